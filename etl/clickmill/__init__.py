@@ -1,0 +1,44 @@
+"""Criteo click logs to normalized Parquet, exact statistics and clusters.
+
+Only the names in `__all__` are public. They load on first use, so that importing is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from clickmill.errors import ClickmillError, DataError, ResourceError, UsageError, WorkspaceError
+
+if TYPE_CHECKING:
+    from clickmill.clustering.estimator import KMeans
+    from clickmill.jobs.api import cluster, plan, prepare, run, stats, synth
+    from clickmill.transform.fitted import Transform
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ClickmillError",
+    "DataError",
+    "KMeans",
+    "ResourceError",
+    "Transform",
+    "UsageError",
+    "WorkspaceError",
+    "cluster",
+    "plan",
+    "prepare",
+    "run",
+    "stats",
+    "synth",
+]
+
+_HOMES = {"KMeans": "clustering.estimator", "Transform": "transform.fitted"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'clickmill' has no attribute {name!r}")
+    return getattr(import_module(f"clickmill.{_HOMES.get(name, 'jobs.api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

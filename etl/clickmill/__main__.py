@@ -1,0 +1,3 @@
+from clickmill.cli.main import main
+
+main()

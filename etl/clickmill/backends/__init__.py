@@ -1,0 +1,74 @@
+"""The seam between jobs and kernels: everything that touches each row goes through `Backend`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from clickmill.schema import Array, Block, CodedColumn, Codes, Counts, Tiles
+
+TEXT_PADDING = 64
+"""Spare bytes that `parse_lines` needs after the text."""
+
+
+class Backend(Protocol):
+    def scratch_block(self, rows: int, *, labelled: bool) -> Block:
+        """An unfilled block, valid until this thread asks for another."""
+
+    def release_scratch(self) -> None:
+        """Give back this thread's working memory."""
+
+    def parse_lines(
+        self, text: Array, start: int, stop: int, block: Block, row: int
+    ) -> tuple[int, int]:
+        """Fill `block` from `row` with the whole lines in `text[start:stop]`.
+
+        Returns the next byte and row. It stops early at a full block, or at a line that is no row.
+        """
+
+    def parse_hashes(self, offsets: Array, text: Array, keys: Array, missing: Array) -> int:
+        """Convert Arrow strings. Returns the first that is no hash, or their number."""
+
+    def format_lines(self, block: Block) -> Array:
+        """Labelled rows as tab-separated text."""
+
+    def format_hashes(self, keys: Array) -> Array:
+        """Eight lower-case hex digits for each key."""
+
+    def code_column(self, keys: Array, missing: Array, labels: Array) -> CodedColumn: ...
+
+    def merge_counts(self, runs: Sequence[Counts]) -> Counts: ...
+
+    def look_up(
+        self, keys: Array, known: Array, ids: Array, directory: Array, default: int
+    ) -> Array:
+        """The id of each key. `directory` tells where each key prefix starts in sorted `known`."""
+
+    def encode_parquet(
+        self, columns: Mapping[str, tuple[Array, Codes]], metadata: Mapping[str, str]
+    ) -> Iterator[Any]:
+        """The buffers of a Parquet file in which each column is `values[codes]`."""
+
+    def tile(self, columns: Sequence[Array]) -> Tiles: ...
+
+    def profile(self, tiles: Tiles) -> Array:
+        """Each column's minimum, maximum, mean and sum of squared deviations."""
+
+    def assign(self, tiles: Tiles, centres: Array, labels: Array, sums: Array, grid: Array) -> None:
+        """Give each row its nearest centre, and move the rows that changed within `sums`.
+
+        `labels` has a place for every row of every tile, and -1 for a row in no cluster yet. A row
+        counts in `sums` as the integers `rint((row - grid[0]) * grid[1])`, followed by a 1. With
+        an empty `sums`, only the labels change.
+        """
+
+    def distances(self, tiles: Tiles, centres: Array, labels: Array) -> Array:
+        """Each row's squared distance to its own centre, in float64."""
+
+    def trial_distances(self, tiles: Tiles, centre: Array, nearest: Array, out: Array) -> None:
+        """What the squared distances `nearest` would be with one more centre."""
+
+
+def backend() -> Backend:
+    """Loads the kernels on first use, so that a process that only schedules never pays for them."""
+    from clickmill.backends import cpu
+
+    return cpu

@@ -1,0 +1,77 @@
+"""Packs codes into as few bits as they need, lowest bit first, as Parquet does."""
+
+import numpy as np
+from numpy import uint64
+
+from clickmill.backends.cpu.intrinsics import load_word, store_word
+from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
+from clickmill.backends.cpu.scratch import scratch
+from clickmill.schema import Array, Codes
+
+GROUP = 8
+"""Eight codes always fill whole bytes."""
+SLACK_BYTES = 8
+"""Whole words are read and written, so packed codes end in a spare one."""
+
+
+def width_for(table_size: int) -> int:
+    return max(1, (table_size - 1).bit_length())
+
+
+def pack(places: Array, table: Array, width: int) -> Codes:
+    """The codes `table[places]`, each of which must fit `width` bits."""
+    packed = np.empty(-(-len(places) // GROUP) * width + SLACK_BYTES, np.uint8)
+    # Zeroing the last group first keeps stray memory out of files.
+    packed[-(width + SLACK_BYTES) :] = 0
+    _pack(places, table, width, packed)
+    return Codes(packed, width, len(places))
+
+
+def unpack(codes: Codes) -> Array:
+    """The codes as integers, in a scratch array."""
+    places = scratch("places", -(-codes.rows // GROUP) * GROUP, np.uint32)
+    _unpack(codes.packed, codes.width, places)
+    return places[: codes.rows]
+
+
+@helper
+def _pack_by(step: int, places: Array, table: Array, width: int, packed: Array) -> None:
+    """Join `step` codes for each store. They and 7 bits left from the last one must fit a word."""
+    whole = len(places) - len(places) % step
+    bit, carried = 0, uint64(0)
+    for first in range(0, whole, step):
+        joined = uint64(0)
+        for index in range(step):
+            joined |= uint64(table[places[uint64(first + index)]]) << (index * width)
+        word = carried | (joined << (bit & 7))
+        store_word(packed, bit >> 3, word)
+        carried = word >> (((bit & 7) + step * width) & 56)
+        bit += step * width
+    for index in range(whole, len(places)):
+        word = carried | (uint64(table[places[index]]) << (bit & 7))
+        store_word(packed, bit >> 3, word)
+        carried = word >> (((bit & 7) + width) & 56)
+        bit += width
+
+
+@kernel((reads("uint32"), reads("uint32"), INT, writes("uint8")))
+def _pack(places: Array, table: Array, width: int, packed: Array) -> None:
+    # Constant steps let LLVM unroll the inner loop.
+    if width <= 7:
+        _pack_by(8, places, table, width, packed)
+    elif width <= 14:
+        _pack_by(4, places, table, width, packed)
+    elif width <= 28:
+        _pack_by(2, places, table, width, packed)
+    else:
+        _pack_by(1, places, table, width, packed)
+
+
+@kernel((reads("uint8"), INT, writes("uint32")))
+def _unpack(packed: Array, width: int, places: Array) -> None:
+    mask = (uint64(1) << width) - uint64(1)
+    for group in range(len(places) // GROUP):
+        for index in range(GROUP):
+            bit = index * width
+            word = load_word(packed, group * width + (bit >> 3))
+            places[uint64(group * GROUP + index)] = (word >> (bit & 7)) & mask

@@ -1,0 +1,105 @@
+"""Compiles each kernel once, and loads it from a cache afterwards."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import types
+from numba.core import config
+from numba.core.caching import FunctionCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they need neither the GIL nor Numba's reference counting.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+INT = types.int64
+
+
+def reads(dtype: str, ndim: int = 1) -> Any:
+    return types.Array(getattr(types, dtype), ndim, "C", readonly=True)
+
+
+def writes(dtype: str, ndim: int = 1) -> Any:
+    return types.Array(getattr(types, dtype), ndim, "C")
+
+
+def helper(function: Function) -> Function:
+    """A function that only kernels call. It is compiled into them."""
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+def kernel(*signatures: tuple[Any, ...]) -> Callable[[Function], Function]:
+    """A function that Python calls, compiled for these argument types and no others."""
+
+    def load(function: Function) -> Function:
+        dispatcher: Any = numba.njit(**_OPTIONS)(function)
+        if folder := cache_folder():
+            dispatcher._cache = _KernelCache(function, folder)
+        for signature in signatures:
+            dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return cast(Function, dispatcher)
+
+    return load
+
+
+class _KernelCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any], folder: Path) -> None:
+        # Numba reads the folder from its global settings, which belong to the user.
+        settings: Any = config
+        before, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
+        try:
+            super().__init__(function)
+        finally:
+            settings.CACHE_DIR = before
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first set up its whole compiler: 0.4 s that finished code does not need.
+        try:
+            return self._load_overload(sig, target_context)
+        except Exception:  # A damaged entry costs a compilation, and is then replaced.
+            self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except OSError:  # A full disk loses the cache, not the job.
+            return
+
+
+@cache
+def cache_folder() -> Path | None:
+    """The first usable cache folder. It is never inside the install, which may be read-only."""
+    # Numba notices a change to a kernel's own file, but not to the helpers that it inlines.
+    package = Path(__file__).parent
+    sources = [*sorted(package.glob("*.py")), package.parent.parent / "schema.py"]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
+    digest.update(f"{numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
+    for root in _cache_roots():
+        folder = root / digest.hexdigest()[:16]
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if root.lstat().st_uid != os.getuid():  # The cache holds code that we will run.
+                continue
+            folder.mkdir(exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError:
+            continue
+        return folder
+    return None
+
+
+def _cache_roots() -> Iterator[Path]:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        yield Path(chosen, "clickmill")
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    if user_cache.is_absolute():
+        yield user_cache / "clickmill"
+    yield Path(tempfile.gettempdir(), f"clickmill-kernels-{os.getuid()}")

@@ -1,0 +1,71 @@
+"""The options that commands share. Their values are checked by the API, for every caller alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+def option(flag: str, text: str, metavar: str | None = None, **settings: Any) -> Decorator:
+    name = flag.split("/")[0].lstrip("-").replace("-", "_")
+    variable = f"CLICKMILL_{name.upper()}"
+    settings = {"default": None, **settings}
+    return click.option(flag, name, help=text, metavar=metavar, envvar=variable, **settings)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+inputs = together(
+    click.argument("inputs", nargs=-1, metavar="[INPUT]..."),
+    option("--replace", "Drop every day that INPUT does not name.", is_flag=True),
+    option("--part-rows", "Most rows in a part.  [default: to suit the memory]", "N", type=int),
+)
+
+preparing = together(
+    option("--recipe", "How values are encoded.  [default: default]", "default"),
+    option("--min-count", "Rarer categories share id 2.  [default: 15]", "N", type=int),
+    option("--max-vocab", "Most ids in a column, or 0 for no cap.  [default: 0]", "N", type=int),
+    option(
+        "--fit-days", "Fit on these days, such as 0-22, and apply to all.  [default: all]", "DAYS"
+    ),
+    option("--transform", "Apply this earlier fit instead of fitting.", "DIR"),
+)
+
+clustering = together(
+    option("--algorithm", "How rows are clustered.  [default: kmeans]", "kmeans"),
+    option("-k", "Number of clusters.  [default: 8]", "N", type=int),
+    option("--seed", "Seed of the start.  [default: 100]", "N", type=int),
+    option("--max-iter", "Most passes over all rows.  [default: 300]", "N", type=int),
+    option("--tol", "Convergence, as in scikit-learn.  [default: 1e-4]", "X", type=float),
+    option("--columns", "Dense columns to use, such as I1,I2.  [default: all]", "LIST"),
+    option("--labels/--no-labels", "Write each row's cluster.  [default: no-labels]"),
+)
+
+working = together(
+    option("--scratch-dir", "Folder for temporary files.  [default: in the workspace]", "DIR"),
+    option("--dry-run", "Print what the job would need, and write nothing.", is_flag=True),
+)
+
+
+def common(base_dir: str = ".") -> Decorator:
+    return together(
+        option("--base-dir", "The workspace.", "DIR", default=base_dir, show_default=True),
+        option(
+            "--workers", "Worker processes.  [default: one for each granted core]", "N", type=int
+        ),
+        option("--memory-limit", "For this node's processes.  [default: 80% of granted]", "SIZE"),
+        option("--scheduler", "Use this Dask scheduler.", "ADDRESS_OR_FILE"),
+        option("--backend", "Where kernels run.  [default: auto]", "auto|cpu"),
+        option("--json", "Print the result as JSON on stdout.", is_flag=True),
+        option("--quiet", "Print only warnings and errors.", is_flag=True),
+    )

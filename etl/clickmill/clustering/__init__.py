@@ -1,0 +1,1 @@
+"""KMeans over rows that lie in shards, on threads or on Dask."""

@@ -1,0 +1,51 @@
+"""Merges the counts of a day's parts, in independent shares."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from clickmill.counts.parts import PartSummary
+from clickmill.counts.runs import StoredRun, map_runs, merge_runs
+from clickmill.schema import CRITEO, KEY_SPACE
+from clickmill.storage.arrays import write_arrays
+from clickmill.storage.files import Stamp
+
+SHARE_ENTRIES = 1 << 22
+"""The least that is worth a task and a file."""
+
+
+class KeyRange(NamedTuple):
+    column: str
+    low: int
+    high: int
+
+
+def plan_merge(parts: Sequence[PartSummary]) -> list[list[KeyRange]]:
+    """Large columns are cut into key ranges, and small ones are put together."""
+    # Each share opens every part, so with many parts there are fewer, larger shares.
+    target = max(SHARE_ENTRIES, len(parts) << 15)
+    shares: list[list[KeyRange]] = [[]]
+    filled = 0.0
+    for index, column in enumerate(CRITEO.features):
+        entries = sum(part.distinct[index] for part in parts)
+        # Hashes spread over all keys. Integers sit together, so cutting would gain nothing.
+        pieces = max(1, -(-entries // target)) if column in CRITEO.categorical else 1
+        for piece in range(pieces):
+            if shares[-1] and filled + entries / pieces > target:
+                shares.append([])
+                filled = 0
+            low, high = (KEY_SPACE * edge // pieces for edge in (piece, piece + 1))
+            shares[-1].append(KeyRange(column, low, high))
+            filled += entries / pieces
+    return shares
+
+
+def merge_share(parts: Sequence[Path], share: Sequence[KeyRange], path: Path) -> Stamp:
+    runs = map_runs(parts, sorted({each.column for each in share}))
+
+    def groups() -> Iterator[tuple[str, StoredRun]]:
+        for column, low, high in share:
+            for counts in merge_runs(runs[column], low, high):
+                yield column, StoredRun.of(counts)
+
+    return write_arrays(path, groups())

@@ -1,0 +1,78 @@
+"""A staged part: one file with a part's counts and, for `prepare`, its rows as codes.
+
+Staging spares the second pass from inflating, parsing and hashing again. That pass transforms only
+each column's distinct values.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clickmill.backends import backend
+from clickmill.counts.runs import StoredRun
+from clickmill.schema import CRITEO, Array, Block, Codes
+from clickmill.storage.arrays import map_arrays, write_arrays
+from clickmill.storage.files import Stamp
+
+
+@dataclass(frozen=True)
+class PartSummary:
+    rows: int
+    clicks: int
+    nulls: list[int]
+    distinct: list[int]
+    """Like `nulls`, by column."""
+
+
+@dataclass(frozen=True)
+class StagedColumn:
+    keys: Array
+    codes: Codes
+    has_missing: bool
+    """If so, missing cells have the code after the last key's."""
+
+
+def stage_part(block: Block, path: Path, *, keep_rows: bool) -> tuple[Stamp, PartSummary]:
+    summary = PartSummary(len(block), int(np.count_nonzero(block.labels)), [], [])
+
+    def groups() -> Iterator[tuple[str, tuple[Array, ...]]]:
+        for name, keys, missing in zip(CRITEO.features, block.keys, block.missing, strict=True):
+            column = backend().code_column(keys, missing, block.labels)
+            nulls = len(block) - int(column.counts.rows.sum())
+            summary.nulls.append(nulls)
+            summary.distinct.append(len(column.counts))
+            yield name, StoredRun.of(column.counts)
+            if keep_rows:
+                yield _codes_group(name, column.codes, nulls)
+        if keep_rows and block.labelled:
+            none_missing = np.zeros(len(block), np.bool_)
+            labels = backend().code_column(
+                block.labels.astype(np.uint32), none_missing, block.labels
+            )
+            yield CRITEO.label, StoredRun.of(labels.counts)
+            yield _codes_group(CRITEO.label, labels.codes, 0)
+
+    return write_arrays(path, groups()), summary
+
+
+def read_part(path: Path) -> dict[str, StagedColumn]:
+    """The part's columns, in the order of the output."""
+    names = CRITEO.fields(labelled=True)
+    groups = map_arrays(path, [*names, *map(_codes_name, names)])
+    columns = {}
+    for name in names:
+        for packed, shape in groups[_codes_name(name)]:
+            width, rows, nulls = shape.tolist()
+            keys = StoredRun(*groups[name][0]).keys
+            columns[name] = StagedColumn(keys, Codes(packed, width, rows), nulls > 0)
+    return columns
+
+
+def _codes_name(column: str) -> str:
+    return f"{column} codes"
+
+
+def _codes_group(column: str, codes: Codes, nulls: int) -> tuple[str, tuple[Array, ...]]:
+    return _codes_name(column), (codes.packed, np.array([codes.width, codes.rows, nulls], np.int64))

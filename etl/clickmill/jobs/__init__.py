@@ -1,0 +1,1 @@
+"""The jobs: each brings one part of a workspace up to date."""

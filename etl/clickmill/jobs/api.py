@@ -1,0 +1,118 @@
+"""The public functions. Their options are the command line's, with underscores for hyphens."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from clickmill.errors import UsageError
+from clickmill.jobs import options as kinds
+from clickmill.jobs.cluster import Clustering
+from clickmill.jobs.options import PathLike, checked
+from clickmill.jobs.pipeline import Pipeline, mention_outdated, plan_job
+from clickmill.jobs.prepare import Preparation
+from clickmill.jobs.results import (
+    ClusterResult,
+    Plan,
+    PrepareResult,
+    RunResult,
+    StatsResult,
+    SynthResult,
+)
+from clickmill.jobs.session import open_session
+from clickmill.jobs.stats import run_stats, stats_sources
+from clickmill.jobs.survey import survey, workspace_days
+from clickmill.jobs.synth import run_synth
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Inputs = PathLike | Iterable[PathLike] | None
+
+
+def prepare(
+    inputs: Inputs = None,
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.PrepareOptions],
+) -> PrepareResult:
+    """Turn the workspace's days, and those in `inputs`, into normalized Parquet and a Transform."""
+    with open_session(
+        "prepare", base_dir, client, checked(options, kinds.PrepareOptions)
+    ) as session:
+        sources = survey(session, workspace_days(session, _names(inputs)))
+        result = Preparation(session, sources).run()
+        mention_outdated(session, sources)
+        return result
+
+
+def stats(
+    inputs: Inputs = None,
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.StatsOptions],
+) -> StatsResult:
+    """Write exact statistics of the raw values to stats.json."""
+    with open_session("stats", base_dir, client, checked(options, kinds.StatsOptions)) as session:
+        return run_stats(session, stats_sources(session, _names(inputs)))
+
+
+def cluster(
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.ClusterOptions],
+) -> ClusterResult:
+    """Run KMeans over the dense columns of all prepared rows, and write clusters/kmeans.json."""
+    with open_session(
+        "cluster", base_dir, client, checked(options, kinds.ClusterOptions)
+    ) as session:
+        return Clustering(session).run()
+
+
+def run(
+    inputs: Inputs = None,
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.RunOptions],
+) -> RunResult:
+    """Do whatever is not done yet of `prepare`, `stats` and `cluster`."""
+    with open_session("run", base_dir, client, checked(options, kinds.RunOptions)) as session:
+        return Pipeline(session, _names(inputs)).run()
+
+
+def plan(
+    inputs: Inputs = None,
+    *,
+    job: Literal["run", "prepare", "stats", "cluster"] = "run",
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.RunOptions],
+) -> Plan:
+    """What `job` would need. Nothing is written, and a job that cannot fit raises as it would."""
+    if job not in ("run", "prepare", "stats", "cluster"):
+        raise UsageError(f"job must be run, prepare, stats or cluster, not {job!r}.")
+    given = checked(options, kinds.RunOptions)
+    with open_session(job, base_dir, client, given, read_only=True) as session:
+        return plan_job(session, job, _names(inputs))
+
+
+def synth(
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.SynthOptions],
+) -> SynthResult:
+    """Write synthetic days to crit_orig/. `rows` is the number in each day."""
+    with open_session("synth", base_dir, client, checked(options, kinds.SynthOptions)) as session:
+        return run_synth(session)
+
+
+def _names(inputs: Any) -> list[str]:
+    several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
+    try:
+        return [os.fsdecode(each) for each in (inputs if several else [inputs]) if each is not None]
+    except TypeError:
+        raise UsageError(f"inputs must be a path or a list of paths, not {inputs!r}.") from None

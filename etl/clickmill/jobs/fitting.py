@@ -1,0 +1,145 @@
+"""Provides the Transform that `prepare` applies: the one in place, a new fit, or a given one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from clickmill.errors import UsageError
+from clickmill.jobs import tasks
+from clickmill.jobs.counting import count_files
+from clickmill.jobs.options import ALL_DAYS, PrepareSettings
+from clickmill.jobs.session import Session, Step
+from clickmill.jobs.survey import Source
+from clickmill.runtime.tasks import Task
+from clickmill.schema import CRITEO
+from clickmill.sources.names import select_days
+from clickmill.storage.documents import digest
+from clickmill.storage.files import Stamp, copy_file
+from clickmill.transform.dense import Scale
+from clickmill.transform.description import (
+    FILE_NAME,
+    FORMAT,
+    Description,
+    check_files,
+    read_description,
+)
+from clickmill.transform.vocabulary import Vocabulary, vocabulary_files
+from clickmill.workspace.layout import TRANSFORM
+from clickmill.workspace.store import Draft
+from clickmill.workspace.worksite import Worksite
+
+
+@dataclass(frozen=True)
+class Fit:
+    description: Description
+    folder: Path
+    """Where its files are until it is published."""
+    draft: Draft | None
+    """None if it is in place already."""
+
+
+class Fitter:
+    def __init__(
+        self, session: Session, settings: PrepareSettings, sources: Sequence[Source]
+    ) -> None:
+        self._session, self._settings = session, settings
+        self._workspace = session.workspace
+        self.sources = [] if settings.transform else _fit_sources(settings.fit_days, sources)
+        self._given: Description | None = None
+        if settings.transform:
+            self._given_folder = session.layout.root / settings.transform
+            # A remembered Transform is read again only to repair the workspace's copy.
+            if "transform" in session.options or not self._workspace.current(TRANSFORM, self._key):
+                self._given = read_description(self._given_folder)
+
+    @property
+    def _key(self) -> str:
+        settings = self._settings
+        if settings.transform:
+            return digest(FORMAT, settings.transform)
+        days = [(source.day.name, source.known and source.known.key) for source in self.sources]
+        return digest(FORMAT, settings.min_count, settings.max_vocab, days)
+
+    @property
+    def expected_fingerprint(self) -> str | None:
+        """None where a new fit is due."""
+        if self._given:
+            return self._given.fingerprint
+        result = self._workspace.manifest.results.get(TRANSFORM)
+        return result.details["fingerprint"] if result and result.key == self._key else None
+
+    def provide(self, site: Worksite) -> Fit:
+        in_place = self._session.layout.root / TRANSFORM
+        if self._workspace.current(TRANSFORM, self._key):
+            description = read_description(in_place)
+            if self._given in (None, description):
+                return Fit(description, in_place, None)
+        folder = site.drafts / self._key
+        if self._given:
+            description, files = self._given, self._copy(self._given, folder)
+        else:
+            description, files = self._fit(site, folder)
+        new = {f"{TRANSFORM}/{name}": (folder / name, stamp) for name, stamp in files.items()}
+        new |= site.draft_document(f"{TRANSFORM}/{FILE_NAME}", description)
+        self._workspace.start_flushing(path for path, _ in new.values())
+        return Fit(
+            description, folder, Draft(self._key, {"fingerprint": description.fingerprint}, new=new)
+        )
+
+    def _copy(self, description: Description, folder: Path) -> dict[str, Stamp]:
+        check_files(self._given_folder, description, list(description.files))
+        return {
+            name: copy_file(self._given_folder / name, folder / name) for name in description.files
+        }
+
+    def _fit(self, site: Worksite, folder: Path) -> tuple[Description, dict[str, Stamp]]:
+        days = [source.counted for source in self.sources]
+        counts = count_files(self._session, self.sources)
+        limits = self._settings.min_count, self._settings.max_vocab or None
+        columns = (*CRITEO.categorical, *CRITEO.dense)  # The longest steps come first.
+        steps = []
+        for column in columns:
+            nulls = sum(day.nulls[column] for day in days)
+            call = partial(tasks.fit_dense, counts, column, nulls)
+            if column in CRITEO.categorical:
+                table, look_up = vocabulary_files(column)
+                paths = folder / table, folder / look_up
+                call = partial(
+                    tasks.fit_categorical, counts, column, nulls, limits, paths, site.scratch
+                )
+            steps.append(Step(digest(self._key, column), Task(call)))
+        receipts = dict(zip(columns, self._session.perform(site, "fit", steps), strict=True))
+        files = {
+            name: receipts[column].files[folder / name]
+            for column in CRITEO.categorical
+            for name in vocabulary_files(column)
+        }
+        description = Description(
+            format=FORMAT,
+            recipe="default",
+            min_count=limits[0],
+            max_vocab=limits[1],
+            fit_days=[day.name for day in days],
+            rows=sum(day.rows for day in days),
+            synthetic=days[0].synthetic,
+            dense={name: Scale(**receipts[name].details) for name in CRITEO.dense},
+            categorical={name: Vocabulary(**receipts[name].details) for name in CRITEO.categorical},
+            files=files,
+        )
+        return description, files
+
+
+def _fit_sources(selection: str, sources: Sequence[Source]) -> list[Source]:
+    eligible = [source for source in sources if source.labelled] or list(sources)
+    if selection == ALL_DAYS:
+        return eligible
+    by_name = {source.day.name: source for source in sources}
+    chosen = [by_name[name] for name in select_days(selection, list(by_name))]
+    for source in chosen:
+        if source.labelled != eligible[0].labelled:
+            raise UsageError(
+                f"--fit-days names {source.day.name}, which has no labels. Where other days have "
+                "them, such a day stays out of the fit.\nLeave it out of --fit-days."
+            )
+    return chosen

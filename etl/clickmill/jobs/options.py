@@ -1,0 +1,218 @@
+"""The options of every job, and their checks. None always means "as before, or the default"."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from clickmill.errors import UsageError
+from clickmill.schema import CRITEO
+from clickmill.units import parse_bytes
+
+PathLike = str | os.PathLike[str]
+
+ALL_DAYS = "all"
+MOST_PART_ROWS = 1 << 26
+LEAST_VOCAB = 3
+
+
+class CommonOptions(TypedDict, total=False):
+    workers: int | None
+    memory_limit: int | str | None
+    scheduler: PathLike | None
+    backend: str | None
+    quiet: bool | None
+
+
+class WorkOptions(CommonOptions, total=False):
+    scratch_dir: PathLike | None
+
+
+class StatsOptions(WorkOptions, total=False):
+    replace: bool | None
+    part_rows: int | None
+
+
+class PrepareOptions(StatsOptions, total=False):
+    recipe: str | None
+    min_count: int | None
+    max_vocab: int | None
+    fit_days: str | int | Iterable[str | int] | None
+    transform: PathLike | None
+
+
+class ClusterOptions(WorkOptions, total=False):
+    algorithm: str | None
+    k: int | None
+    seed: int | None
+    max_iter: int | None
+    tol: float | None
+    columns: str | Sequence[str] | None
+    labels: bool | None
+
+
+class RunOptions(PrepareOptions, ClusterOptions, total=False):
+    pass
+
+
+class SynthOptions(CommonOptions, total=False):
+    days: str | int | Iterable[int] | None
+    rows: int | None
+    format: str | None
+    seed: int | None
+
+
+@dataclass(frozen=True)
+class PrepareSettings:
+    min_count: int = 15
+    max_vocab: int = 0
+    """0 for no cap."""
+    fit_days: str = ALL_DAYS
+    transform: str = ""
+    """Empty to fit one."""
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    k: int = 8
+    seed: int = 100
+    max_iter: int = 300
+    tol: float = 1e-4
+    columns: Sequence[str] = CRITEO.dense
+    labels: bool = False
+
+
+def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
+    """The options that were given, each in its plain form. All problems are reported together."""
+    options, problems = {}, []
+    for name, value in given.items():
+        if name not in allowed.__optional_keys__:
+            valid = ", ".join(sorted(allowed.__optional_keys__))
+            problems.append(f"There is no option {name} here. The options are: {valid}.")
+        elif value is not None:
+            try:
+                options[name] = _CHECKS[name](value)
+            except _Unfit as wanted:
+                problems.append(f"{_flag(name)} must be {wanted}, not {value!r}.")
+    if "transform" in options:
+        problems += [
+            f"--transform applies an earlier fit, so {_flag(name)} would have no effect. "
+            "Leave one of them out."
+            for name in ("min_count", "max_vocab", "fit_days")
+            if name in options
+        ]
+    if problems:
+        raise UsageError("\n".join(problems))
+    return options
+
+
+class _Unfit(Exception):  # noqa: N818
+    """Carries what the value should have been."""
+
+
+def _flag(name: str) -> str:
+    return "-k" if name == "k" else "--" + name.replace("_", "-")
+
+
+def _whole(least: int, most: int = 2**63 - 1) -> Callable[[Any], int]:
+    def check(value: Any) -> int:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+            raise _Unfit(f"a whole number of at least {least}")
+        if int(value) > most:
+            raise _Unfit(f"at most {most:,}")
+        return int(value)
+
+    return check
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def check(value: Any) -> str:
+        if value not in choices:
+            raise _Unfit(" or ".join(choices))
+        return str(value)
+
+    return check
+
+
+def _switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise _Unfit("true or false")
+    return bool(value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise _Unfit("a path or address")
+    return str(os.fspath(value))
+
+
+def _path(value: Any) -> str:
+    return os.path.abspath(os.path.expanduser(_text(value)))
+
+
+def _size(value: Any) -> int:
+    size = parse_bytes(str(value))
+    if not size:
+        raise _Unfit("a size such as 2GB or 1.5GiB")
+    return size
+
+
+def _max_vocab(value: Any) -> int:
+    if 0 < (cap := _whole(0)(value)) < LEAST_VOCAB:
+        raise _Unfit(f"at least {LEAST_VOCAB}, for the reserved ids, or 0 for no cap")
+    return cap
+
+
+def _tolerance(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise _Unfit("a number of at least 0")
+    return float(value)
+
+
+def _listed(value: Any) -> str:
+    listed = isinstance(value, Iterable) and not isinstance(value, str)
+    return ",".join(map(str, value)) if listed else str(value)
+
+
+def _columns(value: Any) -> tuple[str, ...]:
+    names = tuple(name.strip().upper() for name in _listed(value).split(","))
+    if names == (ALL_DAYS.upper(),):
+        return CRITEO.dense
+    if not set(names) <= set(CRITEO.dense) or len(set(names)) < len(names):
+        raise _Unfit(f"all, or different columns from {CRITEO.dense[0]} to {CRITEO.dense[-1]}")
+    return names
+
+
+def _backend(value: Any) -> str:
+    if value == "gpu":
+        raise _Unfit("auto or cpu (this version has no GPU backend)")
+    return _one_of("auto", "cpu")(value)
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "workers": _whole(1),
+    "memory_limit": _size,
+    "scheduler": _text,
+    "backend": _backend,
+    "quiet": _switch,
+    "scratch_dir": _path,
+    "replace": _switch,
+    "part_rows": _whole(1, MOST_PART_ROWS),
+    "recipe": _one_of("default"),
+    "min_count": _whole(1),
+    "max_vocab": _max_vocab,
+    "fit_days": _listed,
+    "transform": _path,
+    "algorithm": _one_of("kmeans"),
+    "k": _whole(1),
+    "seed": _whole(0),
+    "max_iter": _whole(1),
+    "tol": _tolerance,
+    "columns": _columns,
+    "labels": _switch,
+    "days": _listed,
+    "rows": _whole(1),
+    "format": _one_of("text", "gzip", "parquet"),
+}

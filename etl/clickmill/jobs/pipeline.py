@@ -1,0 +1,101 @@
+"""`run` and `--dry-run`: the jobs taken together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from clickmill.jobs.cluster import Clustering, cluster_needs
+from clickmill.jobs.options import ClusterSettings
+from clickmill.jobs.planning import Needs, check_room
+from clickmill.jobs.prepare import Preparation
+from clickmill.jobs.prepared import dense_rows_key
+from clickmill.jobs.results import Plan, RunResult
+from clickmill.jobs.session import Session
+from clickmill.jobs.stats import run_stats, stats_key, stats_needs, stats_sources
+from clickmill.jobs.survey import Source, survey, workspace_days
+from clickmill.workspace.layout import KMEANS, STATS
+
+
+class Pipeline:
+    def __init__(self, session: Session, inputs: Sequence[str]) -> None:
+        self._session = session
+        self._cluster_settings = session.settings("cluster", ClusterSettings)
+        self.sources = stats_sources(session, inputs)
+        has_raw_days = bool(session.workspace.manifest.request.days)
+        self._preparation = Preparation(session, self.sources) if has_raw_days else None
+
+    def needs(self) -> dict[str, Needs]:
+        session = self._session
+        if self._preparation is None:
+            return {
+                "stats": stats_needs(session, self.sources),
+                "cluster": Clustering(session).needs(),
+            }
+        first = self._preparation.needs()
+        if not any("write" in day.work for day in first.days):
+            return {"prepare": first, "cluster": Clustering(session).needs()}
+        rows = sum(source.rows for source in self.sources)
+        second = cluster_needs(session, self._cluster_settings, rows)
+        if second.scratch_bytes > first.scratch_bytes - first.freed_bytes:
+            # Streamed rows will lie beside the new Parquet, and that is the peak on disk.
+            scratch = max(first.scratch_bytes, second.scratch_bytes)
+            first = replace(
+                first, scratch_bytes=scratch, freed_bytes=scratch - second.scratch_bytes
+            )
+        return {"prepare": first, "cluster": replace(second, scratch_bytes=0)}
+
+    def run(self) -> RunResult:
+        session, prepared = self._session, None
+        if self._preparation:
+            check_room(session, "prepare", self.needs()["prepare"])
+            prepared = self._preparation.run()
+        described = run_stats(session, self.sources)
+        return RunResult(
+            rows=described.rows,
+            prepare=prepared,
+            stats=described,
+            cluster=Clustering(session).run(),
+            synthetic=described.synthetic,
+            seconds=sum(session.seconds.values()),
+        )
+
+
+def plan_job(session: Session, job: str, inputs: Sequence[str]) -> Plan:
+    if job == "cluster":
+        clustering = Clustering(session)
+        return _plan(session, {job: clustering.needs()}, clustering.rows, clustering.synthetic)
+    if job == "run":
+        pipeline = Pipeline(session, inputs)
+        sources, needs = pipeline.sources, pipeline.needs()
+    elif job == "stats":
+        sources = stats_sources(session, inputs)
+        needs = {job: stats_needs(session, sources)}
+    else:
+        sources = survey(session, workspace_days(session, inputs))
+        needs = {job: Preparation(session, sources).needs()}
+    return _plan(session, needs, sum(source.rows for source in sources), sources[0].synthetic)
+
+
+def mention_outdated(session: Session, sources: Sequence[Source]) -> None:
+    """After `prepare` alone, results that are still true of the earlier days stay."""
+    results = session.workspace.manifest.results
+    if STATS in results and results[STATS].key != stats_key(sources):
+        session.progress.warn(f"{STATS} describes the earlier days. `clickmill run` updates it.")
+    if KMEANS in results and results[KMEANS].details["dense_rows"] != dense_rows_key(results):
+        session.progress.warn(f"{KMEANS} describes the earlier rows. `clickmill run` updates it.")
+
+
+def _plan(session: Session, needs: dict[str, Needs], rows: int, synthetic: bool) -> Plan:
+    for job, each in needs.items():
+        check_room(session, job, each)
+    days = next(iter(needs.values())).days
+    memory = max(each.memory_bytes for each in needs.values())
+    return Plan(
+        days=days,
+        rows=rows,
+        parts=sum(day.parts for day in days),
+        workers=session.runtime.capacity().slots if memory else 0,
+        memory_bytes=memory,
+        scratch_bytes=max(each.scratch_bytes for each in needs.values()),
+        output_bytes=sum(each.output_bytes for each in needs.values()),
+        synthetic=synthetic,
+    )

@@ -1,0 +1,203 @@
+"""`prepare`: count the days, fit the Transform, write the Parquet."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from clickmill.errors import WorkspaceError
+from clickmill.jobs import tasks
+from clickmill.jobs.counting import Part, Stager, keep_counts
+from clickmill.jobs.fitting import Fit, Fitter
+from clickmill.jobs.options import PrepareSettings
+from clickmill.jobs.planning import DayWork, Needs, check_room, day_needs
+from clickmill.jobs.prepared import DAY_RESULT, dense_rows_key, foreign_parquet, others_files
+from clickmill.jobs.results import PrepareResult
+from clickmill.jobs.session import Session, Step
+from clickmill.jobs.survey import Source
+from clickmill.runtime.tasks import Task
+from clickmill.sources.names import part_file_name
+from clickmill.storage.documents import digest
+from clickmill.transform.fitted import PARQUET_FORMAT
+from clickmill.workspace import layout
+from clickmill.workspace.layout import PARQUET, TRANSFORM, UNLABELLED_PARQUET
+from clickmill.workspace.ledger import Receipt
+from clickmill.workspace.store import Draft
+from clickmill.workspace.worksite import Worksite
+
+FIT_OPTIONS = {"min_count", "max_vocab", "fit_days"}
+
+
+@dataclass(frozen=True)
+class _Output:
+    name: str
+    source: Source
+    part: Part
+    rows: int
+    draft: Draft
+
+
+class Preparation:
+    def __init__(self, session: Session, sources: Sequence[Source]) -> None:
+        self._session, self._workspace, self._sources = session, session.workspace, sources
+        self._settings = _settings(session)
+        self._some_labelled = any(source.labelled for source in sources)
+        for folder in dict.fromkeys(map(self._folder, sources)):
+            if foreign_parquet(self._workspace, folder):
+                raise WorkspaceError(
+                    f"{session.layout.root / folder} holds Parquet that this workspace did not "
+                    "write, and clickmill never changes that.\nUse another --base-dir, or move it."
+                )
+        self._fitter = Fitter(session, self._settings, sources)
+
+    def needs(self) -> Needs:
+        fingerprint = self._fitter.expected_fingerprint
+        work = []
+        for source in self._sources:
+            rows_to_write = source.rows
+            if fingerprint and source.known and source.part_rows == source.known.part_rows:
+                rows_to_write = sum(output.rows for output in self._outputs(source, fingerprint)[1])
+            if rows_to_write:
+                source.require_files()
+            work.append(DayWork(source, rows_to_write))
+        vocabulary = None if fingerprint else (self._fitter.sources, self._settings.min_count)
+        return day_needs(self._session, work, vocabulary)
+
+    def run(self) -> PrepareResult:
+        session = self._session
+        check_room(session, "prepare", self.needs())
+        with session.job("prepare") as site:
+            stager = Stager(session, site, keep_rows=True)
+            stager.count(self._sources)
+            fit = self._fitter.provide(site)
+            drafts = self._write_days(site, stager, fit)
+            if drafts:
+                drafts |= self._outdated(drafts, fit)
+                self._workspace.publish(drafts, (PARQUET, UNLABELLED_PARQUET, TRANSFORM))
+            keep_counts(session, self._sources)
+        self._warn(fit)
+        return self._result(fit, reused=not drafts)
+
+    def _folder(self, source: Source) -> str:
+        return PARQUET if source.labelled == self._some_labelled else UNLABELLED_PARQUET
+
+    def _outputs(self, source: Source, fingerprint: str) -> tuple[Draft, list[_Output]]:
+        """The day's draft, with the files that are in place, and the files that it still lacks."""
+        day, folder = source.counted, self._folder(source)
+        draft = Draft(digest(PARQUET_FORMAT, day.name, day.key, day.parts, fingerprint, folder))
+        result = self._workspace.manifest.results.get(DAY_RESULT + day.name)
+        if result and result.key == draft.key:
+            draft.kept = self._workspace.intact(result.files)
+        parts = [
+            ((stretch, part), rows)
+            for stretch, sizes in enumerate(day.parts)
+            for part, rows in enumerate(sizes)
+        ]
+        outputs = [
+            _Output(f"{folder}/{part_file_name(day.name, number)}", source, part, rows, draft)
+            for number, (part, rows) in enumerate(parts)
+        ]
+        draft.details = {"folder": folder, "rows": {output.name: output.rows for output in outputs}}
+        return draft, [output for output in outputs if output.name not in draft.kept]
+
+    def _write_days(self, site: Worksite, stager: Stager, fit: Fit) -> dict[str, Draft | None]:
+        """Drafts of all that changes, with None for each day that was dropped."""
+        results = self._workspace.manifest.results
+        drafts: dict[str, Draft | None] = {n: None for n in results if n.startswith(DAY_RESULT)}
+        outputs, fingerprint = [], fit.description.fingerprint
+        for source in self._sources:
+            day = source.counted
+            draft, lacking = self._outputs(source, fingerprint)
+            draft.details["synthetic"] = day.synthetic
+            draft.details["scales"] = digest(fit.description.dense)
+            draft.details["dense_rows"] = digest(
+                day.name, day.key, day.parts, fit.description.dense
+            )
+            drafts.pop(DAY_RESULT + day.name, None)
+            if lacking:
+                drafts[DAY_RESULT + day.name] = draft
+                outputs += lacking
+        self._write_parts(site, stager, fit, outputs)
+        return drafts | ({TRANSFORM: fit.draft} if fit.draft else {})
+
+    def _write_parts(
+        self, site: Worksite, stager: Stager, fit: Fit, outputs: Sequence[_Output]
+    ) -> None:
+        keys = [digest(output.draft.key, output.name) for output in outputs]
+        receipts = site.ledger.finished(keys)
+        pending = {key: out for key, out in zip(keys, outputs, strict=True) if key not in receipts}
+        if receipts:
+            self._session.progress.say(
+                f"write: {len(receipts):,} of {len(keys):,} steps were done before"
+            )
+        staged = stager.staged([(output.source, output.part) for output in pending.values()])
+        metadata = {
+            "clickmill.transform": fit.description.fingerprint,
+            "clickmill.synthetic": str(self._sources[0].synthetic).lower(),
+        }
+        write = partial(tasks.write_part, uuid.uuid4().hex, fit.description, fit.folder, metadata)
+        steps = [
+            Step(key, Task(partial(write, part, site.drafts / f"{key}.draft"), out.rows, out.rows))
+            for (key, out), part in zip(pending.items(), staged, strict=True)
+        ]
+
+        def written(index: int, receipt: Receipt) -> None:
+            self._workspace.start_flushing(receipt.files)
+            staged[index].unlink(missing_ok=True)
+
+        receipts |= zip(pending, self._session.perform(site, "write", steps, written), strict=True)
+        for key, output in zip(keys, outputs, strict=True):
+            [output.draft.new[output.name]] = receipts[key].files.items()
+
+    def _outdated(self, drafts: dict[str, Draft | None], fit: Fit) -> dict[str, None]:
+        """Withdraws what would be wrong beside the new rows."""
+        results = self._workspace.manifest.results
+        standing = {
+            layout.KMEANS: ("scales", digest(fit.description.dense)),
+            layout.KMEANS_LABELS: ("dense_rows", dense_rows_key({**results, **drafts})),
+        }
+        withdrawn = [
+            name
+            for name, (basis, value) in standing.items()
+            if name in results and results[name].details.get(basis) != value
+        ]
+        for name in withdrawn:
+            self._session.progress.say(f"{name} belongs to the earlier rows, and is removed.")
+        return dict.fromkeys(withdrawn)
+
+    def _warn(self, fit: Fit) -> None:
+        warn, synthetic = self._session.progress.warn, self._sources[0].synthetic
+        if fit.description.synthetic != synthetic:
+            fitted, applied = ("real", "synthetic") if synthetic else ("synthetic", "real")
+            warn(f"The Transform was fitted on {fitted} days, and these days are {applied}.")
+        for folder in PARQUET, UNLABELLED_PARQUET:
+            for path in others_files(self._workspace, folder)[:1]:
+                warn(f"{path} is not clickmill's. It stays, but may mislead readers of the folder.")
+
+    def _result(self, fit: Fit, *, reused: bool) -> PrepareResult:
+        root, given = self._session.layout.root, self._settings.transform
+        has_unlabelled = UNLABELLED_PARQUET in map(self._folder, self._sources)
+        return PrepareResult(
+            rows=sum(source.rows for source in self._sources),
+            days=tuple(source.day.name for source in self._sources),
+            parquet=root / PARQUET,
+            unlabelled_parquet=root / UNLABELLED_PARQUET if has_unlabelled else None,
+            transform=root / TRANSFORM,
+            min_count=fit.description.min_count,
+            max_vocab=fit.description.max_vocab,
+            fit_days=tuple(fit.description.fit_days),
+            transform_source=root / given if given else None,
+            synthetic=self._sources[0].synthetic,
+            reused=reused,
+            seconds=self._session.seconds["prepare"],
+        )
+
+
+def _settings(session: Session) -> PrepareSettings:
+    changes = {}
+    if "transform" in session.options:
+        changes["transform"] = session.layout.stored(Path(session.options["transform"]))
+    elif FIT_OPTIONS & session.options.keys():  # Asking about a fit ends the use of a given one.
+        changes["transform"] = ""
+    return session.settings("prepare", PrepareSettings, **changes)

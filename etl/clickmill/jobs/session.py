@@ -1,0 +1,201 @@
+"""One command's hold on a workspace and a runtime."""
+
+import contextlib
+import copy
+import errno
+import itertools
+import platform
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from clickmill import __version__
+from clickmill.errors import ClickmillError, ResourceError, UsageError, WorkspaceError
+from clickmill.jobs.options import ClusterSettings, PathLike, PrepareSettings
+from clickmill.runtime.progress import Progress
+from clickmill.runtime.runtime import Runtime, RuntimeSettings
+from clickmill.runtime.tasks import Task
+from clickmill.storage import documents
+from clickmill.workspace.layout import RUNS, Layout
+from clickmill.workspace.ledger import Receipt
+from clickmill.workspace.store import Workspace
+from clickmill.workspace.worksite import Worksite
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Settings = TypeVar("Settings", PrepareSettings, ClusterSettings)
+
+RUN_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Step:
+    key: str
+    """Of all that the step depends on."""
+    task: Task[Receipt]
+
+
+class Session:
+    def __init__(
+        self, workspace: Workspace, runtime: Runtime, progress: Progress, options: Mapping[str, Any]
+    ) -> None:
+        self.workspace, self.runtime, self.progress = workspace, runtime, progress
+        self.options, self.layout = options, workspace.layout
+        self.seconds: dict[str, float] = {}
+        self._agreed = copy.deepcopy(workspace.manifest.request)
+
+    def settings(self, job: str, kind: type[Settings], **changes: Any) -> Settings:
+        """The job's data options: as given now, or else as last given."""
+        names = {field.name for field in fields(kind)}
+        remembered = self.workspace.manifest.request.options
+        values = remembered.get(job, {}) | dict(self.options) | changes
+        settings = kind(**{name: value for name, value in values.items() if name in names})
+        remembered[job] = asdict(settings)
+        return settings
+
+    def worksite(self, job: str) -> Worksite:
+        scratch_dir = self.options.get("scratch_dir") or self.workspace.manifest.scratch_dir
+        return Worksite(job, self.layout, scratch_dir)
+
+    @contextlib.contextmanager
+    def job(self, name: str) -> Iterator[Worksite]:
+        """What the command asks for is saved first, so that a bare `run` continues after a kill."""
+        started, manifest, site = time.monotonic(), self.workspace.manifest, self.worksite(name)
+        self.workspace.save()
+        yield site
+        site.clear()
+        self.workspace.save()
+        self._agreed.days, self._agreed.dropped = manifest.request.days, manifest.request.dropped
+        if name in manifest.request.options:
+            self._agreed.options[name] = manifest.request.options[name]
+        self.seconds[name] = time.monotonic() - started
+
+    def perform(
+        self,
+        site: Worksite,
+        stage: str,
+        steps: Sequence[Step],
+        on_receipt: Callable[[int, Receipt], None] = lambda *_: None,
+    ) -> list[Receipt]:
+        """Run the steps that no earlier run finished. `on_receipt` hears of those that ran now."""
+        receipts = site.ledger.finished(step.key for step in steps)
+        pending = [index for index, step in enumerate(steps) if step.key not in receipts]
+        if len(pending) < len(steps):
+            self.progress.say(
+                f"{stage}: {len(receipts):,} of {len(steps):,} steps were done before"
+            )
+        outcomes = self.runtime.run(stage, [steps[index].task for index in pending])
+        with contextlib.closing(outcomes):
+            for place, receipt in outcomes:
+                step = steps[pending[place]]
+                self.workspace.check_lease()
+                site.ledger.record(step.key, receipt)
+                receipts[step.key] = receipt
+                on_receipt(pending[place], receipt)
+        return [receipts[step.key] for step in steps]
+
+    def forget_request(self) -> None:
+        """A command that fails leaves no day or option behind to fail the next one too."""
+        self.workspace.manifest.request = self._agreed
+        with contextlib.suppress(OSError, WorkspaceError):
+            self.workspace.save()
+
+
+@contextlib.contextmanager
+def open_session(
+    command: str,
+    base_dir: PathLike,
+    client: "Client | None",
+    options: Mapping[str, Any],
+    *,
+    read_only: bool = False,
+) -> Iterator[Session]:
+    if client is not None and "scheduler" in options:
+        raise UsageError("Give either a client or a scheduler, not both.")
+    layout, progress = Layout.at(base_dir), Progress(quiet=options.get("quiet", False))
+    where = RuntimeSettings(client, *map(options.get, ("scheduler", "workers", "memory_limit")))
+    with _explaining_os_errors(), contextlib.ExitStack() as stack:
+        workspace = stack.enter_context(contextlib.closing(Workspace(layout, read_only=read_only)))
+        runtime = stack.enter_context(contextlib.closing(Runtime(where, progress)))
+        session = Session(workspace, runtime, progress, options)
+        if not read_only:
+            _move_scratch(workspace, options.get("scratch_dir"))
+            stack.enter_context(_recording(command, session))
+        try:
+            with _explaining_os_errors():
+                yield session
+        except ResourceError:  # The request was sound, and the next command may finish it.
+            raise
+        except ClickmillError:
+            session.forget_request()
+            raise
+
+
+def _move_scratch(workspace: Workspace, scratch_dir: str | None) -> None:
+    """Without --scratch-dir, a run continues wherever the last one left its work."""
+    manifest = workspace.manifest
+    old = workspace.layout.scratch(manifest.scratch_dir)
+    if scratch_dir is None and old.exists():
+        return
+    if scratch_dir != manifest.scratch_dir:
+        shutil.rmtree(old, ignore_errors=True)
+        manifest.scratch_dir = scratch_dir
+
+
+@contextlib.contextmanager
+def _recording(command: str, session: Session) -> Iterator[None]:
+    started, outcome = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), "done"
+    folder = _new_folder(session.layout.root / RUNS / f"{started}-{command}")
+    session.progress.log_file, session.runtime.worker_log = (
+        folder / "log.txt",
+        folder / "workers.log",
+    )
+    try:
+        yield
+    except BaseException as error:
+        outcome = "failed" if isinstance(error, Exception) else "stopped"
+        session.progress.log(f"{outcome}: {error}")
+        raise
+    finally:
+        record = {
+            "format": RUN_FORMAT,
+            "command": command,
+            "outcome": outcome,
+            "options": dict(session.options),
+            "settings": session.workspace.manifest.request.options,
+            "seconds": session.seconds,
+            "versions": {"clickmill": __version__, "python": platform.python_version()}
+            | session.runtime.versions,
+        }
+        with contextlib.suppress(OSError):
+            (folder / "run.json").write_bytes(documents.encode_readably(record))
+
+
+def _new_folder(wanted: Path) -> Path:
+    names = itertools.chain([wanted], (Path(f"{wanted}-{n}") for n in itertools.count(2)))
+    folder = next(name for name in names if not name.exists())
+    folder.mkdir(parents=True)
+    return folder
+
+
+@contextlib.contextmanager
+def _explaining_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise ResourceError(
+            "Memory ran out.\nLower --workers or --memory-limit, and run the command again."
+        ) from None
+    except OSError as error:
+        what = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise ResourceError(
+                f"{what}\nMake room, or use --scratch-dir. The same command continues the job."
+            ) from None
+        raise WorkspaceError(
+            f"{what}\nCheck that it exists and that you may use it, on every worker's node too."
+        ) from None

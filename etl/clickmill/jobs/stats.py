@@ -1,0 +1,93 @@
+"""`stats`: exact statistics of the raw values, from the counts."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from clickmill.jobs import tasks
+from clickmill.jobs.counting import Stager, count_files, keep_counts
+from clickmill.jobs.planning import DayWork, Needs, check_room, day_needs
+from clickmill.jobs.prepared import foreign_parquet
+from clickmill.jobs.results import StatsResult
+from clickmill.jobs.session import Session, Step
+from clickmill.jobs.survey import Source, survey, workspace_days
+from clickmill.runtime.tasks import Task
+from clickmill.schema import CRITEO
+from clickmill.sources.days import Day
+from clickmill.storage.documents import digest
+from clickmill.workspace.layout import PARQUET, STATS
+from clickmill.workspace.manifest import CountedDay
+from clickmill.workspace.store import Draft
+from clickmill.workspace.worksite import Worksite
+
+FORMAT = 1
+
+
+def stats_sources(session: Session, inputs: Sequence[str]) -> list[Source]:
+    """The workspace's days, or else a crit_parquet/ that another tool wrote."""
+    days = workspace_days(session, inputs)
+    if not days and (files := foreign_parquet(session.workspace)):
+        days = [Day(PARQUET, tuple(files))]
+    return survey(session, days)
+
+
+def stats_needs(session: Session, sources: Sequence[Source]) -> Needs:
+    return day_needs(session, [DayWork(source, 0) for source in sources], None)
+
+
+def stats_key(sources: Sequence[Source]) -> str:
+    return digest(FORMAT, [(source.day.name, source.counted.key) for source in sources])
+
+
+def run_stats(session: Session, sources: Sequence[Source]) -> StatsResult:
+    workspace = session.workspace
+    check_room(session, "stats", stats_needs(session, sources))
+    with session.job("stats") as site:
+        Stager(session, site, keep_rows=False).count(sources)
+        key = stats_key(sources)
+        reused = workspace.current(STATS, key) is not None
+        if not reused:
+            document = _describe(session, site, sources, key)
+            workspace.publish({STATS: Draft(key, new=site.draft_document(STATS, document))})
+        keep_counts(session, sources)
+    days = [source.counted for source in sources]
+    return StatsResult(
+        **_totals(days),
+        days=tuple(day.name for day in days),
+        path=session.layout.root / STATS,
+        synthetic=days[0].synthetic,
+        reused=reused,
+        seconds=session.seconds["stats"],
+    )
+
+
+def _totals(days: Sequence[CountedDay]) -> dict[str, Any]:
+    clicks = [day.clicks for day in days if day.labelled]
+    return {"rows": sum(day.rows for day in days), "clicks": sum(clicks) if clicks else None}
+
+
+def _describe(
+    session: Session, site: Worksite, sources: Sequence[Source], key: str
+) -> dict[str, Any]:
+    days = [source.counted for source in sources]
+    totals, counts = _totals(days), count_files(session, sources)
+    nulls = {name: sum(day.nulls[name] for day in days) for name in CRITEO.features}
+    labelled = totals["clicks"] is not None
+    steps = [
+        Step(
+            digest(key, name),
+            Task(partial(tasks.describe_column, counts, name, totals["rows"] - missing, labelled)),
+        )
+        for name, missing in nulls.items()
+    ]
+    receipts = session.perform(site, "describe", steps)
+    return {
+        "format": FORMAT,
+        "synthetic": days[0].synthetic,
+        **totals,
+        "days": {day.name: _totals([day]) for day in days},
+        "columns": {
+            name: {"nulls": nulls[name], **receipt.details}
+            for name, receipt in zip(nulls, receipts, strict=True)
+        },
+    }

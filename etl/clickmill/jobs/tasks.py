@@ -1,0 +1,118 @@
+"""What workers run. Each task reads files, writes whole files, and returns something small."""
+
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from clickmill.backends import backend
+from clickmill.clustering import parquet as clustering
+from clickmill.clustering.shards import Shard
+from clickmill.counts.merging import KeyRange, merge_share
+from clickmill.counts.parts import stage_part
+from clickmill.counts.runs import column_counts
+from clickmill.counts.summary import describe_categorical, describe_dense
+from clickmill.runtime.tasks import report
+from clickmill.schema import CRITEO
+from clickmill.sources.stretches import Stretch, StretchReader
+from clickmill.sources.synthetic.files import SyntheticFile, write_synthetic
+from clickmill.storage.files import stamp_of
+from clickmill.transform.dense import fit_scale
+from clickmill.transform.description import Description
+from clickmill.transform.fitted import Encoder
+from clickmill.transform.vocabulary import build_vocabulary
+from clickmill.workspace.ledger import Receipt
+
+_thread = threading.local()
+
+
+def _begin(activity: str) -> dict[str, Any]:
+    """What this thread keeps between tasks of one activity. Another activity frees all of it."""
+    if getattr(_thread, "activity", None) != activity:
+        backend().release_scratch()
+        _thread.activity, _thread.kept = activity, {}
+    return _thread.kept  # type: ignore[no-any-return]
+
+
+def staged_path(prefix: Path, part: int) -> Path:
+    return Path(f"{prefix}-{part}.part")
+
+
+def stage_stretch(
+    stretch: Stretch,
+    prefix: Path,
+    only: Collection[int] | None,
+    *,
+    keep_rows: bool,
+    spare_core: bool,
+) -> Receipt:
+    _begin("stage")
+    reader = StretchReader(stretch, spare_core=spare_core)
+    files, parts, rows = {}, [], 0
+    for index, block in enumerate(reader.blocks()):
+        if only is None or index in only:
+            path = staged_path(prefix, index)
+            files[path], summary = stage_part(block, path, keep_rows=keep_rows)
+            parts.append(asdict(summary))
+        rows += len(block)
+        report(rows, reader.done)
+    return Receipt(files, {"parts": parts, "read": [reader.stamp.size, reader.stamp.checksum]})
+
+
+def merge_counts(parts: Sequence[Path], share: Sequence[KeyRange], path: Path) -> Receipt:
+    _begin("merge")
+    return Receipt({path: merge_share(parts, share, path)})
+
+
+def fit_dense(counts: Sequence[Path], column: str, nulls: int) -> Receipt:
+    _begin("merge")
+    return Receipt(details=asdict(fit_scale(column_counts(counts, column), nulls)))
+
+
+def fit_categorical(
+    counts: Sequence[Path],
+    column: str,
+    nulls: int,
+    limits: tuple[int, int | None],
+    paths: tuple[Path, Path],
+    scratch: Path,
+) -> Receipt:
+    _begin("merge")
+    vocabulary = build_vocabulary(column_counts(counts, column), nulls, limits, paths, scratch)
+    return Receipt({path: stamp_of(path) for path in paths}, asdict(vocabulary))
+
+
+def describe_column(counts: Sequence[Path], column: str, filled: int, labelled: bool) -> Receipt:
+    _begin("merge")
+    ranges = column_counts(counts, column)
+    if column in CRITEO.dense:
+        return Receipt(details=describe_dense(ranges, filled))
+    return Receipt(details=describe_categorical(ranges, labelled=labelled))
+
+
+def write_part(
+    run: str,
+    description: Description,
+    folder: Path,
+    metadata: Mapping[str, str],
+    staged: Path,
+    path: Path,
+) -> Receipt:
+    # Mapping a large vocabulary anew for each part would cost a page fault for each look-up.
+    kept = _begin(f"write {run}")
+    if not kept:
+        kept["encoder"] = Encoder(description, folder)
+    return Receipt({path: kept["encoder"].write_part(staged, path, metadata)})
+
+
+def load_shard(
+    files: Sequence[clustering.RowFile], columns: Sequence[str], scratch: Path | None
+) -> Shard:
+    _begin("cluster")
+    return clustering.load_shard(files, columns, scratch)
+
+
+def synthesize(file: SyntheticFile, path: Path) -> Receipt:
+    _begin("synth")
+    return Receipt({path: write_synthetic(file, path, report)})

@@ -1,0 +1,1 @@
+"""Where Dask runs, and how its progress is shown."""

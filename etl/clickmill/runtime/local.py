@@ -1,0 +1,104 @@
+"""A Dask cluster on this machine, which listens on loopback only."""
+
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+LOOPBACK = "127.0.0.1"
+STOP_SECONDS = 3
+PRELOADED = "clickmill.backends.cpu", "clickmill.jobs.tasks"
+
+_WORKER_ENVIRONMENT = {
+    # One task runs on each core, so libraries must not start threads of their own.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    # One heap that keeps freed memory for the next task: fresh pages cost a fault each.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 23),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 25),
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
+    "DASK_DISTRIBUTED__DIAGNOSTICS__NVML": "False",
+    "DASK_LOGGING__DISTRIBUTED": "warning",
+}
+_SCHEDULER_SETTINGS = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    # A part that kills this many workers in a row is the cause, not a victim.
+    "distributed.scheduler.allowed-failures": 6,
+}
+
+
+class LocalWorkers:
+    """The workers load while this process imports Dask, so creating this does not wait."""
+
+    def __init__(self, workers: int, log: Path) -> None:
+        self._stack = contextlib.ExitStack()
+        temporary = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="clickmill-"))
+        settings = {
+            **_WORKER_ENVIRONMENT,
+            "DASK_TEMPORARY_DIRECTORY": temporary,
+            # The workers must run this very copy of clickmill, however it was found.
+            "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
+        }
+        with log.open("ab") as output:
+            self._supervisor = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "clickmill.runtime.supervisor",
+                    str(workers),
+                    *PRELOADED,
+                ],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=os.environ | settings,
+                start_new_session=True,  # Ctrl-C reaches the client alone, which stops the rest.
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._supervisor.poll() is None
+
+    def connect(self) -> "Client":
+        import dask
+        from distributed import Client, LocalCluster
+
+        enter = self._stack.enter_context
+        enter(dask.config.set(_SCHEDULER_SETTINGS))
+        cluster = LocalCluster(  # type: ignore[no-untyped-call]
+            n_workers=0,
+            host=LOOPBACK,
+            protocol="tcp://",
+            scheduler_port=0,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
+            silence_logs=logging.CRITICAL + 1,
+        )
+        enter(cluster)
+        assert self._supervisor.stdin
+        with contextlib.suppress(BrokenPipeError):  # The wait for workers reports it.
+            os.write(self._supervisor.stdin.fileno(), f"{cluster.scheduler_address}\n".encode())
+        return enter(Client(cluster, set_as_default=False))  # type: ignore[no-untyped-call,no-any-return]
+
+    def close(self) -> None:
+        """Tasks write atomically and hold nothing else of value, so workers are simply killed."""
+        with self._stack, self._supervisor:
+            self._supervisor.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._supervisor.wait(STOP_SECONDS)
+            if self._supervisor.returncode is None:
+                os.killpg(self._supervisor.pid, signal.SIGKILL)

@@ -1,0 +1,62 @@
+"""Fits the number of workers and the size of a part to the memory limit.
+
+The constants are measured peaks with a margin; docs/scale.md has the measurements.
+"""
+
+from dataclasses import dataclass
+
+from clickmill.errors import ResourceError
+from clickmill.units import format_bytes
+
+CLIENT_BYTES = 150_000_000
+"""The command itself, with the scheduler."""
+SHARED_BYTES = 100_000_000
+"""Libraries and kernels, which all workers of a node share."""
+WORKER_BYTES = 70_000_000
+BYTES_PER_PART_ROW = 420
+SMALL_BYTES = 10_000_000
+"""Data that any worker has room for."""
+
+FULL_PART_ROWS = 800_000
+"""Holds a typical published Parquet part whole."""
+EFFICIENT_PART_ROWS = 200_000
+"""Rather than go below this, a run that may choose uses fewer workers."""
+LEAST_PART_ROWS = 25_000
+
+DEFAULT_MEMORY_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Capacity:
+    slots: int
+    """Tasks that run at once."""
+    slot_bytes: int
+    """Memory for each task's data."""
+
+    @property
+    def part_rows(self) -> int:
+        """Only halvings of the full size, so that a slightly different limit cuts the same parts."""
+        rows = FULL_PART_ROWS
+        while rows > LEAST_PART_ROWS and rows * BYTES_PER_PART_ROW > self.slot_bytes:
+            rows //= 2
+        return rows
+
+
+def local_capacity(limit: int, cores: int, workers: int | None, part_rows: int | None) -> Capacity:
+    """`part_rows` is the largest part that must fit, if parts are already cut."""
+    if workers is None:
+        each = WORKER_BYTES + (part_rows or EFFICIENT_PART_ROWS) * BYTES_PER_PART_ROW
+        workers = max(1, min(cores, (limit - CLIENT_BYTES - SHARED_BYTES) // each))
+    least = workers_bytes(workers, part_rows or LEAST_PART_ROWS)
+    if least > limit:
+        parts = f" with parts of {part_rows:,} rows" if part_rows else ""
+        raise ResourceError(
+            f"{workers} worker{'s' * (workers > 1)}{parts} would need {format_bytes(least)} of "
+            f"memory, and the limit is {format_bytes(limit)}.\nRaise --memory-limit"
+            f"{', or lower --workers' * (workers > 1)}{', or lower --part-rows' * bool(parts)}."
+        )
+    return Capacity(workers, max(0, limit - CLIENT_BYTES - workers_bytes(workers, 0)) // workers)
+
+
+def workers_bytes(workers: int, part_rows: int) -> int:
+    return SHARED_BYTES + workers * (WORKER_BYTES + part_rows * BYTES_PER_PART_ROW)

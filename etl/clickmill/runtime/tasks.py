@@ -1,0 +1,47 @@
+"""A unit of work, and how it speaks to the client while it runs."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+Outcome = TypeVar("Outcome")
+
+REPORT_INTERVAL_SECONDS = 0.25
+
+_running = threading.local()
+
+
+@dataclass(frozen=True)
+class Task(Generic[Outcome]):
+    """Running a task twice must be harmless, and its outcome must be small."""
+
+    call: Callable[[], Outcome]
+    weight: float = 1
+    """Its share of the stage's work, in any unit."""
+    rows: int = 0
+    """What to show once it is done, unless it reports its rows itself."""
+
+
+def run_task(call: Callable[[], Any], topic: str, index: int) -> tuple[Any, int]:
+    """Runs on a worker. Returns the outcome, and the rows that the task reported."""
+    _running.address, _running.reported_at, _running.rows = (topic, index), time.monotonic(), 0
+    return call(), _running.rows
+
+
+def report(rows: int, share: float) -> None:
+    """Tell how far the running task is. This is also where it stops, if its client has left."""
+    _running.rows = rows
+    if time.monotonic() - _running.reported_at < REPORT_INTERVAL_SECONDS:
+        return
+    from distributed import get_worker
+
+    worker = get_worker()
+    state = worker.state.tasks.get(worker.get_current_task())
+    if state is None or state.state == "cancelled":
+        raise CancelledError
+    topic, index = _running.address
+    worker.log_event(topic, (index, rows, share))
+    _running.reported_at = time.monotonic()

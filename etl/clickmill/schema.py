@@ -1,0 +1,122 @@
+"""The columns of a click log, and the arrays that carry its rows.
+
+Every value travels as a 32-bit unsigned *key*. A category's key is its hex value. A dense
+column's key is its integer plus 2^31, so that keys sort as the integers do.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+KEY_SPACE = 1 << 32
+DENSE_ZERO_KEY = 1 << 31
+
+
+@dataclass(frozen=True)
+class Schema:
+    label: str
+    dense: tuple[str, ...]
+    categorical: tuple[str, ...]
+    published_names: tuple[str, ...]
+    """What the Hub's Parquet calls each of `features`."""
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        return self.dense + self.categorical
+
+    def fields(self, *, labelled: bool) -> tuple[str, ...]:
+        return (self.label, *self.features) if labelled else self.features
+
+
+CRITEO = Schema(
+    label="label",
+    dense=tuple(f"I{n}" for n in range(1, 14)),
+    categorical=tuple(f"C{n}" for n in range(1, 27)),
+    published_names=(
+        *(f"integer_feature_{n}" for n in range(1, 14)),
+        *(f"categorical_feature_{n}" for n in range(1, 27)),
+    ),
+)
+
+
+def dense_values(keys: Array) -> NDArray[np.int32]:
+    return (keys ^ np.uint32(DENSE_ZERO_KEY)).view(np.int32)  # type: ignore[no-any-return]
+
+
+def dense_keys(values: NDArray[np.int32]) -> NDArray[np.uint32]:
+    return values.view(np.uint32) ^ np.uint32(DENSE_ZERO_KEY)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Checked rows, column by column. The key of a missing cell means nothing."""
+
+    labels: NDArray[np.uint8]
+    """All 0 where the rows have no label."""
+    keys: NDArray[np.uint32]
+    missing: NDArray[np.bool_]
+    labelled: bool
+
+    @classmethod
+    def empty(cls, rows: int, *, labelled: bool) -> "Block":
+        shape = len(CRITEO.features), rows
+        keys, missing = np.empty(shape, np.uint32), np.empty(shape, np.bool_)
+        return cls(np.zeros(rows, np.uint8), keys, missing, labelled)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def head(self, rows: int) -> "Block":
+        return Block(self.labels[:rows], self.keys[:, :rows], self.missing[:, :rows], self.labelled)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """A sorted run: rising distinct keys, with the rows and clicks of each."""
+
+    keys: NDArray[np.uint32]
+    rows: Array
+    clicks: Array
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, which: slice | Array) -> "Counts":
+        return Counts(self.keys[which], self.rows[which], self.clicks[which])
+
+
+@dataclass(frozen=True)
+class Codes:
+    """For each row, a place in some table, packed into `width` bits."""
+
+    packed: NDArray[np.uint8]
+    width: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class CodedColumn:
+    """A column as its counts, and each row's place in them. Missing cells come one past the end."""
+
+    counts: Counts
+    codes: Codes
+
+
+TILE_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Rows of numbers for clustering, TILE_ROWS at a time, each tile stored column by column."""
+
+    values: Array
+    """Shaped (tiles, columns, TILE_ROWS). The last tile is filled up with copies of the last row."""
+    rows: int
+
+    def take(self, rows: Array) -> Array:
+        return self.values[rows // TILE_ROWS, :, rows % TILE_ROWS]  # type: ignore[no-any-return]

@@ -1,0 +1,34 @@
+"""Reads a stream on a thread of its own, so that one core inflates while another parses."""
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+from clickmill.sources.text import CHUNK_BYTES
+
+
+class ReadAhead:
+    """`readinto` must be given room for a whole chunk."""
+
+    def __init__(self, stream: Any, ahead_bytes: int) -> None:
+        self._stream = stream
+        self._thread = ThreadPoolExecutor(1, "read-ahead")
+        self._chunks: deque[tuple[memoryview, Future[int]]] = deque()
+        for _ in range(max(2, ahead_bytes // CHUNK_BYTES)):
+            self._refill(memoryview(bytearray(CHUNK_BYTES)))
+
+    def readinto(self, buffer: memoryview) -> int:
+        chunk, reading = self._chunks.popleft()
+        count = reading.result()
+        buffer[:count] = chunk[:count]
+        self._refill(chunk)
+        return count
+
+    def _refill(self, chunk: memoryview) -> None:
+        self._chunks.append((chunk, self._thread.submit(self._stream.readinto, chunk)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown(cancel_futures=True)

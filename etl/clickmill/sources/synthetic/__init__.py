@@ -1,0 +1,1 @@
+"""Seeded, Terabyte-shaped days for demos, tests and benchmarks."""

@@ -1,0 +1,1 @@
+"""How clickmill writes files, and later knows them again."""

@@ -1,0 +1,106 @@
+"""Atomic writes, and stamps that tell whether a file is still what it was."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from isal.isal_zlib import crc32
+
+READ_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Stamp:
+    size: int
+    checksum: int
+    """CRC-32 of the content."""
+    times: tuple[int, int] | None = None
+    """Modification and change time, in ns. While they stand, the content need not be read."""
+
+    def same_content(self, other: "Stamp") -> bool:
+        return (self.size, self.checksum) == (other.size, other.checksum)
+
+
+def times_of(status: os.stat_result) -> tuple[int, int]:
+    return status.st_mtime_ns, status.st_ctime_ns
+
+
+def stamp_of(path: Path) -> Stamp:
+    size = checksum = 0
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(READ_BYTES):
+            size, checksum = size + len(chunk), crc32(chunk, checksum)
+    return Stamp(size, checksum)
+
+
+def intact(stamps: Mapping[Path, Stamp]) -> dict[Path, Stamp]:
+    """The files that still have their stamped content, each with its present times."""
+    held, doubtful = {}, {}
+    for path, stamp in stamps.items():
+        try:
+            status = path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if status.st_size != stamp.size:
+            continue
+        if stamp.times == times_of(status):
+            held[path] = stamp
+        else:
+            doubtful[path] = replace(stamp, times=times_of(status))
+    readers = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    try:
+        for path, found in zip(doubtful, readers.map(stamp_of, doubtful), strict=True):
+            if found.same_content(doubtful[path]):
+                held[path] = doubtful[path]
+    finally:
+        readers.shutdown(wait=False, cancel_futures=True)
+    return held
+
+
+def copy_file(source: Path, path: Path) -> Stamp:
+    with source.open("rb", buffering=0) as file:
+        return write_file(path, iter(lambda: file.read(READ_BYTES), b""))
+
+
+def flush_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Unique, because Dask may run a task twice at once.
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        temporary.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_file(path: Path, buffers: Iterable[Any], *, durable: bool = False) -> Stamp:
+    """Write all of the buffers to `path`, or nothing."""
+    size = checksum = 0
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        for buffer in buffers:
+            size, checksum = size + file.write(buffer), crc32(buffer, checksum)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    if durable:
+        flush_to_disk(path.parent)
+    return Stamp(size, checksum)

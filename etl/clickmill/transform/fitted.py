@@ -1,0 +1,95 @@
+"""A fitted Transform, ready to apply. It loads without Dask."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from clickmill.backends import backend
+from clickmill.counts.parts import read_part
+from clickmill.errors import UsageError
+from clickmill.schema import CRITEO, DENSE_ZERO_KEY, Array, Block
+from clickmill.sources.columns import fill_chunks, match_columns
+from clickmill.storage.arrow import numbers_array
+from clickmill.storage.files import Stamp, write_file
+from clickmill.transform.description import Description, check_files, read_description
+from clickmill.transform.vocabulary import MISSING_ID, LookUp, vocabulary_files
+
+PARQUET_FORMAT = 1
+
+
+class Encoder:
+    """Turns keys into output values. Batch work and `Transform.apply` both go through it."""
+
+    def __init__(self, description: Description, folder: Path) -> None:
+        self._scales = description.dense
+        self._look_ups = {
+            name: LookUp.open(folder / vocabulary_files(name)[1], vocabulary)
+            for name, vocabulary in description.categorical.items()
+        }
+
+    def encode(self, column: str, keys: Array) -> Array:
+        if column == CRITEO.label:
+            return keys.astype(np.int32)
+        return (self._scales.get(column) or self._look_ups[column]).apply(keys)
+
+    def encode_missing(self, column: str) -> Array:
+        if column in self._scales:
+            return self._scales[column].apply(np.array([DENSE_ZERO_KEY], np.uint32))
+        return np.array([MISSING_ID], np.int32)
+
+    def write_part(self, staged: Path, path: Path, metadata: dict[str, str]) -> Stamp:
+        columns = {}
+        for name, column in read_part(staged).items():
+            values = self.encode(name, column.keys)
+            if column.has_missing:
+                values = np.concatenate([values, self.encode_missing(name)])
+            columns[name] = values, column.codes
+        metadata = {"clickmill.format": str(PARQUET_FORMAT), **metadata}
+        return write_file(path, backend().encode_parquet(columns, metadata))
+
+
+class Transform:
+    """The means, deviations and vocabularies that `prepare` fitted. Get one with `load`."""
+
+    _encoder: Encoder
+
+    @classmethod
+    def load(cls, dir: str | os.PathLike[str]) -> Self:  # noqa: A002
+        """Open a workspace's transform/ folder, or a copy of it, and check it."""
+        folder = Path(dir).expanduser()
+        description = read_description(folder)
+        names = [vocabulary_files(column)[1] for column in CRITEO.categorical]
+        check_files(folder, description, names)
+        transform = cls()
+        transform._encoder = Encoder(description, folder)
+        return transform
+
+    def apply(self, table: pa.Table) -> pa.Table:
+        """Prepare raw rows, exactly as `prepare` does.
+
+        Columns go by their output names or the Hub's. Categories are hex strings or 32-bit
+        integers. The label may be absent, and any other column is left out.
+        """
+        if not isinstance(table, pa.Table):
+            raise UsageError(f"apply takes a pyarrow.Table, not {type(table).__name__}.")
+        names = match_columns(table.schema, "The table")
+        block = Block.empty(table.num_rows, labelled=CRITEO.label in names)
+        for name, stored in names.items():
+            fill_chunks(
+                block, name, table[stored].chunks, lambda row: f"The table, row {row + 1:,}"
+            )
+        columns = {}
+        if block.labelled:
+            columns[CRITEO.label] = self._encoder.encode(CRITEO.label, block.labels)
+        for name, keys, missing in zip(CRITEO.features, block.keys, block.missing, strict=True):
+            values = self._encoder.encode(name, keys)
+            columns[name] = np.where(missing, self._encoder.encode_missing(name), values)
+        arrays = [numbers_array(values) for values in columns.values()]
+        fields = [
+            pa.field(name, array.type, nullable=False)
+            for name, array in zip(columns, arrays, strict=True)
+        ]
+        return pa.Table.from_arrays(arrays, schema=pa.schema(fields))

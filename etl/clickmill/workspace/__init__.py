@@ -1,0 +1,1 @@
+"""A workspace: its paths, what it remembers, and how results enter it."""

@@ -1,0 +1,88 @@
+"""What a workspace remembers. Paths are as `Layout.stored` gives them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from clickmill.storage import documents
+from clickmill.storage.files import Stamp, write_file
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class NamedDay:
+    files: tuple[str, ...]
+    whole_folder: bool
+
+
+@dataclass
+class Request:
+    """What commands have asked for."""
+
+    days: dict[str, NamedDay] = field(default_factory=dict)
+    dropped: list[str] = field(default_factory=list)
+    """Days in crit_orig/ that --replace left out."""
+    options: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By job."""
+
+
+@dataclass
+class CountedDay:
+    name: str
+    key: str
+    """Of the raw content."""
+    sources: dict[str, Stamp]
+    labelled: bool
+    synthetic: bool
+    clicks: int
+    nulls: dict[str, int]
+    part_rows: int
+    parts: list[list[int]]
+    """The rows in each part of each stretch."""
+    files: dict[str, Stamp]
+
+    @property
+    def rows(self) -> int:
+        return sum(map(sum, self.parts))
+
+
+@dataclass
+class Result:
+    key: str
+    """Of all that the result depends on: inputs, settings and format version."""
+    files: dict[str, Stamp]
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Publication:
+    """Steps that put results in place. Repeating them is harmless, so a crash can be made good."""
+
+    hidden: list[str]
+    """Folders that readers must not see until every step is done."""
+    removals: list[str]
+    moves: dict[str, str]
+    """The draft for each path."""
+
+
+@dataclass
+class Manifest:
+    format: int = FORMAT
+    request: Request = field(default_factory=Request)
+    counted: list[CountedDay] = field(default_factory=list)
+    results: dict[str, Result] = field(default_factory=dict)
+    publication: Publication | None = None
+    scratch_dir: str | None = None
+    """Where unfinished work was last left."""
+
+
+def load_manifest(path: Path) -> Manifest:
+    if not path.exists():
+        return Manifest()
+    remedy = "Restore it from a backup, or start again with another --base-dir."
+    return documents.decode(path.read_bytes(), Manifest, newest=FORMAT, path=path, remedy=remedy)
+
+
+def save_manifest(manifest: Manifest, path: Path) -> None:
+    write_file(path, [documents.encode(manifest)], durable=True)

@@ -1,0 +1,145 @@
+"""An open workspace: the one place where results are checked, published and cleaned up."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from clickmill.errors import WorkspaceError
+from clickmill.storage import documents
+from clickmill.storage.files import Stamp, flush_to_disk, intact, times_of
+from clickmill.workspace.layout import Layout
+from clickmill.workspace.lease import Lease
+from clickmill.workspace.manifest import Publication, Result, load_manifest, save_manifest
+from clickmill.workspace.publication import carry_out
+
+FLUSH_THREADS = 4
+
+
+@dataclass
+class Draft:
+    """A result that is not in view yet. Its files are named relative to the workspace."""
+
+    key: str
+    details: dict[str, Any] = field(default_factory=dict)
+    kept: dict[str, Stamp] = field(default_factory=dict)
+    """Files that are already in place."""
+    new: dict[str, tuple[Path, Stamp]] = field(default_factory=dict)
+
+
+class Workspace:
+    def __init__(self, layout: Layout, *, read_only: bool) -> None:
+        if layout.root.exists() and not layout.root.is_dir():
+            raise WorkspaceError(f"{layout.root} is a file.\nGive a folder as --base-dir.")
+        self.layout, self.root = layout, layout.root
+        self._manifest_path = layout.state / "manifest.json"
+        self._lease = None if read_only else Lease(layout.state)
+        self._flusher = ThreadPoolExecutor(FLUSH_THREADS, "flush")
+        self._flushes: dict[Path, Future[None]] = {}
+        try:
+            self.manifest = load_manifest(self._manifest_path)
+            self._saved = documents.encode(self.manifest)
+            if not read_only:
+                self._complete_publication()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._flusher.shutdown(wait=False, cancel_futures=True)
+        if self._lease:
+            self._lease.release()
+
+    def check_lease(self) -> None:
+        if self._lease:
+            self._lease.check()
+
+    def save(self) -> None:
+        encoded = documents.encode(self.manifest)
+        if self._lease and encoded != self._saved:
+            self.check_lease()
+            save_manifest(self.manifest, self._manifest_path)
+            self._saved = encoded
+
+    def intact(self, files: dict[str, Stamp]) -> dict[str, Stamp]:
+        """The files that are unchanged. Their stamps are renewed, to spare the next check."""
+        held = intact({self.root / name: stamp for name, stamp in files.items()})
+        renewed = {name: held[self.root / name] for name in files if self.root / name in held}
+        files.update(renewed)
+        return renewed
+
+    def current(self, name: str, key: str) -> Result | None:
+        """The result, if it is whole and was made from what `key` stands for."""
+        result = self.manifest.results.get(name)
+        if result and result.key == key and len(self.intact(result.files)) == len(result.files):
+            return result
+        return None
+
+    def own_files(self) -> set[str]:
+        return {name for result in self.manifest.results.values() for name in result.files}
+
+    def start_flushing(self, paths: Iterable[Path]) -> None:
+        """Send files to the disk while the work goes on."""
+        for path in paths:
+            self._flushes[path] = self._flusher.submit(flush_to_disk, path)
+
+    def publish(self, drafts: Mapping[str, Draft | None], hidden: Sequence[str] = ()) -> None:
+        """Replace these results together. None withdraws one."""
+        results = self.manifest.results
+        new = {name: file for d in drafts.values() if d for name, file in d.new.items()}
+        self._refuse_to_overwrite({name: stamp for name, (_, stamp) in new.items()})
+        self._finish_flushing(path for path, _ in new.values())
+        before = self.own_files()
+        for name, draft in drafts.items():
+            results.pop(name, None)
+            if draft:
+                files = draft.kept | {file: stamp for file, (_, stamp) in draft.new.items()}
+                results[name] = Result(draft.key, dict(sorted(files.items())), draft.details)
+        removals = sorted(before - self.own_files())
+        moves = {name: self.layout.stored(path) for name, (path, _) in new.items()}
+        changes = (*removals, *moves)
+        hidden = [folder for folder in hidden if any(n.startswith(f"{folder}/") for n in changes)]
+        self.manifest.publication = Publication(hidden, removals, moves)
+        self.save()
+        carry_out(self.manifest.publication, self.root)
+        for result in results.values():
+            self._vouch_for(result.files, result.files.keys() & new.keys())
+        self.manifest.publication = None
+        self.save()
+
+    def settle(self, files: dict[str, Stamp]) -> None:
+        """Bring files that this run wrote in place to the disk, and trust them from then on."""
+        fresh = [name for name in files if self.root / name in self._flushes]
+        self._finish_flushing(self.root / name for name in fresh)
+        self._vouch_for(files, fresh)
+
+    def remove_unused_counts(self) -> None:
+        in_use = {self.root / name for day in self.manifest.counted for name in day.files}
+        for path in {*self.layout.counts.glob("*"), *self.layout.state.glob(".*.tmp")} - in_use:
+            path.unlink(missing_ok=True)
+
+    def _complete_publication(self) -> None:
+        if self.manifest.publication:
+            carry_out(self.manifest.publication, self.root)
+            self.manifest.publication = None
+            self.save()
+
+    def _refuse_to_overwrite(self, new: dict[str, Stamp]) -> None:
+        own = self.own_files()
+        taken = {n: new[n] for n in new.keys() - own if (self.root / n).exists()}
+        if others := sorted(taken.keys() - self.intact(taken).keys()):
+            raise WorkspaceError(
+                f"{self.root / others[0]} is in the way, and this workspace did not write it.\n"
+                "Move it away and run the command again, or use another --base-dir."
+            )
+
+    def _finish_flushing(self, paths: Iterable[Path]) -> None:
+        wanted = list(paths)
+        self.start_flushing(path for path in wanted if path not in self._flushes)
+        for path in wanted:
+            self._flushes.pop(path).result()
+
+    def _vouch_for(self, files: dict[str, Stamp], names: Iterable[str]) -> None:
+        for name in names:
+            files[name] = replace(files[name], times=times_of((self.root / name).stat()))
