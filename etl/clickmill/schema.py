@@ -45,7 +45,7 @@ CRITEO = Schema(
 
 
 def dense_values(keys: Array) -> NDArray[np.int32]:
-    return (keys ^ np.uint32(DENSE_ZERO_KEY)).view(np.int32)  # type: ignore[no-any-return]
+    return (keys ^ np.uint32(DENSE_ZERO_KEY)).view(np.int32)
 
 
 def dense_keys(values: NDArray[np.int32]) -> NDArray[np.uint32]:
@@ -115,8 +115,8 @@ class Tiles:
     """Rows of numbers for clustering, TILE_ROWS at a time, each tile stored column by column."""
 
     values: Array
-    """Shaped (tiles, columns, TILE_ROWS). The last tile is filled up with copies of the last row."""
+    """Shaped (tiles, columns, TILE_ROWS). Copies of the last row fill the last tile."""
     rows: int
 
     def take(self, rows: Array) -> Array:
-        return self.values[rows // TILE_ROWS, :, rows % TILE_ROWS]  # type: ignore[no-any-return]
+        return self.values[rows // TILE_ROWS, :, rows % TILE_ROWS]

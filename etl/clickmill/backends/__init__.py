@@ -56,15 +56,11 @@ class Backend(Protocol):
         """Give each row its nearest centre, and move the rows that changed within `sums`.
 
         `labels` has a place for every row of every tile, and -1 for a row in no cluster yet. A row
-        counts in `sums` as the integers `rint((row - grid[0]) * grid[1])`, followed by a 1. With
-        an empty `sums`, only the labels change.
+        counts in `sums` as the integers `rint((row - grid[0]) * grid[1])`, followed by a 1.
         """
 
-    def distances(self, tiles: Tiles, centres: Array, labels: Array) -> Array:
-        """Each row's squared distance to its own centre, in float64."""
-
-    def trial_distances(self, tiles: Tiles, centre: Array, nearest: Array, out: Array) -> None:
-        """What the squared distances `nearest` would be with one more centre."""
+    def nearest(self, tiles: Tiles, centres: Array) -> tuple[Array, Array]:
+        """Each row's nearest centre, and its squared distance from plain differences."""
 
 
 def backend() -> Backend:

@@ -1,5 +1,6 @@
 """The commands. Nothing heavy is imported until one of them runs."""
 
+import contextlib
 import gc
 import signal
 import sys
@@ -10,10 +11,13 @@ import click
 
 import clickmill
 from clickmill.cli import options
+from clickmill.runtime.local import standing_by
 
 FAILED, BAD_USAGE, STOPPED = 1, 2, 75
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP
 STOP_AGAIN_SECONDS = 4
+GC_THRESHOLD = 50_000
+"""At the default of 700, collections take a tenth of the time that imports do."""
 
 DEMO_FOLDER = "clickmill-demo"
 DEMO_DAYS, DEMO_ROWS = "0-2", 300_000
@@ -110,7 +114,9 @@ def _carry_out(job: Callable[..., Any], given: dict[str, Any]) -> None:
     as_json = given.pop("json")
     try:
         _stop_on_signals()
-        result = job(**given)
+        uses_local_workers = not given["scheduler"] and "job" not in given
+        with standing_by() if uses_local_workers else contextlib.nullcontext():
+            result = job(**given)
         from clickmill.cli.summary import show
 
         show(result, as_json=as_json, quiet=given["quiet"])
@@ -140,6 +146,7 @@ def _stop_on_signals() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
     try:
         commands(prog_name="clickmill")
     finally:

@@ -44,7 +44,7 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
         if isinstance(result, RunResult)
         else [result]
     )
-    days = next((stage.days for stage in stages if hasattr(stage, "days")), ())
+    days = getattr(result.stats if isinstance(result, RunResult) else result, "days", ())
     console.print(f"\n{_headline(result, days)}", style="bold", soft_wrap=True)
     for stage in filter(None, stages):
         name, places, notes = _describe(stage)

@@ -126,7 +126,7 @@ def _is_dask(table: Any) -> bool:
 
 
 def _as_table(data: Any) -> Any:
-    table = data if _is_dask(data) else np.asarray(data)
+    table: Any = data if _is_dask(data) else np.asarray(data)
     if table.ndim != 2 or table.shape[1] == 0 or table.dtype.kind not in "biuf":
         raise DataError(
             f"X must be a table of numbers, with rows and columns, not {table.dtype} of shape "

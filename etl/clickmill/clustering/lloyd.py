@@ -23,7 +23,7 @@ TRIAL_BUDGET = 256
 """Clusters over all trials. Many clusters vary less from start to start, and need fewer trials."""
 OUTLIER_ROWS = 1024
 OUTLIER_SHARE = 0.005
-"""If the farthest rows make up this much of the inertia, the start must see them."""
+"""Below this share of the inertia, the farthest rows are not worth another start."""
 LARGEST_VALUE = 1e15
 """Squares of larger values could overflow float32."""
 
@@ -50,6 +50,17 @@ def check_enough_rows(rows: int, clusters: int) -> None:
             f"{clusters:,} clusters need at least as many rows, and there are {rows:,}.\n"
             "Choose fewer clusters, or add rows."
         )
+
+
+def _cheapest_merge(centres: Array, sizes: Array) -> float:
+    """The inertia that it would cost to free a centre, by joining two clusters (Ward's formula)."""
+    costs = (
+        sizes[:index]
+        * (size / np.maximum(sizes[:index] + size, 1))
+        * ((centres[:index] - centre) ** 2).sum(axis=1)
+        for index, (centre, size) in enumerate(zip(centres, sizes, strict=True))
+    )
+    return min(float(cost.min(initial=math.inf)) for cost in costs)
 
 
 class Rows:
@@ -89,7 +100,8 @@ class Rows:
         if size < rows:
             quality = self.measure(centres, min(OUTLIER_ROWS, size // 2))
             assert quality.far
-            if quality.far.distances.sum() > OUTLIER_SHARE * quality.inertia:
+            bar = max(OUTLIER_SHARE * quality.inertia, _cheapest_merge(centres, quality.sizes) / 2)
+            if quality.far.distances.sum() > bar:
                 again = best(np.setdiff1d(numbers, quality.far.numbers), quality.far.values)
                 if self.measure(again).inertia < quality.inertia:
                     centres = again

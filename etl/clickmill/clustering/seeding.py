@@ -7,7 +7,7 @@ import numpy as np
 
 from clickmill.backends import backend
 from clickmill.clustering.grid import Grid
-from clickmill.clustering.shards import Piece, label_rows
+from clickmill.clustering.shards import Piece
 from clickmill.schema import TILE_ROWS, Array, Tiles
 
 
@@ -41,28 +41,27 @@ def run_trial(
         before, centres = centres, grid.means(piece.sums(centres, grid.lines), centres)
         if ((centres - before) ** 2).sum() <= trial.tolerance:
             break
-    distances = backend().distances(everything, centres, label_rows(everything, centres))
-    return float((distances * weights).sum()) / trial.sampled_share, centres
+    _, distances = backend().nearest(everything, centres)
+    return float((distances * weights).sum(dtype=np.float64)) / trial.sampled_share, centres
 
 
 def _choose_centres(tiles: Tiles, weights: Array, trial: Trial) -> Array:
     """Each centre is the best of a few rows, drawn in proportion to their squared distance."""
     random = np.random.default_rng(trial.seed)
-    padded = np.zeros(len(tiles.values) * TILE_ROWS, weights.dtype)
-    padded[: tiles.rows] = weights
-    nearest = np.full(len(padded), np.inf, padded.dtype)
-    best, tried = np.empty_like(nearest), np.empty_like(nearest)
-    chances, centres = padded, []
+    nearest = np.full(tiles.rows, np.inf, weights.dtype)
+    chances = np.zeros(len(tiles.values) * TILE_ROWS, weights.dtype)
+    chances[: tiles.rows] = weights
+    centres: list[Array] = []
     for _ in range(trial.clusters):
         draws = 2 + int(math.log(trial.clusters)) if centres else 1
-        least = math.inf
-        for candidate in tiles.take(np.minimum(_draw(chances, draws, random), tiles.rows - 1)):
-            backend().trial_distances(tiles, np.ascontiguousarray(candidate), nearest, tried)
-            if (cost := float((tried * padded).sum())) <= least:
-                least, chosen, best, tried = cost, candidate, tried, best
-        centres.append(chosen)
-        nearest, best = best, nearest
-        chances = nearest * padded
+        candidates = tiles.take(np.minimum(_draw(chances, draws, random), tiles.rows - 1))
+        costs = [
+            np.minimum(nearest, backend().nearest(tiles, row[None])[1] * weights)
+            for row in candidates
+        ]
+        best = np.argmin([cost.sum() for cost in costs])
+        centres.append(candidates[best])
+        chances[: tiles.rows] = nearest = costs[best]
     return np.array(centres, np.float64)
 
 

@@ -14,18 +14,9 @@ from clickmill.backends import backend
 from clickmill.schema import TILE_ROWS, Array, Tiles
 from clickmill.storage.arrays import map_arrays, write_arrays
 
-_NO_SUMS, _NO_GRID = np.empty((0, 0), np.int64), np.empty((0, 0))
-
 
 def blank_labels(tiles: Tiles) -> Array:
     return np.full(len(tiles.values) * TILE_ROWS, -1, np.int32)
-
-
-def label_rows(tiles: Tiles, centres: Array) -> Array:
-    """With a place for every row of every tile."""
-    labels = blank_labels(tiles)
-    backend().assign(tiles, centres, labels, _NO_SUMS, _NO_GRID)
-    return labels
 
 
 def blank_sums(centres: Array) -> Array:
@@ -126,8 +117,7 @@ def take(shard: Shard, numbers: Array) -> list[Array]:
 
 def labels(shard: Shard, centres: Array) -> Iterator[Array]:
     for piece in shard.pieces:
-        tiles = piece.tiles
-        yield label_rows(tiles, centres)[: tiles.rows]
+        yield backend().nearest(piece.tiles, centres)[0]
 
 
 def measure(
@@ -138,10 +128,9 @@ def measure(
     far: list[FarRows] = []
     for piece in shard.pieces:
         tiles = piece.tiles
-        found = label_rows(tiles, centres)
-        distances = backend().distances(tiles, centres, found)
-        inertias.append(float(distances.sum()))
-        sizes += np.bincount(found[: tiles.rows], minlength=len(centres))
+        found, distances = backend().nearest(tiles, centres)
+        inertias.append(float(distances.sum(dtype=np.float64)))
+        sizes += np.bincount(found, minlength=len(centres))
         if far_count:
             rows = _farthest(distances, far_count)
             far.append(

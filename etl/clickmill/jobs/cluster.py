@@ -142,7 +142,7 @@ class Clustering:
             for index, future in enumerate(futures):
                 future.add_done_callback(
                     lambda _, index=index: stage.update(index, sizes[index], 1)
-                )  # type: ignore[no-untyped-call]
+                )
             return Rows(runtime, futures, columns)
 
     def _fit(self, rows: Rows, site: Worksite) -> dict[str, Any]:
@@ -165,14 +165,16 @@ class Clustering:
                 checkpoint(state)
                 stage.note = f"iteration {state.iterations}"
                 stage.update(0, passes * self.rows, 0)
-            quality = rows.measure(state.centres)
+            # As precise as the rows, so that the sizes and inertia are of these very numbers.
+            centres = state.centres.astype(np.float32)
+            quality = rows.measure(centres)
         return {
             "format": FORMAT,
             "synthetic": self.synthetic,
             "rows": self.rows,
             "seed": settings.seed,
             "columns": settings.columns,
-            "centers": state.centres.tolist(),
+            "centers": centres.tolist(),
             "sizes": quality.sizes.tolist(),
             "inertia": quality.inertia,
             "iterations": state.iterations,

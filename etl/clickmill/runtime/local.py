@@ -1,12 +1,13 @@
 """A Dask cluster on this machine, which listens on loopback only."""
 
 import contextlib
+import json
 import logging
 import os
 import signal
 import subprocess
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,46 +41,51 @@ _SCHEDULER_SETTINGS = {
 }
 
 
-class LocalWorkers:
-    """The workers load while this process imports Dask, so creating this does not wait."""
+_standing_by: list["LocalWorkers"] = []
 
-    def __init__(self, workers: int, log: Path) -> None:
+
+@contextlib.contextmanager
+def standing_by() -> Iterator[None]:
+    """Load the workers' libraries on another core, while a command finds out if it has work."""
+    _standing_by.append(LocalWorkers())
+    try:
+        yield
+    finally:
+        while _standing_by:
+            _standing_by.pop().close()
+
+
+def local_workers() -> "LocalWorkers":
+    return _standing_by.pop() if _standing_by else LocalWorkers()
+
+
+class LocalWorkers:
+    """Creating this does not wait, and nothing of Dask runs until `connect`."""
+
+    def __init__(self) -> None:
         self._stack = contextlib.ExitStack()
-        temporary = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="clickmill-"))
-        settings = {
-            **_WORKER_ENVIRONMENT,
-            "DASK_TEMPORARY_DIRECTORY": temporary,
-            # The workers must run this very copy of clickmill, however it was found.
-            "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
-        }
-        with log.open("ab") as output:
-            self._supervisor = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "clickmill.runtime.supervisor",
-                    str(workers),
-                    *PRELOADED,
-                ],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env=os.environ | settings,
-                start_new_session=True,  # Ctrl-C reaches the client alone, which stops the rest.
-            )
+        # The workers must run this very copy of clickmill, however it was found.
+        path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        self._supervisor = subprocess.Popen(
+            [sys.executable, "-P", "-m", "clickmill.runtime.supervisor", *PRELOADED],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | _WORKER_ENVIRONMENT | path,
+            start_new_session=True,  # Ctrl-C reaches the client alone, which stops the rest.
+        )
 
     @property
     def alive(self) -> bool:
         return self._supervisor.poll() is None
 
-    def connect(self) -> "Client":
+    def connect(self, workers: int, log: Path) -> "Client":
         import dask
         from distributed import Client, LocalCluster
 
         enter = self._stack.enter_context
         enter(dask.config.set(_SCHEDULER_SETTINGS))
-        cluster = LocalCluster(  # type: ignore[no-untyped-call]
+        cluster = LocalCluster(
             n_workers=0,
             host=LOOPBACK,
             protocol="tcp://",
@@ -89,10 +95,11 @@ class LocalWorkers:
             silence_logs=logging.CRITICAL + 1,
         )
         enter(cluster)
+        orders = {"scheduler": cluster.scheduler_address, "workers": workers, "log": str(log)}
         assert self._supervisor.stdin
         with contextlib.suppress(BrokenPipeError):  # The wait for workers reports it.
-            os.write(self._supervisor.stdin.fileno(), f"{cluster.scheduler_address}\n".encode())
-        return enter(Client(cluster, set_as_default=False))  # type: ignore[no-untyped-call,no-any-return]
+            os.write(self._supervisor.stdin.fileno(), f"{json.dumps(orders)}\n".encode())
+        return enter(Client(cluster, set_as_default=False))  # type: ignore[no-any-return]
 
     def close(self) -> None:
         """Tasks write atomically and hold nothing else of value, so workers are simply killed."""

@@ -7,7 +7,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime import sizing
 from clickmill.runtime.granted import granted_cores, granted_memory
-from clickmill.runtime.local import LocalWorkers
+from clickmill.runtime.local import LocalWorkers, local_workers
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.tasks import Outcome, Task, run_task
 
@@ -79,19 +79,13 @@ class Runtime:
             self._capacity = self._remote_capacity()
         return self._capacity
 
-    def start(self) -> None:
-        """Let local workers load in the background."""
-        if self.is_local and self._local is None:
-            self._local = LocalWorkers(self.capacity().slots, self.worker_log)
-            self._stack.callback(self._local.close)
-
     @property
     def client(self) -> "Client":
         if self._client is None:
-            self.start()
-            if self._local:
-                client = self._local.connect()
+            if self.is_local:
                 wanted, seconds = self.capacity().slots, FIRST_START_SECONDS
+                self._local = self._stack.enter_context(closing(local_workers()))
+                client = self._local.connect(wanted, self.worker_log)
             else:
                 client = self._settings.client or self._connect()
                 wanted, seconds = self._settings.workers or 1, WORKERLESS_SECONDS
@@ -117,14 +111,14 @@ class Runtime:
             self._progress.stage(name, [task.weight for task in tasks]) as stage,
             ExitStack() as end,
         ):
-            client.subscribe_topic(topic, lambda event: stage.update(*event[1]))  # type: ignore[no-untyped-call]
+            client.subscribe_topic(topic, lambda event: stage.update(*event[1]))
             end.callback(_abandon, client, topic, running)
             while True:
                 room = 0 if failed else QUEUED_PER_SLOT * self.capacity().slots + 1 - len(running)
                 for index, task in itertools.islice(waiting, room):
                     future = self.submit(run_task, task.call, topic, index)
                     running[future] = index
-                    future.add_done_callback(finished.put)  # type: ignore[no-untyped-call]
+                    future.add_done_callback(finished.put)
                 if not running:
                     break
                 future = self._next(finished)
@@ -139,23 +133,24 @@ class Runtime:
                     failed = future
                     for later in [each for each in running if running[each] > index]:
                         del running[later]
-                        later.release()  # type: ignore[no-untyped-call]
+                        later.release()
             if failed:
                 self.gather([failed])
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
         with self._reporting_losses():
-            return self.client.submit(function, *arguments, pure=False)  # type: ignore[no-any-return]
+            return self.client.submit(function, *arguments, pure=False)
 
     def gather(self, futures: Sequence["Future[Any]"]) -> list[Any]:
         """The outcomes, or an error if the cluster can no longer produce them."""
         import asyncio
 
         async def fetch() -> Any:
-            return await self.client.gather(list(futures), asynchronous=True)  # type: ignore[no-untyped-call]
+            return await self.client.gather(list(futures), asynchronous=True)
 
         with self._reporting_losses():
-            fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
+            loop: Any = self.client.loop
+            fetching = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
             finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
             fetching.add_done_callback(finished.put)
             try:
@@ -180,7 +175,7 @@ class Runtime:
         with self._reporting_losses():
             if client.status != "running":
                 raise ConnectionError
-            workers = len(client.nthreads())  # type: ignore[no-untyped-call]
+            workers = len(client.nthreads())
         if workers >= wanted:
             self._workers_seen_at = time.monotonic()
         elif self._local and not self._local.alive:
@@ -197,7 +192,7 @@ class Runtime:
 
         from distributed import KilledWorker
         from distributed.client import ClosedClientError
-        from distributed.comm import CommClosedError
+        from distributed.comm.core import CommClosedError
 
         try:
             yield
@@ -222,7 +217,7 @@ class Runtime:
             )
         where = {"scheduler_file" if is_file else "address": target}
         try:
-            client = Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+            client = Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise ResourceError(
                 f"No Dask scheduler answers at {target} ({error}).\n"
@@ -244,6 +239,6 @@ class Runtime:
 
 def _abandon(client: "Client", topic: str, running: "dict[Future[Any], int]") -> None:
     for future in running:
-        future.release()  # type: ignore[no-untyped-call]
+        future.release()
     if client.status == "running":
-        client.unsubscribe_topic(topic)  # type: ignore[no-untyped-call]
+        client.unsubscribe_topic(topic)

@@ -35,7 +35,7 @@ class Capacity:
 
     @property
     def part_rows(self) -> int:
-        """Only halvings of the full size, so that a slightly different limit cuts the same parts."""
+        """Halvings of the full size, so that a slightly different limit cuts the same parts."""
         rows = FULL_PART_ROWS
         while rows > LEAST_PART_ROWS and rows * BYTES_PER_PART_ROW > self.slot_bytes:
             rows //= 2

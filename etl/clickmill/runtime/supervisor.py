@@ -1,67 +1,88 @@
-"""Runs a node's Dask workers: `python -m clickmill.runtime.supervisor WORKERS MODULE...`.
+"""Runs a node's Dask workers: `python -m clickmill.runtime.supervisor MODULE...`.
 
 It loads the libraries and kernels once, while the scheduler is still starting, and then forks. So
 workers start in milliseconds and share that memory, and a dead one is replaced as fast. Dask's
 Nanny would import everything once for each worker, and would run the user's script again.
 
-The scheduler's address arrives on standard input. When that closes, because the client ended or
-was killed, every process here exits.
+Its orders arrive on standard input, as one line of JSON. When that input closes, because the client
+ended or was killed, every process here exits.
 """
 
+import contextlib
 import gc
 import importlib
+import json
 import os
 import select
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 import time
 import traceback
-from typing import NoReturn
+from typing import Any, NoReturn
 
 RESTART_PAUSE_SECONDS = 0.1
-ADDRESS_BYTES = 1024
 
 
-def main(workers: int, modules: list[str]) -> NoReturn:
+def main(modules: list[str]) -> NoReturn:
     gc.disable()  # Importing makes no garbage, and collections would unshare its pages.
-    for module in "distributed", *modules:
-        importlib.import_module(module)
+    try:
+        for module in "distributed", *modules:
+            importlib.import_module(module)
+    finally:  # Should that fail, the traceback belongs in the log that the orders name.
+        orders = _await_orders()
     gc.freeze()
     gc.enable()
-    address = os.read(sys.stdin.fileno(), ADDRESS_BYTES).decode().strip()
+    folder = tempfile.mkdtemp(prefix="clickmill-")
     children: set[int] = set()
 
     def stop(*_: object) -> NoReturn:
         for child in children:
-            os.kill(child, signal.SIGKILL)
-        for child in children:
-            os.waitpid(child, 0)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(child, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
+        shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
     signal.signal(signal.SIGTERM, stop)
-    while address and not _client_is_gone():
-        while len(children) < workers:
-            children.add(os.fork() or _work(address))
+    while not _client_is_gone():
+        while len(children) < orders["workers"]:
+            children.add(os.fork() or _work(orders["scheduler"], folder))
         children.discard(os.wait()[0])
         time.sleep(RESTART_PAUSE_SECONDS)
     stop()
+
+
+def _await_orders() -> Any:
+    line = sys.stdin.readline()
+    if not line:
+        os._exit(0)
+    orders = json.loads(line)
+    with contextlib.suppress(OSError), open(orders["log"], "ab") as log:
+        for stream in sys.stdout, sys.stderr:
+            os.dup2(log.fileno(), stream.fileno())
+    return orders
 
 
 def _client_is_gone() -> bool:
     return bool(select.select([sys.stdin], [], [], 0)[0])
 
 
-def _work(address: str) -> NoReturn:
+def _work(address: str, folder: str) -> NoReturn:
     import asyncio
 
     from distributed import Worker
 
     async def serve() -> None:
-        worker = await Worker(  # type: ignore[no-untyped-call]
+        worker = await Worker(
             address,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
+            local_directory=folder,
             nthreads=1,
             # Dask would count mapped files as memory. clickmill budgets its own.
             memory_limit=0,
@@ -83,4 +104,4 @@ def _work(address: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2:])
+    main(sys.argv[1:])

@@ -27,7 +27,7 @@ def match_columns(schema: pa.Schema, where: str) -> dict[str, str]:
         if len(matches) != 1:
             raise DataError(
                 f"{where} has {'more than one' if matches else 'no'} column {name} or {published}."
-                "\nGive raw click logs, with each of the 13 integer and 26 categorical columns once."
+                "\nGive raw click logs, with each integer and each categorical column once."
             )
         if not _is_readable(name, matches[0].type):
             wanted = "hex strings or integers" if name in CRITEO.categorical else "integers"

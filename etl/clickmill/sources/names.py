@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from clickmill.errors import DataError, UsageError
@@ -61,7 +62,7 @@ def part_file_name(day: str, part: int) -> str:
 def in_day_order(names: Iterable[str]) -> list[str]:
     """Natural order, which is also the order of the days' Parquet files."""
     ordered = sorted(names, key=_stem)
-    for first, second in zip(ordered, ordered[1:], strict=False):
+    for first, second in pairwise(ordered):
         keys = natural_key(_plain(first)), natural_key(_plain(second))
         # Numbers too long to pad sort as text, and so may sort wrongly.
         numbers_swapped = keys[0][::2] == keys[1][::2] and keys[0] > keys[1]

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from clickmill.backends import backend
 from clickmill.errors import DataError
@@ -66,7 +66,9 @@ def _cut_file(path: Path, part_rows: int) -> list[Stretch]:
     with path.open("rb") as file:
         status, head = os.fstat(file.fileno()), file.read(HEAD_BYTES)
         size, sampled = status.st_size, len(head)
-        form = next((form for magic, form in _SIGNATURES.items() if head.startswith(magic)), "text")
+        form: Form = next(
+            (form for magic, form in _SIGNATURES.items() if head.startswith(magic)), "text"
+        )
         if form == "gzip":
             file.seek(0)
             with text.inflated(file, path) as stream:
@@ -141,7 +143,8 @@ class StretchReader:
         with ExitStack() as stack:
             file = stack.enter_context(path.open("rb", buffering=0))
             file.seek(start)
-            stream = source = text.ChecksumReader(file, stop - start)
+            source = text.ChecksumReader(file, stop - start)
+            stream: Any = source
             if stretch.form == "gzip":
                 stream = stack.enter_context(text.inflated(source, path))
                 if self._spare_core:

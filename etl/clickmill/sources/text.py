@@ -41,11 +41,11 @@ class ChecksumReader(io.RawIOBase):
 def inflated(source: Any, path: Path) -> Iterator[Any]:
     remedy = "Get the file again. If it is no different, the copy at its source is damaged too."
     try:
-        with igzip.IGzipFile(fileobj=source, mode="rb") as stream:
+        with igzip.open(source, "rb") as stream:
             yield stream
     except EOFError:
         raise DataError(f"{path} is cut short: its gzip stream has no end.\n{remedy}") from None
-    except (igzip.BadGzipFile, isal_zlib.error) as error:
+    except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         raise DataError(f"{path} is a corrupt gzip file ({error}).\n{remedy}") from None
 
 
@@ -92,7 +92,7 @@ def parse_text(
                 row, lines_before = 0, lines_before + row
             elif start < stop:
                 end = buffer.index(b"\n", start)
-                if buffer[start:end] not in (b"", b"\r"):
+                if buffer[start:end].removesuffix(b"\r"):
                     raise refuse(start, end)
                 start, lines_before = end + 1, lines_before + 1
     if row:

@@ -1,4 +1,4 @@
-"""Between NumPy and Arrow, by buffers. pyarrow's own converters import pandas, which takes 0.3 s."""
+"""Between NumPy and Arrow, by buffers. pyarrow's converters take 0.3 s to import pandas."""
 
 import numpy as np
 import pyarrow as pa

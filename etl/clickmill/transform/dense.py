@@ -32,4 +32,4 @@ def fit_scale(ranges: Iterable[Counts], nulls: int) -> Scale:
 
 
 def _logarithms(keys: Array) -> Array:
-    return np.log1p(np.maximum(dense_values(keys), 0), dtype=np.float64)  # type: ignore[no-any-return]
+    return np.log1p(np.maximum(dense_values(keys), 0), dtype=np.float64)

@@ -2,7 +2,7 @@
 
 from clickmill.backends.cpu.counting import code_column, look_up, merge_counts
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
-from clickmill.backends.cpu.kmeans import assign, distances, profile, tile, trial_distances
+from clickmill.backends.cpu.kmeans import assign, nearest, profile, tile
 from clickmill.backends.cpu.parquet import encode_parquet
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
 from clickmill.backends.cpu.text import parse_hashes, parse_lines
@@ -10,17 +10,16 @@ from clickmill.backends.cpu.text import parse_hashes, parse_lines
 __all__ = [
     "assign",
     "code_column",
-    "distances",
     "encode_parquet",
     "format_hashes",
     "format_lines",
     "look_up",
     "merge_counts",
+    "nearest",
     "parse_hashes",
     "parse_lines",
     "profile",
     "release_scratch",
     "scratch_block",
     "tile",
-    "trial_distances",
 ]

@@ -92,7 +92,8 @@ def _number_keys(
     _rebuild(table, table_bits, entries[:0])
     for first in range(0, len(keys), ROWS_PER_SIZE_CHECK):
         # A table that is mostly vacant makes the first probe a hit, which the CPU then predicts.
-        if size > 1 << (table_bits - 3) and table_bits < most_bits:
+        vacancy_bits = 4 if table_bits <= CACHED_TABLE_BITS else 2
+        if size > 1 << (table_bits - vacancy_bits) and table_bits < most_bits:
             table_bits = min(table_bits + 2, most_bits)
             _rebuild(table, table_bits, entries[:size])
         last = uint64((1 << table_bits) - 1)
@@ -157,7 +158,7 @@ def _add_equal_keys(
     for entry in entries:
         key, place = entry >> PLACE_BITS, entry & PLACE_MASK
         # Arithmetic in place of a branch: whether a key repeats cannot be predicted.
-        new = np.int64(key != previous)
+        new = int(key != previous)
         size += new
         row_sum = (row_sum & (new - 1)) + rows[place]
         click_sum = (click_sum & (new - 1)) + clicks[place]

@@ -62,7 +62,7 @@ def short_integer_key(word: Any, length: Any) -> tuple[Any, Any]:
 
 
 @helper
-def long_integer_key(text: Array, start: int, length: int) -> tuple[int, bool]:
+def long_integer_key(text: Array, start: Any, length: int) -> tuple[int, bool]:
     """The same for any length, a byte at a time."""
     if length > MAX_INTEGER_BYTES:
         return 0, False

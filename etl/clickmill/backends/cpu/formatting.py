@@ -1,5 +1,7 @@
 """Writes keys as text."""
 
+from typing import Any
+
 import numpy as np
 
 from clickmill.backends.cpu.fields import MAX_INTEGER_BYTES, MINUS, WORD_BYTES, ZERO
@@ -33,7 +35,7 @@ def _put_hash(text: Array, at: int, key: int) -> None:
 
 
 @helper
-def _put_integer(text: Array, at: int, value: int) -> int:
+def _put_integer(text: Array, at: int, value: Any) -> int:
     if value < 0:
         text[at] = MINUS
         at, value = at + 1, -value

@@ -11,9 +11,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 
+from clickmill.backends.cpu.jit import helper
+
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
-MASK_BYTES = 64
+MASK_BYTES = CACHE_LINE_BYTES = 64
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -100,3 +102,9 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, types.int64), generate
+
+
+@helper
+def prefetch_range(array: Any, first: int, size: int) -> None:
+    for at in range(first, first + size, CACHE_LINE_BYTES // array.itemsize):
+        prefetch(array, at)

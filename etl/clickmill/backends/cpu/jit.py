@@ -49,7 +49,7 @@ def kernel(*signatures: tuple[Any, ...]) -> Callable[[Function], Function]:
     return load
 
 
-class _KernelCache(FunctionCache):
+class _KernelCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any], folder: Path) -> None:
         # Numba reads the folder from its global settings, which belong to the user.
         settings: Any = config

@@ -3,6 +3,7 @@
 Left to itself, LLVM vectorizes across the 13 columns, and reaches a quarter of this speed.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
@@ -22,54 +23,76 @@ def _centres_at_once(bits: int) -> int:
     return (CENTRE_GROUP if wide else CENTRE_GROUP // 2) * 32 // bits
 
 
-@intrinsic
-def nearest_centres(_: Any, tile: Any, weights: Any, before: Any, after: Any) -> Any:
-    """Store in `after` the centre with each row's least score. Bit i tells if `before[i]` differs.
+def _least_scores(factors: Callable[[Any, Any, Any], list[Any]]) -> Callable[..., Any]:
+    """Stores each row's least score in `scores`, and the first centre that has it in `labels`.
 
-    `weights` is shaped (centres, columns + 1). A score is the last weight plus the dot product of
-    the others with the row. Of equal scores, the first wins.
+    `weights` is shaped (centres, columns + 1). A score starts as the centre's last weight, and each
+    column adds the product of the two `factors` of its cell and its weight.
     """
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        number = context.get_value_type(tile.dtype)
-        numbers, labels = ir.VectorType(number, TILE_ROWS), ir.VectorType(I32, TILE_ROWS)
+    def define(_: Any, tile: Any, weights: Any, labels: Any, scores: Any) -> Any:
+        return types.void(tile, weights, labels, scores), generate
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        tile, weights, labels, scores = zip(signature.args, args, strict=True)
+        number, bits = context.get_value_type(tile[0].dtype), tile[0].dtype.bitwidth
+        numbers, integers = ir.VectorType(number, TILE_ROWS), ir.VectorType(I32, TILE_ROWS)
         multiply_add = cgutils.get_or_insert_function(
             builder.module,
             ir.FunctionType(numbers, [numbers] * 3),
-            f"llvm.fmuladd.v{TILE_ROWS}f{tile.dtype.bitwidth}",
+            f"llvm.fmuladd.v{TILE_ROWS}f{bits}",
         )
-        shape = context.make_array(weights)(context, builder, args[1]).shape
+        shape = context.make_array(weights[0])(context, builder, weights[1]).shape
         centres, stride = cgutils.unpack_tuple(builder, shape)
         columns = builder.sub(stride, I64(1))
 
         def weight(centre: Any, column: Any) -> Any:
             at = builder.add(builder.mul(centre, stride), column)
-            value = builder.load(pointer(context, builder, weights, args[1], at, number))
+            value = builder.load(pointer(context, builder, *weights, at, number))
             return splat(builder, value, TILE_ROWS)
 
         least = cgutils.alloca_once_value(builder, splat(builder, number(float("inf")), TILE_ROWS))
-        best = cgutils.alloca_once_value(builder, ir.Constant(labels, None))
-        step = _centres_at_once(tile.dtype.bitwidth)
+        best = cgutils.alloca_once_value(builder, ir.Constant(integers, None))
+        step = _centres_at_once(bits)
         with cgutils.for_range_slice(builder, I64(0), centres, I64(step)) as (first, _):
             group = [builder.add(first, I64(index)) for index in range(step)]
-            scores = [cgutils.alloca_once_value(builder, weight(each, columns)) for each in group]
+            totals = [cgutils.alloca_once_value(builder, weight(each, columns)) for each in group]
             with cgutils.for_range(builder, columns) as column:
                 at = builder.mul(column.index, I64(TILE_ROWS))
-                cells = builder.load(pointer(context, builder, tile, args[0], at, numbers), align=4)
-                for centre, score in zip(group, scores, strict=True):
-                    terms = [cells, weight(centre, column.index), builder.load(score)]
-                    builder.store(builder.call(multiply_add, terms), score)
-            for centre, score in zip(group, scores, strict=True):
-                value, so_far = builder.load(score), builder.load(least)
+                cells = builder.load(pointer(context, builder, *tile, at, numbers), align=4)
+                for centre, total in zip(group, totals, strict=True):
+                    terms = factors(builder, cells, weight(centre, column.index))
+                    builder.store(builder.call(multiply_add, [*terms, builder.load(total)]), total)
+            for centre, total in zip(group, totals, strict=True):
+                value, so_far = builder.load(total), builder.load(least)
                 closer = builder.fcmp_ordered("<", value, so_far)
                 label = splat(builder, builder.trunc(centre, I32), TILE_ROWS)
                 builder.store(builder.select(closer, value, so_far), least)
                 builder.store(builder.select(closer, label, builder.load(best)), best)
 
-        new = builder.load(best)
-        old = builder.load(pointer(context, builder, before, args[2], I64(0), labels), align=4)
-        builder.store(new, pointer(context, builder, after, args[3], I64(0), labels), align=4)
-        changed = builder.bitcast(builder.icmp_signed("!=", new, old), ir.IntType(TILE_ROWS))
-        return builder.zext(changed, I64)
+        for found, array, kind in (best, labels, integers), (least, scores, numbers):
+            place = pointer(context, builder, *array, I64(0), kind)
+            builder.store(builder.load(found), place, align=4)
+        return context.get_dummy_value()
 
-    return types.uint64(tile, weights, before, after), generate
+    return intrinsic(define)
+
+
+least_dot_products = _least_scores(lambda _, cell, weight: [cell, weight])
+least_distances = _least_scores(lambda builder, cell, centre: [builder.fsub(cell, centre)] * 2)
+
+
+@intrinsic
+def differing_labels(_: Any, first: Any, second: Any) -> Any:
+    """Bit i tells whether `first[i]` differs from `second[i]`, for the rows of one tile."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        integers = ir.VectorType(I32, TILE_ROWS)
+        vectors = [
+            builder.load(pointer(context, builder, *array, I64(0), integers), align=4)
+            for array in zip(signature.args, args, strict=True)
+        ]
+        flags = builder.icmp_signed("!=", *vectors)
+        return builder.zext(builder.bitcast(flags, ir.IntType(TILE_ROWS)), I64)
+
+    return types.uint64(first, second), generate

@@ -20,6 +20,7 @@ from clickmill.backends.cpu.intrinsics import (
     count_ones,
     load_word,
     match_mask,
+    prefetch_range,
     trailing_zeros,
 )
 from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
@@ -164,8 +165,11 @@ def _parse_lines(
         words, lengths, bad = all_words[:rows], all_lengths[:rows], all_bad[:rows]
         bad[:] = False
         for field in range(fields):
-            longest = _gather(window, starts, field, fields, words, lengths)
             column = field - labelled
+            # The block is not in the cache, and these writes are too short for the CPU to foresee.
+            prefetch_range(keys, (column + 1) * len(labels) + row, rows)
+            prefetch_range(missing, (column + 1) * len(labels) + row, rows)
+            longest = _gather(window, starts, field, fields, words, lengths)
             if column < 0:
                 _convert_labels(words, lengths, labels[row:], bad)
                 continue

@@ -48,14 +48,16 @@ def draw_block(seed: int, day: int, index: int, rows: int) -> tuple[Block, Array
     """One block, and the segment of each row."""
     random = np.random.default_rng([seed, day, index])
     segments = np.searchsorted(np.cumsum(SEGMENT_SHARES)[:-1], random.random(rows))
+    band_widths = SEGMENT_SHARES[segments]
     block = Block.empty(rows, labelled=True)
     keys = dict(zip(CRITEO.features, block.keys, strict=True))
     missing = dict(zip(CRITEO.features, block.missing, strict=True))
 
     def banded(layout: int) -> Array:
-        draws = random.random(rows)
-        inside = _band_starts(layout)[segments] + draws * SEGMENT_SHARES[segments]
-        return np.where(random.random(rows, np.float32) < IN_BAND_SHARE, inside, draws)
+        draws: Array = _band_starts(layout).take(segments) + random.random(rows) * band_widths
+        strays = np.flatnonzero(random.random(rows, np.float32) >= IN_BAND_SHARE)
+        draws[strays] = random.random(len(strays))
+        return draws
 
     block.missing[:] = False
     for layout, (names, share) in enumerate(NULL_GROUPS.items(), len(keys)):
@@ -109,8 +111,11 @@ def _sign(keys: Array) -> Array:
 def _quantiles(shape: DenseShape | CategoryShape, draws: Array) -> Array:
     starts, widths = _table(shape)
     position = draws * TABLE_CELLS
-    cell = np.minimum(position.astype(np.int64), TABLE_CELLS - 1)
-    values: Array = np.floor(starts[cell] + (position - cell) * widths[cell])
+    cell = position.astype(np.int64)
+    position -= cell
+    position *= widths.take(cell, mode="clip")
+    position += starts.take(cell, mode="clip")
+    values: Array = np.floor(position, out=position)
     return values.astype(np.int64)
 
 
@@ -153,4 +158,4 @@ def _rank_edges(shape: CategoryShape, shares: Array) -> Array:
     head_mass = heads[np.argmin(abs(heads.sum(axis=1) - shape.top_ten_share))]
     cumulative = np.cumsum(np.concatenate([[0], head_mass, tail_mass]))
     edges = np.concatenate([np.arange(head_ranks), tail])
-    return np.interp(shares, cumulative / cumulative[-1], edges)  # type: ignore[no-any-return]
+    return np.asarray(np.interp(shares, cumulative / cumulative[-1], edges))

@@ -1,0 +1,175 @@
+"""clickmill beside its peers, on the same synthetic days: `make bench`."""
+
+import argparse
+import json
+import statistics
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks.measure import (
+    CLICKMILL,
+    Report,
+    Run,
+    bytes_in,
+    describe_machine,
+    emptied,
+    run,
+    side_by_side,
+    synthetic_days,
+)
+
+PEERS = Path(__file__).parent / "peers"
+DAYS = 2
+DENSE = [f"I{n}" for n in range(1, 14)]
+CLUSTERS = 8, 64
+
+PREPARE_RATIOS = {"text": 3, "gzip": 3, "parquet": 1.25}
+PREPARE_MEMORY = 1.5e9
+FIT_RATIO, FIT_ITERATIONS = 3, 50
+CLUSTER_RATIO, INERTIA_MARGIN = 4, 0.01
+
+
+def bench_prepare(options: argparse.Namespace, report: Report) -> None:
+    report.table("prepare from", "clickmill", "Polars", "DuckDB", "ratio", "peak GB", "output MB")
+    outputs = {name: options.data / f"out-{name}" for name in ("clickmill", "polars", "duckdb")}
+
+    def prepare(name: str, raw: Path, watch: bool) -> Run:
+        out = emptied(outputs[name])
+        if name == "clickmill":
+            return run([*CLICKMILL, "prepare", raw, "--base-dir", out, "--quiet"], watch=watch)
+        files = sorted(path for path in raw.rglob("[!.]*") if path.is_file())
+        return run([sys.executable, PEERS / "prepare.py", name, out, *files], watch=watch)
+
+    for form, target in PREPARE_RATIOS.items():
+        raw = synthetic_days(options.data, form, DAYS, options.rows // DAYS)
+        timings = side_by_side({n: partial(prepare, n, raw) for n in outputs}, options.repeats)
+        ours, *peers = timings.values()
+        folders = [outputs["clickmill"] / "crit_parquet", outputs["polars"], outputs["duckdb"]]
+        check_same_rows(*folders[:2])
+        ratio = min(peer.seconds for peer in peers) / ours.seconds
+        peaks = [timing.watched.peak_memory for timing in timings.values()]
+        sizes = list(map(bytes_in, folders))
+        report.row(
+            form,
+            *timings.values(),
+            report.judge(f"{ratio:.1f}x", met=ratio >= target),
+            report.judge(
+                " / ".join(f"{n / 1e9:.2f}" for n in peaks), met=peaks[0] < PREPARE_MEMORY
+            ),
+            report.judge(" / ".join(f"{n / 1e6:.0f}" for n in sizes), met=sizes[0] == min(sizes)),
+        )
+
+
+def check_same_rows(ours: Path, theirs: Path) -> None:
+    """A ratio means nothing unless both did the same work."""
+    scans = [
+        pl.scan_parquet(sorted(folder.glob("*.parquet"), key=lambda p: (len(p.name), p.name)))
+        for folder in (ours, theirs)
+    ]
+    for name in scans[0].collect_schema():
+        first, second = (scan.select(name).collect().to_numpy() for scan in scans)
+        np.testing.assert_allclose(first, second, rtol=0, atol=1e-4, err_msg=name)
+
+
+def prepared_rows(options: argparse.Namespace) -> tuple[Path, np.ndarray]:
+    raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
+    base = emptied(options.data / "out-clickmill")
+    run([*CLICKMILL, "prepare", raw, "--base-dir", base, "--quiet"])
+    return base, pl.read_parquet(base / "crit_parquet", columns=DENSE).to_numpy(order="c")
+
+
+def inertia(rows: np.ndarray, centres: np.ndarray) -> float:
+    """One yardstick for all, since the libraries sum their own in different precisions."""
+    centres, total = np.asarray(centres, np.float64), 0.0
+    for chunk in np.array_split(rows, len(rows) // 20_000 + 1):
+        chunk = chunk.astype(np.float64)
+        scores = (centres**2).sum(axis=1) - 2 * chunk @ centres.T
+        total += scores.min(axis=1).sum() + (chunk**2).sum()
+    return total
+
+
+def bench_fit(options: argparse.Namespace, report: Report) -> None:
+    report.table("KMeans.fit", "clickmill", "scikit-learn", "faiss", "ratio", "ratio, fit alone")
+    _, rows = prepared_rows(options)
+    rows_path, start_path = options.data / "rows.npy", options.data / "start.npy"
+    np.save(rows_path, rows)
+
+    def fit(name: str, iterations: int, watch: bool) -> Run:
+        arguments = [name, rows_path, start_path, iterations, options.data / f"{name}.npy"]
+        return run([sys.executable, PEERS / "kmeans.py", "fit", *arguments])
+
+    for k in CLUSTERS:
+        np.save(start_path, rows[np.random.default_rng(k).choice(len(rows), k, replace=False)])
+        # Fewer, if the fit would come to rest before then: all must do the same number.
+        iterations = (
+            json.loads(fit("clickmill", FIT_ITERATIONS + 5, False).output)["iterations"] - 5
+        )
+        names = "clickmill", "sklearn", "faiss"
+        timings = side_by_side({n: partial(fit, n, iterations) for n in names}, options.repeats)
+        answers = [[json.loads(each.output) for each in t.runs] for t in timings.values()]
+        assert {answer["iterations"] for each in answers for answer in each} == {iterations}
+        found = [inertia(rows, np.load(options.data / f"{name}.npy")) for name in names]
+        np.testing.assert_allclose(found, found[0], rtol=INERTIA_MARGIN)
+        whole = [timing.seconds for timing in timings.values()]
+        alone = [statistics.median(answer["fit_seconds"] for answer in each) for each in answers]
+        ratios = [min(seconds[1:]) / seconds[0] for seconds in (whole, alone)]
+        report.row(
+            f"k = {k}, {iterations} iterations",
+            *timings.values(),
+            *(report.judge(f"{ratio:.1f}x", met=ratio >= FIT_RATIO) for ratio in ratios),
+        )
+    rows_path.unlink()
+
+
+def bench_cluster(options: argparse.Namespace, report: Report) -> None:
+    report.table("cluster", "clickmill", "scikit-learn", "ratio", "iterations", "inertia, to its")
+    base, rows = prepared_rows(options)
+    result = base / "clusters" / "kmeans.json"
+
+    def ours(k: int, watch: bool) -> Run:
+        result.unlink(missing_ok=True)
+        return run([*CLICKMILL, "cluster", "-k", k, "--base-dir", base, "--quiet"])
+
+    def theirs(k: int, watch: bool) -> Run:
+        return run([sys.executable, PEERS / "kmeans.py", "converge", base / "crit_parquet", k])
+
+    for k in CLUSTERS:
+        contenders = {"clickmill": partial(ours, k), "sklearn": partial(theirs, k)}
+        mine, peer = side_by_side(contenders, options.repeats).values()
+        fits = json.loads(result.read_text()), json.loads(peer.runs[-1].output)
+        assert fits[0]["converged"]
+        excess = inertia(rows, fits[0]["centers"]) / inertia(rows, fits[1]["centers"]) - 1
+        ratio = peer.seconds / mine.seconds
+        report.row(
+            f"k = {k}",
+            mine,
+            peer,
+            report.judge(f"{ratio:.1f}x", met=ratio >= CLUSTER_RATIO),
+            " / ".join(str(fit["iterations"]) for fit in fits),
+            report.judge(f"{excess:+.2%}", met=excess <= INERTIA_MARGIN),
+        )
+
+
+def main() -> None:
+    benchmarks = {"prepare": bench_prepare, "fit": bench_fit, "cluster": bench_cluster}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--data", type=Path, default=Path("bench-data"))
+    options, report = parser.parse_args(), Report()
+    print(describe_machine(["clickmill", "polars", "duckdb", "scikit-learn", "faiss-cpu"]))
+    print(
+        f"{options.rows:,} synthetic rows in {DAYS} days. Median (range) of {options.repeats} runs."
+    )
+    for name in options.only:
+        benchmarks[name](options, report)
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()
