@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+import clickmill
 from benchmarks.measure import (
     CLICKMILL,
     Report,
@@ -29,7 +30,8 @@ CLUSTERS = 8, 64
 
 PREPARE_RATIOS = {"text": 3, "gzip": 3, "parquet": 1.25}
 PREPARE_MEMORY = 1.5e9
-FIT_RATIO, FIT_ITERATIONS = 3, 50
+FITS = (8, 40, 3), (64, 40, 3), (8, 10, 0)
+"""Clusters, iterations and the ratio to reach. The last shows the fixed costs, with no target."""
 CLUSTER_RATIO, INERTIA_MARGIN = 4, 0.01
 
 
@@ -92,6 +94,16 @@ def inertia(rows: np.ndarray, centres: np.ndarray) -> float:
     return total
 
 
+def lasting_start(rows: np.ndarray, k: int, iterations: int) -> np.ndarray:
+    """Random rows from which the fit does not come to rest early, so all do the same iterations."""
+    for seed in range(100):
+        start = rows[np.random.default_rng(seed).choice(len(rows), k, replace=False)]
+        more = iterations + iterations // 5
+        if clickmill.KMeans(k, init=start, max_iter=more, tol=0).fit(rows).n_iter_ == more:
+            return start
+    sys.exit(f"No start lasts {iterations} iterations on so few rows.")
+
+
 def bench_fit(options: argparse.Namespace, report: Report) -> None:
     report.table("KMeans.fit", "clickmill", "scikit-learn", "faiss", "ratio", "ratio, fit alone")
     _, rows = prepared_rows(options)
@@ -102,12 +114,8 @@ def bench_fit(options: argparse.Namespace, report: Report) -> None:
         arguments = [name, rows_path, start_path, iterations, options.data / f"{name}.npy"]
         return run([sys.executable, PEERS / "kmeans.py", "fit", *arguments])
 
-    for k in CLUSTERS:
-        np.save(start_path, rows[np.random.default_rng(k).choice(len(rows), k, replace=False)])
-        # Fewer, if the fit would come to rest before then: all must do the same number.
-        iterations = (
-            json.loads(fit("clickmill", FIT_ITERATIONS + 5, False).output)["iterations"] - 5
-        )
+    for k, iterations, target in FITS:
+        np.save(start_path, lasting_start(rows, k, iterations))
         names = "clickmill", "sklearn", "faiss"
         timings = side_by_side({n: partial(fit, n, iterations) for n in names}, options.repeats)
         answers = [[json.loads(each.output) for each in t.runs] for t in timings.values()]
@@ -120,7 +128,7 @@ def bench_fit(options: argparse.Namespace, report: Report) -> None:
         report.row(
             f"k = {k}, {iterations} iterations",
             *timings.values(),
-            *(report.judge(f"{ratio:.1f}x", met=ratio >= FIT_RATIO) for ratio in ratios),
+            *(report.judge(f"{ratio:.1f}x", met=ratio >= target) for ratio in ratios),
         )
     rows_path.unlink()
 

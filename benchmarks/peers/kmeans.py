@@ -14,30 +14,34 @@ DENSE = [f"I{n}" for n in range(1, 14)]
 SEED = 100
 
 
-def fit(library: str, rows_path: str, start_path: str, iterations: str, out: str) -> dict:
-    rows, start, count = np.load(rows_path), np.load(start_path), int(iterations)
+def fit_once(
+    library: str, rows: np.ndarray, start: np.ndarray, count: int
+) -> tuple[np.ndarray, int]:
     if library == "faiss":
         import faiss
 
         # Without max_points_per_centroid, faiss would train on 256 rows for each centre.
-        model = faiss.Kmeans(
-            rows.shape[1], len(start), niter=count, max_points_per_centroid=2**31 - 1
-        )
-        began = time.perf_counter()
+        limits = {"min_points_per_centroid": 1, "max_points_per_centroid": 2**31 - 1}
+        model = faiss.Kmeans(rows.shape[1], len(start), niter=count, **limits)
         model.train(rows, init_centroids=start)
-        seconds, centres, done = time.perf_counter() - began, model.centroids, len(model.obj)
+        return model.centroids, len(model.obj)
+    if library == "sklearn":
+        from sklearn.cluster import KMeans
+
+        model = KMeans(len(start), init=start, n_init=1, max_iter=count, tol=0, copy_x=False)
     else:
-        if library == "sklearn":
-            from sklearn.cluster import KMeans
+        from clickmill import KMeans
 
-            model = KMeans(len(start), init=start, n_init=1, max_iter=count, tol=0, copy_x=False)
-        else:
-            from clickmill import KMeans
+        model = KMeans(len(start), init=start, max_iter=count, tol=0)
+    return model.fit(rows).cluster_centers_, model.n_iter_
 
-            model = KMeans(len(start), init=start, max_iter=count, tol=0)
-        began = time.perf_counter()
-        model.fit(rows)
-        seconds, centres, done = time.perf_counter() - began, model.cluster_centers_, model.n_iter_
+
+def fit(library: str, rows_path: str, start_path: str, iterations: str, out: str) -> dict:
+    rows, start = np.load(rows_path), np.load(start_path)
+    fit_once(library, rows[:5000].copy(), start, 1)  # So that the fit alone includes no loading.
+    began = time.perf_counter()
+    centres, done = fit_once(library, rows, start, int(iterations))
+    seconds = time.perf_counter() - began
     np.save(out, centres)
     return {"fit_seconds": seconds, "iterations": int(done)}
 

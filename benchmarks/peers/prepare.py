@@ -23,7 +23,7 @@ def with_polars(out: Path, files: list[str]) -> None:
     def parse(path: str) -> pl.DataFrame:
         if path.endswith(".parquet"):
             frame = pl.scan_parquet(path, hive_partitioning=False)
-            frame = frame.rename(dict(zip(frame.collect_schema().names(), NAMES)))
+            frame = frame.rename(dict(zip(frame.collect_schema().names(), NAMES, strict=True)))
         else:
             frame = pl.scan_csv(
                 path, separator="\t", has_header=False, schema=schema, quote_char=None
@@ -45,7 +45,7 @@ def with_polars(out: Path, files: list[str]) -> None:
         .sort(["len", n], descending=[True, False])
         for n in SPARSE
     )
-    for n, kept in zip(SPARSE, counts):
+    for n, kept in zip(SPARSE, counts, strict=True):
         ids = pl.int_range(3, len(kept) + 3, dtype=pl.Int32, eager=True)
         known = pl.col(n).replace_strict(kept[n], ids, default=2, return_dtype=pl.Int32)
         steps.append(pl.when(pl.col(n).is_null()).then(1).otherwise(known).cast(pl.Int32).alias(n))

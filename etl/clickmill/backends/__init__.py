@@ -47,7 +47,8 @@ class Backend(Protocol):
     ) -> Iterator[Any]:
         """The buffers of a Parquet file in which each column is `values[codes]`."""
 
-    def tile(self, columns: Sequence[Array]) -> Tiles: ...
+    def tile(self, columns: Array | Sequence[Array], *, keep: bool = True) -> Tiles:
+        """Without `keep`, the tiles are valid only until this thread asks for more."""
 
     def profile(self, tiles: Tiles) -> Array:
         """Each column's minimum, maximum, mean and sum of squared deviations."""
@@ -56,7 +57,8 @@ class Backend(Protocol):
         """Give each row its nearest centre, and move the rows that changed within `sums`.
 
         `labels` has a place for every row of every tile, and -1 for a row in no cluster yet. A row
-        counts in `sums` as the integers `rint((row - grid[0]) * grid[1])`, followed by a 1.
+        counts in `sums` as the integers `rint((row - grid[0]) * grid[1])`, which must stay below
+        2^51, followed by a 1.
         """
 
     def nearest(self, tiles: Tiles, centres: Array) -> tuple[Array, Array]:

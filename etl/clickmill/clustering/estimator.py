@@ -148,7 +148,6 @@ def _sharded(table: Any) -> Iterator[tuple[Pool, list[Any]]]:
             blocks = client.compute(list(table.to_delayed().ravel()))
             firsts = accumulate(table.chunks[0], initial=0)
             futures = [runtime.submit(_shard, *each) for each in zip(blocks, firsts, strict=False)]
-            del blocks  # Only the tiles stay in the workers' memory.
             yield runtime, futures
         return
     table, threads = np.asarray(table), granted_cores()
@@ -170,7 +169,7 @@ def _dask_client() -> Any:
 
 def _shard(table: Array, first_row: int) -> Shard:
     pieces = [
-        Piece(first_row + at, backend().tile(list(table[at : at + PIECE_ROWS].T)))
+        Piece(first_row + at, table[at : at + PIECE_ROWS])
         for at in range(0, len(table), PIECE_ROWS)
     ]
     return Shard(pieces)
@@ -186,5 +185,5 @@ def _predict(table: Array, centres: Array) -> Array:
         rows = table[at : at + PIECE_ROWS]
         if not np.isfinite(rows).all():
             raise DataError("X holds NaN or infinity.\nFill them, or leave those rows out.")
-        labels[at : at + PIECE_ROWS] = _shard_labels(_shard(rows, at), centres)
+        labels[at : at + PIECE_ROWS], _ = backend().nearest(backend().tile(rows.T), centres)
     return labels

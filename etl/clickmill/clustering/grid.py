@@ -11,7 +11,7 @@ import numpy as np
 
 from clickmill.schema import Array
 
-SUM_BITS = 62
+SUM_BITS, CELL_BITS = 62, 50
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ class Grid:
         least, most, means, deviations = np.stack([profile for _, profile in profiles], axis=1)
         least, most, rows = least.min(axis=0), most.max(axis=0), int(sizes.sum())
         _, reach_bits = np.frexp((most - least) / 2)
-        steps = np.ldexp(1.0, np.minimum(SUM_BITS - rows.bit_length() - reach_bits, 1000))
+        bits = min(CELL_BITS, SUM_BITS - rows.bit_length())
+        steps = np.ldexp(1.0, np.minimum(bits - reach_bits, 1000))
         mean = (sizes * means).sum(axis=0) / rows
         variances = (deviations + sizes * (means - mean) ** 2).sum(axis=0) / rows
         return cls(rows, np.stack([(least + most) / 2, steps]), float(variances.mean()))

@@ -30,10 +30,10 @@ def run_trial(
     sampled row stands for many.
     """
     sample = np.concatenate([rows for shard in found for rows in shard])
-    piece = Piece(0, backend().tile(list(sample.T)))
+    piece = Piece(0, backend().tile(sample.T))
     everything, weights = piece.tiles, np.ones(len(sample), sample.dtype)
     if outliers is not None:
-        everything = backend().tile(list(np.concatenate([sample, outliers]).T))
+        everything = backend().tile(np.concatenate([sample, outliers]).T)
         weights = np.append(weights, np.full(len(outliers), trial.sampled_share, sample.dtype))
     centres = _choose_centres(everything, weights, trial)
     grid = Grid.over([(len(sample), piece.profile)])

@@ -30,16 +30,25 @@ class Piece:
     cluster. That is only a cache: a piece rebuilt after a lost worker gives the same sums.
     """
 
-    def __init__(self, first_row: int, tiles: Tiles) -> None:
-        self.first_row, self.tiles = first_row, tiles
+    def __init__(self, first_row: int, rows: Tiles | Array) -> None:
+        """A table is tiled anew for each pass, which costs less than the memory for a copy."""
+        self.first_row, self._rows = first_row, rows
+        tiles = self.tiles
+        self.size, self.held_bytes = tiles.rows, tiles.values.nbytes
         self.profile = backend().profile(tiles)
         self._cache: dict[str, tuple[Array, Array]] = {}
+
+    @property
+    def tiles(self) -> Tiles:
+        rows = self._rows
+        return rows if isinstance(rows, Tiles) else backend().tile(rows.T, keep=False)
 
     def sums(self, centres: Array, grid: Array) -> Array:
         # Taken out while in use: should a pass run twice at once, the other starts afresh.
         last = self._cache.pop("last", None)
-        labels, sums = last or (blank_labels(self.tiles), blank_sums(centres))
-        backend().assign(self.tiles, centres, labels, sums, grid)
+        tiles = self.tiles
+        labels, sums = last or (blank_labels(tiles), blank_sums(centres))
+        backend().assign(tiles, centres, labels, sums, grid)
         result = sums.copy()
         self._cache["last"] = labels, sums
         return result
@@ -54,13 +63,14 @@ class StoredPiece:
 
     def __init__(self, piece: Piece, path: Path) -> None:
         self.first_row, self.profile = piece.first_row, piece.profile
-        self._path, self._rows, self._shape = path, piece.tiles.rows, piece.tiles.values.shape
+        self.size, self.held_bytes = piece.size, 0
+        self._path, self._shape = path, piece.tiles.values.shape
         write_arrays(path, [("tiles", [piece.tiles.values.reshape(-1)])])
 
     @property
     def tiles(self) -> Tiles:
         [[values]] = map_arrays(self._path, ["tiles"])["tiles"]
-        return Tiles(values.reshape(self._shape), self._rows)
+        return Tiles(values.reshape(self._shape), self.size)
 
     def sums(self, centres: Array, grid: Array) -> Array:
         tiles, sums = self.tiles, blank_sums(centres)
@@ -74,7 +84,7 @@ class Shard:
 
     def __sizeof__(self) -> int:
         """Dask keeps large results where they are, and sends the tasks to them."""
-        return sum(piece.tiles.values.nbytes for piece in self.pieces if isinstance(piece, Piece))
+        return sum(piece.held_bytes for piece in self.pieces)
 
 
 @dataclass(frozen=True)
@@ -98,7 +108,7 @@ def _fields(rows: FarRows) -> tuple[Array, ...]:
 
 
 def profiles(shard: Shard) -> list[tuple[int, Array]]:
-    return [(piece.tiles.rows, piece.profile) for piece in shard.pieces]
+    return [(piece.size, piece.profile) for piece in shard.pieces]
 
 
 def sums(shard: Shard, centres: Array, grid: Array) -> Array:

@@ -9,9 +9,8 @@ from clickmill.errors import UsageError
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import count_files
 from clickmill.jobs.options import ALL_DAYS, PrepareSettings
-from clickmill.jobs.session import Session, Step
+from clickmill.jobs.session import Session
 from clickmill.jobs.survey import Source
-from clickmill.runtime.tasks import Task
 from clickmill.schema import CRITEO
 from clickmill.sources.names import select_days
 from clickmill.storage.documents import digest
@@ -97,34 +96,31 @@ class Fitter:
         days = [source.counted for source in self.sources]
         counts = count_files(self._session, self.sources)
         limits = self._settings.min_count, self._settings.max_vocab or None
-        columns = (*CRITEO.categorical, *CRITEO.dense)  # The longest steps come first.
-        steps = []
-        for column in columns:
+        rows = sum(day.rows for day in days)
+        calls = {}
+        for column in *CRITEO.categorical, *CRITEO.dense:  # The longest come first.
             nulls = sum(day.nulls[column] for day in days)
-            call = partial(tasks.fit_dense, counts, column, nulls)
-            if column in CRITEO.categorical:
+            if column in CRITEO.dense:
+                calls[column] = partial(tasks.fit_dense, counts, column, nulls)
+            else:
                 table, look_up = vocabulary_files(column)
-                paths = folder / table, folder / look_up
-                call = partial(
-                    tasks.fit_categorical, counts, column, nulls, limits, paths, site.scratch
+                places = (folder / table, folder / look_up), site.scratch
+                calls[column] = partial(
+                    tasks.fit_categorical, counts, column, nulls, limits, *places
                 )
-            steps.append(Step(digest(self._key, column), Task(call)))
-        receipts = dict(zip(columns, self._session.perform(site, "fit", steps), strict=True))
-        files = {
-            name: receipts[column].files[folder / name]
-            for column in CRITEO.categorical
-            for name in vocabulary_files(column)
-        }
+        fitted = self._session.perform_by_column(site, "fit", rows, calls, self._key)
+        names = [name for column in CRITEO.categorical for name in vocabulary_files(column)]
+        files = {name: fitted.files[folder / name] for name in names}
         description = Description(
             format=FORMAT,
             recipe="default",
             min_count=limits[0],
             max_vocab=limits[1],
             fit_days=[day.name for day in days],
-            rows=sum(day.rows for day in days),
+            rows=rows,
             synthetic=days[0].synthetic,
-            dense={name: Scale(**receipts[name].details) for name in CRITEO.dense},
-            categorical={name: Vocabulary(**receipts[name].details) for name in CRITEO.categorical},
+            dense={name: Scale(**fitted.details[name]) for name in CRITEO.dense},
+            categorical={name: Vocabulary(**fitted.details[name]) for name in CRITEO.categorical},
             files=files,
         )
         return description, files

@@ -74,7 +74,8 @@ class Preparation:
             drafts = self._write_days(site, stager, fit)
             if drafts:
                 drafts |= self._outdated(drafts, fit)
-                self._workspace.publish(drafts, (PARQUET, UNLABELLED_PARQUET, TRANSFORM))
+                folders = PARQUET, UNLABELLED_PARQUET, TRANSFORM
+                self._workspace.publish(drafts, (*folders, layout.KMEANS_LABELS))
             keep_counts(session, self._sources)
         self._warn(fit)
         return self._result(fit, reused=not drafts)

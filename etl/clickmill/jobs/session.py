@@ -9,12 +9,14 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from clickmill import __version__
 from clickmill.errors import ClickmillError, ResourceError, UsageError, WorkspaceError
 from clickmill.jobs.options import ClusterSettings, PathLike, PrepareSettings
+from clickmill.jobs.tasks import for_columns
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime, RuntimeSettings
 from clickmill.runtime.tasks import Task
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 Settings = TypeVar("Settings", PrepareSettings, ClusterSettings)
 
 RUN_FORMAT = 1
+LEAST_COLUMN_TASKS, ROWS_PER_COLUMN_TASK = 4, 1_500_000
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,32 @@ class Session:
                 receipts[step.key] = receipt
                 on_receipt(pending[place], receipt)
         return [receipts[step.key] for step in steps]
+
+    def perform_by_column(
+        self,
+        site: Worksite,
+        stage: str,
+        rows: int,
+        calls: Mapping[str, Callable[[], Receipt]],
+        key: str,
+    ) -> Receipt:
+        """One receipt, with each column's details under its name.
+
+        A Dask task costs about 5 ms, which is more than most columns of a small job take. So with
+        few rows, columns share tasks.
+        """
+        names = list(calls)
+        count = min(len(names), max(LEAST_COLUMN_TASKS, rows // ROWS_PER_COLUMN_TASK))
+        groups = [{name: calls[name] for name in names[first::count]} for first in range(count)]
+        steps = [
+            Step(documents.digest(key, *group), Task(partial(for_columns, group)))
+            for group in groups
+        ]
+        receipts = self.perform(site, stage, steps)
+        return Receipt(
+            {path: stamp for each in receipts for path, stamp in each.files.items()},
+            {name: details for each in receipts for name, details in each.details.items()},
+        )
 
     def forget_request(self) -> None:
         """A command that fails leaves no day or option behind to fail the next one too."""

@@ -9,9 +9,8 @@ from clickmill.jobs.counting import Stager, count_files, keep_counts
 from clickmill.jobs.planning import DayWork, Needs, check_room, day_needs
 from clickmill.jobs.prepared import foreign_parquet
 from clickmill.jobs.results import StatsResult
-from clickmill.jobs.session import Session, Step
+from clickmill.jobs.session import Session
 from clickmill.jobs.survey import Source, survey, workspace_days
-from clickmill.runtime.tasks import Task
 from clickmill.schema import CRITEO
 from clickmill.sources.days import Day
 from clickmill.storage.documents import digest
@@ -73,21 +72,15 @@ def _describe(
     totals, counts = _totals(days), count_files(session, sources)
     nulls = {name: sum(day.nulls[name] for day in days) for name in CRITEO.features}
     labelled = totals["clicks"] is not None
-    steps = [
-        Step(
-            digest(key, name),
-            Task(partial(tasks.describe_column, counts, name, totals["rows"] - missing, labelled)),
-        )
+    calls = {
+        name: partial(tasks.describe_column, counts, name, totals["rows"] - missing, labelled)
         for name, missing in nulls.items()
-    ]
-    receipts = session.perform(site, "describe", steps)
+    }
+    described = session.perform_by_column(site, "describe", totals["rows"], calls, key).details
     return {
         "format": FORMAT,
         "synthetic": days[0].synthetic,
         **totals,
         "days": {day.name: _totals([day]) for day in days},
-        "columns": {
-            name: {"nulls": nulls[name], **receipt.details}
-            for name, receipt in zip(nulls, receipts, strict=True)
-        },
+        "columns": {name: {"nulls": nulls[name], **described[name]} for name in nulls},
     }

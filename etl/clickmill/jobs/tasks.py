@@ -1,7 +1,7 @@
 """What workers run. Each task reads files, writes whole files, and returns something small."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -65,8 +65,14 @@ def merge_counts(parts: Sequence[Path], share: Sequence[KeyRange], path: Path) -
     return Receipt({path: merge_share(parts, share, path)})
 
 
-def fit_dense(counts: Sequence[Path], column: str, nulls: int) -> Receipt:
+def for_columns(calls: Mapping[str, Callable[[], Receipt]]) -> Receipt:
     _begin("merge")
+    receipts = {name: call() for name, call in calls.items()}
+    files = {path: stamp for each in receipts.values() for path, stamp in each.files.items()}
+    return Receipt(files, {name: receipt.details for name, receipt in receipts.items()})
+
+
+def fit_dense(counts: Sequence[Path], column: str, nulls: int) -> Receipt:
     return Receipt(details=asdict(fit_scale(column_counts(counts, column), nulls)))
 
 
@@ -78,13 +84,11 @@ def fit_categorical(
     paths: tuple[Path, Path],
     scratch: Path,
 ) -> Receipt:
-    _begin("merge")
     vocabulary = build_vocabulary(column_counts(counts, column), nulls, limits, paths, scratch)
     return Receipt({path: stamp_of(path) for path in paths}, asdict(vocabulary))
 
 
 def describe_column(counts: Sequence[Path], column: str, filled: int, labelled: bool) -> Receipt:
-    _begin("merge")
     ranges = column_counts(counts, column)
     if column in CRITEO.dense:
         return Receipt(details=describe_dense(ranges, filled))

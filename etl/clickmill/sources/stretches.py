@@ -48,6 +48,9 @@ def cut_day(day: Day, part_rows: int) -> list[Stretch]:
     stretches = [stretch for path in day.files for stretch in _cut_file(path, part_rows)]
     with_rows = [stretch for stretch in stretches if stretch.expected_rows]
     if not with_rows:
+        for stretch in stretches:  # A gzip file that is cut before its first row says so.
+            for _ in StretchReader(stretch).blocks():
+                pass
         raise no_rows(day)
     for stretch in with_rows:
         if stretch.labelled != with_rows[0].labelled:
@@ -70,16 +73,13 @@ def _cut_file(path: Path, part_rows: int) -> list[Stretch]:
             (form for magic, form in _SIGNATURES.items() if head.startswith(magic)), "text"
         )
         if form == "gzip":
-            file.seek(0)
-            with text.inflated(file, path) as stream:
-                head = stream.read(8 * HEAD_BYTES)
-                sampled = file.tell()
+            head, sampled = text.inflate_head(head, path)
     if form == "parquet":
         labelled, group_rows = parquet.describe_parquet(path)
         spans = _join_groups(group_rows, part_rows)
     else:
         labelled = text.has_labels(head[: HEAD_BYTES // 16])
-        rows = (head.count(b"\n") or bool(head)) * size // max(1, sampled)
+        rows = max(head.count(b"\n") * size // max(1, sampled), bool(head))
         count = 1 if form == "gzip" else max(1, -(-size // (part_rows * SHORT_ROW_BYTES)))
         cuts = [size * index // count for index in range(count + 1)]
         spans = [(start, stop, -(-rows // count)) for start, stop in pairwise(cuts)]

@@ -3,7 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,6 +15,7 @@ from clickmill.errors import DataError
 from clickmill.schema import CRITEO, Block
 from clickmill.sources.problems import MAX_LINE_BYTES, line_error
 
+MOST_HEAD_TEXT_BYTES = 1 << 24
 CHUNK_BYTES = 1 << 19
 """Small enough to be still in the cache when it is parsed."""
 
@@ -47,6 +48,15 @@ def inflated(source: Any, path: Path) -> Iterator[Any]:
         raise DataError(f"{path} is cut short: its gzip stream has no end.\n{remedy}") from None
     except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         raise DataError(f"{path} is a corrupt gzip file ({error}).\n{remedy}") from None
+
+
+def inflate_head(head: bytes, path: Path) -> tuple[bytes, int]:
+    """Some text from the first bytes of a gzip file, and about how many of them it took."""
+    source, text = io.BytesIO(head), bytearray()
+    with inflated(source, path) as stream, suppress(EOFError):
+        while len(text) < MOST_HEAD_TEXT_BYTES and (chunk := stream.read1(MAX_LINE_BYTES)):
+            text += chunk
+    return bytes(text), source.tell()
 
 
 def has_labels(head: bytes) -> bool:

@@ -2,10 +2,11 @@
 
 from clickmill.backends.cpu.counting import code_column, look_up, merge_counts
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
-from clickmill.backends.cpu.kmeans import assign, nearest, profile, tile
+from clickmill.backends.cpu.kmeans import assign, nearest, profile
 from clickmill.backends.cpu.parquet import encode_parquet
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
 from clickmill.backends.cpu.text import parse_hashes, parse_lines
+from clickmill.backends.cpu.tiling import tile
 
 __all__ = [
     "assign",

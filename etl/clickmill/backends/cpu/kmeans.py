@@ -1,12 +1,11 @@
 """The passes over tiles of rows that KMeans is made of."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy import uint64
 
-from clickmill.backends.cpu.intrinsics import CACHE_LINE_BYTES, prefetch_range, trailing_zeros
+from clickmill.backends.cpu.intrinsics import prefetch_range, trailing_zeros
 from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.nearest import (
     CENTRE_GROUP,
@@ -14,35 +13,13 @@ from clickmill.backends.cpu.nearest import (
     least_distances,
     least_dot_products,
 )
+from clickmill.backends.cpu.tiling import FLOATS, PREFETCH_TILES
 from clickmill.schema import TILE_ROWS, Array, Tiles
 
-FLOATS = "float32", "float64"
-PREFETCH_TILES = 3
-
-
-def tile(columns: Sequence[Array]) -> Tiles:
-    rows, dtype = len(columns[0]), columns[0].dtype
-    shape = -(-rows // TILE_ROWS), len(columns), TILE_ROWS
-    size = shape[0] * shape[1] * shape[2] * dtype.itemsize
-    # A vector that straddles two cache lines takes two loads.
-    memory = np.empty(size + CACHE_LINE_BYTES, np.uint8)
-    values = memory[-memory.ctypes.data % CACHE_LINE_BYTES :][:size].view(dtype).reshape(shape)
-    # Columns of a row-major table share cache lines, so they are copied a stretch at a time.
-    stretch = max(1, (1 << 14) // len(columns)) * TILE_ROWS
-    for first in range(0, rows, stretch):
-        for index, column in enumerate(columns):
-            _fill_column(column[first : first + stretch], index, values[first // TILE_ROWS :])
-    return Tiles(values, rows)
-
-
-@kernel(*[(reads(kind).copy(layout="A"), INT, writes(kind, 3)) for kind in FLOATS])
-def _fill_column(cells: Array, column: int, values: Array) -> None:
-    whole = len(cells) // TILE_ROWS
-    for index in range(whole):
-        for lane in range(TILE_ROWS):
-            values[index, uint64(column), lane] = cells[uint64(index * TILE_ROWS + lane)]
-    for lane in range(TILE_ROWS if len(cells) % TILE_ROWS else 0):
-        values[whole, column, lane] = cells[min(whole * TILE_ROWS + lane, len(cells) - 1)]
+# Adding this to a float64 below 2^51 rounds it to an integer, and leaves that in the low bits.
+# Unlike a conversion, it is a vector operation on every CPU.
+ROUNDER = 1.5 * 2**52
+ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 
 
 def profile(tiles: Tiles) -> Array:
@@ -102,21 +79,32 @@ def assign(tiles: Tiles, centres: Array, labels: Array, sums: Array, grid: Array
     offsets, dtype = centres.astype(np.float64) - middle, tiles.values.dtype
     weights = _weights(-2 * offsets, (offsets * (offsets + 2 * middle)).sum(axis=1), dtype)
     found = np.empty(TILE_ROWS, np.int32), np.empty(TILE_ROWS, dtype)
-    _assign(tiles.values, tiles.rows, weights, labels, sums, grid, *found)
+    steps = np.empty(tiles.values.shape[1:])
+    _assign(
+        tiles.values, tiles.rows, weights, labels, sums, grid, *found, steps, steps.view(np.int64)
+    )
 
 
 @helper
-def _add_row(cells: Array, lane: int, grid: Array, sign: int, sums: Array) -> None:
+def _round_to_grid(cells: Array, grid: Array, steps: Array) -> None:
     for column in range(len(cells)):
-        steps = (cells[column, uint64(lane)] - grid[0, column]) * grid[1, column]
-        sums[column] += sign * np.int64(np.rint(steps))
-    sums[len(cells)] += sign
+        origin, scale = grid[0, column], grid[1, column]
+        for lane in range(cells.shape[1]):
+            steps[column, lane] = (cells[column, lane] - origin) * scale + ROUNDER
 
 
+@helper
+def _add_row(step_bits: Array, lane: int, sign: int, sums: Array) -> None:
+    for column in range(len(step_bits)):
+        sums[column] += sign * (step_bits[column, uint64(lane)] - ROUNDER_BITS)
+    sums[len(step_bits)] += sign
+
+
+_STEPS = writes("float64", 2), reads("int64", 2)
 _STATE = writes("int32"), writes("int64", 2), reads("float64", 2), writes("int32")
 
 
-@kernel(*[(reads(kind, 3), INT, reads(kind, 2), *_STATE, writes(kind)) for kind in FLOATS])
+@kernel(*[(reads(kind, 3), INT, reads(kind, 2), *_STATE, writes(kind), *_STEPS) for kind in FLOATS])
 def _assign(
     values: Array,
     rows: int,
@@ -126,19 +114,23 @@ def _assign(
     grid: Array,
     new: Array,
     scores: Array,
+    steps: Array,
+    step_bits: Array,
 ) -> None:
     for index in range(len(values)):
         _prefetch_tile(values, index + PREFETCH_TILES)
         cells, old = values[index], labels[index * TILE_ROWS :]
         least_dot_products(cells, weights, new, scores)
         changed = differing_labels(old, new)
+        if changed:
+            _round_to_grid(cells, grid, steps)
         while changed:
             lane = trailing_zeros(changed)
             changed &= changed - uint64(1)
             if index * TILE_ROWS + lane < rows:
                 if old[lane] >= 0:
-                    _add_row(cells, lane, grid, -1, sums[old[lane]])
-                _add_row(cells, lane, grid, 1, sums[new[lane]])
+                    _add_row(step_bits, lane, -1, sums[old[lane]])
+                _add_row(step_bits, lane, 1, sums[new[lane]])
             old[lane] = new[lane]
 
 

@@ -5,6 +5,7 @@ its draws to one band of each column's quantiles. Bands are as wide as their seg
 each column as a whole keeps its published shape.
 """
 
+import zlib
 from collections.abc import Iterator
 from functools import cache
 
@@ -48,28 +49,28 @@ def draw_block(seed: int, day: int, index: int, rows: int) -> tuple[Block, Array
     """One block, and the segment of each row."""
     random = np.random.default_rng([seed, day, index])
     segments = np.searchsorted(np.cumsum(SEGMENT_SHARES)[:-1], random.random(rows))
-    band_widths = SEGMENT_SHARES[segments]
     block = Block.empty(rows, labelled=True)
     keys = dict(zip(CRITEO.features, block.keys, strict=True))
     missing = dict(zip(CRITEO.features, block.missing, strict=True))
 
-    def banded(layout: int) -> Array:
-        draws: Array = _band_starts(layout).take(segments) + random.random(rows) * band_widths
+    def banded(name: str) -> Array:
+        starts, widths = _bands(name)
+        draws: Array = starts.take(segments) + random.random(rows) * widths.take(segments)
         strays = np.flatnonzero(random.random(rows, np.float32) >= IN_BAND_SHARE)
         draws[strays] = random.random(len(strays))
         return draws
 
     block.missing[:] = False
-    for layout, (names, share) in enumerate(NULL_GROUPS.items(), len(keys)):
-        absent = banded(layout) < share
+    for names, share in NULL_GROUPS.items():
+        absent = banded(f"{names[0]} missing") < share
         for name in names:
             missing[name][:] = absent
 
     log_odds = BIAS + SEGMENT_EFFECTS[segments]
     user = random.random(rows)
-    for layout, name in enumerate(CRITEO.features):
+    for name in CRITEO.features:
         if name in DENSE:
-            draws = banded(layout)
+            draws = banded(name)
             keys[name][:] = _quantiles(DENSE[name], draws) + DENSE_ZERO_KEY
             if name in DENSE_EFFECTS:
                 log_odds += DENSE_EFFECTS[name] * (draws - 0.5) * ~missing[name]
@@ -77,8 +78,8 @@ def draw_block(seed: int, day: int, index: int, rows: int) -> tuple[Block, Array
         if name in USER_CATEGORIES:
             draws = user
         else:
-            draws = banded(layout) if name in SEGMENTED_CATEGORIES else random.random(rows)
-        keys[name][:] = _scramble(_quantiles(CATEGORIES[name], draws), layout)
+            draws = banded(name) if name in SEGMENTED_CATEGORIES else random.random(rows)
+        keys[name][:] = _scramble(_quantiles(CATEGORIES[name], draws), name)
 
     for name, effect in CATEGORY_EFFECTS.items():
         log_odds += effect * _sign(keys[name])
@@ -88,16 +89,25 @@ def draw_block(seed: int, day: int, index: int, rows: int) -> tuple[Block, Array
 
 
 @cache
-def _band_starts(layout: int) -> Array:
-    order = np.argsort(_scramble(np.arange(len(SEGMENT_SHARES)), layout))
+def _bands(name: str) -> tuple[Array, Array]:
+    """The start and width of each segment's band: its share of the rows that show this draw."""
+    widths = SEGMENT_SHARES
+    for names, share in NULL_GROUPS.items():
+        if name in names:
+            null_starts, null_widths = _bands(f"{names[0]} missing")
+            in_band = np.clip((share - null_starts) / null_widths, 0, 1)
+            widths = (
+                widths * (1 - IN_BAND_SHARE * in_band - (1 - IN_BAND_SHARE) * share) / (1 - share)
+            )
+    order = np.argsort(_scramble(np.arange(len(widths)), name))
     starts = np.empty(len(order))
-    starts[order] = np.cumsum(SEGMENT_SHARES[order]) - SEGMENT_SHARES[order]
-    return starts
+    starts[order] = np.cumsum(widths[order]) - widths[order]
+    return starts, widths
 
 
-def _scramble(ranks: Array, salt: int) -> Array:
+def _scramble(ranks: Array, salt: str) -> Array:
     """Makes ranks look like hashes. Each step can be undone, so no two ranks collide."""
-    keys = ranks.astype(np.uint32) + np.uint32((salt + 1) * 0x9E3779B1 % 2**32)
+    keys = ranks.astype(np.uint32) + np.uint32(zlib.crc32(salt.encode()))
     for multiplier in 0x2C1B3C6D, 0x297A2D39:
         keys ^= keys >> 15
         keys *= np.uint32(multiplier)

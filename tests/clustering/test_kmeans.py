@@ -1,0 +1,125 @@
+import dask.array as da
+import numpy as np
+import pytest
+import sklearn.base
+import sklearn.cluster
+from sklearn.datasets import make_blobs
+
+from clickmill import DataError, KMeans, UsageError
+from clickmill.clustering import estimator
+from tests.support.oracle import nearest
+
+
+def blobs(size=3000, columns=13, centres=10, spread=3.0):
+    return make_blobs(size, columns, centers=centres, cluster_std=spread, random_state=size)[0]
+
+
+@pytest.mark.parametrize(("columns", "k"), [(1, 3), (2, 1), (13, 8), (30, 64)])
+@pytest.mark.parametrize(
+    "limits", [{"max_iter": 1}, {"max_iter": 4}, {"tol": 0}, {"tol": 0.01}, {}]
+)
+def test_from_a_given_start_it_equals_scikit_learn(columns, k, limits):
+    rows = blobs(columns=columns) * 50
+    ours = KMeans(k, init=rows[:k], **limits).fit(rows)
+    theirs = sklearn.cluster.KMeans(k, init=rows[:k], n_init=1, **limits).fit(rows)
+    assert ours.n_iter_ == theirs.n_iter_
+    np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-9)
+    np.testing.assert_array_equal(ours.labels_, theirs.labels_, strict=True)
+    assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-12)
+    np.testing.assert_array_equal(ours.predict(rows + 9), theirs.predict(rows + 9))
+
+
+def test_float32_far_from_zero_keeps_its_type_and_precision():
+    rows = (blobs(spread=1) + 5000).astype(np.float32)
+    ours = KMeans(8, init=rows[:8], max_iter=1).fit(rows)
+    labels, _ = nearest(rows, rows[:8])
+    means = [rows[labels == cluster].mean(axis=0, dtype=np.float64) for cluster in range(8)]
+    assert ours.cluster_centers_.dtype == np.float32
+    np.testing.assert_allclose(ours.cluster_centers_, means, atol=0.05)
+    assert ours.inertia_ == pytest.approx(nearest(rows, ours.cluster_centers_)[1], rel=1e-6)
+
+
+def test_empty_cluster_takes_the_farthest_row_as_in_scikit_learn():
+    rows = blobs()
+    start = np.vstack([rows[:4], np.full(13, 1e4)])
+    ours = KMeans(5, init=start).fit(rows)
+    theirs = sklearn.cluster.KMeans(5, init=start, n_init=1).fit(rows)
+    np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-9)
+    assert set(KMeans(6, init=np.zeros((6, 13))).fit_predict(rows)) == set(range(6))
+
+
+def test_fewer_distinct_rows_than_clusters_and_as_many_clusters_as_rows():
+    repeated = np.repeat(blobs()[:3], 50, axis=0)
+    fitted = KMeans(8, random_state=0, tol=0).fit(repeated)
+    assert (len(set(fitted.labels_)), fitted.n_iter_) == (3, 1)
+    assert fitted.inertia_ == pytest.approx(0, abs=1e-18)
+    assert sorted(KMeans(5, random_state=0).fit_predict(blobs()[:5])) == [0, 1, 2, 3, 4]
+    assert KMeans(1).fit([[3, 4]]).cluster_centers_.tolist() == [[3, 4]]
+
+
+def test_own_start_is_as_good_as_scikit_learns():
+    rows = blobs(150_000, centres=20).astype(np.float32)
+    theirs = sklearn.cluster.KMeans(16, random_state=0).fit(rows)
+    assert KMeans(16, random_state=0).fit(rows).inertia_ < 1.01 * theirs.inertia_
+
+
+def test_cluster_too_small_for_the_sample_is_found():
+    rows = blobs(1_000_000, columns=4, centres=3, spread=1).astype(np.float32)
+    rows[[5, 500_000]] += 10_000
+    for seed in range(3):
+        assert np.bincount(KMeans(4, random_state=seed).fit(rows).labels_).min() == 2
+
+
+def test_same_seed_gives_the_same_centres_for_any_threads_and_chunks(monkeypatch, client):
+    rows, found = blobs(300_000, columns=8).astype(np.float32), []
+    for threads in 1, 3:
+        monkeypatch.setattr(estimator, "granted_cores", lambda threads=threads: threads)
+        found.append(KMeans(8, random_state=5).fit(rows).cluster_centers_)
+    with client.as_current():
+        found.append(KMeans(8, random_state=5).fit(da.from_array(rows, 70_001)).cluster_centers_)
+    assert found[0].tobytes() == found[1].tobytes() == found[2].tobytes()
+
+
+@pytest.mark.parametrize("distributed", [False, True])
+def test_unequal_and_empty_partitions_cover_every_row(client, distributed):
+    rows = blobs(1050)
+    array = da.from_array(rows, ((0, 3, 1000, 47), (6, 7)))
+    if distributed:
+        client.run(lambda dask_worker: dask_worker.state.log.clear())
+        with client.as_current():
+            fitted = KMeans(8, random_state=0).fit(array)
+        assert "sums" in str(client.run(lambda dask_worker: list(dask_worker.state.log)))
+    else:
+        fitted = KMeans(8, random_state=0).fit(array)
+    labels, inertia = nearest(rows, fitted.cluster_centers_)
+    np.testing.assert_array_equal(fitted.labels_.compute(), labels)
+    assert fitted.inertia_ == pytest.approx(inertia, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows", "error", "message"),
+    [
+        ({"n_clusters": 4}, np.eye(3), DataError, "4 clusters need at least as many rows"),
+        ({}, np.empty((0, 3)), DataError, "there are 0"),
+        ({}, np.arange(20), DataError, "table of numbers"),
+        ({}, [["a"]] * 20, DataError, "table of numbers"),
+        ({}, np.where(np.eye(40, 2, -30), np.nan, 1), DataError, "Column 0 holds missing"),
+        ({}, np.where(np.eye(40, 2, 1), np.inf, 1), DataError, "Column 1 holds missing"),
+        ({"n_clusters": 0}, np.eye(9), UsageError, "n_clusters"),
+        ({"init": np.eye(2)}, np.eye(9), UsageError, r"shape \(8, 9\)"),
+        ({"init": "best"}, np.eye(9), UsageError, "init must be"),
+        ({"tol": -1}, np.eye(9), UsageError, "tol"),
+    ],
+)
+def test_bad_input_gets_a_plain_error(settings, rows, error, message):
+    with pytest.raises(error, match=message):
+        KMeans(**settings).fit(rows)
+
+
+def test_input_is_left_alone_and_the_estimator_can_be_cloned():
+    rows = blobs()
+    rows.flags.writeable = False
+    model = sklearn.base.clone(KMeans(3, random_state=1)).set_params(max_iter=2).fit(rows[::2, ::2])
+    assert model.cluster_centers_.shape == (3, 7)
+    with pytest.raises(DataError, match="13 columns"):
+        model.predict(rows)

@@ -1,0 +1,80 @@
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"may not be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("CLICKMILL_REAL_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("needs real Criteo rows: set CLICKMILL_REAL_DATA to their folder")
+    return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def client(tmp_path_factory):
+    """One real cluster for most tests. Those that pass no client start clickmill's own."""
+    from distributed import Client, LocalCluster
+
+    from clickmill.backends import backend
+
+    backend()  # Compiled here once, rather than by each worker.
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            local_directory=str(tmp_path_factory.mktemp("dask")),
+            memory_limit="2GB",
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def base(tmp_path):
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def mill(base, client):
+    """clickmill's jobs, bound to this test's workspace and the shared cluster."""
+    import clickmill
+
+    class Jobs:
+        def __getattr__(self, name):
+            return functools.partial(getattr(clickmill, name), base_dir=base, client=client)
+
+    return Jobs()
+
+
+@pytest.fixture
+def other_filesystem(tmp_path):
+    """A tmpfs of 100 MB."""
+    folder = tmp_path / "small"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=100m", "tmpfs", folder]
+    if os.geteuid() or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs root, to mount a tmpfs")
+    yield folder
+    subprocess.check_call(["umount", "--lazy", folder])

@@ -1,0 +1,86 @@
+"""Runs clickmill as users do, and watches its processes and files."""
+
+import contextlib
+import hashlib
+import os
+import subprocess
+import sys
+import time
+import uuid
+
+import psutil
+
+CLICKMILL = [sys.executable, "-m", "clickmill"]
+PATIENCE_SECONDS = 120
+
+
+class Command:
+    """Its processes carry a mark in their environment, so they are found even when orphaned."""
+
+    def __init__(self, *arguments, prefix=(), env=(), **options):
+        self._mark = uuid.uuid4().hex
+        self.process = subprocess.Popen(
+            [*map(str, prefix), *CLICKMILL, *map(str, arguments)],
+            env=os.environ | {"TEST_MARK": self._mark} | dict(env),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            **options,
+        )
+
+    def finish(self, status=0):
+        try:
+            self.stdout, self.stderr = self.process.communicate(timeout=10 * PATIENCE_SECONDS)
+        finally:
+            self.process.kill()
+        assert status is None or self.process.returncode == status, self.stderr
+        assert "Traceback" not in self.stderr
+        return self
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("TEST_MARK") == self._mark:
+                    found.append(process)
+        return found
+
+    def workers(self):
+        with contextlib.suppress(psutil.Error):
+            supervisors = psutil.Process(self.process.pid).children()
+            return [worker for supervisor in supervisors for worker in supervisor.children()]
+        return []
+
+    def await_state(self, condition):
+        """Returns while the command is still running."""
+        wait_until(lambda: self.process.poll() is not None or condition())
+        assert self.process.poll() is None, self.finish(None).stderr
+
+
+def clickmill_command(*arguments, status=0, **options):
+    return Command(*arguments, **options).finish(status)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.003)
+
+
+def contents(base, names=("crit_parquet", "transform", "stats.json", "clusters")):
+    paths = [path for name in names for path in (base / name, *(base / name).rglob("*"))]
+    return {
+        str(path.relative_to(base)): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in paths
+        if path.is_file()
+    }
+
+
+def write_times(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
+
+
+def last_log(base):
+    return max(base.glob("runs/*/log.txt"), key=lambda path: path.stat().st_mtime_ns).read_text()

@@ -1,0 +1,243 @@
+"""Each fault is injected for real, and the outcome is compared with an undisturbed run."""
+
+import contextlib
+import random
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import psutil
+import pytest
+
+import clickmill
+from tests.support import oracle
+from tests.support.commands import Command, clickmill_command, contents, wait_until
+from tests.support.rows import make_rows, write, write_text
+
+OPTIONS = [
+    "--part-rows",
+    10_000,
+    "--labels",
+    "-k",
+    20,
+    "--tol",
+    0,
+    "--max-iter",
+    25,
+    "--workers",
+    2,
+]
+ROWS = 80_000
+
+
+@pytest.fixture(scope="module")
+def raw(tmp_path_factory, client):
+    base = tmp_path_factory.mktemp("raw")
+    for day, form in enumerate(["text", "gzip", "parquet"]):
+        clickmill.synth(base_dir=base, client=client, days=day, rows=ROWS, format=form)
+    return base / "crit_orig"
+
+
+@pytest.fixture(scope="module")
+def undisturbed(raw, tmp_path_factory):
+    base = tmp_path_factory.mktemp("undisturbed")
+    clickmill_command("run", raw, "--base-dir", base, *OPTIONS)
+    return contents(base)
+
+
+@pytest.fixture
+def start(raw, base):
+    return lambda *more, **options: Command(
+        "run", raw, "--base-dir", base, *OPTIONS, *more, **options
+    )
+
+
+def steps_done(base, job):
+    with contextlib.suppress(FileNotFoundError):
+        return (base / ".clickmill/drafts" / job / "ledger.jsonl").read_bytes().count(b"\n")
+    return 0
+
+
+def await_random_moment(command, base, seed):
+    """Most of the way through the run is measured in finished steps, whatever the machine's speed."""
+    chance = random.Random(seed)
+    job, steps = chance.choice([("prepare", 44)] * 3 + [("stats", 3), ("cluster", 20)])
+    wanted = chance.randrange(1, steps)
+    command.await_state(lambda: steps_done(base, job) >= wanted or steps_done(base, "cluster") > 20)
+    time.sleep(chance.random() * 0.02)
+
+
+def assert_nothing_partial(base, undisturbed):
+    for result in (
+        "crit_parquet",
+        "transform",
+        "stats.json",
+        "clusters/kmeans.json",
+        "clusters/kmeans-labels",
+    ):
+        whole = {name: digest for name, digest in undisturbed.items() if name.startswith(result)}
+        assert contents(base, [result]) in ({}, whole)
+
+
+def assert_finished(base, undisturbed):
+    assert contents(base) == undisturbed
+    assert {path.name for path in (base / ".clickmill").iterdir()} == {"counts", "manifest.json"}
+
+
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 33))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_rerun_after_kill_gives_identical_results(start, base, undisturbed, seed):
+    command = start()
+    await_random_moment(command, base, seed)
+    for process in command.processes() if seed % 2 else [command.process]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    command.finish(-signal.SIGKILL)
+    wait_until(lambda: not command.processes())
+    assert_nothing_partial(base, undisturbed)
+    start().finish()
+    assert_finished(base, undisturbed)
+
+
+@pytest.mark.parametrize(
+    "seed", [1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 12))]
+)
+def test_lost_workers_change_nothing(start, base, undisturbed, seed):
+    command = start()
+    for job, steps in ("prepare", 40), ("cluster", 15):
+        wanted = random.Random(seed).randrange(1, steps)
+        command.await_state(lambda job=job, wanted=wanted: steps_done(base, job) >= wanted)
+        for worker in command.workers()[: 1 + seed % 2]:
+            worker.kill()
+    command.finish()
+    assert_finished(base, undisturbed)
+
+
+def test_signals_stop_with_75_and_each_rerun_does_only_what_is_missing(start, base, undisturbed):
+    def stopped(command, job, steps, number):
+        command.await_state(lambda: steps_done(base, job) >= steps)
+        command.process.send_signal(number)
+        assert "the same command continues" in command.finish(75).stderr
+        assert not command.processes()
+        assert_nothing_partial(base, undisturbed)
+        return command.stderr
+
+    stopped(start(), "prepare", 5, signal.SIGINT)
+    assert re.search(
+        r"read: \d+ of 11 steps were done", stopped(start(), "prepare", 25, signal.SIGTERM)
+    )
+    clickmill_command("stats", "--base-dir", base)  # Another job must leave that work alone.
+    log = stopped(Command("run", "--base-dir", base), "cluster", 9, signal.SIGUSR1)
+    assert re.search(r"write: \d+ of 25 steps were done", log)
+    assert "read:" not in log
+    assert int(re.search(r"going on from iteration (\d+)", start().finish().stderr)[1]) >= 8
+    assert_finished(base, undisturbed)
+
+
+def test_files_that_a_power_cut_garbled_are_made_again(start, base, undisturbed):
+    command = start()
+    command.await_state(lambda: steps_done(base, "prepare") >= 25)
+    command.process.kill()
+    command.finish(-signal.SIGKILL)
+    wait_until(lambda: not command.processes())
+    unflushed = [path for path in sorted(base.glob(".clickmill/*/**/*")) if path.is_file()]
+    for path in unflushed[::3]:
+        write(path, bytes(path.stat().st_size))
+    with (base / ".clickmill/drafts/prepare/ledger.jsonl").open("ab") as ledger:
+        ledger.write(b'\n{"format":1,"key":"to\0\0')
+    start().finish()
+    assert_finished(base, undisturbed)
+
+
+def test_file_size_limit_leaves_the_earlier_result_and_the_rerun_finishes(start, base, undisturbed):
+    start("--min-count", 2).finish()
+    earlier = contents(base)
+    failed = start("--min-count", 15, prefix=["prlimit", "--fsize=300000"]).finish(1)
+    assert re.search(r"Error: .*: File too large\.\nMake room", failed.stderr)
+    assert contents(base) == earlier
+    start().finish()
+    assert_finished(base, undisturbed)
+
+
+def test_small_disk_is_refused_and_one_that_fills_up_is_survived(
+    raw, other_filesystem, undisturbed
+):
+    base, filler = other_filesystem / "work", other_filesystem / "filler"
+    arguments = "run", raw, "--base-dir", base, *OPTIONS
+    write(filler, bytes(95_000_000))
+    refused = clickmill_command(*arguments, status=1)
+    assert re.search(r"prepare needs about [\d.]+ MB .* and [\d.]+ MB is free", refused.stderr)
+    filler.unlink()
+    command = Command(*arguments)
+    command.await_state(lambda: steps_done(base, "prepare") >= 3)
+    command.process.send_signal(signal.SIGSTOP)
+    subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=64k"], capture_output=True)
+    command.process.send_signal(signal.SIGCONT)
+    assert "No space left on device" in command.finish(1).stderr
+    assert_nothing_partial(base, undisturbed)
+    filler.unlink()
+    assert "steps were done before" in clickmill_command(*arguments).stderr
+    assert_finished(base, undisturbed)
+
+
+def test_second_writer_is_refused_and_the_first_is_unharmed(start, base, undisturbed):
+    first = start()
+    first.await_state(lambda: steps_done(base, "prepare") >= 1)
+    first.process.send_signal(signal.SIGSTOP)
+    try:
+        second = start("--min-count", 1).finish(1)
+    finally:
+        first.process.send_signal(signal.SIGCONT)
+    assert f"is in use by process {first.process.pid}" in second.stderr
+    first.finish()
+    assert_finished(base, undisturbed)
+
+
+def test_lost_scheduler_is_an_error_and_not_a_hang(start, base, tmp_path, undisturbed):
+    address = tmp_path / "scheduler.json"
+    local = [
+        "--host",
+        "127.0.0.1",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        address,
+    ]
+    roles = [["scheduler", "--port", "0"], ["worker", "--no-nanny", "--nthreads", "2"]]
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for role in roles:
+            launch = [sys.executable, "-m", "dask", *role, *local]
+            processes.append(
+                stack.enter_context(subprocess.Popen(launch, stderr=subprocess.DEVNULL))
+            )
+            stack.callback(processes[-1].kill)
+            wait_until(lambda: address.exists() and address.stat().st_size)
+        command = start("--scheduler", address, "--workers", 1)
+        command.await_state(lambda: steps_done(base, "prepare") >= 5)
+        processes[0].kill()
+        assert "connection to the Dask scheduler was lost" in command.finish(1).stderr
+    start().finish()
+    assert_finished(base, undisturbed)
+
+
+@pytest.mark.soak
+def test_scheduler_copes_with_as_many_parts_as_the_full_set_has(base):
+    rows, days, part_rows = make_rows(8400), 24, 20
+    for day in range(days):
+        write_text(
+            base / f"crit_orig/day_{day}", rows.sample(frac=1, random_state=day)[: 7000 + day]
+        )
+    clickmill_command("run", "--base-dir", base, "--part-rows", part_rows, "--labels")
+    parts = len(list((base / "crit_parquet").iterdir()))
+    assert 8000 <= parts <= 10_500
+    assert sum(path.is_file() for path in base.rglob("*")) < 2.1 * parts
+    expected = [oracle.read_text(base / f"crit_orig/day_{day}") for day in range(days)]
+    oracle.assert_stats(base, {f"day_{day}": rows for day, rows in enumerate(expected)})
+    oracle.assert_workspace(base, pd.concat(expected))
+    assert clickmill_command("run", "--base-dir", base).stdout.count("up to date") == 3
