@@ -17,19 +17,7 @@ from tests.support import oracle
 from tests.support.commands import Command, clickmill_command, contents, wait_until
 from tests.support.rows import make_rows, write, write_text
 
-OPTIONS = [
-    "--part-rows",
-    10_000,
-    "--labels",
-    "-k",
-    20,
-    "--tol",
-    0,
-    "--max-iter",
-    25,
-    "--workers",
-    2,
-]
+OPTIONS = ["--part-rows=10000", "--workers=2", "--labels", "-k20", "--tol=0", "--max-iter=25"]
 ROWS = 80_000
 
 
@@ -62,7 +50,7 @@ def steps_done(base, job):
 
 
 def await_random_moment(command, base, seed):
-    """Most of the way through the run is measured in finished steps, whatever the machine's speed."""
+    """The moment is counted in finished steps, so it does not depend on the machine."""
     chance = random.Random(seed)
     job, steps = chance.choice([("prepare", 44)] * 3 + [("stats", 3), ("cluster", 20)])
     wanted = chance.randrange(1, steps)
@@ -200,14 +188,7 @@ def test_second_writer_is_refused_and_the_first_is_unharmed(start, base, undistu
 
 def test_lost_scheduler_is_an_error_and_not_a_hang(start, base, tmp_path, undisturbed):
     address = tmp_path / "scheduler.json"
-    local = [
-        "--host",
-        "127.0.0.1",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        address,
-    ]
+    local = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", f"--scheduler-file={address}"]
     roles = [["scheduler", "--port", "0"], ["worker", "--no-nanny", "--nthreads", "2"]]
     with contextlib.ExitStack() as stack:
         processes = []

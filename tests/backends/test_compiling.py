@@ -11,7 +11,8 @@ import clickmill
 # One small module of kernels, loaded without the rest of its package, keeps these tests short.
 LOAD_KERNEL = """
 import sys, types, clickmill.backends
-package = sys.modules["clickmill.backends.cpu"] = types.ModuleType("cpu")
+name = "clickmill.backends.cpu"
+package = sys.modules[name] = types.ModuleType(name)
 package.__path__ = [clickmill.backends.__path__[0] + "/cpu"]
 from clickmill.backends.cpu import bits
 print(sum(bits._unpack.stats.cache_misses.values()))

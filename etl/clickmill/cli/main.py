@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import logging
 import signal
 import sys
 from collections.abc import Callable
@@ -147,6 +148,8 @@ def _stop_on_signals() -> None:
 
 def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
+    # Dask logs tracebacks for a stop or a lost connection, which the commands explain themselves.
+    logging.getLogger().addHandler(logging.NullHandler())
     try:
         commands(prog_name="clickmill")
     finally:
