@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-install soak lint bench bench-scale clean
+.PHONY: demo test test-slow soak fuzz lint bench bench-scale clean
 
 demo: $(VENV)/.core
 	$(BIN)/clickmill demo
@@ -11,11 +11,14 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest $(ARGS)
 
-test-install: $(VENV)/.dev
-	$(BIN)/python -m pytest -m install $(ARGS)
+test-slow: $(VENV)/.dev
+	$(BIN)/python -m pytest -m slow $(ARGS)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m pytest -m soak $(ARGS)
+
+fuzz: $(VENV)/.dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -m fuzz $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 import clickmill
+from benchmarks.forms import DAYS, DENSE, bench_decompress, bench_forms
 from benchmarks.measure import (
     CLICKMILL,
     Report,
@@ -24,8 +25,6 @@ from benchmarks.measure import (
 )
 
 PEERS = Path(__file__).parent / "peers"
-DAYS = 2
-DENSE = [f"I{n}" for n in range(1, 14)]
 CLUSTERS = 8, 64
 
 PREPARE_RATIOS = {"text": 3, "gzip": 3, "parquet": 1.25}
@@ -164,6 +163,7 @@ def bench_cluster(options: argparse.Namespace, report: Report) -> None:
 
 def main() -> None:
     benchmarks = {"prepare": bench_prepare, "fit": bench_fit, "cluster": bench_cluster}
+    benchmarks |= {"forms": bench_forms, "decompress": bench_decompress}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
     parser.add_argument("--rows", type=int, default=10_000_000)

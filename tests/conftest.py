@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import os
 import subprocess
@@ -6,6 +7,9 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
+
+# With telemetry, huggingface_hub would call the endpoint that it knew when it was imported.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_addoption(parser):
@@ -78,3 +82,13 @@ def other_filesystem(tmp_path):
         pytest.skip("needs root, to mount a tmpfs")
     yield folder
     subprocess.check_call(["umount", "--lazy", folder])
+
+
+@pytest.fixture
+def web(monkeypatch):
+    from clickmill.remote import retries
+    from tests.support.servers import WebServer
+
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)
+    with contextlib.closing(WebServer()) as server:
+        yield server

@@ -1,6 +1,7 @@
 """Each fault is injected for real, and the outcome is compared with an undisturbed run."""
 
 import contextlib
+import json
 import random
 import re
 import signal
@@ -15,7 +16,7 @@ import pytest
 import clickmill
 from tests.support import oracle
 from tests.support.commands import Command, clickmill_command, contents, wait_until
-from tests.support.rows import make_rows, write, write_text
+from tests.support.rows import make_rows, write, write_gzip, write_text
 
 OPTIONS = ["--part-rows=10000", "--workers=2", "--labels", "-k20", "--tol=0", "--max-iter=25"]
 ROWS = 80_000
@@ -106,6 +107,7 @@ def test_lost_workers_change_nothing(start, base, undisturbed, seed):
     assert_finished(base, undisturbed)
 
 
+@pytest.mark.slow
 def test_signals_stop_with_75_and_each_rerun_does_only_what_is_missing(start, base, undisturbed):
     def stopped(command, job, steps, number):
         command.await_state(lambda: steps_done(base, job) >= steps)
@@ -127,6 +129,23 @@ def test_signals_stop_with_75_and_each_rerun_does_only_what_is_missing(start, ba
     assert_finished(base, undisturbed)
 
 
+def test_stop_within_a_gzip_day_keeps_its_parts_and_their_size(base):
+    rows = make_rows(6000)
+    damaged = rows.assign(label=rows["label"].mask(rows.index % 1000 == 5, 2))
+    write_gzip(base / "crit_orig/day_0.gz", damaged)
+    command = Command("prepare", "--base-dir", base, "--part-rows", 40, "--bad-rows", "skip")
+    command.await_state(lambda: len(list(base.glob(".clickmill/scratch/*/*/*.part"))) > 50)
+    command.process.terminate()
+    command.finish(75)
+    kept = len(list(base.glob(".clickmill/scratch/*/*/*.part")))
+    log = clickmill_command("prepare", "--base-dir", base).stderr
+    assert int(re.search(r"read: ([\d,]+) rows", log)[1].replace(",", "")) <= 5994 - 40 * (kept - 1)
+    assert len(list((base / "crit_parquet").iterdir())) == 150
+    oracle.assert_workspace(base, rows[rows.index % 1000 != 5])
+    rejected = next(base.glob("runs/*/rejected/day_0.jsonl")).read_text().splitlines()
+    assert [json.loads(line)["line"] for line in rejected] == list(range(6, 6000, 1000))
+
+
 def test_files_that_a_power_cut_garbled_are_made_again(start, base, undisturbed):
     command = start()
     command.await_state(lambda: steps_done(base, "prepare") >= 25)
@@ -142,6 +161,7 @@ def test_files_that_a_power_cut_garbled_are_made_again(start, base, undisturbed)
     assert_finished(base, undisturbed)
 
 
+@pytest.mark.slow
 def test_file_size_limit_leaves_the_earlier_result_and_the_rerun_finishes(start, base, undisturbed):
     start("--min-count", 2).finish()
     earlier = contents(base)

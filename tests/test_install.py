@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.install
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_installed_demo_works(way, tmp_path):
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "venv"])

@@ -10,7 +10,7 @@ from clickmill.errors import ClickmillError, DataError, ResourceError, UsageErro
 
 if TYPE_CHECKING:
     from clickmill.clustering.estimator import KMeans
-    from clickmill.jobs.api import cluster, plan, prepare, run, stats, synth
+    from clickmill.jobs.api import cluster, decompress, download, plan, prepare, run, stats, synth
     from clickmill.transform.fitted import Transform
 
 __version__ = "0.1.0"
@@ -24,6 +24,8 @@ __all__ = [
     "UsageError",
     "WorkspaceError",
     "cluster",
+    "decompress",
+    "download",
     "plan",
     "prepare",
     "run",

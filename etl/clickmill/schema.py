@@ -16,6 +16,12 @@ Array = NDArray[Any]
 KEY_SPACE = 1 << 32
 DENSE_ZERO_KEY = 1 << 31
 
+# A field's *role* is its place among the features, or one of these.
+LABEL_ROLE, IGNORED_ROLE, BLANK_ROLE = -1, -2, -3
+
+MISSING_WORDS = b"na", b"nan", b"null", b"\\n", b"n/a", b"<na>", b"none"
+"""What tools write for a missing cell, in lower case."""
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -28,6 +34,9 @@ class Schema:
     @cached_property
     def features(self) -> tuple[str, ...]:
         return self.dense + self.categorical
+
+    def role_name(self, role: int) -> str:
+        return self.label if role == LABEL_ROLE else self.features[role]
 
     def fields(self, *, labelled: bool) -> tuple[str, ...]:
         return (self.label, *self.features) if labelled else self.features
@@ -50,6 +59,21 @@ def dense_values(keys: Array) -> NDArray[np.int32]:
 
 def dense_keys(values: NDArray[np.int32]) -> NDArray[np.uint32]:
     return values.view(np.uint32) ^ np.uint32(DENSE_ZERO_KEY)
+
+
+@dataclass(frozen=True)
+class LineRules:
+    """How a line of text becomes a row."""
+
+    separator: bytes
+    roles: tuple[int, ...]
+    short_hashes: bool = False
+    """Whether hashes may lack their leading zeros."""
+    pad_short_rows: bool = False
+
+    @property
+    def labelled(self) -> bool:
+        return LABEL_ROLE in self.roles
 
 
 @dataclass(frozen=True)

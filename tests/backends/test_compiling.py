@@ -54,9 +54,10 @@ def test_damaged_cache_and_changed_helper_each_cost_one_compilation(install, tmp
     assert compilations(**where) == 1
 
 
+@pytest.mark.slow
 def test_kernels_stay_within_their_arrays():
-    tests = Path(__file__).with_name("test_kernels.py")
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests]
+    tests = [Path(__file__).with_name(name) for name in ("test_kernels.py", "test_fuzzing.py")]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
     found = subprocess.run(
         command, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, capture_output=True
     )

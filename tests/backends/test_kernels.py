@@ -1,8 +1,5 @@
 """Each kernel against a plain NumPy or Python twin."""
 
-import io
-import re
-
 import duckdb
 import numpy as np
 import polars as pl
@@ -11,105 +8,9 @@ import pytest
 
 from clickmill.backends import backend
 from clickmill.backends.cpu import bits
-from clickmill.errors import DataError
-from clickmill.schema import Block, Counts
-from clickmill.sources.text import parse_text
-from tests.support.rows import as_text, make_rows
+from clickmill.schema import Counts
 
 cpu = backend()
-
-
-def plain_rows(text):
-    """The rows as keys, with None for missing, or the number of the first bad line."""
-    rows = []
-    for number, line in enumerate(text.split(b"\n"), 1):
-        cells = line.removesuffix(b"\r").split(b"\t")
-        if cells == [b""]:
-            continue
-        integers, hashes = cells[1:14], cells[14:]
-        if (
-            len(cells) != 40
-            or cells[0] not in (b"0", b"1")
-            or not all(re.fullmatch(rb"(-?[0-9]+)?", c) and len(c) <= 11 for c in integers)
-            or not all(-(2**31) <= int(c or 0) < 2**31 for c in integers)
-            or not all(re.fullmatch(rb"([0-9a-fA-F]{8})?", c) for c in hashes)
-        ):
-            return number
-        keys = [int(c) + 2**31 if c else None for c in integers]
-        rows.append([int(cells[0]), *keys, *(int(c, 16) if c else None for c in hashes)])
-    return rows
-
-
-def kernel_rows(text, block_rows=97):
-    rows = []
-    try:
-        for block in parse_text(io.BytesIO(text), Block.empty(block_rows, labelled=True), str):
-            cells = np.where(block.missing, None, block.keys.astype(object))
-            rows += np.vstack([block.labels.astype(object), cells]).T.tolist()
-    except DataError as error:
-        return int(re.match(r"\d+", str(error))[0])
-    return rows
-
-
-@pytest.mark.parametrize("block_rows", [1, 97, 10_000])
-def test_parser_equals_a_plain_reader(block_rows):
-    text = as_text(make_rows(3000))
-    expected = plain_rows(text)
-    assert len(expected) == 3000
-    assert kernel_rows(text, block_rows) == expected
-
-
-def test_parser_judges_every_byte_in_every_place_like_a_plain_reader():
-    cells = [
-        b"1",
-        b"1234567",
-        b"-123",
-        b"1234567890",
-        *[b""] * 10,
-        b"09afAF5c",
-        *[b""] * 24,
-        b"0" * 8,
-    ]
-    line = b"\t".join(cells)
-    assert len(plain_rows(line)) == 1
-    for place in (at for at, byte in enumerate(line) if byte != ord("\t")):
-        for byte in range(256):
-            text = line[:place] + bytes([byte]) + line[place + 1 :]
-            assert kernel_rows(text, 2) == plain_rows(text), text
-
-
-def test_parser_finds_the_same_first_bad_line_in_damaged_text():
-    random, clean = np.random.default_rng(1), as_text(make_rows(400))
-    pieces = [
-        b"",
-        b"\t",
-        b"\n",
-        b"\r",
-        b"\r\n",
-        b"-",
-        b"0",
-        b"9" * 9,
-        b"g",
-        b"\0",
-        b"\xff",
-        b"\t" * 90,
-    ]
-    refused = 0
-    for _ in range(200):
-        text = clean
-        for at in random.integers(0, len(clean), random.integers(1, 3)):
-            text = (
-                text[:at] + pieces[random.integers(len(pieces))] + text[at + random.integers(3) :]
-            )
-        expected = plain_rows(text)
-        refused += isinstance(expected, int)
-        assert kernel_rows(text) == expected
-    assert 100 < refused < 200
-
-
-def test_two_short_lines_are_not_taken_for_one_row():
-    line = as_text(make_rows(1))
-    assert kernel_rows(line + line.replace(b"\t", b"\n", 1) + line) == 2
 
 
 @pytest.mark.parametrize("width", range(1, 33))

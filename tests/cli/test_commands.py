@@ -73,7 +73,7 @@ def test_stats_prints_a_table_that_fits_a_terminal_with_progress_bars(base):
 def test_exit_status_tells_bad_data_from_bad_usage(base, tmp_path):
     bad = write(tmp_path / "day_3", with_cell(ROWS, 7, "C7", b"2.87E+05"))
     failed = clickmill_command("run", bad, "--base-dir", base, status=1)
-    assert failed.stderr.startswith(
+    assert failed.stderr.splitlines()[1].startswith(
         f'Error: {bad}, line 7, column C7: "2.87E+05" is not a hex value'
     )
     assert not failed.processes()
@@ -107,6 +107,7 @@ def test_too_little_memory_is_refused_before_any_work(base):
     assert not contents(base)
 
 
+@pytest.mark.slow
 def test_gzip_of_five_times_the_limit_streams_on_loopback_and_the_granted_core(base, tmp_path):
     limit, path = 400_000_000, write_gzip(tmp_path / "day_0.gz", make_rows(10_000))
     copies = 5 * limit // int.from_bytes(path.read_bytes()[-4:], "little") + 1

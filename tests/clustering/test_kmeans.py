@@ -4,6 +4,8 @@ import pytest
 import sklearn.base
 import sklearn.cluster
 from sklearn.datasets import make_blobs
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from clickmill import DataError, KMeans, UsageError
 from clickmill.clustering import estimator
@@ -123,3 +125,10 @@ def test_input_is_left_alone_and_the_estimator_can_be_cloned():
     assert model.cluster_centers_.shape == (3, 7)
     with pytest.raises(DataError, match="13 columns"):
         model.predict(rows)
+
+
+def test_it_fits_in_a_scikit_learn_pipeline():
+    rows = np.array([[0.0], [1], [100], [101]])
+    pipeline = make_pipeline(StandardScaler(), KMeans(2, n_init=1, random_state=0))
+    first, second, third, fourth = pipeline.fit(rows).predict(rows)
+    assert first == second != third == fourth

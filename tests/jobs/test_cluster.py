@@ -7,12 +7,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickmill import DataError, WorkspaceError
+from clickmill.clustering.lloyd import Rows
 from clickmill.runtime import sizing
 from tests.support import oracle
 from tests.support.commands import contents, last_log, write_times
-from tests.support.rows import as_table, make_rows, write_parquet, write_text
+from tests.support.rows import as_table, make_rows, write, write_parquet, write_text
 
 ROWS = make_rows(1050)
+MEASURE = Rows.measure
 
 
 def assert_clusters(base, columns=oracle.DENSE):
@@ -64,6 +66,26 @@ def test_rows_streamed_from_scratch_give_the_same_result(mill, base, tmp_path, m
     assert "to scratch files" in last_log(base)
     assert contents(base) == in_memory
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_streamed_rows_are_not_decoded_again_after_a_stop(mill, base, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    write_text(base / "crit_orig/day_0", ROWS)
+    mill.prepare(part_rows=200)
+    monkeypatch.setattr(sizing, "SMALL_BYTES", 0)
+    monkeypatch.setattr(Rows, "measure", interrupt)
+    scratch, seen = base / ".clickmill/scratch", []
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            mill.cluster(memory_limit="200MB", labels=True)
+        seen.append(write_times(scratch))
+    assert seen[0] == seen[1]
+    write(next(scratch.rglob("*.tiles")), b"garbled")
+    monkeypatch.setattr(Rows, "measure", MEASURE)
+    mill.cluster(memory_limit="200MB")
+    assert_clusters(base)
 
 
 def test_cluster_needs_whole_prepared_rows(mill, base):

@@ -3,13 +3,13 @@ import os
 import pytest
 
 from clickmill import DataError, UsageError
-from clickmill.sources.days import find_days
+from clickmill.sources.days import Finder
 from clickmill.sources.names import in_day_order, part_file_name, select_days
 from tests.support.rows import write
 
 
 def found(root, *inputs):
-    days = find_days([str(root / each) for each in inputs])
+    days = Finder().find([str(root / each) for each in inputs])
     return {name: [path.name for path in days[name].files] for name in in_day_order(days)}
 
 
@@ -51,8 +51,9 @@ def test_inputs_that_are_no_files_are_explained(tmp_path):
     for name, problem in problems.items():
         with pytest.raises(DataError, match=problem):
             found(tmp_path, name)
-    with pytest.raises(DataError, match="is a URL"):
-        find_days(["http://127.0.0.1/day_0"])
+    write(tmp_path / "odd" / os.fsdecode(b"caf\xe9"), b"")
+    with pytest.raises(DataError, match="is not UTF-8"):
+        found(tmp_path, "odd")
 
 
 def test_file_names_sort_in_day_order_then_part_order():

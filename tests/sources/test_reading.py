@@ -3,15 +3,14 @@
 import gzip
 import zlib
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 from clickmill import DataError
-from clickmill.sources.days import find_days
-from clickmill.sources.stretches import StretchReader, cut_day
-from tests.support.oracle import CATEGORICAL, DENSE
+from clickmill.sources.reading import ReadSettings, StretchReader
+from tests.support.oracle import CATEGORICAL
+from tests.support.reading import keys_of, read, stretches_of
 from tests.support.rows import (
     as_table,
     as_text,
@@ -25,26 +24,6 @@ from tests.support.rows import (
 ROWS = make_rows(600)
 
 
-def read(path, part_rows=10_000, **options):
-    """Labels and keys, with -1 for missing."""
-    [day], blocks = find_days([str(path)]).values(), []
-    for stretch in cut_day(day, part_rows):
-        for block in StretchReader(stretch, **options).blocks():
-            assert 0 < len(block) <= part_rows
-            keys = np.where(block.missing, -1, block.keys.astype(np.int64))
-            blocks.append(np.vstack([block.labels, keys]) if block.labelled else keys)
-    return np.hstack(blocks).T.tolist()
-
-
-def keys_of(rows):
-    def key(name, cell):
-        if cell is pd.NA:
-            return -1
-        return int(cell, 16) if name in CATEGORICAL else cell + 2**31 * (name in DENSE)
-
-    return np.array([[key(name, cell) for cell in rows[name].tolist()] for name in rows]).T.tolist()
-
-
 @pytest.mark.parametrize("part_rows", [1, 2, 7, 64, 599, 600, 10_000])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize("final_newline", [True, False])
@@ -56,11 +35,12 @@ def test_text_gives_the_same_rows_at_any_part_size(tmp_path, part_rows, newline,
 
 def test_shares_of_a_file_tile_it(tmp_path):
     path = write(tmp_path / "day_0", as_text(ROWS))
-    [day], start = find_days([str(path)]).values(), 0
-    for reader in map(StretchReader, cut_day(day, 50)):
-        list(reader.blocks())
-        assert reader.stamp.checksum == zlib.crc32(path.read_bytes()[start:][: reader.stamp.size])
-        start += reader.stamp.size
+    start = 0
+    for stretch in stretches_of(path, 50):
+        reader = StretchReader(stretch, ReadSettings())
+        list(reader.read())
+        assert reader.stored.checksum == zlib.crc32(path.read_bytes()[start:][: reader.stored.size])
+        start += reader.stored.size
     assert start == path.stat().st_size
 
 
@@ -121,7 +101,7 @@ def test_parquet_columns_are_matched_by_name_whatever_their_order_and_type(tmp_p
         ("C1", b"zzzzzzzz", '"zzzzzzzz" is not a hex value'),
         ("C7", b"2.87E+05", '"2.87E+05" is not a hex value of eight digits.\nA spreadsheet'),
         ("C9", b"\x1b[31m\xff", '"\\x1b[31m'),
-        ("C26", b"0xab", '"0xab" is not a hex value'),
+        ("C26", b"0xg", '"0xg" is not a hex value'),
         ("C26", b"123456789", '"123456789" is not a hex value'),
     ],
 )
@@ -140,11 +120,11 @@ def test_wrong_field_counts_cut_lines_and_endless_lines(tmp_path):
     cases = {
         as_text(ROWS[:1].drop(columns="C26"))
         + text: "line 1, column C26: .* 39 tab-separated fields, not 40",
-        with_cell(ROWS, 9, "C1", b"\t"): "line 9, last column: .* 41 tab-separated fields",
+        with_cell(ROWS, 9, "C1", b"\t"): "line 9, column C26: .* 41 tab-separated fields",
         as_text(full)[:-4]: "line 600, column C26",
         text + b"7" * 3_000_000: "line 601: the line is over 64 KB",
         text + b"\t" * 70_000 + b"\n" + text: "line 601: the line is over 64 KB",
-        b"<html>\n</html>\n": "line 1, .* 1 tab-separated field,",
+        text + b"<html>": "line 601, .* 1 tab-separated field,",
     }
     for content, message in cases.items():
         for part_rows in 50, 100_000:
@@ -193,7 +173,7 @@ def test_cut_parquet_is_named(tmp_path):
 
 def test_file_that_grows_while_it_is_read_is_refused(tmp_path):
     path = write(tmp_path / "day_0", as_text(ROWS))
-    [stretch] = cut_day(find_days([str(path)])["day_0"], 10_000)
+    [stretch] = stretches_of(path)
     write(path, as_text(ROWS) * 2)
     with pytest.raises(DataError, match="changed while it was being read"):
-        list(StretchReader(stretch).blocks())
+        list(StretchReader(stretch, ReadSettings()).read())

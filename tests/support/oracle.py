@@ -15,10 +15,16 @@ CATEGORICAL = [f"C{n}" for n in range(1, 27)]
 NAMES = ["label", *DENSE, *CATEGORICAL]
 
 
-def read_text(path, names=NAMES):
+def read_text(path, names=NAMES, sep="\t", header=None):
     types = {name: "string" if name in CATEGORICAL else "Int64" for name in names}
     return pd.read_csv(
-        path, sep="\t", names=names, dtype=types, keep_default_na=False, na_values=[""]
+        path,
+        sep=sep,
+        header=header,
+        names=names,
+        dtype=types,
+        keep_default_na=False,
+        na_values=[""],
     )
 
 

@@ -1,6 +1,9 @@
 """Made-up rows that lean towards the awkward cases, and the forms that they are stored in."""
 
 import gzip
+import io
+import tarfile
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -85,3 +88,21 @@ def with_cell(rows, line, column, cell):
     cells[list(rows.columns).index(column)] = cell
     lines[line - 1] = b"\t".join(cells)
     return b"\n".join(lines)
+
+
+def zipped(members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
+
+
+def tarred(members):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        for name, member in members.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(member)
+            archive.addfile(entry, io.BytesIO(member))
+    return content.getvalue()

@@ -30,12 +30,21 @@ def test_other_nodes_lease_blocks_until_it_expires(tmp_path):
     assert not list((tmp_path / "silent").iterdir())
 
 
-@pytest.mark.parametrize("change", [{"pid": 2**22 + 1}, {"started": "1"}, {"boot": "an earlier"}])
+@pytest.mark.parametrize("change", [{"pid": 2**22 + 1}, {"started": "1"}])
 def test_dead_process_on_this_host_does_not_block(tmp_path, change):
     left_behind(tmp_path, **change)
     taken = Lease(tmp_path)
     taken.check()
     taken.release()
+
+
+def test_lease_from_before_this_boot_does_not_block_but_a_namesakes_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_uptime", lambda: 20)
+    left_behind(tmp_path / "restarted", age=30, boot="an earlier one")
+    Lease(tmp_path / "restarted").release()
+    left_behind(tmp_path / "namesake", age=3, boot="another node's")
+    with pytest.raises(WorkspaceError, match="in use"):
+        Lease(tmp_path / "namesake")
 
 
 @pytest.mark.parametrize("holder", [{"age": 3600}, {"pid": 2**22 + 1, "pid_namespace": "other"}])

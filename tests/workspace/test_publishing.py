@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from clickmill import ResourceError
 from clickmill.workspace import store
 from tests.support.commands import contents
 from tests.support.rows import make_rows, write, write_text
@@ -72,3 +73,20 @@ def test_output_folder_may_be_a_link_to_another_filesystem(mill, base, other_fil
     mill.run(min_count=2)
     assert (base / "crit_parquet").is_symlink()
     assert [path.name for path in other_filesystem.iterdir()] == ["day_000000-000000.parquet"]
+
+
+def test_drafts_go_to_the_disk_that_the_output_is_linked_to(mill, base, other_filesystem):
+    write_text(base / "crit_orig/day_0", make_rows(200))
+    (other_filesystem / "rows").mkdir()
+    (base / "crit_parquet").symlink_to(other_filesystem / "rows")
+    filler = write(
+        other_filesystem / "filler", bytes(shutil.disk_usage(other_filesystem).free - 9000)
+    )
+    with pytest.raises(ResourceError, match=f"on the disk of {other_filesystem}"):
+        mill.prepare()
+    filler.unlink()
+    mill.prepare()
+    assert [path.name for path in other_filesystem.rglob("*")] == [
+        "rows",
+        "day_000000-000000.parquet",
+    ]

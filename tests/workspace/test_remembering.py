@@ -135,6 +135,40 @@ def test_only_replace_drops_days_and_a_bare_run_does_not_undo_it(mill, base, tmp
     assert mill.prepare(base / "crit_orig/day_1.gz").rows == 600
 
 
+def test_renamed_file_is_not_counted_twice_and_a_copy_is_mentioned(mill, base, finished, capsys):
+    (base / "crit_orig/day_0").rename(base / "crit_orig/a_day")
+    assert mill.run().prepare.days == ("a_day", "day_1")
+    oracle.assert_workspace(base, ROWS[:600], min_count=2)
+    write_text(base / "crit_orig/day_7", DAYS[1])
+    mill.stats()
+    warnings = capsys.readouterr().err
+    assert "day_1 and day_7 hold the same rows" in warnings
+    assert "crit_parquet/ holds the earlier days" in warnings
+
+
+def test_deleted_day_gives_way_to_a_file_beside_it_but_not_to_a_stranger(
+    mill, base, tmp_path, finished
+):
+    (base / "crit_orig/day_0").unlink()
+    with pytest.raises(DataError, match="could not be made again"):
+        mill.prepare(write_text(tmp_path / "day_0", DAYS[2]))
+    write_hub(base / "crit_orig/day=2015-02-15", DAYS[2])
+    mill.prepare()
+    oracle.assert_workspace(base, pd.concat([DAYS[2], DAYS[1]]), min_count=2)
+
+
+def test_dropping_a_day_needs_none_of_its_files(mill, base, finished):
+    mill.run(fit_days=0)
+    (base / "crit_parquet/day_000001-000000.parquet").unlink()
+    assert mill.run(base / "crit_orig/day_0", replace=True).cluster.rows == 300
+
+
+def test_part_size_given_to_stats_leaves_finished_parquet_valid(mill, base, finished):
+    mill.stats(part_rows=70)
+    shutil.rmtree(base / "crit_orig")
+    assert mill.run(**NO_DASK).prepare.reused
+
+
 def test_parts_join_a_day_and_leave_it_only_when_told(mill, base, tmp_path, capsys):
     folder = write_hub(tmp_path / "day=2015-02-15", ROWS, (300, 600))
     parts = sorted(folder.iterdir())
@@ -176,6 +210,27 @@ def test_file_in_a_results_place_is_not_overwritten(mill, base):
     with pytest.raises(WorkspaceError, match=r"stats\.json is in the way"):
         mill.stats()
     assert mine.read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize("name", ["transform", "clusters", "crit_parquet"])
+def test_file_in_a_folders_place_is_refused_before_any_work(mill, base, name):
+    write_text(base / "crit_orig/day_0", ROWS)
+    mine = write(base / name, b"mine")
+    with pytest.raises(WorkspaceError, match=f"{name}, which is no folder"):
+        mill.run()
+    assert mine.read_bytes() == b"mine"
+    mine.unlink()
+    assert mill.run().rows == 900
+
+
+def test_transform_that_the_user_put_there_is_not_fitted_over(mill, base, tmp_path, finished):
+    other = tmp_path / "other"
+    shutil.copytree(base / "transform", other / "transform")
+    mill.prepare(base / "crit_orig", base_dir=other, transform=other / "transform")
+    with pytest.raises(WorkspaceError, match="was not fitted here"):
+        mill.prepare(base_dir=other, min_count=9)
+    assert contents(other, ["transform"]) == contents(base, ["transform"])
+    assert mill.prepare(base_dir=other).reused
 
 
 def test_workspace_can_be_its_own_input(mill, base):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from clickmill.schema import Array, Block, CodedColumn, Codes, Counts, Tiles
+from clickmill.schema import Array, Block, CodedColumn, Codes, Counts, LineRules, Tiles
 
 TEXT_PADDING = 64
 """Spare bytes that `parse_lines` needs after the text."""
@@ -17,15 +17,18 @@ class Backend(Protocol):
         """Give back this thread's working memory."""
 
     def parse_lines(
-        self, text: Array, start: int, stop: int, block: Block, row: int
-    ) -> tuple[int, int]:
+        self, text: Array, start: int, stop: int, rules: LineRules, block: Block, row: int
+    ) -> tuple[int, int, int, int]:
         """Fill `block` from `row` with the whole lines in `text[start:stop]`.
 
-        Returns the next byte and row. It stops early at a full block, or at a line that is no row.
+        Returns the next byte, the next row, the lines passed and the rows padded. It stops early
+        at a full block, or at a line that is neither a row nor blank.
         """
 
-    def parse_hashes(self, offsets: Array, text: Array, keys: Array, missing: Array) -> int:
-        """Convert Arrow strings. Returns the first that is no hash, or their number."""
+    def parse_hashes(
+        self, offsets: Array, text: Array, keys: Array, missing: Array, *, short_hashes: bool
+    ) -> Array:
+        """Convert Arrow strings. Returns which of them are bad, valid until the next call."""
 
     def format_lines(self, block: Block) -> Array:
         """Labelled rows as tab-separated text."""

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -49,17 +50,40 @@ def demo(**given: Any) -> None:
 
 @commands.command()
 @options.inputs
+@options.downloading
 @options.preparing
 @options.clustering
 @options.working
 @options.common()
 def run(**given: Any) -> None:
-    """Do whatever is not done yet of prepare, stats and cluster.
+    """Do whatever is not done yet of download, prepare, stats and cluster.
 
-    INPUT is files, folders or globs: tab-separated text, gzip or Parquet. It adds to the days in
+    INPUT is files, folders, globs or URLs of text, archives or Parquet. It adds to the days in
     crit_orig/ and those named before.
     """
     _carry_out_or_plan("run", given)
+
+
+@commands.command()
+@options.downloading
+@options.dry_run
+@options.common()
+def download(**given: Any) -> None:
+    """Fetch days into crit_orig/, and check them.
+
+    It honours HF_TOKEN and HF_ENDPOINT. In --source, {day} stands for the day's number.
+    """
+    _carry_out_or_plan("download", given, needs_kernels=False)
+
+
+@commands.command()
+@options.option("--keep", "Keep each archive beside its unpacked files.", is_flag=True)
+@options.common()
+def decompress(**given: Any) -> None:
+    """Unpack the archives in crit_orig/. Other commands can also read them as they are."""
+    _carry_out(
+        lambda **all_options: clickmill.decompress(**all_options), given, needs_kernels=False
+    )
 
 
 @commands.command()
@@ -70,7 +94,7 @@ def run(**given: Any) -> None:
 def prepare(**given: Any) -> None:
     """Write normalized Parquet, and the Transform that made it.
 
-    INPUT is files, folders or globs: tab-separated text, gzip or Parquet. It adds to the days in
+    INPUT is files, folders, globs or URLs of text, archives or Parquet. It adds to the days in
     crit_orig/ and those named before.
     """
     _carry_out_or_plan("prepare", given)
@@ -105,17 +129,23 @@ def synth(**given: Any) -> None:
     _carry_out(lambda **all_options: clickmill.synth(**all_options), given)
 
 
-def _carry_out_or_plan(name: str, given: dict[str, Any]) -> None:
+def _carry_out_or_plan(name: str, given: dict[str, Any], *, needs_kernels: bool = True) -> None:
     if given.pop("dry_run"):
-        name, given = "plan", given | {"job": name}
-    _carry_out(lambda **all_options: getattr(clickmill, name)(**all_options), given)
+        name, given, needs_kernels = "plan", given | {"job": name}, False
+    _carry_out(
+        lambda **all_options: getattr(clickmill, name)(**all_options),
+        given,
+        needs_kernels=needs_kernels,
+    )
 
 
-def _carry_out(job: Callable[..., Any], given: dict[str, Any]) -> None:
+def _carry_out(
+    job: Callable[..., Any], given: dict[str, Any], *, needs_kernels: bool = True
+) -> None:
     as_json = given.pop("json")
     try:
         _stop_on_signals()
-        uses_local_workers = not given["scheduler"] and "job" not in given
+        uses_local_workers = needs_kernels and not given["scheduler"]
         with standing_by() if uses_local_workers else contextlib.nullcontext():
             result = job(**given)
         from clickmill.cli.summary import show
@@ -150,6 +180,7 @@ def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
     # Dask logs tracebacks for a stop or a lost connection, which the commands explain themselves.
     logging.getLogger().addHandler(logging.NullHandler())
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         commands(prog_name="clickmill")
     finally:

@@ -28,7 +28,16 @@ def together(*decorators: Decorator) -> Decorator:
 inputs = together(
     click.argument("inputs", nargs=-1, metavar="[INPUT]..."),
     option("--replace", "Drop every day that INPUT does not name.", is_flag=True),
+    option("--bad-rows", "Stop at a bad row, or set it aside.  [default: stop]", "stop|skip"),
+    option("--pad-short-rows/--no-pad-short-rows", "Take a short row's last cells as missing."),
     option("--part-rows", "Most rows in a part.  [default: to suit the memory]", "N", type=int),
+)
+
+downloading = together(
+    option("--days", "The days to download, such as 0-3.", "DAYS"),
+    option("--source", "A mirror of day_N.gz files.  [default: the Hugging Face Hub]", "URL"),
+    option("--max-parts", "Take only so many parts of each day.", "N", type=int),
+    option("--revision", "The Hub's commit or branch.  [default: as before, or main]", "NAME"),
 )
 
 preparing = together(
@@ -51,9 +60,11 @@ clustering = together(
     option("--labels/--no-labels", "Write each row's cluster.  [default: no-labels]"),
 )
 
+dry_run = option("--dry-run", "Print what the job would need, and write nothing.", is_flag=True)
+
 working = together(
     option("--scratch-dir", "Folder for temporary files.  [default: in the workspace]", "DIR"),
-    option("--dry-run", "Print what the job would need, and write nothing.", is_flag=True),
+    dry_run,
 )
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,9 @@ from rich.table import Table
 
 from clickmill.jobs.results import (
     ClusterResult,
+    DaysRead,
+    DecompressResult,
+    DownloadResult,
     Plan,
     PrepareResult,
     RunResult,
@@ -39,13 +42,16 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
         return
     if isinstance(result, StatsResult):
         _show_columns(console, json.loads(result.path.read_bytes()))
-    stages = (
-        [result.prepare, result.stats, result.cluster]
-        if isinstance(result, RunResult)
-        else [result]
-    )
-    days = getattr(result.stats if isinstance(result, RunResult) else result, "days", ())
-    console.print(f"\n{_headline(result, days)}", style="bold", soft_wrap=True)
+    stages, overall = [result], result
+    if isinstance(result, RunResult):
+        stages, overall = (
+            [result.download, result.prepare, result.stats, result.cluster],
+            result.stats,
+        )
+    console.print(f"\n{_headline(overall)}", style="bold", soft_wrap=True)
+    if isinstance(overall, DaysRead):
+        for note in _reading_notes(overall):
+            console.print(f"  {note}", soft_wrap=True)
     for stage in filter(None, stages):
         name, places, notes = _describe(stage)
         took = "up to date" if stage.reused else f"{stage.seconds:.1f} s"
@@ -54,12 +60,34 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
             console.print(f"{'':22}{note}", style="dim", soft_wrap=True)
 
 
-def _headline(result: Any, days: Sequence[str]) -> str:
-    rows = f"{result.rows:,}{' synthetic' * result.synthetic} row{'s' * (result.rows != 1)}"
-    return f"{rows} in {len(days)} day{'s' * (len(days) > 1)}: {_names(days)}" if days else rows
+def _headline(result: Any) -> str:
+    if isinstance(result, DecompressResult):
+        return f"{_counted(len(result.files), 'file')} unpacked"
+    kind = "synthetic row" if getattr(result, "synthetic", False) else "row"
+    rows, days = _counted(result.rows, kind), getattr(result, "days", ())
+    if not days or isinstance(result, Plan):
+        return rows
+    partial = getattr(result, "partial_days", ())
+    names = _names([f"{day}{' (partial)' * (day in partial)}" for day in days])
+    return f"{rows} in {_counted(len(days), 'day')}: {names}" if result.rows else names
+
+
+def _reading_notes(result: DaysRead) -> Iterator[str]:
+    if result.bad_rows == "skip":
+        places = ", ".join(map(_short, result.rejected_files[:MOST_NAMES_SHOWN]))
+        total = _counted(result.rows + result.rejected_rows, "row")
+        kept = f", kept in {places}" if places else ""
+        yield f"bad-rows skip: {result.rejected_rows:,} of {total} rejected{kept}"
+    if result.pad_short_rows:
+        yield f"pad-short-rows: {_counted(result.padded_rows, 'row')} padded"
 
 
 def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
+    if isinstance(stage, DownloadResult):
+        revision = f", revision {stage.revision}" if stage.revision else ""
+        return "download", [stage.folder], [f"{format_bytes(stage.downloaded_bytes)}{revision}"]
+    if isinstance(stage, DecompressResult):
+        return "unpack", [stage.folder], [format_bytes(stage.unpacked_bytes)]
     if isinstance(stage, PrepareResult):
         places = [stage.parquet, stage.unlabelled_parquet, stage.transform]
         notes = [
@@ -80,7 +108,7 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
         notes = [
             f"k {stage.k}, seed {stage.seed}, max-iter {stage.max_iter}, tol {stage.tol:g}, "
             f"columns {','.join(stage.columns)}",
-            f"{ending} in {stage.iterations} iteration{'s' * (stage.iterations != 1)}, "
+            f"{ending} in {_counted(stage.iterations, 'iteration')}, "
             f"inertia {stage.inertia:,.1f}, sizes {min(stage.sizes):,} to {max(stage.sizes):,}",
         ]
         return "cluster", list(filter(None, [stage.path, stage.labels])), notes
@@ -92,10 +120,10 @@ def _show_plan(console: Console, plan: Plan) -> None:
     if plan.days:
         rows = [(day.name, f"{day.rows:,}", f"{day.parts:,}", day.work) for day in plan.days]
         console.print(_table(["day", "rows", "parts", "work"], rows))
-    parts = f", in {plan.parts:,} part{'s' * (plan.parts > 1)}" if plan.parts else ""
-    console.print(f"Expected: about {_headline(plan, ())}{parts}", style="bold")
+    parts = f", in {_counted(plan.parts, 'part')}" if plan.parts else ""
+    console.print(f"Expected: about {_headline(plan)}{parts}", style="bold")
     console.print(f"  workers  {plan.workers}")
-    for name in "memory", "scratch", "output":
+    for name in *["download"] * bool(plan.download_bytes), "memory", "scratch", "output":
         console.print(f"  {name:<9}{format_bytes(getattr(plan, f'{name}_bytes'))}")
     console.print("Nothing was written.")
 
@@ -132,6 +160,10 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     for row in rows:
         table.add_row(*row)
     return table
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _number(value: float | None) -> str:

@@ -22,14 +22,15 @@ from clickmill.runtime.runtime import Runtime, RuntimeSettings
 from clickmill.schema import Array
 
 PIECE_ROWS = 1 << 17
-_PARAMETERS = "n_clusters", "init", "max_iter", "tol", "random_state"
+_PARAMETERS = "n_clusters", "init", "n_init", "max_iter", "tol", "random_state"
 
 
 class KMeans:
     """KMeans for a NumPy array, on this process's threads, or for a Dask array, where it lies.
 
     `init` is "k-means++", for the best of several greedy starts on a sample, or an array of
-    centres, for plain Lloyd iterations from there. The other arguments are scikit-learn's.
+    centres, for plain Lloyd iterations from there. `n_init` is the number of those starts. The
+    other arguments mean what scikit-learn's do.
     """
 
     cluster_centers_: Array
@@ -43,12 +44,13 @@ class KMeans:
         n_clusters: int = 8,
         *,
         init: Any = "k-means++",
+        n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
     ) -> None:
         self.n_clusters, self.init, self.max_iter = n_clusters, init, max_iter
-        self.tol, self.random_state = tol, random_state
+        self.n_init, self.tol, self.random_state = n_init, tol, random_state
 
     def fit(self, X: Any, y: object = None) -> Self:  # noqa: N803
         table = _as_table(X)
@@ -57,7 +59,8 @@ class KMeans:
         with _sharded(table) as (pool, futures):
             rows = Rows(pool, futures, [str(column) for column in range(table.shape[1])])
             if centres is None:
-                state = rows.start(self.n_clusters, self._seed(), self.max_iter, self.tol)
+                starts = None if self.n_init == "auto" else int(self.n_init)
+                state = rows.start(self.n_clusters, self._seed(), self.max_iter, self.tol, starts)
             else:
                 state = State(centres)
             *_, state = rows.iterate(state, self.max_iter, self.tol)
@@ -94,8 +97,13 @@ class KMeans:
         vars(self).update(params)
         return self
 
+    def __sklearn_tags__(self) -> Any:
+        """Only scikit-learn calls this, as its pipelines do."""
+        tags = sys.modules["sklearn.utils"]
+        return tags.Tags(estimator_type="clusterer", target_tags=tags.TargetTags(required=False))
+
     def _checked_start(self, columns: int) -> Array | None:
-        for name in "n_clusters", "max_iter":
+        for name in "n_clusters", "max_iter", *["n_init"] * (self.n_init != "auto"):
             value = getattr(self, name)
             if not isinstance(value, numbers.Integral) or value < 1:
                 raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}.")
@@ -126,7 +134,10 @@ def _is_dask(table: Any) -> bool:
 
 
 def _as_table(data: Any) -> Any:
-    table: Any = data if _is_dask(data) else np.asarray(data)
+    try:
+        table: Any = data if _is_dask(data) else np.asarray(data)
+    except ValueError:
+        raise DataError("X must be a table of numbers, whose rows are equally long.") from None
     if table.ndim != 2 or table.shape[1] == 0 or table.dtype.kind not in "biuf":
         raise DataError(
             f"X must be a table of numbers, with rows and columns, not {table.dtype} of shape "

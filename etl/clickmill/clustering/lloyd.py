@@ -78,7 +78,9 @@ class Rows:
                 )
         self._grid = Grid.over(profiles)
 
-    def start(self, clusters: int, seed: int, max_iter: int, tol: float) -> State:
+    def start(
+        self, clusters: int, seed: int, max_iter: int, tol: float, starts: int | None = None
+    ) -> State:
         """The best of several fits to a sample, which spares most passes over all rows."""
         rows = self._grid.rows
         wanted = min(max(LEAST_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * clusters), MOST_SAMPLE_ROWS)
@@ -88,7 +90,7 @@ class Rows:
         )
         trials = [
             Trial(clusters, (seed, index), max_iter, tol * self._grid.variance, size / rows)
-            for index in range(max(2, min(MOST_TRIALS, TRIAL_BUDGET // clusters)))
+            for index in range(starts or max(2, min(MOST_TRIALS, TRIAL_BUDGET // clusters)))
         ]
 
         def best(numbers: Array, outliers: Array | None) -> Array:

@@ -13,7 +13,7 @@ from clickmill.clustering import shards
 from clickmill.clustering.shards import Piece, Shard, StoredPiece
 from clickmill.errors import DataError
 from clickmill.schema import Array
-from clickmill.sources.parquet import open_parquet, reading_parquet
+from clickmill.sources.parquet import open_parquet
 from clickmill.storage.arrow import nulls_of, numbers_array, values_of
 from clickmill.storage.files import Stamp, replacing, stamp_of
 
@@ -30,12 +30,15 @@ class RowFile:
     rows: int
 
 
-def load_shard(files: Sequence[RowFile], columns: Sequence[str], scratch: Path | None) -> Shard:
-    """With a scratch folder, the rows go there instead of staying in memory."""
-    pieces = (piece for file in files for piece in _pieces(file, columns))
-    if scratch is None:
-        return Shard(list(pieces))
-    return Shard([StoredPiece(piece, scratch / f"{piece.first_row}.tiles") for piece in pieces])
+def load_shard(files: Sequence[RowFile], columns: Sequence[str]) -> Shard:
+    return Shard([piece for file in files for piece in _pieces(file, columns)])
+
+
+def store_pieces(
+    file: RowFile, columns: Sequence[str], scratch: Path
+) -> Iterator[tuple[StoredPiece, Stamp]]:
+    for piece in _pieces(file, columns):
+        yield StoredPiece.write(piece, scratch / f"{piece.first_row}.tiles")
 
 
 def write_labels(
@@ -58,7 +61,7 @@ def write_labels(
 
 def _pieces(file: RowFile, columns: Sequence[str]) -> Iterator[Piece]:
     first_row = file.first_row
-    with reading_parquet(file.path), open_parquet(file.path) as parquet:
+    with open_parquet(file.path) as parquet:
         numeric = {
             field.name
             for field in parquet.schema_arrow

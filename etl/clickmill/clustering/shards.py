@@ -13,6 +13,9 @@ import numpy as np
 from clickmill.backends import backend
 from clickmill.schema import TILE_ROWS, Array, Tiles
 from clickmill.storage.arrays import map_arrays, write_arrays
+from clickmill.storage.files import Stamp
+
+PROFILE_FIGURES = 4
 
 
 def blank_labels(tiles: Tiles) -> Array:
@@ -58,19 +61,31 @@ class Piece:
         return vars(self) | {"_cache": {}}
 
 
+@dataclass(frozen=True)
 class StoredPiece:
     """Consecutive rows in a scratch file, mapped only while a pass is on them."""
 
-    def __init__(self, piece: Piece, path: Path) -> None:
-        self.first_row, self.profile = piece.first_row, piece.profile
-        self.size, self.held_bytes = piece.size, 0
-        self._path, self._shape = path, piece.tiles.values.shape
-        write_arrays(path, [("tiles", [piece.tiles.values.reshape(-1)])])
+    path: Path
+    first_row: int
+    size: int
+    profile: Array
+    held_bytes = 0
+
+    @classmethod
+    def write(cls, piece: Piece, path: Path) -> tuple["StoredPiece", Stamp]:
+        about = np.array([piece.first_row, piece.size]), piece.profile.reshape(-1)
+        stamp = write_arrays(path, [("piece", [piece.tiles.values.reshape(-1), *about])])
+        return cls.open(path), stamp
+
+    @classmethod
+    def open(cls, path: Path) -> "StoredPiece":
+        [[_, place, profile]] = map_arrays(path, ["piece"])["piece"]
+        return cls(path, int(place[0]), int(place[1]), profile.reshape(PROFILE_FIGURES, -1).copy())
 
     @property
     def tiles(self) -> Tiles:
-        [[values]] = map_arrays(self._path, ["tiles"])["tiles"]
-        return Tiles(values.reshape(self._shape), self.size)
+        [[values, *_]] = map_arrays(self.path, ["piece"])["piece"]
+        return Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
 
     def sums(self, centres: Array, grid: Array) -> Array:
         tiles, sums = self.tiles, blank_sums(centres)

@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from clickmill.errors import UsageError
 from clickmill.jobs import options as kinds
 from clickmill.jobs.cluster import Clustering
+from clickmill.jobs.decompress import run_decompress
+from clickmill.jobs.download import Download
 from clickmill.jobs.options import PathLike, checked
-from clickmill.jobs.pipeline import Pipeline, mention_outdated, plan_job
+from clickmill.jobs.pipeline import mention_outdated, plan_job, run_all
 from clickmill.jobs.prepare import Preparation
+from clickmill.jobs.remembering import workspace_days
 from clickmill.jobs.results import (
     ClusterResult,
+    DecompressResult,
+    DownloadResult,
     Plan,
     PrepareResult,
     RunResult,
@@ -20,13 +25,48 @@ from clickmill.jobs.results import (
 )
 from clickmill.jobs.session import open_session
 from clickmill.jobs.stats import run_stats, stats_sources
-from clickmill.jobs.survey import survey, workspace_days
+from clickmill.jobs.survey import survey
 from clickmill.jobs.synth import run_synth
 
 if TYPE_CHECKING:
     from distributed import Client
 
 Inputs = PathLike | Iterable[PathLike] | None
+
+_PLANNED = {
+    "run": kinds.RunOptions,
+    "download": kinds.DownloadOptions,
+    "prepare": kinds.PrepareOptions,
+    "stats": kinds.StatsOptions,
+    "cluster": kinds.ClusterOptions,
+}
+
+
+def download(
+    days: str | int | Iterable[int],
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.SourceOptions],
+) -> DownloadResult:
+    """Fetch days into crit_orig/, from the Hugging Face Hub or from the mirror in `source`."""
+    given = checked({**options, "days": days}, kinds.DownloadOptions)
+    with open_session("download", base_dir, client, given) as session:
+        job = Download(session)
+        job.announce()
+        return job.run()
+
+
+def decompress(
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.DecompressOptions],
+) -> DecompressResult:
+    """Unpack the archives in crit_orig/, and remove them unless `keep`."""
+    given = checked(options, kinds.DecompressOptions)
+    with open_session("decompress", base_dir, client, given) as session:
+        return run_decompress(session)
 
 
 def prepare(
@@ -78,23 +118,23 @@ def run(
     client: "Client | None" = None,
     **options: Unpack[kinds.RunOptions],
 ) -> RunResult:
-    """Do whatever is not done yet of `prepare`, `stats` and `cluster`."""
+    """Do whatever is not done yet of `download` (of `days`), `prepare`, `stats` and `cluster`."""
     with open_session("run", base_dir, client, checked(options, kinds.RunOptions)) as session:
-        return Pipeline(session, _names(inputs)).run()
+        return run_all(session, _names(inputs))
 
 
 def plan(
     inputs: Inputs = None,
     *,
-    job: Literal["run", "prepare", "stats", "cluster"] = "run",
+    job: Literal["run", "download", "prepare", "stats", "cluster"] = "run",
     base_dir: PathLike = ".",
     client: "Client | None" = None,
     **options: Unpack[kinds.RunOptions],
 ) -> Plan:
     """What `job` would need. Nothing is written, and a job that cannot fit raises as it would."""
-    if job not in ("run", "prepare", "stats", "cluster"):
-        raise UsageError(f"job must be run, prepare, stats or cluster, not {job!r}.")
-    given = checked(options, kinds.RunOptions)
+    if job not in _PLANNED:
+        raise UsageError(f"job must be one of {', '.join(_PLANNED)}, not {job!r}.")
+    given = checked(options, _PLANNED[job])
     with open_session(job, base_dir, client, given, read_only=True) as session:
         return plan_job(session, job, _names(inputs))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -15,12 +16,18 @@ from clickmill.errors import WorkspaceError
 from clickmill.jobs import tasks
 from clickmill.jobs.options import ClusterSettings
 from clickmill.jobs.planning import Needs, check_room
-from clickmill.jobs.prepared import days_in_parquet, dense_rows_key, foreign_parquet
+from clickmill.jobs.prepared import (
+    days_in_parquet,
+    dense_rows_key,
+    foreign_parquet,
+    mention_other_days,
+    mention_others_files,
+)
 from clickmill.jobs.results import ClusterResult
 from clickmill.jobs.session import Session
 from clickmill.runtime import sizing
 from clickmill.schema import Array
-from clickmill.sources.parquet import open_parquet, reading_parquet
+from clickmill.sources.parquet import open_parquet
 from clickmill.storage.documents import digest
 from clickmill.workspace.layout import KMEANS, KMEANS_LABELS, PARQUET
 from clickmill.workspace.ledger import Receipt
@@ -88,6 +95,7 @@ class Clustering:
     def run(self) -> ClusterResult:
         session, settings, needs = self._session, self._settings, self.needs()
         check_room(session, "cluster", needs)
+        self._workspace.check_folders([KMEANS_LABELS])
         with session.job("cluster") as site:
             drafts: dict[str, Draft | None] = {}
             if KMEANS_LABELS in self._workspace.manifest.results and not settings.labels:
@@ -96,6 +104,9 @@ class Clustering:
                 drafts |= self._compute(site, stream=needs.scratch_bytes > 0)
             if drafts:
                 self._workspace.publish(drafts, [KMEANS_LABELS])
+        if self._table.scales and "prepare" not in session.seconds:
+            mention_others_files(session, PARQUET)
+            mention_other_days(session)
         found = self._published()
         if empty := found["sizes"].count(0):
             session.progress.warn(f"{empty} clusters are empty: there are too few distinct rows.")
@@ -117,7 +128,10 @@ class Clustering:
     def _compute(self, site: Worksite, *, stream: bool) -> dict[str, Draft]:
         runtime, table = self._session.runtime, self._table
         groups = _split(table.files, runtime.capacity().slots)
-        rows = self._load(groups, site.scratch if stream else None)
+        scratch = site.scratch / digest(FORMAT, table.key, self._settings.columns)
+        for folder in {*site.scratch.glob("*")} - {scratch}:
+            shutil.rmtree(folder, ignore_errors=True)
+        rows = self._load(groups, scratch if stream else None)
         drafts = {}
         if self._fitted:
             centres = np.array(self._published()["centers"])
@@ -222,7 +236,7 @@ def _find_table(workspace: Workspace) -> _Table:
 
 
 def _count_rows(path: Path) -> int:
-    with reading_parquet(path), open_parquet(path) as file:
+    with open_parquet(path) as file:
         return int(file.metadata.num_rows)
 
 

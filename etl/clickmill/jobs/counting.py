@@ -1,25 +1,34 @@
 """Reads days once: stages their parts, and merges the parts' counts into each day's."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+import msgspec
 from isal.isal_zlib import crc32_combine
 
 from clickmill.counts.merging import plan_merge
 from clickmill.counts.parts import PartSummary
+from clickmill.errors import DataError
 from clickmill.jobs import tasks
 from clickmill.jobs.session import Session, Step
+from clickmill.jobs.staging import Staged, Staging, part_path, rejections_in
 from clickmill.jobs.survey import Source
 from clickmill.runtime.tasks import Task
 from clickmill.schema import CRITEO
-from clickmill.sources.stretches import Stretch, no_rows
-from clickmill.storage import arrays
+from clickmill.sources.forms import RawFile
+from clickmill.sources.stretches import no_rows
+from clickmill.storage import arrays, documents
 from clickmill.storage.documents import digest
-from clickmill.storage.files import Stamp
+from clickmill.storage.files import Stamp, write_file
 from clickmill.workspace.ledger import Receipt
 from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.worksite import Worksite
+
+REJECTED_FORMAT = 1
 
 Part = tuple[int, int]
 """A stretch of a day, and a part of that stretch."""
@@ -28,23 +37,26 @@ Part = tuple[int, int]
 class Stager:
     def __init__(self, session: Session, site: Worksite, *, keep_rows: bool) -> None:
         self._session, self._site, self._keep_rows = session, site, keep_rows
+        self._folders: dict[str, Path] = {}
 
     def count(self, sources: Sequence[Source]) -> None:
         """Give every source its counts."""
         session, workspace = self._session, self._session.workspace
         pending = [source for source in sources if source.needs_counting]
+        for source in pending:
+            workspace.manifest.begun_part_rows = source.part_rows
+        workspace.save()
         work = [
             (source, index, None) for source in pending for index in range(len(source.stretches))
         ]
-        receipts = iter(self._stage("read", work))
+        receipts = iter(self._stage(work))
         days, steps, owners = [], [], []
         for source in pending:
-            staged = [next(receipts) for _ in source.stretches]
-            day, parts = self._counted_day(source, staged)
-            merges = list(self._merge_steps(day, parts, [p for each in staged for p in each.files]))
-            days.append(day)
+            staged = [msgspec.convert(next(receipts).details, Staged) for _ in source.stretches]
+            days.append(self._counted_day(source, staged))
+            merges = list(self._merge_steps(source, days[-1], staged))
             steps += merges
-            owners += [day] * len(merges)
+            owners += [days[-1]] * len(merges)
         for day, receipt in zip(owners, session.perform(self._site, "count", steps), strict=True):
             day.files |= {
                 session.layout.stored(path): stamp for path, stamp in receipt.files.items()
@@ -52,29 +64,34 @@ class Stager:
             workspace.start_flushing(receipt.files)
         for source, day in zip(pending, days, strict=True):
             source.known, source.needs_counting = day, False
+        self._mention_twins(sources, pending)
         workspace.manifest.counted += days
+        workspace.manifest.begun_part_rows = None
         workspace.save()
 
     def staged(self, wanted: Sequence[tuple[Source, Part]]) -> list[Path]:
         """The staged file of each part. Those that are not there are read again."""
-        paths = [tasks.staged_path(self._prefix(source, at), part) for source, (at, part) in wanted]
+        paths = [part_path(self._prefix(source, at), part) for source, (at, part) in wanted]
         whole = self._site.ledger.whole(paths)
         missing: dict[tuple[str, int], tuple[Source, int, list[int]]] = {}
         for (source, (at, part)), path in zip(wanted, paths, strict=True):
             if path not in whole:
                 missing.setdefault((source.day.name, at), (source, at, []))[2].append(part)
-        self._stage("read", list(missing.values()))
+        self._stage(list(missing.values()))
         return paths
 
     def _prefix(self, source: Source, index: int) -> Path:
-        stretch = source.stretches[index]
-        file = self._session.layout.stored(stretch.path), stretch.file_size, stretch.file_times
-        name = digest(source.day.name, file, stretch.start, stretch.part_rows, arrays.FORMAT)
-        return self._site.scratch / name
+        """What was staged from other files or with other settings is of no use, and goes."""
+        name, stored = source.day.name, self._session.layout.stored
+        if name not in self._folders:
+            files = [(stored(s.file.path), s.file_size, s.file_times) for s in source.stretches]
+            key = digest(files, source.cut, source.reading, arrays.FORMAT)
+            self._folders[name] = self._site.scratch / f"{digest(name)}-{key}"
+            for folder in {*self._site.scratch.glob(f"{digest(name)}-*")} - {self._folders[name]}:
+                shutil.rmtree(folder, ignore_errors=True)
+        return self._folders[name] / str(index)
 
-    def _stage(
-        self, name: str, work: Sequence[tuple[Source, int, Collection[int] | None]]
-    ) -> list[Receipt]:
+    def _stage(self, work: Sequence[tuple[Source, int, Collection[int] | None]]) -> list[Receipt]:
         if not work:
             return []
         # A gzip stream is read by one task, so with few of them a second core has nothing to do.
@@ -82,45 +99,99 @@ class Stager:
         steps = []
         for source, index, only in work:
             stretch, prefix = source.stretches[index], self._prefix(source, index)
-            options = {"keep_rows": self._keep_rows, "spare_core": spare_core}
-            call = partial(tasks.stage_stretch, stretch, prefix, only, **options)
-            steps.append(Step(digest(prefix.name, only), Task(call, stretch.expected_rows)))
-        return self._session.perform(self._site, name, steps)
+            staging = Staging(stretch, source.reading, prefix, only, self._keep_rows, spare_core)
+            key = digest(prefix.parent.name, index, only)
+            steps.append(Step(key, Task(partial(tasks.stage, staging), stretch.expected_rows)))
+        return self._session.perform(self._site, "read", steps)
 
-    def _counted_day(
-        self, source: Source, staged: Sequence[Receipt]
-    ) -> tuple[CountedDay, list[PartSummary]]:
-        by_stretch = [[PartSummary(**part) for part in each.details["parts"]] for each in staged]
-        parts = [part for stretch in by_stretch for part in stretch]
+    def _counted_day(self, source: Source, staged: Sequence[Staged]) -> CountedDay:
+        parts = [part for stretch in staged for part in stretch.parts]
+        rejected = sum(each.position.rejected for each in staged)
+        padded = sum(each.position.padded for each in staged)
+        rejected_file = self._keep_rejected(source, staged) if rejected else None
         if not parts:
-            raise no_rows(source.day)
-        stamps = _file_stamps(source.stretches, staged)
-        day = CountedDay(
+            raise self._nothing_left(source, staged) if rejected else no_rows(source.day)
+        if rejected:
+            self._session.progress.warn(
+                f"{rejected:,} row{'s' * (rejected > 1)} of {source.day.name} rejected, and kept "
+                f"in {rejected_file}"
+            )
+        stored, files = self._session.layout.stored, [each.file for each in source.stretches]
+        contents = _joined_stamps(zip(files, (each.content for each in staged), strict=True))
+        # An archive's members each report all of it, so the last one stands.
+        shares = _joined_stamps(zip(files, (each.stored for each in staged), strict=True))
+        times = {each.file: each.file_times for each in source.stretches}
+        return CountedDay(
             name=source.day.name,
-            key=digest([(stamp.size, stamp.checksum) for stamp in stamps.values()]),
-            sources={self._session.layout.stored(path): stamp for path, stamp in stamps.items()},
+            key=digest([(s.size, s.checksum) for s in contents.values()], rejected, padded),
+            sources={stored(f.path): replace(s, times=times[f]) for f, s in shares.items()},
+            contents=list(contents.values()),
             labelled=source.labelled,
             synthetic=source.synthetic,
+            partial=source.partial,
+            reading=source.reading,
+            rejected=rejected,
+            rejected_file=stored(rejected_file) if rejected_file else None,
+            padded=padded,
             clicks=sum(part.clicks for part in parts),
             nulls={
                 name: sum(part.nulls[index] for part in parts)
                 for index, name in enumerate(CRITEO.features)
             },
             part_rows=source.part_rows,
-            parts=[[part.rows for part in stretch] for stretch in by_stretch],
+            cut=source.cut,
+            parts=[[part.rows for part in stretch.parts] for stretch in staged],
             files={},
         )
-        return day, parts
+
+    def _rejections(self, source: Source, staged: Sequence[Staged]) -> Iterator[dict[str, object]]:
+        """Only now is it known how many lines come before each stretch."""
+        lines_before: dict[object, int] = defaultdict(int)
+        for index, (stretch, found) in enumerate(zip(source.stretches, staged, strict=True)):
+            for rejection in rejections_in(self._prefix(source, index), found):
+                line = lines_before[stretch.file] + rejection.line
+                place = {"format": REJECTED_FORMAT, "file": str(stretch.file)}
+                yield place | asdict(replace(rejection, line=line))
+            lines_before[stretch.file] += found.position.lines
+
+    def _keep_rejected(self, source: Source, staged: Sequence[Staged]) -> Path:
+        path = self._session.run_folder / "rejected" / f"{source.day.name}.jsonl"
+        lines = (documents.encode(each) + b"\n" for each in self._rejections(source, staged))
+        write_file(path, lines, durable=True)
+        return path
+
+    def _nothing_left(self, source: Source, staged: Sequence[Staged]) -> DataError:
+        first = next(self._rejections(source, staged))
+        return DataError(
+            f"Every row of {source.day.name} is bad. The first is {first['file']}, line "
+            f"{first['line']}, column {first['column']}: {first['reason']}.\n"
+            "Check that this is a raw click log. Without --bad-rows skip, the error says more."
+        )
 
     def _merge_steps(
-        self, day: CountedDay, parts: Sequence[PartSummary], staged: Sequence[Path]
+        self, source: Source, day: CountedDay, staged: Sequence[Staged]
     ) -> Iterator[Step]:
-        shares = plan_merge(parts)
+        parts: dict[Path, PartSummary] = {
+            part_path(self._prefix(source, at), index): part
+            for at, stretch in enumerate(staged)
+            for index, part in enumerate(stretch.parts)
+        }
+        shares = plan_merge(list(parts.values()))
         for share in shares:
-            key = digest(day.name, day.key, day.part_rows, share, arrays.FORMAT)
+            key = digest(day.name, day.key, day.cut, share, arrays.FORMAT)
             path = self._session.layout.counts / f"{key}.counts"
-            call = partial(tasks.merge_counts, staged, share, path)
+            call = partial(tasks.merge_counts, list(parts), share, path)
             yield Step(key, Task(call, day.rows / len(shares)))
+
+    def _mention_twins(self, sources: Sequence[Source], new: Sequence[Source]) -> None:
+        first_with: dict[str, Source] = {}
+        for source in sources:
+            first = first_with.setdefault(source.counted.key, source)
+            if first is not source and (source in new or first in new):
+                self._session.progress.warn(
+                    f"{first.day.name} and {source.day.name} hold the same rows, which now count "
+                    "twice. --replace drops a day."
+                )
 
 
 def count_files(session: Session, sources: Sequence[Source]) -> list[Path]:
@@ -142,12 +213,12 @@ def keep_counts(session: Session, sources: Sequence[Source]) -> None:
     workspace.remove_unused_counts()
 
 
-def _file_stamps(stretches: Sequence[Stretch], staged: Sequence[Receipt]) -> Mapping[Path, Stamp]:
+def _joined_stamps(shares: Iterable[tuple[RawFile, Stamp]]) -> dict[RawFile, Stamp]:
     """Each stretch took the checksum of its share of a file, as it read."""
-    stamps: dict[Path, Stamp] = {}
-    for stretch, receipt in zip(stretches, staged, strict=True):
-        size, checksum = receipt.details["read"]
-        before = stamps.get(stretch.path, Stamp(0, 0))
-        checksum = crc32_combine(before.checksum, checksum, size) if size else before.checksum
-        stamps[stretch.path] = Stamp(before.size + size, checksum, stretch.file_times)
+    stamps: dict[RawFile, Stamp] = {}
+    for file, share in shares:
+        before = stamps.setdefault(file, share)
+        if before is not share and share.size:
+            checksum = crc32_combine(before.checksum, share.checksum, share.size)
+            stamps[file] = Stamp(before.size + share.size, checksum)
     return stamps

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from clickmill.errors import UsageError
+from clickmill.errors import UsageError, WorkspaceError
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import count_files
 from clickmill.jobs.options import ALL_DAYS, PrepareSettings
@@ -74,7 +74,12 @@ class Fitter:
             description = read_description(in_place)
             if self._given in (None, description):
                 return Fit(description, in_place, None)
-        folder = site.drafts / self._key
+        folder, is_users = site.drafts / self._key, self._is_users(in_place)
+        if is_users and not (self._given and self._given_folder.resolve() == in_place.resolve()):
+            raise WorkspaceError(
+                f"{in_place} was not fitted here, and clickmill does not write over it.\n"
+                "Move it away, or apply it with --transform."
+            )
         if self._given:
             description, files = self._given, self._copy(self._given, folder)
         else:
@@ -82,9 +87,12 @@ class Fitter:
         new = {f"{TRANSFORM}/{name}": (folder / name, stamp) for name, stamp in files.items()}
         new |= site.draft_document(f"{TRANSFORM}/{FILE_NAME}", description)
         self._workspace.start_flushing(path for path, _ in new.values())
-        return Fit(
-            description, folder, Draft(self._key, {"fingerprint": description.fingerprint}, new=new)
-        )
+        details = {"fingerprint": description.fingerprint, "is_users": is_users}
+        return Fit(description, folder, Draft(self._key, details, new=new))
+
+    def _is_users(self, in_place: Path) -> bool:
+        result = self._workspace.manifest.results.get(TRANSFORM)
+        return (in_place / FILE_NAME).exists() and (not result or result.details["is_users"])
 
     def _copy(self, description: Description, folder: Path) -> dict[str, Stamp]:
         check_files(self._given_folder, description, list(description.files))

@@ -33,6 +33,8 @@ class WorkOptions(CommonOptions, total=False):
 class StatsOptions(WorkOptions, total=False):
     replace: bool | None
     part_rows: int | None
+    bad_rows: str | None
+    pad_short_rows: bool | None
 
 
 class PrepareOptions(StatsOptions, total=False):
@@ -53,7 +55,21 @@ class ClusterOptions(WorkOptions, total=False):
     labels: bool | None
 
 
-class RunOptions(PrepareOptions, ClusterOptions, total=False):
+class SourceOptions(CommonOptions, total=False):
+    source: PathLike | None
+    max_parts: int | None
+    revision: str | None
+
+
+class DownloadOptions(SourceOptions, total=False):
+    days: str | int | Iterable[int] | None
+
+
+class DecompressOptions(CommonOptions, total=False):
+    keep: bool | None
+
+
+class RunOptions(DownloadOptions, PrepareOptions, ClusterOptions, total=False):
     pass
 
 
@@ -103,6 +119,14 @@ def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
             for name in ("min_count", "max_vocab", "fit_days")
             if name in options
         ]
+    if "source" in options:
+        problems += [
+            f"{_flag(name)} is for the Hub, and --source names a mirror. Leave one of them out."
+            for name in ("max_parts", "revision")
+            if name in options
+        ]
+    if "days" not in options and (named := {"source", "max_parts", "revision"} & options.keys()):
+        problems.append(f"{_flag(min(named))} needs the days to download, such as --days 0-3.")
     if problems:
         raise UsageError("\n".join(problems))
     return options
@@ -200,6 +224,12 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "scratch_dir": _path,
     "replace": _switch,
     "part_rows": _whole(1, MOST_PART_ROWS),
+    "bad_rows": _one_of("stop", "skip"),
+    "pad_short_rows": _switch,
+    "source": _text,
+    "max_parts": _whole(1),
+    "revision": _text,
+    "keep": _switch,
     "recipe": _one_of("default"),
     "min_count": _whole(1),
     "max_vocab": _max_vocab,

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from clickmill.jobs.cluster import Clustering, cluster_needs
+from clickmill.jobs.download import Download
 from clickmill.jobs.options import ClusterSettings
-from clickmill.jobs.planning import Needs, check_room
+from clickmill.jobs.planning import Needs, check_room, new_rows_needs
 from clickmill.jobs.prepare import Preparation
 from clickmill.jobs.prepared import dense_rows_key
-from clickmill.jobs.results import Plan, RunResult
+from clickmill.jobs.remembering import named_days, workspace_days
+from clickmill.jobs.results import DownloadResult, Plan, RunResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats import run_stats, stats_key, stats_needs, stats_sources
-from clickmill.jobs.survey import Source, survey, workspace_days
+from clickmill.jobs.survey import RawFilesGoneError, Source, survey
 from clickmill.workspace.layout import KMEANS, STATS
 
 
@@ -31,7 +33,7 @@ class Pipeline:
                 "cluster": Clustering(session).needs(),
             }
         first = self._preparation.needs()
-        if not any("write" in day.work for day in first.days):
+        if not self._preparation.drops_days and not any("write" in d.work for d in first.days):
             return {"prepare": first, "cluster": Clustering(session).needs()}
         rows = sum(source.rows for source in self.sources)
         second = cluster_needs(session, self._cluster_settings, rows)
@@ -43,7 +45,7 @@ class Pipeline:
             )
         return {"prepare": first, "cluster": replace(second, scratch_bytes=0)}
 
-    def run(self) -> RunResult:
+    def run(self, downloaded: DownloadResult | None) -> RunResult:
         session, prepared = self._session, None
         if self._preparation:
             check_room(session, "prepare", self.needs()["prepare"])
@@ -51,6 +53,7 @@ class Pipeline:
         described = run_stats(session, self.sources)
         return RunResult(
             rows=described.rows,
+            download=downloaded,
             prepare=prepared,
             stats=described,
             cluster=Clustering(session).run(),
@@ -59,7 +62,22 @@ class Pipeline:
         )
 
 
+def run_all(session: Session, inputs: Sequence[str]) -> RunResult:
+    if "days" not in session.options:
+        return Pipeline(session, inputs).run(None)
+    try:
+        downloaded = _download(session, Download(session, _counted_whole(session)))
+        return Pipeline(session, inputs).run(downloaded)
+    except RawFilesGoneError:  # Deleted raw files are fetched again only once work needs them.
+        downloaded = _download(session, Download(session))
+        return Pipeline(session, inputs).run(downloaded)
+
+
 def plan_job(session: Session, job: str, inputs: Sequence[str]) -> Plan:
+    if "days" in session.options or job == "download":
+        download = Download(session, _counted_whole(session) if job == "run" else ())
+        if download.planned_days or job == "download":
+            return _plan_download(session, download, job)
     if job == "cluster":
         clustering = Clustering(session)
         return _plan(session, {job: clustering.needs()}, clustering.rows, clustering.synthetic)
@@ -84,9 +102,30 @@ def mention_outdated(session: Session, sources: Sequence[Source]) -> None:
         session.progress.warn(f"{KMEANS} describes the earlier rows. `clickmill run` updates it.")
 
 
-def _plan(session: Session, needs: dict[str, Needs], rows: int, synthetic: bool) -> Plan:
+def _counted_whole(session: Session) -> set[str]:
+    """Days whose results do not need their raw files, which may be gone."""
+    gone = {name for name, day in named_days(session).items() if not day.available}
+    return gone & {day.name for day in session.workspace.manifest.counted if not day.partial}
+
+
+def _download(session: Session, download: Download) -> DownloadResult:
+    if download.planned_days:
+        _plan_download(session, download, "run")
+    return download.run()
+
+
+def _plan_download(session: Session, download: Download, job: str) -> Plan:
+    download.announce()
+    days = download.planned_days
+    needs = new_rows_needs(session, days) if job == "run" else Needs(days)
+    return _plan(session, {"prepare": needs}, sum(day.rows for day in days), False, download.size)
+
+
+def _plan(
+    session: Session, needs: dict[str, Needs], rows: int, synthetic: bool, downloads: int = 0
+) -> Plan:
     for job, each in needs.items():
-        check_room(session, job, each)
+        check_room(session, job, each, downloads)
     days = next(iter(needs.values())).days
     memory = max(each.memory_bytes for each in needs.values())
     return Plan(
@@ -94,6 +133,7 @@ def _plan(session: Session, needs: dict[str, Needs], rows: int, synthetic: bool)
         rows=rows,
         parts=sum(day.parts for day in days),
         workers=session.runtime.capacity().slots if memory else 0,
+        download_bytes=downloads,
         memory_bytes=memory,
         scratch_bytes=max(each.scratch_bytes for each in needs.values()),
         output_bytes=sum(each.output_bytes for each in needs.values()),

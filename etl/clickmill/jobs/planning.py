@@ -6,7 +6,7 @@ The constants are measured on Terabyte-shaped rows; docs/scale.md has the measur
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickmill.errors import ResourceError
@@ -15,10 +15,11 @@ from clickmill.jobs.session import Session
 from clickmill.jobs.survey import Source
 from clickmill.runtime import sizing
 from clickmill.units import format_bytes
+from clickmill.workspace.layout import PARQUET, RAW
 
 CODES_BYTES_PER_ROW = 55
 PART_COUNTS_BYTES_PER_ROW = 9
-PARQUET_BYTES_PER_ROW = 36
+PARQUET_BYTES_PER_ROW = 41
 COUNT_BYTES = 6
 VOCABULARY_BYTES = 13
 FILE_BYTES = 8192
@@ -67,26 +68,48 @@ def day_needs(
     return Needs(days, memory, scratch, parquet + kept, freed_bytes=parquet)
 
 
-def check_room(session: Session, job: str, needs: Needs) -> None:
+def new_rows_needs(session: Session, days: Sequence[PlannedDay]) -> Needs:
+    """For preparing days that are not on disk yet."""
+    rows, capacity = sum(day.rows for day in days), session.runtime.capacity()
+    parquet = rows * PARQUET_BYTES_PER_ROW
+    return Needs(
+        tuple(replace(day, work=f"{day.work}, count, write") for day in days),
+        sizing.CLIENT_BYTES + sizing.workers_bytes(capacity.slots, min(rows, capacity.part_rows)),
+        rows * (CODES_BYTES_PER_ROW + PART_COUNTS_BYTES_PER_ROW),
+        parquet + COUNT_BYTES * sum(_distinct_values(day.rows) for day in days),
+        freed_bytes=parquet,
+    )
+
+
+def check_room(session: Session, job: str, needs: Needs, downloads: int = 0) -> None:
     """Refuse the job if a disk is too small. What a stopped run has written counts as room."""
     if not needs.scratch_bytes and not needs.output_bytes:
         return
     site = session.worksite(job)
-    demands = {site.scratch: needs.scratch_bytes, site.drafts: needs.output_bytes}
-    held = {folder: _bytes_in(folder) for folder in demands}
-    if _existing(site.scratch).stat().st_dev == _existing(site.drafts).stat().st_dev:
-        demands = {site.drafts: sum(demands.values()) - needs.freed_bytes}
-        held = {site.drafts: sum(held.values())}
-    for folder, needed in demands.items():
-        free = shutil.disk_usage(_existing(folder)).free
-        if needed - held[folder] > free:
-            raise ResourceError(
-                f"{job} needs about {format_bytes(needed - held[folder])} on the disk of "
-                f"{_existing(folder)}, and {format_bytes(free)} is free. It would write "
-                f"{format_bytes(needs.output_bytes)} of results and "
-                f"{format_bytes(needs.scratch_bytes)} of scratch.\nMake room, take fewer days, or "
-                "put the scratch on another disk with --scratch-dir."
-            )
+    demands = {site.parquet_drafts: needs.output_bytes, site.scratch: needs.scratch_bytes}
+    demands = {folder: size - _bytes_in(folder) for folder, size in demands.items()}
+    if _disk(site.scratch) == _disk(site.parquet_drafts):
+        demands[site.scratch] -= needs.freed_bytes
+    if job == "prepare" and _disk(session.layout.root / PARQUET) != _disk(site.parquet_drafts):
+        demands[session.layout.root / PARQUET] = needs.output_bytes
+    demands[session.layout.root / RAW] = downloads
+    remedy = (
+        f"It would write {format_bytes(needs.output_bytes)} of results and "
+        f"{format_bytes(needs.scratch_bytes)} of scratch. Make room, take fewer days, or put the "
+        "scratch on another disk with --scratch-dir."
+    )
+    for folder in demands:
+        needed = sum(size for other, size in demands.items() if _disk(other) == _disk(folder))
+        check_disk(job, folder, needed, remedy)
+
+
+def check_disk(job: str, folder: Path, needed: int, remedy: str) -> None:
+    free = shutil.disk_usage(_existing(folder)).free
+    if needed > free:
+        raise ResourceError(
+            f"{job} needs about {format_bytes(needed)} on the disk of {_existing(folder)}, and "
+            f"{format_bytes(free)} is free.\n{remedy}"
+        )
 
 
 def _planned_day(work: DayWork) -> PlannedDay:
@@ -108,6 +131,10 @@ def _distinct_values(rows: int) -> int:
 
 def _existing(path: Path) -> Path:
     return next(each for each in (path, *path.parents) if each.exists())
+
+
+def _disk(path: Path) -> int:
+    return _existing(path).stat().st_dev
 
 
 def _bytes_in(folder: Path) -> int:

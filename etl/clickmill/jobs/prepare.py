@@ -12,10 +12,15 @@ from clickmill.jobs.counting import Part, Stager, keep_counts
 from clickmill.jobs.fitting import Fit, Fitter
 from clickmill.jobs.options import PrepareSettings
 from clickmill.jobs.planning import DayWork, Needs, check_room, day_needs
-from clickmill.jobs.prepared import DAY_RESULT, dense_rows_key, foreign_parquet, others_files
+from clickmill.jobs.prepared import (
+    DAY_RESULT,
+    dense_rows_key,
+    foreign_parquet,
+    mention_others_files,
+)
 from clickmill.jobs.results import PrepareResult
 from clickmill.jobs.session import Session, Step
-from clickmill.jobs.survey import Source
+from clickmill.jobs.survey import Source, describe_days
 from clickmill.runtime.tasks import Task
 from clickmill.sources.names import part_file_name
 from clickmill.storage.documents import digest
@@ -27,6 +32,7 @@ from clickmill.workspace.store import Draft
 from clickmill.workspace.worksite import Worksite
 
 FIT_OPTIONS = {"min_count", "max_vocab", "fit_days"}
+FOLDERS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, layout.KMEANS_LABELS
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,17 @@ class Preparation:
                     f"{session.layout.root / folder} holds Parquet that this workspace did not "
                     "write, and clickmill never changes that.\nUse another --base-dir, or move it."
                 )
+        self._workspace.check_folders(FOLDERS)
         self._fitter = Fitter(session, self._settings, sources)
+        for source in sources:
+            if source.known and source.day.available:
+                source.part_rows = session.options.get("part_rows") or source.part_rows
+
+    @property
+    def drops_days(self) -> bool:
+        names = {DAY_RESULT + source.day.name for source in self._sources}
+        results = self._workspace.manifest.results
+        return any(name.startswith(DAY_RESULT) and name not in names for name in results)
 
     def needs(self) -> Needs:
         fingerprint = self._fitter.expected_fingerprint
@@ -58,8 +74,8 @@ class Preparation:
             rows_to_write = source.rows
             if fingerprint and source.known and source.part_rows == source.known.part_rows:
                 rows_to_write = sum(output.rows for output in self._outputs(source, fingerprint)[1])
-            if rows_to_write:
-                source.require_files()
+            if rows_to_write and source.cut != (source.known and source.known.cut):
+                source.needs_counting, rows_to_write = True, source.rows
             work.append(DayWork(source, rows_to_write))
         vocabulary = None if fingerprint else (self._fitter.sources, self._settings.min_count)
         return day_needs(self._session, work, vocabulary)
@@ -74,8 +90,7 @@ class Preparation:
             drafts = self._write_days(site, stager, fit)
             if drafts:
                 drafts |= self._outdated(drafts, fit)
-                folders = PARQUET, UNLABELLED_PARQUET, TRANSFORM
-                self._workspace.publish(drafts, (*folders, layout.KMEANS_LABELS))
+                self._workspace.publish(drafts, FOLDERS)
             keep_counts(session, self._sources)
         self._warn(fit)
         return self._result(fit, reused=not drafts)
@@ -138,10 +153,11 @@ class Preparation:
             "clickmill.synthetic": str(self._sources[0].synthetic).lower(),
         }
         write = partial(tasks.write_part, uuid.uuid4().hex, fit.description, fit.folder, metadata)
-        steps = [
-            Step(key, Task(partial(write, part, site.drafts / f"{key}.draft"), out.rows, out.rows))
-            for (key, out), part in zip(pending.items(), staged, strict=True)
-        ]
+        steps = []
+        for (key, output), part in zip(pending.items(), staged, strict=True):
+            folder = site.parquet_drafts if output.name.startswith(f"{PARQUET}/") else site.drafts
+            call = partial(write, part, folder / f"{key}.draft")
+            steps.append(Step(key, Task(call, output.rows, output.rows)))
 
         def written(index: int, receipt: Receipt) -> None:
             self._workspace.start_flushing(receipt.files)
@@ -173,15 +189,13 @@ class Preparation:
             fitted, applied = ("real", "synthetic") if synthetic else ("synthetic", "real")
             warn(f"The Transform was fitted on {fitted} days, and these days are {applied}.")
         for folder in PARQUET, UNLABELLED_PARQUET:
-            for path in others_files(self._workspace, folder)[:1]:
-                warn(f"{path} is not clickmill's. It stays, but may mislead readers of the folder.")
+            mention_others_files(self._session, folder)
 
     def _result(self, fit: Fit, *, reused: bool) -> PrepareResult:
         root, given = self._session.layout.root, self._settings.transform
         has_unlabelled = UNLABELLED_PARQUET in map(self._folder, self._sources)
         return PrepareResult(
-            rows=sum(source.rows for source in self._sources),
-            days=tuple(source.day.name for source in self._sources),
+            **describe_days(self._session, self._sources),
             parquet=root / PARQUET,
             unlabelled_parquet=root / UNLABELLED_PARQUET if has_unlabelled else None,
             transform=root / TRANSFORM,
@@ -189,7 +203,6 @@ class Preparation:
             max_vocab=fit.description.max_vocab,
             fit_days=tuple(fit.description.fit_days),
             transform_source=root / given if given else None,
-            synthetic=self._sources[0].synthetic,
             reused=reused,
             seconds=self._session.seconds["prepare"],
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from clickmill.jobs.session import Session
 from clickmill.sources.names import natural_key
 from clickmill.storage.documents import digest
 from clickmill.workspace.layout import PARQUET
@@ -38,6 +39,21 @@ def others_files(workspace: Workspace, folder: str) -> list[Path]:
         and path.is_file()
     ]
     return sorted(found, key=lambda path: natural_key(str(path)))
+
+
+def mention_others_files(session: Session, folder: str) -> None:
+    for path in others_files(session.workspace, folder)[:1]:
+        session.progress.warn(
+            f"{path} is not clickmill's. It stays and is left out, but other readers will take it."
+        )
+
+
+def mention_other_days(session: Session) -> None:
+    """`stats` may add or drop days that `prepare` has not seen yet."""
+    manifest = session.workspace.manifest
+    prepared = {name for name in manifest.results if name.startswith(DAY_RESULT)}
+    if prepared and prepared != {DAY_RESULT + name for name in manifest.request.days}:
+        session.progress.warn(f"{PARQUET}/ holds the earlier days. `clickmill run` updates it.")
 
 
 def foreign_parquet(workspace: Workspace, folder: str = PARQUET) -> list[Path]:

@@ -5,9 +5,42 @@ from pathlib import Path
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrepareResult:
+class DownloadResult:
+    rows: int
+    """In those of the days that clickmill downloaded, now or before."""
+    days: tuple[str, ...]
+    partial_days: tuple[str, ...]
+    folder: Path
+    revision: str | None
+    downloaded_bytes: int
+    reused: bool
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecompressResult:
+    files: tuple[Path, ...]
+    folder: Path
+    unpacked_bytes: int
+    reused: bool
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class DaysRead:
     rows: int
     days: tuple[str, ...]
+    partial_days: tuple[str, ...]
+    bad_rows: str
+    pad_short_rows: bool
+    rejected_rows: int
+    rejected_files: tuple[Path, ...]
+    padded_rows: int
+    synthetic: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareResult(DaysRead):
     parquet: Path
     unlabelled_parquet: Path | None
     transform: Path
@@ -16,18 +49,14 @@ class PrepareResult:
     fit_days: tuple[str, ...]
     transform_source: Path | None
     """Where the Transform came from, if it was not fitted here."""
-    synthetic: bool
     reused: bool
     seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class StatsResult:
-    rows: int
+class StatsResult(DaysRead):
     clicks: int | None
-    days: tuple[str, ...]
     path: Path
-    synthetic: bool
     reused: bool
     seconds: float
 
@@ -54,6 +83,7 @@ class ClusterResult:
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
     rows: int
+    download: DownloadResult | None
     prepare: PrepareResult | None
     """None where another tool wrote crit_parquet/."""
     stats: StatsResult
@@ -90,6 +120,7 @@ class Plan:
     rows: int
     parts: int
     workers: int
+    download_bytes: int
     memory_bytes: int
     scratch_bytes: int
     output_bytes: int

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import errno
 import itertools
+import os
 import platform
 import shutil
 import time
@@ -17,9 +18,11 @@ from clickmill import __version__
 from clickmill.errors import ClickmillError, ResourceError, UsageError, WorkspaceError
 from clickmill.jobs.options import ClusterSettings, PathLike, PrepareSettings
 from clickmill.jobs.tasks import for_columns
+from clickmill.remote.urls import without_secrets
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime, RuntimeSettings
 from clickmill.runtime.tasks import Task
+from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
 from clickmill.workspace.layout import RUNS, Layout
 from clickmill.workspace.ledger import Receipt
@@ -29,7 +32,7 @@ from clickmill.workspace.worksite import Worksite
 if TYPE_CHECKING:
     from distributed import Client
 
-Settings = TypeVar("Settings", PrepareSettings, ClusterSettings)
+Settings = TypeVar("Settings", ReadSettings, PrepareSettings, ClusterSettings)
 
 RUN_FORMAT = 1
 LEAST_COLUMN_TASKS, ROWS_PER_COLUMN_TASK = 4, 1_500_000
@@ -49,6 +52,7 @@ class Session:
         self.workspace, self.runtime, self.progress = workspace, runtime, progress
         self.options, self.layout = options, workspace.layout
         self.seconds: dict[str, float] = {}
+        self.run_folder = self.layout.root / RUNS
         self._agreed = copy.deepcopy(workspace.manifest.request)
 
     def settings(self, job: str, kind: type[Settings], **changes: Any) -> Settings:
@@ -73,8 +77,8 @@ class Session:
         site.clear()
         self.workspace.save()
         self._agreed.days, self._agreed.dropped = manifest.request.days, manifest.request.dropped
-        if name in manifest.request.options:
-            self._agreed.options[name] = manifest.request.options[name]
+        for group in {name, "read"} & manifest.request.options.keys():
+            self._agreed.options[group] = manifest.request.options[group]
         self.seconds[name] = time.monotonic() - started
 
     def perform(
@@ -129,6 +133,8 @@ class Session:
 
     def forget_request(self) -> None:
         """A command that fails leaves no day or option behind to fail the next one too."""
+        if self.workspace.manifest.publication:  # The next command completes it, as it was asked.
+            return
         self.workspace.manifest.request = self._agreed
         with contextlib.suppress(OSError, WorkspaceError):
             self.workspace.save()
@@ -143,6 +149,10 @@ def open_session(
     *,
     read_only: bool = False,
 ) -> Iterator[Session]:
+    if not isinstance(base_dir, str | os.PathLike):
+        raise UsageError(f"base_dir must be a path, not {base_dir!r}.")
+    if client is not None and not hasattr(client, "scheduler_info"):
+        raise UsageError(f"client must be a distributed.Client, not {client!r}.")
     if client is not None and "scheduler" in options:
         raise UsageError("Give either a client or a scheduler, not both.")
     layout, progress = Layout.at(base_dir), Progress(quiet=options.get("quiet", False))
@@ -178,11 +188,9 @@ def _move_scratch(workspace: Workspace, scratch_dir: str | None) -> None:
 @contextlib.contextmanager
 def _recording(command: str, session: Session) -> Iterator[None]:
     started, outcome = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), "done"
-    folder = _new_folder(session.layout.root / RUNS / f"{started}-{command}")
-    session.progress.log_file, session.runtime.worker_log = (
-        folder / "log.txt",
-        folder / "workers.log",
-    )
+    folder = session.run_folder = _new_folder(session.run_folder / f"{started}-{command}")
+    session.progress.log_file = folder / "log.txt"
+    session.runtime.worker_log = folder / "workers.log"
     try:
         yield
     except BaseException as error:
@@ -194,7 +202,10 @@ def _recording(command: str, session: Session) -> Iterator[None]:
             "format": RUN_FORMAT,
             "command": command,
             "outcome": outcome,
-            "options": dict(session.options),
+            "options": {
+                name: without_secrets(value) if isinstance(value, str) else value
+                for name, value in session.options.items()
+            },
             "settings": session.workspace.manifest.request.options,
             "seconds": session.seconds,
             "versions": {"clickmill": __version__, "python": platform.python_version()}

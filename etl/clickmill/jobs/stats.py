@@ -7,10 +7,11 @@ from typing import Any
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import Stager, count_files, keep_counts
 from clickmill.jobs.planning import DayWork, Needs, check_room, day_needs
-from clickmill.jobs.prepared import foreign_parquet
+from clickmill.jobs.prepared import foreign_parquet, mention_other_days
+from clickmill.jobs.remembering import workspace_days
 from clickmill.jobs.results import StatsResult
 from clickmill.jobs.session import Session
-from clickmill.jobs.survey import Source, survey, workspace_days
+from clickmill.jobs.survey import Source, describe_days, survey
 from clickmill.schema import CRITEO
 from clickmill.sources.days import Day
 from clickmill.storage.documents import digest
@@ -49,12 +50,11 @@ def run_stats(session: Session, sources: Sequence[Source]) -> StatsResult:
             document = _describe(session, site, sources, key)
             workspace.publish({STATS: Draft(key, new=site.draft_document(STATS, document))})
         keep_counts(session, sources)
-    days = [source.counted for source in sources]
+    mention_other_days(session)
     return StatsResult(
-        **_totals(days),
-        days=tuple(day.name for day in days),
+        **describe_days(session, sources),
+        clicks=_totals([source.counted for source in sources])["clicks"],
         path=session.layout.root / STATS,
-        synthetic=days[0].synthetic,
         reused=reused,
         seconds=session.seconds["stats"],
     )
@@ -80,6 +80,8 @@ def _describe(
     return {
         "format": FORMAT,
         "synthetic": days[0].synthetic,
+        "partial_days": [day.name for day in days if day.partial],
+        "rejected_rows": sum(day.rejected for day in days),
         **totals,
         "days": {day.name: _totals([day]) for day in days},
         "columns": {name: {"nulls": nulls[name], **described[name]} for name in nulls},

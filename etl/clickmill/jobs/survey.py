@@ -1,18 +1,25 @@
-"""Works out a workspace's days, and what is already known about each."""
+"""What is already known about each of a workspace's days."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+from clickmill.downloading.records import is_partial
 from clickmill.errors import DataError
+from clickmill.jobs.remembering import find_counted
 from clickmill.jobs.session import Session
-from clickmill.sources.days import Day, days_in, find_days, joined, name_clash, parts_in
-from clickmill.sources.names import in_day_order
+from clickmill.sources.days import Day
+from clickmill.sources.reading import ReadSettings
 from clickmill.sources.stretches import Stretch, cut_day
 from clickmill.sources.synthetic.files import read_marker
-from clickmill.workspace.layout import OUTPUTS, RAW
-from clickmill.workspace.manifest import CountedDay, NamedDay
-from clickmill.workspace.store import Workspace
+from clickmill.storage.documents import digest
+from clickmill.workspace.layout import RAW
+from clickmill.workspace.manifest import CountedDay
+
+
+class RawFilesGoneError(DataError):
+    pass
 
 
 @dataclass
@@ -23,6 +30,7 @@ class Source:
     known: CountedDay | None
     needs_counting: bool
     part_rows: int
+    reading: ReadSettings
 
     @property
     def counted(self) -> CountedDay:
@@ -33,6 +41,11 @@ class Source:
     def stretches(self) -> list[Stretch]:
         self.require_files()
         return cut_day(self.day, self.part_rows)
+
+    @cached_property
+    def cut(self) -> str:
+        """Equal for two readings of a day that give the same parts."""
+        return digest(self.part_rows, [(each.start, each.stop) for each in self.stretches])
 
     @property
     def rows(self) -> int:
@@ -49,113 +62,80 @@ class Source:
     def synthetic(self) -> bool:
         return self.known.synthetic if self.known else read_marker(self.day) is not None
 
+    @cached_property
+    def partial(self) -> bool:
+        return self.known.partial if self.known else is_partial(self.day)
+
     def require_files(self) -> None:
         for path in self.day.files:
             if not path.is_file():
-                raise DataError(
-                    f"{self.day.name} has to be read again, and {path} is gone.\nPut it back, name "
-                    "its new place, or name the days to keep with --replace. Finished results are "
-                    "unchanged."
+                raise RawFilesGoneError(
+                    f"{self.day.name} has to be read again, and {path} is gone or out of reach.\n"
+                    "Put it back, name its new place, or name the days to keep with --replace. "
+                    "Finished results are unchanged."
                 )
-
-
-def workspace_days(session: Session, inputs: Sequence[str]) -> list[Day]:
-    """The days in force, which the workspace then remembers."""
-    workspace, root = session.workspace, session.layout.root
-    request = workspace.manifest.request
-    days = {name: _recall(name, named, workspace) for name, named in request.days.items()}
-    gone = [day for day in days.values() if not day.available]
-    named = find_days(inputs, [root / name for name in OUTPUTS], gone)
-    in_raw = days_in(root / RAW)
-    if session.options.get("replace"):
-        days = named or in_raw
-        request.dropped = [n for n in in_raw if n not in days or not joined(days[n], in_raw[n])]
-    else:
-        for day in in_raw.values():
-            if day.name not in request.dropped:
-                days[day.name] = _updated(days.get(day.name), day, workspace)
-        for day in named.values():
-            # Naming a folder again accepts that parts have left it.
-            known, day = days.get(day.name), _updated(days.get(day.name), day, workspace)
-            shrunk = known and named[day.name].whole_folder and not day.available
-            days[day.name] = named[day.name] if shrunk else day
-    stored = session.layout.stored
-    request.days = {
-        name: NamedDay(tuple(map(stored, day.files)), day.whole_folder)
-        for name, day in days.items()
-    }
-    return [days[name] for name in in_day_order(days)]
 
 
 def survey(session: Session, days: Sequence[Day]) -> list[Source]:
     if not days:
         raise DataError(
             f"There are no days in {session.layout.root}.\nName click logs as INPUT, put them in "
-            f"{RAW}/, or try `clickmill demo`."
+            f"{RAW}/, fetch some with `clickmill download --days 0`, or try `clickmill demo`."
         )
-    sources = [_source(session, day) for day in days]
+    reading = session.settings("read", ReadSettings)
+    sources = [_source(session, day, reading) for day in days]
     kinds = {source.synthetic: source.day.name for source in sources}
     if len(kinds) > 1:
         raise DataError(
             f"{kinds[True]} is synthetic and {kinds[False]} is not, and the two kinds are never "
             "mixed.\nUse another --base-dir, or name the days to keep with --replace."
         )
+    for source in sources:
+        if not source.known:
+            forms = dict.fromkeys(each.description for each in source.stretches)
+            session.progress.say(f"{source.day.name}: {'; '.join(forms)}")
+    if names := [source.day.name for source in sources if source.partial]:
+        session.progress.warn(
+            f"Only some parts of {', '.join(names)} are here. `clickmill download` adds the rest."
+        )
     return sources
 
 
-def _source(session: Session, day: Day) -> Source:
-    workspace, chosen_rows = session.workspace, session.options.get("part_rows")
-    known = _find_counted(day, workspace)
-    if known is None:
-        source = Source(day, None, True, chosen_rows or 0)
+def describe_days(session: Session, sources: Sequence[Source]) -> dict[str, Any]:
+    """What the results of `prepare` and `stats` both tell."""
+    days = [source.counted for source in sources]
+    return {
+        "rows": sum(day.rows for day in days),
+        "days": tuple(day.name for day in days),
+        "partial_days": tuple(day.name for day in days if day.partial),
+        "bad_rows": sources[0].reading.bad_rows,
+        "pad_short_rows": sources[0].reading.pad_short_rows,
+        "rejected_rows": sum(day.rejected for day in days),
+        "rejected_files": tuple(
+            session.layout.root / day.rejected_file for day in days if day.rejected_file
+        ),
+        "padded_rows": sum(day.padded for day in days),
+        "synthetic": days[0].synthetic,
+    }
+
+
+def _source(session: Session, day: Day, reading: ReadSettings) -> Source:
+    workspace, known = session.workspace, find_counted(day, session.workspace)
+    if known is None or not known.holds_under(reading):
+        source = Source(day, None, True, 0, reading)
         source.require_files()
-        source.part_rows = chosen_rows or session.runtime.capacity().part_rows
+        source.part_rows = session.options.get("part_rows") or _part_rows(session)
         return source
-    if not day.available:
-        if any(path.exists() for path in day.files):
-            session.progress.warn(
-                f"Some parts of {day.name} are gone, and its results still include them. To leave "
-                f"them out, name {day.location} as INPUT."
-            )
-        chosen_rows = None
+    if not day.available and any(path.is_file() for path in day.files):
+        session.progress.warn(
+            f"Some parts of {day.name} are gone, and its results still include them. To leave "
+            f"them out, name {day.location} as INPUT."
+        )
     whole = len(workspace.intact(known.files)) == len(known.files)
-    part_rows = chosen_rows or known.part_rows
-    return Source(
-        day, known, day.available and not (whole and part_rows == known.part_rows), part_rows
-    )
+    return Source(day, known, day.available and not whole, known.part_rows, reading)
 
 
-def _recall(name: str, named: NamedDay, workspace: Workspace) -> Day:
-    day = Day(name, tuple(workspace.root / file for file in named.files), named.whole_folder)
-    if named.whole_folder and day.location.is_dir() and (parts := parts_in(day.location)):
-        return joined(day, Day(name, parts)) or day
-    return day
-
-
-def _updated(known: Day | None, found: Day, workspace: Workspace) -> Day:
-    """The day that results when files are found under a name that may be taken."""
-    if known is None:
-        return found
-    if both := joined(known, found):
-        return both if both.available or both.location == found.location else found
-    counted = _find_counted(known, workspace)
-    if counted is None and not known.available:
-        return found
-    if counted and _find_counted(found, workspace) is counted:  # The same files, moved or copied.
-        return found
-    raise name_clash(known, found, "Rename one of them, or name the days to keep with --replace.")
-
-
-def _find_counted(day: Day, workspace: Workspace) -> CountedDay | None:
-    names = list(map(workspace.layout.stored, day.files))
-    available = day.available
-    for counted in reversed(workspace.manifest.counted):
-        if counted.name != day.name or len(counted.sources) != len(names):
-            continue
-        sources = dict(zip(names, counted.sources.values(), strict=True))
-        if not available and sources == counted.sources:
-            return counted
-        if available and len(workspace.intact(sources)) == len(names):
-            counted.sources = sources
-            return counted
-    return None
+def _part_rows(session: Session) -> int:
+    """The parts that a stopped run has read are of use only at its size."""
+    begun = session.workspace.manifest.begun_part_rows
+    return begun if begun and session.runtime.holds(begun) else session.runtime.capacity().part_rows

@@ -1,6 +1,7 @@
 """`synth`: seeded, Terabyte-shaped days in crit_orig/."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Mapping
 from functools import partial
@@ -8,10 +9,11 @@ from pathlib import Path
 
 from clickmill.errors import WorkspaceError
 from clickmill.jobs import tasks
+from clickmill.jobs.remembering import finder
 from clickmill.jobs.results import SynthResult
 from clickmill.jobs.session import Session, Step
 from clickmill.runtime.tasks import Task
-from clickmill.sources.days import Day, days_in
+from clickmill.sources.days import Day
 from clickmill.sources.names import day_numbers
 from clickmill.sources.synthetic.files import (
     FORMAT,
@@ -31,7 +33,7 @@ DEFAULTS = {"days": "0-1", "rows": 1_000_000, "format": "text", "seed": 0}
 def run_synth(session: Session) -> SynthResult:
     days, rows, form, seed = (session.options.get(name, value) for name, value in DEFAULTS.items())
     numbers, folder = day_numbers(days), session.layout.root / RAW
-    present = days_in(folder)
+    present = finder(session).days_in(folder)
     markers = _markers(session, present)
     keys = {f"day_{n}": documents.digest(FORMAT, n, rows, form, seed) for n in numbers}
     for name in keys.keys() & present.keys():
@@ -88,7 +90,7 @@ def _markers(session: Session, present: Mapping[str, Day]) -> dict[str, Marker]:
 
 def _refuse_if_edited(day: Day, marker: Marker) -> None:
     stamps = {path: marker.files.get(path.name, Stamp(-1, 0)) for path in day.files}
-    for path in sorted(stamps.keys() - intact(stamps).keys()):
+    for path in sorted(stamps.keys() - intact(stamps).keys(), key=str):
         raise WorkspaceError(
             f"{path} is not as `clickmill synth` wrote it, so it is left alone.\n"
             "Delete it to have it made again."
@@ -101,10 +103,10 @@ def _is_complete(day: Day, marker: Marker, key: str) -> bool:
 
 def _remove(day: Day) -> None:
     for path in day.files:
-        path.unlink()
+        os.unlink(str(path))
     if day.whole_folder:
         with contextlib.suppress(OSError):  # The user keeps something else in it.
-            day.location.rmdir()
+            os.rmdir(str(day.location))
 
 
 def _place(name: str, key: str, stamps: Mapping[Path, Stamp], drafts: Path, folder: Path) -> None:

@@ -1,28 +1,28 @@
 """What workers run. Each task reads files, writes whole files, and returns something small."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from clickmill.backends import backend
 from clickmill.clustering import parquet as clustering
-from clickmill.clustering.shards import Shard
+from clickmill.clustering.shards import Shard, StoredPiece
 from clickmill.counts.merging import KeyRange, merge_share
-from clickmill.counts.parts import stage_part
 from clickmill.counts.runs import column_counts
 from clickmill.counts.summary import describe_categorical, describe_dense
+from clickmill.jobs.staging import Staging
 from clickmill.runtime.tasks import report
 from clickmill.schema import CRITEO
-from clickmill.sources.stretches import Stretch, StretchReader
 from clickmill.sources.synthetic.files import SyntheticFile, write_synthetic
 from clickmill.storage.files import stamp_of
 from clickmill.transform.dense import fit_scale
 from clickmill.transform.description import Description
 from clickmill.transform.fitted import Encoder
 from clickmill.transform.vocabulary import build_vocabulary
-from clickmill.workspace.ledger import Receipt
+from clickmill.workspace.layout import Layout
+from clickmill.workspace.ledger import Ledger, Receipt
 
 _thread = threading.local()
 
@@ -35,29 +35,9 @@ def _begin(activity: str) -> dict[str, Any]:
     return _thread.kept  # type: ignore[no-any-return]
 
 
-def staged_path(prefix: Path, part: int) -> Path:
-    return Path(f"{prefix}-{part}.part")
-
-
-def stage_stretch(
-    stretch: Stretch,
-    prefix: Path,
-    only: Collection[int] | None,
-    *,
-    keep_rows: bool,
-    spare_core: bool,
-) -> Receipt:
+def stage(staging: Staging) -> Receipt:
     _begin("stage")
-    reader = StretchReader(stretch, spare_core=spare_core)
-    files, parts, rows = {}, [], 0
-    for index, block in enumerate(reader.blocks()):
-        if only is None or index in only:
-            path = staged_path(prefix, index)
-            files[path], summary = stage_part(block, path, keep_rows=keep_rows)
-            parts.append(asdict(summary))
-        rows += len(block)
-        report(rows, reader.done)
-    return Receipt(files, {"parts": parts, "read": [reader.stamp.size, reader.stamp.checksum]})
+    return staging.run()
 
 
 def merge_counts(parts: Sequence[Path], share: Sequence[KeyRange], path: Path) -> Receipt:
@@ -114,7 +94,19 @@ def load_shard(
     files: Sequence[clustering.RowFile], columns: Sequence[str], scratch: Path | None
 ) -> Shard:
     _begin("cluster")
-    return clustering.load_shard(files, columns, scratch)
+    if scratch is None:
+        return clustering.load_shard(files, columns)
+    # Scratch files outlive a stopped run and a lost worker, so each has a receipt.
+    pieces: list[StoredPiece] = []
+    for file in files:
+        ledger = Ledger(scratch / f"{file.first_row}.jsonl", Layout(scratch))
+        if receipt := ledger.finished([file.name]).get(file.name):
+            pieces += map(StoredPiece.open, receipt.files)
+        else:
+            stored = list(clustering.store_pieces(file, columns, scratch))
+            ledger.record(file.name, Receipt({piece.path: stamp for piece, stamp in stored}))
+            pieces += [piece for piece, _ in stored]
+    return Shard(pieces)
 
 
 def synthesize(file: SyntheticFile, path: Path) -> Receipt:

@@ -9,14 +9,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from clickmill.units import format_bytes
+
 LINE_INTERVAL_SECONDS = 10
 
 
 class Stage:
     """Tasks report what they have done in all, so one that runs twice is counted once."""
 
-    def __init__(self, name: str, weights: Sequence[float]) -> None:
-        self.name, self.note = name, ""
+    def __init__(self, name: str, weights: Sequence[float], *, in_bytes: bool) -> None:
+        self.name, self.note, self._in_bytes = name, "", in_bytes
         self._weights, self._total = weights, sum(weights) or 1
         self._reports: dict[int, tuple[int, float]] = {}
         self._rows, self._done = 0, 0.0
@@ -38,7 +40,9 @@ class Stage:
     def describe(self, *, finished: bool = False) -> str:
         seconds = time.monotonic() - self._started
         words = [self.note] if self.note else []
-        if self._rows:
+        if self._rows and self._in_bytes:
+            words += [format_bytes(self._rows), f"{format_bytes(self._rows / seconds)}/s"]
+        elif self._rows:
             words += [f"{self._rows:,} rows", f"{self._rows / seconds:,.0f} rows/s"]
         if finished:
             words.append(f"{seconds:.1f} s")
@@ -63,9 +67,11 @@ class Progress:
         self._write(message, shown=False)
 
     @contextmanager
-    def stage(self, name: str, weights: Sequence[float]) -> Iterator[Stage]:
+    def stage(
+        self, name: str, weights: Sequence[float], *, in_bytes: bool = False
+    ) -> Iterator[Stage]:
         """Without weights, the amount of work is unknown."""
-        stage, finished = Stage(name, weights), threading.Event()
+        stage, finished = Stage(name, weights, in_bytes=in_bytes), threading.Event()
         with_bar = not self._quiet and sys.stderr.isatty()
 
         def write_lines() -> None:

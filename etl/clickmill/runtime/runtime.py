@@ -7,8 +7,9 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,8 @@ from clickmill.runtime import sizing
 from clickmill.runtime.granted import granted_cores, granted_memory
 from clickmill.runtime.local import LocalWorkers, local_workers
 from clickmill.runtime.progress import Progress
-from clickmill.runtime.tasks import Outcome, Task, run_task
+from clickmill.runtime.tasks import Outcome, Task, run_task, tell_client
+from clickmill.runtime.threads import run_on_threads
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -50,6 +52,7 @@ class Runtime:
         self._local: LocalWorkers | None = None
         self._client: Client | None = None
         self._capacity: sizing.Capacity | None = None
+        self._part_rows: int | None = None
         self._workers_seen_at = 0.0
 
     def close(self) -> None:
@@ -69,15 +72,20 @@ class Runtime:
         )
 
     def capacity(self, part_rows: int | None = None) -> sizing.Capacity:
-        """The first call settles it. `part_rows` is the size of parts that must fit."""
+        """`part_rows` is the size of parts that must fit, from now on."""
         if self.is_local:
-            workers = self._capacity.slots if self._capacity else self._settings.workers
-            self._capacity = sizing.local_capacity(
-                self.memory_limit, granted_cores(), workers, part_rows
-            )
+            self._part_rows = part_rows or self._part_rows
+            self._capacity = self._local_capacity(self._part_rows)
         elif self._capacity is None:
             self._capacity = self._remote_capacity()
         return self._capacity
+
+    def holds(self, part_rows: int) -> bool:
+        if not self.is_local:
+            return part_rows <= self.capacity().part_rows
+        with suppress(ResourceError):
+            return bool(self._local_capacity(part_rows))
+        return False
 
     @property
     def client(self) -> "Client":
@@ -94,7 +102,7 @@ class Runtime:
         return self._client
 
     def run(
-        self, name: str, tasks: Sequence[Task[Outcome]]
+        self, name: str, tasks: Sequence[Task[Outcome]], *, in_bytes: bool = False
     ) -> Generator[tuple[int, Outcome], None, None]:
         """Each task's index and outcome, as they finish.
 
@@ -107,16 +115,17 @@ class Runtime:
         running: dict[Future[Any], int] = {}
         waiting = enumerate(tasks)
         failed: Future[Any] | None = None
+        most_running = QUEUED_PER_SLOT * self.capacity().slots + 1
         with (
-            self._progress.stage(name, [task.weight for task in tasks]) as stage,
+            self._progress.stage(name, [task.weight for task in tasks], in_bytes=in_bytes) as stage,
             ExitStack() as end,
         ):
             client.subscribe_topic(topic, lambda event: stage.update(*event[1]))
             end.callback(_abandon, client, topic, running)
             while True:
-                room = 0 if failed else QUEUED_PER_SLOT * self.capacity().slots + 1 - len(running)
+                room = 0 if failed else most_running - len(running)
                 for index, task in itertools.islice(waiting, room):
-                    future = self.submit(run_task, task.call, topic, index)
+                    future = self.submit(run_task, task.call, partial(tell_client, topic, index))
                     running[future] = index
                     future.add_done_callback(finished.put)
                 if not running:
@@ -136,6 +145,16 @@ class Runtime:
                         later.release()
             if failed:
                 self.gather([failed])
+
+    def transfer(
+        self, name: str, tasks: Sequence[Task[Outcome]], threads: int
+    ) -> Generator[tuple[int, Outcome], None, None]:
+        """`run`, for tasks that move bytes and report those. On one machine they need no Dask."""
+        if not self.is_local:
+            yield from self.run(name, tasks, in_bytes=True)
+        elif tasks:
+            with self._progress.stage(name, [t.weight for t in tasks], in_bytes=True) as stage:
+                yield from run_on_threads(tasks, self._settings.workers or threads, stage)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
         with self._reporting_losses():
@@ -224,6 +243,11 @@ class Runtime:
                 "Check the address, or leave out --scheduler to run on this machine."
             ) from None
         return self._stack.enter_context(client)  # type: ignore[no-any-return]
+
+    def _local_capacity(self, part_rows: int | None) -> sizing.Capacity:
+        started = self._capacity.slots if self._capacity and self._client else None
+        workers = started or self._settings.workers
+        return sizing.local_capacity(self.memory_limit, granted_cores(), workers, part_rows)
 
     def _remote_capacity(self) -> sizing.Capacity:
         workers = self.client.scheduler_info(n_workers=-1)["workers"].values()

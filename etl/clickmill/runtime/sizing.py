@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from clickmill.errors import ResourceError
 from clickmill.units import format_bytes
 
-CLIENT_BYTES = 150_000_000
+CLIENT_BYTES = 120_000_000
 """The command itself, with the scheduler."""
-SHARED_BYTES = 100_000_000
+SHARED_BYTES = 80_000_000
 """Libraries and kernels, which all workers of a node share."""
-WORKER_BYTES = 70_000_000
+WORKER_BYTES = 60_000_000
 BYTES_PER_PART_ROW = 420
 SMALL_BYTES = 10_000_000
 """Data that any worker has room for."""
@@ -47,7 +47,7 @@ def local_capacity(limit: int, cores: int, workers: int | None, part_rows: int |
     if workers is None:
         each = WORKER_BYTES + (part_rows or EFFICIENT_PART_ROWS) * BYTES_PER_PART_ROW
         workers = max(1, min(cores, (limit - CLIENT_BYTES - SHARED_BYTES) // each))
-    least = workers_bytes(workers, part_rows or LEAST_PART_ROWS)
+    least = CLIENT_BYTES + workers_bytes(workers, part_rows or LEAST_PART_ROWS)
     if least > limit:
         parts = f" with parts of {part_rows:,} rows" if part_rows else ""
         raise ResourceError(
@@ -55,7 +55,7 @@ def local_capacity(limit: int, cores: int, workers: int | None, part_rows: int |
             f"memory, and the limit is {format_bytes(limit)}.\nRaise --memory-limit"
             f"{', or lower --workers' * (workers > 1)}{', or lower --part-rows' * bool(parts)}."
         )
-    return Capacity(workers, max(0, limit - CLIENT_BYTES - workers_bytes(workers, 0)) // workers)
+    return Capacity(workers, (limit - CLIENT_BYTES - workers_bytes(workers, 0)) // workers)
 
 
 def workers_bytes(workers: int, part_rows: int) -> int:

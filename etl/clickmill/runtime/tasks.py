@@ -25,23 +25,26 @@ class Task(Generic[Outcome]):
     """What to show once it is done, unless it reports its rows itself."""
 
 
-def run_task(call: Callable[[], Any], topic: str, index: int) -> tuple[Any, int]:
-    """Runs on a worker. Returns the outcome, and the rows that the task reported."""
-    _running.address, _running.reported_at, _running.rows = (topic, index), time.monotonic(), 0
+def run_task(call: Callable[[], Any], listener: Callable[[int, float], None]) -> tuple[Any, int]:
+    """The outcome, and the rows that the task reported."""
+    _running.listener, _running.reported_at, _running.rows = listener, time.monotonic(), 0
     return call(), _running.rows
 
 
 def report(rows: int, share: float) -> None:
     """Tell how far the running task is. This is also where it stops, if its client has left."""
-    _running.rows = rows
-    if time.monotonic() - _running.reported_at < REPORT_INTERVAL_SECONDS:
-        return
+    _running.rows = max(rows, _running.rows)
+    if time.monotonic() - _running.reported_at >= REPORT_INTERVAL_SECONDS:
+        _running.listener(rows, share)
+        _running.reported_at = time.monotonic()
+
+
+def tell_client(topic: str, index: int, rows: int, share: float) -> None:
+    """The listener on a Dask worker."""
     from distributed import get_worker
 
     worker = get_worker()
     state = worker.state.tasks.get(worker.get_current_task())
     if state is None or state.state == "cancelled":
         raise CancelledError
-    topic, index = _running.address
     worker.log_event(topic, (index, rows, share))
-    _running.reported_at = time.monotonic()

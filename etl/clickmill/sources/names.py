@@ -4,9 +4,10 @@ import datetime
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from pathlib import Path
+from pathlib import PurePath
 
 from clickmill.errors import DataError, UsageError
+from clickmill.remote.urls import Url
 
 FIRST_PUBLISHED_DATE = datetime.date(2015, 2, 15)
 DIGITS = 6
@@ -18,11 +19,11 @@ _NUMBERS = re.compile(r"([0-9]+)")
 _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+))?")
 
 
-def is_part(path: Path) -> bool:
+def is_part(path: PurePath | Url) -> bool:
     return path.name.startswith("part-")
 
 
-def day_name(path: Path) -> str:
+def day_name(path: PurePath | Url) -> str:
     """The day that a file belongs to."""
     if not is_part(path):
         return _EXTENSIONS.sub("", path.name)

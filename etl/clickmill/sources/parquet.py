@@ -1,18 +1,25 @@
 """Reads raw rows from Parquet, matching columns by name."""
 
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickmill.backends import backend
 from clickmill.errors import DataError
-from clickmill.schema import CRITEO, Block
-from clickmill.sources.columns import fill_column, match_columns
+from clickmill.remote.urls import Place
+from clickmill.schema import LABEL_ROLE, Block
+from clickmill.sources import columns
+from clickmill.sources.headers import match_file_names
+from clickmill.sources.problems import Rejection, as_text
+from clickmill.sources.text import Position
 
 BATCH_ROWS = 1 << 16
+SAMPLE_ROWS = 4096
 READ_BUFFER_BYTES = 1 << 18
 """Without one, pyarrow loads a column's whole row group, however large that is."""
 DICTIONARY_BYTES_PER_ROW = 3
@@ -20,9 +27,20 @@ DICTIONARY_BYTES_PER_ROW = 3
 
 
 @contextmanager
-def reading_parquet(path: Path) -> Iterator[None]:
+def open_parquet(path: Place, **options: object) -> Iterator[pq.ParquetFile]:
+    """Damage that shows while the file is open is reported as such."""
     try:
-        yield
+        with ExitStack() as stack:
+            is_local = isinstance(path, Path)
+            yield stack.enter_context(
+                pq.ParquetFile(
+                    path if is_local else stack.enter_context(path.open("rb")),
+                    buffer_size=READ_BUFFER_BYTES,
+                    pre_buffer=not is_local,  # Few large requests, rather than many small ones.
+                    page_checksum_verification=True,
+                    **options,
+                )
+            )
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
@@ -33,32 +51,68 @@ def reading_parquet(path: Path) -> Iterator[None]:
         ) from None
 
 
-def open_parquet(path: Path, **options: object) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        path,
-        buffer_size=READ_BUFFER_BYTES,
-        pre_buffer=False,
-        page_checksum_verification=True,
-        **options,
-    )
-
-
-def describe_parquet(path: Path) -> tuple[bool, list[int]]:
+def describe_parquet(path: Place) -> tuple[bool, list[int]]:
     """Whether the file has labels, and the rows in each row group."""
-    with reading_parquet(path), open_parquet(path) as file:
-        labelled = CRITEO.label in match_columns(file.schema_arrow, str(path))
+    with open_parquet(path) as file:
+        if b"clickmill.transform" in (file.metadata.metadata or {}):
+            raise DataError(
+                f"{path} is prepared already: clickmill wrote it.\nGive the raw logs. To cluster "
+                "these rows, give their workspace as --base-dir."
+            )
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        return labelled, [group.num_rows for group in groups]
+        return LABEL_ROLE in _names(file, path), [group.num_rows for group in groups]
 
 
-def read_row_groups(path: Path, groups: range, part_rows: int) -> Generator[Block, None, None]:
+def read_row_groups(
+    path: Place, groups: range, part_rows: int, position: Position, *, skip_bad_rows: bool
+) -> Generator[Block | Rejection, None, None]:
     """The rows of some row groups, as blocks of nearly equal size."""
-    with reading_parquet(path):
-        metadata = pq.read_metadata(path)
-        with open_parquet(
-            path, metadata=metadata, read_dictionary=_coded(metadata, groups)
-        ) as file:
-            yield from _blocks(file, path, groups, part_rows)
+    with open_parquet(path) as file:
+        metadata, names = file.metadata, _names(file, path)
+    sizes = [metadata.row_group(group).num_rows for group in range(groups.stop)]
+    rows_before, rows = sum(sizes[: groups.start]), sum(sizes[groups.start :])
+    block_rows = -(-rows // -(-rows // part_rows))
+    block, row = backend().scratch_block(block_rows, labelled=LABEL_ROLE in names), 0
+    short_hashes = cache(lambda: _has_short_hashes(path, names))
+    with open_parquet(path, metadata=metadata, read_dictionary=_coded(metadata, groups)) as file:
+        batches = file.iter_batches(
+            min(BATCH_ROWS, block_rows), list(groups), list(names.values()), use_threads=False
+        )
+        for rest in batches:
+            while rest.num_rows:
+                batch, rest = rest.slice(0, block_rows - row), rest.slice(block_rows - row)
+                faults = columns.fill_rows(block, row, batch, names)
+                if faults and short_hashes():
+                    faults = columns.fill_rows(block, row, batch, names, short_hashes=True)
+                bad = np.flatnonzero(np.any(list(faults.values()), axis=0))
+                for index in map(int, bad):
+                    line = position.lines + index + 1
+                    problem = columns.row_problem(batch, names, faults, index)
+                    if not skip_bad_rows:
+                        raise problem.at(f"{path}, row {rows_before + line:,}")
+                    yield Rejection(line, problem.column, problem.reason, _as_line(batch, index))
+                if faults:
+                    _close_gaps(block, row, np.delete(np.arange(batch.num_rows), bad))
+                position.lines += batch.num_rows
+                position.rejected += len(bad)
+                row += batch.num_rows - len(bad)
+                if row == block_rows:
+                    yield block
+                    row = 0
+    if row:
+        yield block.head(row)
+
+
+def _names(file: pq.ParquetFile, path: Place) -> columns.Names:
+    schema = file.schema_arrow
+    return columns.typed_columns(schema, match_file_names(schema.names, str(path)), str(path))
+
+
+def _has_short_hashes(path: Place, names: columns.Names) -> bool:
+    """Decided from the file's first rows, whichever of its stretches asks."""
+    with open_parquet(path) as file:
+        batches = file.iter_batches(SAMPLE_ROWS, columns=list(names.values()), use_threads=False)
+        return columns.has_short_hashes(next(batches), names, str(path))
 
 
 def _coded(metadata: pq.FileMetaData, groups: range) -> list[str]:
@@ -71,28 +125,14 @@ def _coded(metadata: pq.FileMetaData, groups: range) -> list[str]:
     ]
 
 
-def _blocks(file: pq.ParquetFile, path: Path, groups: range, part_rows: int) -> Iterator[Block]:
-    names = match_columns(file.schema_arrow, str(path))
-    sizes = [file.metadata.row_group(group).num_rows for group in range(groups.stop)]
-    rows_before, rows = sum(sizes[: groups.start]), sum(sizes[groups.start :])
-    block_rows = -(-rows // -(-rows // part_rows))
-    block = backend().scratch_block(block_rows, labelled=CRITEO.label in names)
-    row = 0
-
-    def place(index: int) -> str:
-        return f"{path}, row {rows_before + row + index + 1:,}"
-
-    batches = file.iter_batches(
-        min(BATCH_ROWS, block_rows), list(groups), list(names.values()), use_threads=False
+def _as_line(batch: pa.RecordBatch, index: int) -> str:
+    cells = (columns.cells_of(column)[0] for column in batch.slice(index, 1).columns)
+    return "\t".join(
+        as_text(cell) if isinstance(cell, bytes) else "" if cell is None else str(cell)
+        for cell in cells
     )
-    for batch in batches:
-        while batch.num_rows:
-            fitting, batch = batch.slice(0, block_rows - row), batch.slice(block_rows - row)
-            for name, stored in names.items():
-                fill_column(block, row, name, fitting.column(stored), place)
-            row += fitting.num_rows
-            if row == block_rows:
-                yield block
-                rows_before, row = rows_before + row, 0
-    if row:
-        yield block.head(row)
+
+
+def _close_gaps(block: Block, row: int, kept: np.ndarray) -> None:
+    for array in block.labels, block.keys, block.missing:
+        array[..., row : row + len(kept)] = array[..., row + kept]

@@ -1,72 +1,137 @@
 """Says in words why a line or cell was refused. The kernels only know that it was."""
 
 import re
+from dataclasses import dataclass
 
 from clickmill.errors import DataError
-from clickmill.schema import CRITEO, DENSE_ZERO_KEY
+from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
+from clickmill.sources.cells import bare, is_category, is_short_hash, is_valid
 
 MAX_LINE_BYTES = 1 << 16
 SHOWN_CHARACTERS = 40
 
 _RESTORE = "Correct it, or get the file again."
+_SEPARATORS = {b"\t": "tab", b",": "comma", b";": "semicolon", b" ": "space", b"|": "bar"}
 
 
-def line_error(place: str, line: bytes, *, labelled: bool) -> DataError:
-    """`place` names the file and the line."""
-    if len(line) >= MAX_LINE_BYTES:
-        return DataError(
-            f"{place}: the line is over 64 KB long, where a row has about 250 bytes.\n"
-            "Check that this is a click log, with a newline after each row."
-        )
-    cells = line.removesuffix(b"\r").decode(errors="backslashreplace").split("\t")
-    names = CRITEO.fields(labelled=labelled)
-    if len(cells) != len(names):
-        column = f"column {names[len(cells)]}" if len(cells) < len(names) else "last column"
-        return DataError(
-            f"{place}, {column}: the line has {len(cells)} tab-separated "
-            f"field{'s' * (len(cells) > 1)}, not {len(names)}.\n{_field_count_hint(cells, names)}"
-        )
-    name, cell = next(pair for pair in zip(names, cells, strict=True) if not _is_valid(*pair))
-    return cell_error(place, name, cell)
+@dataclass(frozen=True)
+class Problem:
+    column: str
+    reason: str
+    remedy: str
+
+    def at(self, place: str, *, skippable: bool = True) -> DataError:
+        """`place` names the file and the line."""
+        skip = " --bad-rows skip goes on without such rows." * skippable
+        return DataError(f"{place}, column {self.column}: {self.reason}.\n{self.remedy}{skip}")
 
 
-def cell_error(place: str, column: str, cell: object) -> DataError:
-    text = "" if cell is None else str(cell)
-    shown = text.encode("unicode_escape").decode()
-    if len(shown) > SHOWN_CHARACTERS:
-        shown = shown[:SHOWN_CHARACTERS] + "..."
-    hint = _RESTORE
-    if column == CRITEO.label:
+@dataclass(frozen=True)
+class Rejection:
+    """A row that --bad-rows skip left out."""
+
+    line: int
+    """From 1, within its stretch. In Parquet, each row counts as a line."""
+    column: str
+    reason: str
+    text: str
+
+
+def separator_name(separator: bytes) -> str:
+    return _SEPARATORS.get(separator, f"0x{separator.hex()}")
+
+
+def as_text(raw: bytes) -> str:
+    return raw.decode(errors="backslashreplace")
+
+
+def shown(cell: object) -> str:
+    """Short, and with nothing that a terminal would act on."""
+    text = "" if cell is None else as_text(cell) if isinstance(cell, bytes) else str(cell)
+    text = text[: SHOWN_CHARACTERS + 1].encode("unicode_escape").decode()
+    return f'"{text[:SHOWN_CHARACTERS]}{"..." * (len(text) > SHOWN_CHARACTERS)}"'
+
+
+def long_line(place: str) -> DataError:
+    return DataError(
+        f"{place}: the line is over 64 KB long, where a row has about 250 bytes.\n"
+        "Check that this is a click log, with a newline after each row."
+    )
+
+
+def line_problem(line: bytes, rules: LineRules) -> Problem | None:
+    cells, roles = list(map(bare, line.split(rules.separator))), rules.roles
+    if len(cells) != len(roles) and not (rules.pad_short_rows and 1 < len(cells) < len(roles)):
+        column = _field_name(roles, min(len(cells), len(roles) - 1))
+        fields = f"{separator_name(rules.separator)}-separated field{'s' * (len(cells) > 1)}"
+        reason = f"the line has {len(cells)} {fields}, not {len(roles)}"
+        return Problem(column, reason, _field_count_remedy(len(cells), rules))
+    cells += [b""] * (len(roles) - len(cells))
+    for field, (role, cell) in enumerate(zip(roles, cells, strict=True)):
+        if role == BLANK_ROLE and not is_valid(role, cell):
+            reason = f"{shown(cell)} follows the last column, where other lines have nothing"
+            return Problem(_field_name(roles, field), reason, _RESTORE)
+        if not is_valid(role, cell, short_hashes=rules.short_hashes):
+            return cell_problem(role, cell)
+    return None
+
+
+def cut_hash_problem(line: bytes, rules: LineRules) -> Problem | None:
+    """For a last line without a newline, where even a valid short hash may be half of one."""
+    *before, last = line.split(rules.separator)
+    role = rules.roles[len(before)] if len(before) < len(rules.roles) else IGNORED_ROLE
+    if not (is_category(role) and is_short_hash(last.lstrip().lower().removeprefix(b"0x"))):
+        return None
+    return Problem(
+        CRITEO.role_name(role),
+        f"the file ends in {shown(last)}, which may be a hash that was cut short",
+        "Get the file again, or end it with a newline if it is whole.",
+    )
+
+
+def cell_problem(role: int, cell: object) -> Problem:
+    if role == LABEL_ROLE:
         wanted = "a label, 0 or 1"
-    elif column in CRITEO.dense:
+    elif not is_category(role):
         wanted = "a 32-bit integer"
-        if isinstance(cell, float):
-            hint = "The data may be prepared already. Give the raw logs."
     else:
-        wanted = "a hex value of eight digits" if isinstance(cell, str) else "a 32-bit hash"
-        if re.fullmatch(r"[0-9.]+E\+[0-9]+", text):
-            hint = "A spreadsheet may have rewritten it. Use the original file."
-    if text.lower() in (column.lower(), "click"):
-        hint = "This looks like a header line. Remove it."
-    return DataError(f'{place}, column {column}: "{shown}" is not {wanted}.\n{hint}')
+        wanted = "a hex value of eight digits" if isinstance(cell, bytes) else "a 32-bit hash"
+    text = as_text(cell) if isinstance(cell, bytes) else str(cell)
+    return Problem(CRITEO.role_name(role), f"{shown(cell)} is not {wanted}", _remedy(role, text))
 
 
-def _is_valid(column: str, cell: str) -> bool:
-    if column == CRITEO.label:
-        return cell in ("0", "1")
-    if column in CRITEO.categorical:
-        return re.fullmatch(r"([0-9a-fA-F]{8})?", cell) is not None
-    if re.fullmatch(r"[0-9]{1,11}|-[0-9]{1,10}", cell):
-        return -DENSE_ZERO_KEY <= int(cell) < DENSE_ZERO_KEY
-    return not cell
-
-
-def _field_count_hint(cells: list[str], names: tuple[str, ...]) -> str:
-    if len(cells) == 1:
+def _remedy(role: int, text: str) -> str:
+    if re.fullmatch(r"[0-9.,]+E[+-][0-9]+", text):
+        return "A spreadsheet may have rewritten it. Use the original file."
+    if re.fullmatch(r"label|click|id|i1", text, re.IGNORECASE):
+        return "This looks like a header among the rows. Remove it."
+    if role == LABEL_ROLE:
+        return "If this field is no label, add a header that names it. Else correct it."
+    if not is_category(role) and re.fullmatch(r"-?[0-9]*\.[0-9]+(e-[0-9]+)?", text):
+        return "The data may be prepared already. Give the raw logs."
+    if not is_category(role) and re.fullmatch(r"-?[0-9]+(\.0)?", text):
+        return f"It is out of range, and two cells may have run together. {_RESTORE}"
+    if is_category(role) and re.fullmatch(r"-?[0-9]+(\.0)?", text):
         return (
-            "clickmill reads tab-separated click logs, plain or as gzip, and Parquet. "
-            "Convert the file, or correct the line."
+            "A spreadsheet may have taken it for a number, or the data may be prepared already. "
+            "Use the original file."
         )
-    if len(cells) < len(names):
-        return f"The file may be cut short, or the line may have lost trailing tabs. {_RESTORE}"
-    return f"Two rows may have run together. {_RESTORE}"
+    if is_category(role) and is_short_hash(text.encode()):
+        return f"Other hashes in this file keep their leading zeros, so it may be cut. {_RESTORE}"
+    return f"The file may be damaged. {_RESTORE}"
+
+
+def _field_name(roles: tuple[int, ...], field: int) -> str:
+    ours = roles[field] not in (IGNORED_ROLE, BLANK_ROLE)
+    return CRITEO.role_name(roles[field]) if ours else str(field + 1)
+
+
+def _field_count_remedy(count: int, rules: LineRules) -> str:
+    if count == 1:
+        return "It is no row of a click log. Remove it."
+    if count > len(rules.roles):
+        return f"Two rows may have run together, or a cell may hold the separator. {_RESTORE}"
+    return (
+        f"If the row lost its trailing {separator_name(rules.separator)}s, use --pad-short-rows. "
+        "If the file was cut short, get it again."
+    )

@@ -1,90 +1,100 @@
 """Cuts a day into stretches: the pieces of its files that can be read independently.
 
-A stretch is a byte range of text, some Parquet row groups, or a whole gzip file. Reading it gives
-one block for each of its parts.
+A stretch is a byte range of plain text, some Parquet row groups, or all of a text that can only be
+read from its start. Reading it gives one block for each of its parts.
 """
 
-import os
-from collections.abc import Generator
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
 
-from clickmill.backends import backend
 from clickmill.errors import DataError
-from clickmill.schema import Block
-from clickmill.sources import parquet, text
+from clickmill.sources import forms, parquet
 from clickmill.sources.days import Day
-from clickmill.sources.read_ahead import ReadAhead
-from clickmill.storage.files import Stamp, stamp_of, times_of
+from clickmill.sources.forms import RawFile, TextForm
+from clickmill.storage.files import times_of
 
-Form = Literal["text", "gzip", "parquet"]
-
-HEAD_BYTES = 1 << 20
 SHORT_ROW_BYTES = 230
 """Real rows average 243 to 254 bytes, so a range of this many bytes a row fits one part."""
-SHORTEST_ROW_BYTES = 39
-
-_SIGNATURES: dict[bytes, Form] = {b"\x1f\x8b": "gzip", b"PAR1": "parquet"}
+REQUEST_THREADS = 16
 
 
 @dataclass(frozen=True)
 class Stretch:
-    path: Path
-    form: Form
+    file: RawFile
+    text: TextForm | None
+    """None for Parquet."""
     labelled: bool
     start: int
     stop: int
-    """Bytes, or for Parquet row groups."""
+    """Bytes of the file, or for Parquet row groups."""
     expected_rows: int
     part_rows: int
     file_size: int
     file_times: tuple[int, int]
 
+    @property
+    def is_sequential(self) -> bool:
+        return self.text is not None and _is_sequential(self.file, self.text)
+
+    @property
+    def description(self) -> str:
+        if self.text is None:
+            return f"Parquet, {'with' if self.labelled else 'without'} labels"
+        layers = *(self.file.member.layers if self.file.member else ()), *self.text.codecs
+        return ", ".join([*layers, self.text.dialect.description if self.text.dialect else "empty"])
+
 
 def cut_day(day: Day, part_rows: int) -> list[Stretch]:
-    stretches = [stretch for path in day.files for stretch in _cut_file(path, part_rows)]
+    cut = partial(_cut_file, part_rows=part_rows)
+    if isinstance(day.location, Path):
+        by_file = list(map(cut, day.contents))
+    else:
+        with ThreadPoolExecutor(REQUEST_THREADS) as threads:
+            by_file = list(threads.map(cut, day.contents))
+    stretches = [stretch for of_file in by_file for stretch in of_file]
     with_rows = [stretch for stretch in stretches if stretch.expected_rows]
     if not with_rows:
-        for stretch in stretches:  # A gzip file that is cut before its first row says so.
-            for _ in StretchReader(stretch).blocks():
-                pass
         raise no_rows(day)
     for stretch in with_rows:
         if stretch.labelled != with_rows[0].labelled:
             raise DataError(
-                f"Of {with_rows[0].path} and {stretch.path}, only one has labels.\n"
+                f"Of {with_rows[0].file} and {stretch.file}, only one has labels.\n"
                 "Move the parts without labels to a folder of their own."
             )
     return stretches
 
 
 def no_rows(day: Day) -> DataError:
-    return DataError(f"{day.location} is empty: it holds no rows.\nRemove it, or get it again.")
+    return DataError(f"{day} is empty: it holds no rows.\nRemove it, or get it again.")
 
 
-def _cut_file(path: Path, part_rows: int) -> list[Stretch]:
-    with path.open("rb") as file:
-        status, head = os.fstat(file.fileno()), file.read(HEAD_BYTES)
-        size, sampled = status.st_size, len(head)
-        form: Form = next(
-            (form for magic, form in _SIGNATURES.items() if head.startswith(magic)), "text"
-        )
-        if form == "gzip":
-            head, sampled = text.inflate_head(head, path)
-    if form == "parquet":
-        labelled, group_rows = parquet.describe_parquet(path)
+def _is_sequential(file: RawFile, text: TextForm) -> bool:
+    # A server that ignores Range would send all that comes before each range, again and again.
+    seeks = isinstance(file.path, Path) or file.path.serves_ranges
+    return bool(
+        file.member or text.codecs or not text.dialect or text.dialect.encoding or not seeks
+    )
+
+
+def _cut_file(file: RawFile, part_rows: int) -> list[Stretch]:
+    status = file.path.stat()
+    size, text = status.st_size, None if forms.is_parquet(file) else forms.text_form(file)
+    if text is None:
+        labelled, group_rows = parquet.describe_parquet(file.path)
         spans = _join_groups(group_rows, part_rows)
+    elif text.dialect is None or _is_sequential(file, text):
+        labelled = bool(text.dialect and text.dialect.rules.labelled)
+        spans = [(0, size, text.expected_rows)]
     else:
-        labelled = text.has_labels(head[: HEAD_BYTES // 16])
-        rows = max(head.count(b"\n") * size // max(1, sampled), bool(head))
-        count = 1 if form == "gzip" else max(1, -(-size // (part_rows * SHORT_ROW_BYTES)))
-        cuts = [size * index // count for index in range(count + 1)]
-        spans = [(start, stop, -(-rows // count)) for start, stop in pairwise(cuts)]
+        labelled, head = text.dialect.rules.labelled, text.dialect.head_bytes
+        count = max(1, -(-(size - head) // (part_rows * SHORT_ROW_BYTES)))
+        cuts = [0, *(head + (size - head) * index // count for index in range(1, count + 1))]
+        spans = [(start, stop, -(-text.expected_rows // count)) for start, stop in pairwise(cuts)]
     return [
-        Stretch(path, form, labelled, *span, part_rows, size, times_of(status)) for span in spans
+        Stretch(file, text, labelled, *span, part_rows, size, times_of(status)) for span in spans
     ]
 
 
@@ -97,60 +107,3 @@ def _join_groups(group_rows: list[int], part_rows: int) -> list[tuple[int, int, 
         else:
             spans[-1] = (start, group + 1, so_far + rows)
     return spans
-
-
-class StretchReader:
-    """Reads a stretch once. A block is valid until the next one is taken."""
-
-    def __init__(self, stretch: Stretch, *, spare_core: bool = False) -> None:
-        self._stretch, self._spare_core = stretch, spare_core
-        self.stamp = Stamp(0, 0)
-        """At the end, the stamp of this stretch's share of the file. The shares tile the file."""
-        self.done = 0.0
-        """The share read so far."""
-
-    def blocks(self) -> Generator[Block, None, None]:
-        stretch = self._stretch
-        yield from self._parquet_blocks() if stretch.form == "parquet" else self._text_blocks()
-        status = stretch.path.stat()
-        if (status.st_size, status.st_mtime_ns) != (stretch.file_size, stretch.file_times[0]):
-            raise DataError(
-                f"{stretch.path} changed while it was being read.\n"
-                "Wait until it is complete, then run the command again."
-            )
-
-    def _parquet_blocks(self) -> Generator[Block, None, None]:
-        stretch = self._stretch
-        if stretch.start == 0:
-            self.stamp = stamp_of(stretch.path)
-        if stretch.expected_rows:
-            groups = range(stretch.start, stretch.stop)
-            for block in parquet.read_row_groups(stretch.path, groups, stretch.part_rows):
-                self.done += len(block) / stretch.expected_rows
-                yield block
-
-    def _text_blocks(self) -> Generator[Block, None, None]:
-        stretch, path = self._stretch, self._stretch.path
-        start, stop, rows = stretch.start, stretch.stop, stretch.part_rows
-        if stretch.form == "text":
-            with path.open("rb") as lines:
-                start, stop = text.line_start(lines, start), text.line_start(lines, stop)
-            rows = min(rows, (stop - start) // SHORTEST_ROW_BYTES + 1)
-
-        def place(line: int) -> str:
-            return f"{path}, line {text.count_lines(path, start) + line:,}"
-
-        with ExitStack() as stack:
-            file = stack.enter_context(path.open("rb", buffering=0))
-            file.seek(start)
-            source = text.ChecksumReader(file, stop - start)
-            stream: Any = source
-            if stretch.form == "gzip":
-                stream = stack.enter_context(text.inflated(source, path))
-                if self._spare_core:
-                    stream = stack.enter_context(ReadAhead(stream, rows * SHORT_ROW_BYTES // 3))
-            empty = backend().scratch_block(rows, labelled=stretch.labelled)
-            for block in text.parse_text(stream, empty, place):
-                self.done = source.bytes_read / (stop - start)
-                yield block
-        self.stamp = Stamp(source.bytes_read, source.checksum)

@@ -1,30 +1,45 @@
-"""Reads tab-separated text, plain or gzip, in bounded memory."""
+"""Reads rows from a stream of text, in bounded memory."""
 
 import io
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any, BinaryIO
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
 from clickmill.backends import TEXT_PADDING, backend
-from clickmill.errors import DataError
-from clickmill.schema import CRITEO, Block
-from clickmill.sources.problems import MAX_LINE_BYTES, line_error
+from clickmill.schema import Block, LineRules
+from clickmill.sources.cells import BLANKS
+from clickmill.sources.problems import (
+    MAX_LINE_BYTES,
+    Rejection,
+    as_text,
+    cut_hash_problem,
+    line_problem,
+    long_line,
+)
 
-MOST_HEAD_TEXT_BYTES = 1 << 24
 CHUNK_BYTES = 1 << 19
 """Small enough to be still in the cache when it is parsed."""
 
 
-class ChecksumReader(io.RawIOBase):
-    """Reads up to `size` bytes of a file, and keeps their CRC-32."""
+@dataclass
+class Position:
+    """How far a stretch has been read. Reading can go on from any such position."""
 
-    def __init__(self, file: io.RawIOBase, size: int) -> None:
-        self._file, self._size = file, size
+    offset: int = 0
+    """Bytes of text."""
+    lines: int = 0
+    rejected: int = 0
+    padded: int = 0
+
+
+class ChecksumReader(io.RawIOBase):
+    """Reads up to `size` bytes of a stream, and keeps their CRC-32."""
+
+    def __init__(self, stream: Any, size: int = 1 << 62) -> None:
+        self._stream, self._size = stream, size
         self.bytes_read = self.checksum = 0
 
     def readable(self) -> bool:
@@ -32,40 +47,13 @@ class ChecksumReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer)[: self._size - self.bytes_read]
-        count = self._file.readinto(view) or 0
+        count: int = self._stream.readinto(view)
         self.bytes_read += count
         self.checksum = isal_zlib.crc32(view[:count], self.checksum)
         return count
 
 
-@contextmanager
-def inflated(source: Any, path: Path) -> Iterator[Any]:
-    remedy = "Get the file again. If it is no different, the copy at its source is damaged too."
-    try:
-        with igzip.open(source, "rb") as stream:
-            yield stream
-    except EOFError:
-        raise DataError(f"{path} is cut short: its gzip stream has no end.\n{remedy}") from None
-    except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
-        raise DataError(f"{path} is a corrupt gzip file ({error}).\n{remedy}") from None
-
-
-def inflate_head(head: bytes, path: Path) -> tuple[bytes, int]:
-    """Some text from the first bytes of a gzip file, and about how many of them it took."""
-    source, text = io.BytesIO(head), bytearray()
-    with inflated(source, path) as stream, suppress(EOFError):
-        while len(text) < MOST_HEAD_TEXT_BYTES and (chunk := stream.read1(MAX_LINE_BYTES)):
-            text += chunk
-    return bytes(text), source.tell()
-
-
-def has_labels(head: bytes) -> bool:
-    """Most lines decide, so that a damaged first line is reported as what it is."""
-    fields = Counter(line.count(b"\t") + 1 for line in head.split(b"\n"))
-    return fields[len(CRITEO.features) + 1] >= fields[len(CRITEO.features)]
-
-
-def line_start(file: BinaryIO, offset: int) -> int:
+def line_start(file: Any, offset: int) -> int:
     """Where the first line at or after `offset` starts. Neighbouring ranges agree on it."""
     if offset == 0:
         return 0
@@ -73,55 +61,76 @@ def line_start(file: BinaryIO, offset: int) -> int:
     return offset - 1 + len(file.readline(MAX_LINE_BYTES + 1))
 
 
-def count_lines(path: Path, stop: int) -> int:
-    with path.open("rb") as file:
-        return sum(
-            file.read(min(CHUNK_BYTES, stop - start)).count(b"\n")
-            for start in range(0, stop, CHUNK_BYTES)
-        )
+def count_lines(file: Any, stop: int) -> int:
+    file.seek(0)
+    starts = range(0, stop, CHUNK_BYTES)
+    return sum(file.read(min(CHUNK_BYTES, stop - start)).count(b"\n") for start in starts)
 
 
 def parse_text(
-    stream: Any, block: Block, place: Callable[[int], str]
-) -> Generator[Block, None, None]:
-    """Fill `block` again and again from a stream. `place` describes the stream's nth line."""
+    stream: Any,
+    rules: LineRules,
+    block: Block,
+    position: Position,
+    place: Callable[[int], str],
+    *,
+    skip_bad_rows: bool = False,
+) -> Generator[Block | Rejection, None, None]:
+    """Fill `block` again and again, from `position` on, which is kept up to date.
+
+    `place` describes the stream's nth line.
+    """
     buffer = bytearray(MAX_LINE_BYTES + CHUNK_BYTES + TEXT_PADDING)
-    text = np.frombuffer(buffer, np.uint8)
-    row = lines_before = 0
-
-    def refuse(start: int, end: int) -> DataError:
-        line = bytes(buffer[start:end])
-        return line_error(place(lines_before + row + 1), line, labelled=block.labelled)
-
-    for stop in _whole_lines(stream, buffer):
-        start = 0
+    text, row = np.frombuffer(buffer, np.uint8), 0
+    for start, stop, is_unfinished in _whole_lines(stream, buffer, position.offset):
+        cut = cut_hash_problem(bytes(buffer[start : stop - 1]), rules) if is_unfinished else None
         while start < stop:
-            start, row = backend().parse_lines(text, start, stop, block, row)
+            if not cut:
+                after, row, lines, padded = backend().parse_lines(
+                    text, start, stop, rules, block, row
+                )
+                position.offset += after - start
+                position.lines += lines
+                position.padded += padded
+                start = after
             if row == len(block):
                 yield block
-                row, lines_before = 0, lines_before + row
+                row = 0
             elif start < stop:
-                end = buffer.index(b"\n", start)
-                if buffer[start:end].removesuffix(b"\r"):
-                    raise refuse(start, end)
-                start, lines_before = end + 1, lines_before + 1
+                line = bytes(buffer[start : buffer.index(b"\n", start)])
+                start += len(line) + 1
+                position.offset += len(line) + 1
+                position.lines += 1
+                if len(line) >= MAX_LINE_BYTES:
+                    raise long_line(place(position.lines))
+                if not line.strip(BLANKS + rules.separator):  # A spreadsheet's empty row.
+                    continue
+                problem = line_problem(line, rules) or cut
+                assert problem, "the kernel refused a line that the rules allow"
+                if not skip_bad_rows:
+                    raise problem.at(place(position.lines))
+                position.rejected += 1
+                yield Rejection(position.lines, problem.column, problem.reason, as_text(line))
     if row:
         yield block.head(row)
 
 
-def _whole_lines(stream: Any, buffer: bytearray) -> Iterator[int]:
-    """Refill the buffer, and tell each time where its last whole line ends."""
+def _whole_lines(stream: Any, buffer: bytearray, skip: int) -> Iterator[tuple[int, int, bool]]:
+    """Refill the buffer, and tell each time where its whole lines are.
+
+    A last line without a newline, or an endless one, is given one and marked as unfinished.
+    """
     kept = 0
     while kept < MAX_LINE_BYTES:
-        count = stream.readinto(memoryview(buffer)[kept : kept + CHUNK_BYTES])
-        if not count:
+        size = kept + stream.readinto(memoryview(buffer)[kept : kept + CHUNK_BYTES])
+        if size == kept:
             break
-        size = kept + count
-        stop = buffer.rfind(b"\n", 0, size) + 1
-        yield stop
+        start = min(skip, size)
+        stop, skip = buffer.rfind(b"\n", start, size) + 1 or start, skip - start
+        yield start, stop, False
         kept = size - stop
         buffer[:kept] = buffer[stop:size]
-    if kept:  # A last line without a newline, or an endless one that the parser will refuse.
+    if kept:
         kept = min(kept, MAX_LINE_BYTES)
         buffer[kept] = ord("\n")
-        yield kept + 1
+        yield 0, kept + 1, True

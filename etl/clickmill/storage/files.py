@@ -7,11 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from isal.isal_zlib import crc32
 
 READ_BYTES = 1 << 20
+UNREAD = -1
+"""The checksum of a file that is known by its size and times alone."""
+
+
+class Readable(Protocol):
+    """A path or a URL."""
+
+    def stat(self) -> Any: ...
+
+    def open(self, mode: Any, buffering: int) -> Any: ...
+
+
+File = TypeVar("File", bound=Readable)
 
 
 @dataclass(frozen=True)
@@ -26,19 +39,19 @@ class Stamp:
         return (self.size, self.checksum) == (other.size, other.checksum)
 
 
-def times_of(status: os.stat_result) -> tuple[int, int]:
+def times_of(status: Any) -> tuple[int, int]:
     return status.st_mtime_ns, status.st_ctime_ns
 
 
-def stamp_of(path: Path) -> Stamp:
+def stamp_of(path: Readable) -> Stamp:
     size = checksum = 0
-    with path.open("rb", buffering=0) as file:
+    with path.open("rb", 0) as file:
         while chunk := file.read(READ_BYTES):
             size, checksum = size + len(chunk), crc32(chunk, checksum)
     return Stamp(size, checksum)
 
 
-def intact(stamps: Mapping[Path, Stamp]) -> dict[Path, Stamp]:
+def intact(stamps: Mapping[File, Stamp]) -> dict[File, Stamp]:
     """The files that still have their stamped content, each with its present times."""
     held, doubtful = {}, {}
     for path, stamp in stamps.items():
@@ -50,7 +63,7 @@ def intact(stamps: Mapping[Path, Stamp]) -> dict[Path, Stamp]:
             continue
         if stamp.times == times_of(status):
             held[path] = stamp
-        else:
+        elif stamp.checksum != UNREAD:
             doubtful[path] = replace(stamp, times=times_of(status))
     readers = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
     try:
@@ -76,11 +89,12 @@ def flush_to_disk(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name that becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
+    """A temporary name, beside `path` or in `drafts`, that becomes `path` if the block succeeds."""
     # Unique, because Dask may run a task twice at once.
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = (drafts or path.parent) / f".{uuid.uuid4().hex}.tmp"
+    for folder in {path.parent, temporary.parent}:
+        folder.mkdir(parents=True, exist_ok=True)
     try:
         yield temporary
         temporary.replace(path)

@@ -10,8 +10,9 @@ import pyarrow as pa
 from clickmill.backends import backend
 from clickmill.counts.parts import read_part
 from clickmill.errors import UsageError
-from clickmill.schema import CRITEO, DENSE_ZERO_KEY, Array, Block
-from clickmill.sources.columns import fill_chunks, match_columns
+from clickmill.schema import CRITEO, DENSE_ZERO_KEY, LABEL_ROLE, Array, Block
+from clickmill.sources.columns import fill_rows, row_problem, typed_columns
+from clickmill.sources.headers import match_names
 from clickmill.storage.arrow import numbers_array
 from clickmill.storage.files import Stamp, write_file
 from clickmill.transform.description import Description, check_files, read_description
@@ -56,14 +57,19 @@ class Transform:
 
     _encoder: Encoder
 
+    def __init__(self) -> None:
+        raise UsageError("A Transform comes from `prepare`. Open it with Transform.load(dir).")
+
     @classmethod
     def load(cls, dir: str | os.PathLike[str]) -> Self:  # noqa: A002
         """Open a workspace's transform/ folder, or a copy of it, and check it."""
+        if not isinstance(dir, str | os.PathLike):
+            raise UsageError(f"load takes the path of a transform/ folder, not {dir!r}.")
         folder = Path(dir).expanduser()
         description = read_description(folder)
         names = [vocabulary_files(column)[1] for column in CRITEO.categorical]
         check_files(folder, description, names)
-        transform = cls()
+        transform = cls.__new__(cls)
         transform._encoder = Encoder(description, folder)
         return transform
 
@@ -75,12 +81,15 @@ class Transform:
         """
         if not isinstance(table, pa.Table):
             raise UsageError(f"apply takes a pyarrow.Table, not {type(table).__name__}.")
-        names = match_columns(table.schema, "The table")
-        block = Block.empty(table.num_rows, labelled=CRITEO.label in names)
-        for name, stored in names.items():
-            fill_chunks(
-                block, name, table[stored].chunks, lambda row: f"The table, row {row + 1:,}"
-            )
+        roles = match_names(table.column_names, "The table")
+        names = typed_columns(table.schema, roles, "The table")
+        block, row = Block.empty(table.num_rows, labelled=LABEL_ROLE in names), 0
+        for batch in table.to_batches():
+            if faults := fill_rows(block, row, batch, names):
+                first = min(int(bad.argmax()) for bad in faults.values())
+                place = f"The table, row {row + first + 1:,}"
+                raise row_problem(batch, names, faults, first).at(place, skippable=False)
+            row += batch.num_rows
         columns = {}
         if block.labelled:
             columns[CRITEO.label] = self._encoder.encode(CRITEO.label, block.labels)

@@ -109,8 +109,8 @@ class Lease:
     def _is_alive(self, holder: Holder, silence: float) -> bool:
         me = self._holder
         if holder.host == me.host and me.started:
-            if holder.boot != me.boot:
-                return False
+            if holder.boot != me.boot:  # This node before a restart, or another of the same name.
+                return silence < min(EXPIRY_SECONDS, _uptime())
             if holder.pid_namespace == me.pid_namespace:
                 with contextlib.suppress(PermissionError):
                     return _start_time(holder.pid) == holder.started
@@ -134,6 +134,10 @@ def _this_process() -> Holder:
         started = _start_time(os.getpid())
     host, token = socket.gethostname(), uuid.uuid4().hex
     return Holder(FORMAT, host, boot, namespace, os.getpid(), started, token)
+
+
+def _uptime() -> float:
+    return float(Path("/proc/uptime").read_text().split()[0])
 
 
 def _start_time(pid: int) -> str:

@@ -57,6 +57,10 @@ class Ledger:
         self._whole.update(intact(unchecked))
         return {path for path in wanted if path in self._whole and path.exists()}
 
+    def recorded(self, key: str) -> Receipt | None:
+        """The step's receipt, whether or not its files are still there."""
+        return self._receipts.get(key)
+
     def finished(self, keys: Iterable[str]) -> dict[str, Receipt]:
         receipts = {key: self._receipts[key] for key in keys if key in self._receipts}
         whole = self.whole(path for receipt in receipts.values() for path in receipt.files)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from clickmill.sources.forms import Member
+from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
 from clickmill.storage.files import Stamp, write_file
 
@@ -14,6 +16,14 @@ FORMAT = 1
 class NamedDay:
     files: tuple[str, ...]
     whole_folder: bool
+    members: tuple[Member, ...]
+
+
+@dataclass(frozen=True)
+class Listing:
+    of: tuple[int, ...]
+    """The archive's size and times."""
+    members: list[Member]
 
 
 @dataclass
@@ -31,13 +41,21 @@ class Request:
 class CountedDay:
     name: str
     key: str
-    """Of the raw content."""
+    """Of the rows."""
     sources: dict[str, Stamp]
+    contents: list[Stamp]
+    """Of each file or member, unpacked."""
     labelled: bool
     synthetic: bool
+    partial: bool
+    reading: ReadSettings
+    rejected: int
+    rejected_file: str | None
+    padded: int
     clicks: int
     nulls: dict[str, int]
     part_rows: int
+    cut: str
     parts: list[list[int]]
     """The rows in each part of each stretch."""
     files: dict[str, Stamp]
@@ -45,6 +63,12 @@ class CountedDay:
     @property
     def rows(self) -> int:
         return sum(map(sum, self.parts))
+
+    def holds_under(self, reading: ReadSettings) -> bool:
+        """Whether reading the day with these settings would give the same rows."""
+        if self.rejected:
+            return reading == self.reading
+        return reading.pad_short_rows or not self.padded
 
 
 @dataclass
@@ -73,6 +97,9 @@ class Manifest:
     counted: list[CountedDay] = field(default_factory=list)
     results: dict[str, Result] = field(default_factory=dict)
     publication: Publication | None = None
+    listings: dict[str, Listing] = field(default_factory=dict)
+    begun_part_rows: int | None = None
+    """Of reading that is not finished."""
     scratch_dir: str | None = None
     """Where unfinished work was last left."""
 

@@ -1,5 +1,6 @@
 """An open workspace: the one place where results are checked, published and cleaned up."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -79,6 +80,16 @@ class Workspace:
     def own_files(self) -> set[str]:
         return {name for result in self.manifest.results.values() for name in result.files}
 
+    def check_folders(self, names: Iterable[str]) -> None:
+        """Refuse now what would later stop a publication half way."""
+        for name in names:
+            for path in self.root / name, *(self.root / name).parents[: name.count("/")]:
+                if problem := _folder_problem(path, is_swapped=path == self.root / name):
+                    raise WorkspaceError(
+                        f"Results go to {path}, which {problem}.\nMove it away, or use another "
+                        "--base-dir. To keep results on another disk, make it a link to a folder."
+                    )
+
     def start_flushing(self, paths: Iterable[Path]) -> None:
         """Send files to the disk while the work goes on."""
         for path in paths:
@@ -88,6 +99,7 @@ class Workspace:
         """Replace these results together. None withdraws one."""
         results = self.manifest.results
         new = {name: file for d in drafts.values() if d for name, file in d.new.items()}
+        self.check_folders(hidden)
         self._refuse_to_overwrite({name: stamp for name, (_, stamp) in new.items()})
         self._finish_flushing(path for path, _ in new.values())
         before = self.own_files()
@@ -143,3 +155,13 @@ class Workspace:
     def _vouch_for(self, files: dict[str, Stamp], names: Iterable[str]) -> None:
         for name in names:
             files[name] = replace(files[name], times=times_of((self.root / name).stat()))
+
+
+def _folder_problem(path: Path, *, is_swapped: bool) -> str | None:
+    if not os.path.lexists(path):
+        return None
+    if not path.is_dir():
+        return "is no folder"
+    if not os.access(path, os.W_OK | os.X_OK):
+        return "is read-only"
+    return "is a mount point" if is_swapped and os.path.ismount(path) else None

@@ -1,13 +1,14 @@
 """A job's unfinished work. Each job has its own, so finishing one never costs another's."""
 
 import contextlib
+import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 from clickmill.storage import documents
 from clickmill.storage.files import Stamp, write_file
-from clickmill.workspace.layout import Layout
+from clickmill.workspace.layout import PARQUET, Layout
 from clickmill.workspace.ledger import Ledger
 
 
@@ -16,6 +17,8 @@ class Worksite:
         self.scratch = layout.scratch(scratch_dir) / job
         self.drafts = layout.state / "drafts" / job
         """Finished files that wait for the rest of their result, on the result's filesystem."""
+        linked = _drafts_beside_link(layout.root / PARQUET) if job == "prepare" else None
+        self.parquet_drafts = linked or self.drafts
         self.ledger = Ledger(self.drafts / "ledger.jsonl", layout)
 
     def draft_document(self, name: str, document: Any) -> dict[str, tuple[Path, Stamp]]:
@@ -23,7 +26,16 @@ class Worksite:
         return {name: (path, write_file(path, [documents.encode_readably(document)]))}
 
     def clear(self) -> None:
+        shutil.rmtree(self.parquet_drafts, ignore_errors=True)
         for folder in self.scratch, self.drafts:
             shutil.rmtree(folder, ignore_errors=True)
             with contextlib.suppress(OSError):  # Another job's work is still in it.
                 folder.parent.rmdir()
+
+
+def _drafts_beside_link(folder: Path) -> Path | None:
+    """Where the user has linked the Parquet to a larger disk, its drafts belong there too."""
+    target = folder.resolve()
+    if folder.is_symlink() and not target.is_mount() and os.access(target.parent, os.W_OK):
+        return target.with_name(f".{target.name}.drafts")
+    return None

@@ -1,4 +1,4 @@
-"""The rules for one cell, as branch-free arithmetic on its first eight bytes.
+"""The rules for a plainly written cell, as branch-free arithmetic on its first eight bytes.
 
 Each function treats a 64-bit word as eight bytes side by side, the cell's first byte lowest. With
 no branches, LLVM turns a loop over many cells into vector code.
@@ -10,11 +10,10 @@ import numpy as np
 from numpy import uint64
 
 from clickmill.backends.cpu.jit import helper
-from clickmill.schema import DENSE_ZERO_KEY, Array
+from clickmill.schema import DENSE_ZERO_KEY
 
 WORD_BYTES = 8
 MINUS, ZERO = ord("-"), ord("0")
-MAX_INTEGER_BYTES = len(str(-DENSE_ZERO_KEY))
 
 
 def _each_byte(byte: int) -> np.uint64:
@@ -59,19 +58,3 @@ def short_integer_key(word: Any, length: Any) -> tuple[Any, Any]:
     value = (value * uint64(10_000) + (value >> 32)) & LOW_HALF
     key = uint64(DENSE_ZERO_KEY) - value if negative else uint64(DENSE_ZERO_KEY) + value
     return key, valid & (length > negative)
-
-
-@helper
-def long_integer_key(text: Array, start: Any, length: int) -> tuple[int, bool]:
-    """The same for any length, a byte at a time."""
-    if length > MAX_INTEGER_BYTES:
-        return 0, False
-    negative = text[start] == MINUS
-    value = 0
-    for at in range(start + negative, start + length):
-        digit = text[at] - ZERO
-        if not 0 <= digit <= 9:
-            return 0, False
-        value = value * 10 + digit
-    key = DENSE_ZERO_KEY - value if negative else DENSE_ZERO_KEY + value
-    return key, 0 <= key < 2 * DENSE_ZERO_KEY

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from clickmill.backends.cpu.fields import MAX_INTEGER_BYTES, MINUS, WORD_BYTES, ZERO
+from clickmill.backends.cpu.fields import MINUS, WORD_BYTES, ZERO
 from clickmill.backends.cpu.intrinsics import store_word
 from clickmill.backends.cpu.jit import helper, kernel, reads, writes
-from clickmill.backends.cpu.text import DENSE_COLUMNS, NEWLINE, TAB
+from clickmill.backends.cpu.lines import NEWLINE
+from clickmill.backends.cpu.spellings import TAB
+from clickmill.backends.cpu.text import DENSE_COLUMNS
 from clickmill.schema import DENSE_ZERO_KEY, Array, Block
 
+MAX_INTEGER_BYTES = len(str(-DENSE_ZERO_KEY))
 # The two hex digits of each byte, the first of them lowest.
 HEX_PAIRS = np.frombuffer(bytes(range(256)).hex().encode(), "<u2").astype(np.uint64)
 

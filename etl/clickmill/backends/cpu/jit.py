@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing, so they need neither the GIL nor Numba's reference counting.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
-INT = types.int64
+INT, FLAG = types.int64, types.boolean
 
 
 def reads(dtype: str, ndim: int = 1) -> Any:

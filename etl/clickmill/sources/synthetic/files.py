@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,16 @@ import pyarrow.parquet as pq
 from isal import isal_zlib
 
 from clickmill.backends import backend
+from clickmill.errors import DataError
+from clickmill.remote.urls import Place
 from clickmill.schema import CRITEO, Block, dense_values
 from clickmill.sources.days import Day
+from clickmill.sources.forms import RawFile, read_head
 from clickmill.sources.names import hub_folder
 from clickmill.sources.synthetic.rows import BLOCK_ROWS, draw_rows
 from clickmill.storage import documents
 from clickmill.storage.arrow import hashes_array, numbers_array
-from clickmill.storage.files import Stamp, replacing, stamp_of, write_file
+from clickmill.storage.files import UNREAD, Stamp, replacing, stamp_of, write_file
 
 FORMAT = 1
 FORMS = "text", "gzip", "parquet"
@@ -78,7 +82,7 @@ def write_synthetic(file: SyntheticFile, path: Path, report: Callable[[int, floa
     return write_file(path, _gzipped(text) if file.form == "gzip" else text)
 
 
-def marker_path(location: Path, day: str) -> Path:
+def marker_path(location: Place, day: str) -> Any:
     """A hidden file beside the day, so that every workspace that reads the day finds it."""
     return location.with_name(f".{day}.synthetic.json")
 
@@ -86,16 +90,19 @@ def marker_path(location: Path, day: str) -> Path:
 def read_marker(day: Day) -> Marker | None:
     """The day's marker, unless other files have taken the place of those that it describes."""
     path = marker_path(day.location, day.name)
-    if not path.is_file():
+    if str(path).startswith("http") or not path.is_file():  # Web servers answer all sorts.
         return None
     remedy = f"Delete it and {day.location}, and run `clickmill synth` again."
-    marker = documents.decode(path.read_bytes(), Marker, newest=FORMAT, path=path, remedy=remedy)
+    with path.open("rb") as file:
+        marker = documents.decode(file.read(), Marker, newest=FORMAT, path=path, remedy=remedy)
     return marker if any(head_checksum(file) in marker.heads for file in day.files) else None
 
 
-def head_checksum(path: Path) -> int:
-    with path.open("rb") as file:
-        return zlib.crc32(file.read(HEAD_BYTES))
+def head_checksum(path: Place) -> int:
+    """Of the unpacked bytes, so that a day stays synthetic when it is decompressed."""
+    with suppress(DataError):
+        return zlib.crc32(read_head(RawFile(path), HEAD_BYTES).content[:HEAD_BYTES])
+    return UNREAD
 
 
 def _gzipped(buffers: Iterable[Any]) -> Iterator[bytes]:

@@ -1,0 +1,98 @@
+"""The full rules for one cell, a byte at a time, for what the vector code does not accept.
+
+A cell may have blanks and double quotes round it. An integer may have a sign, and a point followed
+by zeros. A hash may be in either case, and may start with 0x.
+"""
+
+from typing import Any
+
+from clickmill.backends.cpu.fields import MINUS, ZERO
+from clickmill.backends.cpu.jit import helper
+from clickmill.schema import DENSE_ZERO_KEY, KEY_SPACE, MISSING_WORDS, Array
+
+SPACE, TAB, RETURN, QUOTE, PLUS, POINT = b' \t\r"+.'
+UPPER_A, UPPER_Z, LOWER_A, LOWER_F, LOWER_X = b"AZafx"
+HASH_DIGITS = 8
+
+MISSING, BAD = -1, -2
+"""Returned in place of a key."""
+
+# A leading 1 keeps the length in the number.
+_MISSING_CODES = tuple(int.from_bytes(b"\1" + word) for word in MISSING_WORDS)
+_LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
+
+
+@helper
+def is_blank(byte: Any) -> Any:
+    return (byte == SPACE) | (byte == TAB) | (byte == RETURN)
+
+
+@helper
+def cell_key(text: Array, start: Any, end: Any, is_hash: bool, short_hashes: bool) -> int:
+    start, end = _trimmed(text, start, end)
+    if end - start >= 2 and text[start] == QUOTE and text[end - 1] == QUOTE:
+        start, end = _trimmed(text, start + 1, end - 1)
+    if start == end:
+        return MISSING
+    key = _hash_key(text, start, end, short_hashes) if is_hash else _integer_key(text, start, end)
+    return MISSING if key == BAD and _is_missing_word(text, start, end) else key
+
+
+@helper
+def _trimmed(text: Array, start: int, end: int) -> tuple[int, int]:
+    while start < end and is_blank(text[start]):
+        start += 1
+    while start < end and is_blank(text[end - 1]):
+        end -= 1
+    return start, end
+
+
+@helper
+def _lower(byte: Any) -> Any:
+    return byte + (LOWER_A - UPPER_A) * (UPPER_A <= byte <= UPPER_Z)
+
+
+@helper
+def _is_missing_word(text: Array, start: int, end: int) -> bool:
+    if end - start > _LONGEST_MISSING_WORD:
+        return False
+    code, found = 1, False
+    for at in range(start, end):
+        code = code * 256 + _lower(text[at])
+    for known in _MISSING_CODES:
+        found |= code == known
+    return found
+
+
+@helper
+def _integer_key(text: Array, start: int, end: int) -> int:
+    negative = text[start] == MINUS
+    first = at = start + (negative or text[start] == PLUS)
+    value = 0
+    while at < end and 0 <= text[at] - ZERO <= 9:
+        value = min(value * 10 + text[at] - ZERO, KEY_SPACE)
+        at += 1
+    if at == first:
+        return BAD
+    if at < end and text[at] == POINT:
+        at += 1
+        while at < end and text[at] == ZERO:
+            at += 1
+    key = DENSE_ZERO_KEY - value if negative else DENSE_ZERO_KEY + value
+    return key if at == end and 0 <= key < KEY_SPACE else BAD
+
+
+@helper
+def _hash_key(text: Array, start: int, end: int, short_hashes: bool) -> int:
+    prefixed = end - start > 2 and text[start] == ZERO and _lower(text[start + 1]) == LOWER_X
+    start += 2 * prefixed
+    # The prefix says that a short cell is hex, and no decimal id.
+    if end - start > HASH_DIGITS or (end - start < HASH_DIGITS and not (short_hashes or prefixed)):
+        return BAD
+    key, valid = 0, True
+    for at in range(start, end):
+        byte = _lower(text[at])
+        is_letter = (byte >= LOWER_A) & (byte <= LOWER_F)
+        valid &= is_letter | ((byte >= ZERO) & (byte <= ZERO + 9))
+        key = key * 16 + (byte & 15) + 9 * is_letter
+    return key if valid else BAD

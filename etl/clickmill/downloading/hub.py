@@ -1,0 +1,124 @@
+"""Criteo's Parquet parts on the Hugging Face Hub.
+
+huggingface_hub lists them, and gives their addresses, headers and connections. The bytes go through
+our own transfer, because `hf_hub_download` starts a file anew in each run and checks no SHA-256.
+"""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+import httpx2
+import huggingface_hub as hf
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from clickmill import __version__
+from clickmill.downloading.published import PARQUET_BYTES_PER_ROW
+from clickmill.downloading.transfer import Report, Wanted
+from clickmill.errors import DataError
+from clickmill.remote.http import TIMEOUT_SECONDS, HttpUrl
+from clickmill.remote.retries import Retries, TransientError
+from clickmill.remote.urls import Status
+from clickmill.sources.names import hub_folder, is_part
+from clickmill.sources.parquet import describe_parquet
+
+REPOSITORY = "criteo/CriteoClickLogs"
+
+Answer = TypeVar("Answer")
+
+# Its warnings quote addresses as they are, and each failure that matters is reported here.
+logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
+
+
+@dataclass(frozen=True, repr=False)
+class HubUrl(HttpUrl):
+    hub_headers: dict[str, str] = field(default_factory=dict, compare=False)
+    """With the token."""
+
+    def client(self) -> httpx2.Client:
+        return hf.get_session()
+
+    def headers(self) -> dict[str, str]:
+        return self.hub_headers
+
+
+@dataclass(frozen=True)
+class HubPart(Wanted):
+    sha256: str | None
+
+    def check(self, path: Path, report: Report) -> int:
+        if self.sha256:
+            self.check_digest(path, "sha256", self.sha256)
+        if path.stat().st_size != self.size:
+            raise DataError(f"{path} does not have the size that the Hub lists.\nTry again later.")
+        return sum(describe_parquet(path)[1])
+
+    def expected_rows(self) -> int:
+        return self.size // PARQUET_BYTES_PER_ROW
+
+
+class Hub:
+    def __init__(self, revision: str | None) -> None:
+        """A branch is resolved once, so that all parts come from one commit."""
+        endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
+        library = {"library_name": "clickmill", "library_version": __version__}
+        self._api = hf.HfApi(endpoint, **library)  # type: ignore[arg-type]
+        self._headers = build_hf_headers(**library)  # type: ignore[arg-type]
+        self.url = HubUrl(f"{self._api.endpoint}/datasets/{REPOSITORY}")
+        self.revision = revision or "main"
+        self.revision = self._ask(
+            lambda: str(
+                self._api.dataset_info(
+                    REPOSITORY, revision=self.revision, timeout=TIMEOUT_SECONDS
+                ).sha
+            )
+        )
+
+    def parts(self, day: int) -> list[HubPart]:
+        where = {"repo_type": "dataset", "revision": self.revision}
+        folder = f"data/{hub_folder(day)}"
+        entries = self._ask(lambda: list(self._api.list_repo_tree(REPOSITORY, folder, **where)))  # type: ignore[arg-type]
+        parts = []
+        for entry in sorted(entries, key=lambda each: each.path):
+            path = PurePosixPath(entry.path)
+            if isinstance(entry, hf.RepoFile) and is_part(path):
+                address = hf.hf_hub_url(
+                    REPOSITORY, entry.path, endpoint=self._api.endpoint, **where
+                )
+                url = HubUrl(address, Status.tagged(entry.size, entry.blob_id), self._headers)
+                sha256 = entry.lfs.sha256 if entry.lfs else None
+                name = f"{hub_folder(day)}/{path.name}"
+                parts.append(HubPart(url, name, entry.size, sha256 or entry.blob_id, sha256))
+        if not parts:
+            raise DataError(f"{self.url} has no parts in {folder}.\nName a mirror with --source.")
+        return parts
+
+    def _ask(self, question: Callable[[], Answer]) -> Answer:
+        retries = Retries(self.url)
+        while True:
+            try:
+                return self._explained(question)
+            except TransientError as error:
+                retries.pause(error)
+
+    def _explained(self, question: Callable[[], Answer]) -> Answer:
+        try:
+            return question()
+        except hf.errors.RevisionNotFoundError:
+            raise DataError(
+                f"{self.url} has no revision {self.revision}.\nTake --revision main."
+            ) from None
+        except hf.errors.HfHubHTTPError as error:
+            HubUrl(str(error.response.url)).check(error.response)
+            raise TransientError(self.url.scrubbed(error)) from None
+        except httpx2.RequestError as error:
+            raise TransientError(self.url.scrubbed(error)) from None
+        except (ValueError, KeyError, TypeError, OSError, httpx2.InvalidURL) as error:
+            raise DataError(
+                f"{self.url} gave no list of files ({self.url.scrubbed(error)}). It may have "
+                "answered with a web page.\nCheck HF_ENDPOINT and any proxy, or name a mirror with "
+                "--source."
+            ) from None

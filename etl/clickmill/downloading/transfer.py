@@ -1,0 +1,93 @@
+"""Fetches one file: resumes it, checks it, and only then gives it its name."""
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from clickmill.downloading.records import Landed
+from clickmill.errors import DataError, WorkspaceError
+from clickmill.remote.urls import Place
+from clickmill.storage.documents import digest
+from clickmill.storage.files import READ_BYTES, flush_to_disk, stamp_of, times_of
+
+TRANSFERS = 2
+"""A file that arrives wrong this often is wrong at its source."""
+
+Report = Callable[[int, float], None]
+
+
+@dataclass(frozen=True)
+class Wanted(ABC):
+    url: Place
+    name: str
+    """Relative to the folder of raw days."""
+    size: int
+    """Negative if the source does not tell."""
+    version: object
+
+    @abstractmethod
+    def check(self, path: Path, report: Report) -> int:
+        """The rows in a copy of the file. A DataError says what is wrong with it."""
+
+    @abstractmethod
+    def expected_rows(self) -> int: ...
+
+    def draft(self, drafts: Path) -> Path:
+        """Another version of the file gets another name, so the two are never joined."""
+        return drafts / f"{digest(self.name, self.size, self.version)}.partial"
+
+    def check_digest(self, path: Path, algorithm: str, expected: str) -> None:
+        with path.open("rb") as file:
+            found = hashlib.file_digest(file, algorithm).hexdigest()
+        if found != expected.lower():
+            raise DataError(
+                f"{self.url} does not have the checksum that its source gives: its "
+                f"{algorithm.upper().replace('SHA', 'SHA-')} is {found}, not {expected}.\n"
+                "Try again later, or use another source."
+            )
+
+
+def fetch(wanted: Wanted, folder: Path, drafts: Path, report: Report, *, is_ours: bool) -> Landed:
+    """`is_ours` tells that a file already in its place is an earlier download, and may go."""
+    target, draft = folder / wanted.name, wanted.draft(drafts)
+    if target.exists():
+        try:
+            return _landed(target, wanted.check(target, report))
+        except DataError:
+            if not is_ours:
+                raise WorkspaceError(
+                    f"{target} differs from {wanted.url}, and clickmill did not write it.\n"
+                    "Move it away, and run the command again."
+                ) from None
+    for transfers_left in reversed(range(TRANSFERS)):
+        _transfer(wanted, draft, report)
+        try:
+            rows = wanted.check(draft, report)
+            break
+        except DataError as error:
+            draft.unlink()
+            if not transfers_left:
+                message = str(error).replace(str(draft), str(wanted.url))
+                raise DataError(f"{message} Nothing of it was kept.") from None
+    flush_to_disk(draft)
+    target.parent.mkdir(exist_ok=True)
+    draft.replace(target)
+    return _landed(target, rows)
+
+
+def _transfer(wanted: Wanted, draft: Path, report: Report) -> None:
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    # Not opened to append: should Dask run this twice at once, both write the same bytes.
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o666)
+    with open(descriptor, "wb") as file, wanted.url.open("rb") as source:
+        size = source.seek(file.seek(0, os.SEEK_END))
+        while chunk := source.read1(READ_BYTES):
+            size += file.write(chunk)
+            report(size, size / max(size, wanted.size))
+
+
+def _landed(path: Path, rows: int) -> Landed:
+    return Landed(replace(stamp_of(path), times=times_of(path.stat())), rows)

@@ -1,0 +1,87 @@
+"""`decompress`: unpacks the archives and compressed files in crit_orig/."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from clickmill.errors import DataError
+from clickmill.jobs.planning import check_disk
+from clickmill.jobs.remembering import finder
+from clickmill.jobs.results import DecompressResult
+from clickmill.jobs.session import Session
+from clickmill.runtime.granted import granted_cores
+from clickmill.runtime.tasks import Task, report
+from clickmill.sources import packing
+from clickmill.sources.forms import RawFile
+from clickmill.sources.unpacking import Unpacking, plan_unpacking, unpack
+from clickmill.storage.files import Stamp
+from clickmill.workspace.layout import RAW
+
+
+def run_decompress(session: Session) -> DecompressResult:
+    folder, keep = session.layout.root / RAW, session.options.get("keep", False)
+    # Beside the days, because crit_orig/ may be a link to another filesystem.
+    drafts = folder / ".clickmill-unpacking"
+    shutil.rmtree(drafts, ignore_errors=True)
+    work, threads = _find_work(session, folder), granted_cores()
+    _check_room(folder, work, kept=len(work) if keep else threads)
+    unfinished, size = Counter(archive for archive, _ in work), 0
+    tasks = [Task(partial(unpack, each, drafts, report), each.expected_size) for _, each in work]
+    try:
+        with session.job("decompress"):
+            for index, stamp in session.runtime.transfer("decompress", tasks, threads):
+                archive, size = work[index][0], size + stamp.size
+                _vouch_for_content(session, stamp)
+                unfinished[archive] -= 1
+                if not unfinished[archive] and not keep:
+                    archive.unlink()
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
+    return DecompressResult(
+        files=tuple(each.target for _, each in work),
+        folder=folder,
+        unpacked_bytes=size,
+        reused=not work,
+        seconds=session.seconds["decompress"],
+    )
+
+
+def _find_work(session: Session, folder: Path) -> list[tuple[Path, Unpacking]]:
+    """Each archive, with one thing to unpack from it."""
+    found, work = finder(session), []
+    for path in found.files_in(folder):
+        members = found.members_of(path)
+        if members is not None:
+            work += [(path, plan_unpacking(path, RawFile(path, member))) for member in members]
+        elif path.suffix in packing.SUFFIXES:
+            plan = plan_unpacking(path, RawFile(path))
+            work += [(path, plan)] * bool(plan.codecs)
+    targets: dict[Path, Unpacking] = {}
+    for _, each in work:
+        if (other := targets.setdefault(each.target, each)) is not each:
+            raise DataError(
+                f"Both {other.file} and {each.file} would be unpacked to {each.target}.\n"
+                "Move one of them away."
+            )
+    return work
+
+
+def _check_room(folder: Path, work: Sequence[tuple[Path, Unpacking]], kept: int) -> None:
+    """All but `kept` archives are gone by the time that the last one is unpacked."""
+    sizes = sorted(archive.stat().st_size for archive in {archive for archive, _ in work})
+    needed = sum(each.expected_size for _, each in work if not each.target.exists())
+    remedy = "Make room, or leave the days packed: `prepare` reads them as they are."
+    check_disk("decompress", folder, needed - sum(sizes[:-kept]), remedy)
+
+
+def _vouch_for_content(session: Session, stamp: Stamp) -> None:
+    """Spares the next command from reading the file to learn that its day is not new."""
+    for day in session.workspace.manifest.counted:
+        day.contents = [
+            replace(each, times=stamp.times) if each.same_content(stamp) else each
+            for each in day.contents
+        ]
+    session.workspace.save()

@@ -1,0 +1,1 @@
+"""Files on other machines: over HTTP, or through fsspec."""

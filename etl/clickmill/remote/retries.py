@@ -1,0 +1,41 @@
+"""Bounded retries, for failures that may pass."""
+
+import time
+
+from clickmill.errors import ResourceError
+
+ATTEMPTS = 5
+FIRST_PAUSE_SECONDS = 0.25
+MOST_WAITS, LONGEST_WAIT_SECONDS = 20, 600
+"""For a server that says how long to stay away. The Hub's window is five minutes."""
+
+
+class TransientError(Exception):
+    def __init__(self, reason: str, wait: float | None = None) -> None:
+        super().__init__(reason)
+        self.wait = wait
+
+
+class Retries:
+    """Counts the failures since the last progress."""
+
+    def __init__(self, url: object) -> None:
+        self._url = url
+        self.reset()
+
+    def reset(self) -> None:
+        self._failures = self._waits = 0
+
+    def pause(self, error: TransientError) -> None:
+        """Wait for the next attempt, or give up."""
+        if error.wait is None:
+            pause, self._failures = FIRST_PAUSE_SECONDS * 2**self._failures, self._failures + 1
+        else:
+            pause, self._waits = max(error.wait, FIRST_PAUSE_SECONDS), self._waits + 1
+        if self._failures >= ATTEMPTS or self._waits > MOST_WAITS or pause > LONGEST_WAIT_SECONDS:
+            raise ResourceError(
+                f"{self._url} could not be read, after {self._failures + self._waits} attempts "
+                f"({error}).\nCheck the address and the network, or use another source. The same "
+                "command continues."
+            ) from None
+        time.sleep(pause)

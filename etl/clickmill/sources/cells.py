@@ -1,0 +1,91 @@
+"""The rules for a cell in plain Python, to recognise a file and to explain a refusal."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from clickmill.errors import DataError
+from clickmill.schema import (
+    BLANK_ROLE,
+    CRITEO,
+    DENSE_ZERO_KEY,
+    IGNORED_ROLE,
+    LABEL_ROLE,
+    MISSING_WORDS,
+)
+
+BLANKS = b" \t\r"
+HASH_DIGITS = 8
+LEAST_SHORT_VALUES = 2
+"""A single short value is more likely damage than a way of writing."""
+
+_INTEGER = re.compile(rb"([+-]?)0*([0-9]{1,10})(?:\.0*)?")
+_HASH = re.compile(rb"[0-9a-f]{8}|0x[0-9a-f]{1,8}")
+_SHORT_HASH = re.compile(rb"[0-9a-f]{1,7}")
+
+
+def bare(cell: bytes) -> bytes:
+    """Without blanks and quotes."""
+    cell = cell.strip(BLANKS)
+    quoted = len(cell) > 1 and cell[0] == cell[-1] == ord('"')
+    return cell[1:-1].strip(BLANKS) if quoted else cell
+
+
+def is_missing(cell: bytes) -> bool:
+    return not cell or cell.lower() in MISSING_WORDS
+
+
+def integer(cell: bytes) -> int | None:
+    match = _INTEGER.fullmatch(cell)
+    value = int(match[1] + match[2]) if match else DENSE_ZERO_KEY
+    return value if -DENSE_ZERO_KEY <= value < DENSE_ZERO_KEY else None
+
+
+def is_hash(cell: bytes) -> bool:
+    return _HASH.fullmatch(cell.lower()) is not None
+
+
+def is_short_hash(cell: bytes) -> bool:
+    return _SHORT_HASH.fullmatch(cell.lower()) is not None
+
+
+def is_category(role: int) -> bool:
+    return role >= len(CRITEO.dense)
+
+
+def is_valid(role: int, cell: bytes, *, short_hashes: bool = False) -> bool:
+    """For a bare cell."""
+    if role == LABEL_ROLE:
+        return integer(cell) in (0, 1)
+    if role == IGNORED_ROLE or is_missing(cell):
+        return True
+    if is_category(role):
+        return is_hash(cell) or (short_hashes and is_short_hash(cell))
+    return role != BLANK_ROLE and integer(cell) is not None
+
+
+def zeros_were_dropped(columns: Mapping[str, Sequence[bytes]], where: str) -> bool:
+    """Whether a sample of categorical columns comes from a writer that drops leading zeros.
+
+    Hashes are spread evenly, so one in 16 then is short, and the rest still have eight digits.
+    """
+    cells = [cell for column in columns.values() for cell in column if not is_missing(cell)]
+    short = list(filter(is_short_hash, cells))
+    zero_led = sum(cell.startswith(b"0") and len(cell) == HASH_DIGITS for cell in cells)
+    if len(set(short)) < LEAST_SHORT_VALUES or len(short) < zero_led:
+        return False
+    for name, column in columns.items():
+        values = {cell for cell in column if not is_missing(cell)}
+        if _are_decimal_ids(values):
+            raise DataError(
+                f'{where}, column {name}: it holds decimal numbers such as "{min(values).decode()}"'
+                ", where hex hashes belong.\nThe data may be prepared already, with ids in place "
+                "of the hashes. Give the raw logs."
+            )
+    return 2 * len(short) < len(cells)
+
+
+def _are_decimal_ids(values: set[bytes]) -> bool:
+    """One hash in 40 has no letter, so a column of one or two long values proves nothing."""
+    if not all(map(bytes.isdigit, values)) or not any(map(is_short_hash, values)):
+        return False
+    return len(values) > 2 or all(len(value) < HASH_DIGITS - 1 for value in values)

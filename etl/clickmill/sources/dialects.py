@@ -1,0 +1,247 @@
+"""Recognises how a text file is written, once, from its first megabyte."""
+
+import codecs
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from typing import Any
+
+from clickmill.errors import DataError
+from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
+from clickmill.sources import cells
+from clickmill.sources.headers import match_file_names, only_count_fields
+from clickmill.sources.problems import (
+    MAX_LINE_BYTES,
+    as_text,
+    line_problem,
+    long_line,
+    separator_name,
+    shown,
+)
+
+SAMPLE_LINES = 32
+MOST_TITLE_LINES = 200
+LEAST_FIELDS = len(CRITEO.dense)
+"""Of a line that is taken for a row or a header, however damaged."""
+LEAST_RISING_IDS = 3
+
+_FEATURES = tuple(range(len(CRITEO.features)))
+_SEPARATOR = re.compile(rb"[,;|\x01-\x09\x0b\x0c\x0e-\x1f]")
+_WORD = re.compile(rb"[A-Za-z_].*")
+
+Cells = list[bytes]
+Roles = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    rules: LineRules
+    encoding: str | None
+    """Set where the text has to pass through a `Utf8Reader` first."""
+    head_bytes: int
+    head_lines: int
+    """What stands above the first row."""
+    description: str
+
+
+class Utf8Reader:
+    """Reads text in another encoding as UTF-8, with each kind of line end as a newline."""
+
+    def __init__(self, stream: Any, encoding: str) -> None:
+        self._stream, self._decoder = stream, _decoder(encoding)
+
+    def readinto(self, buffer: memoryview) -> int:
+        while True:
+            raw = self._stream.read(len(buffer) // 4)  # A byte may become three.
+            text = self._decoder.decode(raw, final=not raw).encode()
+            if text or not raw:
+                buffer[: len(text)] = text
+                return len(text)
+
+
+def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
+    return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
+
+
+def recognise(head: bytes, where: str, *, is_whole: bool) -> Dialect | None:
+    """None for a file without rows."""
+    encoding = _encoding(head)
+    text = _decoder(encoding).decode(head, final=is_whole).encode() if encoding else head
+    mark = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
+    *lines, rest = text[mark:].split(b"\n")
+    is_cut = not is_whole and len(rest) < MAX_LINE_BYTES
+    all_lines = lines if is_cut else [*lines, rest]
+    filled = (pair for pair in enumerate(all_lines) if pair[1].strip(b" \r"))
+    sample = dict(islice(filled, MOST_TITLE_LINES + SAMPLE_LINES))
+    if not sample and is_whole:
+        return None
+    separator = _separator(sample, where)
+    first, names = _find_header(sample, separator)
+    numbers = [n for n in sample if n >= first and sample[n].strip(cells.BLANKS + separator)]
+    numbers = numbers or [n for n in sample if n >= first]
+    rows = [_split(sample[number], separator) for number in numbers[:SAMPLE_LINES]]
+    named = match_file_names(names, f"{where}, line {first:,},") if names else None
+    if not rows and is_whole:
+        return None
+    rules = LineRules(separator, _best_layout(rows, named))
+    if 2 * _wrong_cells(rows, rules.roles) > sum(bool(cell) for row in rows for cell in row):
+        _refuse({number: sample[number] for number in numbers}, rules, where)
+    if not named:
+        _refuse_hidden_label(rows, rules, where)
+    # Only a line with its newline is sure not to end in half a hash.
+    rules = replace(rules, short_hashes=_has_short_hashes(lines[first:], rules, where))
+    facts = [
+        f"{separator_name(separator)}-separated text",
+        *["UTF-16"] * ("16" in (encoding or "")),
+        *_layout_facts(rules.roles, names),
+        *["hashes without leading zeros"] * rules.short_hashes,
+    ]
+    head_bytes = min(len(text), mark + sum(len(line) + 1 for line in all_lines[:first]))
+    return Dialect(rules, encoding, head_bytes, first, ", ".join(facts))
+
+
+def _encoding(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for encoding, start in ("utf-16-be", 0), ("utf-16-le", 1):
+        if len(head) > 2 * LEAST_FIELDS and not any(head[start : 2 * LEAST_FIELDS : 2]):
+            return encoding
+    return "utf-8" if re.search(rb"\r[^\r\n]", head) else None
+
+
+def _split(line: bytes, separator: bytes) -> Cells:
+    return list(map(cells.bare, line.split(separator)))
+
+
+def _separator(sample: dict[int, bytes], where: str) -> bytes:
+    """Spaces may also stand round cells, so they separate only where nothing else does."""
+    lines = [line for line in sample.values() if len(line) < MAX_LINE_BYTES]
+    used = Counter(_SEPARATOR.findall(b"".join(lines[-SAMPLE_LINES:])))
+    for separator in *(each for each, _ in used.most_common(1)), b" ":
+        wide = (line.split(separator) for line in lines if line.count(separator) >= LEAST_FIELDS)
+        if any(_is_row(line) or _is_header(line) for line in wide):
+            return separator
+    number, line = next(iter(sample.items()), (0, b""))
+    if len(line) >= MAX_LINE_BYTES:
+        raise long_line(f"{where}, line {number + 1:,}")
+    cause = "It is a web page, perhaps from a failed download. " * line.lstrip().startswith(b"<")
+    if line.startswith(b"version https://git-lfs"):
+        cause = "It is a Git LFS pointer, and `git lfs pull` fetches the data. "
+    raise DataError(
+        f"{where}, line {number + 1:,}: {shown(line)} is no row of a click log.\n{cause}Give files "
+        f"whose rows have {len(CRITEO.dense)} integers and {len(CRITEO.categorical)} hashes, or "
+        "move this one out of the input."
+    )
+
+
+def _is_row(line: Cells) -> bool:
+    filled = [cell for cell in map(cells.bare, line) if not cells.is_missing(cell)]
+    data = sum(cells.is_hash(cell) or bool(re.fullmatch(rb"[-+.0-9eE]+", cell)) for cell in filled)
+    return len(line) > LEAST_FIELDS and 2 * data >= len(filled)
+
+
+def _is_header(line: Cells) -> bool:
+    """Most names end in a number, which tells a header from a sentence."""
+    names = [cell for cell in map(cells.bare, line) if _WORD.fullmatch(cell)]
+    numbered = sum(name[-1:].isdigit() and not cells.is_hash(name) for name in names)
+    return numbered > LEAST_FIELDS and not any(map(cells.is_hash, map(cells.bare, line)))
+
+
+def _find_header(sample: dict[int, bytes], separator: bytes) -> tuple[int, list[str] | None]:
+    """How many lines stand above the rows, and the header's names if they tell the order."""
+    for number, line in sample.items():
+        found = _split(line, separator)
+        names = list(map(as_text, found))
+        if only_count_fields(names):
+            return number + 1, []
+        if _is_header(found):
+            return number + 1, names
+        if any(found) and _is_row(found) and not line.startswith(b"#"):
+            break
+    # Without a header, only a marked comment is sure not to be a damaged row.
+    return next((n for n, line in sample.items() if not line.startswith(b"#")), 0), None
+
+
+def _layouts(rows: Sequence[Cells], named: Roles | None) -> Iterator[Roles]:
+    """The ways to read the fields, the plainest first."""
+    ids = [cells.integer(row[0]) for row in rows if len(row) > LEAST_FIELDS]
+    known = [each for each in ids if each is not None]
+    has_ids = len(set(known)) == len(ids)
+    if named:
+        layouts = [named, *[(IGNORED_ROLE, *named)] * has_ids]  # R leaves row names unnamed.
+    else:
+        rising = len(known) >= LEAST_RISING_IDS and all(a < b for a, b in pairwise(known))
+        starts: list[Roles] = [(LABEL_ROLE,), ()]
+        starts += [(IGNORED_ROLE, LABEL_ROLE), (IGNORED_ROLE, IGNORED_ROLE, LABEL_ROLE)] * has_ids
+        starts += [(IGNORED_ROLE,)] * (has_ids and rising)
+        layouts = [(*start, *_FEATURES) for start in starts]
+    yield from layouts
+    # A separator at the end of every line makes one more field.
+    yield from ((*each, BLANK_ROLE) for each in layouts if all(len(r) > len(each) for r in rows))
+
+
+def _best_layout(rows: Sequence[Cells], named: Roles | None) -> Roles:
+    faults = {}
+    for roles in _layouts(rows, named):
+        faults[roles] = _wrong_cells(rows, roles), sum(len(row) != len(roles) for row in rows)
+        if not any(faults[roles]):
+            break
+    return min(faults, key=faults.__getitem__)
+
+
+def _wrong_cells(rows: Sequence[Cells], roles: Roles) -> int:
+    return sum(
+        not cells.is_valid(roles[field] if field < len(roles) else BLANK_ROLE, cell)
+        for row in rows
+        for field, cell in enumerate(row)
+        if cell
+    )
+
+
+def _refuse(lines: dict[int, bytes], rules: LineRules, where: str) -> None:
+    """For a file with too little right in it for --bad-rows skip to help."""
+    for number, line in lines.items():
+        if problem := line_problem(line, replace(rules, pad_short_rows=True)):
+            raise problem.at(f"{where}, line {number + 1:,}", skippable=False)
+
+
+def _refuse_hidden_label(rows: Sequence[Cells], rules: LineRules, where: str) -> None:
+    if rules.roles[0] == 0 and len(rows) == SAMPLE_LINES and {r[0] for r in rows} == {b"0", b"1"}:
+        raise DataError(
+            f"{where} has the {len(_FEATURES)} fields of a log without labels, but its first field "
+            "is always 0 or 1, so it may have labels and lack a column.\nRestore the column, or "
+            "add a header that names the fields."
+        )
+
+
+def _has_short_hashes(lines: Sequence[bytes], rules: LineRules, where: str) -> bool:
+    def columns(sample: Sequence[bytes]) -> dict[str, Cells]:
+        rows = [_split(line, rules.separator) for line in sample]
+        rows = [row for row in rows if len(row) <= len(rules.roles)]
+        return {
+            CRITEO.role_name(role): [row[field] for row in rows if field < len(row)]
+            for field, role in enumerate(rules.roles)
+            if cells.is_category(role)
+        }
+
+    first = [cell for column in columns(lines[:SAMPLE_LINES]).values() for cell in column]
+    if any(cell.startswith(b"0") for cell in first) and not any(map(cells.is_short_hash, first)):
+        return False
+    return cells.zeros_were_dropped(columns(lines), where)
+
+
+def _layout_facts(roles: Roles, names: Sequence[str] | None) -> list[str]:
+    named = names if names and len(names) == len(roles) else [""] * len(roles)
+    ignored = [
+        shown(name) if name else f"field {field}"
+        for field, (role, name) in enumerate(zip(roles, named, strict=True), 1)
+        if role == IGNORED_ROLE
+    ]
+    return [
+        "no header" if names is None else "a header",
+        "with labels" if LABEL_ROLE in roles else "without labels",
+        *[f"ignoring {' and '.join(ignored)}"] * bool(ignored),
+    ]

@@ -1,0 +1,98 @@
+"""Recognises a file's form from its content: how it is packed, and how its rows are written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from clickmill.errors import DataError
+from clickmill.remote.urls import Place
+from clickmill.sources import packing
+from clickmill.sources.dialects import Dialect, recognise
+
+HEAD_BYTES = 1 << 20
+MOST_INFLATED_HEAD_BYTES = 1 << 24
+MOST_CODECS = 3
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file in an archive."""
+
+    name: str
+    size: int
+    layers: tuple[str, ...]
+    """The archive's, such as ("gzip", "tar")."""
+
+
+@dataclass(frozen=True)
+class RawFile:
+    path: Place
+    member: Member | None = None
+
+    def __str__(self) -> str:
+        return f"{self.member.name} in {self.path}" if self.member else str(self.path)
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        with self.path.open("rb") as file:
+            if self.member is None:
+                yield file
+                return
+            with packing.open_member(file, self.member.layers, self.member.name, self) as stream:
+                yield stream
+
+
+@dataclass(frozen=True)
+class Head:
+    codecs: tuple[str, ...]
+    content: bytes
+    """The first bytes under all compression."""
+    size: int
+    """Of all the content: an estimate, if it is compressed."""
+    is_whole: bool
+
+
+@dataclass(frozen=True)
+class TextForm:
+    codecs: tuple[str, ...]
+    dialect: Dialect | None
+    """None for a file without rows."""
+    expected_rows: int
+
+
+def is_parquet(file: RawFile) -> bool:
+    if file.member:
+        return False
+    with file.opened() as stream:
+        return packing.kind_of(stream.read(packing.SIGNATURE_BYTES)) == "Parquet"
+
+
+def read_head(file: RawFile, most: int = MOST_INFLATED_HEAD_BYTES) -> Head:
+    size = file.member.size if file.member else file.path.stat().st_size
+    with file.opened() as stream:
+        content = stream.read(HEAD_BYTES)
+    codecs: list[str] = []
+    is_whole = len(content) >= size
+    while (kind := packing.kind_of(content)) in packing.CODECS and len(codecs) < MOST_CODECS:
+        assert kind
+        codecs.append(kind)
+        if is_whole:  # So that a small file that is cut or corrupt says so before all else.
+            with file.opened() as stream, packing.inflated(stream, codecs, file) as text:
+                packing.drain(text, most)
+        content, taken = packing.inflate_head(content, kind, most, file)
+        size, is_whole = size * len(content) // taken, is_whole and len(content) < most
+    return Head(tuple(codecs), content, size, is_whole)
+
+
+def text_form(file: RawFile) -> TextForm:
+    head = read_head(file)
+    if kind := packing.kind_of(head.content):
+        raise DataError(f"{file} holds a {kind} file, which cannot be read there.\nUnpack it.")
+    is_whole = head.is_whole and len(head.content) <= HEAD_BYTES
+    dialect = recognise(head.content[:HEAD_BYTES], str(file), is_whole=is_whole)
+    if dialect is None:
+        return TextForm(head.codecs, None, 0)
+    lines = max(head.content.count(b"\n"), head.content.count(b"\r") if dialect.encoding else 0)
+    rows = lines * head.size // len(head.content) - dialect.head_lines
+    return TextForm(head.codecs, dialect, max(1, rows))

@@ -1,0 +1,127 @@
+"""Reads a stretch: its blocks, the rows that it rejects, and its checksums."""
+
+from collections.abc import Generator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from clickmill.backends import backend
+from clickmill.errors import DataError
+from clickmill.schema import Block
+from clickmill.sources import packing, parquet, text
+from clickmill.sources.dialects import Utf8Reader
+from clickmill.sources.problems import Rejection
+from clickmill.sources.read_ahead import ReadAhead
+from clickmill.sources.stretches import SHORT_ROW_BYTES, Stretch
+from clickmill.sources.text import ChecksumReader, Position
+from clickmill.storage.files import UNREAD, Stamp, stamp_of, times_of
+
+SHORTEST_LINE_BYTES = 2
+DAMAGE_SEARCH_BYTES = 1 << 28
+"""How far past a bad line a packed stream is read, to learn if the packing is to blame."""
+
+Items = Generator[Block | Rejection, None, None]
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    bad_rows: str = "stop"
+    pad_short_rows: bool = False
+
+
+class StretchReader:
+    """Reads a stretch once. A block is valid until the next item is taken."""
+
+    def __init__(
+        self,
+        stretch: Stretch,
+        settings: ReadSettings,
+        *,
+        start: Position | None = None,
+        spare_core: bool = False,
+    ) -> None:
+        """`start` is a position that an earlier reader of this text had after a block."""
+        self._stretch, self._settings, self._spare_core = stretch, settings, spare_core
+        self._skip_bad_rows = settings.bad_rows == "skip"
+        dialect = stretch.text.dialect if stretch.text and stretch.start == 0 else None
+        top = Position(dialect.head_bytes, dialect.head_lines) if dialect else Position()
+        self.position = start or top
+        self.stored = self.content = Stamp(0, 0)
+        """At the end: of this stretch's share of the file, as it is stored and unpacked."""
+
+    @property
+    def done(self) -> float:
+        """About what share has been read."""
+        return min(1, self.position.lines / max(1, self._stretch.expected_rows))
+
+    def read(self) -> Items:
+        stretch, path = self._stretch, self._stretch.file.path
+        yield from self._text_items() if stretch.text else self._parquet_items()
+        status = path.stat() if isinstance(path, Path) else path.refreshed().stat()
+        if (status.st_size, times_of(status)[0]) != (stretch.file_size, stretch.file_times[0]):
+            raise DataError(
+                f"{path} changed while it was being read.\n"
+                "Wait until it is complete, then run the command again."
+            )
+
+    def _parquet_items(self) -> Items:
+        stretch, path = self._stretch, self._stretch.file.path
+        if stretch.start == 0 and isinstance(path, Path):
+            self.stored = self.content = stamp_of(path)
+        elif stretch.start == 0:  # A checksum would cost a second transfer.
+            self.stored = Stamp(stretch.file_size, UNREAD)
+            self.content = Stamp(stretch.file_size, stretch.file_times[0])
+        if stretch.expected_rows:
+            groups = range(stretch.start, stretch.stop)
+            yield from parquet.read_row_groups(
+                path, groups, stretch.part_rows, self.position, skip_bad_rows=self._skip_bad_rows
+            )
+
+    def _text_items(self) -> Items:
+        stretch, file, form = self._stretch, self._stretch.file, self._stretch.text
+        assert form
+        start, rows = 0, stretch.part_rows
+        with ExitStack() as stack:
+            source = stack.enter_context(file.opened())
+            if stretch.is_sequential:
+                stored = ChecksumReader(source)
+            else:
+                start, stop = (text.line_start(source, at) for at in (stretch.start, stretch.stop))
+                source.seek(start)
+                stored = ChecksumReader(source, stop - start)
+                rows = min(rows, (stop - start) // SHORTEST_LINE_BYTES + 1)
+            content = stored
+            if form.codecs:
+                inflated = stack.enter_context(packing.inflated(stored, form.codecs, file))
+                content = ChecksumReader(inflated)
+            try:
+                yield from self._parsed(content, rows, start)
+            except DataError:
+                packing.drain(content, DAMAGE_SEARCH_BYTES if form.codecs or file.member else 0)
+                raise
+            packing.drain(content)
+        self.content = Stamp(content.bytes_read, content.checksum)
+        self.stored = Stamp(stored.bytes_read, stored.checksum)
+        if file.member:
+            self.stored = Stamp(stretch.file_size, UNREAD)
+
+    def _parsed(self, stream: Any, rows: int, start: int) -> Items:
+        stretch, file, form = self._stretch, self._stretch.file, self._stretch.text
+        if not form or not form.dialect:
+            return
+
+        def place(line: int) -> str:
+            with file.path.open("rb") as lines:
+                return f"{file}, line {text.count_lines(lines, start) + line:,}"
+
+        rules = replace(form.dialect.rules, pad_short_rows=self._settings.pad_short_rows)
+        block = backend().scratch_block(rows, labelled=rules.labelled)
+        with ExitStack() as stack:
+            if form.dialect.encoding:
+                stream = Utf8Reader(stream, form.dialect.encoding)
+            if self._spare_core and stretch.is_sequential:
+                stream = stack.enter_context(ReadAhead(stream, rows * SHORT_ROW_BYTES // 3))
+            yield from text.parse_text(
+                stream, rules, block, self.position, place, skip_bad_rows=self._skip_bad_rows
+            )

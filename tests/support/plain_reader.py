@@ -1,0 +1,60 @@
+"""A slow reader, written from the documented rules. Nothing here imports clickmill."""
+
+import re
+
+MISSING = {b"", b"na", b"nan", b"null", b"\\n", b"n/a", b"<na>", b"none"}
+BLANKS = b" \t\r"
+
+
+class BadCellError(Exception):
+    pass
+
+
+def cell_key(kind, cell, short_hashes):
+    """`kind` is "label", "I", "C" or "blank". A missing cell gives -1."""
+    cell = cell.strip(BLANKS)
+    if re.fullmatch(rb'".*"', cell, re.DOTALL):
+        cell = cell[1:-1].strip(BLANKS)
+    if cell.lower() in MISSING and kind != "label":
+        return -1
+    if kind == "C":
+        digits = "1,8" if short_hashes else "8"
+        if re.fullmatch(rb"(?i)0x[0-9a-f]{1,8}|[0-9a-f]{%s}" % digits.encode(), cell):
+            return int(cell, 16)
+    elif kind != "blank" and (number := re.fullmatch(rb"([-+]?[0-9]{1,4000})(\.0*)?", cell)):
+        value = int(number[1])
+        if kind == "label" and value in (0, 1):
+            return value
+        if kind == "I" and -(2**31) <= value < 2**31:
+            return value + 2**31
+    raise BadCellError
+
+
+def read_lines(text, separator, names, *, short_hashes=False, pad=False):
+    """For each line that is not blank, its number and its keys by name, or None if it is bad.
+
+    Among the `names`, "id" is ignored and "blank" must be empty.
+    """
+    lines = text.split(b"\n")
+    for number, line in enumerate(lines, 1):
+        cells = line.split(separator)
+        try:
+            if len(cells) != len(names) and not (pad and 1 < len(cells) < len(names)):
+                raise BadCellError
+            if len(cells) != len(names) and not line.strip(BLANKS + separator):
+                continue
+            may_be_cut = number == len(lines) and names[len(cells) - 1].startswith("C")
+            if may_be_cut and re.fullmatch(rb"(?i)\s*(0x)?[0-9a-f]{1,7}", cells[-1]):
+                raise BadCellError
+            cells += [b""] * (len(names) - len(cells))
+            yield (
+                number,
+                {
+                    name: cell_key(name.rstrip("0123456789"), cell, short_hashes)
+                    for name, cell in zip(names, cells, strict=True)
+                    if name != "id"
+                },
+            )
+        except BadCellError:
+            if line.strip(BLANKS + separator):
+                yield number, None

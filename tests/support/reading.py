@@ -1,0 +1,40 @@
+"""Reads days in this process, and gives rows in a form that compares with ==."""
+
+import numpy as np
+import pandas as pd
+
+from clickmill.schema import Block
+from clickmill.sources.days import Finder
+from clickmill.sources.reading import ReadSettings, StretchReader
+from clickmill.sources.stretches import cut_day
+from tests.support.oracle import CATEGORICAL, DENSE
+
+
+def block_rows(block):
+    """Labels and keys, with -1 for missing."""
+    keys = np.where(block.missing, -1, block.keys.astype(np.int64))
+    return (np.vstack([block.labels, keys]) if block.labelled else keys).T.tolist()
+
+
+def stretches_of(path, part_rows=10_000):
+    [day] = Finder().find([str(path)]).values()
+    return cut_day(day, part_rows)
+
+
+def read(path, part_rows=10_000, *, spare_core=False, **settings):
+    rows = []
+    for stretch in stretches_of(path, part_rows):
+        for item in StretchReader(stretch, ReadSettings(**settings), spare_core=spare_core).read():
+            if isinstance(item, Block):
+                assert 0 < len(item) <= part_rows
+                rows += block_rows(item)
+    return rows
+
+
+def keys_of(rows):
+    def key(name, cell):
+        if cell is pd.NA:
+            return -1
+        return int(cell, 16) if name in CATEGORICAL else cell + 2**31 * (name in DENSE)
+
+    return np.array([[key(name, cell) for cell in rows[name].tolist()] for name in rows]).T.tolist()
