@@ -13,11 +13,13 @@ from clickmill.sources import packing, parquet, text
 from clickmill.sources.dialects import Utf8Reader
 from clickmill.sources.problems import Rejection
 from clickmill.sources.read_ahead import ReadAhead
-from clickmill.sources.stretches import SHORT_ROW_BYTES, Stretch
+from clickmill.sources.stretches import Stretch
 from clickmill.sources.text import ChecksumReader, Position
 from clickmill.storage.files import UNREAD, Stamp, stamp_of, times_of
 
 SHORTEST_LINE_BYTES = 2
+READ_AHEAD_ROW_BYTES = 160
+"""About what is inflated in the time that a row is counted."""
 DAMAGE_SEARCH_BYTES = 1 << 28
 """How far past a bad line a packed stream is read, to learn if the packing is to blame."""
 
@@ -121,7 +123,7 @@ class StretchReader:
             if form.dialect.encoding:
                 stream = Utf8Reader(stream, form.dialect.encoding)
             if self._spare_core and stretch.is_sequential:
-                stream = stack.enter_context(ReadAhead(stream, rows * SHORT_ROW_BYTES // 3))
+                stream = stack.enter_context(ReadAhead(stream, rows * READ_AHEAD_ROW_BYTES))
             yield from text.parse_text(
                 stream, rules, block, self.position, place, skip_bad_rows=self._skip_bad_rows
             )
