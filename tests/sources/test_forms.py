@@ -159,6 +159,7 @@ REFUSED = {
     as_text(ENDS_IN_A_HASH)[:-3]: 'line 300, column C26: the file ends in "12345a"',
     with_cell(ROWS, 5, "C3", b"abc"): 'line 5, column C3: "abc" .*\nOther hashes .* keep their',
     with_cell(ROWS[:1], 1, "label", b"7"): 'line 1, column label: "7" is not a label',
+    with_cell(ROWS, 1, "label", b"#DIV/0!"): 'line 1, column label: "#DIV/0!" is not a label',
     as_text(ROWS.assign(label=2 * ROWS["label"] - 1)): '"-1" is not a label',
     as_text(ROWS.drop(columns="I5")): "may have labels and lack a column",
     table(ROWS.drop(columns="I5")): "line 1, has no column I5",

@@ -110,6 +110,16 @@ def test_moved_and_copied_workspaces_work(mill, base, tmp_path, finished):
         oracle.assert_workspace(place, ROWS[:600], min_count=4)
 
 
+def test_scratch_of_a_stopped_run_is_removed_after_a_move(mill, base, tmp_path):
+    write_text(base / "crit_orig/day_0", ROWS)
+    write(base / "crit_orig/day_1", with_cell(ROWS, 5, "I1", b"x"))
+    with pytest.raises(DataError):
+        mill.prepare(scratch_dir=tmp_path / "scratch")
+    assert list((tmp_path / "scratch").iterdir())
+    mill.prepare(base_dir=base.rename(tmp_path / "moved"), bad_rows="skip")
+    assert not list((tmp_path / "scratch").iterdir())
+
+
 def test_results_outlive_the_raw_files(mill, base, tmp_path):
     path = write_text(tmp_path / "day_0", ROWS)
     mill.prepare(path)

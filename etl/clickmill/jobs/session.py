@@ -177,7 +177,15 @@ def open_session(
 def _move_scratch(workspace: Workspace, scratch_dir: str | None) -> None:
     """Without --scratch-dir, a run continues wherever the last one left its work."""
     manifest = workspace.manifest
-    old = workspace.layout.scratch(manifest.scratch_dir)
+    old, owner = (
+        workspace.layout.scratch(manifest.scratch_dir),
+        Layout(Path(manifest.scratch_owner)),
+    )
+    if manifest.scratch_dir and not owner.state.exists():  # The workspace was moved, not copied.
+        shutil.rmtree(owner.scratch(manifest.scratch_dir), ignore_errors=True)
+    manifest.scratch_owner = (
+        str(workspace.root.resolve()) if scratch_dir or manifest.scratch_dir else ""
+    )
     if scratch_dir is None and old.exists():
         return
     if scratch_dir != manifest.scratch_dir:

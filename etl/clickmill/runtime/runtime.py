@@ -29,6 +29,7 @@ WORKERLESS_SECONDS = 60
 """How long a job goes on with no worker at all."""
 FIRST_START_SECONDS = 600
 """Local workers may have to compile the kernels, from a slow shared filesystem."""
+SLOW_START_SECONDS = 3
 HEALTH_CHECK_SECONDS = 1.0
 QUEUED_PER_SLOT = 2
 
@@ -187,8 +188,12 @@ class Runtime:
 
     def _await_workers(self, client: "Client", wanted: int, seconds: float) -> None:
         self._workers_seen_at = time.monotonic()
+        explained = not self.is_local
         while self._count_workers(client, seconds, wanted) < wanted:
             time.sleep(0.01)
+            if not explained and time.monotonic() - self._workers_seen_at > SLOW_START_SECONDS:
+                self._progress.say("Starting workers. The first start compiles the kernels.")
+                explained = True
 
     def _count_workers(self, client: "Client", patience: float, wanted: int) -> int:
         with self._reporting_losses():

@@ -162,7 +162,10 @@ def _find_header(sample: dict[int, bytes], separator: bytes) -> tuple[int, list[
         if any(found) and _is_row(found) and not line.startswith(b"#"):
             break
     # Without a header, only a marked comment is sure not to be a damaged row.
-    return next((n for n, line in sample.items() if not line.startswith(b"#")), 0), None
+    is_comment = (
+        line.startswith(b"#") and not _is_row(line.split(separator)) for line in sample.values()
+    )
+    return next((n for n, skip in zip(sample, is_comment, strict=True) if not skip), 0), None
 
 
 def _layouts(rows: Sequence[Cells], named: Roles | None) -> Iterator[Roles]:

@@ -101,7 +101,8 @@ class Manifest:
     begun_part_rows: int | None = None
     """Of reading that is not finished."""
     scratch_dir: str | None = None
-    """Where unfinished work was last left."""
+    scratch_owner: str = ""
+    """Where unfinished work was last left, and where the workspace then was."""
 
 
 def load_manifest(path: Path) -> Manifest:
