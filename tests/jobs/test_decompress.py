@@ -45,6 +45,23 @@ def test_unpacked_day_is_not_new_and_is_read_once(mill, base, keep):
     oracle.assert_workspace(base, ROWS, min_count=2)
 
 
+def test_copy_that_was_cut_short_is_not_read_in_its_archives_place(mill, base):
+    write(base / "crit_orig/day_0.gz", gzip.compress(TEXT) * 2)
+    write(base / "crit_orig/day_0", TEXT + as_text(ROWS[:100]))
+    with pytest.raises(DataError, match="they differ in size"):
+        mill.stats()
+    write(base / "crit_orig/day_0", TEXT * 2)
+    assert mill.stats().rows == 1200
+
+
+def test_folder_behind_a_link_is_left_packed(base, tmp_path):
+    archive = write(tmp_path / "shared/day_0.gz", gzip.compress(TEXT))
+    (base / "crit_orig").mkdir(parents=True)
+    (base / "crit_orig/shared").symlink_to(archive.parent)
+    clickmill.decompress(base_dir=base)
+    assert list(archive.parent.iterdir()) == [archive]
+
+
 def test_day_that_the_user_unpacks_is_not_new_either(mill, base):
     mill.synth(days=0, rows=500, format="gzip")
     mill.run()
@@ -62,6 +79,7 @@ def test_day_that_the_user_unpacks_is_not_new_either(mill, base):
         ({"day_0.gz": (gzip.compress(TEXT) * 200)[:-9]}, DataError, "is cut short"),
         ({"day_0.gz": (gzip.compress(TEXT) * 200)[:-8] + bytes(8)}, DataError, "corrupt gzip"),
         ({"day_0.gz": gzip.compress(TEXT), "day_0": TEXT[:-1]}, WorkspaceError, "differs from"),
+        ({"day_0.gz": b"<html>"}, DataError, "is not compressed"),
         ({"a.tar": tarred({"../../out": TEXT})}, DataError, "would land outside"),
         ({"a.gz": gzip.compress(TEXT), "a.xz": lzma.compress(b"x")}, DataError, "^Both "),
     ],

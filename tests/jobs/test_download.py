@@ -127,13 +127,31 @@ def test_damaged_download_is_fetched_again_and_a_users_file_is_left(hub, web, do
     ours, theirs, right = (base / "crit_orig" / name[5:] for name in list(PARTS)[:3])
     download(max_parts=1)
     write(ours, FIRST[:-1] + b"x"), write(theirs, b"mine"), write(right, list(PARTS.values())[2])
-    with pytest.raises(WorkspaceError, match=r"part-00079.* clickmill did not write it"):
+    with pytest.raises(WorkspaceError, match=r"part-00079.*\n.* clickmill did not write it"):
         download()
     assert theirs.read_bytes() == b"mine"
     theirs.unlink()
     assert download("0-1").rows == 600
     assert landed(base) == PARTS
     assert not web.gets(hub.blob(right.read_bytes()))
+
+
+def test_token_does_not_follow_a_page_to_another_host(hub, web, download, base):
+    link = {"Link": f'<{web.url}/more>; rel="next"'}
+    hub.faults[f"/api/datasets/{REPOSITORY}/tree/{hub.main}/data/day=2015-02-16"] = [
+        (200, link, b"[]")
+    ]
+    web.files["/more"] = json.dumps([hub._entry(*list(PARTS.items())[-1])]).encode()
+    assert download("day_1").rows == 100
+    assert "authorization" not in web.gets("/more")[0].headers
+
+
+def test_revision_of_which_nothing_landed_is_not_kept_to(hub, download):
+    hub.commit({next(iter(PARTS)): FIRST[:-50]})
+    with pytest.raises(DataError, match="--revision main takes the newest"):
+        download()
+    hub.commit(PARTS)
+    assert download().rows == 500
 
 
 def test_hub_failures_name_the_address_and_a_way_out(hub, download, monkeypatch):
@@ -223,7 +241,10 @@ def test_stopped_download_goes_on_where_it_was(web, mirror, base, number):
         ({"day_0.gz": b"<html>Sign in</html>"}, "is no gzip file, but a web page"),
         ({"day_0.gz": gzip.compress(b"<html>")}, "is no row of a click log"),
         ({"day_0.gz.sha256": b"0" * 64}, "its SHA-256 is"),
-        ({"MD5SUMS": b"1" * 32 + b"  day_1.gz\n" + b"0" * 32 + b" *day_0.gz\n"}, "not 0{32}"),
+        (
+            {"MD5SUMS": b"1" * 32 + b"  day_1.gz\n" + b"0" * 32 + b" *criteo/day_0.gz\n"},
+            "not 0{32}",
+        ),
     ],
 )
 def test_bad_file_never_lands(web, mirror, download, base, files, message):
@@ -249,6 +270,30 @@ def test_retries_are_bounded_and_secrets_stay_out(web, mirror, download, base, m
     assert {request.query for request in web.requests} == {"key=s3cr3t"}
     assert TOKEN not in str(web.requests)
     assert_nowhere("s3cr3t", base, str(error.value), capsys.readouterr().err)
+
+
+def test_another_tools_file_is_checked_and_left(web, mirror, download, base):
+    path = write(base / "crit_orig/day_0.gz", GZIP[:7000])
+    with pytest.raises(WorkspaceError, match=r"day_0\.gz is cut short.*\n.*did not write it"):
+        download(source=mirror)
+    write(path, GZIP)
+    assert download(source=mirror).rows == 600
+    assert not web.gets("day_0.gz")
+
+
+def test_refused_range_is_overcome_and_an_unread_checksum_is_told(web, mirror, download, capsys):
+    web.files["/criteo/day_0.gz.sha256"] = b"0" * 64
+    web.faults["/criteo/day_0.gz.sha256"] = [(503, {}, b"")] * 9
+    web.faults["/criteo/day_0.gz"] = ["drop", (416, {}, b"")]
+    assert download(source=mirror).rows == 600
+    assert "day_0.gz.sha256 could not be read" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("source", ["http://[::1/day", "http://me:s3/cr3t@127.0.0.1/day"])
+def test_malformed_url_is_refused_without_its_password(download, base, source):
+    with pytest.raises(UsageError, match="is no valid URL") as error:
+        download(source=source)
+    assert_nowhere("cr3t", base, str(error.value))
 
 
 def test_folder_and_file_urls_are_mirrors_too(download, base, tmp_path):

@@ -46,6 +46,14 @@ def test_url_is_remembered_without_its_secret_and_a_change_is_noticed(web, mill,
         mill.prepare("nosuch://a/b")
 
 
+def test_change_is_noticed_on_a_server_that_tells_no_version(web, mill):
+    web.tells_version = False
+    for label in 0, 1:
+        web.files["/day_0"] = as_text(ROWS.assign(label=label))
+        assert mill.stats(f"{web.url}/day_0").clicks == 900 * label
+    assert mill.stats().reused
+
+
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     s3fs = pytest.importorskip("s3fs", reason="needs the s3 extra")

@@ -6,6 +6,7 @@ import csv
 import gzip
 import lzma
 import re
+import tarfile
 
 import pyarrow as pa
 import pytest
@@ -62,6 +63,11 @@ FORMS = {
     "UTF-16": lambda rows: table(rows, lineterminator="\r\n").decode().encode("utf-16"),
     "UTF-16 without a mark": lambda rows: as_text(rows).decode().encode("utf-16-be"),
     "blank lines": lambda rows: b"\n \n" + as_text(rows, "\n\n") + b"\t\n",
+    "NUL": lambda rows: as_text(rows).replace(b"\t", b"\0"),
+    "padded titles": lambda rows: (
+        b"2015-02-15" + b"," * 39 + b"\n# " + table(rows[:0]) + table(rows)
+    ),
+    "NumPy's header": lambda rows: b"# " + table(rows, sep=" "),
     "titles": lambda rows: b"sep=,\nCriteo, caf\xe9 1,,\n# 300 rows\n\n" * 40 + table(rows),
     "comments without a header": lambda rows: b"# Criteo\n#\n" + as_text(rows),
     "lower-case header": lambda rows: table(rows.rename(columns=str.lower)),
@@ -147,6 +153,8 @@ def test_rows_that_lost_trailing_tabs_need_the_flag(tmp_path):
         with pytest.raises(DataError, match=r"line \d, column C2.*\n.*--pad-short-rows"):
             read(path)
         assert read(path, 50, pad_short_rows=True) == keys_of(rows)
+        with pytest.raises(DataError, match="ends in the middle of a row"):
+            read(write(path, stripped(rows) + TEXT[:12]), pad_short_rows=True)
 
 
 PREPARED = oracle.prepared(ROWS, min_count=1)
@@ -157,11 +165,16 @@ REFUSED = {
     as_text(SHORT.assign(C9=PREPARED["C9"])): "column C9: it holds decimal numbers",
     as_text(ROWS.assign(C9=PREPARED["C9"])): "column C9: ",
     as_text(ENDS_IN_A_HASH)[:-3]: 'line 300, column C26: the file ends in "12345a"',
-    with_cell(ROWS, 5, "C3", b"abc"): 'line 5, column C3: "abc" .*\nOther hashes .* keep their',
+    with_cell(ROWS, 5, "C3", b"abc"): 'line 5, column C3: "abc" .*\nThe file does not seem to drop',
     with_cell(ROWS[:1], 1, "label", b"7"): 'line 1, column label: "7" is not a label',
     with_cell(ROWS, 1, "label", b"#DIV/0!"): 'line 1, column label: "#DIV/0!" is not a label',
     as_text(ROWS.assign(label=2 * ROWS["label"] - 1)): '"-1" is not a label',
     as_text(ROWS.drop(columns="I5")): "may have labels and lack a column",
+    as_text(ROWS[:9].drop(columns="I5").assign(label=0)): "may have labels and lack a column",
+    as_text(ROWS.fillna({"C3": "0", "C5": "ad98"})): "is not a hex value",
+    as_text(SHORT.assign(C2=SHORT["C2"].str[:6])): "is not a hex value",
+    table(ROWS[:0].drop(columns="label"))
+    + table(ROWS[:2].assign(label=[1, 0]), header=False): "line 2, ",
     table(ROWS.drop(columns="I5")): "line 1, has no column I5",
     table(ROWS.rename(columns={"label": "outcome"})): "no label, but a column 'outcome'",
     table(ROWS.rename(columns={"I2": "i_1"})): "has both I1 and i_1 for I1",
@@ -191,6 +204,16 @@ def test_wrong_or_ambiguous_file_is_refused_with_its_cause(tmp_path, content, me
     with pytest.raises(DataError, match=message) as error:
         read(write(tmp_path / "day_7", content))
     assert str(tmp_path / "day_7") in str(error.value)
+
+
+def test_tar_with_a_link_or_an_endless_header_is_refused(tmp_path):
+    link, long_name = tarfile.TarInfo("day_1"), tarfile.TarInfo("././@LongLink")
+    link.type, link.linkname = tarfile.LNKTYPE, "day_0"
+    long_name.type, long_name.size = tarfile.GNUTYPE_LONGNAME, 10**9
+    for entry, message in (link, "day_1 in .* is a link"), (long_name, "header is too large"):
+        content = gzip.compress(entry.tobuf(tarfile.GNU_FORMAT) + tarred({"day_0": TEXT}))
+        with pytest.raises(DataError, match=message):
+            read(write(tmp_path / "days.tar.gz", content))
 
 
 def test_own_output_is_refused_as_input(mill, base):

@@ -43,9 +43,12 @@ def read_lines(text, separator, names, *, short_hashes=False, pad=False):
                 raise BadCellError
             if len(cells) != len(names) and not line.strip(BLANKS + separator):
                 continue
-            may_be_cut = number == len(lines) and names[len(cells) - 1].startswith("C")
-            if may_be_cut and re.fullmatch(rb"(?i)\s*(0x)?[0-9a-f]{1,7}", cells[-1]):
-                raise BadCellError
+            if number == len(lines):  # Without its newline, it must not look cut.
+                ends_in_hash = names[len(cells) - 1].startswith("C") and cells[-1]
+                if ends_in_hash and re.fullmatch(rb"(?i)\s*(0x)?[0-9a-f]{1,7}", cells[-1]):
+                    raise BadCellError
+                if not ends_in_hash and len(cells) < len(names):
+                    raise BadCellError
             cells += [b""] * (len(names) - len(cells))
             yield (
                 number,

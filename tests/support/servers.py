@@ -29,7 +29,7 @@ class WebServer:
 
     def __init__(self):
         self.files, self.faults, self.requests = {}, {}, []
-        self.honours_range = self.tells_size = True
+        self.honours_range = self.tells_size = self.tells_version = True
         self.released = threading.Event()
         outer = self
 
@@ -85,7 +85,7 @@ class WebServer:
         if request.path not in self.files:
             return 404, {"Content-Type": "text/html"}, b"<h1>Not found</h1>"
         content = self.files[request.path]
-        headers = {"ETag": f'"{hashlib.sha1(content).hexdigest()}"'}
+        headers = {"ETag": f'"{hashlib.sha1(content).hexdigest()}"'} if self.tells_version else {}
         if self.honours_range:
             headers["Accept-Ranges"] = "bytes"
             if match := re.fullmatch(r"bytes=(\d+)-", request.headers.get("range", "")):

@@ -55,9 +55,9 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
     for stage in filter(None, stages):
         name, places, notes = _describe(stage)
         took = "up to date" if stage.reused else f"{stage.seconds:.1f} s"
-        console.print(f"  {name:<8}{took:>10}  {', '.join(map(_short, places))}", soft_wrap=True)
+        console.print(f"  {name:<9}{took:>10}  {', '.join(map(_short, places))}", soft_wrap=True)
         for note in notes:
-            console.print(f"{'':22}{note}", style="dim", soft_wrap=True)
+            console.print(f"{'':23}{note}", style="dim", soft_wrap=True)
 
 
 def _headline(result: Any) -> str:

@@ -6,7 +6,9 @@ our own transfer, because `hf_hub_download` starts a file anew in each run and c
 
 import logging
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
@@ -17,7 +19,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from clickmill import __version__
 from clickmill.downloading.published import PARQUET_BYTES_PER_ROW
-from clickmill.downloading.transfer import Report, Wanted
+from clickmill.downloading.transfer import Checked, Report, Wanted
 from clickmill.errors import DataError
 from clickmill.remote.http import TIMEOUT_SECONDS, HttpUrl
 from clickmill.remote.retries import Retries, TransientError
@@ -49,12 +51,12 @@ class HubUrl(HttpUrl):
 class HubPart(Wanted):
     sha256: str | None
 
-    def check(self, path: Path, report: Report) -> int:
+    def check(self, path: Path, report: Report) -> Checked:
         if self.sha256:
             self.check_digest(path, "sha256", self.sha256)
         if path.stat().st_size != self.size:
             raise DataError(f"{path} does not have the size that the Hub lists.\nTry again later.")
-        return sum(describe_parquet(path)[1])
+        return Checked(sum(describe_parquet(path)[1]))
 
     def expected_rows(self) -> int:
         return self.size // PARQUET_BYTES_PER_ROW
@@ -69,13 +71,8 @@ class Hub:
         self._headers = build_hf_headers(**library)  # type: ignore[arg-type]
         self.url = HubUrl(f"{self._api.endpoint}/datasets/{REPOSITORY}")
         self.revision = revision or "main"
-        self.revision = self._ask(
-            lambda: str(
-                self._api.dataset_info(
-                    REPOSITORY, revision=self.revision, timeout=TIMEOUT_SECONDS
-                ).sha
-            )
-        )
+        info = self._ask(lambda: self._api.dataset_info(REPOSITORY, revision=self.revision))
+        self.revision = str(info.sha)
 
     def parts(self, day: int) -> list[HubPart]:
         where = {"repo_type": "dataset", "revision": self.revision}
@@ -104,9 +101,27 @@ class Hub:
             except TransientError as error:
                 retries.pause(error)
 
+    @contextmanager
+    def _guarding_requests(self) -> Iterator[None]:
+        """The client would send the token to any host that a page links to, and wait for ever."""
+        hooks, thread = hf.get_session().event_hooks["request"], threading.get_ident()
+
+        def guard(request: httpx2.Request) -> None:
+            if threading.get_ident() == thread:
+                request.extensions["timeout"] = httpx2.Timeout(TIMEOUT_SECONDS).as_dict()
+                if request.url.netloc != httpx2.URL(self.url.address).netloc:
+                    request.headers.pop("Authorization", None)
+
+        hooks.append(guard)
+        try:
+            yield
+        finally:
+            hooks.remove(guard)
+
     def _explained(self, question: Callable[[], Answer]) -> Answer:
         try:
-            return question()
+            with self._guarding_requests():
+                return question()
         except hf.errors.RevisionNotFoundError:
             raise DataError(
                 f"{self.url} has no revision {self.revision}.\nTake --revision main."

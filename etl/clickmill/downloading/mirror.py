@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from clickmill.downloading.published import GZIP_BYTES_PER_ROW
-from clickmill.downloading.transfer import Report, Wanted
-from clickmill.errors import ClickmillError, DataError, UsageError
+from clickmill.downloading.transfer import Checked, Report, Wanted
+from clickmill.errors import DataError, ResourceError, UsageError
 from clickmill.remote.urls import Place, place_at, without_secrets
 from clickmill.sources import packing
 from clickmill.sources.forms import RawFile, text_form
@@ -20,7 +21,7 @@ _DIGITS = {"sha256": 64, "md5": 32}
 
 @dataclass(frozen=True)
 class MirrorDay(Wanted):
-    def check(self, path: Path, report: Report) -> int:
+    def check(self, path: Path, report: Report) -> Checked:
         with path.open("rb") as file:
             if packing.kind_of(head := file.read(packing.SIGNATURE_BYTES)) != "gzip":
                 found = "a web page" if head.lstrip().startswith(b"<") else "something else"
@@ -34,13 +35,16 @@ class MirrorDay(Wanted):
                 while chunk := stream.read(READ_BYTES):
                     lines, last = lines + chunk.count(b"\n"), chunk[-1:]
                     report(0, 0)  # Lets a long check be stopped.
-        for algorithm, expected in _given_checksums(self.url):
-            self.check_digest(path, algorithm, expected)
-            break
+        warning = ""
+        try:
+            for algorithm, expected in islice(_given_checksums(self.url), 1):
+                self.check_digest(path, algorithm, expected)
+        except ResourceError as error:
+            warning = f"{self.name} passed its CRC, but {str(error).splitlines()[0]}"
         dialect = text_form(RawFile(path)).dialect
         if dialect is None:
             raise DataError(f"{path} holds no rows.\nName another mirror with --source.")
-        return lines + (last != b"\n") - dialect.head_lines
+        return Checked(lines + (last != b"\n") - dialect.head_lines, warning)
 
     def expected_rows(self) -> int:
         return max(0, self.size) // GZIP_BYTES_PER_ROW
@@ -68,7 +72,7 @@ def _given_checksums(url: Place) -> Iterator[tuple[str, str]]:
         checksum = rf"^([0-9a-fA-F]{{{digits}}})"
         lists = {
             f"{url.name}.{algorithm}": rf"{checksum}(?:\s|$)",
-            f"{algorithm.upper()}SUMS": rf"{checksum} [ *](?:\./)?{re.escape(url.name)}\r?$",
+            f"{algorithm.upper()}SUMS": rf"{checksum} [ *](?:.*/)?{re.escape(url.name)}\r?$",
         }
         for name, pattern in lists.items():
             if match := re.search(pattern, _small_text(url.with_name(name)), re.MULTILINE):
@@ -76,8 +80,8 @@ def _given_checksums(url: Place) -> Iterator[tuple[str, str]]:
 
 
 def _small_text(url: Place) -> str:
-    with suppress(ClickmillError, OSError):
-        if url.is_file() and url.stat().st_size <= MOST_CHECKSUM_FILE_BYTES:
+    with suppress(DataError, OSError):  # The mirror has none.
+        if url.stat().st_size <= MOST_CHECKSUM_FILE_BYTES:
             with url.open("rb") as file:
                 return file.read(MOST_CHECKSUM_FILE_BYTES).decode(errors="replace")
     return ""

@@ -49,7 +49,7 @@ def recorded_revision(folder: Path) -> str | None:
         path.name[1:].removesuffix(".download.json") for path in folder.glob(".*.download.json")
     )
     records = (read_record(folder, day) for day in sorted(days))
-    return next((record.revision for record in records if record and record.revision), None)
+    return next((r.revision for r in records if r and r.revision and r.files), None)
 
 
 def is_partial(day: Day) -> bool:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from clickmill.downloading.records import Landed
 from clickmill.errors import DataError, WorkspaceError
@@ -19,6 +20,11 @@ TRANSFERS = 2
 Report = Callable[[int, float], None]
 
 
+class Checked(NamedTuple):
+    rows: int
+    warning: str = ""
+
+
 @dataclass(frozen=True)
 class Wanted(ABC):
     url: Place
@@ -29,8 +35,8 @@ class Wanted(ABC):
     version: object
 
     @abstractmethod
-    def check(self, path: Path, report: Report) -> int:
-        """The rows in a copy of the file. A DataError says what is wrong with it."""
+    def check(self, path: Path, report: Report) -> Checked:
+        """A DataError says what is wrong with this copy of the file."""
 
     @abstractmethod
     def expected_rows(self) -> int: ...
@@ -50,22 +56,25 @@ class Wanted(ABC):
             )
 
 
-def fetch(wanted: Wanted, folder: Path, drafts: Path, report: Report, *, is_ours: bool) -> Landed:
-    """`is_ours` tells that a file already in its place is an earlier download, and may go."""
+def fetch(
+    wanted: Wanted, folder: Path, drafts: Path, report: Report, *, is_ours: bool
+) -> tuple[Landed, str]:
+    """What landed, and any warning. `is_ours` tells that a file in its place may be replaced."""
     target, draft = folder / wanted.name, wanted.draft(drafts)
     if target.exists():
         try:
             return _landed(target, wanted.check(target, report))
-        except DataError:
+        except DataError as error:
             if not is_ours:
+                problem = str(error).partition("\n")[0].replace(str(wanted.url), str(target))
                 raise WorkspaceError(
-                    f"{target} differs from {wanted.url}, and clickmill did not write it.\n"
-                    "Move it away, and run the command again."
+                    f"{problem}\nIt stays, because clickmill did not write it. Move it away, and "
+                    "run the command again."
                 ) from None
     for transfers_left in reversed(range(TRANSFERS)):
         _transfer(wanted, draft, report)
         try:
-            rows = wanted.check(draft, report)
+            checked = wanted.check(draft, report)
             break
         except DataError as error:
             draft.unlink()
@@ -75,7 +84,7 @@ def fetch(wanted: Wanted, folder: Path, drafts: Path, report: Report, *, is_ours
     flush_to_disk(draft)
     target.parent.mkdir(exist_ok=True)
     draft.replace(target)
-    return _landed(target, rows)
+    return _landed(target, checked)
 
 
 def _transfer(wanted: Wanted, draft: Path, report: Report) -> None:
@@ -89,5 +98,6 @@ def _transfer(wanted: Wanted, draft: Path, report: Report) -> None:
             report(size, size / max(size, wanted.size))
 
 
-def _landed(path: Path, rows: int) -> Landed:
-    return Landed(replace(stamp_of(path), times=times_of(path.stat())), rows)
+def _landed(path: Path, checked: Checked) -> tuple[Landed, str]:
+    stamp = replace(stamp_of(path), times=times_of(path.stat()))
+    return Landed(stamp, checked.rows), checked.warning

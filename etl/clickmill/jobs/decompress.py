@@ -58,7 +58,12 @@ def _find_work(session: Session, folder: Path) -> list[tuple[Path, Unpacking]]:
             work += [(path, plan_unpacking(path, RawFile(path, member))) for member in members]
         elif path.suffix in packing.SUFFIXES:
             plan = plan_unpacking(path, RawFile(path))
-            work += [(path, plan)] * bool(plan.codecs)
+            if not plan.codecs:
+                raise DataError(
+                    f"{path} is not compressed, whatever its name says.\n"
+                    "If it is a failed download, get it again. If it holds rows, rename it."
+                )
+            work.append((path, plan))
     targets: dict[Path, Unpacking] = {}
     for _, each in work:
         if (other := targets.setdefault(each.target, each)) is not each:

@@ -1,7 +1,7 @@
 """`download`: days from the Hub or a mirror, into crit_orig/."""
 
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,12 +11,12 @@ from clickmill.downloading.mirror import mirror_day
 from clickmill.downloading.published import DAY_ROWS, LICENCE
 from clickmill.downloading.records import Record, read_record, write_record
 from clickmill.downloading.transfer import Wanted, fetch
-from clickmill.errors import UsageError, WorkspaceError
+from clickmill.errors import DataError, UsageError, WorkspaceError
 from clickmill.jobs.planning import check_disk
 from clickmill.jobs.remembering import finder, named_days
 from clickmill.jobs.results import DownloadResult, PlannedDay
 from clickmill.jobs.session import Session
-from clickmill.runtime.tasks import Task, report
+from clickmill.runtime.tasks import Outcome, Task, report
 from clickmill.sources.names import day_numbers, hub_folder
 from clickmill.sources.synthetic.files import read_marker
 from clickmill.storage.files import intact
@@ -110,16 +110,27 @@ class Download:
                 )
                 for day, file in work
             ]
-            for index, landed in session.runtime.transfer("download", tasks, THREADS):
+            for index, (landed, warning) in self._transfer(tasks):
                 day, file = work[index]
                 session.workspace.check_lease()
                 day.record.files[file.name] = landed
                 write_record(self._folder, day.name, day.record)
+                if warning:
+                    session.progress.warn(warning)
             for day in self._due:
                 self._compare_rows(day)
             if self._drafts.is_dir() and not any(self._drafts.iterdir()):
                 shutil.rmtree(self._drafts)
         return self._result(size, reused=not work)
+
+    def _transfer(self, tasks: Sequence[Task[Outcome]]) -> Iterator[tuple[int, Outcome]]:
+        try:
+            yield from self._session.runtime.transfer("download", tasks, THREADS)
+        except DataError as error:
+            if revision := self._due[0].record.revision:
+                hint = f"This is revision {revision}, and --revision main takes the newest."
+                raise DataError(f"{error} {hint}") from None
+            raise
 
     def _is_missing(self, number: int) -> bool:
         day, options = self._present.get(f"day_{number}"), self._session.options
@@ -127,11 +138,16 @@ class Download:
             return True
         target = f"day_{number}.gz" if "source" in options else hub_folder(number)
         if day.location != self._folder / target:
+            if records.is_partial(day):
+                raise WorkspaceError(
+                    f"Some parts of {day.name} are in {day}.\nLeave out --source to complete "
+                    "them, or delete them first."
+                )
             self._session.progress.say(f"{day.name} is there already, as {day}")
             return False
         record = read_record(self._folder, day.name)
-        if record is None:  # Parts that another tool fetched are checked and completed.
-            return "source" not in options
+        if record is None:  # What another tool fetched is checked, and completed.
+            return True
         enough = min(record.parts, options.get("max_parts", record.parts))
         moved_on = options.get("revision", record.revision) != record.revision
         return moved_on or len(self._whole(record)) < max(enough, len(record.files))

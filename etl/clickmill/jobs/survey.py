@@ -9,7 +9,7 @@ from clickmill.downloading.records import is_partial
 from clickmill.errors import DataError
 from clickmill.jobs.remembering import find_counted
 from clickmill.jobs.session import Session
-from clickmill.sources.days import Day
+from clickmill.sources.days import Day, check_copies
 from clickmill.sources.reading import ReadSettings
 from clickmill.sources.stretches import Stretch, cut_day
 from clickmill.sources.synthetic.files import read_marker
@@ -124,6 +124,7 @@ def _source(session: Session, day: Day, reading: ReadSettings) -> Source:
     if known is None or not known.holds_under(reading):
         source = Source(day, None, True, 0, reading)
         source.require_files()
+        check_copies(day)
         source.part_rows = session.options.get("part_rows") or _part_rows(session)
         return source
     if not day.available and any(path.is_file() for path in day.files):

@@ -22,6 +22,10 @@ WAYS_OUT = (
 )
 
 
+class _RangeRefusedError(TransientError):
+    pass
+
+
 @cache
 def _shared_client() -> httpx2.Client:
     return httpx2.Client(headers={"User-Agent": f"clickmill/{__version__}"})
@@ -42,8 +46,15 @@ class HttpUrl(Url):
             return self._status_in(response)
 
     def chunks(self, start: int) -> Generator[bytes, None, None]:
-        start_at = start if self.stat().st_size != UNKNOWN_SIZE else 0  # It may lie past the end.
-        with self.request("GET", {"Range": f"bytes={start}-"} if start_at else {}) as response:
+        # Without a size, `start` may lie past the end.
+        if start and self.stat().st_size != UNKNOWN_SIZE:
+            with suppress(_RangeRefusedError):
+                yield from self._chunks(start, {"Range": f"bytes={start}-"})
+                return
+        yield from self._chunks(start, {})
+
+    def _chunks(self, start: int, headers: dict[str, str]) -> Iterator[bytes]:
+        with self.request("GET", headers) as response:
             sent = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
             # A server that ignores Range sends all of the file.
             known = start - (int(sent[1]) if sent and response.status_code == 206 else 0)
@@ -83,6 +94,8 @@ class HttpUrl(Url):
             window = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
             wait = window[1] if window else headers.get("Retry-After", "")
             raise TransientError(answer, int(wait) if wait.isdigit() else UNTIMED_WAIT_SECONDS)
+        if code == 416:
+            raise _RangeRefusedError(answer)
         if code == 408 or (code >= 500 and code != 501):
             raise TransientError(answer)
         if not response.is_success:

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import sys
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Generator
@@ -16,13 +17,13 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from clickmill.errors import ClickmillError
+from clickmill.errors import ClickmillError, UsageError
 from clickmill.remote.retries import Retries, TransientError
 
 UNKNOWN_SIZE = -1
 
 _URL = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
-_CREDENTIALS = re.compile(r"^(https?://)[^/]*@|(?<=://)[^/:]*:[^/]*@", re.IGNORECASE)
+_CREDENTIALS = re.compile(r"(?<=://)[^/:]*:(?!\d+/)[^?#]*@|^(https?://)[^/:]*@", re.IGNORECASE)
 _QUERY = re.compile(r"^(https?://[^?#]*).*", re.IGNORECASE | re.DOTALL)
 
 
@@ -37,8 +38,9 @@ class Status(NamedTuple):
 
     @classmethod
     def tagged(cls, size: int, tag: object, **facts: bool) -> "Status":
+        """Without a tag, the file looks touched each time, so its content is what counts."""
         version = zlib.crc32(str(tag).encode())
-        return cls(size, version, version, **facts)
+        return cls(size, version, version if tag else time.time_ns(), **facts)
 
 
 def without_secrets(address: str) -> str:
@@ -48,10 +50,19 @@ def without_secrets(address: str) -> str:
 def place_at(name: str, root: Path | None = None) -> "Place":
     """A URL, or an absolute path. A relative path starts at `root`, or else the current folder."""
     match = _URL.match(name)
+    if re.match(r"[a-z0-9]+::.*://", name):
+        raise UsageError("clickmill takes no chained URLs.\nGive the part after the last ::.")
     if not match:
         return root / name if root else Path(os.path.abspath(os.path.expanduser(name)))
     if match[1].lower() == "file":
         return Path(os.path.abspath(unquote(name[match.end() :].removeprefix("localhost/"))))
+    try:
+        urlsplit(name).port  # noqa: B018
+    except ValueError:
+        raise UsageError(
+            f"{without_secrets(name)} is no valid URL.\n"
+            "Check its host and port, and write a / in a password as %2F."
+        ) from None
     if match[1].lower() in ("http", "https"):
         from clickmill.remote.http import HttpUrl
 

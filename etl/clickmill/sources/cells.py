@@ -17,6 +17,7 @@ BLANKS = b" \t\r"
 HASH_DIGITS = 8
 LEAST_SHORT_VALUES = 2
 """A single short value is more likely damage than a way of writing."""
+MOST_VALUES_ALL_SHORT = 4
 
 _INTEGER = re.compile(rb"([+-]?)0*([0-9]{1,10})(?:\.0*)?")
 _HASH = re.compile(rb"[0-9a-f]{8}|0x[0-9a-f]{1,8}")
@@ -70,8 +71,8 @@ def zeros_were_dropped(columns: Mapping[str, Sequence[bytes]], where: str) -> bo
     """
     cells = [cell for column in columns.values() for cell in column if not is_missing(cell)]
     short = list(filter(is_short_hash, cells))
-    zero_led = sum(cell.startswith(b"0") and len(cell) == HASH_DIGITS for cell in cells)
-    if len(set(short)) < LEAST_SHORT_VALUES or len(short) < zero_led:
+    keeps_zeros = any(cell.startswith(b"0") and len(cell) == HASH_DIGITS for cell in cells)
+    if keeps_zeros or len(set(short)) < LEAST_SHORT_VALUES:
         return False
     for name, column in columns.items():
         values = {cell for cell in column if not is_missing(cell)}
@@ -81,6 +82,8 @@ def zeros_were_dropped(columns: Mapping[str, Sequence[bytes]], where: str) -> bo
                 ", where hex hashes belong.\nThe data may be prepared already, with ids in place "
                 "of the hashes. Give the raw logs."
             )
+        if len(values) > MOST_VALUES_ALL_SHORT and all(map(is_short_hash, values)):
+            return False
     return 2 * len(short) < len(cells)
 
 

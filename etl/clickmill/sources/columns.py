@@ -84,7 +84,7 @@ def cells_of(array: pa.Array) -> list[object]:
 
 def _is_text(kind: pa.DataType) -> bool:
     kinds = pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()
-    return kind in kinds
+    return kind in kinds or bool(pa.types.is_fixed_size_binary(kind))
 
 
 def _is_readable(role: int, kind: pa.DataType) -> bool:

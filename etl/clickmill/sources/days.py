@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from clickmill.errors import DataError
 from clickmill.remote.urls import Place, Url, place_at, without_secrets
 from clickmill.sources import packing
-from clickmill.sources.forms import Member, RawFile
+from clickmill.sources.forms import Member, RawFile, may_unpack_to
 from clickmill.sources.names import day_name, is_part, natural_key
 
 _NOT_DATA = re.compile(
@@ -31,6 +31,8 @@ class Day:
     """Whether the day is every part in its folder, also those that arrive later."""
     members: tuple[Member, ...] = ()
     """Where the day is in an archive, which is then its one file."""
+    packed_copies: tuple[Place, ...] = ()
+    """Compressed files that are passed over, because their names say that they hold the same."""
 
     def __str__(self) -> str:
         return str(self.contents[0] if self.members else self.location)
@@ -94,12 +96,12 @@ class Finder:
         return _by_name(self._days_at(folder) if folder.is_dir() else [])
 
     def files_in(self, folder: Path) -> Iterator[Path]:
-        """All that may be data, also a packed file beside its unpacked copy."""
+        """All that may be data, also a packed file beside its copy, but not behind a link."""
         for entry in _listing(folder) if folder.is_dir() else []:
             assert isinstance(entry, Path)
             if entry.is_file():
                 yield entry
-            elif not _links_upwards(entry):
+            elif not entry.is_symlink():
                 yield from self.files_in(entry)
 
     def _days_at(self, path: Place) -> Iterator[Day]:
@@ -154,8 +156,19 @@ def joined(first: Day, second: Day) -> Day | None:
         return second if same else None
     for packed, unpacked in (first, second), (second, first):
         if _is_unpacked_copy(unpacked, packed):
-            return unpacked
+            return unpacked if packed.members else replace(unpacked, packed_copies=packed.files)
     return None
+
+
+def check_copies(day: Day) -> None:
+    """An unpacked copy may be the remains of an interrupted gunzip."""
+    for packed in day.packed_copies:
+        copy = packed.with_name(packed.name.rpartition(".")[0])
+        if packed.is_file() and not may_unpack_to(packed, copy.stat().st_size):
+            raise DataError(
+                f'Both {copy} and {packed} would be the day "{day.name}", and they differ in '
+                "size.\nOne may be cut short or edited. Remove or rename the one that is wrong."
+            )
 
 
 def name_clash(first: Day, second: Day, remedy: str) -> DataError:
@@ -178,10 +191,11 @@ def _by_name(found: Iterable[Day]) -> dict[str, Day]:
 
 def _with_parts_of(days: Sequence[Day]) -> Day:
     files = {path.name: path for day in days for path in day.files}
-    for name in {name + suffix for name in files for suffix in packing.SUFFIXES} & files.keys():
-        del files[name]  # Its unpacked copy is read instead.
+    twins = {name + suffix for name in files for suffix in packing.SUFFIXES} & files.keys()
+    packed = {*map(files.pop, twins), *(path for day in days for path in day.packed_copies)}
     ordered = tuple(files[name] for name in sorted(files, key=natural_key))
-    return replace(days[0], files=ordered, whole_folder=any(day.whole_folder for day in days))
+    whole_folder = any(day.whole_folder for day in days)
+    return replace(days[0], files=ordered, whole_folder=whole_folder, packed_copies=tuple(packed))
 
 
 def _is_unpacked_copy(copy: Day, packed: Day) -> bool:

@@ -23,13 +23,17 @@ from clickmill.sources.problems import (
 )
 
 SAMPLE_LINES = 32
-MOST_TITLE_LINES = 200
+MOST_TITLE_LINES, MOST_TITLE_CELLS = 200, 5
 LEAST_FIELDS = len(CRITEO.dense)
 """Of a line that is taken for a row or a header, however damaged."""
 LEAST_RISING_IDS = 3
+LEAST_LABELS = 8
+"""Of real I1 values, so many in a row are all 0 or 1 about once in 5,000 times."""
+UTF16_SAMPLE_BYTES = 256
 
 _FEATURES = tuple(range(len(CRITEO.features)))
-_SEPARATOR = re.compile(rb"[,;|\x01-\x09\x0b\x0c\x0e-\x1f]")
+_SEPARATOR = re.compile(rb"[,;|\x00-\x09\x0b\x0c\x0e-\x1f\x7f]")
+_BITS = {b"0", b"1"}
 _WORD = re.compile(rb"[A-Za-z_].*")
 
 Cells = list[bytes]
@@ -107,7 +111,7 @@ def _encoding(head: bytes) -> str | None:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     for encoding, start in ("utf-16-be", 0), ("utf-16-le", 1):
-        if len(head) > 2 * LEAST_FIELDS and not any(head[start : 2 * LEAST_FIELDS : 2]):
+        if any(head[:2]) and len(head) > 1 and not any(head[start:UTF16_SAMPLE_BYTES:2]):
             return encoding
     return "utf-8" if re.search(rb"\r[^\r\n]", head) else None
 
@@ -152,20 +156,24 @@ def _is_header(line: Cells) -> bool:
 
 def _find_header(sample: dict[int, bytes], separator: bytes) -> tuple[int, list[str] | None]:
     """How many lines stand above the rows, and the header's names if they tell the order."""
+    commented, first_other = None, None
     for number, line in sample.items():
-        found = _split(line, separator)
-        names = list(map(as_text, found))
-        if only_count_fields(names):
-            return number + 1, []
-        if _is_header(found):
-            return number + 1, names
-        if any(found) and _is_row(found) and not line.startswith(b"#"):
+        found = _split(line.removeprefix(b"# ").removeprefix(b"#"), separator)
+        names, is_comment = list(map(as_text, found)), line.startswith(b"#")
+        is_numbering = only_count_fields(names)
+        if is_numbering or _is_header(found):
+            header = number + 1, [] if is_numbering else names
+            if not is_comment:
+                return header
+            commented = header  # NumPy writes headers so, but a plain one may yet follow.
+        # A title that a spreadsheet padded with separators has few cells filled.
+        is_row = _is_row(found) and sum(map(bool, found)) > MOST_TITLE_CELLS
+        if first_other is None and (is_row or not is_comment):
+            first_other = number
+        if is_row and not is_numbering:
             break
     # Without a header, only a marked comment is sure not to be a damaged row.
-    is_comment = (
-        line.startswith(b"#") and not _is_row(line.split(separator)) for line in sample.values()
-    )
-    return next((n for n, skip in zip(sample, is_comment, strict=True) if not skip), 0), None
+    return commented or (first_other or 0, None)
 
 
 def _layouts(rows: Sequence[Cells], named: Roles | None) -> Iterator[Roles]:
@@ -174,7 +182,8 @@ def _layouts(rows: Sequence[Cells], named: Roles | None) -> Iterator[Roles]:
     known = [each for each in ids if each is not None]
     has_ids = len(set(known)) == len(ids)
     if named:
-        layouts = [named, *[(IGNORED_ROLE, *named)] * has_ids]  # R leaves row names unnamed.
+        has_row_names = has_ids and not set(known) <= {0, 1}  # R gives them no name in the header.
+        layouts = [named, *[(IGNORED_ROLE, *named)] * has_row_names]
     else:
         rising = len(known) >= LEAST_RISING_IDS and all(a < b for a, b in pairwise(known))
         starts: list[Roles] = [(LABEL_ROLE,), ()]
@@ -212,7 +221,7 @@ def _refuse(lines: dict[int, bytes], rules: LineRules, where: str) -> None:
 
 
 def _refuse_hidden_label(rows: Sequence[Cells], rules: LineRules, where: str) -> None:
-    if rules.roles[0] == 0 and len(rows) == SAMPLE_LINES and {r[0] for r in rows} == {b"0", b"1"}:
+    if rules.roles[0] == 0 and len(rows) >= LEAST_LABELS and {r[0] for r in rows} <= _BITS:
         raise DataError(
             f"{where} has the {len(_FEATURES)} fields of a log without labels, but its first field "
             "is always 0 or 1, so it may have labels and lack a column.\nRestore the column, or "

@@ -1,7 +1,7 @@
 """Recognises a file's form from its content: how it is packed, and how its rows are written."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,3 +96,16 @@ def text_form(file: RawFile) -> TextForm:
     lines = max(head.content.count(b"\n"), head.content.count(b"\r") if dialect.encoding else 0)
     rows = lines * head.size // len(head.content) - dialect.head_lines
     return TextForm(head.codecs, dialect, max(1, rows))
+
+
+def may_unpack_to(path: Place, size: int) -> bool:
+    """True also for a damaged file, which can prove nothing."""
+    with path.open("rb") as file, suppress(DataError):
+        kind = packing.kind_of(file.read(packing.SIGNATURE_BYTES))
+        # A gzip member ends in the low 32 bits of its size, which settles most cases at once.
+        file.seek(max(0, path.stat().st_size - 4))
+        if kind in packing.CODECS and int.from_bytes(file.read(), "little") != size % (1 << 32):
+            file.seek(0)
+            with packing.inflated(file, [str(kind)], path) as stream:
+                return packing.drain(stream, size + 1) == size
+    return True

@@ -76,10 +76,10 @@ def in_day_order(names: Iterable[str]) -> list[str]:
 
 
 def day_numbers(selection: str) -> list[int]:
-    """The numbers in a list such as "0-3,7"."""
+    """The numbers in a list such as "0-3,day_7"."""
     numbers: set[int] = set()
     for item in _items(selection):
-        span = _span(item)
+        span = _span(item.replace("day_", ""))
         if span is None:
             raise UsageError(f'"{item}" is not a day number or range. Write days like 0-3,7.')
         numbers.update(span)

@@ -24,6 +24,7 @@ else:
 
 SIGNATURE_BYTES = 512
 READ_BYTES = 1 << 18
+MOST_TAR_READ_BYTES = 1 << 22
 SUFFIXES = ".gz", ".zst", ".zstd", ".bz2", ".xz"
 ARCHIVES = "zip", "tar"
 
@@ -93,10 +94,12 @@ def inflate_head(head: bytes, codec: str, most: int, where: object) -> tuple[byt
     return bytes(content), source.tell()
 
 
-def drain(stream: Any, most: int = sys.maxsize) -> None:
-    """Checksums come last, so damage shows only once a stream is read to its end."""
-    while most > 0 and (chunk := stream.read(READ_BYTES)):
-        most -= len(chunk)
+def drain(stream: Any, most: int = sys.maxsize) -> int:
+    """Checksums come last, so damage shows only once a stream is read. Returns the bytes read."""
+    size = 0
+    while size < most and (chunk := stream.read(READ_BYTES)):
+        size += len(chunk)
+    return size
 
 
 def archive_layers(file: Any, where: object) -> tuple[str, ...]:
@@ -117,6 +120,11 @@ def list_members(file: Any, layers: Sequence[str], where: object) -> list[tuple[
         if isinstance(archive, zipfile.ZipFile):
             return [(m.filename, m.file_size) for m in archive.infolist() if not m.is_dir()]
         members = [(member.name, member.size) for member in archive if member.isfile()]
+        for link in (member for member in archive if member.islnk() or member.issym()):
+            raise DataError(
+                f"{link.name} in {where} is a link, and clickmill reads only files.\n"
+                "Unpack the archive with tar, or pack it again with --dereference."
+            )
         # tarfile takes a damaged header for the end, where there should be nothing but zeros.
         if len(layers) == 1:
             stream.seek(archive.offset)
@@ -173,6 +181,8 @@ class _Forwards:
                 raise EOFError
 
     def read(self, size: int) -> bytes:
+        if size > MOST_TAR_READ_BYTES:  # tarfile reads a header whole, whatever size it claims.
+            raise tarfile.TarError("a member's header is too large")
         data: bytes = self._stream.read(size)
         self._position += len(data)
         return data

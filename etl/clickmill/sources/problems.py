@@ -76,15 +76,21 @@ def line_problem(line: bytes, rules: LineRules) -> Problem | None:
     return None
 
 
-def cut_hash_problem(line: bytes, rules: LineRules) -> Problem | None:
-    """For a last line without a newline, where even a valid short hash may be half of one."""
+def cut_line_problem(line: bytes, rules: LineRules) -> Problem | None:
+    """For a last line without a newline, which the rules may allow although it is cut short."""
     *before, last = line.split(rules.separator)
-    role = rules.roles[len(before)] if len(before) < len(rules.roles) else IGNORED_ROLE
-    if not (is_category(role) and is_short_hash(last.lstrip().lower().removeprefix(b"0x"))):
+    if len(before) >= len(rules.roles):
+        return None
+    role, is_short = rules.roles[len(before)], len(before) + 1 < len(rules.roles)
+    if is_category(role) and is_short_hash(last.lstrip().lower().removeprefix(b"0x")):
+        what = f"{shown(last)}, which may be a hash that was cut short"
+    elif is_short and not (is_category(role) and last):  # Losing trailing tabs leaves a hash last.
+        what = "the middle of a row"
+    else:
         return None
     return Problem(
-        CRITEO.role_name(role),
-        f"the file ends in {shown(last)}, which may be a hash that was cut short",
+        _field_name(rules.roles, len(before)),
+        f"the file ends in {what}",
         "Get the file again, or end it with a newline if it is whole.",
     )
 
@@ -117,7 +123,7 @@ def _remedy(role: int, text: str) -> str:
             "Use the original file."
         )
     if is_category(role) and is_short_hash(text.encode()):
-        return f"Other hashes in this file keep their leading zeros, so it may be cut. {_RESTORE}"
+        return f"The file does not seem to drop leading zeros, so the hash may be cut. {_RESTORE}"
     return f"The file may be damaged. {_RESTORE}"
 
 

@@ -69,7 +69,8 @@ class StretchReader:
 
     def _parquet_items(self) -> Items:
         stretch, path = self._stretch, self._stretch.file.path
-        if stretch.start == 0 and isinstance(path, Path):
+        is_tagged = not isinstance(path, Path) and stretch.file_times[0] == stretch.file_times[1]
+        if stretch.start == 0 and not is_tagged:
             self.stored = self.content = stamp_of(path)
         elif stretch.start == 0:  # A checksum would cost a second transfer.
             self.stored = Stamp(stretch.file_size, UNREAD)

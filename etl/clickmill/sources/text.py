@@ -15,7 +15,7 @@ from clickmill.sources.problems import (
     MAX_LINE_BYTES,
     Rejection,
     as_text,
-    cut_hash_problem,
+    cut_line_problem,
     line_problem,
     long_line,
 )
@@ -83,7 +83,7 @@ def parse_text(
     buffer = bytearray(MAX_LINE_BYTES + CHUNK_BYTES + TEXT_PADDING)
     text, row = np.frombuffer(buffer, np.uint8), 0
     for start, stop, is_unfinished in _whole_lines(stream, buffer, position.offset):
-        cut = cut_hash_problem(bytes(buffer[start : stop - 1]), rules) if is_unfinished else None
+        cut = cut_line_problem(bytes(buffer[start : stop - 1]), rules) if is_unfinished else None
         while start < stop:
             if not cut:
                 after, row, lines, padded = backend().parse_lines(
