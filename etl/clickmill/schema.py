@@ -131,6 +131,20 @@ class CodedColumn:
     codes: Codes
 
 
+@dataclass(frozen=True)
+class ColumnChunk:
+    """One column of a Parquet row group, as it is stored."""
+
+    data: bytes
+    codec: str
+    rows: int
+    is_text: bool
+    """Hex strings, or else 32-bit integers."""
+    is_optional: bool
+    zero_key: int
+    """The key of the integer 0."""
+
+
 TILE_ROWS = 32
 
 

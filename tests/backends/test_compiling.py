@@ -56,7 +56,8 @@ def test_damaged_cache_and_changed_helper_each_cost_one_compilation(install, tmp
 
 @pytest.mark.slow
 def test_kernels_stay_within_their_arrays():
-    tests = [Path(__file__).with_name(name) for name in ("test_kernels.py", "test_fuzzing.py")]
+    names = "backends/test_kernels.py", "backends/test_fuzzing.py", "sources/test_chunks.py"
+    tests = [Path(__file__).parent.parent / name for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
     found = subprocess.run(
         command, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, capture_output=True

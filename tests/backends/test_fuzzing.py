@@ -5,7 +5,6 @@ import contextlib
 import gzip
 import io
 import lzma
-import os
 import random
 
 import pyarrow as pa
@@ -16,12 +15,10 @@ from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, Block
 from clickmill.sources.columns import fill_rows
 from clickmill.sources.text import Position, parse_text
 from tests.support import plain_reader
+from tests.support.fuzzing import SEEDS
 from tests.support.oracle import NAMES
 from tests.support.reading import block_rows, keys_of, read
 from tests.support.rows import as_table, as_text, make_rows, write, write_parquet, zipped
-
-FIRST_SEED = int(os.environ.get("FUZZ_SEED", "1"))
-SEEDS = [0, *(pytest.param(FIRST_SEED + n, marks=pytest.mark.fuzz) for n in range(30))]
 
 ROLES = {"label": LABEL_ROLE, "id": IGNORED_ROLE, "blank": BLANK_ROLE}
 ROLES |= {name: role for role, name in enumerate(CRITEO.features)}

@@ -3,10 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from clickmill.schema import Array, Block, CodedColumn, Codes, Counts, LineRules, Tiles
+from clickmill.schema import Array, Block, CodedColumn, Codes, ColumnChunk, Counts, LineRules, Tiles
 
 TEXT_PADDING = 64
 """Spare bytes that `parse_lines` needs after the text."""
+
+
+class UnusualChunkError(Exception):
+    """A Parquet column chunk that is left to pyarrow."""
 
 
 class Backend(Protocol):
@@ -29,6 +33,9 @@ class Backend(Protocol):
         self, offsets: Array, text: Array, keys: Array, missing: Array, *, short_hashes: bool
     ) -> Array:
         """Convert Arrow strings. Returns which of them are bad, valid until the next call."""
+
+    def decode_chunk(self, chunk: ColumnChunk) -> Iterator[tuple[Array, Array]]:
+        """The keys of each page, and which are missing. It may raise an UnusualChunkError."""
 
     def format_lines(self, block: Block) -> Array:
         """Labelled rows as tab-separated text."""

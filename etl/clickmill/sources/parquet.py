@@ -1,7 +1,7 @@
 """Reads raw rows from Parquet, matching columns by name."""
 
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.backends import backend
+from clickmill.backends import UnusualChunkError, backend
 from clickmill.errors import DataError
 from clickmill.remote.urls import Place
 from clickmill.schema import LABEL_ROLE, Block
 from clickmill.sources import columns
+from clickmill.sources.chunks import decoded_blocks
 from clickmill.sources.headers import match_file_names
 from clickmill.sources.problems import Rejection, as_text
 from clickmill.sources.text import Position
@@ -73,12 +74,17 @@ def read_row_groups(
     rows_before, rows = sum(sizes[: groups.start]), sum(sizes[groups.start :])
     block_rows = -(-rows // -(-rows // part_rows))
     block, row = backend().scratch_block(block_rows, labelled=LABEL_ROLE in names), 0
+    with suppress(UnusualChunkError), path.open("rb") as stored:
+        for part in decoded_blocks(stored, metadata, groups, names, block, part_rows):
+            position.lines += len(part)
+            yield part
+        return
     short_hashes = cache(lambda: _has_short_hashes(path, names))
     with open_parquet(path, metadata=metadata, read_dictionary=_coded(metadata, groups)) as file:
         batches = file.iter_batches(
             min(BATCH_ROWS, block_rows), list(groups), list(names.values()), use_threads=False
         )
-        for rest in batches:
+        for rest in _after(batches, position.lines):
             while rest.num_rows:
                 batch, rest = rest.slice(0, block_rows - row), rest.slice(block_rows - row)
                 faults = columns.fill_rows(block, row, batch, names)
@@ -101,6 +107,12 @@ def read_row_groups(
                     row = 0
     if row:
         yield block.head(row)
+
+
+def _after(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch.slice(min(rows, batch.num_rows))
+        rows = max(0, rows - batch.num_rows)
 
 
 def _names(file: pq.ParquetFile, path: Place) -> columns.Names:

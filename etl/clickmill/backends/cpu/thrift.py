@@ -1,9 +1,9 @@
 """Thrift's compact protocol, as far as Parquet's headers and footer use it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_I32, _I64, _BINARY, _LIST, _STRUCT = 5, 6, 8, 9, 12
+_TRUE, _FALSE, _I32, _I64, _BINARY, _LIST, _STRUCT = 1, 2, 5, 6, 8, 9, 12
 _SHORT_LIST = 15
 
 
@@ -49,3 +49,37 @@ def struct(fields: dict[int, Value]) -> Value:
         encoded += value.encoded
         previous = number
     return Value(_STRUCT, bytes(encoded) + b"\0")
+
+
+def read_struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
+    """Its fields but the strings, and where it ends.
+
+    Anything that a page header does not hold raises a ValueError or an IndexError.
+    """
+    fields: dict[int, Any] = {}
+    number = 0
+    while head := data[at]:
+        number, kind, at = number + (head >> 4), head & 15, at + 1
+        if head < 16 or kind not in (_TRUE, _FALSE, _I32, _I64, _BINARY, _STRUCT):
+            raise ValueError("no field of a page header")
+        if kind == _STRUCT:
+            fields[number], at = read_struct(data, at)
+        elif kind == _BINARY:
+            length, at = read_varint(data, at)
+            at += length
+        elif kind <= _FALSE:
+            fields[number] = kind == _TRUE
+        else:
+            zigzag, at = read_varint(data, at)
+            fields[number] = (zigzag >> 1) ^ -(zigzag & 1)
+    return fields, at + 1
+
+
+def read_varint(data: bytes, at: int) -> tuple[int, int]:
+    number = 0
+    for shift in range(0, 64, 7):
+        byte, at = data[at], at + 1
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return number, at
+    raise ValueError("an endless number")

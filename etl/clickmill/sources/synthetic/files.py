@@ -27,6 +27,7 @@ FORMAT = 1
 FORMS = "text", "gzip", "parquet"
 HUB_PART_ROWS = 22 * BLOCK_ROWS
 """About what the published parts hold."""
+SPARK_DEFAULTS = {"compression": "snappy", "data_page_version": "1.0", "write_page_checksum": True}
 HEAD_BYTES = 4096
 GZIP_WRAPPER = 16 + zlib.MAX_WBITS
 
@@ -76,7 +77,7 @@ def write_synthetic(file: SyntheticFile, path: Path, report: Callable[[int, floa
     if file.form == "parquet":
         table = pa.concat_tables(map(_published_table, blocks()))
         with replacing(path) as temporary:
-            pq.write_table(table, temporary, compression="snappy")
+            pq.write_table(table, temporary, **SPARK_DEFAULTS)
         return stamp_of(path)
     text = (backend().format_lines(block).data for block in blocks())
     return write_file(path, _gzipped(text) if file.form == "gzip" else text)

@@ -1,0 +1,172 @@
+"""Decodes the usual kind of Parquet column chunk straight to keys.
+
+pyarrow builds nullable strings first, which takes longer than all the counting. Only a chunk that
+is ordinary and faultless is decoded here. pyarrow reads any other, and words the errors.
+Field numbers and constants are those of parquet.thrift.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from isal.isal_zlib import crc32
+from numpy import uint64
+
+from clickmill.backends import UnusualChunkError
+from clickmill.backends.cpu.fields import LOW_HALF, WORD_BYTES, hex_key
+from clickmill.backends.cpu.intrinsics import load_word
+from clickmill.backends.cpu.jit import INT, kernel, reads, writes
+from clickmill.backends.cpu.scratch import scratch
+from clickmill.backends.cpu.thrift import read_struct, read_varint
+from clickmill.schema import KEY_SPACE, Array, ColumnChunk
+
+MOST_PAGE_BYTES, MOST_PAGE_ROWS = 1 << 24, 1 << 20
+LENGTH_BYTES = 4
+HASH_RECORD_BYTES = LENGTH_BYTES + WORD_BYTES
+
+_DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
+_PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
+_LEVELS = np.arange(2, dtype=np.uint32)
+
+
+class _Page(NamedTuple):
+    rows: int
+    encoding: int
+    levels: Array
+    """Encoded: 1 for each row with a value, and 0 for the others."""
+    values: Array
+
+
+def decode_chunk(chunk: ColumnChunk) -> Iterator[tuple[Array, Array]]:
+    dictionary, at, rows_left = np.empty(0, np.uint32), 0, chunk.rows
+    try:
+        while rows_left:
+            header, at = read_struct(chunk.data, at)
+            stored, at = memoryview(chunk.data)[at : at + header[3]], at + header[3]
+            _require(len(stored) == header[3])
+            _require(4 not in header or header[4] % KEY_SPACE == crc32(stored))
+            if header[1] == _DICTIONARY_PAGE and header[7][2] in (_PLAIN, _PLAIN_DICTIONARY):
+                values = _unpacked(stored, header[2], chunk.codec)
+                dictionary = _plain_keys(chunk, values, header[7][1])
+                continue
+            page = _data_page(chunk, header, stored)
+            _require(0 < page.rows <= min(rows_left, MOST_PAGE_ROWS))
+            rows_left -= page.rows
+            yield _decode_page(chunk, page, dictionary)
+    except (LookupError, TypeError, ValueError, RecursionError, OSError, pa.ArrowException):
+        raise UnusualChunkError from None
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise UnusualChunkError
+
+
+def _data_page(chunk: ColumnChunk, header: dict[int, Any], stored: memoryview) -> _Page:
+    if header[1] == _DATA_PAGE_V2:  # Its levels are never compressed.
+        facts = header[8]
+        levels, codec = facts[5], chunk.codec if facts.get(7, True) else "UNCOMPRESSED"
+        _require(facts[1] == facts[3] and facts[6] == 0 and 0 <= levels <= len(stored))
+        values = _unpacked(stored[levels:], header[2] - levels, codec)
+        return _Page(facts[1], facts[4], _padded("page levels", stored[:levels]), values)
+    facts, page = header[5], _unpacked(stored, header[2], chunk.codec)
+    start = end = 0
+    if chunk.is_optional:
+        start = LENGTH_BYTES
+        end = start + int.from_bytes(page[:start].tobytes(), "little")
+    _require(header[1] == _DATA_PAGE and end <= len(page) - WORD_BYTES)
+    _require(facts[3] == _RLE or not chunk.is_optional)
+    return _Page(facts[1], facts[2], page[start : end + WORD_BYTES], page[end:])
+
+
+def _unpacked(stored: Any, size: int, codec: str) -> Array:
+    _require(0 <= size <= MOST_PAGE_BYTES)
+    if codec != "UNCOMPRESSED" and len(stored):
+        # pyarrow checks zstd's size, but would leave the rest of a short Snappy page unwritten.
+        _require(codec == "ZSTD" or (codec == "SNAPPY" and read_varint(stored, 0)[0] == size))
+        stored = pa.decompress(stored, size, codec)
+    _require(len(stored) == size)
+    return _padded("page", stored)
+
+
+def _padded(name: str, content: Any) -> Array:
+    """With a spare word at the end, since whole words are read."""
+    array = scratch(name, len(content) + WORD_BYTES, np.uint8)
+    array[:-WORD_BYTES] = np.frombuffer(content, np.uint8)
+    return array
+
+
+def _plain_keys(chunk: ColumnChunk, page: Array, count: int) -> Array:
+    _require(0 <= count * (HASH_RECORD_BYTES if chunk.is_text else 4) == len(page) - WORD_BYTES)
+    if not chunk.is_text:
+        return page[:-WORD_BYTES].view(np.uint32) ^ np.uint32(chunk.zero_key)
+    keys = np.empty(count, np.uint32)
+    _require(_read_hashes(page, keys))
+    return keys
+
+
+def _decode_page(chunk: ColumnChunk, page: _Page, dictionary: Array) -> tuple[Array, Array]:
+    rows = filled = page.rows
+    levels = scratch("levels", rows, np.uint32)
+    if chunk.is_optional:
+        _require(_unpack_runs(page.levels, 0, 1, _LEVELS, levels))
+        filled = int(np.count_nonzero(levels))
+    if page.encoding == _PLAIN:
+        values = _plain_keys(chunk, page.values, filled)
+    else:
+        values, width = np.empty(filled, np.uint32), int(page.values[0]) if filled else 0
+        _require(page.encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY) and width <= 32)
+        _require(_unpack_runs(page.values, 1, width, dictionary, values))
+    if filled in (0, rows):
+        return values if filled else np.zeros(rows, np.uint32), np.full(rows, not filled)
+    keys, missing = np.empty(rows, np.uint32), np.empty(rows, np.bool_)
+    _spread(values, levels, keys, missing)
+    return keys, missing
+
+
+@kernel((reads("uint8"), writes("uint32")))
+def _read_hashes(page: Array, keys: Array) -> bool:
+    all_valid = True
+    for row in range(len(keys)):
+        length = load_word(page, row * HASH_RECORD_BYTES) & LOW_HALF
+        keys[row], valid = hex_key(load_word(page, row * HASH_RECORD_BYTES + LENGTH_BYTES))
+        all_valid &= valid & (length == uint64(WORD_BYTES))
+    return all_valid
+
+
+@kernel((reads("uint8"), INT, INT, reads("uint32"), writes("uint32")))
+def _unpack_runs(page: Array, at: int, width: int, table: Array, out: Array) -> bool:
+    """Fill `out` from `table`, by codes in Parquet's mix of repeated and bit-packed runs."""
+    mask, last = (uint64(1) << width) - uint64(1), uint64(len(table) - 1)
+    filled, greatest, end = 0, uint64(0), len(page) - WORD_BYTES
+    while filled < len(out):
+        head = shift = 0
+        while shift == 0 or page[at - 1] >= 0x80:
+            if at >= end or shift > 28:
+                return False
+            head, shift, at = head | (page[at] & 0x7F) << shift, shift + 7, at + 1
+        count = min(len(out) - filled, (head >> 1) * 8 if head & 1 else head >> 1)
+        needed = (count * width + 7) >> 3 if head & 1 else (width + 7) >> 3
+        if count == 0 or at + needed > end or len(table) == 0:
+            return False
+        run = out[filled : filled + count]
+        if head & 1:
+            for index in range(count):
+                bit = index * width
+                code = (load_word(page, at + (bit >> 3)) >> (bit & 7)) & mask
+                run[uint64(index)], greatest = table[min(code, last)], max(greatest, code)
+        else:
+            code = load_word(page, at) & ((uint64(1) << (8 * needed)) - uint64(1))
+            run[:], greatest = table[min(code, last)], max(greatest, code)
+        filled, at = filled + count, at + needed
+    return bool(filled == 0 or greatest <= last)
+
+
+@kernel((reads("uint32"), reads("uint32"), writes("uint32"), writes("boolean")))
+def _spread(values: Array, levels: Array, keys: Array, missing: Array) -> None:
+    """A missing row takes the next value too, which spares a branch."""
+    place, last = uint64(0), uint64(len(values) - 1)
+    for row in range(len(keys)):
+        keys[row], missing[row] = values[min(place, last)], levels[row] == 0
+        place += uint64(levels[row])

@@ -1,0 +1,97 @@
+"""The Parquet decoder against pyarrow, on the files of three writers and on damaged ones."""
+
+import random
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from clickmill import DataError
+from clickmill.backends import UnusualChunkError
+from clickmill.sources import columns, parquet
+from tests.support.fuzzing import SEEDS
+from tests.support.oracle import CATEGORICAL
+from tests.support.reading import keys_of, read
+from tests.support.rows import as_table, make_rows, write, write_parquet
+
+ROWS = make_rows(3000)
+ROWS = ROWS.assign(I3=ROWS["I3"].mask(ROWS.index >= 0), C3=ROWS["C3"].mask(ROWS.index < 2000), I4=7)
+TABLE, KEYS = as_table(ROWS), keys_of(ROWS)
+SMALL_PAGES = {"data_page_size": 100, "write_batch_size": 150, "dictionary_pagesize_limit": 900}
+
+
+def with_integer_hashes(path):
+    hashes = {name: ROWS[name].map(lambda cell: int(cell, 16), "ignore") for name in CATEGORICAL}
+    kinds = dict.fromkeys(ROWS, "Int32") | dict.fromkeys(CATEGORICAL, "UInt32")
+    write_parquet(path, pa.Table.from_pandas(ROWS.assign(**hashes).astype(kinds)))
+
+
+WRITERS = {
+    "pyarrow": lambda path: write_parquet(path, TABLE),
+    "small pages": lambda path: write_parquet(path, TABLE, write_page_checksum=True, **SMALL_PAGES),
+    "version 1": lambda path: write_parquet(path, TABLE, data_page_version="1.0", **SMALL_PAGES),
+    "version 2": lambda path: write_parquet(path, TABLE, data_page_version="2.0", **SMALL_PAGES),
+    "plain": lambda path: write_parquet(path, TABLE, use_dictionary=False, compression="none"),
+    "row groups": lambda path: write_parquet(path, TABLE, row_group_size=333, compression="zstd"),
+    "integer hashes": with_integer_hashes,
+    "Polars": lambda path: pl.from_arrow(TABLE).write_parquet(path),
+    "DuckDB": lambda path: duckdb.from_arrow(TABLE).write_parquet(str(path)),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("part_rows", [1700, 10_000])
+def test_ordinary_files_are_decoded_without_pyarrows_arrays(
+    tmp_path, monkeypatch, writer, part_rows
+):
+    WRITERS[writer](tmp_path / "day")
+    monkeypatch.delattr(columns, "fill_rows")
+    monkeypatch.setattr("clickmill.sources.chunks.MOST_GROUP_BYTES_PER_PART_ROW", 1000)
+    assert read(tmp_path / "day", part_rows) == KEYS
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"use_dictionary": False, "column_encoding": {"label": "DELTA_BINARY_PACKED"}},
+        {"compression": "gzip"},
+    ],
+)
+def test_other_files_are_left_to_pyarrow(tmp_path, options):
+    assert read(write_parquet(tmp_path / "day", TABLE, **options)) == KEYS
+
+
+def test_pyarrow_takes_over_at_the_part_with_an_odd_cell(tmp_path):
+    odd = ROWS.assign(C9=ROWS["C9"].mask(ROWS.index == 2900, "0xAB"))
+    path = write_parquet(tmp_path / "day", as_table(odd), use_dictionary=False, **SMALL_PAGES)
+    assert read(path, 2000) == keys_of(odd)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_pages_are_read_as_pyarrow_reads_them(tmp_path, monkeypatch, seed):
+    def refuse(*_):
+        raise UnusualChunkError
+
+    def outcome(path):
+        try:
+            return read(path)
+        except DataError as error:
+            return str(error)
+
+    chance, changed = random.Random(seed), 0
+    options = {"compression": chance.choice(["none", "none", "snappy"]), **SMALL_PAGES}
+    originals = [
+        write_parquet(tmp_path / "whole", TABLE[:400], data_page_version=v, **options).read_bytes()
+        for v in ("1.0", "2.0")
+    ]
+    for original in originals * 40:
+        content = bytearray(original)
+        pages_end = len(content) - int.from_bytes(content[-8:-4], "little") - 8
+        content[chance.randrange(4, pages_end)] = chance.choice([0, 255, chance.randrange(256)])
+        found = outcome(write(tmp_path / "day", content))
+        with monkeypatch.context() as patch:
+            patch.setattr(parquet, "decoded_blocks", refuse)
+            assert found == outcome(tmp_path / "day")
+        changed += found != KEYS[:400]
+    assert changed > 20
