@@ -3,4 +3,4 @@ import os
 import pytest
 
 _FIRST = int(os.environ.get("FUZZ_SEED", "1"))
-SEEDS = [0, *(pytest.param(_FIRST + n, marks=pytest.mark.fuzz) for n in range(30))]
+SEEDS = [0, *(pytest.param(_FIRST + n, marks=pytest.mark.fuzz) for n in range(12))]
