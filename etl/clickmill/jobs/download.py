@@ -102,7 +102,8 @@ class Download:
                 for name in day.unlisted:
                     (self._folder / name).unlink(missing_ok=True)
                     del day.record.files[name]
-                write_record(self._folder, day.name, day.record)
+                if day.record.revision:  # So that no part is ever found without the day's record.
+                    write_record(self._folder, day.name, day.record)
             places = self._folder, self._drafts, report
             tasks = [
                 Task(
