@@ -158,3 +158,24 @@ class Tiles:
 
     def take(self, rows: Array) -> Array:
         return self.values[rows // TILE_ROWS, :, rows % TILE_ROWS]
+
+
+@dataclass
+class Assignment:
+    """What one Lloyd pass over a table leaves for the next."""
+
+    centres: Array
+    labels: NDArray[np.int32]
+    sums: NDArray[np.int64]
+    travel: Array
+    """For each cluster, how much of a margin all moves of the centres so far may have used up."""
+    limits: NDArray[np.float32]
+    """For each row, the travel at which it has to be looked at again."""
+    noise: float = 0
+    """The rounding error that the limits allow for."""
+
+    @classmethod
+    def blank(cls, rows: int, centres: Array) -> "Assignment":
+        sums = np.zeros((len(centres), centres.shape[1] + 1), np.int64)
+        labels, limits = np.full(rows, -1, np.int32), np.zeros(rows, np.float32)
+        return cls(centres, labels, sums, np.zeros(len(centres)), limits)

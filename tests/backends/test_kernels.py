@@ -8,7 +8,7 @@ import pytest
 
 from clickmill.backends import backend
 from clickmill.backends.cpu import bits
-from clickmill.schema import Counts
+from clickmill.schema import Assignment, Counts
 
 cpu = backend()
 
@@ -104,3 +104,27 @@ def test_kmeans_kernels_equal_numpy(dtype, order, size, columns, k):
         found, squares = cpu.nearest(tiles, centres)
         np.testing.assert_array_equal(found, closest)
         np.testing.assert_allclose(squares, distances.min(axis=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("columns", "order"), [(13, "C"), (13, "F"), (2, "C"), (40, "C")])
+@pytest.mark.parametrize("offset", [0, 3000])
+@pytest.mark.parametrize("k", [1, 9])
+def test_passes_that_skip_rows_equal_full_passes(dtype, columns, order, offset, k):
+    random = np.random.default_rng(columns)
+    # Whole numbers put many rows exactly between two centres.
+    table = np.array(random.integers(0, 4, (3001, columns)) + offset, dtype, order=order)
+    tiles, extent = cpu.tile(table.T), np.array([table.min(axis=0), table.max(axis=0)], float)
+    grid = np.array([extent[0], np.full(columns, 1024)])
+    centres = table[:k].astype(np.float64)
+    state, skipped = Assignment.blank(len(table), centres), 0
+    for step in [0, 1e-7, 0.3, 1e-3, 1e-6, 50, 0.01] * 4:
+        centres = centres + random.normal(0, step, centres.shape) * (random.random((k, 1)) < 0.4)
+        before = state.limits.copy()
+        cpu.reassign(table, extent, centres, state, grid)
+        full = Assignment.blank(len(tiles.values) * 32, centres)
+        cpu.assign(tiles, centres, full.labels, full.sums, grid)
+        np.testing.assert_array_equal(state.labels, full.labels[: len(table)])
+        np.testing.assert_array_equal(state.sums, full.sums)
+        skipped += step == 0.01 and np.count_nonzero(before == state.limits)
+    assert skipped > (0 if offset else len(table))  # Far from 0, rounding leaves few margins.

@@ -3,7 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from clickmill.schema import Array, Block, CodedColumn, Codes, ColumnChunk, Counts, LineRules, Tiles
+from clickmill.schema import (
+    Array,
+    Assignment,
+    Block,
+    CodedColumn,
+    Codes,
+    ColumnChunk,
+    Counts,
+    LineRules,
+    Tiles,
+)
 
 TEXT_PADDING = 64
 """Spare bytes that `parse_lines` needs after the text."""
@@ -70,6 +80,11 @@ class Backend(Protocol):
         counts in `sums` as the integers `rint((row - grid[0]) * grid[1])`, which must stay below
         2^51, followed by a 1.
         """
+
+    def reassign(
+        self, table: Array, extent: Array, centres: Array, state: Assignment, grid: Array
+    ) -> None:
+        """`assign`, for rows that are not tiled. `extent` is each column's minimum and maximum."""
 
     def nearest(self, tiles: Tiles, centres: Array) -> tuple[Array, Array]:
         """Each row's nearest centre, and its squared distance from plain differences."""

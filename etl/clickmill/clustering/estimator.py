@@ -1,17 +1,17 @@
 """`clickmill.KMeans`: scikit-learn's interface to the same fit that `cluster` runs."""
 
+import math
 import numbers
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Self
 
 import numpy as np
 
 from clickmill.backends import backend
-from clickmill.clustering import shards
 from clickmill.clustering.lloyd import Rows, State, check_enough_rows
 from clickmill.clustering.pools import Pool, ThreadPool
 from clickmill.clustering.shards import Piece, Shard
@@ -21,7 +21,7 @@ from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime, RuntimeSettings
 from clickmill.schema import Array
 
-PIECE_ROWS = 1 << 17
+PIECE_ROWS = 1 << 18
 _PARAMETERS = "n_clusters", "init", "n_init", "max_iter", "tol", "random_state"
 
 
@@ -65,12 +65,13 @@ class KMeans:
                 state = State(centres)
             *_, state = rows.iterate(state, self.max_iter, self.tol)
             centres = self.cluster_centers_ = state.centres.astype(table.dtype)
-            self.inertia_, self.n_iter_ = rows.measure(centres).inertia, state.iterations
+            self.n_iter_ = state.iterations
             if _is_dask(table):
-                self.labels_ = self.predict(table)
+                self.inertia_, self.labels_ = rows.measure(centres).inertia, self.predict(table)
             else:
-                found = pool.gather([pool.submit(_shard_labels, each, centres) for each in futures])
-                self.labels_ = np.concatenate(found)
+                self.labels_ = np.empty(len(table), np.int32)
+                found = [pool.submit(_label, each, centres, self.labels_) for each in futures]
+                self.inertia_ = math.fsum(chain.from_iterable(pool.gather(found)))
         return self
 
     def predict(self, X: Any) -> Any:  # noqa: N803
@@ -186,8 +187,13 @@ def _shard(table: Array, first_row: int) -> Shard:
     return Shard(pieces)
 
 
-def _shard_labels(shard: Shard, centres: Array) -> Array:
-    return np.concatenate([np.empty(0, np.int32), *shards.labels(shard, centres)])
+def _label(shard: Shard, centres: Array, labels: Array) -> list[float]:
+    """Fill in the shard's labels, and return each piece's inertia."""
+    inertias = []
+    for piece in shard.pieces:
+        labels[piece.first_row :][: piece.size], distances = backend().nearest(piece.tiles, centres)
+        inertias.append(float(distances.sum(dtype=np.float64)))
+    return inertias
 
 
 def _predict(table: Array, centres: Array) -> Array:

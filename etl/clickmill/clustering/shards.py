@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from clickmill.backends import backend
-from clickmill.schema import TILE_ROWS, Array, Tiles
+from clickmill.schema import TILE_ROWS, Array, Assignment, Tiles
 from clickmill.storage.arrays import map_arrays, write_arrays
 from clickmill.storage.files import Stamp
 
@@ -34,12 +34,12 @@ class Piece:
     """
 
     def __init__(self, first_row: int, rows: Tiles | Array) -> None:
-        """A table is tiled anew for each pass, which costs less than the memory for a copy."""
+        """A table stays as it is: tiling what a pass needs costs less than memory for a copy."""
         self.first_row, self._rows = first_row, rows
         tiles = self.tiles
         self.size, self.held_bytes = tiles.rows, tiles.values.nbytes
         self.profile = backend().profile(tiles)
-        self._cache: dict[str, tuple[Array, Array]] = {}
+        self._cache: dict[str, Assignment] = {}
 
     @property
     def tiles(self) -> Tiles:
@@ -48,12 +48,15 @@ class Piece:
 
     def sums(self, centres: Array, grid: Array) -> Array:
         # Taken out while in use: should a pass run twice at once, the other starts afresh.
-        last = self._cache.pop("last", None)
-        tiles = self.tiles
-        labels, sums = last or (blank_labels(tiles), blank_sums(centres))
-        backend().assign(tiles, centres, labels, sums, grid)
-        result = sums.copy()
-        self._cache["last"] = labels, sums
+        last, rows = self._cache.pop("last", None), self._rows
+        if isinstance(rows, Tiles):
+            state = last or Assignment.blank(len(rows.values) * TILE_ROWS, centres)
+            backend().assign(rows, centres, state.labels, state.sums, grid)
+        else:
+            state = last or Assignment.blank(len(rows), centres)
+            backend().reassign(rows, self.profile[:2], centres, state, grid)
+        result = state.sums.copy()
+        self._cache["last"] = state
         return result
 
     def __getstate__(self) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """The CPU backend: Numba kernels, NumPy sorting and pyarrow's codecs."""
 
+from clickmill.backends.cpu.bounds import reassign
 from clickmill.backends.cpu.counting import code_column, look_up, merge_counts
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
 from clickmill.backends.cpu.kmeans import assign, nearest, profile
@@ -22,6 +23,7 @@ __all__ = [
     "parse_hashes",
     "parse_lines",
     "profile",
+    "reassign",
     "release_scratch",
     "scratch_block",
     "tile",

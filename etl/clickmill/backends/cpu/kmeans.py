@@ -72,12 +72,20 @@ def _weights(terms: Array, starts: Array | float, dtype: Any) -> Array:
     return weights
 
 
+def dot_weights(centres: Array, dtype: Any) -> tuple[Array, Array]:
+    """The centres' middle, and weights whose dot product with x is |x - c|^2 - |x - middle|^2.
+
+    Measuring from the middle keeps the rounding error as small as the error of x itself, however
+    far from 0 x is.
+    """
+    middle = np.sort(centres, axis=0)[len(centres) // 2].astype(dtype).astype(np.float64)
+    offsets = centres - middle
+    return middle, _weights(-2 * offsets, (offsets * (offsets + 2 * middle)).sum(axis=1), dtype)
+
+
 def assign(tiles: Tiles, centres: Array, labels: Array, sums: Array, grid: Array) -> None:
-    # Less what all centres share, |x - c|^2 is a dot product. Measuring the centres from their
-    # middle keeps its rounding error as small as the error of x itself, however far from 0 x is.
-    middle = np.sort(centres, axis=0)[len(centres) // 2]
-    offsets, dtype = centres.astype(np.float64) - middle, tiles.values.dtype
-    weights = _weights(-2 * offsets, (offsets * (offsets + 2 * middle)).sum(axis=1), dtype)
+    dtype = tiles.values.dtype
+    _, weights = dot_weights(centres, dtype)
     found = np.empty(TILE_ROWS, np.int32), np.empty(TILE_ROWS, dtype)
     steps = np.empty(tiles.values.shape[1:])
     _assign(
@@ -86,7 +94,7 @@ def assign(tiles: Tiles, centres: Array, labels: Array, sums: Array, grid: Array
 
 
 @helper
-def _round_to_grid(cells: Array, grid: Array, steps: Array) -> None:
+def round_to_grid(cells: Array, grid: Array, steps: Array) -> None:
     for column in range(len(cells)):
         origin, scale = grid[0, column], grid[1, column]
         for lane in range(cells.shape[1]):
@@ -100,11 +108,18 @@ def _add_row(step_bits: Array, lane: int, sign: int, sums: Array) -> None:
     sums[len(step_bits)] += sign
 
 
-_STEPS = writes("float64", 2), reads("int64", 2)
+@helper
+def move_row(step_bits: Array, lane: int, old: int, new: int, sums: Array) -> None:
+    if old >= 0:
+        _add_row(step_bits, lane, -1, sums[old])
+    _add_row(step_bits, lane, 1, sums[new])
+
+
+STEPS = writes("float64", 2), reads("int64", 2)
 _STATE = writes("int32"), writes("int64", 2), reads("float64", 2), writes("int32")
 
 
-@kernel(*[(reads(kind, 3), INT, reads(kind, 2), *_STATE, writes(kind), *_STEPS) for kind in FLOATS])
+@kernel(*[(reads(kind, 3), INT, reads(kind, 2), *_STATE, writes(kind), *STEPS) for kind in FLOATS])
 def _assign(
     values: Array,
     rows: int,
@@ -123,14 +138,12 @@ def _assign(
         least_dot_products(cells, weights, new, scores)
         changed = differing_labels(old, new)
         if changed:
-            _round_to_grid(cells, grid, steps)
+            round_to_grid(cells, grid, steps)
         while changed:
             lane = trailing_zeros(changed)
             changed &= changed - uint64(1)
             if index * TILE_ROWS + lane < rows:
-                if old[lane] >= 0:
-                    _add_row(step_bits, lane, -1, sums[old[lane]])
-                _add_row(step_bits, lane, 1, sums[new[lane]])
+                move_row(step_bits, lane, old[lane], new[lane], sums)
             old[lane] = new[lane]
 
 

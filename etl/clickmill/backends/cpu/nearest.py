@@ -23,11 +23,14 @@ def _centres_at_once(bits: int) -> int:
     return (CENTRE_GROUP if wide else CENTRE_GROUP // 2) * 32 // bits
 
 
-def _least_scores(factors: Callable[[Any, Any, Any], list[Any]]) -> Callable[..., Any]:
+def _least_scores(
+    factors: Callable[[Any, Any, Any], list[Any]], *, with_second: bool = False
+) -> Callable[..., Any]:
     """Stores each row's least score in `scores`, and the first centre that has it in `labels`.
 
     `weights` is shaped (centres, columns + 1). A score starts as the centre's last weight, and each
-    column adds the product of the two `factors` of its cell and its weight.
+    column adds the product of the two `factors` of its cell and its weight. `with_second` stores
+    each row's second least score too, a tile further on in `scores`.
     """
 
     def define(_: Any, tile: Any, weights: Any, labels: Any, scores: Any) -> Any:
@@ -51,7 +54,8 @@ def _least_scores(factors: Callable[[Any, Any, Any], list[Any]]) -> Callable[...
             value = builder.load(pointer(context, builder, *weights, at, number))
             return splat(builder, value, TILE_ROWS)
 
-        least = cgutils.alloca_once_value(builder, splat(builder, number(float("inf")), TILE_ROWS))
+        infinity = splat(builder, number(float("inf")), TILE_ROWS)
+        least, second = (cgutils.alloca_once_value(builder, infinity) for _ in range(2))
         best = cgutils.alloca_once_value(builder, ir.Constant(integers, None))
         step = _centres_at_once(bits)
         with cgutils.for_range_slice(builder, I64(0), centres, I64(step)) as (first, _):
@@ -66,12 +70,18 @@ def _least_scores(factors: Callable[[Any, Any, Any], list[Any]]) -> Callable[...
             for centre, total in zip(group, totals, strict=True):
                 value, so_far = builder.load(total), builder.load(least)
                 closer = builder.fcmp_ordered("<", value, so_far)
+                if with_second:
+                    loser, next_best = builder.select(closer, so_far, value), builder.load(second)
+                    is_next = builder.fcmp_ordered("<", loser, next_best)
+                    builder.store(builder.select(is_next, loser, next_best), second)
                 label = splat(builder, builder.trunc(centre, I32), TILE_ROWS)
                 builder.store(builder.select(closer, value, so_far), least)
                 builder.store(builder.select(closer, label, builder.load(best)), best)
 
-        for found, array, kind in (best, labels, integers), (least, scores, numbers):
-            place = pointer(context, builder, *array, I64(0), kind)
+        outputs = [(best, labels, 0, integers), (least, scores, 0, numbers)]
+        outputs += [(second, scores, TILE_ROWS, numbers)] * with_second
+        for found, array, start, kind in outputs:
+            place = pointer(context, builder, *array, I64(start), kind)
             builder.store(builder.load(found), place, align=4)
         return context.get_dummy_value()
 
@@ -79,6 +89,7 @@ def _least_scores(factors: Callable[[Any, Any, Any], list[Any]]) -> Callable[...
 
 
 least_dot_products = _least_scores(lambda _, cell, weight: [cell, weight])
+two_least_dot_products = _least_scores(lambda _, cell, weight: [cell, weight], with_second=True)
 least_distances = _least_scores(lambda builder, cell, centre: [builder.fsub(cell, centre)] * 2)
 
 

@@ -16,7 +16,7 @@ from clickmill.backends.cpu.intrinsics import (
     pointer,
     prefetch_range,
 )
-from clickmill.backends.cpu.jit import INT, kernel, reads, writes
+from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
 from clickmill.schema import TILE_ROWS, Array, Tiles
 
@@ -36,7 +36,7 @@ def tile(columns: Array | Sequence[Array], *, keep: bool = True) -> Tiles:
     done = 0
     if isinstance(columns, np.ndarray) and columns.T.flags.c_contiguous and len(columns) >= SQUARE:
         done = rows // TILE_ROWS
-        _transpose_tiles(columns.T, values[:done])
+        _transpose_tiles(columns.T, np.arange(TILE_ROWS, dtype=np.uint32), values[:done])
     if done < len(values):
         for index, column in enumerate(columns):
             _fill_column(column[done * TILE_ROWS :], index, values[done:])
@@ -44,8 +44,8 @@ def tile(columns: Array | Sequence[Array], *, keep: bool = True) -> Tiles:
 
 
 @intrinsic
-def _transpose_square(_: Any, rows: Any, source: Any, stride: Any, tile: Any, target: Any) -> Any:
-    """Eight cells from each of eight rows, `stride` apart, become eight lanes of eight columns."""
+def _transpose_square(_: Any, rows: Any, chosen: Any, lane: Any, column: Any, tile: Any) -> Any:
+    """Eight cells from each of eight chosen rows become eight lanes of eight columns."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         numbers = ir.VectorType(context.get_value_type(rows.dtype), SQUARE)
@@ -56,7 +56,11 @@ def _transpose_square(_: Any, rows: Any, source: Any, stride: Any, tile: Any, ta
             )
             for first in (0, SQUARE // 2)
         ]
-        starts = [builder.add(args[1], builder.mul(args[2], I64(row))) for row in range(SQUARE)]
+        stride = builder.extract_value(context.make_array(rows)(context, builder, args[0]).shape, 1)
+        lanes = [builder.add(args[2], I64(step)) for step in range(SQUARE)]
+        places = [pointer(context, builder, chosen, args[1], at, I32) for at in lanes]
+        firsts = [builder.mul(builder.zext(builder.load(at), I64), stride) for at in places]
+        starts = [builder.add(first, args[3]) for first in firsts]
         vectors = [
             builder.load(pointer(context, builder, rows, args[0], at, numbers), align=4)
             for at in starts
@@ -65,25 +69,30 @@ def _transpose_square(_: Any, rows: Any, source: Any, stride: Any, tile: Any, ta
         for _ in range(3):
             pairs = zip(vectors[: SQUARE // 2], vectors[SQUARE // 2 :], strict=True)
             vectors = [builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
-        for column, vector in enumerate(vectors):
-            at = builder.add(args[4], I64(column * TILE_ROWS))
-            builder.store(vector, pointer(context, builder, tile, args[3], at, numbers), align=4)
+        for step, vector in enumerate(vectors):
+            at = builder.add(builder.mul(builder.add(args[3], I64(step)), I64(TILE_ROWS)), args[2])
+            builder.store(vector, pointer(context, builder, tile, args[4], at, numbers), align=4)
         return context.get_dummy_value()
 
-    return types.void(rows, INT, INT, tile, INT), generate
+    return types.void(rows, chosen, INT, INT, tile), generate
 
 
-@kernel(*[(reads(kind, 2), writes(kind, 3)) for kind in FLOATS])
-def _transpose_tiles(rows: Array, values: Array) -> None:
+@helper
+def transpose_tile(rows: Array, chosen: Array, cells: Array) -> None:
+    """`rows` must be C-ordered, with at least SQUARE columns."""
     columns = rows.shape[1]
+    for start in range(0, columns, SQUARE):
+        column = min(start, columns - SQUARE)  # The last square overlaps the one before.
+        for lane in range(0, TILE_ROWS, SQUARE):
+            _transpose_square(rows, chosen, lane, column, cells)
+
+
+@kernel(*[(reads(kind, 2), reads("uint32"), writes(kind, 3)) for kind in FLOATS])
+def _transpose_tiles(rows: Array, lanes: Array, values: Array) -> None:
+    size = TILE_ROWS * rows.shape[1]
     for index in range(len(values)):
-        prefetch_range(rows, (index + PREFETCH_TILES) * TILE_ROWS * columns, TILE_ROWS * columns)
-        for start in range(0, columns, SQUARE):
-            column = min(start, columns - SQUARE)  # The last square overlaps the one before.
-            for lane in range(0, TILE_ROWS, SQUARE):
-                source = (index * TILE_ROWS + lane) * columns + column
-                target = (index * columns + column) * TILE_ROWS + lane
-                _transpose_square(rows, source, columns, values, target)
+        prefetch_range(rows, (index + PREFETCH_TILES) * size, size)
+        transpose_tile(rows[index * TILE_ROWS :], lanes, values[index])
 
 
 @kernel(*[(reads(kind).copy(layout="A"), INT, writes(kind, 3)) for kind in FLOATS])
