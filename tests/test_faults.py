@@ -107,6 +107,15 @@ def test_lost_workers_change_nothing(start, base, undisturbed, seed):
     assert_finished(base, undisturbed)
 
 
+def test_outcome_that_is_lost_just_after_it_finished_is_no_failure(mill, base, monkeypatch):
+    """A real kill hits this moment only now and then."""
+    monkeypatch.setattr("distributed.Future.status", "lost")
+    rows = make_rows(300)
+    write_text(base / "crit_orig/day_0", rows)
+    mill.prepare(part_rows=30)
+    oracle.assert_workspace(base, rows)
+
+
 @pytest.mark.slow
 def test_signals_stop_with_75_and_each_rerun_does_only_what_is_missing(start, base, undisturbed):
     def stopped(command, job, steps, number):

@@ -135,7 +135,8 @@ class Runtime:
                 if future not in running:
                     continue
                 index = running.pop(future)
-                if future.status == "finished":
+                # An outcome lost with its worker is made again, and gathering waits for it.
+                if future.status not in ("error", "cancelled"):
                     [(outcome, rows)] = self.gather([future])
                     stage.update(index, rows or tasks[index].rows, 1)
                     yield index, outcome
