@@ -37,9 +37,9 @@ def client(tmp_path_factory):
     """One real cluster for most tests. Those that pass no client start clickmill's own."""
     from distributed import Client, LocalCluster
 
-    from clickmill.backends import backend
+    from clickmill.backends import host
 
-    backend()  # Compiled here once, rather than by each worker.
+    host()  # Compiled here once, rather than by each worker.
     with (
         LocalCluster(
             n_workers=2,

@@ -10,7 +10,17 @@ from clickmill.errors import ClickmillError, DataError, ResourceError, UsageErro
 
 if TYPE_CHECKING:
     from clickmill.clustering.estimator import KMeans
-    from clickmill.jobs.api import cluster, decompress, download, plan, prepare, run, stats, synth
+    from clickmill.jobs.api import (
+        cluster,
+        decompress,
+        doctor,
+        download,
+        plan,
+        prepare,
+        run,
+        stats,
+        synth,
+    )
     from clickmill.transform.fitted import Transform
 
 __version__ = "0.1.0"
@@ -25,6 +35,7 @@ __all__ = [
     "WorkspaceError",
     "cluster",
     "decompress",
+    "doctor",
     "download",
     "plan",
     "prepare",

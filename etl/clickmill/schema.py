@@ -15,6 +15,7 @@ Array = NDArray[Any]
 
 KEY_SPACE = 1 << 32
 DENSE_ZERO_KEY = 1 << 31
+MAX_LINE_BYTES = 1 << 16
 
 # A field's *role* is its place among the features, or one of these.
 LABEL_ROLE, IGNORED_ROLE, BLANK_ROLE = -1, -2, -3
@@ -96,7 +97,10 @@ class Block:
         return len(self.labels)
 
     def head(self, rows: int) -> "Block":
-        return Block(self.labels[:rows], self.keys[:, :rows], self.missing[:, :rows], self.labelled)
+        return self[:rows]
+
+    def __getitem__(self, rows: slice) -> "Block":
+        return Block(self.labels[rows], self.keys[:, rows], self.missing[:, rows], self.labelled)
 
 
 @dataclass(frozen=True)
@@ -114,13 +118,27 @@ class Counts:
         return Counts(self.keys[which], self.rows[which], self.clicks[which])
 
 
+CODE_GROUP = 8
+"""Eight codes always fill whole bytes."""
+CODE_SLACK_BYTES = 8
+"""Whole words are read and written, so packed codes end in a spare one."""
+
+
 @dataclass(frozen=True)
 class Codes:
-    """For each row, a place in some table, packed into `width` bits."""
+    """For each row, a place in some table, packed into `width` bits, lowest bit first."""
 
     packed: NDArray[np.uint8]
     width: int
     rows: int
+
+    @staticmethod
+    def width_for(table_size: int) -> int:
+        return max(1, (table_size - 1).bit_length())
+
+    @staticmethod
+    def bytes_for(rows: int, width: int) -> int:
+        return -(-rows // CODE_GROUP) * width + CODE_SLACK_BYTES
 
 
 @dataclass(frozen=True)
@@ -155,6 +173,10 @@ class Tiles:
     values: Array
     """Shaped (tiles, columns, TILE_ROWS). Copies of the last row fill the last tile."""
     rows: int
+
+    @property
+    def room(self) -> int:
+        return len(self.values) * TILE_ROWS
 
     def take(self, rows: Array) -> Array:
         return self.values[rows // TILE_ROWS, :, rows % TILE_ROWS]

@@ -17,3 +17,7 @@ def format_bytes(size: float) -> str:
     power = min(len(_PREFIXES) - 1, (len(f"{size:.0f}") - 1) // 3)
     scaled = size / 1000**power
     return f"{scaled:.{1 if power and scaled < 100 else 0}f} {_PREFIXES[power].upper()}B"
+
+
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -6,11 +6,11 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from clickmill.backends import backend
+from clickmill.backends import host
 from clickmill.backends.cpu import bits
 from clickmill.schema import Assignment, Counts
 
-cpu = backend()
+cpu = host()
 
 
 @pytest.mark.parametrize("width", range(1, 33))
@@ -33,7 +33,7 @@ def test_counting_equals_numpy(distinct, step, missing_share):
     keys = random.integers(0, distinct, size, np.uint32) * np.uint32(step)
     keys[-1] = 2**32 - 1
     missing, labels = random.random(size) < missing_share, random.integers(0, 2, size, np.uint8)
-    column = cpu.code_column(keys, missing, labels)
+    [column] = cpu.code_columns(keys[None], missing[None], labels)
     values, places, rows = np.unique(keys[~missing], return_inverse=True, return_counts=True)
     np.testing.assert_array_equal(column.counts.keys, values)
     np.testing.assert_array_equal(column.counts.rows, rows)
@@ -59,7 +59,7 @@ def test_parquet_is_read_back_equal_by_three_readers(size, tmp_path):
     for distinct in 1, 2, 200, 5000, 10**9:
         for kind in np.int32, np.float32:
             keys = random.integers(0, distinct, size, np.uint32)
-            coded = cpu.code_column(keys, np.zeros(size, bool), np.zeros(size, np.uint8))
+            [coded] = cpu.code_columns(keys[None], np.zeros((1, size), bool), np.zeros(size, "u1"))
             name = f"{kind.__name__}_{distinct}"
             # Halving gives some keys the same value, as rare categories have.
             columns[name] = (coded.counts.keys.astype(np.int64) // 2 - 50).astype(kind), coded.codes
@@ -92,13 +92,13 @@ def test_kmeans_kernels_equal_numpy(dtype, order, size, columns, k):
 
     grid = np.stack([np.full(columns, 4.0), np.full(columns, 2.0**40)])
     steps = np.column_stack([np.rint((exact - 4) * 2**40), np.ones(size)]).astype(np.int64)
-    labels = np.full(tiles.values[:, 0].size, -1, np.int32)
-    sums = np.zeros((k, columns + 1), np.int64)
+    state = Assignment.blank(tiles.room, np.zeros((k, columns)))
+    labels, sums = state.labels, state.sums
     for _ in range(3):
         centres = random.normal(5, 1, (k, columns)).astype(dtype)
         distances = ((exact[:, None] - centres) ** 2).sum(axis=2)
         closest = distances.argmin(axis=1)
-        cpu.assign(tiles, centres, labels, sums, grid)
+        cpu.assign(tiles, centres, state, grid)
         np.testing.assert_array_equal(labels[:size], closest)
         np.testing.assert_array_equal(sums, [steps[closest == c].sum(axis=0) for c in range(k)])
         found, squares = cpu.nearest(tiles, centres)
@@ -122,8 +122,8 @@ def test_passes_that_skip_rows_equal_full_passes(dtype, columns, order, offset, 
         centres = centres + random.normal(0, step, centres.shape) * (random.random((k, 1)) < 0.4)
         before = state.limits.copy()
         cpu.reassign(table, extent, centres, state, grid)
-        full = Assignment.blank(len(tiles.values) * 32, centres)
-        cpu.assign(tiles, centres, full.labels, full.sums, grid)
+        full = Assignment.blank(tiles.room, centres)
+        cpu.assign(tiles, centres, full, grid)
         np.testing.assert_array_equal(state.labels, full.labels[: len(table)])
         np.testing.assert_array_equal(state.sums, full.sums)
         skipped += step == 0.01 and np.count_nonzero(before == state.limits)

@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.preprocessing import OneHotEncoder, scale
 
 from clickmill import KMeans
-from clickmill.backends import backend
+from clickmill.backends import host
 from clickmill.schema import CRITEO, dense_values
 from clickmill.sources.synthetic.rows import draw_block
 
@@ -16,7 +16,7 @@ MISSING = dict(zip(CRITEO.features, BLOCK.missing, strict=True))
 
 def test_click_rate_and_row_length_are_the_published_ones():
     assert BLOCK.labels.mean() == pytest.approx(0.033, abs=0.003)
-    assert len(backend().format_lines(BLOCK)) / len(BLOCK) == pytest.approx(253.7, abs=2)
+    assert len(host().format_lines(BLOCK)) / len(BLOCK) == pytest.approx(253.7, abs=2)
 
 
 @pytest.mark.parametrize(

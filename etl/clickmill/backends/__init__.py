@@ -1,6 +1,13 @@
-"""The seam between jobs and kernels: everything that touches each row goes through `Backend`."""
+"""The seam between jobs and kernels: everything that touches each row goes through `Backend`.
 
+Blocks and held tiles live in the backend's own memory, and are handed back to it as they are. All
+other arrays that cross the seam are NumPy's.
+"""
+
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, Protocol
 
 from clickmill.schema import (
@@ -15,8 +22,14 @@ from clickmill.schema import (
     Tiles,
 )
 
+CPU, GPU = "cpu", "gpu"
+
 TEXT_PADDING = 64
 """Spare bytes that `parse_lines` needs after the text."""
+CHUNK_BYTES = 1 << 19
+"""Text is read in multiples of this. One is small enough to be in the cache when it is parsed."""
+
+_thread = threading.local()
 
 
 class UnusualChunkError(Exception):
@@ -24,20 +37,69 @@ class UnusualChunkError(Exception):
 
 
 class Backend(Protocol):
+    def working(self) -> AbstractContextManager[object]:
+        """Surrounds each task."""
+
     def scratch_block(self, rows: int, *, labelled: bool) -> Block:
         """An unfilled block, valid until this thread asks for another."""
 
     def release_scratch(self) -> None:
         """Give back this thread's working memory."""
 
+    def text_buffers(self) -> Sequence[Array]:
+        """Where text is read to. With two, one is filled while the other is parsed."""
+
+    def load_text(self, buffer: Array, start: int, stop: int) -> Any:
+        """The whole lines in `buffer[start:stop]`, for `parse_lines`."""
+
     def parse_lines(
-        self, text: Array, start: int, stop: int, rules: LineRules, block: Block, row: int
+        self, text: Any, start: int, stop: int, rules: LineRules, block: Block, row: int
     ) -> tuple[int, int, int, int]:
-        """Fill `block` from `row` with the whole lines in `text[start:stop]`.
+        """Fill `block` from `row` with the lines of `text` between these bytes of its buffer.
 
         Returns the next byte, the next row, the lines passed and the rows padded. It stops early
         at a full block, or at a line that is neither a row nor blank.
         """
+
+    def read_groups(self, path: Path, groups: range, names: Mapping[int, str]) -> Block | None:
+        """Parquet row groups of hex strings and 32-bit integers. `names` has each role's column.
+
+        None where the host decodes them. It may raise an UnusualChunkError.
+        """
+
+    def code_columns(self, keys: Array, missing: Array, labels: Array) -> Iterator[CodedColumn]:
+        """Count some columns of a block, which may also be one of the host's."""
+
+    def merge_counts(self, runs: Sequence[Counts]) -> Counts: ...
+
+    def load_look_up(self, known: Array, ids: Array, directory: Array) -> Any:
+        """For `look_up`. `directory` tells where each key prefix starts in sorted `known`."""
+
+    def look_up(self, keys: Array, table: Any, default: int) -> Array:
+        """The id of each key."""
+
+    def encode_parquet(
+        self, columns: Mapping[str, tuple[Array, Codes]], metadata: Mapping[str, str]
+    ) -> Iterator[Any]:
+        """The buffers of a Parquet file in which each column is `values[codes]`."""
+
+    def hold(self, tiles: Tiles) -> Tiles:
+        """A copy that spares later passes a transfer, or else the tiles themselves."""
+
+    def assign(self, tiles: Tiles, centres: Array, state: Assignment, grid: Array) -> None:
+        """Give each row its nearest centre, and bring `state.sums` up to date.
+
+        `state.labels` is for the backend's own use, and has a place for every row of every tile.
+        A row counts in the sums as the integers `rint((row - grid[0]) * grid[1])`, which must stay
+        below 2^51, followed by a 1.
+        """
+
+    def nearest(self, tiles: Tiles, centres: Array) -> tuple[Array, Array]:
+        """Each row's nearest centre, and its squared distance from plain differences."""
+
+
+class Host(Backend, Protocol):
+    """The CPU backend. It also does what is too little work to send to a device."""
 
     def parse_hashes(
         self, offsets: Array, text: Array, keys: Array, missing: Array, *, short_hashes: bool
@@ -53,45 +115,42 @@ class Backend(Protocol):
     def format_hashes(self, keys: Array) -> Array:
         """Eight lower-case hex digits for each key."""
 
-    def code_column(self, keys: Array, missing: Array, labels: Array) -> CodedColumn: ...
-
-    def merge_counts(self, runs: Sequence[Counts]) -> Counts: ...
-
-    def look_up(
-        self, keys: Array, known: Array, ids: Array, directory: Array, default: int
-    ) -> Array:
-        """The id of each key. `directory` tells where each key prefix starts in sorted `known`."""
-
-    def encode_parquet(
-        self, columns: Mapping[str, tuple[Array, Codes]], metadata: Mapping[str, str]
-    ) -> Iterator[Any]:
-        """The buffers of a Parquet file in which each column is `values[codes]`."""
-
     def tile(self, columns: Array | Sequence[Array], *, keep: bool = True) -> Tiles:
         """Without `keep`, the tiles are valid only until this thread asks for more."""
 
     def profile(self, tiles: Tiles) -> Array:
         """Each column's minimum, maximum, mean and sum of squared deviations."""
 
-    def assign(self, tiles: Tiles, centres: Array, labels: Array, sums: Array, grid: Array) -> None:
-        """Give each row its nearest centre, and move the rows that changed within `sums`.
-
-        `labels` has a place for every row of every tile, and -1 for a row in no cluster yet. A row
-        counts in `sums` as the integers `rint((row - grid[0]) * grid[1])`, which must stay below
-        2^51, followed by a 1.
-        """
-
     def reassign(
         self, table: Array, extent: Array, centres: Array, state: Assignment, grid: Array
     ) -> None:
         """`assign`, for rows that are not tiled. `extent` is each column's minimum and maximum."""
 
-    def nearest(self, tiles: Tiles, centres: Array) -> tuple[Array, Array]:
-        """Each row's nearest centre, and its squared distance from plain differences."""
 
-
-def backend() -> Backend:
+def host() -> Host:
     """Loads the kernels on first use, so that a process that only schedules never pays for them."""
     from clickmill.backends import cpu
 
     return cpu
+
+
+def backend() -> Backend:
+    """The one that this thread is `using`, and otherwise the host."""
+    if getattr(_thread, "name", CPU) == CPU:
+        return host()
+    from clickmill.backends.gpu import backend as gpu
+
+    return gpu
+
+
+@contextmanager
+def using(name: str) -> Iterator[None]:
+    before, _thread.name = getattr(_thread, "name", CPU), name
+    try:
+        if name == before:
+            yield
+        else:
+            with backend().working():
+                yield
+    finally:
+        _thread.name = before

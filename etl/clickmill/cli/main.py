@@ -129,6 +129,19 @@ def synth(**given: Any) -> None:
     _carry_out(lambda **all_options: clickmill.synth(**all_options), given)
 
 
+@commands.command()
+@options.workspace()
+@options.backend
+@options.printing
+def doctor(**given: Any) -> None:
+    """Describe this machine, and compare its GPUs with its CPU in every step.
+
+    The status is 1 if they differ, or if --backend gpu finds no GPU that works.
+    """
+    if not _carry_out(clickmill.doctor, given, needs_kernels=False).healthy:
+        sys.exit(FAILED)
+
+
 def _carry_out_or_plan(name: str, given: dict[str, Any], *, needs_kernels: bool = True) -> None:
     if given.pop("dry_run"):
         name, given, needs_kernels = "plan", given | {"job": name}, False
@@ -141,7 +154,7 @@ def _carry_out_or_plan(name: str, given: dict[str, Any], *, needs_kernels: bool 
 
 def _carry_out(
     job: Callable[..., Any], given: dict[str, Any], *, needs_kernels: bool = True
-) -> None:
+) -> Any:
     as_json = given.pop("json")
     try:
         _stop_on_signals()
@@ -158,6 +171,7 @@ def _carry_out(
         signal.alarm(0)
         click.echo("Stopped. Finished work is kept, and the same command continues.", err=True)
         sys.exit(STOPPED)
+    return result
 
 
 def _stop_on_signals() -> None:

@@ -52,6 +52,7 @@ preparing = together(
 
 clustering = together(
     option("--algorithm", "How rows are clustered.  [default: kmeans]", "kmeans"),
+    option("--solver", "Who iterates, on GPUs.  [default: auto]", "auto|native|cuml"),
     option("-k", "Number of clusters.  [default: 8]", "N", type=int),
     option("--seed", "Seed of the start.  [default: 100]", "N", type=int),
     option("--max-iter", "Most passes over all rows.  [default: 300]", "N", type=int),
@@ -68,15 +69,31 @@ working = together(
 )
 
 
+backend = together(
+    option("--backend", "Where kernels run.  [default: auto]", "auto|cpu|gpu"),
+    option("--gpus", "How many GPUs, or which, as in 0,2.  [default: all granted]", "N|LIST"),
+)
+
+printing = together(
+    option("--json", "Print the result as JSON on stdout.", is_flag=True),
+    option("--quiet", "Print only warnings and errors.", is_flag=True),
+)
+
+
+def workspace(default: str = ".") -> Decorator:
+    return option("--base-dir", "The workspace.", "DIR", default=default, show_default=True)
+
+
 def common(base_dir: str = ".") -> Decorator:
     return together(
-        option("--base-dir", "The workspace.", "DIR", default=base_dir, show_default=True),
+        workspace(base_dir),
         option(
             "--workers", "Worker processes.  [default: one for each granted core]", "N", type=int
         ),
         option("--memory-limit", "For this node's processes.  [default: 80% of granted]", "SIZE"),
         option("--scheduler", "Use this Dask scheduler.", "ADDRESS_OR_FILE"),
-        option("--backend", "Where kernels run.  [default: auto]", "auto|cpu"),
-        option("--json", "Print the result as JSON on stdout.", is_flag=True),
-        option("--quiet", "Print only warnings and errors.", is_flag=True),
+        backend,
+        option("--rmm-pool-size", "First size of each GPU's pool.  [default: a quarter]", "SIZE"),
+        option("--ucx", "Connect GPU workers by UCX, without TLS.", "auto|nvlink|infiniband"),
+        printing,
     )

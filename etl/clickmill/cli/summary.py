@@ -15,6 +15,7 @@ from clickmill.jobs.results import (
     ClusterResult,
     DaysRead,
     DecompressResult,
+    DoctorResult,
     DownloadResult,
     Plan,
     PrepareResult,
@@ -22,7 +23,7 @@ from clickmill.jobs.results import (
     StatsResult,
     SynthResult,
 )
-from clickmill.units import format_bytes
+from clickmill.units import format_bytes, format_count
 
 MOST_NAMES_SHOWN = 6
 PIPE_WIDTH = 120
@@ -31,7 +32,7 @@ PIPE_WIDTH = 120
 def show(result: Any, *, as_json: bool, quiet: bool) -> None:
     if as_json:
         print(json.dumps(dataclasses.asdict(result), default=str, indent=1), flush=True)
-    if quiet:
+    if quiet and getattr(result, "healthy", True):
         return
     # Names of files and days must stay text, so Rich's markup is off.
     console = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
@@ -39,6 +40,10 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
         console.width = PIPE_WIDTH
     if isinstance(result, Plan):
         _show_plan(console, result)
+        return
+    if isinstance(result, DoctorResult):
+        for name, text in _diagnosis(result):
+            console.print(f"{name:<10}{text}", soft_wrap=True)
         return
     if isinstance(result, StatsResult):
         _show_columns(console, json.loads(result.path.read_bytes()))
@@ -62,24 +67,24 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
 
 def _headline(result: Any) -> str:
     if isinstance(result, DecompressResult):
-        return f"{_counted(len(result.files), 'file')} unpacked"
+        return f"{format_count(len(result.files), 'file')} unpacked"
     kind = "synthetic row" if getattr(result, "synthetic", False) else "row"
-    rows, days = _counted(result.rows, kind), getattr(result, "days", ())
+    rows, days = format_count(result.rows, kind), getattr(result, "days", ())
     if not days or isinstance(result, Plan):
         return rows
     partial = getattr(result, "partial_days", ())
     names = _names([f"{day}{' (partial)' * (day in partial)}" for day in days])
-    return f"{rows} in {_counted(len(days), 'day')}: {names}" if result.rows else names
+    return f"{rows} in {format_count(len(days), 'day')}: {names}" if result.rows else names
 
 
 def _reading_notes(result: DaysRead) -> Iterator[str]:
     if result.bad_rows == "skip":
         places = ", ".join(map(_short, result.rejected_files[:MOST_NAMES_SHOWN]))
-        total = _counted(result.rows + result.rejected_rows, "row")
+        total = format_count(result.rows + result.rejected_rows, "row")
         kept = f", kept in {places}" if places else ""
         yield f"bad-rows skip: {result.rejected_rows:,} of {total} rejected{kept}"
     if result.pad_short_rows:
-        yield f"pad-short-rows: {_counted(result.padded_rows, 'row')} padded"
+        yield f"pad-short-rows: {format_count(result.padded_rows, 'row')} padded"
 
 
 def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
@@ -108,7 +113,7 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
         notes = [
             f"k {stage.k}, seed {stage.seed}, max-iter {stage.max_iter}, tol {stage.tol:g}, "
             f"columns {','.join(stage.columns)}",
-            f"{ending} in {_counted(stage.iterations, 'iteration')}, "
+            f"{ending} in {format_count(stage.iterations, 'iteration')}, "
             f"inertia {stage.inertia:,.1f}, sizes {min(stage.sizes):,} to {max(stage.sizes):,}",
         ]
         return "cluster", list(filter(None, [stage.path, stage.labels])), notes
@@ -116,11 +121,28 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
     return "synth", [stage.folder], [f"format {stage.format}, seed {stage.seed}"]
 
 
+def _diagnosis(result: DoctorResult) -> Iterator[tuple[str, str]]:
+    yield "cores", f"{result.cores} granted"
+    yield "memory", f"{format_bytes(result.memory_bytes)} granted"
+    yield "disk", f"{format_bytes(result.free_disk_bytes)} free in the workspace"
+    versions = result.versions.items()
+    yield "versions", ", ".join(f"{name} {version}" for name, version in versions if version)
+    if lacking := [name for name, version in versions if not version]:
+        yield "", f"not installed: {', '.join(lacking)}"
+    yield "driver", result.driver or "none in use"
+    if result.gpu_problem:
+        yield "GPUs", f"none can be used, so none is compared with the CPU: {result.gpu_problem}"
+    for gpu in result.gpus:
+        yield f"GPU {gpu.id} ", f"{gpu.model}, {format_bytes(gpu.memory_bytes)}"
+        for step, difference in gpu.differences.items():
+            yield "", f"{step}: {difference or 'the same as on the CPU'}"
+
+
 def _show_plan(console: Console, plan: Plan) -> None:
     if plan.days:
         rows = [(day.name, f"{day.rows:,}", f"{day.parts:,}", day.work) for day in plan.days]
         console.print(_table(["day", "rows", "parts", "work"], rows))
-    parts = f", in {_counted(plan.parts, 'part')}" if plan.parts else ""
+    parts = f", in {format_count(plan.parts, 'part')}" if plan.parts else ""
     console.print(f"Expected: about {_headline(plan)}{parts}", style="bold")
     console.print(f"  workers  {plan.workers}")
     for name in *["download"] * bool(plan.download_bytes), "memory", "scratch", "output":
@@ -160,10 +182,6 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     for row in rows:
         table.add_row(*row)
     return table
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _number(value: float | None) -> str:

@@ -11,14 +11,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from clickmill.backends import backend
+from clickmill.backends import host
 from clickmill.clustering.lloyd import Rows, State, check_enough_rows
 from clickmill.clustering.pools import Pool, ThreadPool
 from clickmill.clustering.shards import Piece, Shard
 from clickmill.errors import DataError, UsageError
 from clickmill.runtime.granted import granted_cores
 from clickmill.runtime.progress import Progress
-from clickmill.runtime.runtime import Runtime, RuntimeSettings
+from clickmill.runtime.runtime import Runtime
+from clickmill.runtime.settings import RuntimeSettings
 from clickmill.schema import Array
 
 PIECE_ROWS = 1 << 18
@@ -155,7 +156,7 @@ def _as_table(data: Any) -> Any:
 @contextmanager
 def _sharded(table: Any) -> Iterator[tuple[Pool, list[Any]]]:
     if _is_dask(table) and (client := _dask_client()):
-        settings = RuntimeSettings(client, None, None, None)
+        settings = RuntimeSettings(client)
         with closing(Runtime(settings, Progress(quiet=True))) as runtime:
             blocks = client.compute(list(table.to_delayed().ravel()))
             firsts = accumulate(table.chunks[0], initial=0)
@@ -191,7 +192,7 @@ def _label(shard: Shard, centres: Array, labels: Array) -> list[float]:
     """Fill in the shard's labels, and return each piece's inertia."""
     inertias = []
     for piece in shard.pieces:
-        labels[piece.first_row :][: piece.size], distances = backend().nearest(piece.tiles, centres)
+        labels[piece.first_row :][: piece.size], distances = host().nearest(piece.tiles, centres)
         inertias.append(float(distances.sum(dtype=np.float64)))
     return inertias
 
@@ -202,5 +203,5 @@ def _predict(table: Array, centres: Array) -> Array:
         rows = table[at : at + PIECE_ROWS]
         if not np.isfinite(rows).all():
             raise DataError("X holds NaN or infinity.\nFill them, or leave those rows out.")
-        labels[at : at + PIECE_ROWS], _ = backend().nearest(backend().tile(rows.T), centres)
+        labels[at : at + PIECE_ROWS], _ = host().nearest(host().tile(rows.T), centres)
     return labels

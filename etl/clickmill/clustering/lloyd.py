@@ -12,7 +12,7 @@ from clickmill.clustering.grid import Grid
 from clickmill.clustering.pools import Pool
 from clickmill.clustering.seeding import Trial, run_trial
 from clickmill.clustering.shards import FarRows
-from clickmill.errors import DataError
+from clickmill.errors import DataError, ResourceError
 from clickmill.schema import Array
 
 LEAST_SAMPLE_ROWS = 1 << 16
@@ -26,6 +26,11 @@ OUTLIER_SHARE = 0.005
 """Below this share of the inertia, the farthest rows are not worth another start."""
 LARGEST_VALUE = 1e15
 """Squares of larger values could overflow float32."""
+FIRST_BATCH, LARGEST_BATCH = 4, 32
+"""Iterations between two checkpoints. A start from a sample often needs only a few."""
+
+Solver = Callable[[Array, int], tuple[Array, int]]
+"""From centres and a most of iterations, to centres and the iterations that it took."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +123,23 @@ class Rows:
             state = State(
                 centres, state.iterations + 1, bool(movement <= tol * self._grid.variance)
             )
+            yield state
+
+    def iterate_with(
+        self, solver: Solver, state: State, max_iter: int, tol: float
+    ) -> Iterator[State]:
+        """Another solver's iterations, in batches. One of ours after each judges convergence."""
+        batch = FIRST_BATCH
+        while not state.converged and state.iterations < max_iter:
+            wanted = min(batch, max_iter - state.iterations)
+            centres, done = solver(state.centres, wanted)
+            if centres.shape != state.centres.shape or not np.isfinite(centres).all():
+                raise ResourceError(
+                    "The solver gave centres that are not finite numbers.\nUse --solver native."
+                )
+            state = State(centres.astype(np.float64), state.iterations + min(max(done, 1), wanted))
+            state = next(self.iterate(state, max_iter, tol), state)
+            batch = min(2 * batch, LARGEST_BATCH)
             yield state
 
     def measure(self, centres: Array, far_count: int = 0) -> Quality:

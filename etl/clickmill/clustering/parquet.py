@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.backends import backend
+from clickmill.backends import host
 from clickmill.clustering import shards
 from clickmill.clustering.shards import Piece, Shard, StoredPiece
 from clickmill.errors import DataError
@@ -72,7 +72,7 @@ def _pieces(file: RowFile, columns: Sequence[str]) -> Iterator[Piece]:
                 f"{file.path} has no numeric column {absent[0]}.\nChoose others with --columns."
             )
         for batch in parquet.iter_batches(PIECE_ROWS, columns=list(columns), use_threads=False):
-            yield Piece(first_row, backend().tile([_floats(batch.column(n)) for n in columns]))
+            yield Piece(first_row, host().tile([_floats(batch.column(n)) for n in columns]))
             first_row += batch.num_rows
 
 

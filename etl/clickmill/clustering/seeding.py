@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clickmill.backends import backend
+from clickmill.backends import CPU, host, using
 from clickmill.clustering.grid import Grid
 from clickmill.clustering.shards import Piece
 from clickmill.schema import TILE_ROWS, Array, Tiles
@@ -21,6 +21,7 @@ class Trial:
     sampled_share: float
 
 
+@using(CPU)  # Its many small steps would each cost a GPU more to start than to do.
 def run_trial(
     trial: Trial, found: list[list[Array]], outliers: Array | None
 ) -> tuple[float, Array]:
@@ -30,10 +31,10 @@ def run_trial(
     sampled row stands for many.
     """
     sample = np.concatenate([rows for shard in found for rows in shard])
-    piece = Piece(0, backend().tile(sample.T))
+    piece = Piece(0, host().tile(sample.T))
     everything, weights = piece.tiles, np.ones(len(sample), sample.dtype)
     if outliers is not None:
-        everything = backend().tile(np.concatenate([sample, outliers]).T)
+        everything = host().tile(np.concatenate([sample, outliers]).T)
         weights = np.append(weights, np.full(len(outliers), trial.sampled_share, sample.dtype))
     centres = _choose_centres(everything, weights, trial)
     grid = Grid.over([(len(sample), piece.profile)])
@@ -41,7 +42,7 @@ def run_trial(
         before, centres = centres, grid.means(piece.sums(centres, grid.lines), centres)
         if ((centres - before) ** 2).sum() <= trial.tolerance:
             break
-    _, distances = backend().nearest(everything, centres)
+    _, distances = host().nearest(everything, centres)
     return float((distances * weights).sum(dtype=np.float64)) / trial.sampled_share, centres
 
 
@@ -49,15 +50,14 @@ def _choose_centres(tiles: Tiles, weights: Array, trial: Trial) -> Array:
     """Each centre is the best of a few rows, drawn in proportion to their squared distance."""
     random = np.random.default_rng(trial.seed)
     nearest = np.full(tiles.rows, np.inf, weights.dtype)
-    chances = np.zeros(len(tiles.values) * TILE_ROWS, weights.dtype)
+    chances = np.zeros(tiles.room, weights.dtype)
     chances[: tiles.rows] = weights
     centres: list[Array] = []
     for _ in range(trial.clusters):
         draws = 2 + int(math.log(trial.clusters)) if centres else 1
         candidates = tiles.take(np.minimum(_draw(chances, draws, random), tiles.rows - 1))
         costs = [
-            np.minimum(nearest, backend().nearest(tiles, row[None])[1] * weights)
-            for row in candidates
+            np.minimum(nearest, host().nearest(tiles, row[None])[1] * weights) for row in candidates
         ]
         best = np.argmin([cost.sum() for cost in costs])
         centres.append(candidates[best])

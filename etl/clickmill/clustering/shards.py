@@ -7,10 +7,11 @@ added up across them is exact or added in piece order. So the number of shards n
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from clickmill.backends import backend
+from clickmill.backends import backend, host
 from clickmill.schema import TILE_ROWS, Array, Assignment, Tiles
 from clickmill.storage.arrays import map_arrays, write_arrays
 from clickmill.storage.files import Stamp
@@ -18,72 +19,76 @@ from clickmill.storage.files import Stamp
 PROFILE_FIGURES = 4
 
 
-def blank_labels(tiles: Tiles) -> Array:
-    return np.full(len(tiles.values) * TILE_ROWS, -1, np.int32)
+class _Rows:
+    """Consecutive rows. Their cache is only that: a piece that is rebuilt gives the same sums."""
 
-
-def blank_sums(centres: Array) -> Array:
-    return np.zeros((len(centres), centres.shape[1] + 1), np.int64)
-
-
-class Piece:
-    """Consecutive rows in memory.
-
-    It remembers its last labels and their sums, so a pass adds up only the rows that changed
-    cluster. That is only a cache: a piece rebuilt after a lost worker gives the same sums.
-    """
-
-    def __init__(self, first_row: int, rows: Tiles | Array) -> None:
-        """A table stays as it is: tiling what a pass needs costs less than memory for a copy."""
-        self.first_row, self._rows = first_row, rows
-        tiles = self.tiles
-        self.size, self.held_bytes = tiles.rows, tiles.values.nbytes
-        self.profile = backend().profile(tiles)
-        self._cache: dict[str, Assignment] = {}
+    def __init__(self, first_row: int, size: int, profile: Array) -> None:
+        self.first_row, self.size, self.profile = first_row, size, profile
+        self._cache: dict[str, Any] = {}
 
     @property
     def tiles(self) -> Tiles:
-        rows = self._rows
-        return rows if isinstance(rows, Tiles) else backend().tile(rows.T, keep=False)
+        raise NotImplementedError
 
-    def sums(self, centres: Array, grid: Array) -> Array:
-        # Taken out while in use: should a pass run twice at once, the other starts afresh.
-        last, rows = self._cache.pop("last", None), self._rows
-        if isinstance(rows, Tiles):
-            state = last or Assignment.blank(len(rows.values) * TILE_ROWS, centres)
-            backend().assign(rows, centres, state.labels, state.sums, grid)
-        else:
-            state = last or Assignment.blank(len(rows), centres)
-            backend().reassign(rows, self.profile[:2], centres, state, grid)
-        result = state.sums.copy()
-        self._cache["last"] = state
-        return result
+    @property
+    def held(self) -> Tiles:
+        """The tiles, on the backend's device if that has room for them."""
+        held: Tiles | None = self._cache.get("held")
+        if held is None:
+            tiles = self.tiles
+            if (held := backend().hold(tiles)) is not tiles:
+                self._cache["held"] = held
+        return held
 
     def __getstate__(self) -> dict[str, object]:
         """A copy made in the middle of a pass must not take half-updated labels along."""
         return vars(self) | {"_cache": {}}
 
 
-@dataclass(frozen=True)
-class StoredPiece:
-    """Consecutive rows in a scratch file, mapped only while a pass is on them."""
+class Piece(_Rows):
+    """Rows in memory. It remembers its last labels and their sums, for the next pass to amend."""
 
-    path: Path
-    first_row: int
-    size: int
-    profile: Array
+    def __init__(self, first_row: int, rows: Tiles | Array) -> None:
+        """A table stays as it is: tiling what a pass needs costs less than memory for a copy."""
+        self._rows = rows
+        tiles = self.tiles
+        super().__init__(first_row, tiles.rows, host().profile(tiles))
+        self.held_bytes = tiles.values.nbytes
+
+    @property
+    def tiles(self) -> Tiles:
+        rows = self._rows
+        return rows if isinstance(rows, Tiles) else host().tile(rows.T, keep=False)
+
+    def sums(self, centres: Array, grid: Array) -> Array:
+        # Taken out while in use: should a pass run twice at once, the other starts afresh.
+        last, rows = self._cache.pop("last", None), self._rows
+        if isinstance(rows, Tiles):
+            state = last or Assignment.blank(rows.room, centres)
+            backend().assign(self.held, centres, state, grid)
+        else:
+            state = last or Assignment.blank(len(rows), centres)
+            host().reassign(rows, self.profile[:2], centres, state, grid)
+        result: Array = state.sums.copy()
+        self._cache["last"] = state
+        return result
+
+
+class StoredPiece(_Rows):
+    """Rows in a scratch file, mapped only while a pass is on them."""
+
     held_bytes = 0
+
+    def __init__(self, path: Path) -> None:
+        [[_, place, profile]] = map_arrays(path, ["piece"])["piece"]
+        super().__init__(int(place[0]), int(place[1]), profile.reshape(PROFILE_FIGURES, -1).copy())
+        self.path = path
 
     @classmethod
     def write(cls, piece: Piece, path: Path) -> tuple["StoredPiece", Stamp]:
         about = np.array([piece.first_row, piece.size]), piece.profile.reshape(-1)
         stamp = write_arrays(path, [("piece", [piece.tiles.values.reshape(-1), *about])])
-        return cls.open(path), stamp
-
-    @classmethod
-    def open(cls, path: Path) -> "StoredPiece":
-        [[_, place, profile]] = map_arrays(path, ["piece"])["piece"]
-        return cls(path, int(place[0]), int(place[1]), profile.reshape(PROFILE_FIGURES, -1).copy())
+        return cls(path), stamp
 
     @property
     def tiles(self) -> Tiles:
@@ -91,9 +96,10 @@ class StoredPiece:
         return Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
 
     def sums(self, centres: Array, grid: Array) -> Array:
-        tiles, sums = self.tiles, blank_sums(centres)
-        backend().assign(tiles, centres, blank_labels(tiles), sums, grid)
-        return sums
+        tiles = self.held
+        state = Assignment.blank(tiles.room, centres)
+        backend().assign(tiles, centres, state, grid)
+        return state.sums
 
 
 @dataclass(frozen=True)
@@ -130,7 +136,8 @@ def profiles(shard: Shard) -> list[tuple[int, Array]]:
 
 
 def sums(shard: Shard, centres: Array, grid: Array) -> Array:
-    return sum((piece.sums(centres, grid) for piece in shard.pieces), blank_sums(centres))
+    nothing: Array = Assignment.blank(0, centres).sums
+    return sum((piece.sums(centres, grid) for piece in shard.pieces), nothing)
 
 
 def take(shard: Shard, numbers: Array) -> list[Array]:
@@ -145,7 +152,7 @@ def take(shard: Shard, numbers: Array) -> list[Array]:
 
 def labels(shard: Shard, centres: Array) -> Iterator[Array]:
     for piece in shard.pieces:
-        yield backend().nearest(piece.tiles, centres)[0]
+        yield backend().nearest(piece.held, centres)[0]
 
 
 def measure(
@@ -155,15 +162,13 @@ def measure(
     inertias, sizes = [], np.zeros(len(centres), np.int64)
     far: list[FarRows] = []
     for piece in shard.pieces:
-        tiles = piece.tiles
-        found, distances = backend().nearest(tiles, centres)
+        found, distances = backend().nearest(piece.held, centres)
         inertias.append(float(distances.sum(dtype=np.float64)))
         sizes += np.bincount(found, minlength=len(centres))
         if far_count:
             rows = _farthest(distances, far_count)
-            far.append(
-                FarRows(rows + piece.first_row, distances[rows], found[rows], tiles.take(rows))
-            )
+            values = piece.tiles.take(rows)
+            far.append(FarRows(rows + piece.first_row, distances[rows], found[rows], values))
             far = [FarRows.farthest(far, far_count)]
     return inertias, sizes, far
 

@@ -35,11 +35,11 @@ class StagedColumn:
 
 
 def stage_part(block: Block, path: Path, *, keep_rows: bool) -> tuple[Stamp, PartSummary]:
-    summary = PartSummary(len(block), int(np.count_nonzero(block.labels)), [], [])
+    summary = PartSummary(len(block), int((block.labels != 0).sum()), [], [])
 
     def groups() -> Iterator[tuple[str, tuple[Array, ...]]]:
-        for name, keys, missing in zip(CRITEO.features, block.keys, block.missing, strict=True):
-            column = backend().code_column(keys, missing, block.labels)
+        columns = backend().code_columns(block.keys, block.missing, block.labels)
+        for name, column in zip(CRITEO.features, columns, strict=True):
             nulls = len(block) - int(column.counts.rows.sum())
             summary.nulls.append(nulls)
             summary.distinct.append(len(column.counts))
@@ -47,10 +47,8 @@ def stage_part(block: Block, path: Path, *, keep_rows: bool) -> tuple[Stamp, Par
             if keep_rows:
                 yield _codes_group(name, column.codes, nulls)
         if keep_rows and block.labelled:
-            none_missing = np.zeros(len(block), np.bool_)
-            labels = backend().code_column(
-                block.labels.astype(np.uint32), none_missing, block.labels
-            )
+            keys = block.labels.astype(np.uint32)[None]
+            [labels] = backend().code_columns(keys, keys > 1, block.labels)  # None is missing.
             yield CRITEO.label, StoredRun.of(labels.counts)
             yield _codes_group(CRITEO.label, labels.codes, 0)
 

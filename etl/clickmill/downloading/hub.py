@@ -19,13 +19,14 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from clickmill import __version__
 from clickmill.downloading.published import PARQUET_BYTES_PER_ROW
-from clickmill.downloading.transfer import Checked, Report, Wanted
+from clickmill.downloading.transfer import Checked, Wanted
 from clickmill.errors import DataError
 from clickmill.remote.http import TIMEOUT_SECONDS, HttpUrl
 from clickmill.remote.retries import Retries, TransientError
 from clickmill.remote.urls import Status
 from clickmill.sources.names import hub_folder, is_part
 from clickmill.sources.parquet import describe_parquet
+from clickmill.storage.files import Report
 
 REPOSITORY = "criteo/CriteoClickLogs"
 
@@ -94,12 +95,7 @@ class Hub:
         return parts
 
     def _ask(self, question: Callable[[], Answer]) -> Answer:
-        retries = Retries(self.url)
-        while True:
-            try:
-                return self._explained(question)
-            except TransientError as error:
-                retries.pause(error)
+        return Retries(self.url).ask(lambda: self._explained(question))
 
     @contextmanager
     def _guarding_requests(self) -> Iterator[None]:

@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 
 from clickmill.downloading.published import GZIP_BYTES_PER_ROW
-from clickmill.downloading.transfer import Checked, Report, Wanted
+from clickmill.downloading.transfer import Checked, Wanted
 from clickmill.errors import DataError, ResourceError, UsageError
 from clickmill.remote.urls import Place, place_at, without_secrets
 from clickmill.sources import packing
 from clickmill.sources.forms import RawFile, text_form
-from clickmill.storage.files import READ_BYTES, times_of
+from clickmill.storage.files import READ_BYTES, Report, times_of
 
 MOST_CHECKSUM_FILE_BYTES = 1 << 16
 _DIGITS = {"sha256": 64, "md5": 32}

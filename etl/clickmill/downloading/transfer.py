@@ -3,7 +3,6 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +11,10 @@ from clickmill.downloading.records import Landed
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.remote.urls import Place
 from clickmill.storage.documents import digest
-from clickmill.storage.files import READ_BYTES, flush_to_disk, stamp_of, times_of
+from clickmill.storage.files import READ_BYTES, Report, flush_to_disk, stamp_of, times_of
 
 TRANSFERS = 2
 """A file that arrives wrong this often is wrong at its source."""
-
-Report = Callable[[int, float], None]
 
 
 class Checked(NamedTuple):

@@ -8,6 +8,7 @@ from clickmill.errors import UsageError
 from clickmill.jobs import options as kinds
 from clickmill.jobs.cluster import Clustering
 from clickmill.jobs.decompress import run_decompress
+from clickmill.jobs.doctor import run_doctor
 from clickmill.jobs.download import Download
 from clickmill.jobs.options import PathLike, checked
 from clickmill.jobs.pipeline import mention_outdated, plan_job, run_all
@@ -16,6 +17,7 @@ from clickmill.jobs.remembering import workspace_days
 from clickmill.jobs.results import (
     ClusterResult,
     DecompressResult,
+    DoctorResult,
     DownloadResult,
     Plan,
     PrepareResult,
@@ -148,6 +150,11 @@ def synth(
     """Write synthetic days to crit_orig/. `rows` is the number in each day."""
     with open_session("synth", base_dir, client, checked(options, kinds.SynthOptions)) as session:
         return run_synth(session)
+
+
+def doctor(*, base_dir: PathLike = ".", **options: Unpack[kinds.DoctorOptions]) -> DoctorResult:
+    """Describe this machine, and compare each step on each of its GPUs with the CPU."""
+    return run_doctor(base_dir, checked(options, kinds.DoctorOptions))
 
 
 def _names(inputs: Any) -> list[str]:

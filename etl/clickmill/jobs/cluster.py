@@ -3,14 +3,24 @@
 import itertools
 import json
 import shutil
+import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from clickmill.clustering.lloyd import Rows, State, check_enough_rows
+from clickmill.clustering.lloyd import (
+    MOST_SAMPLE_ROWS,
+    MOST_TRIALS,
+    Rows,
+    Solver,
+    State,
+    check_enough_rows,
+)
 from clickmill.clustering.parquet import RowFile, write_labels
 from clickmill.errors import WorkspaceError
 from clickmill.jobs import tasks
@@ -25,6 +35,7 @@ from clickmill.jobs.prepared import (
 )
 from clickmill.jobs.results import ClusterResult
 from clickmill.jobs.session import Session
+from clickmill.jobs.solving import cuml_solver, takes_cuml
 from clickmill.runtime import sizing
 from clickmill.schema import Array
 from clickmill.sources.parquet import open_parquet
@@ -41,6 +52,9 @@ SHARD_ROWS = 1 << 24
 CELL_BYTES = LABEL_BYTES = 4
 WORKING_BYTES = 90_000_000
 """For each worker, besides the rows: decoding a piece, or fitting the sample."""
+STALL_SECONDS, STALL_LOADS = 300, 10
+SLOWEST_CELLS_PER_SECOND = 1e8
+"""Cells times centres: about a hundredth of what one core does."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +91,7 @@ class Clustering:
         self._key = digest(FORMAT, self._table.key, replace(self._settings, labels=False))
         self._fitted = self._workspace.current(KMEANS, self._key) is not None
         self._labelled = self._fitted and bool(self._workspace.current(KMEANS_LABELS, self._key))
+        self._load_seconds = 0.0
         self._up_to_date = self._labelled if self._settings.labels else self._fitted
 
     @property
@@ -118,6 +133,7 @@ class Clustering:
             path=session.layout.root / KMEANS,
             labels=session.layout.root / KMEANS_LABELS if settings.labels else None,
             synthetic=self.synthetic,
+            backend=None if self._up_to_date else session.runtime.backend,
             reused=self._up_to_date,
             seconds=session.seconds["cluster"],
         )
@@ -131,12 +147,17 @@ class Clustering:
         scratch = site.scratch / digest(FORMAT, table.key, self._settings.columns)
         for folder in {*site.scratch.glob("*")} - {scratch}:
             shutil.rmtree(folder, ignore_errors=True)
-        rows = self._load(groups, scratch if stream else None)
+        columns = len(self._settings.columns)
+        with_cuml = not self._fitted and takes_cuml(self._session, self.rows, columns)
+        sizes, began = [sum(file.rows for file in files) for files in groups], time.monotonic()
+        rows = self._load(groups, sizes, scratch if stream else None)
+        self._load_seconds = time.monotonic() - began
         drafts = {}
         if self._fitted:
             centres = np.array(self._published()["centers"])
         else:
-            document = self._fit(rows, site)
+            solver = cuml_solver(self._session, rows.futures, sizes, columns) if with_cuml else None
+            document = self._fit(rows, solver, site)
             centres = np.array(document["centers"])
             details = {"scales": table.scales, "dense_rows": table.key}
             drafts[KMEANS] = Draft(self._key, details, new=site.draft_document(KMEANS, document))
@@ -144,9 +165,10 @@ class Clustering:
             drafts[KMEANS_LABELS] = self._label(rows, groups, centres, site.drafts / self._key)
         return drafts
 
-    def _load(self, groups: Sequence[Sequence[RowFile]], scratch: Path | None) -> Rows:
+    def _load(
+        self, groups: Sequence[Sequence[RowFile]], sizes: Sequence[int], scratch: Path | None
+    ) -> Rows:
         runtime, columns = self._session.runtime, self._settings.columns
-        sizes = [sum(file.rows for file in files) for files in groups]
         runtime.client  # noqa: B018  (so that starting Dask does not count against the rows/s)
         with self._session.progress.stage("load", sizes) as stage:
             stage.note = "to scratch files" if scratch else ""
@@ -159,7 +181,13 @@ class Clustering:
                 )
             return Rows(runtime, futures, columns)
 
-    def _fit(self, rows: Rows, site: Worksite) -> dict[str, Any]:
+    def _patience(self, rows: int) -> AbstractContextManager[None]:
+        """For a step that visits so many rows, and may first have to load lost ones again."""
+        runtime, cells = self._session.runtime, self._settings.k * len(self._settings.columns)
+        computing = rows * cells / SLOWEST_CELLS_PER_SECOND / runtime.capacity().slots
+        return runtime.patience(STALL_SECONDS + STALL_LOADS * self._load_seconds + computing)
+
+    def _fit(self, rows: Rows, solver: Solver | None, site: Worksite) -> dict[str, Any]:
         settings = self._settings
 
         def checkpoint(state: State) -> None:
@@ -167,18 +195,21 @@ class Clustering:
             saved = asdict(state) | {"centres": state.centres.tolist()}
             site.ledger.record(self._key, Receipt(details=saved))
 
-        with self._session.progress.stage("kmeans", []) as stage:
+        with self._session.progress.stage("kmeans", []) as stage, self._patience(self.rows):
             if saved := site.ledger.finished([self._key]).get(self._key):
                 state = State(**saved.details | {"centres": np.array(saved.details["centres"])})
                 self._session.progress.say(f"kmeans: going on from iteration {state.iterations}")
             else:
                 stage.note = "choosing a start"
-                state = rows.start(settings.k, settings.seed, settings.max_iter, settings.tol)
+                with self._patience(self.rows + MOST_SAMPLE_ROWS * MOST_TRIALS * settings.max_iter):
+                    state = rows.start(settings.k, settings.seed, settings.max_iter, settings.tol)
                 checkpoint(state)
-            for passes, state in enumerate(rows.iterate(state, settings.max_iter, settings.tol), 1):  # noqa: B020
+            iterate = partial(rows.iterate_with, solver) if solver else rows.iterate
+            first, states = state.iterations, iterate(state, settings.max_iter, settings.tol)
+            for state in states:
                 checkpoint(state)
                 stage.note = f"iteration {state.iterations}"
-                stage.update(0, passes * self.rows, 0)
+                stage.update(0, (state.iterations - first) * self.rows, 0)
             # As precise as the rows, so that the sizes and inertia are of these very numbers.
             centres = state.centres.astype(np.float32)
             quality = rows.measure(centres)
@@ -199,7 +230,7 @@ class Clustering:
         self, rows: Rows, groups: Sequence[Sequence[RowFile]], centres: Array, folder: Path
     ) -> Draft:
         runtime = self._session.runtime
-        with self._session.progress.stage("label", []):
+        with self._session.progress.stage("label", []), self._patience(self.rows):
             futures = [
                 runtime.submit(write_labels, shard, files, centres, folder)
                 for shard, files in zip(rows.futures, groups, strict=True)

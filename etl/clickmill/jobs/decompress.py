@@ -28,12 +28,12 @@ def run_decompress(session: Session) -> DecompressResult:
     shutil.rmtree(drafts, ignore_errors=True)
     work, threads = _find_work(session, folder), granted_cores()
     _check_room(folder, work, kept=len(work) if keep else threads)
-    unfinished, size = Counter(archive for archive, _ in work), 0
-    tasks = [Task(partial(unpack, each, drafts, report), each.expected_size) for _, each in work]
+    unfinished, size = Counter(map(_archive, work)), 0
+    tasks = [Task(partial(unpack, each, drafts, report), each.expected_size) for each in work]
     try:
         with session.job("decompress"):
             for index, stamp in session.runtime.transfer("decompress", tasks, threads):
-                archive, size = work[index][0], size + stamp.size
+                archive, size = _archive(work[index]), size + stamp.size
                 _vouch_for_content(session, stamp)
                 unfinished[archive] -= 1
                 if not unfinished[archive] and not keep:
@@ -41,7 +41,7 @@ def run_decompress(session: Session) -> DecompressResult:
     finally:
         shutil.rmtree(drafts, ignore_errors=True)
     return DecompressResult(
-        files=tuple(each.target for _, each in work),
+        files=tuple(each.target for each in work),
         folder=folder,
         unpacked_bytes=size,
         reused=not work,
@@ -49,13 +49,16 @@ def run_decompress(session: Session) -> DecompressResult:
     )
 
 
-def _find_work(session: Session, folder: Path) -> list[tuple[Path, Unpacking]]:
-    """Each archive, with one thing to unpack from it."""
+def _archive(work: Unpacking) -> Path:
+    return Path(str(work.file.path))
+
+
+def _find_work(session: Session, folder: Path) -> list[Unpacking]:
     found, work = finder(session), []
     for path in found.files_in(folder):
         members = found.members_of(path)
         if members is not None:
-            work += [(path, plan_unpacking(path, RawFile(path, member))) for member in members]
+            work += [plan_unpacking(path, RawFile(path, member)) for member in members]
         elif path.suffix in packing.SUFFIXES:
             plan = plan_unpacking(path, RawFile(path))
             if not plan.codecs:
@@ -63,9 +66,9 @@ def _find_work(session: Session, folder: Path) -> list[tuple[Path, Unpacking]]:
                     f"{path} is not compressed, whatever its name says.\n"
                     "If it is a failed download, get it again. If it holds rows, rename it."
                 )
-            work.append((path, plan))
+            work.append(plan)
     targets: dict[Path, Unpacking] = {}
-    for _, each in work:
+    for each in work:
         if (other := targets.setdefault(each.target, each)) is not each:
             raise DataError(
                 f"Both {other.file} and {each.file} would be unpacked to {each.target}.\n"
@@ -74,10 +77,10 @@ def _find_work(session: Session, folder: Path) -> list[tuple[Path, Unpacking]]:
     return work
 
 
-def _check_room(folder: Path, work: Sequence[tuple[Path, Unpacking]], kept: int) -> None:
+def _check_room(folder: Path, work: Sequence[Unpacking], kept: int) -> None:
     """All but `kept` archives are gone by the time that the last one is unpacked."""
-    sizes = sorted(archive.stat().st_size for archive in {archive for archive, _ in work})
-    needed = sum(each.expected_size for _, each in work if not each.target.exists())
+    sizes = sorted(archive.stat().st_size for archive in set(map(_archive, work)))
+    needed = sum(each.expected_size for each in work if not each.target.exists())
     remedy = "Make room, or leave the days packed: `prepare` reads them as they are."
     check_disk("decompress", folder, needed - sum(sizes[:-kept]), remedy)
 

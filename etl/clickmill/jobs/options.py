@@ -3,11 +3,14 @@
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
+from clickmill.backends import CPU, GPU
 from clickmill.errors import UsageError
+from clickmill.runtime.cuda import UCX_TRANSPORTS
 from clickmill.schema import CRITEO
 from clickmill.units import parse_bytes
 
@@ -18,12 +21,18 @@ MOST_PART_ROWS = 1 << 26
 LEAST_VOCAB = 3
 
 
-class CommonOptions(TypedDict, total=False):
+class DoctorOptions(TypedDict, total=False):
+    backend: str | None
+    gpus: int | str | Iterable[int | str] | None
+    quiet: bool | None
+
+
+class CommonOptions(DoctorOptions, total=False):
     workers: int | None
     memory_limit: int | str | None
     scheduler: PathLike | None
-    backend: str | None
-    quiet: bool | None
+    rmm_pool_size: int | str | None
+    ucx: str | Iterable[str] | None
 
 
 class WorkOptions(CommonOptions, total=False):
@@ -47,6 +56,7 @@ class PrepareOptions(StatsOptions, total=False):
 
 class ClusterOptions(WorkOptions, total=False):
     algorithm: str | None
+    solver: str | None
     k: int | None
     seed: int | None
     max_iter: int | None
@@ -127,9 +137,19 @@ def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
         ]
     if "days" not in options and (named := {"source", "max_parts", "revision"} & options.keys()):
         problems.append(f"{_flag(min(named))} needs the days to download, such as --days 0-3.")
+    for_gpus = [_flag(name) for name in ("gpus", "rmm_pool_size", "ucx") if name in options]
+    if "scheduler" in options:
+        problems += [
+            f"{flag} is for workers that clickmill starts, and --scheduler names others. Leave one "
+            "of them out."
+            for flag in for_gpus
+        ]
+    for_gpus += ["--solver cuml"] * (options.get("solver") == "cuml")
+    if options.get("backend") == CPU:
+        problems += [f"{flag} needs a GPU, and --backend is cpu." for flag in for_gpus]
     if problems:
         raise UsageError("\n".join(problems))
-    return options
+    return options | ({"backend": GPU} if for_gpus else {})
 
 
 class _Unfit(Exception):  # noqa: N818
@@ -209,17 +229,33 @@ def _columns(value: Any) -> tuple[str, ...]:
     return names
 
 
-def _backend(value: Any) -> str:
-    if value == "gpu":
-        raise _Unfit("auto or cpu (this version has no GPU backend)")
-    return _one_of("auto", "cpu")(value)
+def _gpus(value: Any) -> int | tuple[str, ...]:
+    text = _listed(value)
+    if re.fullmatch("[1-9][0-9]{0,3}", text) and isinstance(value, str | int):
+        return int(text)
+    ids = tuple(each.strip() for each in text.removesuffix(",").split(","))
+    are_ids = all(re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", each) for each in ids)
+    if not are_ids or len(set(ids)) < len(ids) or value in (0, "0"):
+        raise _Unfit('a number of GPUs, or a list of their ids, such as "0,2" or "0,"')
+    return ids
+
+
+def _transports(value: Any) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in _listed(value).split(","))
+    if not set(names) <= set(UCX_TRANSPORTS):
+        raise _Unfit(f"a list of {', '.join(UCX_TRANSPORTS)}")
+    return names
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "workers": _whole(1),
     "memory_limit": _size,
     "scheduler": _text,
-    "backend": _backend,
+    "backend": _one_of("auto", CPU, GPU),
+    "gpus": _gpus,
+    "rmm_pool_size": _size,
+    "ucx": _transports,
+    "solver": _one_of("auto", "native", "cuml"),
     "quiet": _switch,
     "scratch_dir": _path,
     "replace": _switch,

@@ -103,8 +103,12 @@ def check_room(session: Session, job: str, needs: Needs, downloads: int = 0) -> 
         check_disk(job, folder, needed, remedy)
 
 
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(_existing(folder)).free
+
+
 def check_disk(job: str, folder: Path, needed: int, remedy: str) -> None:
-    free = shutil.disk_usage(_existing(folder)).free
+    free = free_bytes(folder)
     if needed > free:
         raise ResourceError(
             f"{job} needs about {format_bytes(needed)} on the disk of {_existing(folder)}, and "

@@ -203,6 +203,7 @@ class Preparation:
             max_vocab=fit.description.max_vocab,
             fit_days=tuple(fit.description.fit_days),
             transform_source=root / given if given else None,
+            backend=None if reused else self._session.runtime.backend,
             reused=reused,
             seconds=self._session.seconds["prepare"],
         )

@@ -1,4 +1,7 @@
-"""What jobs return. `reused` is true where everything was already up to date."""
+"""What jobs return. `reused` is true where everything was already up to date.
+
+`backend` is where the work ran, and None where there was none.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +52,7 @@ class PrepareResult(DaysRead):
     fit_days: tuple[str, ...]
     transform_source: Path | None
     """Where the Transform came from, if it was not fitted here."""
+    backend: str | None
     reused: bool
     seconds: float
 
@@ -57,6 +61,7 @@ class PrepareResult(DaysRead):
 class StatsResult(DaysRead):
     clicks: int | None
     path: Path
+    backend: str | None
     reused: bool
     seconds: float
 
@@ -76,6 +81,7 @@ class ClusterResult:
     path: Path
     labels: Path | None
     synthetic: bool
+    backend: str | None
     reused: bool
     seconds: float
 
@@ -125,3 +131,25 @@ class Plan:
     scratch_bytes: int
     output_bytes: int
     synthetic: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuReport:
+    id: str
+    model: str
+    memory_bytes: int
+    differences: dict[str, str | None]
+    """For each step, how its outcome differs from the CPU's, or None."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoctorResult:
+    cores: int
+    memory_bytes: int
+    free_disk_bytes: int
+    versions: dict[str, str | None]
+    driver: str | None
+    gpus: tuple[GpuReport, ...]
+    gpu_problem: str | None
+    simulated: bool
+    healthy: bool

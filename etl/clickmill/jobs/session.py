@@ -9,18 +9,21 @@ import platform
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from clickmill import __version__
+from clickmill.backends import GPU
 from clickmill.errors import ClickmillError, ResourceError, UsageError, WorkspaceError
 from clickmill.jobs.options import ClusterSettings, PathLike, PrepareSettings
 from clickmill.jobs.tasks import for_columns
 from clickmill.remote.urls import without_secrets
+from clickmill.runtime.choice import choose_locally
 from clickmill.runtime.progress import Progress
-from clickmill.runtime.runtime import Runtime, RuntimeSettings
+from clickmill.runtime.runtime import Runtime
+from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.tasks import Task
 from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
 Settings = TypeVar("Settings", ReadSettings, PrepareSettings, ClusterSettings)
 
 RUN_FORMAT = 1
+CPU_COMMANDS = "download", "decompress", "synth"
 LEAST_COLUMN_TASKS, ROWS_PER_COLUMN_TASK = 4, 1_500_000
 
 
@@ -156,7 +160,11 @@ def open_session(
     if client is not None and "scheduler" in options:
         raise UsageError("Give either a client or a scheduler, not both.")
     layout, progress = Layout.at(base_dir), Progress(quiet=options.get("quiet", False))
-    where = RuntimeSettings(client, *map(options.get, ("scheduler", "workers", "memory_limit")))
+    where = RuntimeSettings.of({"backend": "auto", **options}, client=client)
+    if where.is_local and where.backend == GPU:
+        choose_locally(where)  # To fail at once, even where there is nothing to do.
+    if command in CPU_COMMANDS:
+        where = replace(where, backend=None)
     with _explaining_os_errors(), contextlib.ExitStack() as stack:
         workspace = stack.enter_context(contextlib.closing(Workspace(layout, read_only=read_only)))
         runtime = stack.enter_context(contextlib.closing(Runtime(where, progress)))
@@ -215,6 +223,7 @@ def _recording(command: str, session: Session) -> Iterator[None]:
                 for name, value in session.options.items()
             },
             "settings": session.workspace.manifest.request.options,
+            "backend": session.runtime.backend,
             "seconds": session.seconds,
             "versions": {"clickmill": __version__, "python": platform.python_version()}
             | session.runtime.versions,

@@ -55,6 +55,7 @@ def run_stats(session: Session, sources: Sequence[Source]) -> StatsResult:
         **describe_days(session, sources),
         clicks=_totals([source.counted for source in sources])["clicks"],
         path=session.layout.root / STATS,
+        backend=None if reused else session.runtime.backend,
         reused=reused,
         seconds=session.seconds["stats"],
     )

@@ -25,14 +25,19 @@ from clickmill.workspace.layout import Layout
 from clickmill.workspace.ledger import Ledger, Receipt
 
 _thread = threading.local()
+_loading = threading.Lock()
+_encoders: dict[str, Encoder] = {}
+"""For the run that is writing. Threads share it, as a GPU holds a copy of its vocabularies."""
 
 
-def _begin(activity: str) -> dict[str, Any]:
-    """What this thread keeps between tasks of one activity. Another activity frees all of it."""
+def _begin(activity: str) -> None:
+    """A thread keeps its memory between tasks of one activity. Another activity frees it."""
     if getattr(_thread, "activity", None) != activity:
         backend().release_scratch()
-        _thread.activity, _thread.kept = activity, {}
-    return _thread.kept  # type: ignore[no-any-return]
+        _thread.activity = activity
+        with _loading:
+            for other in _encoders.keys() - {activity}:
+                del _encoders[other]
 
 
 def stage(staging: Staging) -> Receipt:
@@ -84,10 +89,10 @@ def write_part(
     path: Path,
 ) -> Receipt:
     # Mapping a large vocabulary anew for each part would cost a page fault for each look-up.
-    kept = _begin(f"write {run}")
-    if not kept:
-        kept["encoder"] = Encoder(description, folder)
-    return Receipt({path: kept["encoder"].write_part(staged, path, metadata)})
+    _begin(run)
+    with _loading:
+        encoder = _encoders[run] = _encoders.get(run) or Encoder(description, folder)
+    return Receipt({path: encoder.write_part(staged, path, dict(metadata))})
 
 
 def load_shard(
@@ -101,12 +106,18 @@ def load_shard(
     for file in files:
         ledger = Ledger(scratch / f"{file.first_row}.jsonl", Layout(scratch))
         if receipt := ledger.finished([file.name]).get(file.name):
-            pieces += map(StoredPiece.open, receipt.files)
+            pieces += map(StoredPiece, receipt.files)
         else:
             stored = list(clustering.store_pieces(file, columns, scratch))
             ledger.record(file.name, Receipt({piece.path: stamp for piece, stamp in stored}))
             pieces += [piece for piece, _ in stored]
     return Shard(pieces)
+
+
+def device_table(shard: Shard) -> Any:
+    from clickmill.backends.gpu.kmeans import as_table
+
+    return as_table([piece.held for piece in shard.pieces])
 
 
 def synthesize(file: SyntheticFile, path: Path) -> Receipt:

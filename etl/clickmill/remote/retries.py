@@ -1,8 +1,12 @@
 """Bounded retries, for failures that may pass."""
 
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from clickmill.errors import ResourceError
+
+Answer = TypeVar("Answer")
 
 ATTEMPTS = 5
 FIRST_PAUSE_SECONDS = 0.25
@@ -25,6 +29,13 @@ class Retries:
 
     def reset(self) -> None:
         self._failures = self._waits = 0
+
+    def ask(self, question: Callable[[], Answer]) -> Answer:
+        while True:
+            try:
+                return question()
+            except TransientError as error:
+                self.pause(error)
 
     def pause(self, error: TransientError) -> None:
         """Wait for the next attempt, or give up."""

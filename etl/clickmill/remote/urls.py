@@ -146,13 +146,8 @@ class Url(ABC):
 
     @cached_property
     def _status(self) -> Status | ClickmillError:
-        retries = Retries(self)
         try:
-            while True:
-                try:
-                    return self.listed or self.ask_status()
-                except TransientError as error:
-                    retries.pause(error)
+            return self.listed or Retries(self).ask(self.ask_status)
         except ClickmillError as error:
             return error
 

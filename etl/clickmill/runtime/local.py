@@ -7,9 +7,9 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -18,30 +18,47 @@ LOOPBACK = "127.0.0.1"
 STOP_SECONDS = 3
 PRELOADED = "clickmill.backends.cpu", "clickmill.jobs.tasks"
 
-_WORKER_ENVIRONMENT = {
+CUDA_ENVIRONMENT = {
     # One task runs on each core, so libraries must not start threads of their own.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
+    "DASK_LOGGING__DISTRIBUTED": "warning",
+}
+WORKER_ENVIRONMENT = CUDA_ENVIRONMENT | {
     # One heap that keeps freed memory for the next task: fresh pages cost a fault each.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_THRESHOLD_": str(1 << 23),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 25),
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
     "DASK_DISTRIBUTED__DIAGNOSTICS__NVML": "False",
-    "DASK_LOGGING__DISTRIBUTED": "warning",
 }
-_SCHEDULER_SETTINGS = {
+SCHEDULER_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.profile.enabled": False,
     # A part that kills this many workers in a row is the cause, not a victim.
     "distributed.scheduler.allowed-failures": 6,
 }
-
+CLUSTER_OPTIONS: dict[str, Any] = {
+    "host": LOOPBACK,
+    "protocol": "tcp://",
+    "scheduler_port": 0,
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
+}
 
 _standing_by: list["LocalWorkers"] = []
+
+
+def module_command(module: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def same_imports() -> dict[str, str]:
+    """Other processes must run this very copy of clickmill, however it was found."""
+    return {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 @contextlib.contextmanager
@@ -64,14 +81,12 @@ class LocalWorkers:
 
     def __init__(self) -> None:
         self._stack = contextlib.ExitStack()
-        # The workers must run this very copy of clickmill, however it was found.
-        path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         self._supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-m", "clickmill.runtime.supervisor", *PRELOADED],
+            module_command("clickmill.runtime.supervisor", *PRELOADED),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=os.environ | _WORKER_ENVIRONMENT | path,
+            env=os.environ | WORKER_ENVIRONMENT | same_imports(),
             start_new_session=True,  # Ctrl-C reaches the client alone, which stops the rest.
         )
 
@@ -79,23 +94,21 @@ class LocalWorkers:
     def alive(self) -> bool:
         return self._supervisor.poll() is None
 
-    def connect(self, workers: int, log: Path) -> "Client":
+    def connect(self, gpus: Sequence[str | None], threads: int, log: Path) -> "Client":
+        """`gpus` has each worker's, or None."""
         import dask
         from distributed import Client, LocalCluster
 
         enter = self._stack.enter_context
-        enter(dask.config.set(_SCHEDULER_SETTINGS))
-        cluster = LocalCluster(
-            n_workers=0,
-            host=LOOPBACK,
-            protocol="tcp://",
-            scheduler_port=0,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
-            silence_logs=logging.CRITICAL + 1,
-        )
-        enter(cluster)
-        orders = {"scheduler": cluster.scheduler_address, "workers": workers, "log": str(log)}
+        enter(dask.config.set(SCHEDULER_SETTINGS))
+        silence = logging.CRITICAL + 1
+        cluster = enter(LocalCluster(n_workers=0, silence_logs=silence, **CLUSTER_OPTIONS))
+        worker = {
+            "scheduler_ip": cluster.scheduler_address,
+            "host": LOOPBACK,
+            "nthreads": threads,
+        }
+        orders = {"worker": worker, "gpus": gpus, "log": str(log)}
         assert self._supervisor.stdin
         with contextlib.suppress(BrokenPipeError):  # The wait for workers reports it.
             os.write(self._supervisor.stdin.fileno(), f"{json.dumps(orders)}\n".encode())

@@ -1,30 +1,34 @@
 """Runs tasks on Dask: on a cluster of its own, or on one that the user names."""
 
 import itertools
+import math
 import os
 import queue
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clickmill.errors import ResourceError, UsageError
-from clickmill.runtime import sizing
+from clickmill.backends import GPU
+from clickmill.errors import ResourceError
+from clickmill.runtime import external, sizing
+from clickmill.runtime.choice import Choice, choose_locally, choose_on
+from clickmill.runtime.cuda import UCX_WARNING, CudaWorkers, cuda_orders
 from clickmill.runtime.granted import granted_cores, granted_memory
 from clickmill.runtime.local import LocalWorkers, local_workers
 from clickmill.runtime.progress import Progress
-from clickmill.runtime.tasks import Outcome, Task, run_task, tell_client
+from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.tasks import Outcome, Task, on_backend, run_task, tell_client
 from clickmill.runtime.threads import run_on_threads
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-CONNECT_SECONDS = 20
 WORKERLESS_SECONDS = 60
 """How long a job goes on with no worker at all."""
 FIRST_START_SECONDS = 600
@@ -34,24 +38,16 @@ HEALTH_CHECK_SECONDS = 1.0
 QUEUED_PER_SLOT = 2
 
 
-@dataclass(frozen=True)
-class RuntimeSettings:
-    client: "Client | None"
-    scheduler: str | None
-    workers: int | None
-    memory_limit: int | None
-
-
 class Runtime:
     """Nothing starts until there is work."""
 
     def __init__(self, settings: RuntimeSettings, progress: Progress) -> None:
         self._settings, self._progress = settings, progress
-        self.is_local = settings.client is None and settings.scheduler is None
+        self.is_local = settings.is_local
         self.worker_log = Path(os.devnull)
         self._stack = ExitStack()
-        self._local: LocalWorkers | None = None
-        self._client: Client | None = None
+        self._local: LocalWorkers | CudaWorkers | None = None
+        self._patience = math.inf
         self._capacity: sizing.Capacity | None = None
         self._part_rows: int | None = None
         self._workers_seen_at = 0.0
@@ -78,7 +74,8 @@ class Runtime:
             self._part_rows = part_rows or self._part_rows
             self._capacity = self._local_capacity(self._part_rows)
         elif self._capacity is None:
-            self._capacity = self._remote_capacity()
+            is_asked = bool(self._settings.memory_limit)
+            self._capacity = external.capacity_of(self.client, self.memory_limit, is_asked=is_asked)
         return self._capacity
 
     def holds(self, part_rows: int) -> bool:
@@ -88,19 +85,38 @@ class Runtime:
             return bool(self._local_capacity(part_rows))
         return False
 
+    @cached_property
+    def choice(self) -> Choice:
+        if self.is_local:
+            choice = choose_locally(self._settings)
+        else:
+            with self._reporting_losses():
+                choice = choose_on(self._connection, self._settings, self.on_each_worker)
+        if self._settings.backend:
+            (self._progress.warn if choice.is_warning else self._progress.say)(str(choice))
+        if choice.gpus and self._settings.ucx:
+            self._progress.warn(UCX_WARNING)
+        return choice
+
     @property
+    def backend(self) -> str | None:
+        """None until there has been work to choose one for."""
+        return self.choice.backend if "choice" in vars(self) else None
+
+    @cached_property
     def client(self) -> "Client":
-        if self._client is None:
-            if self.is_local:
-                wanted, seconds = self.capacity().slots, FIRST_START_SECONDS
-                self._local = self._stack.enter_context(closing(local_workers()))
-                client = self._local.connect(wanted, self.worker_log)
-            else:
-                client = self._settings.client or self._connect()
-                wanted, seconds = self._settings.workers or 1, WORKERLESS_SECONDS
-            self._await_workers(client, wanted, seconds)
-            self._client = client
-        return self._client
+        if self.choice.backend == GPU:
+            self._compare_backends()
+        return self._connection
+
+    @contextmanager
+    def patience(self, seconds: float) -> Iterator[None]:
+        """Within this, a longer wait for an outcome is an error."""
+        before, self._patience = self._patience, seconds
+        try:
+            yield
+        finally:
+            self._patience = before
 
     def run(
         self, name: str, tasks: Sequence[Task[Outcome]], *, in_bytes: bool = False
@@ -160,17 +176,19 @@ class Runtime:
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
         with self._reporting_losses():
-            return self.client.submit(function, *arguments, pure=False)
+            return self.client.submit(
+                on_backend, self.choice.backend, function, *arguments, pure=False
+            )
 
     def gather(self, futures: Sequence["Future[Any]"]) -> list[Any]:
         """The outcomes, or an error if the cluster can no longer produce them."""
         import asyncio
 
         async def fetch() -> Any:
-            return await self.client.gather(list(futures), asynchronous=True)
+            return await self._connection.gather(list(futures), asynchronous=True)
 
         with self._reporting_losses():
-            loop: Any = self.client.loop
+            loop: Any = self._connection.loop
             fetching = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
             finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
             fetching.add_done_callback(finished.put)
@@ -179,13 +197,33 @@ class Runtime:
             finally:
                 fetching.cancel()
 
+    def wait_for(self, call: Callable[[], Outcome]) -> Outcome:
+        """For a library that blocks while it drives the workers, and may do so for ever."""
+        finished: queue.SimpleQueue[tuple[Any, Exception | None]] = queue.SimpleQueue()
+
+        def attempt() -> None:
+            try:
+                finished.put((call(), None))
+            except Exception as error:
+                finished.put((None, error))
+
+        threading.Thread(target=attempt, daemon=True).start()
+        outcome, error = self._next(finished)
+        if error:
+            raise error
+        return outcome  # type: ignore[no-any-return]
+
     def _next(self, finished: "queue.SimpleQueue[Any]") -> Any:
         self._workers_seen_at = time.monotonic()
-        while True:
+        # Counted, not read off a clock: the time that a job is suspended for is no stall.
+        waited = 0.0
+        while waited < self._patience:
             try:
                 return finished.get(timeout=HEALTH_CHECK_SECONDS)
             except queue.Empty:
-                self._count_workers(self.client, WORKERLESS_SECONDS, 1)
+                waited += HEALTH_CHECK_SECONDS
+                self._count_workers(self._connection, WORKERLESS_SECONDS, 1)
+        raise self._lost(f"The work has stalled: no step has ended for {waited:.0f} s")
 
     def _await_workers(self, client: "Client", wanted: int, seconds: float) -> None:
         self._workers_seen_at = time.monotonic()
@@ -230,41 +268,56 @@ class Runtime:
         logs = self.worker_log if self.is_local else "the logs of the scheduler and its workers"
         return ResourceError(f"{what}.\nSee {logs}. The same command continues the job.")
 
-    def _connect(self) -> "Client":
-        from distributed import Client
-
-        target = self._settings.scheduler or ""
-        is_file = os.path.isfile(target)
-        if not is_file and ":" not in target:
-            raise UsageError(
-                f'--scheduler "{target}" is neither a scheduler file nor an address.\n'
-                "Give the file that `dask scheduler --scheduler-file` wrote, or tcp://HOST:PORT."
+    @cached_property
+    def _connection(self) -> "Client":
+        if not self.is_local:
+            client = self._settings.client or self._stack.enter_context(
+                external.connect(self._settings.scheduler or "")
             )
-        where = {"scheduler_file" if is_file else "address": target}
-        try:
-            client = Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise ResourceError(
-                f"No Dask scheduler answers at {target} ({error}).\n"
-                "Check the address, or leave out --scheduler to run on this machine."
-            ) from None
-        return self._stack.enter_context(client)  # type: ignore[no-any-return]
+            self._await_workers(client, self._settings.workers or 1, WORKERLESS_SECONDS)
+            return client
+        slots, gpus = self.capacity().slots, tuple(gpu.id for gpu in self.choice.gpus)
+        if "Dask-CUDA" in self.choice.libraries:
+            orders = cuda_orders(self._settings, self.choice, slots)
+            self._local = self._stack.enter_context(closing(CudaWorkers(orders, self.worker_log)))
+            client = self._local.connect(FIRST_START_SECONDS)
+        else:
+            seats = gpus or (None,) * slots
+            self._local = self._stack.enter_context(closing(local_workers()))
+            client = self._local.connect(seats, slots // len(seats), self.worker_log)
+        self._await_workers(client, len(gpus) or slots, FIRST_START_SECONDS)
+        return client
+
+    def on_each_worker(
+        self, function: Callable[..., Outcome], *arguments: Any
+    ) -> dict[str, Outcome]:
+        """By the workers' addresses."""
+        client = self._connection
+        submit = partial(client.submit, function, *arguments, pure=False, allow_other_workers=True)
+        with self._reporting_losses(), self.patience(FIRST_START_SECONDS):
+            futures = {address: submit(workers=[address]) for address in client.nthreads()}
+            return dict(zip(futures, self.gather(list(futures.values())), strict=True))
+
+    def _compare_backends(self) -> None:
+        from clickmill.backends.parity import compare
+
+        with self._progress.stage("compare with the CPU", []):
+            for address, steps in self.on_each_worker(compare).items():
+                for step in filter(steps.get, steps):
+                    raise ResourceError(
+                        f'On worker {address}, the GPU does not agree with the CPU in "{step}": '
+                        f"{steps[step]}.\nNo row was touched. Use --backend cpu, and please report "
+                        "what `clickmill doctor` prints."
+                    )
 
     def _local_capacity(self, part_rows: int | None) -> sizing.Capacity:
-        started = self._capacity.slots if self._capacity and self._client else None
-        workers = started or self._settings.workers
-        return sizing.local_capacity(self.memory_limit, granted_cores(), workers, part_rows)
-
-    def _remote_capacity(self) -> sizing.Capacity:
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-        nodes: dict[str, int] = {}
-        for worker in workers:
-            nodes[worker["host"]] = nodes.get(worker["host"], 0) + worker["nthreads"]
-        # Dask spills or pauses a worker well before its own limit.
-        limits = [w["memory_limit"] // 2 // w["nthreads"] for w in workers if w["memory_limit"]]
-        if self._settings.memory_limit or not limits:
-            limits.append(self.memory_limit // max(nodes.values()))
-        return sizing.Capacity(sum(nodes.values()), max(0, min(limits) - sizing.WORKER_BYTES))
+        started = self._capacity if self._local else None
+        limit, cores = self.memory_limit, granted_cores()
+        if gpus := self.choice.gpus:
+            most = min(gpu.threads for gpu in gpus)
+            return started or sizing.gpu_capacity(limit, cores, len(gpus), most, part_rows)
+        workers = started.slots if started else self._settings.workers
+        return sizing.local_capacity(limit, cores, workers, part_rows)
 
 
 def _abandon(client: "Client", topic: str, running: "dict[Future[Any], int]") -> None:

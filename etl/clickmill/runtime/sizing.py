@@ -6,7 +6,7 @@ The constants are measured peaks with a margin; docs/scale.md has the measuremen
 from dataclasses import dataclass
 
 from clickmill.errors import ResourceError
-from clickmill.units import format_bytes
+from clickmill.units import format_bytes, format_count
 
 CLIENT_BYTES = 120_000_000
 """The command itself, with the scheduler."""
@@ -14,6 +14,8 @@ SHARED_BYTES = 80_000_000
 """Libraries and kernels, which all workers of a node share."""
 WORKER_BYTES = 60_000_000
 BYTES_PER_PART_ROW = 420
+GPU_WORKER_BYTES, GPU_THREAD_BYTES = 1_000_000_000, 80_000_000
+"""Estimates, unlike the others: a CUDA context with its libraries, and pinned buffers."""
 SMALL_BYTES = 10_000_000
 """Data that any worker has room for."""
 
@@ -60,3 +62,21 @@ def local_capacity(limit: int, cores: int, workers: int | None, part_rows: int |
 
 def workers_bytes(workers: int, part_rows: int) -> int:
     return SHARED_BYTES + workers * (WORKER_BYTES + part_rows * BYTES_PER_PART_ROW)
+
+
+def gpu_capacity(
+    limit: int, cores: int, gpus: int, most_threads: int, part_rows: int | None
+) -> Capacity:
+    """Even on one core, a second thread can read while the first waits for the GPU."""
+    room = limit - CLIENT_BYTES - gpus * GPU_WORKER_BYTES
+    each = GPU_THREAD_BYTES + (part_rows or FULL_PART_ROWS) * BYTES_PER_PART_ROW
+    threads = max(1, min(most_threads, max(2, cores // gpus), room // gpus // each))
+    least = gpus * (GPU_THREAD_BYTES + (part_rows or LEAST_PART_ROWS) * BYTES_PER_PART_ROW)
+    if least > room:
+        needed = format_bytes(limit - room + least)
+        raise ResourceError(
+            f"Workers for {format_count(gpus, 'GPU')} would need {needed} of memory, and the limit "
+            f"is {format_bytes(limit)}.\n"
+            "Raise --memory-limit, lower --gpus, or use --backend cpu."
+        )
+    return Capacity(gpus * threads, room // (gpus * threads) - GPU_THREAD_BYTES)

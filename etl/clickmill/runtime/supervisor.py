@@ -36,7 +36,7 @@ def main(modules: list[str]) -> NoReturn:
     gc.freeze()
     gc.enable()
     folder = tempfile.mkdtemp(prefix="clickmill-")
-    children: set[int] = set()
+    children: dict[int, int] = {}  # For each process, its place among the workers.
 
     def stop(*_: object) -> NoReturn:
         for child in children:
@@ -50,9 +50,9 @@ def main(modules: list[str]) -> NoReturn:
 
     signal.signal(signal.SIGTERM, stop)
     while not _client_is_gone():
-        while len(children) < orders["workers"]:
-            children.add(os.fork() or _work(orders["scheduler"], folder))
-        children.discard(os.wait()[0])
+        for place in set(range(len(orders["gpus"]))) - set(children.values()):
+            children[os.fork() or _work(orders["worker"], orders["gpus"][place], folder)] = place
+        del children[os.wait()[0]]
         time.sleep(RESTART_PAUSE_SECONDS)
     stop()
 
@@ -72,18 +72,16 @@ def _client_is_gone() -> bool:
     return bool(select.select([sys.stdin], [], [], 0)[0])
 
 
-def _work(address: str, folder: str) -> NoReturn:
+def _work(options: dict[str, Any], gpu: str | None, folder: str) -> NoReturn:
     import asyncio
 
     from distributed import Worker
 
     async def serve() -> None:
         worker = await Worker(
-            address,
-            host="127.0.0.1",
+            **options,
             dashboard_address="127.0.0.1:0",
             local_directory=folder,
-            nthreads=1,
             # Dask would count mapped files as memory. clickmill budgets its own.
             memory_limit=0,
             data={},
@@ -95,6 +93,8 @@ def _work(address: str, folder: str) -> NoReturn:
         os._exit(0)
 
     try:
+        if gpu:
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpu
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         threading.Thread(target=exit_with_client, daemon=True).start()
         asyncio.run(serve())

@@ -7,6 +7,8 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from clickmill.backends import using
+
 Outcome = TypeVar("Outcome")
 
 REPORT_INTERVAL_SECONDS = 0.25
@@ -23,6 +25,11 @@ class Task(Generic[Outcome]):
     """Its share of the stage's work, in any unit."""
     rows: int = 0
     """What to show once it is done, unless it reports its rows itself."""
+
+
+def on_backend(name: str, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    with using(name):
+        return function(*arguments)
 
 
 def run_task(call: Callable[[], Any], listener: Callable[[int, float], None]) -> tuple[Any, int]:

@@ -1,44 +1,67 @@
 """Fills blocks from Parquet that is laid out as Criteo publishes it, without pyarrow's arrays."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.backends import UnusualChunkError, backend
+from clickmill.backends import UnusualChunkError, backend, host
+from clickmill.remote.urls import Place
 from clickmill.schema import DENSE_ZERO_KEY, LABEL_ROLE, Array, Block, ColumnChunk
 from clickmill.sources.cells import is_category
 from clickmill.sources.columns import Names
 
 MOST_GROUP_BYTES_PER_PART_ROW = 150
 """A row group is held whole, as it is stored. This admits the published parts of double size."""
+MOST_WHOLE_PARTS = 4
+"""A device holds row groups decoded, which a group of repetitive rows could far outgrow."""
 
 _TEXTS = pa.string(), pa.large_string(), pa.string_view()
+_CATEGORY_TYPES = *_TEXTS, pa.int32(), pa.uint32()
 
 
 def decoded_blocks(
-    file: Any, metadata: pq.FileMetaData, groups: range, names: Names, block: Block, part_rows: int
+    path: Place,
+    metadata: pq.FileMetaData,
+    groups: range,
+    names: Names,
+    block: Block,
+    part_rows: int,
 ) -> Iterator[Block]:
-    """Raises an UnusualChunkError at the first block that pyarrow has to read."""
+    """Blocks of the size of `block`. Raises an UnusualChunkError where pyarrow has to go on."""
     schema, stored = metadata.schema.to_arrow_schema(), list(map(metadata.row_group, groups))
     for group in stored:
         size = sum(group.column(at).total_compressed_size for at in range(group.num_columns))
         if size > MOST_GROUP_BYTES_PER_PART_ROW * part_rows or group.num_columns != len(schema):
             raise UnusualChunkError
+    for role, name in names.items():
+        if schema.field(name).type not in (_CATEGORY_TYPES if is_category(role) else [pa.int32()]):
+            raise UnusualChunkError
+    rows = sum(group.num_rows for group in stored)
+    is_small = rows <= MOST_WHOLE_PARTS * part_rows
+    if (
+        is_small
+        and isinstance(path, Path)
+        and (whole := backend().read_groups(path, groups, names))
+    ):
+        yield from (whole[first : first + len(block)] for first in range(0, rows, len(block)))
+        return
+    with path.open("rb") as file:
+        yield from _paged_blocks(file, schema, stored, names, block)
 
+
+def _paged_blocks(
+    file: Any, schema: pa.Schema, stored: list[pq.RowGroupMetaData], names: Names, block: Block
+) -> Iterator[Block]:
     def pages(role: int, place: int) -> Iterator[tuple[Array, Array]]:
         field = schema.field(place)
-        is_text = is_category(role) and field.type in _TEXTS
-        if not (
-            is_text or field.type == pa.int32() or (is_category(role) and field.type == pa.uint32())
-        ):
-            raise UnusualChunkError
         zero_key = 0 if role == LABEL_ROLE or is_category(role) else DENSE_ZERO_KEY
         for group in stored:
             chunk = group.column(place)
-            data, facts = _read(file, chunk), (is_text, field.nullable, zero_key)
-            yield from backend().decode_chunk(
+            data, facts = _read(file, chunk), (field.type in _TEXTS, field.nullable, zero_key)
+            yield from host().decode_chunk(
                 ColumnChunk(data, chunk.compression, group.num_rows, *facts)
             )
 

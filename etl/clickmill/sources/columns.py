@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from clickmill.backends import backend
+from clickmill.backends import host
 from clickmill.errors import DataError
 from clickmill.schema import (
     CRITEO,
@@ -135,7 +135,7 @@ def _convert_hashes(array: pa.Array, keys: Array, missing: Array, short_hashes: 
     _, offset_buffer, text_buffer = array.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32)[array.offset :][: len(array) + 1]
     text = np.frombuffer(text_buffer or b"", np.uint8)
-    bad = backend().parse_hashes(offsets, text, keys, missing, short_hashes=short_hashes)
+    bad = host().parse_hashes(offsets, text, keys, missing, short_hashes=short_hashes)
     if not array.null_count:
         return bad
     nulls = nulls_of(array)

@@ -10,11 +10,10 @@ from itertools import islice, pairwise
 from typing import Any
 
 from clickmill.errors import DataError
-from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
+from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, MAX_LINE_BYTES, LineRules
 from clickmill.sources import cells
 from clickmill.sources.headers import match_file_names, only_count_fields
 from clickmill.sources.problems import (
-    MAX_LINE_BYTES,
     as_text,
     line_problem,
     long_line,

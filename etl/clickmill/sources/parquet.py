@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.backends import UnusualChunkError, backend
+from clickmill.backends import UnusualChunkError, host
 from clickmill.errors import DataError
 from clickmill.remote.urls import Place
 from clickmill.schema import LABEL_ROLE, Block
@@ -73,9 +73,9 @@ def read_row_groups(
     sizes = [metadata.row_group(group).num_rows for group in range(groups.stop)]
     rows_before, rows = sum(sizes[: groups.start]), sum(sizes[groups.start :])
     block_rows = -(-rows // -(-rows // part_rows))
-    block, row = backend().scratch_block(block_rows, labelled=LABEL_ROLE in names), 0
-    with suppress(UnusualChunkError), path.open("rb") as stored:
-        for part in decoded_blocks(stored, metadata, groups, names, block, part_rows):
+    block, row = host().scratch_block(block_rows, labelled=LABEL_ROLE in names), 0
+    with suppress(UnusualChunkError):
+        for part in decoded_blocks(path, metadata, groups, names, block, part_rows):
             position.lines += len(part)
             yield part
         return

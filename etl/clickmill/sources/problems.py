@@ -7,7 +7,6 @@ from clickmill.errors import DataError
 from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
 from clickmill.sources.cells import bare, is_category, is_short_hash, is_valid
 
-MAX_LINE_BYTES = 1 << 16
 SHOWN_CHARACTERS = 40
 
 _RESTORE = "Correct it, or get the file again."

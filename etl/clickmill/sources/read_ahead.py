@@ -1,10 +1,22 @@
 """Reads a stream on a thread of its own, so that one core inflates while another parses."""
 
 from collections import deque
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from clickmill.sources.text import CHUNK_BYTES
+from clickmill.backends import CHUNK_BYTES
+
+Item = TypeVar("Item")
+
+
+def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """The next item is made while the caller works on this one."""
+    with ThreadPoolExecutor(1, "read-ahead") as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
 
 
 class ReadAhead:

@@ -1,27 +1,33 @@
 """Reads rows from a stream of text, in bounded memory."""
 
 import io
-from collections.abc import Callable, Generator, Iterator
+import itertools
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from isal import isal_zlib
 
-from clickmill.backends import TEXT_PADDING, backend
-from clickmill.schema import Block, LineRules
+from clickmill.backends import CHUNK_BYTES, TEXT_PADDING, backend
+from clickmill.schema import MAX_LINE_BYTES, Array, Block, LineRules
 from clickmill.sources.cells import BLANKS
 from clickmill.sources.problems import (
-    MAX_LINE_BYTES,
+    Problem,
     Rejection,
     as_text,
     cut_line_problem,
     line_problem,
     long_line,
 )
+from clickmill.sources.read_ahead import one_ahead
 
-CHUNK_BYTES = 1 << 19
-"""Small enough to be still in the cache when it is parsed."""
+SEARCH_BYTES = 1 << 12
+_LINE = re.compile(rb"[^\n]*")
+
+Chunks = Generator[tuple[Array, int, int, bool], None, None]
+"""A buffer, where its whole lines start and stop, and whether the last one is unfinished."""
 
 
 @dataclass
@@ -80,57 +86,93 @@ def parse_text(
 
     `place` describes the stream's nth line.
     """
-    buffer = bytearray(MAX_LINE_BYTES + CHUNK_BYTES + TEXT_PADDING)
-    text, row = np.frombuffer(buffer, np.uint8), 0
-    for start, stop, is_unfinished in _whole_lines(stream, buffer, position.offset):
-        cut = cut_line_problem(bytes(buffer[start : stop - 1]), rules) if is_unfinished else None
-        while start < stop:
-            if not cut:
-                after, row, lines, padded = backend().parse_lines(
-                    text, start, stop, rules, block, row
-                )
-                position.offset += after - start
-                position.lines += lines
-                position.padded += padded
-                start = after
-            if row == len(block):
-                yield block
-                row = 0
-            elif start < stop:
-                line = bytes(buffer[start : buffer.index(b"\n", start)])
-                start += len(line) + 1
-                position.offset += len(line) + 1
-                position.lines += 1
-                if len(line) >= MAX_LINE_BYTES:
-                    raise long_line(place(position.lines))
-                if not line.strip(BLANKS + rules.separator):  # A spreadsheet's empty row.
-                    continue
-                problem = line_problem(line, rules) or cut
-                assert problem, "the kernel refused a line that the rules allow"
-                if not skip_bad_rows:
-                    raise problem.at(place(position.lines))
-                position.rejected += 1
-                yield Rejection(position.lines, problem.column, problem.reason, as_text(line))
+    row = 0
+    with closing(_chunks(stream, position.offset)) as chunks:
+        for buffer, start, stop, is_unfinished in chunks:
+            cut = cut_line_problem(buffer[: stop - 1].tobytes(), rules) if is_unfinished else None
+            text = backend().load_text(buffer, start, stop) if start < stop else None
+            while start < stop:
+                if not cut:
+                    after, row, lines, padded = backend().parse_lines(
+                        text, start, stop, rules, block, row
+                    )
+                    position.offset += after - start
+                    position.lines += lines
+                    position.padded += padded
+                    start = after
+                if row == len(block):
+                    yield block
+                    row = 0
+                elif start < stop:
+                    line = next(_LINE.finditer(buffer.data, start))[0]
+                    start += len(line) + 1
+                    yield from _set_aside(line, rules, cut, position, place, skip_bad_rows)
     if row:
         yield block.head(row)
 
 
-def _whole_lines(stream: Any, buffer: bytearray, skip: int) -> Iterator[tuple[int, int, bool]]:
-    """Refill the buffer, and tell each time where its whole lines are.
+def _set_aside(
+    line: bytes,
+    rules: LineRules,
+    cut: Problem | None,
+    position: Position,
+    place: Callable[[int], str],
+    skip_bad_rows: bool,
+) -> Iterator[Rejection]:
+    """Pass a line that no kernel took, or raise its error."""
+    position.offset += len(line) + 1
+    position.lines += 1
+    if len(line) >= MAX_LINE_BYTES:
+        raise long_line(place(position.lines))
+    if not line.strip(BLANKS + rules.separator):  # A spreadsheet's empty row.
+        return
+    problem = line_problem(line, rules) or cut
+    assert problem, "the kernel refused a line that the rules allow"
+    if not skip_bad_rows:
+        raise problem.at(place(position.lines))
+    position.rejected += 1
+    yield Rejection(position.lines, problem.column, problem.reason, as_text(line))
+
+
+def _chunks(stream: Any, skip: int) -> Chunks:
+    buffers = backend().text_buffers()
+    chunks = _whole_lines(stream, buffers, skip)
+    return one_ahead(chunks) if len(buffers) > 1 else chunks
+
+
+def _whole_lines(stream: Any, buffers: Sequence[Array], skip: int) -> Chunks:
+    """Fill the buffers in turn, and tell each time where the whole lines are.
 
     A last line without a newline, or an endless one, is given one and marked as unfinished.
     """
-    kept = 0
-    while kept < MAX_LINE_BYTES:
-        size = kept + stream.readinto(memoryview(buffer)[kept : kept + CHUNK_BYTES])
-        if size == kept:
-            break
+    kept = buffers[0][:0]
+    for buffer in itertools.cycle(buffers):
+        buffer[: len(kept)] = kept
+        size = _fill(stream, buffer, len(kept))
+        if size == len(kept):
+            if size:
+                buffer[size] = ord("\n")
+                yield buffer, 0, size + 1, True
+            return
         start = min(skip, size)
-        stop, skip = buffer.rfind(b"\n", start, size) + 1 or start, skip - start
-        yield start, stop, False
-        kept = size - stop
-        buffer[:kept] = buffer[stop:size]
-    if kept:
-        kept = min(kept, MAX_LINE_BYTES)
-        buffer[kept] = ord("\n")
-        yield 0, kept + 1, True
+        stop, skip = _after_last_line(buffer, start, size), skip - start
+        kept = buffer[stop:size][:MAX_LINE_BYTES]
+        yield buffer, start, stop, False
+
+
+def _fill(stream: Any, buffer: Array, kept: int) -> int:
+    """Returns the bytes in the buffer. Nothing is read after a line that is too long already."""
+    size, end = kept, len(buffer) - TEXT_PADDING
+    while kept < MAX_LINE_BYTES and (room := (end - size) // CHUNK_BYTES * CHUNK_BYTES):
+        if not (count := stream.readinto(buffer[size : size + room].data)):
+            break
+        size += count
+    return size
+
+
+def _after_last_line(buffer: Array, start: int, stop: int) -> int:
+    for end in range(stop, start, -SEARCH_BYTES):
+        first = max(start, end - SEARCH_BYTES)
+        if length := buffer[first:end].tobytes().rfind(b"\n") + 1:
+            return first + length
+    return start

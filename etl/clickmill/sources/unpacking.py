@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -12,12 +11,11 @@ from clickmill.errors import DataError, WorkspaceError
 from clickmill.sources import packing
 from clickmill.sources.forms import RawFile, read_head
 from clickmill.sources.names import day_name, is_part
-from clickmill.storage.files import Stamp, flush_to_disk, replacing, stamp_of, times_of
+from clickmill.sources.read_ahead import one_ahead
+from clickmill.storage.files import Report, Stamp, flush_to_disk, replacing, stamp_of, times_of
 
 CHUNK_BYTES = 1 << 21
 WRITE_BACK_BYTES = 1 << 25
-
-Report = Callable[[int, float], None]
 
 
 @dataclass(frozen=True)
@@ -81,12 +79,5 @@ def _copy(work: Unpacking, write: Callable[[bytes], None], report: Report) -> St
 
 def _chunks(work: Unpacking) -> Iterator[bytes]:
     """Another thread inflates the next chunk while this one is written."""
-    with (
-        work.file.opened() as source,
-        packing.inflated(source, work.codecs, work.file) as stream,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        coming = thread.submit(stream.read, CHUNK_BYTES)
-        while chunk := coming.result():
-            coming = thread.submit(stream.read, CHUNK_BYTES)
-            yield chunk
+    with work.file.opened() as source, packing.inflated(source, work.codecs, work.file) as stream:
+        yield from one_ahead(iter(lambda: stream.read(CHUNK_BYTES), b""))

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from clickmill.backends import backend
+from clickmill.backends import host
 from clickmill.schema import Array
 
 HASH_BYTES = 8
@@ -36,6 +36,6 @@ def numbers_array(values: Array, missing: Array | None = None) -> pa.Array:
 
 def hashes_array(keys: Array, missing: Array | None = None) -> pa.Array:
     offsets = np.arange(len(keys) + 1, dtype=np.int32) * HASH_BYTES
-    text = backend().format_hashes(keys)
+    text = host().format_hashes(keys)
     buffers = [_validity(missing), pa.py_buffer(offsets), pa.py_buffer(text)]
     return pa.Array.from_buffers(pa.string(), len(keys), buffers)

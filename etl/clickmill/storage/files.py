@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -25,6 +25,8 @@ class Readable(Protocol):
 
 
 File = TypeVar("File", bound=Readable)
+Report = Callable[[int, float], None]
+"""Hears how many bytes are done, and what share of all that is."""
 
 
 @dataclass(frozen=True)

@@ -27,14 +27,16 @@ class Encoder:
     def __init__(self, description: Description, folder: Path) -> None:
         self._scales = description.dense
         self._look_ups = {
-            name: LookUp.open(folder / vocabulary_files(name)[1], vocabulary)
+            name: LookUp.open(folder / vocabulary_files(name)[1], vocabulary).loaded()
             for name, vocabulary in description.categorical.items()
         }
 
     def encode(self, column: str, keys: Array) -> Array:
         if column == CRITEO.label:
             return keys.astype(np.int32)
-        return (self._scales.get(column) or self._look_ups[column]).apply(keys)
+        if column in self._scales:
+            return self._scales[column].apply(keys)
+        return self._look_ups[column](keys)
 
     def encode_missing(self, column: str) -> Array:
         if column in self._scales:

@@ -7,8 +7,9 @@ large the vocabulary is.
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -55,8 +56,10 @@ class LookUp:
         data = map_bytes(path)[-_array_size(size) * np.dtype(np.uint32).itemsize :]
         return cls.over(data.view(np.uint32), size)
 
-    def apply(self, keys: Array) -> Array:
-        return backend().look_up(keys, self.keys, self.ids, self.directory, RARE_ID)
+    def loaded(self) -> Callable[[Array], Array]:
+        """The function from keys to ids, on the backend in use."""
+        table = backend().load_look_up(self.keys, self.ids, self.directory)
+        return partial(backend().look_up, table=table, default=RARE_ID)
 
 
 def vocabulary_files(column: str) -> tuple[str, str]:

@@ -1,30 +1,43 @@
 """The CPU backend: Numba kernels, NumPy sorting and pyarrow's codecs."""
 
+from contextlib import nullcontext
+
 from clickmill.backends.cpu.bounds import reassign
-from clickmill.backends.cpu.counting import code_column, look_up, merge_counts
+from clickmill.backends.cpu.counting import code_columns, load_look_up, look_up, merge_counts
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
-from clickmill.backends.cpu.kmeans import assign, nearest, profile
-from clickmill.backends.cpu.pages import decode_chunk
+from clickmill.backends.cpu.kmeans import assign, hold, nearest, profile
+from clickmill.backends.cpu.pages import decode_chunk, read_groups
 from clickmill.backends.cpu.parquet import encode_parquet
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
-from clickmill.backends.cpu.text import parse_hashes, parse_lines
+from clickmill.backends.cpu.text import load_text, parse_hashes, parse_lines, text_buffers
 from clickmill.backends.cpu.tiling import tile
+
+
+def working() -> nullcontext[None]:
+    return nullcontext()
+
 
 __all__ = [
     "assign",
-    "code_column",
+    "code_columns",
     "decode_chunk",
     "encode_parquet",
     "format_hashes",
     "format_lines",
+    "hold",
+    "load_look_up",
+    "load_text",
     "look_up",
     "merge_counts",
     "nearest",
     "parse_hashes",
     "parse_lines",
     "profile",
+    "read_groups",
     "reassign",
     "release_scratch",
     "scratch_block",
+    "text_buffers",
     "tile",
+    "working",
 ]

@@ -6,30 +6,21 @@ from numpy import uint64
 from clickmill.backends.cpu.intrinsics import load_word, store_word
 from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
-from clickmill.schema import Array, Codes
-
-GROUP = 8
-"""Eight codes always fill whole bytes."""
-SLACK_BYTES = 8
-"""Whole words are read and written, so packed codes end in a spare one."""
-
-
-def width_for(table_size: int) -> int:
-    return max(1, (table_size - 1).bit_length())
+from clickmill.schema import CODE_GROUP, CODE_SLACK_BYTES, Array, Codes
 
 
 def pack(places: Array, table: Array, width: int) -> Codes:
     """The codes `table[places]`, each of which must fit `width` bits."""
-    packed = np.empty(-(-len(places) // GROUP) * width + SLACK_BYTES, np.uint8)
+    packed = np.empty(Codes.bytes_for(len(places), width), np.uint8)
     # Zeroing the last group first keeps stray memory out of files.
-    packed[-(width + SLACK_BYTES) :] = 0
+    packed[-(width + CODE_SLACK_BYTES) :] = 0
     _pack(places, table, width, packed)
     return Codes(packed, width, len(places))
 
 
 def unpack(codes: Codes) -> Array:
     """The codes as integers, in a scratch array."""
-    places = scratch("places", -(-codes.rows // GROUP) * GROUP, np.uint32)
+    places = scratch("places", -(-codes.rows // CODE_GROUP) * CODE_GROUP, np.uint32)
     _unpack(codes.packed, codes.width, places)
     return places[: codes.rows]
 
@@ -70,8 +61,8 @@ def _pack(places: Array, table: Array, width: int, packed: Array) -> None:
 @kernel((reads("uint8"), INT, writes("uint32")))
 def _unpack(packed: Array, width: int, places: Array) -> None:
     mask = (uint64(1) << width) - uint64(1)
-    for group in range(len(places) // GROUP):
-        for index in range(GROUP):
+    for group in range(len(places) // CODE_GROUP):
+        for index in range(CODE_GROUP):
             bit = index * width
             word = load_word(packed, group * width + (bit >> 3))
-            places[uint64(group * GROUP + index)] = (word >> (bit & 7)) & mask
+            places[uint64(group * CODE_GROUP + index)] = (word >> (bit & 7)) & mask

@@ -1,6 +1,6 @@
 """Counts the values of a column, merges sorted runs, and looks keys up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from clickmill.backends.cpu import bits
 from clickmill.backends.cpu.intrinsics import prefetch
 from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
-from clickmill.schema import KEY_SPACE, Array, CodedColumn, Counts
+from clickmill.schema import KEY_SPACE, Array, CodedColumn, Codes, Counts
 
 # An entry holds a 33-bit key above a 31-bit place, so sorting entries sorts by key and
 # remembers where each came from. The 33rd bit makes "missing" a key of its own, and the greatest.
@@ -29,7 +29,11 @@ ROWS_PER_SIZE_CHECK = 1024
 PREFETCH_ROWS = 24
 
 
-def code_column(keys: Array, missing: Array, labels: Array) -> CodedColumn:
+def code_columns(keys: Array, missing: Array, labels: Array) -> Iterator[CodedColumn]:
+    return (_code_column(*column, labels) for column in zip(keys, missing, strict=True))
+
+
+def _code_column(keys: Array, missing: Array, labels: Array) -> CodedColumn:
     entries, tallies, places = _number(keys, missing, labels)
     entries.sort()
     size = len(entries)
@@ -37,7 +41,8 @@ def code_column(keys: Array, missing: Array, labels: Array) -> CodedColumn:
     ranks = scratch("ranks", size, np.uint32)
     _read_entries(entries, tallies, counts.keys, counts.rows, counts.clicks, ranks)
     has_missing = bool(entries[-1] >> uint64(PLACE_BITS) == MISSING_KEY)
-    return CodedColumn(counts[: size - has_missing], bits.pack(places, ranks, bits.width_for(size)))
+    codes = bits.pack(places, ranks, Codes.width_for(size))
+    return CodedColumn(counts[: size - has_missing], codes)
 
 
 def distinct(words: Array) -> tuple[Array, Array]:
@@ -168,8 +173,12 @@ def _add_equal_keys(
     return size
 
 
-def look_up(keys: Array, known: Array, ids: Array, directory: Array, default: int) -> Array:
-    found = np.full(len(keys), default, np.int32)
+def load_look_up(known: Array, ids: Array, directory: Array) -> tuple[Array, Array, Array]:
+    return known, ids, directory
+
+
+def look_up(keys: Array, table: tuple[Array, Array, Array], default: int) -> Array:
+    (known, ids, directory), found = table, np.full(len(keys), default, np.int32)
     if len(known):
         shift = 32 - (len(directory) - 1).bit_length() + 1
         _look_up(keys, known, ids, directory, shift, found)

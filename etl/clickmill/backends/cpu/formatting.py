@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from clickmill.backends.cpu.fields import MINUS, WORD_BYTES, ZERO
+from clickmill.backends.cpu.fields import WORD_BYTES
 from clickmill.backends.cpu.intrinsics import store_word
 from clickmill.backends.cpu.jit import helper, kernel, reads, writes
 from clickmill.backends.cpu.lines import NEWLINE
-from clickmill.backends.cpu.spellings import TAB
 from clickmill.backends.cpu.text import DENSE_COLUMNS
+from clickmill.backends.spellings import MINUS, TAB, ZERO
 from clickmill.schema import DENSE_ZERO_KEY, Array, Block
 
 MAX_INTEGER_BYTES = len(str(-DENSE_ZERO_KEY))

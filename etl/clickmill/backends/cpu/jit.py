@@ -79,7 +79,8 @@ def cache_folder() -> Path | None:
     """The first usable cache folder. It is never inside the install, which may be read-only."""
     # Numba notices a change to a kernel's own file, but not to the helpers that it inlines.
     package = Path(__file__).parent
-    sources = [*sorted(package.glob("*.py")), package.parent.parent / "schema.py"]
+    shared = package.parent / "spellings.py", package.parent.parent / "schema.py"
+    sources = [*sorted(package.glob("*.py")), *shared]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     digest.update(f"{numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
     for root in _cache_roots():

@@ -14,7 +14,7 @@ from clickmill.backends.cpu.nearest import (
     least_dot_products,
 )
 from clickmill.backends.cpu.tiling import FLOATS, PREFETCH_TILES
-from clickmill.schema import TILE_ROWS, Array, Tiles
+from clickmill.schema import TILE_ROWS, Array, Assignment, Tiles
 
 # Adding this to a float64 below 2^51 rounds it to an integer, and leaves that in the low bits.
 # Unlike a conversion, it is a vector operation on every CPU.
@@ -83,8 +83,13 @@ def dot_weights(centres: Array, dtype: Any) -> tuple[Array, Array]:
     return middle, _weights(-2 * offsets, (offsets * (offsets + 2 * middle)).sum(axis=1), dtype)
 
 
-def assign(tiles: Tiles, centres: Array, labels: Array, sums: Array, grid: Array) -> None:
-    dtype = tiles.values.dtype
+def hold(tiles: Tiles) -> Tiles:
+    return tiles
+
+
+def assign(tiles: Tiles, centres: Array, state: Assignment, grid: Array) -> None:
+    """Only the rows that changed cluster are moved within the sums."""
+    dtype, labels, sums = tiles.values.dtype, state.labels, state.sums
     _, weights = dot_weights(centres, dtype)
     found = np.empty(TILE_ROWS, np.int32), np.empty(TILE_ROWS, dtype)
     steps = np.empty(tiles.values.shape[1:])
@@ -148,7 +153,7 @@ def _assign(
 
 
 def nearest(tiles: Tiles, centres: Array) -> tuple[Array, Array]:
-    size, dtype = len(tiles.values) * TILE_ROWS, tiles.values.dtype
+    size, dtype = tiles.room, tiles.values.dtype
     labels, distances = np.empty(size, np.int32), np.empty(size, dtype)
     _nearest(tiles.values, _weights(centres, 0, dtype), labels, distances)
     return labels[: tiles.rows], distances[: tiles.rows]

@@ -5,7 +5,8 @@ is ordinary and faultless is decoded here. pyarrow reads any other, and words th
 Field numbers and constants are those of parquet.thrift.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +20,14 @@ from clickmill.backends.cpu.intrinsics import load_word
 from clickmill.backends.cpu.jit import INT, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
 from clickmill.backends.cpu.thrift import read_struct, read_varint
-from clickmill.schema import KEY_SPACE, Array, ColumnChunk
+from clickmill.schema import KEY_SPACE, Array, Block, ColumnChunk
 
 MOST_PAGE_BYTES, MOST_PAGE_ROWS = 1 << 24, 1 << 20
 LENGTH_BYTES = 4
 HASH_RECORD_BYTES = LENGTH_BYTES + WORD_BYTES
 
-_DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
-_PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
+DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
+PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 _LEVELS = np.arange(2, dtype=np.uint32)
 
 
@@ -38,6 +39,11 @@ class _Page(NamedTuple):
     values: Array
 
 
+def read_groups(path: Path, groups: range, names: Mapping[int, str]) -> Block | None:
+    """Page by page, the CPU needs no room for whole row groups."""
+    return None
+
+
 def decode_chunk(chunk: ColumnChunk) -> Iterator[tuple[Array, Array]]:
     dictionary, at, rows_left = np.empty(0, np.uint32), 0, chunk.rows
     try:
@@ -46,7 +52,7 @@ def decode_chunk(chunk: ColumnChunk) -> Iterator[tuple[Array, Array]]:
             stored, at = memoryview(chunk.data)[at : at + header[3]], at + header[3]
             _require(len(stored) == header[3])
             _require(4 not in header or header[4] % KEY_SPACE == crc32(stored))
-            if header[1] == _DICTIONARY_PAGE and header[7][2] in (_PLAIN, _PLAIN_DICTIONARY):
+            if header[1] == DICTIONARY_PAGE and header[7][2] in (PLAIN, PLAIN_DICTIONARY):
                 values = _unpacked(stored, header[2], chunk.codec)
                 dictionary = _plain_keys(chunk, values, header[7][1])
                 continue
@@ -64,7 +70,7 @@ def _require(condition: object) -> None:
 
 
 def _data_page(chunk: ColumnChunk, header: dict[int, Any], stored: memoryview) -> _Page:
-    if header[1] == _DATA_PAGE_V2:  # Its levels are never compressed.
+    if header[1] == DATA_PAGE_V2:  # Its levels are never compressed.
         facts = header[8]
         levels, codec = facts[5], chunk.codec if facts.get(7, True) else "UNCOMPRESSED"
         _require(facts[1] == facts[3] and facts[6] == 0 and 0 <= levels <= len(stored))
@@ -75,8 +81,8 @@ def _data_page(chunk: ColumnChunk, header: dict[int, Any], stored: memoryview) -
     if chunk.is_optional:
         start = LENGTH_BYTES
         end = start + int.from_bytes(page[:start].tobytes(), "little")
-    _require(header[1] == _DATA_PAGE and end <= len(page) - WORD_BYTES)
-    _require(facts[3] == _RLE or not chunk.is_optional)
+    _require(header[1] == DATA_PAGE and end <= len(page) - WORD_BYTES)
+    _require(facts[3] == RLE or not chunk.is_optional)
     return _Page(facts[1], facts[2], page[start : end + WORD_BYTES], page[end:])
 
 
@@ -112,11 +118,11 @@ def _decode_page(chunk: ColumnChunk, page: _Page, dictionary: Array) -> tuple[Ar
     if chunk.is_optional:
         _require(_unpack_runs(page.levels, 0, 1, _LEVELS, levels))
         filled = int(np.count_nonzero(levels))
-    if page.encoding == _PLAIN:
+    if page.encoding == PLAIN:
         values = _plain_keys(chunk, page.values, filled)
     else:
         values, width = np.empty(filled, np.uint32), int(page.values[0]) if filled else 0
-        _require(page.encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY) and width <= 32)
+        _require(page.encoding in (PLAIN_DICTIONARY, RLE_DICTIONARY) and width <= 32)
         _require(_unpack_runs(page.values, 1, width, dictionary, values))
     if filled in (0, rows):
         return values if filled else np.zeros(rows, np.uint32), np.full(rows, not filled)

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickmill.backends.cpu import bits
+from clickmill.backends.cpu import bits, pages
 from clickmill.backends.cpu.counting import distinct
 from clickmill.backends.cpu.thrift import Value, binary, i32, i64, list_of, struct, varint
-from clickmill.schema import Array, Codes
+from clickmill.schema import CODE_GROUP, Array, Codes
 
 MAGIC = b"PAR1"
 PAGE_ROWS = 1 << 17
 
 _TYPES = {np.dtype(np.int32): i32(1), np.dtype(np.float32): i32(4)}
 _REQUIRED, _ZSTD = i32(0), i32(6)
-_PLAIN, _RLE, _RLE_DICTIONARY = i32(0), i32(3), i32(8)
-_DATA_PAGE, _DICTIONARY_PAGE = i32(0), i32(2)
+_PLAIN, _RLE, _RLE_DICTIONARY = map(i32, (pages.PLAIN, pages.RLE, pages.RLE_DICTIONARY))
+_DATA_PAGE, _DICTIONARY_PAGE = i32(pages.DATA_PAGE), i32(pages.DICTIONARY_PAGE)
 
 
 def encode_parquet(
@@ -33,9 +33,9 @@ def encode_parquet(
     chunks, schema = [], [struct({4: binary("schema"), 5: i32(len(columns))})]
     for name, (values, codes) in columns.items():
         rows = codes.rows
-        pages = list(_pages(values, codes))
-        sizes = [len(header) + len(body) for header, body, _ in pages]
-        column_plain_size = sum(len(header) + size for header, _, size in pages)
+        parts = list(_pages(values, codes))
+        sizes = [len(header) + len(body) for header, body, _ in parts]
+        column_plain_size = sum(len(header) + size for header, _, size in parts)
         details = {
             1: _TYPES[values.dtype],
             2: list_of([_PLAIN, _RLE_DICTIONARY]),
@@ -52,7 +52,7 @@ def encode_parquet(
         schema.append(struct({1: _TYPES[values.dtype], 3: _REQUIRED, 4: binary(name)}))
         offset += sum(sizes)
         plain_size += column_plain_size
-        for header, body, _ in pages:
+        for header, body, _ in parts:
             yield from (header, body)
 
     row_group = struct({1: list_of(chunks), 2: i64(plain_size), 3: i64(rows)})
@@ -74,14 +74,14 @@ def encode_parquet(
 def _pages(values: Array, codes: Codes) -> Iterator[tuple[bytes, Any, int]]:
     # Rare categories share one id, so the dictionary shrinks and the codes narrow.
     dictionary, table = distinct(values.view(np.uint32))
-    width = bits.width_for(len(dictionary))
+    width = Codes.width_for(len(dictionary))
     packed = bits.pack(bits.unpack(codes), table, width).packed
     yield _page(
         _DICTIONARY_PAGE, dictionary.tobytes(), {7: struct({1: i32(len(dictionary)), 2: _PLAIN})}
     )
     for first in range(0, codes.rows, PAGE_ROWS):
         rows = min(PAGE_ROWS, codes.rows - first)
-        start, groups = first // bits.GROUP * width, -(-rows // bits.GROUP)
+        start, groups = first // CODE_GROUP * width, -(-rows // CODE_GROUP)
         # One bit-packed run of the RLE hybrid: its header is the number of groups, then a 1 bit.
         body = bytes([width]) + varint(groups << 1 | 1) + packed[start:][: groups * width].data
         header = struct({1: i32(rows), 2: _RLE_DICTIONARY, 3: _RLE, 4: _RLE})

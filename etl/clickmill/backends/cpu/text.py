@@ -9,26 +9,35 @@ read again, by the full rules.
 import numpy as np
 from numpy import int64, uint64
 
-from clickmill.backends.cpu.fields import WORD_BYTES, ZERO, hex_key, short_integer_key
+from clickmill.backends import CHUNK_BYTES, TEXT_PADDING
+from clickmill.backends.cpu.fields import WORD_BYTES, cell_key, hex_key, short_integer_key, store
 from clickmill.backends.cpu.intrinsics import MASK_BYTES, load_word, prefetch_range
 from clickmill.backends.cpu.jit import FLAG, INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.lines import all_whole, find_cells, tabulate
 from clickmill.backends.cpu.scratch import scratch
-from clickmill.backends.cpu.spellings import BAD, MISSING, RETURN, cell_key
+from clickmill.backends.spellings import BAD, MISSING, RETURN, ZERO
 from clickmill.schema import (
     BLANK_ROLE,
     CRITEO,
-    DENSE_ZERO_KEY,
     IGNORED_ROLE,
     LABEL_ROLE,
+    MAX_LINE_BYTES,
     Array,
     Block,
     LineRules,
 )
 
-WINDOW_BYTES = 1 << 16
+WINDOW_BYTES = MAX_LINE_BYTES
 WINDOW_ROWS = WINDOW_BYTES // len(CRITEO.features) + 1
 DENSE_COLUMNS = len(CRITEO.dense)
+
+
+def text_buffers() -> list[Array]:
+    return [np.empty(MAX_LINE_BYTES + CHUNK_BYTES + TEXT_PADDING, np.uint8)]
+
+
+def load_text(buffer: Array, start: int, stop: int) -> Array:
+    return buffer
 
 
 def parse_lines(
@@ -113,18 +122,6 @@ def _convert_hashes(
 
 
 @helper
-def _store(key: int, role: int, row: int, labels: Array, keys: Array, missing: Array) -> bool:
-    """Returns whether the key suits the role."""
-    if role == BLANK_ROLE:
-        return key == MISSING
-    if role == LABEL_ROLE:
-        labels[row] = key & 1
-        return 0 <= key - DENSE_ZERO_KEY <= 1
-    keys[role, row], missing[role, row] = key, key == MISSING
-    return key != BAD
-
-
-@helper
 def _first(flags: Array) -> int:
     for index in range(len(flags)):
         if flags[index]:
@@ -194,7 +191,7 @@ def _parse_lines(
                     first = int64(table[at * stride + field])
                     last = first + max(0, lengths[at])
                     key = cell_key(window, first, last, role >= DENSE_COLUMNS, short_hashes)
-                    bad[at] |= not _store(key, role, row + at, labels, keys, missing)
+                    bad[at] |= not store(key, role, row + at, labels, keys, missing)
         good = _first(bad)
         for at in range(0 if whole else good):
             padded += table[at * stride + fields - 1] == table[at * stride + fields]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from isal import isal_zlib
 
-from clickmill.backends import backend
+from clickmill.backends import host
 from clickmill.errors import DataError
 from clickmill.remote.urls import Place
 from clickmill.schema import CRITEO, Block, dense_values
@@ -79,7 +79,7 @@ def write_synthetic(file: SyntheticFile, path: Path, report: Callable[[int, floa
         with replacing(path) as temporary:
             pq.write_table(table, temporary, **SPARK_DEFAULTS)
         return stamp_of(path)
-    text = (backend().format_lines(block).data for block in blocks())
+    text = (host().format_lines(block).data for block in blocks())
     return write_file(path, _gzipped(text) if file.form == "gzip" else text)
 
 

@@ -1,16 +1,16 @@
-"""The full rules for one cell, a byte at a time, for what the vector code does not accept.
+"""The full rules for one cell, a byte at a time. Both backends compile these functions.
 
 A cell may have blanks and double quotes round it. An integer may have a sign, and a point followed
 by zeros. A hash may be in either case, and may start with 0x.
+
+Bytes are widened with int() before any arithmetic, since the CUDA simulator would let them wrap.
 """
 
 from typing import Any
 
-from clickmill.backends.cpu.fields import MINUS, ZERO
-from clickmill.backends.cpu.jit import helper
-from clickmill.schema import DENSE_ZERO_KEY, KEY_SPACE, MISSING_WORDS, Array
+from clickmill.schema import BLANK_ROLE, DENSE_ZERO_KEY, KEY_SPACE, LABEL_ROLE, MISSING_WORDS, Array
 
-SPACE, TAB, RETURN, QUOTE, PLUS, POINT = b' \t\r"+.'
+SPACE, TAB, RETURN, QUOTE, PLUS, MINUS, POINT, ZERO = b' \t\r"+-.0'
 UPPER_A, UPPER_Z, LOWER_A, LOWER_F, LOWER_X = b"AZafx"
 HASH_DIGITS = 8
 
@@ -22,12 +22,10 @@ _MISSING_CODES = tuple(int.from_bytes(b"\1" + word) for word in MISSING_WORDS)
 _LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
 
 
-@helper
 def is_blank(byte: Any) -> Any:
     return (byte == SPACE) | (byte == TAB) | (byte == RETURN)
 
 
-@helper
 def cell_key(text: Array, start: Any, end: Any, is_hash: bool, short_hashes: bool) -> int:
     start, end = _trimmed(text, start, end)
     if end - start >= 2 and text[start] == QUOTE and text[end - 1] == QUOTE:
@@ -38,7 +36,17 @@ def cell_key(text: Array, start: Any, end: Any, is_hash: bool, short_hashes: boo
     return MISSING if key == BAD and _is_missing_word(text, start, end) else key
 
 
-@helper
+def store(key: int, role: int, row: int, labels: Array, keys: Array, missing: Array) -> bool:
+    """Put what `cell_key` gave in a block. Returns whether it suits the role."""
+    if role == BLANK_ROLE:
+        return key == MISSING
+    if role == LABEL_ROLE:
+        labels[row] = key & 1
+        return 0 <= key - DENSE_ZERO_KEY <= 1
+    keys[role, row], missing[role, row] = max(key, 0), key == MISSING
+    return key != BAD
+
+
 def _trimmed(text: Array, start: int, end: int) -> tuple[int, int]:
     while start < end and is_blank(text[start]):
         start += 1
@@ -47,12 +55,10 @@ def _trimmed(text: Array, start: int, end: int) -> tuple[int, int]:
     return start, end
 
 
-@helper
-def _lower(byte: Any) -> Any:
-    return byte + (LOWER_A - UPPER_A) * (UPPER_A <= byte <= UPPER_Z)
+def _lower(byte: Any) -> int:
+    return int(byte) + (LOWER_A - UPPER_A) * (UPPER_A <= int(byte) <= UPPER_Z)
 
 
-@helper
 def _is_missing_word(text: Array, start: int, end: int) -> bool:
     if end - start > _LONGEST_MISSING_WORD:
         return False
@@ -64,13 +70,12 @@ def _is_missing_word(text: Array, start: int, end: int) -> bool:
     return found
 
 
-@helper
 def _integer_key(text: Array, start: int, end: int) -> int:
-    negative = text[start] == MINUS
-    first = at = start + (negative or text[start] == PLUS)
+    negative = int(text[start]) == MINUS
+    first = at = start + (negative or int(text[start]) == PLUS)
     value = 0
-    while at < end and 0 <= text[at] - ZERO <= 9:
-        value = min(value * 10 + text[at] - ZERO, KEY_SPACE)
+    while at < end and 0 <= int(text[at]) - ZERO <= 9:
+        value = min(value * 10 + int(text[at]) - ZERO, KEY_SPACE)
         at += 1
     if at == first:
         return BAD
@@ -82,9 +87,8 @@ def _integer_key(text: Array, start: int, end: int) -> int:
     return key if at == end and 0 <= key < KEY_SPACE else BAD
 
 
-@helper
 def _hash_key(text: Array, start: int, end: int, short_hashes: bool) -> int:
-    prefixed = end - start > 2 and text[start] == ZERO and _lower(text[start + 1]) == LOWER_X
+    prefixed = end - start > 2 and int(text[start]) == ZERO and _lower(text[start + 1]) == LOWER_X
     start += 2 * prefixed
     # The prefix says that a short cell is hex, and no decimal id.
     if end - start > HASH_DIGITS or (end - start < HASH_DIGITS and not (short_hashes or prefixed)):

@@ -1,0 +1,33 @@
+"""The GPU backend as `Backend` describes it."""
+
+from clickmill.backends import cpu
+from clickmill.backends.cpu import release_scratch
+from clickmill.backends.gpu.counting import code_columns, load_look_up, look_up, merge_counts
+from clickmill.backends.gpu.device import working
+from clickmill.backends.gpu.kmeans import assign, hold, nearest
+from clickmill.backends.gpu.probe import libraries
+from clickmill.backends.gpu.text import load_text, parse_lines, scratch_block, text_buffers
+
+read_groups, encode_parquet = cpu.read_groups, cpu.encode_parquet
+if "cuDF" in libraries():
+    from clickmill.backends.gpu import cudf_parquet
+
+    read_groups, encode_parquet = cudf_parquet.read_groups, cudf_parquet.encode_parquet
+
+__all__ = [
+    "assign",
+    "code_columns",
+    "encode_parquet",
+    "hold",
+    "load_look_up",
+    "load_text",
+    "look_up",
+    "merge_counts",
+    "nearest",
+    "parse_lines",
+    "read_groups",
+    "release_scratch",
+    "scratch_block",
+    "text_buffers",
+    "working",
+]

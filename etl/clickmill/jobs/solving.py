@@ -1,0 +1,69 @@
+"""Decides who runs the iterations of `cluster`: cuML, or our own kernels."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from clickmill.backends import GPU
+from clickmill.clustering.lloyd import Solver
+from clickmill.errors import ResourceError
+from clickmill.jobs import tasks
+from clickmill.jobs.session import Session
+from clickmill.runtime.arrays import stacked
+from clickmill.runtime.choice import Choice, look_here
+from clickmill.schema import Array
+from clickmill.units import format_bytes
+
+CUML_SHARE = 0.45
+"""Of the GPUs' memory. Our own passes hold as much."""
+CUML_BYTES_PER_ROW = 32
+"""Beside the rows: a label, a weight, a norm and a nearest centre. An estimate, with a margin."""
+
+
+def cuml_obstacle(choice: Choice, rows: int, columns: int) -> str | None:
+    needed = rows * (4 * columns + CUML_BYTES_PER_ROW)
+    room = CUML_SHARE * len(choice.gpus) * min(gpu.memory_bytes for gpu in choice.gpus)
+    if "cuML" not in choice.libraries:
+        return "cuML is not installed, with its extra `dask`, for every worker"
+    if needed > room:
+        return (
+            f"cuML would need {format_bytes(needed)} for the rows, and the GPUs have room for "
+            f"{format_bytes(room)}"
+        )
+    return None
+
+
+def takes_cuml(session: Session, rows: int, columns: int) -> bool:
+    choice, wanted = session.runtime.choice, session.options.get("solver", "auto")
+    if choice.backend != GPU:
+        return False
+    obstacle = "it was asked for" if wanted == "native" else cuml_obstacle(choice, rows, columns)
+    if not obstacle and not session.runtime.is_local and "cuML" not in look_here().libraries:
+        obstacle = "cuML needs a GPU on the client's machine too"
+    if obstacle and wanted == "cuml":
+        raise ResourceError(f"--solver cuml was asked for, and {obstacle}.\nUse --solver native.")
+    session.progress.say(
+        f"Solver: native, as {obstacle}." if obstacle else "Solver: cuml, as the rows fit the GPUs."
+    )
+    return not obstacle
+
+
+def cuml_solver(session: Session, shards: Sequence[Any], sizes: list[int], columns: int) -> Solver:
+    from clickmill.backends.gpu import cuml_kmeans
+
+    runtime = session.runtime
+    chunks = [runtime.submit(tasks.device_table, shard) for shard in shards]
+    table = stacked(chunks, sizes, columns, cuml_kmeans.blank_table())
+
+    def solve(centres: Array, iterations: int) -> tuple[Array, int]:
+        call = partial(cuml_kmeans.iterate, runtime.client, table, centres, iterations)
+        try:
+            return runtime.wait_for(call)
+        except Exception as error:  # Its own, NCCL's and Dask's are of many kinds.
+            what = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise ResourceError(
+                f"cuML did not finish its iterations: {what}\n"
+                "--solver native goes on from the last checkpoint, without cuML."
+            ) from None
+
+    return solve

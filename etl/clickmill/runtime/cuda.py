@@ -1,0 +1,164 @@
+"""Dask-CUDA's workers, one for each GPU: as a LocalCUDACluster, or by their own command.
+
+`python -m clickmill.runtime.cuda ORDERS` holds a LocalCUDACluster. It prints the scheduler's
+address, and ends with all its processes when its standard input closes. Were the cluster in the
+client, its nannies would run the user's script again, and wait for workers that hang in a driver.
+"""
+
+import contextlib
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import msgspec
+
+from clickmill.errors import ResourceError
+from clickmill.runtime import local
+from clickmill.runtime.choice import Choice
+from clickmill.runtime.settings import RuntimeSettings
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+UCX_TRANSPORTS = "auto", "nvlink", "infiniband"
+UCX_WARNING = "UCX has no TLS. Anyone who can reach this job's ports can run code as you."
+FIRST_POOL_SHARE = 0.25
+"""Of a GPU's memory. The pool grows as it must, and NCCL needs room outside it."""
+PRELOAD = "clickmill.runtime.affinity"
+
+
+@dataclass(frozen=True)
+class CudaOrders:
+    gpus: tuple[str, ...]
+    threads: int
+    pool_size: int | float | None
+    """Bytes, or a share of the GPU. None where RMM is not installed."""
+    ucx: tuple[str, ...]
+
+    @property
+    def transports(self) -> dict[str, bool]:
+        """With none named, UCX chooses its own."""
+        return {f"enable_{name}": True for name in self.ucx if name != "auto"}
+
+    def cluster_options(self, folder: str) -> dict[str, Any]:
+        pool = {"rmm_pool_size": self.pool_size, "rmm_allocator_external_lib_list": ["cupy"]}
+        return {
+            "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
+            "threads_per_worker": self.threads,
+            "memory_limit": 0,  # Dask would count mapped files as memory.
+            "device_memory_limit": "default",
+            "local_directory": folder,
+            "preload": [PRELOAD],
+            **(pool if self.pool_size else {}),
+            **self.transports,
+            **local.CLUSTER_OPTIONS,
+            "protocol": "ucx" if self.ucx else "tcp",
+        }
+
+    def worker_command(self, folder: str) -> list[str]:
+        """Starts a worker for each GPU in CUDA_VISIBLE_DEVICES. It lacks only the connection."""
+        pool = ["--rmm-pool-size", str(self.pool_size), "--set-rmm-allocator-for-libs", "cupy"]
+        return [
+            *local.module_command("dask", "cuda", "worker"),
+            *("--nthreads", str(self.threads), "--memory-limit", "0"),
+            *("--local-directory", folder, "--preload", PRELOAD),
+            *(pool if self.pool_size else []),
+            *(f"--{name.replace('_', '-')}" for name in self.transports),
+        ]
+
+    def prepare_client(self) -> None:
+        if self.ucx:
+            from dask_cuda.initialize import initialize
+
+            initialize(create_cuda_context=False, **self.transports)
+
+
+def cuda_orders(settings: RuntimeSettings, choice: Choice, slots: int) -> CudaOrders:
+    pool_size = (settings.rmm_pool_size or FIRST_POOL_SHARE) if "RMM" in choice.libraries else None
+    ids = tuple(gpu.id for gpu in choice.gpus)
+    return CudaOrders(ids, slots // len(ids), pool_size, settings.ucx)
+
+
+class CudaWorkers:
+    def __init__(self, orders: CudaOrders, log: Path) -> None:
+        self._orders, self._log, self._stack = orders, log, contextlib.ExitStack()
+        with log.open("ab") as errors:
+            self._holder = subprocess.Popen(
+                local.module_command(__name__, msgspec.json.encode(orders).decode()),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=os.environ | local.CUDA_ENVIRONMENT | local.same_imports(),
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._holder.poll() is None
+
+    def connect(self, seconds: float) -> "Client":
+        from distributed import Client
+
+        assert self._holder.stdout
+        has_spoken = select.select([self._holder.stdout], [], [], seconds)[0]
+        address = self._holder.stdout.readline().decode().strip() if has_spoken else ""
+        if not address:
+            raise ResourceError(
+                f"Dask-CUDA's workers did not start.\nSee {self._log} and `clickmill doctor`, or "
+                "use --backend cpu."
+            )
+        self._orders.prepare_client()
+        return self._stack.enter_context(Client(address, set_as_default=False))  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        with self._holder:
+            self._stack.close()
+            assert self._holder.stdin
+            self._holder.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._holder.wait(local.STOP_SECONDS)
+            if self._holder.returncode is None:
+                os.killpg(self._holder.pid, signal.SIGKILL)
+
+
+def _hold_cluster(orders: CudaOrders) -> None:
+    folder = tempfile.mkdtemp(prefix="clickmill-")
+
+    def end() -> NoReturn:
+        shutil.rmtree(folder, ignore_errors=True)
+        os.killpg(os.getpid(), signal.SIGKILL)
+        os._exit(1)
+
+    def end_with_client() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        end()
+
+    watcher = threading.Thread(target=end_with_client)
+    watcher.start()
+    # Whatever the libraries and the workers print belongs in the log.
+    to_client = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    try:
+        import dask
+        from dask_cuda import LocalCUDACluster
+
+        dask.config.set(local.SCHEDULER_SETTINGS)
+        cluster = LocalCUDACluster(**orders.cluster_options(folder))
+        os.write(to_client, f"{cluster.scheduler_address}\n".encode())
+        watcher.join()
+    except BaseException:
+        traceback.print_exc()
+        end()
+
+
+if __name__ == "__main__":
+    _hold_cluster(msgspec.json.decode(sys.argv[1], type=CudaOrders))

@@ -1,0 +1,44 @@
+"""A Dask cluster that someone else started."""
+
+import os
+from typing import TYPE_CHECKING
+
+from clickmill.errors import ResourceError, UsageError
+from clickmill.runtime import sizing
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+CONNECT_SECONDS = 20
+
+
+def connect(target: str) -> "Client":
+    from distributed import Client
+
+    is_file = os.path.isfile(target)
+    if not is_file and ":" not in target:
+        raise UsageError(
+            f'--scheduler "{target}" is neither a scheduler file nor an address.\n'
+            "Give the file that `dask scheduler --scheduler-file` wrote, or tcp://HOST:PORT."
+        )
+    where = {"scheduler_file" if is_file else "address": target}
+    try:
+        return Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise ResourceError(
+            f"No Dask scheduler answers at {target} ({error}).\n"
+            "Check the address, or leave out --scheduler to run on this machine."
+        ) from None
+
+
+def capacity_of(client: "Client", node_bytes: int, *, is_asked: bool) -> sizing.Capacity:
+    """`node_bytes` counts where the user asked for it, or where Dask has no limits of its own."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    nodes: dict[str, int] = {}
+    for worker in workers:
+        nodes[worker["host"]] = nodes.get(worker["host"], 0) + worker["nthreads"]
+    # Dask spills or pauses a worker well before its own limit.
+    limits = [w["memory_limit"] // 2 // w["nthreads"] for w in workers if w["memory_limit"]]
+    if is_asked or not limits:
+        limits.append(node_bytes // max(nodes.values()))
+    return sizing.Capacity(sum(nodes.values()), max(0, min(limits) - sizing.WORKER_BYTES))
