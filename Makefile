@@ -3,7 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow soak fuzz lint bench bench-scale clean
+# RAPIDS has an environment of its own. Where it is installed already, name its interpreter.
+CUDA ?= 12
+RAPIDS_VENV ?= .venv-cu$(CUDA)
+ifndef RAPIDS_PYTHON
+RAPIDS_PYTHON := $(RAPIDS_VENV)/bin/python
+RAPIDS := $(RAPIDS_VENV)/.ready
+endif
+
+.PHONY: demo test test-slow test-rapids test-gpu soak fuzz lint bench bench-scale bench-gpu clean
 
 demo: $(VENV)/.core
 	$(BIN)/clickmill demo
@@ -13,6 +21,13 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+test-rapids: $(RAPIDS)
+	$(RAPIDS_PYTHON) -m pytest --no-skips tests/rapids $(ARGS)
+
+test-gpu: $(RAPIDS)
+	$(RAPIDS_PYTHON) -m clickmill doctor --backend gpu
+	$(RAPIDS_PYTHON) -m pytest --gpu -m '' tests/gpu $(ARGS)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m pytest -m soak $(ARGS)
@@ -32,8 +47,11 @@ bench: $(VENV)/.bench
 bench-scale: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.scale $(ARGS)
 
+bench-gpu: $(RAPIDS)
+	$(RAPIDS_PYTHON) -m benchmarks.gpu $(ARGS)
+
 clean:
-	rm -rf $(VENV) bench-data clickmill-demo dist
+	rm -rf $(VENV) .venv-cu* bench-data clickmill-demo dist
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "clickmill needs Python 3.11 or later. Try: make PYTHON=python3.12")'
@@ -43,4 +61,10 @@ $(VENV)/.core: pyproject.toml constraints.txt
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core
 	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+# No constraints: RAPIDS pins what it needs, and this proves that clickmill admits it.
+$(RAPIDS_VENV)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(RAPIDS_VENV)
+	$(RAPIDS_PYTHON) -m pip install --quiet --editable '.[gpu-cu$(CUDA)]' mypy pytest
 	touch $@

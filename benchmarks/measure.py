@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import psutil
+import pyarrow.parquet as pq
 
 SAMPLE_SECONDS = 0.05
 CLICKMILL = [sys.executable, "-m", "clickmill"]
@@ -24,7 +26,7 @@ ENVIRONMENT = {
     name: value
     for name, value in os.environ.items()
     if not name.startswith(("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "CLICKMILL_"))
-}
+} | {"CLICKMILL_BACKEND": "cpu"}  # A benchmark that wants a GPU says so.
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,30 @@ def synthetic_days(data: Path, form: str, days: int, rows: int) -> Path:
     options = ["--days", f"0-{days - 1}", "--rows", rows, "--format", form]
     run([*CLICKMILL, "synth", *options, "--base-dir", base, "--quiet"])
     return base / "crit_orig"
+
+
+def check_same_rows(ours: Path, theirs: Path, tolerance: float = 1e-4) -> None:
+    """A ratio means nothing unless both did the same work."""
+    folders = [
+        sorted(folder.glob("*.parquet"), key=lambda path: (len(path.name), path.name))
+        for folder in (ours, theirs)
+    ]
+    for name in pq.read_schema(folders[0][0]).names:
+        first, second = (
+            np.concatenate([pq.read_table(path, columns=[name])[name] for path in files])
+            for files in folders
+        )
+        np.testing.assert_allclose(first, second, rtol=0, atol=tolerance, err_msg=name)
+
+
+def inertia(rows: np.ndarray, centres: np.ndarray) -> float:
+    """One yardstick for all, since the libraries sum their own in different precisions."""
+    centres, total = np.asarray(centres, np.float64), 0.0
+    for chunk in np.array_split(rows, len(rows) // 20_000 + 1):
+        chunk = chunk.astype(np.float64)
+        scores = (centres**2).sum(axis=1) - 2 * chunk @ centres.T
+        total += scores.min(axis=1).sum() + (chunk**2).sum()
+    return total
 
 
 def describe_machine(packages: Sequence[str]) -> str:

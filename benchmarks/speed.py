@@ -17,8 +17,10 @@ from benchmarks.measure import (
     Report,
     Run,
     bytes_in,
+    check_same_rows,
     describe_machine,
     emptied,
+    inertia,
     run,
     side_by_side,
     synthetic_days,
@@ -65,15 +67,22 @@ def bench_prepare(options: argparse.Namespace, report: Report) -> None:
         )
 
 
-def check_same_rows(ours: Path, theirs: Path) -> None:
-    """A ratio means nothing unless both did the same work."""
-    scans = [
-        pl.scan_parquet(sorted(folder.glob("*.parquet"), key=lambda p: (len(p.name), p.name)))
-        for folder in (ours, theirs)
-    ]
-    for name in scans[0].collect_schema():
-        first, second = (scan.select(name).collect().to_numpy() for scan in scans)
-        np.testing.assert_allclose(first, second, rtol=0, atol=1e-4, err_msg=name)
+def bench_engines(options: argparse.Namespace, report: Report) -> None:
+    report.table("prepare from", "native", "--engine nvtabular", "ratio", "peak GB", "scratch GB")
+    raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
+    outputs = {name: options.data / f"out-{name}" for name in ("native", "nvtabular")}
+
+    def prepare(name: str, watch: bool) -> Run:
+        out = emptied(outputs[name])
+        command = [*CLICKMILL, "prepare", raw, "--base-dir", out, "--engine", name, "--quiet"]
+        return run(command, watch=watch, scratch=out / ".clickmill/scratch")
+
+    timings = side_by_side({name: partial(prepare, name) for name in outputs}, options.repeats)
+    check_same_rows(*(out / "crit_parquet" for out in outputs.values()))
+    ours, theirs = timings.values()
+    peaks = [(each.watched.peak_memory, each.watched.peak_scratch) for each in (ours, theirs)]
+    sizes = [" / ".join(f"{n / 1e9:.2f}" for n in pair) for pair in zip(*peaks, strict=True)]
+    report.row("text", ours, theirs, f"{theirs.seconds / ours.seconds:.0f}x", *sizes)
 
 
 def prepared_rows(options: argparse.Namespace) -> tuple[Path, np.ndarray]:
@@ -81,16 +90,6 @@ def prepared_rows(options: argparse.Namespace) -> tuple[Path, np.ndarray]:
     base = emptied(options.data / "out-clickmill")
     run([*CLICKMILL, "prepare", raw, "--base-dir", base, "--quiet"])
     return base, pl.read_parquet(base / "crit_parquet", columns=DENSE).to_numpy(order="c")
-
-
-def inertia(rows: np.ndarray, centres: np.ndarray) -> float:
-    """One yardstick for all, since the libraries sum their own in different precisions."""
-    centres, total = np.asarray(centres, np.float64), 0.0
-    for chunk in np.array_split(rows, len(rows) // 20_000 + 1):
-        chunk = chunk.astype(np.float64)
-        scores = (centres**2).sum(axis=1) - 2 * chunk @ centres.T
-        total += scores.min(axis=1).sum() + (chunk**2).sum()
-    return total
 
 
 def lasting_start(rows: np.ndarray, k: int, iterations: int) -> np.ndarray:
@@ -163,7 +162,7 @@ def bench_cluster(options: argparse.Namespace, report: Report) -> None:
 
 def main() -> None:
     benchmarks = {"prepare": bench_prepare, "fit": bench_fit, "cluster": bench_cluster}
-    benchmarks |= {"forms": bench_forms, "decompress": bench_decompress}
+    benchmarks |= {"engines": bench_engines, "forms": bench_forms, "decompress": bench_decompress}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
     parser.add_argument("--rows", type=int, default=10_000_000)

@@ -14,6 +14,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+    parser.addoption("--gpu", action="store_true", help="run tests/gpu on a GPU, not simulated")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -23,7 +23,7 @@ def test_packing_equals_numpy_and_round_trips(width):
         each_bit = (table[places][:, None] >> np.arange(width, dtype=np.uint32)) & 1
         expected = np.packbits(each_bit.astype(np.uint8), bitorder="little").tobytes()
         assert codes.packed.tobytes() == expected.ljust(len(codes.packed), b"\0")
-        assert bits.unpack(codes).tolist() == table[places].tolist()
+        assert bits.unpack_codes(codes).tolist() == table[places].tolist()
 
 
 @pytest.mark.parametrize(("distinct", "step"), [(1, 1), (300, 1), (2**32, 1), (2**16, 2**16)])
@@ -38,7 +38,7 @@ def test_counting_equals_numpy(distinct, step, missing_share):
     np.testing.assert_array_equal(column.counts.keys, values)
     np.testing.assert_array_equal(column.counts.rows, rows)
     np.testing.assert_array_equal(column.counts.clicks, np.bincount(places, labels[~missing]))
-    codes = bits.unpack(column.codes)
+    codes = bits.unpack_codes(column.codes)
     np.testing.assert_array_equal(codes[~missing], places)
     assert (codes[missing] == len(values)).all()
 

@@ -206,7 +206,7 @@ def test_all_bad_options_are_reported_together(mill):
             memory_limit="lots",
             colour=1,
             columns="C1",
-            backend="gpu",
+            backend="tpu",
         )
     assert len(str(error.value).splitlines()) == 7
     with pytest.raises(UsageError, match="--min-count would have no effect"):

@@ -12,8 +12,12 @@ from tests.support.oracle import CATEGORICAL, DENSE
 
 def block_rows(block):
     """Labels and keys, with -1 for missing."""
-    keys = np.where(block.missing, -1, block.keys.astype(np.int64))
-    return (np.vstack([block.labels, keys]) if block.labelled else keys).T.tolist()
+    labels, keys, missing = (
+        array.get() if hasattr(array, "get") else np.array(array)  # It may be CuPy's.
+        for array in (block.labels, block.keys, block.missing)
+    )
+    keys = np.where(missing, -1, keys.astype(np.int64))
+    return (np.vstack([labels, keys]) if block.labelled else keys).T.tolist()
 
 
 def stretches_of(path, part_rows=10_000):

@@ -109,6 +109,9 @@ class Host(Backend, Protocol):
     def decode_chunk(self, chunk: ColumnChunk) -> Iterator[tuple[Array, Array]]:
         """The keys of each page, and which are missing. It may raise an UnusualChunkError."""
 
+    def unpack_codes(self, codes: Codes) -> Array:
+        """As integers, valid until this thread next counts or unpacks."""
+
     def format_lines(self, block: Block) -> Array:
         """Labelled rows as tab-separated text."""
 

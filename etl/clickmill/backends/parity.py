@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.backends import CPU, GPU, backend, host, using
+from clickmill.backends import CPU, GPU, TEXT_PADDING, backend, host, using
 from clickmill.backends.gpu.probe import first_line, is_simulated, libraries
 from clickmill.schema import (
     CRITEO,
@@ -26,7 +26,7 @@ from clickmill.schema import (
 )
 from clickmill.units import format_count
 
-ROWS = 35 if is_simulated() else 5003
+GPU_ROWS, SIMULATOR_ROWS = 5003, 35
 """Several blocks of threads, with a last tile and a last group of codes that are not full."""
 FLOAT_TOLERANCE = 1e-5
 CENTRES, RARE = 5, 2
@@ -46,7 +46,7 @@ Outcome = dict[str, Array]
 
 def compare() -> dict[str, str | None]:
     """For each step, how the GPU's outcome differs from the CPU's, or None."""
-    block = _sample()
+    block = _sample(SIMULATOR_ROWS if is_simulated() else GPU_ROWS)
     steps: dict[str, Callable[[Block], Outcome]] = {
         "parse text": _parse,
         "count": _count,
@@ -80,16 +80,16 @@ def _difference(step: Callable[[Block], Outcome], block: Block) -> str | None:
     return None
 
 
-def _sample() -> Block:
+def _sample(size: int) -> Block:
     """The later columns have more distinct values, and so wider codes."""
-    random, block = np.random.default_rng(0), Block.empty(ROWS, labelled=True)
+    random, block = np.random.default_rng(0), Block.empty(size, labelled=True)
     extremes = np.array([0, DENSE_ZERO_KEY - 1, DENSE_ZERO_KEY, KEY_SPACE - 1], np.uint32)
     for index, keys in enumerate(block.keys):
         others = random.integers(KEY_SPACE, size=index**3 // 8, dtype=np.uint32)
-        keys[:] = random.choice(np.concatenate([extremes, others]), ROWS)
+        keys[:] = random.choice(np.concatenate([extremes, others]), size)
     block.missing[:] = random.random(block.keys.shape) < 0.2
     block.missing[-1], block.missing[-2] = True, False
-    block.labels[:] = random.random(ROWS) < 0.3
+    block.labels[:] = random.random(size) < 0.3
     return block
 
 
@@ -110,7 +110,9 @@ def _count(block: Block) -> Outcome:
 def _parse(block: Block) -> Outcome:
     lines = bytes(host().format_lines(block)).splitlines()
     content = b"\n".join([*lines[:3], *_ODD_LINES, *lines[3:], b""])
-    buffer, parsed = backend().text_buffers()[0], backend().scratch_block(2 * ROWS, labelled=True)
+    parsed = backend().scratch_block(2 * len(block), labelled=True)
+    # A GPU's own buffer is pinned, and the CPU's too small.
+    buffer = max(backend().text_buffers()[0], np.empty(len(content) + TEXT_PADDING, "u1"), key=len)
     buffer[: len(content)] = np.frombuffer(content, np.uint8)
     text, start, row, stops = backend().load_text(buffer, 0, len(content)), 0, 0, []
     while start < len(content):
@@ -134,9 +136,9 @@ def _look_up(block: Block) -> Outcome:
 
 def _cluster(block: Block) -> Outcome:
     """The rows lie close to their centres, so rounding cannot put one in another cluster."""
-    random, columns = np.random.default_rng(0), len(CRITEO.dense)
+    random, size, columns = np.random.default_rng(0), len(block), len(CRITEO.dense)
     centres = random.normal(size=(CENTRES, columns))
-    rows = centres[random.integers(CENTRES, size=ROWS)] + random.normal(0, 0.05, (ROWS, columns))
+    rows = centres[random.integers(CENTRES, size=size)] + random.normal(0, 0.05, (size, columns))
     tiles = host().tile(rows.astype(np.float32).T)
     state = Assignment.blank(tiles.room, centres)
     backend().assign(tiles, centres, state, np.array([[0.25] * columns, [2.0**40] * columns]))
@@ -151,7 +153,8 @@ def _read(block: Block) -> Outcome:
         columns[name] = pa.array(cells, mask=missing)
     with tempfile.TemporaryDirectory() as folder:
         path, table = Path(folder, "sample.parquet"), pa.table(columns)
-        pq.write_table(pa.concat_tables([table.take([1] * ROWS), table]), path, row_group_size=ROWS)
+        other_group = table.take([1] * len(block))
+        pq.write_table(pa.concat_tables([other_group, table]), path, row_group_size=len(block))
         read = backend().read_groups(path, range(1, 2), dict(enumerate(columns, LABEL_ROLE)))
     return _count(read or block)
 

@@ -42,6 +42,8 @@ downloading = together(
 
 preparing = together(
     option("--recipe", "How values are encoded.  [default: default]", "default"),
+    option("--engine", "Who fits and applies it.  [default: native]", "native|nvtabular"),
+    option("--nvtabular-python", "An interpreter with NVTabular.  [default: build one]", "PATH"),
     option("--min-count", "Rarer categories share id 2.  [default: 15]", "N", type=int),
     option("--max-vocab", "Most ids in a column, or 0 for no cap.  [default: 0]", "N", type=int),
     option(

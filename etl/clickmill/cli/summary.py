@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from clickmill.jobs.options import NATIVE
 from clickmill.jobs.results import (
     ClusterResult,
     DaysRead,
@@ -99,6 +100,8 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
             f"min-count {stage.min_count}, max-vocab {stage.max_vocab or 'none'}, "
             f"fitted on {_names(stage.fit_days)}"
         ]
+        if stage.engine != NATIVE:
+            notes.append(f"engine {stage.engine}")
         if stage.transform_source:
             notes.append(f"transform from {_short(stage.transform_source)}")
         return "prepare", list(filter(None, places)), notes

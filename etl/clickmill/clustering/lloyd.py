@@ -129,8 +129,8 @@ class Rows:
         self, solver: Solver, state: State, max_iter: int, tol: float
     ) -> Iterator[State]:
         """Another solver's iterations, in batches. One of ours after each judges convergence."""
-        batch = FIRST_BATCH
-        while not state.converged and state.iterations < max_iter:
+        batch, is_at_rest = FIRST_BATCH, False
+        while not (is_at_rest or state.converged) and state.iterations < max_iter:
             wanted = min(batch, max_iter - state.iterations)
             centres, done = solver(state.centres, wanted)
             if centres.shape != state.centres.shape or not np.isfinite(centres).all():
@@ -139,8 +139,10 @@ class Rows:
                 )
             state = State(centres.astype(np.float64), state.iterations + min(max(done, 1), wanted))
             state = next(self.iterate(state, max_iter, tol), state)
-            batch = min(2 * batch, LARGEST_BATCH)
+            batch, is_at_rest = min(2 * batch, LARGEST_BATCH), done < wanted
             yield state
+        # The two round differently, so taking turns they might never both come to rest.
+        yield from self.iterate(state, max_iter, tol)
 
     def measure(self, centres: Array, far_count: int = 0) -> Quality:
         inertias, sizes, far = zip(*self._each(shards.measure, centres, far_count), strict=True)

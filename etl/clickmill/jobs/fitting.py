@@ -8,9 +8,11 @@ from pathlib import Path
 from clickmill.errors import UsageError, WorkspaceError
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import count_files
-from clickmill.jobs.options import ALL_DAYS, PrepareSettings
+from clickmill.jobs.nvtabular import Nvtabular, checked_scale
+from clickmill.jobs.options import ALL_DAYS, NATIVE, PrepareSettings
 from clickmill.jobs.session import Session
 from clickmill.jobs.survey import Source
+from clickmill.merlin.exchange import categories_file
 from clickmill.schema import CRITEO
 from clickmill.sources.names import select_days
 from clickmill.storage.documents import digest
@@ -58,7 +60,8 @@ class Fitter:
         if settings.transform:
             return digest(FORMAT, settings.transform)
         days = [(source.day.name, source.known and source.known.key) for source in self.sources]
-        return digest(FORMAT, settings.min_count, settings.max_vocab, days)
+        engine = [] if settings.engine == NATIVE else [settings.engine]
+        return digest(FORMAT, settings.min_count, settings.max_vocab, days, *engine)
 
     @property
     def expected_fingerprint(self) -> str | None:
@@ -68,7 +71,7 @@ class Fitter:
         result = self._workspace.manifest.results.get(TRANSFORM)
         return result.details["fingerprint"] if result and result.key == self._key else None
 
-    def provide(self, site: Worksite) -> Fit:
+    def provide(self, site: Worksite, engine: Nvtabular | None) -> Fit:
         in_place = self._session.layout.root / TRANSFORM
         if self._workspace.current(TRANSFORM, self._key):
             description = read_description(in_place)
@@ -83,7 +86,7 @@ class Fitter:
         if self._given:
             description, files = self._given, self._copy(self._given, folder)
         else:
-            description, files = self._fit(site, folder)
+            description, files = self._fit(site, folder, engine)
         new = {f"{TRANSFORM}/{name}": (folder / name, stamp) for name, stamp in files.items()}
         new |= site.draft_document(f"{TRANSFORM}/{FILE_NAME}", description)
         self._workspace.start_flushing(path for path, _ in new.values())
@@ -100,25 +103,34 @@ class Fitter:
             name: copy_file(self._given_folder / name, folder / name) for name in description.files
         }
 
-    def _fit(self, site: Worksite, folder: Path) -> tuple[Description, dict[str, Stamp]]:
+    def _fit(
+        self, site: Worksite, folder: Path, engine: Nvtabular | None
+    ) -> tuple[Description, dict[str, Stamp]]:
         days = [source.counted for source in self.sources]
         counts = count_files(self._session, self.sources)
         limits = self._settings.min_count, self._settings.max_vocab or None
         rows = sum(day.rows for day in days)
+        moments, categories = (
+            engine.fit(self.sources, limits[0], self._key) if engine else (None, None)
+        )
         calls = {}
         for column in *CRITEO.categorical, *CRITEO.dense:  # The longest come first.
             nulls = sum(day.nulls[column] for day in days)
             if column in CRITEO.dense:
                 calls[column] = partial(tasks.fit_dense, counts, column, nulls)
-            else:
-                table, look_up = vocabulary_files(column)
-                places = (folder / table, folder / look_up), site.scratch
-                calls[column] = partial(
-                    tasks.fit_categorical, counts, column, nulls, limits, *places
-                )
+                continue
+            table, look_up = vocabulary_files(column)
+            arguments = column, nulls, limits, (folder / table, folder / look_up), site.scratch
+            calls[column] = partial(tasks.fit_categorical, counts, *arguments)
+            if categories:
+                theirs = categories_file(categories, column)
+                calls[column] = partial(tasks.renumber, theirs, *arguments, rows=rows)
         fitted = self._session.perform_by_column(site, "fit", rows, calls, self._key)
         names = [name for column in CRITEO.categorical for name in vocabulary_files(column)]
         files = {name: fitted.files[folder / name] for name in names}
+        scales = {name: Scale(**fitted.details[name]) for name in CRITEO.dense}
+        if moments:
+            scales = {name: checked_scale(name, moments, exact) for name, exact in scales.items()}
         description = Description(
             format=FORMAT,
             recipe="default",
@@ -127,7 +139,7 @@ class Fitter:
             fit_days=[day.name for day in days],
             rows=rows,
             synthetic=days[0].synthetic,
-            dense={name: Scale(**fitted.details[name]) for name in CRITEO.dense},
+            dense=scales,
             categorical={name: Vocabulary(**fitted.details[name]) for name in CRITEO.categorical},
             files=files,
         )

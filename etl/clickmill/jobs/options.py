@@ -16,7 +16,7 @@ from clickmill.units import parse_bytes
 
 PathLike = str | os.PathLike[str]
 
-ALL_DAYS = "all"
+ALL_DAYS, NATIVE, NVTABULAR = "all", "native", "nvtabular"
 MOST_PART_ROWS = 1 << 26
 LEAST_VOCAB = 3
 
@@ -48,6 +48,8 @@ class StatsOptions(WorkOptions, total=False):
 
 class PrepareOptions(StatsOptions, total=False):
     recipe: str | None
+    engine: str | None
+    nvtabular_python: PathLike | None
     min_count: int | None
     max_vocab: int | None
     fit_days: str | int | Iterable[str | int] | None
@@ -98,6 +100,7 @@ class PrepareSettings:
     fit_days: str = ALL_DAYS
     transform: str = ""
     """Empty to fit one."""
+    engine: str = NATIVE
 
 
 @dataclass(frozen=True)
@@ -196,6 +199,11 @@ def _path(value: Any) -> str:
     return os.path.abspath(os.path.expanduser(_text(value)))
 
 
+def _program(value: Any) -> str:
+    """A bare name is looked up on the PATH."""
+    return _path(value) if os.sep in _text(value) else _text(value)
+
+
 def _size(value: Any) -> int:
     size = parse_bytes(str(value))
     if not size:
@@ -267,6 +275,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "revision": _text,
     "keep": _switch,
     "recipe": _one_of("default"),
+    "engine": _one_of(NATIVE, NVTABULAR),
+    "nvtabular_python": _program,
     "min_count": _whole(1),
     "max_vocab": _max_vocab,
     "fit_days": _listed,

@@ -20,6 +20,8 @@ from clickmill.workspace.layout import PARQUET, RAW
 CODES_BYTES_PER_ROW = 55
 PART_COUNTS_BYTES_PER_ROW = 9
 PARQUET_BYTES_PER_ROW = 41
+NVTABULAR_BYTES_PER_ROW = 30
+"""What its raw Parquet takes beyond the staged parts that it replaces."""
 COUNT_BYTES = 6
 VOCABULARY_BYTES = 13
 FILE_BYTES = 8192

@@ -1,8 +1,9 @@
 """`prepare`: count the days, fit the Transform, write the Parquet."""
 
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from clickmill.errors import WorkspaceError
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import Part, Stager, keep_counts
 from clickmill.jobs.fitting import Fit, Fitter
-from clickmill.jobs.options import PrepareSettings
-from clickmill.jobs.planning import DayWork, Needs, check_room, day_needs
+from clickmill.jobs.nvtabular import Nvtabular
+from clickmill.jobs.options import NATIVE, PrepareSettings
+from clickmill.jobs.planning import NVTABULAR_BYTES_PER_ROW, DayWork, Needs, check_room, day_needs
 from clickmill.jobs.prepared import (
     DAY_RESULT,
     dense_rows_key,
@@ -43,6 +45,14 @@ class _Output:
     rows: int
     draft: Draft
 
+    def path(self, site: Worksite, key: str) -> Path:
+        folder = site.parquet_drafts if self.name.startswith(f"{PARQUET}/") else site.drafts
+        return folder / f"{key}.draft"
+
+
+Metadata = Mapping[str, str]
+Pending = Mapping[str, _Output]
+
 
 class Preparation:
     def __init__(self, session: Session, sources: Sequence[Source]) -> None:
@@ -57,6 +67,7 @@ class Preparation:
                 )
         self._workspace.check_folders(FOLDERS)
         self._fitter = Fitter(session, self._settings, sources)
+        self._engine: Nvtabular | None = None
         for source in sources:
             if source.known and source.day.available:
                 source.part_rows = session.options.get("part_rows") or source.part_rows
@@ -78,15 +89,23 @@ class Preparation:
                 source.needs_counting, rows_to_write = True, source.rows
             work.append(DayWork(source, rows_to_write))
         vocabulary = None if fingerprint else (self._fitter.sources, self._settings.min_count)
-        return day_needs(self._session, work, vocabulary)
+        needs = day_needs(self._session, work, vocabulary)
+        if self._settings.engine == NATIVE:
+            return needs
+        extra = NVTABULAR_BYTES_PER_ROW * sum(each.rows_to_write for each in work)
+        return replace(needs, scratch_bytes=needs.scratch_bytes + extra)
 
     def run(self) -> PrepareResult:
-        session = self._session
-        check_room(session, "prepare", self.needs())
-        with session.job("prepare") as site:
+        session, needs = self._session, self.needs()
+        check_room(session, "prepare", needs)
+        with session.job("prepare") as site, ExitStack() as stack:
             stager = Stager(session, site, keep_rows=True)
+            if self._settings.engine != NATIVE:
+                self._engine = stack.enter_context(closing(Nvtabular(session, site, stager)))
+                if needs.memory_bytes:  # An environment that does not work must not show last.
+                    self._engine.start()
             stager.count(self._sources)
-            fit = self._fitter.provide(site)
+            fit = self._fitter.provide(site, self._engine)
             drafts = self._write_days(site, stager, fit)
             if drafts:
                 drafts |= self._outdated(drafts, fit)
@@ -147,25 +166,45 @@ class Preparation:
             self._session.progress.say(
                 f"write: {len(receipts):,} of {len(keys):,} steps were done before"
             )
-        staged = stager.staged([(output.source, output.part) for output in pending.values()])
         metadata = {
+            "clickmill.format": str(PARQUET_FORMAT),
             "clickmill.transform": fit.description.fingerprint,
             "clickmill.synthetic": str(self._sources[0].synthetic).lower(),
         }
+        if self._engine:
+            receipts |= self._write_by(self._engine, site, fit, metadata, pending)
+        else:
+            receipts |= self._write_natively(stager, site, fit, metadata, pending)
+        for key, output in zip(keys, outputs, strict=True):
+            [output.draft.new[output.name]] = receipts[key].files.items()
+
+    def _write_natively(
+        self, stager: Stager, site: Worksite, fit: Fit, metadata: Metadata, pending: Pending
+    ) -> dict[str, Receipt]:
+        staged = stager.staged([(output.source, output.part) for output in pending.values()])
         write = partial(tasks.write_part, uuid.uuid4().hex, fit.description, fit.folder, metadata)
-        steps = []
-        for (key, output), part in zip(pending.items(), staged, strict=True):
-            folder = site.parquet_drafts if output.name.startswith(f"{PARQUET}/") else site.drafts
-            call = partial(write, part, folder / f"{key}.draft")
-            steps.append(Step(key, Task(call, output.rows, output.rows)))
+        steps = [
+            Step(key, Task(partial(write, part, output.path(site, key)), output.rows, output.rows))
+            for (key, output), part in zip(pending.items(), staged, strict=True)
+        ]
 
         def written(index: int, receipt: Receipt) -> None:
             self._workspace.start_flushing(receipt.files)
             staged[index].unlink(missing_ok=True)
 
-        receipts |= zip(pending, self._session.perform(site, "write", steps, written), strict=True)
-        for key, output in zip(keys, outputs, strict=True):
-            [output.draft.new[output.name]] = receipts[key].files.items()
+        return dict(zip(pending, self._session.perform(site, "write", steps, written), strict=True))
+
+    def _write_by(
+        self, engine: Nvtabular, site: Worksite, fit: Fit, metadata: Metadata, pending: Pending
+    ) -> dict[str, Receipt]:
+        keys, receipts = list(pending), {}
+        outputs = [(out.source, out.part, out.path(site, key)) for key, out in pending.items()]
+        for index, receipt in engine.write(fit.description, fit.folder, metadata, outputs):
+            self._workspace.check_lease()
+            site.ledger.record(keys[index], receipt)
+            self._workspace.start_flushing(receipt.files)
+            receipts[keys[index]] = receipt
+        return receipts
 
     def _outdated(self, drafts: dict[str, Draft | None], fit: Fit) -> dict[str, None]:
         """Withdraws what would be wrong beside the new rows."""
@@ -203,7 +242,8 @@ class Preparation:
             max_vocab=fit.description.max_vocab,
             fit_days=tuple(fit.description.fit_days),
             transform_source=root / given if given else None,
-            backend=None if reused else self._session.runtime.backend,
+            backend=None if reused else (self._engine or self._session.runtime).backend,
+            engine=self._settings.engine,
             reused=reused,
             seconds=self._session.seconds["prepare"],
         )

@@ -52,6 +52,7 @@ class PrepareResult(DaysRead):
     fit_days: tuple[str, ...]
     transform_source: Path | None
     """Where the Transform came from, if it was not fitted here."""
+    engine: str
     backend: str | None
     reused: bool
     seconds: float

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from clickmill import __version__
 from clickmill.backends import GPU
 from clickmill.errors import ClickmillError, ResourceError, UsageError, WorkspaceError
-from clickmill.jobs.options import ClusterSettings, PathLike, PrepareSettings
+from clickmill.jobs.options import NVTABULAR, ClusterSettings, PathLike, PrepareSettings
 from clickmill.jobs.tasks import for_columns
 from clickmill.remote.urls import without_secrets
 from clickmill.runtime.choice import choose_locally
@@ -29,6 +29,7 @@ from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
 from clickmill.workspace.layout import RUNS, Layout
 from clickmill.workspace.ledger import Receipt
+from clickmill.workspace.manifest import load_manifest
 from clickmill.workspace.store import Workspace
 from clickmill.workspace.worksite import Worksite
 
@@ -160,12 +161,8 @@ def open_session(
     if client is not None and "scheduler" in options:
         raise UsageError("Give either a client or a scheduler, not both.")
     layout, progress = Layout.at(base_dir), Progress(quiet=options.get("quiet", False))
-    where = RuntimeSettings.of({"backend": "auto", **options}, client=client)
-    if where.is_local and where.backend == GPU:
-        choose_locally(where)  # To fail at once, even where there is nothing to do.
-    if command in CPU_COMMANDS:
-        where = replace(where, backend=None)
     with _explaining_os_errors(), contextlib.ExitStack() as stack:
+        where = _runtime_settings(command, layout, client, options)
         workspace = stack.enter_context(contextlib.closing(Workspace(layout, read_only=read_only)))
         runtime = stack.enter_context(contextlib.closing(Runtime(where, progress)))
         session = Session(workspace, runtime, progress, options)
@@ -180,6 +177,22 @@ def open_session(
         except ClickmillError:
             session.forget_request()
             raise
+
+
+def _runtime_settings(
+    command: str, layout: Layout, client: "Client | None", options: Mapping[str, Any]
+) -> RuntimeSettings:
+    where = RuntimeSettings.of({"backend": "auto", **options}, client=client)
+    if command in ("prepare", "run") and _engine(layout, options) == NVTABULAR:
+        return replace(where, backend=None)  # The GPUs are NVTabular's.
+    if where.is_local and where.backend == GPU:
+        choose_locally(where)  # To fail at once, even where there is nothing to do.
+    return replace(where, backend=None) if command in CPU_COMMANDS else where
+
+
+def _engine(layout: Layout, options: Mapping[str, Any]) -> str | None:
+    engine: str | None = options.get("engine")
+    return engine or load_manifest(layout.manifest).request.options.get("prepare", {}).get("engine")
 
 
 def _move_scratch(workspace: Workspace, scratch_dir: str | None) -> None:

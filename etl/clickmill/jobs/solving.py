@@ -6,7 +6,7 @@ from typing import Any
 
 from clickmill.backends import GPU
 from clickmill.clustering.lloyd import Solver
-from clickmill.errors import ResourceError
+from clickmill.errors import ResourceError, UsageError
 from clickmill.jobs import tasks
 from clickmill.jobs.session import Session
 from clickmill.runtime.arrays import stacked
@@ -35,6 +35,11 @@ def cuml_obstacle(choice: Choice, rows: int, columns: int) -> str | None:
 
 def takes_cuml(session: Session, rows: int, columns: int) -> bool:
     choice, wanted = session.runtime.choice, session.options.get("solver", "auto")
+    if choice.backend != GPU and wanted == "cuml":
+        raise UsageError(
+            "With --engine nvtabular, `run` leaves the GPUs to NVTabular.\n"
+            "Run `clickmill cluster --solver cuml` now."
+        )
     if choice.backend != GPU:
         return False
     obstacle = "it was asked for" if wanted == "native" else cuml_obstacle(choice, rows, columns)

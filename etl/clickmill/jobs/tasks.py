@@ -13,6 +13,7 @@ from clickmill.counts.merging import KeyRange, merge_share
 from clickmill.counts.runs import column_counts
 from clickmill.counts.summary import describe_categorical, describe_dense
 from clickmill.jobs.staging import Staging
+from clickmill.merlin import exchange
 from clickmill.runtime.tasks import report
 from clickmill.schema import CRITEO
 from clickmill.sources.synthetic.files import SyntheticFile, write_synthetic
@@ -73,6 +74,29 @@ def fit_categorical(
     return Receipt({path: stamp_of(path) for path in paths}, asdict(vocabulary))
 
 
+def renumber(
+    categories: Path,
+    column: str,
+    nulls: int,
+    limits: tuple[int, int | None],
+    paths: tuple[Path, Path],
+    scratch: Path,
+    *,
+    rows: int,
+) -> Receipt:
+    """NVTabular's values and counts, with our order of ties and our cap."""
+    ranges = list(exchange.read_categories(categories, column))
+    vocabulary = build_vocabulary(ranges, nulls, limits, paths, scratch)
+    below_threshold = rows - nulls - sum(int(counts.rows.sum()) for counts in ranges)
+    details = asdict(vocabulary) | {"rare_rows": vocabulary.rare_rows + below_threshold}
+    return Receipt({path: stamp_of(path) for path in paths}, details)
+
+
+def write_raw_part(staged: Path, path: Path) -> Receipt:
+    _begin("convert")
+    return Receipt({path: exchange.write_raw_part(staged, path)})
+
+
 def describe_column(counts: Sequence[Path], column: str, filled: int, labelled: bool) -> Receipt:
     ranges = column_counts(counts, column)
     if column in CRITEO.dense:
@@ -92,7 +116,7 @@ def write_part(
     _begin(run)
     with _loading:
         encoder = _encoders[run] = _encoders.get(run) or Encoder(description, folder)
-    return Receipt({path: encoder.write_part(staged, path, dict(metadata))})
+    return Receipt({path: encoder.write_part(staged, path, metadata)})
 
 
 def load_shard(

@@ -1,6 +1,7 @@
 """A fitted Transform, ready to apply. It loads without Dask."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
@@ -43,14 +44,13 @@ class Encoder:
             return self._scales[column].apply(np.array([DENSE_ZERO_KEY], np.uint32))
         return np.array([MISSING_ID], np.int32)
 
-    def write_part(self, staged: Path, path: Path, metadata: dict[str, str]) -> Stamp:
+    def write_part(self, staged: Path, path: Path, metadata: Mapping[str, str]) -> Stamp:
         columns = {}
         for name, column in read_part(staged).items():
             values = self.encode(name, column.keys)
             if column.has_missing:
                 values = np.concatenate([values, self.encode_missing(name)])
             columns[name] = values, column.codes
-        metadata = {"clickmill.format": str(PARQUET_FORMAT), **metadata}
         return write_file(path, backend().encode_parquet(columns, metadata))
 
 

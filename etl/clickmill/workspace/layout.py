@@ -34,6 +34,10 @@ class Layout:
         return self.root / STATE
 
     @property
+    def manifest(self) -> Path:
+        return self.state / "manifest.json"
+
+    @property
     def counts(self) -> Path:
         return self.state / "counts"
 

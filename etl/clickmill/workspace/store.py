@@ -34,12 +34,11 @@ class Workspace:
         if layout.root.exists() and not layout.root.is_dir():
             raise WorkspaceError(f"{layout.root} is a file.\nGive a folder as --base-dir.")
         self.layout, self.root = layout, layout.root
-        self._manifest_path = layout.state / "manifest.json"
         self._lease = None if read_only else Lease(layout.state)
         self._flusher = ThreadPoolExecutor(FLUSH_THREADS, "flush")
         self._flushes: dict[Path, Future[None]] = {}
         try:
-            self.manifest = load_manifest(self._manifest_path)
+            self.manifest = load_manifest(self.layout.manifest)
             self._saved = documents.encode(self.manifest)
             if not read_only:
                 self._complete_publication()
@@ -60,7 +59,7 @@ class Workspace:
         encoded = documents.encode(self.manifest)
         if self._lease and encoded != self._saved:
             self.check_lease()
-            save_manifest(self.manifest, self._manifest_path)
+            save_manifest(self.manifest, self.layout.manifest)
             self._saved = encoded
 
     def intact(self, files: dict[str, Stamp]) -> dict[str, Stamp]:

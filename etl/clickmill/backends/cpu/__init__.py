@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 
+from clickmill.backends.cpu.bits import unpack_codes
 from clickmill.backends.cpu.bounds import reassign
 from clickmill.backends.cpu.counting import code_columns, load_look_up, look_up, merge_counts
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
@@ -39,5 +40,6 @@ __all__ = [
     "scratch_block",
     "text_buffers",
     "tile",
+    "unpack_codes",
     "working",
 ]

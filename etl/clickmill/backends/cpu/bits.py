@@ -18,7 +18,7 @@ def pack(places: Array, table: Array, width: int) -> Codes:
     return Codes(packed, width, len(places))
 
 
-def unpack(codes: Codes) -> Array:
+def unpack_codes(codes: Codes) -> Array:
     """The codes as integers, in a scratch array."""
     places = scratch("places", -(-codes.rows // CODE_GROUP) * CODE_GROUP, np.uint32)
     _unpack(codes.packed, codes.width, places)

@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,6 +11,8 @@ import numba
 from numba import types
 from numba.core import config
 from numba.core.caching import FunctionCache
+
+from clickmill.caches import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,7 +40,7 @@ def kernel(*signatures: tuple[Any, ...]) -> Callable[[Function], Function]:
 
     def load(function: Function) -> Function:
         dispatcher: Any = numba.njit(**_OPTIONS)(function)
-        if folder := cache_folder():
+        if folder := _kernel_folder():
             dispatcher._cache = _KernelCache(function, folder)
         for signature in signatures:
             dispatcher.compile(signature)
@@ -75,32 +76,11 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
 
 @cache
-def cache_folder() -> Path | None:
-    """The first usable cache folder. It is never inside the install, which may be read-only."""
+def _kernel_folder() -> Path | None:
     # Numba notices a change to a kernel's own file, but not to the helpers that it inlines.
     package = Path(__file__).parent
     shared = package.parent / "spellings.py", package.parent.parent / "schema.py"
     sources = [*sorted(package.glob("*.py")), *shared]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     digest.update(f"{numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
-    for root in _cache_roots():
-        folder = root / digest.hexdigest()[:16]
-        try:
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if root.lstat().st_uid != os.getuid():  # The cache holds code that we will run.
-                continue
-            folder.mkdir(exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError:
-            continue
-        return folder
-    return None
-
-
-def _cache_roots() -> Iterator[Path]:
-    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        yield Path(chosen, "clickmill")
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    if user_cache.is_absolute():
-        yield user_cache / "clickmill"
-    yield Path(tempfile.gettempdir(), f"clickmill-kernels-{os.getuid()}")
+    return cache_folder(digest.hexdigest()[:16], os.environ.get("NUMBA_CACHE_DIR"))

@@ -75,7 +75,7 @@ def _pages(values: Array, codes: Codes) -> Iterator[tuple[bytes, Any, int]]:
     # Rare categories share one id, so the dictionary shrinks and the codes narrow.
     dictionary, table = distinct(values.view(np.uint32))
     width = Codes.width_for(len(dictionary))
-    packed = bits.pack(bits.unpack(codes), table, width).packed
+    packed = bits.pack(bits.unpack_codes(codes), table, width).packed
     yield _page(
         _DICTIONARY_PAGE, dictionary.tobytes(), {7: struct({1: i32(len(dictionary)), 2: _PLAIN})}
     )

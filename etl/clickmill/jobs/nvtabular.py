@@ -1,0 +1,173 @@
+"""`prepare --engine nvtabular`: NVTabular fits and applies the recipe to the rows that we read."""
+
+import math
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from clickmill.backends import CPU, GPU
+from clickmill.backends.gpu.probe import VISIBLE
+from clickmill.errors import DataError, ResourceError
+from clickmill.jobs import tasks
+from clickmill.jobs.counting import Part, Stager
+from clickmill.jobs.session import Session, Step
+from clickmill.jobs.survey import Source
+from clickmill.merlin import environment
+from clickmill.merlin.process import Script
+from clickmill.runtime.granted import granted_cores
+from clickmill.runtime.tasks import Task
+from clickmill.schema import CRITEO
+from clickmill.storage.documents import digest
+from clickmill.storage.files import stamp_of
+from clickmill.transform.dense import Scale
+from clickmill.transform.description import Description
+from clickmill.transform.vocabulary import vocabulary_files
+from clickmill.workspace.ledger import Receipt
+from clickmill.workspace.worksite import Worksite
+
+STD_MARGIN = 0.01
+
+
+class Nvtabular:
+    def __init__(self, session: Session, site: Worksite, stager: Stager) -> None:
+        self._session, self._site, self._stager = session, site, stager
+        self._folder = site.scratch / "nvtabular"
+        self._script: Script | None = None
+        self.backend = CPU
+
+    def start(self) -> Script:
+        if self._script:
+            return self._script
+        session, options, runtime = self._session, self._session.options, self._session.runtime
+        log, gpus = session.run_folder / "nvtabular.log", options.get("gpus")
+        python, variables = options.get("nvtabular_python"), dict(os.environ)
+        if not python:
+            python = str(environment.built_python(log, session.progress.say))
+            variables = environment.own_variables()
+        variables |= {VISIBLE: ",".join(gpus)} if isinstance(gpus, tuple) else {}
+        self._folder.mkdir(parents=True, exist_ok=True)
+        script = self._script = Script(python, variables, self._folder, log)
+        script.order(
+            dense=CRITEO.dense,
+            categorical=CRITEO.categorical,
+            backend=options.get("backend"),
+            gpus=gpus if isinstance(gpus, int) else None,
+            workers=runtime.capacity().slots if runtime.is_local else granted_cores(),
+            memory_limit=runtime.memory_limit,
+            scratch="dask",
+        )
+        found = script.answer()
+        self.backend = GPU if found["on_gpu"] else CPU
+        if options.get("backend") == GPU and self.backend != GPU:
+            raise ResourceError(
+                f"The GPU backend was asked for, and NVTabular finds no GPU or no cuDF under "
+                f"{python}.\nName the Python of a Merlin container with --nvtabular-python, or use "
+                "--backend cpu."
+            )
+        session.progress.say(
+            f"Engine: NVTabular {found['version']}, on the {self.backend.upper()}. clickmill's own "
+            "steps run on the CPU."
+        )
+        return script
+
+    def close(self) -> None:
+        if self._script:
+            self._script.close()
+
+    def fit(self, sources: Sequence[Source], min_count: int, key: str) -> tuple[Any, Path]:
+        """NVTabular's means and deviations, and the folder of its categories."""
+        ledger, step = self._site.ledger, digest("nvtabular", key)
+        if not (receipt := ledger.finished([step]).get(step)):
+            parts = self._raw_parts(
+                [
+                    (source, (stretch, part))
+                    for source in sources
+                    for stretch, sizes in enumerate(source.counted.parts)
+                    for part in range(len(sizes))
+                ]
+            )
+            script, folder = self.start(), self._emptied("fit")
+            with self._session.progress.stage("NVTabular's fit", []):
+                script.order(order="fit", parts=parts, min_count=min_count, folder=folder)
+                moments = script.answer()
+            files = (self._folder / folder).rglob("*.parquet")
+            receipt = Receipt({path: stamp_of(path) for path in files}, moments)
+            ledger.record(step, receipt)
+        return receipt.details, self._folder / "fit"
+
+    def write(
+        self,
+        description: Description,
+        transform: Path,
+        metadata: Mapping[str, str],
+        outputs: Sequence[tuple[Source, Part, Path]],
+    ) -> Iterator[tuple[int, Receipt]]:
+        """Each output's index and receipt, as they are finished."""
+        if not outputs:
+            return
+        parts, script = self._raw_parts([output[:2] for output in outputs]), self.start()
+        rows = [source.counted.parts[stretch][part] for source, (stretch, part), _ in outputs]
+        for folder in {path.parent for *_, path in outputs}:
+            folder.mkdir(parents=True, exist_ok=True)
+        with self._session.progress.stage("NVTabular's transform", rows) as stage:
+            for labelled in dict.fromkeys(source.labelled for source, *_ in outputs):
+                chosen = [at for at, output in enumerate(outputs) if output[0].labelled == labelled]
+                script.order(
+                    **self._applying(description, transform, labelled=labelled),
+                    parts=[parts[index] for index in chosen],
+                    outputs=[outputs[index][2] for index in chosen],
+                    metadata=metadata,
+                )
+                for _ in chosen:
+                    index = chosen[script.answer()["written"]]
+                    stage.update(index, rows[index], 1)
+                    yield index, Receipt({outputs[index][2]: stamp_of(outputs[index][2])})
+                    parts[index].unlink()
+
+    def _applying(self, fit: Description, transform: Path, *, labelled: bool) -> dict[str, Any]:
+        names = CRITEO.fields(labelled=labelled)
+        return {
+            "order": "apply",
+            "folder": self._emptied(f"apply-{labelled}".lower()),
+            "label": CRITEO.label,
+            "columns": [(name, "float32" if name in CRITEO.dense else "int32") for name in names],
+            "means": {name: scale.mean for name, scale in fit.dense.items()},
+            "stds": {name: scale.std or 0 for name, scale in fit.dense.items()},
+            "vocabularies": {
+                name: transform / vocabulary_files(name)[0] for name in fit.categorical
+            },
+        }
+
+    def _emptied(self, name: str) -> str:
+        shutil.rmtree(self._folder / name, ignore_errors=True)
+        (self._folder / name).mkdir()
+        return name
+
+    def _raw_parts(self, wanted: Sequence[tuple[Source, Part]]) -> list[Path]:
+        keys = [digest("raw", s.day.name, s.counted.key, s.counted.parts, p) for s, p in wanted]
+        paths = [self._folder / f"{key}.parquet" for key in keys]
+        done = self._site.ledger.finished(keys)
+        pending = [index for index, key in enumerate(keys) if key not in done]
+        staged = self._stager.staged([wanted[index] for index in pending])
+        steps = [
+            Step(keys[index], Task(partial(tasks.write_raw_part, part, paths[index])))
+            for index, part in zip(pending, staged, strict=True)
+        ]
+        self._session.perform(self._site, "convert", steps, lambda at, _: staged[at].unlink(True))
+        return paths
+
+
+def checked_scale(column: str, moments: Any, exact: Scale) -> Scale:
+    """NVTabular takes logarithms and sums in float32, so it finds a spread where there is none."""
+    mean, std = moments["means"][column], moments["stds"][column]
+    if not exact.std:
+        return exact
+    if not math.isclose(std or 0, exact.std, rel_tol=STD_MARGIN):
+        raise DataError(
+            f"Column {column} is too nearly constant for NVTabular's float32: it finds a deviation "
+            f"of {std or 0:.3g}, and the exact one is {exact.std:.3g}.\nUse --engine native."
+        )
+    return Scale(mean, std)

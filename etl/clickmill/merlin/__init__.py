@@ -1,0 +1,1 @@
+"""The NVTabular engine: its own environment, the script that runs there, and what they exchange."""

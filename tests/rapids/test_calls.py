@@ -1,0 +1,161 @@
+"""Checks our calls into RAPIDS against the real libraries. It needs no GPU."""
+
+import ast
+import importlib
+import inspect
+import re
+import subprocess
+import sys
+from functools import reduce
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import clickmill
+
+PACKAGE = Path(clickmill.__file__).parent
+GPU = PACKAGE / "backends/gpu"
+PEERS = Path(__file__).parents[2] / "benchmarks/peers/gpu.py"
+LIBRARIES = "cudf", "cuml", "cupy", "cupyx", "dask_cuda", "dask_cudf", "pylibcudf", "rmm"
+
+
+def imported(tree):
+    """The real object behind each name that a module takes from one of the libraries."""
+    names = {"xp": importlib.import_module("cupy")}
+    for node in ast.walk(tree):
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            module = getattr(node, "module", alias.name)
+            if module.partition(".")[0] in LIBRARIES:
+                found = importlib.import_module(module)
+                is_member = isinstance(node, ast.ImportFrom)
+                names[alias.asname or alias.name] = (
+                    getattr(found, alias.name) if is_member else found
+                )
+    return names
+
+
+def check_calls(source):
+    """Returns the dotted names that were called. Raises for a name or argument that is wrong."""
+    tree, called = ast.parse(source), []
+    names = imported(tree)
+
+    def resolve(node):
+        root, *path = ast.unparse(node).split(".")
+        if root in names and all(map(str.isidentifier, path)):
+            return reduce(getattr, path, names[root])
+        return None
+
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            resolve(node)
+        if isinstance(node, ast.Call) and (function := resolve(node.func)):
+            called.append(ast.unparse(node.func))
+            try:
+                signature = inspect.signature(function)
+            except ValueError:  # Compiled without one.
+                continue
+            keywords = {each.arg: None for each in node.keywords if each.arg}
+            signature.bind(*node.args, **keywords)
+    return called
+
+
+def test_extras_resolved_to_the_supported_release():
+    subprocess.check_call([sys.executable, "-m", "pip", "check"])
+    for name in "cudf", "cuml":
+        assert importlib.import_module(name).__version__.startswith("26.10")
+    assert version("dask-cuda").startswith("26.10")
+    from clickmill.backends.gpu import backend, cudf_parquet, probe
+
+    assert set(probe.libraries()) == {"cuDF", "cuML", "Dask-CUDA", "RMM", "UCX"}
+    assert backend.encode_parquet is cudf_parquet.encode_parquet
+
+
+def test_every_call_fits_its_real_signature():
+    files = [*GPU.glob("*.py"), PACKAGE / "runtime/cuda.py", PEERS]
+    called = {name for path in files for name in check_calls(path.read_text())}
+    assert {"xp.searchsorted", "plc.io.parquet.write_parquet", "KMeans", "initialize"} <= called
+    assert {"LocalCUDACluster", "dask_cudf.read_parquet"} <= called
+
+
+@pytest.mark.parametrize(
+    "planted",
+    [
+        "xp.flatnonzeros(a)",
+        "xp.cumsum(a, type=int)",
+        "import pylibcudf as plc; plc.unary.is_null(a, streams=s)",
+        "import pylibcudf as plc; plc.TypeId.UINT33",
+    ],
+)
+def test_wrong_call_would_be_found(planted):
+    with pytest.raises((AttributeError, TypeError)):
+        check_calls(planted)
+
+
+def test_methods_of_device_arrays_exist_in_cupy():
+    import cupy
+
+    source = "".join((GPU / f"{name}.py").read_text() for name in ("counting", "columns", "kmeans"))
+    used = set(re.findall(r"(?<!np)(?<!xp)\.(\w+)\(", source)) & set(dir(np.ndarray))
+    assert {"sort", "reshape", "view"} <= used
+    assert used | {"set"} <= set(dir(cupy.ndarray))
+    assert hasattr(cupy.cuda.Stream, "__cuda_stream__")  # How cuDF takes it.
+
+
+def test_methods_of_cudfs_objects_fit_its_type_stubs(tmp_path):
+    """Builders and columns exist only on a GPU, so mypy follows them instead."""
+
+    def errors(*options):
+        command = [sys.executable, "-m", "mypy", "--cache-dir", tmp_path, *options]
+        found = subprocess.run([*command, module], capture_output=True, text=True).stdout
+        return [
+            line for line in found.splitlines() if "cudf_parquet.py" in line and "error" in line
+        ]
+
+    module, planted = GPU / "cudf_parquet.py", tmp_path / "planted.py"
+    assert errors() == []
+    source = module.read_text().replace("set_nullability", "set_nullable")
+    planted.write_text(source.replace("set_row_groups([list(groups)])", "set_row_groups([1])"))
+    assert len(errors("--shadow-file", module, planted)) == 2
+
+
+def test_cuml_accepts_the_options_of_a_batch():
+    """Its Dask estimator takes any keyword, and hands them to the plain one, which does not."""
+    import cuml
+    from distributed import Client
+
+    from clickmill.backends.gpu import cuml_kmeans
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=0, processes=False, protocol="tcp://", **local) as client:
+        model = cuml_kmeans.estimator(client, np.zeros((3, 2)), 7)
+    plain = cuml.KMeans(**model.kwargs)
+    assert (plain.n_clusters, plain.max_iter, plain.n_init) == (3, 7, 1)
+    inspect.signature(model.fit).bind("table")
+    assert hasattr(cuml.KMeans, "cluster_centers_")
+    assert (
+        "self.n_iter_ ="
+        in Path(cuml.__file__).with_name("cluster").joinpath("kmeans.pyx").read_text()
+    )
+    with pytest.raises(TypeError):
+        cuml.KMeans(**model.kwargs, max_iters=7)
+
+
+def test_cuml_accepts_the_array_that_we_stack():
+    from cuml.dask.common.dask_arr_utils import validate_dask_array
+    from cuml.dask.common.input_utils import DistributedDataHandler
+    from distributed import Client
+
+    from clickmill.runtime.arrays import stacked
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(
+        n_workers=2, processes=False, protocol="tcp://", set_as_default=False, **local
+    ) as client:
+        chunks = [client.submit(np.ones, (rows, 4), np.float32) for rows in (3, 1000, 9)]
+        table = stacked(chunks, [3, 1000, 9], 4, np.empty((0, 0), np.float32))
+        validate_dask_array(table)
+        with client.as_current():
+            handler = DistributedDataHandler.create(table, client=client)
+        assert sum(total for _, total in handler._worker_sizes.values()) == 1012

@@ -1,0 +1,108 @@
+"""Starts Dask-CUDA's real cluster and workers. Only NVML's answers about the cards are made up."""
+
+import contextlib
+import inspect
+import os
+import sys
+
+import psutil
+import pytest
+
+from clickmill.runtime.cuda import CudaOrders, CudaWorkers
+from tests.support.commands import wait_until
+
+ORDERS = [
+    CudaOrders(("2", "3"), 4, 0.25, ()),
+    CudaOrders(("0",), 2, 8_000_000_000, ("nvlink", "infiniband")),
+    CudaOrders(("0",), 2, None, ("auto",)),
+]
+
+# Each card is near every core but the granted one: dask-cuda's issues 1358 and 1381.
+CARDS = """
+import os
+import dask_cuda.local_cuda_cluster, dask_cuda.utils, dask_cuda.worker_common
+for module in dask_cuda.local_cuda_cluster, dask_cuda.utils, dask_cuda.worker_common:
+    module.has_device_memory_resource = lambda *_, **__: True
+    module.get_device_total_memory = lambda *_, **__: 80 * 10**9
+    module.get_cpu_affinity = lambda _: eval(os.environ["NEAR_CORES"])
+"""
+
+
+@pytest.mark.parametrize("orders", ORDERS)
+def test_cluster_options_are_named_parameters(orders):
+    from dask_cuda import LocalCUDACluster
+    from dask_cuda.initialize import initialize
+    from distributed import LocalCluster, Nanny
+
+    takers = LocalCUDACluster, LocalCluster, Nanny
+    named = {name for each in takers for name in inspect.signature(each).parameters}
+    assert orders.cluster_options("folder").keys() <= named
+    inspect.signature(initialize).bind(**orders.transports)
+
+
+@pytest.mark.parametrize("orders", ORDERS)
+def test_worker_command_is_understood(orders):
+    from dask_cuda.cli import worker
+
+    command = orders.worker_command("a folder")
+    assert command[:6] == [sys.executable, "-P", "-m", "dask", "cuda", "worker"]
+    found = worker.make_context("worker", command[6:]).params
+    # An unknown flag would land in one of these.
+    assert (found["scheduler"], found["preload_argv"]) == (None, ())
+    assert (found["nthreads"], found["local_directory"]) == (orders.threads, "a folder")
+    assert found["rmm_pool_size"] == (orders.pool_size and str(orders.pool_size))
+    assert bool(found["rmm_allocator_external_lib_list"]) == bool(orders.pool_size)
+    assert bool(found["enable_nvlink"]) == ("nvlink" in orders.ucx)
+
+
+@pytest.fixture
+def one_core():
+    granted = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(granted)])
+    yield min(granted), sorted(granted)[1:]
+    os.sched_setaffinity(0, granted)
+
+
+@pytest.mark.parametrize("near_cores_exist", [True, False])
+def test_each_gpu_gets_a_worker_on_the_granted_cores(
+    tmp_path, monkeypatch, one_core, near_cores_exist
+):
+    core, others = one_core
+    (tmp_path / "sitecustomize.py").write_text(CARDS)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("NEAR_CORES", str(others if near_cores_exist else [1000]))
+
+    def facts(dask_worker):
+        first = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0]
+        return first, dask_worker.state.nthreads, type(dask_worker.data).__name__
+
+    log = tmp_path / "workers.log"
+    with contextlib.closing(CudaWorkers(CudaOrders(("2", "3"), 3, None, ()), log)) as workers:
+        client = workers.connect(300)
+        client.wait_for_workers(2, timeout=60)
+        expected = [("2", 3, "DeviceHostFile"), ("3", 3, "DeviceHostFile")]
+        assert sorted(client.run(facts).values()) == expected
+        for address in client.nthreads():
+            task = client.submit(os.sched_getaffinity, 0, workers=[address], pure=False)
+            assert task.result() == {core}
+        started = psutil.Process().children(recursive=True)
+        sockets = [each for process in started for each in process.net_connections()]
+        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+    assert ("affinity for GPU failed" in log.read_text()) == (not near_cores_exist)
+    wait_until(lambda: all(_has_ended(process) for process in started))
+
+
+def _has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_cluster_that_cannot_start_is_a_plain_error(tmp_path):
+    from clickmill import ResourceError
+
+    orders, log = CudaOrders(("no such GPU",), 2, None, ()), tmp_path / "workers.log"
+    workers = CudaWorkers(orders, log)
+    with contextlib.closing(workers), pytest.raises(ResourceError, match="did not start"):
+        workers.connect(300)
+    assert "Traceback" in log.read_text()

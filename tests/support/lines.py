@@ -1,0 +1,97 @@
+"""Random and damaged lines, parsed by the backend in use and by the plain reader."""
+
+import io
+import random
+
+from clickmill.backends import backend
+from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, Block, LineRules
+from clickmill.sources.text import Position, parse_text
+from tests.support import plain_reader
+from tests.support.oracle import NAMES
+from tests.support.reading import block_rows
+from tests.support.rows import as_text, make_rows
+
+ROLES = {"label": LABEL_ROLE, "id": IGNORED_ROLE, "blank": BLANK_ROLE}
+ROLES |= {name: role for role, name in enumerate(CRITEO.features)}
+ROWS = make_rows(300)
+CELLS = [dict(zip(NAMES, line.split(b"\t"), strict=True)) for line in as_text(ROWS).splitlines()]
+PIECES = [
+    *(b"", b"\t", b",", b" ", b"\n", b"\r", b"\r\n", b"\n\n\n", b'"', b'""', b"\0", b"\xff"),
+    *(b"-", b"+", b".", b".0", b"0", b"0x", b"0X", b"9" * 9, b"0" * 30, b"g", b"F", b"NA", b"\\N"),
+    *(b"nUlL", b"2147483648", b"\t" * 90, b"," * 3000, b"1\t\n" * 2500, b"1,\n" * 2500),
+]
+
+
+def spelled(cell, name, chance):
+    if name.startswith("C"):
+        forms = [cell.upper(), b"0x" + cell, cell.lstrip(b"0"), b"0X" + cell.lstrip(b"0")]
+    else:
+        forms = [cell + b".0", cell + b".", b"+" + cell, b"00" + cell]
+    cell = chance.choice([cell, *(forms if cell else [b"NaN", b"null", b"\\N"])])
+    return chance.choice([b"%s", b"%s", b'"%s"', b" %s ", b' "%s "']) % cell
+
+
+def damaged(content, chance, pieces):
+    for _ in range(chance.choice([0, 1, 2, 20])):
+        at = chance.randrange(len(content) + 1)
+        piece = chance.choice([*pieces, chance.randbytes(1)])
+        content = content[:at] + piece + content[at + chance.choice([0, 1, 1, 9]) :]
+    return content[: chance.choice([None, None, -1, -3, chance.randrange(len(content) + 1)])]
+
+
+def kernel_lines(text, rules, rows):
+    """The rows, and the numbers of the rejected lines."""
+    found, rejected, block = [], [], backend().scratch_block(rows, labelled=rules.labelled)
+    for item in parse_text(io.BytesIO(text), rules, block, Position(), str, skip_bad_rows=True):
+        if isinstance(item, Block):
+            found += block_rows(item)
+        else:
+            rejected.append(item.line)
+    return found, rejected
+
+
+def assert_like_plain_reader(text, separator, names, rows=97, *, short_hashes=False, pad=False):
+    rules = LineRules(separator, tuple(map(ROLES.get, names)), short_hashes, pad)
+    lines = list(
+        plain_reader.read_lines(text, separator, names, short_hashes=short_hashes, pad=pad)
+    )
+    good = [[row[name] for name in NAMES if name in row] for _, row in lines if row]
+    bad = [number for number, row in lines if not row]
+    assert kernel_lines(text, rules, rows) == (good, bad)
+    return len(good), len(bad)
+
+
+def check_every_byte():
+    cells = [b"1", b"1234567", b"-123", b"1234567890", b'"+1.0"', b" NA", *[b""] * 8]
+    line = b"\t".join([*cells, b"09afAF5c", b"0xA", b"\\N", *[b""] * 22, b"0" * 8])
+    assert assert_like_plain_reader(line, b"\t", NAMES) == (1, 0)
+    lines = [
+        line[:at] + bytes([byte]) + line[at + 1 :] for at in range(len(line)) for byte in range(256)
+    ]
+    good, bad = assert_like_plain_reader(b"\n".join(lines), b"\t", NAMES)
+    assert 400 < good < bad
+
+
+def check_damaged_text(seed):
+    chance, totals = random.Random(seed), []
+    for _ in range(120):
+        names = [*NAMES[chance.randrange(2) :], *chance.choice([[], [], ["id"], ["blank"]])]
+        if chance.random() < 0.3:
+            chance.shuffle(names)
+        separator, oddness = (
+            chance.choice([b"\t", b",", b" ", b"\x02"]),
+            chance.choice([0, 0.01, 1]),
+        )
+        lines = [
+            separator.join(
+                spelled(cell, name, chance) if chance.random() < oddness else cell
+                for name in names
+                for cell in [row.get(name, b"")]
+            ).rstrip(separator * (chance.random() < oddness / 4) or b"\n")
+            for row in CELLS[: chance.choice([1, 3, 300])]
+        ]
+        text = damaged(chance.choice([b"\n", b"\r\n"]).join([*lines, b""]), chance, PIECES)
+        options = {"short_hashes": chance.random() < 0.5, "pad": chance.random() < 0.5}
+        rows = chance.choice([1, 97, 10_000])
+        totals.append(assert_like_plain_reader(text, separator, names, rows, **options))
+    assert min(map(sum, zip(*totals, strict=True))) > 500
