@@ -11,7 +11,8 @@ RAPIDS_PYTHON := $(RAPIDS_VENV)/bin/python
 RAPIDS := $(RAPIDS_VENV)/.ready
 endif
 
-.PHONY: demo test test-slow test-rapids test-gpu soak fuzz lint bench bench-scale bench-gpu clean
+.PHONY: demo test test-slow test-containers test-rapids test-gpu
+.PHONY: soak fuzz lint bench bench-scale bench-gpu clean
 
 demo: $(VENV)/.core
 	$(BIN)/clickmill demo
@@ -21,6 +22,9 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+test-containers: $(VENV)/.dev
+	$(BIN)/python -m pytest --no-skips -m containers $(ARGS)
 
 test-rapids: $(RAPIDS)
 	$(RAPIDS_PYTHON) -m pytest --no-skips tests/rapids $(ARGS)

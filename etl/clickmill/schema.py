@@ -62,6 +62,11 @@ def dense_keys(values: NDArray[np.int32]) -> NDArray[np.uint32]:
     return values.view(np.uint32) ^ np.uint32(DENSE_ZERO_KEY)
 
 
+def flip_negatives(bits: NDArray[np.int32]) -> NDArray[np.int32]:
+    """From the bits of float32 to integers that sort as those numbers do, and back."""
+    return bits ^ ((bits >> 31) & np.int32(DENSE_ZERO_KEY - 1))
+
+
 @dataclass(frozen=True)
 class LineRules:
     """How a line of text becomes a row."""

@@ -11,7 +11,7 @@ from clickmill.clustering.lloyd import Rows
 from clickmill.runtime import sizing
 from tests.support import oracle
 from tests.support.commands import contents, last_log, write_times
-from tests.support.rows import as_table, make_rows, write, write_parquet, write_text
+from tests.support.rows import make_rows, write, write_parquet, write_text
 
 ROWS = make_rows(1050)
 MEASURE = Rows.measure
@@ -108,11 +108,3 @@ def test_another_tools_parquet_is_clustered_and_never_changed(mill, base, tmp_pa
     with pytest.raises(WorkspaceError, match="never changes"):
         mill.prepare(write_text(tmp_path / "day_0", ROWS))
     assert write_times(base / "crit_parquet") == before
-
-
-def test_another_tools_raw_parquet_is_described(mill, base):
-    write_parquet(base / "crit_parquet/part.0.parquet", as_table(ROWS).rename_columns(oracle.NAMES))
-    mill.stats()
-    oracle.assert_stats(base, {"crit_parquet": ROWS})
-    with pytest.raises(DataError, match="Column I1 holds missing values"):
-        mill.cluster()

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from clickmill.runtime.cuda import CudaOrders, CudaWorkers
+from clickmill.runtime.cuda import CudaOrders, CudaWorkers, _transports
 from tests.support.commands import wait_until
 
 ORDERS = [
@@ -37,7 +37,7 @@ def test_cluster_options_are_named_parameters(orders):
     takers = LocalCUDACluster, LocalCluster, Nanny
     named = {name for each in takers for name in inspect.signature(each).parameters}
     assert orders.cluster_options("folder").keys() <= named
-    inspect.signature(initialize).bind(**orders.transports)
+    inspect.signature(initialize).bind(**_transports(orders.ucx))
 
 
 @pytest.mark.parametrize("orders", ORDERS)

@@ -61,8 +61,8 @@ def clickmill_command(*arguments, status=0, **options):
     return Command(*arguments, **options).finish(status)
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def wait_until(condition, seconds=PATIENCE_SECONDS):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.003)

@@ -1,23 +1,19 @@
 """The commands. Nothing heavy is imported until one of them runs."""
 
-import contextlib
 import gc
 import logging
 import os
-import signal
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 import clickmill
 from clickmill.cli import options
-from clickmill.runtime.local import standing_by
+from clickmill.cli.dask_main import dask_main
+from clickmill.cli.running import FAILED, carry_out
+from clickmill.cli.slurm import slurm
 
-FAILED, BAD_USAGE, STOPPED = 1, 2, 75
-STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP
-STOP_AGAIN_SECONDS = 4
 GC_THRESHOLD = 50_000
 """At the default of 700, collections take a tenth of the time that imports do."""
 
@@ -45,7 +41,7 @@ def demo(**given: Any) -> None:
         clickmill.synth(days=DEMO_DAYS, rows=DEMO_ROWS, **common)
         return clickmill.run(**common)
 
-    _carry_out(job, given)
+    carry_out("demo", given, job)
 
 
 @commands.command()
@@ -61,7 +57,7 @@ def run(**given: Any) -> None:
     INPUT is files, folders, globs or URLs of text, archives or Parquet. It adds to the days in
     crit_orig/ and those named before.
     """
-    _carry_out_or_plan("run", given)
+    carry_out("run", given)
 
 
 @commands.command()
@@ -73,7 +69,7 @@ def download(**given: Any) -> None:
 
     It honours HF_TOKEN and HF_ENDPOINT. In --source, {day} stands for the day's number.
     """
-    _carry_out_or_plan("download", given, needs_kernels=False)
+    carry_out("download", given)
 
 
 @commands.command()
@@ -81,9 +77,7 @@ def download(**given: Any) -> None:
 @options.common()
 def decompress(**given: Any) -> None:
     """Unpack the archives in crit_orig/. Other commands can also read them as they are."""
-    _carry_out(
-        lambda **all_options: clickmill.decompress(**all_options), given, needs_kernels=False
-    )
+    carry_out("decompress", given)
 
 
 @commands.command()
@@ -97,7 +91,7 @@ def prepare(**given: Any) -> None:
     INPUT is files, folders, globs or URLs of text, archives or Parquet. It adds to the days in
     crit_orig/ and those named before.
     """
-    _carry_out_or_plan("prepare", given)
+    carry_out("prepare", given)
 
 
 @commands.command()
@@ -106,7 +100,7 @@ def prepare(**given: Any) -> None:
 @options.common()
 def stats(**given: Any) -> None:
     """Write and show exact statistics of the raw values."""
-    _carry_out_or_plan("stats", given)
+    carry_out("stats", given)
 
 
 @commands.command()
@@ -115,7 +109,7 @@ def stats(**given: Any) -> None:
 @options.common()
 def cluster(**given: Any) -> None:
     """Run KMeans over all prepared rows."""
-    _carry_out_or_plan("cluster", given)
+    carry_out("cluster", given)
 
 
 @commands.command()
@@ -126,7 +120,7 @@ def cluster(**given: Any) -> None:
 @options.common()
 def synth(**given: Any) -> None:
     """Write synthetic, Terabyte-shaped days to crit_orig/."""
-    _carry_out(lambda **all_options: clickmill.synth(**all_options), given)
+    carry_out("synth", given)
 
 
 @commands.command()
@@ -138,56 +132,12 @@ def doctor(**given: Any) -> None:
 
     The status is 1 if they differ, or if --backend gpu finds no GPU that works.
     """
-    if not _carry_out(clickmill.doctor, given, needs_kernels=False).healthy:
+    if not carry_out("doctor", given).healthy:
         sys.exit(FAILED)
 
 
-def _carry_out_or_plan(name: str, given: dict[str, Any], *, needs_kernels: bool = True) -> None:
-    if given.pop("dry_run"):
-        name, given, needs_kernels = "plan", given | {"job": name}, False
-    _carry_out(
-        lambda **all_options: getattr(clickmill, name)(**all_options),
-        given,
-        needs_kernels=needs_kernels,
-    )
-
-
-def _carry_out(
-    job: Callable[..., Any], given: dict[str, Any], *, needs_kernels: bool = True
-) -> Any:
-    as_json = given.pop("json")
-    try:
-        _stop_on_signals()
-        uses_local_workers = needs_kernels and not given["scheduler"]
-        with standing_by() if uses_local_workers else contextlib.nullcontext():
-            result = job(**given)
-        from clickmill.cli.summary import show
-
-        show(result, as_json=as_json, quiet=given["quiet"])
-    except clickmill.ClickmillError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(BAD_USAGE if isinstance(error, clickmill.UsageError) else FAILED)
-    except KeyboardInterrupt:
-        signal.alarm(0)
-        click.echo("Stopped. Finished work is kept, and the same command continues.", err=True)
-        sys.exit(STOPPED)
-    return result
-
-
-def _stop_on_signals() -> None:
-    def stop(*_: object) -> None:
-        # Slurm and impatient people send several. Only the timer may interrupt the cleaning up,
-        # or repeat an interruption that a library swallowed.
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
-        signal.signal(signal.SIGALRM, stop)
-        signal.alarm(STOP_AGAIN_SECONDS)
-        raise KeyboardInterrupt
-
-    for number in STOP_SIGNALS:
-        under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
-        if not under_nohup:
-            signal.signal(number, stop)
+commands.add_command(slurm)
+commands.add_command(dask_main)
 
 
 def main() -> None:

@@ -9,11 +9,25 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 
-def option(flag: str, text: str, metavar: str | None = None, **settings: Any) -> Decorator:
+SLURM_OPTIONS = "interface", "dedicated_head", "dedicated_client", "join_timeout"
+
+
+def variable(name: str) -> str:
+    return f"CLICKMILL_{name.upper()}"
+
+
+class _Lines(click.types.StringParamType):
+    """In a variable, the values of a repeated option stand one on each line."""
+
+    envvar_list_splitter = "\n"
+
+
+def option(
+    flag: str, text: str, metavar: str | None = None, *, repeated: bool = False, **settings: Any
+) -> Decorator:
     name = flag.split("/")[0].lstrip("-").replace("-", "_")
-    variable = f"CLICKMILL_{name.upper()}"
-    settings = {"default": None, **settings}
-    return click.option(flag, name, help=text, metavar=metavar, envvar=variable, **settings)
+    settings = ({"multiple": True, "type": _Lines()} if repeated else {"default": None}) | settings
+    return click.option(flag, name, help=text, metavar=metavar, envvar=variable(name), **settings)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -86,7 +100,22 @@ def workspace(default: str = ".") -> Decorator:
     return option("--base-dir", "The workspace.", "DIR", default=default, show_default=True)
 
 
-def common(base_dir: str = ".") -> Decorator:
+roles = together(
+    option("--interface", "The nodes' common network, such as ib0.", "NAME"),
+    option("--dedicated-head", "Start no worker on the scheduler's node.", is_flag=True),
+    option("--dedicated-client", "Give the client the second node to itself.", is_flag=True),
+    option(
+        "--join-timeout",
+        "How long the nodes have to join.  [default: 180]",
+        "SECONDS",
+        type=click.IntRange(min=1),
+    ),
+)
+ucx = option("--ucx", "Connect GPU workers by UCX, without TLS.", "auto|nvlink|infiniband")
+_slurm = option("--slurm", "Take a role in the current srun step.", is_flag=True)
+
+
+def common(base_dir: str = ".", slurm: Decorator = _slurm) -> Decorator:
     return together(
         workspace(base_dir),
         option(
@@ -96,6 +125,8 @@ def common(base_dir: str = ".") -> Decorator:
         option("--scheduler", "Use this Dask scheduler.", "ADDRESS_OR_FILE"),
         backend,
         option("--rmm-pool-size", "First size of each GPU's pool.  [default: a quarter]", "SIZE"),
-        option("--ucx", "Connect GPU workers by UCX, without TLS.", "auto|nvlink|infiniband"),
+        ucx,
+        slurm,
+        roles,
         printing,
     )

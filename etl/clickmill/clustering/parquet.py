@@ -1,6 +1,7 @@
 """Loads shards from Parquet files, and writes their labels file for file."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from clickmill.backends import host
 from clickmill.clustering import shards
 from clickmill.clustering.shards import Piece, Shard, StoredPiece
 from clickmill.errors import DataError
-from clickmill.schema import Array
+from clickmill.schema import CRITEO, Array
+from clickmill.sources.headers import match_names
 from clickmill.sources.parquet import open_parquet
-from clickmill.storage.arrow import nulls_of, numbers_array, values_of
+from clickmill.storage.arrow import floats_of, numbers_array
 from clickmill.storage.files import Stamp, replacing, stamp_of
 
 PIECE_ROWS = 1 << 18
@@ -28,6 +30,8 @@ class RowFile:
     """Relative to its Parquet folder."""
     first_row: int
     rows: int
+    is_foreign: bool
+    """Another tool wrote it, so it may have missing values. They count as 0."""
 
 
 def load_shard(files: Sequence[RowFile], columns: Sequence[str]) -> Shard:
@@ -62,21 +66,28 @@ def write_labels(
 def _pieces(file: RowFile, columns: Sequence[str]) -> Iterator[Piece]:
     first_row = file.first_row
     with open_parquet(file.path) as parquet:
-        numeric = {
-            field.name
-            for field in parquet.schema_arrow
-            if pa.types.is_floating(field.type) or pa.types.is_integer(field.type)
-        }
-        if absent := [name for name in columns if name not in numeric]:
-            raise DataError(
-                f"{file.path} has no numeric column {absent[0]}.\nChoose others with --columns."
-            )
-        for batch in parquet.iter_batches(PIECE_ROWS, columns=list(columns), use_threads=False):
-            yield Piece(first_row, host().tile([_floats(batch.column(n)) for n in columns]))
+        numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]
+        names = _stored_names(columns, numeric, file.path)
+        for batch in parquet.iter_batches(PIECE_ROWS, columns=names, use_threads=False):
+            cells = [floats_of(batch.column(name)) for name in names]
+            if file.is_foreign:
+                cells = [np.where(np.isnan(each), np.float32(0), each) for each in cells]
+            yield Piece(first_row, host().tile(cells))
             first_row += batch.num_rows
 
 
-def _floats(array: pa.Array) -> Array:
-    with np.errstate(over="ignore"):  # The fit refuses what became infinite.
-        values = values_of(array, array.type.to_pandas_dtype()).astype(np.float32, copy=False)
-    return np.where(nulls_of(array), np.float32("nan"), values) if array.null_count else values
+def _is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind))
+
+
+def _stored_names(columns: Sequence[str], numeric: list[str], path: Path) -> list[str]:
+    """Another tool may have named them otherwise, as the Hub does."""
+    stored = {name: name for name in numeric}
+    if not stored.keys() >= set(columns):
+        with suppress(DataError), open_parquet(path) as parquet:
+            names = parquet.schema_arrow.names
+            roles = zip(match_names(names, str(path)), names, strict=True)
+            stored = {CRITEO.features[r]: name for r, name in roles if r >= 0 and name in numeric}
+    if absent := [name for name in columns if name not in stored]:
+        raise DataError(f"{path} has no numeric column {absent[0]}.\nChoose others with --columns.")
+    return [stored[name] for name in columns]

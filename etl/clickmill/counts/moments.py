@@ -10,6 +10,7 @@ from clickmill.schema import Array
 
 LIMB_BITS = 12
 """Two limbs times a row count stay within 64 bits for up to 2^39 rows."""
+FLOAT_DIGITS, LEAST_EXPONENT = 24, 149 + 24
 
 
 @dataclass
@@ -41,3 +42,24 @@ class Moments:
             return None
         spread = Fraction(self.rows * self.squares - self.total**2, self.rows * (self.rows - 1))
         return math.sqrt(spread * self.unit**2)
+
+
+@dataclass
+class FloatMoments(Moments):
+    """Of float32: each is its 24-bit digits times a power of two. Infinities are refused before."""
+
+    unit: Fraction = Fraction(1, 1 << LEAST_EXPONENT)
+
+    def add(self, multiples: Array, rows: Array) -> None:
+        fractions, exponents = np.frexp(multiples.astype(np.float64))
+        digits = np.ldexp(fractions, FLOAT_DIGITS).astype(np.int64)
+        kinds = 2 * exponents + (digits < 0)
+        edges = np.flatnonzero(np.diff(kinds)) + 1  # The numbers are sorted, so these are few.
+        for run, weights, first in zip(
+            np.split(digits, edges), np.split(rows, edges), [0, *edges], strict=True
+        ):
+            part, shift = Moments(), int(exponents[first]) - FLOAT_DIGITS + LEAST_EXPONENT
+            part.add(np.abs(run), weights)
+            self.rows += part.rows
+            self.total += (-part.total if run[0] < 0 else part.total) << shift
+            self.squares += part.squares << 2 * shift

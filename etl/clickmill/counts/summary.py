@@ -7,31 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from clickmill.counts.moments import Moments
-from clickmill.schema import DENSE_ZERO_KEY, Counts
+from clickmill.counts.moments import FloatMoments, Moments
+from clickmill.schema import DENSE_ZERO_KEY, Counts, dense_values, flip_negatives
 
 QUANTILES = "0.01", "0.25", "0.5", "0.75", "0.99"
 TOP_VALUES = 20
 
 
-def describe_dense(ranges: Iterable[Counts], filled_rows: int) -> dict[str, Any]:
+def describe_dense(
+    ranges: Iterable[Counts], filled_rows: int, *, fractional: bool = False
+) -> dict[str, Any]:
     # Fractions, because 0.01 * 700 is above 7 in floating point.
     ranks = {share: math.ceil(Fraction(share) * filled_rows) for share in QUANTILES}
     ranks |= {"min": 1, "max": filled_rows}
-    values: dict[str, int | None] = dict.fromkeys(ranks)
-    moments, distinct = Moments(), 0
+    values: dict[str, float | None] = dict.fromkeys(ranks)
+    moments, distinct = FloatMoments() if fractional else Moments(), 0
     for counts in ranges:
+        numbers = dense_values(counts.keys)
+        numbers = flip_negatives(numbers).view(np.float32) if fractional else numbers
         rows_up_to = moments.rows + np.cumsum(counts.rows)
         for name, rank in ranks.items():
             if moments.rows < rank <= rows_up_to[-1]:
-                values[name] = int(counts.keys[rows_up_to.searchsorted(rank)]) - DENSE_ZERO_KEY
-        moments.add(counts.keys.astype(np.int64), counts.rows)
+                values[name] = numbers[rows_up_to.searchsorted(rank)].item()
+        moments.add(numbers if fractional else counts.keys.astype(np.int64), counts.rows)
         distinct += len(counts)
     return {
         "distinct": distinct,
         "min": values["min"],
         "max": values["max"],
-        "mean": moments.mean(origin=DENSE_ZERO_KEY),
+        "mean": moments.mean(origin=0 if fractional else DENSE_ZERO_KEY),
         "std": moments.std(),
         "quantiles": {share: values[share] for share in QUANTILES},
     }

@@ -122,6 +122,10 @@ class Clustering:
         if self._table.scales and "prepare" not in session.seconds:
             mention_others_files(session, PARQUET)
             mention_other_days(session)
+        if not self._table.scales:
+            session.progress.say(
+                f"{PARQUET}/ is another tool's, and is read as it is. Missing values count as 0."
+            )
         found = self._published()
         if empty := found["sizes"].count(0):
             session.progress.warn(f"{empty} clusters are empty: there are too few distinct rows.")
@@ -247,7 +251,7 @@ def _find_table(workspace: Workspace) -> _Table:
     folder = workspace.root / PARQUET
     if paths := foreign_parquet(workspace):
         stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-        files = _row_files(folder, {path: _count_rows(path) for path in paths})
+        files = _row_files(folder, {path: _count_rows(path) for path in paths}, is_foreign=True)
         return _Table(files, digest(stamps), None, synthetic=False)
     days = days_in_parquet(workspace.manifest.results)
     if not days:
@@ -271,10 +275,10 @@ def _count_rows(path: Path) -> int:
         return int(file.metadata.num_rows)
 
 
-def _row_files(folder: Path, sizes: dict[Path, int]) -> list[RowFile]:
+def _row_files(folder: Path, sizes: dict[Path, int], *, is_foreign: bool = False) -> list[RowFile]:
     firsts = itertools.accumulate(sizes.values(), initial=0)
     return [
-        RowFile(path, str(path.relative_to(folder)), first, rows)
+        RowFile(path, str(path.relative_to(folder)), first, rows, is_foreign)
         for (path, rows), first in zip(sizes.items(), firsts, strict=False)
     ]
 

@@ -142,6 +142,7 @@ class Stager:
             cut=source.cut,
             parts=[[part.rows for part in stretch.parts] for stretch in staged],
             files={},
+            fractional=source.stretches[0].fractional,
         )
 
     def _rejections(self, source: Source, staged: Sequence[Staged]) -> Iterator[dict[str, object]]:

@@ -52,7 +52,6 @@ class Nvtabular:
         script = self._script = Script(python, variables, self._folder, log)
         script.order(
             dense=CRITEO.dense,
-            categorical=CRITEO.categorical,
             backend=options.get("backend"),
             gpus=gpus if isinstance(gpus, int) else None,
             workers=runtime.capacity().slots if runtime.is_local else granted_cores(),
@@ -90,8 +89,13 @@ class Nvtabular:
                 ]
             )
             script, folder = self.start(), self._emptied("fit")
+            days = [source.counted for source in sources]
+            # Categorify cannot fit a column that has no value at all.
+            filled = [c for c in CRITEO.categorical if any(d.nulls[c] < d.rows for d in days)]
             with self._session.progress.stage("NVTabular's fit", []):
-                script.order(order="fit", parts=parts, min_count=min_count, folder=folder)
+                script.order(
+                    order="fit", parts=parts, min_count=min_count, folder=folder, categorical=filled
+                )
                 moments = script.answer()
             files = (self._folder / folder).rglob("*.parquet")
             receipt = Receipt({path: stamp_of(path) for path in files}, moments)

@@ -92,6 +92,10 @@ class SynthOptions(CommonOptions, total=False):
     seed: int | None
 
 
+class AnyOptions(RunOptions, DecompressOptions, SynthOptions, total=False):
+    pass
+
+
 @dataclass(frozen=True)
 class PrepareSettings:
     min_count: int = 15

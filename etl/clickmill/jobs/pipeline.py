@@ -7,14 +7,16 @@ from clickmill.jobs.cluster import Clustering, cluster_needs
 from clickmill.jobs.download import Download
 from clickmill.jobs.options import ClusterSettings
 from clickmill.jobs.planning import Needs, check_room, new_rows_needs
-from clickmill.jobs.prepare import Preparation
-from clickmill.jobs.prepared import dense_rows_key
+from clickmill.jobs.prepare import FIT_OPTIONS, Preparation
+from clickmill.jobs.prepared import dense_rows_key, foreign_parquet
 from clickmill.jobs.remembering import named_days, workspace_days
 from clickmill.jobs.results import DownloadResult, Plan, RunResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats import run_stats, stats_key, stats_needs, stats_sources
 from clickmill.jobs.survey import RawFilesGoneError, Source, survey
 from clickmill.workspace.layout import KMEANS, STATS
+
+_PREPARING = {"days", "recipe", "engine", "transform", *FIT_OPTIONS}
 
 
 class Pipeline:
@@ -23,7 +25,10 @@ class Pipeline:
         self._cluster_settings = session.settings("cluster", ClusterSettings)
         self.sources = stats_sources(session, inputs)
         has_raw_days = bool(session.workspace.manifest.request.days)
-        self._preparation = Preparation(session, self.sources) if has_raw_days else None
+        # Where the user asks for anything of `prepare`, that says why it will not write there.
+        asks = bool(inputs or session.options.keys() & _PREPARING)
+        prepares = has_raw_days and (asks or not foreign_parquet(session.workspace))
+        self._preparation = Preparation(session, self.sources) if prepares else None
 
     def needs(self) -> dict[str, Needs]:
         session = self._session

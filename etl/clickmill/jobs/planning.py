@@ -20,7 +20,7 @@ from clickmill.workspace.layout import PARQUET, RAW
 CODES_BYTES_PER_ROW = 55
 PART_COUNTS_BYTES_PER_ROW = 9
 PARQUET_BYTES_PER_ROW = 41
-NVTABULAR_BYTES_PER_ROW = 30
+NVTABULAR_BYTES_PER_ROW = 10
 """What its raw Parquet takes beyond the staged parts that it replaces."""
 COUNT_BYTES = 6
 VOCABULARY_BYTES = 13

@@ -1,12 +1,14 @@
 """What other jobs need to know of crit_parquet/."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 
+from clickmill.jobs.options import PathLike
 from clickmill.jobs.session import Session
 from clickmill.sources.names import natural_key
 from clickmill.storage.documents import digest
-from clickmill.workspace.layout import PARQUET
+from clickmill.workspace.layout import PARQUET, Layout
 from clickmill.workspace.manifest import Result
 from clickmill.workspace.store import Draft, Workspace
 
@@ -62,6 +64,11 @@ def foreign_parquet(workspace: Workspace, folder: str = PARQUET) -> list[Path]:
     if any((workspace.root / name).exists() for name in own):
         return []
     return [path for path in others_files(workspace, folder) if _is_parquet(path)]
+
+
+def has_foreign_parquet(base_dir: PathLike) -> bool:
+    with closing(Workspace(Layout.at(base_dir), read_only=True)) as workspace:
+        return bool(foreign_parquet(workspace))
 
 
 def _is_parquet(path: Path) -> bool:

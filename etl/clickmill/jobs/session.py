@@ -18,7 +18,7 @@ from clickmill import __version__
 from clickmill.backends import GPU
 from clickmill.errors import ClickmillError, ResourceError, UsageError, WorkspaceError
 from clickmill.jobs.options import NVTABULAR, ClusterSettings, PathLike, PrepareSettings
-from clickmill.jobs.tasks import for_columns
+from clickmill.jobs.tasks import durably, for_columns
 from clickmill.remote.urls import without_secrets
 from clickmill.runtime.choice import choose_locally
 from clickmill.runtime.progress import Progress
@@ -100,7 +100,10 @@ class Session:
             self.progress.say(
                 f"{stage}: {len(receipts):,} of {len(steps):,} steps were done before"
             )
-        outcomes = self.runtime.run(stage, [steps[index].task for index in pending])
+        work = [steps[index].task for index in pending]
+        if work and self.runtime.spans_nodes:
+            work = [replace(task, call=partial(durably, task.call)) for task in work]
+        outcomes = self.runtime.run(stage, work)
         with contextlib.closing(outcomes):
             for place, receipt in outcomes:
                 step = steps[pending[place]]
@@ -161,16 +164,25 @@ def open_session(
     if client is not None and "scheduler" in options:
         raise UsageError("Give either a client or a scheduler, not both.")
     layout, progress = Layout.at(base_dir), Progress(quiet=options.get("quiet", False))
-    with _explaining_os_errors(), contextlib.ExitStack() as stack:
-        where = _runtime_settings(command, layout, client, options)
+    with explaining_os_errors(), contextlib.ExitStack() as stack:
+        where = runtime_settings(command, layout, client, options)
+        if (
+            where.is_local
+            and options.get("backend") == GPU
+            and _engine(layout, options) != NVTABULAR
+        ):
+            # To fail at once, even where there is nothing to do.
+            choose_locally(replace(where, backend=GPU))
         workspace = stack.enter_context(contextlib.closing(Workspace(layout, read_only=read_only)))
         runtime = stack.enter_context(contextlib.closing(Runtime(where, progress)))
         session = Session(workspace, runtime, progress, options)
         if not read_only:
             _move_scratch(workspace, options.get("scratch_dir"))
+            scratch = workspace.manifest.scratch_dir
+            runtime.shared_folders = [layout.state, *([Path(scratch)] if scratch else [])]
             stack.enter_context(_recording(command, session))
         try:
-            with _explaining_os_errors():
+            with explaining_os_errors():
                 yield session
         except ResourceError:  # The request was sound, and the next command may finish it.
             raise
@@ -179,14 +191,12 @@ def open_session(
             raise
 
 
-def _runtime_settings(
+def runtime_settings(
     command: str, layout: Layout, client: "Client | None", options: Mapping[str, Any]
 ) -> RuntimeSettings:
     where = RuntimeSettings.of({"backend": "auto", **options}, client=client)
     if command in ("prepare", "run") and _engine(layout, options) == NVTABULAR:
         return replace(where, backend=None)  # The GPUs are NVTabular's.
-    if where.is_local and where.backend == GPU:
-        choose_locally(where)  # To fail at once, even where there is nothing to do.
     return replace(where, backend=None) if command in CPU_COMMANDS else where
 
 
@@ -237,6 +247,7 @@ def _recording(command: str, session: Session) -> Iterator[None]:
             },
             "settings": session.workspace.manifest.request.options,
             "backend": session.runtime.backend,
+            "steps_by_node": dict(session.runtime.steps_by_node),
             "seconds": session.seconds,
             "versions": {"clickmill": __version__, "python": platform.python_version()}
             | session.runtime.versions,
@@ -253,7 +264,7 @@ def _new_folder(wanted: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _explaining_os_errors() -> Iterator[None]:
+def explaining_os_errors() -> Iterator[None]:
     try:
         yield
     except MemoryError:

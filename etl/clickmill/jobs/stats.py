@@ -27,7 +27,7 @@ def stats_sources(session: Session, inputs: Sequence[str]) -> list[Source]:
     """The workspace's days, or else a crit_parquet/ that another tool wrote."""
     days = workspace_days(session, inputs)
     if not days and (files := foreign_parquet(session.workspace)):
-        days = [Day(PARQUET, tuple(files))]
+        days = [Day(PARQUET, tuple(files), is_foreign=True)]
     return survey(session, days)
 
 
@@ -51,6 +51,8 @@ def run_stats(session: Session, sources: Sequence[Source]) -> StatsResult:
             workspace.publish({STATS: Draft(key, new=site.draft_document(STATS, document))})
         keep_counts(session, sources)
     mention_other_days(session)
+    if sources[0].counted.fractional:
+        session.progress.say(f"{PARQUET}/ is normalized already, so these are not the raw values.")
     return StatsResult(
         **describe_days(session, sources),
         clicks=_totals([source.counted for source in sources])["clicks"],
@@ -73,14 +75,17 @@ def _describe(
     totals, counts = _totals(days), count_files(session, sources)
     nulls = {name: sum(day.nulls[name] for day in days) for name in CRITEO.features}
     labelled = totals["clicks"] is not None
+    describe = partial(
+        tasks.describe_column, counts, labelled=labelled, fractional=days[0].fractional
+    )
     calls = {
-        name: partial(tasks.describe_column, counts, name, totals["rows"] - missing, labelled)
-        for name, missing in nulls.items()
+        name: partial(describe, name, totals["rows"] - missing) for name, missing in nulls.items()
     }
     described = session.perform_by_column(site, "describe", totals["rows"], calls, key).details
     return {
         "format": FORMAT,
         "synthetic": days[0].synthetic,
+        **({"normalized": True} if days[0].fractional else {}),
         "partial_days": [day.name for day in days if day.partial],
         "rejected_rows": sum(day.rejected for day in days),
         **totals,

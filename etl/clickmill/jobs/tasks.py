@@ -17,7 +17,7 @@ from clickmill.merlin import exchange
 from clickmill.runtime.tasks import report
 from clickmill.schema import CRITEO
 from clickmill.sources.synthetic.files import SyntheticFile, write_synthetic
-from clickmill.storage.files import stamp_of
+from clickmill.storage.files import flush_to_disk, stamp_of
 from clickmill.transform.dense import fit_scale
 from clickmill.transform.description import Description
 from clickmill.transform.fitted import Encoder
@@ -39,6 +39,14 @@ def _begin(activity: str) -> None:
         with _loading:
             for other in _encoders.keys() - {activity}:
                 del _encoders[other]
+
+
+def durably(call: Callable[[], Receipt]) -> Receipt:
+    """On Lustre, a closed file may be only in its writer's memory, and be lost with that node."""
+    receipt = call()
+    for path in receipt.files:
+        flush_to_disk(path)
+    return receipt
 
 
 def stage(staging: Staging) -> Receipt:
@@ -85,7 +93,7 @@ def renumber(
     rows: int,
 ) -> Receipt:
     """NVTabular's values and counts, with our order of ties and our cap."""
-    ranges = list(exchange.read_categories(categories, column))
+    ranges = list(exchange.read_categories(categories, column)) if nulls < rows else []
     vocabulary = build_vocabulary(ranges, nulls, limits, paths, scratch)
     below_threshold = rows - nulls - sum(int(counts.rows.sum()) for counts in ranges)
     details = asdict(vocabulary) | {"rare_rows": vocabulary.rare_rows + below_threshold}
@@ -97,10 +105,12 @@ def write_raw_part(staged: Path, path: Path) -> Receipt:
     return Receipt({path: exchange.write_raw_part(staged, path)})
 
 
-def describe_column(counts: Sequence[Path], column: str, filled: int, labelled: bool) -> Receipt:
+def describe_column(
+    counts: Sequence[Path], column: str, filled: int, *, labelled: bool, fractional: bool
+) -> Receipt:
     ranges = column_counts(counts, column)
     if column in CRITEO.dense:
-        return Receipt(details=describe_dense(ranges, filled))
+        return Receipt(details=describe_dense(ranges, filled, fractional=fractional))
     return Receipt(details=describe_categorical(ranges, labelled=labelled))
 
 

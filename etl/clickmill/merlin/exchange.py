@@ -34,11 +34,9 @@ def categories_file(folder: Path, column: str) -> Path:
 
 
 def read_categories(path: Path, column: str) -> Iterator[Counts]:
-    """The values that Categorify kept. For a column of nulls it writes none, or just a null."""
-    if not path.exists() and path.with_name(f"meta.{column}.parquet").exists():
-        return
+    """The values that Categorify kept."""
     with pq.ParquetFile(path) as file:
-        table = file.read().drop_null() if f"{column}_size" in file.schema.names else None
+        table = file.read()
     if table:
         keys = values_of(table[column].cast(pa.uint32()).combine_chunks(), np.uint32)
         rows = values_of(table[f"{column}_size"].cast(pa.int64()).combine_chunks(), np.int64)

@@ -58,7 +58,7 @@ class Engine:
         import nvtabular
         from merlin.core.compat import HAS_GPU, cudf
 
-        self._answer, self._dense, self._categorical = answer, order["dense"], order["categorical"]
+        self._answer, self._dense = answer, order["dense"]
         self._on_gpu = order["backend"] != "cpu" and bool(HAS_GPU and cudf)
         self._order = order
         self._client: Any = None
@@ -72,7 +72,8 @@ class Engine:
         categorify = ops.Categorify(out_path=order["folder"], freq_threshold=order["min_count"])
         # A fit ends by transforming a part, only to learn its types. A column of nulls fails that.
         categorify.transform = lambda _, rows: rows
-        self._workflow(normalize, categorify).fit(self._dataset(order["parts"], with_guard=False))
+        workflow = self._workflow(normalize, categorify, order["categorical"])
+        workflow.fit(self._dataset(order["parts"], with_guard=False))
         # JSON has no NaN, which is NVTabular's deviation of one row.
         stds = {name: std if std >= 0 else None for name, std in normalize.stds.items()}
         self._answer(means=normalize.means, stds=stds)
@@ -90,7 +91,7 @@ class Engine:
         }
         categorify = ops.Categorify(out_path=folder, vocabs=vocabularies, dtype="int32")
         labels = [name for name, _ in order["columns"] if name == order["label"]]
-        workflow = self._workflow(normalize, categorify, labels)
+        workflow = self._workflow(normalize, categorify, list(vocabularies), labels)
         parts = workflow.transform(self._dataset(order["parts"], with_guard=True)).to_ddf()
         writes = [
             delayed(write_part)(part, path, order["columns"], order["metadata"])
@@ -101,11 +102,15 @@ class Engine:
             future.result()
             self._answer(written=futures[future])
 
-    def _workflow(self, normalize: Any, categorify: Any, others: Sequence[str] = ()) -> Any:
+    def _workflow(
+        self, normalize: Any, categorify: Any, categorical: list[str], others: Sequence[str] = ()
+    ) -> Any:
         from nvtabular import Workflow, ops
 
         logarithms = self._dense >> ops.FillMissing() >> ops.Clip(min_value=0) >> ops.LogOp()
-        graph = (logarithms >> normalize) + (self._categorical >> categorify)
+        graph = logarithms >> normalize
+        if categorical:
+            graph += categorical >> categorify
         return Workflow(graph + list(others) if others else graph)
 
     def _dataset(self, parts: list[str], with_guard: bool) -> Any:

@@ -44,11 +44,6 @@ class CudaOrders:
     """Bytes, or a share of the GPU. None where RMM is not installed."""
     ucx: tuple[str, ...]
 
-    @property
-    def transports(self) -> dict[str, bool]:
-        """With none named, UCX chooses its own."""
-        return {f"enable_{name}": True for name in self.ucx if name != "auto"}
-
     def cluster_options(self, folder: str) -> dict[str, Any]:
         pool = {"rmm_pool_size": self.pool_size, "rmm_allocator_external_lib_list": ["cupy"]}
         return {
@@ -59,7 +54,7 @@ class CudaOrders:
             "local_directory": folder,
             "preload": [PRELOAD],
             **(pool if self.pool_size else {}),
-            **self.transports,
+            **_transports(self.ucx),
             **local.CLUSTER_OPTIONS,
             "protocol": "ucx" if self.ucx else "tcp",
         }
@@ -72,14 +67,21 @@ class CudaOrders:
             *("--nthreads", str(self.threads), "--memory-limit", "0"),
             *("--local-directory", folder, "--preload", PRELOAD),
             *(pool if self.pool_size else []),
-            *(f"--{name.replace('_', '-')}" for name in self.transports),
+            *(f"--{name.replace('_', '-')}" for name in _transports(self.ucx)),
         ]
 
-    def prepare_client(self) -> None:
-        if self.ucx:
-            from dask_cuda.initialize import initialize
 
-            initialize(create_cuda_context=False, **self.transports)
+def prepare_ucx(ucx: tuple[str, ...]) -> None:
+    """For a scheduler or a client. Dask-CUDA's workers do it themselves."""
+    if ucx:
+        from dask_cuda.initialize import initialize
+
+        initialize(create_cuda_context=False, **_transports(ucx))
+
+
+def _transports(ucx: tuple[str, ...]) -> dict[str, bool]:
+    """With none named, UCX chooses its own."""
+    return {f"enable_{name}": True for name in ucx if name != "auto"}
 
 
 def cuda_orders(settings: RuntimeSettings, choice: Choice, slots: int) -> CudaOrders:
@@ -116,7 +118,7 @@ class CudaWorkers:
                 f"Dask-CUDA's workers did not start.\nSee {self._log} and `clickmill doctor`, or "
                 "use --backend cpu."
             )
-        self._orders.prepare_client()
+        prepare_ucx(self._orders.ucx)
         return self._stack.enter_context(Client(address, set_as_default=False))  # type: ignore[no-any-return]
 
     def close(self) -> None:

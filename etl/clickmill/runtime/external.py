@@ -1,6 +1,10 @@
 """A Dask cluster that someone else started."""
 
 import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clickmill.errors import ResourceError, UsageError
@@ -10,6 +14,10 @@ if TYPE_CHECKING:
     from distributed import Client
 
 CONNECT_SECONDS = 20
+SLOT_BYTES = "clickmill-slot-bytes"
+"""Among the Dask resources of a worker that we started: the memory for each task's data."""
+SIGHT_SECONDS = 10
+"""For a network filesystem to show a new file."""
 
 
 def connect(target: str) -> "Client":
@@ -37,8 +45,27 @@ def capacity_of(client: "Client", node_bytes: int, *, is_asked: bool) -> sizing.
     nodes: dict[str, int] = {}
     for worker in workers:
         nodes[worker["host"]] = nodes.get(worker["host"], 0) + worker["nthreads"]
+    if told := [w["resources"][SLOT_BYTES] for w in workers if SLOT_BYTES in w["resources"]]:
+        return sizing.Capacity(sum(nodes.values()), int(min(told)))
     # Dask spills or pauses a worker well before its own limit.
     limits = [w["memory_limit"] // 2 // w["nthreads"] for w in workers if w["memory_limit"]]
     if is_asked or not limits:
         limits.append(node_bytes // max(nodes.values()))
     return sizing.Capacity(sum(nodes.values()), max(0, min(limits) - sizing.WORKER_BYTES))
+
+
+def first_unseen(paths: Sequence[Path]) -> tuple[str, Path | None]:
+    """This worker's node, and the first of the paths that it does not find."""
+    deadline = time.monotonic() + SIGHT_SECONDS
+    for path in paths:
+        while not path.exists():
+            if time.monotonic() > deadline:
+                return node_name(), path
+            with suppress(OSError):  # Listing makes NFS forget that the name was missing.
+                os.listdir(path.parent)
+            time.sleep(0.1)
+    return node_name(), None
+
+
+def node_name() -> str:
+    return os.environ.get("SLURMD_NODENAME") or os.uname().nodename

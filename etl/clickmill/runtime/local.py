@@ -56,6 +56,10 @@ def module_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
+def supervisor_command() -> list[str]:
+    return module_command("clickmill.runtime.supervisor", *PRELOADED)
+
+
 def same_imports() -> dict[str, str]:
     """Other processes must run this very copy of clickmill, however it was found."""
     return {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
@@ -82,7 +86,7 @@ class LocalWorkers:
     def __init__(self) -> None:
         self._stack = contextlib.ExitStack()
         self._supervisor = subprocess.Popen(
-            module_command("clickmill.runtime.supervisor", *PRELOADED),
+            supervisor_command(),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

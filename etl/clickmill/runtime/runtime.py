@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property, partial
@@ -23,7 +24,7 @@ from clickmill.runtime.granted import granted_cores, granted_memory
 from clickmill.runtime.local import LocalWorkers, local_workers
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
-from clickmill.runtime.tasks import Outcome, Task, on_backend, run_task, tell_client
+from clickmill.runtime.tasks import Outcome, Task, on_backend, run_on_worker, tell_client
 from clickmill.runtime.threads import run_on_threads
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ class Runtime:
         self._stack = ExitStack()
         self._local: LocalWorkers | CudaWorkers | None = None
         self._patience = math.inf
+        self.steps_by_node: Counter[str] = Counter()
+        self.shared_folders: list[Path] = []
+        """What every worker must see."""
         self._capacity: sizing.Capacity | None = None
         self._part_rows: int | None = None
         self._workers_seen_at = 0.0
@@ -105,9 +109,18 @@ class Runtime:
 
     @cached_property
     def client(self) -> "Client":
+        if self.spans_nodes:
+            self._check_sight()
         if self.choice.backend == GPU:
             self._compare_backends()
         return self._connection
+
+    @cached_property
+    def spans_nodes(self) -> bool:
+        if self.is_local:
+            return False
+        with self._reporting_losses():
+            return {*self._connection.run(external.node_name).values()} != {external.node_name()}
 
     @contextmanager
     def patience(self, seconds: float) -> Iterator[None]:
@@ -142,7 +155,9 @@ class Runtime:
             while True:
                 room = 0 if failed else most_running - len(running)
                 for index, task in itertools.islice(waiting, room):
-                    future = self.submit(run_task, task.call, partial(tell_client, topic, index))
+                    future = self.submit(
+                        run_on_worker, task.call, partial(tell_client, topic, index)
+                    )
                     running[future] = index
                     future.add_done_callback(finished.put)
                 if not running:
@@ -153,7 +168,8 @@ class Runtime:
                 index = running.pop(future)
                 # An outcome lost with its worker is made again, and gathering waits for it.
                 if future.status not in ("error", "cancelled"):
-                    [(outcome, rows)] = self.gather([future])
+                    [(outcome, rows, node)] = self.gather([future])
+                    self.steps_by_node[node] += 1
                     stage.update(index, rows or tasks[index].rows, 1)
                     yield index, outcome
                 else:
@@ -297,6 +313,21 @@ class Runtime:
         with self._reporting_losses(), self.patience(FIRST_START_SECONDS):
             futures = {address: submit(workers=[address]) for address in client.nthreads()}
             return dict(zip(futures, self.gather(list(futures.values())), strict=True))
+
+    def _check_sight(self) -> None:
+        """By a new file, since a node's own disk may have a folder of the same name."""
+        with ExitStack() as stack:
+            marks = [folder / f".{uuid.uuid4().hex}.tmp" for folder in self.shared_folders]
+            for mark in marks:
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
+                stack.callback(mark.unlink, missing_ok=True)
+            for node, unseen in self.on_each_worker(external.first_unseen, marks).values():
+                if unseen:
+                    raise ResourceError(
+                        f"{node} cannot see {unseen.parent}.\nThe workspace and --scratch-dir must "
+                        "be on a filesystem that all nodes share, and be mounted in the container."
+                    )
 
     def _compare_backends(self) -> None:
         from clickmill.backends.parity import compare

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from clickmill.backends import using
+from clickmill.runtime.external import node_name
 
 Outcome = TypeVar("Outcome")
 
@@ -44,6 +45,13 @@ def report(rows: int, share: float) -> None:
     if time.monotonic() - _running.reported_at >= REPORT_INTERVAL_SECONDS:
         _running.listener(rows, share)
         _running.reported_at = time.monotonic()
+
+
+def run_on_worker(
+    call: Callable[[], Any], listener: Callable[[int, float], None]
+) -> tuple[Any, int, str]:
+    """`run_task`, and the node that ran it."""
+    return *run_task(call, listener), node_name()
 
 
 def tell_client(topic: str, index: int, rows: int, share: float) -> None:

@@ -33,6 +33,8 @@ class Day:
     """Where the day is in an archive, which is then its one file."""
     packed_copies: tuple[Place, ...] = ()
     """Compressed files that are passed over, because their names say that they hold the same."""
+    is_foreign: bool = False
+    """Whether this is a crit_parquet/ of another tool's, which may be normalized already."""
 
     def __str__(self) -> str:
         return str(self.contents[0] if self.members else self.location)

@@ -13,7 +13,7 @@ from clickmill.backends import UnusualChunkError, host
 from clickmill.errors import DataError
 from clickmill.remote.urls import Place
 from clickmill.schema import LABEL_ROLE, Block
-from clickmill.sources import columns
+from clickmill.sources import columns, fractions
 from clickmill.sources.chunks import decoded_blocks
 from clickmill.sources.headers import match_file_names
 from clickmill.sources.problems import Rejection, as_text
@@ -52,10 +52,10 @@ def open_parquet(path: Place, **options: object) -> Iterator[pq.ParquetFile]:
         ) from None
 
 
-def describe_parquet(path: Place) -> tuple[bool, list[int]]:
+def describe_parquet(path: Place, *, may_be_prepared: bool = False) -> tuple[bool, list[int]]:
     """Whether the file has labels, and the rows in each row group."""
     with open_parquet(path) as file:
-        if b"clickmill.transform" in (file.metadata.metadata or {}):
+        if not may_be_prepared and b"clickmill.transform" in (file.metadata.metadata or {}):
             raise DataError(
                 f"{path} is prepared already: clickmill wrote it.\nGive the raw logs. To cluster "
                 "these rows, give their workspace as --base-dir."
@@ -64,8 +64,21 @@ def describe_parquet(path: Place) -> tuple[bool, list[int]]:
         return LABEL_ROLE in _names(file, path), [group.num_rows for group in groups]
 
 
+def is_normalized(path: Place) -> bool:
+    with open_parquet(path) as file:
+        names = _names(file, path)
+        batches = file.iter_batches(SAMPLE_ROWS, columns=list(names.values()), use_threads=False)
+        return fractions.has_fractions(next(batches), names)
+
+
 def read_row_groups(
-    path: Place, groups: range, part_rows: int, position: Position, *, skip_bad_rows: bool
+    path: Place,
+    groups: range,
+    part_rows: int,
+    position: Position,
+    *,
+    skip_bad_rows: bool,
+    fractional: bool = False,
 ) -> Generator[Block | Rejection, None, None]:
     """The rows of some row groups, as blocks of nearly equal size."""
     with open_parquet(path) as file:
@@ -75,6 +88,8 @@ def read_row_groups(
     block_rows = -(-rows // -(-rows // part_rows))
     block, row = host().scratch_block(block_rows, labelled=LABEL_ROLE in names), 0
     with suppress(UnusualChunkError):
+        if fractional:
+            raise UnusualChunkError
         for part in decoded_blocks(path, metadata, groups, names, block, part_rows):
             position.lines += len(part)
             yield part
@@ -84,6 +99,8 @@ def read_row_groups(
         batches = file.iter_batches(
             min(BATCH_ROWS, block_rows), list(groups), list(names.values()), use_threads=False
         )
+        if fractional:
+            batches = (fractions.as_integers(batch, names, str(path)) for batch in batches)
         for rest in _after(batches, position.lines):
             while rest.num_rows:
                 batch, rest = rest.slice(0, block_rows - row), rest.slice(block_rows - row)

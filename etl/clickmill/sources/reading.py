@@ -78,7 +78,12 @@ class StretchReader:
         if stretch.expected_rows:
             groups = range(stretch.start, stretch.stop)
             yield from parquet.read_row_groups(
-                path, groups, stretch.part_rows, self.position, skip_bad_rows=self._skip_bad_rows
+                path,
+                groups,
+                stretch.part_rows,
+                self.position,
+                skip_bad_rows=self._skip_bad_rows,
+                fractional=stretch.fractional,
             )
 
     def _text_items(self) -> Items:

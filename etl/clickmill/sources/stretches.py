@@ -5,7 +5,7 @@ read from its start. Reading it gives one block for each of its parts.
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -34,6 +34,8 @@ class Stretch:
     part_rows: int
     file_size: int
     file_times: tuple[int, int]
+    fractional: bool = False
+    """Whether the dense columns are normalized already."""
 
     @property
     def is_sequential(self) -> bool:
@@ -48,7 +50,7 @@ class Stretch:
 
 
 def cut_day(day: Day, part_rows: int) -> list[Stretch]:
-    cut = partial(_cut_file, part_rows=part_rows)
+    cut = partial(_cut_file, part_rows=part_rows, may_be_prepared=day.is_foreign)
     if isinstance(day.location, Path):
         by_file = list(map(cut, day.contents))
     else:
@@ -64,6 +66,8 @@ def cut_day(day: Day, part_rows: int) -> list[Stretch]:
                 f"Of {with_rows[0].file} and {stretch.file}, only one has labels.\n"
                 "Move the parts without labels to a folder of their own."
             )
+    if day.is_foreign and parquet.is_normalized(with_rows[0].file.path):
+        return [replace(stretch, fractional=True) for stretch in stretches]
     return stretches
 
 
@@ -79,11 +83,11 @@ def _is_sequential(file: RawFile, text: TextForm) -> bool:
     )
 
 
-def _cut_file(file: RawFile, part_rows: int) -> list[Stretch]:
+def _cut_file(file: RawFile, part_rows: int, may_be_prepared: bool) -> list[Stretch]:
     status = file.path.stat()
     size, text = status.st_size, None if forms.is_parquet(file) else forms.text_form(file)
     if text is None:
-        labelled, group_rows = parquet.describe_parquet(file.path)
+        labelled, group_rows = parquet.describe_parquet(file.path, may_be_prepared=may_be_prepared)
         spans = _join_groups(group_rows, part_rows)
     elif text.dialect is None or _is_sequential(file, text):
         labelled = bool(text.dialect and text.dialect.rules.labelled)

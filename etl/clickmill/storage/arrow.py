@@ -25,6 +25,15 @@ def nulls_of(array: pa.Array) -> Array:
     return flags[array.offset :].view(np.bool_)
 
 
+def floats_of(array: pa.Array) -> Array:
+    """Any numbers as float32, with NaN for null."""
+    if not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
+        array = array.cast(pa.float32(), safe=False)
+    with np.errstate(over="ignore"):
+        values = values_of(array, array.type.to_pandas_dtype()).astype(np.float32, copy=False)
+    return np.where(nulls_of(array), np.float32("nan"), values) if array.null_count else values
+
+
 def _validity(missing: Array | None) -> pa.Buffer | None:
     return None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))
 

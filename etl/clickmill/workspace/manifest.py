@@ -59,6 +59,8 @@ class CountedDay:
     parts: list[list[int]]
     """The rows in each part of each stretch."""
     files: dict[str, Stamp]
+    fractional: bool = False
+    """Whether the dense keys stand for float32, as those of normalized rows do."""
 
     @property
     def rows(self) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from numba import cuda
 
 from clickmill.backends.gpu import kernels
-from clickmill.backends.gpu.probe import Gpu, first_line, is_simulated
+from clickmill.backends.gpu.probe import Gpu, first_line, is_simulated, visible_ids
 from clickmill.errors import ResourceError
 from clickmill.schema import Array
 
@@ -39,7 +39,7 @@ warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")
 def cards() -> list[tuple[str, int]]:
     """The model and the memory of each visible GPU."""
     if SIMULATED:
-        return [("simulator", SIMULATED_BYTES)]
+        return [("simulator", SIMULATED_BYTES)] * len(visible_ids() or "0")
     count = cupy.cuda.runtime.getDeviceCount()
     found = [cupy.cuda.runtime.getDeviceProperties(index) for index in range(count)]
     return [(each["name"].decode(), each["totalGlobalMem"]) for each in found]

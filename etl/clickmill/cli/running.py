@@ -1,0 +1,90 @@
+"""Carries a command out: signals, the runtime, the printed result and the exit status."""
+
+import contextlib
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+import clickmill
+from clickmill.cli.options import SLURM_OPTIONS
+from clickmill.runtime.local import standing_by
+
+FAILED, BAD_USAGE, STOPPED = 1, 2, 75
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP
+STOP_AGAIN_SECONDS = 4
+WITHOUT_KERNELS = "download", "decompress", "doctor", "plan"
+
+
+def carry_out(name: str, given: dict[str, Any], job: Callable[..., Any] | None = None) -> Any:
+    """`job` is the API's function of that name, unless one is given."""
+    as_json, is_ranked = given.pop("json"), given.pop("slurm", None)
+    with reporting():
+        _stop_on_signals()
+        if given.pop("dry_run", None):
+            name, given, job = "plan", given | {"job": name}, None
+        result = _call(name, given, job, is_ranked=bool(is_ranked))
+        if result is not None:
+            from clickmill.cli.summary import show
+
+            show(result, as_json=as_json, quiet=given["quiet"])
+    return result
+
+
+def _call(
+    name: str, given: dict[str, Any], job: Callable[..., Any] | None, *, is_ranked: bool
+) -> Any:
+    if is_ranked and given["scheduler"]:
+        raise clickmill.UsageError("Give either --slurm or --scheduler, not both.")
+    if is_ranked and name != "plan":
+        from clickmill.jobs.ranked import run_ranked
+
+        return run_ranked(name, job or getattr(clickmill, name), given)
+    if is_ranked:  # One rank plans, as for one node.
+        from clickmill.runtime.slurm.place import Place
+
+        if Place.find().rank:
+            return None
+    for option in SLURM_OPTIONS:
+        if given.pop(option, None) and not is_ranked and _was_typed(option):
+            raise clickmill.UsageError(f"--{option.replace('_', '-')} is for --slurm. Add that.")
+    uses_local_workers = name not in WITHOUT_KERNELS and not given["scheduler"]
+    with standing_by() if uses_local_workers else contextlib.nullcontext():
+        return (job or getattr(clickmill, name))(**given)
+
+
+def _was_typed(option: str) -> bool:
+    """A site may set a variable for all jobs, also for those on one machine."""
+    source = click.get_current_context().get_parameter_source(option)
+    return source == click.core.ParameterSource.COMMANDLINE
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[None]:
+    try:
+        yield
+    except clickmill.ClickmillError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(BAD_USAGE if isinstance(error, clickmill.UsageError) else FAILED)
+    except KeyboardInterrupt:
+        signal.alarm(0)
+        click.echo("Stopped. Finished work is kept, and the same command continues.", err=True)
+        sys.exit(STOPPED)
+
+
+def _stop_on_signals() -> None:
+    def stop(*_: object) -> None:
+        # Slurm and impatient people send several. Only the timer may interrupt the cleaning up,
+        # or repeat an interruption that a library swallowed.
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        signal.signal(signal.SIGALRM, stop)
+        signal.alarm(STOP_AGAIN_SECONDS)
+        raise KeyboardInterrupt
+
+    for number in STOP_SIGNALS:
+        under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+        if not under_nohup:
+            signal.signal(number, stop)

@@ -1,0 +1,165 @@
+"""`clickmill slurm`: writes a job's batch script, and submits it."""
+
+import glob
+import itertools
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from clickmill.cli import options
+from clickmill.cli.options import option
+from clickmill.cli.running import STOPPED, reporting
+from clickmill.errors import UsageError
+
+_COUNT = click.IntRange(min=1)
+
+_batch_options = options.together(
+    option("--nodes", "Nodes.  [default: 1]", "N", type=_COUNT),
+    option("--gpus-per-node", "GPUs on each, such as 8 or a100:8.", "[TYPE:]N"),
+    option("--cpus-per-node", "Cores on each.  [default: whole nodes]", "N", type=_COUNT),
+    option("--mem", "Memory on each, such as 64G.  [default: the site's]", "SIZE"),
+    option("--partition", "The partition.", "NAME"),
+    option("--account", "The account to charge.", "NAME"),
+    option("--time", "The time limit, such as 4:00:00.", "TIME"),
+    option("--requeue", "At the time limit, queue the job again to go on.", is_flag=True),
+    options.roles,
+    options.ucx,
+    option("--container", "Run every role in this image.", "IMAGE"),
+    option(
+        "--container-runtime",
+        "[default: apptainer for a .sif, a folder or a URL, else pyxis]",
+        type=click.Choice(["apptainer", "pyxis"]),
+    ),
+    option("--mount", "One more folder for the container to see.", "DIR", repeated=True),
+    option(
+        "--setup", "A shell line to run first, such as 'module load cuda'.", "LINE", repeated=True
+    ),
+    option(
+        "--sbatch", "Add or replace an #SBATCH line: --sbatch=--qos=high.", "LINE", repeated=True
+    ),
+    option("--drop-sbatch", "Leave out an #SBATCH line, such as exclusive.", "NAME", repeated=True),
+    click.argument("command", nargs=-1, required=True, metavar="-- COMMAND..."),
+)
+_UP_TO_COMMAND = {"allow_interspersed_args": False}
+
+
+@click.group()
+def slurm() -> None:
+    """Run any command on the nodes of a Slurm cluster."""
+
+
+@slurm.command(context_settings=_UP_TO_COMMAND)
+@_batch_options
+def script(**given: Any) -> None:
+    """Print the batch script that `submit` would submit."""
+    with reporting():
+        click.echo(_script(given), nl=False)
+
+
+@slurm.command(context_settings=_UP_TO_COMMAND)
+@option("--wait", "Follow the job's log, and end with its status.", is_flag=True)
+@_batch_options
+def submit(wait: bool | None, **given: Any) -> None:
+    """Submit a command as a batch job, and print the job's id.
+
+    For example: clickmill slurm submit --nodes 4 --gpus-per-node 8 -- run --base-dir DIR
+    """
+    from clickmill.runtime.slurm import submitting
+
+    with reporting():
+        job = submitting.submit(_script(given))
+        log = (submitting.describe(job) or {}).get("StdErr", "where Slurm puts it")
+        click.echo(f"Submitted job {job}. Its log: {log}", err=True)
+        if not wait:
+            click.echo(job)
+            return
+        try:
+            sys.exit(submitting.follow(job))
+        except KeyboardInterrupt:
+            click.echo(f"Job {job} goes on. `scancel {job}` stops it.", err=True)
+            sys.exit(STOPPED)
+
+
+def _script(given: dict[str, Any]) -> str:
+    from clickmill.runtime.cuda import UCX_WARNING
+    from clickmill.runtime.slurm.batch import Batch
+    from clickmill.runtime.slurm.place import Roles
+
+    command = given["command"][given["command"][0] == "clickmill" :]
+    job = _parsed(command, given)
+    layout = {name: bool(job.get(name)) for name in ("dedicated_head", "dedicated_client")}
+    if job.get("ucx"):
+        click.echo(f"Warning: {UCX_WARNING}", err=True)
+    directives = {
+        "nodes": given["nodes"] or 1,
+        "exclusive": not given["cpus_per_node"],
+        "cpus-per-task": given["cpus_per_node"],
+        "gpus-per-node": None if given["gpus_per_node"] == "0" else given["gpus_per_node"],
+        **{name: given[name] for name in ("mem", "partition", "account", "time", "requeue")},
+        **({"output": "clickmill-%j.json", "error": "clickmill-%j.log"} if job["json"] else {}),
+    }
+    passed_on = {name: given[name] for name in (*options.SLURM_OPTIONS, "ucx") if given[name]}
+    program, setup = [sys.executable, "-P", "-m", "clickmill"], list(given["setup"])
+    if given["container"]:
+        program = [*_in_container(given, job), "clickmill"]
+        made = [_absolute(job[name]) for name in ("base_dir", "scratch_dir") if job.get(name)]
+        setup.append(shlex.join(["mkdir", "-p", *map(str, made)]))
+    elif given["mount"] or given["container_runtime"]:
+        raise UsageError("--mount and --container-runtime are for --container. Name an image.")
+    return Batch(
+        command=[*program, *command],
+        directives=directives,
+        variables={options.variable(n): str(v) for n, v in {"slurm": True, **passed_on}.items()},
+        added=given["sbatch"],
+        dropped=given["drop_sbatch"],
+        setup=setup,
+        client_rank=Roles.among(directives["nodes"], **layout).client,
+    ).script()
+
+
+def _parsed(command: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
+    """The job's options, checked now rather than after hours in the queue."""
+    from clickmill.jobs.options import AnyOptions, checked
+
+    root = click.get_current_context().find_root()
+    assert isinstance(root.command, click.Group)
+    jobs = {name: each for name, each in root.command.commands.items() if each is not slurm}
+    if not command or command[0] not in jobs:
+        raise UsageError(
+            f"{shlex.join(command[:1])} is no clickmill job.\n"
+            f"After --, give one of: {', '.join(jobs)}."
+        )
+    with jobs[command[0]].make_context(command[0], list(command[1:]), parent=root) as context:
+        job = context.params
+    if job.get("scheduler") or job.get("slurm") is False:
+        raise UsageError(
+            "A submitted job runs on its own nodes. Leave out --scheduler and --slurm."
+        )
+    job |= {n: given[n] for n in (*options.SLURM_OPTIONS, "ucx") if given[n] and not job.get(n)}
+    checked({name: job[name] for name in job if name in AnyOptions.__optional_keys__}, AnyOptions)
+    return job
+
+
+def _in_container(given: dict[str, Any], job: dict[str, Any]) -> list[str]:
+    from clickmill.runtime.slurm.containers import container_prefix, runtime_for
+
+    paths = [job[name] for name in ("base_dir", "scratch_dir", "transform") if job.get(name)]
+    folders = [_absolute(path) for path in (*paths, *given["mount"])]
+    for name in job.get("inputs", ()):
+        plain = Path(*itertools.takewhile(lambda p: not glob.has_magic(p), _absolute(name).parts))
+        if "://" not in name and plain.exists():
+            folders.append(plain if plain.is_dir() else plain.parent)
+    image, gpus = given["container"], given["gpus_per_node"] not in (None, "0")
+    asks_for_gpus = gpus or any("gpu" in line for line in given["sbatch"])
+    runtime = given["container_runtime"] or runtime_for(image)
+    folders += [folder.resolve() for folder in folders]
+    return container_prefix(image, runtime, folders, gpus=asks_for_gpus)
+
+
+def _absolute(path: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))

@@ -1,0 +1,27 @@
+"""`--slurm`: runs a job with the ranks of the current step as its runtime."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from clickmill.jobs.options import AnyOptions, checked
+from clickmill.jobs.session import explaining_os_errors, runtime_settings
+from clickmill.runtime.progress import Progress
+from clickmill.runtime.slurm.ranks import Rank, SlurmSettings
+from clickmill.workspace.layout import RUNS, Layout
+
+_FOR_EACH_RANK = "workers", "memory_limit", "gpus", "rmm_pool_size", "ucx"
+
+
+def run_ranked(command: str, job: Callable[..., Any], given: Mapping[str, Any]) -> Any:
+    """The job's result on the client's rank, and None on the others."""
+    slurm_names = {field.name for field in fields(SlurmSettings)}
+    slurm = SlurmSettings(**{name: given[name] for name in slurm_names if given[name] is not None})
+    options = checked({n: given[n] for n in given if n in AnyOptions.__optional_keys__}, AnyOptions)
+    layout = Layout.at(given["base_dir"])
+    rest = {name: given[name] for name in given.keys() - slurm_names - set(_FOR_EACH_RANK)}
+    rest["backend"] = options.get("backend")
+    with explaining_os_errors():
+        settings = runtime_settings(command, layout, None, options)
+        rank = Rank(layout.root / RUNS, slurm, settings, Progress(quiet=bool(given["quiet"])))
+        return rank.run(lambda client: job(**rest, client=client))

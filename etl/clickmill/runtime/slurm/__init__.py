@@ -1,0 +1,1 @@
+"""Dask inside a Slurm job: the batch script, and the roles that its ranks take."""

@@ -1,0 +1,71 @@
+"""The addresses that a job listens on, and its mutual TLS."""
+
+import contextlib
+import socket
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from clickmill.errors import ResourceError
+from clickmill.runtime.local import LOOPBACK
+from clickmill.runtime.slurm.meeting import Meeting
+
+KNOCK_SECONDS = 3
+ANY_PORT = 9
+
+
+def own_address(node: str, interface: str | None, peers: Sequence[str]) -> str:
+    """That of the interface, or else the one that leads to the peers."""
+    if interface:
+        return _address_of(node, interface)
+    for peer in peers:
+        # Connecting a datagram socket only chooses a route.
+        with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+            probe.connect((peer, ANY_PORT))
+            return str(probe.getsockname()[0])
+    with contextlib.suppress(OSError):
+        return socket.gethostbyname(socket.gethostname()) if peers else LOOPBACK
+    raise ResourceError(
+        f"{node} finds no route to {peers[0]}.\nName the nodes' common network with --interface."
+    )
+
+
+def _address_of(node: str, interface: str) -> str:
+    import psutil
+
+    addresses = {
+        name: each.address
+        for name, found in psutil.net_if_addrs().items()
+        for each in reversed(found)
+        if each.family == socket.AF_INET
+    }
+    if interface not in addresses:
+        raise ResourceError(
+            f"{node} has no interface {interface} with an IPv4 address.\n"
+            f"Give --interface one of: {', '.join(addresses)}."
+        )
+    return str(addresses[interface])
+
+
+def host_of(address: str) -> str:
+    return urlsplit(address).hostname or ""
+
+
+def knock(address: str) -> OSError | None:
+    """Why nothing answers at a Dask address, or None."""
+    try:
+        socket.create_connection((host_of(address), urlsplit(address).port), KNOCK_SECONDS).close()
+    except OSError as error:
+        return error
+    return None
+
+
+def tls_options(meeting: Meeting) -> dict[str, Any]:
+    """For Dask's Security. Every role shows the one certificate, and trusts no other."""
+    options: dict[str, Any] = {"require_encryption": True, "tls_ca_file": str(meeting.certificate)}
+    for role in "scheduler", "worker", "client":
+        options |= {
+            f"tls_{role}_cert": str(meeting.certificate),
+            f"tls_{role}_key": str(meeting.key),
+        }
+    return options

@@ -1,0 +1,238 @@
+"""One rank of `--slurm`: it starts and watches its roles, and on one rank runs the job."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from clickmill.errors import ClickmillError, ResourceError, WorkspaceError
+from clickmill.runtime import local
+from clickmill.runtime.cuda import UCX_WARNING, prepare_ucx
+from clickmill.runtime.progress import Progress
+from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.slurm import network, scheduler
+from clickmill.runtime.slurm.children import WARNING_SIGNALS, Child
+from clickmill.runtime.slurm.crew import Crew, rank_mark
+from clickmill.runtime.slurm.meeting import PREFIX, Arrival, Invitation, Meeting, end_earlier
+from clickmill.runtime.slurm.place import Place, Roles, expand_hosts
+from clickmill.runtime.slurm.scheduler import CLIENT_NAME, INVITATION, SchedulerOrders
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Result = TypeVar("Result")
+
+JOIN_SECONDS = 180
+POLL_SECONDS, KNOCK_EVERY_SECONDS = 0.2, 3
+PARTING_SECONDS = 1
+"""For the other ranks to stop their workers, before the scheduler goes."""
+
+INTERFACE_HINT = (
+    "If the nodes have several networks, name their common one with --interface, such as ib0."
+)
+
+
+@dataclass(frozen=True)
+class SlurmSettings:
+    interface: str | None = None
+    dedicated_head: bool = False
+    dedicated_client: bool = False
+    join_timeout: float = JOIN_SECONDS
+
+
+class Rank:
+    def __init__(
+        self, runs: Path, slurm: SlurmSettings, settings: RuntimeSettings, progress: Progress
+    ) -> None:
+        self._place = place = Place.find()
+        self._roles = Roles.among(
+            place.size, dedicated_head=slurm.dedicated_head, dedicated_client=slurm.dedicated_client
+        )
+        self._meeting = Meeting(runs / f"{PREFIX}{place.launch}")
+        self._slurm, self._settings, self._progress = slurm, settings, progress
+        self._deadline = time.monotonic() + slurm.join_timeout
+        self._scheduler: Child | None = None
+        self._crew: Crew | None = None
+        self._address = self._host = ""
+
+    def run(self, job: Callable[["Client"], Result]) -> Result | None:
+        """None on every rank but the client's, so that the step's status is the client's."""
+        if self._place.rank == self._roles.client:
+            return self._run_job(job)
+        for number in WARNING_SIGNALS:  # The client needs its workers while it stops.
+            signal.signal(number, signal.SIG_IGN)
+        with suppress(KeyboardInterrupt), ExitStack() as stack:
+            if self._take_roles(stack):
+                self._watch(threading.Event())
+        return None
+
+    def _run_job(self, job: Callable[["Client"], Result]) -> Result:
+        meeting, over = self._meeting, threading.Event()
+        with ExitStack() as stack:
+            stack.callback(meeting.end)
+            if not self._take_roles(stack):
+                raise ResourceError(f"The job's scheduler did not start.\nSee {meeting.folder}.")
+            client = stack.enter_context(self._connect())
+            watcher = threading.Thread(target=self._watch, args=[over])
+            watcher.start()
+            for step in watcher.join, over.set, meeting.end:
+                stack.callback(step)
+            self._await_workers(client)
+            result = job(client)
+            end_earlier(meeting)
+            return result
+
+    def _take_roles(self, stack: ExitStack) -> bool:
+        """False if the job is over already."""
+        place, meeting = self._place, self._meeting
+        if place.rank == 0:
+            stack.callback(meeting.end)
+            meeting.open()
+            self._scheduler = stack.enter_context(closing(self._start_scheduler()))
+            stack.callback(time.sleep, PARTING_SECONDS * (place.size > 1))
+        arrival = Arrival(place.node)
+        try:
+            if place.rank in self._roles.workers:
+                shares_gpus = "SLURM_GPUS_PER_TASK" not in os.environ
+                self._crew = stack.enter_context(closing(Crew(place, self._settings, shares_gpus)))
+                arrival = self._crew.arrival
+        except ClickmillError as error:
+            arrival = Arrival(place.node, problem=str(error))
+        if not (invitation := self._await_invitation()):
+            return False
+        self._address = invitation.address
+        try:
+            peers = [network.host_of(self._address)]
+            self._host = network.own_address(place.node, self._slurm.interface, peers)
+        except ClickmillError as error:
+            arrival, self._crew = Arrival(place.node, problem=str(error)), None
+        meeting.post(f"rank-{place.rank}", arrival)
+        self._keep_crew()
+        return True
+
+    def _start_scheduler(self) -> Child:
+        place, slurm = self._place, self._slurm
+        nodes = place.nodes or expand_hosts(os.environ["SLURM_STEP_NODELIST"])
+        host = network.own_address(
+            place.node, slurm.interface, [n for n in nodes if n != place.node]
+        )
+        orders = SchedulerOrders(
+            str(self._meeting.folder), host, self._settings.ucx, slurm.join_timeout
+        )
+        command = local.module_command(scheduler.__name__, msgspec.json.encode(orders).decode())
+        return Child(command, local.CUDA_ENVIRONMENT, self._meeting.log("scheduler"))
+
+    def _await_invitation(self) -> Invitation | None:
+        meeting = self._meeting
+        while not (invitation := meeting.read(INVITATION, Invitation)):
+            if meeting.has_ended or (self._scheduler and not self._scheduler.alive):
+                return None
+            if time.monotonic() > self._deadline:
+                if meeting.folder.exists():
+                    return None
+                raise WorkspaceError(
+                    f"{self._place.node} cannot see the workspace {meeting.folder.parent.parent}, "
+                    f"or the first node did not start within {self._slurm.join_timeout:g} s.\n"
+                    "Put the workspace on a filesystem that all nodes share, and mount it in the "
+                    "container."
+                )
+            time.sleep(POLL_SECONDS)
+        return invitation
+
+    def _keep_crew(self) -> None:
+        if self._crew:
+            self._crew.keep_running(self._meeting, self._address, self._host)
+
+    def _watch(self, over: threading.Event) -> None:
+        """Until the job is over, or its scheduler is: the first rank may have been killed."""
+        meeting, answered_at = self._meeting, time.monotonic()
+        knocked_at, has_answered = -float(KNOCK_EVERY_SECONDS), False
+        while not over.wait(POLL_SECONDS) and not meeting.has_ended:
+            if time.monotonic() - knocked_at < KNOCK_EVERY_SECONDS:
+                continue
+            silence = None if self._settings.ucx else network.knock(self._address)
+            knocked_at = time.monotonic()
+            if self._scheduler and not self._scheduler.alive:
+                meeting.end()
+            elif not silence:
+                answered_at, has_answered = knocked_at, True
+                self._keep_crew()
+            elif has_answered and isinstance(silence, ConnectionRefusedError):
+                meeting.end()
+            elif knocked_at - answered_at > self._slurm.join_timeout:
+                return
+
+    def _connect(self) -> "Client":
+        from distributed import Client, Security
+
+        ucx = self._settings.ucx
+        try:
+            prepare_ucx(ucx)
+            security = None if ucx else Security(**network.tls_options(self._meeting))
+            return Client(self._address, security=security, name=CLIENT_NAME, set_as_default=False)
+        except OSError as error:
+            raise ResourceError(
+                f"{self._place.node} cannot reach the job's scheduler at {self._address} ({error})."
+                f"\nSee {self._meeting.folder}. {INTERFACE_HINT}"
+            ) from None
+
+    def _await_workers(self, client: "Client") -> None:
+        meeting, place, progress = self._meeting, self._place, self._progress
+        if self._settings.ucx:
+            progress.warn(UCX_WARNING)
+        seconds = f"{self._slurm.join_timeout:g} s"
+        progress.say(f"Waiting up to {seconds} for the workers. Their logs: {meeting.folder}")
+        arrivals: dict[int, Arrival] = {}
+        while True:
+            for rank in set(self._roles.workers) - arrivals.keys():
+                if arrival := meeting.read(f"rank-{rank}", Arrival):
+                    if arrival.problem:
+                        raise ResourceError(f"On {arrival.node}: {arrival.problem}")
+                    arrivals[rank] = arrival
+            if meeting.has_ended or client.status != "running":
+                raise ResourceError(f"The job's scheduler ended.\nSee {meeting.log('scheduler')}.")
+            with suppress(OSError):  # The next round says so.
+                workers = client.scheduler_info(n_workers=-1)["workers"].values()
+                marks = [mark for worker in workers for mark in worker["resources"]]
+                late = [
+                    r for r, each in arrivals.items() if marks.count(rank_mark(r)) < each.workers
+                ]
+                unseen = [
+                    place.name_of(rank) for rank in self._roles.workers if rank not in arrivals
+                ]
+                if not late and not unseen:
+                    break
+                if time.monotonic() > self._deadline:
+                    raise self._not_joined(unseen, [arrivals[rank].node for rank in sorted(late)])
+            time.sleep(POLL_SECONDS)
+        _describe(arrivals, progress)
+
+    def _not_joined(self, unseen: list[str], late: list[str]) -> ResourceError:
+        folder, seconds = self._meeting.folder, f"{self._slurm.join_timeout:g} s"
+        if unseen:
+            what = (
+                f"{', '.join(unseen)} did not report within {seconds}, and may not see the "
+                f"workspace {folder.parent.parent}.\nIt must be on a filesystem that all nodes "
+                "share, and be mounted in the container."
+            )
+        else:
+            what = (
+                f"The workers of {', '.join(late)} did not join the scheduler at {self._address} "
+                f"within {seconds}.\n{INTERFACE_HINT}"
+            )
+        return ResourceError(f"{what} The logs are in {folder}. --join-timeout waits longer.")
+
+
+def _describe(arrivals: dict[int, Arrival], progress: Progress) -> None:
+    alike: dict[tuple[str, bool], list[str]] = {}
+    for _, arrival in sorted(arrivals.items()):
+        alike.setdefault((arrival.summary, arrival.is_warning), []).append(arrival.node)
+    for (summary, is_warning), nodes in alike.items():
+        (progress.warn if is_warning else progress.say)(f"{', '.join(nodes)}: {summary}")

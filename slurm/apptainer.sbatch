@@ -1,0 +1,14 @@
+#!/bin/bash
+# sbatch slurm/apptainer.sbatch IMAGE run --base-dir DIR
+# The container sees the folder that this is submitted from, and those in APPTAINER_BIND.
+#SBATCH --job-name=clickmill
+#SBATCH --nodes=2
+#SBATCH --gpus-per-node=8
+#SBATCH --ntasks-per-node=1
+#SBATCH --exclusive
+#SBATCH --time=1:00:00
+#SBATCH --signal=USR1@30
+
+image=${1:?Give the image, then the clickmill command.}
+CLICKMILL_SLURM=True exec srun apptainer exec --no-privs ${SLURM_JOB_GPUS:+--nv} \
+  --bind "$PWD" --pwd "$PWD" "$image" clickmill "${@:2}"

@@ -1,0 +1,10 @@
+#!/bin/bash
+# sbatch slurm/cpu.sbatch run --base-dir DIR
+#SBATCH --job-name=clickmill
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=1
+#SBATCH --exclusive
+#SBATCH --time=4:00:00
+#SBATCH --signal=USR1@30
+
+CLICKMILL_SLURM=True CLICKMILL_BACKEND=cpu exec srun clickmill "$@"

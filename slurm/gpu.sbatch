@@ -1,0 +1,11 @@
+#!/bin/bash
+# sbatch slurm/gpu.sbatch run --base-dir DIR
+#SBATCH --job-name=clickmill
+#SBATCH --nodes=2
+#SBATCH --gpus-per-node=8
+#SBATCH --ntasks-per-node=1
+#SBATCH --exclusive
+#SBATCH --time=1:00:00
+#SBATCH --signal=USR1@30
+
+CLICKMILL_SLURM=True CLICKMILL_BACKEND=gpu exec srun clickmill "$@"
