@@ -4,11 +4,21 @@ import contextlib
 import inspect
 import os
 import sys
+from collections import Counter
 
 import psutil
 import pytest
 
+from clickmill.backends.gpu.probe import Gpu
+from clickmill.runtime.choice import Choice
 from clickmill.runtime.cuda import CudaOrders, CudaWorkers, _transports
+from clickmill.runtime.external import capacity_of
+from clickmill.runtime.local import CLUSTER_OPTIONS
+from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.slurm import crew
+from clickmill.runtime.slurm.meeting import Meeting
+from clickmill.runtime.slurm.network import tls_options
+from clickmill.runtime.slurm.place import Place
 from tests.support.commands import wait_until
 
 ORDERS = [
@@ -20,10 +30,11 @@ ORDERS = [
 # Each card is near every core but the granted one: dask-cuda's issues 1358 and 1381.
 CARDS = """
 import os
-import dask_cuda.local_cuda_cluster, dask_cuda.utils, dask_cuda.worker_common
-for module in dask_cuda.local_cuda_cluster, dask_cuda.utils, dask_cuda.worker_common:
+from dask_cuda import cuda_worker, local_cuda_cluster, utils, worker_common
+for module in cuda_worker, local_cuda_cluster, utils, worker_common:
     module.has_device_memory_resource = lambda *_, **__: True
     module.get_device_total_memory = lambda *_, **__: 80 * 10**9
+    module.get_n_gpus = lambda: 2
     module.get_cpu_affinity = lambda _: eval(os.environ["NEAR_CORES"])
 """
 
@@ -89,6 +100,38 @@ def test_each_gpu_gets_a_worker_on_the_granted_cores(
         sockets = [each for process in started for each in process.net_connections()]
         assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
     assert ("affinity for GPU failed" in log.read_text()) == (not near_cores_exist)
+    wait_until(lambda: all(_has_ended(process) for process in started))
+
+
+def test_slurm_ranks_workers_join_over_tls(tmp_path, monkeypatch):
+    """The whole command line of a rank with two GPUs, run by the real `dask cuda worker`."""
+    from distributed import Client, LocalCluster, Security
+
+    (tmp_path / "sitecustomize.py").write_text(CARDS)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("NEAR_CORES", "[0]")
+    cards = tuple(Gpu(each, "A100", 80 * 10**9) for each in "23")
+    monkeypatch.setattr(crew, "choose_locally", lambda _: Choice("gpu", "", cards, ("Dask-CUDA",)))
+    meeting = Meeting(tmp_path / "a launch")
+    meeting.open()
+    workers = crew.Crew(Place("launch", 0, 1, (), "node"), RuntimeSettings(backend="gpu"), True)
+    options = CLUSTER_OPTIONS | {"protocol": "tls://", "security": Security(**tls_options(meeting))}
+    with (
+        LocalCluster(n_workers=0, **options) as cluster,
+        Client(cluster) as client,
+        contextlib.closing(workers),
+    ):
+        workers.keep_running(meeting, cluster.scheduler_address, "127.0.0.2")
+        client.wait_for_workers(2, timeout=120)
+        assert all(address.startswith("tls://127.0.0.2:") for address in client.nthreads())
+        first = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"][0])
+        assert sorted(first.values()) == ["2", "3"]
+        assert capacity_of(client, 0, is_asked=False).part_rows == 800_000
+        started = psutil.Process().children(recursive=True)
+        sockets = [each for process in started for each in process.net_connections()]
+        hosts = Counter(each.laddr.ip for each in sockets if each.status == "LISTEN")
+        # Each worker and its nanny speak TLS, and each worker has an HTTP port.
+        assert hosts == {"127.0.0.2": 4, "127.0.0.1": 2}
     wait_until(lambda: all(_has_ended(process) for process in started))
 
 

@@ -102,9 +102,17 @@ def test_scripts_pass_shellcheck_and_containerfiles_hadolint(tmp_path):
 
 
 def test_place_and_grant_come_from_slurms_variables():
-    assert (
-        expand_hosts("a[08-10,7],b,r[1-2]n[1,3]") == "a08 a09 a10 a7 b r1n1 r1n3 r2n1 r2n3".split()
-    )
+    assert expand_hosts("a[08-10,7],b,r[1-2]n[1,3]") == [
+        "a08",
+        "a09",
+        "a10",
+        "a7",
+        "b",
+        "r1n1",
+        "r1n3",
+        "r2n1",
+        "r2n3",
+    ]
     step = {"STEP_NUM_TASKS": "5", "STEP_NODELIST": "n[1-3]", "STEP_TASKS_PER_NODE": "2(x2),1"}
     own = {"PROCID": "3", "NODEID": "1", "LOCALID": "1", "CPUS_ON_NODE": "2", "MEM_PER_CPU": "100"}
     variables = {f"SLURM_{name}": value for name, value in (step | own).items()}

@@ -62,10 +62,12 @@ def knock(address: str) -> OSError | None:
 
 def tls_options(meeting: Meeting) -> dict[str, Any]:
     """For Dask's Security. Every role shows the one certificate, and trusts no other."""
-    options: dict[str, Any] = {"require_encryption": True, "tls_ca_file": str(meeting.certificate)}
+    # Dask takes a name with a line break for the content itself.
+    certificate, key = (
+        path.read_text() if "\n" in str(path) else str(path)
+        for path in (meeting.certificate, meeting.key)
+    )
+    options: dict[str, Any] = {"require_encryption": True, "tls_ca_file": certificate}
     for role in "scheduler", "worker", "client":
-        options |= {
-            f"tls_{role}_cert": str(meeting.certificate),
-            f"tls_{role}_key": str(meeting.key),
-        }
+        options |= {f"tls_{role}_cert": certificate, f"tls_{role}_key": key}
     return options

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from clickmill.runtime.granted import granted_cores, granted_memory
 PLACE_VARIABLE = "CLICKMILL_SLURM_PLACE"
 """`LAUNCH RANK NODELIST`, from a batch script that starts each rank as a step of its own."""
 MIB = 1 << 20
+ASK_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,10 @@ class Place:
         return max(1, min(granted_cores(), on_node // self.neighbours))
 
     def memory(self, variables: Mapping[str, str] = os.environ) -> int:
-        by_cpu = _number(variables, "SLURM_MEM_PER_CPU") * _number(variables, "SLURM_CPUS_ON_NODE")
-        asked = MIB * (_number(variables, "SLURM_MEM_PER_NODE") or by_cpu)
+        by_node, by_cpu = (_number(variables, f"SLURM_MEM_PER_{n}") for n in ("NODE", "CPU"))
+        if not by_node and not by_cpu and "SLURM_JOB_ID" in variables:
+            by_node, by_cpu = _memory_on_record(variables["SLURM_JOB_ID"])
+        asked = MIB * (by_node or by_cpu * _number(variables, "SLURM_CPUS_ON_NODE"))
         return min(granted_memory(), asked or granted_memory()) // self.neighbours
 
 
@@ -106,6 +110,19 @@ def _expand_counts(listed: str) -> list[int]:
     """`2(x3),1` is 2, 2, 2 and 1."""
     groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", listed)
     return [int(count) for count, times in groups for _ in range(int(times or 1))]
+
+
+def _memory_on_record(job: str) -> tuple[int, int]:
+    """MiB for each node and each core. An srun that makes its own allocation exports neither."""
+    try:
+        shown = subprocess.check_output(
+            ["scontrol", "show", "job", job], stderr=subprocess.DEVNULL, timeout=ASK_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return 0, 0
+    found = re.findall(rb"MinMemory(Node|CPU)=([0-9.]+)([MGT])", shown)
+    sizes = {kind: int(float(size) * 1024 ** b"MGT".index(unit)) for kind, size, unit in found}
+    return sizes.get(b"Node", 0), sizes.get(b"CPU", 0)
 
 
 def _number(variables: Mapping[str, str], name: str) -> int:
