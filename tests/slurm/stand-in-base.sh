@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the image localhost/stand-in in FOLDER, laid out as NVIDIA's RAPIDS image is: Debian, conda
 # in /opt/conda, the user rapids, and an entry point that prints a banner. It has no RAPIDS, and an
-# old click in place of RAPIDS' pinned packages. Needs root, debootstrap, micromamba and buildah.
+# old NumPy in place of RAPIDS' pinned packages. Needs root, debootstrap, micromamba and buildah.
 set -euo pipefail
 root=${1:?usage: $0 FOLDER}/rootfs
 
@@ -18,7 +18,7 @@ buildah add --quiet "$image" "$root" /
 buildah config --env PATH=/opt/conda/bin:/usr/local/bin:/usr/sbin:/usr/bin:/bin \
   --env PIP_CERT=/trusted.crt "$image"
 buildah run "$image" -- useradd --create-home --uid 1001 rapids
-buildah run "$image" -- python -m pip install --quiet click==8.1.8
+buildah run "$image" -- python -m pip install --quiet numpy==2.1.3
 buildah config --user rapids --workingdir /home/rapids --entrypoint '["/entrypoint.sh"]' "$image"
 buildah commit --quiet --rm "$image" localhost/stand-in
 rm -rf "$root"

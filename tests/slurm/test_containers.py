@@ -61,7 +61,7 @@ def test_merlin_image_looks_for_nvtabular_in_the_bases_python(buildah):
 
 def test_gpu_image_runs_the_demo_through_apptainer_under_slurm(buildah, slurm, tmp_path):
     image, container = build(buildah, "Containerfile")
-    assert "click==8.1.8" in buildah("run", container, "--", "pip", "list", "--format=freeze")
+    assert "numpy==2.1.3" in buildah("run", container, "--", "pip", "list", "--format=freeze")
     archive, sandbox, here = tmp_path / "image.tar", tmp_path / "sandbox", tmp_path / "here"
     buildah("push", image, f"docker-archive:{archive}")
     subprocess.check_call(["apptainer", "build", "--sandbox", sandbox, f"docker-archive:{archive}"])
