@@ -187,6 +187,18 @@ class Tiles:
         return self.values[rows // TILE_ROWS, :, rows % TILE_ROWS]
 
 
+@dataclass(frozen=True)
+class Tree:
+    """Rows in tiles, and above them tiles of the boxes round 32 tiles each. The root is last."""
+
+    rows: NDArray[np.float64]
+    lows: NDArray[np.float64]
+    """Shaped (nodes, columns, TILE_ROWS): first the rows, then the boxes' least values."""
+    highs: NDArray[np.float64]
+    """For the boxes alone. An empty lane reaches from infinity down to minus infinity."""
+    first_children: NDArray[np.int64]
+
+
 @dataclass
 class Assignment:
     """What one Lloyd pass over a table leaves for the next."""

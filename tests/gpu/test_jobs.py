@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import re
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import clickmill
 from clickmill import DataError, ResourceError
 from clickmill.jobs import cluster, tasks
 from tests.support import oracle
@@ -24,7 +26,7 @@ def assert_same_results(found, expected):
         assert contents(found, [folder]).keys() == contents(expected, [folder]).keys()
         for name in contents(expected, [folder]):
             assert pq.read_table(found / name).equals(pq.read_table(expected / name)), name
-    if (expected / "clusters").exists():
+    if (expected / "clusters/kmeans.json").exists():
         ours, theirs = (
             json.loads((base / "clusters/kmeans.json").read_text()) for base in (found, expected)
         )
@@ -170,3 +172,18 @@ def test_doctor_compares_every_step():
     assert {"parse text", "count", "merge counts", "look up", "KMeans"} <= gpu["differences"].keys()
     assert report["healthy"]
     assert report["versions"]["numba-cuda"]
+
+
+@pytest.mark.hardware
+@pytest.mark.parametrize("algorithm", ["kmeans", "dbscan"])
+def test_cuml_on_all_gpus_gives_the_cpus_clusters(tmp_path, algorithm):
+    pytest.importorskip("cuml.dask", reason="needs the extra gpu-cu12 or gpu-cu13")
+    found = []
+    for name, options in ("cpu", {"backend": "cpu"}), ("gpu", {"solver": "cuml"}):
+        clickmill.synth(base_dir=tmp_path / name, rows=50_000)
+        options |= {"algorithm": algorithm, "part_rows": 5000}
+        options |= {"eps": 1.0} if algorithm == "dbscan" else {}
+        found.append(clickmill.run(base_dir=tmp_path / name, **options).cluster)
+    assert re.search("Solver: cuml|^.{20}cuML finds", last_log(tmp_path / "gpu"), re.MULTILINE)
+    assert found[0].sizes == found[1].sizes or algorithm == "kmeans"
+    assert_same_results(tmp_path / "gpu", tmp_path / "cpu")

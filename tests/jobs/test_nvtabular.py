@@ -83,6 +83,9 @@ def test_engine_leaves_the_native_workspace_from_real_files(python, client, real
     assert contents(theirs, ["crit_parquet"]) != contents(native, ["crit_parquet"])
     assert not [path for path in theirs.rglob("*") if path.suffix in (".pkl", ".tmp")]
     assert clickmill.run(base_dir=theirs, client=client).prepare.reused
+    for job in clickmill.run, clickmill.cluster:
+        with pytest.raises(clickmill.ResourceError, match="The GPU backend was asked for"):
+            job(base_dir=theirs, backend="gpu")
     clickmill.run(base_dir=theirs, client=client, engine="native")
     assert contents(theirs) == contents(native)
 
@@ -115,7 +118,7 @@ def test_what_cannot_be_worked_round_is_refused(python, mill, base, tmp_path):
     with pytest.raises(clickmill.DataError, match="I5 is too nearly constant"):
         mill.prepare(write_text(tmp_path / "day_0", rows), engine="nvtabular")
     with pytest.raises(clickmill.ResourceError, match="NVTabular finds no GPU"):
-        mill.prepare(tmp_path / "day_0", engine="nvtabular", backend="gpu")
+        mill.prepare(tmp_path / "day_0", engine="nvtabular", backend="gpu", nvtabular_python=python)
     bad = write(tmp_path / "day_1", with_cell(rows, 250, "C7", b"zz"))
     with pytest.raises(clickmill.DataError, match="line 250, column C7"):
         mill.prepare(bad, engine="nvtabular", replace=True)
@@ -153,6 +156,13 @@ def test_unfit_interpreter_is_refused_before_any_reading(
     with pytest.raises(error, match=words):
         mill.prepare(day, engine="nvtabular", nvtabular_python=interpreter)
     assert "read:" not in last_log(base)
+
+
+def test_engine_keeps_to_the_granted_gpus(mill, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    day = write_text(tmp_path / "day_0", make_rows(20))
+    with pytest.raises(clickmill.UsageError, match="grants only 0"):
+        mill.prepare(day, engine="nvtabular", nvtabular_python="false", gpus="2,3")
 
 
 def test_missing_old_python_is_explained(tmp_path, monkeypatch):

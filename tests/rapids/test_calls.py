@@ -142,6 +142,15 @@ def test_cuml_accepts_the_options_of_a_batch():
         cuml.KMeans(**model.kwargs, max_iters=7)
 
 
+def test_cuml_accepts_the_options_of_dbscan():
+    from clickmill.backends.gpu import cuml_dbscan
+
+    model = cuml_dbscan.estimator(0.5, 7, 80 * 10**9)
+    assert model.get_params()["calc_core_sample_indices"]
+    inspect.signature(model.fit).bind("rows", sample_weight="weights")
+    assert {"core_sample_indices_", "labels_"} <= set(dir(type(model)))
+
+
 def test_cuml_accepts_the_array_that_we_stack():
     from cuml.dask.common.dask_arr_utils import validate_dask_array
     from cuml.dask.common.input_utils import DistributedDataHandler

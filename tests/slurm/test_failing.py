@@ -1,6 +1,8 @@
 """Each failure is provoked on a real Slurm. Every `finish` checks that no process is left."""
 
 import contextlib
+import os
+import time
 
 import pytest
 
@@ -94,6 +96,18 @@ def test_warning_to_every_process_stops_only_the_client(slurm, run, base, assert
     assert_no_secret(base)
     slurm.srun(tmp_path, ["--nodes=2"], *run).finish()
     assert "steps were done before" in last_log(base)
+    assert_right()
+
+
+def test_job_waits_out_the_lease_of_one_that_was_killed(slurm, run, base, assert_right, tmp_path):
+    job = slurm.srun(tmp_path, ["--nodes=1", "--nodelist=node4"], *run)
+    job.await_steps(base)
+    for process in job.on("node4", "rank"):
+        process.kill()
+    job.finish(137)
+    [lease] = base.glob(".clickmill/lease-*")
+    os.utime(lease, (time.time() - 33,) * 2)  # So that most of the wait is over.
+    assert "still alive" in slurm.srun(tmp_path, ["--nodes=2"], *run).finish().stderr
     assert_right()
 
 

@@ -1,8 +1,11 @@
 """Jobs that succeed, on a real Slurm."""
 
 import json
+import os
+import shutil
 import stat
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -74,8 +77,11 @@ def test_one_line_form_equals_a_local_run_despite_stale_files(
     stale = b'{"address": "tls://127.0.0.1:1"}'
     for name in [f"slurm-{number}-0-0-0" for number in range(40)]:
         write(base / "runs" / name / "private/scheduler.json", stale)
-        write(base / "runs" / name / "private/certificate.pem", b"")
+        os.utime(write(base / "runs" / name / "private/certificate.pem", b""), (0, 0))
+    living = write(base / "runs/slurm-99-0-0-0/private/certificate.pem", b"")
+    os.utime(living, (time.time() + 600,) * 2)
     job = slurm.srun(tmp_path, [], *run, "--json", "--interface", "eth0").finish()
+    shutil.rmtree(living.parent)  # It must still be there.
     assert json.loads(job.stdout)["rows"] == 100_000
     assert_right()
     assert working_nodes(base) == NODES

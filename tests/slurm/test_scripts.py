@@ -28,13 +28,18 @@ def directives(text):
     return [line[8:] for line in text.splitlines() if line.startswith("#SBATCH ")]
 
 
-def what_srun_gets(text, folder):
+def run_script(text, folder):
     """Runs the script, with commands in Slurm's place that only tell their arguments."""
     tell = f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))\n"
     write(folder / "bin/srun", tell.encode()).chmod(0o755)
     write(folder / "bin/scontrol", b"#!/bin/sh\necho one\n").chmod(0o755)
     variables = os.environ | {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
-    return json.loads(subprocess.check_output(["bash", "-c", text], env=variables, cwd=folder))
+    options = {"env": variables, "cwd": folder, "capture_output": True, "text": True}
+    return subprocess.run(["bash", "-c", text], **options)
+
+
+def what_srun_gets(text, folder):
+    return json.loads(run_script(text, folder).stdout)
 
 
 def test_options_become_directives_that_can_be_replaced_and_dropped():
@@ -76,6 +81,7 @@ def test_container_sees_the_workspace_and_the_inputs(tmp_path, monkeypatch):
         ("--drop-sbatch mem -- run", "has no such line"),
         ("--sbatch mem=1 -- run", "cannot be an #SBATCH line"),
         ("--account a\nb -- run", "cannot be an #SBATCH line"),
+        ("--sbatch=--gpus=4 -- run", "Use --gpus-per-node"),
         ("--mount a -- run", "are for --container"),
         ("--container a.sif --mount /a,b -- run", "cannot mount /a,b"),
         ("--ucx nvlink -- run --backend cpu", "--ucx needs a GPU"),
@@ -83,6 +89,20 @@ def test_container_sees_the_workspace_and_the_inputs(tmp_path, monkeypatch):
 )
 def test_mistakes_are_found_before_the_queue(arguments, words):
     assert words in script(*arguments.split(" "), status=2)
+
+
+def test_old_flags_and_added_lines_count():
+    flags = "--download-criteo", "True", "--source", "mirror", "--gpus-per-node", 8
+    lines = directives(script("--sbatch=-N3", "--dedicated-head", "--", "dask-main", *flags))
+    assert {"-N3", "--gpus-per-node=8"} <= set(lines)
+    assert "--nodes=1" not in lines
+
+
+def test_failed_set_up_is_named_and_an_early_signal_is_a_clean_stop(tmp_path):
+    ended = run_script(script("--setup", "test 1 = 2", "run"), tmp_path)
+    assert (ended.returncode, ended.stdout) == (1, "")
+    assert "set-up line failed: test 1 = 2" in ended.stderr
+    assert run_script(script("--setup", "kill -USR1 $$", "run"), tmp_path).returncode == 75
 
 
 def test_ucx_is_warned_of():

@@ -20,6 +20,7 @@ from clickmill.schema import (
     Counts,
     LineRules,
     Tiles,
+    Tree,
 )
 
 CPU, GPU = "cpu", "gpu"
@@ -128,6 +129,18 @@ class Host(Backend, Protocol):
         self, table: Array, extent: Array, centres: Array, state: Assignment, grid: Array
     ) -> None:
         """`assign`, for rows that are not tiled. `extent` is each column's minimum and maximum."""
+
+    def are_crowded(self, tree: Tree, weights: Array, eps: float, least: int) -> Array:
+        """Whether the weights within eps of each of the tree's rows, its own too, reach `least`."""
+
+    def connect(self, tree: Tree, eps: float) -> Array:
+        """A number for each of the tree's rows, shared by those that steps of eps lead to."""
+
+    def nearest_within(self, tree: Tree, points: Array, eps: float) -> Array:
+        """The tree's nearest row to each point, or -1 where none is within eps."""
+
+    def kth_distances(self, tree: Tree, weights: Array, points: Array, k: int) -> Array:
+        """The distance from each point within which the weights reach k."""
 
 
 def host() -> Host:

@@ -150,7 +150,9 @@ def _read(block: Block) -> Outcome:
     columns = {CRITEO.label: pa.array(block.labels.astype(np.int32))}
     for name, keys, missing in zip(CRITEO.features, block.keys, block.missing, strict=True):
         cells: Any = dense_values(keys) if name in CRITEO.dense else [f"{k:08x}" for k in keys]
-        columns[name] = pa.array(cells, mask=missing)
+        columns[name] = pa.array(
+            cells, pa.int32() if name in CRITEO.dense else pa.string(), missing
+        )
     with tempfile.TemporaryDirectory() as folder:
         path, table = Path(folder, "sample.parquet"), pa.table(columns)
         other_group = table.take([1] * len(block))

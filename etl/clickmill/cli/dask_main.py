@@ -10,7 +10,10 @@ from clickmill.cli import options
 from clickmill.cli.options import option
 from clickmill.cli.running import carry_out
 
-CLUSTERS, SEED = 8, 100
+SETTINGS: dict[str, dict[str, Any]] = {
+    "KMeans": {"algorithm": "kmeans", "k": 8, "seed": 100},
+    "DBSCAN": {"algorithm": "dbscan", "eps": 0.5, "min_samples": 5, "seed": 100},
+}
 
 
 def _truth(flag: str, text: str, default: bool | None = False) -> options.Decorator:
@@ -30,7 +33,7 @@ def _truth(flag: str, text: str, default: bool | None = False) -> options.Decora
 @option(
     "--clustering-algorithm",
     "[default: KMeans]",
-    type=click.Choice(["KMeans", "DBSCAN"], case_sensitive=False),
+    type=click.Choice(list(SETTINGS), case_sensitive=False),
     default="KMeans",
 )
 @options.common(slurm=_truth("--slurm", "Take a role in this srun step.", default=None))
@@ -44,7 +47,7 @@ def dask_main(
     clustering_algorithm: str,
     **given: Any,
 ) -> None:
-    """Cluster crit_parquet/ as dask_main.py did, with k = 8 and seed 100."""
+    """Cluster crit_parquet/ as dask_main.py did: with k = 8 and seed 100, or with eps 0.5."""
 
     def fetch(**common: Any) -> Any:
         if download_criteo:
@@ -56,9 +59,7 @@ def dask_main(
 
         if not parquet_prepared and not has_foreign_parquet(common["base_dir"]):
             clickmill.prepare(**common)
-        return clickmill.cluster(
-            algorithm=clustering_algorithm.lower(), k=CLUSTERS, seed=SEED, **common
-        )
+        return clickmill.cluster(**SETTINGS[clustering_algorithm], **common)
 
     if download_criteo and decompress_criteo:
         click.echo("Warning: --download-criteo exits once it is done. Unpack afterwards.", err=True)

@@ -108,7 +108,7 @@ def stats(**given: Any) -> None:
 @options.working
 @options.common()
 def cluster(**given: Any) -> None:
-    """Run KMeans over all prepared rows."""
+    """Cluster all prepared rows, by KMeans or DBSCAN."""
     carry_out("cluster", given)
 
 

@@ -67,12 +67,15 @@ preparing = together(
 )
 
 clustering = together(
-    option("--algorithm", "How rows are clustered.  [default: kmeans]", "kmeans"),
+    option("--algorithm", "How rows are clustered.  [default: kmeans]", "kmeans|dbscan"),
     option("--solver", "Who iterates, on GPUs.  [default: auto]", "auto|native|cuml"),
     option("-k", "Number of clusters.  [default: 8]", "N", type=int),
-    option("--seed", "Seed of the start.  [default: 100]", "N", type=int),
+    option("--seed", "Seed of the start, or the sample.  [default: 100]", "N", type=int),
     option("--max-iter", "Most passes over all rows.  [default: 300]", "N", type=int),
     option("--tol", "Convergence, as in scikit-learn.  [default: 1e-4]", "X", type=float),
+    option("--eps", "DBSCAN's radius, or 0 to have it chosen.  [default: 0]", "X", type=float),
+    option("--min-samples", "Rows within eps of a core point.  [default: 5]", "N", type=int),
+    option("--sample", "Most rows for exact DBSCAN.  [default: 200000]", "N", type=int),
     option("--columns", "Dense columns to use, such as I1,I2.  [default: all]", "LIST"),
     option("--labels/--no-labels", "Write each row's cluster.  [default: no-labels]"),
 )
@@ -106,7 +109,7 @@ roles = together(
     option("--dedicated-client", "Give the client the second node to itself.", is_flag=True),
     option(
         "--join-timeout",
-        "How long the nodes have to join.  [default: 180]",
+        "How long the nodes have to join.  [default: 300]",
         "SECONDS",
         type=click.IntRange(min=1),
     ),

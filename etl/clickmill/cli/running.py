@@ -36,6 +36,8 @@ def carry_out(name: str, given: dict[str, Any], job: Callable[..., Any] | None =
 def _call(
     name: str, given: dict[str, Any], job: Callable[..., Any] | None, *, is_ranked: bool
 ) -> Any:
+    if given.get("nvtabular_python") and _was_typed("nvtabular_python"):
+        given["engine"] = given["engine"] or "nvtabular"
     if is_ranked and given["scheduler"]:
         raise clickmill.UsageError("Give either --slurm or --scheduler, not both.")
     if is_ranked and name != "plan":

@@ -3,6 +3,7 @@
 import glob
 import itertools
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -75,6 +76,8 @@ def submit(wait: bool | None, **given: Any) -> None:
         job = submitting.submit(_script(given))
         log = (submitting.describe(job) or {}).get("StdErr", "where Slurm puts it")
         click.echo(f"Submitted job {job}. Its log: {log}", err=True)
+        if wait and "%" in os.path.basename(log):
+            click.echo("Warning: only a log whose name has no % but %j can be followed.", err=True)
         if not wait:
             click.echo(job)
             return
@@ -95,6 +98,9 @@ def _script(given: dict[str, Any]) -> str:
     layout = {name: bool(job.get(name)) for name in ("dedicated_head", "dedicated_client")}
     if job.get("ucx"):
         click.echo(f"Warning: {UCX_WARNING}", err=True)
+    given["gpus_per_node"] = given["gpus_per_node"] or str(job.get("gpus_per_node") or 0)
+    names_nodes = any(re.match(r"(#SBATCH\s+)?(-N|--nodes)", line) for line in given["sbatch"])
+    nodes = sum(layout.values()) + 1 if names_nodes else given["nodes"] or 1
     directives = {
         "nodes": given["nodes"] or 1,
         "exclusive": not given["cpus_per_node"],
@@ -118,7 +124,7 @@ def _script(given: dict[str, Any]) -> str:
         added=given["sbatch"],
         dropped=given["drop_sbatch"],
         setup=setup,
-        client_rank=Roles.among(directives["nodes"], **layout).client,
+        client_rank=Roles.among(nodes, **layout).client,
     ).script()
 
 
@@ -141,7 +147,8 @@ def _parsed(command: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
             "A submitted job runs on its own nodes. Leave out --scheduler and --slurm."
         )
     job |= {n: given[n] for n in (*options.SLURM_OPTIONS, "ucx") if given[n] and not job.get(n)}
-    checked({name: job[name] for name in job if name in AnyOptions.__optional_keys__}, AnyOptions)
+    known = {name: job[name] for name in job if name in AnyOptions.__optional_keys__}
+    checked(known | ({"days": 0} if command[0] == "dask-main" else {}), AnyOptions)
     return job
 
 
@@ -154,7 +161,7 @@ def _in_container(given: dict[str, Any], job: dict[str, Any]) -> list[str]:
         plain = Path(*itertools.takewhile(lambda p: not glob.has_magic(p), _absolute(name).parts))
         if "://" not in name and plain.exists():
             folders.append(plain if plain.is_dir() else plain.parent)
-    image, gpus = given["container"], given["gpus_per_node"] not in (None, "0")
+    image, gpus = given["container"], given["gpus_per_node"] != "0"
     asks_for_gpus = gpus or any("gpu" in line for line in given["sbatch"])
     runtime = given["container_runtime"] or runtime_for(image)
     folders += [folder.resolve() for folder in folders]

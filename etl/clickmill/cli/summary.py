@@ -15,6 +15,7 @@ from clickmill.jobs.options import NATIVE
 from clickmill.jobs.results import (
     ClusterResult,
     DaysRead,
+    DbscanResult,
     DecompressResult,
     DoctorResult,
     DownloadResult,
@@ -52,7 +53,7 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
     if isinstance(result, RunResult):
         stages, overall = (
             [result.download, result.prepare, result.stats, result.cluster],
-            result.stats,
+            result.stats or result,
         )
     console.print(f"\n{_headline(overall)}", style="bold", soft_wrap=True)
     if isinstance(overall, DaysRead):
@@ -119,6 +120,16 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
             f"{ending} in {format_count(stage.iterations, 'iteration')}, "
             f"inertia {stage.inertia:,.1f}, sizes {min(stage.sizes):,} to {max(stage.sizes):,}",
         ]
+        return "cluster", list(filter(None, [stage.path, stage.labels])), notes
+    if isinstance(stage, DbscanResult):
+        eps = f"eps {stage.eps:g}{' (chosen)' * stage.eps_was_chosen}"
+        notes = [
+            f"dbscan, {eps}, min-samples {stage.min_samples}, columns {','.join(stage.columns)}",
+            f"{format_count(len(stage.sizes), 'cluster')}, the largest of "
+            f"{format_count(max(stage.sizes, default=0), 'row')}, and {stage.noise:,} of noise",
+        ]
+        if stage.approximate:
+            notes.append(f"approximate: from a sample of {stage.sample_rows:,}, seed {stage.seed}")
         return "cluster", list(filter(None, [stage.path, stage.labels])), notes
     assert isinstance(stage, SynthResult)
     return "synth", [stage.folder], [f"format {stage.format}, seed {stage.seed}"]

@@ -57,6 +57,14 @@ def check_enough_rows(rows: int, clusters: int) -> None:
         )
 
 
+def check_usable(magnitudes: Array, names: Sequence[str]) -> None:
+    if not (usable := magnitudes <= LARGEST_VALUE).all():
+        raise DataError(
+            f"Column {names[int(usable.argmin())]} holds missing values, NaN, or numbers beyond "
+            f"{LARGEST_VALUE:g}.\nFill or rescale them, or leave the column out."
+        )
+
+
 def _cheapest_merge(centres: Array, sizes: Array) -> float:
     """The inertia that it would cost to free a centre, by joining two clusters (Ward's formula)."""
     costs = (
@@ -75,12 +83,7 @@ class Rows:
         self._pool, self.futures = pool, futures
         profiles = [each for found in self._each(shards.profiles) for each in found]
         for _, (least, most, mean, _) in profiles:
-            usable = (np.maximum(-least, most) <= LARGEST_VALUE) & np.isfinite(mean)
-            if not usable.all():
-                raise DataError(
-                    f"Column {names[int(usable.argmin())]} holds missing values, NaN, or numbers "
-                    f"beyond {LARGEST_VALUE:g}.\nFill or rescale them, or leave the column out."
-                )
+            check_usable(np.where(np.isfinite(mean), np.maximum(-least, most), np.nan), names)
         self._grid = Grid.over(profiles)
 
     def start(

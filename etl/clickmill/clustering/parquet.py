@@ -1,7 +1,7 @@
 """Loads shards from Parquet files, and writes their labels file for file."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,20 +50,33 @@ def write_labels(
 ) -> dict[str, Stamp]:
     pieces, stamps = shards.labels(shard, centres), {}
     for file in files:
-        with (
-            replacing(folder / file.name) as temporary,
-            pq.ParquetWriter(temporary, _LABELS, compression="zstd") as writer,
-        ):
+        with label_writer(folder / file.name) as write:
             written = 0
             while written < file.rows:
-                labels = next(pieces)
-                writer.write_table(pa.Table.from_arrays([numbers_array(labels)], schema=_LABELS))
+                write(labels := next(pieces))
                 written += len(labels)
         stamps[file.name] = stamp_of(folder / file.name)
     return stamps
 
 
+@contextmanager
+def label_writer(path: Path) -> Iterator[Callable[[Array], None]]:
+    with (
+        replacing(path) as temporary,
+        pq.ParquetWriter(temporary, _LABELS, compression="zstd") as writer,
+    ):
+        yield lambda labels: writer.write_table(
+            pa.Table.from_arrays([numbers_array(labels)], schema=_LABELS)
+        )
+
+
 def _pieces(file: RowFile, columns: Sequence[str]) -> Iterator[Piece]:
+    for first_row, cells in read_columns(file, columns):
+        yield Piece(first_row, host().tile(cells))
+
+
+def read_columns(file: RowFile, columns: Sequence[str]) -> Iterator[tuple[int, list[Array]]]:
+    """Piece by piece: the number of its first row, and its columns as float32."""
     first_row = file.first_row
     with open_parquet(file.path) as parquet:
         numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]
@@ -72,7 +85,7 @@ def _pieces(file: RowFile, columns: Sequence[str]) -> Iterator[Piece]:
             cells = [floats_of(batch.column(name)) for name in names]
             if file.is_foreign:
                 cells = [np.where(np.isnan(each), np.float32(0), each) for each in cells]
-            yield Piece(first_row, host().tile(cells))
+            yield first_row, cells
             first_row += batch.num_rows
 
 

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from clickmill.errors import UsageError
 from clickmill.jobs import options as kinds
-from clickmill.jobs.cluster import Clustering
 from clickmill.jobs.decompress import run_decompress
 from clickmill.jobs.doctor import run_doctor
 from clickmill.jobs.download import Download
 from clickmill.jobs.options import PathLike, checked
-from clickmill.jobs.pipeline import mention_outdated, plan_job, run_all
+from clickmill.jobs.pipeline import clustering_job, mention_outdated, plan_job, run_all
 from clickmill.jobs.prepare import Preparation
 from clickmill.jobs.remembering import workspace_days
 from clickmill.jobs.results import (
     ClusterResult,
+    DbscanResult,
     DecompressResult,
     DoctorResult,
     DownloadResult,
@@ -105,12 +105,12 @@ def cluster(
     base_dir: PathLike = ".",
     client: "Client | None" = None,
     **options: Unpack[kinds.ClusterOptions],
-) -> ClusterResult:
-    """Run KMeans over the dense columns of all prepared rows, and write clusters/kmeans.json."""
+) -> ClusterResult | DbscanResult:
+    """Cluster the dense columns of all prepared rows, by KMeans or DBSCAN, into clusters/."""
     with open_session(
         "cluster", base_dir, client, checked(options, kinds.ClusterOptions)
     ) as session:
-        return Clustering(session).run()
+        return clustering_job(session).run()
 
 
 def run(

@@ -1,12 +1,10 @@
 """`cluster`: KMeans over all rows of crit_parquet/."""
 
-import itertools
-import json
 import shutil
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,51 +20,28 @@ from clickmill.clustering.lloyd import (
     check_enough_rows,
 )
 from clickmill.clustering.parquet import RowFile, write_labels
-from clickmill.errors import WorkspaceError
 from clickmill.jobs import tasks
 from clickmill.jobs.options import ClusterSettings
 from clickmill.jobs.planning import Needs, check_room
-from clickmill.jobs.prepared import (
-    days_in_parquet,
-    dense_rows_key,
-    foreign_parquet,
-    mention_other_days,
-    mention_others_files,
-)
 from clickmill.jobs.results import ClusterResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.solving import cuml_solver, takes_cuml
+from clickmill.jobs.table import find_table, mention_table
 from clickmill.runtime import sizing
 from clickmill.schema import Array
-from clickmill.sources.parquet import open_parquet
-from clickmill.storage.documents import digest
-from clickmill.workspace.layout import KMEANS, KMEANS_LABELS, PARQUET
+from clickmill.storage.documents import digest, read_json
+from clickmill.workspace.layout import KMEANS, KMEANS_LABELS
 from clickmill.workspace.ledger import Receipt
-from clickmill.workspace.manifest import Result
-from clickmill.workspace.store import Draft, Workspace
+from clickmill.workspace.store import Draft
 from clickmill.workspace.worksite import Worksite
 
 FORMAT = 1
-SHARD_ROWS = 1 << 24
-"""At most, so that no task runs for long."""
 CELL_BYTES = LABEL_BYTES = 4
 WORKING_BYTES = 90_000_000
 """For each worker, besides the rows: decoding a piece, or fitting the sample."""
 STALL_SECONDS, STALL_LOADS = 300, 10
 SLOWEST_CELLS_PER_SECOND = 1e8
 """Cells times centres: about a hundredth of what one core does."""
-
-
-@dataclass(frozen=True)
-class _Table:
-    files: list[RowFile]
-    key: str
-    scales: str | None
-    synthetic: bool
-
-    @property
-    def rows(self) -> int:
-        return sum(file.rows for file in self.files)
 
 
 def cluster_needs(session: Session, settings: ClusterSettings, rows: int) -> Needs:
@@ -86,9 +61,10 @@ class Clustering:
     def __init__(self, session: Session) -> None:
         self._session, self._workspace = session, session.workspace
         self._settings = session.settings("cluster", ClusterSettings)
-        self._table = _find_table(session.workspace)
+        self._table = find_table(session.workspace)
         check_enough_rows(self._table.rows, self._settings.k)
-        self._key = digest(FORMAT, self._table.key, replace(self._settings, labels=False))
+        fit = asdict(replace(self._settings, labels=False))
+        self._key = digest(FORMAT, self._table.key, {n: fit[n] for n in fit if n != "algorithm"})
         self._fitted = self._workspace.current(KMEANS, self._key) is not None
         self._labelled = self._fitted and bool(self._workspace.current(KMEANS_LABELS, self._key))
         self._load_seconds = 0.0
@@ -119,13 +95,7 @@ class Clustering:
                 drafts |= self._compute(site, stream=needs.scratch_bytes > 0)
             if drafts:
                 self._workspace.publish(drafts, [KMEANS_LABELS])
-        if self._table.scales and "prepare" not in session.seconds:
-            mention_others_files(session, PARQUET)
-            mention_other_days(session)
-        if not self._table.scales:
-            session.progress.say(
-                f"{PARQUET}/ is another tool's, and is read as it is. Missing values count as 0."
-            )
+        mention_table(session, self._table)
         found = self._published()
         if empty := found["sizes"].count(0):
             session.progress.warn(f"{empty} clusters are empty: there are too few distinct rows.")
@@ -143,11 +113,11 @@ class Clustering:
         )
 
     def _published(self) -> Any:
-        return json.loads((self._session.layout.root / KMEANS).read_bytes())
+        return read_json(self._session.layout.root / KMEANS)
 
     def _compute(self, site: Worksite, *, stream: bool) -> dict[str, Draft]:
         runtime, table = self._session.runtime, self._table
-        groups = _split(table.files, runtime.capacity().slots)
+        groups = table.split(runtime.capacity().slots)
         scratch = site.scratch / digest(FORMAT, table.key, self._settings.columns)
         for folder in {*site.scratch.glob("*")} - {scratch}:
             shutil.rmtree(folder, ignore_errors=True)
@@ -245,49 +215,3 @@ class Clustering:
                 for name, stamp in stamps.items()
             }
         return Draft(self._key, {"dense_rows": self._table.key}, new=new)
-
-
-def _find_table(workspace: Workspace) -> _Table:
-    folder = workspace.root / PARQUET
-    if paths := foreign_parquet(workspace):
-        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-        files = _row_files(folder, {path: _count_rows(path) for path in paths}, is_foreign=True)
-        return _Table(files, digest(stamps), None, synthetic=False)
-    days = days_in_parquet(workspace.manifest.results)
-    if not days:
-        raise WorkspaceError(
-            f"There are no prepared rows in {folder}.\nRun `clickmill prepare` first."
-        )
-    for day in days:
-        assert isinstance(day, Result)
-        for name in day.files.keys() - workspace.intact(day.files).keys():
-            raise WorkspaceError(
-                f"{workspace.root / name} is missing or changed.\n`clickmill run` rebuilds it."
-            )
-    sizes = dict(sorted(item for day in days for item in day.details["rows"].items()))
-    files = _row_files(folder, {workspace.root / name: rows for name, rows in sizes.items()})
-    key = dense_rows_key(workspace.manifest.results)
-    return _Table(files, key, days[0].details["scales"], days[0].details["synthetic"])
-
-
-def _count_rows(path: Path) -> int:
-    with open_parquet(path) as file:
-        return int(file.metadata.num_rows)
-
-
-def _row_files(folder: Path, sizes: dict[Path, int], *, is_foreign: bool = False) -> list[RowFile]:
-    firsts = itertools.accumulate(sizes.values(), initial=0)
-    return [
-        RowFile(path, str(path.relative_to(folder)), first, rows, is_foreign)
-        for (path, rows), first in zip(sizes.items(), firsts, strict=False)
-    ]
-
-
-def _split(files: Sequence[RowFile], slots: int) -> list[list[RowFile]]:
-    """Consecutive files, in a multiple of `slots` groups of about equal rows."""
-    rows = sum(file.rows for file in files)
-    count = slots * -(-rows // (slots * SHARD_ROWS))
-    groups = itertools.groupby(
-        files, lambda file: (2 * file.first_row + file.rows) * count // (2 * rows)
-    )
-    return [list(group) for _, group in groups]

@@ -17,6 +17,7 @@ from clickmill.jobs.session import Session, Step
 from clickmill.jobs.survey import Source
 from clickmill.merlin import environment
 from clickmill.merlin.process import Script
+from clickmill.runtime.choice import check_granted
 from clickmill.runtime.granted import granted_cores
 from clickmill.runtime.tasks import Task
 from clickmill.schema import CRITEO
@@ -38,12 +39,24 @@ class Nvtabular:
         self._script: Script | None = None
         self.backend = CPU
 
+    def announce(self, *, has_work: bool) -> None:
+        """An environment that does not work, or has no GPU, must not show after the reading."""
+        progress, wants_gpu = self._session.progress, self._session.options.get("backend") == GPU
+        if has_work or wants_gpu:
+            self.start()
+        (progress.warn if wants_gpu else progress.say)(
+            "The engine is NVTabular, so clickmill's own steps in this command run on the CPU."
+        )
+
     def start(self) -> Script:
         if self._script:
             return self._script
         session, options, runtime = self._session, self._session.options, self._session.runtime
         log, gpus = session.run_folder / "nvtabular.log", options.get("gpus")
         python, variables = options.get("nvtabular_python"), dict(os.environ)
+        check_granted(gpus)
+        if not python and options.get("backend") == GPU:
+            raise _no_gpu("the environment that clickmill builds for it is for the CPU")
         if not python:
             python = str(environment.built_python(log, session.progress.say))
             variables = environment.own_variables()
@@ -61,15 +74,8 @@ class Nvtabular:
         found = script.answer()
         self.backend = GPU if found["on_gpu"] else CPU
         if options.get("backend") == GPU and self.backend != GPU:
-            raise ResourceError(
-                f"The GPU backend was asked for, and NVTabular finds no GPU or no cuDF under "
-                f"{python}.\nName the Python of a Merlin container with --nvtabular-python, or use "
-                "--backend cpu."
-            )
-        session.progress.say(
-            f"Engine: NVTabular {found['version']}, on the {self.backend.upper()}. clickmill's own "
-            "steps run on the CPU."
-        )
+            raise _no_gpu(f"NVTabular finds no GPU or no cuDF under {python}")
+        session.progress.say(f"NVTabular {found['version']} runs on the {self.backend.upper()}.")
         return script
 
     def close(self) -> None:
@@ -162,6 +168,13 @@ class Nvtabular:
         ]
         self._session.perform(self._site, "convert", steps, lambda at, _: staged[at].unlink(True))
         return paths
+
+
+def _no_gpu(why: str) -> ResourceError:
+    return ResourceError(
+        f"The GPU backend was asked for, the engine is NVTabular, and {why}.\nName the Python of a "
+        "Merlin container with --nvtabular-python, or use --backend cpu or --engine native."
+    )
 
 
 def checked_scale(column: str, moments: Any, exact: Scale) -> Scale:

@@ -17,6 +17,7 @@ from clickmill.units import parse_bytes
 PathLike = str | os.PathLike[str]
 
 ALL_DAYS, NATIVE, NVTABULAR = "all", "native", "nvtabular"
+KMEANS, DBSCAN = "kmeans", "dbscan"
 MOST_PART_ROWS = 1 << 26
 LEAST_VOCAB = 3
 
@@ -63,6 +64,9 @@ class ClusterOptions(WorkOptions, total=False):
     seed: int | None
     max_iter: int | None
     tol: float | None
+    eps: float | None
+    min_samples: int | None
+    sample: int | None
     columns: str | Sequence[str] | None
     labels: bool | None
 
@@ -115,6 +119,27 @@ class ClusterSettings:
     tol: float = 1e-4
     columns: Sequence[str] = CRITEO.dense
     labels: bool = False
+    algorithm: str = KMEANS
+
+
+@dataclass(frozen=True)
+class DbscanSettings:
+    eps: float = 0
+    """0 to choose it."""
+    min_samples: int = 5
+    sample: int = 200_000
+
+
+def check_algorithm(algorithm: str, options: Mapping[str, Any]) -> None:
+    """Only a workspace knows which one is in force."""
+    owners = dict.fromkeys(("k", "max_iter", "tol"), KMEANS)
+    owners |= dict.fromkeys(("eps", "min_samples", "sample"), DBSCAN)
+    for name in sorted(owners.keys() & options.keys()):
+        if owners[name] != algorithm:
+            raise UsageError(
+                f"{_flag(name)} is for --algorithm {owners[name]}, and {algorithm} is in force.\n"
+                "Add that, or leave it out."
+            )
 
 
 def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
@@ -227,6 +252,12 @@ def _tolerance(value: Any) -> float:
     return float(value)
 
 
+def _distance(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1e100:
+        raise _Unfit("a distance, or 0 to have one chosen")
+    return float(value)
+
+
 def _listed(value: Any) -> str:
     listed = isinstance(value, Iterable) and not isinstance(value, str)
     return ",".join(map(str, value)) if listed else str(value)
@@ -285,7 +316,10 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "max_vocab": _max_vocab,
     "fit_days": _listed,
     "transform": _path,
-    "algorithm": _one_of("kmeans"),
+    "algorithm": _one_of(KMEANS, DBSCAN),
+    "eps": _distance,
+    "min_samples": _whole(1),
+    "sample": _whole(1),
     "k": _whole(1),
     "seed": _whole(0),
     "max_iter": _whole(1),

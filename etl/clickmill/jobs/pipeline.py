@@ -4,25 +4,46 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from clickmill.jobs.cluster import Clustering, cluster_needs
+from clickmill.jobs.dbscan import Dbscan, dbscan_needs
 from clickmill.jobs.download import Download
-from clickmill.jobs.options import ClusterSettings
+from clickmill.jobs.options import DBSCAN, ClusterSettings, DbscanSettings, check_algorithm
 from clickmill.jobs.planning import Needs, check_room, new_rows_needs
 from clickmill.jobs.prepare import FIT_OPTIONS, Preparation
 from clickmill.jobs.prepared import dense_rows_key, foreign_parquet
 from clickmill.jobs.remembering import named_days, workspace_days
 from clickmill.jobs.results import DownloadResult, Plan, RunResult
 from clickmill.jobs.session import Session
-from clickmill.jobs.stats import run_stats, stats_key, stats_needs, stats_sources
+from clickmill.jobs.stats import (
+    UndescribableError,
+    run_stats,
+    stats_key,
+    stats_needs,
+    stats_sources,
+)
 from clickmill.jobs.survey import RawFilesGoneError, Source, survey
 from clickmill.workspace.layout import KMEANS, STATS
 
 _PREPARING = {"days", "recipe", "engine", "transform", *FIT_OPTIONS}
 
 
+def clustering_job(session: Session) -> Clustering | Dbscan:
+    return (
+        Dbscan(session) if _cluster_settings(session).algorithm == DBSCAN else Clustering(session)
+    )
+
+
+def _cluster_settings(session: Session) -> ClusterSettings:
+    settings = session.settings("cluster", ClusterSettings)
+    check_algorithm(settings.algorithm, session.options)
+    if settings.algorithm == DBSCAN:  # Remembered from now on, should the command be killed.
+        session.settings(DBSCAN, DbscanSettings)
+    return settings
+
+
 class Pipeline:
     def __init__(self, session: Session, inputs: Sequence[str]) -> None:
         self._session = session
-        self._cluster_settings = session.settings("cluster", ClusterSettings)
+        self._cluster_settings = _cluster_settings(session)
         self.sources = stats_sources(session, inputs)
         has_raw_days = bool(session.workspace.manifest.request.days)
         # Where the user asks for anything of `prepare`, that says why it will not write there.
@@ -35,13 +56,17 @@ class Pipeline:
         if self._preparation is None:
             return {
                 "stats": stats_needs(session, self.sources),
-                "cluster": Clustering(session).needs(),
+                "cluster": clustering_job(session).needs(),
             }
         first = self._preparation.needs()
         if not self._preparation.drops_days and not any("write" in d.work for d in first.days):
-            return {"prepare": first, "cluster": Clustering(session).needs()}
+            return {"prepare": first, "cluster": clustering_job(session).needs()}
         rows = sum(source.rows for source in self.sources)
-        second = cluster_needs(session, self._cluster_settings, rows)
+        if self._cluster_settings.algorithm == DBSCAN:
+            columns = len(self._cluster_settings.columns)
+            second = dbscan_needs(session, session.settings(DBSCAN, DbscanSettings), columns, rows)
+        else:
+            second = cluster_needs(session, self._cluster_settings, rows)
         if second.scratch_bytes > first.scratch_bytes - first.freed_bytes:
             # Streamed rows will lie beside the new Parquet, and that is the peak on disk.
             scratch = max(first.scratch_bytes, second.scratch_bytes)
@@ -61,7 +86,7 @@ class Pipeline:
             download=downloaded,
             prepare=prepared,
             stats=described,
-            cluster=Clustering(session).run(),
+            cluster=clustering_job(session).run(),
             synthetic=described.synthetic,
             seconds=sum(session.seconds.values()),
         )
@@ -69,7 +94,10 @@ class Pipeline:
 
 def run_all(session: Session, inputs: Sequence[str]) -> RunResult:
     if "days" not in session.options:
-        return Pipeline(session, inputs).run(None)
+        try:
+            return Pipeline(session, inputs).run(None)
+        except UndescribableError as error:
+            return _cluster_alone(session, error)
     try:
         downloaded = _download(session, Download(session, _counted_whole(session)))
         return Pipeline(session, inputs).run(downloaded)
@@ -78,13 +106,27 @@ def run_all(session: Session, inputs: Sequence[str]) -> RunResult:
         return Pipeline(session, inputs).run(downloaded)
 
 
+def _cluster_alone(session: Session, why: UndescribableError) -> RunResult:
+    session.progress.warn(str(why).splitlines()[0])
+    clustered = clustering_job(session).run()
+    return RunResult(
+        rows=clustered.rows,
+        download=None,
+        prepare=None,
+        stats=None,
+        cluster=clustered,
+        synthetic=False,
+        seconds=clustered.seconds,
+    )
+
+
 def plan_job(session: Session, job: str, inputs: Sequence[str]) -> Plan:
     if "days" in session.options or job == "download":
         download = Download(session, _counted_whole(session) if job == "run" else ())
         if download.planned_days or job == "download":
             return _plan_download(session, download, job)
     if job == "cluster":
-        clustering = Clustering(session)
+        clustering = clustering_job(session)
         return _plan(session, {job: clustering.needs()}, clustering.rows, clustering.synthetic)
     if job == "run":
         pipeline = Pipeline(session, inputs)

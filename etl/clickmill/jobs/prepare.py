@@ -34,7 +34,7 @@ from clickmill.workspace.store import Draft
 from clickmill.workspace.worksite import Worksite
 
 FIT_OPTIONS = {"min_count", "max_vocab", "fit_days"}
-FOLDERS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, layout.KMEANS_LABELS
+FOLDERS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, layout.KMEANS_LABELS, layout.DBSCAN_LABELS
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,7 @@ class Preparation:
             stager = Stager(session, site, keep_rows=True)
             if self._settings.engine != NATIVE:
                 self._engine = stack.enter_context(closing(Nvtabular(session, site, stager)))
-                if needs.memory_bytes:  # An environment that does not work must not show last.
-                    self._engine.start()
+                self._engine.announce(has_work=bool(needs.memory_bytes))
             stager.count(self._sources)
             fit = self._fitter.provide(site, self._engine)
             drafts = self._write_days(site, stager, fit)
@@ -209,10 +208,9 @@ class Preparation:
     def _outdated(self, drafts: dict[str, Draft | None], fit: Fit) -> dict[str, None]:
         """Withdraws what would be wrong beside the new rows."""
         results = self._workspace.manifest.results
-        standing = {
-            layout.KMEANS: ("scales", digest(fit.description.dense)),
-            layout.KMEANS_LABELS: ("dense_rows", dense_rows_key({**results, **drafts})),
-        }
+        of_rows = layout.KMEANS_LABELS, layout.DBSCAN, layout.DBSCAN_LABELS
+        standing = dict.fromkeys(of_rows, ("dense_rows", dense_rows_key({**results, **drafts})))
+        standing[layout.KMEANS] = "scales", digest(fit.description.dense)
         withdrawn = [
             name
             for name, (basis, value) in standing.items()

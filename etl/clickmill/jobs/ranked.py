@@ -9,6 +9,7 @@ from clickmill.jobs.session import explaining_os_errors, runtime_settings
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.slurm.ranks import Rank, SlurmSettings
 from clickmill.workspace.layout import RUNS, Layout
+from clickmill.workspace.lease import await_dead_holder
 
 _FOR_EACH_RANK = "workers", "memory_limit", "gpus", "rmm_pool_size", "ucx"
 
@@ -21,7 +22,12 @@ def run_ranked(command: str, job: Callable[..., Any], given: Mapping[str, Any]) 
     layout = Layout.at(given["base_dir"])
     rest = {name: given[name] for name in given.keys() - slurm_names - set(_FOR_EACH_RANK)}
     rest["backend"] = options.get("backend")
+    progress = Progress(quiet=bool(given["quiet"]))
+
+    def run(client: Any) -> Any:
+        await_dead_holder(layout.state, progress.say)  # A refusal would cost the allocation.
+        return job(**rest, client=client)
+
     with explaining_os_errors():
         settings = runtime_settings(command, layout, None, options)
-        rank = Rank(layout.root / RUNS, slurm, settings, Progress(quiet=bool(given["quiet"])))
-        return rank.run(lambda client: job(**rest, client=client))
+        return Rank(layout.root / RUNS, slurm, settings, progress).run(run)

@@ -88,13 +88,35 @@ class ClusterResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DbscanResult:
+    rows: int
+    eps: float
+    eps_was_chosen: bool
+    min_samples: int
+    seed: int
+    columns: tuple[str, ...]
+    sample_rows: int
+    approximate: bool
+    """Whether there were more rows than the sample."""
+    sizes: tuple[int, ...]
+    noise: int
+    path: Path
+    labels: Path | None
+    synthetic: bool
+    backend: str | None
+    reused: bool
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunResult:
     rows: int
     download: DownloadResult | None
     prepare: PrepareResult | None
     """None where another tool wrote crit_parquet/."""
-    stats: StatsResult
-    cluster: ClusterResult
+    stats: StatsResult | None
+    """None where that tool's rows cannot be described."""
+    cluster: ClusterResult | DbscanResult
     synthetic: bool
     seconds: float
 

@@ -17,7 +17,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from clickmill import __version__
 from clickmill.backends import GPU
 from clickmill.errors import ClickmillError, ResourceError, UsageError, WorkspaceError
-from clickmill.jobs.options import NVTABULAR, ClusterSettings, PathLike, PrepareSettings
+from clickmill.jobs.options import (
+    NVTABULAR,
+    ClusterSettings,
+    DbscanSettings,
+    PathLike,
+    PrepareSettings,
+)
 from clickmill.jobs.tasks import durably, for_columns
 from clickmill.remote.urls import without_secrets
 from clickmill.runtime.choice import choose_locally
@@ -36,7 +42,7 @@ from clickmill.workspace.worksite import Worksite
 if TYPE_CHECKING:
     from distributed import Client
 
-Settings = TypeVar("Settings", ReadSettings, PrepareSettings, ClusterSettings)
+Settings = TypeVar("Settings", ReadSettings, PrepareSettings, ClusterSettings, DbscanSettings)
 
 RUN_FORMAT = 1
 CPU_COMMANDS = "download", "decompress", "synth"
@@ -74,7 +80,7 @@ class Session:
         return Worksite(job, self.layout, scratch_dir)
 
     @contextlib.contextmanager
-    def job(self, name: str) -> Iterator[Worksite]:
+    def job(self, name: str, also_agreed: Sequence[str] = ()) -> Iterator[Worksite]:
         """What the command asks for is saved first, so that a bare `run` continues after a kill."""
         started, manifest, site = time.monotonic(), self.workspace.manifest, self.worksite(name)
         self.workspace.save()
@@ -82,7 +88,7 @@ class Session:
         site.clear()
         self.workspace.save()
         self._agreed.days, self._agreed.dropped = manifest.request.days, manifest.request.dropped
-        for group in {name, "read"} & manifest.request.options.keys():
+        for group in {name, "read", *also_agreed} & manifest.request.options.keys():
             self._agreed.options[group] = manifest.request.options[group]
         self.seconds[name] = time.monotonic() - started
 
@@ -166,13 +172,9 @@ def open_session(
     layout, progress = Layout.at(base_dir), Progress(quiet=options.get("quiet", False))
     with explaining_os_errors(), contextlib.ExitStack() as stack:
         where = runtime_settings(command, layout, client, options)
-        if (
-            where.is_local
-            and options.get("backend") == GPU
-            and _engine(layout, options) != NVTABULAR
-        ):
-            # To fail at once, even where there is nothing to do.
-            choose_locally(replace(where, backend=GPU))
+        may_use_gpus = where.backend or command in CPU_COMMANDS
+        if where.is_local and may_use_gpus and options.get("backend") == GPU:
+            choose_locally(replace(where, backend=GPU))  # To fail at once, even with nothing to do.
         workspace = stack.enter_context(contextlib.closing(Workspace(layout, read_only=read_only)))
         runtime = stack.enter_context(contextlib.closing(Runtime(where, progress)))
         session = Session(workspace, runtime, progress, options)

@@ -1,10 +1,13 @@
 """Decides who runs the iterations of `cluster`: cuML, or our own kernels."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from clickmill.backends import GPU
+from clickmill.backends.gpu.probe import VISIBLE
 from clickmill.clustering.lloyd import Solver
 from clickmill.errors import ResourceError, UsageError
 from clickmill.jobs import tasks
@@ -54,11 +57,13 @@ def takes_cuml(session: Session, rows: int, columns: int) -> bool:
 
 
 def cuml_solver(session: Session, shards: Sequence[Any], sizes: list[int], columns: int) -> Solver:
-    from clickmill.backends.gpu import cuml_kmeans
-
     runtime = session.runtime
+    with _showing_only(runtime.choice.gpus[0].id) if runtime.is_local else nullcontext():
+        from clickmill.backends.gpu import cuml_kmeans
+
+        blank = cuml_kmeans.blank_table()
     chunks = [runtime.submit(tasks.device_table, shard) for shard in shards]
-    table = stacked(chunks, sizes, columns, cuml_kmeans.blank_table())
+    table = stacked(chunks, sizes, columns, blank)
 
     def solve(centres: Array, iterations: int) -> tuple[Array, int]:
         call = partial(cuml_kmeans.iterate, runtime.client, table, centres, iterations)
@@ -72,3 +77,14 @@ def cuml_solver(session: Session, shards: Sequence[Any], sizes: list[int], colum
             ) from None
 
     return solve
+
+
+@contextmanager
+def _showing_only(gpu: str) -> Iterator[None]:
+    """cuML brings each fitted model to the client, so CUDA must start there on a GPU of ours."""
+    before, os.environ[VISIBLE] = os.environ.get(VISIBLE), gpu
+    try:
+        yield
+    finally:
+        del os.environ[VISIBLE]
+        os.environ.update({} if before is None else {VISIBLE: before})

@@ -1,9 +1,11 @@
 """`stats`: exact statistics of the raw values, from the counts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from clickmill.errors import DataError
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import Stager, count_files, keep_counts
 from clickmill.jobs.planning import DayWork, Needs, check_room, day_needs
@@ -23,12 +25,32 @@ from clickmill.workspace.worksite import Worksite
 FORMAT = 1
 
 
+class UndescribableError(DataError):
+    pass
+
+
+@contextmanager
+def explaining_foreign_errors(session: Session) -> Iterator[None]:
+    """The advice for a faulty click log does not suit the output of another tool."""
+    try:
+        yield
+    except DataError as error:
+        if session.workspace.manifest.request.days or not foreign_parquet(session.workspace):
+            raise
+        raise UndescribableError(
+            f"{PARQUET}/ is another tool's, and `stats` cannot describe it: "
+            f"{str(error).splitlines()[0]}\n`clickmill cluster` needs only its dense columns. For "
+            "statistics, name the raw logs as INPUT."
+        ) from None
+
+
 def stats_sources(session: Session, inputs: Sequence[str]) -> list[Source]:
     """The workspace's days, or else a crit_parquet/ that another tool wrote."""
     days = workspace_days(session, inputs)
     if not days and (files := foreign_parquet(session.workspace)):
         days = [Day(PARQUET, tuple(files), is_foreign=True)]
-    return survey(session, days)
+    with explaining_foreign_errors(session):
+        return survey(session, days)
 
 
 def stats_needs(session: Session, sources: Sequence[Source]) -> Needs:
@@ -42,7 +64,7 @@ def stats_key(sources: Sequence[Source]) -> str:
 def run_stats(session: Session, sources: Sequence[Source]) -> StatsResult:
     workspace = session.workspace
     check_room(session, "stats", stats_needs(session, sources))
-    with session.job("stats") as site:
+    with session.job("stats") as site, explaining_foreign_errors(session):
         Stager(session, site, keep_rows=False).count(sources)
         key = stats_key(sources)
         reused = workspace.current(STATS, key) is not None

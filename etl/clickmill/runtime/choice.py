@@ -86,19 +86,23 @@ def look_here(wanted: int | tuple[str, ...] | None = None, *, compare: bool = Fa
     """The wanted ones of this machine's GPUs."""
     if problem := probe.obstacle():
         return Findings(problem)
-    granted = probe.visible_ids()
-    if isinstance(wanted, tuple) and granted and (others := set(wanted) - set(granted)):
-        raise UsageError(
-            f"--gpus names {min(others)}, and {probe.VISIBLE} grants only {','.join(granted)}.\n"
-            "Name some of those, or give a number of GPUs."
-        )
-    ids = wanted if isinstance(wanted, tuple) else granted
+    check_granted(wanted)
+    ids = wanted if isinstance(wanted, tuple) else probe.visible_ids()
     found = _probe(",".join(ids or ()), compare)
     count = len(wanted) if isinstance(wanted, tuple) else wanted
     if count and not found.problem and len(found.gpus) < count:
         there = format_count(len(found.gpus), "GPU")
         return Findings(f"--gpus asks for {count}, and CUDA shows {there}")
     return replace(found, gpus=found.gpus[:count])
+
+
+def check_granted(wanted: int | tuple[str, ...] | None) -> None:
+    granted = probe.visible_ids()
+    if isinstance(wanted, tuple) and granted is not None and (others := {*wanted} - {*granted}):
+        raise UsageError(
+            f"--gpus names {min(others)}, and {probe.VISIBLE} grants only "
+            f"{','.join(granted) or 'none'}.\nName some of those, or give a number of GPUs."
+        )
 
 
 @cache

@@ -115,8 +115,7 @@ class CudaWorkers:
         address = self._holder.stdout.readline().decode().strip() if has_spoken else ""
         if not address:
             raise ResourceError(
-                f"Dask-CUDA's workers did not start.\nSee {self._log} and `clickmill doctor`, or "
-                "use --backend cpu."
+                f"Dask-CUDA's workers did not start.\nSee {self._log}, or use --backend cpu."
             )
         prepare_ucx(self._orders.ucx)
         return self._stack.enter_context(Client(address, set_as_default=False))  # type: ignore[no-any-return]

@@ -37,6 +37,11 @@ def decode(data: bytes, kind: type[Document], *, newest: int, path: Path, remedy
         raise WorkspaceError(f"{path} is damaged ({error}).\n{remedy}") from None
 
 
+def read_json(path: Path) -> Any:
+    """For a result whose checksum has been checked."""
+    return msgspec.json.decode(path.read_bytes())
+
+
 def digest(*parts: Any) -> str:
     """A short name for everything that a piece of work depends on."""
     return hashlib.sha256(encode(parts)).hexdigest()[:20]

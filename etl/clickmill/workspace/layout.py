@@ -15,6 +15,8 @@ STATS = "stats.json"
 CLUSTERS = "clusters"
 KMEANS = f"{CLUSTERS}/kmeans.json"
 KMEANS_LABELS = f"{CLUSTERS}/kmeans-labels"
+DBSCAN = f"{CLUSTERS}/dbscan.json"
+DBSCAN_LABELS = f"{CLUSTERS}/dbscan-labels"
 RUNS = "runs"
 STATE = ".clickmill"
 

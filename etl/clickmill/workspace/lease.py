@@ -9,7 +9,9 @@ import os
 import socket
 import tempfile
 import threading
+import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -148,3 +150,13 @@ def _start_time(pid: int) -> str:
     except (ProcessLookupError, FileNotFoundError):
         return ""
     return "" if state == "Z" else fields[18]
+
+
+def await_dead_holder(folder: Path, say: Callable[[str], None]) -> None:
+    """Return once the lease is free, or has outlasted that of any run that was killed."""
+    for second in range(int(EXPIRY_SECONDS + HEARTBEAT_SECONDS)):
+        with contextlib.suppress(WorkspaceError):
+            return Lease(folder).release()
+        if not second:
+            say("The workspace is in use. Waiting to see whether its holder is still alive.")
+        time.sleep(1)

@@ -7,6 +7,7 @@ from clickmill.backends.cpu.bounds import reassign
 from clickmill.backends.cpu.counting import code_columns, load_look_up, look_up, merge_counts
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
 from clickmill.backends.cpu.kmeans import assign, hold, nearest, profile
+from clickmill.backends.cpu.neighbours import are_crowded, connect, kth_distances, nearest_within
 from clickmill.backends.cpu.pages import decode_chunk, read_groups
 from clickmill.backends.cpu.parquet import encode_parquet
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
@@ -19,18 +20,22 @@ def working() -> nullcontext[None]:
 
 
 __all__ = [
+    "are_crowded",
     "assign",
     "code_columns",
+    "connect",
     "decode_chunk",
     "encode_parquet",
     "format_hashes",
     "format_lines",
     "hold",
+    "kth_distances",
     "load_look_up",
     "load_text",
     "look_up",
     "merge_counts",
     "nearest",
+    "nearest_within",
     "parse_hashes",
     "parse_lines",
     "profile",

@@ -5,6 +5,7 @@ required columns and our own metadata, and does not read a file's name as a patt
 """
 
 import io
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ from clickmill.backends.gpu.columns import Decoded, checked_block, expanded
 from clickmill.backends.gpu.device import failure, stream, xp
 from clickmill.schema import Array, Block, Codes
 
+_CUDF_ERRORS = RuntimeError, ValueError, TypeError, IndexError, ArithmeticError
+"""What pylibcudf makes of C++ exceptions, a lack of memory aside."""
+
 
 def read_groups(path: Path, groups: range, names: Mapping[int, str]) -> Block:
     try:
@@ -26,7 +30,8 @@ def read_groups(path: Path, groups: range, names: Mapping[int, str]) -> Block:
         options.set_column_names(list(names.values()))
         options.set_row_groups([list(groups)])
         table = plc.io.parquet.read_parquet(options, stream=stream())
-    except (RuntimeError, ValueError):  # Damage, which pyarrow words better, or a rare codec.
+    except _CUDF_ERRORS as error:  # Damage, which pyarrow words better, or a rare codec.
+        logging.getLogger(__name__).warning("cuDF left %s to pyarrow: %s", path, error)
         raise UnusualChunkError from None
     columns = dict(zip(table.column_names(False), table.columns, strict=True))
     decoded = {role: _decoded(columns[name]) for role, name in names.items()}
@@ -69,6 +74,6 @@ def encode_parquet(
     options = builder.compression(plc.io.types.CompressionType.ZSTD).build()
     try:
         plc.io.parquet.write_parquet(options, stream=stream())
-    except RuntimeError as error:
+    except _CUDF_ERRORS as error:
         raise failure(error) from None
     yield content.getbuffer()

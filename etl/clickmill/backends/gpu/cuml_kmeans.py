@@ -13,8 +13,8 @@ TOLERANCE = 1e-9
 
 
 def blank_table() -> Any:
-    """Tells Dask what the chunks of an array are."""
-    return cupy.empty((0, 0), np.float32)
+    """Tells Dask what the chunks of an array are. It also starts CUDA in this process."""
+    return cupy.zeros((1, 1), np.float32)[:0, :0]
 
 
 def estimator(client: Any, centres: Array, iterations: int) -> Any:

@@ -1,7 +1,6 @@
 """The array module, transfers, streams and launches: on a GPU, or in numba-cuda's simulator."""
 
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -32,8 +31,7 @@ _streams: list[Any] = []
 """Never destroyed: a memory pool still refers to a stream after its thread has ended."""
 _compiling = threading.Lock()
 
-# A part's last lines make a small grid.
-warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")
+cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = 0  # A part's last lines make a small grid.
 
 
 def cards() -> list[tuple[str, int]]:

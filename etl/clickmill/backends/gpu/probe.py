@@ -1,7 +1,7 @@
 """Finds out whether a GPU really works. RAPIDS imports without one, so that proves nothing.
 
 `python -m clickmill.backends.gpu.probe [--compare]` prints the findings as a last line of JSON. A
-client looks in this way, so that it holds no CUDA context and outlives a driver that crashes.
+client looks in this way, so that it takes no GPU memory, and outlives a driver that crashes.
 """
 
 import os

@@ -17,6 +17,7 @@ _SHORT_NAMES = {
     "A": "account",
     "c": "cpus-per-task",
     "e": "error",
+    "G": "gpus",
     "J": "job-name",
     "k": "no-kill",
     "N": "nodes",
@@ -24,6 +25,8 @@ _SHORT_NAMES = {
     "p": "partition",
     "t": "time",
 }
+
+_SETUP_BEGINS = """trap 'echo "Error: this set-up line failed: $BASH_COMMAND" >&2; exit 1' ERR"""
 
 _STEPS = f"""\
 launch=$SLURM_JOB_ID-${{SLURM_RESTART_COUNT:-0}}-$RANDOM$RANDOM
@@ -39,12 +42,14 @@ done
 
 # Only the client hears of the time limit. A trap interrupts the wait, which then goes on.
 client=${{steps[client_rank]}}
-out_of_time=
 trap 'out_of_time=1; kill -USR1 "$client"' USR1
+[[ $out_of_time ]] && kill -USR1 "$client"
 trap : TERM
 while kill -0 "$client" 2>/dev/null; do wait "$client"; done
 wait "$client"
 status=$?
+# The signal came before the client could handle it.
+[[ $out_of_time && $status == 138 ]] && status=75
 
 # The other ranks stop by themselves, unless their node is lost.
 for _ in {{1..25}}; do
@@ -75,10 +80,10 @@ class Batch:
     def script(self) -> str:
         directives = self._directives()
         exports = [f"export {name}={_word(value)}" for name, value in self.variables.items()]
-        setup = ["set -e", *self.setup, "set +e"] if self.setup else []
+        setup = [_SETUP_BEGINS, *self.setup, "trap - ERR"] if self.setup else []
         sections = [
             ["#!/bin/bash", *(f"#SBATCH {line}" for line in directives)],
-            setup,
+            ["out_of_time=", "trap 'out_of_time=1' USR1", *setup],
             [*exports, f"job=({' '.join(map(_word, self.command))})"],
             [
                 f"client_rank={self.client_rank}",
@@ -115,6 +120,10 @@ class Batch:
                     f"{line!r} cannot be an #SBATCH line.\nGive one option, such as --mem=64G."
                 )
         replaced = set(map(_name_of, added))
+        if "gpus" in replaced:
+            raise UsageError(
+                "Each node's step would ask for all of sbatch's --gpus.\nUse --gpus-per-node."
+            )
         return [*(line for name, line in lines.items() if name not in replaced), *added]
 
 

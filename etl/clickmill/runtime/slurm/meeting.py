@@ -5,9 +5,11 @@ It is in the workspace, so a rank that reports here has shown that it sees the w
 
 import contextlib
 import datetime
+import errno
 import os
 import shutil
 import stat
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -20,6 +22,7 @@ Note = TypeVar("Note")
 
 PREFIX = "slurm-"
 VALID_DAYS = 366
+BEAT_SECONDS, DEAD_SECONDS = 5, 30
 
 
 @dataclass(frozen=True)
@@ -73,20 +76,38 @@ class Meeting:
     def has_ended(self) -> bool:
         return "ended" in _names_in(self.folder)
 
+    def beat(self) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self.certificate)
+
+    def end_dead_ones(self) -> None:
+        """Launches that were killed outright. Both times are by the filesystem's clock."""
+        self.beat()
+        with contextlib.suppress(OSError):
+            now = self.certificate.stat().st_mtime
+            for certificate in self.folder.parent.glob(
+                f"{PREFIX}*/private/{self.certificate.name}"
+            ):
+                if now - certificate.stat().st_mtime > DEAD_SECONDS:
+                    Meeting(certificate.parent.parent).end()
+
     def post(self, name: str, note: Invitation | Arrival) -> None:
         # Never through mkdir: the folder may just have been removed for good.
-        with contextlib.suppress(FileNotFoundError):
+        with _unless_removed():
             draft = self.private / f".{name}"
             draft.write_bytes(msgspec.json.encode(note))
             draft.replace(self.private / f"{name}.json")
 
-    def read(self, name: str, kind: type[Note]) -> Note | None:
-        if f"{name}.json" not in _names_in(self.private):
-            return None
-        with contextlib.suppress(FileNotFoundError):
-            self._check_private()  # An address from someone else would have us run their code.
-            return msgspec.json.decode((self.private / f"{name}.json").read_bytes(), type=kind)
-        return None
+    def read(self, names: Iterable[str], kind: type[Note]) -> dict[str, Note]:
+        """Those of the notes that have been posted."""
+        posted, notes = set(_names_in(self.private)), {}
+        with _unless_removed():
+            for name in names:
+                if f"{name}.json" in posted:
+                    self._check_private()  # A stranger's address would have us run their code.
+                    content = (self.private / f"{name}.json").read_bytes()
+                    notes[name] = msgspec.json.decode(content, type=kind)
+        return notes
 
     def _check_private(self) -> None:
         status = self.private.lstat()
@@ -114,20 +135,20 @@ class Meeting:
         self.key.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
 
 
-def end_earlier(own: Meeting) -> None:
-    """Launches that were killed outright. One that still ran would have held the workspace."""
-    with contextlib.suppress(OSError):
-        began = own.certificate.stat().st_mtime
-        for certificate in own.folder.parent.glob(f"{PREFIX}*/private/{own.certificate.name}"):
-            if certificate.stat().st_mtime < began:
-                Meeting(certificate.parent.parent).end()
+@contextlib.contextmanager
+def _unless_removed() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):
+            raise
 
 
 def _names_in(folder: Path) -> list[str]:
     """By listing: NFS remembers for a minute that a name which was looked up is missing."""
-    for each in folder.parent.parent, folder.parent:
-        with contextlib.suppress(OSError):
-            os.listdir(each)
     with contextlib.suppress(OSError):
         return os.listdir(folder)
+    for each in reversed(folder.parents[:3]):
+        with contextlib.suppress(OSError):
+            os.listdir(each)
     return []

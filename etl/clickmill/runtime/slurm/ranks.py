@@ -20,7 +20,7 @@ from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm import network, scheduler
 from clickmill.runtime.slurm.children import WARNING_SIGNALS, Child
 from clickmill.runtime.slurm.crew import Crew, rank_mark
-from clickmill.runtime.slurm.meeting import PREFIX, Arrival, Invitation, Meeting, end_earlier
+from clickmill.runtime.slurm.meeting import PREFIX, Arrival, Invitation, Meeting
 from clickmill.runtime.slurm.place import Place, Roles, expand_hosts
 from clickmill.runtime.slurm.scheduler import CLIENT_NAME, INVITATION, SchedulerOrders
 
@@ -29,10 +29,11 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-JOIN_SECONDS = 180
+JOIN_SECONDS = 300
 POLL_SECONDS, KNOCK_EVERY_SECONDS = 0.2, 3
-PARTING_SECONDS = 1
-"""For the other ranks to stop their workers, before the scheduler goes."""
+POLLS_PER_SECOND = 50
+"""By all ranks together: each poll lists a folder on a filesystem that a whole site shares."""
+REFUSALS = 3
 
 INTERFACE_HINT = (
     "If the nodes have several networks, name their common one with --interface, such as ib0."
@@ -58,6 +59,7 @@ class Rank:
         self._meeting = Meeting(runs / f"{PREFIX}{place.launch}")
         self._slurm, self._settings, self._progress = slurm, settings, progress
         self._deadline = time.monotonic() + slurm.join_timeout
+        self._pause = min(KNOCK_EVERY_SECONDS, max(POLL_SECONDS, place.size / POLLS_PER_SECOND))
         self._scheduler: Child | None = None
         self._crew: Crew | None = None
         self._address = self._host = ""
@@ -78,16 +80,15 @@ class Rank:
         with ExitStack() as stack:
             stack.callback(meeting.end)
             if not self._take_roles(stack):
-                raise ResourceError(f"The job's scheduler did not start.\nSee {meeting.folder}.")
+                raise self._no_scheduler()
             client = stack.enter_context(self._connect())
             watcher = threading.Thread(target=self._watch, args=[over])
             watcher.start()
             for step in watcher.join, over.set, meeting.end:
                 stack.callback(step)
             self._await_workers(client)
-            result = job(client)
-            end_earlier(meeting)
-            return result
+            stack.callback(meeting.end_dead_ones)
+            return job(client)
 
     def _take_roles(self, stack: ExitStack) -> bool:
         """False if the job is over already."""
@@ -96,7 +97,8 @@ class Rank:
             stack.callback(meeting.end)
             meeting.open()
             self._scheduler = stack.enter_context(closing(self._start_scheduler()))
-            stack.callback(time.sleep, PARTING_SECONDS * (place.size > 1))
+            # The other ranks stop their workers first.
+            stack.callback(time.sleep, 3 * self._pause * (place.size > 1))
         arrival = Arrival(place.node)
         try:
             if place.rank in self._roles.workers:
@@ -131,7 +133,7 @@ class Rank:
 
     def _await_invitation(self) -> Invitation | None:
         meeting = self._meeting
-        while not (invitation := meeting.read(INVITATION, Invitation)):
+        while not (invitation := meeting.read([INVITATION], Invitation).get(INVITATION)):
             if meeting.has_ended or (self._scheduler and not self._scheduler.alive):
                 return None
             if time.monotonic() > self._deadline:
@@ -143,7 +145,7 @@ class Rank:
                     "Put the workspace on a filesystem that all nodes share, and mount it in the "
                     "container."
                 )
-            time.sleep(POLL_SECONDS)
+            time.sleep(self._pause)
         return invitation
 
     def _keep_crew(self) -> None:
@@ -153,8 +155,8 @@ class Rank:
     def _watch(self, over: threading.Event) -> None:
         """Until the job is over, or its scheduler is: the first rank may have been killed."""
         meeting, answered_at = self._meeting, time.monotonic()
-        knocked_at, has_answered = -float(KNOCK_EVERY_SECONDS), False
-        while not over.wait(POLL_SECONDS) and not meeting.has_ended:
+        knocked_at, has_answered, refusals = -float(KNOCK_EVERY_SECONDS), False, 0
+        while not over.wait(self._pause) and not meeting.has_ended:
             if time.monotonic() - knocked_at < KNOCK_EVERY_SECONDS:
                 continue
             silence = None if self._settings.ucx else network.knock(self._address)
@@ -162,10 +164,11 @@ class Rank:
             if self._scheduler and not self._scheduler.alive:
                 meeting.end()
             elif not silence:
-                answered_at, has_answered = knocked_at, True
+                answered_at, has_answered, refusals = knocked_at, True, 0
                 self._keep_crew()
             elif has_answered and isinstance(silence, ConnectionRefusedError):
-                meeting.end()
+                if (refusals := refusals + 1) == REFUSALS:
+                    meeting.end()
             elif knocked_at - answered_at > self._slurm.join_timeout:
                 return
 
@@ -191,13 +194,13 @@ class Rank:
         progress.say(f"Waiting up to {seconds} for the workers. Their logs: {meeting.folder}")
         arrivals: dict[int, Arrival] = {}
         while True:
-            for rank in set(self._roles.workers) - arrivals.keys():
-                if arrival := meeting.read(f"rank-{rank}", Arrival):
-                    if arrival.problem:
-                        raise ResourceError(f"On {arrival.node}: {arrival.problem}")
-                    arrivals[rank] = arrival
+            awaited = {f"rank-{rank}": rank for rank in self._roles.workers if rank not in arrivals}
+            for name, arrival in meeting.read(awaited, Arrival).items():
+                if arrival.problem:
+                    raise ResourceError(f"On {arrival.node}: {arrival.problem}")
+                arrivals[awaited[name]] = arrival
             if meeting.has_ended or client.status != "running":
-                raise ResourceError(f"The job's scheduler ended.\nSee {meeting.log('scheduler')}.")
+                raise self._no_scheduler()
             with suppress(OSError):  # The next round says so.
                 workers = client.scheduler_info(n_workers=-1)["workers"].values()
                 marks = [mark for worker in workers for mark in worker["resources"]]
@@ -214,13 +217,20 @@ class Rank:
             time.sleep(POLL_SECONDS)
         _describe(arrivals, progress)
 
+    def _no_scheduler(self) -> ResourceError:
+        log, last = self._meeting.log("scheduler"), ""
+        with suppress(OSError, IndexError):
+            last = f" ({log.read_text(errors='replace').splitlines()[-1]})"
+        return ResourceError(f"The job's scheduler ended, or did not start{last}.\nSee {log}.")
+
     def _not_joined(self, unseen: list[str], late: list[str]) -> ResourceError:
         folder, seconds = self._meeting.folder, f"{self._slurm.join_timeout:g} s"
         if unseen:
             what = (
                 f"{', '.join(unseen)} did not report within {seconds}, and may not see the "
                 f"workspace {folder.parent.parent}.\nIt must be on a filesystem that all nodes "
-                "share, and be mounted in the container."
+                "share, and be mounted in the container. If the task ended instead, the job's log "
+                "says why."
             )
         else:
             what = (

@@ -8,6 +8,8 @@ import logging
 import os
 import signal
 import sys
+import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +17,7 @@ import msgspec
 
 from clickmill.runtime import local
 from clickmill.runtime.cuda import prepare_ucx
-from clickmill.runtime.slurm.meeting import Invitation, Meeting
+from clickmill.runtime.slurm.meeting import BEAT_SECONDS, Invitation, Meeting
 from clickmill.runtime.slurm.network import tls_options
 
 CLIENT_NAME = "clickmill"
@@ -68,7 +70,13 @@ def _main(orders: SchedulerOrders) -> None:
         meeting.end()
         os._exit(0)
 
+    def beat() -> None:
+        while True:
+            meeting.beat()
+            time.sleep(BEAT_SECONDS)
+
     signal.signal(signal.SIGTERM, stop)
+    threading.Thread(target=beat, daemon=True).start()
     asyncio.run(_serve(orders, meeting))
 
 

@@ -1,0 +1,168 @@
+"""`cluster --algorithm dbscan`: exact on all rows or on a sample, which then labels the rest."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clickmill.backends import GPU
+from clickmill.clustering.dbscan import Summary
+from clickmill.clustering.lloyd import check_enough_rows
+from clickmill.errors import ResourceError
+from clickmill.jobs.dbscan_tasks import fit_cores, label_file, sample_rows
+from clickmill.jobs.options import DBSCAN, ClusterSettings, DbscanSettings
+from clickmill.jobs.planning import Needs, check_room
+from clickmill.jobs.results import DbscanResult
+from clickmill.jobs.session import Session, Step
+from clickmill.jobs.table import find_table, mention_table
+from clickmill.runtime import sizing
+from clickmill.runtime.tasks import Task
+from clickmill.storage.documents import digest, read_json
+from clickmill.units import format_bytes
+from clickmill.workspace import layout
+from clickmill.workspace.store import Draft
+from clickmill.workspace.worksite import Worksite
+
+FORMAT = 1
+BYTES_PER_SAMPLE_CELL = 60
+"""The fit holds the sample several times over, in float64. Measured."""
+SCRATCH_BYTES_PER_CELL = 22
+
+
+def dbscan_needs(session: Session, settings: DbscanSettings, columns: int, rows: int) -> Needs:
+    capacity, cells = session.runtime.capacity(), min(rows, settings.sample) * columns
+    fitting = cells * BYTES_PER_SAMPLE_CELL
+    room = capacity.slot_bytes * (capacity.slots if session.runtime.is_local else 1)
+    if fitting > max(room, sizing.SMALL_BYTES):
+        raise ResourceError(
+            f"DBSCAN on {min(rows, settings.sample):,} rows would need {format_bytes(fitting)} of "
+            f"memory, and there is room for {format_bytes(room)}.\n"
+            "Lower --sample, or raise --memory-limit."
+        )
+    memory = sizing.CLIENT_BYTES + sizing.workers_bytes(capacity.slots, 0) + fitting
+    return Needs(
+        memory_bytes=memory, scratch_bytes=cells * SCRATCH_BYTES_PER_CELL, output_bytes=rows
+    )
+
+
+class Dbscan:
+    def __init__(self, session: Session) -> None:
+        self._session, self._workspace = session, session.workspace
+        self._shared = session.settings("cluster", ClusterSettings)
+        self._settings = session.settings(DBSCAN, DbscanSettings)
+        self._table = table = find_table(session.workspace)
+        self.rows, self.synthetic = table.rows, table.synthetic
+        check_enough_rows(self.rows, 1)
+        shared = self._shared.seed, self._shared.columns
+        self._key = digest(FORMAT, DBSCAN, table.key, self._settings, shared)
+        wanted = [layout.DBSCAN, *[layout.DBSCAN_LABELS] * self._shared.labels]
+        self._up_to_date = all(self._workspace.current(name, self._key) for name in wanted)
+
+    def needs(self) -> Needs:
+        if self._up_to_date:
+            return Needs()
+        return dbscan_needs(self._session, self._settings, len(self._shared.columns), self.rows)
+
+    def run(self) -> DbscanResult:
+        session, workspace, labels = self._session, self._workspace, self._shared.labels
+        check_room(session, DBSCAN, self.needs())
+        workspace.check_folders([layout.DBSCAN_LABELS])
+        with session.job(DBSCAN, also_agreed=["cluster"]) as site:
+            drafts: dict[str, Draft | None] = {} if self._up_to_date else {**self._compute(site)}
+            if layout.DBSCAN_LABELS in workspace.manifest.results and not labels:
+                drafts[layout.DBSCAN_LABELS] = None
+            if drafts:
+                workspace.publish(drafts, [layout.DBSCAN_LABELS])
+        mention_table(session, self._table)
+        path = session.layout.root / layout.DBSCAN
+        found = read_json(path)
+        names = "rows", "eps", "min_samples", "sample_rows", "approximate", "noise", "seed"
+        return DbscanResult(
+            **{name: found[name] for name in names},
+            eps_was_chosen=found["k_distances"] is not None,
+            columns=tuple(found["columns"]),
+            sizes=tuple(found["sizes"]),
+            path=path,
+            labels=session.layout.root / layout.DBSCAN_LABELS if labels else None,
+            synthetic=self.synthetic,
+            backend=None if self._up_to_date else session.runtime.backend,
+            reused=self._up_to_date,
+            seconds=session.seconds[DBSCAN],
+        )
+
+    def _compute(self, site: Worksite) -> dict[str, Draft]:
+        session, table, shared, settings = self._session, self._table, self._shared, self._settings
+        size, cores = min(self.rows, settings.sample), site.scratch / f"{self._key}.cores"
+        summary = self._fit(site, size, cores)
+        files, label = table.files, partial(label_file, cores, Summary(**summary))
+        outputs = [site.drafts / self._key / file.name if shared.labels else None for file in files]
+        steps = [
+            Step(
+                digest(self._key, file.name, shared.labels),
+                Task(partial(label, file, shared.columns, path), file.rows, file.rows),
+            )
+            for file, path in zip(files, outputs, strict=True)
+        ]
+        receipts = session.perform(site, "label", steps)
+        sizes = np.zeros(summary["clusters"] + 1, np.int64)
+        for receipt in receipts:
+            clusters, counts = receipt.details
+            sizes[clusters] += np.array(counts, np.int64)
+        document = {
+            "format": FORMAT,
+            "synthetic": self.synthetic,
+            "rows": self.rows,
+            "columns": shared.columns,
+            "min_samples": settings.min_samples,
+            "seed": shared.seed,
+            "sample_rows": size,
+            "approximate": size < self.rows,
+            "noise": int(sizes[-1]),
+            "sizes": sizes[:-1].tolist(),
+            **summary,
+        }
+        details = {"scales": table.scales, "dense_rows": table.key}
+        drafts = {
+            layout.DBSCAN: Draft(
+                self._key, details, new=site.draft_document(layout.DBSCAN, document)
+            )
+        }
+        if shared.labels:
+            new = {
+                f"{layout.DBSCAN_LABELS}/{file.name}": next(iter(receipt.files.items()))
+                for file, receipt in zip(files, receipts, strict=True)
+            }
+            drafts[layout.DBSCAN_LABELS] = Draft(self._key, details, new=new)
+        return drafts
+
+    def _fit(self, site: Worksite, size: int, cores: Path) -> Any:
+        session, table, columns = self._session, self._table, self._shared.columns
+        if done := site.ledger.finished([self._key]).get(self._key):
+            return done.details
+        random = np.random.default_rng(self._shared.seed)
+        numbers = np.sort(random.choice(self.rows, size, replace=False, shuffle=False))
+        steps = []
+        for files in table.split(session.runtime.capacity().slots):
+            edges = numbers.searchsorted([files[0].first_row, files[-1].first_row + files[-1].rows])
+            key = digest(self._key, edges.tolist(), files[0].name, files[-1].name)
+            call = partial(sample_rows, files, columns, numbers[slice(*edges)], site.scratch / key)
+            rows = sum(file.rows for file in files)
+            steps.append(Step(key, Task(call, rows, rows)))
+        parts = [path for each in session.perform(site, "sample", steps) for path in each.files]
+        density = self._settings.eps or None, self._settings.min_samples
+        call = partial(fit_cores, parts, len(columns), *density, cores, self._takes_cuml())
+        return session.perform(site, DBSCAN, [Step(self._key, Task(call))])[0].details
+
+    def _takes_cuml(self) -> bool:
+        choice, wanted = self._session.runtime.choice, self._session.options.get("solver", "auto")
+        takes = choice.backend == GPU and wanted != "native" and "cuML" in choice.libraries
+        if wanted == "cuml" and not takes:
+            raise ResourceError(
+                "--solver cuml was asked for, and not every worker has cuML and a GPU.\n"
+                "Use --solver native."
+            )
+        if choice.backend == GPU:
+            finder = "cuML" if takes else "Without cuML, the CPU"
+            self._session.progress.say(f"{finder} finds the core points. The CPU labels the rows.")
+        return takes

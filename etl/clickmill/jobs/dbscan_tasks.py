@@ -1,0 +1,74 @@
+"""What workers run for DBSCAN. The sample and the core points travel as scratch files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from clickmill.clustering import dbscan
+from clickmill.clustering.lloyd import check_usable
+from clickmill.clustering.parquet import RowFile, label_writer, read_columns
+from clickmill.runtime.tasks import report
+from clickmill.schema import TILE_ROWS, Array, Tree
+from clickmill.storage.arrays import map_arrays, write_arrays
+from clickmill.storage.files import stamp_of
+from clickmill.workspace.ledger import Receipt
+
+
+def sample_rows(
+    files: Sequence[RowFile], columns: Sequence[str], numbers: Array, path: Path
+) -> Receipt:
+    """The rows with these rising numbers. All the others are checked on the way."""
+    found = [np.empty((0, len(columns)), np.float32)]
+    for file in files:
+        for first_row, cells in read_columns(file, columns):
+            check_usable(np.array([np.abs(each).max() for each in cells]), columns)
+            edges = numbers.searchsorted([first_row, first_row + len(cells[0])])
+            wanted = numbers[slice(*edges)] - first_row
+            found.append(np.stack([each[wanted] for each in cells], axis=1))
+    return Receipt({path: write_arrays(path, [("rows", [np.concatenate(found).ravel()])])})
+
+
+def fit_cores(
+    samples: Sequence[Path],
+    columns: int,
+    eps: float | None,
+    min_samples: int,
+    path: Path,
+    with_cuml: bool,
+) -> Receipt:
+    rows = np.concatenate([map_arrays(each, ["rows"])["rows"][0][0] for each in samples])
+    group: dbscan.Grouper = dbscan.group_on_cpu
+    if with_cuml:
+        from clickmill.backends.gpu import cuml_dbscan
+
+        group = cuml_dbscan.group
+    cores = dbscan.fit(rows.reshape(-1, columns), eps, min_samples, group)
+    tree = [("tree", [each.ravel() for each in vars(cores.tree).values()])] if cores.tree else []
+    stamp = write_arrays(path, [("clusters", [cores.clusters]), *tree])
+    return Receipt({path: stamp}, asdict(cores.summary))
+
+
+def label_file(
+    fit: Path, summary: dbscan.Summary, file: RowFile, columns: Sequence[str], path: Path | None
+) -> Receipt:
+    """Its details are the clusters that occur, and their rows."""
+    cores, sizes = _open_cores(fit, summary, len(columns)), Counter[int]()
+    with label_writer(path) if path else nullcontext(lambda _: None) as write:
+        for _, cells in read_columns(file, columns):
+            write(labels := cores.label(np.stack(cells, axis=1)))
+            clusters, counts = np.unique(labels, return_counts=True)
+            sizes.update(dict(zip(clusters.tolist(), counts.tolist(), strict=True)))
+            report(sizes.total(), sizes.total() / file.rows)
+    return Receipt({path: stamp_of(path)} if path else {}, [list(sizes), list(sizes.values())])
+
+
+def _open_cores(path: Path, summary: dbscan.Summary, columns: int) -> dbscan.Cores:
+    stored, tree = map_arrays(path, ["clusters", "tree"]), None
+    for rows, lows, highs, first_children in stored["tree"]:
+        boxes = (each.reshape(-1, columns, TILE_ROWS) for each in (lows, highs))
+        tree = Tree(rows.reshape(-1, columns), next(boxes), next(boxes), first_children)
+    return dbscan.Cores(summary, tree, stored["clusters"][0][0])

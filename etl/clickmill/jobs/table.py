@@ -1,0 +1,92 @@
+"""The rows of crit_parquet/, as the clustering jobs take them."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+from clickmill.clustering.parquet import RowFile
+from clickmill.errors import WorkspaceError
+from clickmill.jobs.prepared import (
+    days_in_parquet,
+    dense_rows_key,
+    foreign_parquet,
+    mention_other_days,
+    mention_others_files,
+)
+from clickmill.jobs.session import Session
+from clickmill.sources.parquet import open_parquet
+from clickmill.storage.documents import digest
+from clickmill.workspace.layout import PARQUET
+from clickmill.workspace.manifest import Result
+from clickmill.workspace.store import Workspace
+
+SHARD_ROWS = 1 << 24
+"""At most, so that no task runs for long."""
+
+
+@dataclass(frozen=True)
+class Table:
+    files: list[RowFile]
+    key: str
+    scales: str | None
+    """None where another tool wrote the rows."""
+    synthetic: bool
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    def split(self, slots: int) -> list[list[RowFile]]:
+        """Consecutive files, in a multiple of `slots` groups of about equal rows."""
+        rows = self.rows
+        count = slots * -(-rows // (slots * SHARD_ROWS))
+        groups = itertools.groupby(
+            self.files, lambda file: (2 * file.first_row + file.rows) * count // (2 * rows)
+        )
+        return [list(group) for _, group in groups]
+
+
+def mention_table(session: Session, table: Table) -> None:
+    if not table.scales:
+        session.progress.say(
+            f"{PARQUET}/ is another tool's, and is read as it is. Missing values count as 0."
+        )
+    elif "prepare" not in session.seconds:
+        mention_others_files(session, PARQUET)
+        mention_other_days(session)
+
+
+def find_table(workspace: Workspace) -> Table:
+    folder = workspace.root / PARQUET
+    if paths := foreign_parquet(workspace):
+        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+        files = _row_files(folder, {path: _count_rows(path) for path in paths}, is_foreign=True)
+        return Table(files, digest(stamps), None, synthetic=False)
+    days = days_in_parquet(workspace.manifest.results)
+    if not days:
+        raise WorkspaceError(
+            f"There are no prepared rows in {folder}.\nRun `clickmill prepare` first."
+        )
+    for day in days:
+        assert isinstance(day, Result)
+        for name in day.files.keys() - workspace.intact(day.files).keys():
+            raise WorkspaceError(
+                f"{workspace.root / name} is missing or changed.\n`clickmill run` rebuilds it."
+            )
+    sizes = dict(sorted(item for day in days for item in day.details["rows"].items()))
+    files = _row_files(folder, {workspace.root / name: rows for name, rows in sizes.items()})
+    key = dense_rows_key(workspace.manifest.results)
+    return Table(files, key, days[0].details["scales"], days[0].details["synthetic"])
+
+
+def _count_rows(path: Path) -> int:
+    with open_parquet(path) as file:
+        return int(file.metadata.num_rows)
+
+
+def _row_files(folder: Path, sizes: dict[Path, int], *, is_foreign: bool = False) -> list[RowFile]:
+    firsts = itertools.accumulate(sizes.values(), initial=0)
+    return [
+        RowFile(path, str(path.relative_to(folder)), first, rows, is_foreign)
+        for (path, rows), first in zip(sizes.items(), firsts, strict=False)
+    ]
