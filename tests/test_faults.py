@@ -138,6 +138,7 @@ def test_signals_stop_with_75_and_each_rerun_does_only_what_is_missing(start, ba
     assert_finished(base, undisturbed)
 
 
+@pytest.mark.slow
 def test_stop_within_a_gzip_day_keeps_its_parts_and_their_size(base):
     rows = make_rows(6000)
     damaged = rows.assign(label=rows["label"].mask(rows.index % 1000 == 5, 2))
@@ -155,6 +156,7 @@ def test_stop_within_a_gzip_day_keeps_its_parts_and_their_size(base):
     assert [json.loads(line)["line"] for line in rejected] == list(range(6, 6000, 1000))
 
 
+@pytest.mark.slow
 def test_files_that_a_power_cut_garbled_are_made_again(start, base, undisturbed):
     command = start()
     command.await_state(lambda: steps_done(base, "prepare") >= 25)
@@ -181,6 +183,7 @@ def test_file_size_limit_leaves_the_earlier_result_and_the_rerun_finishes(start,
     assert_finished(base, undisturbed)
 
 
+@pytest.mark.slow
 def test_small_disk_is_refused_and_one_that_fills_up_is_survived(
     raw, other_filesystem, undisturbed
 ):
@@ -202,6 +205,7 @@ def test_small_disk_is_refused_and_one_that_fills_up_is_survived(
     assert_finished(base, undisturbed)
 
 
+@pytest.mark.slow
 def test_second_writer_is_refused_and_the_first_is_unharmed(start, base, undisturbed):
     first = start()
     first.await_state(lambda: steps_done(base, "prepare") >= 1)
@@ -215,6 +219,7 @@ def test_second_writer_is_refused_and_the_first_is_unharmed(start, base, undistu
     assert_finished(base, undisturbed)
 
 
+@pytest.mark.slow
 def test_lost_scheduler_is_an_error_and_not_a_hang(start, base, tmp_path, undisturbed):
     address = tmp_path / "scheduler.json"
     local = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", f"--scheduler-file={address}"]

@@ -43,6 +43,7 @@ def test_kernels_are_cached_outside_the_install_even_without_a_home(install, tmp
     assert sorted(install.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_damaged_cache_and_changed_helper_each_cost_one_compilation(install, tmp_path):
     where = {"PYTHONPATH": install, "HOME": tmp_path}
     assert compilations(**where) == 1

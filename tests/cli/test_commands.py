@@ -31,6 +31,7 @@ def test_demo_runs_the_whole_job_and_says_that_it_is_synthetic(tmp_path):
     assert clickmill_command("demo", cwd=tmp_path).stdout.count("up to date") == 3
 
 
+@pytest.mark.slow
 def test_json_variables_and_a_named_scheduler(base, tmp_path, client):
     path = write_text(tmp_path / "[red]day_0", ROWS)
     client.write_scheduler_file(str(tmp_path / "scheduler.json"))
@@ -73,7 +74,7 @@ def test_stats_prints_a_table_that_fits_a_terminal_with_progress_bars(base):
 def test_exit_status_tells_bad_data_from_bad_usage(base, tmp_path):
     bad = write(tmp_path / "day_3", with_cell(ROWS, 7, "C7", b"2.87E+05"))
     failed = clickmill_command("run", bad, "--base-dir", base, status=1)
-    assert failed.stderr.splitlines()[1].startswith(
+    assert failed.stderr.splitlines()[2].startswith(
         f'Error: {bad}, line 7, column C7: "2.87E+05" is not a hex value'
     )
     assert not failed.processes()

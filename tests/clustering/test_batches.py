@@ -51,6 +51,7 @@ def test_batches_grow_and_end_where_one_fit_would(mill, with_solver, max_iter):
     assert result.converged or result.iterations == max_iter
 
 
+@pytest.mark.slow
 def test_stalled_solver_is_an_error_and_our_own_goes_on(mill, base, with_solver, monkeypatch):
     released = threading.Event()
     with_solver(lambda *given: by_sklearn(*given) if given[2] == 4 else released.wait())
@@ -65,6 +66,7 @@ def test_stalled_solver_is_an_error_and_our_own_goes_on(mill, base, with_solver,
     assert "going on from iteration 5" in last_log(base)
 
 
+@pytest.mark.slow
 def test_stalled_pass_of_our_own_is_an_error(mill, with_solver, monkeypatch):
     with_solver(None)
     monkeypatch.setattr(cluster, "STALL_SECONDS", 0.5)

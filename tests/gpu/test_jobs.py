@@ -82,6 +82,7 @@ def test_every_real_file_gives_the_cpus_results(on, many_rows, real_data):
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.slow
 def test_parquet_days_and_kmeans_cover_every_row(on, many_rows, tmp_path, monkeypatch, is_streamed):
     from clickmill.backends.gpu import kmeans
 
@@ -117,6 +118,7 @@ def failing_after(monkeypatch, name, calls):
 
 @pytest.mark.parametrize(("first", "second"), [("cpu", "gpu"), ("gpu", "cpu")])
 @pytest.mark.parametrize("task", ["stage", "write_part"])
+@pytest.mark.slow
 def test_either_backend_resumes_the_other(on, many_rows, tmp_path, first, second, task):
     rows, base = make_rows(600), on(first, "both").base
     day = write_text(tmp_path / "day_0", rows)

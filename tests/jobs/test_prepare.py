@@ -75,6 +75,7 @@ def test_any_form_and_part_size_gives_the_same_values(tmp_path, client, seed):
     assert values("text") == values("gzip") == values("hub")
 
 
+@pytest.mark.slow
 def test_one_two_and_three_workers_write_identical_files(tmp_path):
     path = write_text(tmp_path / "day_0", ROWS)
     for workers in 1, 2, 3:

@@ -113,5 +113,5 @@ def test_vocabulary_built_range_by_range_equals_one_sort(tmp_path, monkeypatch, 
     assert built == vocabulary.Vocabulary(len(order) + 3, 5, rows.sum() - rows[order].sum())
     ids = dict(zip(keys[order].tolist(), range(3, built.ids), strict=True))
     asked = np.concatenate([keys, keys + np.uint32(1), np.array([0, 2**32 - 1], np.uint32)])
-    found = vocabulary.LookUp.open(paths[1], built).apply(asked)
+    found = vocabulary.LookUp.open(paths[1], built).loaded()(asked)
     assert found.tolist() == [ids.get(key, 2) for key in asked.tolist()]

@@ -192,8 +192,9 @@ class Runtime:
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
         with self._reporting_losses():
+            key = f"{getattr(function, '__name__', 'task')}-{uuid.uuid4().hex}"
             return self.client.submit(
-                on_backend, self.choice.backend, function, *arguments, pure=False
+                on_backend, self.choice.backend, function, *arguments, key=key
             )
 
     def gather(self, futures: Sequence["Future[Any]"]) -> list[Any]:

@@ -156,7 +156,8 @@ def await_dead_holder(folder: Path, say: Callable[[str], None]) -> None:
     """Return once the lease is free, or has outlasted that of any run that was killed."""
     for second in range(int(EXPIRY_SECONDS + HEARTBEAT_SECONDS)):
         with contextlib.suppress(WorkspaceError):
-            return Lease(folder).release()
+            Lease(folder).release()
+            return
         if not second:
             say("The workspace is in use. Waiting to see whether its holder is still alive.")
         time.sleep(1)

@@ -29,6 +29,7 @@ _SHORT_NAMES = {
 _SETUP_BEGINS = """trap 'echo "Error: this set-up line failed: $BASH_COMMAND" >&2; exit 1' ERR"""
 
 _STEPS = f"""\
+[[ $out_of_time ]] && finish 75
 launch=$SLURM_JOB_ID-${{SLURM_RESTART_COUNT:-0}}-$RANDOM$RANDOM
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 
@@ -43,7 +44,6 @@ done
 # Only the client hears of the time limit. A trap interrupts the wait, which then goes on.
 client=${{steps[client_rank]}}
 trap 'out_of_time=1; kill -USR1 "$client"' USR1
-[[ $out_of_time ]] && kill -USR1 "$client"
 trap : TERM
 while kill -0 "$client" 2>/dev/null; do wait "$client"; done
 wait "$client"
@@ -55,14 +55,14 @@ status=$?
 for _ in {{1..25}}; do
   [[ -n $(jobs -pr) ]] && sleep 0.2
 done
-echo "{ENDING} $status${{out_of_time:+, out of time}}" >&2
+finish "$status"
 """
 
+_SAY_STATUS = f'''  echo "{ENDING} $1${{out_of_time:+, out of time}}" >&2'''
 _REQUEUE = f"""\
-if [[ $out_of_time && $status == 75 && ${{SLURM_RESTART_COUNT:-0}} -lt {MOST_REQUEUES} ]]; then
-  scontrol requeue "$SLURM_JOB_ID"
-fi
-"""
+  if [[ $out_of_time && $1 == 75 && ${{SLURM_RESTART_COUNT:-0}} -lt {MOST_REQUEUES} ]]; then
+    scontrol requeue "$SLURM_JOB_ID"
+  fi"""
 
 
 @dataclass(frozen=True)
@@ -81,17 +81,15 @@ class Batch:
         directives = self._directives()
         exports = [f"export {name}={_word(value)}" for name, value in self.variables.items()]
         setup = [_SETUP_BEGINS, *self.setup, "trap - ERR"] if self.setup else []
+        requeue = [_REQUEUE] * ("--requeue" in directives)
         sections = [
             ["#!/bin/bash", *(f"#SBATCH {line}" for line in directives)],
             ["out_of_time=", "trap 'out_of_time=1' USR1", *setup],
             [*exports, f"job=({' '.join(map(_word, self.command))})"],
-            [
-                f"client_rank={self.client_rank}",
-                _STEPS,
-            ],
+            ["finish() {", _SAY_STATUS, *requeue, '  exit "$1"', "}"],
+            [f"client_rank={self.client_rank}", _STEPS],
         ]
-        text = "\n\n".join("\n".join(lines) for lines in sections if lines)
-        return text + _REQUEUE * ("--requeue" in directives) + 'exit "$status"\n'
+        return "\n\n".join(map("\n".join, sections))
 
     def _directives(self) -> list[str]:
         standing = {
