@@ -130,7 +130,8 @@ def _script(given: dict[str, Any]) -> str:
 
 def _parsed(command: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
     """The job's options, checked now rather than after hours in the queue."""
-    from clickmill.jobs.options import AnyOptions, checked
+    from clickmill.jobs.checking import checked
+    from clickmill.jobs.options import AnyOptions
 
     root = click.get_current_context().find_root()
     assert isinstance(root.command, click.Group)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from clickmill.errors import UsageError
 from clickmill.jobs import options as kinds
+from clickmill.jobs.checking import checked
 from clickmill.jobs.decompress import run_decompress
 from clickmill.jobs.doctor import run_doctor
 from clickmill.jobs.download import Download
-from clickmill.jobs.options import PathLike, checked
+from clickmill.jobs.options import PathLike
 from clickmill.jobs.pipeline import clustering_job, mention_outdated, plan_job, run_all
 from clickmill.jobs.prepare import Preparation
 from clickmill.jobs.remembering import workspace_days

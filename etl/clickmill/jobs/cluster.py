@@ -159,7 +159,7 @@ class Clustering:
         """For a step that visits so many rows, and may first have to load lost ones again."""
         runtime, cells = self._session.runtime, self._settings.k * len(self._settings.columns)
         computing = rows * cells / SLOWEST_CELLS_PER_SECOND / runtime.capacity().slots
-        return runtime.patience(STALL_SECONDS + STALL_LOADS * self._load_seconds + computing)
+        return runtime.watch.patience(STALL_SECONDS + STALL_LOADS * self._load_seconds + computing)
 
     def _fit(self, rows: Rows, solver: Solver | None, site: Worksite) -> dict[str, Any]:
         settings = self._settings

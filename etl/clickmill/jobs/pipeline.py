@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from clickmill.jobs.checking import check_algorithm
 from clickmill.jobs.cluster import Clustering, cluster_needs
 from clickmill.jobs.dbscan import Dbscan, dbscan_needs
 from clickmill.jobs.download import Download
-from clickmill.jobs.options import DBSCAN, ClusterSettings, DbscanSettings, check_algorithm
+from clickmill.jobs.options import DBSCAN, ClusterSettings, DbscanSettings
 from clickmill.jobs.planning import Needs, check_room, new_rows_needs
 from clickmill.jobs.prepare import FIT_OPTIONS, Preparation
 from clickmill.jobs.prepared import dense_rows_key, foreign_parquet

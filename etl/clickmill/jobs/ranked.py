@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from clickmill.jobs.options import AnyOptions, checked
+from clickmill.jobs.checking import checked
+from clickmill.jobs.options import AnyOptions
 from clickmill.jobs.session import explaining_os_errors, runtime_settings
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.slurm.ranks import Rank, SlurmSettings

@@ -231,7 +231,7 @@ def _recording(command: str, session: Session) -> Iterator[None]:
     started, outcome = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), "done"
     folder = session.run_folder = _new_folder(session.run_folder / f"{started}-{command}")
     session.progress.log_file = folder / "log.txt"
-    session.runtime.worker_log = folder / "workers.log"
+    session.runtime.watch.log = folder / "workers.log"
     try:
         yield
     except BaseException as error:

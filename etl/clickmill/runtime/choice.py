@@ -3,11 +3,11 @@
 import os
 import subprocess
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -16,6 +16,7 @@ from clickmill.backends.gpu import probe
 from clickmill.backends.gpu.probe import Findings, Gpu
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime.local import module_command, same_imports
+from clickmill.runtime.preflight import OnEach
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.units import format_bytes, format_count
 
@@ -60,13 +61,10 @@ def choose_locally(settings: RuntimeSettings) -> Choice:
     return _with_gpus([replace(found, gpus=found.gpus[: settings.workers])], _WITHOUT)
 
 
-def choose_on(
-    client: "Client", settings: RuntimeSettings, on_each: Callable[[Any], dict[str, Findings]]
-) -> Choice:
-    """`on_each` runs a function on every worker, and gives the outcomes by address."""
+def choose_on(client: "Client", settings: RuntimeSettings, on_each: OnEach) -> Choice:
     if settings.backend in (None, CPU):
         return Choice(CPU, "It was asked for.")
-    glances = client.run(probe.glance)
+    glances = client.run(probe.glance, on_error="ignore")  # A worker may just have died.
     for address, (problem, _) in glances.items():
         if problem:
             return _without_gpu(settings, f"on worker {address}, {problem}")

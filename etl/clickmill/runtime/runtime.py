@@ -1,41 +1,33 @@
 """Runs tasks on Dask: on a cluster of its own, or on one that the user names."""
 
 import itertools
-import math
-import os
 import queue
 import sys
 import threading
-import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clickmill.backends import GPU
 from clickmill.errors import ResourceError
-from clickmill.runtime import external, sizing
+from clickmill.runtime import external, preflight, sizing
 from clickmill.runtime.choice import Choice, choose_locally, choose_on
 from clickmill.runtime.cuda import UCX_WARNING, CudaWorkers, cuda_orders
 from clickmill.runtime.granted import granted_cores, granted_memory
-from clickmill.runtime.local import LocalWorkers, local_workers
+from clickmill.runtime.local import local_workers
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.tasks import Outcome, Task, on_backend, run_on_worker, tell_client
 from clickmill.runtime.threads import run_on_threads
+from clickmill.runtime.watch import FIRST_START_SECONDS, Watch
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-WORKERLESS_SECONDS = 60
-"""How long a job goes on with no worker at all."""
-FIRST_START_SECONDS = 600
-"""Local workers may have to compile the kernels, from a slow shared filesystem."""
-SLOW_START_SECONDS = 3
-HEALTH_CHECK_SECONDS = 1.0
 QUEUED_PER_SLOT = 2
 
 
@@ -45,16 +37,13 @@ class Runtime:
     def __init__(self, settings: RuntimeSettings, progress: Progress) -> None:
         self._settings, self._progress = settings, progress
         self.is_local = settings.is_local
-        self.worker_log = Path(os.devnull)
+        self.watch = Watch()
         self._stack = ExitStack()
-        self._local: LocalWorkers | CudaWorkers | None = None
-        self._patience = math.inf
         self.steps_by_node: Counter[str] = Counter()
         self.shared_folders: list[Path] = []
         """What every worker must see."""
         self._capacity: sizing.Capacity | None = None
         self._part_rows: int | None = None
-        self._workers_seen_at = 0.0
 
     def close(self) -> None:
         self._stack.close()
@@ -94,7 +83,7 @@ class Runtime:
         if self.is_local:
             choice = choose_locally(self._settings)
         else:
-            with self._reporting_losses():
+            with self.watch.reporting_losses():
                 choice = choose_on(self._connection, self._settings, self.on_each_worker)
         if self._settings.backend:
             (self._progress.warn if choice.is_warning else self._progress.say)(str(choice))
@@ -110,26 +99,20 @@ class Runtime:
     @cached_property
     def client(self) -> "Client":
         if self.spans_nodes:
-            self._check_sight()
+            preflight.check_sight(self.on_each_worker, self.shared_folders)
         if self.choice.backend == GPU:
-            self._compare_backends()
+            self._connection  # noqa: B018  (so that starting Dask does not count as comparing)
+            with self._progress.stage("compare with the CPU", []):
+                preflight.check_backends_agree(self.on_each_worker)
         return self._connection
 
     @cached_property
     def spans_nodes(self) -> bool:
         if self.is_local:
             return False
-        with self._reporting_losses():
-            return {*self._connection.run(external.node_name).values()} != {external.node_name()}
-
-    @contextmanager
-    def patience(self, seconds: float) -> Iterator[None]:
-        """Within this, a longer wait for an outcome is an error."""
-        before, self._patience = self._patience, seconds
-        try:
-            yield
-        finally:
-            self._patience = before
+        with self.watch.reporting_losses():
+            nodes = self._connection.run(external.node_name, on_error="ignore")
+        return {*nodes.values()} != {external.node_name()}
 
     def run(
         self, name: str, tasks: Sequence[Task[Outcome]], *, in_bytes: bool = False
@@ -162,7 +145,7 @@ class Runtime:
                     future.add_done_callback(finished.put)
                 if not running:
                     break
-                future = self._next(finished)
+                future = self.watch.next(self._connection, finished)
                 if future not in running:
                     continue
                 index = running.pop(future)
@@ -191,7 +174,7 @@ class Runtime:
                 yield from run_on_threads(tasks, self._settings.workers or threads, stage)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
-        with self._reporting_losses():
+        with self.watch.reporting_losses():
             key = f"{getattr(function, '__name__', 'task')}-{uuid.uuid4().hex}"
             return self.client.submit(
                 on_backend, self.choice.backend, function, *arguments, key=key
@@ -204,13 +187,13 @@ class Runtime:
         async def fetch() -> Any:
             return await self._connection.gather(list(futures), asynchronous=True)
 
-        with self._reporting_losses():
+        with self.watch.reporting_losses():
             loop: Any = self._connection.loop
             fetching = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
             finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
             fetching.add_done_callback(finished.put)
             try:
-                return self._next(finished).result()  # type: ignore[no-any-return]
+                return self.watch.next(self._connection, finished).result()  # type: ignore[no-any-return]
             finally:
                 fetching.cancel()
 
@@ -225,65 +208,10 @@ class Runtime:
                 finished.put((None, error))
 
         threading.Thread(target=attempt, daemon=True).start()
-        outcome, error = self._next(finished)
+        outcome, error = self.watch.next(self._connection, finished)
         if error:
             raise error
         return outcome  # type: ignore[no-any-return]
-
-    def _next(self, finished: "queue.SimpleQueue[Any]") -> Any:
-        self._workers_seen_at = time.monotonic()
-        # Counted, not read off a clock: the time that a job is suspended for is no stall.
-        waited = 0.0
-        while waited < self._patience:
-            try:
-                return finished.get(timeout=HEALTH_CHECK_SECONDS)
-            except queue.Empty:
-                waited += HEALTH_CHECK_SECONDS
-                self._count_workers(self._connection, WORKERLESS_SECONDS, 1)
-        raise self._lost(f"The work has stalled: no step has ended for {waited:.0f} s")
-
-    def _await_workers(self, client: "Client", wanted: int, seconds: float) -> None:
-        self._workers_seen_at = time.monotonic()
-        explained = not self.is_local
-        while self._count_workers(client, seconds, wanted) < wanted:
-            time.sleep(0.01)
-            if not explained and time.monotonic() - self._workers_seen_at > SLOW_START_SECONDS:
-                self._progress.say("Starting workers. The first start compiles the kernels.")
-                explained = True
-
-    def _count_workers(self, client: "Client", patience: float, wanted: int) -> int:
-        with self._reporting_losses():
-            if client.status != "running":
-                raise ConnectionError
-            workers = len(client.nthreads())
-        if workers >= wanted:
-            self._workers_seen_at = time.monotonic()
-        elif self._local and not self._local.alive:
-            raise self._lost("The local workers ended")
-        elif time.monotonic() - self._workers_seen_at > patience:
-            raise self._lost(
-                f"The scheduler has had {workers} of {wanted} workers for {patience} s"
-            )
-        return workers
-
-    @contextmanager
-    def _reporting_losses(self) -> Iterator[None]:
-        from concurrent.futures import CancelledError
-
-        from distributed import KilledWorker
-        from distributed.client import ClosedClientError
-        from distributed.comm.core import CommClosedError
-
-        try:
-            yield
-        except KilledWorker:
-            raise self._lost("Workers died again and again, perhaps for lack of memory") from None
-        except (CancelledError, ClosedClientError, CommClosedError, ConnectionError):
-            raise self._lost("The connection to the Dask scheduler was lost") from None
-
-    def _lost(self, what: str) -> ResourceError:
-        logs = self.worker_log if self.is_local else "the logs of the scheduler and its workers"
-        return ResourceError(f"{what}.\nSee {logs}. The same command continues the job.")
 
     @cached_property
     def _connection(self) -> "Client":
@@ -291,18 +219,20 @@ class Runtime:
             client = self._settings.client or self._stack.enter_context(
                 external.connect(self._settings.scheduler or "")
             )
-            self._await_workers(client, self._settings.workers or 1, WORKERLESS_SECONDS)
+            self.watch.await_workers(client, self._settings.workers or 1, self._progress)
             return client
         slots, gpus = self.capacity().slots, tuple(gpu.id for gpu in self.choice.gpus)
         if "Dask-CUDA" in self.choice.libraries:
             orders = cuda_orders(self._settings, self.choice, slots)
-            self._local = self._stack.enter_context(closing(CudaWorkers(orders, self.worker_log)))
-            client = self._local.connect(FIRST_START_SECONDS)
+            self.watch.local = self._stack.enter_context(
+                closing(CudaWorkers(orders, self.watch.log))
+            )
+            client = self.watch.local.connect(FIRST_START_SECONDS)
         else:
             seats = gpus or (None,) * slots
-            self._local = self._stack.enter_context(closing(local_workers()))
-            client = self._local.connect(seats, slots // len(seats), self.worker_log)
-        self._await_workers(client, len(gpus) or slots, FIRST_START_SECONDS)
+            self.watch.local = self._stack.enter_context(closing(local_workers()))
+            client = self.watch.local.connect(seats, slots // len(seats), self.watch.log)
+        self.watch.await_workers(client, len(gpus) or slots, self._progress)
         return client
 
     def on_each_worker(
@@ -311,39 +241,12 @@ class Runtime:
         """By the workers' addresses."""
         client = self._connection
         submit = partial(client.submit, function, *arguments, pure=False, allow_other_workers=True)
-        with self._reporting_losses(), self.patience(FIRST_START_SECONDS):
+        with self.watch.reporting_losses(), self.watch.patience(FIRST_START_SECONDS):
             futures = {address: submit(workers=[address]) for address in client.nthreads()}
             return dict(zip(futures, self.gather(list(futures.values())), strict=True))
 
-    def _check_sight(self) -> None:
-        """By a new file, since a node's own disk may have a folder of the same name."""
-        with ExitStack() as stack:
-            marks = [folder / f".{uuid.uuid4().hex}.tmp" for folder in self.shared_folders]
-            for mark in marks:
-                mark.parent.mkdir(parents=True, exist_ok=True)
-                mark.touch()
-                stack.callback(mark.unlink, missing_ok=True)
-            for node, unseen in self.on_each_worker(external.first_unseen, marks).values():
-                if unseen:
-                    raise ResourceError(
-                        f"{node} cannot see {unseen.parent}.\nThe workspace and --scratch-dir must "
-                        "be on a filesystem that all nodes share, and be mounted in the container."
-                    )
-
-    def _compare_backends(self) -> None:
-        from clickmill.backends.parity import compare
-
-        with self._progress.stage("compare with the CPU", []):
-            for address, steps in self.on_each_worker(compare).items():
-                for step in filter(steps.get, steps):
-                    raise ResourceError(
-                        f'On worker {address}, the GPU does not agree with the CPU in "{step}": '
-                        f"{steps[step]}.\nNo row was touched. Use --backend cpu, and please report "
-                        "what `clickmill doctor` prints."
-                    )
-
     def _local_capacity(self, part_rows: int | None) -> sizing.Capacity:
-        started = self._capacity if self._local else None
+        started = self._capacity if self.watch.local else None
         limit, cores = self.memory_limit, granted_cores()
         if gpus := self.choice.gpus:
             most = min(gpu.threads for gpu in gpus)

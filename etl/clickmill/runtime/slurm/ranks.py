@@ -19,7 +19,8 @@ from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm import network, scheduler
 from clickmill.runtime.slurm.children import WARNING_SIGNALS, Child
-from clickmill.runtime.slurm.crew import Crew, rank_mark
+from clickmill.runtime.slurm.crew import Crew
+from clickmill.runtime.slurm.joining import INTERFACE_HINT, POLL_SECONDS, Joining, no_scheduler
 from clickmill.runtime.slurm.meeting import PREFIX, Arrival, Invitation, Meeting
 from clickmill.runtime.slurm.place import Place, Roles, expand_hosts
 from clickmill.runtime.slurm.scheduler import CLIENT_NAME, INVITATION, SchedulerOrders
@@ -30,14 +31,10 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 JOIN_SECONDS = 300
-POLL_SECONDS, KNOCK_EVERY_SECONDS = 0.2, 3
+KNOCK_EVERY_SECONDS = 3
 POLLS_PER_SECOND = 50
 """By all ranks together: each poll lists a folder on a filesystem that a whole site shares."""
 REFUSALS = 3
-
-INTERFACE_HINT = (
-    "If the nodes have several networks, name their common one with --interface, such as ib0."
-)
 
 
 @dataclass(frozen=True)
@@ -73,6 +70,7 @@ class Rank:
         with suppress(KeyboardInterrupt), ExitStack() as stack:
             if self._take_roles(stack):
                 self._watch(threading.Event())
+        signal.alarm(0)  # A stop would be repeated, and this rank has stopped.
         return None
 
     def _run_job(self, job: Callable[["Client"], Result]) -> Result:
@@ -80,13 +78,17 @@ class Rank:
         with ExitStack() as stack:
             stack.callback(meeting.end)
             if not self._take_roles(stack):
-                raise self._no_scheduler()
+                raise no_scheduler(meeting)
             client = stack.enter_context(self._connect())
             watcher = threading.Thread(target=self._watch, args=[over])
             watcher.start()
             for step in watcher.join, over.set, meeting.end:
                 stack.callback(step)
-            self._await_workers(client)
+            if self._settings.ucx:
+                self._progress.warn(UCX_WARNING)
+            names = {rank: self._place.name_of(rank) for rank in self._roles.workers}
+            joining = Joining(meeting, names, self._slurm.join_timeout, self._deadline)
+            joining.wait(client, self._progress)
             stack.callback(meeting.end_dead_ones)
             return job(client)
 
@@ -185,64 +187,3 @@ class Rank:
                 f"{self._place.node} cannot reach the job's scheduler at {self._address} ({error})."
                 f"\nSee {self._meeting.folder}. {INTERFACE_HINT}"
             ) from None
-
-    def _await_workers(self, client: "Client") -> None:
-        meeting, place, progress = self._meeting, self._place, self._progress
-        if self._settings.ucx:
-            progress.warn(UCX_WARNING)
-        seconds = f"{self._slurm.join_timeout:g} s"
-        progress.say(f"Waiting up to {seconds} for the workers. Their logs: {meeting.folder}")
-        arrivals: dict[int, Arrival] = {}
-        while True:
-            awaited = {f"rank-{rank}": rank for rank in self._roles.workers if rank not in arrivals}
-            for name, arrival in meeting.read(awaited, Arrival).items():
-                if arrival.problem:
-                    raise ResourceError(f"On {arrival.node}: {arrival.problem}")
-                arrivals[awaited[name]] = arrival
-            if meeting.has_ended or client.status != "running":
-                raise self._no_scheduler()
-            with suppress(OSError):  # The next round says so.
-                workers = client.scheduler_info(n_workers=-1)["workers"].values()
-                marks = [mark for worker in workers for mark in worker["resources"]]
-                late = [
-                    r for r, each in arrivals.items() if marks.count(rank_mark(r)) < each.workers
-                ]
-                unseen = [
-                    place.name_of(rank) for rank in self._roles.workers if rank not in arrivals
-                ]
-                if not late and not unseen:
-                    break
-                if time.monotonic() > self._deadline:
-                    raise self._not_joined(unseen, [arrivals[rank].node for rank in sorted(late)])
-            time.sleep(POLL_SECONDS)
-        _describe(arrivals, progress)
-
-    def _no_scheduler(self) -> ResourceError:
-        log, last = self._meeting.log("scheduler"), ""
-        with suppress(OSError, IndexError):
-            last = f" ({log.read_text(errors='replace').splitlines()[-1]})"
-        return ResourceError(f"The job's scheduler ended, or did not start{last}.\nSee {log}.")
-
-    def _not_joined(self, unseen: list[str], late: list[str]) -> ResourceError:
-        folder, seconds = self._meeting.folder, f"{self._slurm.join_timeout:g} s"
-        if unseen:
-            what = (
-                f"{', '.join(unseen)} did not report within {seconds}, and may not see the "
-                f"workspace {folder.parent.parent}.\nIt must be on a filesystem that all nodes "
-                "share, and be mounted in the container. If the task ended instead, the job's log "
-                "says why."
-            )
-        else:
-            what = (
-                f"The workers of {', '.join(late)} did not join the scheduler at {self._address} "
-                f"within {seconds}.\n{INTERFACE_HINT}"
-            )
-        return ResourceError(f"{what} The logs are in {folder}. --join-timeout waits longer.")
-
-
-def _describe(arrivals: dict[int, Arrival], progress: Progress) -> None:
-    alike: dict[tuple[str, bool], list[str]] = {}
-    for _, arrival in sorted(arrivals.items()):
-        alike.setdefault((arrival.summary, arrival.is_warning), []).append(arrival.node)
-    for (summary, is_warning), nodes in alike.items():
-        (progress.warn if is_warning else progress.say)(f"{', '.join(nodes)}: {summary}")

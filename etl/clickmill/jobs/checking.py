@@ -1,0 +1,220 @@
+"""Checks the options that a job is given, for the command line and for Python alike."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from clickmill.backends import CPU, GPU
+from clickmill.errors import UsageError
+from clickmill.jobs.options import ALL_DAYS, DBSCAN, KMEANS, NATIVE, NVTABULAR
+from clickmill.runtime.cuda import UCX_TRANSPORTS
+from clickmill.schema import CRITEO
+from clickmill.units import parse_bytes
+
+MOST_PART_ROWS = 1 << 26
+LEAST_VOCAB = 3
+
+
+def check_algorithm(algorithm: str, options: Mapping[str, Any]) -> None:
+    """Only a workspace knows which one is in force."""
+    owners = dict.fromkeys(("k", "max_iter", "tol"), KMEANS)
+    owners |= dict.fromkeys(("eps", "min_samples", "sample"), DBSCAN)
+    for name in sorted(owners.keys() & options.keys()):
+        if owners[name] != algorithm:
+            raise UsageError(
+                f"{_flag(name)} is for --algorithm {owners[name]}, and {algorithm} is in force.\n"
+                "Add that, or leave it out."
+            )
+
+
+def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
+    """The options that were given, each in its plain form. All problems are reported together."""
+    options, problems = {}, []
+    for name, value in given.items():
+        if name not in allowed.__optional_keys__:
+            valid = ", ".join(sorted(allowed.__optional_keys__))
+            problems.append(f"There is no option {name} here. The options are: {valid}.")
+        elif value is not None:
+            try:
+                options[name] = _CHECKS[name](value)
+            except _Unfit as wanted:
+                problems.append(f"{_flag(name)} must be {wanted}, not {value!r}.")
+    if "transform" in options:
+        problems += [
+            f"--transform applies an earlier fit, so {_flag(name)} would have no effect. "
+            "Leave one of them out."
+            for name in ("min_count", "max_vocab", "fit_days")
+            if name in options
+        ]
+    if "source" in options:
+        problems += [
+            f"{_flag(name)} is for the Hub, and --source names a mirror. Leave one of them out."
+            for name in ("max_parts", "revision")
+            if name in options
+        ]
+    if "days" not in options and (named := {"source", "max_parts", "revision"} & options.keys()):
+        problems.append(f"{_flag(min(named))} needs the days to download, such as --days 0-3.")
+    for_gpus = [_flag(name) for name in ("gpus", "rmm_pool_size", "ucx") if name in options]
+    if "scheduler" in options:
+        problems += [
+            f"{flag} is for workers that clickmill starts, and --scheduler names others. Leave one "
+            "of them out."
+            for flag in for_gpus
+        ]
+    for_gpus += ["--solver cuml"] * (options.get("solver") == "cuml")
+    if options.get("backend") == CPU:
+        problems += [f"{flag} needs a GPU, and --backend is cpu." for flag in for_gpus]
+    if problems:
+        raise UsageError("\n".join(problems))
+    return options | ({"backend": GPU} if for_gpus else {})
+
+
+class _Unfit(Exception):  # noqa: N818
+    """Carries what the value should have been."""
+
+
+def _flag(name: str) -> str:
+    return "-k" if name == "k" else "--" + name.replace("_", "-")
+
+
+def _whole(least: int, most: int = 2**63 - 1) -> Callable[[Any], int]:
+    def check(value: Any) -> int:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+            raise _Unfit(f"a whole number of at least {least}")
+        if int(value) > most:
+            raise _Unfit(f"at most {most:,}")
+        return int(value)
+
+    return check
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def check(value: Any) -> str:
+        if value not in choices:
+            raise _Unfit(" or ".join(choices))
+        return str(value)
+
+    return check
+
+
+def _switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise _Unfit("true or false")
+    return bool(value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise _Unfit("a path or address")
+    return str(os.fspath(value))
+
+
+def _path(value: Any) -> str:
+    return os.path.abspath(os.path.expanduser(_text(value)))
+
+
+def _program(value: Any) -> str:
+    """A bare name is looked up on the PATH."""
+    return _path(value) if os.sep in _text(value) else _text(value)
+
+
+def _size(value: Any) -> int:
+    size = parse_bytes(str(value))
+    if not size:
+        raise _Unfit("a size such as 2GB or 1.5GiB")
+    return size
+
+
+def _max_vocab(value: Any) -> int:
+    if 0 < (cap := _whole(0)(value)) < LEAST_VOCAB:
+        raise _Unfit(f"at least {LEAST_VOCAB}, for the reserved ids, or 0 for no cap")
+    return cap
+
+
+def _tolerance(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise _Unfit("a number of at least 0")
+    return float(value)
+
+
+def _distance(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1e100:
+        raise _Unfit("a distance, or 0 to have one chosen")
+    return float(value)
+
+
+def _listed(value: Any) -> str:
+    listed = isinstance(value, Iterable) and not isinstance(value, str)
+    return ",".join(map(str, value)) if listed else str(value)
+
+
+def _columns(value: Any) -> tuple[str, ...]:
+    names = tuple(name.strip().upper() for name in _listed(value).split(","))
+    if names == (ALL_DAYS.upper(),):
+        return CRITEO.dense
+    if not set(names) <= set(CRITEO.dense) or len(set(names)) < len(names):
+        raise _Unfit(f"all, or different columns from {CRITEO.dense[0]} to {CRITEO.dense[-1]}")
+    return names
+
+
+def _gpus(value: Any) -> int | tuple[str, ...]:
+    text = _listed(value)
+    if re.fullmatch("[1-9][0-9]{0,3}", text) and isinstance(value, str | int):
+        return int(text)
+    ids = tuple(each.strip() for each in text.removesuffix(",").split(","))
+    are_ids = all(re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", each) for each in ids)
+    if not are_ids or len(set(ids)) < len(ids) or value in (0, "0"):
+        raise _Unfit('a number of GPUs, or a list of their ids, such as "0,2" or "0,"')
+    return ids
+
+
+def _transports(value: Any) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in _listed(value).split(","))
+    if not set(names) <= set(UCX_TRANSPORTS):
+        raise _Unfit(f"a list of {', '.join(UCX_TRANSPORTS)}")
+    return names
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "workers": _whole(1),
+    "memory_limit": _size,
+    "scheduler": _text,
+    "backend": _one_of("auto", CPU, GPU),
+    "gpus": _gpus,
+    "rmm_pool_size": _size,
+    "ucx": _transports,
+    "solver": _one_of("auto", "native", "cuml"),
+    "quiet": _switch,
+    "scratch_dir": _path,
+    "replace": _switch,
+    "part_rows": _whole(1, MOST_PART_ROWS),
+    "bad_rows": _one_of("stop", "skip"),
+    "pad_short_rows": _switch,
+    "source": _text,
+    "max_parts": _whole(1),
+    "revision": _text,
+    "keep": _switch,
+    "recipe": _one_of("default"),
+    "engine": _one_of(NATIVE, NVTABULAR),
+    "nvtabular_python": _program,
+    "min_count": _whole(1),
+    "max_vocab": _max_vocab,
+    "fit_days": _listed,
+    "transform": _path,
+    "algorithm": _one_of(KMEANS, DBSCAN),
+    "eps": _distance,
+    "min_samples": _whole(1),
+    "sample": _whole(1),
+    "k": _whole(1),
+    "seed": _whole(0),
+    "max_iter": _whole(1),
+    "tol": _tolerance,
+    "columns": _columns,
+    "labels": _switch,
+    "days": _listed,
+    "rows": _whole(1),
+    "format": _one_of("text", "gzip", "parquet"),
+}

@@ -1,0 +1,41 @@
+"""What every worker has to show before any of them gets work."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from clickmill.errors import ResourceError
+from clickmill.runtime.external import first_unseen
+
+OnEach = Callable[..., dict[str, Any]]
+"""Runs a function on every worker, and gives the outcomes by address."""
+
+
+def check_sight(on_each: OnEach, folders: Sequence[Path]) -> None:
+    """By a new file, since a node's own disk may have a folder of the same name."""
+    with ExitStack() as stack:
+        marks = [folder / f".{uuid.uuid4().hex}.tmp" for folder in folders]
+        for mark in marks:
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+            stack.callback(mark.unlink, missing_ok=True)
+        for node, unseen in on_each(first_unseen, marks).values():
+            if unseen:
+                raise ResourceError(
+                    f"{node} cannot see {unseen.parent}.\nThe workspace and --scratch-dir must be "
+                    "on a filesystem that all nodes share, and be mounted in the container."
+                )
+
+
+def check_backends_agree(on_each: OnEach) -> None:
+    from clickmill.backends.parity import compare
+
+    for address, steps in on_each(compare).items():
+        for step in filter(steps.get, steps):
+            raise ResourceError(
+                f'On worker {address}, the GPU does not agree with the CPU in "{step}": '
+                f"{steps[step]}.\nNo row was touched. Use --backend cpu, and please report what "
+                "`clickmill doctor` prints."
+            )
