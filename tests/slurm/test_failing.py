@@ -119,7 +119,8 @@ def test_job_stops_before_its_time_limit_and_goes_on(slurm, run, base, assert_ri
         slurm.call("scontrol", "update", f"jobid={number}", "TimeLimit=1")
         wait_until(lambda: slurm.state(number) == "PENDING")
     assert_no_secret(base)
-    slurm.call("scontrol", "update", f"jobid={number}", "TimeLimit=10", "StartTime=now")
+    # Slurm's own pause is two minutes. With none, a node takes the new credential for the old.
+    slurm.call("scontrol", "update", f"jobid={number}", "TimeLimit=10", "StartTime=now+3")
     assert "status 75, out of time" in job.finish().stdout
     assert "steps were done before" in last_log(base)
     assert_right()

@@ -85,7 +85,7 @@ def follow(job: str) -> int:
 
 def _status(facts: dict[str, str], job: str) -> int:
     state, status, signal = facts["state"], int(facts["status"]), int(facts["signal"])
-    if state not in ("COMPLETED", "FAILED"):
+    if state != "COMPLETED":
         print(f"Job {job} ended as {state}.", file=sys.stderr)
     if state in _STOPPED_STATES:
         return STOPPED
