@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 import clickmill
+from benchmarks.describing import bench_dbscan, bench_stats
 from benchmarks.forms import DAYS, DENSE, bench_decompress, bench_forms
 from benchmarks.measure import (
     CLICKMILL,
@@ -34,7 +35,6 @@ PREPARE_MEMORY = 1.5e9
 FITS = (8, 40, 3), (64, 40, 3), (8, 10, 0)
 """Clusters, iterations and the ratio to reach. The last shows the fixed costs, with no target."""
 CLUSTER_RATIO, INERTIA_MARGIN = 4, 0.01
-DBSCAN_ROWS, DBSCAN_EPS, DBSCAN_RATIO = 100_000, 1.0, 3
 
 
 def bench_prepare(options: argparse.Namespace, report: Report) -> None:
@@ -161,35 +161,10 @@ def bench_cluster(options: argparse.Namespace, report: Report) -> None:
         )
 
 
-def bench_dbscan(options: argparse.Namespace, report: Report) -> None:
-    report.table("DBSCAN", "clickmill", "scikit-learn", "dbscan", "ratio", "peak GB")
-    raw, base = synthetic_days(options.data, "text", 1, DBSCAN_ROWS), options.data / "out-clickmill"
-    run([*CLICKMILL, "prepare", raw, "--base-dir", emptied(base), "--quiet"])
-
-    def fit(name: str, watch: bool) -> Run:
-        if name != "clickmill":
-            given = name, base / "crit_parquet", DBSCAN_EPS, 5, options.data / f"{name}.npy"
-            return run([sys.executable, PEERS / "dbscan_peers.py", *given], watch=watch)
-        emptied(base / "clusters")
-        flags = "--algorithm", "dbscan", "--eps", DBSCAN_EPS, "--labels", "--quiet"
-        return run([*CLICKMILL, "cluster", *flags, "--base-dir", base], watch=watch)
-
-    names = "clickmill", "sklearn", "dbscan"
-    ours, *peers = side_by_side({n: partial(fit, n) for n in names}, options.repeats).values()
-    labels = pl.read_parquet(base / "clusters/dbscan-labels")["cluster"].to_numpy()
-    for name in names[1:]:
-        theirs = np.load(options.data / f"{name}.npy")
-        np.testing.assert_array_equal(labels == -1, theirs == -1)
-        assert labels.max() == theirs.max()
-    ratio = min(peer.seconds for peer in peers) / ours.seconds
-    peaks = " / ".join(f"{each.watched.peak_memory / 1e9:.2f}" for each in (ours, *peers))
-    shown = report.judge(f"{ratio:.1f}x", met=ratio >= DBSCAN_RATIO)
-    report.row(f"{DBSCAN_ROWS:,} rows, eps {DBSCAN_EPS}", ours, *peers, shown, peaks)
-
-
 def main() -> None:
     benchmarks = {"prepare": bench_prepare, "fit": bench_fit, "cluster": bench_cluster}
     benchmarks |= {
+        "stats": bench_stats,
         "dbscan": bench_dbscan,
         "engines": bench_engines,
         "forms": bench_forms,

@@ -73,7 +73,11 @@ def assert_nothing_partial(base, undisturbed):
 
 def assert_finished(base, undisturbed):
     assert contents(base) == undisturbed
-    assert {path.name for path in (base / ".clickmill").iterdir()} == {"counts", "manifest.json"}
+    assert {path.name for path in (base / ".clickmill").iterdir()} == {
+        "counts",
+        "described.json",
+        "manifest.json",
+    }
 
 
 SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 33))]
@@ -255,4 +259,4 @@ def test_scheduler_copes_with_as_many_parts_as_the_full_set_has(base):
     expected = [oracle.read_text(base / f"crit_orig/day_{day}") for day in range(days)]
     oracle.assert_stats(base, {f"day_{day}": rows for day, rows in enumerate(expected)})
     oracle.assert_workspace(base, pd.concat(expected))
-    assert clickmill_command("run", "--base-dir", base).stdout.count("up to date") == 3
+    assert clickmill_command("run", "--base-dir", base).stdout.count("up to date") == 4

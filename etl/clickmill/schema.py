@@ -16,6 +16,8 @@ Array = NDArray[Any]
 KEY_SPACE = 1 << 32
 DENSE_ZERO_KEY = 1 << 31
 MAX_LINE_BYTES = 1 << 16
+LOG_STEP_BITS = 20
+"""Logarithms are summed as whole multiples of 2^-20, so that no order of adding shows."""
 
 # A field's *role* is its place among the features, or one of these.
 LABEL_ROLE, IGNORED_ROLE, BLANK_ROLE = -1, -2, -3

@@ -28,7 +28,7 @@ def test_demo_runs_the_whole_job_and_says_that_it_is_synthetic(tmp_path):
     assert not demo.processes()
     sizes = json.loads((tmp_path / "clickmill-demo/clusters/kmeans.json").read_text())["sizes"]
     assert sum(sizes) == 900_000
-    assert clickmill_command("demo", cwd=tmp_path).stdout.count("up to date") == 3
+    assert clickmill_command("demo", cwd=tmp_path).stdout.count("up to date") == 4
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 from sklearn.cluster import KMeans
 
 from clickmill import ResourceError
-from clickmill.jobs import cluster
+from clickmill.jobs import cluster, kmeans
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text
 
@@ -21,7 +21,7 @@ def with_solver(mill, base, tmp_path, monkeypatch):
 
     mill.prepare(write_text(tmp_path / "day_0", make_rows(3000)), part_rows=1000)
     rows = pq.read_table(base / "crit_parquet").to_pandas().filter(like="I").to_numpy(np.float64)
-    monkeypatch.setattr(cluster.Rows, "start", lambda _, k, *__: cluster.State(rows[:k]))
+    monkeypatch.setattr(cluster.Rows, "start", lambda _, k, *__: [cluster.State(rows[: k[0]])])
 
     def install(solver):
         def make(session, *_):
@@ -56,8 +56,8 @@ def test_stalled_solver_is_an_error_and_our_own_goes_on(mill, base, with_solver,
     released = threading.Event()
     with_solver(lambda *given: by_sklearn(*given) if given[2] == 4 else released.wait())
     with monkeypatch.context() as patch:
-        patch.setattr(cluster, "STALL_SECONDS", 2)
-        patch.setattr(cluster, "STALL_LOADS", 0)
+        patch.setattr(kmeans, "STALL_SECONDS", 2)
+        patch.setattr(kmeans, "STALL_LOADS", 0)
         with pytest.raises(ResourceError, match="stalled"):
             mill.cluster()
     released.set()
@@ -69,8 +69,8 @@ def test_stalled_solver_is_an_error_and_our_own_goes_on(mill, base, with_solver,
 @pytest.mark.slow
 def test_stalled_pass_of_our_own_is_an_error(mill, with_solver, monkeypatch):
     with_solver(None)
-    monkeypatch.setattr(cluster, "STALL_SECONDS", 0.5)
-    monkeypatch.setattr(cluster, "STALL_LOADS", 0)
+    monkeypatch.setattr(kmeans, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(kmeans, "STALL_LOADS", 0)
     monkeypatch.setattr("clickmill.clustering.shards.sums", lambda *_: time.sleep(2.5))
     with pytest.raises(ResourceError, match="stalled"):
         mill.cluster()

@@ -7,8 +7,9 @@ import pytest
 from clickmill.counts import merging, runs
 from clickmill.counts.moments import Moments
 from clickmill.counts.parts import PartSummary
-from clickmill.counts.summary import describe_categorical, describe_dense
 from clickmill.schema import CRITEO, Counts
+from clickmill.statistics.columns import _Common
+from clickmill.statistics.summary import describe_dense
 from clickmill.storage.arrays import write_arrays
 
 
@@ -63,8 +64,9 @@ def test_summaries_do_not_depend_on_where_ranges_end(step):
     def ranges(rows):
         return [Counts(keys, rows, ones)[at : at + step] for at in range(0, 700, step)]
 
-    found = describe_dense(ranges(ones), 700)
+    found, _ = describe_dense(ranges(ones), 700, fractional=False)
     assert found["quantiles"] == {"0.01": 7, "0.25": 175, "0.5": 350, "0.75": 525, "0.99": 693}
     assert (found["min"], found["max"], found["mean"]) == (1, 700, 350.5)
-    top = describe_categorical(ranges(ones + (keys == keys[-1])), labelled=True)["top"]
-    assert [int(entry["value"], 16) - 2**31 for entry in top] == [700, *range(1, 20)]
+    common = _Common(30)
+    list(common.watch(ranges(ones + (keys == keys[-1]))))
+    assert (common.counts.keys - 2**31).tolist() == [700, *range(1, 20)]

@@ -25,7 +25,7 @@ def test_comparison_finds_no_difference(many_rows, monkeypatch):
     monkeypatch.setattr(parity, "is_simulated", lambda: False)
     monkeypatch.setattr(parity, "libraries", lambda: ["cuDF"])
     differences = parity.compare()
-    assert len(differences) == 7
+    assert len(differences) == 8
     assert not any(differences.values()), differences
 
 

@@ -54,7 +54,8 @@ def test_normalized_parquet_is_described_as_it_is(mill, base):
         values = table[name].astype(np.float32).astype(float)
         figures = {"nulls": values.isna().sum(), "distinct": values.nunique()}
         expected = oracle.describe_dense(values) | {"mean": statistics.mean(values.dropna())}
-        assert stats["columns"][name] == expected | figures, name
+        assert stats["columns"][name] == stats["columns"][name] | expected | figures, name
+        assert sum(each["rows"] for each in stats["columns"][name]["histogram"]) == values.count()
     assert stats["columns"]["C1"]["top"][0]["value"] == oracle.ranked(ROWS["C1"])[0][0]
     assert write_times(base / "crit_parquet") == before
     assert mill.run().stats.reused

@@ -109,7 +109,7 @@ def assert_stats(base, days):
                 {"value": value, "count": count, "clicks": sums.get(value)}
                 for value, count in ranked(rows[name])[:20]
             ]
-        assert column == expected, name
+        assert {figure: column[figure] for figure in expected} == expected, name
 
 
 def nearest(rows, centres):

@@ -33,7 +33,11 @@ def test_bare_run_keeps_options_and_does_nothing(mill, base, finished):
     assert (result.prepare.min_count, result.cluster.k) == (2, 3)
     assert (result.prepare.reused, result.stats.reused, result.cluster.reused) == (True,) * 3
     assert (contents(base), write_times(base / "crit_parquet")) == (finished, before)
-    assert {path.name for path in (base / ".clickmill").iterdir()} == {"counts", "manifest.json"}
+    assert {path.name for path in (base / ".clickmill").iterdir()} == {
+        "counts",
+        "described.json",
+        "manifest.json",
+    }
 
 
 def test_new_vocabulary_keeps_counts_statistics_and_clusters(mill, base, finished):

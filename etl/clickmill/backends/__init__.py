@@ -71,6 +71,13 @@ class Backend(Protocol):
     def code_columns(self, keys: Array, missing: Array, labels: Array) -> Iterator[CodedColumn]:
         """Count some columns of a block, which may also be one of the host's."""
 
+    def pair_sums(self, block: Block) -> tuple[Array, Array]:
+        """The sum of the products of each two dense logarithms, and the rows that miss each two.
+
+        The products are Python's integers, of `rint(ln(1 + x) * 2^LOG_STEP_BITS)` and a last column
+        of ones. Missing and negative values count as 0.
+        """
+
     def merge_counts(self, runs: Sequence[Counts]) -> Counts: ...
 
     def load_look_up(self, known: Array, ids: Array, directory: Array) -> Any:

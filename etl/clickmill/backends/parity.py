@@ -50,6 +50,7 @@ def compare() -> dict[str, str | None]:
     steps: dict[str, Callable[[Block], Outcome]] = {
         "parse text": _parse,
         "count": _count,
+        "sum pairs": _pairs,
         "merge counts": _merge,
         "look up": _look_up,
         "KMeans": _cluster,
@@ -119,6 +120,11 @@ def _parse(block: Block) -> Outcome:
         stops.append(backend().parse_lines(text, start, len(content), _RULES, parsed, row))
         start, row = content.find(b"\n", stops[-1][0]) + 1 or len(content), stops[-1][1]
     return {"the list of faulty lines": np.array(stops)} | _count(parsed.head(row))
+
+
+def _pairs(block: Block) -> Outcome:
+    products, together = backend().pair_sums(block)
+    return {"the products": products.astype(np.float64), "the missing pairs": together}
 
 
 def _merge(block: Block) -> Outcome:

@@ -48,11 +48,12 @@ def demo(**given: Any) -> None:
 @options.inputs
 @options.downloading
 @options.preparing
+@options.describing
 @options.clustering
 @options.working
 @options.common()
 def run(**given: Any) -> None:
-    """Do whatever is not done yet of download, prepare, stats and cluster.
+    """Do whatever is not done yet of download, prepare, stats, cluster and report.
 
     INPUT is files, folders, globs or URLs of text, archives or Parquet. It adds to the days in
     crit_orig/ and those named before.
@@ -96,6 +97,7 @@ def prepare(**given: Any) -> None:
 
 @commands.command()
 @options.inputs
+@options.describing
 @options.working
 @options.common()
 def stats(**given: Any) -> None:
@@ -110,6 +112,13 @@ def stats(**given: Any) -> None:
 def cluster(**given: Any) -> None:
     """Cluster all prepared rows, by KMeans or DBSCAN."""
     carry_out("cluster", given)
+
+
+@commands.command()
+@options.common()
+def report(**given: Any) -> None:
+    """Write report.html: the statistics and any clusters, in one file that needs no network."""
+    carry_out("report", given)
 
 
 @commands.command()

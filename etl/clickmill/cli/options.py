@@ -66,10 +66,23 @@ preparing = together(
     option("--transform", "Apply this earlier fit instead of fitting.", "DIR"),
 )
 
+describing = together(
+    option("--embedding-budget", "Name the --min-count that fits this, such as 8GB.", "SIZE"),
+    option("--embedding-dim", "Floats in an embedding.  [default: 128]", "N", type=int),
+    option("--check", "Exit with 3 if the newest day crosses a limit below.", is_flag=True),
+    option("--min-day-share", "Rows, to the other days' median.  [default: 0.5]", "X", type=float),
+    option("--max-click-change", "Relative, of the click rate.  [default: 0.25]", "X", type=float),
+    option("--max-null-change", "Of a column's missing share.  [default: 0.1]", "X", type=float),
+    option("--max-psi", "A column's drift.  [default: 0.25]", "X", type=float),
+    option("--max-unseen", "A column's share of new values.  [default: 0.9]", "X", type=float),
+)
+
 clustering = together(
     option("--algorithm", "How rows are clustered.  [default: kmeans]", "kmeans|dbscan"),
     option("--solver", "Who iterates, on GPUs.  [default: auto]", "auto|native|cuml"),
-    option("-k", "Number of clusters.  [default: 8]", "N", type=int),
+    option("-k", "Clusters, or several to compare, as in 4,8 or 2-20.  [default: 8]", "N|LIST"),
+    option("--n-init", "Starts to try, or 0 for up to 12.  [default: 0]", "N", type=int),
+    option("--centers", "Label the rows by this kmeans.json, and fit nothing.", "FILE"),
     option("--seed", "Seed of the start, or the sample.  [default: 100]", "N", type=int),
     option("--max-iter", "Most passes over all rows.  [default: 300]", "N", type=int),
     option("--tol", "Convergence, as in scikit-learn.  [default: 1e-4]", "X", type=float),

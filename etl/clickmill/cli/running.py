@@ -12,7 +12,7 @@ import clickmill
 from clickmill.cli.options import SLURM_OPTIONS
 from clickmill.runtime.local import standing_by
 
-FAILED, BAD_USAGE, STOPPED = 1, 2, 75
+FAILED, BAD_USAGE, CROSSED, STOPPED = 1, 2, 3, 75
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP
 STOP_AGAIN_SECONDS = 4
 WITHOUT_KERNELS = "download", "decompress", "doctor", "plan"
@@ -21,6 +21,7 @@ WITHOUT_KERNELS = "download", "decompress", "doctor", "plan"
 def carry_out(name: str, given: dict[str, Any], job: Callable[..., Any] | None = None) -> Any:
     """`job` is the API's function of that name, unless one is given."""
     as_json, is_ranked = given.pop("json"), given.pop("slurm", None)
+    is_check = given.pop("check", None)
     with reporting():
         _stop_on_signals()
         if given.pop("dry_run", None):
@@ -30,6 +31,9 @@ def carry_out(name: str, given: dict[str, Any], job: Callable[..., Any] | None =
             from clickmill.cli.summary import show
 
             show(result, as_json=as_json, quiet=given["quiet"])
+    if is_check and (crossed := getattr(getattr(result, "stats", result), "crossed", ())):
+        click.echo("\n".join(f"Limit crossed: {text}" for text in crossed), err=True)
+        sys.exit(CROSSED)
     return result
 
 

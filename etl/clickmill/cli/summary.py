@@ -3,14 +3,13 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
+from clickmill.cli.tables import cluster_tables, stats_tables, table
 from clickmill.jobs.options import NATIVE
 from clickmill.jobs.results import (
     ClusterResult,
@@ -21,10 +20,12 @@ from clickmill.jobs.results import (
     DownloadResult,
     Plan,
     PrepareResult,
+    ReportResult,
     RunResult,
     StatsResult,
     SynthResult,
 )
+from clickmill.storage.documents import read_json
 from clickmill.units import format_bytes, format_count
 
 MOST_NAMES_SHOWN = 6
@@ -48,17 +49,24 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
             console.print(f"{name:<10}{text}", soft_wrap=True)
         return
     if isinstance(result, StatsResult):
-        _show_columns(console, json.loads(result.path.read_bytes()))
+        for text in result.findings:
+            console.print(text, style="yellow", soft_wrap=True)
+        with_bars = console.encoding.startswith("utf")
+        console.print(*stats_tables(read_json(result.path), with_bars=with_bars), sep="\n")
+    if isinstance(result, ClusterResult | DbscanResult):
+        console.print(*cluster_tables(read_json(result.path)), end="")
     stages, overall = [result], result
     if isinstance(result, RunResult):
         stages, overall = (
-            [result.download, result.prepare, result.stats, result.cluster],
+            [result.download, result.prepare, result.stats, result.cluster, result.report],
             result.stats or result,
         )
     console.print(f"\n{_headline(overall)}", style="bold", soft_wrap=True)
     if isinstance(overall, DaysRead):
         for note in _reading_notes(overall):
             console.print(f"  {note}", soft_wrap=True)
+    for text in result.stats.findings if isinstance(result, RunResult) and result.stats else ():
+        console.print(f"  {text}", style="yellow", soft_wrap=True)
     for stage in filter(None, stages):
         name, places, notes = _describe(stage)
         took = "up to date" if stage.reused else f"{stage.seconds:.1f} s"
@@ -107,11 +115,12 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
             notes.append(f"transform from {_short(stage.transform_source)}")
         return "prepare", list(filter(None, places)), notes
     if isinstance(stage, StatsResult):
-        return (
-            "stats",
-            [stage.path],
-            ["no labels" if stage.clicks is None else f"{stage.clicks:,} clicks"],
-        )
+        notes = ["no labels" if stage.clicks is None else f"{stage.clicks:,} clicks"]
+        if stage.embedding_budget:
+            fitting = f"--min-count {stage.fitting_min_count}" * bool(stage.fitting_min_count)
+            budget = format_bytes(stage.embedding_budget)
+            notes.append(f"{fitting or 'no --min-count'} fits an embedding-budget of {budget}")
+        return "stats", [stage.path], notes
     if isinstance(stage, ClusterResult):
         ending = "converged" if stage.converged else "did not converge"
         notes = [
@@ -120,7 +129,13 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
             f"{ending} in {format_count(stage.iterations, 'iteration')}, "
             f"inertia {stage.inertia:,.1f}, sizes {min(stage.sizes):,} to {max(stage.sizes):,}",
         ]
+        if stage.swept_k:
+            notes.append(f"k {stage.k} has the best silhouette of {len(stage.swept_k)} tried")
+        if stage.centers_source:
+            notes = [f"centers from {_short(stage.centers_source)}, inertia {stage.inertia:,.1f}"]
         return "cluster", list(filter(None, [stage.path, stage.labels])), notes
+    if isinstance(stage, ReportResult):
+        return "report", [stage.path], []
     if isinstance(stage, DbscanResult):
         eps = f"eps {stage.eps:g}{' (chosen)' * stage.eps_was_chosen}"
         notes = [
@@ -155,57 +170,13 @@ def _diagnosis(result: DoctorResult) -> Iterator[tuple[str, str]]:
 def _show_plan(console: Console, plan: Plan) -> None:
     if plan.days:
         rows = [(day.name, f"{day.rows:,}", f"{day.parts:,}", day.work) for day in plan.days]
-        console.print(_table(["day", "rows", "parts", "work"], rows))
+        console.print(table(["day", "rows", "parts", "work"], rows))
     parts = f", in {format_count(plan.parts, 'part')}" if plan.parts else ""
     console.print(f"Expected: about {_headline(plan)}{parts}", style="bold")
     console.print(f"  workers  {plan.workers}")
     for name in *["download"] * bool(plan.download_bytes), "memory", "scratch", "output":
         console.print(f"  {name:<9}{format_bytes(getattr(plan, f'{name}_bytes'))}")
     console.print("Nothing was written.")
-
-
-def _show_columns(console: Console, stats: dict[str, Any]) -> None:
-    dense, categorical = [], []
-    for name, column in stats["columns"].items():
-        start = name, _share(column["nulls"], stats["rows"]), _number(column["distinct"])
-        if "quantiles" in column:
-            figures = column["min"], *map(column["quantiles"].get, ("0.5", "0.99"))
-            figures += column["max"], column["mean"], column["std"]
-            dense.append((*start, *map(_number, figures)))
-        else:
-            filled = stats["rows"] - column["nulls"]
-            top = [entry["count"] for entry in column["top"]]
-            value = column["top"][0]["value"] if top else "-"
-            categorical.append(
-                (*start, value, _share(sum(top[:1]), filled), _share(sum(top), filled))
-            )
-    head = ["", "missing", "distinct"]
-    console.print(_table([*head, "min", "median", "p99", "max", "mean", "std"], dense))
-    console.print(_table([*head, "top value", "its share", "top 20 share"], categorical))
-    days = [
-        (name, _number(day["rows"]), _number(day["clicks"]), _share(day["clicks"], day["rows"], 2))
-        for name, day in stats["days"].items()
-    ]
-    console.print(_table(["day", "rows", "clicks", "click rate"], days))
-
-
-def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, padding=0, pad_edge=False)
-    for index, title in enumerate(titles):
-        table.add_column(title, justify="right" if index else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    return table
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"
-
-
-def _share(part: int | None, whole: int, digits: int = 1) -> str:
-    return f"{part / whole:.{digits}%}" if whole and part is not None else "-"
 
 
 def _names(names: Sequence[str]) -> str:

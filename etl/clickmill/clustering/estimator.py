@@ -61,14 +61,19 @@ class KMeans:
             rows = Rows(pool, futures, [str(column) for column in range(table.shape[1])])
             if centres is None:
                 starts = None if self.n_init == "auto" else int(self.n_init)
-                state = rows.start(self.n_clusters, self._seed(), self.max_iter, self.tol, starts)
+                states = rows.start(
+                    [self.n_clusters], self._seed(), self.max_iter, self.tol, starts
+                )
             else:
-                state = State(centres)
-            *_, state = rows.iterate(state, self.max_iter, self.tol)
+                states = [State(centres)]
+            *_, [state] = rows.iterate(states, self.max_iter, self.tol)
             centres = self.cluster_centers_ = state.centres.astype(table.dtype)
             self.n_iter_ = state.iterations
             if _is_dask(table):
-                self.inertia_, self.labels_ = rows.measure(centres).inertia, self.predict(table)
+                self.inertia_, self.labels_ = (
+                    rows.measure([centres])[0].inertia,
+                    self.predict(table),
+                )
             else:
                 self.labels_ = np.empty(len(table), np.int32)
                 found = [pool.submit(_label, each, centres, self.labels_) for each in futures]

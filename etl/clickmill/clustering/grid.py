@@ -21,6 +21,8 @@ class Grid:
     """Each column's origin, and its steps per unit: as fine as 64-bit sums allow."""
     variance: float
     """The mean of the columns' variances."""
+    centre: Array
+    deviations: Array
 
     @classmethod
     def over(cls, profiles: Sequence[tuple[int, Array]]) -> "Grid":
@@ -32,7 +34,8 @@ class Grid:
         steps = np.ldexp(1.0, np.minimum(bits - reach_bits, 1000))
         mean = (sizes * means).sum(axis=0) / rows
         variances = (deviations + sizes * (means - mean) ** 2).sum(axis=0) / rows
-        return cls(rows, np.stack([(least + most) / 2, steps]), float(variances.mean()))
+        lines = np.stack([(least + most) / 2, steps])
+        return cls(rows, lines, float(variances.mean()), mean, np.sqrt(np.maximum(variances, 0)))
 
     def sums_of(self, row: Array) -> Array:
         return np.append(np.rint((row - self.lines[0]) * self.lines[1]).astype(np.int64), 1)

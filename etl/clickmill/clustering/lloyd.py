@@ -46,6 +46,8 @@ class State:
 class Quality:
     inertia: float
     sizes: Array
+    distances: Array
+    """The sum for each cluster, if it was asked for."""
     far: FarRows | None
 
 
@@ -63,6 +65,10 @@ def check_usable(magnitudes: Array, names: Sequence[str]) -> None:
             f"Column {names[int(usable.argmin())]} holds missing values, NaN, or numbers beyond "
             f"{LARGEST_VALUE:g}.\nFill or rescale them, or leave the column out."
         )
+
+
+def _sample_size(k: int) -> int:
+    return max(min(max(LEAST_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * k), MOST_SAMPLE_ROWS), 4 * k)
 
 
 def _cheapest_merge(centres: Array, sizes: Array) -> float:
@@ -85,52 +91,70 @@ class Rows:
         for _, (least, most, mean, _) in profiles:
             check_usable(np.where(np.isfinite(mean), np.maximum(-least, most), np.nan), names)
         self._grid = Grid.over(profiles)
+        self.count, self.moments = self._grid.rows, (self._grid.centre, self._grid.deviations)
+
+    def draw(self, size: int, seed: int) -> Array:
+        return np.sort(np.random.default_rng(seed).choice(self.count, size, False, shuffle=False))
+
+    def sample(self, numbers: Array) -> list[Any]:
+        return [self._pool.submit(shards.take, shard, numbers) for shard in self.futures]
 
     def start(
-        self, clusters: int, seed: int, max_iter: int, tol: float, starts: int | None = None
-    ) -> State:
-        """The best of several fits to a sample, which spares most passes over all rows."""
-        rows = self._grid.rows
-        wanted = min(max(LEAST_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * clusters), MOST_SAMPLE_ROWS)
-        size = min(rows, max(wanted, 4 * clusters))
-        numbers = np.sort(
-            np.random.default_rng(seed).choice(rows, size, replace=False, shuffle=False)
-        )
-        trials = [
-            Trial(clusters, (seed, index), max_iter, tol * self._grid.variance, size / rows)
-            for index in range(starts or max(2, min(MOST_TRIALS, TRIAL_BUDGET // clusters)))
-        ]
+        self, all_k: Sequence[int], seed: int, max_iter: int, tol: float, starts: int | None = None
+    ) -> list[State]:
+        """For each k, the best of several fits to a sample, which spares most passes."""
+        sizes = {k: min(self.count, _sample_size(k)) for k in all_k}
+        numbers = {size: self.draw(size, seed) for size in set(sizes.values())}
+        samples = {size: self.sample(drawn) for size, drawn in numbers.items()}
 
-        def best(numbers: Array, outliers: Array | None) -> Array:
-            sample = [self._pool.submit(shards.take, shard, numbers) for shard in self.futures]
+        def best(k: int, sample: list[Any], outliers: Array | None) -> Array:
+            count = starts or max(2, min(MOST_TRIALS, TRIAL_BUDGET // k))
+            limits = max_iter, tol * self._grid.variance, sizes[k] / self.count
+            trials = [Trial(k, (seed, index), *limits) for index in range(count)]
             fits = [self._pool.submit(run_trial, trial, sample, outliers) for trial in trials]
             return min(self._pool.gather(fits), key=lambda fit: fit[0])[1]  # type: ignore[no-any-return]
 
-        centres = best(numbers, None)
-        if size < rows:
-            quality = self.measure(centres, min(OUTLIER_ROWS, size // 2))
+        centres = {k: best(k, samples[sizes[k]], None) for k in all_k}
+        sampled, others = [k for k in all_k if sizes[k] < self.count], {}
+        qualities = dict(
+            zip(sampled, self.measure([centres[k] for k in sampled], OUTLIER_ROWS), strict=True)
+        )
+        for k, quality in qualities.items():
             assert quality.far
-            bar = max(OUTLIER_SHARE * quality.inertia, _cheapest_merge(centres, quality.sizes) / 2)
-            if quality.far.distances.sum() > bar:
-                again = best(np.setdiff1d(numbers, quality.far.numbers), quality.far.values)
-                if self.measure(again).inertia < quality.inertia:
-                    centres = again
-        return State(centres)
-
-    def iterate(self, state: State, max_iter: int, tol: float) -> Iterator[State]:
-        while not state.converged and state.iterations < max_iter:
-            sums = np.sum(self._each(shards.sums, state.centres, self._grid.lines), axis=0)
-            self._reseed_empty(sums, state.centres)
-            centres = self._grid.means(sums, state.centres)
-            movement = ((centres - state.centres) ** 2).sum()
-            state = State(
-                centres, state.iterations + 1, bool(movement <= tol * self._grid.variance)
+            bar = max(
+                OUTLIER_SHARE * quality.inertia, _cheapest_merge(centres[k], quality.sizes) / 2
             )
-            yield state
+            if quality.far.distances.sum() > bar:
+                rest = self.sample(np.setdiff1d(numbers[sizes[k]], quality.far.numbers))
+                others[k] = best(k, rest, quality.far.values)
+        for (k, other), quality in zip(
+            others.items(), self.measure([*others.values()]), strict=True
+        ):
+            if quality.inertia < qualities[k].inertia:
+                centres[k] = other
+        return [State(centres[k]) for k in all_k]
+
+    def iterate(self, states: Sequence[State], max_iter: int, tol: float) -> Iterator[list[State]]:
+        """Each pass over the rows serves all the fits that go on."""
+        states = list(states)
+        while going := [
+            at
+            for at, each in enumerate(states)
+            if not each.converged and each.iterations < max_iter
+        ]:
+            fits = tuple(states[at].centres for at in going)
+            by_fit = zip(*self._each(shards.sums, fits, self._grid.lines), strict=True)
+            for at, before, by_shard in zip(going, fits, by_fit, strict=True):
+                sums = np.sum(by_shard, axis=0)
+                self._reseed_empty(sums, before)
+                centres = self._grid.means(sums, before)
+                is_still = ((centres - before) ** 2).sum() <= tol * self._grid.variance
+                states[at] = State(centres, states[at].iterations + 1, bool(is_still))
+            yield list(states)
 
     def iterate_with(
         self, solver: Solver, state: State, max_iter: int, tol: float
-    ) -> Iterator[State]:
+    ) -> Iterator[list[State]]:
         """Another solver's iterations, in batches. One of ours after each judges convergence."""
         batch, is_at_rest = FIRST_BATCH, False
         while not (is_at_rest or state.converged) and state.iterations < max_iter:
@@ -141,25 +165,34 @@ class Rows:
                     "The solver gave centres that are not finite numbers.\nUse --solver native."
                 )
             state = State(centres.astype(np.float64), state.iterations + min(max(done, 1), wanted))
-            state = next(self.iterate(state, max_iter, tol), state)
+            [state] = next(self.iterate([state], max_iter, tol), [state])
             batch, is_at_rest = min(2 * batch, LARGEST_BATCH), done < wanted
-            yield state
+            yield [state]
         # The two round differently, so taking turns they might never both come to rest.
-        yield from self.iterate(state, max_iter, tol)
+        yield from self.iterate([state], max_iter, tol)
 
-    def measure(self, centres: Array, far_count: int = 0) -> Quality:
-        inertias, sizes, far = zip(*self._each(shards.measure, centres, far_count), strict=True)
-        found = [rows for shard in far for rows in shard]
-        return Quality(
-            math.fsum(inertia for shard in inertias for inertia in shard),
-            np.sum(sizes, axis=0),
-            FarRows.farthest(found, far_count) if found else None,
+    def measure(
+        self, fits: Sequence[Array], far_count: int = 0, *, with_distances: bool = False
+    ) -> list[Quality]:
+        by_shard = (
+            self._each(shards.measure, tuple(fits), far_count, with_distances) if fits else []
         )
+        return [
+            Quality(
+                math.fsum(inertia for each in found for inertia in each.inertias),
+                np.sum([each.sizes for each in found], axis=0),
+                np.sum([sums for each in found for sums in each.distances], axis=0),
+                FarRows.farthest([far for each in found for far in each.far], far_count)
+                if far_count
+                else None,
+            )
+            for found in zip(*by_shard, strict=True)
+        ]
 
     def _reseed_empty(self, sums: Array, centres: Array) -> None:
         """Move the rows that are farthest from their centres into the empty clusters."""
         empty = np.flatnonzero(sums[:, -1] == 0)
-        far = self.measure(centres, len(empty)).far if len(empty) else None
+        far = self.measure([centres], len(empty))[0].far if len(empty) else None
         if far is None:
             return
         # With fewer distinct rows than clusters, all that is left to move is rounding error.

@@ -1,6 +1,6 @@
 """Loads shards from Parquet files, and writes their labels file for file."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickmill.backends import host
-from clickmill.clustering import shards
 from clickmill.clustering.shards import Piece, Shard, StoredPiece
 from clickmill.errors import DataError
 from clickmill.schema import CRITEO, Array
 from clickmill.sources.headers import match_names
 from clickmill.sources.parquet import open_parquet
 from clickmill.storage.arrow import floats_of, numbers_array
-from clickmill.storage.files import Stamp, replacing, stamp_of
+from clickmill.storage.files import Stamp, replacing
 
 PIECE_ROWS = 1 << 18
 _LABELS = pa.schema([pa.field("cluster", pa.int32(), nullable=False)])
@@ -45,20 +44,6 @@ def store_pieces(
         yield StoredPiece.write(piece, scratch / f"{piece.first_row}.tiles")
 
 
-def write_labels(
-    shard: Shard, files: Sequence[RowFile], centres: Array, folder: Path
-) -> dict[str, Stamp]:
-    pieces, stamps = shards.labels(shard, centres), {}
-    for file in files:
-        with label_writer(folder / file.name) as write:
-            written = 0
-            while written < file.rows:
-                write(labels := next(pieces))
-                written += len(labels)
-        stamps[file.name] = stamp_of(folder / file.name)
-    return stamps
-
-
 @contextmanager
 def label_writer(path: Path) -> Iterator[Callable[[Array], None]]:
     with (
@@ -75,13 +60,15 @@ def _pieces(file: RowFile, columns: Sequence[str]) -> Iterator[Piece]:
         yield Piece(first_row, host().tile(cells))
 
 
-def read_columns(file: RowFile, columns: Sequence[str]) -> Iterator[tuple[int, list[Array]]]:
+def read_columns(
+    file: RowFile, columns: Sequence[str], piece_rows: int = PIECE_ROWS
+) -> Generator[tuple[int, list[Array]], None, None]:
     """Piece by piece: the number of its first row, and its columns as float32."""
     first_row = file.first_row
     with open_parquet(file.path) as parquet:
         numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]
         names = _stored_names(columns, numeric, file.path)
-        for batch in parquet.iter_batches(PIECE_ROWS, columns=names, use_threads=False):
+        for batch in parquet.iter_batches(piece_rows, columns=names, use_threads=False):
             cells = [floats_of(batch.column(name)) for name in names]
             if file.is_foreign:
                 cells = [np.where(np.isnan(each), np.float32(0), each) for each in cells]

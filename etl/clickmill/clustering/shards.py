@@ -4,8 +4,8 @@ A shard is one task's rows, as a list of pieces. Pieces follow from the data alo
 added up across them is exact or added in piece order. So the number of shards never shows.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,12 @@ class _Rows:
                 self._cache["held"] = held
         return held
 
+    def fresh_sums(self, centres: Array, grid: Array) -> Array:
+        tiles = self.held
+        state = Assignment.blank(tiles.room, centres)
+        backend().assign(tiles, centres, state, grid)
+        return state.sums
+
     def __getstate__(self) -> dict[str, object]:
         """A copy made in the middle of a pass must not take half-updated labels along."""
         return vars(self) | {"_cache": {}}
@@ -63,6 +69,7 @@ class Piece(_Rows):
     def sums(self, centres: Array, grid: Array) -> Array:
         # Taken out while in use: should a pass run twice at once, the other starts afresh.
         last, rows = self._cache.pop("last", None), self._rows
+        last = last if last and len(last.sums) == len(centres) else None
         if isinstance(rows, Tiles):
             state = last or Assignment.blank(rows.room, centres)
             backend().assign(self.held, centres, state, grid)
@@ -95,11 +102,7 @@ class StoredPiece(_Rows):
         [[values, *_]] = map_arrays(self.path, ["piece"])["piece"]
         return Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
 
-    def sums(self, centres: Array, grid: Array) -> Array:
-        tiles = self.held
-        state = Assignment.blank(tiles.room, centres)
-        backend().assign(tiles, centres, state, grid)
-        return state.sums
+    sums = _Rows.fresh_sums
 
 
 @dataclass(frozen=True)
@@ -135,9 +138,15 @@ def profiles(shard: Shard) -> list[tuple[int, Array]]:
     return [(piece.size, piece.profile) for piece in shard.pieces]
 
 
-def sums(shard: Shard, centres: Array, grid: Array) -> Array:
-    nothing: Array = Assignment.blank(0, centres).sums
-    return sum((piece.sums(centres, grid) for piece in shard.pieces), nothing)
+def sums(shard: Shard, fits: Sequence[Array], grid: Array) -> list[Array]:
+    """For each set of centres. A piece is read once for all of them."""
+    totals: list[Array] = [Assignment.blank(0, centres).sums for centres in fits]
+    for piece in shard.pieces:
+        for total, centres in zip(totals, fits, strict=True):
+            total += (
+                piece.sums(centres, grid) if len(fits) == 1 else piece.fresh_sums(centres, grid)
+            )
+    return totals
 
 
 def take(shard: Shard, numbers: Array) -> list[Array]:
@@ -150,27 +159,34 @@ def take(shard: Shard, numbers: Array) -> list[Array]:
     return found
 
 
-def labels(shard: Shard, centres: Array) -> Iterator[Array]:
-    for piece in shard.pieces:
-        yield backend().nearest(piece.held, centres)[0]
+@dataclass
+class Measured:
+    sizes: Array
+    inertias: list[float] = field(default_factory=list)
+    distances: list[Array] = field(default_factory=list)
+    """Like `inertias` for each piece: the sum of each cluster's distances."""
+    far: list[FarRows] = field(default_factory=list)
 
 
 def measure(
-    shard: Shard, centres: Array, far_count: int
-) -> tuple[list[float], Array, list[FarRows]]:
-    """Each piece's inertia, the clusters' sizes, and the shard's farthest rows."""
-    inertias, sizes = [], np.zeros(len(centres), np.int64)
-    far: list[FarRows] = []
+    shard: Shard, fits: Sequence[Array], far_count: int, with_distances: bool
+) -> list[Measured]:
+    """For each set of centres."""
+    totals = [Measured(np.zeros(len(centres), np.int64)) for centres in fits]
     for piece in shard.pieces:
-        found, distances = backend().nearest(piece.held, centres)
-        inertias.append(float(distances.sum(dtype=np.float64)))
-        sizes += np.bincount(found, minlength=len(centres))
-        if far_count:
-            rows = _farthest(distances, far_count)
-            values = piece.tiles.take(rows)
-            far.append(FarRows(rows + piece.first_row, distances[rows], found[rows], values))
-            far = [FarRows.farthest(far, far_count)]
-    return inertias, sizes, far
+        for total, centres in zip(totals, fits, strict=True):
+            found, squares = backend().nearest(piece.held, centres)
+            total.inertias.append(float(squares.sum(dtype=np.float64)))
+            total.sizes += np.bincount(found, minlength=len(centres))
+            if with_distances:
+                total.distances.append(np.bincount(found, np.sqrt(squares), len(centres)))
+            if far_count:
+                rows = _farthest(squares, far_count)
+                far = FarRows(
+                    rows + piece.first_row, squares[rows], found[rows], piece.tiles.take(rows)
+                )
+                total.far = [FarRows.farthest([*total.far, far], far_count)]
+    return totals
 
 
 def _farthest(distances: Array, count: int) -> Array:

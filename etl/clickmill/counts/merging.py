@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from clickmill.counts import pairs
 from clickmill.counts.parts import PartSummary
 from clickmill.counts.runs import StoredRun, map_runs, merge_runs
-from clickmill.schema import CRITEO, KEY_SPACE
+from clickmill.schema import CRITEO, KEY_SPACE, Array
 from clickmill.storage.arrays import write_arrays
 from clickmill.storage.files import Stamp
 
@@ -43,7 +44,9 @@ def plan_merge(parts: Sequence[PartSummary]) -> list[list[KeyRange]]:
 def merge_share(parts: Sequence[Path], share: Sequence[KeyRange], path: Path) -> Stamp:
     runs = map_runs(parts, sorted({each.column for each in share}))
 
-    def groups() -> Iterator[tuple[str, StoredRun]]:
+    def groups() -> Iterator[tuple[str, Sequence[Array]]]:
+        if share[0].column == CRITEO.features[0]:  # Of a day's shares, just one starts with it.
+            yield pairs.GROUP, pairs.read_pairs(parts).arrays()
         for column, low, high in share:
             for counts in merge_runs(runs[column], low, high):
                 yield column, StoredRun.of(counts)

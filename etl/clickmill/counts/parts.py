@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from clickmill.backends import backend
+from clickmill.counts import pairs
 from clickmill.counts.runs import StoredRun
 from clickmill.schema import CRITEO, Array, Block, Codes
 from clickmill.storage.arrays import map_arrays, write_arrays
@@ -38,6 +39,7 @@ def stage_part(block: Block, path: Path, *, keep_rows: bool) -> tuple[Stamp, Par
     summary = PartSummary(len(block), int((block.labels != 0).sum()), [], [])
 
     def groups() -> Iterator[tuple[str, tuple[Array, ...]]]:
+        yield pairs.GROUP, tuple(pairs.Pairs(*backend().pair_sums(block)).arrays())
         columns = backend().code_columns(block.keys, block.missing, block.labels)
         for name, column in zip(CRITEO.features, columns, strict=True):
             nulls = len(block) - int(column.counts.rows.sum())

@@ -14,6 +14,7 @@ from clickmill.jobs.options import PathLike
 from clickmill.jobs.pipeline import clustering_job, mention_outdated, plan_job, run_all
 from clickmill.jobs.prepare import Preparation
 from clickmill.jobs.remembering import workspace_days
+from clickmill.jobs.report import run_report
 from clickmill.jobs.results import (
     ClusterResult,
     DbscanResult,
@@ -22,6 +23,7 @@ from clickmill.jobs.results import (
     DownloadResult,
     Plan,
     PrepareResult,
+    ReportResult,
     RunResult,
     StatsResult,
     SynthResult,
@@ -114,6 +116,17 @@ def cluster(
         return clustering_job(session).run()
 
 
+def report(
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.WorkOptions],
+) -> ReportResult:
+    """Bring the statistics up to date, and write report.html with them and any clusters."""
+    with open_session("report", base_dir, client, checked(options, kinds.WorkOptions)) as session:
+        return run_report(session, run_stats(session, stats_sources(session, [])))
+
+
 def run(
     inputs: Inputs = None,
     *,
@@ -121,7 +134,7 @@ def run(
     client: "Client | None" = None,
     **options: Unpack[kinds.RunOptions],
 ) -> RunResult:
-    """Do whatever is not done yet of `download` (of `days`), `prepare`, `stats` and `cluster`."""
+    """Do whatever is not done yet of `download` (of `days`) and of every later job."""
     with open_session("run", base_dir, client, checked(options, kinds.RunOptions)) as session:
         return run_all(session, _names(inputs))
 

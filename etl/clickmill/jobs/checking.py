@@ -9,18 +9,19 @@ from typing import Any
 
 from clickmill.backends import CPU, GPU
 from clickmill.errors import UsageError
-from clickmill.jobs.options import ALL_DAYS, DBSCAN, KMEANS, NATIVE, NVTABULAR
+from clickmill.jobs.options import ALL_DAYS, DBSCAN, KMEANS, KMEANS_FIT_OPTIONS, NATIVE, NVTABULAR
 from clickmill.runtime.cuda import UCX_TRANSPORTS
 from clickmill.schema import CRITEO
 from clickmill.units import parse_bytes
 
 MOST_PART_ROWS = 1 << 26
 LEAST_VOCAB = 3
+MOST_FITS = 100
 
 
 def check_algorithm(algorithm: str, options: Mapping[str, Any]) -> None:
     """Only a workspace knows which one is in force."""
-    owners = dict.fromkeys(("k", "max_iter", "tol"), KMEANS)
+    owners = dict.fromkeys(("k", "n_init", "centers", "max_iter", "tol"), KMEANS)
     owners |= dict.fromkeys(("eps", "min_samples", "sample"), DBSCAN)
     for name in sorted(owners.keys() & options.keys()):
         if owners[name] != algorithm:
@@ -48,6 +49,12 @@ def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
             "Leave one of them out."
             for name in ("min_count", "max_vocab", "fit_days")
             if name in options
+        ]
+    if "centers" in options:
+        problems += [
+            f"--centers takes an earlier fit, so {_flag(name)} would have no effect. Leave one of "
+            "them out."
+            for name in sorted(KMEANS_FIT_OPTIONS & options.keys())
         ]
     if "source" in options:
         problems += [
@@ -151,6 +158,20 @@ def _listed(value: Any) -> str:
     return ",".join(map(str, value)) if listed else str(value)
 
 
+def _cluster_counts(value: Any) -> int | tuple[int, ...]:
+    spans = [
+        re.fullmatch(r" *([0-9]{1,9})(?:-([0-9]{1,9}))? *", each)
+        for each in _listed(value).split(",")
+    ]
+    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span]
+    if len(ranges) < len(spans) or not all(each and each.start for each in ranges):
+        raise _Unfit("a whole number of at least 1, a list such as 4,8,16 or a range such as 2-20")
+    if sum(map(len, ranges)) > MOST_FITS:
+        raise _Unfit(f"at most {MOST_FITS} numbers")
+    counts = sorted({k for each in ranges for k in each})
+    return tuple(counts) if len(counts) > 1 else counts[0]
+
+
 def _columns(value: Any) -> tuple[str, ...]:
     names = tuple(name.strip().upper() for name in _listed(value).split(","))
     if names == (ALL_DAYS.upper(),):
@@ -208,10 +229,19 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "eps": _distance,
     "min_samples": _whole(1),
     "sample": _whole(1),
-    "k": _whole(1),
+    "k": _cluster_counts,
+    "n_init": _whole(0, 1000),
+    "centers": _path,
     "seed": _whole(0),
     "max_iter": _whole(1),
     "tol": _tolerance,
+    "embedding_dim": _whole(1, 1 << 20),
+    "embedding_budget": lambda value: 0 if value in (0, "0") else _size(value),
+    "min_day_share": _tolerance,
+    "max_click_change": _tolerance,
+    "max_null_change": _tolerance,
+    "max_psi": _tolerance,
+    "max_unseen": _tolerance,
     "columns": _columns,
     "labels": _switch,
     "days": _listed,

@@ -1,10 +1,10 @@
 """`cluster`: KMeans over all rows of crit_parquet/."""
 
+import itertools
 import shutil
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,26 +12,25 @@ from typing import Any
 import numpy as np
 
 from clickmill.clustering.lloyd import (
-    MOST_SAMPLE_ROWS,
-    MOST_TRIALS,
     Rows,
-    Solver,
     State,
     check_enough_rows,
 )
-from clickmill.clustering.parquet import RowFile, write_labels
+from clickmill.clustering.observing import nearest_centres, note_shard
+from clickmill.clustering.parquet import RowFile
 from clickmill.jobs import tasks
-from clickmill.jobs.options import ClusterSettings
+from clickmill.jobs.centres import Centres, check_scales, read_centres
+from clickmill.jobs.kmeans import Fitting
+from clickmill.jobs.options import KMEANS_FIT_OPTIONS, ClusterSettings
 from clickmill.jobs.planning import Needs, check_room
+from clickmill.jobs.profiles import describe_clusters, scales_of
 from clickmill.jobs.results import ClusterResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.solving import cuml_solver, takes_cuml
 from clickmill.jobs.table import find_table, mention_table
 from clickmill.runtime import sizing
-from clickmill.schema import Array
 from clickmill.storage.documents import digest, read_json
 from clickmill.workspace.layout import KMEANS, KMEANS_LABELS
-from clickmill.workspace.ledger import Receipt
 from clickmill.workspace.store import Draft
 from clickmill.workspace.worksite import Worksite
 
@@ -39,9 +38,6 @@ FORMAT = 1
 CELL_BYTES = LABEL_BYTES = 4
 WORKING_BYTES = 90_000_000
 """For each worker, besides the rows: decoding a piece, or fitting the sample."""
-STALL_SECONDS, STALL_LOADS = 300, 10
-SLOWEST_CELLS_PER_SECOND = 1e8
-"""Cells times centres: about a hundredth of what one core does."""
 
 
 def cluster_needs(session: Session, settings: ClusterSettings, rows: int) -> Needs:
@@ -57,17 +53,33 @@ def cluster_needs(session: Session, settings: ClusterSettings, rows: int) -> Nee
     return Needs(memory_bytes=memory, scratch_bytes=cells, output_bytes=labels)
 
 
+def kmeans_settings(session: Session) -> ClusterSettings:
+    """Asking about a fit ends the use of saved centres, and a single k ends a sweep."""
+    options, changes = session.options, dict[str, Any]()
+    if "k" in options:
+        many = options["k"] if isinstance(options["k"], tuple) else ()
+        changes = {"k": many[0] if many else options["k"], "sweep": many}
+    if "centers" in options:
+        changes["centers"] = session.layout.stored(Path(options["centers"]))
+    elif KMEANS_FIT_OPTIONS & options.keys():
+        changes["centers"] = ""
+    return session.settings("cluster", ClusterSettings, **changes)
+
+
 class Clustering:
     def __init__(self, session: Session) -> None:
         self._session, self._workspace = session, session.workspace
-        self._settings = session.settings("cluster", ClusterSettings)
-        self._table = find_table(session.workspace)
-        check_enough_rows(self._table.rows, self._settings.k)
-        fit = asdict(replace(self._settings, labels=False))
-        self._key = digest(FORMAT, self._table.key, {n: fit[n] for n in fit if n != "algorithm"})
+        self._table, self._settings = find_table(session.workspace), kmeans_settings(session)
+        self._given: Centres | None = None
+        if self._settings.centers:
+            self._given = self._saved_centres()
+            k, columns = len(self._given.centers), self._given.columns
+            self._settings = replace(self._settings, k=k, sweep=(), columns=columns)
+        check_enough_rows(self._table.rows, 1 if self._given else max(self._settings.all_k))
+        fit = replace(self._settings, labels=False, centers="")
+        self._key = digest(FORMAT, self._table.key, self._given or fit)
         self._fitted = self._workspace.current(KMEANS, self._key) is not None
         self._labelled = self._fitted and bool(self._workspace.current(KMEANS_LABELS, self._key))
-        self._load_seconds = 0.0
         self._up_to_date = self._labelled if self._settings.labels else self._fitted
 
     @property
@@ -101,7 +113,10 @@ class Clustering:
             session.progress.warn(f"{empty} clusters are empty: there are too few distinct rows.")
         return ClusterResult(
             **{name: found[name] for name in ("rows", "inertia", "iterations", "converged")},
-            **{name: getattr(settings, name) for name in ("k", "seed", "max_iter", "tol")},
+            **{name: getattr(settings, name) for name in ("seed", "max_iter", "tol")},
+            k=len(found["centers"]),
+            swept_k=tuple(settings.sweep),
+            centers_source=session.layout.root / settings.centers if self._given else None,
             columns=tuple(settings.columns),
             sizes=tuple(found["sizes"]),
             path=session.layout.root / KMEANS,
@@ -119,25 +134,62 @@ class Clustering:
         runtime, table = self._session.runtime, self._table
         groups = table.split(runtime.capacity().slots)
         scratch = site.scratch / digest(FORMAT, table.key, self._settings.columns)
-        for folder in {*site.scratch.glob("*")} - {scratch}:
-            shutil.rmtree(folder, ignore_errors=True)
-        columns = len(self._settings.columns)
-        with_cuml = not self._fitted and takes_cuml(self._session, self.rows, columns)
+        for other in {*site.scratch.glob("*")} - {scratch}:
+            shutil.rmtree(other, ignore_errors=True)
+        session, settings = self._session, self._settings
+        columns, fits = len(settings.columns), not (self._fitted or self._given)
+        with_cuml = fits and takes_cuml(session, self.rows, columns, len(settings.all_k))
         sizes, began = [sum(file.rows for file in files) for files in groups], time.monotonic()
         rows = self._load(groups, sizes, scratch if stream else None)
-        self._load_seconds = time.monotonic() - began
-        drafts = {}
+        fitting = Fitting(session, settings, rows, time.monotonic() - began)
         if self._fitted:
-            centres = np.array(self._published()["centers"])
+            found = self._published()
+        elif self._given:
+            found = fitting.judge([State(np.array(self._given.centers), 0, True)])
         else:
-            solver = cuml_solver(self._session, rows.futures, sizes, columns) if with_cuml else None
-            document = self._fit(rows, solver, site)
-            centres = np.array(document["centers"])
-            details = {"scales": table.scales, "dense_rows": table.key}
-            drafts[KMEANS] = Draft(self._key, details, new=site.draft_document(KMEANS, document))
-        if self._settings.labels:
-            drafts[KMEANS_LABELS] = self._label(rows, groups, centres, site.drafts / self._key)
+            solver = cuml_solver(session, rows.futures, sizes, columns) if with_cuml else None
+            found = fitting.judge(fitting.fit(solver, site, self._key))
+        centres, drafts = np.array(found["centers"], np.float32), {}
+        folder = site.drafts / self._key if settings.labels else None
+        with session.progress.stage("profile", []), fitting.patience():
+            shards = zip(rows.futures, groups, strict=True)
+            futures = [runtime.submit(note_shard, *each, centres, folder) for each in shards]
+            tallies, stamps = zip(*itertools.chain(*runtime.gather(futures)), strict=True)
+            if not self._fitted:
+                label = partial(nearest_centres, centres)
+                found |= describe_clusters(
+                    session, table, settings.columns, centres, tallies, label, rows.moments
+                )
+                drafts[KMEANS] = self._draft(site, found)
+        if folder:
+            new = {
+                f"{KMEANS_LABELS}/{file.name}": (folder / file.name, stamp)
+                for file, stamp in zip(table.files, stamps, strict=True)
+            }
+            drafts[KMEANS_LABELS] = Draft(self._key, {"dense_rows": table.key}, new=new)
         return drafts
+
+    def _draft(self, site: Worksite, found: dict[str, Any]) -> Draft:
+        table, settings = self._table, self._settings
+        document = {
+            "format": FORMAT,
+            "synthetic": self.synthetic,
+            "rows": self.rows,
+            "seed": settings.seed,
+            "columns": settings.columns,
+            "scales": self._scales(settings.columns),
+            **found,
+        }
+        details = {"scales": table.scales, "dense_rows": table.key}
+        return Draft(self._key, details, new=site.draft_document(KMEANS, document))
+
+    def _scales(self, columns: Sequence[str]) -> list[list[float]] | None:
+        return scales_of(self._session, columns) if self._table.scales else None
+
+    def _saved_centres(self) -> Centres:
+        centres = read_centres(self._session.layout.root / self._settings.centers)
+        check_scales(centres, self._scales(centres.columns))
+        return centres
 
     def _load(
         self, groups: Sequence[Sequence[RowFile]], sizes: Sequence[int], scratch: Path | None
@@ -154,64 +206,3 @@ class Clustering:
                     lambda _, index=index: stage.update(index, sizes[index], 1)
                 )
             return Rows(runtime, futures, columns)
-
-    def _patience(self, rows: int) -> AbstractContextManager[None]:
-        """For a step that visits so many rows, and may first have to load lost ones again."""
-        runtime, cells = self._session.runtime, self._settings.k * len(self._settings.columns)
-        computing = rows * cells / SLOWEST_CELLS_PER_SECOND / runtime.capacity().slots
-        return runtime.watch.patience(STALL_SECONDS + STALL_LOADS * self._load_seconds + computing)
-
-    def _fit(self, rows: Rows, solver: Solver | None, site: Worksite) -> dict[str, Any]:
-        settings = self._settings
-
-        def checkpoint(state: State) -> None:
-            self._workspace.check_lease()
-            saved = asdict(state) | {"centres": state.centres.tolist()}
-            site.ledger.record(self._key, Receipt(details=saved))
-
-        with self._session.progress.stage("kmeans", []) as stage, self._patience(self.rows):
-            if saved := site.ledger.finished([self._key]).get(self._key):
-                state = State(**saved.details | {"centres": np.array(saved.details["centres"])})
-                self._session.progress.say(f"kmeans: going on from iteration {state.iterations}")
-            else:
-                stage.note = "choosing a start"
-                with self._patience(self.rows + MOST_SAMPLE_ROWS * MOST_TRIALS * settings.max_iter):
-                    state = rows.start(settings.k, settings.seed, settings.max_iter, settings.tol)
-                checkpoint(state)
-            iterate = partial(rows.iterate_with, solver) if solver else rows.iterate
-            first, states = state.iterations, iterate(state, settings.max_iter, settings.tol)
-            for state in states:
-                checkpoint(state)
-                stage.note = f"iteration {state.iterations}"
-                stage.update(0, (state.iterations - first) * self.rows, 0)
-            # As precise as the rows, so that the sizes and inertia are of these very numbers.
-            centres = state.centres.astype(np.float32)
-            quality = rows.measure(centres)
-        return {
-            "format": FORMAT,
-            "synthetic": self.synthetic,
-            "rows": self.rows,
-            "seed": settings.seed,
-            "columns": settings.columns,
-            "centers": centres.tolist(),
-            "sizes": quality.sizes.tolist(),
-            "inertia": quality.inertia,
-            "iterations": state.iterations,
-            "converged": state.converged,
-        }
-
-    def _label(
-        self, rows: Rows, groups: Sequence[Sequence[RowFile]], centres: Array, folder: Path
-    ) -> Draft:
-        runtime = self._session.runtime
-        with self._session.progress.stage("label", []), self._patience(self.rows):
-            futures = [
-                runtime.submit(write_labels, shard, files, centres, folder)
-                for shard, files in zip(rows.futures, groups, strict=True)
-            ]
-            new = {
-                f"{KMEANS_LABELS}/{name}": (folder / name, stamp)
-                for stamps in runtime.gather(futures)
-                for name, stamp in stamps.items()
-            }
-        return Draft(self._key, {"dense_rows": self._table.key}, new=new)

@@ -10,9 +10,11 @@ from clickmill.backends import GPU
 from clickmill.clustering.dbscan import Summary
 from clickmill.clustering.lloyd import check_enough_rows
 from clickmill.errors import ResourceError
-from clickmill.jobs.dbscan_tasks import fit_cores, label_file, sample_rows
-from clickmill.jobs.options import DBSCAN, ClusterSettings, DbscanSettings
+from clickmill.jobs.cluster import kmeans_settings
+from clickmill.jobs.dbscan_tasks import fit_cores, label_file, label_rows, sample_rows
+from clickmill.jobs.options import DBSCAN, DbscanSettings
 from clickmill.jobs.planning import Needs, check_room
+from clickmill.jobs.profiles import count_tallies, describe_clusters
 from clickmill.jobs.results import DbscanResult
 from clickmill.jobs.session import Session, Step
 from clickmill.jobs.table import find_table, mention_table
@@ -49,7 +51,7 @@ def dbscan_needs(session: Session, settings: DbscanSettings, columns: int, rows:
 class Dbscan:
     def __init__(self, session: Session) -> None:
         self._session, self._workspace = session, session.workspace
-        self._shared = session.settings("cluster", ClusterSettings)
+        self._shared = kmeans_settings(session)
         self._settings = session.settings(DBSCAN, DbscanSettings)
         self._table = table = find_table(session.workspace)
         self.rows, self.synthetic = table.rows, table.synthetic
@@ -99,16 +101,21 @@ class Dbscan:
         outputs = [site.drafts / self._key / file.name if shared.labels else None for file in files]
         steps = [
             Step(
-                digest(self._key, file.name, shared.labels),
+                digest(self._key, file.name, shared.labels, "tally"),
                 Task(partial(label, file, shared.columns, path), file.rows, file.rows),
             )
             for file, path in zip(files, outputs, strict=True)
         ]
         receipts = session.perform(site, "label", steps)
-        sizes = np.zeros(summary["clusters"] + 1, np.int64)
-        for receipt in receipts:
-            clusters, counts = receipt.details
-            sizes[clusters] += np.array(counts, np.int64)
+        tallies, sums = [], np.zeros((summary["clusters"] + 1, len(shared.columns)))
+        for tally, some, _ in (receipt.details for receipt in receipts):
+            tallies.append(tally)
+            sums[tally[0]] += np.reshape(some, (-1, sums.shape[1]))
+        sizes = np.sum([*count_tallies(table, tallies, summary["clusters"])[0].values()], axis=0)
+        centres, means = sums[:-1] / sizes[:-1, None], sums.sum(axis=0) / self.rows
+        squares = np.sum([receipt.details[2] for receipt in receipts], axis=0) / self.rows
+        moments = means, np.sqrt(np.maximum(squares - means**2, 0))
+        relabel = partial(label_rows, cores, Summary(**summary))
         document = {
             "format": FORMAT,
             "synthetic": self.synthetic,
@@ -121,6 +128,7 @@ class Dbscan:
             "noise": int(sizes[-1]),
             "sizes": sizes[:-1].tolist(),
             **summary,
+            **describe_clusters(session, table, shared.columns, centres, tallies, relabel, moments),
         }
         details = {"scales": table.scales, "dense_rows": table.key}
         drafts = {

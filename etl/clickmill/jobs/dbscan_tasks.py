@@ -1,8 +1,6 @@
 """What workers run for DBSCAN. The sample and the core points travel as scratch files."""
 
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,11 +8,11 @@ import numpy as np
 
 from clickmill.clustering import dbscan
 from clickmill.clustering.lloyd import check_usable
-from clickmill.clustering.parquet import RowFile, label_writer, read_columns
+from clickmill.clustering.observing import note_file
+from clickmill.clustering.parquet import RowFile, read_columns
 from clickmill.runtime.tasks import report
 from clickmill.schema import TILE_ROWS, Array, Tree
 from clickmill.storage.arrays import map_arrays, write_arrays
-from clickmill.storage.files import stamp_of
 from clickmill.workspace.ledger import Receipt
 
 
@@ -55,15 +53,27 @@ def fit_cores(
 def label_file(
     fit: Path, summary: dbscan.Summary, file: RowFile, columns: Sequence[str], path: Path | None
 ) -> Receipt:
-    """Its details are the clusters that occur, and their rows."""
-    cores, sizes = _open_cores(fit, summary, len(columns)), Counter[int]()
-    with label_writer(path) if path else nullcontext(lambda _: None) as write:
-        for _, cells in read_columns(file, columns):
-            write(labels := cores.label(np.stack(cells, axis=1)))
-            clusters, counts = np.unique(labels, return_counts=True)
-            sizes.update(dict(zip(clusters.tolist(), counts.tolist(), strict=True)))
-            report(sizes.total(), sizes.total() / file.rows)
-    return Receipt({path: stamp_of(path)} if path else {}, [list(sizes), list(sizes.values())])
+    """Its details are the file's tally, each cluster's column sums, and the columns' squares."""
+    cores = _open_cores(fit, summary, len(columns))
+    sums, squares = np.zeros((summary.clusters + 1, len(columns))), np.zeros(len(columns))
+
+    def pieces() -> Iterator[Array]:
+        for first_row, cells in read_columns(file, columns):
+            labels = cores.label(np.stack(cells, axis=1))
+            for at, column in enumerate(cells):
+                sums[:, at] += np.roll(np.bincount(labels + 1, column, len(sums)), -1)
+                squares[at] += np.square(column, dtype=np.float64).sum()
+            done = first_row - file.first_row + len(labels)
+            report(done, done / file.rows)
+            yield labels
+
+    tally, stamp = note_file(file, pieces(), path)
+    details = [tally, sums[tally[0]].tolist(), squares.tolist()]
+    return Receipt({path: stamp} if path and stamp else {}, details)
+
+
+def label_rows(fit: Path, summary: dbscan.Summary, rows: Array) -> Array:
+    return _open_cores(fit, summary, rows.shape[1]).label(rows)
 
 
 def _open_cores(path: Path, summary: dbscan.Summary, columns: int) -> dbscan.Cores:

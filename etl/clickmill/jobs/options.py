@@ -11,6 +11,7 @@ PathLike = str | os.PathLike[str]
 
 ALL_DAYS, NATIVE, NVTABULAR = "all", "native", "nvtabular"
 KMEANS, DBSCAN = "kmeans", "dbscan"
+KMEANS_FIT_OPTIONS = {"k", "n_init", "max_iter", "tol", "seed", "columns"}
 
 
 class DoctorOptions(TypedDict, total=False):
@@ -31,14 +32,24 @@ class WorkOptions(CommonOptions, total=False):
     scratch_dir: PathLike | None
 
 
-class StatsOptions(WorkOptions, total=False):
+class ReadOptions(WorkOptions, total=False):
     replace: bool | None
     part_rows: int | None
     bad_rows: str | None
     pad_short_rows: bool | None
 
 
-class PrepareOptions(StatsOptions, total=False):
+class StatsOptions(ReadOptions, total=False):
+    embedding_dim: int | None
+    embedding_budget: int | str | None
+    min_day_share: float | None
+    max_click_change: float | None
+    max_null_change: float | None
+    max_psi: float | None
+    max_unseen: float | None
+
+
+class PrepareOptions(ReadOptions, total=False):
     recipe: str | None
     engine: str | None
     nvtabular_python: PathLike | None
@@ -51,7 +62,9 @@ class PrepareOptions(StatsOptions, total=False):
 class ClusterOptions(WorkOptions, total=False):
     algorithm: str | None
     solver: str | None
-    k: int | None
+    k: int | str | Iterable[int] | None
+    n_init: int | None
+    centers: PathLike | None
     seed: int | None
     max_iter: int | None
     tol: float | None
@@ -76,7 +89,7 @@ class DecompressOptions(CommonOptions, total=False):
     keep: bool | None
 
 
-class RunOptions(DownloadOptions, PrepareOptions, ClusterOptions, total=False):
+class RunOptions(DownloadOptions, PrepareOptions, StatsOptions, ClusterOptions, total=False):
     pass
 
 
@@ -111,6 +124,16 @@ class ClusterSettings:
     columns: Sequence[str] = CRITEO.dense
     labels: bool = False
     algorithm: str = KMEANS
+    n_init: int = 0
+    """0 for as many starts as suit k."""
+    sweep: Sequence[int] = ()
+    """Every k, where there are several."""
+    centers: str = ""
+    """Empty to fit some."""
+
+    @property
+    def all_k(self) -> Sequence[int]:
+        return self.sweep or (self.k,)
 
 
 @dataclass(frozen=True)

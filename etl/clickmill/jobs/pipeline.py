@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from clickmill.jobs.checking import check_algorithm
-from clickmill.jobs.cluster import Clustering, cluster_needs
+from clickmill.jobs.cluster import Clustering, cluster_needs, kmeans_settings
 from clickmill.jobs.dbscan import Dbscan, dbscan_needs
 from clickmill.jobs.download import Download
 from clickmill.jobs.options import DBSCAN, ClusterSettings, DbscanSettings
@@ -12,16 +12,18 @@ from clickmill.jobs.planning import Needs, check_room, new_rows_needs
 from clickmill.jobs.prepare import FIT_OPTIONS, Preparation
 from clickmill.jobs.prepared import dense_rows_key, foreign_parquet
 from clickmill.jobs.remembering import named_days, workspace_days
+from clickmill.jobs.report import run_report
 from clickmill.jobs.results import DownloadResult, Plan, RunResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats import (
     UndescribableError,
+    days_key,
     run_stats,
-    stats_key,
     stats_needs,
     stats_sources,
 )
 from clickmill.jobs.survey import RawFilesGoneError, Source, survey
+from clickmill.statistics.findings import StatsSettings
 from clickmill.workspace.layout import KMEANS, STATS
 
 _PREPARING = {"days", "recipe", "engine", "transform", *FIT_OPTIONS}
@@ -34,7 +36,7 @@ def clustering_job(session: Session) -> Clustering | Dbscan:
 
 
 def _cluster_settings(session: Session) -> ClusterSettings:
-    settings = session.settings("cluster", ClusterSettings)
+    settings = kmeans_settings(session)
     check_algorithm(settings.algorithm, session.options)
     if settings.algorithm == DBSCAN:  # Remembered from now on, should the command be killed.
         session.settings(DBSCAN, DbscanSettings)
@@ -45,6 +47,7 @@ class Pipeline:
     def __init__(self, session: Session, inputs: Sequence[str]) -> None:
         self._session = session
         self._cluster_settings = _cluster_settings(session)
+        session.settings("stats", StatsSettings)  # Remembered, should the command be killed.
         self.sources = stats_sources(session, inputs)
         has_raw_days = bool(session.workspace.manifest.request.days)
         # Where the user asks for anything of `prepare`, that says why it will not write there.
@@ -88,6 +91,7 @@ class Pipeline:
             prepare=prepared,
             stats=described,
             cluster=clustering_job(session).run(),
+            report=run_report(session, described),
             synthetic=described.synthetic,
             seconds=sum(session.seconds.values()),
         )
@@ -116,6 +120,7 @@ def _cluster_alone(session: Session, why: UndescribableError) -> RunResult:
         prepare=None,
         stats=None,
         cluster=clustered,
+        report=None,
         synthetic=False,
         seconds=clustered.seconds,
     )
@@ -144,7 +149,7 @@ def plan_job(session: Session, job: str, inputs: Sequence[str]) -> Plan:
 def mention_outdated(session: Session, sources: Sequence[Source]) -> None:
     """After `prepare` alone, results that are still true of the earlier days stay."""
     results = session.workspace.manifest.results
-    if STATS in results and results[STATS].key != stats_key(sources):
+    if STATS in results and results[STATS].details.get("days") != days_key(sources):
         session.progress.warn(f"{STATS} describes the earlier days. `clickmill run` updates it.")
     if KMEANS in results and results[KMEANS].details["dense_rows"] != dense_rows_key(results):
         session.progress.warn(f"{KMEANS} describes the earlier rows. `clickmill run` updates it.")

@@ -61,6 +61,12 @@ class PrepareResult(DaysRead):
 @dataclass(frozen=True, kw_only=True)
 class StatsResult(DaysRead):
     clicks: int | None
+    findings: tuple[str, ...]
+    crossed: tuple[str, ...]
+    """The findings of the newest day, which --check goes by."""
+    embedding_budget: int | None
+    fitting_min_count: int | None
+    """The least --min-count whose embeddings fit that budget, if any does."""
     path: Path
     backend: str | None
     reused: bool
@@ -71,6 +77,9 @@ class StatsResult(DaysRead):
 class ClusterResult:
     rows: int
     k: int
+    """Of a sweep, the suggested one."""
+    swept_k: tuple[int, ...]
+    centers_source: Path | None
     seed: int
     max_iter: int
     tol: float
@@ -109,6 +118,15 @@ class DbscanResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReportResult:
+    rows: int
+    path: Path
+    synthetic: bool
+    reused: bool
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunResult:
     rows: int
     download: DownloadResult | None
@@ -117,6 +135,7 @@ class RunResult:
     stats: StatsResult | None
     """None where that tool's rows cannot be described."""
     cluster: ClusterResult | DbscanResult
+    report: ReportResult | None
     synthetic: bool
     seconds: float
 

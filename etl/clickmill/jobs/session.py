@@ -32,6 +32,7 @@ from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.tasks import Task
 from clickmill.sources.reading import ReadSettings
+from clickmill.statistics.findings import StatsSettings
 from clickmill.storage import documents
 from clickmill.workspace.layout import RUNS, Layout
 from clickmill.workspace.ledger import Receipt
@@ -42,7 +43,9 @@ from clickmill.workspace.worksite import Worksite
 if TYPE_CHECKING:
     from distributed import Client
 
-Settings = TypeVar("Settings", ReadSettings, PrepareSettings, ClusterSettings, DbscanSettings)
+Settings = TypeVar(
+    "Settings", ReadSettings, PrepareSettings, ClusterSettings, DbscanSettings, StatsSettings
+)
 
 RUN_FORMAT = 1
 CPU_COMMANDS = "download", "decompress", "synth"

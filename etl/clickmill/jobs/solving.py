@@ -36,7 +36,7 @@ def cuml_obstacle(choice: Choice, rows: int, columns: int) -> str | None:
     return None
 
 
-def takes_cuml(session: Session, rows: int, columns: int) -> bool:
+def takes_cuml(session: Session, rows: int, columns: int, fits: int) -> bool:
     choice, wanted = session.runtime.choice, session.options.get("solver", "auto")
     if choice.backend != GPU and wanted == "cuml":
         raise UsageError(
@@ -46,6 +46,8 @@ def takes_cuml(session: Session, rows: int, columns: int) -> bool:
     if choice.backend != GPU:
         return False
     obstacle = "it was asked for" if wanted == "native" else cuml_obstacle(choice, rows, columns)
+    if not obstacle and fits > 1:
+        obstacle = "several k share their passes, which cuML cannot do"
     if not obstacle and not session.runtime.is_local and "cuML" not in look_here().libraries:
         obstacle = "cuML needs a GPU on the client's machine too"
     if obstacle and wanted == "cuml":

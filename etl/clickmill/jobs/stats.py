@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from clickmill.counts.pairs import read_pairs
 from clickmill.errors import DataError
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import Stager, count_files, keep_counts
@@ -16,8 +17,12 @@ from clickmill.jobs.session import Session
 from clickmill.jobs.survey import Source, describe_days, survey
 from clickmill.schema import CRITEO
 from clickmill.sources.days import Day
-from clickmill.storage.documents import digest
-from clickmill.workspace.layout import PARQUET, STATS
+from clickmill.statistics.days import DayFacts
+from clickmill.statistics.findings import StatsSettings, find
+from clickmill.statistics.pairs import correlations, missing_groups
+from clickmill.statistics.planner import plan_vocabulary
+from clickmill.storage.documents import digest, read_json
+from clickmill.workspace.layout import DESCRIBED, PARQUET, STATS
 from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.store import Draft
 from clickmill.workspace.worksite import Worksite
@@ -57,32 +62,51 @@ def stats_needs(session: Session, sources: Sequence[Source]) -> Needs:
     return day_needs(session, [DayWork(source, 0) for source in sources], None)
 
 
-def stats_key(sources: Sequence[Source]) -> str:
+def days_key(sources: Sequence[Source]) -> str:
     return digest(FORMAT, [(source.day.name, source.counted.key) for source in sources])
 
 
 def run_stats(session: Session, sources: Sequence[Source]) -> StatsResult:
-    workspace = session.workspace
+    workspace, settings = session.workspace, session.settings("stats", StatsSettings)
     check_room(session, "stats", stats_needs(session, sources))
     with session.job("stats") as site, explaining_foreign_errors(session):
         Stager(session, site, keep_rows=False).count(sources)
-        key = stats_key(sources)
+        days = days_key(sources)
+        key = digest(days, settings)
         reused = workspace.current(STATS, key) is not None
         if not reused:
-            document = _describe(session, site, sources, key)
-            workspace.publish({STATS: Draft(key, new=site.draft_document(STATS, document))})
+            # Kept apart, so that other limits or another budget need no counts to be merged.
+            if not workspace.current(DESCRIBED, days):
+                described = site.draft_document(DESCRIBED, _describe(session, site, sources, days))
+                workspace.publish({DESCRIBED: Draft(days, new=described)})
+            document = _judged(read_json(workspace.root / DESCRIBED), settings)
+            new = site.draft_document(STATS, document)
+            workspace.publish({STATS: Draft(key, {"days": days}, new=new)})
         keep_counts(session, sources)
     mention_other_days(session)
     if sources[0].counted.fractional:
         session.progress.say(f"{PARQUET}/ is normalized already, so these are not the raw values.")
+    found = read_json(workspace.root / STATS)
+    budget = found["vocabulary"].get("budget")
     return StatsResult(
         **describe_days(session, sources),
-        clicks=_totals([source.counted for source in sources])["clicks"],
+        clicks=found["clicks"],
+        findings=tuple(each["text"] for each in found["findings"]),
+        crossed=tuple(f["text"] for f in found["findings"] if f["day"] == sources[-1].day.name),
+        embedding_budget=settings.embedding_budget or None,
+        fitting_min_count=budget["plan"]["min_count"] if budget and budget["plan"] else None,
         path=session.layout.root / STATS,
         backend=None if reused else session.runtime.backend,
         reused=reused,
         seconds=session.seconds["stats"],
     )
+
+
+def _judged(described: dict[str, Any], settings: StatsSettings) -> dict[str, Any]:
+    frequencies = described.pop("frequencies")
+    vocabulary = plan_vocabulary(frequencies, settings.embedding_dim, settings.embedding_budget)
+    findings = {"format": FORMAT, "findings": find(described, settings)}
+    return findings | described | {"vocabulary": vocabulary, "settings": settings}
 
 
 def _totals(days: Sequence[CountedDay]) -> dict[str, Any]:
@@ -94,23 +118,39 @@ def _describe(
     session: Session, site: Worksite, sources: Sequence[Source], key: str
 ) -> dict[str, Any]:
     days = [source.counted for source in sources]
-    totals, counts = _totals(days), count_files(session, sources)
-    nulls = {name: sum(day.nulls[name] for day in days) for name in CRITEO.features}
-    labelled = totals["clicks"] is not None
-    describe = partial(
-        tasks.describe_column, counts, labelled=labelled, fractional=days[0].fractional
-    )
-    calls = {
-        name: partial(describe, name, totals["rows"] - missing) for name, missing in nulls.items()
-    }
-    described = session.perform_by_column(site, "describe", totals["rows"], calls, key).details
+    totals, fractional = _totals(days), days[0].fractional
+    files = [count_files(session, [source]) for source in sources]
+
+    def facts(column: str) -> list[DayFacts]:
+        return [
+            DayFacts(paths, day.rows, day.clicks if day.labelled else None, day.nulls[column])
+            for day, paths in zip(days, files, strict=True)
+        ]
+
+    longest_first = *CRITEO.categorical, *CRITEO.dense
+    calls = {name: partial(tasks.describe, name, facts(name), fractional) for name in longest_first}
+    described = session.perform_by_column(
+        site, "describe", totals["rows"], calls, digest(key, DESCRIBED)
+    ).details
+    pairs = read_pairs(path for paths in files for path in paths)
+    has_pairs = pairs.rows == totals["rows"]  # Counts may have been stored without them.
     return {
         "format": FORMAT,
         "synthetic": days[0].synthetic,
-        **({"normalized": True} if days[0].fractional else {}),
+        **({"normalized": True} if fractional else {}),
         "partial_days": [day.name for day in days if day.partial],
         "rejected_rows": sum(day.rejected for day in days),
         **totals,
         "days": {day.name: _totals([day]) for day in days},
-        "columns": {name: {"nulls": nulls[name], **described[name]} for name in nulls},
+        "columns": {name: described[name]["entry"] for name in CRITEO.features},
+        "daily": {
+            day.name: {
+                "click_rate": day.clicks / day.rows if day.labelled else None,
+                "columns": {name: described[name]["daily"][index] for name in CRITEO.features},
+            }
+            for index, day in enumerate(days)
+        },
+        "correlations": correlations(pairs) if has_pairs and not fractional else None,
+        "missing_together": missing_groups(pairs) if has_pairs else None,
+        "frequencies": [described[name]["frequencies"] for name in CRITEO.categorical],
     }

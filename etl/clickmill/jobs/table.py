@@ -7,6 +7,7 @@ from pathlib import Path
 from clickmill.clustering.parquet import RowFile
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.prepared import (
+    DAY_RESULT,
     days_in_parquet,
     dense_rows_key,
     foreign_parquet,
@@ -31,6 +32,8 @@ class Table:
     scales: str | None
     """None where another tool wrote the rows."""
     synthetic: bool
+    days: list[str]
+    """Of each file."""
 
     @property
     def rows(self) -> int:
@@ -61,7 +64,7 @@ def find_table(workspace: Workspace) -> Table:
     if paths := foreign_parquet(workspace):
         stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
         files = _row_files(folder, {path: _count_rows(path) for path in paths}, is_foreign=True)
-        return Table(files, digest(stamps), None, synthetic=False)
+        return Table(files, digest(stamps), None, False, [PARQUET] * len(files))
     days = days_in_parquet(workspace.manifest.results)
     if not days:
         raise WorkspaceError(
@@ -75,8 +78,19 @@ def find_table(workspace: Workspace) -> Table:
             )
     sizes = dict(sorted(item for day in days for item in day.details["rows"].items()))
     files = _row_files(folder, {workspace.root / name: rows for name, rows in sizes.items()})
+    day_of = {
+        file: name.removeprefix(DAY_RESULT)
+        for name, result in workspace.manifest.results.items()
+        for file in result.files
+    }
     key = dense_rows_key(workspace.manifest.results)
-    return Table(files, key, days[0].details["scales"], days[0].details["synthetic"])
+    return Table(
+        files,
+        key,
+        days[0].details["scales"],
+        days[0].details["synthetic"],
+        [day_of[name] for name in sizes],
+    )
 
 
 def _count_rows(path: Path) -> int:

@@ -11,12 +11,12 @@ from clickmill.clustering import parquet as clustering
 from clickmill.clustering.shards import Shard, StoredPiece
 from clickmill.counts.merging import KeyRange, merge_share
 from clickmill.counts.runs import column_counts
-from clickmill.counts.summary import describe_categorical, describe_dense
 from clickmill.jobs.staging import Staging
 from clickmill.merlin import exchange
 from clickmill.runtime.tasks import report
-from clickmill.schema import CRITEO
 from clickmill.sources.synthetic.files import SyntheticFile, write_synthetic
+from clickmill.statistics.columns import describe_column
+from clickmill.statistics.days import DayFacts
 from clickmill.storage.files import flush_to_disk, stamp_of
 from clickmill.transform.dense import fit_scale
 from clickmill.transform.description import Description
@@ -105,13 +105,8 @@ def write_raw_part(staged: Path, path: Path) -> Receipt:
     return Receipt({path: exchange.write_raw_part(staged, path)})
 
 
-def describe_column(
-    counts: Sequence[Path], column: str, filled: int, *, labelled: bool, fractional: bool
-) -> Receipt:
-    ranges = column_counts(counts, column)
-    if column in CRITEO.dense:
-        return Receipt(details=describe_dense(ranges, filled, fractional=fractional))
-    return Receipt(details=describe_categorical(ranges, labelled=labelled))
+def describe(column: str, days: Sequence[DayFacts], fractional: bool) -> Receipt:
+    return Receipt(details=describe_column(column, days, fractional=fractional))
 
 
 def write_part(

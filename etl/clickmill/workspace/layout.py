@@ -19,8 +19,10 @@ DBSCAN = f"{CLUSTERS}/dbscan.json"
 DBSCAN_LABELS = f"{CLUSTERS}/dbscan-labels"
 RUNS = "runs"
 STATE = ".clickmill"
+DESCRIBED = f"{STATE}/described.json"
+REPORT = "report.html"
 
-OUTPUTS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, STATS, CLUSTERS, RUNS
+OUTPUTS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, STATS, REPORT, CLUSTERS, RUNS
 
 
 @dataclass(frozen=True)

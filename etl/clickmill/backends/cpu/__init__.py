@@ -9,6 +9,7 @@ from clickmill.backends.cpu.formatting import format_hashes, format_lines
 from clickmill.backends.cpu.kmeans import assign, hold, nearest, profile
 from clickmill.backends.cpu.neighbours import are_crowded, connect, kth_distances, nearest_within
 from clickmill.backends.cpu.pages import decode_chunk, read_groups
+from clickmill.backends.cpu.pairs import pair_sums
 from clickmill.backends.cpu.parquet import encode_parquet
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
 from clickmill.backends.cpu.text import load_text, parse_hashes, parse_lines, text_buffers
@@ -36,6 +37,7 @@ __all__ = [
     "merge_counts",
     "nearest",
     "nearest_within",
+    "pair_sums",
     "parse_hashes",
     "parse_lines",
     "profile",

@@ -5,6 +5,7 @@ from clickmill.backends.cpu import release_scratch
 from clickmill.backends.gpu.counting import code_columns, load_look_up, look_up, merge_counts
 from clickmill.backends.gpu.device import working
 from clickmill.backends.gpu.kmeans import assign, hold, nearest
+from clickmill.backends.gpu.pairs import pair_sums
 from clickmill.backends.gpu.probe import libraries
 from clickmill.backends.gpu.text import load_text, parse_lines, scratch_block, text_buffers
 
@@ -24,6 +25,7 @@ __all__ = [
     "look_up",
     "merge_counts",
     "nearest",
+    "pair_sums",
     "parse_lines",
     "read_groups",
     "release_scratch",

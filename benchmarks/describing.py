@@ -1,0 +1,76 @@
+"""The benchmarks of `stats` and of DBSCAN."""
+
+import argparse
+import json
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks.forms import DAYS
+from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_side, synthetic_days
+
+PEERS = Path(__file__).parent / "peers"
+STATS_RATIO, STATS_SECONDS = 3, 5
+DBSCAN_ROWS, DBSCAN_EPS, DBSCAN_RATIO = 100_000, 1.0, 3
+
+
+def bench_stats(options: argparse.Namespace, report: Report) -> None:
+    report.table("stats", "clickmill", "DuckDB", "ratio")
+    raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
+    base = options.data / "out-clickmill"
+
+    def ours(watch: bool) -> Run:
+        return run([*CLICKMILL, "stats", raw, "--base-dir", emptied(base), "--quiet"])
+
+    def theirs(watch: bool) -> Run:
+        return run([sys.executable, PEERS / "stats.py", *sorted(raw.glob("[!.]*"))])
+
+    def after_prepare(watch: bool) -> Run:
+        (base / "stats.json").unlink(missing_ok=True)
+        (base / ".clickmill/described.json").unlink(missing_ok=True)
+        return run([*CLICKMILL, "stats", "--base-dir", base, "--quiet"])
+
+    mine, peer = side_by_side({"ours": ours, "theirs": theirs}, options.repeats).values()
+    columns = json.loads((base / "stats.json").read_text())["columns"]
+    for name, expected in json.loads(peer.watched.output).items():
+        column = columns[name]
+        top = [
+            [int(each["value"], 16), each["count"], each["clicks"]]
+            for each in column.get("top", ())
+        ]
+        found = {"top": top} if top else {"quantiles": list(column["quantiles"].values())}
+        assert found | {"distinct": column["distinct"]} == expected, name
+    ratio = peer.seconds / mine.seconds
+    report.row("from text", mine, peer, report.judge(f"{ratio:.1f}x", met=ratio >= STATS_RATIO))
+    run([*CLICKMILL, "prepare", raw, "--base-dir", emptied(base), "--quiet"])
+    [alone] = side_by_side({"ours": after_prepare}, options.repeats).values()
+    report.row("after prepare", report.judge(str(alone), met=alone.seconds < STATS_SECONDS), "", "")
+
+
+def bench_dbscan(options: argparse.Namespace, report: Report) -> None:
+    report.table("DBSCAN", "clickmill", "scikit-learn", "dbscan", "ratio", "peak GB")
+    raw, base = synthetic_days(options.data, "text", 1, DBSCAN_ROWS), options.data / "out-clickmill"
+    run([*CLICKMILL, "prepare", raw, "--base-dir", emptied(base), "--quiet"])
+
+    def fit(name: str, watch: bool) -> Run:
+        if name != "clickmill":
+            given = name, base / "crit_parquet", DBSCAN_EPS, 5, options.data / f"{name}.npy"
+            return run([sys.executable, PEERS / "dbscan_peers.py", *given], watch=watch)
+        emptied(base / "clusters")
+        flags = "--algorithm", "dbscan", "--eps", DBSCAN_EPS, "--labels", "--quiet"
+        return run([*CLICKMILL, "cluster", *flags, "--base-dir", base], watch=watch)
+
+    names = "clickmill", "sklearn", "dbscan"
+    ours, *peers = side_by_side({n: partial(fit, n) for n in names}, options.repeats).values()
+    labels = pl.read_parquet(base / "clusters/dbscan-labels")["cluster"].to_numpy()
+    for name in names[1:]:
+        theirs = np.load(options.data / f"{name}.npy")
+        np.testing.assert_array_equal(labels == -1, theirs == -1)
+        assert labels.max() == theirs.max()
+    ratio = min(peer.seconds for peer in peers) / ours.seconds
+    peaks = " / ".join(f"{each.watched.peak_memory / 1e9:.2f}" for each in (ours, *peers))
+    shown = report.judge(f"{ratio:.1f}x", met=ratio >= DBSCAN_RATIO)
+    report.row(f"{DBSCAN_ROWS:,} rows, eps {DBSCAN_EPS}", ours, *peers, shown, peaks)

@@ -1,0 +1,64 @@
+"""`report`: one page with the statistics, the clusters, and the settings and timings."""
+
+import contextlib
+from typing import Any
+
+import msgspec
+
+from clickmill import __version__
+from clickmill.jobs.results import ReportResult, StatsResult
+from clickmill.jobs.session import Session
+from clickmill.reporting.page import FORMAT, render
+from clickmill.storage.documents import digest, read_json
+from clickmill.storage.files import write_file
+from clickmill.workspace.layout import DBSCAN, KMEANS, REPORT, RUNS, STATS
+from clickmill.workspace.store import Draft
+
+MOST_RUNS = 8
+WORTH_SECONDS = 0.05
+"""A stage that took less had nothing to do."""
+
+
+def run_report(session: Session, stats: StatsResult) -> ReportResult:
+    workspace, results = session.workspace, session.workspace.manifest.results
+    shown = {
+        kind: name
+        for kind, name in {"stats": STATS, "kmeans": KMEANS, "dbscan": DBSCAN}.items()
+        if name in results and workspace.current(name, results[name].key)
+    }
+    settings = workspace.manifest.request.options
+    stamps = [results[name].files[name].checksum for name in shown.values()]
+    key = digest(FORMAT, __version__, stamps, settings.get("prepare"), settings.get("read"))
+    reused = workspace.current(REPORT, key) is not None
+    with session.job("report") as site:
+        if not reused:
+            content = {kind: read_json(workspace.root / name) for kind, name in shown.items()}
+            about = {"version": __version__, "settings": settings, "runs": _runs(session)}
+            page = render(content | about | {"name": workspace.root.name})
+            draft = site.drafts / REPORT
+            workspace.publish(
+                {REPORT: Draft(key, new={REPORT: (draft, write_file(draft, [page]))})}
+            )
+    return ReportResult(
+        rows=stats.rows,
+        path=workspace.root / REPORT,
+        synthetic=stats.synthetic,
+        reused=reused,
+        seconds=session.seconds["report"],
+    )
+
+
+def _runs(session: Session) -> list[dict[str, Any]]:
+    """The latest that did any work, oldest first."""
+    records = []
+    for path in sorted((session.layout.root / RUNS).glob("*/run.json")):
+        with contextlib.suppress(OSError, msgspec.DecodeError, KeyError, TypeError):
+            record = read_json(path)
+            records.append((path.parent.name, record["seconds"], record.get("backend")))
+    records.append((session.run_folder.name, session.seconds, session.runtime.backend))
+    runs = [
+        {"name": name, "backend": backend, "seconds": seconds}
+        for name, seconds, backend in records
+        if max(seconds.values(), default=0) > WORTH_SECONDS
+    ]
+    return runs[-MOST_RUNS:]

@@ -1,0 +1,122 @@
+"""Profiles, sweeps over k and saved centres, against pandas and scikit-learn."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+from sklearn.decomposition import PCA
+
+import clickmill
+from clickmill.clustering.lloyd import Rows
+from clickmill.sources.synthetic import rows as planted
+from tests.support import oracle
+from tests.support.commands import last_log
+from tests.support.rows import make_rows, write_text
+
+close = pytest.approx
+
+
+@pytest.mark.parametrize("options", [{"k": 5}, {"algorithm": "dbscan", "eps": 1.3}])
+def test_profiles_of_real_rows(mill, base, real_data, tmp_path, options):
+    raw = oracle.read_text(real_data / "kaggle_train_head10k.tsv")
+    days = [write_text(tmp_path / "day_0", raw[:7000]), write_text(tmp_path / "day_1", raw[7000:])]
+    result = mill.run(days, part_rows=3000, labels=True, **options).cluster
+    found, rows = json.loads(result.path.read_text()), pd.read_parquet(base / "crit_parquet")
+    labels, dense = pd.read_parquet(result.labels)["cluster"], rows[oracle.DENSE].astype(float)
+    assert [each["cluster"] for each in found["profiles"]] == list(range(labels.max() + 1))
+    for each in found["profiles"]:
+        own = labels == each["cluster"]
+        rate = raw["label"][own].mean()
+        assert (each["size"], each["click_rate"]) == (own.sum(), close(rate))
+        assert each["lift"] == close(rate / raw["label"].mean())
+        assert each["days"] == close({"day_0": own[:7000].mean(), "day_1": own[7000:].mean()})
+        typical = {name: oracle.logarithms(raw[name][own]).mean() for name in oracle.DENSE}
+        assert {n: np.log1p(x) for n, x in each["center"].items()} == close(typical, abs=0.03)
+        deviations = dense[own].mean()
+        for entry, largest in zip(each["distinctive"], deviations.abs().nlargest(3), strict=True):
+            assert entry["deviation"] == close(deviations[entry["column"]], abs=0.02)
+            assert abs(entry["deviation"]) == close(largest, abs=0.02)
+        for entry in each["categories"]:
+            has = raw[entry["column"]].fillna("") == (entry["value"] or "")
+            assert (entry["share"], entry["lift"]) == close(
+                (has[own].mean(), has[own].mean() / has.mean())
+            )
+            assert entry["lift"] > 1
+    assert sum(len(each["categories"]) for each in found["profiles"]) > 5
+    assert (found["profile_sample_rows"], found["map"]["cluster"]) == (10_000, list(labels[::5]))
+    projected = PCA(2).fit(dense[::5])
+    np.testing.assert_allclose(
+        np.abs(found["map"]["y"]), np.abs(projected.transform(dense[::5])[:, 1]), atol=2e-3
+    )
+    assert found["map"]["variance_share"] == close(
+        projected.explained_variance_ratio_.sum(), abs=1e-3
+    )
+
+
+def test_sweep_shares_its_passes_and_equals_single_fits(mill, base, real_data, monkeypatch):
+    mill.prepare(real_data / "kaggle_train_head10k.tsv", part_rows=4000)
+    passes, each = [], Rows._each
+    monkeypatch.setattr(Rows, "_each", lambda *given: passes.append(given[1]) or each(*given))
+    result = mill.cluster(k="1-3,6", n_init=2)
+    sweep = json.loads(result.path.read_text())["sweep"]
+    # One pass for the columns' ranges, and one for the figures.
+    assert len(passes) == max(fit["iterations"] for fit in sweep["fits"]) + 2
+    rows = pd.read_parquet(base / "crit_parquet", columns=oracle.DENSE).to_numpy(float)
+    sample = np.sort(np.random.default_rng(100).choice(10_000, 5000, False, shuffle=False))
+    assert sweep["fits"][0]["silhouette"] is sweep["fits"][0]["davies_bouldin"] is None
+    for fit in sweep["fits"][1:]:
+        labels, inertia = oracle.nearest(rows, fit["centers"])
+        assert fit["inertia"] == close(inertia, rel=1e-5)
+        assert fit["davies_bouldin"] == close(metrics.davies_bouldin_score(rows, labels), rel=0.01)
+        assert fit["silhouette"] == close(
+            metrics.silhouette_score(rows[sample], labels[sample]), abs=1e-5
+        )
+    best = max(sweep["fits"][1:], key=lambda fit: fit["silhouette"])
+    assert (result.k, result.swept_k, result.inertia) == (best["k"], (1, 2, 3, 6), best["inertia"])
+    assert mill.cluster().reused
+    assert json.loads(mill.cluster(k=6).path.read_text())["centers"] == sweep["fits"][3]["centers"]
+
+
+def test_planted_segments_are_the_largest_clusters(mill, base):
+    size = planted.BLOCK_ROWS
+    mill.synth(days=0, rows=size)
+    result = mill.run(k="2-8", labels=True).cluster
+    _, segments = planted.draw_block(0, 0, 0, size)
+    labels = pd.read_parquet(result.labels)["cluster"]
+    assert metrics.adjusted_rand_score(segments, labels) > 0.85
+    largest = np.argsort(result.sizes)[::-1][:6]
+    assert [np.bincount(segments[labels == each]).argmax() for each in largest] == list(range(6))
+    profiles = json.loads(result.path.read_text())["profiles"]
+    assert all(profiles[each]["categories"][0]["column"] != "C3" for each in largest)
+    assert max(largest, key=lambda each: profiles[each]["lift"]) == largest[4]
+
+
+def test_saved_centres_label_new_days_without_a_fit(mill, base, tmp_path):
+    days = [write_text(tmp_path / f"day_{n}", make_rows(800, n)) for n in range(3)]
+    first = mill.run(days[0], fit_days="0", k=4, columns="I3,I9").cluster
+    centres = json.loads(first.path.read_text())["centers"]
+    saved = shutil.copy(first.path, tmp_path / "saved.json")
+    for new, options in (days[1], {"centers": first.path, "labels": True}), (days[2], {}):
+        result = mill.run(new, **options).cluster
+        assert json.loads(result.path.read_text())["centers"] == centres
+        assert "kmeans:" not in last_log(base)
+    labels, inertia = oracle.nearest(pd.read_parquet(base / "crit_parquet")[["I3", "I9"]], centres)
+    assert list(pd.read_parquet(result.labels)["cluster"]) == list(labels)
+    assert (result.inertia, result.iterations) == (close(inertia, rel=1e-5), 0)
+    assert mill.run().cluster.reused
+
+    mill.cluster(centers=saved)
+    with pytest.raises(clickmill.DataError, match="another fit normalized"):
+        mill.run(fit_days="all")
+    assert mill.cluster(k=4).iterations
+    with pytest.raises(clickmill.WorkspaceError, match="is damaged"):
+        mill.cluster(centers=days[0])
+
+
+@pytest.mark.parametrize("k", ["0-3", "5-2", "4,,8", "2-500", 1.5, True])
+def test_bad_lists_of_k_are_refused(mill, k):
+    with pytest.raises(clickmill.UsageError, match="-k must be"):
+        mill.cluster(k=k)

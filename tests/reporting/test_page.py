@@ -1,0 +1,88 @@
+"""report.html, in a real browser."""
+
+import contextlib
+import shutil
+
+import pytest
+
+from tests.support.rows import make_rows, write_text
+
+AWKWARD = '<img src=x onerror="console.error(1)"> <b>$style&amp;'
+LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium")
+    if not path:
+        pytest.skip("needs chromium on the PATH")
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs the dev extra")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path)
+
+
+@contextlib.contextmanager
+def opened(browser, path, **options):
+    assert path.stat().st_size < 5_000_000
+    page, faults, requests = browser.new_page(offline=True, **options), [], []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+    page.wait_for_selector("body[data-drawn]")
+    assert page.locator(".chart").count() == page.locator(".chart > .plot-container").count()
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    text = page.inner_text("main")
+    assert not [word for word in ("undefined", "NaN", "null\n") if word in text]
+    yield page
+    assert faults == []
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    page.close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("viewport", "scheme"), [(LAPTOP, "light"), (PHONE, "dark")])
+def test_every_section_is_drawn_and_the_table_sorts(browser, mill, base, viewport, scheme):
+    mill.synth(days="0-23", rows=400)
+    mill.run(k="2-4", embedding_budget="1MB")
+    mill.cluster(algorithm="dbscan", sample=2000)
+    with opened(browser, mill.report().path, viewport=viewport, color_scheme=scheme) as page:
+        assert page.locator("section").count() == 8
+        for chart in page.locator(".chart").all():
+            assert chart.locator(".trace, .hm").count()
+        ink = page.evaluate("getComputedStyle(document.body).color")
+        assert (ink == "rgb(232, 234, 237)") == (scheme == "dark")
+        assert "9,600 synthetic rows in 24 days" in page.inner_text("main")
+        assert "Approximate: from a sample of 2,000 rows" in page.inner_text("#dbscan")
+
+        def distinct():
+            page.click("#columns th:has-text('Distinct')")
+            cells = page.locator("#columns tbody td:nth-child(5)").all_inner_texts()
+            return [int(cell.replace(",", "")) for cell in cells]
+
+        falling = distinct()
+        assert falling == sorted(falling, reverse=True) == distinct()[::-1]
+        assert len(set(falling)) > 30
+        page.click("#columns td:text-is('C9')")
+        page.wait_for_selector("#columns .xtitle:has-text('C9: commonest values')")
+        page.select_option("#days select", "unseen")
+
+
+def test_names_stay_text_for_days_without_labels(browser, mill, tmp_path):
+    rows = make_rows(60).drop(columns="label")
+    names = AWKWARD, "<!--<script>", "7", "__proto__"
+    days = [write_text(tmp_path / name, rows[: 60 - 17 * n]) for n, name in enumerate(names)]
+    with opened(browser, mill.run(days).report.path, viewport=PHONE) as page:
+        assert set(page.locator("#days tbody td:first-child").all_inner_texts()) == set(names)
+        assert page.locator("main img, main b").count() == 0
+        assert "no labels" in page.inner_text("main")
+
+
+def test_one_day_without_clusters(browser, mill, base, tmp_path):
+    mill.stats(write_text(tmp_path / "day_0", make_rows(2)))
+    with opened(browser, mill.report().path) as page:
+        assert "Drift needs a second day." in page.inner_text("#days")
+        assert page.locator("#kmeans").count() == 0
+    assert mill.report().reused
+    assert not mill.run(k=1).report.reused
+    assert mill.run().report.reused

@@ -1,0 +1,88 @@
+"""What is planted in synthetic days is what is found."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import clickmill
+from clickmill.sources.synthetic import rows as planted
+from clickmill.sources.synthetic.shape import NULL_GROUPS
+from tests.support import oracle
+from tests.support.commands import clickmill_command
+from tests.support.rows import make_rows, write_text
+
+
+def findings(base):
+    found = json.loads((base / "stats.json").read_text())["findings"]
+    return {(each["day"], each["kind"]): each["columns"] for each in found}
+
+
+def test_columns_with_signal_rank_above_the_ids_and_groups_are_found(mill, base):
+    mill.synth(days="0-1", rows=100_000)
+    assert mill.stats().findings == ()
+    found = json.loads((base / "stats.json").read_text())
+    for figure in "information_value", "mutual_information":
+        scores = {name: column[figure] for name, column in found["columns"].items()}
+        signal = min(scores[name] for name in (*planted.DENSE_EFFECTS, *planted.CATEGORY_EFFECTS))
+        assert signal > 5 * max(scores[name] for name in (*planted.USER_CATEGORIES, "C3", "C12"))
+    groups = {tuple(group["columns"]) for group in found["missing_together"]}
+    assert groups == {group for group in NULL_GROUPS if len(group) > 1}
+
+
+def test_planted_drift_is_found_and_fails_the_check(mill, base, client):
+    mill.synth(days="0-2", rows=8000)
+    days = [oracle.read_text(base / f"crit_orig/day_{n}") for n in range(3)]
+    for rows in days:
+        rows["I7"], rows["C6"] = 5, pd.array([None] * 8000, "string")
+    last = days[2][:3000].copy()
+    last["I2"] *= 6
+    last["C5"] = last["C5"].str[::-1]
+    last.loc[:600, "C3"], last.loc[:150, "label"] = pd.NA, 1
+    paths = [write_text(base.parent / f"day_{n}", rows) for n, rows in enumerate([*days[:2], last])]
+
+    def check(*arguments, status):
+        where = "--base-dir", base.parent / "other", "--scheduler", client.scheduler.address
+        return clickmill_command("stats", *arguments, "--check", *where, status=status)
+
+    assert check(*paths[:2], status=0).stdout.startswith("Always missing: C6.")
+    assert "Limit crossed: day_2: drift" in check(paths[2], "--quiet", status=3).stderr
+    found = findings(base.parent / "other")
+    assert set(found.pop(("day_2", "psi"))) == {"I2", "C5", "C3"}
+    assert found == {
+        (None, "empty"): ["C6"],
+        (None, "constant"): ["I7"],
+        ("day_2", "small_day"): [],
+        ("day_2", "click_rate"): [],
+        ("day_2", "nulls"): ["C3"],
+        ("day_2", "unseen"): ["C5"],
+    }
+    limits = "--min-day-share=0", "--max-click-change=9", "--max-null-change=1", "--max-psi=99"
+    described = base.parent / "other/.clickmill/described.json"
+    before = described.stat().st_mtime_ns
+    check(*limits, "--max-unseen=1", status=0)
+    assert described.stat().st_mtime_ns == before
+
+
+def test_tiny_day_raises_no_alarm_by_chance(mill, tmp_path):
+    days = [
+        write_text(tmp_path / f"day_{n}", make_rows(size, n)) for n, size in enumerate([900, 12])
+    ]
+    kinds = {kind for _, kind in findings(mill.stats(days).path.parent)}
+    assert "small_day" in kinds
+    assert not kinds & {"click_rate", "nulls", "psi", "unseen"}
+
+
+@pytest.mark.parametrize("budget", ["39KB", "41KB", "1GB"])
+def test_budget_names_the_threshold_that_prepare_then_keeps_to(mill, base, tmp_path, budget):
+    day = write_text(tmp_path / "day_0", make_rows(500))
+    min_count = mill.stats(day, embedding_budget=budget).fitting_min_count
+    assert (min_count is None, min_count == 1) == (budget == "39KB", budget == "1GB")
+    if min_count:
+        mill.prepare(min_count=min_count)
+        ids = np.sum(pd.read_parquet(base / "crit_parquet")[oracle.CATEGORICAL].max().clip(2) + 1)
+        plan = json.loads((base / "stats.json").read_text())["vocabulary"]["budget"]["plan"]
+        assert plan["ids"] == ids
+    with pytest.raises(clickmill.UsageError, match="--max-psi must be"):
+        mill.stats(max_psi=-1)
