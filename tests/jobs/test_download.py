@@ -83,7 +83,7 @@ def test_run_downloads_from_the_hub_and_goes_on(hub, web, base):
     hub.requests.clear()
     assert (
         clickmill_command("run", "--days", "0-1", "--base-dir", base).stdout.count("up to date")
-        == 4
+        == 5
     )
     assert not hub.requests
 

@@ -10,8 +10,9 @@ function findingsSection({ stats }) {
 }
 
 function runSection({ settings, runs, version }) {
+  const shown = ({ sweep, ...values }) => sweep?.length ? { ...values, k: sweep } : values;
   const options = Object.entries(settings).flatMap(([job, values]) =>
-    Object.entries(values).map(([name, value]) => ({ job, name: name.replaceAll("_", "-"), value })));
+    Object.entries(shown(values)).filter(([, value]) => value !== "").map(([name, value]) => ({ job, name: name.replaceAll("_", "-"), value })));
   const stages = runs.flatMap(({ name, backend, seconds }) =>
     Object.entries(seconds).map(([stage, took]) => ({ name, backend, stage, took })));
   return [note(`clickmill ${version}`), pair(
