@@ -15,7 +15,8 @@ const shortened = (text) => plain(text.length > 18 ? `${text.slice(0, 8)}…${te
 function namedAxis(names, most = 40) {
   const step = Math.ceil(names.length / most);
   const tickvals = names.map((_, index) => index).filter((index) => index % step === 0);
-  return { tickvals, ticktext: tickvals.map((at) => shortened(names[at])), showgrid: false };
+  const ticktext = tickvals.map((at) => shortened(names[at]));
+  return { tickvals, ticktext, ticklabeloverflow: "allow", showgrid: false };
 }
 
 function chart(height, describe) {
