@@ -109,11 +109,39 @@ def test_saved_centres_label_new_days_without_a_fit(mill, base, tmp_path):
     assert mill.run().cluster.reused
 
     mill.cluster(centers=saved)
+    saved.unlink()
+    assert mill.cluster().reused
     with pytest.raises(clickmill.DataError, match="another fit normalized"):
         mill.run(fit_days="all")
     assert mill.cluster(k=4).iterations
     with pytest.raises(clickmill.WorkspaceError, match="is damaged"):
         mill.cluster(centers=days[0])
+
+
+def test_fit_that_is_given_its_own_centres_stays_whole(mill, tmp_path):
+    path = mill.run(write_text(tmp_path / "day_0", make_rows(300)), k="2-3").cluster.path
+    before = path.read_bytes()
+    assert mill.cluster(centers=path, labels=True).labels.is_dir()
+    assert path.read_bytes() == before
+
+
+def test_no_k_is_suggested_for_equal_rows(mill, tmp_path):
+    day = write_text(tmp_path / "day_0", make_rows(50).assign(I1=3))
+    result = mill.run(day, k="2,3", columns="I1").cluster
+    assert (result.k, json.loads(result.path.read_text())["sweep"]["suggested_k"]) == (2, None)
+
+
+def test_stale_clusters_and_a_missing_transform_are_named(mill, base, tmp_path):
+    days = [write_text(tmp_path / f"day_{n}", make_rows(300, n)) for n in range(2)]
+    mill.run(days[0], fit_days="0")
+    assert "of earlier rows" not in (base / "report.html").read_text()
+    mill.prepare(days[1])
+    assert "kmeans.json is of earlier rows" in mill.report().path.read_text()
+    (base / "transform/vocab/C4.parquet").unlink()
+    for algorithm in "dbscan", "kmeans":
+        with pytest.raises(clickmill.WorkspaceError, match=r"C4\.parquet is missing"):
+            mill.cluster(algorithm=algorithm)
+    assert mill.run().cluster.rows == 600
 
 
 @pytest.mark.parametrize("k", ["0-3", "5-2", "4,,8", "2-500", 1.5, True])

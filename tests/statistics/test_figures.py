@@ -110,8 +110,7 @@ def test_click_rates_and_signal_leave_out_the_day_without_labels(described):
 def test_days(described):
     found, rows, _ = described
     for name in COLUMNS:
-        table = pd.crosstab(binned(rows, name, most=5), rows["day"])
-        for day, (own, figures) in enumerate(zip(table, found["daily"].values(), strict=True)):
+        for day, figures in enumerate(found["daily"].values()):
             figures, cells = figures["columns"][name], rows[name][rows["day"] == day]
             assert figures["nulls"] == cells.isna().sum()
             if not day:
@@ -121,7 +120,8 @@ def test_days(described):
                 new = cells[~cells.isin(rows[name][rows["day"] < day].dropna())]
                 assert figures["unseen"] == close(len(new) / len(cells))
                 assert figures["unseen_values"] == close(new.nunique() / cells.nunique())
-            pair = pd.concat([table[own], table.iloc[:, :day].sum(axis=1)], axis=1)
+            table = pd.crosstab(binned(rows, name, most=(4 - day) * 5), rows["day"])
+            pair = pd.concat([table[day], table.iloc[:, :day].sum(axis=1)], axis=1)
             now, before = pair[pair.sum(axis=1) > 0].to_numpy().T
             assert figures["psi"] == close(stability_index(now, before))
             divergence = spatial.distance.jensenshannon(now, before, base=2) ** 2

@@ -65,6 +65,17 @@ def test_planted_drift_is_found_and_fails_the_check(mill, base, client):
     assert described.stat().st_mtime_ns == before
 
 
+def test_small_day_long_ago_hides_no_drift_and_lost_labels_are_found(mill, base, tmp_path):
+    days = [make_rows(size, n) for n, size in enumerate([500, 6000, 6000])]
+    for n, rows in enumerate(days):
+        values = np.arange(len(rows)) % 30
+        rows["C1"] = [f"{v % 4 if v < 20 else v + 10 * (n == 2):08x}" for v in values]
+    days[2] = days[2].drop(columns="label")
+    mill.stats([write_text(tmp_path / f"day_{n}", rows) for n, rows in enumerate(days)])
+    assert "C1" in findings(base)["day_2", "psi"]
+    assert ("day_2", "no_labels") in findings(base)
+
+
 def test_tiny_day_raises_no_alarm_by_chance(mill, tmp_path):
     days = [
         write_text(tmp_path / f"day_{n}", make_rows(size, n)) for n, size in enumerate([900, 12])

@@ -130,7 +130,7 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
             f"inertia {stage.inertia:,.1f}, sizes {min(stage.sizes):,} to {max(stage.sizes):,}",
         ]
         if stage.swept_k:
-            notes.append(f"k {stage.k} has the best silhouette of {len(stage.swept_k)} tried")
+            notes.append(f"k {stage.k} is chosen from {len(stage.swept_k)} tried")
         if stage.centers_source:
             notes = [f"centers from {_short(stage.centers_source)}, inertia {stage.inertia:,.1f}"]
         return "cluster", list(filter(None, [stage.path, stage.labels])), notes

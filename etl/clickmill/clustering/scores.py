@@ -27,25 +27,25 @@ def silhouettes(found: list[list[Array]], fits: Sequence[Array]) -> list[float |
     sample = np.concatenate([rows for shard in found for rows in shard])
     tiles = host().tile(sample.T)
     labels = [np.unique(host().nearest(tiles, each)[0], return_inverse=True)[1] for each in fits]
-    members = [np.eye(each.max() + 1)[each] for each in labels]
     rows = sample - sample.mean(axis=0, dtype=np.float64)
-    norms, totals = (rows**2).sum(axis=1), [np.empty(each.shape) for each in members]
+    norms, scores = (rows**2).sum(axis=1), np.zeros((len(fits), len(rows)))
     for first in range(0, len(rows), STRIPE_ROWS):
         some = slice(first, first + STRIPE_ROWS)
         distances = np.sqrt(np.maximum(norms[some, None] + norms - 2 * rows[some] @ rows.T, 0))
-        for total, member in zip(totals, members, strict=True):
-            total[some] = distances @ member
-    return list(map(_silhouette, totals, labels))
+        for score, own in zip(scores, labels, strict=True):
+            if own.any():
+                score[some] = _silhouettes(distances, own, some)
+    # The matrix products round differently on each type of CPU.
+    means = zip(scores.mean(axis=1).tolist(), labels, strict=True)
+    return [round(mean, 6) if own.any() else None for mean, own in means]
 
 
-def _silhouette(totals: Array, labels: Array) -> float | None:
-    """`totals` has each row's summed distances to the rows of each cluster."""
-    sizes, own = np.bincount(labels), (np.arange(len(labels)), labels)
-    if len(sizes) < 2:
-        return None
-    within, means = totals[own] / np.maximum(sizes[labels] - 1, 1), totals / sizes
+def _silhouettes(distances: Array, labels: Array, some: slice) -> Array:
+    """Of some rows, from their distances to all."""
+    sizes, own = np.bincount(labels), (np.arange(len(distances)), labels[some])
+    totals, fellows = distances @ np.eye(len(sizes))[labels], sizes[labels[some]] - 1
+    within, means = totals[own] / np.maximum(fellows, 1), totals / sizes
     means[own] = np.inf
     between = means.min(axis=1)
     scores = (between - within) / np.maximum(np.maximum(between, within), np.finfo(float).tiny)
-    # The matrix products round differently on each type of CPU.
-    return round(float((scores * (sizes[labels] > 1)).mean()), 6)
+    return np.where(fellows, scores, 0)

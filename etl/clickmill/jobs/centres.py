@@ -25,7 +25,7 @@ def read_centres(path: Path) -> Centres:
         raise WorkspaceError(f"There is no file {path}.\n{_REMEDY}")
     found = documents.decode(path.read_bytes(), Centres, newest=FORMAT, path=path, remedy=_REMEDY)
     widths, cells = set(map(len, found.centers)), [x for centre in found.centers for x in centre]
-    are_dense = found.columns and set(found.columns) <= set(CRITEO.dense)
+    are_dense = 0 < len(found.columns) == len(set(found.columns) & set(CRITEO.dense))
     if widths != {len(found.columns)} or not are_dense or math.hypot(*cells) > 1e15:
         raise WorkspaceError(f"{path} is damaged: its centres do not fit its columns.\n{_REMEDY}")
     return found

@@ -4,7 +4,7 @@ import itertools
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from clickmill.jobs.centres import Centres, check_scales, read_centres
 from clickmill.jobs.kmeans import Fitting
 from clickmill.jobs.options import KMEANS_FIT_OPTIONS, ClusterSettings
 from clickmill.jobs.planning import Needs, check_room
-from clickmill.jobs.profiles import describe_clusters, scales_of
+from clickmill.jobs.profiles import check_transform, describe_clusters, scales_of
 from clickmill.jobs.results import ClusterResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.solving import cuml_solver, takes_cuml
@@ -60,9 +60,10 @@ def kmeans_settings(session: Session) -> ClusterSettings:
         many = options["k"] if isinstance(options["k"], tuple) else ()
         changes = {"k": many[0] if many else options["k"], "sweep": many}
     if "centers" in options:
-        changes["centers"] = session.layout.stored(Path(options["centers"]))
+        path = Path(options["centers"])
+        changes |= {"centers": session.layout.stored(path), "saved": asdict(read_centres(path))}
     elif KMEANS_FIT_OPTIONS & options.keys():
-        changes["centers"] = ""
+        changes |= {"centers": "", "saved": None}
     return session.settings("cluster", ClusterSettings, **changes)
 
 
@@ -71,13 +72,14 @@ class Clustering:
         self._session, self._workspace = session, session.workspace
         self._table, self._settings = find_table(session.workspace), kmeans_settings(session)
         self._given: Centres | None = None
-        if self._settings.centers:
-            self._given = self._saved_centres()
+        if self._settings.saved:
+            self._given = Centres(**self._settings.saved)
+            check_scales(self._given, self._scales(self._given.columns))
             k, columns = len(self._given.centers), self._given.columns
             self._settings = replace(self._settings, k=k, sweep=(), columns=columns)
         check_enough_rows(self._table.rows, 1 if self._given else max(self._settings.all_k))
         fit = replace(self._settings, labels=False, centers="")
-        self._key = digest(FORMAT, self._table.key, self._given or fit)
+        self._key = self._key_of_same_fit() or digest(FORMAT, self._table.key, self._given or fit)
         self._fitted = self._workspace.current(KMEANS, self._key) is not None
         self._labelled = self._fitted and bool(self._workspace.current(KMEANS_LABELS, self._key))
         self._up_to_date = self._labelled if self._settings.labels else self._fitted
@@ -111,6 +113,8 @@ class Clustering:
         found = self._published()
         if empty := found["sizes"].count(0):
             session.progress.warn(f"{empty} clusters are empty: there are too few distinct rows.")
+        if settings.sweep and not found["sweep"]["suggested_k"]:
+            session.progress.warn("No k has a silhouette, so the least is taken.")
         return ClusterResult(
             **{name: found[name] for name in ("rows", "inertia", "iterations", "converged")},
             **{name: getattr(settings, name) for name in ("seed", "max_iter", "tol")},
@@ -132,6 +136,7 @@ class Clustering:
 
     def _compute(self, site: Worksite, *, stream: bool) -> dict[str, Draft]:
         runtime, table = self._session.runtime, self._table
+        check_transform(self._session, table)
         groups = table.split(runtime.capacity().slots)
         scratch = site.scratch / digest(FORMAT, table.key, self._settings.columns)
         for other in {*site.scratch.glob("*")} - {scratch}:
@@ -184,12 +189,17 @@ class Clustering:
         return Draft(self._key, details, new=site.draft_document(KMEANS, document))
 
     def _scales(self, columns: Sequence[str]) -> list[list[float]] | None:
+        check_transform(self._session, self._table)
         return scales_of(self._session, columns) if self._table.scales else None
 
-    def _saved_centres(self) -> Centres:
-        centres = read_centres(self._session.layout.root / self._settings.centers)
-        check_scales(centres, self._scales(centres.columns))
-        return centres
+    def _key_of_same_fit(self) -> str | None:
+        """A fit that is given its own centres for its own rows stays as it is."""
+        result = self._workspace.manifest.results.get(KMEANS)
+        if not self._given or not result or result.details["dense_rows"] != self._table.key:
+            return None
+        is_whole = self._workspace.current(KMEANS, result.key)
+        is_same = is_whole and read_centres(self._workspace.root / KMEANS) == self._given
+        return result.key if is_same else None
 
     def _load(
         self, groups: Sequence[Sequence[RowFile]], sizes: Sequence[int], scratch: Path | None

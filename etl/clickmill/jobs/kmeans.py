@@ -72,7 +72,8 @@ class Fitting:
         with self.patience():
             qualities = self.rows.measure(fits, with_distances=is_sweep)
             sweep = self._sweep(fits, qualities, states) if is_sweep else None
-        best = [len(each) for each in fits].index(sweep["suggested_k"]) if sweep else 0
+        suggested = sweep["suggested_k"] if sweep else None
+        best = [len(each) for each in fits].index(suggested) if suggested else 0
         return {
             "centers": fits[best].tolist(),
             "sizes": qualities[best].sizes.tolist(),
@@ -102,8 +103,9 @@ class Fitting:
                 fits, qualities, states, silhouettes, strict=True
             )
         ]
-        best = int(np.argmax([-2 if each is None else each for each in silhouettes]))
-        return {"suggested_k": len(fits[best]), "silhouette_rows": size, "fits": table}
+        scored = {len(fit): s for fit, s in zip(fits, silhouettes, strict=True) if s is not None}
+        best = max(scored, key=scored.__getitem__, default=None)
+        return {"suggested_k": best, "silhouette_rows": size, "fits": table}
 
 
 def _passes(states: Sequence[State]) -> int:

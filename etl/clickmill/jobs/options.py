@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from clickmill.schema import CRITEO
 
@@ -130,6 +130,8 @@ class ClusterSettings:
     """Every k, where there are several."""
     centers: str = ""
     """Empty to fit some."""
+    saved: dict[str, Any] | None = None
+    """What that file held when it was named: it may be one that a later command replaces."""
 
     @property
     def all_k(self) -> Sequence[int]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clickmill.clustering.observing import COMMON_IDS, Glimpse, glimpse
+from clickmill.errors import WorkspaceError
 from clickmill.jobs.session import Session
 from clickmill.jobs.table import Table
 from clickmill.schema import CRITEO, Array
@@ -90,6 +91,14 @@ def describe_clusters(
     return {"profiles": profiles, "profile_sample_rows": sample_rows, "map": _map(glimpses)}
 
 
+def check_transform(session: Session, table: Table) -> None:
+    """Profiles undo the Transform, so a fit should not start without it."""
+    vocabularies = [vocabulary_files(column)[0] for column in CRITEO.categorical]
+    for name in (FILE_NAME, *vocabularies) if table.scales else ():
+        if not (path := session.layout.root / TRANSFORM / name).is_file():
+            raise WorkspaceError(f"{path} is missing.\n`clickmill run` rebuilds it.")
+
+
 def scales_of(session: Session, columns: Sequence[str]) -> list[list[float]]:
     dense = read_json(session.layout.root / TRANSFORM / FILE_NAME)["dense"]
     return [[dense[name]["mean"], dense[name]["std"]] for name in columns]
@@ -106,7 +115,8 @@ def _glimpses(
     days, wanted = list(dict.fromkeys(table.days)), SAMPLE_ROWS
     if table.rows > SAMPLE_ROWS:
         count = min(len(days), SAMPLE_DAYS)
-        days, wanted = [days[at * len(days) // count] for at in range(count)], SAMPLE_ROWS // count
+        days = [days[round(at)] for at in np.linspace(0, len(days) - 1, count)]
+        wanted = SAMPLE_ROWS // count
     heads, taken = [], dict.fromkeys(days, 0)
     for file, day in zip(table.files, table.days, strict=True):
         if day in taken and (rows := min(file.rows, wanted - taken[day])):

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from clickmill import __version__
+from clickmill.jobs.prepared import dense_rows_key
 from clickmill.jobs.results import ReportResult, StatsResult
 from clickmill.jobs.session import Session
 from clickmill.reporting.page import FORMAT, render
@@ -26,15 +27,19 @@ def run_report(session: Session, stats: StatsResult) -> ReportResult:
         for kind, name in {"stats": STATS, "kmeans": KMEANS, "dbscan": DBSCAN}.items()
         if name in results and workspace.current(name, results[name].key)
     }
-    settings = workspace.manifest.request.options
+    settings, cautions = workspace.manifest.request.options, _cautions(session, shown)
+    for caution in cautions:
+        session.progress.warn(caution)
     stamps = [results[name].files[name].checksum for name in shown.values()]
-    key = digest(FORMAT, __version__, stamps, settings.get("prepare"), settings.get("read"))
+    key = digest(
+        FORMAT, __version__, stamps, cautions, settings.get("prepare"), settings.get("read")
+    )
     reused = workspace.current(REPORT, key) is not None
     with session.job("report") as site:
         if not reused:
             content = {kind: read_json(workspace.root / name) for kind, name in shown.items()}
             about = {"version": __version__, "settings": settings, "runs": _runs(session)}
-            page = render(content | about | {"name": workspace.root.name})
+            page = render(content | about | {"name": workspace.root.name, "cautions": cautions})
             draft = site.drafts / REPORT
             workspace.publish(
                 {REPORT: Draft(key, new={REPORT: (draft, write_file(draft, [page]))})}
@@ -46,6 +51,17 @@ def run_report(session: Session, stats: StatsResult) -> ReportResult:
         reused=reused,
         seconds=session.seconds["report"],
     )
+
+
+def _cautions(session: Session, shown: dict[str, str]) -> list[str]:
+    results, found = session.workspace.manifest.results, []
+    for name in sorted({KMEANS, DBSCAN} & results.keys()):
+        details = results[name].details
+        if name not in shown.values():
+            found.append(f"{name} is missing or changed, so the report leaves it out.")
+        elif details["scales"] and details["dense_rows"] != dense_rows_key(results):
+            found.append(f"{name} is of earlier rows. `clickmill cluster` renews it.")
+    return found
 
 
 def _runs(session: Session) -> list[dict[str, Any]]:

@@ -62,7 +62,8 @@ function profiles(fit, days) {
     pair(titled(title, map), sharesByDay(fit, days)),
     fit.profiles.length > 0 && table,
     note(fit.profiles.length < all && `These are the largest ${fit.profiles.length} of ${whole(all)}. `,
-      sampled && `Over-represented values are from a sample of ${counted(fit.profile_sample_rows, "row")}.`),
+      sampled && `The map and the over-represented values are from a sample of `
+        + `${counted(fit.profile_sample_rows, "row")}: the first rows of up to six days.`),
   ];
 }
 
@@ -91,8 +92,8 @@ function sweep({ fits, suggested_k: suggested, silhouette_rows: rows }) {
   const drawn = figures.map(([figure, title]) => titled(title, chart(190, () => ({
     traces: [curve(ks, fits.map((fit) => fit[figure]), { hoverinfo: "x+y" })],
     x: { ...axisTitle("k"), tickvals: ks.length <= 20 ? ks : undefined },
-    shapes: [{ type: "line", yref: "paper", y0: 0, y1: 1, x0: suggested, x1: suggested,
+    shapes: suggested === null ? [] : [{ type: "line", yref: "paper", y0: 0, y1: 1, x0: suggested, x1: suggested,
       line: { color: colour("warm"), dash: "dot" } }],
   }))));
-  return titled(`The silhouette suggests k = ${suggested}`, pair(drawn));
+  return titled(suggested ? `The silhouette suggests k = ${suggested}` : "No k has a silhouette", pair(drawn));
 }

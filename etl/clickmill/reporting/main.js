@@ -1,7 +1,7 @@
 // Puts the sections together, and draws their charts once Plotly is unpacked.
 
-function findingsSection({ stats }) {
-  const texts = stats.findings.map((finding) => finding.text);
+function findingsSection({ stats, cautions }) {
+  const texts = [...stats.findings.map((finding) => finding.text), ...cautions];
   if (stats.partial_days.length) texts.push(`Only partly downloaded: ${stats.partial_days.join(", ")}.`);
   if (stats.rejected_rows) texts.push(`${counted(stats.rejected_rows, "bad row")} left out.`);
   if (stats.normalized) texts.push("Another tool has normalized these rows, so these are not the raw values.");
@@ -10,9 +10,10 @@ function findingsSection({ stats }) {
 }
 
 function runSection({ settings, runs, version }) {
-  const shown = ({ sweep, ...values }) => sweep?.length ? { ...values, k: sweep } : values;
+  const shown = ({ sweep, saved, ...values }) => sweep?.length ? { ...values, k: sweep } : values;
   const options = Object.entries(settings).flatMap(([job, values]) =>
-    Object.entries(shown(values)).filter(([, value]) => value !== "").map(([name, value]) => ({ job, name: name.replaceAll("_", "-"), value })));
+    Object.entries(shown(values)).filter(([, value]) => value !== "")
+      .map(([name, value]) => ({ job, name: name.replaceAll("_", "-"), value })));
   const stages = runs.flatMap(({ name, backend, seconds }) =>
     Object.entries(seconds).map(([stage, took]) => ({ name, backend, stage, took })));
   return [note(`clickmill ${version}`), pair(

@@ -52,17 +52,14 @@ def describe_column(column: str, facts: Sequence[DayFacts], *, fractional: bool)
     if column in CRITEO.dense:
         entry, deciles = describe_dense(ranges, rows - nulls, fractional=fractional)
         entry |= _dense_shape(days, entry, rows - nulls, fractional)
-        for_clicks = for_drift = [day.in_bins(deciles) for day in days]
+        binned = [day.in_bins(deciles) for day in days]
         name: Callable[[Array], list[Any]] = lambda keys: numbers_of(keys, fractional).tolist()  # noqa: E731
     else:
         entry, name = _categorical(ranges, common, facts), _hex
         entry["histogram"] = frequencies.histogram()
         kept = common.counts.keys[common.counts.rows >= pooled_below]
-        most = min(day.rows for day in facts) // DRIFT_ROWS_PER_VALUE
-        most = min(MOST_DRIFT_VALUES, max(LEAST_DRIFT_VALUES, most))
-        for_clicks = [day.of_values(kept) for day in days]
-        for_drift = [_pooled(table, min(most, len(kept))) for table in for_clicks]
-    entry |= frequencies.describe() | _signal(facts, for_clicks)
+        binned = [day.of_values(kept) for day in days]
+    entry |= frequencies.describe() | _signal(facts, binned)
     entry["click_rates"] = None
     if any(day.clicks is not None for day in facts):
         top = common.counts.keys[:TOP_VALUES]
@@ -73,11 +70,13 @@ def describe_column(column: str, facts: Sequence[DayFacts], *, fractional: bool)
         }
         if column in CRITEO.dense:
             entry["click_rates"]["by_quantile"] = _rates(
-                "to", name(deciles), _labelled(facts, for_clicks)
+                "to", name(deciles), _labelled(facts, binned)
             )
     return {
         "entry": {"nulls": nulls, **entry},
-        "daily": _daily(days, novelty, [table[0] for table in for_drift]),
+        "daily": _daily(
+            days, novelty, [rows for rows, _ in binned], pool=column not in CRITEO.dense
+        ),
         "frequencies": sorted(frequencies.values_by_count.items()) * (column not in CRITEO.dense),
     }
 
@@ -127,7 +126,10 @@ def _dense_shape(
     }
 
 
-def _pooled(table: Array, values: int) -> Array:
+def _pooled(table: Array) -> Array:
+    """As many of the commonest values as the smaller side can fill, the rest, and missing cells."""
+    fillable = max(LEAST_DRIFT_VALUES, table.sum(axis=1).min() // DRIFT_ROWS_PER_VALUE)
+    values = min(MOST_DRIFT_VALUES, fillable, table.shape[1] - 2)
     return np.column_stack([table[:, :values], table[:, values:-1].sum(axis=1), table[:, -1]])
 
 
@@ -153,7 +155,9 @@ def _rates(key: str, names: list[Any], table: Array) -> list[dict[str, Any]]:
     ]
 
 
-def _daily(days: Sequence[DayColumn], novelty: Novelty, bins: list[Array]) -> list[dict[str, Any]]:
+def _daily(
+    days: Sequence[DayColumn], novelty: Novelty, bins: list[Array], *, pool: bool
+) -> list[dict[str, Any]]:
     daily = []
     for index, day in enumerate(days):
         filled, values = day.facts.rows - day.facts.nulls, sum(len(run.keys) for run in day.runs)
@@ -164,8 +168,9 @@ def _daily(days: Sequence[DayColumn], novelty: Novelty, bins: list[Array]) -> li
             figures["unseen"] = novelty.new_rows[index] / filled
             figures["unseen_values"] = novelty.new_values[index] / values
         if index:
-            earlier = np.sum(bins[:index], axis=0)
-            figures["psi"] = measures.stability_index(bins[index], earlier)
-            figures["jensen_shannon"] = measures.jensen_shannon(bins[index], earlier)
+            pair = np.stack([bins[index], np.sum(bins[:index], axis=0)])
+            now, earlier = _pooled(pair) if pool else pair
+            figures["psi"] = measures.stability_index(now, earlier)
+            figures["jensen_shannon"] = measures.jensen_shannon(now, earlier)
         daily.append({"nulls": day.facts.nulls} | figures)
     return daily

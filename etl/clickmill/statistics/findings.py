@@ -60,7 +60,9 @@ def _of_day(
     if others and day["rows"] < limits.min_day_share * (usual := statistics.median(others)):
         yield "small_day", [], f"only {day['rows']:,} rows, where others have {usual:,.0f}."
     labelled = [each for each in days[:index] if each["clicks"] is not None]
-    if labelled and day["clicks"] is not None:
+    if labelled and day["clicks"] is None:
+        yield "no_labels", [], "no labels, where earlier days have them."
+    elif labelled:
         before = sum(each["clicks"] for each in labelled), sum(each["rows"] for each in labelled)
         old, new = before[0] / before[1], day["clicks"] / day["rows"]
         if abs(new - old) > max(
