@@ -22,7 +22,7 @@ found = {}
 for name in DENSE:
     figures = f"count(DISTINCT {name}), quantile_disc({name}, [0.01, 0.25, 0.5, 0.75, 0.99])"
     others = ", ".join(f"{each}({name})" for each in ("count", "min", "max", "avg", "stddev_samp"))
-    distinct, quantiles, *_ = duckdb.sql(f"SELECT {figures}, {others} FROM logs").fetchone()
+    [(distinct, quantiles, *_)] = duckdb.sql(f"SELECT {figures}, {others} FROM logs").fetchall()
     found[name] = {"distinct": distinct, "quantiles": quantiles}
 for name in CATEGORICAL:
     top = duckdb.sql(
