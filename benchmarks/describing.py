@@ -66,10 +66,10 @@ def bench_dbscan(options: argparse.Namespace, report: Report) -> None:
     names = "clickmill", "sklearn", "dbscan"
     ours, *peers = side_by_side({n: partial(fit, n) for n in names}, options.repeats).values()
     labels = pl.read_parquet(base / "clusters/dbscan-labels")["cluster"].to_numpy()
-    for name in names[1:]:
-        theirs = np.load(options.data / f"{name}.npy")
-        np.testing.assert_array_equal(labels == -1, theirs == -1)
-        assert labels.max() == theirs.max()
+    # The package `dbscan` calls some border points noise, so scikit-learn is the reference.
+    expected = np.load(options.data / "sklearn.npy")
+    np.testing.assert_array_equal(labels == -1, expected == -1)
+    assert labels.max() == expected.max() == np.load(options.data / "dbscan.npy").max()
     ratio = min(peer.seconds for peer in peers) / ours.seconds
     peaks = " / ".join(f"{each.watched.peak_memory / 1e9:.2f}" for each in (ours, *peers))
     shown = report.judge(f"{ratio:.1f}x", met=ratio >= DBSCAN_RATIO)
