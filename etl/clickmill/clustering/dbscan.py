@@ -41,18 +41,29 @@ class Cores:
         """The cluster of the nearest core point within eps."""
         if self.tree is None:
             return np.full(len(rows), NOISE, np.int32)
-        nearest = host().nearest_within(self.tree, rows, self.summary.eps)
+        # A core point finds itself several times as fast with no radius.
+        nearest = host().nearest_within(self.tree, rows, 0.0)
+        others = nearest < 0
+        nearest[others] = host().nearest_within(self.tree, rows[others], self.summary.eps)
         return np.where(nearest < 0, np.int32(NOISE), self.clusters[nearest])
 
 
 def group_on_cpu(rows: Array, weights: Array, eps: float, min_samples: int) -> Array:
+    return _group_in_tree(rows, weights, eps, min_samples)[0]
+
+
+def _group_in_tree(
+    rows: Array, weights: Array, eps: float, min_samples: int
+) -> tuple[Array, tuple[Tree, Array] | None]:
+    """Also gives the tree of the core points, which labelling needs again."""
     tree, order = build_tree(rows)
-    cores = order[host().are_crowded(tree, weights[order], eps, min_samples)]
+    cores = np.sort(order[host().are_crowded(tree, weights[order], eps, min_samples)])
     groups = np.full(len(rows), NOISE, np.int32)
-    if len(cores):
-        tree, order = build_tree(rows[cores])
-        groups[cores[order]] = host().connect(tree, eps)
-    return groups
+    if not len(cores):
+        return groups, None
+    tree, order = build_tree(rows[cores])
+    groups[cores[order]] = host().connect(tree, eps)
+    return groups, (tree, order)
 
 
 def fit(sample: Array, eps: float | None, min_samples: int, group: Grouper = group_on_cpu) -> Cores:
@@ -61,15 +72,17 @@ def fit(sample: Array, eps: float | None, min_samples: int, group: Grouper = gro
     curve = None
     if eps is None:
         eps, curve = _eps_at_knee(rows, weights, sample, min(min_samples, len(sample)))
-    if group is not group_on_cpu:
+    if group is group_on_cpu:
+        groups, built = _group_in_tree(rows, weights, eps, min_samples)
+    else:
         _compare(group, rows[:COMPARED_ROWS], weights[:COMPARED_ROWS], eps, min_samples)
-    groups = group(rows, weights, eps, min_samples)
+        groups, built = group(rows, weights, eps, min_samples), None
     cores = np.flatnonzero(groups != NOISE)
     clusters = _by_appearance(groups[cores])
     summary = Summary(eps, int(clusters.max(initial=-1)) + 1, int(weights[cores].sum()), curve)
     if not len(cores):
         return Cores(summary, None, clusters)
-    tree, order = build_tree(rows[cores])
+    tree, order = built or build_tree(rows[cores])
     return Cores(summary, tree, clusters[order])
 
 

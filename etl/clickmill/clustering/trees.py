@@ -4,6 +4,9 @@ import numpy as np
 
 from clickmill.schema import TILE_ROWS, Array, Tree
 
+PROBED_ROWS = 512
+"""Enough to tell which column of a span is widest."""
+
 
 def build_tree(rows: Array) -> tuple[Tree, Array]:
     """The tree, and which of the rows each of its own is."""
@@ -26,10 +29,11 @@ def _spatial_order(rows: Array) -> Array:
     while spans:
         start, stop = spans.pop()
         if stop - start > TILE_ROWS:
-            some, left = rows[order[start:stop]], 1 << (stop - start - 1).bit_length() - 1
-            widest = some[:, some.var(axis=0).argmax()]
+            span, left = order[start:stop], 1 << (stop - start - 1).bit_length() - 1
+            some = rows[span[:: -(-len(span) // PROBED_ROWS)]]
+            widest = rows[span, some.var(axis=0).argmax()]
             # Stable, so that the tree is the same on every type of CPU.
-            order[start:stop] = order[start:stop][np.argsort(widest, kind="stable")]
+            order[start:stop] = span[np.argsort(widest, kind="stable")]
             spans += (start, start + left), (start + left, stop)
     return order
 
