@@ -85,6 +85,7 @@ def test_exit_status_tells_bad_data_from_bad_usage(base, tmp_path):
     assert "is a file" in clickmill_command("run", "--base-dir", bad, status=1).stderr
 
 
+@pytest.mark.slow
 def test_dry_run_writes_nothing_and_is_near_the_truth(mill, base, tmp_path):
     raw = mill.synth(base_dir=tmp_path / "raw", days=0, rows=400_000, format="gzip").folder
     shown = clickmill_command(

@@ -157,6 +157,7 @@ def test_full_gpu_is_a_plain_error(on, many_rows, tmp_path, monkeypatch):
         on("gpu").prepare(write_text(tmp_path / "day_0", ROWS), part_rows=77)
 
 
+@pytest.mark.slow
 def test_command_starts_gpu_workers_and_says_what_runs_where(tmp_path, is_real):
     day = write(tmp_path / "day_0", as_text(ROWS))
     ran = clickmill_command("run", day, "--base-dir", tmp_path / "work", "--gpus", 1, "--json")

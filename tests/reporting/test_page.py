@@ -68,6 +68,7 @@ def test_every_section_is_drawn_and_the_table_sorts(browser, mill, base, viewpor
         page.select_option("#days select", "unseen")
 
 
+@pytest.mark.slow
 def test_names_stay_text_for_days_without_labels(browser, mill, tmp_path):
     rows = make_rows(60).drop(columns="label")
     names = AWKWARD, "<!--<script>", "7", "__proto__"
@@ -78,6 +79,7 @@ def test_names_stay_text_for_days_without_labels(browser, mill, tmp_path):
         assert "no labels" in page.inner_text("main")
 
 
+@pytest.mark.slow
 def test_one_day_without_clusters(browser, mill, base, tmp_path):
     mill.stats(write_text(tmp_path / "day_0", make_rows(2)))
     with opened(browser, mill.report().path) as page:

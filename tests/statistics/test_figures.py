@@ -107,6 +107,7 @@ def test_click_rates_and_signal_leave_out_the_day_without_labels(described):
         assert column["information_value"] == close(stability_index(table[1], table[0]))
 
 
+@pytest.mark.slow
 def test_days(described):
     found, rows, _ = described
     for name in COLUMNS:
