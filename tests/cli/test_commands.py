@@ -49,7 +49,8 @@ def test_json_variables_and_a_named_scheduler(base, tmp_path, client):
     assert quiet.stdout + quiet.stderr == ""
     assert len(client.nthreads()) == 2
     record = json.loads(next(base.glob("runs/*-run/run.json")).read_text())
-    assert (record["outcome"], list(record["seconds"])) == ("done", ["prepare", "stats", "cluster"])
+    assert record["outcome"] == "done"
+    assert list(record["seconds"]) == ["prepare", "stats", "cluster", "report"]
 
 
 def test_stats_prints_a_table_that_fits_a_terminal_with_progress_bars(base):
