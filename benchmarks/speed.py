@@ -12,6 +12,7 @@ import polars as pl
 
 import clickmill
 from benchmarks.describing import bench_dbscan, bench_stats
+from benchmarks.exporting import bench_exports, bench_torchrec
 from benchmarks.forms import DAYS, DENSE, bench_decompress, bench_forms
 from benchmarks.measure import (
     CLICKMILL,
@@ -167,6 +168,8 @@ def main() -> None:
         "stats": bench_stats,
         "dbscan": bench_dbscan,
         "engines": bench_engines,
+        "torchrec": bench_torchrec,
+        "exports": bench_exports,
         "forms": bench_forms,
         "decompress": bench_decompress,
     }

@@ -2,6 +2,7 @@ import contextlib
 import functools
 import os
 import subprocess
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
@@ -41,6 +42,12 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs real Criteo rows: set CLICKMILL_REAL_DATA to their folder")
     return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def torchrec():
+    with warnings.catch_warnings(action="ignore"):
+        return pytest.importorskip("torchrec", reason="needs TorchRec: see docs/training.md")
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,9 @@ Every value travels as a 32-bit unsigned *key*. A category's key is its hex valu
 column's key is its integer plus 2^31, so that keys sort as the integers do.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,20 @@ CRITEO = Schema(
         *(f"categorical_feature_{n}" for n in range(1, 27)),
     ),
 )
+
+
+@dataclass(frozen=True)
+class Column:
+    """Of prepared rows."""
+
+    name: str
+    dtype: str
+    ids: int | None = None
+    """For a column of ids, one more than the greatest."""
+    is_optional: bool = False
+
+
+LABEL_COLUMN = Column(CRITEO.label, "int32")
 
 
 def dense_values(keys: Array) -> NDArray[np.int32]:
@@ -124,6 +138,15 @@ class Counts:
     def __getitem__(self, which: slice | Array) -> "Counts":
         return Counts(self.keys[which], self.rows[which], self.clicks[which])
 
+    def with_keys(self, keys: Array) -> Self:
+        return replace(self, keys=keys)
+
+
+@dataclass(frozen=True)
+class SeenCounts(Counts):
+    firsts: NDArray[np.int64]
+    """The row in which each key first stands."""
+
 
 CODE_GROUP = 8
 """Eight codes always fill whole bytes."""
@@ -168,6 +191,21 @@ class ColumnChunk:
     is_optional: bool
     zero_key: int
     """The key of the integer 0."""
+
+
+PARQUET_MAGIC = b"PAR1"
+
+
+class ChunkFacts(NamedTuple):
+    """What a Parquet footer tells of a column chunk that was encoded."""
+
+    rows: int
+    nulls: int
+    size: int
+    plain_size: int
+    dictionary_size: int
+    least: bytes
+    most: bytes
 
 
 TILE_ROWS = 32

@@ -190,3 +190,12 @@ def test_cuml_on_all_gpus_gives_the_cpus_clusters(tmp_path, algorithm):
     assert re.search("Solver: cuml|^.{20}cuML finds", last_log(tmp_path / "gpu"), re.MULTILINE)
     assert found[0].sizes == found[1].sizes or algorithm == "kmeans"
     assert_same_results(tmp_path / "gpu", tmp_path / "cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["nvtabular", "dlrm", "torchrec", "bars-x4", "hash", "raw"])
+def test_each_recipe_gives_the_cpus_rows(on, tmp_path, recipe):
+    day, cpu, gpu = write_text(tmp_path / "day_0", ROWS[:60]), on("cpu"), on("gpu")
+    results = [each.prepare(day, recipe=recipe, part_rows=35) for each in (cpu, gpu)]
+    assert [result.backend for result in results] == ["cpu", "gpu"]
+    assert_same_results(gpu.base, cpu.base)

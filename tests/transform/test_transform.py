@@ -11,8 +11,10 @@ import pytest
 
 import clickmill
 from clickmill import DataError, Transform, WorkspaceError
-from clickmill.schema import Counts
-from clickmill.transform import vocabulary
+from clickmill.schema import SeenCounts
+from clickmill.transform import first_seen, look_up, vocabulary
+from clickmill.transform.keys import Keying
+from clickmill.transform.rules import Categorical
 from tests.support import oracle
 from tests.support.rows import as_table, make_rows, write_text
 
@@ -90,28 +92,37 @@ def test_damaged_absent_and_newer_transforms_are_refused(fitted, tmp_path):
     look_up.write_bytes(look_up.read_bytes()[:-4] + b"\xff" * 4)
     with pytest.raises(WorkspaceError, match=r"C5\.npy is missing or damaged"):
         Transform.load(folder)
-    (folder / "transform.json").write_text('{"format": 2}')
-    with pytest.raises(WorkspaceError, match="format version 2"):
+    (folder / "transform.json").write_text('{"format": 3}')
+    with pytest.raises(WorkspaceError, match="format version 3"):
         Transform.load(folder)
 
 
+@pytest.mark.parametrize("by", ["frequency", "first-seen"])
 @pytest.mark.parametrize("span", [40_000, 2**32])
-@pytest.mark.parametrize("limits", [(1, None), (3, None), (1, 9_000), (1, 3), (10**12, None)])
-def test_vocabulary_built_range_by_range_equals_one_sort(tmp_path, monkeypatch, span, limits):
+@pytest.mark.parametrize("limits", [(1, 0), (3, 0), (1, 9_000), (1, 3), (10**12, 0)])
+def test_vocabulary_built_range_by_range_equals_one_sort(tmp_path, monkeypatch, by, span, limits):
     monkeypatch.setattr(vocabulary, "BATCH_ENTRIES", 1000)
+    monkeypatch.setattr(look_up, "BATCH_PREFIXES", 1000)
+    monkeypatch.setattr(first_seen, "BATCH", 1000)
     random = np.random.default_rng(span)
     keys = np.unique(random.integers(0, span, 30_000, np.uint32))
-    rows = random.zipf(1.5, len(keys)).clip(max=2**33)
-    ranges = [Counts(keys, rows, rows)[at : at + 7000] for at in range(0, len(keys), 7000)]
+    rows, firsts = random.zipf(1.5, len(keys)).clip(max=2**33), random.permutation(99_000)
+    ranges = [
+        SeenCounts(*(each[at : at + 7000] for each in (keys, rows, rows, firsts[: len(keys)])))
+        for at in range(0, len(keys), 7000)
+    ]
     paths = tmp_path / "table.parquet", tmp_path / "look-up.npy"
-    built = vocabulary.build_vocabulary(ranges, 5, limits, paths, tmp_path / "scratch")
+    keying = Keying(Categorical(by, *limits), None, {})
+    built = vocabulary.build_vocabulary(ranges, 5, keying, paths, tmp_path / "scratch")
 
-    order = np.lexsort((keys, -rows))[: (rows >= limits[0]).sum()][: limits[1] and limits[1] - 3]
+    order = np.lexsort((keys, -rows))[: (rows >= limits[0]).sum()][: (limits[1] or 10**9) - 3]
+    order = order[np.argsort(firsts[order])] if by == "first-seen" else order
     table = pq.read_table(paths[0]).to_pydict()
     assert table["value"] == [f"{key:08x}" for key in keys[order]]
     assert table["count"] == rows[order].tolist()
-    assert built == vocabulary.Vocabulary(len(order) + 3, 5, rows.sum() - rows[order].sum())
+    rare_rows = rows.sum() - rows[order].sum()
+    assert built == vocabulary.Vocabulary(len(order) + 3, len(order), 5, rare_rows)
     ids = dict(zip(keys[order].tolist(), range(3, built.ids), strict=True))
     asked = np.concatenate([keys, keys + np.uint32(1), np.array([0, 2**32 - 1], np.uint32)])
-    found = vocabulary.LookUp.open(paths[1], built).loaded()(asked)
+    found = look_up.LookUp.open(paths[1], built.values).loaded(2)(asked)
     assert found.tolist() == [ids.get(key, 2) for key in asked.tolist()]

@@ -5,7 +5,7 @@ other arrays that cross the seam are NumPy's.
 """
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,8 +14,10 @@ from clickmill.schema import (
     Array,
     Assignment,
     Block,
+    ChunkFacts,
     CodedColumn,
     Codes,
+    Column,
     ColumnChunk,
     Counts,
     LineRules,
@@ -116,6 +118,27 @@ class Host(Backend, Protocol):
 
     def decode_chunk(self, chunk: ColumnChunk) -> Iterator[tuple[Array, Array]]:
         """The keys of each page, and which are missing. It may raise an UnusualChunkError."""
+
+    def encode_parquet(
+        self,
+        columns: Mapping[str, tuple[Array, Codes]],
+        metadata: Mapping[str, str],
+        optional: Collection[str] = (),
+    ) -> Iterator[Any]:
+        """In the `optional` columns, a code past the values is a null."""
+
+    def encode_column(
+        self, values: Array, present: Array | None, dtype: str
+    ) -> tuple[list[Any], ChunkFacts]:
+        """The buffers of a Parquet column chunk that stores 32-bit values as `dtype`."""
+
+    def parquet_footer(
+        self,
+        columns: Sequence[Column],
+        groups: Iterable[Sequence[ChunkFacts]],
+        metadata: Mapping[str, str],
+    ) -> bytes:
+        """For a file in which these chunks follow the magic bytes, and each other."""
 
     def unpack_codes(self, codes: Codes) -> Array:
         """As integers, valid until this thread next counts or unpacks."""

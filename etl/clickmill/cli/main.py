@@ -96,6 +96,22 @@ def prepare(**given: Any) -> None:
 
 
 @commands.command()
+@click.argument("name", required=False)
+def recipe(name: str | None) -> None:
+    """List the built-in recipes, or print one as a file to edit and give to --recipe."""
+    from clickmill.transform.recipe import built_in_recipe, built_in_recipes
+
+    texts = built_in_recipes()
+    if name is None:
+        for each in texts:
+            click.echo(f"{each:<11}{built_in_recipe(each).description}")
+    elif name in texts:
+        click.echo(texts[name], nl=False)
+    else:
+        raise click.BadParameter(f"Choose from: {', '.join(texts)}.", param_hint="NAME")
+
+
+@commands.command()
 @options.inputs
 @options.describing
 @options.working
@@ -115,10 +131,20 @@ def cluster(**given: Any) -> None:
 
 
 @commands.command()
+@options.scratch
 @options.common()
 def report(**given: Any) -> None:
     """Write report.html: the statistics and any clusters, in one file that needs no network."""
     carry_out("report", given)
+
+
+@commands.command()
+@options.exporting
+@options.scratch
+@options.common()
+def export(**given: Any) -> None:
+    """Write the prepared rows in the files that another trainer reads."""
+    carry_out("export", given)
 
 
 @commands.command()

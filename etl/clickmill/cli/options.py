@@ -55,13 +55,20 @@ downloading = together(
 )
 
 preparing = together(
-    option("--recipe", "How values are encoded.  [default: default]", "default"),
+    option("--recipe", "See `clickmill recipe`.  [default: default]", "NAME|FILE"),
     option("--engine", "Who fits and applies it.  [default: native]", "native|nvtabular"),
     option("--nvtabular-python", "An interpreter with NVTabular.  [default: build one]", "PATH"),
-    option("--min-count", "Rarer categories share id 2.  [default: 15]", "N", type=int),
-    option("--max-vocab", "Most ids in a column, or 0 for no cap.  [default: 0]", "N", type=int),
+    option("--min-count", "Rarer categories share an id.  [default: the recipe's]", "N", type=int),
     option(
-        "--fit-days", "Fit on these days, such as 0-22, and apply to all.  [default: all]", "DAYS"
+        "--max-vocab",
+        "Most ids in a column, or 0 for no cap.  [default: the recipe's]",
+        "N",
+        type=int,
+    ),
+    option(
+        "--fit-days",
+        "Fit on these days, such as 0-22, and apply to all.  [default: the recipe's]",
+        "DAYS",
     ),
     option("--transform", "Apply this earlier fit instead of fitting.", "DIR"),
 )
@@ -95,9 +102,17 @@ clustering = together(
 
 dry_run = option("--dry-run", "Print what the job would need, and write nothing.", is_flag=True)
 
-working = together(
-    option("--scratch-dir", "Folder for temporary files.  [default: in the workspace]", "DIR"),
-    dry_run,
+scratch = option("--scratch-dir", "Folder for temporary files.  [default: in the workspace]", "DIR")
+working = together(scratch, dry_run)
+
+exporting = together(
+    option("--format", "Whose files.", "torchrec|dlrm|merlin|hugectr|parquet|csv"),
+    option("--out", "A new or empty folder, or that of an earlier export.", "DIR"),
+    option("--split", "How rows are divided.  [default: the format's]", "none|day|halves|8:1:1"),
+    option("--valid-days", "The days that validate.  [default: the last]", "DAYS"),
+    option("--shuffle", "Shuffle the training rows, across all days.", is_flag=True),
+    option("--seed", "Of the shuffle, and of a split by shares.  [default: 0]", "N", type=int),
+    option("--shards", "Files of equal rows.  [default: one for 10 million]", "N", type=int),
 )
 
 

@@ -131,11 +131,11 @@ def _script(given: dict[str, Any]) -> str:
 def _parsed(command: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
     """The job's options, checked now rather than after hours in the queue."""
     from clickmill.jobs.checking import checked
-    from clickmill.jobs.options import AnyOptions
+    from clickmill.jobs.options import OF_COMMAND, RunOptions
 
     root = click.get_current_context().find_root()
     assert isinstance(root.command, click.Group)
-    jobs = {name: each for name, each in root.command.commands.items() if each is not slurm}
+    jobs = {name: each for name, each in root.command.commands.items() if _is_job(each)}
     if not command or command[0] not in jobs:
         raise UsageError(
             f"{shlex.join(command[:1])} is no clickmill job.\n"
@@ -148,9 +148,14 @@ def _parsed(command: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
             "A submitted job runs on its own nodes. Leave out --scheduler and --slurm."
         )
     job |= {n: given[n] for n in (*options.SLURM_OPTIONS, "ucx") if given[n] and not job.get(n)}
-    known = {name: job[name] for name in job if name in AnyOptions.__optional_keys__}
-    checked(known | ({"days": 0} if command[0] == "dask-main" else {}), AnyOptions)
+    kind = OF_COMMAND.get(command[0], RunOptions)
+    known = {name: job[name] for name in job if name in kind.__optional_keys__}
+    checked(known | ({"days": 0} if command[0] == "dask-main" else {}), kind)
     return job
+
+
+def _is_job(command: click.Command) -> bool:
+    return any(parameter.name == "json" for parameter in command.params)
 
 
 def _in_container(given: dict[str, Any], job: dict[str, Any]) -> list[str]:
@@ -158,7 +163,8 @@ def _in_container(given: dict[str, Any], job: dict[str, Any]) -> list[str]:
 
     paths = [job[name] for name in ("base_dir", "scratch_dir", "transform") if job.get(name)]
     folders = [_absolute(path) for path in (*paths, *given["mount"])]
-    for name in job.get("inputs", ()):
+    folders += [_absolute(job["out"]).parent] if job.get("out") else []
+    for name in *job.get("inputs", ()), *filter(None, [job.get("recipe")]):
         plain = Path(*itertools.takewhile(lambda p: not glob.has_magic(p), _absolute(name).parts))
         if "://" not in name and plain.exists():
             folders.append(plain if plain.is_dir() else plain.parent)

@@ -18,6 +18,7 @@ from clickmill.jobs.results import (
     DecompressResult,
     DoctorResult,
     DownloadResult,
+    ExportResult,
     Plan,
     PrepareResult,
     ReportResult,
@@ -105,10 +106,9 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
         return "unpack", [stage.folder], [format_bytes(stage.unpacked_bytes)]
     if isinstance(stage, PrepareResult):
         places = [stage.parquet, stage.unlabelled_parquet, stage.transform]
-        notes = [
-            f"min-count {stage.min_count}, max-vocab {stage.max_vocab or 'none'}, "
-            f"fitted on {_names(stage.fit_days)}"
-        ]
+        limits = f"min-count {stage.min_count}, " * stage.has_vocabulary
+        limits += f"max-vocab {stage.max_vocab or 'none'}"
+        notes = [f"recipe {stage.recipe}, {limits}, fitted on {_names(stage.fit_days)}"]
         if stage.engine != NATIVE:
             notes.append(f"engine {stage.engine}")
         if stage.transform_source:
@@ -146,6 +146,10 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
         if stage.approximate:
             notes.append(f"approximate: from a sample of {stage.sample_rows:,}, seed {stage.seed}")
         return "cluster", list(filter(None, [stage.path, stage.labels])), notes
+    if isinstance(stage, ExportResult):
+        notes = [f"{stage.format}, recipe {stage.recipe}, {format_count(len(stage.files), 'file')}"]
+        notes += [f"{name}: {format_count(n, 'row')}" for name, n in stage.split_rows.items()]
+        return "export", [stage.folder], notes + [f"shuffled, seed {stage.seed}"] * stage.shuffle
     assert isinstance(stage, SynthResult)
     return "synth", [stage.folder], [f"format {stage.format}, seed {stage.seed}"]
 

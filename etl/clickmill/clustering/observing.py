@@ -93,7 +93,7 @@ def glimpse(
                 parquet.iter_batches(len(cells), columns=CRITEO.categorical, use_threads=False)
             )
         flat = (
-            places * shape[1] + np.minimum(values_of(each, np.int32), COMMON_IDS)
+            places * shape[1] + np.minimum(values_of(each, np.uint32), COMMON_IDS)
             for each in batch.columns
         )
         counts = [np.bincount(each, minlength=shape[0] * shape[1]).reshape(shape) for each in flat]

@@ -70,7 +70,7 @@ def read_columns(
         names = _stored_names(columns, numeric, file.path)
         for batch in parquet.iter_batches(piece_rows, columns=names, use_threads=False):
             cells = [floats_of(batch.column(name)) for name in names]
-            if file.is_foreign:
+            if file.is_foreign or any(column.null_count for column in batch.columns):
                 cells = [np.where(np.isnan(each), np.float32(0), each) for each in cells]
             yield first_row, cells
             first_row += batch.num_rows

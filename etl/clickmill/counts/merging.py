@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clickmill.counts import pairs
 from clickmill.counts.parts import PartSummary
-from clickmill.counts.runs import StoredRun, map_runs, merge_runs
+from clickmill.counts.runs import map_runs, map_seen_runs, merge_runs, run_groups
 from clickmill.schema import CRITEO, KEY_SPACE, Array
 from clickmill.storage.arrays import write_arrays
 from clickmill.storage.files import Stamp
@@ -41,14 +41,18 @@ def plan_merge(parts: Sequence[PartSummary]) -> list[list[KeyRange]]:
     return shares
 
 
-def merge_share(parts: Sequence[Path], share: Sequence[KeyRange], path: Path) -> Stamp:
-    runs = map_runs(parts, sorted({each.column for each in share}))
+def merge_share(
+    parts: Sequence[Path], share: Sequence[KeyRange], path: Path, starts: Sequence[int] = ()
+) -> Stamp:
+    """With `starts`, the row of the day at which each part starts, first rows are kept too."""
+    columns = sorted({each.column for each in share})
+    runs = map_seen_runs(parts, starts, columns) if starts else map_runs(parts, columns)
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
         if share[0].column == CRITEO.features[0]:  # Of a day's shares, just one starts with it.
             yield pairs.GROUP, pairs.read_pairs(parts).arrays()
         for column, low, high in share:
             for counts in merge_runs(runs[column], low, high):
-                yield column, StoredRun.of(counts)
+                yield from run_groups(column, counts)
 
     return write_arrays(path, groups())

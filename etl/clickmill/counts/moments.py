@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from clickmill.schema import Array
 
 LIMB_BITS = 12
 """Two limbs times a row count stay within 64 bits for up to 2^39 rows."""
-FLOAT_DIGITS, LEAST_EXPONENT = 24, 149 + 24
 
 
 @dataclass
@@ -48,18 +48,30 @@ class Moments:
 class FloatMoments(Moments):
     """Of float32: each is its 24-bit digits times a power of two. Infinities are refused before."""
 
-    unit: Fraction = Fraction(1, 1 << LEAST_EXPONENT)
+    DIGITS: ClassVar[int] = 24
+    LEAST_EXPONENT: ClassVar[int] = 149 + DIGITS
+
+    def __post_init__(self) -> None:
+        self.unit = Fraction(1, 1 << self.LEAST_EXPONENT)
 
     def add(self, multiples: Array, rows: Array) -> None:
         fractions, exponents = np.frexp(multiples.astype(np.float64))
-        digits = np.ldexp(fractions, FLOAT_DIGITS).astype(np.int64)
+        digits = np.ldexp(fractions, self.DIGITS).astype(np.int64)
         kinds = 2 * exponents + (digits < 0)
         edges = np.flatnonzero(np.diff(kinds)) + 1  # The numbers are sorted, so these are few.
         for run, weights, first in zip(
             np.split(digits, edges), np.split(rows, edges), [0, *edges], strict=True
         ):
-            part, shift = Moments(), int(exponents[first]) - FLOAT_DIGITS + LEAST_EXPONENT
+            part, shift = Moments(), int(exponents[first]) - self.DIGITS + self.LEAST_EXPONENT
             part.add(np.abs(run), weights)
             self.rows += part.rows
             self.total += (-part.total if run[0] < 0 else part.total) << shift
             self.squares += part.squares << 2 * shift
+
+
+@dataclass
+class DoubleMoments(FloatMoments):
+    """Of float64."""
+
+    DIGITS = 53
+    LEAST_EXPONENT = 1074 + DIGITS

@@ -4,16 +4,16 @@ Staging spares the second pass from inflating, parsing and hashing again. That p
 each column's distinct values.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from clickmill.backends import backend
+from clickmill.backends import backend, host
 from clickmill.counts import pairs
-from clickmill.counts.runs import StoredRun
-from clickmill.schema import CRITEO, Array, Block, Codes
+from clickmill.counts.runs import StoredRun, run_groups
+from clickmill.schema import CRITEO, Array, Block, Codes, SeenCounts
 from clickmill.storage.arrays import map_arrays, write_arrays
 from clickmill.storage.files import Stamp
 
@@ -25,6 +25,8 @@ class PartSummary:
     nulls: list[int]
     distinct: list[int]
     """Like `nulls`, by column."""
+    first_nulls: list[int] = field(default_factory=list)
+    """Where first rows are kept, that of each column's missing cells, if it has any."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,24 @@ class StagedColumn:
     """If so, missing cells have the code after the last key's."""
 
 
-def stage_part(block: Block, path: Path, *, keep_rows: bool) -> tuple[Stamp, PartSummary]:
+def stage_part(
+    block: Block, path: Path, *, keep_rows: bool, keep_firsts: bool
+) -> tuple[Stamp, PartSummary]:
     summary = PartSummary(len(block), int((block.labels != 0).sum()), [], [])
 
-    def groups() -> Iterator[tuple[str, tuple[Array, ...]]]:
+    def groups() -> Iterator[tuple[str, Sequence[Array]]]:
         yield pairs.GROUP, tuple(pairs.Pairs(*backend().pair_sums(block)).arrays())
         columns = backend().code_columns(block.keys, block.missing, block.labels)
         for name, column in zip(CRITEO.features, columns, strict=True):
             nulls = len(block) - int(column.counts.rows.sum())
             summary.nulls.append(nulls)
             summary.distinct.append(len(column.counts))
-            yield name, StoredRun.of(column.counts)
+            counts = column.counts
+            if keep_firsts:
+                firsts = _first_rows(column.codes, len(counts) + 1)
+                counts = SeenCounts(**vars(counts), firsts=firsts[:-1])
+                summary.first_nulls.append(int(firsts[-1]))
+            yield from run_groups(name, counts)
             if keep_rows:
                 yield _codes_group(name, column.codes, nulls)
         if keep_rows and block.labelled:
@@ -68,6 +77,12 @@ def read_part(path: Path) -> dict[str, StagedColumn]:
             keys = StoredRun(*groups[name][0]).keys
             columns[name] = StagedColumn(keys, Codes(packed, width, rows), nulls > 0)
     return columns
+
+
+def _first_rows(codes: Codes, size: int) -> Array:
+    firsts = np.full(size, codes.rows)
+    np.minimum.at(firsts, host().unpack_codes(codes), np.arange(codes.rows))
+    return firsts
 
 
 def _codes_name(column: str) -> str:

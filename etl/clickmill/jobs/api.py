@@ -10,6 +10,7 @@ from clickmill.jobs.checking import checked
 from clickmill.jobs.decompress import run_decompress
 from clickmill.jobs.doctor import run_doctor
 from clickmill.jobs.download import Download
+from clickmill.jobs.export import Export
 from clickmill.jobs.options import PathLike
 from clickmill.jobs.pipeline import clustering_job, mention_outdated, plan_job, run_all
 from clickmill.jobs.prepare import Preparation
@@ -21,6 +22,7 @@ from clickmill.jobs.results import (
     DecompressResult,
     DoctorResult,
     DownloadResult,
+    ExportResult,
     Plan,
     PrepareResult,
     ReportResult,
@@ -125,6 +127,18 @@ def report(
     """Bring the statistics up to date, and write report.html with them and any clusters."""
     with open_session("report", base_dir, client, checked(options, kinds.WorkOptions)) as session:
         return run_report(session, run_stats(session, stats_sources(session, [])))
+
+
+def export(
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.ExportOptions],
+) -> ExportResult:
+    """Write the prepared rows to the folder `out`, in the `format` that a trainer reads."""
+    given = checked(options, kinds.ExportOptions)
+    with open_session("export", base_dir, client, given) as session:
+        return Export(session).run()
 
 
 def run(

@@ -1,12 +1,15 @@
 """`cluster --centers`: the centres of an earlier fit, to label other rows with."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.schema import CRITEO
 from clickmill.storage import documents
+from clickmill.transform.description import Description
 
 FORMAT = 1
 _REMEDY = "Name the clusters/kmeans.json of a workspace, or a copy of it."
@@ -18,6 +21,8 @@ class Centres:
     centers: list[list[float]]
     scales: list[list[float | None]] | None = None
     """Each column's mean and deviation in the Transform that the rows went through."""
+    steps: str | None = None
+    """Stands for their other steps, under a recipe whose dense steps are not the default's."""
 
 
 def read_centres(path: Path) -> Centres:
@@ -31,8 +36,18 @@ def read_centres(path: Path) -> Centres:
     return found
 
 
-def check_scales(centres: Centres, scales: list[list[float]] | None) -> None:
-    if centres.scales and scales and centres.scales != scales:
+def normalization(fit: Description | None, columns: Sequence[str]) -> dict[str, Any]:
+    """The fields of `Centres` that tell what the rows went through."""
+    if fit is None:
+        return {"scales": None}
+    scales = [[fit.dense[name].get("mean"), fit.dense[name].get("std")] for name in columns]
+    is_usual = len(fit.dense_basis) == 1
+    return {"scales": scales, **({} if is_usual else {"steps": documents.digest(fit.dense_basis)})}
+
+
+def check_scales(centres: Centres, fit: Description | None) -> None:
+    now = Centres(centres.columns, centres.centers, **normalization(fit, centres.columns))
+    if centres.scales and now.scales and centres != now:
         raise DataError(
             "The centres of --centers are for rows that another fit normalized.\nPrepare these "
             "rows with that fit's --transform or --fit-days, or give -k to fit again."

@@ -9,14 +9,26 @@ from typing import Any
 
 from clickmill.backends import CPU, GPU
 from clickmill.errors import UsageError
-from clickmill.jobs.options import ALL_DAYS, DBSCAN, KMEANS, KMEANS_FIT_OPTIONS, NATIVE, NVTABULAR
+from clickmill.exporting import splits
+from clickmill.exporting.formats import FORMATS
+from clickmill.jobs.options import (
+    DBSCAN,
+    KMEANS,
+    KMEANS_FIT_OPTIONS,
+    NATIVE,
+    NEEDED,
+    NVTABULAR,
+    ExportOptions,
+)
 from clickmill.runtime.cuda import UCX_TRANSPORTS
 from clickmill.schema import CRITEO
+from clickmill.transform.recipe import ALL_DAYS, built_in_recipes
 from clickmill.units import parse_bytes
 
 MOST_PART_ROWS = 1 << 26
 LEAST_VOCAB = 3
 MOST_FITS = 100
+MOST_SHARDS = 100_000
 
 
 def check_algorithm(algorithm: str, options: Mapping[str, Any]) -> None:
@@ -33,14 +45,16 @@ def check_algorithm(algorithm: str, options: Mapping[str, Any]) -> None:
 
 def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
     """The options that were given, each in its plain form. All problems are reported together."""
-    options, problems = {}, []
+    options, checks = {}, _CHECKS | _OWN_CHECKS.get(allowed, {})
+    needed = NEEDED.get(allowed, ())
+    problems = [f"{_flag(name)} is needed." for name in needed if given.get(name) is None]
     for name, value in given.items():
         if name not in allowed.__optional_keys__:
             valid = ", ".join(sorted(allowed.__optional_keys__))
             problems.append(f"There is no option {name} here. The options are: {valid}.")
         elif value is not None:
             try:
-                options[name] = _CHECKS[name](value)
+                options[name] = checks[name](value)
             except _Unfit as wanted:
                 problems.append(f"{_flag(name)} must be {wanted}, not {value!r}.")
     if "transform" in options:
@@ -123,6 +137,18 @@ def _path(value: Any) -> str:
     return os.path.abspath(os.path.expanduser(_text(value)))
 
 
+def _name_or_file(names: Callable[[], Iterable[str]]) -> Callable[[Any], str]:
+    def check(value: Any) -> str:
+        if isinstance(value, str) and value in names():
+            return value
+        is_path = isinstance(value, str | os.PathLike) and os.fspath(value)
+        if not is_path or not (_text(value).endswith(".toml") or os.path.isfile(_path(value))):
+            raise _Unfit(f"{', '.join(names())} or a TOML file")
+        return _path(value)
+
+    return check
+
+
 def _program(value: Any) -> str:
     """A bare name is looked up on the PATH."""
     return _path(value) if os.sep in _text(value) else _text(value)
@@ -181,6 +207,13 @@ def _columns(value: Any) -> tuple[str, ...]:
     return names
 
 
+def _split(value: Any) -> str:
+    text = _listed(value)
+    if text not in (splits.NONE, splits.BY_DAY, splits.HALVES) and not splits.parse_fractions(text):
+        raise _Unfit("none, day, halves, or two or three shares such as 0.9,0.1 or 8:1:1")
+    return text
+
+
 def _gpus(value: Any) -> int | tuple[str, ...]:
     text = _listed(value)
     if re.fullmatch("[1-9][0-9]{0,3}", text) and isinstance(value, str | int):
@@ -218,7 +251,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "max_parts": _whole(1),
     "revision": _text,
     "keep": _switch,
-    "recipe": _one_of("default"),
+    "recipe": _name_or_file(built_in_recipes),
     "engine": _one_of(NATIVE, NVTABULAR),
     "nvtabular_python": _program,
     "min_count": _whole(1),
@@ -247,4 +280,12 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "days": _listed,
     "rows": _whole(1),
     "format": _one_of("text", "gzip", "parquet"),
+    "out": _path,
+    "split": _split,
+    "valid_days": _listed,
+    "shuffle": _switch,
+    "shards": _whole(1, MOST_SHARDS),
+}
+_OWN_CHECKS: dict[Any, dict[str, Callable[[Any], Any]]] = {
+    ExportOptions: {"format": _one_of(*FORMATS)}
 }

@@ -19,17 +19,18 @@ from clickmill.clustering.lloyd import (
 from clickmill.clustering.observing import nearest_centres, note_shard
 from clickmill.clustering.parquet import RowFile
 from clickmill.jobs import tasks
-from clickmill.jobs.centres import Centres, check_scales, read_centres
+from clickmill.jobs.centres import Centres, check_scales, normalization, read_centres
 from clickmill.jobs.kmeans import Fitting
 from clickmill.jobs.options import KMEANS_FIT_OPTIONS, ClusterSettings
 from clickmill.jobs.planning import Needs, check_room
-from clickmill.jobs.profiles import check_transform, describe_clusters, scales_of
+from clickmill.jobs.profiles import describe_clusters, fit_of
 from clickmill.jobs.results import ClusterResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.solving import cuml_solver, takes_cuml
 from clickmill.jobs.table import find_table, mention_table
 from clickmill.runtime import sizing
 from clickmill.storage.documents import digest, read_json
+from clickmill.transform.description import Description
 from clickmill.workspace.layout import KMEANS, KMEANS_LABELS
 from clickmill.workspace.store import Draft
 from clickmill.workspace.worksite import Worksite
@@ -74,7 +75,7 @@ class Clustering:
         self._given: Centres | None = None
         if self._settings.saved:
             self._given = Centres(**self._settings.saved)
-            check_scales(self._given, self._scales(self._given.columns))
+            check_scales(self._given, fit_of(session, self._table))
             k, columns = len(self._given.centers), self._given.columns
             self._settings = replace(self._settings, k=k, sweep=(), columns=columns)
         check_enough_rows(self._table.rows, 1 if self._given else max(self._settings.all_k))
@@ -136,7 +137,7 @@ class Clustering:
 
     def _compute(self, site: Worksite, *, stream: bool) -> dict[str, Draft]:
         runtime, table = self._session.runtime, self._table
-        check_transform(self._session, table)
+        fit = fit_of(self._session, table)
         groups = table.split(runtime.capacity().slots)
         scratch = site.scratch / digest(FORMAT, table.key, self._settings.columns)
         for other in {*site.scratch.glob("*")} - {scratch}:
@@ -165,7 +166,7 @@ class Clustering:
                 found |= describe_clusters(
                     session, table, settings.columns, centres, tallies, label, rows.moments
                 )
-                drafts[KMEANS] = self._draft(site, found)
+                drafts[KMEANS] = self._draft(site, found, fit)
         if folder:
             new = {
                 f"{KMEANS_LABELS}/{file.name}": (folder / file.name, stamp)
@@ -174,7 +175,7 @@ class Clustering:
             drafts[KMEANS_LABELS] = Draft(self._key, {"dense_rows": table.key}, new=new)
         return drafts
 
-    def _draft(self, site: Worksite, found: dict[str, Any]) -> Draft:
+    def _draft(self, site: Worksite, found: dict[str, Any], fit: Description | None) -> Draft:
         table, settings = self._table, self._settings
         document = {
             "format": FORMAT,
@@ -182,15 +183,11 @@ class Clustering:
             "rows": self.rows,
             "seed": settings.seed,
             "columns": settings.columns,
-            "scales": self._scales(settings.columns),
+            **normalization(fit, settings.columns),
             **found,
         }
         details = {"scales": table.scales, "dense_rows": table.key}
         return Draft(self._key, details, new=site.draft_document(KMEANS, document))
-
-    def _scales(self, columns: Sequence[str]) -> list[list[float]] | None:
-        check_transform(self._session, self._table)
-        return scales_of(self._session, columns) if self._table.scales else None
 
     def _key_of_same_fit(self) -> str | None:
         """A fit that is given its own centres for its own rows stays as it is."""

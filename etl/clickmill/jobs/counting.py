@@ -1,5 +1,6 @@
 """Reads days once: stages their parts, and merges the parts' counts into each day's."""
 
+import itertools
 import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -8,10 +9,10 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-from isal.isal_zlib import crc32_combine
 
 from clickmill.counts.merging import plan_merge
 from clickmill.counts.parts import PartSummary
+from clickmill.counts.runs import FIRSTS
 from clickmill.errors import DataError
 from clickmill.jobs import tasks
 from clickmill.jobs.session import Session, Step
@@ -23,7 +24,7 @@ from clickmill.sources.forms import RawFile
 from clickmill.sources.stretches import no_rows
 from clickmill.storage import arrays, documents
 from clickmill.storage.documents import digest
-from clickmill.storage.files import Stamp, write_file
+from clickmill.storage.files import Stamp, joined, write_file
 from clickmill.workspace.ledger import Receipt
 from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.worksite import Worksite
@@ -85,7 +86,7 @@ class Stager:
         name, stored = source.day.name, self._session.layout.stored
         if name not in self._folders:
             files = [(stored(s.file.path), s.file_size, s.file_times) for s in source.stretches]
-            key = digest(files, source.cut, source.reading, arrays.FORMAT)
+            key = digest(files, source.cut, source.reading, arrays.FORMAT, *_firsts(source))
             self._folders[name] = self._site.scratch / f"{digest(name)}-{key}"
             for folder in {*self._site.scratch.glob(f"{digest(name)}-*")} - {self._folders[name]}:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -99,7 +100,15 @@ class Stager:
         steps = []
         for source, index, only in work:
             stretch, prefix = source.stretches[index], self._prefix(source, index)
-            staging = Staging(stretch, source.reading, prefix, only, self._keep_rows, spare_core)
+            staging = Staging(
+                stretch,
+                source.reading,
+                prefix,
+                only,
+                self._keep_rows,
+                source.needs_firsts,
+                spare_core,
+            )
             key = digest(prefix.parent.name, index, only)
             steps.append(Step(key, Task(partial(tasks.stage, staging), stretch.expected_rows)))
         return self._session.perform(self._site, "read", steps)
@@ -143,6 +152,7 @@ class Stager:
             parts=[[part.rows for part in stretch.parts] for stretch in staged],
             files={},
             fractional=source.stretches[0].fractional,
+            first_nulls=_first_nulls(parts) if source.needs_firsts else None,
         )
 
     def _rejections(self, source: Source, staged: Sequence[Staged]) -> Iterator[dict[str, object]]:
@@ -178,10 +188,11 @@ class Stager:
             for index, part in enumerate(stretch.parts)
         }
         shares = plan_merge(list(parts.values()))
+        starts = _starts(list(parts.values())) if source.needs_firsts else []
         for share in shares:
-            key = digest(day.name, day.key, day.cut, share, arrays.FORMAT)
+            key = digest(day.name, day.key, day.cut, share, arrays.FORMAT, *_firsts(source))
             path = self._session.layout.counts / f"{key}.counts"
-            call = partial(tasks.merge_counts, list(parts), share, path)
+            call = partial(tasks.merge_counts, list(parts), share, path, starts)
             yield Step(key, Task(call, day.rows / len(shares)))
 
     def _mention_twins(self, sources: Sequence[Source], new: Sequence[Source]) -> None:
@@ -214,12 +225,27 @@ def keep_counts(session: Session, sources: Sequence[Source]) -> None:
     workspace.remove_unused_counts()
 
 
+def _firsts(source: Source) -> list[str]:
+    """What sets the files of a reading with first rows apart."""
+    return [FIRSTS] * source.needs_firsts
+
+
+def _starts(parts: Sequence[PartSummary]) -> list[int]:
+    return [0, *itertools.accumulate(part.rows for part in parts[:-1])]
+
+
+def _first_nulls(parts: Sequence[PartSummary]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for part, start in zip(parts, _starts(parts), strict=True):
+        for name, nulls, first in zip(CRITEO.features, part.nulls, part.first_nulls, strict=True):
+            if nulls:
+                found.setdefault(name, start + first)
+    return found
+
+
 def _joined_stamps(shares: Iterable[tuple[RawFile, Stamp]]) -> dict[RawFile, Stamp]:
     """Each stretch took the checksum of its share of a file, as it read."""
     stamps: dict[RawFile, Stamp] = {}
     for file, share in shares:
-        before = stamps.setdefault(file, share)
-        if before is not share and share.size:
-            checksum = crc32_combine(before.checksum, share.checksum, share.size)
-            stamps[file] = Stamp(before.size + share.size, checksum)
+        stamps[file] = joined(stamps[file], share) if file in stamps else share
     return stamps

@@ -14,7 +14,7 @@ from clickmill.jobs.cluster import kmeans_settings
 from clickmill.jobs.dbscan_tasks import fit_cores, label_file, label_rows, sample_rows
 from clickmill.jobs.options import DBSCAN, DbscanSettings
 from clickmill.jobs.planning import Needs, check_room
-from clickmill.jobs.profiles import check_transform, count_tallies, describe_clusters
+from clickmill.jobs.profiles import count_tallies, describe_clusters, fit_of
 from clickmill.jobs.results import DbscanResult
 from clickmill.jobs.session import Session, Step
 from clickmill.jobs.table import find_table, mention_table
@@ -71,7 +71,7 @@ class Dbscan:
         check_room(session, DBSCAN, self.needs())
         workspace.check_folders([layout.DBSCAN_LABELS])
         if not self._up_to_date:
-            check_transform(session, self._table)
+            fit_of(session, self._table)
         with session.job(DBSCAN, also_agreed=["cluster"]) as site:
             drafts: dict[str, Draft | None] = {} if self._up_to_date else {**self._compute(site)}
             if layout.DBSCAN_LABELS in workspace.manifest.results and not labels:

@@ -1,6 +1,7 @@
 """Provides the Transform that `prepare` applies: the one in place, a new fit, or a given one."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,8 @@ from clickmill.errors import UsageError, WorkspaceError
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import count_files
 from clickmill.jobs.nvtabular import Nvtabular, checked_scale
-from clickmill.jobs.options import ALL_DAYS, NATIVE, PrepareSettings
+from clickmill.jobs.options import NATIVE, PrepareSettings
+from clickmill.jobs.recipes import recipe_name, rules_of
 from clickmill.jobs.session import Session
 from clickmill.jobs.survey import Source
 from clickmill.merlin.exchange import categories_file
@@ -17,7 +19,6 @@ from clickmill.schema import CRITEO
 from clickmill.sources.names import select_days
 from clickmill.storage.documents import digest
 from clickmill.storage.files import Stamp, copy_file
-from clickmill.transform.dense import Scale
 from clickmill.transform.description import (
     FILE_NAME,
     FORMAT,
@@ -25,10 +26,15 @@ from clickmill.transform.description import (
     check_files,
     read_description,
 )
+from clickmill.transform.fitting import ColumnFit
+from clickmill.transform.recipe import ALL_BUT_LAST, ALL_DAYS, DEFAULT
 from clickmill.transform.vocabulary import Vocabulary, vocabulary_files
 from clickmill.workspace.layout import TRANSFORM
 from clickmill.workspace.store import Draft
 from clickmill.workspace.worksite import Worksite
+
+KEY_VERSION = 1
+"""Of what a fit computes. A Transform in an older format need not be fitted again."""
 
 
 @dataclass(frozen=True)
@@ -48,20 +54,27 @@ class Fitter:
         self._workspace = session.workspace
         self.sources = [] if settings.transform else _fit_sources(settings.fit_days, sources)
         self._given: Description | None = None
+        self._rules = rules_of(settings)
         if settings.transform:
             self._given_folder = session.layout.root / settings.transform
             # A remembered Transform is read again only to repair the workspace's copy.
             if "transform" in session.options or not self._workspace.current(TRANSFORM, self._key):
                 self._given = read_description(self._given_folder)
+        elif self._rules.needs_first_rows and not self._workspace.current(TRANSFORM, self._key):
+            for source in self.sources:
+                if not source.known or source.known.first_nulls is None:
+                    source.needs_counting = True
+                source.needs_firsts = True
 
     @property
     def _key(self) -> str:
         settings = self._settings
         if settings.transform:
-            return digest(FORMAT, settings.transform)
+            return digest(KEY_VERSION, settings.transform)
         days = [(source.day.name, source.known and source.known.key) for source in self.sources]
         engine = [] if settings.engine == NATIVE else [settings.engine]
-        return digest(FORMAT, settings.min_count, settings.max_vocab, days, *engine)
+        recipe = [] if settings.recipe == DEFAULT else [recipe_name(settings), self._rules]
+        return digest(KEY_VERSION, settings.min_count, settings.max_vocab, days, *engine, *recipe)
 
     @property
     def expected_fingerprint(self) -> str | None:
@@ -91,6 +104,7 @@ class Fitter:
         new |= site.draft_document(f"{TRANSFORM}/{FILE_NAME}", description)
         self._workspace.start_flushing(path for path, _ in new.values())
         details = {"fingerprint": description.fingerprint, "is_users": is_users}
+        details["recipe"] = description.recipe
         return Fit(description, folder, Draft(self._key, details, new=new))
 
     def _is_users(self, in_place: Path) -> bool:
@@ -106,50 +120,72 @@ class Fitter:
     def _fit(
         self, site: Worksite, folder: Path, engine: Nvtabular | None
     ) -> tuple[Description, dict[str, Stamp]]:
-        days = [source.counted for source in self.sources]
-        counts = count_files(self._session, self.sources)
-        limits = self._settings.min_count, self._settings.max_vocab or None
+        days, settings = [source.counted for source in self.sources], self._settings
         rows = sum(day.rows for day in days)
         moments, categories = (
-            engine.fit(self.sources, limits[0], self._key) if engine else (None, None)
+            engine.fit(self.sources, settings.min_count, self._key) if engine else (None, None)
         )
         calls = {}
-        for column in *CRITEO.categorical, *CRITEO.dense:  # The longest come first.
-            nulls = sum(day.nulls[column] for day in days)
-            if column in CRITEO.dense:
-                calls[column] = partial(tasks.fit_dense, counts, column, nulls)
-                continue
-            table, look_up = vocabulary_files(column)
-            arguments = column, nulls, limits, (folder / table, folder / look_up), site.scratch
-            calls[column] = partial(tasks.fit_categorical, counts, *arguments)
-            if categories:
-                theirs = categories_file(categories, column)
-                calls[column] = partial(tasks.renumber, theirs, *arguments, rows=rows)
-        fitted = self._session.perform_by_column(site, "fit", rows, calls, self._key)
-        names = [name for column in CRITEO.categorical for name in vocabulary_files(column)]
+        for fit in self._column_fits(folder, site.scratch):
+            calls[fit.column] = partial(tasks.fit_column, fit)
+            if categories and fit.categorical:
+                theirs = categories_file(categories, fit.column)
+                calls[fit.column] = partial(tasks.renumber, theirs, fit, rows)
+        fitted = self._session.perform_by_column(
+            site, "fit", rows, calls, digest(self._key, FORMAT)
+        )
+        with_vocabulary = self._rules.with_vocabulary
+        names = [name for column in with_vocabulary for name in vocabulary_files(column)]
         files = {name: fitted.files[folder / name] for name in names}
-        scales = {name: Scale(**fitted.details[name]) for name in CRITEO.dense}
+        dense = {name: fitted.details[name]["learned"] for name in CRITEO.dense}
         if moments:
-            scales = {name: checked_scale(name, moments, exact) for name, exact in scales.items()}
+            dense = {name: checked_scale(name, moments, exact) for name, exact in dense.items()}
         description = Description(
             format=FORMAT,
-            recipe="default",
-            min_count=limits[0],
-            max_vocab=limits[1],
+            recipe=recipe_name(settings),
+            min_count=settings.min_count,
+            max_vocab=settings.max_vocab or None,
             fit_days=[day.name for day in days],
             rows=rows,
             synthetic=days[0].synthetic,
-            dense=scales,
-            categorical={name: Vocabulary(**fitted.details[name]) for name in CRITEO.categorical},
+            dense=dense,
+            categorical={n: Vocabulary(**fitted.details[n]["vocabulary"]) for n in with_vocabulary},
             files=files,
+            rules=self._rules,
         )
         return description, files
+
+    def _column_fits(self, folder: Path, scratch: Path) -> Iterator[ColumnFit]:
+        days, rules = [source.counted for source in self.sources], self._rules
+        counts = count_files(self._session, self.sources)
+        firsts = itertools.accumulate((day.rows for day in days), initial=0)
+        placed = list(zip(days, firsts, strict=False))
+        starts = [start for day, start in placed for _ in day.files]
+        for column in *CRITEO.categorical, *CRITEO.dense:  # The longest come first.
+            first_nulls = (
+                start + day.first_nulls[column]
+                for day, start in placed
+                if day.first_nulls and column in day.first_nulls
+            )
+            yield ColumnFit(
+                column,
+                rules.dense.get(column),
+                rules.categorical.get(column),
+                counts,
+                starts,
+                sum(day.nulls[column] for day in days),
+                next(first_nulls, None),
+                folder,
+                scratch,
+            )
 
 
 def _fit_sources(selection: str, sources: Sequence[Source]) -> list[Source]:
     eligible = [source for source in sources if source.labelled] or list(sources)
     if selection == ALL_DAYS:
         return eligible
+    if selection == ALL_BUT_LAST:
+        return eligible[:-1] or eligible
     by_name = {source.day.name: source for source in sources}
     chosen = [by_name[name] for name in select_days(selection, list(by_name))]
     for source in chosen:

@@ -23,8 +23,8 @@ from clickmill.runtime.tasks import Task
 from clickmill.schema import CRITEO
 from clickmill.storage.documents import digest
 from clickmill.storage.files import stamp_of
-from clickmill.transform.dense import Scale
 from clickmill.transform.description import Description
+from clickmill.transform.steps import Learned
 from clickmill.transform.vocabulary import vocabulary_files
 from clickmill.workspace.ledger import Receipt
 from clickmill.workspace.worksite import Worksite
@@ -144,8 +144,8 @@ class Nvtabular:
             "folder": self._emptied(f"apply-{labelled}".lower()),
             "label": CRITEO.label,
             "columns": [(name, "float32" if name in CRITEO.dense else "int32") for name in names],
-            "means": {name: scale.mean for name, scale in fit.dense.items()},
-            "stds": {name: scale.std or 0 for name, scale in fit.dense.items()},
+            "means": {name: scale["mean"] for name, scale in fit.dense.items()},
+            "stds": {name: scale["std"] or 0 for name, scale in fit.dense.items()},
             "vocabularies": {
                 name: transform / vocabulary_files(name)[0] for name in fit.categorical
             },
@@ -177,14 +177,14 @@ def _no_gpu(why: str) -> ResourceError:
     )
 
 
-def checked_scale(column: str, moments: Any, exact: Scale) -> Scale:
+def checked_scale(column: str, moments: Any, exact: Learned) -> Learned:
     """NVTabular takes logarithms and sums in float32, so it finds a spread where there is none."""
     mean, std = moments["means"][column], moments["stds"][column]
-    if not exact.std:
+    if not exact["std"]:
         return exact
-    if not math.isclose(std or 0, exact.std, rel_tol=STD_MARGIN):
+    if not math.isclose(std or 0, exact["std"], rel_tol=STD_MARGIN):
         raise DataError(
             f"Column {column} is too nearly constant for NVTabular's float32: it finds a deviation "
-            f"of {std or 0:.3g}, and the exact one is {exact.std:.3g}.\nUse --engine native."
+            f"of {std or 0:.3g}, and the exact one is {exact['std']:.3g}.\nUse --engine native."
         )
-    return Scale(mean, std)
+    return {"mean": mean, "std": std}

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from clickmill.schema import CRITEO
+from clickmill.transform.recipe import ALL_DAYS, DEFAULT
 
 PathLike = str | os.PathLike[str]
 
-ALL_DAYS, NATIVE, NVTABULAR = "all", "native", "nvtabular"
+NATIVE, NVTABULAR = "native", "nvtabular"
 KMEANS, DBSCAN = "kmeans", "dbscan"
+FIT_OPTIONS = {"min_count", "max_vocab", "fit_days"}
 KMEANS_FIT_OPTIONS = {"k", "n_init", "max_iter", "tol", "seed", "columns"}
 
 
@@ -50,7 +52,7 @@ class StatsOptions(ReadOptions, total=False):
 
 
 class PrepareOptions(ReadOptions, total=False):
-    recipe: str | None
+    recipe: PathLike | None
     engine: str | None
     nvtabular_python: PathLike | None
     min_count: int | None
@@ -100,8 +102,29 @@ class SynthOptions(CommonOptions, total=False):
     seed: int | None
 
 
-class AnyOptions(RunOptions, DecompressOptions, SynthOptions, total=False):
-    pass
+class ExportOptions(WorkOptions, total=False):
+    format: str | None
+    out: PathLike | None
+    split: str | Iterable[float] | None
+    valid_days: str | int | Iterable[str | int] | None
+    shuffle: bool | None
+    seed: int | None
+    shards: int | None
+
+
+class RankOptions(CommonOptions, total=False):
+    """What every rank of a Slurm step must know."""
+
+    engine: str | None
+
+
+OF_COMMAND: dict[str, Any] = {
+    "decompress": DecompressOptions,
+    "export": ExportOptions,
+    "synth": SynthOptions,
+}
+"""Any other command's options are among those of `run`."""
+NEEDED = {ExportOptions: ("format", "out")}
 
 
 @dataclass(frozen=True)
@@ -113,6 +136,10 @@ class PrepareSettings:
     transform: str = ""
     """Empty to fit one."""
     engine: str = NATIVE
+    recipe: str = DEFAULT
+    """The name of a built-in one, or the path of a file."""
+    recipe_text: str = ""
+    """What that file held when it was named."""
 
 
 @dataclass(frozen=True)

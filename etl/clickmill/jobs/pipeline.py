@@ -7,9 +7,9 @@ from clickmill.jobs.checking import check_algorithm
 from clickmill.jobs.cluster import Clustering, cluster_needs, kmeans_settings
 from clickmill.jobs.dbscan import Dbscan, dbscan_needs
 from clickmill.jobs.download import Download
-from clickmill.jobs.options import DBSCAN, ClusterSettings, DbscanSettings
+from clickmill.jobs.options import DBSCAN, FIT_OPTIONS, ClusterSettings, DbscanSettings
 from clickmill.jobs.planning import Needs, check_room, new_rows_needs
-from clickmill.jobs.prepare import FIT_OPTIONS, Preparation
+from clickmill.jobs.prepare import Preparation
 from clickmill.jobs.prepared import dense_rows_key, foreign_parquet
 from clickmill.jobs.remembering import named_days, workspace_days
 from clickmill.jobs.report import run_report

@@ -89,7 +89,7 @@ def check_room(session: Session, job: str, needs: Needs, downloads: int = 0) -> 
         return
     site = session.worksite(job)
     demands = {site.parquet_drafts: needs.output_bytes, site.scratch: needs.scratch_bytes}
-    demands = {folder: size - _bytes_in(folder) for folder, size in demands.items()}
+    demands = {folder: size - bytes_in(folder) for folder, size in demands.items()}
     if _disk(site.scratch) == _disk(site.parquet_drafts):
         demands[site.scratch] -= needs.freed_bytes
     if job == "prepare" and _disk(session.layout.root / PARQUET) != _disk(site.parquet_drafts):
@@ -100,6 +100,10 @@ def check_room(session: Session, job: str, needs: Needs, downloads: int = 0) -> 
         f"{format_bytes(needs.scratch_bytes)} of scratch. Make room, take fewer days, or put the "
         "scratch on another disk with --scratch-dir."
     )
+    check_disks(job, demands, remedy)
+
+
+def check_disks(job: str, demands: dict[Path, int], remedy: str) -> None:
     for folder in demands:
         needed = sum(size for other, size in demands.items() if _disk(other) == _disk(folder))
         check_disk(job, folder, needed, remedy)
@@ -143,7 +147,7 @@ def _disk(path: Path) -> int:
     return _existing(path).stat().st_dev
 
 
-def _bytes_in(folder: Path) -> int:
+def bytes_in(folder: Path) -> int:
     return sum(
         os.path.getsize(os.path.join(parent, name))
         for parent, _, names in os.walk(folder)

@@ -12,7 +12,7 @@ from clickmill.jobs import tasks
 from clickmill.jobs.counting import Part, Stager, keep_counts
 from clickmill.jobs.fitting import Fit, Fitter
 from clickmill.jobs.nvtabular import Nvtabular
-from clickmill.jobs.options import NATIVE, PrepareSettings
+from clickmill.jobs.options import NATIVE
 from clickmill.jobs.planning import NVTABULAR_BYTES_PER_ROW, DayWork, Needs, check_room, day_needs
 from clickmill.jobs.prepared import (
     DAY_RESULT,
@@ -20,20 +20,20 @@ from clickmill.jobs.prepared import (
     foreign_parquet,
     mention_others_files,
 )
+from clickmill.jobs.recipes import prepare_settings
 from clickmill.jobs.results import PrepareResult
 from clickmill.jobs.session import Session, Step
 from clickmill.jobs.survey import Source, describe_days
 from clickmill.runtime.tasks import Task
 from clickmill.sources.names import part_file_name
 from clickmill.storage.documents import digest
-from clickmill.transform.fitted import PARQUET_FORMAT
+from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.workspace import layout
 from clickmill.workspace.layout import PARQUET, TRANSFORM, UNLABELLED_PARQUET
 from clickmill.workspace.ledger import Receipt
 from clickmill.workspace.store import Draft
 from clickmill.workspace.worksite import Worksite
 
-FIT_OPTIONS = {"min_count", "max_vocab", "fit_days"}
 FOLDERS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, layout.KMEANS_LABELS, layout.DBSCAN_LABELS
 
 
@@ -57,7 +57,7 @@ Pending = Mapping[str, _Output]
 class Preparation:
     def __init__(self, session: Session, sources: Sequence[Source]) -> None:
         self._session, self._workspace, self._sources = session, session.workspace, sources
-        self._settings = _settings(session)
+        self._settings = prepare_settings(session)
         self._some_labelled = any(source.labelled for source in sources)
         for folder in dict.fromkeys(map(self._folder, sources)):
             if foreign_parquet(self._workspace, folder):
@@ -140,14 +140,13 @@ class Preparation:
         results = self._workspace.manifest.results
         drafts: dict[str, Draft | None] = {n: None for n in results if n.startswith(DAY_RESULT)}
         outputs, fingerprint = [], fit.description.fingerprint
+        basis = fit.description.dense_basis
         for source in self._sources:
             day = source.counted
             draft, lacking = self._outputs(source, fingerprint)
             draft.details["synthetic"] = day.synthetic
-            draft.details["scales"] = digest(fit.description.dense)
-            draft.details["dense_rows"] = digest(
-                day.name, day.key, day.parts, fit.description.dense
-            )
+            draft.details["scales"] = digest(*basis)
+            draft.details["dense_rows"] = digest(day.name, day.key, day.parts, *basis)
             drafts.pop(DAY_RESULT + day.name, None)
             if lacking:
                 drafts[DAY_RESULT + day.name] = draft
@@ -170,6 +169,8 @@ class Preparation:
             "clickmill.transform": fit.description.fingerprint,
             "clickmill.synthetic": str(self._sources[0].synthetic).lower(),
         }
+        if fit.description.keeps_values:
+            del metadata["clickmill.transform"]
         if self._engine:
             receipts |= self._write_by(self._engine, site, fit, metadata, pending)
         else:
@@ -210,7 +211,7 @@ class Preparation:
         results = self._workspace.manifest.results
         of_rows = layout.KMEANS_LABELS, layout.DBSCAN, layout.DBSCAN_LABELS
         standing = dict.fromkeys(of_rows, ("dense_rows", dense_rows_key({**results, **drafts})))
-        standing[layout.KMEANS] = "scales", digest(fit.description.dense)
+        standing[layout.KMEANS] = "scales", digest(*fit.description.dense_basis)
         withdrawn = [
             name
             for name, (basis, value) in standing.items()
@@ -236,6 +237,8 @@ class Preparation:
             parquet=root / PARQUET,
             unlabelled_parquet=root / UNLABELLED_PARQUET if has_unlabelled else None,
             transform=root / TRANSFORM,
+            recipe=fit.description.recipe,
+            has_vocabulary=bool(fit.description.categorical),
             min_count=fit.description.min_count,
             max_vocab=fit.description.max_vocab,
             fit_days=tuple(fit.description.fit_days),
@@ -245,12 +248,3 @@ class Preparation:
             reused=reused,
             seconds=self._session.seconds["prepare"],
         )
-
-
-def _settings(session: Session) -> PrepareSettings:
-    changes = {}
-    if "transform" in session.options:
-        changes["transform"] = session.layout.stored(Path(session.options["transform"]))
-    elif FIT_OPTIONS & session.options.keys():  # Asking about a fit ends the use of a given one.
-        changes["transform"] = ""
-    return session.settings("prepare", PrepareSettings, **changes)

@@ -1,6 +1,5 @@
 """Profiles of clusters: exact sizes, clicks and days, and from a sample, categories and a map."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,9 +12,9 @@ from clickmill.jobs.session import Session
 from clickmill.jobs.table import Table
 from clickmill.schema import CRITEO, Array
 from clickmill.sources.parquet import open_parquet
-from clickmill.storage.documents import read_json
-from clickmill.transform.description import FILE_NAME
-from clickmill.transform.vocabulary import FIRST_ID, MISSING_ID, vocabulary_files
+from clickmill.transform.description import FILE_NAME, Description, read_description
+from clickmill.transform.steps import undo_steps
+from clickmill.transform.vocabulary import vocabulary_files
 from clickmill.workspace.layout import TRANSFORM
 
 SAMPLE_ROWS, SAMPLE_DAYS, MAP_ROWS = 100_000, 6, 2000
@@ -55,9 +54,8 @@ def describe_clusters(
     clusters = np.sort(np.argsort(-sizes[:-1], kind="stable")[:MOST_PROFILES])
     glimpses = _glimpses(session, table, columns, label, clusters)
     ids = np.sum([each.ids for each in glimpses], axis=0) if table.scales else None
-    values, scales = (
-        (_common_values(session), scales_of(session, columns)) if table.scales else ([], None)
-    )
+    fit = fit_of(session, table)
+    values = _common_values(session, fit) if fit else []
     overall = int(clicks.sum()) / table.rows if clicks is not None else None
     # Rounded as the rows are, since sums of floats differ a little with the parts.
     centres, means, spreads = (
@@ -68,9 +66,6 @@ def describe_clusters(
         size, centre = int(sizes[cluster]), centres[cluster]
         rate = int(clicks[cluster]) / size if size and clicks is not None else None
         deviations = (centre - means) / np.where(spreads, spreads, 1)
-        raw = [
-            math.expm1(x * (s or 1) + m) for x, (m, s) in zip(centre, scales or (), strict=False)
-        ]
         profiles.append(
             {
                 "cluster": cluster,
@@ -78,7 +73,9 @@ def describe_clusters(
                 "clicks": None if clicks is None else int(clicks[cluster]),
                 "click_rate": rate,
                 "lift": rate / overall if overall and rate is not None else None,
-                "center": dict(zip(columns, raw or centre.tolist(), strict=True)),
+                "center": {
+                    n: _raw(fit, n, x) for n, x in zip(columns, centre.tolist(), strict=True)
+                },
                 "distinctive": [
                     {"column": columns[at], "deviation": float(deviations[at])}
                     for at in np.argsort(-np.abs(deviations), kind="stable")[:DISTINCTIVE_COLUMNS]
@@ -91,17 +88,24 @@ def describe_clusters(
     return {"profiles": profiles, "profile_sample_rows": sample_rows, "map": _map(glimpses)}
 
 
-def check_transform(session: Session, table: Table) -> None:
+def fit_of(session: Session, table: Table) -> Description | None:
     """Profiles undo the Transform, so a fit should not start without it."""
-    vocabularies = [vocabulary_files(column)[0] for column in CRITEO.categorical]
-    for name in (FILE_NAME, *vocabularies) if table.scales else ():
-        if not (path := session.layout.root / TRANSFORM / name).is_file():
-            raise WorkspaceError(f"{path} is missing.\n`clickmill run` rebuilds it.")
+    if not table.scales:
+        return None
+    folder = session.layout.root / TRANSFORM
+    fit = read_description(folder) if (folder / FILE_NAME).is_file() else None
+    for name in [vocabulary_files(column)[0] for column in fit.categorical] if fit else [FILE_NAME]:
+        if not (folder / name).is_file():
+            raise WorkspaceError(f"{folder / name} is missing.\n`clickmill run` rebuilds it.")
+    return fit
 
 
-def scales_of(session: Session, columns: Sequence[str]) -> list[list[float]]:
-    dense = read_json(session.layout.root / TRANSFORM / FILE_NAME)["dense"]
-    return [[dense[name]["mean"], dense[name]["std"]] for name in columns]
+def _raw(fit: Description | None, column: str, value: float) -> float:
+    """In the units of the logs, unless the recipe made buckets of them."""
+    if not fit or column in fit.rules.categorical:
+        return value
+    raw = undo_steps(fit.rules.dense[column].steps, value, fit.dense[column])
+    return value if raw is None else raw
 
 
 def _glimpses(
@@ -136,16 +140,22 @@ def _each(function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
     return [function(*item) for item in items]
 
 
-def _common_values(session: Session) -> list[dict[int, str | None]]:
+def _common_values(session: Session, fit: Description) -> list[dict[int, str | None]]:
     """For each column, by id. None is missing. What counts as rare changes, so that is left out."""
-    found = []
+    found: list[dict[int, str | None]] = []
     for column in CRITEO.categorical:
-        with open_parquet(session.layout.root / TRANSFORM / vocabulary_files(column)[0]) as file:
-            batches = file.iter_batches(COMMON_IDS - FIRST_ID, columns=["value"], use_threads=False)
-            first = next(batches, None)
-        found.append(
-            {MISSING_ID: None, **dict(enumerate(first[0].to_pylist() if first else [], FIRST_ID))}
-        )
+        rules, named = fit.rules.categorical[column], dict[int, str | None]()
+        if isinstance(rules.missing, int) and (rules.has_vocabulary or rules.modulus):
+            named[rules.missing] = None
+        if rules.has_vocabulary and not rules.modulus:
+            with open_parquet(
+                session.layout.root / TRANSFORM / vocabulary_files(column)[0]
+            ) as file:
+                first = next(
+                    file.iter_batches(COMMON_IDS, columns=["value"], use_threads=False), None
+                )
+            named.update(enumerate(first[0].to_pylist() if first else [], rules.start))
+        found.append({id_: value for id_, value in named.items() if id_ < COMMON_IDS})
     return found
 
 

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from clickmill.jobs.checking import checked
-from clickmill.jobs.options import AnyOptions
+from clickmill.jobs.options import RankOptions
 from clickmill.jobs.session import explaining_os_errors, runtime_settings
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.slurm.ranks import Rank, SlurmSettings
@@ -19,7 +19,9 @@ def run_ranked(command: str, job: Callable[..., Any], given: Mapping[str, Any]) 
     """The job's result on the client's rank, and None on the others."""
     slurm_names = {field.name for field in fields(SlurmSettings)}
     slurm = SlurmSettings(**{name: given[name] for name in slurm_names if given[name] is not None})
-    options = checked({n: given[n] for n in given if n in AnyOptions.__optional_keys__}, AnyOptions)
+    options = checked(
+        {n: given[n] for n in given if n in RankOptions.__optional_keys__}, RankOptions
+    )
     layout = Layout.at(given["base_dir"])
     rest = {name: given[name] for name in given.keys() - slurm_names - set(_FOR_EACH_RANK)}
     rest["backend"] = options.get("backend")

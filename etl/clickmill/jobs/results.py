@@ -47,6 +47,8 @@ class PrepareResult(DaysRead):
     parquet: Path
     unlabelled_parquet: Path | None
     transform: Path
+    recipe: str
+    has_vocabulary: bool
     min_count: int
     max_vocab: int | None
     fit_days: tuple[str, ...]
@@ -121,6 +123,23 @@ class DbscanResult:
 class ReportResult:
     rows: int
     path: Path
+    synthetic: bool
+    reused: bool
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportResult:
+    rows: int
+    days: tuple[str, ...]
+    format: str
+    recipe: str
+    folder: Path
+    files: tuple[Path, ...]
+    split: str
+    split_rows: dict[str, int]
+    shuffle: bool
+    seed: int
     synthetic: bool
     reused: bool
     seconds: float

@@ -48,7 +48,7 @@ Settings = TypeVar(
 )
 
 RUN_FORMAT = 1
-CPU_COMMANDS = "download", "decompress", "synth"
+CPU_COMMANDS = "download", "decompress", "synth", "export"
 LEAST_COLUMN_TASKS, ROWS_PER_COLUMN_TASK = 4, 1_500_000
 
 

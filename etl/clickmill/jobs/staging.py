@@ -48,6 +48,7 @@ class Staging:
     only: Collection[int] | None
     """The parts that are wanted, if not all."""
     keep_rows: bool
+    keep_firsts: bool
     spare_core: bool
 
     def run(self) -> Receipt:
@@ -68,7 +69,9 @@ class Staging:
                     assert isinstance(block, Block)
                     path, summary = part_path(self.prefix, len(done)), None
                     if self._wants(len(done)):
-                        fresh[path], summary = stage_part(block, path, keep_rows=self.keep_rows)
+                        fresh[path], summary = stage_part(
+                            block, path, keep_rows=self.keep_rows, keep_firsts=self.keep_firsts
+                        )
                     checkpoint = _Checkpoint(summary, replace(reader.position))
                     if self.stretch.is_sequential:
                         ledger.record(str(len(done)), Receipt(fresh, checkpoint))

@@ -10,6 +10,7 @@ from clickmill.errors import DataError
 from clickmill.jobs.remembering import find_counted
 from clickmill.jobs.session import Session
 from clickmill.sources.days import Day, check_copies
+from clickmill.sources.parquet import is_synthetic
 from clickmill.sources.reading import ReadSettings
 from clickmill.sources.stretches import Stretch, cut_day
 from clickmill.sources.synthetic.files import read_marker
@@ -31,6 +32,8 @@ class Source:
     needs_counting: bool
     part_rows: int
     reading: ReadSettings
+    needs_firsts: bool = False
+    """Whether its counts must tell where each value first stands."""
 
     @property
     def counted(self) -> CountedDay:
@@ -60,7 +63,9 @@ class Source:
 
     @cached_property
     def synthetic(self) -> bool:
-        return self.known.synthetic if self.known else read_marker(self.day) is not None
+        if self.known or read_marker(self.day):
+            return self.known.synthetic if self.known else True
+        return self.stretches[0].text is None and is_synthetic(self.stretches[0].file.path)
 
     @cached_property
     def partial(self) -> bool:

@@ -1,4 +1,4 @@
-"""The rows of crit_parquet/, as the clustering jobs take them."""
+"""The rows of crit_parquet/, as later jobs take them."""
 
 import itertools
 from dataclasses import dataclass
@@ -15,9 +15,11 @@ from clickmill.jobs.prepared import (
     mention_others_files,
 )
 from clickmill.jobs.session import Session
+from clickmill.schema import LABEL_COLUMN, Column
 from clickmill.sources.parquet import open_parquet
 from clickmill.storage.documents import digest
-from clickmill.workspace.layout import PARQUET
+from clickmill.transform.description import Description, read_description
+from clickmill.workspace.layout import PARQUET, TRANSFORM
 from clickmill.workspace.manifest import Result
 from clickmill.workspace.store import Workspace
 
@@ -39,6 +41,13 @@ class Table:
     def rows(self) -> int:
         return sum(file.rows for file in self.files)
 
+    @property
+    def rows_by_day(self) -> dict[str, int]:
+        rows = dict.fromkeys(self.days, 0)
+        for day, file in zip(self.days, self.files, strict=True):
+            rows[day] += file.rows
+        return rows
+
     def split(self, slots: int) -> list[list[RowFile]]:
         """Consecutive files, in a multiple of `slots` groups of about equal rows."""
         rows = self.rows
@@ -47,6 +56,38 @@ class Table:
             self.files, lambda file: (2 * file.first_row + file.rows) * count // (2 * rows)
         )
         return [list(group) for _, group in groups]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Rows together with the Transform that made them."""
+
+    table: Table
+    fit: Description
+    columns: list[Column]
+    key: str
+
+
+def find_prepared(session: Session) -> Prepared:
+    """Every file must come from the Transform that is in place, or ids would silently be wrong."""
+    workspace, table = session.workspace, find_table(session.workspace)
+    if not table.scales:
+        raise WorkspaceError(
+            f"Another tool wrote {workspace.root / PARQUET}, so no Transform tells what its ids "
+            "mean.\nPrepare the raw logs in another --base-dir."
+        )
+    result, folder = workspace.manifest.results.get(TRANSFORM), workspace.root / TRANSFORM
+    if not result or not workspace.current(TRANSFORM, result.key):
+        raise WorkspaceError(
+            f"{folder} is damaged, or is another fit than the one that prepared the rows.\n"
+            "`clickmill prepare` rebuilds it."
+        )
+    mention_table(session, table)
+    fit = read_description(folder)
+    with open_parquet(table.files[0].path) as file:
+        is_labelled = LABEL_COLUMN.name in file.schema_arrow.names
+    key = digest([day.key for day in days_in_parquet(workspace.manifest.results)])
+    return Prepared(table, fit, [*[LABEL_COLUMN] * is_labelled, *fit.columns], key)
 
 
 def mention_table(session: Session, table: Table) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from clickmill.backends import backend
 from clickmill.clustering import parquet as clustering
 from clickmill.clustering.shards import Shard, StoredPiece
 from clickmill.counts.merging import KeyRange, merge_share
-from clickmill.counts.runs import column_counts
 from clickmill.jobs.staging import Staging
 from clickmill.merlin import exchange
 from clickmill.runtime.tasks import report
@@ -18,10 +17,12 @@ from clickmill.sources.synthetic.files import SyntheticFile, write_synthetic
 from clickmill.statistics.columns import describe_column
 from clickmill.statistics.days import DayFacts
 from clickmill.storage.files import flush_to_disk, stamp_of
-from clickmill.transform.dense import fit_scale
 from clickmill.transform.description import Description
-from clickmill.transform.fitted import Encoder
-from clickmill.transform.vocabulary import build_vocabulary
+from clickmill.transform.encoder import Encoder
+from clickmill.transform.fitting import ColumnFit
+from clickmill.transform.keys import Keying
+from clickmill.transform.steps import Learned
+from clickmill.transform.vocabulary import Vocabulary, build_vocabulary
 from clickmill.workspace.layout import Layout
 from clickmill.workspace.ledger import Ledger, Receipt
 
@@ -54,9 +55,11 @@ def stage(staging: Staging) -> Receipt:
     return staging.run()
 
 
-def merge_counts(parts: Sequence[Path], share: Sequence[KeyRange], path: Path) -> Receipt:
+def merge_counts(
+    parts: Sequence[Path], share: Sequence[KeyRange], path: Path, starts: Sequence[int]
+) -> Receipt:
     _begin("merge")
-    return Receipt({path: merge_share(parts, share, path)})
+    return Receipt({path: merge_share(parts, share, path, starts)})
 
 
 def for_columns(calls: Mapping[str, Callable[[], Receipt]]) -> Receipt:
@@ -66,38 +69,23 @@ def for_columns(calls: Mapping[str, Callable[[], Receipt]]) -> Receipt:
     return Receipt(files, {name: receipt.details for name, receipt in receipts.items()})
 
 
-def fit_dense(counts: Sequence[Path], column: str, nulls: int) -> Receipt:
-    return Receipt(details=asdict(fit_scale(column_counts(counts, column), nulls)))
+def fit_column(fit: ColumnFit) -> Receipt:
+    return _fitted(fit, *fit.run())
 
 
-def fit_categorical(
-    counts: Sequence[Path],
-    column: str,
-    nulls: int,
-    limits: tuple[int, int | None],
-    paths: tuple[Path, Path],
-    scratch: Path,
-) -> Receipt:
-    vocabulary = build_vocabulary(column_counts(counts, column), nulls, limits, paths, scratch)
-    return Receipt({path: stamp_of(path) for path in paths}, asdict(vocabulary))
-
-
-def renumber(
-    categories: Path,
-    column: str,
-    nulls: int,
-    limits: tuple[int, int | None],
-    paths: tuple[Path, Path],
-    scratch: Path,
-    *,
-    rows: int,
-) -> Receipt:
+def renumber(categories: Path, fit: ColumnFit, rows: int) -> Receipt:
     """NVTabular's values and counts, with our order of ties and our cap."""
-    ranges = list(exchange.read_categories(categories, column)) if nulls < rows else []
-    vocabulary = build_vocabulary(ranges, nulls, limits, paths, scratch)
-    below_threshold = rows - nulls - sum(int(counts.rows.sum()) for counts in ranges)
-    details = asdict(vocabulary) | {"rare_rows": vocabulary.rare_rows + below_threshold}
-    return Receipt({path: stamp_of(path) for path in paths}, details)
+    assert fit.categorical
+    ranges = list(exchange.read_categories(categories, fit.column)) if fit.nulls < rows else []
+    keying = Keying(fit.categorical, None, {})
+    built = build_vocabulary(ranges, fit.nulls, keying, fit.paths, fit.scratch)
+    below_threshold = rows - fit.nulls - sum(int(counts.rows.sum()) for counts in ranges)
+    return _fitted(fit, {}, replace(built, rare_rows=built.rare_rows + below_threshold))
+
+
+def _fitted(fit: ColumnFit, learned: Learned, vocabulary: Vocabulary | None) -> Receipt:
+    files = {path: stamp_of(path) for path in fit.paths if vocabulary}
+    return Receipt(files, {"learned": learned, "vocabulary": vocabulary and asdict(vocabulary)})
 
 
 def write_raw_part(staged: Path, path: Path) -> Receipt:

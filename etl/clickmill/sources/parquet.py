@@ -64,6 +64,11 @@ def describe_parquet(path: Place, *, may_be_prepared: bool = False) -> tuple[boo
         return LABEL_ROLE in _names(file, path), [group.num_rows for group in groups]
 
 
+def is_synthetic(path: Place) -> bool:
+    with open_parquet(path) as file:
+        return bool((file.metadata.metadata or {}).get(b"clickmill.synthetic") == b"true")
+
+
 def is_normalized(path: Place) -> bool:
     with open_parquet(path) as file:
         names = _names(file, path)

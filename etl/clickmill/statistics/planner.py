@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from clickmill.transform.vocabulary import FIRST_ID
+from clickmill.transform.rules import FIRST_ID
 
 MIN_COUNTS = 1, 2, 3, 5, 10, 15, 20, 50, 100, 200, 500, 1000
 WEIGHT_BYTES = 4

@@ -1,6 +1,7 @@
 """JSON documents with a format version."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,8 +24,19 @@ def encode_readably(document: Any) -> bytes:
     return msgspec.json.format(encode(document), indent=1) + b"\n"
 
 
-def decode(data: bytes, kind: type[Document], *, newest: int, path: Path, remedy: str) -> Document:
-    """Read and check a document. `remedy` tells the user what to do about a damaged one."""
+def decode(
+    data: bytes,
+    kind: type[Document],
+    *,
+    newest: int,
+    path: Path,
+    remedy: str,
+    upgrade: Callable[[dict[str, Any]], None] | None = None,
+) -> Document:
+    """Read and check a document. `remedy` tells the user what to do about a damaged one.
+
+    `upgrade` brings one of an older version to the newest, in place.
+    """
     try:
         version = msgspec.json.decode(data, type=_Versioned).format
         if version > newest:
@@ -32,8 +44,11 @@ def decode(data: bytes, kind: type[Document], *, newest: int, path: Path, remedy
                 f"{path} has format version {version}, and this clickmill reads up to version "
                 f"{newest}.\nUpgrade clickmill."
             )
+        if upgrade and version < newest:
+            upgrade(document := msgspec.json.decode(data))
+            data = encode(document)
         return msgspec.json.decode(data, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeError, LookupError, TypeError, AttributeError) as error:
         raise WorkspaceError(f"{path} is damaged ({error}).\n{remedy}") from None
 
 

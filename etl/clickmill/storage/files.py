@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from isal.isal_zlib import crc32
+from isal.isal_zlib import crc32, crc32_combine
 
 READ_BYTES = 1 << 20
 UNREAD = -1
@@ -39,6 +39,15 @@ class Stamp:
 
     def same_content(self, other: "Stamp") -> bool:
         return (self.size, self.checksum) == (other.size, other.checksum)
+
+
+def joined(first: Stamp, second: Stamp) -> Stamp:
+    """Of the one content followed by the other."""
+    if not second.size:
+        return first
+    return Stamp(
+        first.size + second.size, crc32_combine(first.checksum, second.checksum, second.size)
+    )
 
 
 def times_of(status: Any) -> tuple[int, int]:

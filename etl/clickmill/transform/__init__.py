@@ -1,1 +1,1 @@
-"""The default recipe: fitted from counts, saved as plain files, applied to rows."""
+"""Recipes: fitted from counts, saved as plain files, applied to rows."""

@@ -1,61 +1,23 @@
 """A fitted Transform, ready to apply. It loads without Dask."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from clickmill.backends import backend
-from clickmill.counts.parts import read_part
 from clickmill.errors import UsageError
-from clickmill.schema import CRITEO, DENSE_ZERO_KEY, LABEL_ROLE, Array, Block
+from clickmill.schema import CRITEO, LABEL_ROLE, Block
 from clickmill.sources.columns import fill_rows, row_problem, typed_columns
 from clickmill.sources.headers import match_names
 from clickmill.storage.arrow import numbers_array
-from clickmill.storage.files import Stamp, write_file
-from clickmill.transform.description import Description, check_files, read_description
-from clickmill.transform.vocabulary import MISSING_ID, LookUp, vocabulary_files
-
-PARQUET_FORMAT = 1
-
-
-class Encoder:
-    """Turns keys into output values. Batch work and `Transform.apply` both go through it."""
-
-    def __init__(self, description: Description, folder: Path) -> None:
-        self._scales = description.dense
-        self._look_ups = {
-            name: LookUp.open(folder / vocabulary_files(name)[1], vocabulary).loaded()
-            for name, vocabulary in description.categorical.items()
-        }
-
-    def encode(self, column: str, keys: Array) -> Array:
-        if column == CRITEO.label:
-            return keys.astype(np.int32)
-        if column in self._scales:
-            return self._scales[column].apply(keys)
-        return self._look_ups[column](keys)
-
-    def encode_missing(self, column: str) -> Array:
-        if column in self._scales:
-            return self._scales[column].apply(np.array([DENSE_ZERO_KEY], np.uint32))
-        return np.array([MISSING_ID], np.int32)
-
-    def write_part(self, staged: Path, path: Path, metadata: Mapping[str, str]) -> Stamp:
-        columns = {}
-        for name, column in read_part(staged).items():
-            values = self.encode(name, column.keys)
-            if column.has_missing:
-                values = np.concatenate([values, self.encode_missing(name)])
-            columns[name] = values, column.codes
-        return write_file(path, backend().encode_parquet(columns, metadata))
+from clickmill.transform.description import check_files, read_description
+from clickmill.transform.encoder import Encoder
 
 
 class Transform:
-    """The means, deviations and vocabularies that `prepare` fitted. Get one with `load`."""
+    """A recipe as `prepare` fitted it. Get one with `load`."""
 
     _encoder: Encoder
 
@@ -69,8 +31,7 @@ class Transform:
             raise UsageError(f"load takes the path of a transform/ folder, not {dir!r}.")
         folder = Path(dir).expanduser()
         description = read_description(folder)
-        names = [vocabulary_files(column)[1] for column in CRITEO.categorical]
-        check_files(folder, description, names)
+        check_files(folder, description, description.look_up_files)
         transform = cls.__new__(cls)
         transform._encoder = Encoder(description, folder)
         return transform
@@ -92,15 +53,16 @@ class Transform:
                 place = f"The table, row {row + first + 1:,}"
                 raise row_problem(batch, names, faults, first).at(place, skippable=False)
             row += batch.num_rows
-        columns = {}
-        if block.labelled:
-            columns[CRITEO.label] = self._encoder.encode(CRITEO.label, block.labels)
-        for name, keys, missing in zip(CRITEO.features, block.keys, block.missing, strict=True):
-            values = self._encoder.encode(name, keys)
-            columns[name] = np.where(missing, self._encoder.encode_missing(name), values)
-        arrays = [numbers_array(values) for values in columns.values()]
+        columns = {CRITEO.label: block.labels.astype(np.int32)} if block.labelled else {}
+        columns |= self._encoder.encode(block)
+        optional = {each.name for each in self._encoder.description.columns if each.is_optional}
+        missing = dict(zip(CRITEO.features, block.missing, strict=True))
+        arrays = [
+            numbers_array(values, missing[name] if name in optional else None)
+            for name, values in columns.items()
+        ]
         fields = [
-            pa.field(name, array.type, nullable=False)
+            pa.field(name, array.type, nullable=name in optional)
             for name, array in zip(columns, arrays, strict=True)
         ]
         return pa.Table.from_arrays(arrays, schema=pa.schema(fields))

@@ -61,6 +61,8 @@ class CountedDay:
     files: dict[str, Stamp]
     fractional: bool = False
     """Whether the dense keys stand for float32, as those of normalized rows do."""
+    first_nulls: dict[str, int] | None = None
+    """None unless the counts tell where each value first stands. Then this is of missing cells."""
 
     @property
     def rows(self) -> int:

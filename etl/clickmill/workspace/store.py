@@ -82,7 +82,8 @@ class Workspace:
     def check_folders(self, names: Iterable[str]) -> None:
         """Refuse now what would later stop a publication half way."""
         for name in names:
-            for path in self.root / name, *(self.root / name).parents[: name.count("/")]:
+            inside = 0 if os.path.isabs(name) else name.count("/")
+            for path in self.root / name, *(self.root / name).parents[:inside]:
                 if problem := _folder_problem(path, is_swapped=path == self.root / name):
                     raise WorkspaceError(
                         f"Results go to {path}, which {problem}.\nMove it away, or use another "

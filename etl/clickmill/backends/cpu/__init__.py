@@ -10,7 +10,7 @@ from clickmill.backends.cpu.kmeans import assign, hold, nearest, profile
 from clickmill.backends.cpu.neighbours import are_crowded, connect, kth_distances, nearest_within
 from clickmill.backends.cpu.pages import decode_chunk, read_groups
 from clickmill.backends.cpu.pairs import pair_sums
-from clickmill.backends.cpu.parquet import encode_parquet
+from clickmill.backends.cpu.parquet import encode_column, encode_parquet, parquet_footer
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
 from clickmill.backends.cpu.text import load_text, parse_hashes, parse_lines, text_buffers
 from clickmill.backends.cpu.tiling import tile
@@ -26,6 +26,7 @@ __all__ = [
     "code_columns",
     "connect",
     "decode_chunk",
+    "encode_column",
     "encode_parquet",
     "format_hashes",
     "format_lines",
@@ -38,6 +39,7 @@ __all__ = [
     "nearest",
     "nearest_within",
     "pair_sums",
+    "parquet_footer",
     "parse_hashes",
     "parse_lines",
     "profile",

@@ -2,10 +2,11 @@
 
 A coded column is already what Parquet stores: a dictionary, and bit-packed places in it. pyarrow
 takes numbers only row by row and hashes them all again, which alone costs more than the rest of
-`prepare`. Field numbers and constants are those of parquet.thrift.
+`prepare`. Row groups are encoded apart from the footer, so that many tasks can fill one file. Field
+numbers and constants are those of parquet.thrift.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,78 +15,102 @@ import pyarrow as pa
 from clickmill.backends.cpu import bits, pages
 from clickmill.backends.cpu.counting import distinct
 from clickmill.backends.cpu.thrift import Value, binary, i32, i64, list_of, struct, varint
-from clickmill.schema import CODE_GROUP, Array, Codes
+from clickmill.schema import CODE_GROUP, PARQUET_MAGIC, Array, ChunkFacts, Codes, Column
 
-MAGIC = b"PAR1"
 PAGE_ROWS = 1 << 17
 
-_TYPES = {np.dtype(np.int32): i32(1), np.dtype(np.float32): i32(4)}
-_REQUIRED, _ZSTD = i32(0), i32(6)
+_TYPES = {"int32": i32(1), "uint32": i32(1), "int64": i32(2), "float32": i32(4)}
+_REQUIRED, _OPTIONAL, _ZSTD, _UINT_32 = i32(0), i32(1), i32(6), i32(13)
 _PLAIN, _RLE, _RLE_DICTIONARY = map(i32, (pages.PLAIN, pages.RLE, pages.RLE_DICTIONARY))
 _DATA_PAGE, _DICTIONARY_PAGE = i32(pages.DATA_PAGE), i32(pages.DICTIONARY_PAGE)
 
+Chunk = tuple[list[Any], ChunkFacts]
+
 
 def encode_parquet(
-    columns: Mapping[str, tuple[Array, Codes]], metadata: Mapping[str, str]
+    columns: Mapping[str, tuple[Array, Codes]],
+    metadata: Mapping[str, str],
+    optional: Collection[str] = (),
 ) -> Iterator[Any]:
-    yield MAGIC
-    offset, plain_size = len(MAGIC), 0
-    chunks, schema = [], [struct({4: binary("schema"), 5: i32(len(columns))})]
+    yield PARQUET_MAGIC
+    schema, group = [], []
     for name, (values, codes) in columns.items():
-        rows = codes.rows
-        parts = list(_pages(values, codes))
-        sizes = [len(header) + len(body) for header, body, _ in parts]
-        column_plain_size = sum(len(header) + size for header, _, size in parts)
-        details = {
-            1: _TYPES[values.dtype],
-            2: list_of([_PLAIN, _RLE_DICTIONARY]),
-            3: list_of([binary(name)]),
-            4: _ZSTD,
-            5: i64(rows),
-            6: i64(column_plain_size),
-            7: i64(sum(sizes)),
-            9: i64(offset + sizes[0]),
-            11: i64(offset),
-            12: _statistics(values),
-        }
-        chunks.append(struct({2: i64(0), 3: struct(details)}))
-        schema.append(struct({1: _TYPES[values.dtype], 3: _REQUIRED, 4: binary(name)}))
-        offset += sum(sizes)
-        plain_size += column_plain_size
-        for header, body, _ in parts:
-            yield from (header, body)
+        schema.append(Column(name, values.dtype.name, is_optional=name in optional))
+        # Rare categories share one id, so the dictionary shrinks and the codes narrow.
+        words, table = distinct(values.view(np.uint32))
+        places = bits.unpack_codes(codes)
+        present = places < len(values) if name in optional else None
+        places = places if present is None else places[present]
+        buffers, facts = _chunk(words.view(values.dtype), table, places, present)
+        yield from buffers
+        group.append(facts)
+    yield parquet_footer(schema, [group], metadata)
 
-    row_group = struct({1: list_of(chunks), 2: i64(plain_size), 3: i64(rows)})
+
+def encode_column(values: Array, present: Array | None, dtype: str) -> Chunk:
+    words, places = distinct((values if present is None else values[present]).view(np.uint32))
+    table = np.arange(len(words), dtype=np.uint32)
+    return _chunk(words.view(values.dtype).astype(dtype), table, places, present)
+
+
+def parquet_footer(
+    columns: Sequence[Column], groups: Iterable[Sequence[ChunkFacts]], metadata: Mapping[str, str]
+) -> bytes:
+    offset, rows, row_groups = len(PARQUET_MAGIC), 0, []
+    for group in groups:
+        chunks = []
+        for column, facts in zip(columns, group, strict=True):
+            chunks.append(struct({2: i64(0), 3: _chunk_details(column, facts, offset)}))
+            offset += facts.size
+        plain_size, rows = sum(facts.plain_size for facts in group), rows + group[0].rows
+        row_groups.append(struct({1: list_of(chunks), 2: i64(plain_size), 3: i64(group[0].rows)}))
+    root = struct({4: binary("schema"), 5: i32(len(columns))})
     pairs = [struct({1: binary(key), 2: binary(value)}) for key, value in metadata.items()]
     natural_order = struct({1: struct({})})
     footer = {
         1: i32(2),
-        2: list_of(schema),
+        2: list_of([root, *map(_schema_element, columns)]),
         3: i64(rows),
-        4: list_of([row_group]),
+        4: list_of(row_groups),
         5: list_of(pairs),
         6: binary("clickmill version 1"),
         7: list_of([natural_order] * len(columns)),
     }
     encoded = struct(footer).encoded
-    yield encoded + len(encoded).to_bytes(4, "little") + MAGIC
+    return encoded + len(encoded).to_bytes(4, "little") + PARQUET_MAGIC
 
 
-def _pages(values: Array, codes: Codes) -> Iterator[tuple[bytes, Any, int]]:
-    # Rare categories share one id, so the dictionary shrinks and the codes narrow.
-    dictionary, table = distinct(values.view(np.uint32))
+def _chunk(dictionary: Array, table: Array, places: Array, present: Array | None) -> Chunk:
+    """The rows that are present hold `dictionary[table[places]]`."""
+    about = {7: struct({1: i32(len(dictionary)), 2: _PLAIN})}
+    parts = [_page(_DICTIONARY_PAGE, dictionary.tobytes(), about)]
+    rows, done = len(places if present is None else present), 0
     width = Codes.width_for(len(dictionary))
-    packed = bits.pack(bits.unpack_codes(codes), table, width).packed
-    yield _page(
-        _DICTIONARY_PAGE, dictionary.tobytes(), {7: struct({1: i32(len(dictionary)), 2: _PLAIN})}
+    for first in range(0, rows, PAGE_ROWS):
+        page_rows = filled = min(PAGE_ROWS, rows - first)
+        levels = b""
+        if present is not None:
+            flags = present[first : first + PAGE_ROWS]
+            levels = _packed_run(np.packbits(flags, bitorder="little"), page_rows, 1)
+            levels = len(levels).to_bytes(4, "little") + levels
+            filled = int(np.count_nonzero(flags))
+        packed = bits.pack(places[done : done + filled], table, width).packed
+        done += filled
+        body = levels + bytes([width]) + _packed_run(packed, filled, width)
+        header = struct({1: i32(page_rows), 2: _RLE_DICTIONARY, 3: _RLE, 4: _RLE})
+        parts.append(_page(_DATA_PAGE, body, {5: header}))
+    sizes = [len(header) + len(body) for header, body, _ in parts]
+    plain_size = sum(len(header) + size for header, _, size in parts)
+    facts = ChunkFacts(
+        rows, rows - len(places), sum(sizes), plain_size, sizes[0], *_ends(dictionary)
     )
-    for first in range(0, codes.rows, PAGE_ROWS):
-        rows = min(PAGE_ROWS, codes.rows - first)
-        start, groups = first // CODE_GROUP * width, -(-rows // CODE_GROUP)
-        # One bit-packed run of the RLE hybrid: its header is the number of groups, then a 1 bit.
-        body = bytes([width]) + varint(groups << 1 | 1) + packed[start:][: groups * width].data
-        header = struct({1: i32(rows), 2: _RLE_DICTIONARY, 3: _RLE, 4: _RLE})
-        yield _page(_DATA_PAGE, body, {5: header})
+    return [buffer for header, body, _ in parts for buffer in (header, body)], facts
+
+
+def _packed_run(packed: Array, count: int, width: int) -> bytes:
+    """One bit-packed run of the RLE hybrid: its header is the number of groups, then a 1 bit."""
+    groups = -(-count // CODE_GROUP)
+    return varint(groups << 1 | 1) + packed[: groups * width].data if count else b""
 
 
 def _page(kind: Value, body: bytes, details: dict[int, Value]) -> tuple[bytes, Any, int]:
@@ -95,8 +120,33 @@ def _page(kind: Value, body: bytes, details: dict[int, Value]) -> tuple[bytes, A
     return header.encoded, compressed, len(body)
 
 
-def _statistics(values: Array) -> Value:
-    least, most = values.min(), values.max()
+def _ends(values: Array) -> tuple[bytes, bytes]:
+    if not len(values):
+        return b"", b""
+    least = values.min()
     if least == 0:
         least = -abs(least)  # The format wants a float minimum of zero written as -0.
-    return struct({3: i64(0), 5: binary(most.tobytes()), 6: binary(least.tobytes())})
+    return least.tobytes(), values.max().tobytes()
+
+
+def _chunk_details(column: Column, facts: ChunkFacts, offset: int) -> Value:
+    ends = {5: binary(facts.most), 6: binary(facts.least)} if facts.least else {}
+    details = {
+        1: _TYPES[column.dtype],
+        2: list_of([_PLAIN, _RLE_DICTIONARY, *[_RLE] * column.is_optional]),
+        3: list_of([binary(column.name)]),
+        4: _ZSTD,
+        5: i64(facts.rows),
+        6: i64(facts.plain_size),
+        7: i64(facts.size),
+        9: i64(offset + facts.dictionary_size),
+        11: i64(offset),
+        12: struct({3: i64(facts.nulls), **ends}),
+    }
+    return struct(details)
+
+
+def _schema_element(column: Column) -> Value:
+    repetition = _OPTIONAL if column.is_optional else _REQUIRED
+    element = {1: _TYPES[column.dtype], 3: repetition, 4: binary(column.name)}
+    return struct(element | ({6: _UINT_32} if column.dtype == "uint32" else {}))

@@ -1,5 +1,8 @@
 """The GPU backend as `Backend` describes it."""
 
+from collections.abc import Callable, Iterator
+from typing import Any
+
 from clickmill.backends import cpu
 from clickmill.backends.cpu import release_scratch
 from clickmill.backends.gpu.counting import code_columns, load_look_up, look_up, merge_counts
@@ -9,7 +12,8 @@ from clickmill.backends.gpu.pairs import pair_sums
 from clickmill.backends.gpu.probe import libraries
 from clickmill.backends.gpu.text import load_text, parse_lines, scratch_block, text_buffers
 
-read_groups, encode_parquet = cpu.read_groups, cpu.encode_parquet
+read_groups = cpu.read_groups
+encode_parquet: Callable[..., Iterator[Any]] = cpu.encode_parquet
 if "cuDF" in libraries():
     from clickmill.backends.gpu import cudf_parquet
 

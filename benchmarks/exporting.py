@@ -1,0 +1,92 @@
+"""The benchmarks of recipes and exports."""
+
+import argparse
+import sys
+from functools import partial
+
+import numpy as np
+
+from benchmarks.forms import DAYS
+from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_side, synthetic_days
+
+TORCHREC_DAYS, TORCHREC_ROWS, TORCHREC_RATIO = 24, 1_000_000, 20
+"""TorchRec's scripts insist on 24 days."""
+EXPORTS = {
+    "torchrec": [["torchrec"], ["torchrec", "--shuffle"]],
+    "dlrm": [["dlrm"]],
+    "nvtabular": [["merlin"], ["hugectr"], ["parquet", "--shuffle", "--shards", 8], ["csv"]],
+    "bars-x4": [["parquet", "--split", "8:1:1"]],
+    "hash": [],
+    "raw": [],
+}
+
+
+def in_turn(commands: list[list[object]], watch: bool) -> Run:
+    runs = [run(command, watch=watch) for command in commands]
+    return Run(sum(each.seconds for each in runs), "", max(each.peak_memory for each in runs))
+
+
+def bench_torchrec(options: argparse.Namespace, report: Report) -> None:
+    report.table("TorchRec's files", "clickmill", "TorchRec", "ratio", "peak GB")
+    rows = -(-TORCHREC_ROWS // TORCHREC_DAYS)
+    raw = synthetic_days(options.data, "text", TORCHREC_DAYS, rows)
+    work, theirs = options.data / "out-clickmill", options.data / "out-torchrec"
+
+    def ours(watch: bool) -> Run:
+        common = ["--base-dir", emptied(work), "--quiet"]
+        prepare = [*CLICKMILL, "prepare", raw, "--recipe", "torchrec", *common]
+        export = [*CLICKMILL, "export", "--format", "torchrec", "--out", work / "npy", *common]
+        return in_turn([prepare, export], watch)
+
+    def peer(watch: bool) -> Run:
+        emptied(theirs).mkdir()
+        scripts = {"npy_preproc_criteo": raw, "contiguous_preproc_criteo": theirs}
+        module = [sys.executable, "-W", "ignore", "-m"]
+        commands = [
+            [
+                *module,
+                f"torchrec.datasets.scripts.{name}",
+                "--input_dir",
+                at,
+                "--output_dir",
+                theirs,
+            ]
+            for name, at in scripts.items()
+        ]
+        return in_turn(commands, watch)
+
+    mine, its = side_by_side({"clickmill": ours, "torchrec": peer}, options.repeats).values()
+    for path in (work / "npy").iterdir():
+        name = path.name.replace("sparse", "sparse_contig_freq")
+        np.testing.assert_array_equal(np.load(path), np.load(theirs / name), err_msg=name)
+    ratio = its.seconds / mine.seconds
+    report.row(
+        f"{rows * TORCHREC_DAYS:,} rows",
+        mine,
+        its,
+        report.judge(f"{ratio:.1f}x", met=ratio >= TORCHREC_RATIO),
+        " / ".join(f"{each.watched.peak_memory / 1e9:.2f}" for each in (mine, its)),
+    )
+
+
+def bench_exports(options: argparse.Namespace, report: Report) -> None:
+    """These have no peer."""
+    report.table("command", "clickmill", "peak GB")
+    raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
+    work = options.data / "out-clickmill"
+
+    def once(command: list[object], watch: bool) -> Run:
+        is_export = command[0] == "export"
+        out = emptied(work / "export" if is_export else work)
+        rest = ["--out", out] if is_export else [raw]
+        return run([*CLICKMILL, *command, *rest, "--base-dir", work, "--quiet"], watch=watch)
+
+    for recipe, exports in EXPORTS.items():
+        for command in (
+            ["prepare", "--recipe", recipe],
+            *(["export", "--format", *e] for e in exports),
+        ):
+            [timing] = side_by_side({"": partial(once, command)}, options.repeats).values()
+            report.row(
+                " ".join(map(str, command)), timing, f"{timing.watched.peak_memory / 1e9:.2f}"
+            )

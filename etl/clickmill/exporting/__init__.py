@@ -1,0 +1,1 @@
+"""Prepared rows in the files that other trainers read."""

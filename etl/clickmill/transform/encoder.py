@@ -1,0 +1,107 @@
+"""Turns keys into output values. Batch work, `Transform.apply` and the server all go through it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from clickmill.backends import backend, host
+from clickmill.counts.parts import read_part
+from clickmill.schema import CRITEO, Array, Block, Codes, dense_values
+from clickmill.storage.files import Stamp, write_file
+from clickmill.transform.description import FLAG_SUFFIX, Description
+from clickmill.transform.keys import Keying, whole_numbers
+from clickmill.transform.look_up import LookUp
+from clickmill.transform.rules import Dense
+from clickmill.transform.steps import Learned, apply_steps
+from clickmill.transform.vocabulary import vocabulary_files
+
+PARQUET_FORMAT = 1
+UNKNOWN = -1
+
+
+class Numbers:
+    def __init__(self, rules: Dense, learned: Learned) -> None:
+        self._rules, self._learned = rules, learned
+        self.missing = None if rules.keep_nulls else self._of(np.array([np.nan]))
+        """What a missing cell becomes, or None for a null."""
+
+    def __call__(self, keys: Array) -> Array:
+        return self._of(dense_values(keys).astype(np.float64))
+
+    def _of(self, values: Array) -> Array:
+        values = apply_steps(self._rules.steps, values, self._learned)
+        return whole_numbers(values) if self._rules.type == "int32" else values.astype(np.float32)
+
+
+class Ids:
+    def __init__(self, keying: Keying, look_up: LookUp | None) -> None:
+        self._keying, self._rules = keying, keying.rules
+        self._rare_id = self._rules.rare_id(len(look_up.keys) if look_up else 0)
+        default = self._rare_id if self._rules.rare_buckets == 1 else UNKNOWN
+        self._look_up = look_up.loaded(default) if look_up else None
+        self.missing: Array | None = None
+        if (key := keying.missing_key) is not None:
+            self.missing = self._of(key)
+        elif (missing := self._rules.missing) != "null":
+            self.missing = np.array([self._rare_id if missing == "rare" else missing], np.int32)
+
+    def __call__(self, keys: Array) -> Array:
+        return self._of(self._keying(keys))
+
+    def _of(self, keys: Array) -> Array:
+        rules = self._rules
+        if self._look_up is None:
+            values = keys ^ np.uint32(self._keying.zero_key)
+            return values.view(np.int32) + np.int32(rules.start) if rules.modulus else values
+        ids = self._look_up(keys)
+        if rules.rare_buckets > 1:
+            rare = np.flatnonzero(ids == UNKNOWN)
+            ids[rare] = self._rare_id + keys[rare] % np.uint32(rules.rare_buckets)
+        return ids
+
+
+class Encoder:
+    def __init__(self, description: Description, folder: Path) -> None:
+        self.description, rules = description, description.rules
+        self._flagged = [name for name, dense in rules.dense.items() if dense.missing_flag]
+        self.columns: dict[str, Numbers | Ids] = {}
+        for name in CRITEO.features:
+            learned, look_up = description.dense.get(name, {}), None
+            if name not in rules.categorical:
+                self.columns[name] = Numbers(rules.dense[name], learned)
+                continue
+            if vocabulary := description.categorical.get(name):
+                look_up = LookUp.open(folder / vocabulary_files(name)[1], vocabulary.values)
+            keying = Keying(rules.categorical[name], rules.dense.get(name), learned)
+            self.columns[name] = Ids(keying, look_up)
+
+    def encode(self, block: Block) -> dict[str, Array]:
+        """The output's columns without the label. The value of a null is arbitrary."""
+        columns = {}
+        for (name, encode), keys, missing in zip(
+            self.columns.items(), block.keys, block.missing, strict=True
+        ):
+            values, filling = encode(keys), encode.missing
+            columns[name] = values if filling is None else np.where(missing, filling, values)
+        for name in self._flagged:
+            missing = block.missing[CRITEO.features.index(name)]
+            columns[name + FLAG_SUFFIX] = missing.astype(np.float32)
+        return columns
+
+    def write_part(self, staged: Path, path: Path, metadata: Mapping[str, str]) -> Stamp:
+        columns: dict[str, tuple[Array, Codes]] = {}
+        part = read_part(staged)
+        for name, column in part.items():
+            encode = self.columns.get(name)
+            values = encode(column.keys) if encode else column.keys.astype(np.int32)
+            if encode and column.has_missing and encode.missing is not None:
+                values = np.concatenate([values, encode.missing])
+            columns[name] = values, column.codes
+        for name in self._flagged:
+            flags = np.zeros(len(part[name].keys) + part[name].has_missing, np.float32)
+            flags[len(part[name].keys) :] = 1
+            columns[name + FLAG_SUFFIX] = flags, part[name].codes
+        if optional := [name for name, encode in self.columns.items() if encode.missing is None]:
+            return write_file(path, host().encode_parquet(columns, metadata, optional))
+        return write_file(path, backend().encode_parquet(columns, metadata))

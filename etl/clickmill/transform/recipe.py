@@ -1,0 +1,76 @@
+"""Recipes: TOML files that give each column its rules. The built-in ones are in recipes/."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+import msgspec
+
+from clickmill.schema import CRITEO
+from clickmill.storage import toml
+from clickmill.transform.rules import Categorical, Dense, Rules
+
+DEFAULT = "default"
+ALL_DAYS, ALL_BUT_LAST = "all", "all-but-last"
+
+
+class _File(msgspec.Struct):
+    format: Literal[1] = 1
+    description: str = ""
+    fit_days: Literal["all", "all-but-last"] = "all"
+    dense: dict[str, Any] = {}
+    categorical: dict[str, Any] = {}
+    columns: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    description: str
+    rules: Rules
+    options: dict[str, Any]
+    """The values that it gives to the options of `prepare`."""
+
+
+@cache
+def built_in_recipes() -> dict[str, str]:
+    return toml.built_in("clickmill.transform", "recipes")
+
+
+@cache
+def built_in_recipe(name: str) -> Recipe:
+    return parse_recipe(built_in_recipes()[name], name)
+
+
+def parse_recipe(text: str, source: str, limits: Mapping[str, int] | None = None) -> Recipe:
+    """`limits` replace entries of [categorical]. A column's own entries still stand."""
+    reader = toml.Reader(text, source)
+    file = toml.build(_File, reader.fields(reader.content, "", _File))
+    common = reader.fields(file.dense, "[dense]", Dense)
+    common |= reader.fields(file.categorical, "[categorical]", Categorical) | dict(limits or {})
+    for name in sorted(file.columns.keys() - set(CRITEO.features)):
+        valid = " and ".join(f"{n[0]} to {n[-1]}" for n in (CRITEO.dense, CRITEO.categorical))
+        reader.complain("[columns]", f'there is no column "{name}". The columns are {valid}.')
+    rules = Rules({}, {})
+    for name in CRITEO.features:
+        table = file.columns.get(name, {})
+        kinds: list[type[msgspec.Struct]] = [Dense] if name in CRITEO.dense else [Categorical]
+        own_type = table.get("type") if isinstance(table, dict) else None
+        if name in CRITEO.dense and (own_type or common.get("type")) == "category":
+            kinds.append(Categorical)
+        given = common | reader.fields(table, f"[columns.{name}]", *kinds)
+        if Dense in kinds:
+            rules.dense[name] = toml.build(Dense, given)
+        if Categorical in kinds:
+            rules.categorical[name] = toml.build(Categorical, given)
+    reader.finish()
+    columns_with: dict[str, list[str]] = {}
+    for name in CRITEO.features:
+        for problem in rules.problems(name):
+            columns_with.setdefault(problem, []).append(name)
+    for problem, (first, *others) in columns_with.items():
+        reader.complain(f"column {first}" + f" and {len(others)} more" * bool(others), problem)
+    reader.finish()
+    usual = toml.build(Categorical, common)
+    options = {"min_count": usual.min_count, "max_vocab": usual.max_vocab}
+    return Recipe(file.description, rules, options | {"fit_days": file.fit_days})
