@@ -189,7 +189,9 @@ def test_merlins_loader_reads_the_export_with_the_label_apart(mill, prepare, out
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Local function is not supported by pickle")
+@pytest.mark.filterwarnings(
+    "ignore:Local function is not", "ignore::ResourceWarning"
+)  # TorchRec's.
 def test_torchrec_reads_the_export_and_makes_the_same_from_real_rows(
     mill, real_data, out, tmp_path, torchrec
 ):

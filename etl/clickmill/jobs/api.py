@@ -1,4 +1,7 @@
-"""The public functions. Their options are the command line's, with underscores for hyphens."""
+"""The public functions. Their options are the command line's, with underscores for hyphens.
+
+Each imports its own job: loading them all would add a fifth of a second to every command.
+"""
 
 import os
 from collections.abc import Iterable
@@ -7,15 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from clickmill.errors import UsageError
 from clickmill.jobs import options as kinds
 from clickmill.jobs.checking import checked
-from clickmill.jobs.decompress import run_decompress
-from clickmill.jobs.doctor import run_doctor
-from clickmill.jobs.download import Download
-from clickmill.jobs.export import Export
 from clickmill.jobs.options import PathLike
-from clickmill.jobs.pipeline import clustering_job, mention_outdated, plan_job, run_all
-from clickmill.jobs.prepare import Preparation
-from clickmill.jobs.remembering import workspace_days
-from clickmill.jobs.report import run_report
 from clickmill.jobs.results import (
     ClusterResult,
     DbscanResult,
@@ -31,9 +26,6 @@ from clickmill.jobs.results import (
     SynthResult,
 )
 from clickmill.jobs.session import open_session
-from clickmill.jobs.stats import run_stats, stats_sources
-from clickmill.jobs.survey import survey
-from clickmill.jobs.synth import run_synth
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -57,6 +49,8 @@ def download(
     **options: Unpack[kinds.SourceOptions],
 ) -> DownloadResult:
     """Fetch days into crit_orig/, from the Hugging Face Hub or from the mirror in `source`."""
+    from clickmill.jobs.download import Download
+
     given = checked({**options, "days": days}, kinds.DownloadOptions)
     with open_session("download", base_dir, client, given) as session:
         job = Download(session)
@@ -71,6 +65,8 @@ def decompress(
     **options: Unpack[kinds.DecompressOptions],
 ) -> DecompressResult:
     """Unpack the archives in crit_orig/, and remove them unless `keep`."""
+    from clickmill.jobs.decompress import run_decompress
+
     given = checked(options, kinds.DecompressOptions)
     with open_session("decompress", base_dir, client, given) as session:
         return run_decompress(session)
@@ -84,6 +80,10 @@ def prepare(
     **options: Unpack[kinds.PrepareOptions],
 ) -> PrepareResult:
     """Turn the workspace's days, and those in `inputs`, into normalized Parquet and a Transform."""
+    from clickmill.jobs.prepare import Preparation, mention_outdated
+    from clickmill.jobs.remembering import workspace_days
+    from clickmill.jobs.survey import survey
+
     with open_session(
         "prepare", base_dir, client, checked(options, kinds.PrepareOptions)
     ) as session:
@@ -101,6 +101,8 @@ def stats(
     **options: Unpack[kinds.StatsOptions],
 ) -> StatsResult:
     """Write exact statistics of the raw values to stats.json."""
+    from clickmill.jobs.stats import run_stats, stats_sources
+
     with open_session("stats", base_dir, client, checked(options, kinds.StatsOptions)) as session:
         return run_stats(session, stats_sources(session, _names(inputs)))
 
@@ -112,6 +114,8 @@ def cluster(
     **options: Unpack[kinds.ClusterOptions],
 ) -> ClusterResult | DbscanResult:
     """Cluster the dense columns of all prepared rows, by KMeans or DBSCAN, into clusters/."""
+    from clickmill.jobs.pipeline import clustering_job
+
     with open_session(
         "cluster", base_dir, client, checked(options, kinds.ClusterOptions)
     ) as session:
@@ -125,6 +129,9 @@ def report(
     **options: Unpack[kinds.WorkOptions],
 ) -> ReportResult:
     """Bring the statistics up to date, and write report.html with them and any clusters."""
+    from clickmill.jobs.report import run_report
+    from clickmill.jobs.stats import run_stats, stats_sources
+
     with open_session("report", base_dir, client, checked(options, kinds.WorkOptions)) as session:
         return run_report(session, run_stats(session, stats_sources(session, [])))
 
@@ -136,6 +143,8 @@ def export(
     **options: Unpack[kinds.ExportOptions],
 ) -> ExportResult:
     """Write the prepared rows to the folder `out`, in the `format` that a trainer reads."""
+    from clickmill.jobs.export import Export
+
     given = checked(options, kinds.ExportOptions)
     with open_session("export", base_dir, client, given) as session:
         return Export(session).run()
@@ -149,6 +158,8 @@ def run(
     **options: Unpack[kinds.RunOptions],
 ) -> RunResult:
     """Do whatever is not done yet of `download` (of `days`) and of every later job."""
+    from clickmill.jobs.pipeline import run_all
+
     with open_session("run", base_dir, client, checked(options, kinds.RunOptions)) as session:
         return run_all(session, _names(inputs))
 
@@ -162,6 +173,8 @@ def plan(
     **options: Unpack[kinds.RunOptions],
 ) -> Plan:
     """What `job` would need. Nothing is written, and a job that cannot fit raises as it would."""
+    from clickmill.jobs.pipeline import plan_job
+
     if job not in _PLANNED:
         raise UsageError(f"job must be one of {', '.join(_PLANNED)}, not {job!r}.")
     given = checked(options, _PLANNED[job])
@@ -176,12 +189,16 @@ def synth(
     **options: Unpack[kinds.SynthOptions],
 ) -> SynthResult:
     """Write synthetic days to crit_orig/. `rows` is the number in each day."""
+    from clickmill.jobs.synth import run_synth
+
     with open_session("synth", base_dir, client, checked(options, kinds.SynthOptions)) as session:
         return run_synth(session)
 
 
 def doctor(*, base_dir: PathLike = ".", **options: Unpack[kinds.DoctorOptions]) -> DoctorResult:
     """Describe this machine, and compare each step on each of its GPUs with the CPU."""
+    from clickmill.jobs.doctor import run_doctor
+
     return run_doctor(base_dir, checked(options, kinds.DoctorOptions))
 
 

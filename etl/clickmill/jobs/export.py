@@ -27,6 +27,7 @@ from clickmill.workspace.worksite import Worksite
 
 FORMAT = 1
 PLACE_BYTES = 8
+THREAD_ROWS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,8 @@ class Export:
             shutil.rmtree(other, ignore_errors=True)
         self._check_room(drafts, scratch)
         session.runtime.capacity(max(file.rows for file in table.files))
+        if table.rows <= THREAD_ROWS:
+            session.runtime.spare_dask()
         session.runtime.shared_folders.append(drafts)
         placed = placed_rows(session, table, columns, self._split)
         shuffle = Shuffle(placed, self._settings.seed, scratch) if self._settings.shuffle else None

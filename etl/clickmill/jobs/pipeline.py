@@ -10,21 +10,19 @@ from clickmill.jobs.download import Download
 from clickmill.jobs.options import DBSCAN, FIT_OPTIONS, ClusterSettings, DbscanSettings
 from clickmill.jobs.planning import Needs, check_room, new_rows_needs
 from clickmill.jobs.prepare import Preparation
-from clickmill.jobs.prepared import dense_rows_key, foreign_parquet
+from clickmill.jobs.prepared import foreign_parquet
 from clickmill.jobs.remembering import named_days, workspace_days
 from clickmill.jobs.report import run_report
 from clickmill.jobs.results import DownloadResult, Plan, RunResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats import (
     UndescribableError,
-    days_key,
     run_stats,
     stats_needs,
     stats_sources,
 )
-from clickmill.jobs.survey import RawFilesGoneError, Source, survey
+from clickmill.jobs.survey import RawFilesGoneError, survey
 from clickmill.statistics.findings import StatsSettings
-from clickmill.workspace.layout import KMEANS, STATS
 
 _PREPARING = {"days", "recipe", "engine", "transform", *FIT_OPTIONS}
 
@@ -144,15 +142,6 @@ def plan_job(session: Session, job: str, inputs: Sequence[str]) -> Plan:
         sources = survey(session, workspace_days(session, inputs))
         needs = {job: Preparation(session, sources).needs()}
     return _plan(session, needs, sum(source.rows for source in sources), sources[0].synthetic)
-
-
-def mention_outdated(session: Session, sources: Sequence[Source]) -> None:
-    """After `prepare` alone, results that are still true of the earlier days stay."""
-    results = session.workspace.manifest.results
-    if STATS in results and results[STATS].details.get("days") != days_key(sources):
-        session.progress.warn(f"{STATS} describes the earlier days. `clickmill run` updates it.")
-    if KMEANS in results and results[KMEANS].details["dense_rows"] != dense_rows_key(results):
-        session.progress.warn(f"{KMEANS} describes the earlier rows. `clickmill run` updates it.")
 
 
 def _counted_whole(session: Session) -> set[str]:

@@ -23,6 +23,7 @@ from clickmill.jobs.prepared import (
 from clickmill.jobs.recipes import prepare_settings
 from clickmill.jobs.results import PrepareResult
 from clickmill.jobs.session import Session, Step
+from clickmill.jobs.stats import days_key
 from clickmill.jobs.survey import Source, describe_days
 from clickmill.runtime.tasks import Task
 from clickmill.sources.names import part_file_name
@@ -247,4 +248,19 @@ class Preparation:
             engine=self._settings.engine,
             reused=reused,
             seconds=self._session.seconds["prepare"],
+        )
+
+
+def mention_outdated(session: Session, sources: Sequence[Source]) -> None:
+    """After `prepare` alone, results that are still true of the earlier days stay."""
+    results = session.workspace.manifest.results
+    if layout.STATS in results and results[layout.STATS].details.get("days") != days_key(sources):
+        session.progress.warn(
+            f"{layout.STATS} describes the earlier days. `clickmill run` updates it."
+        )
+    if layout.KMEANS in results and results[layout.KMEANS].details["dense_rows"] != dense_rows_key(
+        results
+    ):
+        session.progress.warn(
+            f"{layout.KMEANS} describes the earlier rows. `clickmill run` updates it."
         )

@@ -10,7 +10,7 @@ function findingsSection({ stats, cautions }) {
 }
 
 function runSection({ settings, runs, version }) {
-  const shown = ({ sweep, saved, ...values }) => sweep?.length ? { ...values, k: sweep } : values;
+  const shown = ({ sweep, saved, recipe_text, ...values }) => sweep?.length ? { ...values, k: sweep } : values;
   const options = Object.entries(settings).flatMap(([job, values]) =>
     Object.entries(shown(values)).filter(([, value]) => value !== "")
       .map(([name, value]) => ({ job, name: name.replaceAll("_", "-"), value })));

@@ -42,6 +42,7 @@ class Runtime:
         self.steps_by_node: Counter[str] = Counter()
         self.shared_folders: list[Path] = []
         """What every worker must see."""
+        self._has_small_job = False
         self._capacity: sizing.Capacity | None = None
         self._part_rows: int | None = None
 
@@ -70,6 +71,10 @@ class Runtime:
             is_asked = bool(self._settings.memory_limit)
             self._capacity = external.capacity_of(self.client, self.memory_limit, is_asked=is_asked)
         return self._capacity
+
+    def spare_dask(self) -> None:
+        """For a job that takes less time than Dask does to start, unless workers were asked for."""
+        self._has_small_job = self.is_local and not self._settings.workers
 
     def holds(self, part_rows: int) -> bool:
         if not self.is_local:
@@ -122,6 +127,10 @@ class Runtime:
         After a failure, earlier tasks still finish, so the error raised is always the first one.
         """
         if not tasks:
+            return
+        if self._has_small_job:
+            with self._progress.stage(name, [task.weight for task in tasks]) as stage:
+                yield from run_on_threads(tasks, self.capacity().slots, stage)
             return
         client, topic = self.client, f"clickmill-{uuid.uuid4().hex}"
         finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
