@@ -12,7 +12,7 @@ RAPIDS := $(RAPIDS_VENV)/.ready
 endif
 
 .PHONY: demo test test-slow test-containers test-rapids test-gpu
-.PHONY: soak fuzz lint bench bench-scale bench-gpu clean
+.PHONY: soak fuzz lint bench bench-serve bench-scale bench-gpu clean
 
 demo: $(VENV)/.core
 	$(BIN)/clickmill demo
@@ -20,7 +20,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest $(ARGS)
 
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.dev $(VENV)/.extras
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
 test-containers: $(VENV)/.dev
@@ -39,14 +39,17 @@ soak: $(VENV)/.dev
 fuzz: $(VENV)/.dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -m fuzz $(ARGS)
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.dev $(VENV)/.extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.extras $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-serve: $(VENV)/.extras $(VENV)/.bench
+	$(BIN)/python -m benchmarks.serving $(ARGS)
 
 bench-scale: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.scale $(ARGS)
@@ -65,6 +68,13 @@ $(VENV)/.core: pyproject.toml constraints.txt
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core
 	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+# TorchRec would bring in a CUDA build of FBGEMM, so what it needs is named here.
+$(VENV)/.extras: $(VENV)/.core
+	$(INSTALL) --editable '.[train,serve]' 'tritonclient[http]' \
+		fbgemm-gpu-cpu iopath pyre-extensions tensordict torchmetrics tqdm
+	$(INSTALL) --no-deps torchrec
 	touch $@
 
 # No constraints: RAPIDS pins what it needs, and this proves that clickmill admits it.

@@ -27,6 +27,7 @@ from benchmarks.measure import (
     side_by_side,
     synthetic_days,
 )
+from benchmarks.training import bench_learning, bench_train
 
 PEERS = Path(__file__).parent / "peers"
 CLUSTERS = 8, 64
@@ -170,6 +171,8 @@ def main() -> None:
         "engines": bench_engines,
         "torchrec": bench_torchrec,
         "exports": bench_exports,
+        "train": bench_train,
+        "learning": bench_learning,
         "forms": bench_forms,
         "decompress": bench_decompress,
     }

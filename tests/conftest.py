@@ -44,6 +44,14 @@ def real_data():
     return Path(folder).absolute()
 
 
+@pytest.fixture
+def training(monkeypatch):
+    from tests.support.training import in_this_process
+
+    pytest.importorskip("torch", reason="needs the train extra")
+    in_this_process(monkeypatch)
+
+
 @pytest.fixture(scope="session")
 def torchrec():
     with warnings.catch_warnings(action="ignore"):

@@ -12,16 +12,19 @@ if TYPE_CHECKING:
     from clickmill.clustering.estimator import KMeans
     from clickmill.jobs.api import (
         cluster,
+        dataset,
         decompress,
         doctor,
         download,
         export,
         plan,
+        predict,
         prepare,
         report,
         run,
         stats,
         synth,
+        train,
     )
     from clickmill.transform.fitted import Transform
 
@@ -36,16 +39,19 @@ __all__ = [
     "UsageError",
     "WorkspaceError",
     "cluster",
+    "dataset",
     "decompress",
     "doctor",
     "download",
     "export",
     "plan",
+    "predict",
     "prepare",
     "report",
     "run",
     "stats",
     "synth",
+    "train",
 ]
 
 _HOMES = {"KMeans": "clustering.estimator", "Transform": "transform.fitted"}

@@ -18,7 +18,7 @@ from clickmill.exporting.permutation import Permutation
 from clickmill.merlin import environment
 from tests.support import oracle, recipes
 from tests.support.commands import Command, clickmill_command, contents, last_log, write_times
-from tests.support.rows import make_rows, write, write_text
+from tests.support.rows import as_table, make_rows, write, write_text
 
 ROWS = make_rows(701)
 DAYS = {"day_0": ROWS[:300], "day_1": ROWS[300:500], "day_2": ROWS[500:]}
@@ -80,7 +80,9 @@ def test_shards_are_equal_and_read_back_equal(mill, prepare, out, recipe):
     assert pq.read_table(out).equals(expected)
     assert pl.read_parquet(out).equals(pl.from_arrow(expected))
     mill.export(format="csv", out=out, shards=2)
-    types = csv.ConvertOptions(column_types=expected.schema)
+    if recipe == "raw":
+        expected = as_table(ROWS).rename_columns(oracle.NAMES)
+    types = csv.ConvertOptions(column_types=expected.schema, strings_can_be_null=True)
     tables = [csv.read_csv(path, convert_options=types) for path in sorted(out.iterdir())]
     assert list(map(len, tables)) == [351, 350]
     assert pa.concat_tables(tables).to_pydict() == expected.to_pydict()
@@ -229,6 +231,7 @@ def test_what_cannot_be_exported_is_refused_with_the_remedy(mill, prepare, out, 
         (UsageError, {"format": "tfrecord"}, "torchrec or dlrm or merlin"),
         (UsageError, {"out": None}, "--out is needed"),
         (UsageError, {"out": base / "crit_parquet/x"}, "workspace's own"),
+        (UsageError, {"out": "s3://bucket/x"}, "a local path"),
         (UsageError, {"out": base.parent}, "workspace's own"),
         (UsageError, {"split": "0.8,0.1"}, "shares such as"),
         (UsageError, {"split": "day"}, "leaves none for train"),
@@ -250,7 +253,15 @@ def test_an_export_is_kept_until_its_rows_or_files_change(mill, prepare, out):
     written, content = write_times(out), file.read_bytes()
     assert mill.export(format="csv", out=out).reused
     assert write_times(out) == written
-    file.write_bytes(content[:-9])
+    file.write_bytes(content[:-9])  # Perhaps the user's work, or another workspace's export.
+    for name in "csv", "parquet":
+        with pytest.raises(WorkspaceError, match=r"000\.csv is in the way"):
+            mill.export(format=name, out=out)
+    file.unlink()
+    file.mkdir()
+    with pytest.raises(WorkspaceError, match=r"000\.csv is in the way"):
+        mill.export(format="csv", out=out)
+    file.rmdir()
     mill.export(format="csv", out=out)
     assert file.read_bytes() == content
     rows = prepare(min_count=2)

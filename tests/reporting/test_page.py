@@ -88,3 +88,26 @@ def test_one_day_without_clusters(browser, mill, base, tmp_path):
     assert mill.report().reused
     assert not mill.run(k=1).report.reused
     assert mill.run().report.reused
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("training")
+def test_models_are_compared(browser, mill, base):
+    for number in range(2):
+        write_text(base / f"crit_orig/day_{number}", make_rows(300, number))
+    mill.prepare()
+    first = mill.report()
+    results = [mill.train(model=kind, valid_days=1, epochs=2) for kind in ("fm", "lr", "lr")]
+    (results[1].path / "metrics.json").write_text("{}")
+    assert not mill.report().reused
+    with opened(browser, first.path, viewport=LAPTOP) as page:
+        cells = page.locator("#models tbody td:nth-child(-n+3)").all_inner_texts()
+        assert cells == [
+            "fm/1",
+            "fm",
+            f"{results[0].auc:.4f}",
+            "lr/2",
+            "lr",
+            f"{results[2].auc:.4f}",
+        ]
+        assert "The Transform was fitted on these rows too" in page.inner_text("#models")

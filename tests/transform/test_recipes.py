@@ -48,7 +48,7 @@ def test_built_in_recipe_equals_its_definition(mill, base, days, name):
 
 def test_raw_keeps_types_and_nulls_and_can_be_prepared_again(mill, base, client, tmp_path):
     rows = ROWS.assign(C2=pd.array([None] * len(ROWS), "string"))
-    mill.prepare(write_text(tmp_path / "day_0", rows), recipe="raw")
+    mill.prepare(write_text(tmp_path / "day_0", rows), recipe="raw", min_count=5, max_vocab=3)
     [path] = (base / "crit_parquet").iterdir()
     expected = {name: pa.array(rows[name], pa.int32()) for name in ["label", *oracle.DENSE]}
     expected |= {n: pa.array(recipes.hashes(rows[n]), pa.uint32()) for n in oracle.CATEGORICAL}
@@ -192,6 +192,11 @@ def test_printed_recipe_gives_the_built_in_rows(mill, base, days, tmp_path):
         ("categorical.rare = true", 'rare must be a whole number from 0 to 1,000,000, or "last"'),
         ("categorical.missing = 3", "column C1 and 25 more: missing must be below first_id"),
         ("categorical = { rare = 0, rare_buckets = 2 }", "would take the id of missing"),
+        (
+            'categorical = { first_id = 0, rare = 0, missing = "zero", rare_buckets = 2 }',
+            "buckets need",
+        ),
+        ('dense = { steps = [], type = "category", keep_nulls = true }', "not by keep_nulls"),
         ("categorical.max_vocab = 2", "leaves no id"),
         ('dense.steps = ["log"]', "a list of tables"),
         ('dense.steps = [{ op = "ln" }]', 'steps 1: op must be "fill", "clip", "log"'),

@@ -160,6 +160,17 @@ class Host(Backend, Protocol):
     ) -> None:
         """`assign`, for rows that are not tiled. `extent` is each column's minimum and maximum."""
 
+    def update_rows(
+        self,
+        weights: Array,
+        squares: Array,
+        rows: Array,
+        gradients: Array,
+        rate: float,
+        epsilon: float,
+    ) -> None:
+        """A step of Adagrad, or with no `squares` of SGD. Gradients of one row add up first."""
+
     def are_crowded(self, tree: Tree, weights: Array, eps: float, least: int) -> Array:
         """Whether the weights within eps of each of the tree's rows, its own too, reach `least`."""
 

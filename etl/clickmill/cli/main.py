@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import clickmill
-from clickmill.cli import options
+from clickmill.cli import models, options
 from clickmill.cli.dask_main import dask_main
 from clickmill.cli.running import FAILED, carry_out
 from clickmill.cli.slurm import slurm
@@ -171,8 +171,8 @@ def doctor(**given: Any) -> None:
         sys.exit(FAILED)
 
 
-commands.add_command(slurm)
-commands.add_command(dask_main)
+for command in slurm, dask_main, *models.COMMANDS:
+    commands.add_command(command)
 
 
 def main() -> None:

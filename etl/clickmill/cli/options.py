@@ -26,8 +26,11 @@ def option(
     flag: str, text: str, metavar: str | None = None, *, repeated: bool = False, **settings: Any
 ) -> Decorator:
     name = flag.split("/")[0].lstrip("-").replace("-", "_")
+    argument = settings.pop("argument", name)
     settings = ({"multiple": True, "type": _Lines()} if repeated else {"default": None}) | settings
-    return click.option(flag, name, help=text, metavar=metavar, envvar=variable(name), **settings)
+    return click.option(
+        flag, argument, help=text, metavar=metavar, envvar=variable(name), **settings
+    )
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -39,11 +42,15 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+reading = together(
+    option("--bad-rows", "Stop at a bad row, or set it aside.  [default: stop]", "stop|skip"),
+    option("--pad-short-rows/--no-pad-short-rows", "Take a short row's last cells as missing."),
+)
+
 inputs = together(
     click.argument("inputs", nargs=-1, metavar="[INPUT]..."),
     option("--replace", "Drop every day that INPUT does not name.", is_flag=True),
-    option("--bad-rows", "Stop at a bad row, or set it aside.  [default: stop]", "stop|skip"),
-    option("--pad-short-rows/--no-pad-short-rows", "Take a short row's last cells as missing."),
+    reading,
     option("--part-rows", "Most rows in a part.  [default: to suit the memory]", "N", type=int),
 )
 
@@ -131,10 +138,8 @@ def workspace(default: str = ".") -> Decorator:
     return option("--base-dir", "The workspace.", "DIR", default=default, show_default=True)
 
 
-roles = together(
+joining = together(
     option("--interface", "The nodes' common network, such as ib0.", "NAME"),
-    option("--dedicated-head", "Start no worker on the scheduler's node.", is_flag=True),
-    option("--dedicated-client", "Give the client the second node to itself.", is_flag=True),
     option(
         "--join-timeout",
         "How long the nodes have to join.  [default: 300]",
@@ -142,11 +147,16 @@ roles = together(
         type=click.IntRange(min=1),
     ),
 )
+roles = together(
+    joining,
+    option("--dedicated-head", "Start no worker on the scheduler's node.", is_flag=True),
+    option("--dedicated-client", "Give the client the second node to itself.", is_flag=True),
+)
 ucx = option("--ucx", "Connect GPU workers by UCX, without TLS.", "auto|nvlink|infiniband")
-_slurm = option("--slurm", "Take a role in the current srun step.", is_flag=True)
+in_slurm = option("--slurm", "Take a role in the current srun step.", is_flag=True)
 
 
-def common(base_dir: str = ".", slurm: Decorator = _slurm) -> Decorator:
+def common(base_dir: str = ".", slurm: Decorator = in_slurm) -> Decorator:
     return together(
         workspace(base_dir),
         option(

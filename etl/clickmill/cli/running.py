@@ -15,7 +15,7 @@ from clickmill.runtime.local import standing_by
 FAILED, BAD_USAGE, CROSSED, STOPPED = 1, 2, 3, 75
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP
 STOP_AGAIN_SECONDS = 4
-WITHOUT_KERNELS = "download", "decompress", "doctor", "export", "plan"
+WITHOUT_KERNELS = "download", "decompress", "doctor", "export", "plan", "train"
 
 
 def carry_out(name: str, given: dict[str, Any], job: Callable[..., Any] | None = None) -> Any:
@@ -42,7 +42,7 @@ def _call(
 ) -> Any:
     if given.get("nvtabular_python") and _was_typed("nvtabular_python"):
         given["engine"] = given["engine"] or "nvtabular"
-    if is_ranked and given["scheduler"]:
+    if is_ranked and given.get("scheduler"):
         raise clickmill.UsageError("Give either --slurm or --scheduler, not both.")
     if is_ranked and name != "plan":
         from clickmill.jobs.ranked import run_ranked
@@ -56,7 +56,7 @@ def _call(
     for option in SLURM_OPTIONS:
         if given.pop(option, None) and not is_ranked and _was_typed(option):
             raise clickmill.UsageError(f"--{option.replace('_', '-')} is for --slurm. Add that.")
-    uses_local_workers = name not in WITHOUT_KERNELS and not given["scheduler"]
+    uses_local_workers = name not in WITHOUT_KERNELS and not given.get("scheduler")
     with standing_by() if uses_local_workers else contextlib.nullcontext():
         return (job or getattr(clickmill, name))(**given)
 

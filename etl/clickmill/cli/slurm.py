@@ -147,6 +147,8 @@ def _parsed(command: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
         raise UsageError(
             "A submitted job runs on its own nodes. Leave out --scheduler and --slurm."
         )
+    for name in (n for n in (*options.SLURM_OPTIONS, "ucx") if given[n] and n not in job):
+        raise UsageError(f"{command[0]} has no use for --{name.replace('_', '-')}. Leave it out.")
     job |= {n: given[n] for n in (*options.SLURM_OPTIONS, "ucx") if given[n] and not job.get(n)}
     kind = OF_COMMAND.get(command[0], RunOptions)
     known = {name: job[name] for name in job if name in kind.__optional_keys__}
@@ -164,7 +166,10 @@ def _in_container(given: dict[str, Any], job: dict[str, Any]) -> list[str]:
     paths = [job[name] for name in ("base_dir", "scratch_dir", "transform") if job.get(name)]
     folders = [_absolute(path) for path in (*paths, *given["mount"])]
     folders += [_absolute(job["out"]).parent] if job.get("out") else []
-    for name in *job.get("inputs", ()), *filter(None, [job.get("recipe")]):
+    for name in (
+        *job.get("inputs", ()),
+        *filter(None, map(job.get, ("recipe", "config", "model", "from_model"))),
+    ):
         plain = Path(*itertools.takewhile(lambda p: not glob.has_magic(p), _absolute(name).parts))
         if "://" not in name and plain.exists():
             folders.append(plain if plain.is_dir() else plain.parent)

@@ -20,11 +20,13 @@ from clickmill.jobs.results import (
     DownloadResult,
     ExportResult,
     Plan,
+    PredictResult,
     PrepareResult,
     ReportResult,
     RunResult,
     StatsResult,
     SynthResult,
+    TrainResult,
 )
 from clickmill.storage.documents import read_json
 from clickmill.units import format_bytes, format_count
@@ -150,6 +152,21 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
         notes = [f"{stage.format}, recipe {stage.recipe}, {format_count(len(stage.files), 'file')}"]
         notes += [f"{name}: {format_count(n, 'row')}" for name, n in stage.split_rows.items()]
         return "export", [stage.folder], notes + [f"shuffled, seed {stage.seed}"] * stage.shuffle
+    if isinstance(stage, TrainResult):
+        auc = "undefined" if stage.auc is None else f"{stage.auc:.4f}"
+        notes = [
+            f"AUC {auc} and log loss {stage.log_loss:.4f} on {stage.valid_rows:,} validation rows",
+            f"{stage.model} after {stage.best_epoch:.3g} epochs, "
+            f"{stage.samples_per_second:,.0f} samples/s",
+        ]
+        return (
+            "train",
+            [stage.path],
+            notes + ["the Transform was fitted on those rows too"] * stage.transform_saw_validation,
+        )
+    if isinstance(stage, PredictResult):
+        trained = ", trained on synthetic rows" * stage.synthetic_model
+        return "predict", [stage.path], [f"by {_short(stage.model)}{trained}"]
     assert isinstance(stage, SynthResult)
     return "synth", [stage.folder], [f"format {stage.format}, seed {stage.seed}"]
 

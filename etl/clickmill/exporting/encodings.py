@@ -11,7 +11,7 @@ import pyarrow as pa
 from clickmill.backends import host
 from clickmill.exporting.rows import column_of, laid_out
 from clickmill.schema import PARQUET_MAGIC, Array, ChunkFacts, Column
-from clickmill.storage.arrow import numbers_array
+from clickmill.storage.arrow import hashes_array, numbers_array
 
 BATCH_ROWS = 1 << 13
 
@@ -83,17 +83,23 @@ class Csv:
         from pyarrow import csv
 
         names = [column.name for column in self.columns]
+        options = csv.WriteOptions(
+            include_header=False, batch_size=BATCH_ROWS, quoting_style="none"
+        )
         for first in range(0, len(rows), BATCH_ROWS):
             some, text = rows[first : first + BATCH_ROWS], pa.BufferOutputStream()
-            arrays = [numbers_array(*column_of(some, self.columns, at)) for at in range(len(names))]
+            arrays = [_as_text(*column_of(some, self.columns, at)) for at in range(len(names))]
             batch = pa.RecordBatch.from_arrays(arrays, names)
-            csv.write_csv(
-                batch, text, csv.WriteOptions(include_header=False, batch_size=BATCH_ROWS)
-            )
+            csv.write_csv(batch, text, options)
             yield text.getvalue()
 
     def tail(self, groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
         return b""
+
+
+def _as_text(values: Array, nulls: Array | None) -> pa.Array:
+    is_hash = values.dtype == np.uint32
+    return (hashes_array if is_hash else numbers_array)(np.ascontiguousarray(values), nulls)
 
 
 Encoding = Matrix | Parquet | Csv

@@ -58,7 +58,7 @@ class Files:
 @dataclass(frozen=True)
 class Format:
     files: Callable[[Contents], Files]
-    row_bytes: int
+    row_bytes: Callable[[Sequence[Column]], int]
     """About."""
     recipe: str | None = None
     """The one to name if the rows will not do. None if any will."""
@@ -142,15 +142,30 @@ def _hugectr(contents: Contents) -> Files:
     return found
 
 
+def _binary_bytes(columns: Sequence[Column]) -> int:
+    return 4 * len(columns)
+
+
+def _parquet_bytes(columns: Sequence[Column]) -> int:
+    return 3 * len(columns) // 2
+
+
+def _csv_bytes(columns: Sequence[Column]) -> int:
+    digits = {"float32": 10, "uint32": 8, "int32": 2}
+    return sum(1 + (len(str(each.ids)) if each.ids else digits[each.dtype]) for each in columns)
+
+
 FORMATS = {
-    "torchrec": Format(_torchrec, 160, "torchrec", needs_its_steps=True, needs_labels=True),
-    "dlrm": Format(
-        _dlrm, 160, "dlrm", needs_its_steps=True, needs_labels=True, split=splits.HALVES
+    "torchrec": Format(
+        _torchrec, _binary_bytes, "torchrec", needs_its_steps=True, needs_labels=True
     ),
-    "merlin": Format(_merlin, 60, "nvtabular"),
-    "hugectr": Format(_hugectr, 60, "nvtabular", needs_labels=True),
-    "parquet": Format(_parquet, 60),
-    "csv": Format(_csv, 280),
+    "dlrm": Format(
+        _dlrm, _binary_bytes, "dlrm", needs_its_steps=True, needs_labels=True, split=splits.HALVES
+    ),
+    "merlin": Format(_merlin, _parquet_bytes, "nvtabular"),
+    "hugectr": Format(_hugectr, _parquet_bytes, "nvtabular", needs_labels=True),
+    "parquet": Format(_parquet, _parquet_bytes),
+    "csv": Format(_csv, _csv_bytes),
 }
 
 

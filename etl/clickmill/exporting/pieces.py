@@ -1,6 +1,5 @@
 """What the workers of an export do: get some rows, and encode and place their pieces."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +16,7 @@ from clickmill.exporting.permutation import Permutation
 from clickmill.exporting.rows import picked, read_rows
 from clickmill.exporting.splits import Split
 from clickmill.schema import Array, ChunkFacts, Column
-from clickmill.storage.files import READ_BYTES, Stamp, intact, write_file
+from clickmill.storage.files import READ_BYTES, Stamp, intact, write_at, write_file
 
 
 @dataclass(frozen=True)
@@ -137,22 +136,6 @@ class Batch:
             return piece.encoding.encode(rows_of(piece.stretch)[first:last], facts)
 
         return buffers_of
-
-
-def write_at(path: Path, offset: int, buffers: Iterable[Any]) -> Stamp:
-    """Into a file that other tasks write other parts of."""
-    size = checksum = 0
-    try:
-        with path.open("r+b") as file:
-            file.seek(offset)
-            for buffer in buffers:
-                size, checksum = size + file.write(buffer), crc32(buffer, checksum)
-            file.flush()
-            os.fsync(file.fileno())  # The client cannot flush what another node has written.
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
-    return Stamp(size, checksum)
 
 
 def _read(path: Path, offset: int, size: int) -> Iterator[bytes]:

@@ -19,16 +19,20 @@ from clickmill.jobs.results import (
     DownloadResult,
     ExportResult,
     Plan,
+    PredictResult,
     PrepareResult,
     ReportResult,
     RunResult,
     StatsResult,
     SynthResult,
+    TrainResult,
 )
 from clickmill.jobs.session import open_session
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from clickmill.models.dataset import ClickDataset
 
 Inputs = PathLike | Iterable[PathLike] | None
 
@@ -148,6 +152,44 @@ def export(
     given = checked(options, kinds.ExportOptions)
     with open_session("export", base_dir, client, given) as session:
         return Export(session).run()
+
+
+def train(
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.TrainOptions],
+) -> TrainResult:
+    """Train a model on the prepared days, and publish it in models/. It has no use for `client`."""
+    from clickmill.jobs.train import Training
+    from clickmill.runtime.gang.leading import Nodes
+
+    with open_session("train", base_dir, None, checked(options, kinds.TrainOptions)) as session:
+        return Training(session).run(Nodes())
+
+
+def predict(
+    inputs: Inputs,
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    **options: Unpack[kinds.PredictOptions],
+) -> PredictResult:
+    """Score the rows of `inputs` with a `model`, into the Parquet file `out`."""
+    from clickmill.jobs.predict import run_predict
+
+    given = checked(options, kinds.PredictOptions)
+    with open_session("predict", base_dir, client, given, read_only=True) as session:
+        return run_predict(session, _names(inputs))
+
+
+def dataset(*, base_dir: PathLike = ".", **options: Unpack[kinds.DatasetOptions]) -> "ClickDataset":
+    """The prepared rows as a PyTorch IterableDataset of (dense, sparse, labels) batches."""
+    from clickmill.jobs.dataset import open_dataset
+
+    given = checked(options, kinds.DatasetOptions)
+    with open_session("dataset", base_dir, None, given, read_only=True) as session:
+        return open_dataset(session)
 
 
 def run(

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import msgspec
+
 from clickmill.backends import CPU, GPU
 from clickmill.errors import UsageError
 from clickmill.exporting import splits
@@ -19,9 +21,12 @@ from clickmill.jobs.options import (
     NEEDED,
     NVTABULAR,
     ExportOptions,
+    TrainOptions,
 )
+from clickmill.models.settings import MODEL_NAME, Settings, presets
 from clickmill.runtime.cuda import UCX_TRANSPORTS
 from clickmill.schema import CRITEO
+from clickmill.storage import toml
 from clickmill.transform.recipe import ALL_DAYS, built_in_recipes
 from clickmill.units import parse_bytes
 
@@ -78,6 +83,10 @@ def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
         ]
     if "days" not in options and (named := {"source", "max_parts", "revision"} & options.keys()):
         problems.append(f"{_flag(min(named))} needs the days to download, such as --days 0-3.")
+    if allowed is TrainOptions and (given.get("valid_days") is None) == (
+        given.get("valid_fraction") is None
+    ):
+        problems.append("Give either --valid-days or --valid-fraction.")
     for_gpus = [_flag(name) for name in ("gpus", "rmm_pool_size", "ucx") if name in options]
     if "scheduler" in options:
         problems += [
@@ -98,7 +107,7 @@ class _Unfit(Exception):  # noqa: N818
 
 
 def _flag(name: str) -> str:
-    return "-k" if name == "k" else "--" + name.replace("_", "-")
+    return {"k": "-k", "from_model": "--from"}.get(name, "--" + name.replace("_", "-"))
 
 
 def _whole(least: int, most: int = 2**63 - 1) -> Callable[[Any], int]:
@@ -147,6 +156,12 @@ def _name_or_file(names: Callable[[], Iterable[str]]) -> Callable[[Any], str]:
         return _path(value)
 
     return check
+
+
+def _output(value: Any) -> str:
+    if "://" in _text(value) or not _path(value).isprintable():
+        raise _Unfit("a local path of printable UTF-8")
+    return _path(value)
 
 
 def _program(value: Any) -> str:
@@ -212,6 +227,39 @@ def _split(value: Any) -> str:
     if text not in (splits.NONE, splits.BY_DAY, splits.HALVES) and not splits.parse_fractions(text):
         raise _Unfit("none, day, halves, or two or three shares such as 0.9,0.1 or 8:1:1")
     return text
+
+
+def _fraction(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise _Unfit("a number between 0 and 1")
+    return float(value)
+
+
+def _positive(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise _Unfit("a number above 0")
+    return float(value)
+
+
+def _name(value: Any) -> str:
+    if not isinstance(value, str) or not MODEL_NAME.fullmatch(value):
+        raise _Unfit("a letter or digit, then up to 99 of those, dots, hyphens or underscores")
+    return value
+
+
+def _setting(kind: Any) -> Callable[[Any], Any]:
+    """As in a file of settings, but a list may also be text with commas."""
+
+    def check(value: Any) -> Any:
+        wanted = toml.describe(msgspec.inspect.type_info(kind))
+        if wanted.startswith("a list"):
+            value = [each.strip() for each in _listed(value).split(",") if each]
+        try:
+            return msgspec.convert(getattr(value, "item", lambda: value)(), kind, strict=False)
+        except msgspec.ValidationError:
+            raise _Unfit(wanted) from None
+
+    return check
 
 
 def _gpus(value: Any) -> int | tuple[str, ...]:
@@ -280,12 +328,25 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "days": _listed,
     "rows": _whole(1),
     "format": _one_of("text", "gzip", "parquet"),
-    "out": _path,
+    "out": _output,
     "split": _split,
     "valid_days": _listed,
     "shuffle": _switch,
     "shards": _whole(1, MOST_SHARDS),
+    "train_days": _listed,
+    "valid_fraction": _fraction,
+    "valid_rows": _whole(1),
+    "name": _name,
+    "model": _text,
+    "from_model": _text,
+    "preset": lambda value: _one_of(*presets())(value),
+    "config": _path,
+    "checkpoint_seconds": _positive,
+    "batch_size": _whole(1),
+    "rank": _whole(0),
+    "world_size": _whole(1),
 }
 _OWN_CHECKS: dict[Any, dict[str, Callable[[Any], Any]]] = {
-    ExportOptions: {"format": _one_of(*FORMATS)}
+    ExportOptions: {"format": _one_of(*FORMATS)},
+    TrainOptions: {field.name: _setting(field.type) for field in msgspec.structs.fields(Settings)},
 }

@@ -58,7 +58,9 @@ class Stager:
             merges = list(self._merge_steps(source, days[-1], staged))
             steps += merges
             owners += [days[-1]] * len(merges)
-        for day, receipt in zip(owners, session.perform(self._site, "count", steps), strict=True):
+        for day, receipt in zip(
+            owners, session.perform(self._site.ledger, "count", steps), strict=True
+        ):
             day.files |= {
                 session.layout.stored(path): stamp for path, stamp in receipt.files.items()
             }
@@ -111,7 +113,7 @@ class Stager:
             )
             key = digest(prefix.parent.name, index, only)
             steps.append(Step(key, Task(partial(tasks.stage, staging), stretch.expected_rows)))
-        return self._session.perform(self._site, "read", steps)
+        return self._session.perform(self._site.ledger, "read", steps)
 
     def _counted_day(self, source: Source, staged: Sequence[Staged]) -> CountedDay:
         parts = [part for stretch in staged for part in stretch.parts]

@@ -108,7 +108,7 @@ class Dbscan:
             )
             for file, path in zip(files, outputs, strict=True)
         ]
-        receipts = session.perform(site, "label", steps)
+        receipts = session.perform(site.ledger, "label", steps)
         tallies, sums = [], np.zeros((summary["clusters"] + 1, len(shared.columns)))
         for tally, some, _ in (receipt.details for receipt in receipts):
             tallies.append(tally)
@@ -159,10 +159,12 @@ class Dbscan:
             call = partial(sample_rows, files, columns, numbers[slice(*edges)], site.scratch / key)
             rows = sum(file.rows for file in files)
             steps.append(Step(key, Task(call, rows, rows)))
-        parts = [path for each in session.perform(site, "sample", steps) for path in each.files]
+        parts = [
+            path for each in session.perform(site.ledger, "sample", steps) for path in each.files
+        ]
         density = self._settings.eps or None, self._settings.min_samples
         call = partial(fit_cores, parts, len(columns), *density, cores, self._takes_cuml())
-        return session.perform(site, DBSCAN, [Step(self._key, Task(call))])[0].details
+        return session.perform(site.ledger, DBSCAN, [Step(self._key, Task(call))])[0].details
 
     def _takes_cuml(self) -> bool:
         choice, wanted = self._session.runtime.choice, self._session.options.get("solver", "auto")

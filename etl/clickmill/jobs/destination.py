@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,15 +14,20 @@ from clickmill.workspace.store import Draft, Workspace
 DRAFTS = ".clickmill-drafts"
 
 
+def check_outside_results(workspace: Workspace, out: Path) -> None:
+    real, root = Path(os.path.realpath(out)), workspace.root.resolve()
+    ours = [(root / name).resolve() for name in (RAW, STATE, *OUTPUTS)]
+    if root.is_relative_to(real) or any(real.is_relative_to(path) for path in ours):
+        raise UsageError(f"--out {out} is the workspace's own.\nName another place.")
+
+
 class Destination:
     def __init__(self, workspace: Workspace, named: str, kind: str) -> None:
         self._workspace, self.folder = workspace, Path(named)
-        real, root = self.folder.resolve(), workspace.root.resolve()
-        ours = [(root / name).resolve() for name in (RAW, STATE, *OUTPUTS)]
-        if root.is_relative_to(real) or any(real.is_relative_to(path) for path in ours):
-            raise UsageError(f"--out {named} is the workspace's own.\nName a folder of its own.")
-        if real.exists() and not real.is_dir():
-            raise UsageError(f"--out {named} is a file.\nName a folder.")
+        real, root = Path(os.path.realpath(named)), workspace.root.resolve()
+        check_outside_results(workspace, self.folder)
+        if os.path.lexists(real) and not real.is_dir():
+            raise UsageError(f"--out {named} is no folder.\nName a folder.")
         self._real = real
         self._stored = str(real.relative_to(root) if real.is_relative_to(root) else real)
         self.result = f"{kind}:{self._stored}"
@@ -31,16 +37,30 @@ class Destination:
             real.with_name(f".{real.name}{DRAFTS}") if self._is_swapped else real / DRAFTS
         )
 
-    def check_free(self) -> None:
-        """A trainer would take a stray file for one of ours."""
-        result = self._workspace.manifest.results.get(self.result)
-        own = {(self._workspace.root / name).resolve() for name in (result.files if result else ())}
-        for path in self._real.rglob("*"):
-            is_hidden = any(part.startswith(".") for part in path.relative_to(self._real).parts)
-            if path not in own and not is_hidden and not path.is_dir():
+    def check_free(self, names: Iterable[str]) -> None:
+        """A trainer would take a stray file for one of ours, and a changed one may be another's."""
+        workspace, result = self._workspace, self._workspace.manifest.results.get(self.result)
+        own = {workspace.root / name for name in workspace.intact(result.files if result else {})}
+        wanted = {self._real / name for name in names}
+        inside = {
+            folder
+            for path in wanted
+            for folder in path.parents
+            if folder.is_relative_to(self._real)
+        }
+        own = {path.resolve() for path in own}
+        for path in self._real, *self._real.rglob("*"):
+            name = path.relative_to(self._real)
+            is_hidden = any(part.startswith(".") for part in name.parts)
+            if path.is_dir():
+                is_in_the_way = path in wanted or (path in inside and not os.access(path, os.W_OK))
+            else:
+                is_ours = path in own or not os.path.lexists(path)
+                is_in_the_way = not is_ours and (not is_hidden or path in wanted or path in inside)
+            if is_in_the_way:
                 raise WorkspaceError(
-                    f"{self.folder} holds {path.relative_to(self._real)}, which this workspace "
-                    "did not put there.\nName a new or empty folder with --out."
+                    f"{self.folder / name} is in the way: no export to this folder left it as it "
+                    "is.\nDelete it, or name a new or empty folder with --out."
                 )
 
     def drafts(self, key: str) -> Path:

@@ -8,7 +8,7 @@ from clickmill.errors import DataError, UsageError
 from clickmill.exporting import splits
 from clickmill.exporting.formats import FORMATS, Contents, Files
 from clickmill.exporting.rows import width_of
-from clickmill.exporting.shuffling import FAN_IN
+from clickmill.exporting.shuffling import FAN_IN, STRETCH_ROWS
 from clickmill.jobs.destination import Destination
 from clickmill.jobs.export_files import Filling
 from clickmill.jobs.export_rows import Shuffle, placed_rows
@@ -28,6 +28,8 @@ from clickmill.workspace.worksite import Worksite
 FORMAT = 1
 PLACE_BYTES = 8
 THREAD_ROWS = 2_000_000
+SHUFFLE_ROWS = 3 * STRETCH_ROWS // 2
+"""A part of this size takes as much memory as a merge does."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,10 @@ class Export:
         session, destination, settings = self._session, self._destination, self._settings
         files = self._format.files(self._contents())
         cut = [file.rows for file in self._table.files]
-        key = digest(FORMAT, self._prepared.key, cut, settings, destination.folder)
+        key = digest(FORMAT, self._prepared.day_keys, cut, settings, destination.folder)
         reused = session.workspace.current(destination.result, key) is not None
-        destination.check_free()
+        names = [*(file.name for file in files.of_rows), *files.small]
+        destination.check_free(names)
         with session.job("export") as site:
             if not reused:
                 destination.publish(key, self._write(site, key, files))
@@ -73,9 +76,7 @@ class Export:
             format=settings.format,
             recipe=self._prepared.fit.recipe,
             folder=destination.folder,
-            files=tuple(
-                destination.folder / n for n in (*(f.name for f in files.of_rows), *files.small)
-            ),
+            files=tuple(destination.folder / n for n in names),
             split=self._split_name,
             split_rows={name: rows for name, rows in self._sizes.items() if name},
             shuffle=settings.shuffle,
@@ -95,10 +96,10 @@ class Export:
         if wanted.recipe and wanted.needs_its_steps:
             is_fit &= fit.rules.dense == built_in_recipe(wanted.recipe).rules.dense
         if not is_fit:
-            others = "" if wanted.needs_its_steps else ", or another that gives ids and no nulls"
+            others = "has its [dense]" if wanted.needs_its_steps else "gives ids and no nulls"
             raise DataError(
-                f"The format {name} needs the recipe {wanted.recipe}{others}, and the rows were "
-                f"prepared with {fit.recipe}.\n"
+                f"The format {name} needs the recipe {wanted.recipe}, or another that {others}, "
+                f"and the rows were prepared with {fit.recipe}.\n"
                 f"Run `clickmill prepare --recipe {wanted.recipe}` first."
             )
         if wanted.needs_labels and LABEL_COLUMN not in self._prepared.columns:
@@ -157,7 +158,8 @@ class Export:
         for other in {*site.scratch.glob("*")} - {scratch}:
             shutil.rmtree(other, ignore_errors=True)
         self._check_room(drafts, scratch)
-        session.runtime.capacity(max(file.rows for file in table.files))
+        shuffled = min(table.rows, SHUFFLE_ROWS) * self._settings.shuffle
+        session.runtime.capacity(max(shuffled, *(file.rows for file in table.files)))
         if table.rows <= THREAD_ROWS:
             session.runtime.spare_dask()
         session.runtime.shared_folders.append(drafts)
@@ -175,6 +177,9 @@ class Export:
         row_bytes = 4 * width_of(self._prepared.columns) + PLACE_BYTES
         shuffled = self._settings.shuffle * self._split.sizes[0] * row_bytes
         shuffled *= 1 + (len(self._table.files) > FAN_IN)  # Two levels stand side by side.
-        demands = {drafts: self._table.rows * self._format.row_bytes, scratch: shuffled}
+        demands = {
+            drafts: self._table.rows * self._format.row_bytes(self._prepared.columns),
+            scratch: shuffled,
+        }
         remedy = "Make room, or name another disk with --out or --scratch-dir."
         check_disks("export", {at: size - bytes_in(at) for at, size in demands.items()}, remedy)

@@ -20,11 +20,10 @@ from clickmill.exporting.pieces import (
     Piece,
     ShuffledRows,
     Target,
-    write_at,
 )
 from clickmill.jobs.session import Session
 from clickmill.runtime.tasks import Task
-from clickmill.storage.files import Stamp, joined
+from clickmill.storage.files import Stamp, joined, write_at
 from clickmill.workspace.ledger import Ledger, Receipt
 
 Place = tuple[int, int]

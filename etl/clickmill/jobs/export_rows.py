@@ -63,7 +63,7 @@ class Shuffle:
             if len(site.ledger.finished(step.key for step in steps)) == len(steps):
                 first = level
         for level, steps in list(enumerate(self._levels))[first:]:
-            session.perform(site, "shuffle", steps)
+            session.perform(site.ledger, "shuffle", steps)
             shutil.rmtree(self._folder / str(level - 1), ignore_errors=True)
 
     def _plan_scatter(self, files: Sequence[FileRows], permutation: Permutation) -> list[Run]:

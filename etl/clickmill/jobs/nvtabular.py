@@ -166,7 +166,9 @@ class Nvtabular:
             Step(keys[index], Task(partial(tasks.write_raw_part, part, paths[index])))
             for index, part in zip(pending, staged, strict=True)
         ]
-        self._session.perform(self._site, "convert", steps, lambda at, _: staged[at].unlink(True))
+        self._session.perform(
+            self._site.ledger, "convert", steps, lambda at, _: staged[at].unlink(True)
+        )
         return paths
 
 

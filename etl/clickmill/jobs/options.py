@@ -112,6 +112,57 @@ class ExportOptions(WorkOptions, total=False):
     shards: int | None
 
 
+class TrainOptions(DoctorOptions, total=False):
+    workers: int | None
+    memory_limit: int | str | None
+    valid_days: str | int | Iterable[str | int] | None
+    valid_fraction: float | None
+    valid_rows: int | None
+    train_days: str | int | Iterable[str | int] | None
+    name: str | None
+    from_model: PathLike | None
+    preset: str | None
+    config: PathLike | None
+    checkpoint_seconds: float | None
+    model: str | None
+    embedding_dim: int | None
+    hidden: str | Iterable[int] | None
+    bottom: str | Iterable[int] | None
+    cross_layers: int | None
+    cross_rank: int | None
+    stacked: bool | None
+    max_table_rows: int | None
+    dropout: float | None
+    batch_size: int | None
+    epochs: int | None
+    holdout_rows: int | None
+    patience: int | None
+    optimizer: str | None
+    learning_rate: float | None
+    embedding_optimizer: str | None
+    embedding_learning_rate: float | None
+    embedding_epsilon: float | None
+    embedding_std: float | None
+    precision: str | None
+    seed: int | None
+
+
+class PredictOptions(CommonOptions, total=False):
+    model: PathLike | None
+    out: PathLike | None
+    bad_rows: str | None
+    pad_short_rows: bool | None
+
+
+class DatasetOptions(TypedDict, total=False):
+    days: str | int | Iterable[str | int] | None
+    batch_size: int | None
+    shuffle: bool | None
+    seed: int | None
+    rank: int | None
+    world_size: int | None
+
+
 class RankOptions(CommonOptions, total=False):
     """What every rank of a Slurm step must know."""
 
@@ -121,10 +172,12 @@ class RankOptions(CommonOptions, total=False):
 OF_COMMAND: dict[str, Any] = {
     "decompress": DecompressOptions,
     "export": ExportOptions,
+    "predict": PredictOptions,
     "synth": SynthOptions,
+    "train": TrainOptions,
 }
 """Any other command's options are among those of `run`."""
-NEEDED = {ExportOptions: ("format", "out")}
+NEEDED = {ExportOptions: ("format", "out"), PredictOptions: ("model", "out")}
 
 
 @dataclass(frozen=True)

@@ -193,7 +193,9 @@ class Preparation:
             self._workspace.start_flushing(receipt.files)
             staged[index].unlink(missing_ok=True)
 
-        return dict(zip(pending, self._session.perform(site, "write", steps, written), strict=True))
+        return dict(
+            zip(pending, self._session.perform(site.ledger, "write", steps, written), strict=True)
+        )
 
     def _write_by(
         self, engine: Nvtabular, site: Worksite, fit: Fit, metadata: Metadata, pending: Pending

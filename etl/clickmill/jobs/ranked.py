@@ -4,10 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
+from clickmill.errors import explaining_os_errors
 from clickmill.jobs.checking import checked
-from clickmill.jobs.options import RankOptions
-from clickmill.jobs.session import explaining_os_errors, runtime_settings
+from clickmill.jobs.options import RankOptions, TrainOptions
+from clickmill.jobs.session import open_session, runtime_settings
+from clickmill.runtime.gang.leading import Nodes
 from clickmill.runtime.progress import Progress
+from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.slurm.gang import SlurmNodes
 from clickmill.runtime.slurm.ranks import Rank, SlurmSettings
 from clickmill.workspace.layout import RUNS, Layout
 from clickmill.workspace.lease import await_dead_holder
@@ -18,7 +22,9 @@ _FOR_EACH_RANK = "workers", "memory_limit", "gpus", "rmm_pool_size", "ucx"
 def run_ranked(command: str, job: Callable[..., Any], given: Mapping[str, Any]) -> Any:
     """The job's result on the client's rank, and None on the others."""
     slurm_names = {field.name for field in fields(SlurmSettings)}
-    slurm = SlurmSettings(**{name: given[name] for name in slurm_names if given[name] is not None})
+    slurm = SlurmSettings(
+        **{name: given[name] for name in slurm_names if given.get(name) is not None}
+    )
     options = checked(
         {n: given[n] for n in given if n in RankOptions.__optional_keys__}, RankOptions
     )
@@ -31,6 +37,16 @@ def run_ranked(command: str, job: Callable[..., Any], given: Mapping[str, Any]) 
         await_dead_holder(layout.state, progress.say)  # A refusal would cost the allocation.
         return job(**rest, client=client)
 
+    def train(nodes: Nodes) -> Any:
+        from clickmill.jobs.train import Training
+
+        await_dead_holder(layout.state, progress.say)
+        asked = {name: given[name] for name in given.keys() - slurm_names - {"base_dir"}}
+        with open_session(command, layout.root, None, checked(asked, TrainOptions)) as session:
+            return Training(session).run(nodes)
+
     with explaining_os_errors():
+        if command == "train":
+            return SlurmNodes(layout.root / RUNS, slurm).run(RuntimeSettings.of(options), train)
         settings = runtime_settings(command, layout, None, options)
         return Rank(layout.root / RUNS, slurm, settings, progress).run(run)

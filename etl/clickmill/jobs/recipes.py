@@ -24,6 +24,8 @@ def prepare_settings(session: Session) -> PrepareSettings:
         changes["transform"] = session.layout.stored(Path(options["transform"]))
     elif FIT_OPTIONS & options.keys():  # Asking about a fit ends the use of a given one.
         changes["transform"] = ""
+        if before.transform and "recipe" not in options:
+            session.progress.warn(f"This ends --transform, and fits the recipe {before.recipe}.")
     settings = session.settings("prepare", PrepareSettings, **changes)
     _check(session, settings)
     return settings
@@ -83,10 +85,21 @@ def _check(session: Session, settings: PrepareSettings) -> None:
             f"--engine nvtabular knows only the default recipe, and {name} is in force.\n"
             "Use --engine native, or --recipe default."
         )
-    if "min_count" in options and not rules_of(settings).with_vocabulary:
-        session.progress.warn(f"The recipe {name} has no vocabulary, so --min-count has no effect.")
+    if not settings.transform:
+        _mention_limits(session, rules_of(settings), name)
     file = session.layout.root / settings.recipe
     is_remembered = settings.recipe not in built_in_recipes() and "recipe" not in options
     with suppress(UsageError):  # It may be gone.
         if is_remembered and toml.read_text(file) != settings.recipe_text:
             session.progress.warn(f"{file} has changed. It is read again only with --recipe.")
+
+
+def _mention_limits(session: Session, rules: Rules, name: str) -> None:
+    columns, warn = rules.categorical.values(), session.progress.warn
+    if "min_count" in session.options and not rules.with_vocabulary:
+        warn(f"The recipe {name} has no vocabulary, so --min-count has no effect.")
+    if session.options.get("max_vocab") and not any(each.max_vocab for each in columns):
+        warn(f"The recipe {name} gives no ids, so --max-vocab has no effect.")
+    sharing = (each for each in columns if each.has_vocabulary and each.rare == each.first_id)
+    if any(each.min_count > 1 or each.max_vocab for each in sharing):
+        warn(f"The recipe {name} has no id for rare values, so they share 0 with the first value.")

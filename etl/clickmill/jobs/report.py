@@ -1,21 +1,24 @@
-"""`report`: one page with the statistics, the clusters, and the settings and timings."""
+"""`report`: one page with the statistics, clusters, models, settings and timings."""
 
 import contextlib
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
 
 from clickmill import __version__
+from clickmill.errors import WorkspaceError
 from clickmill.jobs.prepared import dense_rows_key
 from clickmill.jobs.results import ReportResult, StatsResult
 from clickmill.jobs.session import Session
+from clickmill.models import stored
 from clickmill.reporting.page import FORMAT, render
 from clickmill.storage.documents import digest, read_json
 from clickmill.storage.files import write_file
-from clickmill.workspace.layout import DBSCAN, KMEANS, REPORT, RUNS, STATS
+from clickmill.workspace.layout import DBSCAN, KMEANS, MODELS, REPORT, RUNS, STATS
 from clickmill.workspace.store import Draft
 
-MOST_RUNS = 8
+MOST_RUNS, MOST_VERSIONS = 8, 5
 WORTH_SECONDS = 0.05
 """A stage that took less had nothing to do."""
 
@@ -30,7 +33,9 @@ def run_report(session: Session, stats: StatsResult) -> ReportResult:
     settings, cautions = workspace.manifest.request.options, _cautions(session, shown)
     for caution in cautions:
         session.progress.warn(caution)
-    stamps = [results[name].files[name].checksum for name in shown.values()]
+    stamps: list[object] = [results[name].files[name].checksum for name in shown.values()]
+    models = _models(session)
+    stamps += [digest(models)] if models else []
     key = digest(
         FORMAT, __version__, stamps, cautions, settings.get("prepare"), settings.get("read")
     )
@@ -39,6 +44,7 @@ def run_report(session: Session, stats: StatsResult) -> ReportResult:
         if not reused:
             content = {kind: read_json(workspace.root / name) for kind, name in shown.items()}
             about = {"version": __version__, "settings": settings, "runs": _runs(session)}
+            about["models"] = models
             page = render(content | about | {"name": workspace.root.name, "cautions": cautions})
             draft = site.drafts / REPORT
             workspace.publish(
@@ -61,6 +67,22 @@ def _cautions(session: Session, shown: dict[str, str]) -> list[str]:
             found.append(f"{name} is missing or changed, so the report leaves it out.")
         elif details["scales"] and details["dense_rows"] != dense_rows_key(results):
             found.append(f"{name} is of earlier rows. `clickmill cluster` renews it.")
+    return found
+
+
+def _models(session: Session) -> list[dict[str, Any]]:
+    """The metrics of each model's latest versions."""
+    folder, found = session.layout.root / MODELS, []
+    for name in stored.names_in(folder):
+        for version in stored.versions_of(folder / name)[-MOST_VERSIONS:]:
+            path = folder / name / str(version)
+            try:
+                metrics = stored.read_metrics(path)
+            except (OSError, WorkspaceError):
+                session.progress.warn(f"{path / stored.METRICS} cannot be read, and is left out.")
+                continue
+            about = {"name": f"{name}/{version}", "withdrawn": (path / stored.WITHDRAWN).exists()}
+            found.append(asdict(metrics) | about)
     return found
 
 

@@ -146,6 +146,40 @@ class ExportResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TrainResult:
+    rows: int
+    days: tuple[str, ...]
+    valid_rows: int
+    model: str
+    name: str
+    version: int
+    path: Path
+    auc: float | None
+    log_loss: float
+    calibration: float | None
+    transform_saw_validation: bool
+    best_epoch: float
+    samples_per_second: float
+    ranks: int
+    synthetic: bool
+    backend: str
+    reused: bool
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictResult:
+    rows: int
+    days: tuple[str, ...]
+    rejected_rows: int
+    model: Path
+    path: Path
+    synthetic_model: bool
+    reused: bool
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunResult:
     rows: int
     download: DownloadResult | None

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import errno
 import itertools
 import os
 import platform
@@ -16,7 +15,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from clickmill import __version__
 from clickmill.backends import GPU
-from clickmill.errors import ClickmillError, ResourceError, UsageError, WorkspaceError
+from clickmill.errors import (
+    ClickmillError,
+    ResourceError,
+    UsageError,
+    WorkspaceError,
+    explaining_os_errors,
+)
 from clickmill.jobs.options import (
     NVTABULAR,
     ClusterSettings,
@@ -35,7 +40,7 @@ from clickmill.sources.reading import ReadSettings
 from clickmill.statistics.findings import StatsSettings
 from clickmill.storage import documents
 from clickmill.workspace.layout import RUNS, Layout
-from clickmill.workspace.ledger import Receipt
+from clickmill.workspace.ledger import Ledger, Receipt
 from clickmill.workspace.manifest import load_manifest
 from clickmill.workspace.store import Workspace
 from clickmill.workspace.worksite import Worksite
@@ -48,7 +53,7 @@ Settings = TypeVar(
 )
 
 RUN_FORMAT = 1
-CPU_COMMANDS = "download", "decompress", "synth", "export"
+CPU_COMMANDS = "download", "decompress", "synth", "export", "predict"
 LEAST_COLUMN_TASKS, ROWS_PER_COLUMN_TASK = 4, 1_500_000
 
 
@@ -97,13 +102,13 @@ class Session:
 
     def perform(
         self,
-        site: Worksite,
+        ledger: Ledger,
         stage: str,
         steps: Sequence[Step],
         on_receipt: Callable[[int, Receipt], None] = lambda *_: None,
     ) -> list[Receipt]:
         """Run the steps that no earlier run finished. `on_receipt` hears of those that ran now."""
-        receipts = site.ledger.finished(step.key for step in steps)
+        receipts = ledger.finished(step.key for step in steps)
         pending = [index for index, step in enumerate(steps) if step.key not in receipts]
         if len(pending) < len(steps):
             self.progress.say(
@@ -117,7 +122,7 @@ class Session:
             for place, receipt in outcomes:
                 step = steps[pending[place]]
                 self.workspace.check_lease()
-                site.ledger.record(step.key, receipt)
+                ledger.record(step.key, receipt)
                 receipts[step.key] = receipt
                 on_receipt(pending[place], receipt)
         return [receipts[step.key] for step in steps]
@@ -142,7 +147,7 @@ class Session:
             Step(documents.digest(key, *group), Task(partial(for_columns, group)))
             for group in groups
         ]
-        receipts = self.perform(site, stage, steps)
+        receipts = self.perform(site.ledger, stage, steps)
         return Receipt(
             {path: stamp for each in receipts for path, stamp in each.files.items()},
             {name: details for each in receipts for name, details in each.details.items()},
@@ -202,7 +207,7 @@ def runtime_settings(
     where = RuntimeSettings.of({"backend": "auto", **options}, client=client)
     if command in ("prepare", "run") and _engine(layout, options) == NVTABULAR:
         return replace(where, backend=None)  # The GPUs are NVTabular's.
-    return replace(where, backend=None) if command in CPU_COMMANDS else where
+    return replace(where, backend=None) if command in (*CPU_COMMANDS, "train") else where
 
 
 def _engine(layout: Layout, options: Mapping[str, Any]) -> str | None:
@@ -266,22 +271,3 @@ def _new_folder(wanted: Path) -> Path:
     folder = next(name for name in names if not name.exists())
     folder.mkdir(parents=True)
     return folder
-
-
-@contextlib.contextmanager
-def explaining_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise ResourceError(
-            "Memory ran out.\nLower --workers or --memory-limit, and run the command again."
-        ) from None
-    except OSError as error:
-        what = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise ResourceError(
-                f"{what}\nMake room, or use --scratch-dir. The same command continues the job."
-            ) from None
-        raise WorkspaceError(
-            f"{what}\nCheck that it exists and that you may use it, on every worker's node too."
-        ) from None

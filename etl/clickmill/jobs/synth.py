@@ -57,7 +57,7 @@ def run_synth(session: Session) -> SynthResult:
             for name, files in due.items()
             for file in files
         ]
-        receipts = iter(session.perform(site, "synth", steps))
+        receipts = iter(session.perform(site.ledger, "synth", steps))
         for name, files in due.items():
             stamps = dict(item for _ in files for item in next(receipts).files.items())
             if name in present:

@@ -65,7 +65,8 @@ class Prepared:
     table: Table
     fit: Description
     columns: list[Column]
-    key: str
+    day_keys: dict[str, str]
+    """Each stands for a day's files."""
 
 
 def find_prepared(session: Session) -> Prepared:
@@ -86,8 +87,8 @@ def find_prepared(session: Session) -> Prepared:
     fit = read_description(folder)
     with open_parquet(table.files[0].path) as file:
         is_labelled = LABEL_COLUMN.name in file.schema_arrow.names
-    key = digest([day.key for day in days_in_parquet(workspace.manifest.results)])
-    return Prepared(table, fit, [*[LABEL_COLUMN] * is_labelled, *fit.columns], key)
+    keys = {day: workspace.manifest.results[DAY_RESULT + day].key for day in table.days}
+    return Prepared(table, fit, [*[LABEL_COLUMN] * is_labelled, *fit.columns], keys)
 
 
 def mention_table(session: Session, table: Table) -> None:

@@ -33,6 +33,7 @@ const SECTIONS = [
   ["vocabulary", "Vocabulary planner", vocabularySection],
   ["kmeans", "KMeans", kmeansSection],
   ["dbscan", "DBSCAN", dbscanSection],
+  ["models", "Models", modelsSection],
   ["run", "Settings and timings", runSection],
 ];
 

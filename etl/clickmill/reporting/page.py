@@ -17,7 +17,7 @@ from clickmill.storage import documents
 
 FORMAT = 1
 FOLDER = Path(__file__).parent
-SCRIPTS = "elements.js", "charts.js", "columns.js", "days.js", "clusters.js", "main.js"
+SCRIPTS = "elements.js", "charts.js", "columns.js", "days.js", "clusters.js", "models.js", "main.js"
 MOST_DAYS = 200
 """The figures of each column in each day are shown for the latest days, to bound the page."""
 

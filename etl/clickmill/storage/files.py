@@ -129,3 +129,20 @@ def write_file(path: Path, buffers: Iterable[Any], *, durable: bool = False) -> 
     if durable:
         flush_to_disk(path.parent)
     return Stamp(size, checksum)
+
+
+def write_at(path: Path, offset: int, buffers: Iterable[Any], *, durable: bool = True) -> Stamp:
+    """Into a file that other processes write other parts of."""
+    size = checksum = 0
+    try:
+        with path.open("r+b") as file:
+            file.seek(offset)
+            for buffer in buffers:
+                size, checksum = size + file.write(buffer), crc32(buffer, checksum)
+            if durable:  # No other process can flush what this node has written.
+                file.flush()
+                os.fsync(file.fileno())
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    return Stamp(size, checksum)

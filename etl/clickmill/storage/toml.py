@@ -44,7 +44,7 @@ class Reader:
         self._problems: list[str] = []
         try:
             self.content = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise UsageError(f"{source} is not valid TOML: {error}.\nCorrect that.") from None
 
     def complain(self, where: str, problem: str) -> None:

@@ -62,7 +62,7 @@ def parse_recipe(text: str, source: str, limits: Mapping[str, int] | None = None
         if Dense in kinds:
             rules.dense[name] = toml.build(Dense, given)
         if Categorical in kinds:
-            rules.categorical[name] = toml.build(Categorical, given)
+            rules.categorical[name] = toml.build(Categorical, given).without_idle_limits()
     reader.finish()
     columns_with: dict[str, list[str]] = {}
     for name in CRITEO.features:

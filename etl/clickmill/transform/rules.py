@@ -56,9 +56,15 @@ class Categorical(msgspec.Struct, frozen=True):
     @property
     def divisor(self) -> int:
         """The modulus in force: with no vocabulary, only that can keep ids under the cap."""
-        if self.max_vocab and not self.has_vocabulary:
+        if self.max_vocab and self.modulus and not self.has_vocabulary:
             return min(self.modulus, self.max_vocab - self.reserved)
         return self.modulus
+
+    def without_idle_limits(self) -> "Categorical":
+        if self.has_vocabulary:
+            return self
+        idle = {"min_count": Categorical().min_count} | ({} if self.modulus else {"max_vocab": 0})
+        return msgspec.structs.replace(self, **idle)
 
     def rare_id(self, values: int) -> int:
         return self.start + values if self.rare == "last" else self.rare
@@ -106,6 +112,8 @@ def _dense_problems(rules: Dense) -> list[str]:
         found.append('missing cells need a step { op = "fill" }, or keep_nulls = true.')
     if rules.is_filled and rules.keep_nulls:
         found.append("keep_nulls contradicts the step that fills them. Leave one out.")
+    if rules.type == "category" and rules.keep_nulls:
+        found.append('a category keeps its nulls by missing = "null", not by keep_nulls.')
     for kind in LEARNING_STEPS:
         if sum(isinstance(step, kind) for step in rules.steps) > 1:
             found.append(f"{kind.__struct_config__.tag} may be among the steps only once.")
@@ -135,6 +143,6 @@ def _categorical_problems(rules: Categorical) -> list[str]:
             found.append(f'rare must be below first_id ({rules.first_id}), or "last".')
         if isinstance(rules.missing, int) and 0 < rules.missing - rules.rare < rules.rare_buckets:
             found.append("the rare buckets would take the id of missing. Put that below rare.")
-        if 0 < rules.max_vocab < rules.rare_buckets:
-            found.append("rare_buckets is above max_vocab. Raise that.")
+        if rules.rare_buckets > 1 and not rules.first_id:
+            found.append('with first_id 0, rare buckets need rare = "last".')
     return found

@@ -17,12 +17,13 @@ KMEANS = f"{CLUSTERS}/kmeans.json"
 KMEANS_LABELS = f"{CLUSTERS}/kmeans-labels"
 DBSCAN = f"{CLUSTERS}/dbscan.json"
 DBSCAN_LABELS = f"{CLUSTERS}/dbscan-labels"
+MODELS = "models"
 RUNS = "runs"
 STATE = ".clickmill"
 DESCRIBED = f"{STATE}/described.json"
 REPORT = "report.html"
 
-OUTPUTS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, STATS, REPORT, CLUSTERS, RUNS
+OUTPUTS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, STATS, REPORT, CLUSTERS, MODELS, RUNS
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What a workspace remembers. Paths are as `Layout.stored` gives them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,8 @@ from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
 from clickmill.storage.files import Stamp, write_file
 
-FORMAT = 1
+FORMAT = 2
+"""Version 1 lacks only what has a default here. Its readers would pass over the recipe."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ def load_manifest(path: Path) -> Manifest:
     if not path.exists():
         return Manifest()
     remedy = "Restore it from a backup, or start again with another --base-dir."
-    return documents.decode(path.read_bytes(), Manifest, newest=FORMAT, path=path, remedy=remedy)
+    found = documents.decode(path.read_bytes(), Manifest, newest=FORMAT, path=path, remedy=remedy)
+    return replace(found, format=FORMAT)
 
 
 def save_manifest(manifest: Manifest, path: Path) -> None:

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from clickmill.backends.cpu.bits import unpack_codes
 from clickmill.backends.cpu.bounds import reassign
 from clickmill.backends.cpu.counting import code_columns, load_look_up, look_up, merge_counts
+from clickmill.backends.cpu.embeddings import update_rows
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
 from clickmill.backends.cpu.kmeans import assign, hold, nearest, profile
 from clickmill.backends.cpu.neighbours import are_crowded, connect, kth_distances, nearest_within
@@ -50,5 +51,6 @@ __all__ = [
     "text_buffers",
     "tile",
     "unpack_codes",
+    "update_rows",
     "working",
 ]

@@ -91,7 +91,7 @@ class Meeting:
                 if now - certificate.stat().st_mtime > DEAD_SECONDS:
                     Meeting(certificate.parent.parent).end()
 
-    def post(self, name: str, note: Invitation | Arrival) -> None:
+    def post(self, name: str, note: object) -> None:
         # Never through mkdir: the folder may just have been removed for good.
         with _unless_removed():
             draft = self.private / f".{name}"

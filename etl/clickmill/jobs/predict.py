@@ -1,0 +1,137 @@
+"""`predict`: scores files with a model. The workspace is only read, and remembers none of them."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from clickmill.errors import DataError, UsageError, WorkspaceError, require_extra
+from clickmill.jobs import predict_tasks
+from clickmill.jobs.destination import check_outside_results
+from clickmill.jobs.predict_tasks import SCORES
+from clickmill.jobs.results import PredictResult
+from clickmill.jobs.session import Session, Step
+from clickmill.models.stored import Model, find_model
+from clickmill.remote.urls import Place
+from clickmill.runtime.tasks import Task
+from clickmill.sources import forms
+from clickmill.sources.days import Day, Finder, check_copies
+from clickmill.sources.names import natural_key
+from clickmill.sources.parquet import open_parquet
+from clickmill.sources.reading import ReadSettings
+from clickmill.sources.stretches import cut_day
+from clickmill.storage.documents import digest
+from clickmill.storage.files import flush_to_disk, replacing, times_of
+from clickmill.units import format_count
+from clickmill.workspace.layout import MODELS, OUTPUTS
+from clickmill.workspace.ledger import Ledger
+
+PART_ROWS = 200_000
+MARK = b"clickmill.model"
+
+
+def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
+    require_extra("train", "torch")
+    began, options, root = time.monotonic(), session.options, session.layout.root
+    model, out = find_model(root / MODELS, options["model"]).check(), Path(options["out"])
+    days = _days(session, inputs)
+    _check_out(session, out)
+    folder = out.with_name(f".{out.name}.pieces")
+    reading = ReadSettings(options.get("bad_rows", "stop"), options.get("pad_short_rows", False))
+    steps = [step for day in days for step in _steps(model, day, reading, folder)]
+    session.runtime.capacity(PART_ROWS)
+    folder.mkdir(parents=True, exist_ok=True)
+    session.runtime.shared_folders = [folder, model.folder]
+    try:
+        receipts = session.perform(
+            Ledger(folder / "ledger.jsonl", session.layout), "predict", steps
+        )
+    except DataError:
+        if not any(folder.glob("*.parquet")):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    _join([path for receipt in receipts for path in receipt.files], out, model)
+    shutil.rmtree(folder, ignore_errors=True)
+    rows, rejected = (sum(each.details[name] for each in receipts) for name in ("rows", "rejected"))
+    if rejected:
+        session.progress.warn(
+            f"{format_count(rejected, 'bad row')} left out, with no score in {out}."
+        )
+    return PredictResult(
+        rows=rows,
+        days=tuple(day.name for day in days),
+        rejected_rows=rejected,
+        model=model.folder,
+        path=out,
+        synthetic_model=model.card.synthetic,
+        reused=False,
+        seconds=time.monotonic() - began,
+    )
+
+
+def _days(session: Session, inputs: Sequence[str]) -> list[Day]:
+    """In the order of the inputs, and in natural order within each."""
+    if not inputs:
+        raise UsageError("There is nothing to score. Name click logs as INPUT.")
+    finder = Finder([session.layout.root / name for name in OUTPUTS])
+    by_input = (finder.find([name]).values() for name in inputs)
+    return [day for days in by_input for day in sorted(days, key=lambda d: natural_key(d.name))]
+
+
+def _check_out(session: Session, out: Path) -> None:
+    check_outside_results(session.workspace, out)
+    if out.exists() and not (out.is_file() and MARK in _metadata(out)):
+        raise WorkspaceError(
+            f"{out} is there already, and holds no scores of clickmill's.\n"
+            "Name another file with --out."
+        )
+
+
+def _metadata(path: Place) -> dict[bytes, bytes]:
+    if not forms.is_parquet(forms.RawFile(path)):
+        return {}
+    with open_parquet(path) as file:
+        return dict(file.metadata.metadata or {})
+
+
+def _steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Iterator[Step]:
+    fits = [None] if day.members else [_metadata(f).get(b"clickmill.transform") for f in day.files]
+    if not any(fits):
+        check_copies(day)
+        for stretch in cut_day(day, PART_ROWS):
+            about = (
+                str(stretch.file),
+                stretch.file_size,
+                stretch.file_times,
+                stretch.start,
+                stretch.stop,
+            )
+            key = digest(model.identity, about, reading)
+            call = partial(
+                predict_tasks.score_raw, model.folder, stretch, reading, folder / f"{key}.parquet"
+            )
+            yield Step(key, Task(call, stretch.expected_rows))
+        return
+    for path, fit in zip(day.files, fits, strict=True):
+        if fit != model.card.transform.encode():
+            raise DataError(
+                f"{path} was prepared by another fit than the model in {model.folder}, so its ids "
+                "mean other values.\nGive the raw logs, which the model's own Transform prepares."
+            )
+        key = digest(model.identity, str(path), path.stat().st_size, times_of(path.stat()))
+        call = partial(predict_tasks.score_prepared, model.folder, path, folder / f"{key}.parquet")
+        yield Step(key, Task(call, path.stat().st_size))
+
+
+def _join(pieces: Sequence[Path], out: Path, model: Model) -> None:
+    about = {MARK: model.identity, "clickmill.format": "1"}
+    with replacing(out) as draft:
+        with pq.ParquetWriter(draft, SCORES.with_metadata(about), use_dictionary=False) as writer:
+            for piece in pieces:
+                with open_parquet(piece) as file:
+                    for batch in file.iter_batches(1 << 20):
+                        writer.write_batch(batch)
+        flush_to_disk(draft)

@@ -1,0 +1,59 @@
+"""One rank of a training run: `python -m clickmill.models.rank SEAT`."""
+
+import datetime
+import warnings
+from pathlib import Path
+
+import msgspec
+
+from clickmill.errors import ResourceError
+from clickmill.runtime.gang.member import Link, Seat, take_part
+
+WAIT = datetime.timedelta(hours=2)
+"""For another rank's checkpoint. A lost rank is noticed by its silence, much sooner."""
+
+
+def train(seat: Seat, link: Link) -> bool:
+    import torch
+    from torch import distributed
+
+    from clickmill.models.course import COURSE, Course
+    from clickmill.models.loading import Share
+    from clickmill.models.training import Training
+
+    folder = Path(seat.folder)
+    course = msgspec.json.decode((folder / COURSE).read_bytes(), type=Course)
+    device = torch.device("cpu" if seat.gpu is None else f"cuda:{seat.gpu}")
+    torch.set_num_threads(seat.threads)
+    torch.set_flush_denormal(True)  # Tiny gradients would make a CPU many times slower.
+    if seat.gpu is not None:
+        torch.cuda.set_device(device)
+    try:
+        if seat.size > 1:
+            _import_torchrec()
+            store = distributed.TCPStore(  # type: ignore[attr-defined]
+                *seat.address, seat.size, seat.rank == 0, WAIT, master_listen_fd=seat.listener
+            )
+            backend = "gloo" if seat.gpu is None else "nccl"
+            distributed.init_process_group(backend, None, WAIT, seat.size, seat.rank, store)
+        return Training(course, folder, device, Share(seat.rank, seat.size), link).run()
+    except torch.OutOfMemoryError:
+        raise ResourceError(
+            "The GPU's memory ran out.\nUse more GPUs, or lower --batch-size, --embedding-dim or "
+            "--max-table-rows."
+        ) from None
+
+
+def _import_torchrec() -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import clickmill.models.sharded  # noqa: F401
+    except (ImportError, OSError, AttributeError) as error:
+        raise ResourceError(
+            f"Several ranks need TorchRec, and it does not load ({error}).\n"
+            "Install it as docs/training.md says, or use --workers 1 on one node."
+        ) from None
+
+
+if __name__ == "__main__":
+    take_part(train)

@@ -1,0 +1,164 @@
+"""A model version: a folder that needs nothing else, and that never changes."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from clickmill.errors import UsageError, WorkspaceError
+from clickmill.models.settings import MODEL_NAME, Settings
+from clickmill.models.shape import Inputs, Shape
+from clickmill.schema import Array
+from clickmill.storage import documents
+from clickmill.storage.files import Stamp, intact
+from clickmill.storage.tensors import map_tensors
+from clickmill.transform.description import FILE_NAME, Description, read_description
+from clickmill.transform.encoder import Encoder
+from clickmill.workspace.layout import TRANSFORM
+
+FORMAT = 1
+CARD, METRICS, WITHDRAWN = "model.json", "metrics.json", "withdrawn"
+NETWORK, EMBEDDINGS = "network.safetensors", "embeddings.safetensors"
+MATRIX = "embeddings"
+
+VERSION = re.compile(r"[1-9][0-9]{0,17}")
+
+_REMEDY = "Copy the whole version again, or use another."
+
+
+@dataclass(frozen=True)
+class Card:
+    """model.json. It holds neither the name nor the version, so a copy can have others."""
+
+    format: int
+    settings: Settings
+    transform: str
+    """The fingerprint."""
+    days: list[str]
+    """All that it has learned from, also before it was continued."""
+    synthetic: bool
+    files: dict[str, Stamp]
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """metrics.json. The first five are over all validation rows."""
+
+    auc: float | None
+    log_loss: float
+    calibration: float | None
+    rows: int
+    clicks: int
+    reliability: list[dict[str, float | int]]
+    model: str
+    synthetic: bool
+    transform_saw_validation: bool
+    valid_days: list[str]
+    valid_fraction: float | None
+    train_days: list[str]
+    train_rows: int
+    epochs: float
+    best_epoch: float
+    samples_per_second: float
+    training_seconds: float
+    backend: str
+    ranks: int
+    precision: str
+    curve_rows: str
+    curve: list[dict[str, float | int | None]]
+    format: int = FORMAT
+
+
+def read_metrics(folder: Path) -> Metrics:
+    path = folder / METRICS
+    return documents.decode(path.read_bytes(), Metrics, newest=FORMAT, path=path, remedy=_REMEDY)
+
+
+class Model:
+    """Opening one reads no weights. `check` makes sure that they are whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, path = folder, folder / CARD
+        if not path.is_file():
+            raise WorkspaceError(f"{folder} is no model version: it has no {CARD}.\n{_REMEDY}")
+        self.card = documents.decode(
+            path.read_bytes(), Card, newest=FORMAT, path=path, remedy=_REMEDY
+        )
+
+    @property
+    def identity(self) -> str:
+        """Equal for all copies."""
+        contents = [(each.size, each.checksum) for each in self.card.files.values()]
+        return documents.digest(self.card.settings, contents)
+
+    @cached_property
+    def fit(self) -> Description:
+        return read_description(self.folder / TRANSFORM)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape(Inputs.of(self.fit), self.card.settings)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.fit, self.folder / TRANSFORM)
+
+    @cached_property
+    def embeddings(self) -> Array:
+        matrix = map_tensors(self.folder / EMBEDDINGS).get(MATRIX)
+        if matrix is None or matrix.shape != self.shape.matrix:
+            raise self.damaged(f"{EMBEDDINGS} does not fit its settings")
+        return matrix
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        return map_tensors(self.folder / NETWORK)
+
+    def check(self, *, with_embeddings: bool = True) -> "Model":
+        """A file whose size and times are as they were published is not read."""
+        self._check_files([f"{TRANSFORM}/{FILE_NAME}", NETWORK, *[EMBEDDINGS] * with_embeddings])
+        self._check_files([f"{TRANSFORM}/{name}" for name in self.fit.look_up_files])
+        if self.fit.fingerprint != self.card.transform:
+            raise self.damaged("its Transform is of another fit")
+        return self
+
+    def damaged(self, what: str) -> WorkspaceError:
+        return WorkspaceError(f"The model in {self.folder} is damaged: {what}.\n{_REMEDY}")
+
+    def _check_files(self, names: list[str]) -> None:
+        held = intact({self.folder / n: self.card.files[n] for n in names if n in self.card.files})
+        for name in names:
+            if self.folder / name not in held:
+                raise self.damaged(f"{name} is missing or changed")
+
+
+def names_in(models: Path) -> list[str]:
+    return sorted(path.name for path in _folders(models) if MODEL_NAME.fullmatch(path.name))
+
+
+def versions_of(model: Path) -> list[int]:
+    return sorted(int(path.name) for path in _folders(model) if VERSION.fullmatch(path.name))
+
+
+def standing_versions(model: Path) -> list[int]:
+    """Those that were not rolled back."""
+    return [each for each in versions_of(model) if not (model / str(each) / WITHDRAWN).exists()]
+
+
+def find_model(models: Path, named: str) -> Model:
+    """NAME is its newest version. NAME/VERSION and the path of a folder also do."""
+    name, _, version = named.partition("/")
+    path = Path(named).expanduser()
+    if name in names_in(models) and (not version or VERSION.fullmatch(version)):
+        path = models / named
+    elif not path.is_dir():
+        known = ", ".join(names_in(models))
+        remedy = f"Choose from: {known}." if known else "Run `clickmill train` first."
+        raise UsageError(f'There is no model "{named}" in {models}.\n{remedy}')
+    if not (path / CARD).exists() and (versions := standing_versions(path)):
+        path /= str(versions[-1])
+    return Model(path.absolute())
+
+
+def _folders(parent: Path) -> list[Path]:
+    return [path for path in parent.iterdir() if path.is_dir()] if parent.is_dir() else []

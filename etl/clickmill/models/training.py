@@ -1,0 +1,202 @@
+"""The training loop that each rank runs: steps, evaluations, early stopping and checkpoints."""
+
+import math
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from clickmill.errors import DataError
+from clickmill.models.course import Course, Snapshot, read_state, write_state
+from clickmill.models.learner import Learner
+from clickmill.models.loading import CHUNK_ROWS, Batch, Rows, Share, batches
+from clickmill.models.metrics import COARSE_BINS, FINE_BINS, Tally
+from clickmill.models.repeats import MOST_SEARCHED_ROWS, unrepeated
+from clickmill.runtime.gang.member import Link
+from clickmill.schema import Array
+
+CONFER_STEPS = 10
+"""Ranks agree this often on whether to save or stop. On a GPU, that waits for all queued work."""
+LEAST_EVALUATIONS, MOST_EVALUATIONS, STEPS_PER_EVALUATION = 4, 20, 500
+"""In an epoch."""
+CLEAR_GAIN = 0.0005
+"""Of the log loss, relative."""
+FIRST_CHECKPOINT_SECONDS, SAVE_INTERVALS, MOST_CHECKPOINT_SECONDS = 3, 30, 1800
+"""Checkpoints are thirty times as far apart as one takes, so they cost about 3%."""
+
+
+class Training:
+    def __init__(
+        self, course: Course, folder: Path, device: torch.device, share: Share, link: Link
+    ) -> None:
+        self._course, self._folder, self._share, self._link = course, folder, share, link
+        self._settings, self._state = course.shape.settings, read_state(folder)
+        self._batch_rows = -(-(self._settings.batch_size or 1) // share.count)
+        self._epoch_steps = course.training.steps(self._batch_rows, share.count)
+        self._last_step = self._epoch_steps * (self._settings.epochs or 1)
+        self._learner = Learner(course.shape, device, self._batch_rows)
+        holdout = list(self._in_order(course.holdout))
+        is_searched = course.stops_early and course.training.total <= MOST_SEARCHED_ROWS
+        all_rows = batches(course.training, course.shape.inputs, CHUNK_ROWS, Share())
+        self._holdout = list(
+            zip(holdout, unrepeated(holdout, all_rows if is_searched else []), strict=True)
+        )
+        self._loss, self._rows, self._curve_sums = torch.zeros((), device=device), 0, np.zeros(2)
+        self._interval = course.checkpoint_seconds or FIRST_CHECKPOINT_SECONDS
+
+    def run(self) -> bool:
+        """False if it was asked to stop."""
+        state, course = self._state, self._course
+        if state.best and not state.latest:  # Only the validation is left.
+            self._finish()
+            return True
+        self._begin()
+        self._saved_at = self._timed_from = time.monotonic()
+        while not self._is_over:
+            epoch, first = divmod(state.step, self._epoch_steps)
+            reading = course.training, course.shape.inputs, self._batch_rows, self._share
+            with closing(batches(*reading, (self._settings.seed, epoch), first)) as stream:
+                for batch in stream:
+                    self._loss += self._learner.learn(batch, state.step)
+                    self._rows, state.step = self._rows + len(batch.labels), state.step + 1
+                    if (
+                        self._is_time_to_evaluate or state.step % CONFER_STEPS == 0
+                    ) and not self._confer():
+                        return False
+                    if self._is_over:
+                        break
+        self._finish()
+        return True
+
+    @property
+    def _is_over(self) -> bool:
+        return self._state.step >= self._last_step or self._state.stale >= self._settings.patience
+
+    @property
+    def _is_time_to_evaluate(self) -> bool:
+        count = min(
+            max(LEAST_EVALUATIONS, self._epoch_steps // STEPS_PER_EVALUATION), MOST_EVALUATIONS
+        )
+        return self._state.step * count % self._epoch_steps < count
+
+    def _begin(self) -> None:
+        state, course = self._state, self._course
+        if state.latest:
+            self._learner.load(state.latest.folder(self._folder), with_optimizer=True)
+            if state.ranks != self._share.count:  # Each rank's share of the rows is another now.
+                before = -(-(self._settings.batch_size or 1) // state.ranks)
+                state.step = (
+                    state.step // course.training.steps(before, state.ranks) * self._epoch_steps
+                )
+                self._link.say("The number of ranks has changed, so this epoch's rows start again.")
+            self._link.say(
+                f"Resuming from the checkpoint, at step {state.step:,} of {self._last_step:,}."
+            )
+        elif course.parent:
+            self._learner.load(Path(course.parent), with_optimizer=False)
+        else:
+            self._learner.start(course.click_rate)
+        state.ranks = self._share.count
+
+    def _confer(self) -> bool:
+        state, is_due = self._state, time.monotonic() - self._saved_at > self._interval
+        mine = np.array([self._loss.item(), self._rows, is_due, self._link.is_stopping])
+        loss, rows, due, stopping = self._learner.total(mine).tolist()
+        if not math.isfinite(loss):
+            raise DataError(
+                f"Training has diverged: by step {state.step:,}, the loss is {loss}.\n"
+                "Lower --learning-rate and --embedding-learning-rate."
+            )
+        self._curve_sums += loss, rows
+        self._loss.zero_()
+        self._rows, state.samples = 0, state.samples + int(rows)
+        state.seconds += time.monotonic() - self._timed_from
+        is_best = self._is_time_to_evaluate and self._evaluate()
+        if (is_best or due or stopping) and not self._is_over:
+            self._save(is_best=is_best)
+        elif is_best:
+            state.best = None  # The weights in memory are the best, and are saved next.
+        self._link.progress(state.samples, state.step / self._last_step, self._note)
+        self._timed_from = time.monotonic()
+        return self._is_over or not stopping
+
+    @property
+    def _note(self) -> str:
+        loss = f", log loss {self._state.curve[-1]['log_loss']:.4f}" if self._state.curve else ""
+        return f"epoch {self._state.step / self._epoch_steps:.2f}{loss}"
+
+    def _evaluate(self) -> bool:
+        """Whether these weights are the best so far. Each row is seen once before any count."""
+        state, found = self._state, self._tally(self._holdout, COARSE_BINS).figures()
+        point = {"epoch": state.step / self._epoch_steps, "samples": state.samples}
+        point["train_log_loss"] = float(self._curve_sums[0] / self._curve_sums[1])
+        state.curve.append(point | {"log_loss": found["log_loss"], "auc": found["auc"]})
+        self._curve_sums[:] = 0
+        if not self._course.stops_early or state.step < self._epoch_steps:
+            return False
+        loss, before = found["log_loss"], math.inf if state.best_loss is None else state.best_loss
+        state.stale = 0 if loss < before * (1 - CLEAR_GAIN) else state.stale + 1
+        if loss < before:
+            state.best_loss, state.best_epoch = loss, state.step / self._epoch_steps
+        return bool(loss < before)
+
+    def _save(self, *, is_best: bool) -> None:
+        began, state = time.monotonic(), self._state
+        state.latest = self._snapshot(with_optimizer=True)
+        state.best = state.latest if is_best else state.best
+        self._commit()
+        self._saved_at = time.monotonic()
+        suited = max(FIRST_CHECKPOINT_SECONDS, SAVE_INTERVALS * (self._saved_at - began))
+        self._interval = self._course.checkpoint_seconds or min(suited, MOST_CHECKPOINT_SECONDS)
+
+    def _snapshot(self, *, with_optimizer: bool) -> Snapshot:
+        snapshot = Snapshot(self._state.samples, {})
+        files = self._learner.save(snapshot.folder(self._folder), with_optimizer=with_optimizer)
+        return replace(snapshot, files=files)
+
+    def _commit(self) -> None:
+        if self._share.index == 0:
+            write_state(self._folder, self._state)
+            in_use = {each.folder(self._folder) for each in self._state.snapshots}
+            for folder in {*self._folder.glob(f"{Snapshot.PREFIX}*")} - in_use:
+                shutil.rmtree(folder, ignore_errors=True)
+        self._learner.total(np.zeros(1))  # No rank begins the next snapshot while old ones go.
+
+    def _finish(self) -> None:
+        state = self._state
+        if state.best:
+            self._learner.load(state.best.folder(self._folder), with_optimizer=False)
+        else:
+            state.best = self._snapshot(with_optimizer=False)
+        state.latest = None
+        self._commit()
+        self._link.progress(state.samples, 1, "validating")
+        tally = self._tally(
+            ((b, slice(None)) for b in self._in_order(self._course.validation)), FINE_BINS
+        )
+        state.metrics = tally.figures() | {
+            "reliability": tally.reliability(),
+            "epochs": state.step / self._epoch_steps,
+            "best_epoch": state.best_epoch or state.step / self._epoch_steps,
+            "samples_per_second": state.samples / state.seconds,
+            "training_seconds": state.seconds,
+            "ranks": self._share.count,
+            "precision": "bfloat16" if self._learner.is_mixed else "float32",
+            "curve": state.curve,
+        }
+        self._commit()
+
+    def _in_order(self, rows: Rows) -> Iterator[Batch]:
+        return batches(rows, self._course.shape.inputs, self._batch_rows, self._share)
+
+    def _tally(self, stream: Iterable[tuple[Batch, Array | slice]], bins: int) -> Tally:
+        tally = Tally(bins)
+        for batch, judged in stream:
+            tally.add(self._learner.score(batch)[judged], batch.labels[judged])
+        tally.sums = self._learner.total(tally.sums)
+        return tally

@@ -1,0 +1,86 @@
+"""Runs a gang from its first node, alone or with the other nodes of a Slurm step."""
+
+import socket
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from clickmill.errors import ResourceError
+from clickmill.runtime.gang.node import MemberLostError, Members, Muster, Offer
+from clickmill.runtime.granted import granted_cores, granted_memory
+from clickmill.runtime.local import LOOPBACK
+from clickmill.runtime.progress import Progress, Stage
+from clickmill.runtime.settings import RuntimeSettings
+
+STOP_SECONDS = 25
+"""For a last checkpoint. Slurm warns 30 s before the end."""
+
+
+class Nodes:
+    """Just this one, on loopback."""
+
+    host = LOOPBACK
+
+    def gather(self, settings: RuntimeSettings) -> list[Offer]:
+        return [Offer.here(settings, granted_cores(), granted_memory())]
+
+    def call(self, muster: Muster, offers: list[Offer]) -> None:
+        return
+
+    def check(self, *, after_loss: bool = False) -> None:
+        return
+
+
+class Gang:
+    def __init__(self, settings: RuntimeSettings, nodes: Nodes) -> None:
+        self._settings, self._nodes = settings, nodes
+        self.offers = nodes.gather(settings)
+        gpus = [gpu for offer in self.offers for gpu in offer.gpus]
+        if gpus and gpus != [rank % (max(gpus) + 1) for rank in range(self.size)]:
+            counts = ", ".join(f"{offer.node} has {len(offer.gpus)}" for offer in self.offers)
+            raise ResourceError(
+                f"Every node needs as many GPUs, and {counts}.\nUse --gpus, or --backend cpu."
+            )
+
+    @property
+    def size(self) -> int:
+        return sum(offer.members for offer in self.offers)
+
+    def run(self, module: str, folder: Path, logs: Path, progress: Progress, name: str) -> None:
+        members = Members(self._settings, self.offers[0], self._nodes.host, logs)
+        with closing(members), progress.stage(name, [1]) as stage:
+            # torch would listen on every interface, so it is given a socket that is bound already.
+            with socket.create_server((self._nodes.host, 0), backlog=socket.SOMAXCONN) as listener:
+                muster = Muster(module, str(folder), self.size, listener.getsockname())
+                members.start(muster, 0, listener if self.size > 1 else None)
+            self._nodes.call(muster, self.offers)
+            try:
+                self._watch(members, progress, stage)
+            except MemberLostError:
+                self._nodes.check(after_loss=True)
+                raise
+            except KeyboardInterrupt:
+                _await_checkpoint(members)
+                raise
+            stage.note = ""
+            if members.were_stopped:
+                raise KeyboardInterrupt
+
+    def _watch(self, members: Members, progress: Progress, stage: Stage) -> None:
+        while members.are_running:
+            for word in members.poll():
+                if word.progress:
+                    stage.note = word.text
+                    stage.update(0, *word.progress)
+                else:
+                    progress.say(word.text)
+            self._nodes.check()
+
+
+def _await_checkpoint(members: Members) -> None:
+    deadline = time.monotonic() + STOP_SECONDS
+    members.ask_to_stop()
+    with suppress(ResourceError):
+        while members.are_running and time.monotonic() < deadline:
+            with suppress(KeyboardInterrupt):  # The command repeats it, in case it was swallowed.
+                list(members.poll())
