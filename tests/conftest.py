@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("tests.support")
 
 # With telemetry, huggingface_hub would call the endpoint that it knew when it was imported.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_addoption(parser):

@@ -25,6 +25,8 @@ def torchrec_dlrm(frames, sizes):
     from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
     from torchrec.datasets.utils import Batch
     from torchrec.distributed import DistributedModelParallel
+    from torchrec.distributed.sharding_plan import construct_module_sharding_plan, table_wise
+    from torchrec.distributed.types import ShardingPlan
     from torchrec.models.dlrm import DLRM, DLRMTrain
     from torchrec.optim.optimizers import in_backward_optimizer_filter
 
@@ -34,7 +36,12 @@ def torchrec_dlrm(frames, sizes):
     tables = EmbeddingBagCollection(configs, device=torch.device("meta"))
     _apply_optimizer_in_backward(torch.optim.Adagrad, tables.parameters(), {"lr": 0.05})
     dlrm = DLRMTrain(DLRM(tables, len(DENSE), [*BOTTOM, DIM], [*HIDDEN, 1]))
-    model = DistributedModelParallel(dlrm, device=torch.device("cpu"), init_data_parallel=False)
+    places = dict.fromkeys(SPARSE, table_wise(0, compute_kernel="fused"))
+    of_tables = construct_module_sharding_plan(tables, places, world_size=1, device_type="cpu")
+    plan = ShardingPlan({"model.sparse_arch.embedding_bag_collection": of_tables})
+    model = DistributedModelParallel(
+        dlrm, None, torch.device("cpu"), plan, init_data_parallel=False
+    )
     assert len(model.fused_optimizer.state_dict()["state"]) == len(SPARSE)
     dense = dict(in_backward_optimizer_filter(model.named_parameters()))
     optimizer = torch.optim.Adam(dense.values(), 0.0015, fused=True)

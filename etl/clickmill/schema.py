@@ -4,6 +4,7 @@ Every value travels as a 32-bit unsigned *key*. A category's key is its hex valu
 column's key is its integer plus 2^31, so that keys sort as the integers do.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -113,6 +114,14 @@ class Block:
         shape = len(CRITEO.features), rows
         keys, missing = np.empty(shape, np.uint32), np.empty(shape, np.bool_)
         return cls(np.zeros(rows, np.uint8), keys, missing, labelled)
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+        if len(blocks) == 1:
+            return blocks[0]
+        arrays = zip(*((each.labels, each.keys, each.missing) for each in blocks), strict=True)
+        labels, keys, missing = (np.concatenate(each, axis=-1) for each in arrays)
+        return cls(labels, keys, missing, all(each.labelled for each in blocks))
 
     def __len__(self) -> int:
         return len(self.labels)

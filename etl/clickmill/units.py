@@ -1,7 +1,9 @@
 """Sizes as people write them. GB is 10^9 bytes and GiB is 2^30."""
 
 import re
+from collections.abc import Sequence
 
+MOST_NAMES_SHOWN = 6
 _PREFIXES = "", "k", "m", "g", "t"
 
 
@@ -21,3 +23,7 @@ def format_bytes(size: float) -> str:
 
 def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def format_names(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= MOST_NAMES_SHOWN else f"{names[0]} ... {names[-1]}"

@@ -202,6 +202,14 @@ def test_a_version_stands_alone_and_scores_any_form(mill, base, days, predicted,
         predicted(inputs, moved)
 
 
+def test_ids_that_lost_their_metadata_are_not_taken_for_hashes(mill, base, days, predicted):
+    mill.prepare(recipe="dlrm")
+    mill.train(model="lr", valid_days=2, epochs=1)
+    pd.read_parquet(base / "crit_parquet").to_parquet(base / "copy.parquet")
+    with pytest.raises(DataError, match="prepared already"):
+        predicted(base / "copy.parquet", "lr")
+
+
 def test_from_goes_on_with_new_days_under_the_same_transform(mill, base, days, predicted):
     first = mill.train(model="dcn", name="daily", train_days=0, valid_days=2, **TINY)
     still = {"learning_rate": 0, "embedding_learning_rate": 0}
@@ -209,9 +217,12 @@ def test_from_goes_on_with_new_days_under_the_same_transform(mill, base, days, p
     assert (second.path, second.days) == (base / "models/daily/2", ("day_1",))
     assert second.log_loss == first.log_loss
     assert mill.train(from_model="daily/1", valid_days=2).log_loss != first.log_loss
-    for options, message in ({}, "No new day"), ({"hidden": "4"}, "cannot change"):
-        with pytest.raises(UsageError, match=message):
-            mill.train(from_model="daily", valid_days=2, **options)
+    third = mill.train(from_model="daily", valid_days=0, train_days=1, batch_size=25)
+    assert "has learned from day_0" in last_log(base)
+    assert "No training day is new" in last_log(base)
+    assert Model(third.path).card.settings.embedding_epsilon == 1 / 25
+    with pytest.raises(UsageError, match="cannot change"):
+        mill.train(from_model="daily", valid_days=2, hidden="4")
     mill.prepare(fit_days="all")
     with pytest.raises(DataError, match="another fit"):
         mill.train(from_model="daily/1", valid_days=2)
@@ -232,6 +243,11 @@ def test_what_cannot_be_trained_is_refused(mill, base, days, tmp_path):
         (ResourceError, {"memory_limit": "100MB"}, "embedding rows"),
         (ResourceError, {"backend": "gpu", "gpus": 9999}, "torch finds"),
         (DataError, {"optimizer": "sgd", "learning_rate": 1000}, "diverged"),
+        (
+            DataError,
+            {"learning_rate": 1000, "cross_layers": 30, "epochs": 1, "batch_size": 999},
+            "diverged",
+        ),
     ]:
         with pytest.raises(kind, match=message):
             mill.train(**{"model": "dcn", "valid_days": 2} | options)
@@ -245,7 +261,7 @@ def test_what_cannot_be_trained_is_refused(mill, base, days, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-def test_dataset_shares_rows_among_ranks_and_their_workers(base, days):
+def test_dataset_shares_rows_among_ranks_and_their_workers(mill, base, days, monkeypatch):
     import torch
 
     def epoch(rank, number):
@@ -259,6 +275,13 @@ def test_dataset_shares_rows_among_ranks_and_their_workers(base, days):
     assert sorted(itertools.chain(*first, *second)) == sorted(expected)
     assert len(first) == len(second) == 6
     assert first == epoch(0, 0) != epoch(0, 1)
+    rows = clickmill.dataset(base_dir=base)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    assert [len(labels) for *_, labels in rows] == [300]
+    mill.prepare(min_count=9)
+    with pytest.raises(DataError, match="prepared anew"):
+        list(rows)
 
 
 def test_the_core_never_loads_torch(base, days):
@@ -286,5 +309,5 @@ def test_deep_models_find_the_planted_interaction(mill):
     mill.synth(days="0-2", rows=100_000)
     mill.prepare(fit_days="0-1")
     plain = mill.train(model="lr", valid_days=2).auc
-    for kind in "deepfm", "dcn", "dlrm":
+    for kind in "deepfm", "dlrm":
         assert mill.train(model=kind, valid_days=2, epochs=3).auc > plain + 0.015

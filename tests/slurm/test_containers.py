@@ -52,6 +52,15 @@ def test_cpu_image_runs_the_demo(buildah):
     )
 
 
+def test_serving_image_serves_without_torch(buildah):
+    _, container = build(buildah, "Containerfile.serve")
+    assert "torch" not in buildah("run", container, "--", "pip", "list")
+    said = buildah(
+        "run", container, "--", "sh", "-c", "timeout 15 clickmill serve --port 0 2>&1; true"
+    )
+    assert "Listening on http://127.0.0.1:" in said
+
+
 def test_merlin_image_looks_for_nvtabular_in_the_bases_python(buildah):
     _, container = build(buildah, "Containerfile.merlin")
     job = "clickmill synth --rows 9 --quiet && clickmill prepare --engine nvtabular 2>&1; true"

@@ -116,6 +116,12 @@ class Host(Backend, Protocol):
     ) -> Array:
         """Convert Arrow strings. Returns which of them are bad, valid until the next call."""
 
+    def join_lines(self, framed: Array, text: Array, ends: Array) -> bool:
+        """Copy strings that each follow their 32-bit length, so that each ends in one newline.
+
+        False unless there are just as many as `ends` has room for.
+        """
+
     def decode_chunk(self, chunk: ColumnChunk) -> Iterator[tuple[Array, Array]]:
         """The keys of each page, and which are missing. It may raise an UnusualChunkError."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import clickmill
-from clickmill.cli import models, options
+from clickmill.cli import models, options, serving
 from clickmill.cli.dask_main import dask_main
 from clickmill.cli.running import FAILED, carry_out
 from clickmill.cli.slurm import slurm
@@ -143,7 +143,7 @@ def report(**given: Any) -> None:
 @options.scratch
 @options.common()
 def export(**given: Any) -> None:
-    """Write the prepared rows in the files that another trainer reads."""
+    """Write the prepared rows in the files that another trainer reads, or a model for Triton."""
     carry_out("export", given)
 
 
@@ -171,7 +171,7 @@ def doctor(**given: Any) -> None:
         sys.exit(FAILED)
 
 
-for command in slurm, dask_main, *models.COMMANDS:
+for command in slurm, dask_main, *models.COMMANDS, *serving.COMMANDS:
     commands.add_command(command)
 
 

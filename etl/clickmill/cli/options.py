@@ -113,7 +113,8 @@ scratch = option("--scratch-dir", "Folder for temporary files.  [default: in the
 working = together(scratch, dry_run)
 
 exporting = together(
-    option("--format", "Whose files.", "torchrec|dlrm|merlin|hugectr|parquet|csv"),
+    option("--format", "Whose files.", "torchrec|dlrm|merlin|hugectr|parquet|csv|triton"),
+    option("--model", "For triton: NAME or NAME/VERSION.", "MODEL"),
     option("--out", "A new or empty folder, or that of an earlier export.", "DIR"),
     option("--split", "How rows are divided.  [default: the format's]", "none|day|halves|8:1:1"),
     option("--valid-days", "The days that validate.  [default: the last]", "DAYS"),
@@ -128,10 +129,8 @@ backend = together(
     option("--gpus", "How many GPUs, or which, as in 0,2.  [default: all granted]", "N|LIST"),
 )
 
-printing = together(
-    option("--json", "Print the result as JSON on stdout.", is_flag=True),
-    option("--quiet", "Print only warnings and errors.", is_flag=True),
-)
+quiet = option("--quiet", "Print only warnings and errors.", is_flag=True)
+printing = together(option("--json", "Print the result as JSON on stdout.", is_flag=True), quiet)
 
 
 def workspace(default: str = ".") -> Decorator:

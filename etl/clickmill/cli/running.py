@@ -15,7 +15,16 @@ from clickmill.runtime.local import standing_by
 FAILED, BAD_USAGE, CROSSED, STOPPED = 1, 2, 3, 75
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP
 STOP_AGAIN_SECONDS = 4
-WITHOUT_KERNELS = "download", "decompress", "doctor", "export", "plan", "train"
+WITHOUT_KERNELS = (
+    "download",
+    "decompress",
+    "doctor",
+    "export",
+    "plan",
+    "publish",
+    "rollback",
+    "train",
+)
 
 
 def carry_out(name: str, given: dict[str, Any], job: Callable[..., Any] | None = None) -> Any:

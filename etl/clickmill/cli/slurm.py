@@ -157,7 +157,7 @@ def _parsed(command: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_job(command: click.Command) -> bool:
-    return any(parameter.name == "json" for parameter in command.params)
+    return any(parameter.name == "slurm" for parameter in command.params)
 
 
 def _in_container(given: dict[str, Any], job: dict[str, Any]) -> list[str]:

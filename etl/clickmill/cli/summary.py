@@ -3,14 +3,14 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
 from clickmill.cli.tables import cluster_tables, stats_tables, table
-from clickmill.jobs.options import NATIVE
+from clickmill.jobs.options import NATIVE, TRITON
 from clickmill.jobs.results import (
     ClusterResult,
     DaysRead,
@@ -22,16 +22,17 @@ from clickmill.jobs.results import (
     Plan,
     PredictResult,
     PrepareResult,
+    PublishResult,
     ReportResult,
+    RollbackResult,
     RunResult,
     StatsResult,
     SynthResult,
     TrainResult,
 )
 from clickmill.storage.documents import read_json
-from clickmill.units import format_bytes, format_count
+from clickmill.units import MOST_NAMES_SHOWN, format_bytes, format_count, format_names
 
-MOST_NAMES_SHOWN = 6
 PIPE_WIDTH = 120
 
 
@@ -81,12 +82,16 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
 def _headline(result: Any) -> str:
     if isinstance(result, DecompressResult):
         return f"{format_count(len(result.files), 'file')} unpacked"
+    if isinstance(result, RollbackResult):
+        return f"{result.name} is at version {result.version}"
+    if isinstance(result, PublishResult) or getattr(result, "format", "") == TRITON:
+        return format_count(result.rows, "embedding")
     kind = "synthetic row" if getattr(result, "synthetic", False) else "row"
     rows, days = format_count(result.rows, kind), getattr(result, "days", ())
     if not days or isinstance(result, Plan):
         return rows
     partial = getattr(result, "partial_days", ())
-    names = _names([f"{day}{' (partial)' * (day in partial)}" for day in days])
+    names = format_names([f"{day}{' (partial)' * (day in partial)}" for day in days])
     return f"{rows} in {format_count(len(days), 'day')}: {names}" if result.rows else names
 
 
@@ -110,7 +115,7 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
         places = [stage.parquet, stage.unlabelled_parquet, stage.transform]
         limits = f"min-count {stage.min_count}, " * stage.has_vocabulary
         limits += f"max-vocab {stage.max_vocab or 'none'}"
-        notes = [f"recipe {stage.recipe}, {limits}, fitted on {_names(stage.fit_days)}"]
+        notes = [f"recipe {stage.recipe}, {limits}, fitted on {format_names(stage.fit_days)}"]
         if stage.engine != NATIVE:
             notes.append(f"engine {stage.engine}")
         if stage.transform_source:
@@ -167,6 +172,18 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
     if isinstance(stage, PredictResult):
         trained = ", trained on synthetic rows" * stage.synthetic_model
         return "predict", [stage.path], [f"by {_short(stage.model)}{trained}"]
+    if isinstance(stage, PublishResult):
+        return (
+            "publish",
+            list(stage.models),
+            [f"{'removed from' if stage.removed else 'into'} {stage.store}"],
+        )
+    if isinstance(stage, RollbackResult):
+        return (
+            "rollback",
+            [stage.path],
+            [f"withdrawn: {format_names(list(map(str, stage.withdrawn))) or 'none'}"],
+        )
     assert isinstance(stage, SynthResult)
     return "synth", [stage.folder], [f"format {stage.format}, seed {stage.seed}"]
 
@@ -198,10 +215,6 @@ def _show_plan(console: Console, plan: Plan) -> None:
     for name in *["download"] * bool(plan.download_bytes), "memory", "scratch", "output":
         console.print(f"  {name:<9}{format_bytes(getattr(plan, f'{name}_bytes'))}")
     console.print("Nothing was written.")
-
-
-def _names(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) <= MOST_NAMES_SHOWN else f"{names[0]} ... {names[-1]}"
 
 
 def _short(path: Path) -> str:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from clickmill.errors import UsageError
+from clickmill.errors import UsageError, explaining_os_errors
 from clickmill.jobs import options as kinds
 from clickmill.jobs.checking import checked
 from clickmill.jobs.options import PathLike
@@ -21,13 +21,15 @@ from clickmill.jobs.results import (
     Plan,
     PredictResult,
     PrepareResult,
+    PublishResult,
     ReportResult,
+    RollbackResult,
     RunResult,
     StatsResult,
     SynthResult,
     TrainResult,
 )
-from clickmill.jobs.session import open_session
+from clickmill.jobs.session import open_session, root_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -151,6 +153,10 @@ def export(
 
     given = checked(options, kinds.ExportOptions)
     with open_session("export", base_dir, client, given) as session:
+        if given["format"] == kinds.TRITON:
+            from clickmill.jobs.triton import run_triton_export
+
+            return run_triton_export(session)
         return Export(session).run()
 
 
@@ -190,6 +196,32 @@ def dataset(*, base_dir: PathLike = ".", **options: Unpack[kinds.DatasetOptions]
     given = checked(options, kinds.DatasetOptions)
     with open_session("dataset", base_dir, None, given, read_only=True) as session:
         return open_dataset(session)
+
+
+def serve(*, base_dir: PathLike = ".", **options: Unpack[kinds.ServeOptions]) -> None:
+    """Serve every model in models/, until SIGTERM or SIGINT."""
+    from clickmill.jobs.deploying import run_serve
+
+    with explaining_os_errors():
+        run_serve(root_of(base_dir), checked(options, kinds.ServeOptions))
+
+
+def publish(*, base_dir: PathLike = ".", **options: Unpack[kinds.PublishOptions]) -> PublishResult:
+    """Load the embeddings of a `model` into the Redis at `store`."""
+    from clickmill.jobs.deploying import run_publish
+
+    with explaining_os_errors():
+        return run_publish(root_of(base_dir), checked(options, kinds.PublishOptions))
+
+
+def rollback(
+    *, base_dir: PathLike = ".", **options: Unpack[kinds.RollbackOptions]
+) -> RollbackResult:
+    """Make an earlier version of a `model` the one in use."""
+    from clickmill.jobs.deploying import run_rollback
+
+    with explaining_os_errors():
+        return run_rollback(root_of(base_dir), checked(options, kinds.RollbackOptions))
 
 
 def run(

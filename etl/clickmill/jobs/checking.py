@@ -20,6 +20,7 @@ from clickmill.jobs.options import (
     NATIVE,
     NEEDED,
     NVTABULAR,
+    TRITON,
     ExportOptions,
     TrainOptions,
 )
@@ -61,7 +62,8 @@ def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
             try:
                 options[name] = checks[name](value)
             except _Unfit as wanted:
-                problems.append(f"{_flag(name)} must be {wanted}, not {value!r}.")
+                shown = "" if name == "token" else f", not {value!r}"
+                problems.append(f"{_flag(name)} must be {wanted}{shown}.")
     if "transform" in options:
         problems += [
             f"--transform applies an earlier fit, so {_flag(name)} would have no effect. "
@@ -87,6 +89,16 @@ def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
         given.get("valid_fraction") is None
     ):
         problems.append("Give either --valid-days or --valid-fraction.")
+    if allowed is ExportOptions and "format" in options:
+        is_model = options["format"] == TRITON
+        others = {"split", "valid_days", "shuffle", "seed", "shards"} if is_model else {"model"}
+        problems += [
+            f"{_flag(n)} is not for --format {options['format']}."
+            for n in sorted(others & options.keys())
+        ]
+        problems += ["--format triton needs --model."] * (is_model and "model" not in options)
+    if {"token", "token_file"} <= options.keys():
+        problems.append("Give either --token or --token-file, not both.")
     for_gpus = [_flag(name) for name in ("gpus", "rmm_pool_size", "ucx") if name in options]
     if "scheduler" in options:
         problems += [
@@ -241,6 +253,12 @@ def _positive(value: Any) -> float:
     return float(value)
 
 
+def _word(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch("[!-~]+", value):
+        raise _Unfit("one word of ASCII")
+    return value
+
+
 def _name(value: Any) -> str:
     if not isinstance(value, str) or not MODEL_NAME.fullmatch(value):
         raise _Unfit("a letter or digit, then up to 99 of those, dots, hyphens or underscores")
@@ -345,8 +363,21 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "batch_size": _whole(1),
     "rank": _whole(0),
     "world_size": _whole(1),
+    "host": _text,
+    "port": _whole(0, 65_535),
+    "token": _word,
+    "token_file": _path,
+    "tls_cert": _path,
+    "tls_key": _path,
+    "store": _text,
+    "cache_size": _size,
+    "max_body": _size,
+    "max_rows": _whole(1),
+    "max_queue": _whole(1),
+    "remove": _switch,
+    "to": _whole(1),
 }
 _OWN_CHECKS: dict[Any, dict[str, Callable[[Any], Any]]] = {
-    ExportOptions: {"format": _one_of(*FORMATS)},
+    ExportOptions: {"format": _one_of(*FORMATS, TRITON)},
     TrainOptions: {field.name: _setting(field.type) for field in msgspec.structs.fields(Settings)},
 }

@@ -18,17 +18,19 @@ BATCH_SIZE = 2048
 
 def open_dataset(session: Session) -> "ClickDataset":
     require_extra("train", "torch")
-    from clickmill.models.dataset import ClickDataset, own_share
+    from clickmill.models.dataset import ClickDataset
 
-    prepared, options, own = find_prepared(session), session.options, own_share()
+    prepared, options = find_prepared(session), session.options
     require_labels(prepared)
     days = list(prepared.table.rows_by_day)
     [rows] = rows_of(
         prepared.table, select_days(options["days"], days) if "days" in options else days
     )
-    share = Share(options.get("rank", own.index), options.get("world_size", own.count))
-    if share.index >= share.count:
-        raise UsageError(f"rank must be below world_size, {share.count}, not {share.index}.")
+    share = None
+    if options.keys() & {"rank", "world_size"}:
+        share = Share(options.get("rank", -1), options.get("world_size", 0))
+        if not 0 <= share.index < share.count:
+            raise UsageError("Give both rank and world_size, with rank below world_size.")
     seed = options.get("seed", 0) if options.get("shuffle", True) else None
     return ClickDataset(
         rows, Inputs.of(prepared.fit), options.get("batch_size", BATCH_SIZE), seed, share

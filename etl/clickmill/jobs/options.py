@@ -11,6 +11,7 @@ from clickmill.transform.recipe import ALL_DAYS, DEFAULT
 PathLike = str | os.PathLike[str]
 
 NATIVE, NVTABULAR = "native", "nvtabular"
+TRITON = "triton"
 KMEANS, DBSCAN = "kmeans", "dbscan"
 FIT_OPTIONS = {"min_count", "max_vocab", "fit_days"}
 KMEANS_FIT_OPTIONS = {"k", "n_init", "max_iter", "tol", "seed", "columns"}
@@ -110,6 +111,7 @@ class ExportOptions(WorkOptions, total=False):
     shuffle: bool | None
     seed: int | None
     shards: int | None
+    model: PathLike | None
 
 
 class TrainOptions(DoctorOptions, total=False):
@@ -163,6 +165,35 @@ class DatasetOptions(TypedDict, total=False):
     world_size: int | None
 
 
+class ServeOptions(TypedDict, total=False):
+    host: str | None
+    port: int | None
+    workers: int | None
+    token: str | None
+    token_file: PathLike | None
+    tls_cert: PathLike | None
+    tls_key: PathLike | None
+    store: str | None
+    cache_size: int | str | None
+    max_body: int | str | None
+    max_rows: int | None
+    max_queue: int | None
+    quiet: bool | None
+
+
+class PublishOptions(TypedDict, total=False):
+    store: str | None
+    model: PathLike | None
+    remove: bool | None
+    quiet: bool | None
+
+
+class RollbackOptions(TypedDict, total=False):
+    model: str | None
+    to: int | None
+    quiet: bool | None
+
+
 class RankOptions(CommonOptions, total=False):
     """What every rank of a Slurm step must know."""
 
@@ -177,7 +208,12 @@ OF_COMMAND: dict[str, Any] = {
     "train": TrainOptions,
 }
 """Any other command's options are among those of `run`."""
-NEEDED = {ExportOptions: ("format", "out"), PredictOptions: ("model", "out")}
+NEEDED = {
+    ExportOptions: ("format", "out"),
+    PredictOptions: ("model", "out"),
+    PublishOptions: ("store",),
+    RollbackOptions: ("model",),
+}
 
 
 @dataclass(frozen=True)

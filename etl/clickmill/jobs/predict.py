@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -14,7 +15,8 @@ from clickmill.jobs.destination import check_outside_results
 from clickmill.jobs.predict_tasks import SCORES
 from clickmill.jobs.results import PredictResult
 from clickmill.jobs.session import Session, Step
-from clickmill.models.stored import Model, find_model
+from clickmill.models.stored import Model
+from clickmill.models.versions import find_model
 from clickmill.remote.urls import Place
 from clickmill.runtime.tasks import Task
 from clickmill.sources import forms
@@ -34,7 +36,8 @@ MARK = b"clickmill.model"
 
 
 def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
-    require_extra("train", "torch")
+    if not find_spec("onnxruntime") or not find_spec("onnx"):
+        require_extra("train", "torch")
     began, options, root = time.monotonic(), session.options, session.layout.root
     model, out = find_model(root / MODELS, options["model"]).check(), Path(options["out"])
     days = _days(session, inputs)

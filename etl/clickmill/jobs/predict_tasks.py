@@ -13,7 +13,7 @@ from clickmill.models.scoring import Scorer
 from clickmill.models.stored import CARD, Model
 from clickmill.remote.urls import Place
 from clickmill.runtime.tasks import report
-from clickmill.schema import Array, Block
+from clickmill.schema import CRITEO, Array, Block
 from clickmill.sources.parquet import BATCH_ROWS, open_parquet
 from clickmill.sources.reading import ReadSettings, StretchReader
 from clickmill.sources.stretches import Stretch
@@ -21,6 +21,7 @@ from clickmill.storage.arrow import numbers_array, values_of
 from clickmill.storage.files import replacing, stamp_of, times_of
 from clickmill.workspace.ledger import Receipt
 
+LEAST_JUDGED_ROWS, LOW_IDS = 100, 1000
 SCORES = pa.schema([pa.field("score", pa.float32(), nullable=False)])
 
 
@@ -31,6 +32,11 @@ def score_raw(folder: Path, stretch: Stretch, reading: ReadSettings, piece: Path
     def scores() -> Iterator[Array]:
         with closing(reader.read()) as items:
             for block in (item for item in items if isinstance(item, Block)):
+                if _holds_ids(block):
+                    raise DataError(
+                        f"{stretch.file} seems to be prepared already: its categories are small "
+                        "numbers, not hashes.\nGive the raw logs, or files as `prepare` wrote them."
+                    )
                 yield scorer(*model.shape.inputs.matrices(model.encoder.encode(block)))
                 report(reader.position.lines, reader.done)
 
@@ -64,6 +70,15 @@ def score_prepared(folder: Path, path: Place, piece: Path) -> Receipt:
     rows = _write(piece, scores())
     report(rows, 1)
     return Receipt({piece: stamp_of(piece)}, {"rows": rows, "rejected": 0})
+
+
+def _holds_ids(block: Block) -> bool:
+    """Tools that copy Parquet drop the metadata that would tell."""
+    categories = block.keys[len(CRITEO.dense) :]
+    is_complete = len(block) >= LEAST_JUDGED_ROWS and not block.missing.any()
+    return bool(
+        is_complete and (categories.min(axis=1) < LOW_IDS).all() and categories.max() < 1 << 31
+    )
 
 
 def _scorer(folder: Path) -> Scorer:

@@ -11,7 +11,7 @@ from clickmill.errors import WorkspaceError
 from clickmill.jobs.prepared import dense_rows_key
 from clickmill.jobs.results import ReportResult, StatsResult
 from clickmill.jobs.session import Session
-from clickmill.models import stored
+from clickmill.models import stored, versions
 from clickmill.reporting.page import FORMAT, render
 from clickmill.storage.documents import digest, read_json
 from clickmill.storage.files import write_file
@@ -73,15 +73,16 @@ def _cautions(session: Session, shown: dict[str, str]) -> list[str]:
 def _models(session: Session) -> list[dict[str, Any]]:
     """The metrics of each model's latest versions."""
     folder, found = session.layout.root / MODELS, []
-    for name in stored.names_in(folder):
-        for version in stored.versions_of(folder / name)[-MOST_VERSIONS:]:
+    for name in versions.names_in(folder):
+        for version in versions.versions_of(folder / name)[-MOST_VERSIONS:]:
             path = folder / name / str(version)
             try:
                 metrics = stored.read_metrics(path)
+                is_withdrawn = version in versions.withdrawn_versions(folder / name)
             except (OSError, WorkspaceError):
                 session.progress.warn(f"{path / stored.METRICS} cannot be read, and is left out.")
                 continue
-            about = {"name": f"{name}/{version}", "withdrawn": (path / stored.WITHDRAWN).exists()}
+            about = {"name": f"{name}/{version}", "withdrawn": is_withdrawn}
             found.append(asdict(metrics) | about)
     return found
 

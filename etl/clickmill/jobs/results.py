@@ -131,6 +131,7 @@ class ReportResult:
 @dataclass(frozen=True, kw_only=True)
 class ExportResult:
     rows: int
+    """For a model, those of its embeddings."""
     days: tuple[str, ...]
     format: str
     recipe: str
@@ -175,6 +176,27 @@ class PredictResult:
     model: Path
     path: Path
     synthetic_model: bool
+    reused: bool
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishResult:
+    rows: int
+    """Of embeddings."""
+    models: tuple[Path, ...]
+    store: str
+    removed: bool
+    reused: bool
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RollbackResult:
+    name: str
+    version: int
+    path: Path
+    withdrawn: tuple[int, ...]
     reused: bool
     seconds: float
 

@@ -162,6 +162,12 @@ class Session:
             self.workspace.save()
 
 
+def root_of(base_dir: PathLike) -> Path:
+    if not isinstance(base_dir, str | os.PathLike):
+        raise UsageError(f"base_dir must be a path, not {base_dir!r}.")
+    return Layout.at(base_dir).root
+
+
 @contextlib.contextmanager
 def open_session(
     command: str,
@@ -171,13 +177,11 @@ def open_session(
     *,
     read_only: bool = False,
 ) -> Iterator[Session]:
-    if not isinstance(base_dir, str | os.PathLike):
-        raise UsageError(f"base_dir must be a path, not {base_dir!r}.")
     if client is not None and not hasattr(client, "scheduler_info"):
         raise UsageError(f"client must be a distributed.Client, not {client!r}.")
     if client is not None and "scheduler" in options:
         raise UsageError("Give either a client or a scheduler, not both.")
-    layout, progress = Layout.at(base_dir), Progress(quiet=options.get("quiet", False))
+    layout, progress = Layout(root_of(base_dir)), Progress(quiet=options.get("quiet", False))
     with explaining_os_errors(), contextlib.ExitStack() as stack:
         where = runtime_settings(command, layout, client, options)
         may_use_gpus = where.backend or command in CPU_COMMANDS

@@ -1,7 +1,7 @@
 """`train`: plans a run, has ranks carry it out, and publishes the model."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from clickmill.backends import CPU, GPU
-from clickmill.errors import DataError, ResourceError, UsageError, require_extra
+from clickmill.errors import DataError, ResourceError, UsageError, WorkspaceError, require_extra
 from clickmill.jobs.planning import bytes_in, check_disk
 from clickmill.jobs.results import TrainResult
 from clickmill.jobs.session import Session
@@ -20,14 +20,15 @@ from clickmill.models.course import COURSE, STATE, Course, State, read_state
 from clickmill.models.publishing import publish_version
 from clickmill.models.settings import MOST_HOLDOUT_ROWS, SIZES, Settings, parse_settings, presets
 from clickmill.models.shape import Inputs, Shape
-from clickmill.models.stored import EMBEDDINGS, NETWORK, Card, Model, find_model
+from clickmill.models.stored import EMBEDDINGS, NETWORK, Card, Model
+from clickmill.models.versions import find_model
 from clickmill.runtime.gang.leading import Gang, Nodes
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.schema import KEY_SPACE
 from clickmill.storage import documents, toml
 from clickmill.storage.files import intact, write_file
 from clickmill.storage.tensors import CELL_BYTES
-from clickmill.units import format_bytes, format_count
+from clickmill.units import format_bytes, format_count, format_names
 from clickmill.workspace.layout import MODELS, TRANSFORM
 
 RANK_MODULE = "clickmill.models.rank"
@@ -45,7 +46,12 @@ class Training:
         require_labels(self._prepared)
         inputs, self._parent = Inputs.of(self._prepared.fit), self._find_parent()
         settings = _settings(options, self._parent)
-        self._seen = self._parent.card.days if self._parent else []
+        self._suited = [
+            n for n, v in msgspec.structs.asdict(settings).items() if v is None and n not in SIZES
+        ]
+        self._learned = self._parent.card.days if self._parent else {}
+        self._contents = {day.name: day.key for day in session.workspace.manifest.counted}
+        self._seen = [name for name, key in self._contents.items() if key in self._learned]
         self._division = divide(self._prepared.table, options, self._seen, settings.seed)
         self._shape = Shape(inputs, settings.suited_to(self._division.training.total))
         inherited = self._parent and self._parent.folder.parent
@@ -57,8 +63,8 @@ class Training:
     def run(self, nodes: Nodes) -> TrainResult:
         session, course = self._session, self._course()
         session.workspace.check_folders([f"{MODELS}/{self._name}"])
-        if self._fitted_on_validation:
-            session.progress.warn(self._caution)
+        for caution in self._cautions():
+            session.progress.warn(caution)
         folder = session.layout.state / "training" / f"{self._name}-{self._key(course)}"
         with session.job("train"):
             gang = Gang(RuntimeSettings.of(session.options), nodes)
@@ -68,6 +74,11 @@ class Training:
                 self._announce(course, gang, backend)
                 write_file(folder / COURSE, [documents.encode(course)])
                 gang.run(RANK_MODULE, folder, session.run_folder, session.progress, "train")
+                if len(gang.offers) > 1 and not self._checked_state(folder).metrics:
+                    raise WorkspaceError(
+                        "The weights that several nodes wrote to one file do not read back.\n"
+                        "Put the workspace on a filesystem that allows that, such as Lustre."
+                    )
             session.workspace.check_lease()
             version, metrics = self._publish(course, folder, backend)
         for other in folder.parent.glob(f"{self._name}-{'?' * len(self._key(course))}/{STATE}"):
@@ -183,18 +194,18 @@ class Training:
     def _fitted_on_validation(self) -> list[str]:
         return [day for day in self._division.valid_days if day in self._prepared.fit.fit_days]
 
-    @property
-    def _caution(self) -> str:
-        remedy = (
-            ""
-            if "valid_fraction" in self._session.options
-            else " `prepare --fit-days` avoids that."
-        )
-        return (
-            f"The Transform was fitted on the validation rows too "
-            f"({', '.join(self._fitted_on_validation)}), "
-            f"so the metrics may flatter the model a little.{remedy}"
-        )
+    def _cautions(self) -> Iterator[str]:
+        division, is_drawn = self._division, "valid_fraction" in self._session.options
+        if self._fitted_on_validation:
+            yield (
+                "The Transform was fitted on the validation rows too "
+                f"({format_names(self._fitted_on_validation)}), so the metrics may flatter the "
+                f"model a little.{' `prepare --fit-days` avoids that.' * (not is_drawn)}"
+            )
+        if known := [day for day in division.valid_days if day in self._seen]:
+            yield f"The model has learned from {format_names(known)}, so the metrics flatter it."
+        if self._seen and {*division.train_days} <= {*self._seen}:
+            yield "No training day is new to the model, so it learns from the same ones again."
 
     def _publish(self, course: Course, folder: Path, backend: str) -> tuple[Path, stored.Metrics]:
         state, fit, division = read_state(folder), self._prepared.fit, self._division
@@ -211,11 +222,22 @@ class Training:
             valid_days=division.valid_days,
             valid_fraction=self._session.options.get("valid_fraction"),
             transform_saw_validation=bool(self._fitted_on_validation),
+            model_saw_validation=bool({*self._seen} & {*division.valid_days}),
             synthetic=synthetic,
         )
         files = {name: state.best.files[name] for name in (NETWORK, EMBEDDINGS)}
-        days = list(dict.fromkeys([*self._seen, *division.train_days]))
-        card = Card(stored.FORMAT, self._shape.settings, fit.fingerprint, days, synthetic, files)
+        days = self._learned | {
+            self._contents.get(name, name): name for name in division.train_days
+        }
+        card = Card(
+            stored.FORMAT,
+            self._shape.settings,
+            fit.fingerprint,
+            self._suited,
+            days,
+            synthetic,
+            files,
+        )
         transform = self._session.layout.root / TRANSFORM, fit
         version = publish_version(
             self._models / self._name, card, state.best.folder(folder), transform, metrics
@@ -245,4 +267,4 @@ def _settings(options: Mapping[str, Any], parent: Model | None) -> Settings:
                 f"--from continues a model whose {name} is {getattr(before, name)}, and that "
                 "cannot change.\nLeave it out, or train a new model."
             )
-    return msgspec.structs.replace(before, **{"holdout_rows": None} | values)
+    return msgspec.structs.replace(before, **dict.fromkeys(parent.card.suited) | values)

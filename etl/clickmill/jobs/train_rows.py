@@ -10,9 +10,10 @@ import numpy as np
 from clickmill.errors import DataError, UsageError
 from clickmill.exporting.splits import Draw
 from clickmill.jobs.table import Prepared, Table
-from clickmill.models.loading import Rows, Span
+from clickmill.models.loading import Rows, Span, identity_of
 from clickmill.schema import CRITEO, LABEL_COLUMN
 from clickmill.sources.names import select_days
+from clickmill.units import format_names
 
 HOLDOUT_FILES = 8
 
@@ -32,7 +33,9 @@ def rows_of(table: Table, days: Collection[str], draw: Draw | None = None) -> li
     for file in (file for file, day in zip(table.files, table.days, strict=True) if day in days):
         counts = draw.counts(first_row, file.rows) if draw else [file.rows]
         for rows, count in zip(splits, counts, strict=True):
-            rows.spans.extend([Span(str(file.path), first_row, 0, count)] * bool(count))
+            rows.spans.extend(
+                [Span(str(file.path), first_row, 0, count, identity_of(file.path))] * bool(count)
+            )
         first_row += file.rows
     return splits
 
@@ -49,7 +52,8 @@ def divide(table: Table, options: Mapping[str, Any], seen: Collection[str], seed
     sizes = table.rows_by_day
     names, fraction = list(sizes), options.get("valid_fraction")
     valid = select_days(options["valid_days"], names) if not fraction else []
-    days = [name for name in names if name not in valid and name not in seen]
+    others = [name for name in names if name not in valid]
+    days = [name for name in others if name not in seen] or others
     if "train_days" in options:
         days = select_days(options["train_days"], names)
     if both := [name for name in days if name in valid]:
@@ -57,10 +61,9 @@ def divide(table: Table, options: Mapping[str, Any], seen: Collection[str], seed
             f"{both[0]} is among both --train-days and --valid-days. Leave it out of one."
         )
     if not days:
-        remedy = "name some with --train-days" if seen else "use --valid-fraction"
         raise UsageError(
-            f"No {'new ' * bool(seen)}day is left to train on, of: {', '.join(names)}.\n"
-            f"Prepare more days, or {remedy}."
+            f"No day is left to train on, of: {format_names(names)}.\n"
+            "Prepare more days, or use --valid-fraction."
         )
     if fraction:
         share = Fraction(str(fraction))

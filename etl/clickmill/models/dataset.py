@@ -1,7 +1,9 @@
 """The loader, as PyTorch takes it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -14,14 +16,15 @@ from clickmill.models.shape import Inputs
 def own_share() -> Share:
     if distributed.is_available() and distributed.is_initialized():
         return Share(distributed.get_rank(), distributed.get_world_size())
-    return Share()
+    rank, size = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))  # torchrun's.
+    return Share(int(rank), int(size)) if rank.isdigit() and size.isdigit() else Share()
 
 
 class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
     """Batches of dense (float32), sparse (int32) and labels (float32). See `clickmill.dataset`."""
 
     def __init__(
-        self, rows: Rows, inputs: Inputs, batch_size: int, seed: int | None, share: Share
+        self, rows: Rows, inputs: Inputs, batch_size: int, seed: int | None, share: Share | None
     ) -> None:
         self._rows, self._inputs, self._batch_size = rows, inputs, batch_size
         self._seed, self._share = seed, share
@@ -34,8 +37,12 @@ class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
         """Each epoch has an order of its own. All ranks must set the same."""
         self._epoch.fill_(epoch)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A DataLoader's spawned workers belong to no process group."""
+        return vars(self) | {"_share": self._share or own_share()}
+
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        share = self._share
+        share = self._share or own_share()
         if worker := get_worker_info():
             share = Share(
                 share.index * worker.num_workers + worker.id, share.count * worker.num_workers

@@ -21,7 +21,7 @@ from clickmill.sources.parquet import open_parquet
 from clickmill.sources.read_ahead import one_ahead
 from clickmill.storage.arrow import values_of
 
-MIXED_FILES = 4
+MIXED_FILES, MOST_OPEN_FILES = 4, 64
 WINDOW_ROWS = 1 << 18
 CHUNK_ROWS = WINDOW_ROWS // MIXED_FILES
 
@@ -40,6 +40,8 @@ class Span:
     first_row: int
     skip: int
     rows: int
+    identity: tuple[int, int] | None = None
+    """The file's size and modification time, as they were when its Transform was checked."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,11 @@ class Rows:
 
     def steps(self, batch_rows: int, readers: int) -> int:
         return -(-self.total // (readers * batch_rows))
+
+
+def identity_of(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def batches(
@@ -145,7 +152,10 @@ def _groups(spans: Sequence[Span], least: int) -> Iterator[list[Span]]:
     """Small files go together until they fill a window."""
     group: list[Span] = []
     for span in spans:
-        if len(group) >= least and (least == 1 or sum(each.rows for each in group) >= WINDOW_ROWS):
+        is_full = (
+            least == 1 or len(group) == MOST_OPEN_FILES or sum(s.rows for s in group) >= WINDOW_ROWS
+        )
+        if len(group) >= least and is_full:
             yield group
             group = []
         group.append(span)
@@ -157,6 +167,8 @@ def _read(span: Span, rows: Rows, inputs: Inputs) -> Generator[Array, None, None
     skip, left, floats = span.skip, span.rows, 1 + len(inputs.dense)
     types = {CRITEO.label: "int32"} | {c.name: c.dtype for c in (*inputs.dense, *inputs.sparse)}
     with open_parquet(Path(span.path)) as file:
+        if span.identity not in (None, identity_of(Path(span.path))):
+            raise DataError(f"{span.path} was prepared anew while it was in use.\nStart again.")
         chunks = file.iter_batches(CHUNK_ROWS, columns=list(types), use_threads=False)
         for chunk, first in zip(chunks, itertools.count(span.first_row, CHUNK_ROWS), strict=False):
             words = np.empty((len(types), len(chunk)), np.int32)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from clickmill.models.stored import CARD, METRICS, Card, Metrics, versions_of
+from clickmill.models.stored import CARD, METRICS, Card, Metrics
+from clickmill.models.versions import next_version
 from clickmill.storage import documents
 from clickmill.storage.files import Stamp, flush_to_disk, stamp_of, times_of, write_file
 from clickmill.transform.description import FILE_NAME, Description
@@ -35,7 +36,7 @@ def publish_version(
     for folder in {path.parent for path in draft.rglob("*")}:
         flush_to_disk(folder)
     model.mkdir(exist_ok=True)
-    version = model / str(max(versions_of(model), default=0) + 1)
+    version = model / str(next_version(model))
     draft.rename(version)
     flush_to_disk(model)
     # Removing a file's other name changes its times, which would cost each reader a checksum.

@@ -1,6 +1,7 @@
 """Scores rows with a stored model, on one core: through torch, or else through ONNX Runtime."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -15,15 +16,26 @@ Forward = Callable[[Array, Array], Array]
 
 class Scorer:
     def __init__(self, model: Model) -> None:
-        self.model, self._forward = model, _by_torch(model)
+        self.model, self._forward = (
+            model,
+            _by_torch(model) if find_spec("torch") else _by_onnx(model),
+        )
 
     def __call__(self, dense: Array, sparse: Array) -> Array:
         model, scores = self.model, np.empty(len(sparse), np.float32)
         for first in range(0, len(scores), BATCH_ROWS):
             some = slice(first, first + BATCH_ROWS)
-            embedded = model.embeddings.take(model.shape.rows_of(sparse[some]), axis=0)
+            embedded = model.look_up(model.shape.rows_of(sparse[some]))
             scores[some] = self._forward(np.array(dense[some], order="C"), embedded)
+        if not np.isfinite(scores).all():
+            raise model.damaged("some of its scores are not numbers")
         return scores
+
+
+def _by_onnx(model: Model) -> Forward:
+    from clickmill.models.graph import by_onnx
+
+    return by_onnx(model, threads=1)
 
 
 def _by_torch(model: Model) -> Forward:

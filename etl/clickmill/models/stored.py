@@ -1,12 +1,11 @@
 """A model version: a folder that needs nothing else, and that never changes."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from clickmill.errors import UsageError, WorkspaceError
-from clickmill.models.settings import MODEL_NAME, Settings
+from clickmill.errors import WorkspaceError
+from clickmill.models.settings import Settings
 from clickmill.models.shape import Inputs, Shape
 from clickmill.schema import Array
 from clickmill.storage import documents
@@ -17,11 +16,10 @@ from clickmill.transform.encoder import Encoder
 from clickmill.workspace.layout import TRANSFORM
 
 FORMAT = 1
-CARD, METRICS, WITHDRAWN = "model.json", "metrics.json", "withdrawn"
+CARD, METRICS = "model.json", "metrics.json"
 NETWORK, EMBEDDINGS = "network.safetensors", "embeddings.safetensors"
 MATRIX = "embeddings"
 
-VERSION = re.compile(r"[1-9][0-9]{0,17}")
 
 _REMEDY = "Copy the whole version again, or use another."
 
@@ -34,8 +32,10 @@ class Card:
     settings: Settings
     transform: str
     """The fingerprint."""
-    days: list[str]
-    """All that it has learned from, also before it was continued."""
+    suited: list[str]
+    """The settings that were chosen to suit the rows."""
+    days: dict[str, str]
+    """All that it has learned from, also before it was continued: their names, by their content."""
     synthetic: bool
     files: dict[str, Stamp]
 
@@ -53,6 +53,7 @@ class Metrics:
     model: str
     synthetic: bool
     transform_saw_validation: bool
+    model_saw_validation: bool
     valid_days: list[str]
     valid_fraction: float | None
     train_days: list[str]
@@ -105,10 +106,13 @@ class Model:
 
     @cached_property
     def embeddings(self) -> Array:
-        matrix = map_tensors(self.folder / EMBEDDINGS).get(MATRIX)
+        matrix = map_tensors(self.folder / EMBEDDINGS, is_scattered=True).get(MATRIX)
         if matrix is None or matrix.shape != self.shape.matrix:
             raise self.damaged(f"{EMBEDDINGS} does not fit its settings")
         return matrix
+
+    def look_up(self, rows: Array) -> Array:
+        return self.embeddings.take(rows, axis=0)
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -130,35 +134,3 @@ class Model:
         for name in names:
             if self.folder / name not in held:
                 raise self.damaged(f"{name} is missing or changed")
-
-
-def names_in(models: Path) -> list[str]:
-    return sorted(path.name for path in _folders(models) if MODEL_NAME.fullmatch(path.name))
-
-
-def versions_of(model: Path) -> list[int]:
-    return sorted(int(path.name) for path in _folders(model) if VERSION.fullmatch(path.name))
-
-
-def standing_versions(model: Path) -> list[int]:
-    """Those that were not rolled back."""
-    return [each for each in versions_of(model) if not (model / str(each) / WITHDRAWN).exists()]
-
-
-def find_model(models: Path, named: str) -> Model:
-    """NAME is its newest version. NAME/VERSION and the path of a folder also do."""
-    name, _, version = named.partition("/")
-    path = Path(named).expanduser()
-    if name in names_in(models) and (not version or VERSION.fullmatch(version)):
-        path = models / named
-    elif not path.is_dir():
-        known = ", ".join(names_in(models))
-        remedy = f"Choose from: {known}." if known else "Run `clickmill train` first."
-        raise UsageError(f'There is no model "{named}" in {models}.\n{remedy}')
-    if not (path / CARD).exists() and (versions := standing_versions(path)):
-        path /= str(versions[-1])
-    return Model(path.absolute())
-
-
-def _folders(parent: Path) -> list[Path]:
-    return [path for path in parent.iterdir() if path.is_dir()] if parent.is_dir() else []

@@ -108,10 +108,7 @@ class Training:
         mine = np.array([self._loss.item(), self._rows, is_due, self._link.is_stopping])
         loss, rows, due, stopping = self._learner.total(mine).tolist()
         if not math.isfinite(loss):
-            raise DataError(
-                f"Training has diverged: by step {state.step:,}, the loss is {loss}.\n"
-                "Lower --learning-rate and --embedding-learning-rate."
-            )
+            return self._give_up()
         self._curve_sums += loss, rows
         self._loss.zero_()
         self._rows, state.samples = 0, state.samples + int(rows)
@@ -133,6 +130,8 @@ class Training:
     def _evaluate(self) -> bool:
         """Whether these weights are the best so far. Each row is seen once before any count."""
         state, found = self._state, self._tally(self._holdout, COARSE_BINS).figures()
+        if not math.isfinite(found["log_loss"]):
+            return not self._give_up()
         point = {"epoch": state.step / self._epoch_steps, "samples": state.samples}
         point["train_log_loss"] = float(self._curve_sums[0] / self._curve_sums[1])
         state.curve.append(point | {"log_loss": found["log_loss"], "auc": found["auc"]})
@@ -144,6 +143,17 @@ class Training:
         if loss < before:
             state.best_loss, state.best_epoch = loss, state.step / self._epoch_steps
         return bool(loss < before)
+
+    def _give_up(self) -> bool:
+        """Training ends with the best weights so far, if there are any."""
+        state = self._state
+        if not state.best:
+            raise _diverged(state.step)
+        self._link.say(
+            f"Training has diverged by step {state.step:,}, and ends with earlier weights."
+        )
+        state.stale = self._settings.patience
+        return True
 
     def _save(self, *, is_best: bool) -> None:
         began, state = time.monotonic(), self._state
@@ -179,6 +189,8 @@ class Training:
         tally = self._tally(
             ((b, slice(None)) for b in self._in_order(self._course.validation)), FINE_BINS
         )
+        if not np.isfinite(tally.sums).all():
+            raise _diverged(state.step)
         state.metrics = tally.figures() | {
             "reliability": tally.reliability(),
             "epochs": state.step / self._epoch_steps,
@@ -200,3 +212,10 @@ class Training:
             tally.add(self._learner.score(batch)[judged], batch.labels[judged])
         tally.sums = self._learner.total(tally.sums)
         return tally
+
+
+def _diverged(step: int) -> DataError:
+    return DataError(
+        f"Training has diverged: by step {step:,}, the loss is no longer a number.\n"
+        "Lower --learning-rate and --embedding-learning-rate."
+    )

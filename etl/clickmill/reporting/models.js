@@ -16,7 +16,7 @@ function modelsSection({ models }) {
     ["Epochs", (m) => m.best_epoch, fixed(2)],
     ["Samples/s", (m) => m.samples_per_second, whole],
     ["Trained on", (m) => m.train_rows, whole],
-    ["Validated on", (m) => `${validated(m)}${m.transform_saw_validation ? " *" : ""}`],
+    ["Validated on", (m) => `${validated(m)}${m.transform_saw_validation ? " *" : ""}${m.model_saw_validation ? " †" : ""}`],
   ], (row, model) => (row.cells[0].style.borderLeft = `8px solid ${clusterColour(models.indexOf(model))}`));
   const curves = chart(280, () => ({
     traces: lines(({ curve }) => ({ x: curve.map((p) => p.epoch), y: curve.map((p) => p.log_loss) })),
@@ -34,6 +34,7 @@ function modelsSection({ models }) {
     note("Calibration is predicted over observed clicks. ",
       new Set(models.map((m) => `${validated(m)} ${m.rows}`)).size > 1 && "The validation rows differ, so not all figures compare. ",
       models.some((m) => m.transform_saw_validation) && "* The Transform was fitted on these rows too. ",
+      models.some((m) => m.model_saw_validation) && "† The model had learned from these days. ",
       models.some((m) => m.synthetic) && "Figures from synthetic rows say nothing of real ones."),
     pair(titled("Log loss while learning", curves), titled("Observed click rate, by tenths of the score", reliability)),
   ];

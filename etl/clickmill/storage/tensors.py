@@ -4,6 +4,7 @@ The library can neither map a file as one array nor let several processes write 
 """
 
 import math
+import mmap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,10 +13,10 @@ import numpy as np
 
 from clickmill.errors import WorkspaceError
 from clickmill.schema import Array
-from clickmill.storage.arrays import map_bytes
 from clickmill.storage.files import Stamp, write_file
 
 LENGTH_BYTES, ALIGNMENT, CELL_BYTES = 8, 64, 4
+PRELOADED_BYTES = 1 << 29
 
 
 class _Entry(msgspec.Struct):
@@ -40,8 +41,13 @@ def write_tensors(path: Path, tensors: Mapping[str, Array]) -> Stamp:
     return write_file(path, [header(shapes), *values], durable=True)
 
 
-def map_tensors(path: Path) -> dict[str, Array]:
-    data = map_bytes(path)
+def map_tensors(path: Path, *, is_scattered: bool = False) -> dict[str, Array]:
+    """`is_scattered` says that single rows will be read, from anywhere."""
+    with path.open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if is_scattered:  # Reading ahead in a file that memory cannot hold pushes out the rows in use.
+        mapped.madvise(mmap.MADV_WILLNEED if len(mapped) < PRELOADED_BYTES else mmap.MADV_RANDOM)
+    data = np.frombuffer(mapped, np.uint8)
     start = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES].tobytes(), "little")
     try:
         entries = msgspec.json.decode(data[LENGTH_BYTES:start].data, type=dict[str, _Entry])

@@ -7,6 +7,7 @@ from clickmill.backends.cpu.bounds import reassign
 from clickmill.backends.cpu.counting import code_columns, load_look_up, look_up, merge_counts
 from clickmill.backends.cpu.embeddings import update_rows
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
+from clickmill.backends.cpu.framing import join_lines
 from clickmill.backends.cpu.kmeans import assign, hold, nearest, profile
 from clickmill.backends.cpu.neighbours import are_crowded, connect, kth_distances, nearest_within
 from clickmill.backends.cpu.pages import decode_chunk, read_groups
@@ -32,6 +33,7 @@ __all__ = [
     "format_hashes",
     "format_lines",
     "hold",
+    "join_lines",
     "kth_distances",
     "load_look_up",
     "load_text",

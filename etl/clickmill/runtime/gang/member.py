@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
@@ -15,6 +16,8 @@ import msgspec
 from clickmill.errors import ClickmillError, explaining_os_errors
 
 BEAT_SECONDS = 1
+STALL_SECONDS, IDLE_CPU_SECONDS = 1800, 0.1
+"""A member that has only waited for so long, as for a dead mount, gives no more signs of life."""
 DONE, FAILED, STOPPED = 0, 1, 75
 
 
@@ -70,8 +73,12 @@ def take_part(work: Callable[[Seat, Link], bool]) -> NoReturn:
         os._exit(FAILED)  # The node's process is gone.
 
     def beat() -> None:
+        clock = time.pthread_getcpuclockid(threading.main_thread().ident or 0)
+        used: deque[float] = deque(maxlen=STALL_SECONDS // BEAT_SECONDS)
         while True:
-            link.send(Word())
+            used.append(time.clock_gettime(clock))
+            if len(used) != used.maxlen or used[-1] - used[0] > IDLE_CPU_SECONDS:
+                link.send(Word())
             time.sleep(BEAT_SECONDS)
 
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP:

@@ -55,6 +55,11 @@ class Offer:
                 "The GPU backend was asked for, and torch finds no GPU.\n"
                 "Install a CUDA build of torch, or use --backend cpu."
             )
+        if gpus and (settings.workers or 0) > len(gpus):
+            raise ResourceError(
+                f"Each rank takes a GPU, and {node_name()} has {len(gpus)}.\n"
+                "Lower --workers, or use --backend cpu."
+            )
         gpus = gpus[: settings.workers]
         members = len(gpus) or settings.workers or 1
         return cls(node_name(), members, gpus, max(1, cores // members), memory)

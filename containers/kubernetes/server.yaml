@@ -1,0 +1,78 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: clickmill-serve
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/component: serve}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/component: serve}
+    spec:
+      automountServiceAccountToken: false
+      # These would add variables whose names start as our options' do.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 40
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: work
+          persistentVolumeClaim: {claimName: clickmill, readOnly: true}
+      containers:
+        - name: serve
+          image: clickmill-serve
+          command: [clickmill, serve, --base-dir, /work, --host, 0.0.0.0]
+          env:
+            - name: CLICKMILL_TOKEN
+              valueFrom:
+                secretKeyRef: {name: clickmill-token, key: token, optional: true}
+          ports: [{name: http, containerPort: 8000}]
+          volumeMounts: [{name: work, mountPath: /work, readOnly: true}]
+          resources:
+            requests: {cpu: "1", memory: 1Gi}
+            limits: {cpu: "2", memory: 2Gi}
+          startupProbe:
+            httpGet: {path: /v2/health/live, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /v2/health/live, port: http}
+            timeoutSeconds: 5
+          # A pod is ready once the Job has published a model.
+          readinessProbe:
+            httpGet: {path: /v2/health/ready, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          lifecycle:
+            # The Service needs a moment to stop sending requests here.
+            preStop:
+              exec:
+                command: [sleep, "5"]
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: clickmill-serve
+spec:
+  selector: {app.kubernetes.io/component: serve}
+  ports: [{name: http, port: 8000, targetPort: http}]
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: clickmill-serve
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: clickmill-serve}
+  minReplicas: 2
+  maxReplicas: 10
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: 70}

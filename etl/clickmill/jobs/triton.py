@@ -1,0 +1,92 @@
+"""`export --format triton`: a model repository, for sites that run Triton itself."""
+
+from pathlib import Path
+
+from clickmill.errors import require_extra
+from clickmill.jobs.destination import Destination
+from clickmill.jobs.planning import check_disk
+from clickmill.jobs.results import ExportResult
+from clickmill.jobs.session import Session
+from clickmill.models.settings import MODEL_NAME
+from clickmill.models.stored import EMBEDDINGS, Model
+from clickmill.models.versions import VERSION, find_model
+from clickmill.storage.documents import digest
+from clickmill.storage.files import copy_file, write_file
+from clickmill.workspace.layout import MODELS
+
+FORMAT = 1
+MOST_BATCH_ROWS = 10_000
+
+_CONFIG = """\
+name: "{name}"
+platform: "onnxruntime_onnx"
+max_batch_size: {rows}
+dynamic_batching {{}}
+input [
+{inputs}
+]
+output [
+  {{ name: "score" data_type: TYPE_FP32 dims: [1] reshape {{ shape: [] }} }}
+]
+"""
+
+
+def run_triton_export(session: Session) -> ExportResult:
+    require_extra("serve", "onnx")
+    from clickmill.models.graph import whole_graph
+
+    model = find_model(session.layout.root / MODELS, session.options["model"]).check()
+    name, version = _named(model)
+    destination = Destination(session.workspace, session.options["out"], "export")
+    names = f"{name}/config.pbtxt", f"{name}/{version}/model.onnx", f"{name}/{version}/{EMBEDDINGS}"
+    key = digest(FORMAT, model.identity, names)
+    reused = session.workspace.current(destination.result, key) is not None
+    destination.check_free(names)
+    with session.job("export"):
+        if not reused:
+            drafts = [destination.drafts(key) / Path(each).name for each in names]
+            check_disk(
+                "export", drafts[0], model.embeddings.nbytes, "Make room, or name another disk."
+            )
+            stamps = [
+                write_file(drafts[0], [_config(model, name).encode()]),
+                write_file(drafts[1], [whole_graph(model).SerializeToString()]),
+                copy_file(model.folder / EMBEDDINGS, drafts[2]),  # ONNX refuses a hard link.
+            ]
+            destination.publish(
+                key, dict(zip(names, zip(drafts, stamps, strict=True), strict=True))
+            )
+        destination.clear()
+    return ExportResult(
+        rows=model.shape.matrix[0],
+        days=(),
+        format="triton",
+        recipe=model.fit.recipe,
+        folder=destination.folder,
+        files=tuple(destination.folder / each for each in names),
+        split="none",
+        split_rows={},
+        shuffle=False,
+        seed=0,
+        synthetic=model.card.synthetic,
+        reused=reused,
+        seconds=session.seconds["export"],
+    )
+
+
+def _named(model: Model) -> tuple[str, str]:
+    """A version that was copied elsewhere has neither."""
+    name, version = model.folder.parent.name, model.folder.name
+    is_named = MODEL_NAME.fullmatch(name) and VERSION.fullmatch(version)
+    return (name, version) if is_named else (model.card.settings.model, "1")
+
+
+def _config(model: Model, name: str) -> str:
+    inputs = model.shape.inputs
+    kinds = ("dense", "FP32", len(inputs.dense)), ("sparse", "INT32", len(inputs.sparse))
+    lines = [
+        f'  {{ name: "{n}" data_type: TYPE_{kind} dims: [{size}] }}'
+        for n, kind, size in kinds
+        if size
+    ]
+    return _CONFIG.format(name=name, rows=MOST_BATCH_ROWS, inputs=",\n".join(lines))

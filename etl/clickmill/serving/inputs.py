@@ -1,0 +1,105 @@
+"""Checks a request's inputs, before they can meet another's in a batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clickmill.backends import TEXT_PADDING, host
+from clickmill.models.shape import Inputs
+from clickmill.schema import CRITEO, LABEL_ROLE, MAX_LINE_BYTES, Array, Block, LineRules
+from clickmill.serving import protocol
+from clickmill.serving.protocol import DENSE, LENGTH_BYTES, LINES, SPARSE, Refusal, Request, Tensor
+from clickmill.sources.problems import line_problem, shown
+
+_FEATURES = tuple(range(len(CRITEO.features)))
+_NEWLINE = ord("\n")
+
+
+class Prepared(NamedTuple):
+    dense: Array
+    sparse: Array
+
+
+Rows = Block | Prepared
+
+
+def size_of(rows: Rows) -> int:
+    return len(rows.sparse if isinstance(rows, Prepared) else rows)
+
+
+def rows_of(request: Request, inputs: Inputs, most: int) -> Rows:
+    tensors = {tensor.name: tensor for tensor in request.inputs}
+    names = {DENSE, SPARSE} if inputs.dense else {SPARSE}
+    if len(tensors) < len(request.inputs) or tensors.keys() not in ({LINES}, names):
+        given = ", ".join(shown(tensor.name) for tensor in request.inputs[:5]) or "none"
+        raise Refusal(
+            400,
+            f"The inputs must be either {LINES}, or {' and '.join(sorted(names))}. "
+            f"They are: {given}.",
+        )
+    if LINES in tensors:
+        return _parsed(tensors[LINES], protocol.count_rows(tensors[LINES], None, most))
+    rows = protocol.count_rows(tensors[SPARSE], len(inputs.sparse), most)
+    if inputs.dense and protocol.count_rows(tensors[DENSE], len(inputs.dense), most) != rows:
+        raise Refusal(400, f"{DENSE} and {SPARSE} differ in shape: they must have as many rows.")
+    dense = protocol.numbers_of(tensors[DENSE]) if inputs.dense else np.empty((rows, 0), np.float32)
+    sparse = protocol.numbers_of(tensors[SPARSE])
+    if not np.isfinite(dense).all():
+        row, at = np.argwhere(~np.isfinite(dense))[0]
+        what = "NaN" if np.isnan(dense[row, at]) else "an infinite value"
+        raise Refusal(
+            400, f"{DENSE}, row {row + 1}, column {inputs.dense[at].name}: {what} cannot be scored."
+        )
+    if problem := inputs.id_problem(sparse):
+        raise Refusal(400, f"{SPARSE}, row {problem[0] + 1}, {problem[1]}.")
+    return Prepared(dense, sparse)
+
+
+def _parsed(tensor: Tensor, count: int) -> Block:
+    """Each line may have its own separator, and a label or none."""
+    text, ends = _joined(tensor, count)
+    block, row = Block.empty(count, labelled=False), 0
+    while row < count:
+        start = int(ends[row - 1]) if row else 0
+        line = text[start : ends[row] - 1].tobytes()
+        rules = _rules_for(line)
+        _, after, passed, _ = host().parse_lines(text, start, int(ends[-1]), rules, block, row)
+        if after == row or passed > after - row:
+            raise _first_fault(text, ends, row)
+        row = after
+    return block
+
+
+def _joined(tensor: Tensor, count: int) -> tuple[Array, Array]:
+    """The lines as one text, and where each ends."""
+    framed = tensor.data
+    if not isinstance(framed, memoryview):
+        lines = (line.encode(errors="replace") for line in protocol.cells_of(tensor))
+        framed = b"".join(len(line).to_bytes(LENGTH_BYTES, "little") + line for line in lines)
+    text, ends = np.zeros(len(framed) + TEXT_PADDING, np.uint8), np.empty(count, np.int64)
+    if not host().join_lines(np.frombuffer(framed, np.uint8), text, ends):
+        raise Refusal(400, f"{LINES}: its binary data does not fit the shape [{count}].")
+    if np.count_nonzero(text == _NEWLINE) != count:
+        raise _first_fault(text, ends, 0)
+    return text, ends
+
+
+def _rules_for(line: bytes) -> LineRules:
+    separator = b"," if b"\t" not in line and b"," in line else b"\t"
+    is_labelled = line.count(separator) >= len(_FEATURES)
+    return LineRules(separator, (LABEL_ROLE, *_FEATURES) if is_labelled else _FEATURES)
+
+
+def _first_fault(text: Array, ends: Array, first: int) -> Refusal:
+    for row in range(first, len(ends)):
+        line, place = (
+            text[ends[row - 1] if row else 0 : ends[row] - 1].tobytes(),
+            f"{LINES}, line {row + 1}",
+        )
+        if _NEWLINE in line or len(line) >= MAX_LINE_BYTES:
+            return Refusal(
+                400, f"{place}: it holds a line break or is over 64 KB long. Send one row in each."
+            )
+        if problem := line_problem(line, _rules_for(line)):
+            return Refusal(400, f"{place}, column {problem.column}: {problem.reason}.")
+    return Refusal(400, f"{LINES}, from line {first + 1} on: a line is blank.")

@@ -1,0 +1,142 @@
+"""`serve`: opens the port, and keeps the worker processes running."""
+
+import ipaddress
+import os
+import signal
+import socket
+import ssl
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+import msgspec
+
+from clickmill.errors import ResourceError, UsageError
+from clickmill.runtime.local import module_command, same_imports
+from clickmill.runtime.progress import Progress
+from clickmill.serving.settings import ServeSettings
+
+WORKER_MODULE = "clickmill.serving.worker"
+WATCH_SECONDS, STOP_SECONDS = 0.2, 28
+
+
+def run_server(settings: ServeSettings) -> None:
+    progress = Progress(quiet=settings.quiet)
+    _check_tls(settings)
+    with _bound(settings) as listener, suppress(KeyboardInterrupt):
+        host, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(host).is_loopback and not (
+            settings.token and settings.tls_cert
+        ):
+            lack = "no TLS, so the token travels in the clear" if settings.token else "no token"
+            progress.warn(f"Other machines can reach {host}, and it has {lack}.")
+        address = (
+            f"http{'s' * bool(settings.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
+        )
+
+        def announce() -> None:
+            progress.say(f"Listening on {address}")
+
+        if settings.workers > 1:
+            _supervise(settings, listener, progress, announce)
+        else:
+            from clickmill.serving.worker import work
+
+            work(settings, listener, None, announce)
+
+
+def _check_tls(settings: ServeSettings) -> None:
+    if settings.tls_key and not settings.tls_cert:
+        raise UsageError("--tls-key needs --tls-cert. Add that.")
+    try:
+        if settings.tls_cert:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise UsageError(
+            f"--tls-cert and --tls-key cannot be used ({error.strerror}).\n"
+            "Give a certificate and its unencrypted key, in PEM."
+        ) from None
+
+
+def _bound(settings: ServeSettings) -> socket.socket:
+    """It does not listen yet, so connections are refused until the models are loaded."""
+    try:
+        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, kind, number, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        with ExitStack() as stack:
+            listener = stack.enter_context(socket.socket(family, kind, number))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(address)
+            stack.pop_all()
+            return listener
+    except (OSError, UnicodeError) as error:
+        raise ResourceError(
+            f"Port {settings.port} of {settings.host} cannot be opened ({error}).\n"
+            "Give another --port or --host."
+        ) from None
+
+
+def _supervise(
+    settings: ServeSettings,
+    listener: socket.socket,
+    progress: Progress,
+    announce: Callable[[], None],
+) -> None:
+    def start(*, quiet: bool) -> "subprocess.Popen[bytes]":
+        worker = subprocess.Popen(
+            module_command(WORKER_MODULE, str(listener.fileno()), figures),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | same_imports(),
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+        assert worker.stdin
+        os.write(worker.stdin.fileno(), msgspec.json.encode(replace(settings, quiet=quiet)) + b"\n")
+        return worker
+
+    def await_ready(worker: "subprocess.Popen[bytes]") -> None:
+        assert worker.stdout
+        if not worker.stdout.readline():
+            raise ResourceError("A worker of the server could not start.\nSee its message above.")
+
+    workers: list[subprocess.Popen[bytes]] = []
+    with tempfile.TemporaryDirectory(prefix="clickmill-") as figures, ExitStack() as stack:
+        stack.callback(_stop, workers, listener)
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(
+                signal.signal,
+                signal.SIGTERM,
+                signal.signal(signal.SIGTERM, signal.default_int_handler),
+            )
+        workers += (start(quiet=settings.quiet or at > 0) for at in range(settings.workers))
+        for worker in workers:
+            await_ready(worker)
+        announce()
+        while True:
+            time.sleep(WATCH_SECONDS)
+            for at, worker in enumerate(workers):
+                if worker.poll() is not None:
+                    with worker:
+                        progress.warn(
+                            f"A worker ended with status {worker.returncode}, and is replaced."
+                        )
+                    workers[at] = start(quiet=settings.quiet or at > 0)
+                    await_ready(workers[at])
+
+
+def _stop(workers: list["subprocess.Popen[bytes]"], listener: socket.socket) -> None:
+    listener.close()
+    deadline = time.monotonic() + STOP_SECONDS
+    for worker in workers:
+        worker.terminate()
+    for worker in workers:
+        with worker:
+            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                worker.wait(max(0, deadline - time.monotonic()))
+            worker.kill()

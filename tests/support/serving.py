@@ -1,0 +1,131 @@
+"""Servers that tests start on loopback: ours, and a Redis Cluster."""
+
+import contextlib
+import http.client
+import json
+import re
+import shutil
+import socket
+import subprocess
+import threading
+
+import numpy as np
+
+from tests.support.commands import Command, wait_until
+
+
+class Server(Command):
+    def __init__(self, base, *options, **others):
+        super().__init__("serve", "--base-dir", base, "--port", 0, *options, **others)
+        self.log = ""
+        self._reader = threading.Thread(target=self._read)
+        self._reader.start()
+        wait_until(lambda: "Listening on" in self.log or self.process.poll() is not None)
+        assert "Listening on" in self.log, self.log
+        self.address = re.search(r"Listening on https?://(\S+)", self.log)[1]
+
+    def _read(self):
+        for line in self.process.stderr:
+            self.log += line
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self._reader.join()
+        self.finish()
+        assert "Traceback" not in self.log, self.log
+
+    def connect(self):
+        return contextlib.closing(http.client.HTTPConnection(self.address, timeout=30))
+
+    def ask(self, path, body=None, headers=()):
+        """The status, and the body as JSON if it is that."""
+        with self.connect() as connection:
+            content = json.dumps(body) if isinstance(body, dict) else body
+            connection.request("GET" if body is None else "POST", path, content, dict(headers))
+            reply = connection.getresponse()
+            text = reply.read().decode()
+        return reply.status, json.loads(text) if "json" in reply.headers["content-type"] else text
+
+    def score(self, model, lines):
+        """The version and its scores, or the status and its error."""
+        status, reply = self.ask(f"/v2/models/{model}/infer", lines_request(lines))
+        if status != 200:
+            return status, reply["error"]
+        return reply["model_version"], np.array(reply["outputs"][0]["data"])
+
+    def metrics(self):
+        lines = (line.rpartition(" ") for line in self.ask("/metrics")[1].splitlines())
+        return {name: float(value) for name, _, value in lines if not name.startswith("#")}
+
+
+def lines_request(lines):
+    return {
+        "inputs": [{"name": "lines", "shape": [len(lines)], "datatype": "BYTES", "data": lines}]
+    }
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
+
+
+class Redis:
+    """With six nodes, a cluster of three masters and their replicas."""
+
+    def __init__(self, folder, nodes):
+        self._folder, ports = folder, free_ports(2 * nodes)
+        self.ports, self._bus_ports, self.processes = ports[:nodes], ports[nodes:], {}
+        self.url = f"redis://127.0.0.1:{self.ports[0]}"
+
+    def __enter__(self):
+        for port in self.ports:
+            self.start(port)
+        if len(self.ports) > 1:
+            nodes = [f"127.0.0.1:{port}" for port in self.ports]
+            self.call(
+                self.ports[0],
+                "--cluster",
+                "create",
+                *nodes,
+                "--cluster-replicas",
+                1,
+                "--cluster-yes",
+            )
+            wait_until(
+                lambda: all(
+                    "cluster_state:ok" in self.call(p, "cluster", "info") for p in self.ports
+                )
+            )
+            wait_until(
+                lambda: all("link_status:down" not in self.call(p, "info") for p in self.ports)
+            )
+        return self
+
+    def __exit__(self, *_):
+        for port in list(self.processes):
+            self.kill(port)
+
+    def start(self, port):
+        options = {"bind": "127.0.0.1", "port": port, "dir": self._folder, "save": ""}
+        options |= {"dbfilename": f"{port}.rdb", "repl-diskless-sync-delay": 0}
+        if len(self.ports) > 1:
+            options |= {"cluster-enabled": "yes", "cluster-config-file": f"{port}.conf"}
+            options |= {
+                "cluster-node-timeout": 1500,
+                "cluster-port": self._bus_ports[self.ports.index(port)],
+            }
+        flags = [str(each) for name, value in options.items() for each in (f"--{name}", value)]
+        self.processes[port] = subprocess.Popen(["redis-server", *flags], stdout=subprocess.DEVNULL)
+        wait_until(lambda: "PONG" in self.call(port, "ping"))
+
+    def kill(self, port):
+        with self.processes.pop(port) as process:
+            process.kill()
+
+    def call(self, port, *command):
+        asking = [shutil.which("redis-cli"), "-h", "127.0.0.1", "-p", port, *command]
+        return subprocess.run(list(map(str, asking)), capture_output=True, text=True).stdout
