@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import redis
 
@@ -18,11 +19,28 @@ from benchmarks.load import load, request_for, serving
 from benchmarks.measure import CLICKMILL, Report, describe_machine, memory_of, run
 from benchmarks.training import prepared, train
 from clickmill.models.stored import Model
+from clickmill.runtime.granted import granted_cores
 
 PEER = Path(__file__).parent / "peers/server.py"
 SAMPLE_ROWS, LARGE_ROWS, CLIENTS = 20_000, 1000, 16
 LOOK_UP_RATIO, SMALL_RATIO, LINES_MARGIN = 15, 2, 1.3
 SWITCHES, MEMORY_MARGIN = 10, 1.1
+
+
+def without_id_checks(path: Path) -> Path:
+    """The peer checks nothing, so its graph should not either. DLRM has no other such nodes."""
+    model, checks = onnx.load(path, load_external_data=False), {"Sub", "Abs", "ReduceSum", "Equal"}
+    nodes = [
+        node for node in model.graph.node if node.op_type not in {*checks, "Min", "Max", "Where"}
+    ]
+    makers = {node.op_type: node for node in reversed(nodes)}
+    makers["Add"].input[0], makers["Reciprocal"].output[0] = makers["Cast"].output[0], "score"
+    used = {name for node in nodes for name in node.input}
+    constants = [each for each in model.graph.initializer if each.name in used]
+    graph = onnx.helper.make_graph(nodes, "plain", model.graph.input, model.graph.output, constants)
+    model.graph.CopyFrom(graph)
+    path.with_name("plain.onnx").write_bytes(model.SerializeToString())
+    return path.with_name("plain.onnx")
 
 
 class Bench:
@@ -33,18 +51,18 @@ class Bench:
             train(base, "dlrm", ["--epochs", 1, "--train-days", seed, "--valid-rows", 1000])
         export = ["export", "--format", "triton", "--model", "dlrm", "--out", base / "triton"]
         run([*CLICKMILL, *export, "--base-dir", base, "--quiet"])
+        self.graph = without_id_checks(base / "triton/dlrm/2/model.onnx")
         self.model = Model(base / "models/dlrm/2")
         rows = pd.read_parquet(min((base / "crit_parquet").glob("day_000002*")))[:SAMPLE_ROWS]
         self.dense, self.sparse = self.model.shape.inputs.matrices(rows)
         with next(options.data.glob("text-3x*/crit_orig/day_2")).open("rb") as day:
             self.lines = [line[:-1] for line in itertools.islice(day, SAMPLE_ROWS)]
 
-    def ours(self, port: int) -> list[object]:
-        return [*CLICKMILL, "serve", "--base-dir", self.base, "--port", port, "--quiet"]
+    def ours(self, port: int, *flags: object) -> list[object]:
+        return [*CLICKMILL, "serve", "--base-dir", self.base, "--port", port, "--quiet", *flags]
 
-    def peer(self, threads: int) -> Callable[[int], list[object]]:
-        graph = self.base / "triton/dlrm/2/model.onnx"
-        return lambda port: [sys.executable, PEER, graph, port, threads]
+    def peer(self, threads: int, workers: int = 1) -> Callable[[int], list[object]]:
+        return lambda port: [sys.executable, PEER, self.graph, port, threads, workers]
 
     def requests(self, rows: int, *, as_lines: bool = False) -> list[bytes]:
         found = []
@@ -80,18 +98,20 @@ class Bench:
         ratio = self.report.judge(f"{peer / mine:.0f}x", met=peer / mine >= LOOK_UP_RATIO)
         self.report.row("uniformly drawn", f"{mine:.3f} ms", f"{peer:.2f} ms", ratio)
 
-    def race(self, rows: int, clients: int) -> None:
+    def race(self, rows: int, clients: int, workers: int = 1) -> None:
+        """The peer gets one thread in each process, and then all the cores."""
         tensors, lines = self.requests(rows), self.requests(rows, as_lines=True)
-        contenders = [
-            (self.ours, tensors),
-            (self.ours, lines),
-            (self.peer(1), tensors),
-            (self.peer(2), tensors),
-        ]
+
+        def ours(port: int) -> list[object]:
+            return self.ours(port, "--workers", workers)
+
+        contenders = [(ours, tensors), (ours, lines)]
+        contenders += [(self.peer(n, workers), tensors) for n in (1, granted_cores() // workers)]
         loads, scores = [[] for _ in contenders], [{} for _ in contenders]
         for _, at in itertools.product(range(self.options.repeats), range(len(contenders))):
             command, requests = contenders[at]
             with serving(command) as (port, _):
+                time.sleep(2 * (workers > 1))  # The port opens before all workers are up.
                 load(port, requests, clients, 1, scores[at].__setitem__)
                 loads[at].append(load(port, requests, clients, self.options.seconds))
         for bodies in scores:  # A ratio means nothing unless all gave the same scores.
@@ -108,7 +128,7 @@ class Bench:
         ratio, slower = mine[0] / peer[0], mine[0] / raw[0]
         is_met = ratio >= SMALL_RATIO and mine[1] <= peer[1] if rows == 1 else ratio >= 1
         self.report.row(
-            f"{rows:,} x {clients}",
+            f"{rows:,} x {clients}" + f", {workers} processes" * (workers > 1),
             *(f"{rate:,.0f}/s, {1000 * p99:.1f} ms" for rate, p99 in figures),
             self.report.judge(f"{ratio:.2f}x", met=is_met),
             self.report.judge(f"{slower:.2f}x", met=rows == 1 or slower <= LINES_MARGIN),
@@ -140,6 +160,7 @@ class Bench:
         with serving(self.ours) as (port, server):
             load(port, requests, CLIENTS, 1)
             found = load(port, requests, CLIENTS, 120, on_reply)
+        assert not np.allclose(first_scores[0, 0], first_scores[0, 1], 0, 1e-3)
         judge = self.report.judge
         self.report.row(
             judge(str(len(memory) - 1), met=len(memory) - 1 == SWITCHES),
@@ -164,10 +185,11 @@ def main() -> None:
     bench = Bench(parser.parse_args())
     print(describe_machine(["clickmill", "onnxruntime", "uvicorn", "fastapi", "redis", "hiredis"]))
     bench.look_up()
-    peers = "FastAPI, 1 thread", "FastAPI, 2 threads", "to the faster", "lines take"
+    peers = "FastAPI, 1 thread", "FastAPI, all cores", "to the faster", "lines take"
     bench.report.table("rows x clients", "tensors, with p99", "lines", *peers)
     for rows, clients in (1, CLIENTS), (LARGE_ROWS, 1), (LARGE_ROWS, 4):
         bench.race(rows, clients)
+    bench.race(1, CLIENTS, workers=granted_cores())
     bench.switch()
     bench.report.finish()
 

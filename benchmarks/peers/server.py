@@ -1,4 +1,4 @@
-"""A plain FastAPI and ONNX Runtime server: `python server.py MODEL.onnx PORT THREADS`.
+"""A plain FastAPI and ONNX Runtime server: `python server.py MODEL.onnx PORT THREADS WORKERS`.
 
 It takes Triton's binary tensors, checks nothing, and scores in the event loop, which is its
 fastest way. uvicorn runs it on uvloop and httptools, as it does ours.
@@ -41,4 +41,13 @@ async def infer(name: str, request: Request):
     return Response(head + scores.tobytes(), headers={LENGTH: str(len(head))})
 
 
-uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[2]), log_level="error", access_log=False)
+if __name__ == "__main__":
+    port, workers = int(sys.argv[2]), int(sys.argv[4])
+    uvicorn.run(
+        app if workers == 1 else "server:app",
+        host="127.0.0.1",
+        port=port,
+        workers=workers,
+        log_level="error",
+        access_log=False,
+    )

@@ -33,7 +33,8 @@ spec:
           volumeMounts: [{name: work, mountPath: /work, readOnly: true}]
           resources:
             requests: {cpu: "1", memory: 1Gi}
-            limits: {cpu: "2", memory: 2Gi}
+            # A full queue of the largest bodies takes 2 GB.
+            limits: {cpu: "2", memory: 4Gi}
           startupProbe:
             httpGet: {path: /v2/health/live, port: http}
             periodSeconds: 2

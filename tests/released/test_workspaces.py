@@ -1,6 +1,7 @@
 """What released versions stored. Each archive is a workspace of synthetic days, made by one."""
 
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickmill import Transform
+from clickmill.transform.description import read_description
 from tests.support import oracle
 from tests.support.commands import contents
 from tests.support.rows import as_table
@@ -34,8 +36,19 @@ def test_workspace_with_transform_1_is_up_to_date_and_usable(transform_1, mill, 
 
 
 def test_fitting_again_gives_the_rows_of_transform_1(transform_1, mill, base):
-    before = contents(base, ["crit_parquet", "transform/vocab", "transform/lookup", "clusters"])
+    before, rows = (
+        contents(base, ["transform/vocab", "transform/lookup"]),
+        pq.read_table(base / "crit_parquet"),
+    )
+    released = read_description(base / "transform")
     (base / "transform/transform.json").unlink()
     next((base / "crit_parquet").iterdir()).unlink()
     mill.prepare()
     assert contents(base).items() >= before.items()
+    assert pq.read_table(base / "crit_parquet").equals(rows)
+    fitted = read_description(base / "transform")
+    # NumPy's logarithms differ between types of CPU, in the last bit.
+    assert fitted.dense == {
+        name: pytest.approx(each, rel=1e-14) for name, each in released.dense.items()
+    }
+    assert replace(fitted, dense=released.dense).fingerprint == released.fingerprint

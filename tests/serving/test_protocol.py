@@ -25,7 +25,7 @@ INFER = "/v2/models/dlrm/infer"
 
 @pytest.fixture(scope="module")
 def server(zoo):
-    with Server(zoo.base, "--max-rows", 500, "--max-body", "200KB", "--max-queue", 20) as server:
+    with Server(zoo.base, "--max-rows", 500, "--max-body", "400KB", "--max-queue", 20) as server:
         yield server
 
 
@@ -126,7 +126,7 @@ def test_each_fault_is_named_and_harms_no_request_beside_it(server, zoo, prepare
         (tensors(np.full((3, 13), 3e38), sparse), "so large"),
         (tensors(dense, changed(sparse, -5)), "row 2, column C5: the id -5"),
         (tensors(dense, changed(sparse, 10**6)), "the id 1000000 is not from 0"),
-        (tensors(dense, changed(sparse, 2**32)), "range of INT32"),
+        (tensors(dense, changed(sparse, 2**32)), "row 2, id 5: it is out of the range of INT32"),
         (tensors(dense, changed(sparse, 1.5)), "not INT32"),
         (tensors(dense[:, :12], sparse), "dense: the shape must be [n, 13]"),
         (tensors(dense[:2], sparse), "as many rows"),
@@ -145,18 +145,71 @@ def test_each_fault_is_named_and_harms_no_request_beside_it(server, zoo, prepare
         np.testing.assert_allclose(reply["outputs"][0]["data"], zoo.scores["dlrm"][:3], 0, 1e-5)
 
 
-def test_a_batch_keeps_each_requests_rows_and_faults_apart(zoo, prepared):
-    from clickmill.serving import inputs, metrics, protocol, settings, version
+def test_a_request_can_say_that_its_lines_have_labels(server, zoo):
+    blank = "\t".join(["1", "5", *[""] * 38])
+    for line, labelled, message in [
+        (blank[:-1], True, "the line has 39"),
+        (blank, False, "the line has 40"),
+        (blank[:-1] + "x", None, "It was read without a label"),
+    ]:
+        status, reply = server.ask(
+            INFER, lines_request([line]) | {"parameters": {"labelled": labelled}}
+        )
+        assert (status, message in reply["error"]) == (400, True), reply
+    assert server.ask(INFER, lines_request([blank]) | {"parameters": {"labelled": True}})[0] == 200
 
-    loaded = version.Version(
-        zoo.base / "models/dlrm/1", settings.ServeSettings(""), None, metrics.ModelFigures()
+
+def test_a_request_that_is_scored_in_pieces_keeps_its_order(triton, server, zoo, prepared):
+    order = np.random.default_rng(0).integers(len(zoo.lines), size=500)
+    dense, sparse = (each[order] for each in prepared)
+    for arrays in {"lines": np.array(zoo.lines, object)[order]}, {"dense": dense, "sparse": sparse}:
+        found = infer(triton, "dlrm", arrays).as_numpy("score")
+        np.testing.assert_allclose(found, zoo.scores["dlrm"][order], 0, 1e-5)
+    dense[499] = 3e38
+    assert (
+        "row 500: a value is so large"
+        in server.ask(INFER, tensors(dense.round(), sparse))[1]["error"]
     )
+
+
+def loaded_version(folder):
+    from clickmill.serving import metrics, settings, version
+
+    return version.Version(
+        folder, version.Shared(settings.ServeSettings("")), metrics.ModelFigures()
+    )
+
+
+def test_a_batch_keeps_each_requests_rows_and_faults_apart(zoo, prepared):
+    from clickmill.serving import inputs, protocol
+
+    loaded = loaded_version(zoo.base / "models/dlrm/1")
     bodies = [tensors(*(each[:2] for each in prepared)), lines_request(zoo.lines[2:5])]
     bodies += [tensors(np.full((1, 13), 3e38), prepared[1][:1]), lines_request(zoo.lines[5:6])]
     requests = (protocol.read_request(json.dumps(body).encode(), None) for body in bodies)
     outcomes = loaded.score([inputs.rows_of(each, loaded.inputs, 9) for each in requests])
-    assert outcomes.pop(2).status == 400
+    assert np.isnan(outcomes.pop(2)).all()
     np.testing.assert_allclose(np.concatenate(outcomes), zoo.scores["dlrm"][:6], 0, 1e-5)
+
+
+def test_lines_are_encoded_as_prepare_would_at_the_edges_of_the_tables(zoo):
+    from clickmill.models.stored import Model
+    from clickmill.schema import Block, dense_keys
+    from clickmill.serving.encoding import LEAST_VALUE, TABLE_CELLS, LineEncoder
+
+    random, block = np.random.default_rng(0), Block.empty(300, labelled=False)
+    edges = [-(2**31), LEAST_VALUE, 0, LEAST_VALUE + TABLE_CELLS, 2**31 - 1]
+    values = np.add.outer(edges, [-1, 0, 1]).ravel()[1:-1].astype(np.int32)
+    hashes = [int(cell or "0", 16) for line in zoo.lines[:9] for cell in line.split("\t")[14:]]
+    block.keys[:13] = dense_keys(random.choice(values, (13, 300)))
+    block.keys[13:] = random.choice(hashes, (26, 300))
+    block.missing[:] = random.random(block.missing.shape) < 0.2
+    for name in zoo.names:
+        model = Model(zoo.base / "models" / name / "1")
+        dense, sparse = model.shape.inputs.matrices(model.encoder.encode(block))
+        found = LineEncoder(model)(block)
+        np.testing.assert_array_equal(found.dense, dense, name)
+        np.testing.assert_array_equal(found.sparse, sparse, name)
 
 
 @pytest.mark.parametrize("data", [b"\2\0\0\0a", b"\xff\xff\xff\xff", b"\0\0\0\0a", b""])
@@ -180,10 +233,10 @@ def test_limits_are_told_without_waiting_for_the_body(server, zoo):
         )
         return connection
 
-    with begun(200_001) as connection:
+    with begun(400_001) as connection:
         assert b" 413 " in connection.recv(99)
     assert server.ask(INFER, gzip.compress(bytes(10**8)), {"Content-Encoding": "gzip"})[0] == 413
-    assert server.ask(INFER, iter([bytes(150_000)] * 2))[0] == 413
+    assert server.ask(INFER, iter([bytes(250_000)] * 2))[0] == 413
     assert server.score("dlrm", [""] * 501)[0] == 413
     waiting = [begun(9) for _ in range(20)]
     wait_until(lambda: server.score("dlrm", zoo.lines[:1])[0] == 429)

@@ -5,8 +5,6 @@ import shutil
 import socket
 import ssl
 import subprocess
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -14,28 +12,9 @@ import pytest
 
 import clickmill
 from tests.support.commands import clickmill_command, wait_until
-from tests.support.serving import Redis, Server, lines_request
+from tests.support.serving import Server, lines_request, under_load
 
 pytestmark = pytest.mark.slow
-
-
-@contextlib.contextmanager
-def under_load(server, lines):
-    """Yields the replies so far."""
-    replies, over = [], threading.Event()
-
-    def ask():
-        while not over.wait(0.002):
-            replies.append(server.score("m", lines))
-
-    with ThreadPoolExecutor(4) as threads:
-        asking = [threads.submit(ask) for _ in range(4)]
-        try:
-            yield replies
-        finally:
-            over.set()
-    for each in asking:
-        each.result()
 
 
 def test_versions_switch_under_load_and_a_damaged_one_is_skipped(zoo, base, add_version):
@@ -71,6 +50,34 @@ def test_versions_switch_under_load_and_a_damaged_one_is_skipped(zoo, base, add_
     for version, scores in replies:
         assert isinstance(version, str), scores
         np.testing.assert_allclose(scores, zoo.scores["deepfm", str(2 - int(version) % 2)], 0, 1e-5)
+
+
+def test_a_version_that_is_written_over_goes_out_of_service(zoo, base, add_version):
+    add_version(1), add_version(2, 2)
+    embeddings = base / "models/m/2/embeddings.safetensors"
+    with Server(base) as server:
+        with embeddings.open("r+b") as file:
+            file.write((base / "models/m/1" / embeddings.name).read_bytes())
+        wait_until(lambda: server.score("m", zoo.lines)[0] == "1")
+        assert "embeddings.safetensors is missing or changed" in server.log
+        with pytest.raises(clickmill.WorkspaceError, match="missing or changed"):
+            clickmill.rollback(base_dir=base, model="m", to=2)
+
+
+def test_a_large_file_is_read_only_if_it_was_modified(base, add_version, monkeypatch):
+    from clickmill.models import stored
+    from clickmill.storage import files
+
+    folder, read = add_version(1), []
+    monkeypatch.setattr(stored, "LARGE_BYTES", (folder / stored.EMBEDDINGS).stat().st_size)
+    monkeypatch.setattr(
+        files, "stamp_of", lambda p, real=files.stamp_of: read.append(p.name) or real(p)
+    )
+    stored.Model(folder).check()
+    assert stored.EMBEDDINGS not in read
+    (folder / stored.EMBEDDINGS).touch()
+    stored.Model(folder).check()
+    assert stored.EMBEDDINGS in read
 
 
 def is_listening(server):
@@ -123,7 +130,7 @@ def test_token_and_tls(zoo, base, add_version, tmp_path):
     clickmill_command("serve", "--base-dir", base, "--tls-cert", key, status=2)
     context = ssl.create_default_context(cafile=certificate)
     with Server(
-        base, "--tls-cert", certificate, "--tls-key", key, env={"CLICKMILL_TOKEN": "s3cret"}
+        base, "--tls-cert", certificate, "--tls-key", key, env={"CLICKMILL_TOKEN": "s3cret\n"}
     ) as server:
 
         def status(path, token):
@@ -142,61 +149,3 @@ def test_token_and_tls(zoo, base, add_version, tmp_path):
         with pytest.raises((OSError, http.client.HTTPException)):
             server.ask("/v2/health/live")
     assert "s3cret" not in server.log
-
-
-@pytest.fixture
-def needs_redis():
-    if not shutil.which("redis-server"):
-        pytest.skip("needs redis-server on the PATH")
-
-
-@pytest.mark.usefixtures("needs_redis")
-def test_without_its_store_only_cached_rows_are_scored(zoo, base, add_version, tmp_path):
-    version, expected = add_version(1), zoo.scores["deepfm", "1"]
-    with Redis(tmp_path, 1) as redis, Server(base, "--store", redis.url) as server:
-        assert "does not hold it" in server.log
-        clickmill_command("publish", "--store", redis.url, "--base-dir", base)
-        hidden = (version / "embeddings.safetensors").rename(tmp_path / "hidden")
-        wait_until(lambda: server.score("m", zoo.lines[:5])[0] == "1")
-        redis.kill(redis.ports[0])
-        assert server.score("m", zoo.lines)[0] == 503
-        np.testing.assert_allclose(server.score("m", zoo.lines[:5])[1], expected[:5], 0, 1e-5)
-        with pytest.raises(clickmill.ResourceError, match="failed") as caught:
-            clickmill.publish(base_dir=zoo.base, store=redis.url.replace("//", "//:hunter2@"))
-        assert "hunter2" not in str(caught.value)
-        redis.start(redis.ports[0])  # It comes back empty.
-        assert server.score("m", zoo.lines)[0] == 503
-        hidden.rename(version / "embeddings.safetensors")
-        clickmill.publish(base_dir=base, store=redis.url)
-        wait_until(lambda: server.score("m", zoo.lines)[0] == "1")
-        np.testing.assert_allclose(server.score("m", zoo.lines)[1], expected, 0, 1e-5)
-        found = server.metrics()
-        assert (
-            found['clickmill_cache_hits_total{model="m"}']
-            > found['clickmill_cache_misses_total{model="m"}']
-            > 0
-        )
-        clickmill.publish(base_dir=base, store=redis.url, model="m/1", remove=True)
-        assert redis.call(redis.ports[0], "dbsize").strip() == "0"
-
-
-@pytest.mark.usefixtures("needs_redis")
-def test_a_cluster_that_loses_a_master_gives_503_and_then_right_scores(
-    zoo, base, add_version, tmp_path
-):
-    add_version(1)
-    with Redis(tmp_path, 6) as redis:
-        clickmill.publish(base_dir=base, store=redis.url)
-        assert all(int(redis.call(port, "dbsize")) for port in redis.ports)
-        with (
-            Server(base, "--store", redis.url, "--cache-size", "2KB") as server,
-            under_load(server, zoo.lines) as replies,
-        ):
-            wait_until(lambda: len(replies) > 20)
-            assert "role:master" in redis.call(redis.ports[0], "info")
-            redis.kill(redis.ports[0])  # The very one that the address names.
-            wait_until(lambda: replies[-1][0] == 503)
-            wait_until(lambda: replies[-1][0] == "1", seconds=30)
-    assert {version for version, _ in replies} == {"1", 503}
-    for scores in (scores for version, scores in replies if version == "1"):
-        np.testing.assert_allclose(scores, zoo.scores["deepfm", "1"], 0, 1e-5)

@@ -115,7 +115,7 @@ def test_scripts_pass_shellcheck_and_containerfiles_hadolint(tmp_path):
     made = [script("run"), script("--requeue", "--container", "a.sif", "--nodes", 2, "demo")]
     scripts = [write(tmp_path / f"{at}.sh", text.encode()) for at, text in enumerate(made)]
     ready, files = list(ROOT.glob("slurm/*.sbatch")), list(ROOT.glob("containers/Containerfile*"))
-    assert (len(ready), len(files)) == (4, 3)
+    assert (len(ready), len(files)) == (4, 4)
     others = [ROOT / ".ci/run", *ROOT.glob("tests/slurm/*.sh")]
     subprocess.check_call([TOOLS / "shellcheck", *scripts, *ready, *others])
     subprocess.check_call([TOOLS / "hadolint", *files])

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -65,6 +66,25 @@ def lines_request(lines):
     return {
         "inputs": [{"name": "lines", "shape": [len(lines)], "datatype": "BYTES", "data": lines}]
     }
+
+
+@contextlib.contextmanager
+def under_load(server, lines):
+    """Yields the replies so far."""
+    replies, over = [], threading.Event()
+
+    def ask():
+        while not over.wait(0.002):
+            replies.append(server.score("m", lines))
+
+    with ThreadPoolExecutor(4) as threads:
+        asking = [threads.submit(ask) for _ in range(4)]
+        try:
+            yield replies
+        finally:
+            over.set()
+    for each in asking:
+        each.result()
 
 
 def free_ports(count):

@@ -5,7 +5,7 @@ other arrays that cross the seam are NumPy's.
 """
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -115,6 +115,20 @@ class Host(Backend, Protocol):
         self, offsets: Array, text: Array, keys: Array, missing: Array, *, short_hashes: bool
     ) -> Array:
         """Convert Arrow strings. Returns which of them are bad, valid until the next call."""
+
+    def block_look_up(
+        self,
+        near: Array,
+        least_key: int,
+        tables: Sequence[tuple[Array, Array, Array, int]],
+        fillings: Array,
+    ) -> Callable[[Block], tuple[Array, int]]:
+        """A function that gives a block's 32-bit outputs, column by column.
+
+        `near` has each dense column's outputs for the keys from `least_key` on. The function also
+        gives a bit for each column with a key beyond those, whose output is then left to do.
+        `tables` has each other column's keys, ids, directory and default id.
+        """
 
     def join_lines(self, framed: Array, text: Array, ends: Array) -> bool:
         """Copy strings that each follow their 32-bit length, so that each ends in one newline.

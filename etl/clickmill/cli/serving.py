@@ -49,6 +49,7 @@ def publish(**given: Any) -> None:
 @option(
     "--to", "Any version, also one that was rolled back.  [default: the one before]", "N", type=int
 )
+@_store
 @options.workspace()
 @options.printing
 def rollback(**given: Any) -> None:

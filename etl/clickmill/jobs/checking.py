@@ -254,9 +254,10 @@ def _positive(value: Any) -> float:
 
 
 def _word(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch("[!-~]+", value):
+    """A Kubernetes secret that was made from a file keeps its line end."""
+    if not isinstance(value, str) or not re.fullmatch("[!-~]+", value.strip()):
         raise _Unfit("one word of ASCII")
-    return value
+    return value.strip()
 
 
 def _name(value: Any) -> str:

@@ -7,10 +7,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from clickmill.errors import UsageError, WorkspaceError, require_extra
+from clickmill.errors import ClickmillError, UsageError, WorkspaceError, require_extra
 from clickmill.jobs.results import PublishResult, RollbackResult
 from clickmill.models import versions
-from clickmill.models.stored import EMBEDDINGS, Model
+from clickmill.models.stored import Model
 from clickmill.runtime.granted import granted_cores
 from clickmill.runtime.progress import Progress
 from clickmill.serving.settings import ServeSettings
@@ -56,7 +56,7 @@ def run_publish(root: Path, options: Mapping[str, Any]) -> PublishResult:
 
     began, folder, removes = time.monotonic(), root / MODELS, options.get("remove", False)
     names = [options["model"]] if "model" in options else versions.names_in(folder)
-    if removes and "model" not in options:
+    if removes and not versions.VERSION.fullmatch(Path(options.get("model", "")).name):
         raise UsageError("--remove needs the version to remove, as --model NAME/VERSION.")
     if not names:
         raise WorkspaceError(f"There is no model in {folder}.\nRun `clickmill train` first.")
@@ -69,15 +69,17 @@ def run_publish(root: Path, options: Mapping[str, Any]) -> PublishResult:
             layout = Layout(model)
             if removes:
                 store.mark(layout, is_complete=False)
+                if _is_in_use(model):
+                    progress.warn("That version is the one in use, so servers will answer 503.")
             with progress.stage(f"{model.folder.parent.name}/{model.folder.name}", [1]) as stage:
                 for first in range(0, layout.keys, WRITE_KEYS):
                     keys = range(first, min(first + WRITE_KEYS, layout.keys))
-                    store.delete(layout, keys) if removes else store.write(
-                        layout, keys, model.embeddings
-                    )
-                    stage.update(
-                        0, min(layout.rows, keys.stop * layout.key_rows), keys.stop / layout.keys
-                    )
+                    if removes:
+                        store.delete(layout, keys)
+                    else:
+                        store.write(layout, keys, model.embeddings)
+                    rows = min(layout.rows, keys.stop * layout.key_rows)
+                    stage.update(0, rows, keys.stop / layout.keys)
             if not removes:
                 store.mark(layout, is_complete=True)
         if not store.await_replicas():
@@ -99,17 +101,18 @@ def run_rollback(root: Path, options: Mapping[str, Any]) -> RollbackResult:
     if name not in versions.names_in(root / MODELS):
         raise versions.unknown_model(root / MODELS, name)
     folder = root / MODELS / name
-    if (target := options.get("to")) is None:
-        sound = (
-            n for n in reversed(versions.standing_versions(folder)) if _is_sound(folder / str(n))
-        )
-        _, target = next(sound, None), next(sound, None)
+    target, store = options.get("to"), options.get("store")
+    if target is None:
+        standing = reversed(versions.standing_versions(folder))
+        usable = (number for number in standing if not _hindrance(folder / str(number), store))
+        _, target = next(usable, None), next(usable, None)
         if target is None:
             raise UsageError(
-                f"{name} has no earlier version to go back to.\n"
-                "Name one with --to, or train another."
+                f"{name} has no earlier version that can be served.\n"
+                "Name one with --to to learn why, or train another."
             )
-    Model(folder / str(target)).check(with_embeddings=False)
+    elif hindrance := _hindrance(folder / str(target), store):
+        raise hindrance
     newer = [number for number in versions.versions_of(folder) if number > target]
     versions.set_withdrawn(folder, {*versions.withdrawn_versions(folder), *newer} - {target})
     return RollbackResult(
@@ -122,10 +125,30 @@ def run_rollback(root: Path, options: Mapping[str, Any]) -> RollbackResult:
     )
 
 
-def _is_sound(folder: Path) -> bool:
-    """Where a store holds the embeddings, their file may be left out."""
-    with suppress(WorkspaceError):
-        return bool(Model(folder).check(with_embeddings=(folder / EMBEDDINGS).exists()))
+def _hindrance(folder: Path, url: str | None) -> WorkspaceError | None:
+    """Why a server would skip this version. With a store, it needs no file of embeddings."""
+    try:
+        model = Model(folder).check(with_embeddings=not url)
+    except WorkspaceError as error:
+        return error
+    if not url:
+        return None
+    require_extra("serve", "redis")
+    from clickmill.serving.store import Layout, Store
+
+    with closing(Store(url, WRITE_SECONDS)) as store:
+        remedy = f"Run `clickmill publish --model {folder.parent.name}/{folder.name}` first."
+        lack = WorkspaceError(f"The store at {store.name} does not hold that version.\n{remedy}")
+        return None if store.holds(Layout(model)) else lack
+
+
+def _is_in_use(model: Model) -> bool:
+    """Copies of a version share their keys in a store."""
+    with suppress(ClickmillError):
+        return (
+            versions.find_model(model.folder.parent.parent, model.folder.parent.name).identity
+            == model.identity
+        )
     return False
 
 

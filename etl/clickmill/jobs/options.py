@@ -191,6 +191,7 @@ class PublishOptions(TypedDict, total=False):
 class RollbackOptions(TypedDict, total=False):
     model: str | None
     to: int | None
+    store: str | None
     quiet: bool | None
 
 

@@ -163,16 +163,15 @@ def whole_graph(model: Model) -> onnx.ModelProto:
     )
 
 
-def by_onnx(model: Model, threads: int) -> Callable[[Array, Array], Array]:
+def by_onnx(model: Model) -> Callable[[Array, Array], Array]:
+    """Each call uses one core, and several threads may call at once."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read once, as the library loads.
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.enable_mem_pattern = False  # It would keep a plan for each size of batch.
-    # Threads that spin between requests would take the cores that read them.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
         graph = network_graph(model).SerializeToString()
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -26,7 +26,7 @@ class Tally:
         places = (np.nan_to_num(logits) + LOGIT_LIMIT) * (count / (2 * LOGIT_LIMIT))
         bins = places.clip(0, count - 1).astype(np.intp)
         with np.errstate(invalid="ignore"):  # The loss then shows it.
-            figures = (
+            figures: tuple[Array | float, ...] = (
                 1.0,
                 labels.astype(np.float64),
                 sigmoid(logits),

@@ -35,7 +35,7 @@ class Scorer:
 def _by_onnx(model: Model) -> Forward:
     from clickmill.models.graph import by_onnx
 
-    return by_onnx(model, threads=1)
+    return by_onnx(model)
 
 
 def _by_torch(model: Model) -> Forward:

@@ -44,7 +44,7 @@ class Inputs:
     def id_problem(self, sparse: Array) -> tuple[int, str] | None:
         """The first row with an id that the Transform does not give, and what is wrong."""
         wrong = sparse.view(np.uint32) >= self.limits
-        if not wrong.any():
+        if not np.count_nonzero(wrong):
             return None
         row, at = np.argwhere(wrong)[0].tolist()
         name, greatest = self.sparse[at].name, self.limits[at] - 1

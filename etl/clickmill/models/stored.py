@@ -19,9 +19,9 @@ FORMAT = 1
 CARD, METRICS = "model.json", "metrics.json"
 NETWORK, EMBEDDINGS = "network.safetensors", "embeddings.safetensors"
 MATRIX = "embeddings"
+LARGE_BYTES = 1 << 26
 
-
-_REMEDY = "Copy the whole version again, or use another."
+_REMEDY = "Delete it and copy the whole version again, or use another."
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,6 @@ class Model:
         return map_tensors(self.folder / NETWORK)
 
     def check(self, *, with_embeddings: bool = True) -> "Model":
-        """A file whose size and times are as they were published is not read."""
         self._check_files([f"{TRANSFORM}/{FILE_NAME}", NETWORK, *[EMBEDDINGS] * with_embeddings])
         self._check_files([f"{TRANSFORM}/{name}" for name in self.fit.look_up_files])
         if self.fit.fingerprint != self.card.transform:
@@ -130,7 +129,17 @@ class Model:
         return WorkspaceError(f"The model in {self.folder} is damaged: {what}.\n{_REMEDY}")
 
     def _check_files(self, names: list[str]) -> None:
-        held = intact({self.folder / n: self.card.files[n] for n in names if n in self.card.files})
+        stamps = {self.folder / n: self.card.files[n] for n in names if n in self.card.files}
+        doubtful = {path: stamp for path, stamp in stamps.items() if not _is_trusted(path, stamp)}
+        held = (stamps.keys() - doubtful.keys()) | intact(doubtful).keys()
         for name in names:
             if self.folder / name not in held:
                 raise self.damaged(f"{name} is missing or changed")
+
+
+def _is_trusted(path: Path, stamp: Stamp) -> bool:
+    """Every copy and new link has another change time, and a large file takes too long to read."""
+    if stamp.size < LARGE_BYTES or not stamp.times or not path.exists():
+        return False
+    status = path.stat()
+    return (status.st_size, status.st_mtime_ns) == (stamp.size, stamp.times[0])

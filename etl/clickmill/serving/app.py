@@ -5,6 +5,7 @@ import hmac
 import re
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,6 +22,8 @@ from clickmill.serving.version import Version
 from clickmill.sources.problems import shown
 
 JSON, JSON_LENGTH = b"application/json", b"inference-header-content-length"
+NOT_READY = 400
+"""The protocol's "false" is a 4xx."""
 PLATFORM = "onnxruntime_onnx"
 LIVE, READY, INDEX = "/v2/health/live", "/v2/health/ready", "/v2/repository/index"
 
@@ -45,6 +48,7 @@ class App:
     def __init__(self, settings: ServeSettings, registry: Registry, metrics: Metrics) -> None:
         self._settings, self._registry, self._metrics = settings, registry, metrics
         self._token, self._queued = (settings.token or "").encode(), 0
+        self._loader = ThreadPoolExecutor(1)
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         try:
@@ -76,36 +80,51 @@ class App:
             raise Refusal(405, f"This route takes {wanted}.")
         if not match:
             return self._about_server(path)
-        version = await self._version(match[1], match[2])
-        if match[3] != "infer":
-            return self._about_model(version, match[3])
+        name, number, route = match.groups()
+        try:
+            version = await self._version(name, number)
+        except Refusal as refusal:
+            if route == "ready" and refusal.status == 503:
+                refusal.status = NOT_READY
+            raise
+        if route != "infer":
+            return self._about_model(version, route)
         began = time.perf_counter()
         try:
             reply = await self._infer(version, headers, receive)
         except Refusal as refusal:
             reply = _refused(refusal)
-        self._metrics.models[version.name].note_request(reply.status, time.perf_counter() - began)
+        self._metrics.models[name].note_request(reply.status, time.perf_counter() - began)
         return reply
 
     async def _version(self, name: str, number: str | None) -> Version:
         """Names are only ever looked up among those that the registry found."""
         registry = self._registry
-        if not (newest := registry.newest.get(name)):
-            raise Refusal(404, f"No model {shown(name)} is served.")
-        if number is None or number == newest.number:
-            return newest
-        found = registry.loaded.get((name, number))
-        if not found and number in registry.offered.get(name, ()):
-            found = await asyncio.to_thread(registry.older, name, number)
-        if not found:
+        found = registry.loaded.get((name, number)) if number else registry.newest.get(name)
+        if not found and number and number in registry.offered.get(name, ()):
+            self._enter_queue()
+            try:
+                loop = asyncio.get_running_loop()
+                found = await loop.run_in_executor(self._loader, registry.older, name, number)
+            finally:
+                self._queued -= 1
+        if found:
+            return found
+        for key, reason in list(registry.hindered.items()):
+            if key == (name, number or key[1]):
+                raise Refusal(503, f"Version {key[1]} of {name} cannot be loaded. {reason}")
+        if number and name in registry.newest:
             raise Refusal(404, f"Version {shown(number)} of {name} is not served.")
-        return found
+        raise Refusal(404, f"No model {shown(name)} is served.")
+
+    def _enter_queue(self) -> None:
+        if self._queued >= (most := self._settings.max_queue):
+            raise Refusal(429, f"The queue of {most:,} requests is full. Try again.")
+        self._queued += 1
 
     async def _infer(self, version: Version, headers: Headers, receive: Receive) -> Reply:
         settings = self._settings
-        if self._queued >= settings.max_queue:
-            raise Refusal(429, f"The queue of {settings.max_queue:,} requests is full. Try again.")
-        self._queued += 1
+        self._enter_queue()
         try:
             body = await read_body(receive, headers, settings.max_body)
             request = protocol.read_request(body, length_in(headers, JSON_LENGTH))
@@ -116,6 +135,7 @@ class App:
             self._queued -= 1
         if isinstance(outcome, Refusal):
             return _refused(outcome)
+        protocol.check_scores(outcome)
         body, json_bytes = protocol.write_reply(request, version.name, version.number, outcome)
         return Reply(body, b"application/octet-stream" if json_bytes else JSON, json_bytes)
 
@@ -124,7 +144,7 @@ class App:
         if path == "/metrics":
             return Reply(self._metrics.text(), b"text/plain; version=0.0.4; charset=utf-8")
         if path == READY and not models:
-            raise Refusal(400, "No model is loaded yet.")  # The protocol's "false" is a 4xx.
+            raise Refusal(NOT_READY, "No model is loaded yet.")
         answers = {
             "/v2": {
                 "name": "clickmill",

@@ -1,14 +1,24 @@
-"""Scores together the requests that wait together. None is held back for others to come."""
+"""Scores together the requests that wait together. None is held back for others to come.
+
+Each core scores a batch of its own, since threads that share one would wait for each other at every
+layer. So a large request is cut into pieces.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from itertools import pairwise
+
+import numpy as np
 
 from clickmill.schema import Array
-from clickmill.serving.inputs import Rows, size_of
+from clickmill.serving.inputs import Rows
 from clickmill.serving.protocol import Refusal
 
-MOST_ROWS = 2048
+PIECE_ROWS = 512
+"""More would not fit a core's cache."""
+MERGED_ROWS = 256
 INLINE_ROWS = 128
 """For so few, handing over to a thread takes longer than the scoring."""
 
@@ -17,34 +27,47 @@ Score = Callable[[Sequence[Rows]], list[Outcome]]
 
 
 class Batcher:
-    """One batch at a time, and the next forms meanwhile."""
-
-    def __init__(self, *, may_block: bool) -> None:
-        self._may_block = may_block
+    def __init__(self, pool: Executor, lanes: int, *, may_block: bool) -> None:
+        self._pool, self._lanes, self._may_block = pool, lanes, may_block
         self._waiting: deque[tuple[Rows, asyncio.Future[Outcome]]] = deque()
-        self._task: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    def submit(self, rows: Rows, score: Score) -> "asyncio.Future[Outcome]":
+    async def submit(self, rows: Rows, score: Score) -> Outcome:
+        if (size := len(rows)) <= MERGED_ROWS:
+            return await self._queue(rows, score)
+        count = max(-(-size // PIECE_ROWS), min(self._lanes, size // INLINE_ROWS))
+        edges = pairwise(size * at // count for at in range(count + 1))
+        futures = [self._queue(rows[start:stop], score) for start, stop in edges]
+        pieces = []
+        for future in futures:
+            if isinstance(outcome := await future, Refusal):
+                return outcome
+            pieces.append(outcome)
+        return np.concatenate(pieces)
+
+    def _queue(self, rows: Rows, score: Score) -> "asyncio.Future[Outcome]":
         loop = asyncio.get_running_loop()
         self._waiting.append((rows, outcome := loop.create_future()))
-        # It starts after all the requests that have been read so far.
-        self._task = self._task or loop.create_task(self._work(score))
+        if len(self._tasks) < self._lanes:
+            # It starts after all the requests that have been read so far.
+            self._tasks.add(loop.create_task(self._work(score)))
         return outcome
 
     async def _work(self, score: Score) -> None:
+        loop = asyncio.get_running_loop()
         while self._waiting:
             batch = [self._waiting.popleft()]
-            size = size_of(batch[0][0])
-            while self._waiting and size + size_of(self._waiting[0][0]) <= MOST_ROWS:
+            size = len(batch[0][0])
+            while self._waiting and (size_then := size + len(self._waiting[0][0])) <= MERGED_ROWS:
                 batch.append(self._waiting.popleft())
-                size += size_of(batch[-1][0])
+                size = size_then
             requests, futures = zip(*batch, strict=True)
-            try:
-                is_quick = size <= INLINE_ROWS and not self._may_block
-                outcomes = score(requests) if is_quick else await asyncio.to_thread(score, requests)
-            except Exception as error:
-                outcomes = [Refusal(500, f"The scoring failed ({error!r}).")] * len(batch)
+            if size <= INLINE_ROWS and not self._may_block:
+                outcomes = score(requests)
+            else:
+                outcomes = await loop.run_in_executor(self._pool, score, requests)
             for future, outcome in zip(futures, outcomes, strict=True):
                 if not future.done():
                     future.set_result(outcome)
-        self._task = None
+        # Not in a callback: a request that came before that would find no lane.
+        self._tasks.discard(asyncio.current_task())

@@ -1,8 +1,12 @@
 """A version's embeddings from a store, through a cache that keeps the frequent ones."""
 
+import threading
+from contextlib import suppress
+
 import numpy as np
 
 from clickmill.models.stored import Model
+from clickmill.runtime.progress import Progress
 from clickmill.schema import Array
 from clickmill.serving.store import Layout, Store, StoreError
 from clickmill.storage.tensors import CELL_BYTES
@@ -16,8 +20,9 @@ _SCATTER = 2_654_435_761
 class CachedEmbeddings:
     """Each row has one slot. Use earns it credit, and rivals for the slot use that up."""
 
-    def __init__(self, model: Model, store: Store, size: int) -> None:
-        self._store, self._layout = store, Layout(model)
+    def __init__(self, model: Model, store: Store, size: int, progress: Progress) -> None:
+        self._store, self._layout, self._progress = store, Layout(model), progress
+        self._name = f"{model.folder.parent.name}/{model.folder.name}"
         if not store.holds(self._layout):
             raise StoreError(
                 f"The store at {store.name} does not hold it.\nRun `clickmill publish`."
@@ -26,37 +31,43 @@ class CachedEmbeddings:
         slots = max(1, min(rows, size // (CELL_BYTES * width + SLOT_EXTRA_BYTES)))
         self._vectors = np.zeros((slots, width), np.float32)
         self._owners, self._credit = np.full(slots, -1), np.zeros(slots, np.int8)
+        self._lock = threading.Lock()
         self._failed: tuple[Array, str] | None = None
 
     def take(self, rows: Array) -> tuple[Array, Array]:
         """The vectors, and which of them the cache lacked."""
         slots = (rows.astype(np.uint64) * _SCATTER % len(self._owners)).astype(np.intp)
-        vectors, is_missed = self._vectors.take(slots, axis=0), self._owners[slots] != rows
-        used = slots[~is_missed]
-        self._credit[used] = np.minimum(self._credit[used] + 1, MOST_CREDIT)
+        with self._lock:
+            vectors, is_missed = self._vectors.take(slots, axis=0), self._owners[slots] != rows
+            used = slots[~is_missed]
+            self._credit[used] = np.minimum(self._credit[used] + 1, MOST_CREDIT)
         if not is_missed.any():
             return vectors, is_missed
         wanted, first, places = np.unique(rows[is_missed], return_index=True, return_inverse=True)
         found = self._fetch(wanted, is_missed)
         vectors[is_missed] = found[places]
-        self._admit(wanted, slots[is_missed][first], found)
+        with self._lock:
+            self._admit(wanted, slots[is_missed][first], found)
         return vectors, is_missed
 
     def recover(self) -> None:
         """Called from time to time, so that no request waits for a store that is down."""
         if self._failed:
-            try:
+            with suppress(StoreError):
                 self._store.read(self._layout, self._failed[0])
-            except StoreError:
-                return
-            self._failed = None
+                self._failed = None
+                self._progress.say(f"The store serves {self._name} again.")
 
     def _fetch(self, wanted: Array, is_missed: Array) -> Array:
         if not (failed := self._failed):
             try:
                 return self._store.read(self._layout, wanted)
             except StoreError as error:
-                failed = self._failed = wanted, str(error).splitlines()[0]
+                failed = wanted, str(error).splitlines()[0]
+            with self._lock:
+                if not self._failed:
+                    self._failed = failed
+                    self._progress.warn(f"{failed[1]} Rows of {self._name} that need it get 503.")
         raise UnavailableError(failed[1], np.asarray(is_missed.any(axis=1)))
 
     def _admit(self, rows: Array, slots: Array, vectors: Array) -> None:

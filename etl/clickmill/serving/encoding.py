@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from clickmill.backends import host
 from clickmill.models.stored import Model
 from clickmill.schema import CRITEO, Array, Block, dense_keys
 from clickmill.serving.inputs import Prepared
 from clickmill.transform.description import FLAG_SUFFIX
+from clickmill.transform.encoder import Ids
 
 LEAST_VALUE, TABLE_CELLS = -16, 1 << 16
 _DENSE = len(CRITEO.dense)
+_NO_TABLE = np.empty(0, np.uint32), np.empty(0, np.int32), np.zeros(2, np.uint32), 0
 
 
 class LineEncoder:
@@ -17,11 +20,17 @@ class LineEncoder:
     def __init__(self, model: Model) -> None:
         inputs, self._columns = model.shape.inputs, list(model.encoder.columns.values())
         keys = dense_keys(np.arange(LEAST_VALUE, LEAST_VALUE + TABLE_CELLS, dtype=np.int32))
+        near = np.array([each(keys).view(np.int32) for each in self._columns[:_DENSE]])
         self._least_key = keys[0]
-        self._table = np.concatenate([each(keys).view(np.int32) for each in self._columns[:_DENSE]])
-        self._starts = np.arange(_DENSE, dtype=np.uint32)[:, None] * np.uint32(TABLE_CELLS)
+        tables = [each.table if isinstance(each, Ids) else None for each in self._columns[_DENSE:]]
+        self._others = [at for at, table in enumerate(tables, _DENSE) if not table]
         fillings = [each.missing for each in self._columns if each.missing is not None]
-        self._fillings = np.array([each.view(np.int32) for each in fillings])
+        self._look_up = host().block_look_up(
+            near,
+            int(self._least_key),
+            [table or _NO_TABLE for table in tables],
+            np.concatenate([each.view(np.int32) for each in fillings]),
+        )
         places = [
             CRITEO.features.index(each.name.removesuffix(FLAG_SUFFIX)) for each in inputs.dense
         ]
@@ -40,15 +49,12 @@ class LineEncoder:
         return Prepared(dense.T, words[self._ids].T)
 
     def _words(self, block: Block) -> Array:
-        words, keys, missing = np.empty(block.keys.shape, np.int32), block.keys, block.missing
-        cells = keys[:_DENSE] - self._least_key
-        self._table.take(cells + self._starts, out=words[:_DENSE], mode="clip")
-        is_beyond = (cells >= TABLE_CELLS) & ~missing[:_DENSE]
-        for at in np.flatnonzero(is_beyond.any(axis=1)).tolist():
-            rows = np.flatnonzero(is_beyond[at])
-            words[at, rows] = self._columns[at](keys[at, rows]).view(np.int32)
-        for at in range(_DENSE, len(keys)):
-            words[at] = self._columns[at](keys[at])
-        # Arithmetic in place of a branch: which cells are missing cannot be predicted.
-        words ^= (words ^ self._fillings) * missing
+        words, unfinished = self._look_up(block)
+        left = [(at, ~block.missing[at]) for at in self._others]
+        for at in range(unfinished.bit_length()):
+            if unfinished >> at & 1:
+                is_beyond = block.keys[at] - self._least_key >= TABLE_CELLS
+                left.append((at, is_beyond & ~block.missing[at]))
+        for at, rows in left:
+            words[at, rows] = self._columns[at](block.keys[at, rows]).view(np.int32)
         return words

@@ -1,6 +1,7 @@
 """Checks a request's inputs, before they can meet another's in a batch."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,18 +14,33 @@ from clickmill.sources.problems import line_problem, shown
 
 _FEATURES = tuple(range(len(CRITEO.features)))
 _NEWLINE = ord("\n")
+_RULES = {
+    (separator, labelled): LineRules(separator, (LABEL_ROLE, *_FEATURES) if labelled else _FEATURES)
+    for separator in (b"\t", b",")
+    for labelled in (False, True)
+}
 
 
-class Prepared(NamedTuple):
+@dataclass(slots=True)
+class Prepared:
     dense: Array
     sparse: Array
 
+    @classmethod
+    def joined(cls, parts: Sequence["Prepared"]) -> "Prepared":
+        if len(parts) == 1:
+            return parts[0]
+        dense, sparse = [each.dense for each in parts], [each.sparse for each in parts]
+        return cls(np.concatenate(dense), np.concatenate(sparse))
+
+    def __len__(self) -> int:
+        return len(self.sparse)
+
+    def __getitem__(self, rows: slice) -> "Prepared":
+        return Prepared(self.dense[rows], self.sparse[rows])
+
 
 Rows = Block | Prepared
-
-
-def size_of(rows: Rows) -> int:
-    return len(rows.sparse if isinstance(rows, Prepared) else rows)
 
 
 def rows_of(request: Request, inputs: Inputs, most: int) -> Rows:
@@ -38,13 +54,15 @@ def rows_of(request: Request, inputs: Inputs, most: int) -> Rows:
             f"They are: {given}.",
         )
     if LINES in tensors:
-        return _parsed(tensors[LINES], protocol.count_rows(tensors[LINES], None, most))
+        count = protocol.count_rows(tensors[LINES], None, most)
+        return _parsed(tensors[LINES], count, request.labelled)
     rows = protocol.count_rows(tensors[SPARSE], len(inputs.sparse), most)
     if inputs.dense and protocol.count_rows(tensors[DENSE], len(inputs.dense), most) != rows:
         raise Refusal(400, f"{DENSE} and {SPARSE} differ in shape: they must have as many rows.")
     dense = protocol.numbers_of(tensors[DENSE]) if inputs.dense else np.empty((rows, 0), np.float32)
     sparse = protocol.numbers_of(tensors[SPARSE])
-    if not np.isfinite(dense).all():
+    # Counting is several times as quick as `all`, for few rows.
+    if np.count_nonzero(np.isfinite(dense)) < dense.size:
         row, at = np.argwhere(~np.isfinite(dense))[0]
         what = "NaN" if np.isnan(dense[row, at]) else "an infinite value"
         raise Refusal(
@@ -55,17 +73,19 @@ def rows_of(request: Request, inputs: Inputs, most: int) -> Rows:
     return Prepared(dense, sparse)
 
 
-def _parsed(tensor: Tensor, count: int) -> Block:
-    """Each line may have its own separator, and a label or none."""
+def _parsed(tensor: Tensor, count: int, labelled: bool | None) -> Block:
+    """Each line may have its own separator, and unless `labelled` tells, a label or none."""
     text, ends = _joined(tensor, count)
+    if np.count_nonzero(text == _NEWLINE) != count:
+        raise _first_fault(text, ends, 0, labelled)
     block, row = Block.empty(count, labelled=False), 0
     while row < count:
         start = int(ends[row - 1]) if row else 0
         line = text[start : ends[row] - 1].tobytes()
-        rules = _rules_for(line)
+        rules = _rules_for(line, labelled)
         _, after, passed, _ = host().parse_lines(text, start, int(ends[-1]), rules, block, row)
         if after == row or passed > after - row:
-            raise _first_fault(text, ends, row)
+            raise _first_fault(text, ends, row, labelled)
         row = after
     return block
 
@@ -79,27 +99,25 @@ def _joined(tensor: Tensor, count: int) -> tuple[Array, Array]:
     text, ends = np.zeros(len(framed) + TEXT_PADDING, np.uint8), np.empty(count, np.int64)
     if not host().join_lines(np.frombuffer(framed, np.uint8), text, ends):
         raise Refusal(400, f"{LINES}: its binary data does not fit the shape [{count}].")
-    if np.count_nonzero(text == _NEWLINE) != count:
-        raise _first_fault(text, ends, 0)
     return text, ends
 
 
-def _rules_for(line: bytes) -> LineRules:
+def _rules_for(line: bytes, labelled: bool | None) -> LineRules:
     separator = b"," if b"\t" not in line and b"," in line else b"\t"
-    is_labelled = line.count(separator) >= len(_FEATURES)
-    return LineRules(separator, (LABEL_ROLE, *_FEATURES) if is_labelled else _FEATURES)
+    if labelled is None:
+        labelled = line.count(separator) >= len(_FEATURES)
+    return _RULES[separator, labelled]
 
 
-def _first_fault(text: Array, ends: Array, first: int) -> Refusal:
+def _first_fault(text: Array, ends: Array, first: int, labelled: bool | None) -> Refusal:
     for row in range(first, len(ends)):
-        line, place = (
-            text[ends[row - 1] if row else 0 : ends[row] - 1].tobytes(),
-            f"{LINES}, line {row + 1}",
-        )
+        line = text[ends[row - 1] if row else 0 : ends[row] - 1].tobytes()
+        place, rules = f"{LINES}, line {row + 1}", _rules_for(line, labelled)
         if _NEWLINE in line or len(line) >= MAX_LINE_BYTES:
             return Refusal(
                 400, f"{place}: it holds a line break or is over 64 KB long. Send one row in each."
             )
-        if problem := line_problem(line, _rules_for(line)):
-            return Refusal(400, f"{place}, column {problem.column}: {problem.reason}.")
+        if problem := line_problem(line, rules):
+            guess = "" if rules is not _rules_for(line, False) else " It was read without a label."
+            return Refusal(400, f"{place}, column {problem.column}: {problem.reason}.{guess}")
     return Refusal(400, f"{LINES}, from line {first + 1} on: a line is blank.")

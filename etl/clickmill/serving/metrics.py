@@ -2,6 +2,7 @@
 
 import bisect
 import os
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -44,19 +45,22 @@ class ModelFigures:
     def __init__(self) -> None:
         self._sums: dict[str, Counter[Any]] = {name: Counter() for name in (*HISTOGRAMS, *COUNTERS)}
         self._unseen: dict[tuple[str, ...], Array] = {}
+        self._lock = threading.Lock()  # Batches are scored on several threads.
 
     def note_request(self, status: int, seconds: float) -> None:
         self._sums["requests"][status] += 1
         self._observe("request_latency_seconds", seconds)
 
     def note_batch(self, rows: int, columns: tuple[str, ...], unseen: Array) -> None:
-        self._sums["rows"][""] += rows
-        self._unseen[columns] = self._unseen.get(columns, 0) + unseen
-        self._observe("batch_size_rows", rows)
+        with self._lock:
+            self._sums["rows"][""] += rows
+            self._unseen[columns] = self._unseen.get(columns, 0) + unseen
+            self._observe("batch_size_rows", rows)
 
     def note_cache(self, asked: int, missed: int) -> None:
-        self._sums["cache_hits"][""] += asked - missed
-        self._sums["cache_misses"][""] += missed
+        with self._lock:
+            self._sums["cache_hits"][""] += asked - missed
+            self._sums["cache_misses"][""] += missed
 
     def figures(self) -> Figures:
         found: Figures = {

@@ -30,6 +30,7 @@ class _Parameters(msgspec.Struct, frozen=True):
     binary_data_output: bool = False
     classification: int = 0
     shared_memory_region: str | None = None
+    labelled: bool | None = None
 
 
 class _Output(msgspec.Struct):
@@ -51,6 +52,10 @@ class Request(msgspec.Struct):
     id: str | None = None
     parameters: _Parameters | None = None
     outputs: list[_Output] | None = None
+
+    @property
+    def labelled(self) -> bool | None:
+        return self.parameters.labelled if self.parameters else None
 
     @property
     def wants_binary(self) -> bool:
@@ -112,7 +117,10 @@ def numbers_of(tensor: Tensor) -> Array:
         return np.frombuffer(tensor.data, dtype).reshape(tensor.shape)
     cells = cells_of(tensor)
     if not is_float and cells and not _INT32.min <= min(cells) <= max(cells) <= _INT32.max:
-        raise Refusal(400, f"{tensor.name}: an id is out of the range of INT32.")
+        at = next(at for at, cell in enumerate(cells) if not _INT32.min <= cell <= _INT32.max)
+        row, column = divmod(at, tensor.shape[1])
+        place = f"{tensor.name}, row {row + 1}, id {column + 1}"
+        raise Refusal(400, f"{place}: it is out of the range of INT32.")
     with np.errstate(over="ignore"):
         return np.array(cells, dtype).reshape(tensor.shape)
 
@@ -134,6 +142,12 @@ def cells_of(tensor: Tensor) -> list[Any]:
     if len(cells) != math.prod(tensor.shape):
         raise _wrong_size(tensor, f"{len(cells):,} values")
     return cells
+
+
+def check_scores(scores: Array) -> None:
+    if np.count_nonzero(is_finite := np.isfinite(scores)) < len(scores):
+        place = f"{DENSE}, row {is_finite.argmin() + 1}"
+        raise Refusal(400, f"{place}: a value is so large that the model gives no score.")
 
 
 def write_reply(

@@ -2,53 +2,52 @@
 
 import ctypes
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from clickmill.errors import ClickmillError, ResourceError
 from clickmill.models.stored import CARD
 from clickmill.models.versions import names_in, standing_versions
-from clickmill.runtime.progress import Progress
 from clickmill.serving.metrics import Metrics
-from clickmill.serving.settings import ServeSettings
-from clickmill.serving.version import Version
+from clickmill.serving.version import Shared, Version
 from clickmill.storage.files import times_of
 
 POLL_SECONDS = 0.25
-STORE_SECONDS = 1
 OLDER_VERSIONS = 2
 """Of each model, so many that requests have named stay loaded."""
 
+Key = tuple[str, str]
+"""A model's name, and a version's number."""
+
 
 class Registry:
-    def __init__(self, settings: ServeSettings, metrics: Metrics, progress: Progress) -> None:
-        self._settings, self._metrics, self._progress = settings, metrics, progress
-        self._folder, self._store = Path(settings.models), None
-        if settings.store:
-            from clickmill.serving.store import Store
-
-            self._store = Store(settings.store, STORE_SECONDS)
+    def __init__(self, shared: Shared, metrics: Metrics) -> None:
+        self._shared, self._metrics, self._progress = shared, metrics, shared.progress
+        self._folder = Path(shared.settings.models)
         self.newest: dict[str, Version] = {}
         self.offered: dict[str, list[str]] = {}
-        self.loaded: dict[tuple[str, str], Version] = {}
-        self._cards: dict[tuple[str, str], object] = {}
+        self.loaded: dict[Key, Version] = {}
+        self.hindered: dict[Key, str] = {}
+        """Why versions that may be sound could not be loaded, such as a store that is down."""
+        self._cards: dict[Key, object] = {}
         self._damaged: dict[Path, object] = {}
         self._warnings: dict[Path, str] = {}
         self._lock = threading.Lock()
 
     def watch(self, over: threading.Event) -> None:
-        while not over.wait(POLL_SECONDS):
-            self.refresh()
-            for version in list(self.loaded.values()):
-                if version.cache:
-                    version.cache.recover()
-            self._metrics.share()
+        def repeat(chore: Callable[[], None]) -> None:
+            while not over.wait(POLL_SECONDS):
+                chore()
+
+        for chore in self.refresh, self._recover, self._metrics.share:  # Each may have to wait.
+            threading.Thread(target=repeat, args=[chore], daemon=True).start()
 
     def refresh(self) -> None:
         with self._lock:
             before = set(self.loaded)
             try:
-                names = {*names_in(self._folder), *self.newest}
+                names = {*names_in(self._folder), *self.newest, *(key[0] for key in self.hindered)}
             except OSError as error:  # What is loaded goes on serving.
                 self._warn(self._folder, str(error))
                 return
@@ -66,34 +65,45 @@ class Registry:
         """It blocks while the version loads."""
         with self._lock:
             found = self._load(name, number) if number in self.offered.get(name, ()) else None
-            kept = [
-                key
-                for key, each in self.loaded.items()
-                if key[0] == name and each is not self.newest.get(name)
-            ]
+            kept = [key for key in self._keys(name) if self.loaded[key] is not self.newest[name]]
             for key in kept[:-OLDER_VERSIONS]:
                 del self.loaded[key]
             return found
 
+    def _recover(self) -> None:
+        for version in list(self.loaded.values()):
+            if version.cache:
+                version.cache.recover()
+
+    def _keys(self, name: str) -> list[Key]:
+        return [key for key in self.loaded if key[0] == name]
+
     def _refresh(self, name: str) -> None:
-        numbers, before = (
-            [str(n) for n in standing_versions(self._folder / name)],
-            self.newest.get(name),
-        )
+        folder, before = self._folder / name, self.newest.get(name)
+        numbers = [str(number) for number in standing_versions(folder)]
+        for key in self._keys(name):
+            if self.loaded[key].is_overwritten():
+                del self.loaded[key]
         found = next(filter(None, (self._load(name, number) for number in reversed(numbers))), None)
         if found:
-            sound = (n for n in numbers if self._folder / name / n not in self._damaged)
-            self.offered[name] = [n for n in sound if int(n) <= int(found.number)]
+            sound = (number for number in numbers if folder / number not in self._damaged)
+            self.offered[name] = [number for number in sound if int(number) <= int(found.number)]
             self.newest[name] = found
-        elif before and not numbers:
+            self._warnings.pop(folder, None)
+            if found is not before:
+                self._progress.say(f"Serving {name}, version {found.number}.")
+        elif before and numbers and (name, before.number) in self.loaded:
+            self._warn(folder, f"{name} stays at version {before.number}: no other can be loaded.")
+        elif before:
             del self.newest[name], self.offered[name]
-            self._progress.say(f"{name} is gone, and is no longer served.")
-        if found and found is not before:
-            self._progress.say(f"Serving {name}, version {found.number}.")
-        for key, each in list(self.loaded.items()):
-            is_retired = each is before or key[1] not in numbers
-            if key[0] == name and is_retired and each is not self.newest.get(name):
+            self._progress.warn(f"{name} has no version left, and is no longer served.")
+        for key in self._keys(name):
+            is_retired = self.loaded[key] is before or key[1] not in numbers
+            if is_retired and self.loaded[key] is not self.newest.get(name):
                 del self.loaded[key]
+        self.hindered = {
+            k: why for k, why in self.hindered.items() if k[0] != name or k[1] in numbers
+        }
 
     def _load(self, name: str, number: str) -> Version | None:
         """A damaged one is tried again once its files change: it may have been half copied."""
@@ -105,15 +115,19 @@ class Registry:
             files = {path: times_of(path.stat()) for path in folder.rglob("*")}
             if self._damaged.get(folder) == files:
                 return None
-            version = Version(folder, self._settings, self._store, self._metrics.models[name])
+            version = Version(folder, self._shared, self._metrics.models[name])
         except Exception as error:  # Whatever is wrong with one version, the others must serve.
-            if not isinstance(error, ResourceError | OSError | MemoryError):
+            if isinstance(error, ResourceError):
+                self.hindered[key] = str(error).splitlines()[0]
+            elif not isinstance(error, OSError | MemoryError):
                 self._damaged[folder] = files
+                self.hindered.pop(key, None)
             self._warn(folder, f"Version {number} of {name} is skipped. {error}")
             return None
         self._damaged.pop(folder, None)
         self._warnings.pop(folder, None)
         self.loaded[key], self._cards[key] = version, card
+        self.hindered.pop(key, None)
         return version
 
     def _warn(self, about: Path, text: str) -> None:

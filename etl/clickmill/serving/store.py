@@ -4,15 +4,20 @@ A key holds a few consecutive rows, since Redis spends about 60 bytes on each ke
 round a fixed number of hash tags, so that one MGET serves all the keys of a tag.
 """
 
+import math
+import re
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import redis
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException, RedisError
+from redis.exceptions import AuthenticationError, RedisClusterException, RedisError
 from redis.retry import Retry
 
 from clickmill.errors import ResourceError, UsageError
@@ -23,6 +28,11 @@ from clickmill.storage.tensors import CELL_BYTES
 FORMAT = 1
 KEY_BYTES, TAGS = 1024, 256
 REPLICA_MILLISECONDS = 20_000
+READERS, PAUSE_SECONDS = 16, 1
+
+_FAILURES = RedisError, RedisClusterException, OSError
+_TIMEOUTS = "socket_timeout", "socket_connect_timeout"
+_ADDRESS = "The form is redis://:PASSWORD@HOST:PORT, with any password percent-encoded."
 
 
 class StoreError(ResourceError):
@@ -46,33 +56,34 @@ class Layout:
 
 
 class Store:
-    def __init__(self, url: str, timeout: float) -> None:
-        self._url, self._client = url, None
-        self._options: dict[str, Any] = {
-            "socket_timeout": timeout,
-            "socket_connect_timeout": timeout,
-        }
-        self._options["retry"] = Retry(NoBackoff(), 1)  # For a connection that has gone stale.
-        try:
-            about = redis.connection.parse_url(url)  # type: ignore[no-untyped-call]
-        except ValueError:
-            raise UsageError("--store must be an address such as redis://host:6379.") from None
-        self.name = (
-            about.get("path") or f"{about.get('host', 'localhost')}:{about.get('port', 6379)}"
-        )
+    """Any of the comma-separated addresses will do. `holds` and `read` take `seconds` at most."""
+
+    def __init__(self, urls: str, seconds: float) -> None:
+        self._urls, self._seconds = re.split(r",(?=\w+://)", urls), seconds
+        self.name, *_ = [_name_of(url) for url in self._urls]
+        self._client: Any = None
+        self._readers, self._connecting = ThreadPoolExecutor(READERS), threading.Lock()
+        self._last_failure = -math.inf, ""
 
     def close(self) -> None:
+        self._readers.shutdown(wait=False)
         if self._client:
             self._client.close()
 
     def holds(self, layout: Layout) -> bool:
-        with self._asking() as client:
-            return bool(client.exists(layout.marker))
+        when, message = self._last_failure
+        if time.monotonic() < when + PAUSE_SECONDS:  # Or each version would wait for it in turn.
+            raise StoreError(message)
+        try:
+            return bool(self._send_in_time([["EXISTS", layout.marker]])[0])
+        except StoreError as error:
+            self._last_failure = time.monotonic(), str(error)
+            raise
 
     def read(self, layout: Layout, rows: Array) -> Array:
         numbers, places = np.unique(rows // layout.key_rows, return_inverse=True)
         groups, size = layout.by_tag(numbers.tolist()), layout.key_rows * layout.width * CELL_BYTES
-        replies = self._send(["MGET", *group] for group in groups)
+        replies = self._send_in_time(["MGET", *group] for group in groups)
         values = {
             n: value
             for g, reply in zip(groups, replies, strict=True)
@@ -116,21 +127,56 @@ class Store:
                 pipeline.execute_command(*command)
             return list(pipeline.execute())
 
+    def _send_in_time(self, commands: Iterable[list[Any]]) -> list[Any]:
+        """A cluster's client tries one node after the other, each with a time limit of its own."""
+        sending = self._readers.submit(self._send, commands)
+        try:
+            return sending.result(self._seconds)
+        except TimeoutError:
+            sending.cancel()
+            raise self._failure(f"no answer in {self._seconds:g} s") from None
+
     @contextmanager
     def _asking(self) -> Iterator[Any]:
         try:
-            self._client = self._client or self._connect()
+            with self._connecting:
+                self._client = self._client or self._connect()
             yield self._client
-        except (RedisError, RedisClusterException, OSError) as error:
+        except _FAILURES as error:
             # An error from a pipeline quotes the command, with all its data.
             reason = str(error).rpartition("caused error: ")[2][:200].rstrip(".")
-            raise StoreError(
-                f"The store at {self.name} failed ({reason}).\nCheck that it runs, and has room."
-            ) from None
+            if isinstance(error, AuthenticationError) or "authenticated" in reason:
+                remedy = f"Give the right one. {_ADDRESS}"
+                raise self._failure("the password is wrong or missing", remedy) from None
+            raise self._failure(reason) from None
+
+    def _failure(
+        self, reason: str, remedy: str = "Check that it runs, and has room."
+    ) -> StoreError:
+        return StoreError(f"The store at {self.name} failed ({reason}).\n{remedy}")
 
     def _connect(self) -> Any:
-        client = redis.Redis.from_url(self._url, **self._options)
+        for url in self._urls[:-1]:
+            with suppress(*_FAILURES):
+                return self._connect_to(url)
+        return self._connect_to(self._urls[-1])
+
+    def _connect_to(self, url: str) -> Any:
+        options: dict[str, Any] = dict.fromkeys(_TIMEOUTS, self._seconds)
+        options["retry"] = Retry(NoBackoff(), 1)  # For a connection that has gone stale.
+        client = redis.Redis.from_url(url, **options)
         if not client.info("cluster").get("cluster_enabled"):
             return client
         client.close()
-        return redis.RedisCluster.from_url(self._url, **self._options)
+        return redis.RedisCluster.from_url(url, **options)
+
+
+def _name_of(url: str) -> str:
+    """Without any password."""
+    try:
+        pool = redis.ConnectionPool.from_url(url)
+        pool.make_connection()  # It opens nothing, but finds fault with the options.
+    except (ValueError, TypeError, RedisError):
+        raise UsageError(f"--store is no address of a Redis.\n{_ADDRESS}") from None
+    about = pool.connection_kwargs
+    return str(about.get("path") or f"{about.get('host', 'localhost')}:{about.get('port', 6379)}")

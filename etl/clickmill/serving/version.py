@@ -1,101 +1,123 @@
 """A model version that is loaded, checked and warm. A batch is scored by just one."""
 
+import traceback
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from clickmill.errors import ResourceError
 from clickmill.models.graph import by_onnx
-from clickmill.models.scoring import BATCH_ROWS
-from clickmill.models.stored import Model
+from clickmill.models.stored import EMBEDDINGS, Model
+from clickmill.runtime.progress import Progress
 from clickmill.schema import Array, Block
 from clickmill.serving.batching import Batcher, Outcome
 from clickmill.serving.encoding import LineEncoder
-from clickmill.serving.inputs import Prepared, Rows, size_of
+from clickmill.serving.inputs import Prepared, Rows
 from clickmill.serving.metrics import ModelFigures
 from clickmill.serving.protocol import Refusal
 from clickmill.serving.settings import ServeSettings
-
-if TYPE_CHECKING:
-    from clickmill.serving.store import Store
+from clickmill.workspace.layout import TRANSFORM
 
 WARM_ROWS = 8
+STORE_SECONDS = 2
+
+
+class Shared:
+    """What all versions in a process use."""
+
+    def __init__(self, settings: ServeSettings) -> None:
+        self.settings, self.progress, self.store = settings, Progress(quiet=settings.quiet), None
+        if settings.store:
+            from clickmill.serving.store import Store
+
+            self.store = Store(settings.store, STORE_SECONDS)
+        self.lanes = settings.threads * (2 if self.store else 1)  # Some then wait for the store.
+        self.pool = ThreadPoolExecutor(self.lanes)
 
 
 class Version:
-    def __init__(
-        self, folder: Path, settings: ServeSettings, store: "Store | None", figures: ModelFigures
-    ) -> None:
+    def __init__(self, folder: Path, shared: Shared, figures: ModelFigures) -> None:
         self.name, self.number, self._figures = folder.parent.name, folder.name, figures
-        self.model = model = Model(folder).check(with_embeddings=store is None)
-        self.inputs, self._encode = model.shape.inputs, LineEncoder(model)
-        self._forward = by_onnx(model, settings.threads)
-        self.cache = None
-        if store:
+        self.model, self._progress, self.cache = (model := Model(folder)), shared.progress, None
+        if store := shared.store:  # First, since a version may wait long for `publish`.
             from clickmill.serving.cache import CachedEmbeddings
 
-            self.cache = CachedEmbeddings(model, store, settings.cache_size)
+            self.cache = CachedEmbeddings(model, store, shared.settings.cache_size, shared.progress)
+        model.check(with_embeddings=not store)
+        mapped = [folder / TRANSFORM / name for name in model.fit.look_up_files]
+        self._mapped = {path: path.stat() for path in mapped + [folder / EMBEDDINGS] * (not store)}
+        self.inputs, self._encode = model.shape.inputs, LineEncoder(model)
+        self._forward = by_onnx(model)
         self._rare_columns, self._least_rare, self._rare_ids = _rare_ranges(model)
         self._warm()
-        self.batcher = Batcher(may_block=store is not None)
+        self.batcher = Batcher(shared.pool, shared.lanes, may_block=bool(store))
+
+    def is_overwritten(self) -> bool:
+        """A mapped file that is deleted or replaced does no harm, but one written to does."""
+        for path, was in self._mapped.items():
+            with suppress(OSError):
+                now = path.stat()
+                is_changed = (now.st_size, now.st_mtime_ns) != (was.st_size, was.st_mtime_ns)
+                if is_changed and now.st_ino == was.st_ino:
+                    return True
+        return False
 
     def score(self, requests: Sequence[Rows]) -> list[Outcome]:
         """One outcome for each request. No request's fault shows in another's."""
-        dense, sparse, spans = self._joined(requests)
         try:
-            scores = self._scores(dense, sparse, self._figures)
+            return self._outcomes(requests)
+        except Exception as error:
+            self._progress.warn(f"The scoring failed in {self.name}.\n{traceback.format_exc()}")
+            return [Refusal(500, f"The scoring failed ({error!r}).")] * len(requests)
+
+    def _outcomes(self, requests: Sequence[Rows]) -> list[Outcome]:
+        rows, spans = self._joined(requests)
+        try:
+            scores = self._scores(rows, self._figures)
         except ResourceError as error:
-            needy = getattr(error, "needy", np.ones(len(sparse), np.bool_))
+            needy = getattr(error, "needy", np.ones(len(rows), np.bool_))
             refusal = Refusal(503, str(error))
             return [
-                refusal if needy[at].any() else self.score([rows])[0]
-                for rows, at in zip(requests, spans, strict=True)
+                refusal if needy[at].any() else self.score([request])[0]
+                for request, at in zip(requests, spans, strict=True)
             ]
-        unseen = np.count_nonzero(
-            (sparse - self._least_rare).view(np.uint32) < self._rare_ids, axis=0
-        )
-        self._figures.note_batch(len(scores), self._rare_columns, unseen)
-        if np.isfinite(scores).all():
-            return [scores[at] for at in spans]
-        too_large = Refusal(400, "dense: a value is so large that the model gives no score.")
-        return [scores[at] if np.isfinite(scores[at]).all() else too_large for at in spans]
+        is_unseen = (rows.sparse - self._least_rare).view(np.uint32) < self._rare_ids
+        self._figures.note_batch(len(scores), self._rare_columns, is_unseen.sum(axis=0))
+        return [scores[at] for at in spans]
 
-    def _joined(self, requests: Sequence[Rows]) -> tuple[Array, Array, list[slice]]:
+    def _joined(self, requests: Sequence[Rows]) -> tuple[Prepared, list[slice]]:
         """All lines are encoded together, and come first."""
         blocks = [rows for rows in requests if isinstance(rows, Block)]
         parts = [self._encode(Block.joined(blocks))] if blocks else []
         parts += [rows for rows in requests if isinstance(rows, Prepared)]
-        starts, spans = [0, sum(map(len, blocks))], []
+        starts, spans = [0, len(parts[0]) if blocks else 0], []
         for rows in requests:
-            start = starts[isinstance(rows, Prepared)]
-            starts[isinstance(rows, Prepared)] = stop = start + size_of(rows)
+            start = starts[kind := isinstance(rows, Prepared)]
+            starts[kind] = stop = start + len(rows)
             spans.append(slice(start, stop))
-        dense, sparse = (
-            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        )
-        return dense, sparse, spans
+        return Prepared.joined(parts), spans
 
-    def _scores(self, dense: Array, sparse: Array, figures: ModelFigures) -> Array:
-        rows, scores = self.model.shape.rows_of(sparse), np.empty(len(sparse), np.float32)
+    def _scores(self, rows: Prepared, figures: ModelFigures) -> Array:
+        if not len(rows):
+            return np.empty(0, np.float32)
+        places = self.model.shape.rows_of(rows.sparse)
         if self.cache:
-            embedded, is_missed = self.cache.take(rows)
+            embedded, is_missed = self.cache.take(places)
             figures.note_cache(is_missed.size, int(np.count_nonzero(is_missed)))
-        for first in range(0, len(scores), BATCH_ROWS):
-            some = slice(first, first + BATCH_ROWS)
-            vectors = embedded[some] if self.cache else self.model.look_up(rows[some])
-            scores[some] = self._forward(np.require(dense[some], requirements=["C", "A"]), vectors)
-        return scores
+        else:
+            embedded = self.model.look_up(places)
+        return self._forward(rows.dense.copy(), embedded)  # A copy is aligned, and in C's order.
 
     def _warm(self) -> None:
         """With the first ids, which are the commonest, and with a line."""
-        block = Block.empty(1, labelled=False)
+        block = Block.empty(WARM_ROWS, labelled=False)
         block.keys[:], block.missing[:] = 0, True
-        dense, _ = self._encode(block)
         sparse = np.minimum(np.arange(WARM_ROWS)[:, None], self.inputs.limits - 1)
         try:
-            scores = self._scores(np.repeat(dense, WARM_ROWS, axis=0), sparse, ModelFigures())
+            scores = self._scores(Prepared(self._encode(block).dense, sparse), ModelFigures())
         except ResourceError:
             raise
         except Exception as error:  # ONNX Runtime's have no other base.

@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 import uvicorn
 
-from clickmill.runtime.progress import Progress
 from clickmill.serving.app import App
 from clickmill.serving.metrics import Metrics
 from clickmill.serving.registry import Registry
 from clickmill.serving.settings import ServeSettings
+from clickmill.serving.version import Shared
 
 DRAIN_SECONDS = 25
 IDLE_SECONDS = 75
@@ -31,11 +31,11 @@ def work(
     on_ready: Callable[[], None],
 ) -> None:
     """Until a stop signal, and then until the requests that have begun are answered."""
-    metrics, progress, over = Metrics(figures), Progress(quiet=settings.quiet), threading.Event()
-    registry = Registry(settings, metrics, progress)
+    metrics, shared, over = Metrics(figures), Shared(settings), threading.Event()
+    registry = Registry(shared, metrics)
     registry.refresh()
-    if not registry.newest:
-        progress.warn(f"There is no model to serve in {settings.models} yet.")
+    if not registry.newest and not registry.hindered:
+        shared.progress.warn(f"There is no model to serve in {settings.models} yet.")
     config = uvicorn.Config(
         App(settings, registry, metrics),
         interface="asgi3",
@@ -55,7 +55,7 @@ def work(
     is_main = threading.current_thread() is threading.main_thread()
     # uvicorn raises a signal again once it has drained, and that must not count as a failure.
     handlers = {n: signal.signal(n, server.handle_exit) for n in STOP_SIGNALS if is_main}
-    threading.Thread(target=registry.watch, args=[over], daemon=True).start()
+    registry.watch(over)
     listener.listen(config.backlog)
     gc.freeze()  # A collection that walks all the libraries would hold up requests.
     on_ready()
@@ -63,6 +63,7 @@ def work(
         server.run([listener])
     finally:
         over.set()
+        shared.pool.shutdown(wait=False)
         gc.unfreeze()
         for number, handler in handlers.items():
             signal.signal(number, handler)

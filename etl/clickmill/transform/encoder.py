@@ -40,6 +40,13 @@ class Ids:
         self._rare_id = self._rules.rare_id(len(look_up.keys) if look_up else 0)
         default = self._rare_id if self._rules.rare_buckets == 1 else UNKNOWN
         self._look_up = look_up.loaded(default) if look_up else None
+        is_plain = not keying.dense and not self._rules.divisor and default != UNKNOWN
+        self.table = (
+            (look_up.keys, look_up.ids, look_up.directory, default)
+            if look_up and is_plain
+            else None
+        )
+        """Where a look-up is all that it does: the keys, ids and directory, and the rare id."""
         self.missing: Array | None = None
         if (key := keying.missing_key) is not None:
             self.missing = self._of(key)

@@ -6,6 +6,7 @@ from clickmill.backends.cpu.bits import unpack_codes
 from clickmill.backends.cpu.bounds import reassign
 from clickmill.backends.cpu.counting import code_columns, load_look_up, look_up, merge_counts
 from clickmill.backends.cpu.embeddings import update_rows
+from clickmill.backends.cpu.encoding import block_look_up
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
 from clickmill.backends.cpu.framing import join_lines
 from clickmill.backends.cpu.kmeans import assign, hold, nearest, profile
@@ -25,6 +26,7 @@ def working() -> nullcontext[None]:
 __all__ = [
     "are_crowded",
     "assign",
+    "block_look_up",
     "code_columns",
     "connect",
     "decode_chunk",

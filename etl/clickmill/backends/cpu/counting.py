@@ -180,13 +180,16 @@ def load_look_up(known: Array, ids: Array, directory: Array) -> tuple[Array, Arr
 def look_up(keys: Array, table: tuple[Array, Array, Array], default: int) -> Array:
     (known, ids, directory), found = table, np.full(len(keys), default, np.int32)
     if len(known):
-        shift = 32 - (len(directory) - 1).bit_length() + 1
-        _look_up(keys, known, ids, directory, shift, found)
+        find_ids(keys, known, ids, directory, prefix_shift(directory), found)
     return found
 
 
+def prefix_shift(directory: Array) -> int:
+    return 32 - (len(directory) - 1).bit_length() + 1
+
+
 @kernel((reads("uint32"), reads("uint32"), reads("int32"), reads("uint32"), INT, writes("int32")))
-def _look_up(
+def find_ids(
     keys: Array, known: Array, ids: Array, directory: Array, shift: int, found: Array
 ) -> None:
     for row in range(len(keys)):
