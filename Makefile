@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+TEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 # RAPIDS has an environment of its own. Where it is installed already, name its interpreter.
 CUDA ?= 12
@@ -18,10 +19,10 @@ demo: $(VENV)/.core
 	$(BIN)/clickmill demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(TEST) $(ARGS)
 
 test-slow: $(VENV)/.dev $(VENV)/.extras
-	$(BIN)/python -m pytest -m slow $(ARGS)
+	$(TEST) -m slow $(ARGS)
 
 test-containers: $(VENV)/.dev
 	$(BIN)/python -m pytest --no-skips -m containers $(ARGS)
