@@ -188,7 +188,7 @@ def test_first_bad_line_is_reported_and_nothing_looks_finished(mill, base, tmp_p
     assert {path.name for path in base.iterdir()} == {".clickmill", "runs"}
 
 
-@pytest.mark.parametrize("content", [b"", b"\n\n", gzip.compress(b""), None])
+@pytest.mark.parametrize("content", [b"", b"\n\n", gzip.compress(b"", mtime=0), None])
 def test_empty_input_gets_a_plain_error(mill, base, content):
     if content is None:
         write_hub(base / "crit_orig/day_0", ROWS[:0])
