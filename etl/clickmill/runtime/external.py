@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime import sizing
@@ -39,9 +39,18 @@ def connect(target: str) -> "Client":
         ) from None
 
 
+def workers_of(client: "Client") -> list[dict[str, Any]]:
+    """`scheduler_info` answers from a copy, which a timer may just have left without workers."""
+    scheduler: Any = client.scheduler
+    return list(client.sync(scheduler.identity, n_workers=-1)["workers"].values())
+
+
 def capacity_of(client: "Client", node_bytes: int, *, is_asked: bool) -> sizing.Capacity:
     """`node_bytes` counts where the user asked for it, or where Dask has no limits of its own."""
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    if not (workers := workers_of(client)):
+        raise ResourceError(
+            "The Dask cluster has lost its workers.\nStart some, and run this again."
+        )
     nodes: dict[str, int] = {}
     for worker in workers:
         nodes[worker["host"]] = nodes.get(worker["host"], 0) + worker["nthreads"]

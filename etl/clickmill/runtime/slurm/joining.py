@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from clickmill.errors import ResourceError
+from clickmill.runtime.external import workers_of
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.slurm.crew import rank_mark
 from clickmill.runtime.slurm.meeting import Arrival, Meeting
@@ -70,7 +71,7 @@ def no_scheduler(meeting: Meeting) -> ResourceError:
 def _late(client: "Client", arrivals: dict[int, Arrival]) -> list[str]:
     joined: Counter[str] = Counter()
     with suppress(OSError):  # The next round finds the scheduler gone.
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        workers = workers_of(client)
         joined.update(mark for worker in workers for mark in worker["resources"])
     return [a.node for rank, a in sorted(arrivals.items()) if joined[rank_mark(rank)] < a.workers]
 
