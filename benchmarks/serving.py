@@ -1,6 +1,7 @@
 """The server beside its peers, on a DLRM trained on synthetic days: `make bench-serve`."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import shutil
@@ -25,6 +26,8 @@ PEER = Path(__file__).parent / "peers/server.py"
 SAMPLE_ROWS, LARGE_ROWS, CLIENTS = 20_000, 1000, 16
 LOOK_UP_RATIO, SMALL_RATIO, LINES_MARGIN = 15, 2, 1.3
 SWITCHES, MEMORY_MARGIN = 10, 1.1
+REST_SECONDS = 0.2
+"""ONNX Runtime's threads spin for a while after a request."""
 
 
 def without_id_checks(path: Path) -> Path:
@@ -108,11 +111,15 @@ class Bench:
         contenders = [(ours, tensors), (ours, lines)]
         contenders += [(self.peer(n, workers), tensors) for n in (1, granted_cores() // workers)]
         loads, scores = [[] for _ in contenders], [{} for _ in contenders]
-        for _, at in itertools.product(range(self.options.repeats), range(len(contenders))):
-            command, requests = contenders[at]
-            with serving(command) as (port, _):
-                time.sleep(2 * (workers > 1))  # The port opens before all workers are up.
+        with contextlib.ExitStack() as stack:
+            ports = [stack.enter_context(serving(command))[0] for command, _ in contenders]
+            time.sleep(3 * (workers > 1))  # A port opens before all workers are up.
+            turns = list(enumerate(zip(ports, (each[1] for each in contenders), strict=True)))
+            for at, (port, requests) in turns:
                 load(port, requests, clients, 1, scores[at].__setitem__)
+            # In short turns, since the speed of a shared machine drifts.
+            for at, (port, requests) in turns * self.options.repeats:
+                time.sleep(REST_SECONDS)
                 loads[at].append(load(port, requests, clients, self.options.seconds))
         for bodies in scores:  # A ratio means nothing unless all gave the same scores.
             found, expected = (
@@ -177,8 +184,8 @@ class Bench:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--data", type=Path, default=Path("bench-data"))
     if not shutil.which("redis-server"):
         sys.exit("This needs redis-server on the PATH.")

@@ -33,7 +33,16 @@ def bench_train(options: argparse.Namespace, report: Report) -> None:
     base = prepared(options, "--min-count", 1, "--fit-days", "0-1")
     epoch = ["--train-days", 0, "--epochs", 1, "--batch-size", BATCH_ROWS, "--holdout-rows", 0]
     for model, peer, target, flags in RACES:
-        theirs = ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, PEER, peer, base, "day_000000"]
+        theirs = [
+            "env",
+            "GLOO_SOCKET_IFNAME=lo",
+            "TQDM_DISABLE=1",
+            sys.executable,
+            PEER,
+            peer,
+            base,
+            "day_000000",
+        ]
         contenders = {
             "clickmill": partial(train, base, model, [*epoch, *flags]),
             peer: lambda watch, command=theirs: run([*command, BATCH_ROWS], watch=watch),

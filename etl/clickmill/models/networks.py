@@ -17,8 +17,20 @@ class Mlp(nn.ModuleList):
 
     def forward(self, values: Tensor) -> Tensor:
         for layer in self:
-            values = nn.functional.dropout(layer(values).relu_(), self._dropout, self.training)
+            values = layer(values).relu_()
+            if self.training and self._dropout:
+                values = _dropped(values, self._dropout)
         return values
+
+
+def _dropped(values: Tensor, share: float) -> Tensor:
+    if values.is_cuda:
+        return nn.functional.dropout(values, share)
+    # torch draws on one core, once for each unit. A draw of 64 bits is enough for four.
+    draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
+    draws = draws.view(torch.int16)[: values.numel()].view_as(values)
+    is_kept = draws >= int(share * (1 << 16)) - (1 << 15)
+    return values * is_kept.to(values.dtype).mul_(1 / (1 - share))
 
 
 class Network(nn.Module):
@@ -81,11 +93,25 @@ class Fm(Lr):
     def beyond_linear(self, dense: Tensor, vectors: Tensor) -> Tensor:
         # A difference of two large sums, which half precision would lose.
         with torch.autocast(dense.device.type, enabled=False):
-            total = vectors.sum(1) + dense @ self.factors
-            squares = (vectors * vectors).sum((1, 2)) + dense.square() @ self.factors.square().sum(
-                1
-            )
-            return (total.square().sum(1) - squares) * (self.shallow / 2)
+            total, squares = _SumAndSquares.apply(vectors)  # type: ignore[no-untyped-call]
+            total = total + dense @ self.factors
+            squares = squares + dense.square() @ self.factors.square().sum(1)
+            twice: Tensor = total.square().sum(1) - squares
+            return twice * (self.shallow / 2)
+
+
+class _SumAndSquares(torch.autograd.Function):
+    """Of each row's vectors. Its gradient takes one pass over them, where autograd's takes four."""
+
+    @staticmethod
+    def forward(context: Any, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        context.save_for_backward(vectors)
+        return vectors.sum(1), vectors.square().sum((1, 2))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        (vectors,), (of_sum, of_squares) = context.saved_tensors, gradients
+        return torch.addcmul(of_sum[:, None], vectors, of_squares[:, None, None], value=2)
 
 
 class Wdl(Lr):
