@@ -9,6 +9,7 @@ import pytest
 from clickmill.backends import host
 from clickmill.backends.cpu import bits
 from clickmill.schema import Assignment, Counts
+from clickmill.transform.look_up import LookUp
 
 cpu = host()
 
@@ -128,3 +129,26 @@ def test_passes_that_skip_rows_equal_full_passes(dtype, columns, order, offset, 
         np.testing.assert_array_equal(state.sums, full.sums)
         skipped += step == 0.01 and np.count_nonzero(before == state.limits)
     assert skipped > (0 if offset else len(table))  # Far from 0, rounding leaves few margins.
+
+
+@pytest.mark.parametrize("size", [1, 2, 16, 17, 1000])
+@pytest.mark.parametrize("span", [(0, 2**32), (0, 3000), (2**32 - 3000, 2**32)])
+def test_look_up_equals_a_dict_in_crowded_and_empty_buckets(tmp_path, size, span):
+    random = np.random.default_rng(size)
+    known = np.sort(span[0] + random.choice(span[1] - span[0], size, replace=False))
+    table = LookUp.create(tmp_path / "table.npy", size)
+    table.keys[:], table.ids[:] = known, random.integers(2**31, size=size)
+    table.fill_directory()
+    asked = np.r_[known, known - 1, known + 1, 0, 2**31, 2**32 - 1].astype(np.uint32)
+    ids = dict(zip(known.tolist(), table.ids.tolist(), strict=True))
+    assert table.loaded(7)(asked).tolist() == [ids.get(key, 7) for key in asked.tolist()]
+
+
+@pytest.mark.parametrize("shape", [(0, 26), (1, 26), (50, 3)])
+def test_taken_rows_equal_numpys_and_stay_within_the_matrix(shape):
+    random = np.random.default_rng(0)
+    matrix, rows = random.random((40, 17), np.float32), random.integers(40, size=shape[::-1]).T
+    np.testing.assert_array_equal(cpu.take_rows(matrix, rows), matrix[rows], strict=True)
+    for outside in -1, 40:
+        with pytest.raises(IndexError):
+            cpu.take_rows(matrix, np.append(rows, outside))

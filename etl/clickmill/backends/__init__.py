@@ -180,6 +180,9 @@ class Host(Backend, Protocol):
     ) -> None:
         """`assign`, for rows that are not tiled. `extent` is each column's minimum and maximum."""
 
+    def take_rows(self, matrix: Array, rows: Array) -> Array:
+        """`matrix[rows]`, of float32, with the reads started ahead."""
+
     def update_rows(
         self,
         weights: Array,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from clickmill.backends import host
 from clickmill.errors import WorkspaceError
 from clickmill.models.settings import Settings
 from clickmill.models.shape import Inputs, Shape
@@ -112,7 +113,7 @@ class Model:
         return matrix
 
     def look_up(self, rows: Array) -> Array:
-        return self.embeddings.take(rows, axis=0)
+        return host().take_rows(self.embeddings, rows)
 
     @property
     def weights(self) -> dict[str, Array]:

@@ -31,19 +31,30 @@ class Batcher:
         self._pool, self._lanes, self._may_block = pool, lanes, may_block
         self._waiting: deque[tuple[Rows, asyncio.Future[Outcome]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._is_helping = False
 
     async def submit(self, rows: Rows, score: Score) -> Outcome:
         if (size := len(rows)) <= MERGED_ROWS:
             return await self._queue(rows, score)
         count = max(-(-size // PIECE_ROWS), min(self._lanes, size // INLINE_ROWS))
         edges = pairwise(size * at // count for at in range(count + 1))
-        futures = [self._queue(rows[start:stop], score) for start, stop in edges]
-        pieces = []
-        for future in futures:
-            if isinstance(outcome := await future, Refusal):
-                return outcome
-            pieces.append(outcome)
-        return np.concatenate(pieces)
+        pieces = [rows[start:stop] for start, stop in edges]
+        if self._tasks or self._is_helping or self._may_block or count > self._lanes:
+            outcomes = [await each for each in [self._queue(piece, score) for piece in pieces]]
+        else:
+            outcomes = await self._help_with(pieces, score)
+        scores = [each for each in outcomes if not isinstance(each, Refusal)]
+        refusals = (each for each in outcomes if isinstance(each, Refusal))
+        return next(refusals, None) or np.concatenate(scores)
+
+    async def _help_with(self, pieces: list[Rows], score: Score) -> list[Outcome]:
+        """With nothing else to do, this thread scores one piece, since waking another is slow."""
+        loop, self._is_helping = asyncio.get_running_loop(), True
+        try:
+            others = [loop.run_in_executor(self._pool, score, [piece]) for piece in pieces[1:]]
+            return score(pieces[:1]) + [(await each)[0] for each in others]
+        finally:
+            self._is_helping = False
 
     def _queue(self, rows: Rows, score: Score) -> "asyncio.Future[Outcome]":
         loop = asyncio.get_running_loop()

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from clickmill.backends.cpu.bits import unpack_codes
 from clickmill.backends.cpu.bounds import reassign
 from clickmill.backends.cpu.counting import code_columns, load_look_up, look_up, merge_counts
-from clickmill.backends.cpu.embeddings import update_rows
+from clickmill.backends.cpu.embeddings import take_rows, update_rows
 from clickmill.backends.cpu.encoding import block_look_up
 from clickmill.backends.cpu.formatting import format_hashes, format_lines
 from clickmill.backends.cpu.framing import join_lines
@@ -52,6 +52,7 @@ __all__ = [
     "reassign",
     "release_scratch",
     "scratch_block",
+    "take_rows",
     "text_buffers",
     "tile",
     "unpack_codes",

@@ -27,6 +27,7 @@ FIRST_TABLE_BITS = 13
 CACHED_TABLE_BITS = 15
 ROWS_PER_SIZE_CHECK = 1024
 PREFETCH_ROWS = 24
+SURE_HALVINGS = 4
 
 
 def code_columns(keys: Array, missing: Array, labels: Array) -> Iterator[CodedColumn]:
@@ -188,10 +189,17 @@ def prefix_shift(directory: Array) -> int:
     return 32 - (len(directory) - 1).bit_length() + 1
 
 
+@helper
+def _halved(known: Array, key: Any, low: Any, size: Any) -> tuple[Any, Any]:
+    half = size >> uint64(1)
+    return low + half * uint64(known[low + half] <= key), size - half
+
+
 @kernel((reads("uint32"), reads("uint32"), reads("int32"), reads("uint32"), INT, writes("int32")))
 def find_ids(
     keys: Array, known: Array, ids: Array, directory: Array, shift: int, found: Array
 ) -> None:
+    last = uint64(len(known) - 1)
     for row in range(len(keys)):
         # Two loads that depend on each other miss the cache, so each is started well ahead.
         if row + 2 * PREFETCH_ROWS < len(keys):
@@ -203,9 +211,10 @@ def find_ids(
         bucket = uint64(key) >> shift
         low = uint64(directory[bucket])
         size = uint64(directory[bucket + uint64(1)]) - low
+        low = min(low, last)
+        # Neither a bucket's size nor a hit can be predicted, so most keys meet no branch on them.
+        for _ in range(SURE_HALVINGS):
+            low, size = _halved(known, key, low, size)
         while size > uint64(1):
-            half = size >> 1
-            low += half * uint64(known[low + half] <= key)
-            size -= half
-        if size and known[low] == key:
-            found[row] = ids[low]
+            low, size = _halved(known, key, low, size)
+        found[row] += (ids[low] - found[row]) * (known[low] == key)

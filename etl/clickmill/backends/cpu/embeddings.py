@@ -1,13 +1,34 @@
-"""Updates the rows of an embedding matrix that a batch has used."""
+"""Reads and updates the rows of an embedding matrix that a batch uses."""
 
 import numpy as np
+from numpy import uint64
 
 from clickmill.backends.cpu.counting import distinct
 from clickmill.backends.cpu.intrinsics import prefetch_range
 from clickmill.backends.cpu.jit import INT, kernel, reads, writes
 from clickmill.schema import Array
 
-PREFETCH_ROWS = 8
+PREFETCH_ROWS, PREFETCH_READS = 8, 32
+
+
+def take_rows(matrix: Array, rows: Array) -> Array:
+    taken = np.empty((rows.size, matrix.shape[1]), np.float32)
+    if not _take(matrix, np.ascontiguousarray(rows, np.int64).reshape(-1), taken):
+        raise IndexError(f"a row is not among the matrix's {len(matrix):,}")
+    return taken.reshape(*rows.shape, matrix.shape[1])
+
+
+@kernel((reads("float32", 2), reads("int64"), writes("float32", 2)))
+def _take(matrix: Array, rows: Array, taken: Array) -> bool:
+    width = matrix.shape[1]
+    for index in range(len(rows)):
+        prefetch_range(matrix, rows[min(index + PREFETCH_READS, len(rows) - 1)] * width, width)
+        row = uint64(rows[index])
+        if row >= uint64(len(matrix)):
+            return False
+        for cell in range(width):
+            taken[index, cell] = matrix[row, cell]
+    return True
 
 
 def update_rows(

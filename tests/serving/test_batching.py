@@ -1,0 +1,45 @@
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from clickmill.serving.batching import Batcher
+from clickmill.serving.inputs import Prepared
+from clickmill.serving.protocol import Refusal
+
+REFUSED = -1
+
+
+def ask(requests, *, may_block=False):
+    """Each request's outcome, and how many rows the event loop's own thread scored."""
+    in_loop, loop_thread = [], threading.current_thread()
+
+    def score(batch):
+        if threading.current_thread() is loop_thread:
+            in_loop.extend(map(len, batch))
+        return [Refusal(503, "") if REFUSED in each.dense else each.dense for each in batch]
+
+    async def together():
+        batcher = Batcher(pool, 2, may_block=may_block)
+        return await asyncio.gather(*(batcher.submit(Prepared(r, r), score) for r in requests))
+
+    with ThreadPoolExecutor(2) as pool:
+        return asyncio.run(together()), sum(in_loop)
+
+
+@pytest.mark.parametrize("sizes", [[1000], [3000], [1000, 1000, 1, 700, 200]])
+def test_requests_keep_their_rows_and_refusals(sizes):
+    requests = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    assert [each.tolist() for each in ask(requests)[0]] == [each.tolist() for each in requests]
+    for place in 0, -1:
+        first = requests[0].copy()
+        first[place] = REFUSED
+        outcomes, _ = ask([first, *requests[1:]])
+        assert [isinstance(each, Refusal) for each in outcomes] == [True] + [False] * len(sizes[1:])
+
+
+def test_the_event_loop_scores_a_piece_only_when_that_cannot_wait_for_a_store():
+    assert ask([np.arange(1000)])[1] == 500
+    assert ask([np.arange(1000)], may_block=True)[1] == 0
