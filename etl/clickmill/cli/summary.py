@@ -161,7 +161,7 @@ def _describe(stage: Any) -> tuple[str, list[Path], list[str]]:
         auc = "undefined" if stage.auc is None else f"{stage.auc:.4f}"
         notes = [
             f"AUC {auc} and log loss {stage.log_loss:.4f} on {stage.valid_rows:,} validation rows",
-            f"{stage.model} after {stage.best_epoch:.3g} epochs, "
+            f"{stage.model} as of epoch {stage.best_epoch:.3g}, "
             f"{stage.samples_per_second:,.0f} samples/s",
         ]
         return (
