@@ -90,8 +90,8 @@ def test_a_frozen_rank_is_an_error_and_another_number_of_ranks_goes_on(train, ba
         ]
         ranks[1].suspend()
 
-    monkeypatch.setattr(node, "SILENCE_SECONDS", 3)
+    monkeypatch.setattr(node, "SILENCE_SECONDS", 5)
     threading.Thread(target=freeze).start()
-    with pytest.raises(clickmill.ResourceError, match="silent for 3 s"):
+    with pytest.raises(clickmill.ResourceError, match="silent for 5 s"):
         clickmill.train(base_dir=base, workers=2, checkpoint_seconds=0.2, **OPTIONS)
     assert "number of ranks has changed" in clickmill_command(*train).stderr

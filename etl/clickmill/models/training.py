@@ -48,6 +48,7 @@ class Training:
         )
         self._loss, self._rows, self._curve_sums = torch.zeros((), device=device), 0, np.zeros(2)
         self._interval = course.checkpoint_seconds or FIRST_CHECKPOINT_SECONDS
+        self._first_step, self._first_samples = self._state.step, self._state.samples
 
     def run(self) -> bool:
         """False if it was asked to stop."""
@@ -56,6 +57,7 @@ class Training:
             self._finish()
             return True
         self._begin()
+        self._report()  # From here on, a short silence means that this rank is lost.
         self._saved_at = self._timed_from = time.monotonic()
         while not self._is_over:
             epoch, first = divmod(state.step, self._epoch_steps)
@@ -101,7 +103,7 @@ class Training:
             self._learner.load(Path(course.parent), with_optimizer=False)
         else:
             self._learner.start(course.click_rate)
-        state.ranks = self._share.count
+        state.ranks, self._first_step = self._share.count, state.step
 
     def _confer(self) -> bool:
         state, is_due = self._state, time.monotonic() - self._saved_at > self._interval
@@ -118,9 +120,15 @@ class Training:
             self._save(is_best=is_best)
         elif is_best:
             state.best = None  # The weights in memory are the best, and are saved next.
-        self._link.progress(state.samples, state.step / self._last_step, self._note)
+        self._report()
         self._timed_from = time.monotonic()
         return self._is_over or not stopping
+
+    def _report(self) -> None:
+        """Of this run alone, so that its speed and the time left are right after a resume."""
+        state, steps = self._state, max(1, self._last_step - self._first_step)
+        share = (state.step - self._first_step) / steps
+        self._link.progress(state.samples - self._first_samples, share, self._note)
 
     @property
     def _note(self) -> str:
@@ -185,7 +193,7 @@ class Training:
             state.best = self._snapshot(with_optimizer=False)
         state.latest = None
         self._commit()
-        self._link.progress(state.samples, 1, "validating")
+        self._link.progress(state.samples - self._first_samples, 1, "validating")
         tally = self._tally(
             ((b, slice(None)) for b in self._in_order(self._course.validation)), FINE_BINS
         )

@@ -27,7 +27,7 @@ from clickmill.runtime.settings import RuntimeSettings
 from clickmill.units import format_count
 
 SILENCE_SECONDS, FIRST_SILENCE_SECONDS = 45, 300
-"""Loading libraries from a cold shared filesystem holds up even a member's heartbeat."""
+"""The second holds until a member reports progress: a cold filesystem holds up even a heartbeat."""
 POLL_SECONDS = 0.2
 
 
@@ -148,8 +148,8 @@ class Members:
             for word in (msgspec.json.decode(line, type=Word) for line in lines):
                 if word.error:
                     raise getattr(errors, word.error, ResourceError)(word.text)
-                for each in self._members if word.progress else ():
-                    each.patience = SILENCE_SECONDS
+                if word.progress:
+                    member.patience = SILENCE_SECONDS
                 if word.text and member.rank == 0:
                     yield word
         # After a suspended job goes on, all are silent for a moment.

@@ -1,0 +1,26 @@
+"""A gang's member whose seat's folder holds `RANK.steps`: what it is to do, a word at a time."""
+
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+from clickmill.runtime.gang import member
+
+
+def work(seat, link):
+    steps = {
+        "begin": lambda: link.progress(0, 0, "begun"),
+        "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+        "wait": threading.Event().wait,
+        "work": lambda: any(time.monotonic() < 0 for _ in iter(int, 1)),
+    }
+    for name in Path(seat.folder, f"{seat.rank}.steps").read_text().split():
+        steps[name]()
+    return True
+
+
+if __name__ == "__main__":
+    member.STALL_SECONDS = 2
+    member.take_part(work)
