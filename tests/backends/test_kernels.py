@@ -42,6 +42,10 @@ def test_counting_equals_numpy(distinct, step, missing_share):
     codes = bits.unpack_codes(column.codes)
     np.testing.assert_array_equal(codes[~missing], places)
     assert (codes[missing] == len(values)).all()
+    seen, firsts = np.unique(codes, return_index=True)
+    expected = np.full(len(values) + 1, size)
+    expected[seen] = firsts
+    np.testing.assert_array_equal(cpu.first_rows(column.codes, len(expected)), expected)
 
 
 def test_merging_keeps_counts_beyond_32_bits():

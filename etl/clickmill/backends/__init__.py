@@ -160,6 +160,9 @@ class Host(Backend, Protocol):
     ) -> bytes:
         """For a file in which these chunks follow the magic bytes, and each other."""
 
+    def first_rows(self, codes: Codes, size: int) -> Array:
+        """Where each code below `size` first stands, or the number of rows if it never does."""
+
     def unpack_codes(self, codes: Codes) -> Array:
         """As integers, valid until this thread next counts or unpacks."""
 

@@ -51,7 +51,7 @@ def stage_part(
             summary.distinct.append(len(column.counts))
             counts = column.counts
             if keep_firsts:
-                firsts = _first_rows(column.codes, len(counts) + 1)
+                firsts = host().first_rows(column.codes, len(counts) + 1)
                 counts = SeenCounts(**vars(counts), firsts=firsts[:-1])
                 summary.first_nulls.append(int(firsts[-1]))
             yield from run_groups(name, counts)
@@ -77,12 +77,6 @@ def read_part(path: Path) -> dict[str, StagedColumn]:
             keys = StoredRun(*groups[name][0]).keys
             columns[name] = StagedColumn(keys, Codes(packed, width, rows), nulls > 0)
     return columns
-
-
-def _first_rows(codes: Codes, size: int) -> Array:
-    firsts = np.full(size, codes.rows)
-    np.minimum.at(firsts, host().unpack_codes(codes), np.arange(codes.rows))
-    return firsts
 
 
 def _codes_name(column: str) -> str:

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 
-from clickmill.backends.cpu.bits import unpack_codes
+from clickmill.backends.cpu.bits import first_rows, unpack_codes
 from clickmill.backends.cpu.bounds import reassign
 from clickmill.backends.cpu.counting import code_columns, load_look_up, look_up, merge_counts
 from clickmill.backends.cpu.embeddings import take_rows, update_rows
@@ -32,6 +32,7 @@ __all__ = [
     "decode_chunk",
     "encode_column",
     "encode_parquet",
+    "first_rows",
     "format_hashes",
     "format_lines",
     "hold",

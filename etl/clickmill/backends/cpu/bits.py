@@ -25,6 +25,19 @@ def unpack_codes(codes: Codes) -> Array:
     return places[: codes.rows]
 
 
+def first_rows(codes: Codes, size: int) -> Array:
+    firsts = np.full(size, codes.rows, np.int64)
+    _note_rows(unpack_codes(codes), firsts)
+    return firsts
+
+
+@kernel((reads("uint32"), writes("int64")))
+def _note_rows(places: Array, firsts: Array) -> None:
+    # Backwards, the last store is the first row, so no row needs a load or a comparison.
+    for row in range(len(places) - 1, -1, -1):
+        firsts[places[uint64(row)]] = row
+
+
 @helper
 def _pack_by(step: int, places: Array, table: Array, width: int, packed: Array) -> None:
     """Join `step` codes for each store. They and 7 bits left from the last one must fit a word."""
