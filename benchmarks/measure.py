@@ -21,12 +21,14 @@ import pyarrow.parquet as pq
 SAMPLE_SECONDS = 0.05
 CLICKMILL = [sys.executable, "-m", "clickmill"]
 
-# These would hold the peers' BLAS to an older CPU's kernels, or change what clickmill is asked.
-ENVIRONMENT = {
-    name: value
-    for name, value in os.environ.items()
-    if not name.startswith(("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "CLICKMILL_"))
-} | {"CLICKMILL_BACKEND": "cpu"}  # A benchmark that wants a GPU says so.
+UNSET = (
+    "CLICKMILL_",  # It would change what clickmill is asked.
+    "OPENBLAS_CORETYPE",  # These two would hold the peers' BLAS to an older CPU's kernels.
+    "OPENBLAS_L2_SIZE",
+    "PYTHONDONTWRITEBYTECODE",  # A checkout would be compiled at every start, unlike a wheel.
+)
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(UNSET)}
+ENVIRONMENT["CLICKMILL_BACKEND"] = "cpu"  # A benchmark that wants a GPU says so.
 
 
 @dataclass(frozen=True)
