@@ -10,12 +10,11 @@ import sys
 import time
 
 import pandas as pd
-import psutil
 import pytest
 
 import clickmill
 from tests.support import oracle
-from tests.support.commands import Command, clickmill_command, contents, wait_until
+from tests.support.commands import Command, clickmill_command, contents, kill, wait_until
 from tests.support.rows import make_rows, write, write_gzip, write_text
 
 OPTIONS = ["--part-rows=10000", "--workers=2", "--labels", "-k20", "--tol=0", "--max-iter=25"]
@@ -87,9 +86,7 @@ SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in ran
 def test_rerun_after_kill_gives_identical_results(start, base, undisturbed, seed):
     command = start()
     await_random_moment(command, base, seed)
-    for process in command.processes() if seed % 2 else [command.process]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+    kill(command.processes() if seed % 2 else [command.process])
     command.finish(-signal.SIGKILL)
     wait_until(lambda: not command.processes())
     assert_nothing_partial(base, undisturbed)
@@ -105,8 +102,7 @@ def test_lost_workers_change_nothing(start, base, undisturbed, seed):
     for job, steps in ("prepare", 40), ("cluster", 15):
         wanted = random.Random(seed).randrange(1, steps)
         command.await_state(lambda job=job, wanted=wanted: steps_done(base, job) >= wanted)
-        for worker in command.workers()[: 1 + seed % 2]:
-            worker.kill()
+        kill(command.workers()[: 1 + seed % 2])
     command.finish()
     assert_finished(base, undisturbed)
 

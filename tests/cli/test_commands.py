@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 import clickmill
@@ -128,11 +127,7 @@ def test_gzip_of_five_times_the_limit_streams_on_loopback_and_the_granted_core(b
             max(peak, memory_of(command.process.pid)),
             max(workers, len(command.workers())),
         )
-        with contextlib.suppress(psutil.Error):
-            sockets = [
-                each for process in command.processes() for each in process.net_connections()
-            ]
-            hosts |= {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+        hosts |= command.listening_hosts()
     assert json.loads(command.finish().stdout)["rows"] == copies * 10_000
     assert (workers, hosts) == (1, {"127.0.0.1"})
     assert 0 < peak < limit

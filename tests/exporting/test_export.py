@@ -17,7 +17,7 @@ from clickmill.exporting import shuffling
 from clickmill.exporting.permutation import Permutation
 from clickmill.merlin import environment
 from tests.support import oracle, recipes
-from tests.support.commands import Command, clickmill_command, contents, last_log, write_times
+from tests.support.commands import Command, clickmill_command, contents, kill, last_log, write_times
 from tests.support.rows import as_table, make_rows, write, write_text
 
 ROWS = make_rows(701)
@@ -290,9 +290,9 @@ def test_a_killed_export_shows_nothing_and_goes_on(mill, base, out, tmp_path, op
     command = Command(*export, out, "--workers", 1)
     ledgers = lambda: tmp_path.glob(".out*/*/ledger.jsonl")  # noqa: E731
     command.await_state(lambda: any(b"write 1" in path.read_bytes() for path in ledgers()))
-    for process in command.processes():
-        process.send_signal(signal.SIGKILL)
-    command.finish(None)
+    command.process.kill()  # First, since finding the others takes a while.
+    kill(command.processes())
+    command.finish(-signal.SIGKILL)
     assert not out.exists()
     with next(tmp_path.glob(".out*/*/0.draft")).open("r+b") as draft:
         draft.write(bytes(5000))  # As after a power cut.

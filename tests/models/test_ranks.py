@@ -53,8 +53,7 @@ def test_two_ranks_stay_on_loopback_report_a_lost_one_and_resume(train, base):
     clickmill_command(*train, "--workers=2")
     command = Command(*train, "--workers=2")
     command.await_state(lambda: checkpointed_step(base))
-    sockets = [each for process in command.processes() for each in process.net_connections()]
-    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+    assert command.listening_hosts() == {"127.0.0.1"}
     ranks_of(command)[1].kill()
     assert "was ended by SIGKILL" in command.finish(1).stderr
     assert not command.processes()

@@ -9,7 +9,7 @@ from clickmill.runtime.gang import node
 from clickmill.runtime.gang.node import MemberLostError, Members, Muster, Offer
 from clickmill.runtime.local import LOOPBACK
 from clickmill.runtime.settings import RuntimeSettings
-from tests.support.commands import PATIENCE_SECONDS
+from tests.support.commands import PATIENCE_SECONDS, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -27,8 +27,7 @@ def watch(tmp_path, monkeypatch):
         offer, said = Offer("here", len(steps), [], 1, 0), []
         with closing(Members(RuntimeSettings(), offer, LOOPBACK, tmp_path)) as members:
             members.start(Muster("tests.support.member", str(tmp_path), len(steps), ("", 0)), 0)
-            while not said:
-                said += members.poll()
+            wait_until(lambda: said.extend(members.poll()) or said)
             deadline = time.monotonic() + seconds
             while time.monotonic() < deadline:
                 said += members.poll()

@@ -41,7 +41,7 @@ def test_versions_switch_under_load_and_a_damaged_one_is_skipped(zoo, base, add_
             )
             await_version(5)
             assert server.ask("/v2/models/m")[1]["versions"] == list("12345")
-            assert server.ask("/v2/models/m/versions/6/ready")[0] == 404
+            wait_until(lambda: server.ask("/v2/models/m/versions/6/ready")[0] == 404)
             assert "7" not in {version for version, _ in replies}
             (damaged / "embeddings.safetensors").write_bytes(whole)
             clickmill.rollback(base_dir=base, model="m", to=7)
@@ -59,7 +59,7 @@ def test_a_version_that_is_written_over_goes_out_of_service(zoo, base, add_versi
         with embeddings.open("r+b") as file:
             file.write((base / "models/m/1" / embeddings.name).read_bytes())
         wait_until(lambda: server.score("m", zoo.lines)[0] == "1")
-        assert "embeddings.safetensors is missing or changed" in server.log
+        wait_until(lambda: "embeddings.safetensors is missing or changed" in server.log)
         with pytest.raises(clickmill.WorkspaceError, match="missing or changed"):
             clickmill.rollback(base_dir=base, model="m", to=2)
 
@@ -80,11 +80,6 @@ def test_a_large_file_is_read_only_if_it_was_modified(base, add_version, monkeyp
     assert stored.EMBEDDINGS in read
 
 
-def is_listening(server):
-    sockets = (each for process in server.processes() for each in process.net_connections())
-    return any(each.status == "LISTEN" for each in sockets)
-
-
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_lets_a_begun_request_finish(zoo, base, add_version, workers):
     add_version(1)
@@ -95,8 +90,9 @@ def test_sigterm_lets_a_begun_request_finish(zoo, base, add_version, workers):
         connection.putheader("Expect", "100-continue")
         connection.endheaders()
         connection.sock.recv(1, socket.MSG_PEEK)  # The server now waits for the body.
+        assert server.listening_hosts()
         server.process.terminate()
-        wait_until(lambda: not is_listening(server))
+        wait_until(lambda: not server.listening_hosts())
         connection.send(body)
         [score] = json.load(connection.getresponse())["outputs"][0]["data"]
         assert score == pytest.approx(zoo.scores["deepfm", "1"][0], abs=1e-5)

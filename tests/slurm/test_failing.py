@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.commands import last_log, wait_until
+from tests.support.commands import kill, last_log, wait_until
 from tests.support.rows import make_rows, with_cell, write
 
 pytestmark = pytest.mark.slow
@@ -40,11 +40,12 @@ def test_killed_workers_change_nothing(slurm, run, base, assert_right, tmp_path,
     job = getattr(slurm, form)(tmp_path, [], *run)
     job.await_steps(base)
     [worker], [parent] = job.on("node2", "worker"), job.on("node3", "supervisor")
+    [orphan] = job.on("node3", "worker")  # Without its parent, it looks like a supervisor.
     with job.held():
         worker.kill()
         parent.kill()
         wait_until(lambda: job.on("node2", "worker") not in ([], [worker]))
-        wait_until(lambda: job.on("node3", "supervisor") not in ([], [parent]))
+        wait_until(lambda: {*job.on("node3", "supervisor")} - {parent, orphan})
     job.finish()
     assert_right()
 
@@ -102,8 +103,7 @@ def test_warning_to_every_process_stops_only_the_client(slurm, run, base, assert
 def test_job_waits_out_the_lease_of_one_that_was_killed(slurm, run, base, assert_right, tmp_path):
     job = slurm.srun(tmp_path, ["--nodes=1", "--nodelist=node4"], *run)
     job.await_steps(base)
-    for process in job.on("node4", "rank"):
-        process.kill()
+    kill(job.on("node4", "rank"))
     job.finish(137)
     [lease] = base.glob(".clickmill/lease-*")
     os.utime(lease, (time.time() - 33,) * 2)  # So that most of the wait is over.

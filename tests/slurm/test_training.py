@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.commands import kill
 from tests.support.training import checkpointed_step, flags, metrics_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("torchrec")]
@@ -14,8 +15,7 @@ def test_two_nodes_train_and_go_on_after_one_is_killed(slurm, mill, base, tmp_pa
     train = "train", "--base-dir", base, *flags(options)
     job = slurm.submit(tmp_path, ["--nodes", 2], *train)
     job.await_state(lambda: checkpointed_step(base))
-    for process in job.on("node2", "rank"):
-        process.kill()
+    kill(job.on("node2", "rank"))
     assert "was lost" in job.finish(1).output
     assert (
         "Resuming from the checkpoint"

@@ -45,6 +45,14 @@ class Command:
                     found.append(process)
         return found
 
+    def listening_hosts(self):
+        hosts = set()
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                sockets = process.net_connections()
+                hosts |= {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+        return hosts
+
     def workers(self):
         with contextlib.suppress(psutil.Error):
             supervisors = psutil.Process(self.process.pid).children()
@@ -59,6 +67,13 @@ class Command:
 
 def clickmill_command(*arguments, status=0, **options):
     return Command(*arguments, **options).finish(status)
+
+
+def kill(processes):
+    """One may end by itself once another is killed."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def wait_until(condition, seconds=PATIENCE_SECONDS):
