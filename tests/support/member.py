@@ -3,10 +3,14 @@
 import os
 import signal
 import threading
-import time
 from pathlib import Path
 
 from clickmill.runtime.gang import member
+
+
+def spin():
+    while True:
+        pass
 
 
 def work(seat, link):
@@ -14,7 +18,7 @@ def work(seat, link):
         "begin": lambda: link.progress(0, 0, "begun"),
         "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
         "wait": threading.Event().wait,
-        "work": lambda: any(time.monotonic() < 0 for _ in iter(int, 1)),
+        "work": spin,
     }
     for name in Path(seat.folder, f"{seat.rank}.steps").read_text().split():
         steps[name]()

@@ -48,7 +48,7 @@ class Training:
         )
         self._loss, self._rows, self._curve_sums = torch.zeros((), device=device), 0, np.zeros(2)
         self._interval = course.checkpoint_seconds or FIRST_CHECKPOINT_SECONDS
-        self._first_step, self._first_samples = self._state.step, self._state.samples
+        self._first_samples = self._state.samples
 
     def run(self) -> bool:
         """False if it was asked to stop."""
