@@ -17,10 +17,10 @@ PATIENCE_SECONDS = 120
 class Command:
     """Its processes carry a mark in their environment, so they are found even when orphaned."""
 
-    def __init__(self, *arguments, prefix=(), env=(), **options):
+    def __init__(self, *arguments, prefix=(), program=CLICKMILL, env=(), **options):
         self._mark = uuid.uuid4().hex
         self.process = subprocess.Popen(
-            [*map(str, prefix), *CLICKMILL, *map(str, arguments)],
+            [*map(str, prefix), *program, *map(str, arguments)],
             env=os.environ | {"TEST_MARK": self._mark} | dict(env),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -11,10 +11,10 @@ import click
 import clickmill
 from clickmill.cli.options import SLURM_OPTIONS
 from clickmill.runtime.local import standing_by
+from clickmill.runtime.stopping import stoppable
 
 FAILED, BAD_USAGE, CROSSED, STOPPED = 1, 2, 3, 75
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP
-STOP_AGAIN_SECONDS = 4
 WITHOUT_KERNELS = (
     "download",
     "decompress",
@@ -31,15 +31,19 @@ def carry_out(name: str, given: dict[str, Any], job: Callable[..., Any] | None =
     """`job` is the API's function of that name, unless one is given."""
     as_json, is_ranked = given.pop("json"), given.pop("slurm", None)
     is_check = given.pop("check", None)
-    with reporting():
-        _stop_on_signals()
-        if given.pop("dry_run", None):
-            name, given, job = "plan", given | {"job": name}, None
+    if given.pop("dry_run", None):
+        name, given, job = "plan", given | {"job": name}, None
+
+    def work() -> Any:
         result = _call(name, given, job, is_ranked=bool(is_ranked))
         if result is not None:
             from clickmill.cli.summary import show
 
             show(result, as_json=as_json, quiet=given["quiet"])
+        return result
+
+    with reporting():
+        result = stoppable(work, STOP_SIGNALS)
     if is_check and (crossed := getattr(getattr(result, "stats", result), "crossed", ())):
         click.echo("\n".join(f"Limit crossed: {text}" for text in crossed), err=True)
         sys.exit(CROSSED)
@@ -84,22 +88,5 @@ def reporting() -> Iterator[None]:
         click.echo(f"Error: {error}", err=True)
         sys.exit(BAD_USAGE if isinstance(error, clickmill.UsageError) else FAILED)
     except KeyboardInterrupt:
-        signal.alarm(0)
         click.echo("Stopped. Finished work is kept, and the same command continues.", err=True)
         sys.exit(STOPPED)
-
-
-def _stop_on_signals() -> None:
-    def stop(*_: object) -> None:
-        # Slurm and impatient people send several. Only the timer may interrupt the cleaning up,
-        # or repeat an interruption that a library swallowed.
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
-        signal.signal(signal.SIGALRM, stop)
-        signal.alarm(STOP_AGAIN_SECONDS)
-        raise KeyboardInterrupt
-
-    for number in STOP_SIGNALS:
-        under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
-        if not under_nohup:
-            signal.signal(number, stop)

@@ -1,5 +1,7 @@
 """The commands that put models into service."""
 
+import signal
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -8,6 +10,7 @@ import clickmill
 from clickmill.cli import options
 from clickmill.cli.options import option
 from clickmill.cli.running import carry_out, reporting
+from clickmill.runtime.stopping import stoppable
 
 _store = option("--store", "Redis or a Redis Cluster, for the embeddings.", "redis://HOST:PORT")
 
@@ -29,8 +32,8 @@ _store = option("--store", "Redis or a Redis Cluster, for the embeddings.", "red
 @options.quiet
 def serve(**given: Any) -> None:
     """Serve every model in models/ over the Open Inference Protocol, as Triton does."""
-    with reporting():
-        clickmill.serve(**given)
+    with reporting(), suppress(KeyboardInterrupt):
+        stoppable(lambda: clickmill.serve(**given), [signal.SIGINT, signal.SIGTERM])
 
 
 @click.command()

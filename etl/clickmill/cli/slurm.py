@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import shlex
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from clickmill.cli import options
 from clickmill.cli.options import option
 from clickmill.cli.running import STOPPED, reporting
 from clickmill.errors import UsageError
+from clickmill.runtime.stopping import stoppable
 
 _COUNT = click.IntRange(min=1)
 
@@ -82,7 +84,7 @@ def submit(wait: bool | None, **given: Any) -> None:
             click.echo(job)
             return
         try:
-            sys.exit(submitting.follow(job))
+            sys.exit(stoppable(lambda: submitting.follow(job), [signal.SIGINT]))
         except KeyboardInterrupt:
             click.echo(f"Job {job} goes on. `scancel {job}` stops it.", err=True)
             sys.exit(STOPPED)

@@ -109,11 +109,9 @@ def _supervise(
     with tempfile.TemporaryDirectory(prefix="clickmill-") as figures, ExitStack() as stack:
         stack.callback(_stop, workers, listener)
         if threading.current_thread() is threading.main_thread():
-            stack.callback(
-                signal.signal,
-                signal.SIGTERM,
-                signal.signal(signal.SIGTERM, signal.default_int_handler),
-            )
+            for number in signal.SIGINT, signal.SIGTERM:
+                before = signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, before)
         workers += (start(quiet=settings.quiet or at > 0) for at in range(settings.workers))
         for worker in workers:
             await_ready(worker)

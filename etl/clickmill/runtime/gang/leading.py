@@ -11,6 +11,7 @@ from clickmill.runtime.granted import granted_cores, granted_memory
 from clickmill.runtime.local import LOOPBACK
 from clickmill.runtime.progress import Progress, Stage
 from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.stopping import uninterrupted
 
 STOP_SECONDS = 25
 """For a last checkpoint. Slurm warns 30 s before the end."""
@@ -79,8 +80,7 @@ class Gang:
 
 def _await_checkpoint(members: Members) -> None:
     deadline = time.monotonic() + STOP_SECONDS
-    members.ask_to_stop()
-    with suppress(ResourceError):
+    with uninterrupted(), suppress(ResourceError):
+        members.ask_to_stop()
         while members.are_running and time.monotonic() < deadline:
-            with suppress(KeyboardInterrupt):  # The command repeats it, in case it was swallowed.
-                list(members.poll())
+            list(members.poll())

@@ -20,6 +20,7 @@ from clickmill.runtime.slurm.children import WARNING_SIGNALS
 from clickmill.runtime.slurm.meeting import PREFIX, Meeting
 from clickmill.runtime.slurm.place import Place, expand_hosts
 from clickmill.runtime.slurm.ranks import POLLS_PER_SECOND, SlurmSettings
+from clickmill.runtime.stopping import ending_quietly
 
 Result = TypeVar("Result")
 
@@ -60,9 +61,8 @@ class SlurmNodes(Nodes):
             for number in *WARNING_SIGNALS, signal.SIGTERM:  # The members need time to save.
                 signal.signal(number, signal.SIG_IGN)
             beating.start()
-            with suppress(KeyboardInterrupt):
+            with ending_quietly():
                 self._follow(settings)
-            signal.alarm(0)
             return None
         finally:
             over.set()

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -24,6 +24,7 @@ from clickmill.runtime.slurm.joining import INTERFACE_HINT, POLL_SECONDS, Joinin
 from clickmill.runtime.slurm.meeting import PREFIX, Arrival, Invitation, Meeting
 from clickmill.runtime.slurm.place import Place, Roles, expand_hosts
 from clickmill.runtime.slurm.scheduler import CLIENT_NAME, INVITATION, SchedulerOrders
+from clickmill.runtime.stopping import ending_quietly
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -67,10 +68,9 @@ class Rank:
             return self._run_job(job)
         for number in WARNING_SIGNALS:  # The client needs its workers while it stops.
             signal.signal(number, signal.SIG_IGN)
-        with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with ending_quietly(), ExitStack() as stack:
             if self._take_roles(stack):
                 self._watch(threading.Event())
-        signal.alarm(0)  # A stop would be repeated, and this rank has stopped.
         return None
 
     def _run_job(self, job: Callable[["Client"], Result]) -> Result:
