@@ -38,7 +38,7 @@ def weights(base, version):
 def test_killed_and_stopped_runs_end_with_the_same_weights(train, base):
     clickmill_command(*train)
     for number, status in (signal.SIGKILL, -9), (signal.SIGTERM, 75):
-        before, command = checkpointed_step(base), Command(*train)
+        before, command = checkpointed_step(base), Command(*train, "--checkpoint-seconds=0.02")
         command.await_state(lambda before=before: checkpointed_step(base) > before)
         command.process.send_signal(number)
         command.finish(status)

@@ -22,6 +22,7 @@ def stopped(moment, *arguments, status):
         "caught_and_kept",
         "turned_into_another_error",
         "within_a_constructor",
+        "while_a_child_runs",
         "with_another_at_once",
         "before_cleaning_up_that_hangs",
     ],
@@ -35,6 +36,13 @@ def test_a_stop_gets_through(moment):
 @pytest.mark.parametrize("moment", ["again_while_cleaning_up", "before_long_cleaning_up"])
 def test_cleaning_up_is_left_to_finish(moment):
     assert stopped(moment, "download", status=75).stdout == "cleaned up\n"
+
+
+def test_a_failure_to_keep_the_work_is_not_hidden_by_the_stop():
+    assert (
+        stopped("before_cleaning_up_that_fails", "download", status=1).stderr
+        == "Error: Not saved.\n"
+    )
 
 
 @pytest.mark.parametrize("moment", ["as_the_normal_end", "after_the_work"])

@@ -5,13 +5,14 @@ import shutil
 import socket
 import ssl
 import subprocess
+import time
 
 import numpy as np
 import psutil
 import pytest
 
 import clickmill
-from tests.support.commands import clickmill_command, wait_until
+from tests.support.commands import Command, clickmill_command, wait_until
 from tests.support.serving import Server, lines_request, under_load
 
 pytestmark = pytest.mark.slow
@@ -93,11 +94,21 @@ def test_sigterm_lets_a_begun_request_finish(zoo, base, add_version, workers):
         assert server.listening_hosts()
         server.process.terminate()
         wait_until(lambda: not server.listening_hosts())
+        server.process.terminate()  # A second one must not cut it short.
+        time.sleep(0.5)
         connection.send(body)
         [score] = json.load(connection.getresponse())["outputs"][0]["data"]
         assert score == pytest.approx(zoo.scores["deepfm", "1"][0], abs=1e-5)
         assert server.process.wait() == 0
     assert not server.processes()
+
+
+def test_sigterm_ends_workers_that_are_still_starting(base, add_version):
+    add_version(1)
+    server = Command("serve", "--base-dir", base, "--port", 0, "--workers", 2)
+    server.await_state(lambda: len(server.processes()) == 3)
+    server.process.terminate()
+    assert not server.finish().processes()
 
 
 def test_workers_add_up_their_metrics_and_a_lost_one_is_replaced(zoo, base, add_version):

@@ -92,7 +92,8 @@ def test_killed_client_on_a_node_of_its_own_ends_the_step(slurm, run, base, tmp_
 def test_warning_to_every_process_stops_only_the_client(slurm, run, base, assert_right, tmp_path):
     job = slurm.srun(tmp_path, [], *run)
     job.await_steps(base)
-    slurm.call("scancel", "--signal=USR1", job.id)
+    with job.held():
+        slurm.call("scancel", "--signal=USR1", job.id)
     assert job.finish(75).stderr.count("Stopped. Finished work is kept") == 1
     assert_no_secret(base)
     slurm.srun(tmp_path, ["--nodes=2"], *run).finish()

@@ -2,6 +2,7 @@
 
 import atexit
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -66,6 +67,19 @@ def before_cleaning_up_that_hangs():
         stop()
     finally:
         work()
+
+
+def before_cleaning_up_that_fails():
+    try:
+        stop()
+    finally:
+        raise clickmill.WorkspaceError("Not saved.")
+
+
+def while_a_child_runs():
+    with subprocess.Popen(["sleep", str(WORK_SECONDS)]) as child:
+        atexit.register(lambda: child.kill() if child.poll() is None else print("waited"))
+        stop()
 
 
 def again_while_cleaning_up():

@@ -1,6 +1,5 @@
 """The commands that put models into service."""
 
-import signal
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +10,7 @@ from clickmill.cli import options
 from clickmill.cli.options import option
 from clickmill.cli.running import carry_out, reporting
 from clickmill.runtime.stopping import stoppable
+from clickmill.serving.settings import STOP_SIGNALS
 
 _store = option("--store", "Redis or a Redis Cluster, for the embeddings.", "redis://HOST:PORT")
 
@@ -33,7 +33,7 @@ _store = option("--store", "Redis or a Redis Cluster, for the embeddings.", "red
 def serve(**given: Any) -> None:
     """Serve every model in models/ over the Open Inference Protocol, as Triton does."""
     with reporting(), suppress(KeyboardInterrupt):
-        stoppable(lambda: clickmill.serve(**given), [signal.SIGINT, signal.SIGTERM])
+        stoppable(lambda: clickmill.serve(**given), STOP_SIGNALS)
 
 
 @click.command()

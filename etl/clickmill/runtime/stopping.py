@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from clickmill.errors import ClickmillError
+
 Result = TypeVar("Result")
 
 DROPPED_SECONDS = 0.01
@@ -24,10 +26,6 @@ STUCK_SECONDS = 4
 class _Stop:
     is_asked: bool = False
     is_held: bool = False
-
-
-class _Interruption(KeyboardInterrupt):
-    """Unlike the built-in class, it can have weak references."""
 
 
 _stop = _Stop()
@@ -44,8 +42,8 @@ def stoppable(call: Callable[[], Result], numbers: Sequence[int]) -> Result:
             if not under_nohup:
                 signal.signal(number, _interrupt)
         return call()
-    except Exception:
-        if _stop.is_asked:
+    except Exception as error:
+        if _stop.is_asked and not isinstance(error, ClickmillError):
             raise KeyboardInterrupt from None
         raise
     finally:
@@ -86,6 +84,8 @@ def _interrupt(number: int, _: object) -> None:
 
 def _watched_interruption() -> KeyboardInterrupt:
     """Not a variable of the handler: its frame is in the traceback, and would keep it alive."""
-    interruption = _Interruption()
-    weakref.finalize(interruption, signal.setitimer, signal.ITIMER_REAL, DROPPED_SECONDS)
+    interruption = KeyboardInterrupt()
+    # It has no weak references itself, and `subprocess` would not recognize a subclass.
+    witness = vars(interruption)["witness"] = set[None]()
+    weakref.finalize(witness, signal.setitimer, signal.ITIMER_REAL, DROPPED_SECONDS)
     return interruption

@@ -9,16 +9,17 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from multiprocessing import connection
 
 import msgspec
 
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime.local import module_command, same_imports
 from clickmill.runtime.progress import Progress
-from clickmill.serving.settings import ServeSettings
+from clickmill.serving.settings import STOP_SIGNALS, ServeSettings
 
 WORKER_MODULE = "clickmill.serving.worker"
 WATCH_SECONDS, STOP_SECONDS = 0.2, 28
@@ -102,30 +103,48 @@ def _supervise(
 
     def await_ready(worker: "subprocess.Popen[bytes]") -> None:
         assert worker.stdout
-        if not worker.stdout.readline():
-            raise ResourceError("A worker of the server could not start.\nSee its message above.")
+        while not stops:
+            if connection.wait([worker.stdout.fileno()], WATCH_SECONDS):
+                if worker.stdout.readline():
+                    return
+                raise ResourceError(
+                    "A worker of the server could not start.\nSee its message above."
+                )
 
     workers: list[subprocess.Popen[bytes]] = []
-    with tempfile.TemporaryDirectory(prefix="clickmill-") as figures, ExitStack() as stack:
+    with (
+        _noting_stops() as stops,
+        tempfile.TemporaryDirectory(prefix="clickmill-") as figures,
+        ExitStack() as stack,
+    ):
         stack.callback(_stop, workers, listener)
-        if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGINT, signal.SIGTERM:
-                before = signal.signal(number, signal.default_int_handler)
-                stack.callback(signal.signal, number, before)
         workers += (start(quiet=settings.quiet or at > 0) for at in range(settings.workers))
         for worker in workers:
             await_ready(worker)
-        announce()
-        while True:
+        if not stops:
+            announce()
+        while not stops:
             time.sleep(WATCH_SECONDS)
             for at, worker in enumerate(workers):
-                if worker.poll() is not None:
+                if worker.poll() is not None and not stops:
                     with worker:
                         progress.warn(
                             f"A worker ended with status {worker.returncode}, and is replaced."
                         )
                     workers[at] = start(quiet=settings.quiet or at > 0)
                     await_ready(workers[at])
+
+
+@contextmanager
+def _noting_stops() -> Iterator[list[int]]:
+    """Unlike an exception, a note cannot be dropped, or cut the draining short."""
+    stops: list[int] = []
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in STOP_SIGNALS:
+                before = signal.signal(number, lambda number, _: stops.append(number))
+                stack.callback(signal.signal, number, before)
+        yield stops
 
 
 def _stop(workers: list["subprocess.Popen[bytes]"], listener: socket.socket) -> None:
@@ -135,6 +154,6 @@ def _stop(workers: list["subprocess.Popen[bytes]"], listener: socket.socket) -> 
         worker.terminate()
     for worker in workers:
         with worker:
-            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            with suppress(subprocess.TimeoutExpired):
                 worker.wait(max(0, deadline - time.monotonic()))
             worker.kill()

@@ -1,6 +1,9 @@
 """How a server is set up."""
 
+import signal
 from dataclasses import dataclass
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,12 @@ import uvicorn
 from clickmill.serving.app import App
 from clickmill.serving.metrics import Metrics
 from clickmill.serving.registry import Registry
-from clickmill.serving.settings import ServeSettings
+from clickmill.serving.settings import STOP_SIGNALS, ServeSettings
 from clickmill.serving.version import Shared
 
 DRAIN_SECONDS = 25
 IDLE_SECONDS = 75
 """Longer than load balancers keep an idle connection, so that they are the ones to close it."""
-STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def work(

@@ -83,4 +83,5 @@ def _await_checkpoint(members: Members) -> None:
     with uninterrupted(), suppress(ResourceError):
         members.ask_to_stop()
         while members.are_running and time.monotonic() < deadline:
-            list(members.poll())
+            with suppress(KeyboardInterrupt):  # A second Ctrl-C in a user's own program.
+                list(members.poll())
