@@ -1,54 +1,119 @@
-"""What released versions stored. Each archive is a workspace of synthetic days, made by one."""
+"""Workspaces and Transforms that the release wrote open in today's code, and stay up to date."""
 
-import tarfile
-from dataclasses import replace
-from pathlib import Path
+import json
+import shutil
 
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from clickmill import Transform
-from clickmill.transform.description import read_description
+import clickmill
+from tests.released.fixtures import RECIPES, SURFACE, assert_same_rows, write_times
 from tests.support import oracle
-from tests.support.commands import contents
+from tests.support.commands import clickmill_command, contents
 from tests.support.rows import as_table
 
 
-@pytest.fixture
-def transform_1(base):
-    """After `synth --days 0-1 --rows 60` and `run --min-count 2 --max-vocab 9 -k 2`."""
-    with tarfile.open(Path(__file__).with_name("transform-1.tar.xz")) as archive:
-        archive.extractall(base, filter="data")
+def raw_rows(base):
     return pd.concat(map(oracle.read_text, sorted((base / "crit_orig").glob("day_*"))))
 
 
-def test_workspace_with_transform_1_is_up_to_date_and_usable(transform_1, mill, base, tmp_path):
-    before, rows = contents(base), pq.read_table(base / "crit_parquet")
-    assert Transform.load(base / "transform").apply(as_table(transform_1)).equals(rows)
-    for day in (base / "crit_orig").glob("day_*"):
-        day.unlink()
+def test_run_redoes_nothing_and_prints_the_released_fields(restore, base):
+    restore("workspace")
+    before = write_times(base)
+    printed = json.loads(clickmill_command("run", "--base-dir", base, "--json").stdout)
+    assert [job for job in ("prepare", "stats", "cluster") if not printed[job]["reused"]] == []
+    assert write_times(base) == before
+    assert (printed["prepare"]["min_count"], printed["cluster"]["k"]) == (2, 3)
+    for job in "prepare", "stats", "cluster", "report":
+        assert any(printed[job].keys() >= {*kind} for kind in SURFACE["results"][f"run.{job}"])
+
+
+def test_dbscan_and_the_synthetic_days_are_not_redone(restore, mill, base):
+    restore("workspace")
+    before = write_times(base)
+    assert mill.synth(days="0-2", rows=60).reused
+    result = mill.cluster(algorithm="dbscan")
+    assert (result.reused, result.eps) == (True, 3.0)
+    assert write_times(base) == before
+
+
+def test_results_stay_usable_without_the_raw_days(restore, mill, base, tmp_path):
+    restore("workspace")
+    shutil.rmtree(base / "crit_orig")
     result = mill.run()
     assert (result.prepare.reused, result.stats.reused, result.cluster.reused) == (True,) * 3
     mill.export(format="parquet", out=tmp_path / "out")
-    assert pq.read_table(tmp_path / "out").equals(rows)
-    assert contents(base) == before
+    assert pq.read_table(tmp_path / "out").equals(pq.read_table(base / "crit_parquet"))
 
 
-def test_fitting_again_gives_the_rows_of_transform_1(transform_1, mill, base):
-    before, rows = (
-        contents(base, ["transform/vocab", "transform/lookup"]),
-        pq.read_table(base / "crit_parquet"),
+def test_days_from_deleted_archives_are_remembered(restore, mill, base):
+    restore("packed")
+    before = write_times(base)
+    result = mill.prepare()
+    assert (result.reused, result.days) == (True, ("day_0", "day_1"))
+    assert (result.bad_rows, result.rejected_rows) == ("skip", 1)
+    assert write_times(base) == before
+
+
+def test_stored_counts_give_the_right_statistics(restore, mill, base):
+    restore("workspace")
+    days = {path.name: oracle.read_text(path) for path in sorted(base.glob("crit_orig/day_*"))}
+    shutil.rmtree(base / "crit_orig")
+    (base / "stats.json").unlink()
+    (base / ".clickmill/described.json").unlink()
+    assert not mill.stats().reused
+    oracle.assert_stats(base, days)
+
+
+def test_stored_centres_give_the_stored_labels(restore, stored, mill, base):
+    restore("workspace")
+    clusters = stored / "workspace/clusters"
+    shutil.rmtree(base / "clusters")
+    result = mill.cluster(centers=clusters / "kmeans.json")
+    assert pq.read_table(result.labels).equals(pq.read_table(clusters / "kmeans-labels"))
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_prepare_redoes_nothing_under_any_recipe(restore, mill, base, recipe):
+    restore(f"recipes/{recipe}")
+    before = write_times(base)
+    assert mill.prepare().reused
+    assert write_times(base) == before
+
+
+@pytest.mark.parametrize("name", ["workspace", *(f"recipes/{recipe}" for recipe in RECIPES)])
+def test_transform_gives_the_stored_rows(stored, name):
+    transform = clickmill.Transform.load(stored / name / "transform")
+    found = transform.apply(as_table(raw_rows(stored / name)))
+    assert_same_rows(found, pq.read_table(stored / name / "crit_parquet"))
+
+
+@pytest.mark.parametrize("name", ["workspace", "recipes/every-key"])
+def test_fitting_again_from_the_stored_counts_gives_the_same_ids(restore, stored, mill, base, name):
+    restore(name)
+    shutil.rmtree(base / "transform")
+    shutil.rmtree(base / "crit_parquet")
+    counts = {path: time for path, time in write_times(base).items() if "counts" in path.parts}
+    assert not mill.prepare().reused
+    assert counts
+    assert write_times(base).items() >= counts.items()
+    assert contents(base, ["transform/lookup"]) == contents(stored / name, ["transform/lookup"])
+    assert_same_rows(
+        pq.read_table(base / "crit_parquet"), pq.read_table(stored / name / "crit_parquet")
     )
-    released = read_description(base / "transform")
-    (base / "transform/transform.json").unlink()
-    next((base / "crit_parquet").iterdir()).unlink()
+
+
+def test_stopped_prepare_resumes_with_the_files_that_it_had_finished(restore, stored, mill, base):
+    restore("stopped")
+    before = {path.stat().st_mtime_ns for path in base.rglob("*") if path.is_file()}
     mill.prepare()
-    assert contents(base).items() >= before.items()
-    assert pq.read_table(base / "crit_parquet").equals(rows)
-    fitted = read_description(base / "transform")
-    # NumPy's logarithms differ between types of CPU, in the last bit.
-    assert fitted.dense == {
-        name: pytest.approx(each, rel=1e-14) for name, each in released.dense.items()
-    }
-    assert replace(fitted, dense=released.dense).fingerprint == released.fingerprint
+
+    def kept(pattern):
+        return [path.stat().st_mtime_ns in before for path in base.glob(pattern)]
+
+    assert set(kept(".clickmill/counts/*")) == set(kept("transform/lookup/*")) == {True}
+    assert sorted(kept("crit_parquet/*")) == [False, False, False, True]
+    assert_same_rows(
+        pq.read_table(base / "crit_parquet"), pq.read_table(stored / "expected/resumed")
+    )
