@@ -1,7 +1,6 @@
 """JSON documents with a format version."""
 
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,11 +30,13 @@ def decode(
     newest: int,
     path: Path,
     remedy: str,
-    upgrade: Callable[[dict[str, Any]], None] | None = None,
+    oldest: int = 1,
+    remedy_if_older: str | None = None,
 ) -> Document:
     """Read and check a document. `remedy` tells the user what to do about a damaged one.
 
-    `upgrade` brings one of an older version to the newest, in place.
+    Format versions from `oldest` to `newest` are read. The error for an older one gives
+    `remedy_if_older`, or else `remedy`.
     """
     try:
         version = msgspec.json.decode(data, type=_Versioned).format
@@ -44,11 +45,13 @@ def decode(
                 f"{path} has format version {version}, and this clickmill reads up to version "
                 f"{newest}.\nUpgrade clickmill."
             )
-        if upgrade and version < newest:
-            upgrade(document := msgspec.json.decode(data))
-            data = encode(document)
+        if version < oldest:
+            raise WorkspaceError(
+                f"{path} has format version {version}, and the oldest that this clickmill reads "
+                f"is version {oldest}.\n{remedy_if_older or remedy}"
+            )
         return msgspec.json.decode(data, type=kind)
-    except (msgspec.DecodeError, UnicodeError, LookupError, TypeError, AttributeError) as error:
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise WorkspaceError(f"{path} is damaged ({error}).\n{remedy}") from None
 
 

@@ -13,15 +13,17 @@ from clickmill.schema import CRITEO, Column
 from clickmill.storage import documents
 from clickmill.storage.files import Stamp, intact
 from clickmill.transform.recipe import built_in_recipe
-from clickmill.transform.rules import FIRST_ID, Categorical, Dense, Rules
+from clickmill.transform.rules import Categorical, Dense, Rules
 from clickmill.transform.steps import apply_steps
 from clickmill.transform.vocabulary import Vocabulary, vocabulary_files
 
 FORMAT = 2
+OLDEST_FORMAT = 2
 FILE_NAME = "transform.json"
 FLAG_SUFFIX = "_missing"
 
 _REMEDY = "Copy the whole transform/ folder again, or run `clickmill prepare` where it was fitted."
+_REMEDY_IF_OLDER = "Fit it again: delete this file and run `clickmill prepare` where it was fitted."
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ class Description:
     files: dict[str, Stamp]
     rules: Rules
 
-    # In both digests, rules count only where they are not the default's. So a fit that was stored
-    # without rules keeps its fingerprint, and the results that depend on it stay valid.
+    # In both digests, rules count only where they differ from the default recipe's. Workspaces,
+    # Parquet files and models store these digests, so the formulas must not change.
     @property
     def fingerprint(self) -> str:
         """Equal for two fits only if they turn every row into the same output."""
@@ -105,7 +107,13 @@ def read_description(folder: Path) -> Description:
             "Name the transform/ folder of a prepared workspace."
         )
     found = documents.decode(
-        path.read_bytes(), Description, newest=FORMAT, path=path, remedy=_REMEDY, upgrade=_upgrade
+        path.read_bytes(),
+        Description,
+        newest=FORMAT,
+        path=path,
+        remedy=_REMEDY,
+        oldest=OLDEST_FORMAT,
+        remedy_if_older=_REMEDY_IF_OLDER,
     )
     if not _is_complete(found):
         raise WorkspaceError(f"{path} is damaged: it does not describe each column.\n{_REMEDY}")
@@ -116,14 +124,6 @@ def check_files(folder: Path, description: Description, names: list[str]) -> Non
     stamps = {folder / name: description.files[name] for name in names}
     if damaged := sorted(stamps.keys() - intact(stamps).keys()):
         raise WorkspaceError(f"{damaged[0]} is missing or damaged.\n{_REMEDY}")
-
-
-def _upgrade(document: dict[str, Any]) -> None:
-    """Version 1 knew only the default recipe."""
-    rules = Rules.default(document["min_count"], document["max_vocab"] or 0)
-    document.update(format=FORMAT, rules=msgspec.to_builtins(rules))
-    for vocabulary in document["categorical"].values():
-        vocabulary["values"] = vocabulary["ids"] - FIRST_ID
 
 
 def _is_complete(found: Description) -> bool:

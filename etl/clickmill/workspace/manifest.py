@@ -1,6 +1,6 @@
 """What a workspace remembers. Paths are as `Layout.stored` gives them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from clickmill.storage import documents
 from clickmill.storage.files import Stamp, write_file
 
 FORMAT = 2
-"""Version 1 lacks only what has a default here. Its readers would pass over the recipe."""
+OLDEST_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -113,9 +113,15 @@ class Manifest:
 def load_manifest(path: Path) -> Manifest:
     if not path.exists():
         return Manifest()
-    remedy = "Restore it from a backup, or start again with another --base-dir."
-    found = documents.decode(path.read_bytes(), Manifest, newest=FORMAT, path=path, remedy=remedy)
-    return replace(found, format=FORMAT)
+    return documents.decode(
+        path.read_bytes(),
+        Manifest,
+        newest=FORMAT,
+        path=path,
+        remedy="Restore it from a backup, or start again with another --base-dir.",
+        oldest=OLDEST_FORMAT,
+        remedy_if_older="Start again with another --base-dir, and name the raw days as INPUT.",
+    )
 
 
 def save_manifest(manifest: Manifest, path: Path) -> None:
