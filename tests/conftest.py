@@ -3,9 +3,7 @@ import functools
 import os
 import subprocess
 import warnings
-from importlib.util import find_spec
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -18,15 +16,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
-    parser.addoption("--gpu", action="store_true", help="run tests/gpu on a GPU, not simulated")
-
-
-def pytest_configure(config):
-    # Numba decides once whether CUDA is simulated, and compiling for the CPU makes it decide.
-    needs_real_cuda = config.getoption("--gpu") or any("rapids" in path for path in config.args)
-    if find_spec("numba_cuda") and not needs_real_cuda:
-        with mock.patch.dict(os.environ, NUMBA_ENABLE_CUDASIM="1"):
-            import numba.cuda  # noqa: F401
+    parser.addoption("--gpu", action="store_true", help="run tests/gpu on a GPU, not on the host")
 
 
 @pytest.hookimpl(tryfirst=True)

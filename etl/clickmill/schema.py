@@ -17,6 +17,8 @@ Array = NDArray[Any]
 KEY_SPACE = 1 << 32
 DENSE_ZERO_KEY = 1 << 31
 MAX_LINE_BYTES = 1 << 16
+FULL_PART_ROWS = 800_000
+"""A part of this size holds a typical published Parquet file whole."""
 LOG_STEP_BITS = 20
 """Logarithms are summed as whole multiples of 2^-20, so that no order of adding shows."""
 
@@ -178,14 +180,6 @@ class Codes:
     @staticmethod
     def bytes_for(rows: int, width: int) -> int:
         return -(-rows // CODE_GROUP) * width + CODE_SLACK_BYTES
-
-
-@dataclass(frozen=True)
-class CodedColumn:
-    """A column as its counts, and each row's place in them. Missing cells come one past the end."""
-
-    counts: Counts
-    codes: Codes
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ import pytest
 
 from clickmill.backends import host
 from clickmill.backends.cpu import bits
-from clickmill.schema import Assignment, Counts
+from clickmill.backends.cpu.counting import code_column
+from clickmill.backends.steps import OutputColumn
+from clickmill.schema import Assignment, Counts, Schema
 from clickmill.transform.look_up import LookUp
 
 cpu = host()
@@ -34,18 +36,18 @@ def test_counting_equals_numpy(distinct, step, missing_share):
     keys = random.integers(0, distinct, size, np.uint32) * np.uint32(step)
     keys[-1] = 2**32 - 1
     missing, labels = random.random(size) < missing_share, random.integers(0, 2, size, np.uint8)
-    [column] = cpu.code_columns(keys[None], missing[None], labels)
+    counts, packed = code_column(keys, missing, labels)
     values, places, rows = np.unique(keys[~missing], return_inverse=True, return_counts=True)
-    np.testing.assert_array_equal(column.counts.keys, values)
-    np.testing.assert_array_equal(column.counts.rows, rows)
-    np.testing.assert_array_equal(column.counts.clicks, np.bincount(places, labels[~missing]))
-    codes = bits.unpack_codes(column.codes)
+    np.testing.assert_array_equal(counts.keys, values)
+    np.testing.assert_array_equal(counts.rows, rows)
+    np.testing.assert_array_equal(counts.clicks, np.bincount(places, labels[~missing]))
+    codes = bits.unpack_codes(packed)
     np.testing.assert_array_equal(codes[~missing], places)
     assert (codes[missing] == len(values)).all()
     seen, firsts = np.unique(codes, return_index=True)
     expected = np.full(len(values) + 1, size)
     expected[seen] = firsts
-    np.testing.assert_array_equal(cpu.first_rows(column.codes, len(expected)), expected)
+    np.testing.assert_array_equal(bits.first_rows(packed, len(expected)), expected)
 
 
 def test_merging_keeps_counts_beyond_32_bits():
@@ -60,17 +62,20 @@ def test_merging_keeps_counts_beyond_32_bits():
 
 @pytest.mark.parametrize("size", [1, 9, 131_072, 300_001])
 def test_parquet_is_read_back_equal_by_three_readers(size, tmp_path):
-    random, columns, expected = np.random.default_rng(size), {}, {}
+    random, codes, outputs, expected = np.random.default_rng(size), [], [], {}
     for distinct in 1, 2, 200, 5000, 10**9:
         for kind in np.int32, np.float32:
             keys = random.integers(0, distinct, size, np.uint32)
-            [coded] = cpu.code_columns(keys[None], np.zeros((1, size), bool), np.zeros(size, "u1"))
+            counts, packed = code_column(keys, np.zeros(size, bool), np.zeros(size, "u1"))
             name = f"{kind.__name__}_{distinct}"
             # Halving gives some keys the same value, as rare categories have.
-            columns[name] = (coded.counts.keys.astype(np.int64) // 2 - 50).astype(kind), coded.codes
+            values = (counts.keys.astype(np.int64) // 2 - 50).astype(kind)
+            codes.append(packed)
+            outputs.append(OutputColumn(name, name, values))
             expected[name] = (keys.astype(np.int64) // 2 - 50).astype(kind)
     path = tmp_path / "part.parquet"
-    path.write_bytes(b"".join(cpu.encode_parquet(columns, {"key": "value"})))
+    schema = Schema("label", (), tuple(expected), ())
+    path.write_bytes(b"".join(cpu.write_parquet(codes, schema, outputs, {"key": "value"})))
     by_duckdb = duckdb.execute("from read_parquet(?)", [str(path)]).fetchnumpy()
     for table in pq.read_table(path), pl.read_parquet(path), by_duckdb:
         for name, values in expected.items():

@@ -112,11 +112,11 @@ def test_several_ranks_on_a_node_share_its_grant(slurm, run, base, assert_right,
 
 
 def test_each_granted_gpu_gets_a_worker(slurm, base, tmp_path):
-    """The GPUs are Slurm's stand-ins, so the kernels run in the simulator."""
+    """The GPUs are Slurm's stand-ins, so the kernels run on the host."""
     rows = make_rows(100)
     command = "run", write_text(tmp_path / "day_0", rows), "--base-dir", base, "--part-rows", 20
     flags = ["--nodes=2", "--gpus-per-node=2", READY_SCRIPTS / "gpu.sbatch"]
-    log = slurm.sbatch(tmp_path, *flags, *command, env={"NUMBA_ENABLE_CUDASIM": "1"})
+    log = slurm.sbatch(tmp_path, *flags, *command, env={"CLICKMILL_CUDA_ON_HOST": "1"})
     assert "node1, node2: 2 GPU workers" in log
     assert "Backend: gpu." in log
     oracle.assert_workspace(base, rows)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from clickmill import DataError
-from clickmill.backends import UnusualChunkError
+from clickmill.backends.steps import UnusualChunkError
 from clickmill.sources import columns, parquet
 from tests.support.fuzzing import SEEDS
 from tests.support.oracle import CATEGORICAL

@@ -4,8 +4,10 @@ import io
 import random
 
 from clickmill.backends import backend
-from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, Block, LineRules
-from clickmill.sources.text import Position, parse_text
+from clickmill.backends.steps import Position
+from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
+from clickmill.sources.problems import Rejection
+from clickmill.sources.text import parse_text
 from tests.support import plain_reader
 from tests.support.oracle import NAMES
 from tests.support.reading import block_rows
@@ -41,12 +43,12 @@ def damaged(content, chance, pieces):
 
 def kernel_lines(text, rules, rows):
     """The rows, and the numbers of the rejected lines."""
-    found, rejected, block = [], [], backend().scratch_block(rows, labelled=rules.labelled)
-    for item in parse_text(io.BytesIO(text), rules, block, Position(), str, skip_bad_rows=True):
-        if isinstance(item, Block):
-            found += block_rows(item)
-        else:
+    found, rejected, stream = [], [], io.BytesIO(text)
+    for item in parse_text(backend(), stream, rules, rows, Position(), str, skip_bad_rows=True):
+        if isinstance(item, Rejection):
             rejected.append(item.line)
+        else:
+            found += block_rows(item)
     return found, rejected
 
 

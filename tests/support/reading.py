@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from clickmill.schema import Block
+from clickmill.backends import backend
 from clickmill.sources.days import Finder
+from clickmill.sources.problems import Rejection
 from clickmill.sources.reading import ReadSettings, StretchReader
 from clickmill.sources.stretches import cut_day
 from tests.support.oracle import CATEGORICAL, DENSE
@@ -28,8 +29,9 @@ def stretches_of(path, part_rows=10_000):
 def read(path, part_rows=10_000, *, spare_core=False, **settings):
     rows = []
     for stretch in stretches_of(path, part_rows):
-        for item in StretchReader(stretch, ReadSettings(**settings), spare_core=spare_core).read():
-            if isinstance(item, Block):
+        options = {"backend": backend(), "spare_core": spare_core}
+        for item in StretchReader(stretch, ReadSettings(**settings), **options).read():
+            if not isinstance(item, Rejection):
                 assert 0 < len(item) <= part_rows
                 rows += block_rows(item)
     return rows

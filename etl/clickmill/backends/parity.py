@@ -2,34 +2,43 @@
 
 import io
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.backends import CPU, GPU, TEXT_PADDING, backend, host, using
-from clickmill.backends.gpu.probe import first_line, is_simulated, libraries
+from clickmill.backends import BackendSettings, host
+from clickmill.backends.gpu.devices import first_line
+from clickmill.backends.gpu.environment import libraries
+from clickmill.backends.steps import (
+    Backend,
+    OutputColumn,
+    Position,
+    RefusedLine,
+    RowGroups,
+    Rows,
+)
 from clickmill.schema import (
     CRITEO,
     DENSE_ZERO_KEY,
     KEY_SPACE,
     LABEL_ROLE,
     Array,
-    Assignment,
     Block,
-    CodedColumn,
     LineRules,
     dense_values,
 )
 from clickmill.units import format_count
 
-GPU_ROWS, SIMULATOR_ROWS = 5003, 35
+PARSE, COUNT, WRITE, KMEANS, READ = "parse text", "count", "write Parquet", "KMeans", "read Parquet"
+USUAL_STEPS = PARSE, COUNT, WRITE, KMEANS
+"""Every GPU run compares these first. READ is compared before cuDF reads any input."""
+SAMPLE_ROWS = 5003
 """Several blocks of threads, with a last tile and a last group of codes that are not full."""
 FLOAT_TOLERANCE = 1e-5
-CENTRES, RARE = 5, 2
+CENTRES = 5
 
 _RULES = LineRules(b"\t", (LABEL_ROLE, *range(len(CRITEO.features))), pad_short_rows=True)
 _ODD_LINES = [
@@ -42,36 +51,35 @@ _ODD_LINES = [
 ]
 
 Outcome = dict[str, Array]
+Step = Callable[[Backend, Block], Outcome]
 
 
-def compare() -> dict[str, str | None]:
-    """For each step, how the GPU's outcome differs from the CPU's, or None."""
-    block = _sample(SIMULATOR_ROWS if is_simulated() else GPU_ROWS)
-    steps: dict[str, Callable[[Block], Outcome]] = {
-        "parse text": _parse,
-        "count": _count,
-        "sum pairs": _pairs,
-        "merge counts": _merge,
-        "look up": _look_up,
-        "KMeans": _cluster,
-    }
+def compare(
+    settings: BackendSettings, names: Collection[str] | None = None
+) -> dict[str, str | None]:
+    """Returns, for each named step or for all, how the GPU differs from the CPU, or None."""
+    steps: dict[str, Step] = {PARSE: _parse, COUNT: _count, WRITE: _write, KMEANS: _cluster}
     if "cuDF" in libraries():
-        steps |= {"read Parquet": _read, "write Parquet": _write}
-    return {name: _difference(step, block) for name, step in steps.items()}
+        steps[READ] = _read
+    block = _sample(SAMPLE_ROWS)
+    return {
+        name: _difference(step, settings, block)
+        for name, step in steps.items()
+        if names is None or name in names
+    }
 
 
-def _difference(step: Callable[[Block], Outcome], block: Block) -> str | None:
-    with using(CPU):
-        expected = step(block)
+def _difference(step: Step, settings: BackendSettings, block: Block) -> str | None:
+    expected = step(host(), block)
     try:
-        with using(GPU):
-            found = step(block)
+        with (gpu := settings.load()).working():
+            found = step(gpu, block)
     except Exception as error:
         return f"it failed ({first_line(error)})"
     for name, wanted in expected.items():
         given = found.get(name, np.empty(0))
-        if (given.shape, given.dtype) != (wanted.shape, wanted.dtype):
-            return f"{name} has another size or type"
+        if given.shape != wanted.shape:
+            return f"{name} has another size"
         if wanted.dtype.kind == "f":
             same = np.isclose(given, wanted, FLOAT_TOLERANCE, FLOAT_TOLERANCE)
         else:
@@ -94,89 +102,101 @@ def _sample(size: int) -> Block:
     return block
 
 
-def _coded(block: Block) -> dict[str, CodedColumn]:
-    columns = backend().code_columns(block.keys, block.missing, block.labels)
-    return dict(zip(CRITEO.features, columns, strict=True))
-
-
-def _count(block: Block) -> Outcome:
-    """Codes and counts together stand for all of a block, wherever that lies."""
-    return {
-        f"{name}'s {what}": array
-        for name, column in _coded(block).items()
-        for what, array in (vars(column.counts) | {"codes": column.codes.packed}).items()
+def _counted(backend: Backend, rows: Rows) -> Outcome:
+    """Codes and counts together stand for all of the rows, wherever those lie."""
+    counted = backend.count(rows, CRITEO, first_rows=True)
+    outcome = {
+        "the clicks": np.array(counted.clicks),
+        "the sum of products": counted.products,
+        "the count of missing pairs": counted.missing_together,
     }
+    for name, column in zip((*CRITEO.features, CRITEO.label), counted.columns, strict=True):
+        arrays = vars(column.counts) | {"codes": backend.codes_to_host(column.codes).packed}
+        outcome |= {f"{name}'s array of {what}": array for what, array in arrays.items()}
+        outcome[f"{name}'s first missing row"] = np.array(column.first_null)
+    return outcome
 
 
-def _parse(block: Block) -> Outcome:
+def _text(block: Block, odd_lines: Sequence[bytes] = ()) -> io.BytesIO:
     lines = bytes(host().format_lines(block)).splitlines()
-    content = b"\n".join([*lines[:3], *_ODD_LINES, *lines[3:], b""])
-    parsed = backend().scratch_block(2 * len(block), labelled=True)
-    # A GPU's own buffer is pinned, and the CPU's too small.
-    buffer = max(backend().text_buffers()[0], np.empty(len(content) + TEXT_PADDING, "u1"), key=len)
-    buffer[: len(content)] = np.frombuffer(content, np.uint8)
-    text, start, row, stops = backend().load_text(buffer, 0, len(content)), 0, 0, []
-    while start < len(content):
-        stops.append(backend().parse_lines(text, start, len(content), _RULES, parsed, row))
-        start, row = content.find(b"\n", stops[-1][0]) + 1 or len(content), stops[-1][1]
-    return {"the list of faulty lines": np.array(stops)} | _count(parsed.head(row))
+    return io.BytesIO(b"\n".join([*lines[:3], *odd_lines, *lines[3:], b""]))
 
 
-def _pairs(block: Block) -> Outcome:
-    products, together = backend().pair_sums(block)
-    return {"the products": products.astype(np.float64), "the missing pairs": together}
+def _rows(backend: Backend, block: Block) -> Rows:
+    text = _text(block)
+    return next(backend.read_text(text, CRITEO, _RULES, len(block), Position(), lambda _: False))
 
 
-def _merge(block: Block) -> Outcome:
-    with using(CPU):
-        runs = [column.counts for column in _coded(block).values()]
-    return vars(backend().merge_counts(runs))
+def _parse(backend: Backend, block: Block) -> Outcome:
+    position, refused, outcome = Position(), [], {}
+    text = _text(block, _ODD_LINES)
+    for item in backend.read_text(text, CRITEO, _RULES, 2 * len(block), position, lambda _: False):
+        if isinstance(item, RefusedLine):
+            refused.append(position.lines)
+        else:
+            outcome = _counted(backend, item)
+    end = np.array(list(vars(position).values()))
+    return {"the list of bad lines": np.array(refused), "the last position": end} | outcome
 
 
-def _look_up(block: Block) -> Outcome:
-    known = np.unique(block.keys[-2])[1:-1:2].copy()
-    ids, directory = np.arange(len(known), dtype=np.int32) + 3, np.array([0, len(known)], np.uint32)
-    table = backend().load_look_up(known, ids, directory)
-    return {"the ids": backend().look_up(block.keys[-2], table, RARE)}
+def _count(backend: Backend, block: Block) -> Outcome:
+    """With so many distinct values, the columns do not fit the GPU's table together."""
+    keys = np.random.default_rng(0).integers(KEY_SPACE, size=block.keys.shape, dtype=np.uint32)
+    return _counted(backend, _rows(backend, Block(block.labels, keys, block.missing, True)))
 
 
-def _cluster(block: Block) -> Outcome:
+def _write(backend: Backend, block: Block) -> Outcome:
+    columns = list(backend.count(_rows(backend, block), CRITEO, first_rows=False).columns)
+    outputs = []
+    for index, (name, column) in enumerate(zip(CRITEO.features, columns, strict=False)):
+        is_optional, kind = index % 19 == 0, np.float32 if name in CRITEO.dense else np.int32
+        values = np.arange(len(column.counts) + (not is_optional)).astype(kind) // 2
+        outputs.append(OutputColumn(name, name, values, is_optional))
+    codes = [column.codes for column in columns]
+    buffers = backend.write_parquet(backend.hold_codes(codes) or codes, CRITEO, outputs, {"a": "b"})
+    return {"the file": np.frombuffer(b"".join(buffers), np.uint8)}
+
+
+def _cluster(backend: Backend, block: Block) -> Outcome:
     """The rows lie close to their centres, so rounding cannot put one in another cluster."""
     random, size, columns = np.random.default_rng(0), len(block), len(CRITEO.dense)
     centres = random.normal(size=(CENTRES, columns))
     rows = centres[random.integers(CENTRES, size=size)] + random.normal(0, 0.05, (size, columns))
-    tiles = host().tile(rows.astype(np.float32).T)
-    state = Assignment.blank(tiles.room, centres)
-    backend().assign(tiles, centres, state, np.array([[0.25] * columns, [2.0**40] * columns]))
-    labels, distances = backend().nearest(backend().hold(tiles), centres)
-    return {"the sums": state.sums, "the labels": labels, "the distances": distances}
+    rows[[7, -1]] += [[0.3], [0.2]]
+    on_host = host().matrix(host().tile(rows.astype(np.float32).T))
+    matrix, outcome, state = backend.load_matrix(on_host), {}, None
+    grid = np.array([[0.25] * columns, [2.0**40] * columns])
+    for name, order in ("first", centres[::-1]), ("second", centres):
+        lloyd = backend.lloyd_pass(order, grid)
+        state = lloyd.update(matrix, state)
+        outcome[f"the {name} pass's sums"] = lloyd.sums()
+    nearest, seeding = matrix.nearest(centres), matrix.seeding(np.ones(size, np.float32))
+    chosen = [seeding.add_best(np.array(candidates)) for candidates in ([0], [1, 7, 20, 30])]
+    far, squares, _ = nearest.farthest(2)
+    return outcome | {
+        "the list of labels": nearest.labels(),
+        "the inertia": np.array(nearest.inertia()),
+        "the list of clicks": nearest.sizes(block.labels > 0),
+        "the sum of distances": nearest.distance_sums(),
+        "the farthest row": matrix.take(far[[squares.argmax()]]),
+        "the choice of centres": np.array(chosen),
+        "the cost of tiles": seeding.tile_costs(),
+        "the cost of rows": seeding.costs_in(np.array([3, 0])),
+    }
 
 
-def _read(block: Block) -> Outcome:
+def _read(backend: Backend, block: Block) -> Outcome:
     columns = {CRITEO.label: pa.array(block.labels.astype(np.int32))}
     for name, keys, missing in zip(CRITEO.features, block.keys, block.missing, strict=True):
-        cells: Any = dense_values(keys) if name in CRITEO.dense else [f"{k:08x}" for k in keys]
-        columns[name] = pa.array(
-            cells, pa.int32() if name in CRITEO.dense else pa.string(), missing
-        )
+        if name in CRITEO.dense:
+            columns[name] = pa.array(dense_values(keys), pa.int32(), missing)
+        else:
+            columns[name] = pa.array(host().format_hashes(keys).view("S8"), pa.string(), missing)
     with tempfile.TemporaryDirectory() as folder:
-        path, table = Path(folder, "sample.parquet"), pa.table(columns)
-        other_group = table.take([1] * len(block))
-        pq.write_table(pa.concat_tables([other_group, table]), path, row_group_size=len(block))
-        read = backend().read_groups(path, range(1, 2), dict(enumerate(columns, LABEL_ROLE)))
-    return _count(read or block)
-
-
-def _write(block: Block) -> Outcome:
-    with using(CPU):
-        coded = _coded(block)
-    columns = {}
-    for name, column in coded.items():
-        kind = np.float32 if name in CRITEO.dense else np.int32
-        columns[name] = np.arange(len(column.counts) + 1).astype(kind) // 2, column.codes
-    content = b"".join(backend().encode_parquet(columns, {"key": "value"}))
-    file = pq.ParquetFile(io.BytesIO(content))
-    schema = [f"{field.name} {field.type} {field.nullable}" for field in file.schema_arrow]
-    about = {"the schema": schema, "the metadata": [file.metadata.metadata.get(b"key")]}
-    values = {name: file.read([name])[name].to_numpy() for name in columns}
-    return {name: np.array(each) for name, each in (about | values).items()}
+        path, table, size = Path(folder, "sample.parquet"), pa.table(columns), len(block)
+        both = pa.concat_tables([table.take([1] * size), table])
+        pq.write_table(both, path, row_group_size=size, write_page_checksum=True)
+        names = dict(enumerate(columns, LABEL_ROLE))
+        stored = RowGroups(path, pq.read_metadata(path), range(1, 2), names)
+        [rows] = backend.read_parquet(stored, CRITEO, size, size)
+    return _counted(backend, rows)

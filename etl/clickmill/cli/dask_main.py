@@ -73,7 +73,7 @@ def dask_main(
 
 def _show_only(gpus: int) -> None:
     """Unlike --gpus, this does not insist on a GPU: old job scripts always give the flag."""
-    from clickmill.backends.gpu.probe import VISIBLE, visible_ids
+    from clickmill.backends.gpu.environment import VISIBLE, visible_ids
 
     granted = visible_ids()
     os.environ[VISIBLE] = ",".join(map(str, (range(gpus) if granted is None else granted[:gpus])))

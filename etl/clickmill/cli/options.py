@@ -164,6 +164,7 @@ def common(base_dir: str = ".", slurm: Decorator = in_slurm) -> Decorator:
         option("--memory-limit", "For this node's processes.  [default: 80% of granted]", "SIZE"),
         option("--scheduler", "Use this Dask scheduler.", "ADDRESS_OR_FILE"),
         backend,
+        option("--device-memory-limit", "For each GPU.  [default: 80% of its free memory]", "SIZE"),
         option("--rmm-pool-size", "First size of each GPU's pool.  [default: a quarter]", "SIZE"),
         ucx,
         slurm,

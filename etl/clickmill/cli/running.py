@@ -69,7 +69,8 @@ def _call(
     for option in SLURM_OPTIONS:
         if given.pop(option, None) and not is_ranked and _was_typed(option):
             raise clickmill.UsageError(f"--{option.replace('_', '-')} is for --slurm. Add that.")
-    uses_local_workers = name not in WITHOUT_KERNELS and not given.get("scheduler")
+    is_elsewhere = given.get("scheduler") or given.get("backend") == "gpu" or given.get("gpus")
+    uses_local_workers = name not in WITHOUT_KERNELS and not is_elsewhere
     with standing_by() if uses_local_workers else contextlib.nullcontext():
         return (job or getattr(clickmill, name))(**given)
 

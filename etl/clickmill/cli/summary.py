@@ -77,6 +77,9 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
         console.print(f"  {name:<9}{took:>10}  {', '.join(map(_short, places))}", soft_wrap=True)
         for note in notes:
             console.print(f"{'':23}{note}", style="dim", soft_wrap=True)
+    taken = (sentence for stage in stages for sentence in getattr(stage, "fallbacks", ()))
+    for sentence in dict.fromkeys(taken):
+        console.print(f"  {sentence}", style="yellow", soft_wrap=True)
 
 
 def _headline(result: Any) -> str:

@@ -4,7 +4,6 @@ import math
 import numbers
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from itertools import accumulate, chain
 from typing import Any, Self
@@ -13,13 +12,14 @@ import numpy as np
 
 from clickmill.backends import host
 from clickmill.clustering.lloyd import Rows, State, check_enough_rows
-from clickmill.clustering.pools import Pool, ThreadPool
+from clickmill.clustering.pools import Pool
 from clickmill.clustering.shards import Piece, Shard
 from clickmill.errors import DataError, UsageError
 from clickmill.runtime.granted import granted_cores
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.threads import ThreadPool
 from clickmill.schema import Array
 
 PIECE_ROWS = 1 << 18
@@ -171,8 +171,7 @@ def _sharded(table: Any) -> Iterator[tuple[Pool, list[Any]]]:
     table, threads = np.asarray(table), granted_cores()
     # Whole pieces, and a few shards for each thread so that none waits long for the slowest.
     step = max(1, len(table) // (4 * threads * PIECE_ROWS)) * PIECE_ROWS
-    with ThreadPoolExecutor(threads) as executor:
-        pool = ThreadPool(executor)
+    with closing(ThreadPool(threads)) as pool:
         yield (
             pool,
             [pool.submit(_shard, table[at : at + step], at) for at in range(0, len(table), step)],
@@ -197,8 +196,9 @@ def _label(shard: Shard, centres: Array, labels: Array) -> list[float]:
     """Fill in the shard's labels, and return each piece's inertia."""
     inertias = []
     for piece in shard.pieces:
-        labels[piece.first_row :][: piece.size], distances = host().nearest(piece.tiles, centres)
-        inertias.append(float(distances.sum(dtype=np.float64)))
+        nearest = piece.nearest(centres)
+        labels[piece.first_row :][: piece.size] = nearest.labels()
+        inertias.append(nearest.inertia())
     return inertias
 
 

@@ -1,6 +1,6 @@
 """What workers note of each file's clusters, for their profiles."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,45 +20,67 @@ COMMON_IDS = 64
 """Ids go by falling count, so these are a column's commonest values."""
 
 
-def tally(file: RowFile, labels: Array) -> list[list[int]]:
-    """The clusters that occur in the file, their rows and, if it has labels, their clicks."""
-    rows = np.bincount(labels + 1)  # Noise is -1.
-    present = np.flatnonzero(rows)
-    figures = [present - 1, rows[present]]
-    with open_parquet(file.path) as parquet:
-        if CRITEO.label in parquet.schema_arrow.names and file.rows:
-            column = parquet.read([CRITEO.label], use_threads=False)[0].combine_chunks()
-            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # It holds no numbers.
-                clicked = labels[floats_of(column) == 1]
-                figures.append(np.bincount(clicked + 1, minlength=len(rows))[present])
-    return [each.tolist() for each in figures]
+Tally = list[list[int]]
+"""The clusters that occur in a file, their rows and, if the file has labels, their clicks."""
 
 
 def note_file(
     file: RowFile, pieces: Iterable[Array], path: Path | None
-) -> tuple[list[list[int]], Stamp | None]:
+) -> tuple[Tally, Stamp | None]:
     """The tally of the labels that these pieces hold. With `path`, they are written there too."""
     found = [np.empty(0, np.int32)]
     with label_writer(path) if path else nullcontext(lambda _: None) as write:
         for labels in pieces:
             write(labels)
             found.append(labels)
-    return tally(file, np.concatenate(found)), stamp_of(path) if path else None
+    shifted, clicked = np.concatenate(found) + 1, _clicked(file)  # Noise is -1.
+    rows = np.bincount(shifted)
+    clicks = None if clicked is None else np.bincount(shifted[clicked], minlength=len(rows))
+    return _tally(rows, clicks, first_cluster=-1), stamp_of(path) if path else None
 
 
 def note_shard(
     shard: Shard, files: Sequence[RowFile], centres: Array, folder: Path | None
-) -> list[tuple[list[list[int]], Stamp | None]]:
-    def labels(file: RowFile) -> Iterator[Array]:
-        for piece in shard.pieces:
-            if 0 <= piece.first_row - file.first_row < file.rows:
-                yield backend().nearest(piece.held, centres)[0]
+) -> list[tuple[Tally, Stamp | None]]:
+    """Does what `note_file` does for KMeans. Labels leave their backend only to be written."""
+    return [_note_pieces(shard, file, centres, folder and folder / file.name) for file in files]
 
-    return [note_file(file, labels(file), folder and folder / file.name) for file in files]
+
+def _note_pieces(
+    shard: Shard, file: RowFile, centres: Array, path: Path | None
+) -> tuple[Tally, Stamp | None]:
+    clicked, (rows, clicks) = _clicked(file), np.zeros((2, len(centres)), np.int64)
+    with label_writer(path) if path else nullcontext() as write:
+        for piece in shard.pieces:
+            if not 0 <= (first := piece.first_row - file.first_row) < file.rows:
+                continue
+            nearest = piece.nearest(centres)
+            rows += nearest.sizes()
+            if clicked is not None:
+                clicks += nearest.sizes(clicked[first : first + piece.size])
+            if write:
+                write(nearest.labels())
+    return _tally(rows, None if clicked is None else clicks), stamp_of(path) if path else None
+
+
+def _clicked(file: RowFile) -> Array | None:
+    """Marks the rows that were clicked, if the file has labels."""
+    with open_parquet(file.path) as parquet:
+        if CRITEO.label in parquet.schema_arrow.names and file.rows:
+            column = parquet.read([CRITEO.label], use_threads=False)[0].combine_chunks()
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # It holds no numbers.
+                return np.asarray(floats_of(column) == 1)
+    return None
+
+
+def _tally(rows: Array, clicks: Array | None, first_cluster: int = 0) -> Tally:
+    present = np.flatnonzero(rows)
+    tally = [(present + first_cluster).tolist(), rows[present].tolist()]
+    return tally if clicks is None else [*tally, clicks[present].tolist()]
 
 
 def nearest_centres(centres: Array, rows: Array) -> Array:
-    return host().nearest(host().tile(rows.T), centres)[0]
+    return backend().load_matrix(host().matrix(host().tile(rows.T))).nearest(centres).labels()
 
 
 @dataclass(frozen=True)

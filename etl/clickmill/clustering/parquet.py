@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from clickmill.backends import host
 from clickmill.clustering.shards import Piece, Shard, StoredPiece
 from clickmill.errors import DataError
-from clickmill.schema import CRITEO, Array
+from clickmill.schema import CRITEO, Array, Tiles
 from clickmill.sources.headers import match_names
 from clickmill.sources.parquet import open_parquet
 from clickmill.storage.arrow import floats_of, numbers_array
@@ -34,14 +34,14 @@ class RowFile:
 
 
 def load_shard(files: Sequence[RowFile], columns: Sequence[str]) -> Shard:
-    return Shard([piece for file in files for piece in _pieces(file, columns)])
+    return Shard([Piece(*each) for file in files for each in _tiles(file, columns)])
 
 
 def store_pieces(
     file: RowFile, columns: Sequence[str], scratch: Path
 ) -> Iterator[tuple[StoredPiece, Stamp]]:
-    for piece in _pieces(file, columns):
-        yield StoredPiece.write(piece, scratch / f"{piece.first_row}.tiles")
+    for first_row, tiles in _tiles(file, columns):
+        yield StoredPiece.write(first_row, tiles, scratch / f"{first_row}.tiles")
 
 
 @contextmanager
@@ -55,9 +55,9 @@ def label_writer(path: Path) -> Iterator[Callable[[Array], None]]:
         )
 
 
-def _pieces(file: RowFile, columns: Sequence[str]) -> Iterator[Piece]:
+def _tiles(file: RowFile, columns: Sequence[str]) -> Iterator[tuple[int, Tiles]]:
     for first_row, cells in read_columns(file, columns):
-        yield Piece(first_row, host().tile(cells))
+        yield first_row, host().tile(cells)
 
 
 def read_columns(

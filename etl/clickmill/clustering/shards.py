@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from clickmill.backends import backend, host
-from clickmill.schema import TILE_ROWS, Array, Assignment, Tiles
+from clickmill.backends.matrices import Matrix, Nearest
+from clickmill.schema import TILE_ROWS, Array, Tiles
 from clickmill.storage.arrays import map_arrays, write_arrays
 from clickmill.storage.files import Stamp
 
@@ -24,65 +25,41 @@ class _Rows:
 
     def __init__(self, first_row: int, size: int, profile: Array) -> None:
         self.first_row, self.size, self.profile = first_row, size, profile
-        self._cache: dict[str, Any] = {}
+        self.cache: dict[str, Any] = {}
 
     @property
-    def tiles(self) -> Tiles:
+    def matrix(self) -> Matrix:
+        """The rows where they rest: on a GPU if that has room for them, and else on the host."""
         raise NotImplementedError
 
-    @property
-    def held(self) -> Tiles:
-        """The tiles, on the backend's device if that has room for them."""
-        held: Tiles | None = self._cache.get("held")
-        if held is None:
-            tiles = self.tiles
-            if (held := backend().hold(tiles)) is not tiles:
-                self._cache["held"] = held
-        return held
-
-    def fresh_sums(self, centres: Array, grid: Array) -> Array:
-        tiles = self.held
-        state = Assignment.blank(tiles.room, centres)
-        backend().assign(tiles, centres, state, grid)
-        return state.sums
+    def nearest(self, centres: Array) -> Nearest:
+        return backend().load_matrix(self.matrix).nearest(centres)
 
     def __getstate__(self) -> dict[str, object]:
         """A copy made in the middle of a pass must not take half-updated labels along."""
-        return vars(self) | {"_cache": {}}
+        return vars(self) | {"cache": {}}
 
 
 class Piece(_Rows):
-    """Rows in memory. It remembers its last labels and their sums, for the next pass to amend."""
+    """Rows in memory. The host keeps no copy of those that a GPU holds."""
 
     def __init__(self, first_row: int, rows: Tiles | Array) -> None:
-        """A table stays as it is: tiling what a pass needs costs less than memory for a copy."""
-        self._rows = rows
-        tiles = self.tiles
-        super().__init__(first_row, tiles.rows, host().profile(tiles))
-        self.held_bytes = tiles.values.nbytes
+        on_host = host().matrix(rows)
+        super().__init__(first_row, on_host.rows, on_host.profile)
+        self._matrix = backend().hold_matrix(on_host) or on_host
+        self.held_bytes = (rows.values if isinstance(rows, Tiles) else rows).nbytes
 
     @property
-    def tiles(self) -> Tiles:
-        rows = self._rows
-        return rows if isinstance(rows, Tiles) else host().tile(rows.T, keep=False)
+    def matrix(self) -> Matrix:
+        return self._matrix
 
-    def sums(self, centres: Array, grid: Array) -> Array:
-        # Taken out while in use: should a pass run twice at once, the other starts afresh.
-        last, rows = self._cache.pop("last", None), self._rows
-        last = last if last and len(last.sums) == len(centres) else None
-        if isinstance(rows, Tiles):
-            state = last or Assignment.blank(rows.room, centres)
-            backend().assign(self.held, centres, state, grid)
-        else:
-            state = last or Assignment.blank(len(rows), centres)
-            host().reassign(rows, self.profile[:2], centres, state, grid)
-        result: Array = state.sums.copy()
-        self._cache["last"] = state
-        return result
+    @property
+    def is_in_memory(self) -> bool:
+        return True
 
 
 class StoredPiece(_Rows):
-    """Rows in a scratch file, mapped only while a pass is on them."""
+    """Rows in a scratch file, mapped only while a pass is on them, unless a GPU holds them."""
 
     held_bytes = 0
 
@@ -92,17 +69,24 @@ class StoredPiece(_Rows):
         self.path = path
 
     @classmethod
-    def write(cls, piece: Piece, path: Path) -> tuple["StoredPiece", Stamp]:
-        about = np.array([piece.first_row, piece.size]), piece.profile.reshape(-1)
-        stamp = write_arrays(path, [("piece", [piece.tiles.values.reshape(-1), *about])])
+    def write(cls, first_row: int, tiles: Tiles, path: Path) -> tuple["StoredPiece", Stamp]:
+        about = np.array([first_row, tiles.rows]), host().matrix(tiles).profile.reshape(-1)
+        stamp = write_arrays(path, [("piece", [tiles.values.reshape(-1), *about])])
         return cls(path), stamp
 
     @property
-    def tiles(self) -> Tiles:
+    def matrix(self) -> Matrix:
+        held: Matrix | None = self.cache.get("held")
+        if held:
+            return held
         [[values, *_]] = map_arrays(self.path, ["piece"])["piece"]
-        return Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
+        tiles = Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
+        held = self.cache["held"] = backend().hold_matrix(on_host := host().matrix(tiles))
+        return held or on_host
 
-    sums = _Rows.fresh_sums
+    @property
+    def is_in_memory(self) -> bool:
+        return self.cache.get("held") is not None
 
 
 @dataclass(frozen=True)
@@ -140,12 +124,20 @@ def profiles(shard: Shard) -> list[tuple[int, Array]]:
 
 def sums(shard: Shard, fits: Sequence[Array], grid: Array) -> list[Array]:
     """For each set of centres. A piece is read once for all of them."""
-    totals: list[Array] = [Assignment.blank(0, centres).sums for centres in fits]
+    passes, states = [backend().lloyd_pass(centres, grid) for centres in fits], []
     for piece in shard.pieces:
-        for total, centres in zip(totals, fits, strict=True):
-            total += (
-                piece.sums(centres, grid) if len(fits) == 1 else piece.fresh_sums(centres, grid)
-            )
+        resting = piece.matrix
+        matrix = backend().load_matrix(resting)
+        # Labels are kept from pass to pass only beside rows that stay where the kernels run.
+        if len(passes) == 1 and matrix is resting and piece.is_in_memory:
+            # The state is taken out while in use. Should a pass run twice, the other starts afresh.
+            states.append((piece, passes[0].update(matrix, piece.cache.pop("state", None))))
+        else:
+            for each in passes:
+                each.add(matrix)
+    totals = [each.sums() for each in passes]
+    for piece, state in states:
+        piece.cache["state"] = state
     return totals
 
 
@@ -153,9 +145,8 @@ def take(shard: Shard, numbers: Array) -> list[Array]:
     """Those of the rows with these rising numbers that the shard holds."""
     found = []
     for piece in shard.pieces:
-        tiles = piece.tiles
-        first, last = numbers.searchsorted([piece.first_row, piece.first_row + tiles.rows])
-        found.append(tiles.take(numbers[first:last] - piece.first_row))
+        first, last = numbers.searchsorted([piece.first_row, piece.first_row + piece.size])
+        found.append(piece.matrix.take(numbers[first:last] - piece.first_row))
     return found
 
 
@@ -174,24 +165,15 @@ def measure(
     """For each set of centres."""
     totals = [Measured(np.zeros(len(centres), np.int64)) for centres in fits]
     for piece in shard.pieces:
+        matrix = backend().load_matrix(piece.matrix)
         for total, centres in zip(totals, fits, strict=True):
-            found, squares = backend().nearest(piece.held, centres)
-            total.inertias.append(float(squares.sum(dtype=np.float64)))
-            total.sizes += np.bincount(found, minlength=len(centres))
+            nearest = matrix.nearest(centres)
+            total.inertias.append(nearest.inertia())
+            total.sizes += nearest.sizes()
             if with_distances:
-                total.distances.append(np.bincount(found, np.sqrt(squares), len(centres)))
+                total.distances.append(nearest.distance_sums())
             if far_count:
-                rows = _farthest(squares, far_count)
-                far = FarRows(
-                    rows + piece.first_row, squares[rows], found[rows], piece.tiles.take(rows)
-                )
+                rows, squares, labels = nearest.farthest(far_count)
+                far = FarRows(rows + piece.first_row, squares, labels, matrix.take(rows))
                 total.far = [FarRows.farthest([*total.far, far], far_count)]
     return totals
-
-
-def _farthest(distances: Array, count: int) -> Array:
-    # The least of `count` stretches' maxima rules out nearly all rows without sorting them.
-    count = min(count, len(distances))
-    bar = distances[: len(distances) // count * count].reshape(count, -1).max(axis=1).min()
-    above, level = np.flatnonzero(distances > bar), np.flatnonzero(distances == bar)[:count]
-    return np.concatenate([above[np.argsort(-distances[above], kind="stable")[:count]], level])

@@ -1,21 +1,24 @@
-"""A staged part: one file with a part's counts and, for `prepare`, its rows as codes.
+"""A staged part: one file with a part's counts and, unless they wait elsewhere, its rows as codes.
 
 Staging spares the second pass from inflating, parsing and hashing again. That pass transforms only
 each column's distinct values.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from clickmill.backends import backend, host
+from clickmill.backends.steps import Backend, CodedColumn, CodesHandle, CountedPart
 from clickmill.counts import pairs
 from clickmill.counts.runs import StoredRun, run_groups
-from clickmill.schema import CRITEO, Array, Block, Codes, SeenCounts
+from clickmill.schema import CRITEO, Array, Codes, SeenCounts
 from clickmill.storage.arrays import map_arrays, write_arrays
 from clickmill.storage.files import Stamp
+
+_NAMES = (*CRITEO.features, CRITEO.label)
+"""The columns, in the order in which a backend counts them."""
 
 
 @dataclass(frozen=True)
@@ -32,42 +35,49 @@ class PartSummary:
 @dataclass(frozen=True)
 class StagedColumn:
     keys: Array
-    codes: Codes
+    codes: CodesHandle
     has_missing: bool
     """If so, missing cells have the code after the last key's."""
 
 
+StagedPart = dict[str, StagedColumn]
+
+
 def stage_part(
-    block: Block, path: Path, *, keep_rows: bool, keep_firsts: bool
+    backend: Backend, counted: CountedPart, rows: int, path: Path, *, with_codes: bool
 ) -> tuple[Stamp, PartSummary]:
-    summary = PartSummary(len(block), int((block.labels != 0).sum()), [], [])
+    """Writes the counts, column by column as they come."""
+    summary = PartSummary(rows, counted.clicks, [], [])
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
-        yield pairs.GROUP, tuple(pairs.Pairs(*backend().pair_sums(block)).arrays())
-        columns = backend().code_columns(block.keys, block.missing, block.labels)
-        for name, column in zip(CRITEO.features, columns, strict=True):
-            nulls = len(block) - int(column.counts.rows.sum())
-            summary.nulls.append(nulls)
-            summary.distinct.append(len(column.counts))
-            counts = column.counts
-            if keep_firsts:
-                firsts = host().first_rows(column.codes, len(counts) + 1)
-                counts = SeenCounts(**vars(counts), firsts=firsts[:-1])
-                summary.first_nulls.append(int(firsts[-1]))
-            yield from run_groups(name, counts)
-            if keep_rows:
-                yield _codes_group(name, column.codes, nulls)
-        if keep_rows and block.labelled:
-            keys = block.labels.astype(np.uint32)[None]
-            [labels] = backend().code_columns(keys, keys > 1, block.labels)  # None is missing.
-            yield CRITEO.label, StoredRun.of(labels.counts)
-            yield _codes_group(CRITEO.label, labels.codes, 0)
+        yield pairs.GROUP, pairs.Pairs(counted.products, counted.missing_together).arrays()
+        wanted = _NAMES if with_codes else CRITEO.features
+        for name, column in zip(wanted, counted.columns, strict=False):
+            nulls = rows - int(column.counts.rows.sum())
+            if name != CRITEO.label:
+                summary.nulls.append(nulls)
+                summary.distinct.append(len(column.counts))
+            if isinstance(column.counts, SeenCounts):
+                summary.first_nulls.append(column.first_null)
+            yield from run_groups(name, column.counts)
+            if with_codes:
+                codes = backend.codes_to_host(column.codes)
+                shape = np.array([codes.width, codes.rows, nulls], np.int64)
+                yield _codes_name(name), (codes.packed, shape)
 
     return write_arrays(path, groups()), summary
 
 
-def read_part(path: Path) -> dict[str, StagedColumn]:
-    """The part's columns, in the order of the output."""
+def as_staged(columns: Iterable[CodedColumn], rows: int) -> StagedPart:
+    """Returns what `read_part` would, for columns that were just counted."""
+    return {
+        name: StagedColumn(each.counts.keys, each.codes, int(each.counts.rows.sum()) < rows)
+        for name, each in zip(_NAMES, columns, strict=False)
+    }
+
+
+def read_part(path: Path) -> StagedPart:
+    """Returns the columns of a file that has codes, in the order of the output."""
     names = CRITEO.fields(labelled=True)
     groups = map_arrays(path, [*names, *map(_codes_name, names)])
     columns = {}
@@ -81,7 +91,3 @@ def read_part(path: Path) -> dict[str, StagedColumn]:
 
 def _codes_name(column: str) -> str:
     return f"{column} codes"
-
-
-def _codes_group(column: str, codes: Codes, nulls: int) -> tuple[str, tuple[Array, ...]]:
-    return _codes_name(column), (codes.packed, np.array([codes.width, codes.rows, nulls], np.int64))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickmill.backends import backend
+from clickmill.backends import host
 from clickmill.schema import KEY_SPACE, Array, Counts, SeenCounts
 from clickmill.storage.arrays import map_arrays, write_arrays
 
@@ -142,7 +142,7 @@ def regrouped(
 
 
 def _merged(pieces: Sequence[Counts]) -> Counts:
-    merged = backend().merge_counts(pieces)
+    merged = host().merge_counts(pieces)
     if not (seen := [piece for piece in pieces if isinstance(piece, SeenCounts)]):
         return merged
     firsts = np.full(len(merged), np.iinfo(np.int64).max)

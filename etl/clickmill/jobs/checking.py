@@ -106,7 +106,10 @@ def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
             "of them out."
             for flag in for_gpus
         ]
-    for_gpus += ["--solver cuml"] * (options.get("solver") == "cuml")
+    if "device_memory_limit" in options:
+        for_gpus.append("--device-memory-limit")
+    if options.get("solver") == "cuml":
+        for_gpus.append("--solver cuml")
     if options.get("backend") == CPU:
         problems += [f"{flag} needs a GPU, and --backend is cpu." for flag in for_gpus]
     if problems:
@@ -305,6 +308,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "scheduler": _text,
     "backend": _one_of("auto", CPU, GPU),
     "gpus": _gpus,
+    "device_memory_limit": _size,
     "rmm_pool_size": _size,
     "ucx": _transports,
     "solver": _one_of("auto", "native", "cuml"),

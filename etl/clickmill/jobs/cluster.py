@@ -42,10 +42,10 @@ WORKING_BYTES = 90_000_000
 
 
 def cluster_needs(session: Session, settings: ClusterSettings, rows: int) -> Needs:
-    """The rows stay in memory if they fit, and otherwise stream from scratch files."""
+    """Rows that no GPU holds stay in memory if they fit, and otherwise go to scratch files."""
     capacity = session.runtime.capacity()
     cells = rows * len(settings.columns) * CELL_BYTES
-    held = cells + rows * LABEL_BYTES
+    held = max(0, cells + rows * LABEL_BYTES - capacity.device_bytes)
     memory = sizing.CLIENT_BYTES + sizing.workers_bytes(capacity.slots, 0)
     memory += capacity.slots * min(WORKING_BYTES, capacity.slot_bytes)
     labels = rows if settings.labels else 0
@@ -128,6 +128,7 @@ class Clustering:
             labels=session.layout.root / KMEANS_LABELS if settings.labels else None,
             synthetic=self.synthetic,
             backend=None if self._up_to_date else session.runtime.backend,
+            fallbacks=session.fallbacks["cluster"],
             reused=self._up_to_date,
             seconds=session.seconds["cluster"],
         )
@@ -202,7 +203,7 @@ class Clustering:
         self, groups: Sequence[Sequence[RowFile]], sizes: Sequence[int], scratch: Path | None
     ) -> Rows:
         runtime, columns = self._session.runtime, self._settings.columns
-        runtime.client  # noqa: B018  (so that starting Dask does not count against the rows/s)
+        runtime.start()  # Starting must not count against the rows per second.
         with self._session.progress.stage("load", sizes) as stage:
             stage.note = "to scratch files" if scratch else ""
             futures = [

@@ -2,21 +2,30 @@
 
 import itertools
 import shutil
+import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from clickmill.backends import GPU
 from clickmill.counts.merging import plan_merge
 from clickmill.counts.parts import PartSummary
 from clickmill.counts.runs import FIRSTS
 from clickmill.errors import DataError
 from clickmill.jobs import tasks
 from clickmill.jobs.session import Session, Step
-from clickmill.jobs.staging import Staged, Staging, part_path, rejections_in
+from clickmill.jobs.staging import (
+    ParquetTarget,
+    Staged,
+    Staging,
+    counts_path,
+    part_path,
+    rejections_in,
+)
 from clickmill.jobs.survey import Source
 from clickmill.runtime.tasks import Task
 from clickmill.schema import CRITEO
@@ -33,14 +42,18 @@ REJECTED_FORMAT = 1
 
 Part = tuple[int, int]
 """A stretch of a day, and a part of that stretch."""
+TargetOf = Callable[[Source], ParquetTarget]
+"""Tells where a day's Parquet goes, if it is to be written while the day is read."""
 
 
 class Stager:
     def __init__(self, session: Session, site: Worksite, *, keep_rows: bool) -> None:
         self._session, self._site, self._keep_rows = session, site, keep_rows
         self._folders: dict[str, Path] = {}
+        self.run = uuid.uuid4().hex
+        """Sets what this command leaves on the workers apart from what others leave."""
 
-    def count(self, sources: Sequence[Source]) -> None:
+    def count(self, sources: Sequence[Source], target_of: TargetOf | None = None) -> None:
         """Give every source its counts."""
         session, workspace = self._session, self._session.workspace
         pending = [source for source in sources if source.needs_counting]
@@ -50,12 +63,14 @@ class Stager:
         work = [
             (source, index, None) for source in pending for index in range(len(source.stretches))
         ]
-        receipts = iter(self._stage(work))
+        receipts = iter(self._stage(work, target_of))
         days, steps, owners = [], [], []
         for source in pending:
-            staged = [msgspec.convert(next(receipts).details, Staged) for _ in source.stretches]
+            own = [next(receipts) for _ in source.stretches]
+            staged = [msgspec.convert(receipt.details, Staged) for receipt in own]
+            files = {path for receipt in own for path in receipt.files}
             days.append(self._counted_day(source, staged))
-            merges = list(self._merge_steps(source, days[-1], staged))
+            merges = list(self._merge_steps(source, days[-1], staged, files))
             steps += merges
             owners += [days[-1]] * len(merges)
         for day, receipt in zip(
@@ -74,16 +89,20 @@ class Stager:
 
     def staged(self, wanted: Sequence[tuple[Source, Part]]) -> list[Path]:
         """The staged file of each part. Those that are not there are read again."""
-        paths = [part_path(self._prefix(source, at), part) for source, (at, part) in wanted]
+        paths = [part_path(self.prefix(source, at), part) for source, (at, part) in wanted]
         whole = self._site.ledger.whole(paths)
-        missing: dict[tuple[str, int], tuple[Source, int, list[int]]] = {}
-        for (source, (at, part)), path in zip(wanted, paths, strict=True):
-            if path not in whole:
-                missing.setdefault((source.day.name, at), (source, at, []))[2].append(part)
-        self._stage(list(missing.values()))
+        pairs = zip(wanted, paths, strict=True)
+        self.read_again([each for each, path in pairs if path not in whole], None)
         return paths
 
-    def _prefix(self, source: Source, index: int) -> Path:
+    def read_again(self, wanted: Sequence[tuple[Source, Part]], target_of: TargetOf | None) -> None:
+        """Stages these parts of counted days, or with `target_of` writes them as Parquet."""
+        stretches: dict[tuple[str, int], tuple[Source, int, list[int]]] = {}
+        for source, (at, part) in wanted:
+            stretches.setdefault((source.day.name, at), (source, at, []))[2].append(part)
+        self._stage(list(stretches.values()), target_of)
+
+    def prefix(self, source: Source, index: int) -> Path:
         """What was staged from other files or with other settings is of no use, and goes."""
         name, stored = source.day.name, self._session.layout.stored
         if name not in self._folders:
@@ -94,26 +113,41 @@ class Stager:
                 shutil.rmtree(folder, ignore_errors=True)
         return self._folders[name] / str(index)
 
-    def _stage(self, work: Sequence[tuple[Source, int, Collection[int] | None]]) -> list[Receipt]:
+    def _stage(
+        self, work: Sequence[tuple[Source, int, Collection[int] | None]], target_of: TargetOf | None
+    ) -> list[Receipt]:
         if not work:
             return []
+        runtime, steps = self._session.runtime, []
         # A gzip stream is read by one task, so with few of them a second core has nothing to do.
-        spare_core = 2 * len(work) <= self._session.runtime.capacity().slots
-        steps = []
+        spare_core = 2 * len(work) <= runtime.capacity().slots
+        holds_rows = self._keep_rows and runtime.choice.backend == GPU
+        if any(source.stretches[index].text is None for source, index, _ in work):
+            runtime.check_parquet_reader()
         for source, index, only in work:
-            stretch, prefix = source.stretches[index], self._prefix(source, index)
+            stretch, prefix = source.stretches[index], self.prefix(source, index)
             staging = Staging(
                 stretch,
                 source.reading,
                 prefix,
                 only,
-                self._keep_rows,
                 source.needs_firsts,
                 spare_core,
+                self._keep_rows,
+                self.run if holds_rows and only is None else None,
+                target_of(source) if target_of else None,
             )
-            key = digest(prefix.parent.name, index, only)
+            # For counting, a finished step will do, whatever it did with the rows.
+            purpose = [staging.target.key] if staging.target and only is not None else []
+            key = digest(prefix.parent.name, index, only, *purpose)
             steps.append(Step(key, Task(partial(tasks.stage, staging), stretch.expected_rows)))
-        return self._session.perform(self._site.ledger, "read", steps)
+
+        def flush_drafts(_: int, receipt: Receipt) -> None:
+            drafts = (path for path in receipt.files if path.suffix == ".draft")
+            self._session.workspace.start_flushing(drafts)
+
+        name = "read and write" if target_of else "read"
+        return self._session.perform(self._site.ledger, name, steps, flush_drafts)
 
     def _counted_day(self, source: Source, staged: Sequence[Staged]) -> CountedDay:
         parts = [part for stretch in staged for part in stretch.parts]
@@ -161,7 +195,7 @@ class Stager:
         """Only now is it known how many lines come before each stretch."""
         lines_before: dict[object, int] = defaultdict(int)
         for index, (stretch, found) in enumerate(zip(source.stretches, staged, strict=True)):
-            for rejection in rejections_in(self._prefix(source, index), found):
+            for rejection in rejections_in(self.prefix(source, index), found):
                 line = lines_before[stretch.file] + rejection.line
                 place = {"format": REJECTED_FORMAT, "file": str(stretch.file)}
                 yield place | asdict(replace(rejection, line=line))
@@ -182,13 +216,14 @@ class Stager:
         )
 
     def _merge_steps(
-        self, source: Source, day: CountedDay, staged: Sequence[Staged]
+        self, source: Source, day: CountedDay, staged: Sequence[Staged], files: Collection[Path]
     ) -> Iterator[Step]:
-        parts: dict[Path, PartSummary] = {
-            part_path(self._prefix(source, at), index): part
-            for at, stretch in enumerate(staged)
-            for index, part in enumerate(stretch.parts)
-        }
+        parts: dict[Path, PartSummary] = {}
+        for at, stretch in enumerate(staged):
+            prefix = self.prefix(source, at)
+            for index, part in enumerate(stretch.parts):
+                path = counts_path(prefix, index)
+                parts[path if path in files else part_path(prefix, index)] = part
         shares = plan_merge(list(parts.values()))
         starts = _starts(list(parts.values())) if source.needs_firsts else []
         for share in shares:

@@ -59,6 +59,7 @@ class Dbscan:
         shared = self._shared.seed, self._shared.columns
         self._key = digest(FORMAT, DBSCAN, table.key, self._settings, shared)
         wanted = [layout.DBSCAN, *[layout.DBSCAN_LABELS] * self._shared.labels]
+        self._fallbacks: list[str] = []
         self._up_to_date = all(self._workspace.current(name, self._key) for name in wanted)
 
     def needs(self) -> Needs:
@@ -91,6 +92,7 @@ class Dbscan:
             labels=session.layout.root / layout.DBSCAN_LABELS if labels else None,
             synthetic=self.synthetic,
             backend=None if self._up_to_date else session.runtime.backend,
+            fallbacks=(*session.fallbacks[DBSCAN], *self._fallbacks),
             reused=self._up_to_date,
             seconds=session.seconds[DBSCAN],
         )
@@ -176,5 +178,5 @@ class Dbscan:
             )
         if choice.backend == GPU:
             finder = "cuML" if takes else "Without cuML, the CPU"
-            self._session.progress.say(f"{finder} finds the core points. The CPU labels the rows.")
+            self._fallbacks.append(f"{finder} found the core points. The CPU labelled the rows.")
         return takes

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from clickmill.backends import backend
 from clickmill.clustering import dbscan
 from clickmill.clustering.lloyd import check_usable
 from clickmill.clustering.observing import note_file
@@ -42,8 +44,11 @@ def fit_cores(
     group: dbscan.Grouper = dbscan.group_on_cpu
     if with_cuml:
         from clickmill.backends.gpu import cuml_dbscan
+        from clickmill.backends.gpu.backend import GpuBackend
 
-        group = cuml_dbscan.group
+        gpu = backend()
+        assert isinstance(gpu, GpuBackend)
+        group = partial(cuml_dbscan.group, gpu.budget.limit)
     cores = dbscan.fit(rows.reshape(-1, columns), eps, min_samples, group)
     tree = [("tree", [each.ravel() for each in vars(cores.tree).values()])] if cores.tree else []
     stamp = write_arrays(path, [("clusters", [cores.clusters]), *tree])

@@ -15,7 +15,7 @@ from clickmill.runtime.granted import granted_cores, granted_memory
 from clickmill.workspace.layout import Layout
 
 _CORE = "dask", "distributed", "numba", "numpy", "pyarrow"
-_GPU = "cupy", "numba-cuda", "cudf", "cuml", "raft-dask", "dask-cuda", "rmm", "distributed-ucxx"
+_GPU = "cupy", "cudf", "cuml", "raft-dask", "dask-cuda", "rmm", "distributed-ucxx"
 
 
 def run_doctor(base_dir: PathLike, options: dict[str, Any]) -> DoctorResult:

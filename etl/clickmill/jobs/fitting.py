@@ -84,6 +84,13 @@ class Fitter:
         result = self._workspace.manifest.results.get(TRANSFORM)
         return result.details["fingerprint"] if result and result.key == self._key else None
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the Transform can be provided before any more days are counted."""
+        if any(source.needs_counting for source in self.sources):
+            return False
+        return bool(self._given or self._workspace.current(TRANSFORM, self._key))
+
     def provide(self, site: Worksite, engine: Nvtabular | None) -> Fit:
         in_place = self._session.layout.root / TRANSFORM
         if self._workspace.current(TRANSFORM, self._key):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.backends import CPU, GPU
-from clickmill.backends.gpu.probe import VISIBLE
+from clickmill.backends.gpu.environment import VISIBLE
 from clickmill.errors import DataError, ResourceError
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import Part, Stager

@@ -27,6 +27,7 @@ class CommonOptions(DoctorOptions, total=False):
     workers: int | None
     memory_limit: int | str | None
     scheduler: PathLike | None
+    device_memory_limit: int | str | None
     rmm_pool_size: int | str | None
     ucx: str | Iterable[str] | None
 

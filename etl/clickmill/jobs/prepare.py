@@ -1,15 +1,13 @@
 """`prepare`: count the days, fit the Transform, write the Parquet."""
 
-import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
+from clickmill.backends import GPU
 from clickmill.errors import WorkspaceError
-from clickmill.jobs import tasks
-from clickmill.jobs.counting import Part, Stager, keep_counts
+from clickmill.jobs.counting import Part, Stager, TargetOf, keep_counts
 from clickmill.jobs.fitting import Fit, Fitter
 from clickmill.jobs.nvtabular import Nvtabular
 from clickmill.jobs.options import NATIVE
@@ -22,10 +20,11 @@ from clickmill.jobs.prepared import (
 )
 from clickmill.jobs.recipes import prepare_settings
 from clickmill.jobs.results import PrepareResult
-from clickmill.jobs.session import Session, Step
+from clickmill.jobs.session import Session
+from clickmill.jobs.staging import ParquetTarget
 from clickmill.jobs.stats import days_key
 from clickmill.jobs.survey import Source, describe_days
-from clickmill.runtime.tasks import Task
+from clickmill.jobs.writing import PartWriter, Pending, Wanted
 from clickmill.sources.names import part_file_name
 from clickmill.storage.documents import digest
 from clickmill.transform.encoder import PARQUET_FORMAT
@@ -45,14 +44,6 @@ class _Output:
     part: Part
     rows: int
     draft: Draft
-
-    def path(self, site: Worksite, key: str) -> Path:
-        folder = site.parquet_drafts if self.name.startswith(f"{PARQUET}/") else site.drafts
-        return folder / f"{key}.draft"
-
-
-Metadata = Mapping[str, str]
-Pending = Mapping[str, _Output]
 
 
 class Preparation:
@@ -104,8 +95,7 @@ class Preparation:
             if self._settings.engine != NATIVE:
                 self._engine = stack.enter_context(closing(Nvtabular(session, site, stager)))
                 self._engine.announce(has_work=bool(needs.memory_bytes))
-            stager.count(self._sources)
-            fit = self._fitter.provide(site, self._engine)
+            fit = self._count_and_fit(site, stager)
             drafts = self._write_days(site, stager, fit)
             if drafts:
                 drafts |= self._outdated(drafts, fit)
@@ -113,6 +103,39 @@ class Preparation:
             keep_counts(session, self._sources)
         self._warn(fit)
         return self._result(fit, reused=not drafts)
+
+    def _count_and_fit(self, site: Worksite, stager: Stager) -> Fit:
+        """With a fixed Transform, a GPU writes each part as soon as it has counted it."""
+        has_new_days = any(source.needs_counting for source in self._sources)
+        if has_new_days and self._session.runtime.choice.backend == GPU and self._fitter.is_fixed:
+            fit = self._fitter.provide(site, None)
+            stager.count(self._sources, self._targets(site, stager, fit))
+            return fit
+        stager.count(self._sources)
+        return self._fitter.provide(site, self._engine)
+
+    def _targets(self, site: Worksite, stager: Stager, fit: Fit) -> TargetOf:
+        metadata = self._metadata(fit)
+        key = digest(fit.description.fingerprint, metadata)
+
+        def target_of(source: Source) -> ParquetTarget:
+            folder = self._drafts(site, source)
+            return ParquetTarget(stager.run, fit.description, fit.folder, metadata, folder, key)
+
+        return target_of
+
+    def _metadata(self, fit: Fit) -> dict[str, str]:
+        metadata = {
+            "clickmill.format": str(PARQUET_FORMAT),
+            "clickmill.transform": fit.description.fingerprint,
+            "clickmill.synthetic": str(self._sources[0].synthetic).lower(),
+        }
+        if fit.description.keeps_values:
+            del metadata["clickmill.transform"]
+        return metadata
+
+    def _drafts(self, site: Worksite, source: Source) -> Path:
+        return site.parquet_drafts if self._folder(source) == PARQUET else site.drafts
 
     def _folder(self, source: Source) -> str:
         return PARQUET if source.labelled == self._some_labelled else UNLABELLED_PARQUET
@@ -160,48 +183,28 @@ class Preparation:
     ) -> None:
         keys = [digest(output.draft.key, output.name) for output in outputs]
         receipts = site.ledger.finished(keys)
-        pending = {key: out for key, out in zip(keys, outputs, strict=True) if key not in receipts}
+        pending = {
+            key: Wanted(o.source, o.part, o.rows, self._drafts(site, o.source) / f"{key}.draft")
+            for key, o in zip(keys, outputs, strict=True)
+            if key not in receipts
+        }
         if receipts:
             self._session.progress.say(
                 f"write: {len(receipts):,} of {len(keys):,} steps were done before"
             )
-        metadata = {
-            "clickmill.format": str(PARQUET_FORMAT),
-            "clickmill.transform": fit.description.fingerprint,
-            "clickmill.synthetic": str(self._sources[0].synthetic).lower(),
-        }
-        if fit.description.keeps_values:
-            del metadata["clickmill.transform"]
         if self._engine:
-            receipts |= self._write_by(self._engine, site, fit, metadata, pending)
+            receipts |= self._write_by(self._engine, site, fit, pending)
         else:
-            receipts |= self._write_natively(stager, site, fit, metadata, pending)
+            targets = self._targets(site, stager, fit)
+            receipts |= PartWriter(self._session, site.ledger, stager, targets).write(pending)
         for key, output in zip(keys, outputs, strict=True):
             [output.draft.new[output.name]] = receipts[key].files.items()
 
-    def _write_natively(
-        self, stager: Stager, site: Worksite, fit: Fit, metadata: Metadata, pending: Pending
-    ) -> dict[str, Receipt]:
-        staged = stager.staged([(output.source, output.part) for output in pending.values()])
-        write = partial(tasks.write_part, uuid.uuid4().hex, fit.description, fit.folder, metadata)
-        steps = [
-            Step(key, Task(partial(write, part, output.path(site, key)), output.rows, output.rows))
-            for (key, output), part in zip(pending.items(), staged, strict=True)
-        ]
-
-        def written(index: int, receipt: Receipt) -> None:
-            self._workspace.start_flushing(receipt.files)
-            staged[index].unlink(missing_ok=True)
-
-        return dict(
-            zip(pending, self._session.perform(site.ledger, "write", steps, written), strict=True)
-        )
-
     def _write_by(
-        self, engine: Nvtabular, site: Worksite, fit: Fit, metadata: Metadata, pending: Pending
+        self, engine: Nvtabular, site: Worksite, fit: Fit, pending: Pending
     ) -> dict[str, Receipt]:
-        keys, receipts = list(pending), {}
-        outputs = [(out.source, out.part, out.path(site, key)) for key, out in pending.items()]
+        keys, receipts, metadata = list(pending), {}, self._metadata(fit)
+        outputs = [(each.source, each.part, each.draft) for each in pending.values()]
         for index, receipt in engine.write(fit.description, fit.folder, metadata, outputs):
             self._workspace.check_lease()
             site.ledger.record(keys[index], receipt)
@@ -247,6 +250,7 @@ class Preparation:
             fit_days=tuple(fit.description.fit_days),
             transform_source=root / given if given else None,
             backend=None if reused else (self._engine or self._session.runtime).backend,
+            fallbacks=self._session.fallbacks["prepare"],
             engine=self._settings.engine,
             reused=reused,
             seconds=self._session.seconds["prepare"],

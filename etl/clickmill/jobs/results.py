@@ -1,6 +1,7 @@
 """What jobs return. `reused` is true where everything was already up to date.
 
-`backend` is where the work ran, and None where there was none.
+`backend` is where the work ran, and None where there was none. For the GPU backend, `fallbacks`
+has a sentence for each way in which the work did not run wholly on a GPU.
 """
 
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ class PrepareResult(DaysRead):
     """Where the Transform came from, if it was not fitted here."""
     engine: str
     backend: str | None
+    fallbacks: tuple[str, ...]
     reused: bool
     seconds: float
 
@@ -71,6 +73,7 @@ class StatsResult(DaysRead):
     """The least --min-count whose embeddings fit that budget, if any does."""
     path: Path
     backend: str | None
+    fallbacks: tuple[str, ...]
     reused: bool
     seconds: float
 
@@ -94,6 +97,7 @@ class ClusterResult:
     labels: Path | None
     synthetic: bool
     backend: str | None
+    fallbacks: tuple[str, ...]
     reused: bool
     seconds: float
 
@@ -115,6 +119,7 @@ class DbscanResult:
     labels: Path | None
     synthetic: bool
     backend: str | None
+    fallbacks: tuple[str, ...]
     reused: bool
     seconds: float
 

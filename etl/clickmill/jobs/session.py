@@ -29,7 +29,7 @@ from clickmill.jobs.options import (
     PathLike,
     PrepareSettings,
 )
-from clickmill.jobs.tasks import durably, for_columns
+from clickmill.jobs.tasks import durably, end_job, for_columns
 from clickmill.remote.urls import without_secrets
 from clickmill.runtime.choice import choose_locally
 from clickmill.runtime.progress import Progress
@@ -71,6 +71,8 @@ class Session:
         self.workspace, self.runtime, self.progress = workspace, runtime, progress
         self.options, self.layout = options, workspace.layout
         self.seconds: dict[str, float] = {}
+        self.fallbacks: dict[str, tuple[str, ...]] = {}
+        """For each job, a sentence for each way in which it did not run wholly on the GPU."""
         self.run_folder = self.layout.root / RUNS
         self._agreed = copy.deepcopy(workspace.manifest.request)
 
@@ -92,7 +94,12 @@ class Session:
         """What the command asks for is saved first, so that a bare `run` continues after a kill."""
         started, manifest, site = time.monotonic(), self.workspace.manifest, self.worksite(name)
         self.workspace.save()
-        yield site
+        try:
+            yield site
+        finally:
+            self.fallbacks[name] = self.runtime.end_job(end_job)
+        for sentence in self.fallbacks[name]:
+            self.progress.log(sentence)
         site.clear()
         self.workspace.save()
         self._agreed.days, self._agreed.dropped = manifest.request.days, manifest.request.dropped
@@ -186,7 +193,8 @@ def open_session(
         where = runtime_settings(command, layout, client, options)
         may_use_gpus = where.backend or command in CPU_COMMANDS
         if where.is_local and may_use_gpus and options.get("backend") == GPU:
-            choose_locally(replace(where, backend=GPU))  # To fail at once, even with nothing to do.
+            # This fails at once, even where there is nothing to do.
+            choose_locally(replace(where, backend=GPU), may_run_here=where.backend is not None)
         workspace = stack.enter_context(contextlib.closing(Workspace(layout, read_only=read_only)))
         runtime = stack.enter_context(contextlib.closing(Runtime(where, progress)))
         session = Session(workspace, runtime, progress, options)
@@ -261,6 +269,7 @@ def _recording(command: str, session: Session) -> Iterator[None]:
             },
             "settings": session.workspace.manifest.request.options,
             "backend": session.runtime.backend,
+            "fallbacks": {job: found for job, found in session.fallbacks.items() if found},
             "steps_by_node": dict(session.runtime.steps_by_node),
             "seconds": session.seconds,
             "versions": {"clickmill": __version__, "python": platform.python_version()}

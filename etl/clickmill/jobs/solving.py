@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from clickmill.backends import GPU
-from clickmill.backends.gpu.probe import VISIBLE
+from clickmill.backends.gpu.environment import VISIBLE
 from clickmill.clustering.lloyd import Solver
 from clickmill.errors import ResourceError, UsageError
 from clickmill.jobs import tasks
@@ -18,14 +18,15 @@ from clickmill.schema import Array
 from clickmill.units import format_bytes
 
 CUML_SHARE = 0.45
-"""Of the GPUs' memory. Our own passes hold as much."""
+"""cuML may take this share of the GPUs' memory. Our own passes hold about as much."""
 CUML_BYTES_PER_ROW = 32
 """Beside the rows: a label, a weight, a norm and a nearest centre. An estimate, with a margin."""
 
 
-def cuml_obstacle(choice: Choice, rows: int, columns: int) -> str | None:
+def cuml_obstacle(choice: Choice, rows: int, columns: int, limit: int | None = None) -> str | None:
     needed = rows * (4 * columns + CUML_BYTES_PER_ROW)
-    room = CUML_SHARE * len(choice.gpus) * min(gpu.memory_bytes for gpu in choice.gpus)
+    memory = min(gpu.memory_bytes for gpu in choice.gpus)
+    room = CUML_SHARE * len(choice.gpus) * min(memory, limit or memory)
     if "cuML" not in choice.libraries:
         return "cuML is not installed, with its extra `dask`, for every worker"
     if needed > room:
@@ -37,25 +38,23 @@ def cuml_obstacle(choice: Choice, rows: int, columns: int) -> str | None:
 
 
 def takes_cuml(session: Session, rows: int, columns: int, fits: int) -> bool:
-    choice, wanted = session.runtime.choice, session.options.get("solver", "auto")
-    if choice.backend != GPU and wanted == "cuml":
+    """cuML runs only on request, since it needs a Dask cluster and a second copy of the rows."""
+    if session.options.get("solver") != "cuml":
+        return False
+    choice, limit = session.runtime.choice, session.options.get("device_memory_limit")
+    if choice.backend != GPU:
         raise UsageError(
             "With --engine nvtabular, `run` leaves the GPUs to NVTabular.\n"
             "Run `clickmill cluster --solver cuml` now."
         )
-    if choice.backend != GPU:
-        return False
-    obstacle = "it was asked for" if wanted == "native" else cuml_obstacle(choice, rows, columns)
+    obstacle = cuml_obstacle(choice, rows, columns, limit)
     if not obstacle and fits > 1:
         obstacle = "several k share their passes, which cuML cannot do"
     if not obstacle and not session.runtime.is_local and "cuML" not in look_here().libraries:
         obstacle = "cuML needs a GPU on the client's machine too"
-    if obstacle and wanted == "cuml":
+    if obstacle:
         raise ResourceError(f"--solver cuml was asked for, and {obstacle}.\nUse --solver native.")
-    session.progress.say(
-        f"Solver: native, as {obstacle}." if obstacle else "Solver: cuml, as the rows fit the GPUs."
-    )
-    return not obstacle
+    return True
 
 
 def cuml_solver(session: Session, shards: Sequence[Any], sizes: list[int], columns: int) -> Solver:

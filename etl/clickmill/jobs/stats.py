@@ -97,6 +97,7 @@ def run_stats(session: Session, sources: Sequence[Source]) -> StatsResult:
         fitting_min_count=budget["plan"]["min_count"] if budget and budget["plan"] else None,
         path=session.layout.root / STATS,
         backend=None if reused else session.runtime.backend,
+        fallbacks=session.fallbacks["stats"],
         reused=reused,
         seconds=session.seconds["stats"],
     )

@@ -6,18 +6,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from clickmill.backends import backend
+from clickmill.backends import BackendSettings, backend, host
 from clickmill.clustering import parquet as clustering
 from clickmill.clustering.shards import Shard, StoredPiece
+from clickmill.counts import held
 from clickmill.counts.merging import KeyRange, merge_share
-from clickmill.jobs.staging import Staging
+from clickmill.counts.parts import read_part
+from clickmill.jobs.staging import ParquetTarget, Staging
 from clickmill.merlin import exchange
 from clickmill.runtime.tasks import report
 from clickmill.sources.synthetic.files import SyntheticFile, write_synthetic
 from clickmill.statistics.columns import describe_column
 from clickmill.statistics.days import DayFacts
 from clickmill.storage.files import flush_to_disk, stamp_of
-from clickmill.transform.description import Description
 from clickmill.transform.encoder import Encoder
 from clickmill.transform.fitting import ColumnFit
 from clickmill.transform.keys import Keying
@@ -29,13 +30,13 @@ from clickmill.workspace.ledger import Ledger, Receipt
 _thread = threading.local()
 _loading = threading.Lock()
 _encoders: dict[str, Encoder] = {}
-"""For the run that is writing. Threads share it, as a GPU holds a copy of its vocabularies."""
+"""For the run that is writing. Threads share it."""
 
 
 def _begin(activity: str) -> None:
     """A thread keeps its memory between tasks of one activity. Another activity frees it."""
     if getattr(_thread, "activity", None) != activity:
-        backend().release_scratch()
+        host().release_scratch()
         _thread.activity = activity
         with _loading:
             for other in _encoders.keys() - {activity}:
@@ -51,8 +52,20 @@ def durably(call: Callable[[], Receipt]) -> Receipt:
 
 
 def stage(staging: Staging) -> Receipt:
+    if staging.target:
+        return staging.run(backend(), _encoder(staging.target))
     _begin("stage")
-    return staging.run()
+    if staging.holding_run:
+        held.begin(staging.holding_run)
+    return staging.run(backend(), None)
+
+
+def end_job(settings: BackendSettings) -> list[str]:
+    """Frees what a job has left on a GPU's worker, and returns the fallbacks that it took."""
+    held.release_all()
+    with _loading:
+        _encoders.clear()
+    return settings.load().end_job()
 
 
 def merge_counts(
@@ -97,19 +110,25 @@ def describe(column: str, days: Sequence[DayFacts], fractional: bool) -> Receipt
     return Receipt(details=describe_column(column, days, fractional=fractional))
 
 
-def write_part(
-    run: str,
-    description: Description,
-    folder: Path,
-    metadata: Mapping[str, str],
-    staged: Path,
-    path: Path,
-) -> Receipt:
+def write_part(target: ParquetTarget, staged: Path, path: Path) -> Receipt:
+    stamp = _encoder(target).write_part(backend(), read_part(staged), path, target.metadata)
+    return Receipt({path: stamp})
+
+
+def write_held_part(target: ParquetTarget, counts: Path, path: Path) -> Receipt:
+    """The receipt is empty if this worker does not hold the rows, as after a restart."""
+    if not (part := held.take(target.run, counts)):
+        return Receipt()
+    return Receipt({path: _encoder(target).write_part(backend(), part, path, target.metadata)})
+
+
+def _encoder(target: ParquetTarget) -> Encoder:
     # Mapping a large vocabulary anew for each part would cost a page fault for each look-up.
-    _begin(run)
+    _begin(target.run)
     with _loading:
-        encoder = _encoders[run] = _encoders.get(run) or Encoder(description, folder)
-    return Receipt({path: encoder.write_part(staged, path, metadata)})
+        if target.run not in _encoders:
+            _encoders[target.run] = Encoder(target.description, target.transform)
+        return _encoders[target.run]
 
 
 def load_shard(
@@ -134,7 +153,7 @@ def load_shard(
 def device_table(shard: Shard) -> Any:
     from clickmill.backends.gpu.kmeans import as_table
 
-    return as_table([piece.held for piece in shard.pieces])
+    return as_table([piece.matrix for piece in shard.pieces], backend().load_matrix)
 
 
 def synthesize(file: SyntheticFile, path: Path) -> Receipt:

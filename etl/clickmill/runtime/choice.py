@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from clickmill.backends import CPU, GPU
-from clickmill.backends.gpu import probe
+from clickmill.backends.gpu import environment, probe
+from clickmill.backends.gpu.budget import DEFAULT_SHARE, Budget
+from clickmill.backends.gpu.environment import INSTALL, ON_HOST, VISIBLE
 from clickmill.backends.gpu.probe import Findings, Gpu
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime.local import module_command, same_imports
@@ -27,10 +29,10 @@ PROBE_SECONDS = 300
 """Importing CuPy from a cold shared filesystem, and compiling."""
 DRIVER_FILE = Path("/dev/nvidiactl")
 
+ON_HOST_NOTE = f"The GPU backend ran as its host build, because {ON_HOST} is set. No GPU was used."
 _WITHOUT = {
-    "cuDF": "Without cuDF, Parquet is read and written on the CPU, with pyarrow.",
-    "Dask-CUDA": "Without Dask-CUDA, plain Dask workers take a GPU each, and do not spill.",
-    "RMM": "Without RMM, CuPy keeps a memory pool of its own.",
+    "Dask-CUDA": "Without Dask-CUDA, plain Dask workers took a GPU each.",
+    "RMM": "Without RMM, CuPy kept a memory pool of its own.",
 }
 
 
@@ -42,29 +44,46 @@ class Choice:
     libraries: tuple[str, ...] = ()
     is_warning: bool = False
     """For a GPU that seems to be there, and cannot be used."""
+    fallbacks: tuple[str, ...] = ()
+    own_gpu: int | None = None
+    """If the job runs in this process, with no cluster, this is the index of its one GPU."""
 
     def __str__(self) -> str:
         return f"Backend: {self.backend}. {self.reason}"
 
+    def budget(self, limit: int | None) -> Budget:
+        """Returns that of the smallest GPU, as long as no other program is using it."""
+        memory = min(gpu.memory_bytes for gpu in self.gpus)
+        return Budget(min(memory, limit or int(memory * DEFAULT_SHARE)))
 
-def choose_locally(settings: RuntimeSettings) -> Choice:
+
+def choose_locally(settings: RuntimeSettings, *, may_run_here: bool = False) -> Choice:
+    """With `may_run_here`, a job on one GPU is to run in this process."""
     if settings.backend in (None, CPU):
         return Choice(CPU, "It was asked for.")
-    if probe.is_simulated() and settings.backend != GPU:
-        return Choice(CPU, "CUDA is only simulated.")
-    found = look_here(settings.gpus)
+    if environment.is_simulated() and settings.backend != GPU:
+        return Choice(CPU, f"{ON_HOST} is set, and only --backend gpu takes the host build.")
+    may_run_here = may_run_here and not settings.needs_cuda_cluster
+    # Where the job cannot go on without a GPU, a trial in another process would only cost time.
+    found = look_here(settings.gpus, in_process=may_run_here and settings.backend == GPU)
     if found.problem:
-        is_there = DRIVER_FILE.exists() and probe.visible_ids() != []
+        is_there = DRIVER_FILE.exists() and environment.visible_ids() != []
         return _without_gpu(settings, found.problem, is_warning=is_there)
     if settings.ucx and "UCX" not in found.libraries:
-        raise ResourceError(f"--ucx needs Dask-CUDA and distributed-ucxx.\n{probe.INSTALL}")
-    return _with_gpus([replace(found, gpus=found.gpus[: settings.workers])], _WITHOUT)
+        raise ResourceError(f"--ucx needs Dask-CUDA and distributed-ucxx.\n{INSTALL}")
+    choice = _with_gpus([replace(found, gpus=found.gpus[: settings.workers])])
+    if may_run_here and len(choice.gpus) == 1:
+        choice = replace(choice, own_gpu=environment.index_of(choice.gpus[0].id))
+    if choice.own_gpu is not None or found.simulated:
+        return choice
+    lacking = (note for name, note in _WITHOUT.items() if name not in choice.libraries)
+    return replace(choice, fallbacks=tuple(lacking))
 
 
 def choose_on(client: "Client", settings: RuntimeSettings, on_each: OnEach) -> Choice:
     if settings.backend in (None, CPU):
         return Choice(CPU, "It was asked for.")
-    glances = client.run(probe.glance, on_error="ignore")  # A worker may just have died.
+    glances = client.run(environment.glance, on_error="ignore")  # A worker may just have died.
     for address, (problem, _) in glances.items():
         if problem:
             return _without_gpu(settings, f"on worker {address}, {problem}")
@@ -75,18 +94,24 @@ def choose_on(client: "Client", settings: RuntimeSettings, on_each: OnEach) -> C
         if found.problem:
             return _without_gpu(settings, f"on worker {address}, {found.problem}")
         if found.simulated and settings.backend != GPU:
-            return Choice(CPU, "CUDA is only simulated.")
-    own = [replace(found, gpus=found.gpus[:1]) for found in findings.values()]
-    return _with_gpus(own, {"cuDF": _WITHOUT["cuDF"]})
+            return Choice(CPU, f"{ON_HOST} is set, and only --backend gpu takes the host build.")
+    return _with_gpus([replace(found, gpus=found.gpus[:1]) for found in findings.values()])
 
 
-def look_here(wanted: int | tuple[str, ...] | None = None, *, compare: bool = False) -> Findings:
-    """The wanted ones of this machine's GPUs."""
-    if problem := probe.obstacle():
+def look_here(
+    wanted: int | tuple[str, ...] | None = None, *, compare: bool = False, in_process: bool = False
+) -> Findings:
+    """Returns the wanted ones of this machine's GPUs. `in_process` lists them without a trial."""
+    if problem := environment.obstacle():
         return Findings(problem)
     check_granted(wanted)
-    ids = wanted if isinstance(wanted, tuple) else probe.visible_ids()
-    found = _probe(",".join(ids or ()), compare)
+    ids = wanted if isinstance(wanted, tuple) else environment.visible_ids()
+    found = probe.examine(with_trial=False) if in_process else None
+    if found and not found.problem and isinstance(wanted, tuple):
+        known = {gpu.id: gpu for gpu in found.gpus}
+        is_known = known.keys() >= set(wanted)  # A GPU may be named by its UUID.
+        found = replace(found, gpus=tuple(map(known.__getitem__, wanted))) if is_known else None
+    found = found or _probe(",".join(ids or ()), compare, environment.is_simulated())
     count = len(wanted) if isinstance(wanted, tuple) else wanted
     if count and not found.problem and len(found.gpus) < count:
         there = format_count(len(found.gpus), "GPU")
@@ -95,18 +120,19 @@ def look_here(wanted: int | tuple[str, ...] | None = None, *, compare: bool = Fa
 
 
 def check_granted(wanted: int | tuple[str, ...] | None) -> None:
-    granted = probe.visible_ids()
+    granted = environment.visible_ids()
     if isinstance(wanted, tuple) and granted is not None and (others := {*wanted} - {*granted}):
         raise UsageError(
-            f"--gpus names {min(others)}, and {probe.VISIBLE} grants only "
+            f"--gpus names {min(others)}, and {VISIBLE} grants only "
             f"{','.join(granted) or 'none'}.\nName some of those, or give a number of GPUs."
         )
 
 
 @cache
-def _probe(visible: str, compare: bool) -> Findings:
+def _probe(visible: str, compare: bool, on_host: bool) -> Findings:
+    """The child inherits `on_host` with the environment. Here it keeps the answers apart."""
     command = module_command(probe.__name__, *["--compare"] * compare)
-    variables = os.environ | same_imports() | ({probe.VISIBLE: visible} if visible else {})
+    variables = os.environ | same_imports() | ({VISIBLE: visible} if visible else {})
     try:
         ended = subprocess.run(command, env=variables, capture_output=True, timeout=PROBE_SECONDS)
         return msgspec.json.decode(ended.stdout.rstrip().rpartition(b"\n")[2], type=Findings)
@@ -120,18 +146,18 @@ def _probe(visible: str, compare: bool) -> Findings:
 def _without_gpu(settings: RuntimeSettings, problem: str, *, is_warning: bool = False) -> Choice:
     if settings.backend != GPU:
         return Choice(CPU, f"No GPU can be used: {problem}.", is_warning=is_warning)
-    remedy = probe.INSTALL if problem.endswith("not installed") else "See `clickmill doctor`."
+    remedy = INSTALL if problem.endswith("not installed") else "See `clickmill doctor`."
     raise ResourceError(
         f"The GPU backend was asked for, and {problem}.\n{remedy} Or use --backend cpu."
     )
 
 
-def _with_gpus(findings: Sequence[Findings], notes: dict[str, str]) -> Choice:
+def _with_gpus(findings: Sequence[Findings]) -> Choice:
     gpus = tuple(gpu for found in findings for gpu in found.gpus)
     everywhere = set(findings[0].libraries).intersection(*(found.libraries for found in findings))
+    if any(found.simulated for found in findings):
+        reason = f"{ON_HOST} is set, so the CUDA kernels run on the host, and no GPU is used."
+        return Choice(GPU, reason, gpus, fallbacks=(ON_HOST_NOTE,))
     kinds = Counter(f"{gpu.model} ({format_bytes(gpu.memory_bytes)})" for gpu in gpus)
-    reason = f"A trial ran on {', '.join(f'{count} x {kind}' for kind, count in kinds.items())}."
-    if findings[0].simulated:
-        reason = "It runs in numba-cuda's simulator, with NumPy for CuPy: no GPU is used."
-    lacks = [note for name, note in notes.items() if name not in everywhere]
-    return Choice(GPU, " ".join([reason, *lacks]), gpus, tuple(sorted(everywhere)))
+    reason = f"It runs on {', '.join(f'{count} x {kind}' for kind, count in kinds.items())}."
+    return Choice(GPU, reason, gpus, tuple(sorted(everywhere)))

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from clickmill.backends import BackendSettings, parity
 from clickmill.errors import ResourceError
 from clickmill.runtime.external import first_unseen
 
@@ -29,13 +30,11 @@ def check_sight(on_each: OnEach, folders: Sequence[Path]) -> None:
                 )
 
 
-def check_backends_agree(on_each: OnEach) -> None:
-    from clickmill.backends.parity import compare
-
-    for address, steps in on_each(compare).items():
-        for step in filter(steps.get, steps):
+def check_backends_agree(on_each: OnEach, settings: BackendSettings, steps: Sequence[str]) -> None:
+    for worker, differences in on_each(parity.compare, settings, tuple(steps)).items():
+        for step in filter(differences.get, differences):
             raise ResourceError(
-                f'On worker {address}, the GPU does not agree with the CPU in "{step}": '
-                f"{steps[step]}.\nNo row was touched. Use --backend cpu, and please report what "
-                "`clickmill doctor` prints."
+                f'The GPU of {worker} does not agree with the CPU in "{step}": {differences[step]}.'
+                "\nNo row was touched. Use --backend cpu, and please report what `clickmill doctor`"
+                " prints."
             )

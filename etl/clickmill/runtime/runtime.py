@@ -1,4 +1,4 @@
-"""Runs tasks on Dask: on a cluster of its own, or on one that the user names."""
+"""Runs tasks: on a Dask cluster of its own, on one that the user names, or in this process."""
 
 import itertools
 import queue
@@ -12,23 +12,27 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clickmill.backends import GPU
+from clickmill.backends import GPU, BackendSettings, parity
+from clickmill.backends.gpu.budget import Budget
 from clickmill.errors import ResourceError
 from clickmill.runtime import external, preflight, sizing
 from clickmill.runtime.choice import Choice, choose_locally, choose_on
 from clickmill.runtime.cuda import UCX_WARNING, CudaWorkers, cuda_orders
+from clickmill.runtime.dispatching import Dispatch
 from clickmill.runtime.granted import granted_cores, granted_memory
+from clickmill.runtime.in_process import THIS_PROCESS, InProcess
 from clickmill.runtime.local import local_workers
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
-from clickmill.runtime.tasks import Outcome, Task, on_backend, run_on_worker, tell_client
+from clickmill.runtime.tasks import Outcome, Task, on_backend
 from clickmill.runtime.threads import run_on_threads
 from clickmill.runtime.watch import FIRST_START_SECONDS, Watch
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Client
 
 QUEUED_PER_SLOT = 2
+CLEAN_UP_SECONDS = 5
 
 
 class Runtime:
@@ -42,7 +46,7 @@ class Runtime:
         self.steps_by_node: Counter[str] = Counter()
         self.shared_folders: list[Path] = []
         """What every worker must see."""
-        self._has_small_job = False
+        self._has_small_job = self._has_used_gpus = self._has_checked_reader = False
         self._capacity: sizing.Capacity | None = None
         self._part_rows: int | None = None
 
@@ -64,12 +68,15 @@ class Runtime:
 
     def capacity(self, part_rows: int | None = None) -> sizing.Capacity:
         """`part_rows` is the size of parts that must fit, from now on."""
+        self._part_rows = part_rows or self._part_rows
         if self.is_local:
-            self._part_rows = part_rows or self._part_rows
             self._capacity = self._local_capacity(self._part_rows)
-        elif self._capacity is None:
+            return self._capacity
+        if self._capacity is None:
             is_asked = bool(self._settings.memory_limit)
             self._capacity = external.capacity_of(self.client, self.memory_limit, is_asked=is_asked)
+        if gpus := len(self.choice.gpus):
+            return sizing.with_gpus(self._capacity, gpus, self._budget, self._part_rows)
         return self._capacity
 
     def spare_dask(self) -> None:
@@ -86,7 +93,7 @@ class Runtime:
     @cached_property
     def choice(self) -> Choice:
         if self.is_local:
-            choice = choose_locally(self._settings)
+            choice = choose_locally(self._settings, may_run_here=True)
         else:
             with self.watch.reporting_losses():
                 choice = choose_on(self._connection, self._settings, self.on_each_worker)
@@ -101,15 +108,51 @@ class Runtime:
         """None until there has been work to choose one for."""
         return self.choice.backend if "choice" in vars(self) else None
 
+    def start(self) -> None:
+        """Starts the workers or the GPU now, rather than with the first task."""
+        self._in_process or self.client  # noqa: B018
+
     @cached_property
     def client(self) -> "Client":
         if self.spans_nodes:
             preflight.check_sight(self.on_each_worker, self.shared_folders)
+        client = self._connection
         if self.choice.backend == GPU:
-            self._connection  # noqa: B018  (so that starting Dask does not count as comparing)
-            with self._progress.stage("compare with the CPU", []):
-                preflight.check_backends_agree(self.on_each_worker)
-        return self._connection
+            self._compare_with_cpu(self.on_each_worker, parity.USUAL_STEPS)
+        return client
+
+    def check_parquet_reader(self) -> None:
+        """Compares cuDF with the CPU. It is slow to load, so only jobs that use it do this."""
+        if "cuDF" in self.choice.libraries and not self._has_checked_reader:
+            self.start()
+            on_each = self._in_process.on_each_worker if self._in_process else self.on_each_worker
+            self._compare_with_cpu(on_each, [parity.READ])
+            self._has_checked_reader = True
+
+    def ask_workers(self, function: Callable[..., Outcome], *arguments: Any) -> dict[str, Outcome]:
+        """Returns each living worker's answer by its address. The function must be quick."""
+        if self._in_process:
+            return {THIS_PROCESS: function(*arguments)}
+        with self.watch.reporting_losses():
+            return dict(self.client.run(function, *arguments, on_error="ignore"))
+
+    def end_job(self, clean_up: Callable[[BackendSettings], list[str]]) -> tuple[str, ...]:
+        """Runs `clean_up` on the GPUs' workers, if they had work, and returns the fallbacks."""
+        if not self._has_used_gpus:
+            return ()
+        self._has_used_gpus, found = False, [*self.choice.fallbacks]
+        # This also runs after a failure, whose own error must not be hidden or held up.
+        with suppress(Exception):
+            if self._in_process:
+                found += clean_up(self._backend_settings)
+            else:
+                options: dict[str, Any] = {
+                    "on_error": "ignore",
+                    "callback_timeout": CLEAN_UP_SECONDS,
+                }
+                answers = self.client.run(clean_up, self._backend_settings, **options)
+                found += itertools.chain(*answers.values())
+        return tuple(dict.fromkeys(found))
 
     @cached_property
     def spans_nodes(self) -> bool:
@@ -132,45 +175,19 @@ class Runtime:
             with self._progress.stage(name, [task.weight for task in tasks]) as stage:
                 yield from run_on_threads(tasks, self.capacity().slots, stage)
             return
-        client, topic = self.client, f"clickmill-{uuid.uuid4().hex}"
-        finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-        running: dict[Future[Any], int] = {}
-        waiting = enumerate(tasks)
-        failed: Future[Any] | None = None
-        most_running = QUEUED_PER_SLOT * self.capacity().slots + 1
-        with (
-            self._progress.stage(name, [task.weight for task in tasks], in_bytes=in_bytes) as stage,
-            ExitStack() as end,
-        ):
-            client.subscribe_topic(topic, lambda event: stage.update(*event[1]))
-            end.callback(_abandon, client, topic, running)
-            while True:
-                room = 0 if failed else most_running - len(running)
-                for index, task in itertools.islice(waiting, room):
-                    future = self.submit(
-                        run_on_worker, task.call, partial(tell_client, topic, index)
-                    )
-                    running[future] = index
-                    future.add_done_callback(finished.put)
-                if not running:
-                    break
-                future = self.watch.next(self._connection, finished)
-                if future not in running:
-                    continue
-                index = running.pop(future)
-                # An outcome lost with its worker is made again, and gathering waits for it.
-                if future.status not in ("error", "cancelled"):
-                    [(outcome, rows, node)] = self.gather([future])
+        self.start()
+        weights = [task.weight for task in tasks]
+        with self._progress.stage(name, weights, in_bytes=in_bytes) as stage:
+            slots = self.capacity().slots
+            if self._in_process:
+                self._has_used_gpus = True
+                outcomes = self._in_process.run(tasks, slots, stage)
+            else:
+                outcomes = Dispatch(self, tasks, stage).run(QUEUED_PER_SLOT * slots + 1)
+            with closing(outcomes):
+                for index, outcome, node in outcomes:
                     self.steps_by_node[node] += 1
-                    stage.update(index, rows or tasks[index].rows, 1)
                     yield index, outcome
-                else:
-                    failed = future
-                    for later in [each for each in running if running[each] > index]:
-                        del running[later]
-                        later.release()
-            if failed:
-                self.gather([failed])
 
     def transfer(
         self, name: str, tasks: Sequence[Task[Outcome]], threads: int
@@ -182,15 +199,25 @@ class Runtime:
             with self._progress.stage(name, [t.weight for t in tasks], in_bytes=True) as stage:
                 yield from run_on_threads(tasks, self._settings.workers or threads, stage)
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, worker: str | None = None
+    ) -> Any:
+        """Returns a future. With `worker`, no other worker runs the function."""
+        self._has_used_gpus = self.choice.backend == GPU
+        if self._in_process:
+            return self._in_process.submit(function, *arguments)
         with self.watch.reporting_losses():
             key = f"{getattr(function, '__name__', 'task')}-{uuid.uuid4().hex}"
             return self.client.submit(
-                on_backend, self.choice.backend, function, *arguments, key=key
+                on_backend, self._backend_settings, function, *arguments, key=key, workers=worker
             )
 
-    def gather(self, futures: Sequence["Future[Any]"]) -> list[Any]:
+    def gather(
+        self, futures: Sequence[Any], when_idle: Callable[[], None] = lambda: None
+    ) -> list[Any]:
         """The outcomes, or an error if the cluster can no longer produce them."""
+        if self.is_local and self._in_process:
+            return self._in_process.gather(futures)
         import asyncio
 
         async def fetch() -> Any:
@@ -202,7 +229,7 @@ class Runtime:
             finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
             fetching.add_done_callback(finished.put)
             try:
-                return self.watch.next(self._connection, finished).result()  # type: ignore[no-any-return]
+                return self.watch.next(self._connection, finished, when_idle).result()  # type: ignore[no-any-return]
             finally:
                 fetching.cancel()
 
@@ -221,6 +248,30 @@ class Runtime:
         if error:
             raise error
         return outcome  # type: ignore[no-any-return]
+
+    @property
+    def _backend_settings(self) -> BackendSettings:
+        choice = self.choice
+        return BackendSettings(
+            choice.backend, choice.own_gpu or 0, self._settings.device_memory_limit
+        )
+
+    @property
+    def _budget(self) -> Budget:
+        return self.choice.budget(self._settings.device_memory_limit)
+
+    @cached_property
+    def _in_process(self) -> InProcess | None:
+        if self.choice.own_gpu is None:
+            return None
+        here = InProcess(self._backend_settings, self.capacity().slots, self.watch)
+        self._stack.callback(here.close)
+        self._compare_with_cpu(here.on_each_worker, parity.USUAL_STEPS)
+        return here
+
+    def _compare_with_cpu(self, on_each: preflight.OnEach, steps: Sequence[str]) -> None:
+        with self._progress.stage("compare with the CPU", []):
+            preflight.check_backends_agree(on_each, self._backend_settings, steps)
 
     @cached_property
     def _connection(self) -> "Client":
@@ -258,14 +309,8 @@ class Runtime:
         started = self._capacity if self.watch.local else None
         limit, cores = self.memory_limit, granted_cores()
         if gpus := self.choice.gpus:
-            most = min(gpu.threads for gpu in gpus)
-            return started or sizing.gpu_capacity(limit, cores, len(gpus), most, part_rows)
+            if started:
+                return sizing.with_gpus(started, len(gpus), self._budget, part_rows)
+            return sizing.gpu_capacity(limit, cores, len(gpus), self._budget, part_rows)
         workers = started.slots if started else self._settings.workers
         return sizing.local_capacity(limit, cores, workers, part_rows)
-
-
-def _abandon(client: "Client", topic: str, running: "dict[Future[Any], int]") -> None:
-    for future in running:
-        future.release()
-    if client.status == "running":
-        client.unsubscribe_topic(topic)

@@ -18,8 +18,10 @@ class RuntimeSettings:
     """auto, cpu or gpu. None for work that only the CPU does, where there is nothing to say."""
     gpus: int | tuple[str, ...] | None = None
     """How many, or which."""
+    device_memory_limit: int | None = None
     rmm_pool_size: int | None = None
     ucx: tuple[str, ...] = ()
+    solver: str | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any], **others: Any) -> "RuntimeSettings":
@@ -29,3 +31,8 @@ class RuntimeSettings:
     @property
     def is_local(self) -> bool:
         return self.client is None and self.scheduler is None
+
+    @property
+    def needs_cuda_cluster(self) -> bool:
+        """Whether something was asked for that only Dask-CUDA's workers have."""
+        return bool(self.rmm_pool_size or self.ucx) or self.solver == "cuml"

@@ -3,9 +3,11 @@
 The constants are measured peaks with a margin; docs/scale.md has the measurements.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from clickmill.backends.gpu.budget import Budget
 from clickmill.errors import ResourceError
+from clickmill.schema import FULL_PART_ROWS
 from clickmill.units import format_bytes, format_count
 
 CLIENT_BYTES = 120_000_000
@@ -14,13 +16,11 @@ SHARED_BYTES = 80_000_000
 """Libraries and kernels, which all workers of a node share."""
 WORKER_BYTES = 60_000_000
 BYTES_PER_PART_ROW = 420
-GPU_WORKER_BYTES, GPU_THREAD_BYTES = 1_000_000_000, 80_000_000
+GPU_WORKER_BYTES, GPU_THREAD_BYTES = 1_000_000_000, 30_000_000
 """Estimates, unlike the others: a CUDA context with its libraries, and pinned buffers."""
 SMALL_BYTES = 10_000_000
 """Data that any worker has room for."""
 
-FULL_PART_ROWS = 800_000
-"""Holds a typical published Parquet part whole."""
 EFFICIENT_PART_ROWS = 200_000
 """Rather than go below this, a run that may choose uses fewer workers."""
 LEAST_PART_ROWS = 25_000
@@ -34,12 +34,16 @@ class Capacity:
     """Tasks that run at once."""
     slot_bytes: int
     """Memory for each task's data."""
+    device_bytes: int = 0
+    """The memory of all GPUs together in which rows can wait."""
+    max_part_rows: int = FULL_PART_ROWS
+    """The largest part that a GPU has room for."""
 
     @property
     def part_rows(self) -> int:
         """Halvings of the full size, so that a slightly different limit cuts the same parts."""
-        rows = FULL_PART_ROWS
-        while rows > LEAST_PART_ROWS and rows * BYTES_PER_PART_ROW > self.slot_bytes:
+        rows, room = FULL_PART_ROWS, min(self.slot_bytes // BYTES_PER_PART_ROW, self.max_part_rows)
+        while rows > max(LEAST_PART_ROWS, room):
             rows //= 2
         return rows
 
@@ -65,12 +69,16 @@ def workers_bytes(workers: int, part_rows: int) -> int:
 
 
 def gpu_capacity(
-    limit: int, cores: int, gpus: int, most_threads: int, part_rows: int | None
+    limit: int, cores: int, gpus: int, budget: Budget, part_rows: int | None
 ) -> Capacity:
-    """Even on one core, a second thread can read while the first waits for the GPU."""
+    """Every core gets a task, since the host's reading and compressing set the pace.
+
+    Even on one core, a second task can read while the first waits for the GPU.
+    """
     room = limit - CLIENT_BYTES - gpus * GPU_WORKER_BYTES
     each = GPU_THREAD_BYTES + (part_rows or FULL_PART_ROWS) * BYTES_PER_PART_ROW
-    threads = max(1, min(most_threads, max(2, cores // gpus), room // gpus // each))
+    admitted = budget.tasks(max(part_rows or 0, FULL_PART_ROWS))
+    threads = max(1, min(admitted, max(2, cores // gpus), room // gpus // each))
     least = gpus * (GPU_THREAD_BYTES + (part_rows or LEAST_PART_ROWS) * BYTES_PER_PART_ROW)
     if least > room:
         needed = format_bytes(limit - room + least)
@@ -79,4 +87,19 @@ def gpu_capacity(
             f"is {format_bytes(limit)}.\n"
             "Raise --memory-limit, lower --gpus, or use --backend cpu."
         )
-    return Capacity(gpus * threads, room // (gpus * threads) - GPU_THREAD_BYTES)
+    capacity = Capacity(gpus * threads, room // (gpus * threads) - GPU_THREAD_BYTES)
+    return with_gpus(capacity, gpus, budget, part_rows)
+
+
+def with_gpus(capacity: Capacity, gpus: int, budget: Budget, part_rows: int | None) -> Capacity:
+    """Adds what the GPUs' memory allows. `part_rows` is the largest part that must fit."""
+    if (rows := part_rows or LEAST_PART_ROWS) > budget.max_part_rows:
+        smaller = ", lower --part-rows" if part_rows else ""
+        raise ResourceError(
+            f"Parts of {rows:,} rows would need {format_bytes(Budget.least_for(rows))} of a GPU's "
+            f"memory, and the limit is {format_bytes(budget.limit)}.\n"
+            f"Raise --device-memory-limit{smaller}, or use --backend cpu."
+        )
+    return replace(
+        capacity, device_bytes=gpus * budget.held_bytes, max_part_rows=budget.max_part_rows
+    )

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from clickmill.backends import using
+from clickmill.backends import CPU, BackendSettings, using
 from clickmill.runtime.external import node_name
 
 Outcome = TypeVar("Outcome")
@@ -26,10 +26,16 @@ class Task(Generic[Outcome]):
     """Its share of the stage's work, in any unit."""
     rows: int = 0
     """What to show once it is done, unless it reports its rows itself."""
+    worker: str | None = None
+    """The address of the worker that must run it, for as long as that worker lives."""
 
 
-def on_backend(name: str, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
-    with using(name):
+def on_backend(
+    settings: BackendSettings, function: Callable[..., Outcome], *arguments: Any
+) -> Outcome:
+    if settings.name == CPU:  # Such a task may need no kernel, and then loads none.
+        return function(*arguments)
+    with using(settings.load()):
         return function(*arguments)
 
 

@@ -4,7 +4,7 @@ import math
 import os
 import queue
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,7 +41,13 @@ class Watch:
         finally:
             self._patience = before
 
-    def next(self, client: "Client", finished: "queue.SimpleQueue[Any]") -> Any:
+    def next(
+        self,
+        client: "Client | None",
+        finished: "queue.SimpleQueue[Any]",
+        when_idle: Callable[[], None] = lambda: None,
+    ) -> Any:
+        """Returns the next item of the queue. Without a client, the work runs in this process."""
         self._workers_seen_at = time.monotonic()
         # Counted, not read off a clock: the time that a job is suspended for is no stall.
         waited = 0.0
@@ -50,8 +56,13 @@ class Watch:
                 return finished.get(timeout=HEALTH_CHECK_SECONDS)
             except queue.Empty:
                 waited += HEALTH_CHECK_SECONDS
-                self._count_workers(client, WORKERLESS_SECONDS, 1)
-        raise self._lost(f"The work has stalled: no step has ended for {waited:.0f} s")
+                if client:
+                    self._count_workers(client, WORKERLESS_SECONDS, 1)
+                when_idle()
+        stall = f"The work has stalled: no step has ended for {waited:.0f} s"
+        if client:
+            raise self._lost(stall)
+        raise ResourceError(f"{stall}.\nCheck the GPU. The same command continues the job.")
 
     def await_workers(self, client: "Client", wanted: int, progress: Progress) -> None:
         self._workers_seen_at, explained = time.monotonic(), not self.local

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clickmill.backends import TEXT_PADDING, host
+from clickmill.backends import host
+from clickmill.backends.text import TEXT_PADDING
 from clickmill.models.shape import Inputs
 from clickmill.schema import CRITEO, LABEL_ROLE, MAX_LINE_BYTES, Array, Block, LineRules
 from clickmill.serving import protocol
@@ -83,7 +84,9 @@ def _parsed(tensor: Tensor, count: int, labelled: bool | None) -> Block:
         start = int(ends[row - 1]) if row else 0
         line = text[start : ends[row] - 1].tobytes()
         rules = _rules_for(line, labelled)
-        _, after, passed, _ = host().parse_lines(text, start, int(ends[-1]), rules, block, row)
+        _, after, passed, _ = host().parse_lines(
+            text, start, int(ends[-1]), CRITEO, rules, block, row
+        )
         if after == row or passed > after - row:
             raise _first_fault(text, ends, row, labelled)
         row = after

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.backends import UnusualChunkError, host
+from clickmill.backends import host
+from clickmill.backends.steps import Backend, Position, RowGroups, Rows, UnusualChunkError
 from clickmill.errors import DataError
 from clickmill.remote.urls import Place
-from clickmill.schema import LABEL_ROLE, Block
+from clickmill.schema import CRITEO, LABEL_ROLE, Block
 from clickmill.sources import columns, fractions
-from clickmill.sources.chunks import decoded_blocks
+from clickmill.sources.chunks import is_ordinary
 from clickmill.sources.headers import match_file_names
 from clickmill.sources.problems import Rejection, as_text
-from clickmill.sources.text import Position
 
 BATCH_ROWS = 1 << 16
 SAMPLE_ROWS = 4096
@@ -77,6 +77,7 @@ def is_normalized(path: Place) -> bool:
 
 
 def read_row_groups(
+    backend: Backend,
     path: Place,
     groups: range,
     part_rows: int,
@@ -84,21 +85,21 @@ def read_row_groups(
     *,
     skip_bad_rows: bool,
     fractional: bool = False,
-) -> Generator[Block | Rejection, None, None]:
+) -> Generator[Rows | Rejection, None, None]:
     """The rows of some row groups, as blocks of nearly equal size."""
     with open_parquet(path) as file:
         metadata, names = file.metadata, _names(file, path)
     sizes = [metadata.row_group(group).num_rows for group in range(groups.stop)]
     rows_before, rows = sum(sizes[: groups.start]), sum(sizes[groups.start :])
     block_rows = -(-rows // -(-rows // part_rows))
-    block, row = host().scratch_block(block_rows, labelled=LABEL_ROLE in names), 0
-    with suppress(UnusualChunkError):
-        if fractional:
-            raise UnusualChunkError
-        for part in decoded_blocks(path, metadata, groups, names, block, part_rows):
-            position.lines += len(part)
-            yield part
-        return
+    stored = RowGroups(path, metadata, groups, names)
+    if not fractional and is_ordinary(stored, part_rows):
+        with suppress(UnusualChunkError):
+            for part in backend.read_parquet(stored, CRITEO, block_rows, part_rows):
+                position.lines += len(part)
+                yield part
+            return
+    block, row = host().scratch_block(CRITEO, block_rows, labelled=LABEL_ROLE in names), 0
     short_hashes = cache(lambda: _has_short_hashes(path, names))
     with open_parquet(path, metadata=metadata, read_dictionary=_coded(metadata, groups)) as file:
         batches = file.iter_batches(
@@ -125,10 +126,10 @@ def read_row_groups(
                 position.rejected += len(bad)
                 row += batch.num_rows - len(bad)
                 if row == block_rows:
-                    yield block
+                    yield backend.from_host(block)
                     row = 0
     if row:
-        yield block.head(row)
+        yield backend.from_host(block.head(row))
 
 
 def _after(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:

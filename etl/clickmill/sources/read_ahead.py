@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
-from clickmill.backends import CHUNK_BYTES
+from clickmill.backends.text import CHUNK_BYTES
 
 Item = TypeVar("Item")
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from clickmill.backends import backend
+from clickmill.backends import host
+from clickmill.backends.steps import Backend, Position, Rows
 from clickmill.errors import DataError
-from clickmill.schema import Block
 from clickmill.sources import packing, parquet, text
 from clickmill.sources.dialects import Utf8Reader
 from clickmill.sources.problems import Rejection
 from clickmill.sources.read_ahead import ReadAhead
 from clickmill.sources.stretches import Stretch
-from clickmill.sources.text import ChecksumReader, Position
+from clickmill.sources.text import ChecksumReader
 from clickmill.storage.files import UNREAD, Stamp, stamp_of, times_of
 
 SHORTEST_LINE_BYTES = 2
@@ -23,7 +23,7 @@ READ_AHEAD_ROW_BYTES = 160
 DAMAGE_SEARCH_BYTES = 1 << 28
 """How far past a bad line a packed stream is read, to learn if the packing is to blame."""
 
-Items = Generator[Block | Rejection, None, None]
+Items = Generator[Rows | Rejection, None, None]
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,22 @@ class ReadSettings:
 
 
 class StretchReader:
-    """Reads a stretch once. A block is valid until the next item is taken."""
+    """Reads a stretch once. A part's rows are valid until the next item is taken."""
 
     def __init__(
         self,
         stretch: Stretch,
         settings: ReadSettings,
         *,
+        backend: Backend | None = None,
         start: Position | None = None,
         spare_core: bool = False,
     ) -> None:
-        """`start` is a position that an earlier reader of this text had after a block."""
+        """`start` is a position that an earlier reader of this text had after a block.
+
+        The rows are handles of `backend`. Without one, they are the host's blocks.
+        """
+        self._backend = backend or host()
         self._stretch, self._settings, self._spare_core = stretch, settings, spare_core
         self._skip_bad_rows = settings.bad_rows == "skip"
         dialect = stretch.text.dialect if stretch.text and stretch.start == 0 else None
@@ -78,6 +83,7 @@ class StretchReader:
         if stretch.expected_rows:
             groups = range(stretch.start, stretch.stop)
             yield from parquet.read_row_groups(
+                self._backend,
                 path,
                 groups,
                 stretch.part_rows,
@@ -124,12 +130,17 @@ class StretchReader:
                 return f"{file}, line {text.count_lines(lines, start) + line:,}"
 
         rules = replace(form.dialect.rules, pad_short_rows=self._settings.pad_short_rows)
-        block = backend().scratch_block(rows, labelled=rules.labelled)
         with ExitStack() as stack:
             if form.dialect.encoding:
                 stream = Utf8Reader(stream, form.dialect.encoding)
             if self._spare_core and stretch.is_sequential:
                 stream = stack.enter_context(ReadAhead(stream, rows * READ_AHEAD_ROW_BYTES))
             yield from text.parse_text(
-                stream, rules, block, self.position, place, skip_bad_rows=self._skip_bad_rows
+                self._backend,
+                stream,
+                rules,
+                rows,
+                self.position,
+                place,
+                skip_bad_rows=self._skip_bad_rows,
             )

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from clickmill.backends import backend, host
-from clickmill.counts.parts import read_part
-from clickmill.schema import CRITEO, Array, Block, Codes, dense_values
+from clickmill.backends.steps import Backend, OutputColumn
+from clickmill.counts.parts import StagedPart
+from clickmill.schema import CRITEO, Array, Block, dense_values
 from clickmill.storage.files import Stamp, write_file
 from clickmill.transform.description import FLAG_SUFFIX, Description
 from clickmill.transform.keys import Keying, whole_numbers
@@ -96,19 +96,21 @@ class Encoder:
             columns[name + FLAG_SUFFIX] = missing.astype(np.float32)
         return columns
 
-    def write_part(self, staged: Path, path: Path, metadata: Mapping[str, str]) -> Stamp:
-        columns: dict[str, tuple[Array, Codes]] = {}
-        part = read_part(staged)
-        for name, column in part.items():
-            encode = self.columns.get(name)
-            values = encode(column.keys) if encode else column.keys.astype(np.int32)
-            if encode and column.has_missing and encode.missing is not None:
+    def write_part(
+        self, backend: Backend, part: StagedPart, path: Path, metadata: Mapping[str, str]
+    ) -> Stamp:
+        """Encodes each column's distinct values. The backend then spreads them over the rows."""
+        outputs = []
+        if label := part.get(CRITEO.label):
+            outputs.append(OutputColumn(CRITEO.label, CRITEO.label, label.keys.astype(np.int32)))
+        for name, encode in self.columns.items():
+            values = encode(part[name].keys)
+            if part[name].has_missing and encode.missing is not None:
                 values = np.concatenate([values, encode.missing])
-            columns[name] = values, column.codes
+            outputs.append(OutputColumn(name, name, values, is_optional=encode.missing is None))
         for name in self._flagged:
             flags = np.zeros(len(part[name].keys) + part[name].has_missing, np.float32)
             flags[len(part[name].keys) :] = 1
-            columns[name + FLAG_SUFFIX] = flags, part[name].codes
-        if optional := [name for name, encode in self.columns.items() if encode.missing is None]:
-            return write_file(path, host().encode_parquet(columns, metadata, optional))
-        return write_file(path, backend().encode_parquet(columns, metadata))
+            outputs.append(OutputColumn(name + FLAG_SUFFIX, name, flags))
+        codes = [part[name].codes for name in (*CRITEO.features, CRITEO.label) if name in part]
+        return write_file(path, backend.write_parquet(codes, CRITEO, outputs, metadata))

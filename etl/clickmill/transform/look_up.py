@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clickmill.backends import backend
+from clickmill.backends import host
 from clickmill.schema import KEY_SPACE, Array
 from clickmill.storage.arrays import create_mapped, map_bytes
 
@@ -41,9 +41,8 @@ class LookUp:
         return cls(array[:keys], array[keys : keys + size], array[keys + size :].view(np.int32))
 
     def loaded(self, default: int) -> Callable[[Array], Array]:
-        """The function from keys to ids, on the backend in use."""
-        table = backend().load_look_up(self.keys, self.ids, self.directory)
-        return partial(backend().look_up, table=table, default=default)
+        """Returns the function from keys to ids."""
+        return partial(host().look_up, table=(self.keys, self.ids, self.directory), default=default)
 
     def fill_directory(self) -> None:
         prefixes = len(self.directory) - 1

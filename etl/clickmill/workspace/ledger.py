@@ -50,12 +50,12 @@ class Ledger:
                 self._receipts[line.key] = Receipt(files, line.details)
                 self._unchecked.update(files)
 
-    def whole(self, paths: Iterable[Path]) -> set[Path]:
+    def whole(self, paths: Iterable[Path]) -> dict[Path, Stamp]:
         """Those of the files that a step wrote, and that are still as it left them."""
         wanted = set(paths)
         unchecked = {path: self._unchecked.pop(path) for path in wanted if path in self._unchecked}
         self._whole.update(intact(unchecked))
-        return {path for path in wanted if path in self._whole and path.exists()}
+        return {path: self._whole[path] for path in wanted if path in self._whole and path.exists()}
 
     def recorded(self, key: str) -> Receipt | None:
         """The step's receipt, whether or not its files are still there."""

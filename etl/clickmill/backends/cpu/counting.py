@@ -1,6 +1,6 @@
 """Counts the values of a column, merges sorted runs, and looks keys up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from clickmill.backends.cpu import bits
 from clickmill.backends.cpu.intrinsics import prefetch
 from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
-from clickmill.schema import KEY_SPACE, Array, CodedColumn, Codes, Counts
+from clickmill.schema import KEY_SPACE, Array, Codes, Counts
 
 # An entry holds a 33-bit key above a 31-bit place, so sorting entries sorts by key and
 # remembers where each came from. The 33rd bit makes "missing" a key of its own, and the greatest.
@@ -30,11 +30,7 @@ PREFETCH_ROWS = 24
 SURE_HALVINGS = 4
 
 
-def code_columns(keys: Array, missing: Array, labels: Array) -> Iterator[CodedColumn]:
-    return (_code_column(*column, labels) for column in zip(keys, missing, strict=True))
-
-
-def _code_column(keys: Array, missing: Array, labels: Array) -> CodedColumn:
+def code_column(keys: Array, missing: Array, labels: Array) -> tuple[Counts, Codes]:
     entries, tallies, places = _number(keys, missing, labels)
     entries.sort()
     size = len(entries)
@@ -43,7 +39,7 @@ def _code_column(keys: Array, missing: Array, labels: Array) -> CodedColumn:
     _read_entries(entries, tallies, counts.keys, counts.rows, counts.clicks, ranks)
     has_missing = bool(entries[-1] >> uint64(PLACE_BITS) == MISSING_KEY)
     codes = bits.pack(places, ranks, Codes.width_for(size))
-    return CodedColumn(counts[: size - has_missing], codes)
+    return counts[: size - has_missing], codes
 
 
 def distinct(words: Array) -> tuple[Array, Array]:
@@ -172,10 +168,6 @@ def _add_equal_keys(
         keys[last], row_sums[last], click_sums[last] = key, row_sum, click_sum
         previous = key
     return size
-
-
-def load_look_up(known: Array, ids: Array, directory: Array) -> tuple[Array, Array, Array]:
-    return known, ids, directory
 
 
 def look_up(keys: Array, table: tuple[Array, Array, Array], default: int) -> Array:

@@ -9,17 +9,11 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from clickmill.backends import spellings
 from clickmill.backends.cpu.jit import helper
-from clickmill.backends.sharing import compiled
-from clickmill.backends.spellings import MINUS, ZERO
+from clickmill.backends.cpu.spellings import MINUS, ZERO
 from clickmill.schema import DENSE_ZERO_KEY
 
 WORD_BYTES = 8
-
-# For the cells that are not plainly written.
-_full_rules = compiled(spellings, helper)
-cell_key, store, is_blank = _full_rules["cell_key"], _full_rules["store"], _full_rules["is_blank"]
 
 
 def _each_byte(byte: int) -> np.uint64:

@@ -8,10 +8,10 @@ from clickmill.backends.cpu.fields import WORD_BYTES
 from clickmill.backends.cpu.intrinsics import store_word
 from clickmill.backends.cpu.jit import helper, kernel, reads, writes
 from clickmill.backends.cpu.lines import NEWLINE
-from clickmill.backends.cpu.text import DENSE_COLUMNS
-from clickmill.backends.spellings import MINUS, TAB, ZERO
-from clickmill.schema import DENSE_ZERO_KEY, Array, Block
+from clickmill.backends.cpu.spellings import MINUS, TAB, ZERO
+from clickmill.schema import CRITEO, DENSE_ZERO_KEY, Array, Block
 
+DENSE_COLUMNS = len(CRITEO.dense)
 MAX_INTEGER_BYTES = len(str(-DENSE_ZERO_KEY))
 # The two hex digits of each byte, the first of them lowest.
 HEX_PAIRS = np.frombuffer(bytes(range(256)).hex().encode(), "<u2").astype(np.uint64)

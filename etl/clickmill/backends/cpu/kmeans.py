@@ -83,10 +83,6 @@ def dot_weights(centres: Array, dtype: Any) -> tuple[Array, Array]:
     return middle, _weights(-2 * offsets, (offsets * (offsets + 2 * middle)).sum(axis=1), dtype)
 
 
-def hold(tiles: Tiles) -> Tiles:
-    return tiles
-
-
 def assign(tiles: Tiles, centres: Array, state: Assignment, grid: Array) -> None:
     """Only the rows that changed cluster are moved within the sums."""
     dtype, labels, sums = tiles.values.dtype, state.labels, state.sums

@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy import uint64
 
-from clickmill.backends.cpu.fields import is_blank
 from clickmill.backends.cpu.intrinsics import MASK_BYTES, count_ones, match_mask, trailing_zeros
 from clickmill.backends.cpu.jit import helper
+from clickmill.backends.cpu.spellings import is_blank
 from clickmill.schema import Array
 
 NEWLINE = ord("\n")

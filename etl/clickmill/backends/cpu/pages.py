@@ -5,8 +5,7 @@ is ordinary and faultless is decoded here. pyarrow reads any other, and words th
 Field numbers and constants are those of parquet.thrift.
 """
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +13,13 @@ import pyarrow as pa
 from isal.isal_zlib import crc32
 from numpy import uint64
 
-from clickmill.backends import UnusualChunkError
 from clickmill.backends.cpu.fields import LOW_HALF, WORD_BYTES, hex_key
 from clickmill.backends.cpu.intrinsics import load_word
 from clickmill.backends.cpu.jit import INT, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
 from clickmill.backends.cpu.thrift import read_struct, read_varint
-from clickmill.schema import KEY_SPACE, Array, Block, ColumnChunk
+from clickmill.backends.steps import UnusualChunkError
+from clickmill.schema import KEY_SPACE, Array, ColumnChunk
 
 MOST_PAGE_BYTES, MOST_PAGE_ROWS = 1 << 24, 1 << 20
 LENGTH_BYTES = 4
@@ -39,19 +38,42 @@ class _Page(NamedTuple):
     values: Array
 
 
-def read_groups(path: Path, groups: range, names: Mapping[int, str]) -> Block | None:
-    """Page by page, the CPU needs no room for whole row groups."""
-    return None
+def has_checked_pages(data: bytes, rows: int) -> bool:
+    """Tells whether every page of a column chunk has a checksum.
+
+    It raises an UnusualChunkError if a checksum is wrong, or if the pages do not add up to `rows`.
+    """
+    at = 0
+    try:
+        while at < len(data):
+            header, stored, at = _next_page(data, at)
+            if 4 not in header:
+                return False
+            if header[1] == DICTIONARY_PAGE:
+                continue
+            facts = header[8] if header[1] == DATA_PAGE_V2 else header[5]
+            _require(header[1] in (DATA_PAGE, DATA_PAGE_V2) and facts[1] > 0 and len(stored))
+            rows -= facts[1]
+    except (LookupError, TypeError, ValueError, RecursionError):
+        raise UnusualChunkError from None
+    _require(rows == 0)
+    return True
+
+
+def _next_page(data: bytes, at: int) -> tuple[dict[int, Any], memoryview, int]:
+    """Returns a page's header, its stored bytes and its end. Any checksum is verified."""
+    header, at = read_struct(data, at)
+    stored = memoryview(data)[at : at + header[3]]
+    _require(len(stored) == header[3])
+    _require(4 not in header or header[4] % KEY_SPACE == crc32(stored))
+    return header, stored, at + header[3]
 
 
 def decode_chunk(chunk: ColumnChunk) -> Iterator[tuple[Array, Array]]:
     dictionary, at, rows_left = np.empty(0, np.uint32), 0, chunk.rows
     try:
         while rows_left:
-            header, at = read_struct(chunk.data, at)
-            stored, at = memoryview(chunk.data)[at : at + header[3]], at + header[3]
-            _require(len(stored) == header[3])
-            _require(4 not in header or header[4] % KEY_SPACE == crc32(stored))
+            header, stored, at = _next_page(chunk.data, at)
             if header[1] == DICTIONARY_PAGE and header[7][2] in (PLAIN, PLAIN_DICTIONARY):
                 values = _unpacked(stored, header[2], chunk.codec)
                 dictionary = _plain_keys(chunk, values, header[7][1])

@@ -6,21 +6,28 @@ import numpy as np
 from numpy import uint64
 
 from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
-from clickmill.schema import CRITEO, DENSE_ZERO_KEY, LOG_STEP_BITS, Array, Block
+from clickmill.schema import DENSE_ZERO_KEY, LOG_STEP_BITS, Array, Block, Schema
 
-DENSE_COLUMNS = len(CRITEO.dense)
 STRETCH_ROWS = 512
 """A product has 50 bits, so the sum over a stretch fits a word."""
 LOW_BITS = 32
 TABLE = np.rint(np.ldexp(np.log1p(np.arange(1 << 16)), LOG_STEP_BITS)).astype(np.uint32)
 
 
-def pair_sums(block: Block) -> tuple[Array, Array]:
-    size = DENSE_COLUMNS + 1
+def pair_sums(block: Block, schema: Schema) -> tuple[Array, Array]:
+    """Returns the `products` and `missing_together` of a `CountedPart`."""
+    size = len(schema.dense) + 1
     halves, steps = np.zeros((2, size, size), np.uint64), np.ones((size, STRETCH_ROWS), np.uint32)
     _add_products(block.keys, block.missing, len(block), TABLE, steps, halves)
     products = (halves[0].astype(object) << LOW_BITS) + halves[1].astype(object)
     return products + np.tril(products, -1).T, _missing_together(block.missing)
+
+
+def log_steps(keys: Array) -> Array:
+    """Returns the factor that stands for each dense key in the products."""
+    steps = np.empty(len(keys), np.uint32)
+    _fill_log_steps(keys, np.zeros(len(keys), np.bool_), TABLE, steps)
+    return steps
 
 
 @helper
@@ -36,6 +43,11 @@ def _log_steps(keys: Array, missing: Array, table: Array, steps: Array) -> None:
             steps[row] = round(logarithm * (1 << LOG_STEP_BITS))
 
 
+@kernel((reads("uint32"), reads("boolean"), reads("uint32"), writes("uint32")))
+def _fill_log_steps(keys: Array, missing: Array, table: Array, steps: Array) -> None:
+    _log_steps(keys, missing, table, steps)
+
+
 _BLOCK = reads("uint32", 2).copy(layout="A"), reads("boolean", 2).copy(layout="A"), INT
 
 
@@ -45,7 +57,7 @@ def _add_products(
 ) -> None:
     for first in range(0, rows, STRETCH_ROWS):
         size = min(STRETCH_ROWS, rows - first)
-        for column in range(DENSE_COLUMNS):
+        for column in range(len(steps) - 1):
             _log_steps(keys[column, first:], missing[column, first:], table, steps[column][:size])
         for one in range(len(steps)):
             for other in range(one + 1):

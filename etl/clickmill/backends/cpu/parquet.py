@@ -6,8 +6,9 @@ takes numbers only row by row and hashes them all again, which alone costs more 
 numbers and constants are those of parquet.thrift.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,8 @@ import pyarrow as pa
 from clickmill.backends.cpu import bits, pages
 from clickmill.backends.cpu.counting import distinct
 from clickmill.backends.cpu.thrift import Value, binary, i32, i64, list_of, struct, varint
-from clickmill.schema import CODE_GROUP, PARQUET_MAGIC, Array, ChunkFacts, Codes, Column
+from clickmill.backends.steps import OutputColumn
+from clickmill.schema import CODE_GROUP, PARQUET_MAGIC, Array, ChunkFacts, Codes, Column, Schema
 
 PAGE_ROWS = 1 << 17
 
@@ -27,24 +29,47 @@ _DATA_PAGE, _DICTIONARY_PAGE = i32(pages.DATA_PAGE), i32(pages.DICTIONARY_PAGE)
 Chunk = tuple[list[Any], ChunkFacts]
 
 
-def encode_parquet(
-    columns: Mapping[str, tuple[Array, Codes]],
+class Page(NamedTuple):
+    header: bytes
+    compressed: Any
+    plain_size: int
+
+
+def write_parquet(
+    codes: Sequence[Codes],
+    schema: Schema,
+    outputs: Sequence[OutputColumn],
     metadata: Mapping[str, str],
-    optional: Collection[str] = (),
 ) -> Iterator[Any]:
+    def chunk(output: OutputColumn) -> Chunk:
+        dictionary, table = dictionary_of(output.values)
+        places = bits.unpack_codes(output.codes_among(codes, schema))
+        present = places < len(output.values) if output.is_optional else None
+        return _chunk(dictionary, table, places if present is None else places[present], present)
+
+    return parquet_file(outputs, map(chunk, outputs), metadata)
+
+
+def dictionary_of(values: Array) -> tuple[Array, Array]:
+    """Returns the distinct values, and the index of each of `values` among them.
+
+    Rare categories share one id, so the dictionary shrinks and the codes narrow.
+    """
+    words, table = distinct(values.view(np.uint32))
+    return words.view(values.dtype), table
+
+
+def parquet_file(
+    outputs: Sequence[OutputColumn], chunks: Iterable[Chunk], metadata: Mapping[str, str]
+) -> Iterator[Any]:
+    """Returns the buffers of a file with one row group."""
     yield PARQUET_MAGIC
-    schema, group = [], []
-    for name, (values, codes) in columns.items():
-        schema.append(Column(name, values.dtype.name, is_optional=name in optional))
-        # Rare categories share one id, so the dictionary shrinks and the codes narrow.
-        words, table = distinct(values.view(np.uint32))
-        places = bits.unpack_codes(codes)
-        present = places < len(values) if name in optional else None
-        places = places if present is None else places[present]
-        buffers, facts = _chunk(words.view(values.dtype), table, places, present)
+    group = []
+    for buffers, facts in chunks:
         yield from buffers
         group.append(facts)
-    yield parquet_footer(schema, [group], metadata)
+    columns = [Column(o.name, o.values.dtype.name, is_optional=o.is_optional) for o in outputs]
+    yield parquet_footer(columns, [group], metadata)
 
 
 def encode_column(values: Array, present: Array | None, dtype: str) -> Chunk:
@@ -82,42 +107,65 @@ def parquet_footer(
 
 def _chunk(dictionary: Array, table: Array, places: Array, present: Array | None) -> Chunk:
     """The rows that are present hold `dictionary[table[places]]`."""
-    about = {7: struct({1: i32(len(dictionary)), 2: _PLAIN})}
-    parts = [_page(_DICTIONARY_PAGE, dictionary.tobytes(), about)]
-    rows, done = len(places if present is None else present), 0
+    rows, done, data_pages = len(places if present is None else present), 0, []
     width = Codes.width_for(len(dictionary))
     for first in range(0, rows, PAGE_ROWS):
         page_rows = filled = min(PAGE_ROWS, rows - first)
-        levels = b""
+        levels = None
         if present is not None:
             flags = present[first : first + PAGE_ROWS]
-            levels = _packed_run(np.packbits(flags, bitorder="little"), page_rows, 1)
-            levels = len(levels).to_bytes(4, "little") + levels
-            filled = int(np.count_nonzero(flags))
+            levels, filled = np.packbits(flags, bitorder="little"), int(np.count_nonzero(flags))
         packed = bits.pack(places[done : done + filled], table, width).packed
         done += filled
-        body = levels + bytes([width]) + _packed_run(packed, filled, width)
-        header = struct({1: i32(page_rows), 2: _RLE_DICTIONARY, 3: _RLE, 4: _RLE})
-        parts.append(_page(_DATA_PAGE, body, {5: header}))
+        body = page_prefix(levels, filled, width) + packed[: packed_size(filled, width)].data
+        data_pages.append(data_page(page_rows, body))
+    return column_chunk(dictionary, data_pages, rows, rows - len(places))
+
+
+def page_prefix(levels: Array | None, codes: int, width: int) -> bytes:
+    """Returns what comes before the packed codes in the body of a data page.
+
+    In an optional column, `levels` has a bit for each row, which is set where the row has a value.
+    """
+    prefix = bytes([width]) + (_run_header(-(-codes // CODE_GROUP)) if codes else b"")
+    if levels is None:
+        return prefix
+    run = _run_header(len(levels)) + levels.data
+    return len(run).to_bytes(4, "little") + run + prefix
+
+
+def packed_size(codes: int, width: int) -> int:
+    """Returns the bytes that the codes take in a page. The last group is filled up with zeros."""
+    return -(-codes // CODE_GROUP) * width
+
+
+def data_page(rows: int, body: Any) -> Page:
+    return _page(_DATA_PAGE, body, {5: _data_page_header(rows)})
+
+
+def column_chunk(dictionary: Array, data_pages: Sequence[Page], rows: int, nulls: int) -> Chunk:
+    about = {7: struct({1: i32(len(dictionary)), 2: _PLAIN})}
+    parts = [_page(_DICTIONARY_PAGE, dictionary.tobytes(), about), *data_pages]
     sizes = [len(header) + len(body) for header, body, _ in parts]
     plain_size = sum(len(header) + size for header, _, size in parts)
-    facts = ChunkFacts(
-        rows, rows - len(places), sum(sizes), plain_size, sizes[0], *_ends(dictionary)
-    )
+    facts = ChunkFacts(rows, nulls, sum(sizes), plain_size, sizes[0], *_ends(dictionary))
     return [buffer for header, body, _ in parts for buffer in (header, body)], facts
 
 
-def _packed_run(packed: Array, count: int, width: int) -> bytes:
-    """One bit-packed run of the RLE hybrid: its header is the number of groups, then a 1 bit."""
-    groups = -(-count // CODE_GROUP)
-    return varint(groups << 1 | 1) + packed[: groups * width].data if count else b""
+def _run_header(groups: int) -> bytes:
+    """A bit-packed run of the RLE hybrid starts with the number of its groups, then a 1 bit."""
+    return varint(groups << 1 | 1)
 
 
-def _page(kind: Value, body: bytes, details: dict[int, Value]) -> tuple[bytes, Any, int]:
-    """The header, the compressed body and the body's plain size."""
+@lru_cache(maxsize=64)
+def _data_page_header(rows: int) -> Value:
+    return struct({1: i32(rows), 2: _RLE_DICTIONARY, 3: _RLE, 4: _RLE})
+
+
+def _page(kind: Value, body: Any, details: dict[int, Value]) -> Page:
     compressed = pa.Codec("zstd", 1).compress(body)
     header = struct({1: kind, 2: i32(len(body)), 3: i32(len(compressed)), **details})
-    return header.encoded, compressed, len(body)
+    return Page(header.encoded, compressed, len(body))
 
 
 def _ends(values: Array) -> tuple[bytes, bytes]:

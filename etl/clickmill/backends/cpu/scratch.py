@@ -5,7 +5,7 @@ import threading
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clickmill.schema import CRITEO, Array, Block
+from clickmill.schema import Array, Block, Schema
 
 _arrays = threading.local()
 
@@ -19,8 +19,8 @@ def scratch(name: str, size: int, dtype: DTypeLike) -> Array:
     return array[:size]
 
 
-def scratch_block(rows: int, *, labelled: bool) -> Block:
-    columns = len(CRITEO.features)
+def scratch_block(schema: Schema, rows: int, *, labelled: bool) -> Block:
+    columns = len(schema.features)
     return Block(
         np.zeros(rows, np.uint8),
         scratch("block keys", columns * rows, np.uint32).reshape(columns, rows),

@@ -9,45 +9,55 @@ read again, by the full rules.
 import numpy as np
 from numpy import int64, uint64
 
-from clickmill.backends import CHUNK_BYTES, TEXT_PADDING
-from clickmill.backends.cpu.fields import WORD_BYTES, cell_key, hex_key, short_integer_key, store
+from clickmill.backends.cpu.fields import WORD_BYTES, hex_key, short_integer_key
 from clickmill.backends.cpu.intrinsics import MASK_BYTES, load_word, prefetch_range
 from clickmill.backends.cpu.jit import FLAG, INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.lines import all_whole, find_cells, tabulate
-from clickmill.backends.cpu.scratch import scratch
-from clickmill.backends.spellings import BAD, MISSING, RETURN, ZERO
+from clickmill.backends.cpu.scratch import scratch, scratch_block
+from clickmill.backends.cpu.spellings import BAD, MISSING, RETURN, ZERO, cell_key, store
+from clickmill.backends.text import CHUNK_BYTES, TEXT_PADDING
 from clickmill.schema import (
     BLANK_ROLE,
-    CRITEO,
     IGNORED_ROLE,
     LABEL_ROLE,
     MAX_LINE_BYTES,
     Array,
     Block,
     LineRules,
+    Schema,
 )
 
 WINDOW_BYTES = MAX_LINE_BYTES
-WINDOW_ROWS = WINDOW_BYTES // len(CRITEO.features) + 1
-DENSE_COLUMNS = len(CRITEO.dense)
 
 
-def text_buffers() -> list[Array]:
-    return [np.empty(MAX_LINE_BYTES + CHUNK_BYTES + TEXT_PADDING, np.uint8)]
+class HostLineParser:
+    """The CPU's `LineParser`."""
 
+    def __init__(self, schema: Schema, rules: LineRules, part_rows: int) -> None:
+        self._schema, self._rules = schema, rules
+        self._block = scratch_block(schema, part_rows, labelled=rules.labelled)
+        self.buffer = np.empty(MAX_LINE_BYTES + CHUNK_BYTES + TEXT_PADDING, np.uint8)
 
-def load_text(buffer: Array, start: int, stop: int) -> Array:
-    return buffer
+    def load(self, start: int, stop: int) -> None:
+        """The kernel reads the buffer itself."""
+
+    def parse(self, start: int, stop: int, row: int) -> tuple[int, int, int, int]:
+        return parse_lines(self.buffer, start, stop, self._schema, self._rules, self._block, row)
+
+    def rows(self, count: int) -> Block:
+        return self._block.head(count)
 
 
 def parse_lines(
-    text: Array, start: int, stop: int, rules: LineRules, block: Block, row: int
+    text: Array, start: int, stop: int, schema: Schema, rules: LineRules, block: Block, row: int
 ) -> tuple[int, int, int, int]:
+    window_rows = WINDOW_BYTES // len(schema.features) + 1
     return _parse_lines(
         text,
         start,
         stop,
         np.array(rules.roles, np.int64),
+        len(schema.dense),
         ord(rules.separator),
         rules.short_hashes,
         rules.pad_short_rows,
@@ -56,10 +66,10 @@ def parse_lines(
         block.missing,
         row,
         scratch("cell starts", WINDOW_BYTES + 2 * MASK_BYTES, np.uint32),
-        scratch("cell table", (WINDOW_ROWS + 1) * (len(rules.roles) + 1), np.uint32),
-        scratch("line numbers", WINDOW_ROWS + 1, np.int64),
-        *_cell_scratch(WINDOW_ROWS),
-        scratch("bad rows", WINDOW_ROWS, np.bool_),
+        scratch("cell table", (window_rows + 1) * (len(rules.roles) + 1), np.uint32),
+        scratch("line numbers", window_rows + 1, np.int64),
+        *_cell_scratch(window_rows),
+        scratch("bad rows", window_rows, np.bool_),
     )
 
 
@@ -129,7 +139,7 @@ def _first(flags: Array) -> int:
     return len(flags)
 
 
-_TEXT = reads("uint8"), INT, INT, reads("int64"), INT, FLAG, FLAG
+_TEXT = reads("uint8"), INT, INT, reads("int64"), INT, INT, FLAG, FLAG
 _BLOCK = writes("uint8"), writes("uint32", 2), writes("boolean", 2), INT
 _TABLES = writes("uint32"), writes("uint32"), writes("int64")
 _CELLS = writes("uint64"), writes("int64"), writes("boolean")
@@ -141,6 +151,7 @@ def _parse_lines(
     start: int,
     stop: int,
     roles: Array,
+    dense_columns: int,
     separator: int,
     short_hashes: bool,
     pad: bool,
@@ -180,7 +191,7 @@ def _parse_lines(
                 doubts[:rows] = doubted = True
             elif role == LABEL_ROLE:
                 doubted = _convert_labels(words, lengths, labels[row:], doubts)
-            elif role < DENSE_COLUMNS:
+            elif role < dense_columns:
                 column = keys[role][row:], missing[role][row:]
                 doubted = _convert_integers(words, lengths, column[0], column[1], doubts)
             else:
@@ -190,14 +201,14 @@ def _parse_lines(
                 if doubts[at]:
                     first = int64(table[at * stride + field])
                     last = first + max(0, lengths[at])
-                    key = cell_key(window, first, last, role >= DENSE_COLUMNS, short_hashes)
+                    key = cell_key(window, first, last, role >= dense_columns, short_hashes)
                     bad[at] |= not store(key, role, row + at, labels, keys, missing)
         good = _first(bad)
         for at in range(0 if whole else good):
             padded += table[at * stride + fields - 1] == table[at * stride + fields]
         passed = good if whole else line_numbers[good]
         start, row, lines_passed = start + table[good * stride], row + good, lines_passed + passed
-        if passed == 0 or (passed < lines and good < WINDOW_ROWS):
+        if passed == 0 or (passed < lines and good < len(all_bad)):
             break
     return start, row, lines_passed, padded
 

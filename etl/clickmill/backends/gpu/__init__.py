@@ -1,1 +1,1 @@
-"""The GPU backend. Only `probe` and `kernels` can be imported where CuPy is missing."""
+"""The GPU backend. Only `cuda_device`, `cudf_*` and `cuml_*` import NVIDIA's libraries."""

@@ -1,101 +1,122 @@
-"""Counts, merges and looks keys up by sorting: array code that CuPy and NumPy both run."""
+"""Counts a part on the device. The counts come back, and the rows stay there as packed codes.
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+Each part has a hash table of its own. A table that several parts shared would count a part twice
+whenever its task is repeated, and would lose all of their counts with its worker.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from clickmill.backends.gpu import kernels
-from clickmill.backends.gpu.device import launch, to_device, to_host, wait, xp
-from clickmill.schema import CODE_GROUP, KEY_SPACE, Array, CodedColumn, Codes, Counts
+from clickmill.backends.gpu.device import Device, DeviceArray
+from clickmill.backends.gpu.packing import UNCHANGED, Packer
+from clickmill.backends.gpu.pairs import pair_sums
+from clickmill.backends.gpu.rows import WORD_BITS, DeviceCodes, DeviceRows
+from clickmill.backends.gpu.source import prepare_source
+from clickmill.backends.steps import CodedColumn, CountedPart
+from clickmill.schema import Codes, Counts, Schema, SeenCounts
 
-KEY_BITS = 33
-"""The last makes "missing" a key of its own, and the greatest."""
-SORT_CELLS = 1 << 23
-"""Columns are sorted together, to save launches and waits. Each cell takes about 60 bytes."""
-
-
-def code_columns(keys: Array, missing: Array, labels: Array) -> Iterator[CodedColumn]:
-    step, clicks = max(1, SORT_CELLS // len(labels)), to_device(labels)
-    for first in range(0, len(keys), step):
-        some = slice(first, first + step)
-        yield from _code_together(to_device(keys[some]), to_device(missing[some]), clicks)
+ENTRIES_PER_ROW = 3
+"""The table has at least this many. A full part has about 1.5 distinct values for each row."""
+MIN_ENTRIES = 1 << 16
+MAX_PROBES = 256
+"""A longer search means that the table is nearly full."""
 
 
-def _code_together(keys: Any, missing: Any, labels: Any) -> list[CodedColumn]:
-    """An entry is a column, a key and a row in 62 bits at most, so one radix sort does it all."""
-    columns, rows = keys.shape
-    row_bits = (rows - 1).bit_length()
-    column_numbers = xp.arange(columns, dtype=np.int64)[:, None]
-    entries = xp.where(missing, KEY_SPACE, keys.astype(np.int64)) | (column_numbers << KEY_BITS)
-    entries = ((entries << row_bits) | xp.arange(rows, dtype=np.int64)).ravel()
-    entries.sort()
-    values, from_rows = entries >> row_bits, entries & ((1 << row_bits) - 1)
-    is_first, edges = _runs_of(values)
-    ranks = xp.cumsum(is_first, dtype=np.int64).reshape(columns, rows)
-    ranks = (ranks - ranks[:, :1]).astype(np.uint32)
-    places = xp.empty(columns * rows, np.uint32)
-    places[(from_rows.reshape(columns, rows) + column_numbers * rows).ravel()] = ranks.ravel()
+@dataclass(frozen=True)
+class _Column:
+    counts: Counts
+    codes: int
+    """The number of codes: one for each key, and a last one for missing cells if there are any."""
+    clicks: int
+    first_null: int
 
-    sizes = to_host(ranks[:, -1]).astype(np.int64) + 1
-    has_missing = to_host(missing.any(axis=1))
-    figures = values[edges[:-1]], edges[1:] - edges[:-1], _run_sums(labels[from_rows], edges)
-    counts = Counts(*(to_host(each.astype(np.uint32)) for each in figures))
-    ends = np.cumsum(sizes)
-    return [
-        CodedColumn(counts[end - size : end - int(absent)], codes)
-        for end, size, absent, codes in zip(
-            ends, sizes, has_missing, _packed(places.reshape(columns, rows), sizes), strict=True
-        )
+
+def count_part(
+    device: Device, rows: DeviceRows, schema: Schema, *, first_rows: bool
+) -> CountedPart:
+    size, features = len(rows), len(schema.features)
+    codes = device.xp.empty((features, size), np.uint32)
+    columns = list(_count_columns(device, rows, codes, range(features), first_rows))
+    clicks = columns[0].clicks
+    sums = pair_sums(device, rows, codes, [each.counts for each in columns[: len(schema.dense)]])
+
+    packer, layout = Packer(device), []
+    for index, column in enumerate(columns):
+        width = Codes.width_for(column.codes)
+        start = packer.add(device.address(codes), WORD_BITS, index * size, size, UNCHANGED, width)
+        packer.pad_to(start, Codes.bytes_for(size, width))
+        layout.append((column.counts, start, width, column.first_null))
+    if rows.labelled:
+        labels = _label_counts(size, clicks)
+        [table] = packer.upload_tables([np.array([0, len(labels) - 1], np.uint32)])
+        start = packer.add(device.address(rows.labels), 8, 0, size, table, 1)
+        packer.pad_to(start, Codes.bytes_for(size, 1))
+        layout.append((labels, start, 1, size))
+    words = packer.run()
+    coded = [
+        CodedColumn(counts, DeviceCodes(words, start, width, size), first_null)
+        for counts, start, width, first_null in layout
     ]
+    return CountedPart(clicks, *sums, iter(coded))
 
 
-def _packed(places: Any, table_sizes: Array) -> list[Codes]:
-    columns, rows = places.shape
-    widths = [Codes.width_for(size) for size in table_sizes.tolist()]
-    offsets = np.cumsum([0, *(Codes.bytes_for(rows, width) for width in widths)])
-    packed = xp.zeros(int(offsets[-1]), np.uint8)
-    layout = to_device(np.array(widths, np.int64)), to_device(offsets)
-    launch(kernels.pack, columns * -(-rows // CODE_GROUP), places, *layout, packed)
-    by_column = np.split(to_host(packed), offsets[1:-1])
-    return [Codes(each, width, rows) for each, width in zip(by_column, widths, strict=True)]
+def _count_columns(
+    device: Device, rows: DeviceRows, codes: DeviceArray, columns: range, first_rows: bool
+) -> Iterator[_Column]:
+    """Columns whose values overflow the table are counted again, half of them at a time."""
+    if found := _try_to_count(device, rows, codes, columns, first_rows):
+        yield from found
+        return
+    for half in columns[: len(columns) // 2], columns[len(columns) // 2 :]:
+        yield from _count_columns(device, rows, codes, half, first_rows)
 
 
-def _runs_of(rising: Any) -> tuple[Any, Any]:
-    """Whether each value differs from the one before, and the edges of the runs of equal ones."""
-    is_edge = xp.ones(len(rising) + 1, np.bool_)
-    is_edge[1:-1] = rising[1:] != rising[:-1]
-    return is_edge[:-1], xp.flatnonzero(is_edge)
-
-
-def _run_sums(numbers: Any, edges: Any) -> Any:
-    totals = xp.cumsum(numbers, dtype=np.int64)[edges[1:] - 1]
-    return xp.concatenate([totals[:1], totals[1:] - totals[:-1]])
-
-
-def merge_counts(runs: Sequence[Counts]) -> Counts:
-    keys = to_device(np.concatenate([run.keys for run in runs]))
-    rows = to_device(np.concatenate([run.rows for run in runs], dtype=np.int64))
-    clicks = to_device(np.concatenate([run.clicks for run in runs], dtype=np.int64))
-    order = xp.argsort(keys)
-    keys = keys[order]
-    _, edges = _runs_of(keys)
-    merged = keys[edges[:-1]], _run_sums(rows[order], edges), _run_sums(clicks[order], edges)
-    return Counts(*map(to_host, merged))
-
-
-def load_look_up(known: Array, ids: Array, directory: Array) -> tuple[Any, Any] | None:
-    """Thousands of searches at once hide their cache misses, so no directory is needed."""
-    if not len(known):
+def _try_to_count(
+    device: Device, rows: DeviceRows, codes: DeviceArray, columns: range, first_rows: bool
+) -> list[_Column] | None:
+    """Fills in the columns' codes. It returns None if the table overflows."""
+    xp, size, count = device.xp, len(rows), len(columns)
+    capacity = max(MIN_ENTRIES, 1 << (ENTRIES_PER_ROW * size - 1).bit_length())
+    # A single column always fits, so its searches may take as long as they need.
+    max_probes = capacity if count == 1 else MAX_PROBES
+    table, failures = xp.zeros((capacity, 2), np.uint64), xp.zeros(1, np.uint32)
+    some = slice(columns.start, columns.stop)
+    slots, cells = codes[some], (rows.keys[some], rows.missing[some], rows.labels, rows.stride)
+    counting = *cells, size, count, table, capacity - 1, max_probes, slots, failures
+    device.launch(prepare_source(), "count_cells", size, *counting)
+    if device.download(failures)[0]:
         return None
-    table = to_device(known), to_device(ids)
-    wait()  # Other threads will read it, on their own streams.
-    return table
+
+    used = xp.flatnonzero(table[:, 0] > 0)
+    used = used[xp.argsort(table[:, 0][used])]
+    entries, layout = len(used), xp.zeros((2, count), np.int64)
+    figures, code_of_slot = xp.empty((3, entries), np.uint32), xp.empty(capacity, np.uint32)
+    listing = table, used, entries, layout[0]
+    device.launch(prepare_source(), "find_columns", entries, *listing, layout[1])
+    device.launch(prepare_source(), "list_entries", entries, *listing, figures, code_of_slot)
+    renumbering = slots, slots.size, code_of_slot
+    device.launch(prepare_source(), "replace_slots_with_codes", slots.size, *renumbering)
+    firsts = None
+    if first_rows:
+        on_device = xp.full(entries, size, np.uint32)
+        searching = slots, size, count, layout[0], on_device
+        device.launch(prepare_source(), "find_first_rows", size, *searching)
+        firsts = device.download(on_device).astype(np.int64)
+
+    starts, has_missing = device.download(layout).tolist()
+    counts = Counts(*device.download(figures))
+    clicks, found = int(counts.clicks[: [*starts, entries][1]].sum()), []
+    for start, end, lacks in zip(starts, [*starts[1:], entries], has_missing, strict=True):
+        own, first_null = counts[start : end - lacks], size
+        if firsts is not None:
+            own = SeenCounts(**vars(own), firsts=firsts[start : end - lacks])
+            first_null = int(firsts[end - 1]) if lacks else size
+        found.append(_Column(own, end - start, clicks, first_null))
+    return found
 
 
-def look_up(keys: Array, table: tuple[Any, Any] | None, default: int) -> Array:
-    if table is None or not len(keys):
-        return np.full(len(keys), default, np.int32)
-    (known, ids), wanted = table, to_device(keys)
-    places = xp.minimum(xp.searchsorted(known, wanted), len(known) - 1)
-    return to_host(xp.where(known[places] == wanted, ids[places], default).astype(np.int32))
+def _label_counts(rows: int, clicks: int) -> Counts:
+    counts = Counts(*np.array([[0, 1], [rows - clicks, clicks], [0, clicks]], np.uint32))
+    return counts[counts.rows > 0]

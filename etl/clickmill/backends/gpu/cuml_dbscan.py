@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from cuml.cluster import DBSCAN
 
-from clickmill.backends.gpu.device import own_gpu
 from clickmill.schema import Array
 
 BATCH_SHARE = 0.25
-"""Of the GPU's memory, for distances. Left alone, cuML asks the driver, and misses RMM's pool."""
+"""This share of the memory limit is for distances. Left alone, cuML misses RMM's pool."""
 
 
 def estimator(eps: float, min_samples: int, memory_bytes: int) -> Any:
@@ -17,9 +16,9 @@ def estimator(eps: float, min_samples: int, memory_bytes: int) -> Any:
     return DBSCAN(eps=eps, min_samples=min_samples, max_mbytes_per_batch=batch, output_type="numpy")
 
 
-def group(rows: Array, weights: Array, eps: float, min_samples: int) -> Array:
+def group(memory_bytes: int, rows: Array, weights: Array, eps: float, min_samples: int) -> Array:
     """In float64, as on the CPU."""
-    model = estimator(eps, min_samples, own_gpu().memory_bytes)
+    model = estimator(eps, min_samples, memory_bytes)
     model.fit(rows.astype(np.float64), sample_weight=weights.astype(np.float64))
     groups, cores = np.full(len(rows), -1, np.int32), model.core_sample_indices_
     groups[cores] = model.labels_[cores]

@@ -1,161 +1,190 @@
-"""The array module, transfers, streams and launches: on a GPU, or in numba-cuda's simulator."""
+"""What the GPU backend needs of a device: arrays, launches, streams and copies.
 
+Every byte that passes between the host and the device goes through `upload`, `download` or one of
+the two pinned copies here, which count it.
+"""
+
+import queue
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import cuda
+from numpy.typing import DTypeLike
 
-from clickmill.backends.gpu import kernels
-from clickmill.backends.gpu.probe import Gpu, first_line, is_simulated, visible_ids
-from clickmill.errors import ResourceError
 from clickmill.schema import Array
 
-SIMULATED = is_simulated()
-if not SIMULATED:
-    import cupy
-    import cupyx
+DeviceArray = Any
+"""A CuPy array, or in the host build a NumPy array."""
 
-xp: Any = np if SIMULATED else cupy
-
-BLOCK_THREADS, MOST_BLOCKS = (2, 2) if SIMULATED else (128, 1 << 16)
-"""The simulator starts a Python thread for each of CUDA's."""
-SIMULATED_BYTES = 1 << 20
-_CUDA_PACKAGES = "cupy", "cuda", "numba.cuda", "rmm", "pylibcudf"
-
-_thread = threading.local()
-_streams: list[Any] = []
-"""Never destroyed: a memory pool still refers to a stream after its thread has ended."""
-_compiling = threading.Lock()
-
-cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = 0  # A part's last lines make a small grid.
+PINNED_BYTES = 1 << 23
+"""Pinning is slow, so buffers have this size, and large copies go through them piece by piece."""
+SMALL_UPLOAD_BYTES = 1 << 20
+"""Up to this size, CuPy's own pinned pool carries an upload, which then needs no wait."""
 
 
-def cards() -> list[tuple[str, int]]:
-    """The model and the memory of each visible GPU."""
-    if SIMULATED:
-        return [("simulator", SIMULATED_BYTES)] * len(visible_ids() or "0")
-    count = cupy.cuda.runtime.getDeviceCount()
-    found = [cupy.cuda.runtime.getDeviceProperties(index) for index in range(count)]
-    return [(each["name"].decode(), each["totalGlobalMem"]) for each in found]
+@dataclass
+class Traffic:
+    """The bytes that have crossed in each direction since the process started."""
+
+    uploaded: int = 0
+    downloaded: int = 0
 
 
-@cache
-def own_gpu() -> Gpu:
-    return Gpu("0", *cards()[0])
+class Stream:
+    """A CUDA stream with its pinned buffers. A task has one to itself while it runs."""
+
+    def __init__(self, device: "Device") -> None:
+        self._device, self.native = device, device.new_stream()
+
+    @cached_property
+    def text_buffer(self) -> Array:
+        """Files are read straight into this buffer."""
+        return self._device.pinned(PINNED_BYTES)
+
+    @cached_property
+    def transfer_buffer(self) -> Array:
+        """Large uploads and finished pages pass through this buffer."""
+        return self._device.pinned(PINNED_BYTES)
 
 
-def driver_version() -> str | None:
-    """The newest CUDA that the driver supports."""
-    if SIMULATED:
-        return None
-    version = cupy.cuda.runtime.driverGetVersion()
-    return f"CUDA {version // 1000}.{version % 1000 // 10}"
+class Device(ABC):
+    """One GPU, or the host build that stands in for one."""
 
+    xp: Any
+    """The array module: CuPy or NumPy."""
 
-def try_out() -> None:
-    numbers = xp.sort(to_device(np.array([2, 1], np.int64)))
-    launch(kernels.double, len(numbers), numbers)
-    if (found := to_host(numbers).tolist()) != [2, 4]:
-        raise ArithmeticError(f"twice [1, 2] came out as {found}")
+    def __init__(self, index: int) -> None:
+        """`index` is its position among the GPUs that this process sees."""
+        self.index, self.traffic, self._counting = index, Traffic(), threading.Lock()
+        self._thread = threading.local()
+        # CuPy keeps a memory pool for each stream, so streams outlive their tasks and are reused.
+        self._idle_streams: queue.LifoQueue[Stream] = queue.LifoQueue()
 
+    @property
+    def stream(self) -> Stream:
+        """The stream of the task that this thread runs."""
+        stream: Stream = self._thread.stream
+        return stream
 
-@cache
-def _admission() -> threading.Semaphore:
-    """A worker may have more threads than its GPU has memory for."""
-    return threading.Semaphore(own_gpu().threads)
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        """Gives this thread a stream, so that its copies overlap the kernels of other threads."""
+        with self.selected():
+            try:
+                stream = self._idle_streams.get_nowait()
+            except queue.Empty:
+                stream = Stream(self)
+            self._thread.stream = stream
+            try:
+                with stream.native:
+                    yield
+                    self.wait()
+            except BaseException:
+                # A copy may still be using the buffers. After a CUDA error, waiting fails too.
+                with suppress(Exception):
+                    self.wait()
+                raise
+            finally:
+                del self._thread.stream
+                self._idle_streams.put(stream)
 
+    def upload(self, array: Array, target: DeviceArray | None = None) -> DeviceArray:
+        """Copies an array into `target` or a new device array. The caller may then reuse it."""
+        array = np.ascontiguousarray(array)
+        if target is None and array.nbytes <= SMALL_UPLOAD_BYTES:
+            self._count(uploaded=array.nbytes)
+            return self._upload_small(array)
+        if target is None:
+            target = self.xp.empty(array.shape, array.dtype)
+        source, room = array.reshape(-1).view(np.uint8), target.reshape(-1).view(np.uint8)
+        halves = self.stream.transfer_buffer.reshape(2, -1)
+        for turn, first in enumerate(range(0, len(source), halves.shape[1])):
+            piece = source[first : first + halves.shape[1]]
+            half = halves[turn % 2, : len(piece)]
+            half[:] = piece
+            self.wait()  # The copy from the other half has run while this one was filled.
+            self.copy_from_pinned(half, room[first : first + len(piece)])
+        self.wait()
+        return target
 
-@contextmanager
-def working() -> Iterator[None]:
-    """Each thread has a stream of its own, so one task's transfers overlap another's kernels."""
-    try:
-        with _admission():
-            if SIMULATED:
-                yield
-                return
-            with stream():
-                yield
-                wait()
-    except MemoryError as error:
-        raise ResourceError(
-            f"Memory ran out on a GPU or its node ({first_line(error)}).\n"
-            "Free the GPU, lower --part-rows, or go on with --backend cpu."
-        ) from None
-    except Exception as error:
-        if not type(error).__module__.startswith(_CUDA_PACKAGES):
-            raise
-        raise failure(error) from None
+    def download(self, array: DeviceArray) -> Array:
+        """Waits for the stream, and returns a copy of the array."""
+        self._count(downloaded=array.nbytes)
+        return self._download(array)
 
+    def copy_from_pinned(self, source: Array, target: DeviceArray) -> None:
+        """Starts a copy. `source` must stay as it is until this thread next waits."""
+        self._count(uploaded=source.nbytes)
+        self._copy(source, target)
 
-def failure(error: BaseException) -> ResourceError:
-    return ResourceError(
-        f"The GPU failed ({first_line(error)}).\n"
-        "See what `clickmill doctor` says, or go on with --backend cpu."
-    )
+    def copy_to_pinned(self, source: DeviceArray, target: Array) -> None:
+        """Starts a copy. `target` is complete once this thread has waited."""
+        self._count(downloaded=source.nbytes)
+        self._copy(source, target)
 
+    def _count(self, uploaded: int = 0, downloaded: int = 0) -> None:
+        with self._counting:
+            self.traffic.uploaded += uploaded
+            self.traffic.downloaded += downloaded
 
-def stream() -> Any:
-    if not hasattr(_thread, "stream"):
-        _thread.stream = cupy.cuda.Stream()
-        _streams.append(_thread.stream)
-    return _thread.stream
+    @staticmethod
+    @abstractmethod
+    def cards() -> list[tuple[str, int]]:
+        """Returns the model and the memory of each visible GPU, without taking memory on any."""
 
+    @staticmethod
+    @abstractmethod
+    def driver_version() -> str | None:
+        """Returns the newest CUDA that the driver supports."""
 
-def wait() -> None:
-    if not SIMULATED:
-        cupy.cuda.get_current_stream().synchronize()
+    @abstractmethod
+    def launch(self, source: str, name: str, items: int, *arguments: DeviceArray | int) -> None:
+        """Starts a kernel of `source` with a thread for each item. A null pointer is given as 0."""
 
+    @abstractmethod
+    def wait(self) -> None:
+        """Waits until this thread's stream has done all of its work."""
 
-def pinned(size: int) -> Array:
-    """Host memory that the device reads directly, without a copy by the driver."""
-    buffer: Array = np.empty(size, np.uint8) if SIMULATED else cupyx.empty_pinned(size, np.uint8)
-    return buffer
+    @abstractmethod
+    def address(self, array: DeviceArray) -> int:
+        """Returns the address of the array's first element."""
 
+    @abstractmethod
+    def lasting_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        """Returns an empty array that outlives its task, from a memory pool of its own.
 
-def is_on_device(array: Any) -> bool:
-    return isinstance(array, xp.ndarray)
+        In the tasks' pool, it would take part of a large free block and make the rest useless.
+        """
 
+    @abstractmethod
+    def free_bytes(self) -> int: ...
 
-def to_device(array: Any) -> Any:
-    """Contiguous. A pinned array must stay as it is until this thread next waits for a result."""
-    if is_on_device(array) and not SIMULATED:
-        return xp.ascontiguousarray(array)
-    copy = xp.empty(array.shape, array.dtype)
-    if SIMULATED:
-        np.copyto(copy, array)
-    else:
-        copy.set(np.ascontiguousarray(array))
-    return copy
+    @abstractmethod
+    def free_unused_memory(self) -> None:
+        """Gives the memory pools' free blocks back to the driver."""
 
+    @abstractmethod
+    def selected(self) -> AbstractContextManager[object]:
+        """Makes this the current device of this thread."""
 
-def to_host(array: Any) -> Array:
-    return np.array(array) if SIMULATED else cupy.asnumpy(array)
+    @abstractmethod
+    def new_stream(self) -> Any:
+        """Returns a context manager that makes a new stream the current one."""
 
+    @abstractmethod
+    def pinned(self, size: int) -> Array:
+        """Returns host memory that the device reads and writes without a copy by the driver."""
 
-def launch(kernel: kernels.Kernel, items: int, *arguments: Any) -> None:
-    """Start a thread for each item, on the current stream."""
-    # The simulator would take any argument, and Numba would copy a host array there and back.
-    for argument, kind in zip(arguments, kernel.signature, strict=True):
-        if hasattr(kind, "ndim"):
-            assert is_on_device(argument), kernel
-            found = argument.dtype.name, argument.ndim, argument.flags.c_contiguous
-            assert found == (kind.dtype.name, kind.ndim, True), kernel
-        else:
-            assert type(argument) is (bool if kind == kernels.FLAG else int), kernel
-    blocks = min(MOST_BLOCKS, max(1, -(-items // BLOCK_THREADS)))
-    with _compiling:
-        compiled = _compiled(kernel)
-    if SIMULATED:
-        compiled[blocks, BLOCK_THREADS](*arguments)
-    else:
-        queue = cuda.external_stream(cupy.cuda.get_current_stream().ptr)
-        compiled[blocks, BLOCK_THREADS, queue](*arguments)
+    @abstractmethod
+    def _upload_small(self, array: Array) -> DeviceArray: ...
 
+    @abstractmethod
+    def _download(self, array: DeviceArray) -> Array: ...
 
-@cache
-def _compiled(kernel: kernels.Kernel) -> Any:
-    return cuda.jit(kernel.signature)(kernel.function)
+    @abstractmethod
+    def _copy(self, source: Any, target: Any) -> None: ...

@@ -1,30 +1,43 @@
-"""Sums over pairs of columns, as one matrix product of whole numbers that float64 holds exactly."""
+"""Sums over pairs of columns, on the device."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from clickmill.backends.gpu.device import to_device, to_host, xp
-from clickmill.schema import CRITEO, DENSE_ZERO_KEY, LOG_STEP_BITS, Array, Block
+from clickmill.backends.cpu.pairs import log_steps
+from clickmill.backends.gpu.device import Device, DeviceArray
+from clickmill.backends.gpu.packing import UNCHANGED, Packer
+from clickmill.backends.gpu.rows import WORD_BITS, DeviceRows
+from clickmill.backends.gpu.source import PAIR_LANES, prepare_source
+from clickmill.schema import Array, Counts
 
-DENSE_COLUMNS = len(CRITEO.dense)
-STRETCH_ROWS = 1 << 18
-LOW_BITS = 13
-"""A logarithm is cut in two, so that a product has 26 bits."""
+
+def pair_sums(
+    device: Device, rows: DeviceRows, codes: DeviceArray, dense: Sequence[Counts]
+) -> tuple[Array, Array]:
+    """Returns the `products` and `missing_together` of a `CountedPart`.
+
+    The host takes the distinct values' logarithms, since a GPU's could differ in the last bit.
+    """
+    xp, size, features, packer = device.xp, len(rows), len(codes), Packer(device)
+    of_missing = np.zeros(1, np.uint32)
+    tables = [np.concatenate([log_steps(counts.keys), of_missing]) for counts in dense]
+    for index, table in enumerate(packer.upload_tables(tables) if tables else ()):
+        packer.add(device.address(codes), WORD_BITS, index * size, size, table, WORD_BITS)
+    first_flag = packer.words
+    for index in range(features):
+        packer.add(device.address(rows.missing), 8, index * rows.stride, size, UNCHANGED, 1)
+    words = packer.run()
+
+    halves = xp.zeros((2, len(dense) + 1, len(dense) + 1), np.uint64)
+    summing = words, size, len(dense), halves
+    device.launch(prepare_source(), "sum_products", halves.size // 2 * PAIR_LANES, *summing)
+    together = xp.zeros((features, features), np.uint64)
+    counting = words[first_flag:], -(-size // WORD_BITS), features, together
+    device.launch(prepare_source(), "count_common_flags", together.size * PAIR_LANES, *counting)
+    high, low = device.download(halves).astype(object)
+    return _mirrored((high << 32) + low), _mirrored(device.download(together).astype(np.int64))
 
 
-def pair_sums(block: Block) -> tuple[Array, Array]:
-    size = DENSE_COLUMNS + 1
-    sums = np.zeros((2 * size + len(CRITEO.features),) * 2, np.int64)
-    for first in range(0, len(block), STRETCH_ROWS):
-        some = block[first : first + STRETCH_ROWS]
-        keys, missing = to_device(some.keys[:DENSE_COLUMNS]), to_device(some.missing)
-        values = xp.maximum(keys.astype(np.float64) - DENSE_ZERO_KEY, 0) * ~missing[:DENSE_COLUMNS]
-        steps = xp.ones((size, len(some)), np.int64)
-        steps[:-1] = xp.rint(xp.log1p(values) * (1 << LOG_STEP_BITS)).astype(np.int64)
-        pieces = steps >> LOW_BITS, steps & ((1 << LOW_BITS) - 1), missing
-        rows = xp.concatenate([each.astype(np.float64) for each in pieces])
-        sums += to_host(xp.matmul(rows, rows.T)).astype(np.int64)
-    high, low = slice(size), slice(size, 2 * size)
-    exact = sums.astype(object)
-    across = exact[high, low] + exact[low, high]
-    products = (exact[high, high] << 2 * LOW_BITS) + (across << LOW_BITS) + exact[low, low]
-    return products, sums[2 * size :, 2 * size :]
+def _mirrored(lower_triangle: Array) -> Array:
+    return np.asarray(lower_triangle + np.tril(lower_triangle, -1).T)

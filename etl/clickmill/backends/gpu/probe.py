@@ -1,32 +1,18 @@
-"""Finds out whether a GPU really works. RAPIDS imports without one, so that proves nothing.
+"""Finds out whether a GPU really works. CuPy imports without one, so that proves nothing.
 
 `python -m clickmill.backends.gpu.probe [--compare]` prints the findings as a last line of JSON. A
-client looks in this way, so that it takes no GPU memory, and outlives a driver that crashes.
+client that may go on without a GPU looks in this way, so that it outlives a driver that crashes.
 """
 
-import os
 import sys
 from dataclasses import dataclass, field, replace
-from importlib.util import find_spec
 
 import msgspec
+import numpy as np
 
-VISIBLE = "CUDA_VISIBLE_DEVICES"
-INSTALL = "Install clickmill's extra gpu-cu12 or gpu-cu13, to suit the driver."
-
-MOST_THREADS = 8
-"""Tasks that share a GPU. While some read, inflate or write, the others keep it busy."""
-BYTES_PER_THREAD = 2_000_000_000
-"""Of device memory: twice what a task needs for a full part, as held rows may take half."""
-
-_NEEDED = {"cupy": "CuPy", "numba_cuda": "numba-cuda"}
-_OPTIONAL = {
-    "cuDF": ["pylibcudf"],
-    "cuML": ["cuml", "raft_dask"],
-    "Dask-CUDA": ["dask_cuda"],
-    "RMM": ["rmm"],
-    "UCX": ["dask_cuda", "distributed_ucxx"],
-}
+from clickmill.backends.gpu.devices import device_class, first_line, open_device
+from clickmill.backends.gpu.environment import is_simulated, libraries, obstacle, visible_ids
+from clickmill.backends.gpu.source import SPAN_BYTES, prepare_source
 
 
 @dataclass(frozen=True)
@@ -35,10 +21,6 @@ class Gpu:
     """As CUDA_VISIBLE_DEVICES names it."""
     model: str
     memory_bytes: int
-
-    @property
-    def threads(self) -> int:
-        return max(1, min(MOST_THREADS, self.memory_bytes // BYTES_PER_THREAD))
 
 
 @dataclass(frozen=True)
@@ -54,55 +36,32 @@ class Findings:
     """By step, where the backends were compared."""
 
 
-def is_simulated() -> bool:
-    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
-
-
-def visible_ids() -> list[str] | None:
-    """None where every GPU is granted."""
-    listed = os.environ.get(VISIBLE)
-    return None if listed is None else [each.strip() for each in listed.split(",") if each.strip()]
-
-
-def libraries() -> tuple[str, ...]:
-    if is_simulated():  # These need a real device.
-        return ()
-    return tuple(name for name, modules in _OPTIONAL.items() if all(map(find_spec, modules)))
-
-
-def obstacle() -> str | None:
-    """What rules a GPU out at a glance, with nothing imported."""
-    needed = {"numba_cuda": _NEEDED["numba_cuda"]} if is_simulated() else _NEEDED
-    if lacking := [name for module, name in needed.items() if not find_spec(module)]:
-        return f"{' and '.join(lacking)} {'is' if len(lacking) == 1 else 'are'} not installed"
-    if visible_ids() == []:
-        return f"{VISIBLE} is empty"
-    return None
-
-
-def glance() -> tuple[str | None, str]:
-    """The obstacle, and a name for the GPU that this process would take."""
-    return obstacle(), f"{os.uname().nodename} {(visible_ids() or ['0'])[0]}"
-
-
-def examine() -> Findings:
-    """Run array code and a kernel on this process's first GPU."""
+def examine(*, with_trial: bool = True) -> Findings:
+    """Lists this process's GPUs. The trial runs on the first one, and takes memory there."""
     if problem := obstacle():
         return Findings(problem)
     try:
-        from clickmill.backends.gpu import device
-
-        cards = device.cards()
-        device.try_out()
+        kind = device_class()
+        cards = kind.cards()
+        if with_trial:
+            try_out(0)
         ids = visible_ids() or list(map(str, range(len(cards))))
         gpus = tuple(Gpu(id_, *card) for id_, card in zip(ids, cards, strict=False))
-        return Findings(None, gpus, device.driver_version(), libraries(), is_simulated())
+        return Findings(None, gpus, kind.driver_version(), libraries(), is_simulated())
     except Exception as error:  # Each library has errors of its own for a missing driver.
         return Findings(_explained(error))
 
 
-def first_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".rstrip(".: ")
+def try_out(index: int) -> None:
+    """Runs one of our kernels and a sort. That also starts CUDA and builds the other kernels."""
+    device = open_device(index)
+    with device.streaming():
+        text = device.upload(np.frombuffer(b"\n\n".ljust(2 * SPAN_BYTES - 1) + b"\n", np.uint8))
+        counts = device.xp.empty(2, np.int32)
+        device.launch(prepare_source(), "count_newlines", 2, text, len(text), counts)
+        found = device.download(counts[device.xp.argsort(counts)]).tolist()
+    if found != [1, 2]:
+        raise ArithmeticError(f"the sorted counts came out as {found}, and not as [1, 2]")
 
 
 def _explained(error: Exception) -> str:
@@ -116,7 +75,7 @@ def _explained(error: Exception) -> str:
 if __name__ == "__main__":
     findings = examine()
     if "--compare" in sys.argv and not findings.problem:
-        from clickmill.backends.parity import compare
+        from clickmill.backends import GPU, BackendSettings, parity
 
-        findings = replace(findings, differences=compare())
+        findings = replace(findings, differences=parity.compare(BackendSettings(GPU)))
     print(f"\n{msgspec.json.encode(findings).decode()}")

@@ -1,70 +1,97 @@
-"""Parses and checks click-log text on the device, by the same rules as the CPU."""
+"""Parses and checks text on the device, by the same rules as the CPU.
 
+Each buffer is checked whole before any of it is stored. For clean text, only the number of lines
+comes back. A bad line then costs the host one launch, and no line is checked twice.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from clickmill.backends.gpu import device, kernels
-from clickmill.backends.gpu.device import launch, to_device, to_host, xp
-from clickmill.schema import CRITEO, Array, Block, LineRules
-
-BUFFER_BYTES = 1 << 25
-"""About 130,000 lines, which fill a large GPU. CuPy pins memory in powers of two."""
-LEAST_LINES_AT_ONCE = 8 if device.SIMULATED else 1024
-NEWLINE = ord("\n")
+from clickmill.backends.gpu import source
+from clickmill.backends.gpu.device import Device, DeviceArray
+from clickmill.backends.gpu.rows import DeviceRows
+from clickmill.backends.gpu.source import SPAN_BYTES, prepare_source
+from clickmill.schema import LineRules, Schema
 
 
 @dataclass
-class Text:
-    content: Any
-    starts: Any
-    """Of each line within `content`, and then its end."""
-    places: Array
-    """The same, on the host and within the buffer."""
-    lines_at_once: int
-    """What follows a faulty line is parsed again, so after one, fewer lines are tried."""
+class _Text:
+    """The whole lines of one buffer. Line numbers count from its first line."""
+
+    content: DeviceArray
+    offset: int
+    """The index in the host's buffer of the first byte of `content`."""
+    starts: DeviceArray
+    """The first byte of each line, and then the end of the text."""
+    row_starts: DeviceArray
+    """The first byte of each of `row_lines`."""
+    row_lines: Sequence[int]
+    short_lines: Sequence[int] = ()
+    bad_lines: Sequence[int] = ()
+    line: int = 0
+    stopped_at: int = 0
+    """`line` is the next line to parse, and it starts at this index of the host's buffer."""
 
 
-def scratch_block(rows: int, *, labelled: bool) -> Block:
-    shape = len(CRITEO.features), rows
-    keys, missing = xp.empty(shape, np.uint32), xp.empty(shape, np.bool_)
-    return Block(xp.zeros(rows, np.uint8), keys, missing, labelled)
+class DeviceLineParser:
+    """The GPU's `LineParser`."""
 
+    def __init__(self, device: Device, schema: Schema, rules: LineRules, part_rows: int) -> None:
+        self._device, self.buffer = device, device.stream.text_buffer
+        self._rows = DeviceRows.empty(device, schema, part_rows, labelled=rules.labelled)
+        # These are the fields of `LineRules` in text.cu.
+        options = ord(rules.separator), rules.short_hashes, rules.pad_short_rows
+        fields = [*options, len(schema.dense), len(rules.roles), *rules.roles]
+        self._rules = device.upload(np.array(fields, np.int64))
 
-def text_buffers() -> list[Array]:
-    return [device.pinned(BUFFER_BYTES), device.pinned(BUFFER_BYTES)]
+    def load(self, start: int, stop: int) -> None:
+        device, xp, size = self._device, self._device.xp, stop - start
+        spans = -(-size // SPAN_BYTES)
+        content, totals = xp.empty(spans * SPAN_BYTES, np.uint8), xp.empty(spans, np.int32)
+        device.copy_from_pinned(self.buffer[start : start + len(content)], content)
+        device.launch(prepare_source(), "count_newlines", spans, content, size, totals)
+        totals = xp.cumsum(totals, dtype=np.int32)
+        lines = int(device.download(totals[-1:])[0])
+        starts, statuses = xp.empty(lines + 1, np.uint32), xp.empty(lines, np.uint8)
+        irregular = xp.zeros(1, np.uint32)
+        device.launch(prepare_source(), "place_lines", spans, content, size, totals, starts)
+        checking = content, starts, lines, self._rules, statuses, irregular
+        device.launch(prepare_source(), "check_lines", lines, *checking)
+        text = self._text = _Text(content, start, starts, starts, range(lines), stopped_at=start)
+        if device.download(irregular)[0]:
+            found = device.download(statuses)
+            text.row_lines = np.flatnonzero(found <= source.SHORT_LINE).data
+            text.short_lines = np.flatnonzero(found == source.SHORT_LINE).data
+            text.bad_lines = np.flatnonzero(found == source.BAD_LINE).data
+            text.row_starts = starts[xp.flatnonzero(statuses <= source.SHORT_LINE)]
 
+    def parse(self, start: int, stop: int, row: int) -> tuple[int, int, int, int]:
+        text, lines = self._text, len(self._text.starts) - 1
+        first_line = text.line
+        if start > text.stopped_at:  # The caller has passed over a bad line.
+            first_line += 1
+        next_bad = bisect_left(text.bad_lines, first_line)
+        end_line = text.bad_lines[next_bad] if next_bad < len(text.bad_lines) else lines
+        first, last = (bisect_left(text.row_lines, line) for line in (first_line, end_line))
+        if last - first >= len(self._rows) - row:
+            last = first + len(self._rows) - row
+            end_line = text.row_lines[last - 1] + 1
+        if first < last:
+            self._store(text.row_starts[first:last], row)
+        if end_line < lines:
+            stop = text.offset + int(self._device.download(text.starts[end_line : end_line + 1])[0])
+        text.line, text.stopped_at = end_line, stop
+        padded = bisect_left(text.short_lines, end_line) - bisect_left(text.short_lines, first_line)
+        return stop, row + last - first, end_line - first_line, padded
 
-def load_text(buffer: Array, start: int, stop: int) -> Text:
-    content = to_device(buffer[start:stop])
-    starts = xp.concatenate([xp.zeros(1, np.int64), xp.flatnonzero(content == NEWLINE) + 1])
-    return Text(content, starts, to_host(starts) + start, len(starts))
+    def rows(self, count: int) -> DeviceRows:
+        return self._rows.between(0, count)
 
-
-def parse_lines(
-    text: Text, start: int, stop: int, rules: LineRules, block: Block, row: int
-) -> tuple[int, int, int, int]:
-    first, last = text.places.searchsorted((start, stop)).tolist()
-    line, padded, roles = first, 0, to_device(np.array(rules.roles, np.int64))
-    options = ord(rules.separator), rules.short_hashes, rules.pad_short_rows
-    arrays = block.labels, block.keys, block.missing
-    while count := min(last - line, len(block) - row, text.lines_at_once):
-        judged = xp.empty(count, np.uint8)
-        lines = text.content, text.starts, line
-        launch(kernels.parse_lines, count, *lines, roles, *options, *arrays, row, judged)
-        verdicts = to_host(judged)
-        faulty = np.flatnonzero(verdicts == kernels.FAULTY)
-        passed = int(faulty[0]) if len(faulty) else count
-        kept = np.flatnonzero(verdicts[:passed] != kernels.BLANK)
-        if 0 < len(kept) < passed:
-            sources = to_device(row + kept)
-            for array in arrays:
-                array[..., row : row + len(kept)] = xp.take(array, sources, axis=array.ndim - 1)
-        padded += int(np.count_nonzero(verdicts[:passed] == kernels.PADDED))
-        line, row = line + passed, row + len(kept)
-        if passed < count:
-            text.lines_at_once = max(LEAST_LINES_AT_ONCE, 2 * passed)
-            break
-        text.lines_at_once = max(text.lines_at_once, 2 * passed)
-    return int(text.places[line]), row, line - first, padded
+    def _store(self, starts: DeviceArray, row: int) -> None:
+        rows, lines = self._rows, len(starts)
+        text = self._text.content, starts, lines, self._rules
+        block = row, rows.stride, rows.labels, rows.keys, rows.missing
+        self._device.launch(prepare_source(), "store_rows", lines, *text, *block)

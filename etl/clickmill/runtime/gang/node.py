@@ -17,7 +17,7 @@ import psutil
 
 from clickmill import errors
 from clickmill.backends import CPU, GPU
-from clickmill.backends.gpu.probe import VISIBLE
+from clickmill.backends.gpu.environment import VISIBLE
 from clickmill.errors import ResourceError
 from clickmill.runtime.choice import DRIVER_FILE, PROBE_SECONDS, check_granted
 from clickmill.runtime.external import node_name

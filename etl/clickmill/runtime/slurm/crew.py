@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from clickmill.backends.gpu.probe import VISIBLE
+from clickmill.backends.gpu.environment import VISIBLE
 from clickmill.runtime import external, local, sizing
 from clickmill.runtime.choice import choose_locally
 from clickmill.runtime.cuda import cuda_orders
@@ -29,8 +29,8 @@ class Crew:
         asked = (settings.memory_limit or 0) // place.neighbours
         limit = min(memory, asked or int(memory * sizing.DEFAULT_MEMORY_SHARE))
         if gpus:
-            most = min(gpu.threads for gpu in gpus)
-            self._capacity = sizing.gpu_capacity(limit, place.cores(), len(gpus), most, None)
+            budget = self._choice.budget(settings.device_memory_limit)
+            self._capacity = sizing.gpu_capacity(limit, place.cores(), len(gpus), budget, None)
         else:
             self._capacity = sizing.local_capacity(limit, place.cores(), settings.workers, None)
         self._workers = len(gpus) if choice.gpus else self._capacity.slots

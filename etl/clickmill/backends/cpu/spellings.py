@@ -1,13 +1,12 @@
-"""The full rules for one cell, a byte at a time. Both backends compile these functions.
+"""The full rules for one cell, a byte at a time. gpu/kernels/cells.cuh repeats them in C++.
 
 A cell may have blanks and double quotes round it. An integer may have a sign, and a point followed
 by zeros. A hash may be in either case, and may start with 0x.
-
-Bytes are widened with int() before any arithmetic, since the CUDA simulator would let them wrap.
 """
 
 from typing import Any
 
+from clickmill.backends.cpu.jit import helper
 from clickmill.schema import BLANK_ROLE, DENSE_ZERO_KEY, KEY_SPACE, LABEL_ROLE, MISSING_WORDS, Array
 
 SPACE, TAB, RETURN, QUOTE, PLUS, MINUS, POINT, ZERO = b' \t\r"+-.0'
@@ -22,10 +21,12 @@ _MISSING_CODES = tuple(int.from_bytes(b"\1" + word) for word in MISSING_WORDS)
 _LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
 
 
+@helper
 def is_blank(byte: Any) -> Any:
     return (byte == SPACE) | (byte == TAB) | (byte == RETURN)
 
 
+@helper
 def cell_key(text: Array, start: Any, end: Any, is_hash: bool, short_hashes: bool) -> int:
     start, end = _trimmed(text, start, end)
     if end - start >= 2 and text[start] == QUOTE and text[end - 1] == QUOTE:
@@ -36,6 +37,7 @@ def cell_key(text: Array, start: Any, end: Any, is_hash: bool, short_hashes: boo
     return MISSING if key == BAD and _is_missing_word(text, start, end) else key
 
 
+@helper
 def store(key: int, role: int, row: int, labels: Array, keys: Array, missing: Array) -> bool:
     """Put what `cell_key` gave in a block. Returns whether it suits the role."""
     if role == BLANK_ROLE:
@@ -47,6 +49,7 @@ def store(key: int, role: int, row: int, labels: Array, keys: Array, missing: Ar
     return key != BAD
 
 
+@helper
 def _trimmed(text: Array, start: int, end: int) -> tuple[int, int]:
     while start < end and is_blank(text[start]):
         start += 1
@@ -55,10 +58,12 @@ def _trimmed(text: Array, start: int, end: int) -> tuple[int, int]:
     return start, end
 
 
+@helper
 def _lower(byte: Any) -> int:
     return int(byte) + (LOWER_A - UPPER_A) * (UPPER_A <= int(byte) <= UPPER_Z)
 
 
+@helper
 def _is_missing_word(text: Array, start: int, end: int) -> bool:
     if end - start > _LONGEST_MISSING_WORD:
         return False
@@ -70,6 +75,7 @@ def _is_missing_word(text: Array, start: int, end: int) -> bool:
     return found
 
 
+@helper
 def _integer_key(text: Array, start: int, end: int) -> int:
     negative = int(text[start]) == MINUS
     first = at = start + (negative or int(text[start]) == PLUS)
@@ -87,6 +93,7 @@ def _integer_key(text: Array, start: int, end: int) -> int:
     return key if at == end and 0 <= key < KEY_SPACE else BAD
 
 
+@helper
 def _hash_key(text: Array, start: int, end: int, short_hashes: bool) -> int:
     prefixed = end - start > 2 and int(text[start]) == ZERO and _lower(text[start + 1]) == LOWER_X
     start += 2 * prefixed
