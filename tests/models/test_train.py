@@ -117,13 +117,14 @@ def test_both_sparse_updates_equal_torchs_optimizer(optimizer):
     )
     shape = (50, 17) if optimizer == "Adagrad" else (0, 0)
     on_cpu, anywhere = ([table.weight.detach().clone(), torch.zeros(shape)] for _ in range(2))
+    owners = torch.zeros(50, dtype=torch.int32)
     for _ in range(3):
         rows, gradients = torch.randint(40, (70,)), torch.randn(70, 17)
         stepper.zero_grad()
         table(rows).backward(gradients)
         stepper.step()
         host().update_rows(*(each.numpy() for each in (*on_cpu, rows, gradients)), 0.1, 0.3)
-        update_rows(*anywhere, rows, gradients, 0.1, 0.3)
+        update_rows(*anywhere, rows, gradients, 0.1, 0.3, owners=owners)
     for weights, _ in on_cpu, anywhere:
         torch.testing.assert_close(weights, table.weight.detach())
 

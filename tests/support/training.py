@@ -17,14 +17,19 @@ def in_this_process(monkeypatch):
     from clickmill.models.course import COURSE, Course
     from clickmill.models.loading import Share
     from clickmill.models.training import Training
+    from clickmill.runtime.gang import node
     from clickmill.runtime.gang.leading import Gang
     from clickmill.runtime.gang.member import Link
 
     def run(gang, module, folder, *_):
         course = msgspec.json.decode((folder / COURSE).read_bytes(), type=Course)
-        assert Training(course, folder, torch.device("cpu"), Share(), Link()).run()
+        [offer] = gang.offers
+        device = torch.device("cuda:0" if offer.gpus else "cpu")
+        assert Training(course, folder, device, offer.backend, Share(), Link()).run()
 
     monkeypatch.setattr(Gang, "run", run)
+    # Only a test that asks for the GPU backend gets it, whatever the machine has.
+    monkeypatch.setattr(node, "DRIVER_FILE", Path("/no/driver"))
 
 
 def metrics_of(version):

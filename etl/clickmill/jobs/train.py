@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from clickmill.backends import CPU, GPU
+from clickmill.backends import GPU
 from clickmill.errors import DataError, ResourceError, UsageError, WorkspaceError, require_extra
 from clickmill.jobs.planning import bytes_in, check_disk
 from clickmill.jobs.results import TrainResult
@@ -34,6 +34,8 @@ from clickmill.workspace.layout import MODELS, TRANSFORM
 RANK_MODULE = "clickmill.models.rank"
 RANK_BYTES = 500_000_000
 """torch, and the loader's windows."""
+GPU_LOADER_BYTES = 300_000_000
+"""A rank on the GPU backend also has two pinned windows, and decodes on several threads."""
 _SMALLER = "lower --embedding-dim or --max-table-rows, or prepare with a higher --min-count"
 
 
@@ -68,10 +70,10 @@ class Training:
         folder = session.layout.state / "training" / f"{self._name}-{self._key(course)}"
         with session.job("train"):
             gang = Gang(RuntimeSettings.of(session.options), nodes)
-            backend = GPU if gang.offers[0].gpus else CPU
+            backend = gang.offers[0].backend
             if not self._checked_state(folder).metrics:
                 self._check_room(gang, folder)
-                self._announce(course, gang, backend)
+                self._announce(course, gang)
                 write_file(folder / COURSE, [documents.encode(course)])
                 gang.run(RANK_MODULE, folder, session.run_folder, session.progress, "train")
                 if len(gang.offers) > 1 and not self._checked_state(folder).metrics:
@@ -162,7 +164,8 @@ class Training:
         owners = list(zip(shape.owners(gang.size), shape.table_rows.tolist(), strict=True))
         for offer in gang.offers:
             rows = sum(rows for rank, rows in owners if 0 <= rank - first < offer.members)
-            needed = offer.members * RANK_BYTES + rows * row_bytes * (not offer.gpus)
+            rank_bytes = RANK_BYTES + (GPU_LOADER_BYTES if offer.backend == GPU else 0)
+            needed = offer.members * rank_bytes + rows * row_bytes * (not offer.gpus)
             limit, first = (
                 min(offer.memory, self._session.options.get("memory_limit", offer.memory)),
                 first + offer.members,
@@ -179,12 +182,18 @@ class Training:
             "train", folder, needed - bytes_in(folder), f"Make room for checkpoints, or {_SMALLER}."
         )
 
-    def _announce(self, course: Course, gang: Gang, backend: str) -> None:
+    def _announce(self, course: Course, gang: Gang) -> None:
         settings, held = self._shape.settings, self._shape.settings.holdout_rows
+        has_gpus = bool(gang.offers[0].gpus)
+        if gang.offers[0].backend == GPU and not has_gpus:
+            self._session.progress.warn(
+                "CLICKMILL_CUDA_ON_HOST is set, so the GPU's loader and step run on the CPU: no "
+                "GPU is used."
+            )
         self._session.progress.say(
             f"{settings.model}: {self._shape.matrix[0]:,} embedding rows, batches of "
             f"{settings.batch_size:,}, at most {format_count(settings.epochs or 0, 'epoch')}, "
-            f"{format_count(gang.size, 'rank')} on the {backend.upper()}\n"
+            f"{format_count(gang.size, 'rank')} on the {'GPU' if has_gpus else 'CPU'}\n"
             f"{course.training.total:,} rows train, "
             f"{f'{held:,} decide when to stop, ' * bool(held)}"
             f"and {course.validation.total:,} validate"

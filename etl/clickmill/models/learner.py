@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from clickmill.models.course import OPTIMIZER, SQUARES
-from clickmill.models.loading import Batch
+from clickmill.models.device_loading import TensorBatch
 from clickmill.models.networks import load_weights, network_for
 from clickmill.models.shape import Shape
 from clickmill.models.stored import EMBEDDINGS, MATRIX, NETWORK
@@ -31,13 +31,18 @@ _OPTIMIZERS: dict[str, Any] = {
 class Learner:
     """With several ranks, all must make the same calls."""
 
-    def __init__(self, shape: Shape, device: torch.device, batch_rows: int) -> None:
-        self._shape, self._device, self._batch_rows, settings = (
-            shape,
-            device,
-            batch_rows,
-            shape.settings,
-        )
+    def __init__(
+        self,
+        shape: Shape,
+        device: torch.device,
+        batch_rows: int,
+        backend: str,
+        *,
+        is_capturable: bool = False,
+    ) -> None:
+        """The backend chooses the code, and the GPU's code also runs with a CPU as its device."""
+        self._shape, self._device, self._batch_rows = shape, device, batch_rows
+        settings = shape.settings
         self._is_shared = distributed.is_initialized()
         self._rank = distributed.get_rank() if self._is_shared else 0
         torch.manual_seed(settings.seed)
@@ -50,12 +55,15 @@ class Learner:
             self._tables = ShardedTables(shape, device)
             self._synced = nn.parallel.DistributedDataParallel(self._network)
         else:
-            self._tables = LocalTables(shape, device)
-        fused = {"fused": True} if settings.optimizer == "adam" else {}
+            self._tables = LocalTables(shape, device, backend)
+        options = (
+            {"fused": True, "capturable": is_capturable} if settings.optimizer == "adam" else {}
+        )
         parameters = [each for each in self._network.parameters() if each.numel()]
         self._optimizer = _OPTIMIZERS[settings.optimizer](
-            parameters, settings.learning_rate, **fused
+            parameters, settings.learning_rate, **options
         )
+        self._loss = torch.zeros((), device=device)
         is_fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.is_mixed = settings.precision == "bfloat16" or (
             settings.precision == "auto" and is_fast
@@ -65,27 +73,22 @@ class Learner:
         initialize(self._tables, self._shape)
         self._network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
 
-    def learn(self, batch: Batch, step: int) -> Tensor:
-        """Returns the sum of the rows' losses."""
-        # By the step, so that a resumed run drops the same units.
-        seed = np.random.SeedSequence([self._shape.settings.seed, step, self._rank]).generate_state(
-            1
-        )
-        (torch.cuda if self._device.type == "cuda" else torch.default_generator).manual_seed(
-            int(seed[0])
-        )
-        self._network.train()
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self.is_mixed):
-            logits = self._logits(self._synced, batch)
-        labels = torch.from_numpy(batch.labels).to(self._device)
-        loss = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
-        self._optimizer.zero_grad()
-        (loss / self._batch_rows).backward()  # type: ignore[no-untyped-call]
-        self._optimizer.step()
-        self._tables.step()
-        return loss.detach()
+    def learn(self, batch: TensorBatch, step: int) -> None:
+        """Queues one step on the device, and does not wait for it."""
+        # The seed goes by the step, so that a resumed run drops the same units. A CUDA graph reads
+        # the generator's seed anew each time that it is replayed.
+        seeds = np.random.SeedSequence([self._shape.settings.seed, step, self._rank])
+        generator = torch.cuda if self._device.type == "cuda" else torch.default_generator
+        generator.manual_seed(int(seeds.generate_state(1)[0]))
+        self._step(batch)
 
-    def score(self, batch: Batch) -> Array:
+    def take_loss(self) -> float:
+        """Waits for all steps, and returns the sum of their rows' losses since the last call."""
+        loss = self._loss.item()
+        self._loss.zero_()
+        return loss
+
+    def score(self, batch: TensorBatch) -> Array:
         """In float32, as `predict` and the server compute."""
         self._network.eval()
         with torch.no_grad():
@@ -126,16 +129,32 @@ class Learner:
             for key, values in tensors.map_tensors(folder / OPTIMIZER).items():
                 index, name = key.split(".")
                 states.setdefault(int(index), {})[name] = torch.tensor(values)
-            self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": states})
+            self._load_optimizer(states)
 
-    def _logits(self, network: nn.Module, batch: Batch) -> Tensor:
+    def _load_optimizer(self, states: dict[int, dict[str, Tensor]]) -> None:
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": states})
+
+    def _step(self, batch: TensorBatch) -> None:
+        """A CUDA graph may capture this, so it must never read a value from the device."""
+        self._network.train()
+        # A graph must cast the weights anew in each step, so autocast may not cache them.
+        with torch.autocast(
+            self._device.type, torch.bfloat16, enabled=self.is_mixed, cache_enabled=False
+        ):
+            logits = self._logits(self._synced, batch)
+        loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, reduction="sum")
+        self._optimizer.zero_grad()
+        (loss / self._batch_rows).backward()  # type: ignore[no-untyped-call]
+        self._optimizer.step()
+        self._tables.step()
+        self._loss.add_(loss.detach())
+
+    def _logits(self, network: nn.Module, batch: TensorBatch) -> Tensor:
         dense, sparse, rows = batch.dense, batch.sparse, len(batch.labels)
         if self._is_shared and rows < self._batch_rows:  # TorchRec needs equal batches.
-            dense, sparse = (
-                np.pad(each, [(0, self._batch_rows - rows), (0, 0)]) for each in batch[:2]
-            )
-        embedded = self._tables.look_up(sparse)
-        logits: Tensor = network(torch.from_numpy(dense).to(self._device), embedded)
+            padding = 0, 0, 0, self._batch_rows - rows
+            dense, sparse = nn.functional.pad(dense, padding), nn.functional.pad(sparse, padding)
+        logits: Tensor = network(dense, self._tables.look_up(sparse))
         return logits[:rows]
 
     def _save_tables(self, path: Path, tables: dict[int, Tensor]) -> Stamp:

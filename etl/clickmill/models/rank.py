@@ -36,7 +36,8 @@ def train(seat: Seat, link: Link) -> bool:
             )
             backend = "gloo" if seat.gpu is None else "nccl"
             distributed.init_process_group(backend, None, WAIT, seat.size, seat.rank, store)
-        return Training(course, folder, device, Share(seat.rank, seat.size), link).run()
+        share = Share(seat.rank, seat.size)
+        return Training(course, folder, device, seat.backend, share, link).run()
     except torch.OutOfMemoryError:
         raise ResourceError(
             "The GPU's memory ran out.\nUse more GPUs, or lower --batch-size, --embedding-dim or "

@@ -9,7 +9,6 @@ from torchrec.distributed.sharding_plan import construct_module_sharding_plan, t
 from torchrec.distributed.types import ShardingEnv
 
 from clickmill.models.shape import Shape
-from clickmill.schema import Array
 
 WIDTH_STEP = 4
 """FBGEMM takes only such widths. The spare cells get no gradient, and are never stored."""
@@ -21,6 +20,7 @@ class ShardedTables:
         self._shape, self._device, settings = shape, device, shape.settings
         self._names = [column.name for column in shape.inputs.sparse]
         self._width = -(-shape.width // WIDTH_STEP) * WIDTH_STEP
+        self._table_rows = torch.tensor(shape.table_rows, device=device)
         configs = [
             EmbeddingBagConfig(rows, self._width, name, feature_names=[name])
             for name, rows in zip(self._names, shape.table_rows.tolist(), strict=True)
@@ -62,9 +62,10 @@ class ShardedTables:
                     [squares] = states[key][f"{name}.momentum1"].local_shards()
                     self.squares[index] = squares.tensor[:, : shape.width]
 
-    def look_up(self, sparse: Array) -> Tensor:
+    def look_up(self, sparse: Tensor) -> Tensor:
         """All ranks must ask together, each for the same number of rows."""
-        ids = torch.from_numpy(self._shape.folded(sparse).T.ravel()).to(self._device, torch.long)
+        folded = sparse % self._table_rows if self._shape.settings.max_table_rows else sparse
+        ids = folded.T.flatten().long()
         lengths = torch.ones(len(ids), dtype=torch.int32, device=self._device)
         found = self._module(
             KeyedJaggedTensor(self._names, ids, lengths=lengths, stride=len(sparse))

@@ -5,9 +5,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from clickmill.backends import host
+from clickmill.backends import CPU, host
 from clickmill.models.shape import Shape
-from clickmill.schema import Array
 
 
 class Tables(Protocol):
@@ -16,47 +15,66 @@ class Tables(Protocol):
     squares: dict[int, Tensor]
     """Adagrad's sums for the same, or none for SGD."""
 
-    def look_up(self, sparse: Array) -> Tensor: ...
+    def look_up(self, sparse: Tensor) -> Tensor: ...
 
     def step(self) -> None:
         """After the backward pass."""
 
 
 class LocalTables:
-    def __init__(self, shape: Shape, device: torch.device) -> None:
-        self._shape, self._device, settings = shape, device, shape.settings
+    def __init__(self, shape: Shape, device: torch.device, backend: str) -> None:
+        self._shape, self._backend, settings = shape, backend, shape.settings
         self._rates = settings.embedding_learning_rate or 0, settings.embedding_epsilon or 0
         has_squares, tables = settings.embedding_optimizer == "adagrad", range(len(shape.offsets))
         self._weights = torch.empty(shape.matrix, device=device)
         self._squares = torch.zeros(shape.matrix if has_squares else (0, 0), device=device)
         self.weights = {at: self._weights[shape.table(at)] for at in tables}
         self.squares = {at: self._squares[shape.table(at)] for at in tables if has_squares}
+        self._table_rows = torch.tensor(shape.table_rows, device=device)
+        self._offsets = torch.tensor(shape.offsets, device=device)
+        scratch_rows = 0 if backend == CPU else len(self._weights)
+        self._owners = torch.zeros(scratch_rows, dtype=torch.int32, device=device)
 
-    def look_up(self, sparse: Array) -> Tensor:
-        self._rows = torch.from_numpy(self._shape.rows_of(sparse).ravel()).to(self._device)
+    def look_up(self, sparse: Tensor) -> Tensor:
+        folded = sparse % self._table_rows if self._shape.settings.max_table_rows else sparse
+        self._rows = (folded + self._offsets).flatten()
         self._found = self._weights.index_select(0, self._rows).requires_grad_()
         return self._found.view(*sparse.shape, self._shape.width)
 
     def step(self) -> None:
         assert self._found.grad is not None
         tensors = self._weights, self._squares, self._rows, self._found.grad.contiguous()
-        if self._device.type == "cpu":  # torch would sort the rows, which takes five times as long.
+        if self._backend == CPU:  # The kernel is several times as fast as torch is on a CPU.
             weights, squares, rows, gradients = (each.numpy() for each in tensors)
             host().update_rows(weights, squares, rows, gradients, *self._rates)
         else:
-            update_rows(*tensors, *self._rates)
+            update_rows(*tensors, *self._rates, owners=self._owners)
 
 
 def update_rows(
-    weights: Tensor, squares: Tensor, rows: Tensor, gradients: Tensor, rate: float, epsilon: float
+    weights: Tensor,
+    squares: Tensor,
+    rows: Tensor,
+    gradients: Tensor,
+    rate: float,
+    epsilon: float,
+    *,
+    owners: Tensor,
 ) -> None:
-    """`Host.update_rows`, for any device."""
-    used, places = torch.unique(rows, return_inverse=True)
-    steps = gradients.new_zeros(len(used), weights.shape[1]).index_add_(0, places, gradients)
+    """Does what `Host.update_rows` does, with no shape that depends on the data.
+
+    `owners` is scratch space, with an int32 for each row of `weights`. The gradients of one row add
+    up at whichever of its places in the batch wins the write to it. Every place of that row then
+    computes and stores the same result, so it does not matter which store comes last.
+    """
+    owners[rows] = torch.arange(len(rows), dtype=torch.int32, device=rows.device)
+    places = owners[rows]
+    steps = torch.zeros_like(gradients).index_add_(0, places, gradients)[places]
     if len(squares):
-        squares[used] = updated = squares[used].addcmul_(steps, steps)
-        steps /= updated.sqrt() + epsilon
-    weights.index_add_(0, used, steps, alpha=-rate)
+        squares[rows] = updated = squares[rows].addcmul_(steps, steps)
+        weights[rows] = weights[rows].addcdiv_(steps, updated.sqrt() + epsilon, value=-rate)
+    else:
+        weights[rows] = weights[rows].add_(steps, alpha=-rate)
 
 
 def initialize(tables: Tables, shape: Shape) -> None:

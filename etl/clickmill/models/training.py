@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +11,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from clickmill.backends import CPU, GPU
 from clickmill.errors import DataError
+from clickmill.models import cuda_graph
 from clickmill.models.course import Course, Snapshot, read_state, write_state
+from clickmill.models.device_loading import TensorBatch, device_batches
+from clickmill.models.graphed_learner import GraphedLearner
 from clickmill.models.learner import Learner
-from clickmill.models.loading import CHUNK_ROWS, Batch, Rows, Share, batches
+from clickmill.models.loading import CHUNK_ROWS, Rows, Share, batches
 from clickmill.models.metrics import COARSE_BINS, FINE_BINS, Tally
 from clickmill.models.repeats import MOST_SEARCHED_ROWS, unrepeated
 from clickmill.runtime.gang.member import Link
@@ -22,6 +26,8 @@ from clickmill.schema import Array
 
 CONFER_STEPS = 10
 """Ranks agree this often on whether to save or stop. On a GPU, that waits for all queued work."""
+GRAPH_CONFER_STEPS = 100
+"""A graph's steps are so short that the GPU would otherwise stand idle too often."""
 LEAST_EVALUATIONS, MOST_EVALUATIONS, STEPS_PER_EVALUATION = 4, 20, 500
 """In an epoch."""
 CLEAR_GAIN = 0.0005
@@ -32,21 +38,32 @@ FIRST_CHECKPOINT_SECONDS, SAVE_INTERVALS, MOST_CHECKPOINT_SECONDS = 3, 30, 1800
 
 class Training:
     def __init__(
-        self, course: Course, folder: Path, device: torch.device, share: Share, link: Link
+        self,
+        course: Course,
+        folder: Path,
+        device: torch.device,
+        backend: str,
+        share: Share,
+        link: Link,
     ) -> None:
         self._course, self._folder, self._share, self._link = course, folder, share, link
+        self._device, self._backend = device, backend
         self._settings, self._state = course.shape.settings, read_state(folder)
         self._batch_rows = -(-(self._settings.batch_size or 1) // share.count)
         self._epoch_steps = course.training.steps(self._batch_rows, share.count)
         self._last_step = self._epoch_steps * (self._settings.epochs or 1)
-        self._learner = Learner(course.shape, device, self._batch_rows)
-        holdout = list(self._in_order(course.holdout))
+        self._learner = self._new_learner()
+        is_graphed = isinstance(self._learner, GraphedLearner)
+        self._confer_steps = GRAPH_CONFER_STEPS if is_graphed else CONFER_STEPS
+        holdout = list(batches(course.holdout, course.shape.inputs, self._batch_rows, share))
         is_searched = course.stops_early and course.training.total <= MOST_SEARCHED_ROWS
         all_rows = batches(course.training, course.shape.inputs, CHUNK_ROWS, Share())
-        self._holdout = list(
-            zip(holdout, unrepeated(holdout, all_rows if is_searched else []), strict=True)
-        )
-        self._loss, self._rows, self._curve_sums = torch.zeros((), device=device), 0, np.zeros(2)
+        masks = unrepeated(holdout, all_rows if is_searched else [])
+        self._holdout = [
+            (TensorBatch.of(batch, device), mask)
+            for batch, mask in zip(holdout, masks, strict=True)
+        ]
+        self._rows, self._curve_sums = 0, np.zeros(2)
         self._interval = course.checkpoint_seconds or FIRST_CHECKPOINT_SECONDS
         self._first_samples = self._state.samples
 
@@ -61,19 +78,31 @@ class Training:
         self._saved_at = self._timed_from = time.monotonic()
         while not self._is_over:
             epoch, first = divmod(state.step, self._epoch_steps)
-            reading = course.training, course.shape.inputs, self._batch_rows, self._share
-            with closing(batches(*reading, (self._settings.seed, epoch), first)) as stream:
+            seed = self._settings.seed, epoch
+            with closing(self._batches(course.training, seed, first)) as stream:
                 for batch in stream:
-                    self._loss += self._learner.learn(batch, state.step)
+                    self._learner.learn(batch, state.step)
                     self._rows, state.step = self._rows + len(batch.labels), state.step + 1
                     if (
-                        self._is_time_to_evaluate or state.step % CONFER_STEPS == 0
+                        self._is_time_to_evaluate or state.step % self._confer_steps == 0
                     ) and not self._confer():
                         return False
                     if self._is_over:
                         break
         self._finish()
         return True
+
+    def _new_learner(self) -> Learner:
+        shape, rows = self._course.shape, self._batch_rows
+        if self._backend == GPU:
+            if self._share.count > 1:
+                self._link.say("With several ranks, steps run eagerly, not as a CUDA graph.")
+            elif cuda_graph.is_switched_off():
+                self._link.say(f"{cuda_graph.SWITCH} is 0, so steps run eagerly.")
+            else:
+                graph_rows = min(rows, self._course.training.total)
+                return GraphedLearner(shape, self._device, rows, graph_rows)
+        return Learner(shape, self._device, rows, self._backend)
 
     @property
     def _is_over(self) -> bool:
@@ -107,12 +136,11 @@ class Training:
 
     def _confer(self) -> bool:
         state, is_due = self._state, time.monotonic() - self._saved_at > self._interval
-        mine = np.array([self._loss.item(), self._rows, is_due, self._link.is_stopping])
+        mine = np.array([self._learner.take_loss(), self._rows, is_due, self._link.is_stopping])
         loss, rows, due, stopping = self._learner.total(mine).tolist()
         if not math.isfinite(loss):
             return self._give_up()
         self._curve_sums += loss, rows
-        self._loss.zero_()
         self._rows, state.samples = 0, state.samples + int(rows)
         state.seconds += time.monotonic() - self._timed_from
         is_best = self._is_time_to_evaluate and self._evaluate()
@@ -195,7 +223,7 @@ class Training:
         self._commit()
         self._link.progress(state.samples - self._first_samples, 1, "validating")
         tally = self._tally(
-            ((b, slice(None)) for b in self._in_order(self._course.validation)), FINE_BINS
+            ((b, slice(None)) for b in self._batches(self._course.validation)), FINE_BINS
         )
         if not np.isfinite(tally.sums).all():
             raise _diverged(state.step)
@@ -211,13 +239,20 @@ class Training:
         }
         self._commit()
 
-    def _in_order(self, rows: Rows) -> Iterator[Batch]:
-        return batches(rows, self._course.shape.inputs, self._batch_rows, self._share)
+    def _batches(
+        self, rows: Rows, seed: Sequence[int] | None = None, first_step: int = 0
+    ) -> Generator[TensorBatch, None, None]:
+        reading = rows, self._course.shape.inputs, self._batch_rows, self._share, seed, first_step
+        if self._backend == CPU:
+            with closing(batches(*reading)) as stream:
+                yield from (TensorBatch.of(batch, self._device) for batch in stream)
+        else:
+            yield from device_batches(self._device, *reading)
 
-    def _tally(self, stream: Iterable[tuple[Batch, Array | slice]], bins: int) -> Tally:
+    def _tally(self, stream: Iterable[tuple[TensorBatch, Array | slice]], bins: int) -> Tally:
         tally = Tally(bins)
         for batch, judged in stream:
-            tally.add(self._learner.score(batch)[judged], batch.labels[judged])
+            tally.add(self._learner.score(batch)[judged], batch.labels.cpu().numpy()[judged])
         tally.sums = self._learner.total(tally.sums)
         return tally
 

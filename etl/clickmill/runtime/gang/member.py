@@ -26,7 +26,9 @@ class Seat:
     folder: str
     rank: int
     size: int
+    backend: str
     gpu: int | None
+    """None on the CPU, also where the GPU backend's code runs there."""
     threads: int
     address: tuple[str, int]
     """Where the first rank listens."""

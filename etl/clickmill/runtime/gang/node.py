@@ -17,7 +17,7 @@ import psutil
 
 from clickmill import errors
 from clickmill.backends import CPU, GPU
-from clickmill.backends.gpu.environment import VISIBLE
+from clickmill.backends.gpu.environment import VISIBLE, is_simulated
 from clickmill.errors import ResourceError
 from clickmill.runtime.choice import DRIVER_FILE, PROBE_SECONDS, check_granted
 from clickmill.runtime.external import node_name
@@ -43,14 +43,17 @@ class Offer:
     """Of each member, or none."""
     threads: int
     memory: int
+    backend: str = CPU
+    """With the GPU backend and no `gpus`, the members run its code on the host."""
 
     @classmethod
     def here(
         cls, settings: RuntimeSettings, cores: int, memory: int, among: slice = slice(None)
     ) -> "Offer":
         """`among` picks this process's share of the GPUs that it sees."""
-        gpus = list(range(_count_gpus(settings)))[among]
-        if settings.backend == GPU and not gpus:
+        is_on_host = settings.backend == GPU and is_simulated()
+        gpus = [] if is_on_host else list(range(_count_gpus(settings)))[among]
+        if settings.backend == GPU and not gpus and not is_on_host:
             raise ResourceError(
                 "The GPU backend was asked for, and torch finds no GPU.\n"
                 "Install a CUDA build of torch, or use --backend cpu."
@@ -62,7 +65,8 @@ class Offer:
             )
         gpus = gpus[: settings.workers]
         members = len(gpus) or settings.workers or 1
-        return cls(node_name(), members, gpus, max(1, cores // members), memory)
+        backend = GPU if gpus or is_on_host else CPU
+        return cls(node_name(), members, gpus, max(1, cores // members), memory, backend)
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,7 @@ class Members:
                 muster.folder,
                 rank,
                 muster.size,
+                offer.backend,
                 gpu,
                 offer.threads,
                 muster.address,
