@@ -34,7 +34,7 @@ from clickmill.workspace.layout import MODELS, TRANSFORM
 RANK_MODULE = "clickmill.models.rank"
 RANK_BYTES = 500_000_000
 """torch, and the loader's windows."""
-GPU_LOADER_BYTES = 300_000_000
+GPU_LOADER_BYTES = 600_000_000
 """A rank on the GPU backend also has two pinned windows, and decodes on several threads."""
 _SMALLER = "lower --embedding-dim or --max-table-rows, or prepare with a higher --min-count"
 

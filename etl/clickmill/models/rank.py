@@ -11,9 +11,12 @@ from clickmill.runtime.gang.member import Link, Seat, take_part
 
 WAIT = datetime.timedelta(hours=2)
 """For another rank's checkpoint. A lost rank is noticed by its silence, much sooner."""
+MAX_DECODE_THREADS = 8
+"""Arrow's allocator keeps memory for each thread, so the job's memory check needs a bound."""
 
 
 def train(seat: Seat, link: Link) -> bool:
+    import pyarrow as pa
     import torch
     from torch import distributed
 
@@ -25,6 +28,7 @@ def train(seat: Seat, link: Link) -> bool:
     course = msgspec.json.decode((folder / COURSE).read_bytes(), type=Course)
     device = torch.device("cpu" if seat.gpu is None else f"cuda:{seat.gpu}")
     torch.set_num_threads(seat.threads)
+    pa.set_cpu_count(min(seat.threads, MAX_DECODE_THREADS))
     torch.set_flush_denormal(True)  # Tiny gradients would make a CPU many times slower.
     if seat.gpu is not None:
         torch.cuda.set_device(device)
