@@ -94,3 +94,12 @@ def test_a_frozen_rank_is_an_error_and_another_number_of_ranks_goes_on(train, ba
     with pytest.raises(clickmill.ResourceError, match="silent for 5 s"):
         clickmill.train(base_dir=base, workers=2, checkpoint_seconds=0.2, **OPTIONS)
     assert "number of ranks has changed" in clickmill_command(*train).stderr
+
+
+def test_two_ranks_take_the_gpus_loader_and_say_that_steps_are_eager(train, base):
+    options = "--workers=2", "--epochs=1", "--batch-size=2048", "--max-table-rows=100"
+    clickmill_command(*train, *options, "--backend=cpu")
+    on_host = {"CLICKMILL_CUDA_ON_HOST": "1"}
+    said = clickmill_command(*train, *options, "--backend=gpu", env=on_host).stderr
+    assert said.count("With several ranks, steps run eagerly") == 1
+    assert weights(base, 2) == weights(base, 1)

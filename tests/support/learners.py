@@ -1,0 +1,67 @@
+"""Small learners and random batches, for tests of single steps. Importing this loads torch."""
+
+import numpy as np
+import torch
+
+from clickmill.models.device_loading import TensorBatch
+from clickmill.models.graphed_learner import GraphedLearner
+from clickmill.models.learner import Learner
+from clickmill.models.loading import Batch
+from clickmill.models.settings import Settings
+from clickmill.models.shape import Inputs, Shape
+from clickmill.schema import Column
+from clickmill.storage.tensors import map_tensors
+
+BATCH_ROWS, SHORT_STEP = 256, 3
+INPUTS = Inputs(
+    [Column("I1", "int32"), Column("I2", "float32")],
+    [Column("C1", "int32", 3), Column("C2", "int32", 50), Column("C3", "int32", 2000)],
+)
+
+
+def shape_of(model, **options):
+    sizes = {"embedding_dim": 8, "hidden": (16, 8), "cross_rank": 4, "batch_size": BATCH_ROWS}
+    return Shape(INPUTS, Settings(model, **sizes | options).suited_to(BATCH_ROWS))
+
+
+def eager(shape, device, backend):
+    learner = Learner(shape, torch.device(device), BATCH_ROWS, backend)
+    learner.start(0.3)
+    return learner
+
+
+def graphed(shape, device):
+    learner = GraphedLearner(shape, torch.device(device), BATCH_ROWS, BATCH_ROWS)
+    learner.start(0.3)
+    return learner
+
+
+def learn(learner, device, steps):
+    """Takes these steps, with a short batch and an evaluation among them, and returns the loss."""
+    for step in steps:
+        random, rows = np.random.default_rng(step), 37 if step == SHORT_STEP else BATCH_ROWS
+        dense = random.normal(size=(rows, len(INPUTS.dense))).astype(np.float32)
+        sparse = random.integers(INPUTS.limits, size=(rows, len(INPUTS.sparse))).astype(np.int32)
+        labels = (dense[:, 0] + sparse[:, 0] > 1.5).astype(np.float32)
+        batch = TensorBatch.of(Batch(dense, sparse, labels), torch.device(device))
+        learner.learn(batch, step)
+        if step == SHORT_STEP:
+            learner.score(batch)
+    return learner.take_loss()
+
+
+def saved_weights(learner, folder):
+    """Saves a checkpoint, and returns its network and its embeddings as one vector each."""
+    learner.save(folder, with_optimizer=True)
+    files = (map_tensors(folder / f"{name}.safetensors") for name in ("network", "embeddings"))
+    return [np.concatenate([each.ravel() for each in file.values()]) for file in files]
+
+
+def disagreement(found, expected, start):
+    """Returns how far two sets of weights are apart, as a share of how far training moved them."""
+    return np.max(
+        [
+            np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - before)
+            for ours, theirs, before in zip(found, expected, start, strict=True)
+        ]
+    )
