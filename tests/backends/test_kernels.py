@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickmill.backends import host
-from clickmill.backends.cpu import bits
+from clickmill.backends.cpu import bits, bounds, kmeans
 from clickmill.backends.cpu.counting import code_column
 from clickmill.backends.steps import OutputColumn
 from clickmill.schema import Assignment, Counts, Schema
@@ -98,7 +98,7 @@ def test_kmeans_kernels_equal_numpy(dtype, order, size, columns, k):
     exact, tiles = rows.astype(np.float64), cpu.tile(rows.T)
     np.testing.assert_array_equal(tiles.take(np.arange(size)), rows)
     profile = [exact.min(0), exact.max(0), exact.mean(0), exact.var(0) * size]
-    np.testing.assert_allclose(cpu.profile(tiles), profile, rtol=1e-12)
+    np.testing.assert_allclose(kmeans.profile(tiles), profile, rtol=1e-12)
 
     grid = np.stack([np.full(columns, 4.0), np.full(columns, 2.0**40)])
     steps = np.column_stack([np.rint((exact - 4) * 2**40), np.ones(size)]).astype(np.int64)
@@ -108,7 +108,7 @@ def test_kmeans_kernels_equal_numpy(dtype, order, size, columns, k):
         centres = random.normal(5, 1, (k, columns)).astype(dtype)
         distances = ((exact[:, None] - centres) ** 2).sum(axis=2)
         closest = distances.argmin(axis=1)
-        cpu.assign(tiles, centres, state, grid)
+        kmeans.assign(tiles, centres, state, grid)
         np.testing.assert_array_equal(labels[:size], closest)
         np.testing.assert_array_equal(sums, [steps[closest == c].sum(axis=0) for c in range(k)])
         found, squares = cpu.nearest(tiles, centres)
@@ -131,9 +131,9 @@ def test_passes_that_skip_rows_equal_full_passes(dtype, columns, order, offset, 
     for step in [0, 1e-7, 0.3, 1e-3, 1e-6, 50, 0.01] * 4:
         centres = centres + random.normal(0, step, centres.shape) * (random.random((k, 1)) < 0.4)
         before = state.limits.copy()
-        cpu.reassign(table, extent, centres, state, grid)
+        bounds.reassign(table, extent, centres, state, grid)
         full = Assignment.blank(tiles.room, centres)
-        cpu.assign(tiles, centres, full, grid)
+        kmeans.assign(tiles, centres, full, grid)
         np.testing.assert_array_equal(state.labels, full.labels[: len(table)])
         np.testing.assert_array_equal(state.sums, full.sums)
         skipped += step == 0.01 and np.count_nonzero(before == state.limits)

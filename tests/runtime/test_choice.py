@@ -6,6 +6,7 @@ import os
 import pytest
 
 import clickmill
+from clickmill.backends.gpu.budget import Budget
 from clickmill.backends.gpu.probe import Findings, Gpu
 from clickmill.jobs.solving import cuml_obstacle
 from clickmill.runtime import choice, sizing
@@ -26,13 +27,16 @@ def day(tmp_path):
 def cards(monkeypatch):
     """What a probe of eight GPUs would report."""
 
-    def look(visible, compare):
+    def look(visible, *_):
         ids = visible.split(",") if visible else map(str, range(8))
         gpus = tuple(Gpu(each, "A100", 80 * GB) for each in ids)
         return Findings(gpus=gpus, libraries=("cuDF", "Dask-CUDA", "RMM"))
 
-    monkeypatch.setattr(choice.probe, "obstacle", lambda: None)
+    monkeypatch.setattr(choice.environment, "obstacle", lambda: None)
     monkeypatch.setattr(choice, "_probe", look)
+    monkeypatch.setattr(
+        choice.probe, "examine", lambda **_: look(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    )
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
 
@@ -64,7 +68,6 @@ def test_workers_without_a_gpu_are_named(mill, base, day):
     ],
 )
 def test_library_that_imports_but_does_not_work_is_no_gpu(tmp_path, monkeypatch, on_use, words):
-    pytest.importorskip("numba_cuda", reason="needs numba-cuda, from the dev extra")
     write(tmp_path / "cupy.py", f"def __getattr__(name):\n    {on_use}\n".encode())
     write(tmp_path / "cupyx.py", b"")
     monkeypatch.syspath_prepend(tmp_path)
@@ -75,8 +78,8 @@ def test_library_that_imports_but_does_not_work_is_no_gpu(tmp_path, monkeypatch,
     assert words in chosen.reason
 
 
-def test_simulator_is_never_taken_for_a_gpu(monkeypatch):
-    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+def test_host_build_is_never_taken_for_a_gpu(monkeypatch):
+    monkeypatch.setenv("CLICKMILL_CUDA_ON_HOST", "1")
     assert choice.choose_locally(RuntimeSettings(backend="auto")).backend == "cpu"
 
 
@@ -96,7 +99,7 @@ def test_each_granted_gpu_gets_one_worker(cards, monkeypatch, granted, options, 
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", granted)
     chosen = choice.choose_locally(RuntimeSettings(backend="auto", **options))
     assert [gpu.id for gpu in chosen.gpus] == list(ids)
-    assert str(chosen) == f"Backend: gpu. A trial ran on {len(ids)} x A100 (80.0 GB)."
+    assert str(chosen) == f"Backend: gpu. It runs on {len(ids)} x A100 (80.0 GB)."
 
 
 @pytest.mark.parametrize(
@@ -108,6 +111,7 @@ def test_each_granted_gpu_gets_one_worker(cards, monkeypatch, granted, options, 
         ({"gpus": "2,2"}, clickmill.UsageError, "a number of GPUs, or a list"),
         ({"gpus": 1, "backend": "cpu"}, clickmill.UsageError, "--gpus needs a GPU"),
         ({"solver": "cuml", "backend": "cpu"}, clickmill.UsageError, "--solver cuml needs a GPU"),
+        ({"device_memory_limit": "9GB", "backend": "cpu"}, clickmill.UsageError, "needs a GPU"),
         ({"ucx": "nvlink"}, clickmill.ResourceError, "distributed-ucxx"),
         ({"ucx": "tcp"}, clickmill.UsageError, "nvlink, infiniband"),
         ({"gpus": 1, "scheduler": "tcp://127.0.0.1:1"}, clickmill.UsageError, "Leave one"),
@@ -121,17 +125,39 @@ def test_gpu_options_that_cannot_be_met_are_refused(
         clickmill.run(base_dir=base, **options)
 
 
+@pytest.mark.parametrize(
+    ("granted", "options", "index"),
+    [
+        ("5", {}, 0),
+        ("2,3,5", {"gpus": ("5",)}, 2),
+        ("2,3,5", {"workers": 1}, 0),
+        (None, {"gpus": ("6",)}, 6),
+        (None, {"gpus": ("GPU-1f",)}, None),
+        ("2,3", {}, None),
+        ("5", {"solver": "cuml"}, None),
+        ("5", {"rmm_pool_size": GB}, None),
+    ],
+)
+@pytest.mark.parametrize("backend", ["auto", "gpu"])
+def test_one_gpu_needs_no_cluster(cards, monkeypatch, granted, options, index, backend):
+    if granted:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", granted)
+    settings = RuntimeSettings(backend=backend, **options)
+    assert choice.choose_locally(settings, may_run_here=True).own_gpu == index
+    assert choice.choose_locally(settings).own_gpu is None
+
+
 def test_threads_follow_the_cores_and_the_memory():
     def threads(limit, cores):
-        return sizing.gpu_capacity(limit, cores, 8, 8, None).slots // 8
+        return sizing.gpu_capacity(limit, cores, 8, Budget(64 * GB), None).slots // 8
 
-    assert [threads(500 * GB, cores) for cores in (1, 32, 256)] == [2, 4, 8]
+    assert [threads(500 * GB, cores) for cores in (1, 32, 128, 512)] == [2, 4, 16, 32]
     assert threads(16 * GB, 256) == 2
     with pytest.raises(clickmill.ResourceError, match="lower --gpus"):
         threads(8 * GB, 256)
 
 
-def test_cuml_is_taken_only_where_the_rows_fit():
+def test_cuml_is_refused_unless_the_rows_fit():
     node = choice.Choice("gpu", "", (Gpu("0", "A100", 80 * GB),) * 8, ("cuML",))
     assert cuml_obstacle(node, 195_000_000, 13) is None
     assert "have room for" in cuml_obstacle(node, 4_373_472_329, 13)

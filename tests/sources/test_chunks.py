@@ -8,7 +8,6 @@ import pyarrow as pa
 import pytest
 
 from clickmill import DataError
-from clickmill.backends.steps import UnusualChunkError
 from clickmill.sources import columns, parquet
 from tests.support.fuzzing import SEEDS
 from tests.support.oracle import CATEGORICAL
@@ -70,9 +69,6 @@ def test_pyarrow_takes_over_at_the_part_with_an_odd_cell(tmp_path):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_damaged_pages_are_read_as_pyarrow_reads_them(tmp_path, monkeypatch, seed):
-    def refuse(*_):
-        raise UnusualChunkError
-
     def outcome(path):
         try:
             return read(path)
@@ -91,7 +87,7 @@ def test_damaged_pages_are_read_as_pyarrow_reads_them(tmp_path, monkeypatch, see
         content[chance.randrange(4, pages_end)] = chance.choice([0, 255, chance.randrange(256)])
         found = outcome(write(tmp_path / "day", content))
         with monkeypatch.context() as patch:
-            patch.setattr(parquet, "decoded_blocks", refuse)
+            patch.setattr(parquet, "is_ordinary", lambda *_: False)
             assert found == outcome(tmp_path / "day")
         changed += found != KEYS[:400]
     assert changed > 20

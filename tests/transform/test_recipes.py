@@ -13,7 +13,6 @@ import pytest
 import clickmill
 from clickmill import DataError, Transform, UsageError
 from clickmill.transform.recipe import built_in_recipe, built_in_recipes, parse_recipe
-from clickmill.transform.rules import Rules
 from tests.support import oracle, recipes
 from tests.support.commands import clickmill_command, contents, last_log
 from tests.support.rows import as_table, make_rows, write, write_gzip, write_text
@@ -168,7 +167,7 @@ def test_a_given_transform_brings_its_recipe(mill, base, client, days, tmp_path)
 
 
 def test_printed_recipe_gives_the_built_in_rows(mill, base, days, tmp_path):
-    assert built_in_recipe("default").rules == parse_recipe("", "").rules == Rules.default(15, 0)
+    assert built_in_recipe("default").rules == parse_recipe("", "").rules
     printed = clickmill_command("recipe", "bars-x4").stdout
     mill.prepare(days, recipe="bars-x4")
     before = contents(base, ["crit_parquet"])

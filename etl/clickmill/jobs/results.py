@@ -169,6 +169,7 @@ class TrainResult:
     ranks: int
     synthetic: bool
     backend: str
+    fallbacks: tuple[str, ...]
     reused: bool
     seconds: float
 

@@ -22,6 +22,7 @@ from clickmill.models.settings import MOST_HOLDOUT_ROWS, SIZES, Settings, parse_
 from clickmill.models.shape import Inputs, Shape
 from clickmill.models.stored import EMBEDDINGS, NETWORK, Card, Model
 from clickmill.models.versions import find_model
+from clickmill.runtime.choice import ON_HOST_NOTE
 from clickmill.runtime.gang.leading import Gang, Nodes
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.schema import KEY_SPACE
@@ -101,6 +102,7 @@ class Training:
             version=int(version.name),
             path=version,
             backend=backend,
+            fallbacks=tuple(_fallbacks(gang)),
             reused=False,
             seconds=session.seconds["train"],
         )
@@ -185,11 +187,6 @@ class Training:
     def _announce(self, course: Course, gang: Gang) -> None:
         settings, held = self._shape.settings, self._shape.settings.holdout_rows
         has_gpus = bool(gang.offers[0].gpus)
-        if gang.offers[0].backend == GPU and not has_gpus:
-            self._session.progress.warn(
-                "CLICKMILL_CUDA_ON_HOST is set, so the GPU's loader and step run on the CPU: no "
-                "GPU is used."
-            )
         self._session.progress.say(
             f"{settings.model}: {self._shape.matrix[0]:,} embedding rows, batches of "
             f"{settings.batch_size:,}, at most {format_count(settings.epochs or 0, 'epoch')}, "
@@ -255,6 +252,15 @@ class Training:
         with suppress(OSError):  # Another unfinished run is in it.
             folder.parent.rmdir()
         return version, metrics
+
+
+def _fallbacks(gang: Gang) -> Iterator[str]:
+    if gang.offers[0].backend != GPU:
+        return
+    if not gang.offers[0].gpus:
+        yield ON_HOST_NOTE
+    if gang.size > 1:
+        yield "With several ranks, the training step ran without a CUDA graph."
 
 
 def _settings(options: Mapping[str, Any], parent: Model | None) -> Settings:

@@ -70,7 +70,10 @@ def choose_locally(settings: RuntimeSettings, *, may_run_here: bool = False) -> 
         is_there = DRIVER_FILE.exists() and environment.visible_ids() != []
         return _without_gpu(settings, found.problem, is_warning=is_there)
     if settings.ucx and "UCX" not in found.libraries:
-        raise ResourceError(f"--ucx needs Dask-CUDA and distributed-ucxx.\n{INSTALL}")
+        raise ResourceError(
+            "--ucx needs Dask-CUDA and distributed-ucxx.\n"
+            "Install clickmill's extra gpu-cu12 or gpu-cu13, to suit the driver."
+        )
     choice = _with_gpus([replace(found, gpus=found.gpus[: settings.workers])])
     if may_run_here and len(choice.gpus) == 1:
         choice = replace(choice, own_gpu=environment.index_of(choice.gpus[0].id))

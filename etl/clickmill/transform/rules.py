@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from clickmill.schema import CRITEO
 from clickmill.transform.steps import LEARNING_STEPS, Clip, Fill, Log, Standardize, Step
 
 FIRST_ID = 3
@@ -80,13 +79,6 @@ class Rules(msgspec.Struct, frozen=True):
     dense: dict[str, Dense]
     categorical: dict[str, Categorical]
     """Also for the dense columns of type "category"."""
-
-    @classmethod
-    def default(cls, min_count: int, max_vocab: int) -> "Rules":
-        categorical = Categorical(min_count=min_count, max_vocab=max_vocab)
-        return cls(
-            dict.fromkeys(CRITEO.dense, Dense()), dict.fromkeys(CRITEO.categorical, categorical)
-        )
 
     @property
     def with_vocabulary(self) -> list[str]:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 ON_HOST = "CLICKMILL_CUDA_ON_HOST"
-INSTALL = "Install clickmill's extra gpu-cu12 or gpu-cu13, to suit the driver."
+INSTALL = "Install clickmill's extra cupy-cu12 or cupy-cu13, to suit the driver."
 
 _OPTIONAL = {
     "cuDF": ["pylibcudf"],
