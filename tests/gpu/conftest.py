@@ -1,65 +1,67 @@
-"""These tests run in numba-cuda's simulator, or with --gpu on real hardware."""
+"""These tests run on the host build, or with --gpu on a real card. The CPU is their oracle.
+
+`make gpu-check` runs them with nothing but pytest, so those that need more must skip without it.
+"""
 
 import functools
 
 import pytest
 
 import clickmill
-from clickmill.backends import GPU, using
+from clickmill.backends import GPU, BackendSettings, using
+from clickmill.backends.gpu import devices
+from clickmill.backends.gpu.environment import ON_HOST
+from tests.support.strict_device import StrictDevice
 
 
 @pytest.fixture(autouse=True)
 def is_real(request, monkeypatch):
     if request.config.getoption("--gpu"):
+        monkeypatch.delenv(ON_HOST, raising=False)
         return True
-    pytest.importorskip("numba_cuda", reason="needs numba-cuda, from the dev extra")
-    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
-    from tests.support import simulation
-
-    simulation.be_strict(monkeypatch, simulation.in_simulator)
+    monkeypatch.setenv(ON_HOST, "1")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(devices, "device_class", lambda: StrictDevice)
     return False
 
 
 @pytest.fixture
-def many_rows(is_real, monkeypatch):
-    """For more rows than the simulator can take."""
-    if not is_real:
-        from tests.support import simulation
-
-        simulation.be_strict(monkeypatch, simulation.on_one_thread)
-
-
-@pytest.fixture
-def on_gpu(is_real):
-    with using(GPU):
-        yield
-
-
-@pytest.fixture(scope="module")
-def gpu_client(tmp_path_factory):
-    """A real cluster within this process, so that its worker shares the test's strictness."""
-    from distributed import Client, LocalCluster
-
-    options = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    options |= {"host": "127.0.0.1", "protocol": "tcp://", "memory_limit": 0}
-    folder = str(tmp_path_factory.mktemp("dask"))
-    with (
-        LocalCluster(None, 1, 2, processes=False, local_directory=folder, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+def gpu(is_real):
+    """The GPU backend, within a task."""
+    with using(BackendSettings(GPU).load()) as backend:
+        yield backend
+    backend.end_job()
 
 
 @pytest.fixture
-def on(tmp_path, gpu_client):
-    """`on("gpu").run(...)` runs a job on that backend, in a workspace named after it."""
+def on(tmp_path, client):
+    """`on("gpu").run(...)` runs a job on that backend, in a workspace named after it.
+
+    The GPU's jobs run in this process, and the CPU's on the shared cluster.
+    """
 
     class Jobs:
         def __init__(self, backend, name=None):
             self.backend, self.base = backend, tmp_path / (name or backend)
 
         def __getattr__(self, job):
-            where = {"base_dir": self.base, "client": gpu_client, "backend": self.backend}
+            where = {"gpus": 1} if self.backend == GPU else {"client": client}
+            where |= {"base_dir": self.base, "backend": self.backend, "quiet": True}
             return functools.partial(getattr(clickmill, job), **where)
 
     return Jobs
+
+
+@pytest.fixture(scope="session")
+def synthetic(tmp_path_factory, client):
+    """`synthetic(rows, form)` returns the files or folders of two days, of so many rows each."""
+
+    @functools.cache
+    def days(rows, form="text"):
+        base = tmp_path_factory.mktemp("days")
+        clickmill.synth(
+            base_dir=base, client=client, days="0-1", rows=rows, format=form, quiet=True
+        )
+        return sorted((base / "crit_orig").glob("day*"))
+
+    return days

@@ -92,10 +92,10 @@ def test_early_stopping_drawn_rows_and_from_give_the_cpus_models(graphs, mill, d
 def test_only_an_explicit_gpu_backend_runs_on_the_host(graphs, mill, base, days):
     assert mill.train(backend="auto", **OPTIONS).backend == CPU
     assert not graphs
-    assert "no GPU is used" not in last_log(base)
+    assert "No GPU was used" not in last_log(base)
     assert mill.train(backend=GPU, **OPTIONS).backend == GPU
     assert len(graphs) == 1
-    assert "no GPU is used" in last_log(base)
+    assert "No GPU was used" in last_log(base)
     assert "1 rank on the CPU" in last_log(base)
 
 

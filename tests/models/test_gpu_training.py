@@ -180,7 +180,7 @@ def train(prepared, base):
 
 def test_the_whole_job_reaches_the_cpus_auc(device, train, base, monkeypatch):
     found = train(backend=GPU)
-    assert ("no GPU is used" in last_log(base)) == (device == "cpu")
+    assert ("No GPU was used" in last_log(base)) == (device == "cpu")
     in_this_process(monkeypatch)
     expected = train(backend=CPU)
     assert (found.backend, expected.backend) == (GPU, CPU)

@@ -20,6 +20,7 @@ from clickmill.backends.steps import (
     RowGroups,
     Rows,
 )
+from clickmill.errors import ResourceError
 from clickmill.schema import (
     CRITEO,
     DENSE_ZERO_KEY,
@@ -54,19 +55,31 @@ Outcome = dict[str, Array]
 Step = Callable[[Backend, Block], Outcome]
 
 
-def compare(
-    settings: BackendSettings, names: Collection[str] | None = None
-) -> dict[str, str | None]:
-    """Returns, for each named step or for all, how the GPU differs from the CPU, or None."""
-    steps: dict[str, Step] = {PARSE: _parse, COUNT: _count, WRITE: _write, KMEANS: _cluster}
-    if "cuDF" in libraries():
-        steps[READ] = _read
-    block = _sample(SAMPLE_ROWS)
-    return {
-        name: _difference(step, settings, block)
-        for name, step in steps.items()
-        if names is None or name in names
+def compare(settings: BackendSettings, names: Collection[str]) -> dict[str, str | None]:
+    """Returns, for each named step, how the GPU differs from the CPU, or None.
+
+    A GPU that is full or broken raises its own ResourceError.
+    """
+    steps: dict[str, Step] = {
+        PARSE: _parse,
+        COUNT: _count,
+        WRITE: _write,
+        KMEANS: _cluster,
+        READ: _read,
     }
+    block = _sample(SAMPLE_ROWS)
+    return {name: _difference(steps[name], settings, block) for name in names}
+
+
+def diagnose(settings: BackendSettings) -> dict[str, str | None]:
+    """Compares every step that this machine can run, and goes on after one that fails."""
+    differences: dict[str, str | None] = {}
+    for name in (*USUAL_STEPS, READ) if "cuDF" in libraries() else USUAL_STEPS:
+        try:
+            differences |= compare(settings, [name])
+        except ResourceError as error:
+            differences[name] = str(error).splitlines()[0]
+    return differences
 
 
 def _difference(step: Step, settings: BackendSettings, block: Block) -> str | None:
@@ -74,6 +87,8 @@ def _difference(step: Step, settings: BackendSettings, block: Block) -> str | No
     try:
         with (gpu := settings.load()).working():
             found = step(gpu, block)
+    except ResourceError:
+        raise
     except Exception as error:
         return f"it failed ({first_line(error)})"
     for name, wanted in expected.items():

@@ -77,5 +77,5 @@ if __name__ == "__main__":
     if "--compare" in sys.argv and not findings.problem:
         from clickmill.backends import GPU, BackendSettings, parity
 
-        findings = replace(findings, differences=parity.compare(BackendSettings(GPU)))
+        findings = replace(findings, differences=parity.diagnose(BackendSettings(GPU)))
     print(f"\n{msgspec.json.encode(findings).decode()}")

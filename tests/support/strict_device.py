@@ -1,0 +1,158 @@
+"""The host build, made to refuse what would go wrong on a GPU.
+
+With plain NumPy, a host array that reaches a kernel or a copy that nobody waits for would go
+unnoticed. Here device arrays are a class of their own, launches are checked against the kernels'
+signatures, new memory is filled with rubbish, and copies are complete only after a wait.
+"""
+
+import functools
+import re
+import threading
+import weakref
+
+import numpy as np
+
+from clickmill.backends.gpu.host_device import HostDevice
+
+PROVEN_FUNCTIONS = {"argsort", "cumsum", "empty", "flatnonzero", "full", "stack", "zeros"}
+"""The GPU backend keeps to these of CuPy's functions."""
+RUBBISH = 0xCD
+DTYPES = {
+    "bool": ["bool"],
+    "u8": ["uint8"],
+    "int": ["int32"],
+    "u32": ["uint32"],
+    "i64": ["int64"],
+    "u64": ["uint64", "int64"],
+    "float": ["float32"],
+    "double": ["float64"],
+    "Entry": ["uint64"],
+    "LineRules": ["int64"],
+    "Segment": ["int64"],
+}
+
+
+class Memory:
+    """The bytes that device arrays take now, and the most that they have taken."""
+
+    def __init__(self):
+        self.sizes, self.peak = {}, 0
+
+    def note(self, array):
+        self.sizes[id(array)] = array.nbytes
+        self.peak = max(self.peak, sum(self.sizes.copy().values()))
+        weakref.finalize(array, self.sizes.pop, id(array))
+
+
+memory = Memory()
+
+
+def _plain(value):
+    if isinstance(value, list | tuple):
+        return type(value)(map(_plain, value))
+    if type(value) is np.ndarray and value.ndim:
+        raise TypeError("A host array was used on the device.")
+    return value.view(np.ndarray) if isinstance(value, DeviceArray) else value
+
+
+def _on_device(function, *arguments, **options):
+    result = function(*_plain(arguments), **{name: _plain(v) for name, v in options.items()})
+    if "out" in options:
+        return options["out"][0]
+    if not isinstance(result, np.ndarray):
+        raise TypeError("A device array was read without a download.")
+    owner = DeviceArray(result.shape, result.dtype)
+    owner.view(np.ndarray)[...] = result
+    if function is np.empty:
+        owner.view(np.ndarray).reshape(-1).view(np.uint8)[:] = RUBBISH
+    memory.note(owner)
+    return owner
+
+
+def _refuse(*_):
+    raise TypeError("A device array was read without a download.")
+
+
+class DeviceArray(np.ndarray):
+    __bool__ = __int__ = __index__ = __iter__ = tolist = tobytes = item = _refuse
+    data = property(_refuse)
+
+    def __array_ufunc__(self, ufunc, method, *arguments, **options):
+        return _on_device(getattr(ufunc, method), *arguments, **options)
+
+    def __array_function__(self, function, *_):
+        raise TypeError(f"A device array was given to NumPy's {function.__name__}.")
+
+    def __getitem__(self, where):
+        if isinstance(where, np.ndarray):
+            return _on_device(np.ndarray.__getitem__, self, where)
+        found = super().__getitem__(where)
+        return found if isinstance(found, DeviceArray) else _refuse()
+
+    def __setitem__(self, where, value):
+        _plain(self)[_plain(where)] = _plain(value)
+
+
+class _ArrayModule:
+    def __getattr__(self, name):
+        if name not in PROVEN_FUNCTIONS:
+            raise AttributeError(f"{name} is not among the functions that have run on a GPU.")
+        return functools.partial(_on_device, getattr(np, name))
+
+
+@functools.cache
+def signatures(source):
+    """Returns each kernel's parameters, as their type, whether they are pointers, and their name."""
+    return {
+        name: [re.fullmatch(r"\s*(?:const )?(\w+)(\*?) (\w+)", p).groups() for p in ps.split(",")]
+        for name, ps in re.findall(r"^KERNEL (\w+)\((.*?)\) \{", source, re.MULTILINE | re.DOTALL)
+    }
+
+
+class StrictDevice(HostDevice):
+    xp = _ArrayModule()
+
+    def __init__(self, index):
+        super().__init__(index)
+        self._unfinished = threading.local()
+
+    def launch(self, source, name, items, *arguments):
+        assert self.stream
+        assert items > 0, name
+        for (kind, is_pointer, parameter), given in zip(
+            signatures(source)[name], arguments, strict=True
+        ):
+            if not is_pointer:
+                assert (kind, type(given)) == ("i64", int), (name, parameter)
+            elif type(given) is int:
+                assert given == 0, (name, parameter)
+            else:
+                assert isinstance(given, DeviceArray), (name, parameter)
+                assert given.dtype.name in DTYPES[kind], (name, parameter)
+                assert given.flags.c_contiguous or parameter in ("keys", "missing"), name
+        super().launch(source, name, items, *arguments)
+
+    def wait(self):
+        for source, target, content in vars(self._unfinished).pop("copies", []):
+            if isinstance(source, DeviceArray):
+                target[:] = content
+            else:
+                assert np.array_equal(source, content), "A pinned buffer changed during its copy."
+
+    def _upload_small(self, array):
+        return _on_device(lambda: array)
+
+    def _download(self, array):
+        assert isinstance(array, DeviceArray)
+        if hasattr(self._thread, "stream"):
+            self.wait()
+        return _plain(array).copy()
+
+    def _copy(self, source, target):
+        assert isinstance(source, DeviceArray) != isinstance(target, DeviceArray)
+        assert source.flags.c_contiguous
+        assert target.flags.c_contiguous
+        assert source.nbytes == target.nbytes
+        content = source.view(np.ndarray).copy()
+        target.view(np.ndarray)[:] = RUBBISH if isinstance(source, DeviceArray) else content
+        vars(self._unfinished).setdefault("copies", []).append((source, target, content))
