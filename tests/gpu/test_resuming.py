@@ -100,7 +100,8 @@ def test_two_gpus_each_write_the_rows_that_they_hold(on, synthetic, is_real, los
     two = {"CUDA_VISIBLE_DEVICES": "0,1"}
     command = Command("run", *days, "--base-dir", base, "--backend", "gpu", *options, env=two)
     command.await_state(lambda: len(drafts(base)) > 10)
-    assert len(workers := command.workers()) == 2
+    workers = command.workers()
+    assert len(workers) == 2
     if loses_a_worker:
         kill(workers[:1])
     command.finish()

@@ -42,7 +42,7 @@ def check_calls(source):
     names = imported(tree)
 
     def resolve(node):
-        root, *path = ast.unparse(node).split(".")
+        root, *path = re.sub(r"^[\w.]+\.xp\b", "xp", ast.unparse(node)).split(".")
         if root in names and all(map(str.isidentifier, path)):
             return reduce(getattr, path, names[root])
         return None
@@ -66,16 +66,17 @@ def test_extras_resolved_to_the_supported_release():
     for name in "cudf", "cuml":
         assert importlib.import_module(name).__version__.startswith("26.10")
     assert version("dask-cuda").startswith("26.10")
-    from clickmill.backends.gpu import backend, cudf_parquet, probe
+    from clickmill.backends.gpu import backend, cudf_parquet, environment
 
-    assert set(probe.libraries()) == {"cuDF", "cuML", "Dask-CUDA", "RMM", "UCX"}
-    assert backend.encode_parquet is cudf_parquet.encode_parquet
+    assert set(environment.libraries()) == {"cuDF", "cuML", "Dask-CUDA", "RMM", "UCX"}
+    assert backend.cudf_decoder() is cudf_parquet.decode
 
 
 def test_every_call_fits_its_real_signature():
     files = [*GPU.glob("*.py"), PACKAGE / "runtime/cuda.py", PEERS]
     called = {name for path in files for name in check_calls(path.read_text())}
-    assert {"xp.searchsorted", "plc.io.parquet.write_parquet", "KMeans", "initialize"} <= called
+    assert {"xp.argsort", "plc.io.parquet.read_parquet", "KMeans", "initialize"} <= called
+    assert {"cupy.RawModule", "cupy.cuda.runtime.memcpyAsync", "cupyx.empty_pinned"} <= called
     assert {"LocalCUDACluster", "dask_cudf.read_parquet"} <= called
 
 
@@ -84,6 +85,8 @@ def test_every_call_fits_its_real_signature():
     [
         "xp.flatnonzeros(a)",
         "xp.cumsum(a, type=int)",
+        "self.device.xp.stack(a, axes=0)",
+        "import cupy; cupy.cuda.using_allocator(a, b)",
         "import pylibcudf as plc; plc.unary.is_null(a, streams=s)",
         "import pylibcudf as plc; plc.TypeId.UINT33",
     ],
@@ -96,11 +99,35 @@ def test_wrong_call_would_be_found(planted):
 def test_methods_of_device_arrays_exist_in_cupy():
     import cupy
 
-    source = "".join((GPU / f"{name}.py").read_text() for name in ("counting", "columns", "kmeans"))
-    used = set(re.findall(r"(?<!np)(?<!xp)\.(\w+)\(", source)) & set(dir(np.ndarray))
-    assert {"sort", "reshape", "view"} <= used
-    assert used | {"set"} <= set(dir(cupy.ndarray))
-    assert hasattr(cupy.cuda.Stream, "__cuda_stream__")  # How cuDF takes it.
+    source = "".join(path.read_text() for path in GPU.glob("*.py"))
+    used = set(re.findall(r"(?<!np)(?<!xp)\.(\w+)\b", source)) & set(dir(np.ndarray))
+    assert {"astype", "nbytes", "reshape", "view"} <= used
+    assert used - {"ctypes"} <= set(dir(cupy.ndarray))
+    assert cupy.ndarray.__weakrefoffset__  # The budget learns of freed arrays by weak references.
+    assert {"__cuda_stream__", "__enter__", "ptr", "synchronize"} <= set(dir(cupy.cuda.Stream.null))
+    assert {"free_all_blocks", "malloc"} <= set(dir(cupy.cuda.MemoryPool()))
+    assert hasattr(cupy.RawModule, "get_function")
+    assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
+
+
+def test_cupys_own_compiler_builds_the_kernels():
+    """This is the function behind `RawModule`, told the architecture in place of a driver."""
+    from cupy.cuda import compiler
+
+    from clickmill.backends.gpu.source import kmeans_source, prepare_source
+
+    for source in prepare_source(), kmeans_source(13):
+        program = compiler._NVRTCProgram(source, "kernels.cu", method="cubin")
+        binary, _ = program.compile(("-ftz=true", "-arch=sm_90"))
+        assert binary.startswith(b"\x7fELF")
+
+
+def test_real_cupy_without_a_driver_is_a_plain_finding():
+    from clickmill.backends.gpu import cuda_device, probe
+
+    assert not inspect.isabstract(cuda_device.CudaDevice)
+    found = probe.examine(with_trial=False)
+    assert found.gpus or "NVIDIA driver" in found.problem
 
 
 def test_methods_of_cudfs_objects_fit_its_type_stubs(tmp_path):
@@ -115,7 +142,7 @@ def test_methods_of_cudfs_objects_fit_its_type_stubs(tmp_path):
 
     module, planted = GPU / "cudf_parquet.py", tmp_path / "planted.py"
     assert errors() == []
-    source = module.read_text().replace("set_nullability", "set_nullable")
+    source = module.read_text().replace("set_column_names", "set_names")
     planted.write_text(source.replace("set_row_groups([list(groups)])", "set_row_groups([1])"))
     assert len(errors("--shadow-file", module, planted)) == 2
 

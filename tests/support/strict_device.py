@@ -102,7 +102,7 @@ class _ArrayModule:
 
 @functools.cache
 def signatures(source):
-    """Returns each kernel's parameters, as their type, whether they are pointers, and their name."""
+    """Returns each kernel's parameters, each as its type, a star for a pointer, and its name."""
     return {
         name: [re.fullmatch(r"\s*(?:const )?(\w+)(\*?) (\w+)", p).groups() for p in ps.split(",")]
         for name, ps in re.findall(r"^KERNEL (\w+)\((.*?)\) \{", source, re.MULTILINE | re.DOTALL)

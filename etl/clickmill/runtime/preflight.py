@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from clickmill.backends import BackendSettings, parity
+from clickmill.backends import BackendSettings
 from clickmill.errors import ResourceError
 from clickmill.runtime.external import first_unseen
 
@@ -30,8 +30,12 @@ def check_sight(on_each: OnEach, folders: Sequence[Path]) -> None:
                 )
 
 
-def check_backends_agree(on_each: OnEach, settings: BackendSettings, steps: Sequence[str]) -> None:
-    for worker, differences in on_each(parity.compare, settings, tuple(steps)).items():
+def check_backends_agree(on_each: OnEach, settings: BackendSettings, *, cudf: bool) -> None:
+    """Compares the usual steps, or with `cudf` only the reading of Parquet."""
+    from clickmill.backends import parity
+
+    steps = (parity.READ,) if cudf else parity.USUAL_STEPS
+    for worker, differences in on_each(parity.compare, settings, steps).items():
         for step in filter(differences.get, differences):
             raise ResourceError(
                 f'The GPU of {worker} does not agree with the CPU in "{step}": {differences[step]}.'

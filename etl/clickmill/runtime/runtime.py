@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clickmill.backends import GPU, BackendSettings, parity
+from clickmill.backends import GPU, BackendSettings
 from clickmill.backends.gpu.budget import Budget
 from clickmill.errors import ResourceError
 from clickmill.runtime import external, preflight, sizing
@@ -118,7 +118,7 @@ class Runtime:
             preflight.check_sight(self.on_each_worker, self.shared_folders)
         client = self._connection
         if self.choice.backend == GPU:
-            self._compare_with_cpu(self.on_each_worker, parity.USUAL_STEPS)
+            self._compare_with_cpu(self.on_each_worker)
         return client
 
     def check_parquet_reader(self) -> None:
@@ -126,7 +126,7 @@ class Runtime:
         if "cuDF" in self.choice.libraries and not self._has_checked_reader:
             self.start()
             on_each = self._in_process.on_each_worker if self._in_process else self.on_each_worker
-            self._compare_with_cpu(on_each, [parity.READ])
+            self._compare_with_cpu(on_each, cudf=True)
             self._has_checked_reader = True
 
     def ask_workers(self, function: Callable[..., Outcome], *arguments: Any) -> dict[str, Outcome]:
@@ -266,12 +266,12 @@ class Runtime:
             return None
         here = InProcess(self._backend_settings, self.capacity().slots, self.watch)
         self._stack.callback(here.close)
-        self._compare_with_cpu(here.on_each_worker, parity.USUAL_STEPS)
+        self._compare_with_cpu(here.on_each_worker)
         return here
 
-    def _compare_with_cpu(self, on_each: preflight.OnEach, steps: Sequence[str]) -> None:
+    def _compare_with_cpu(self, on_each: preflight.OnEach, *, cudf: bool = False) -> None:
         with self._progress.stage("compare with the CPU", []):
-            preflight.check_backends_agree(on_each, self._backend_settings, steps)
+            preflight.check_backends_agree(on_each, self._backend_settings, cudf=cudf)
 
     @cached_property
     def _connection(self) -> "Client":
