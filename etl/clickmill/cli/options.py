@@ -93,7 +93,7 @@ describing = together(
 
 clustering = together(
     option("--algorithm", "How rows are clustered.  [default: kmeans]", "kmeans|dbscan"),
-    option("--solver", "Who iterates, on GPUs.  [default: auto]", "auto|native|cuml"),
+    option("--solver", "The clustering code, on GPUs.  [default: auto]", "auto|native|cuml"),
     option("-k", "Clusters, or several to compare, as in 4,8 or 2-20.  [default: 8]", "N|LIST"),
     option("--n-init", "Starts to try, or 0 for up to 12.  [default: 0]", "N", type=int),
     option("--centers", "Take the centres of this kmeans.json, and fit nothing.", "FILE"),
