@@ -1,0 +1,1 @@
+"""The GPU backend beside its targets and its peers: `make bench-gpu`."""

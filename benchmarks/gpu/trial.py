@@ -1,0 +1,52 @@
+"""Runs the trial: the scripts from which the GPU backend was built, which do less than it does."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.gpu.bench import Bench, RunError, cores
+from benchmarks.gpu.contenders import CPU, Sample, missing
+from benchmarks.gpu.jobs import prepared
+from benchmarks.gpu.verdicts import Verdicts
+from benchmarks.measure import Run, emptied
+from clickmill.backends.gpu.environment import is_simulated
+
+TRIAL = "trial"
+
+
+def without_trial(bench: Bench) -> str | None:
+    return None if bench.options.trial else "no --trial was given"
+
+
+def prepare_by_trial(bench: Bench, files: Sequence[Path], out: Path) -> Sample:
+    threads = 1 if is_simulated() else cores()  # The trial's host build has no real atomics.
+    ran = _run(bench, "prepare.py", emptied(out), "zstd", threads, *files)
+    found = re.findall(r"([a-z][a-z ]*) (\d+\.\d+) s\b", ran.output)
+    if not found:
+        raise RunError(f"printed no times ({ran.output.strip()})")
+    stages = {name: float(seconds) for name, seconds in found}
+    return Sample(ran.seconds, sum(stages.values()), stages)
+
+
+def bench_trial(bench: Bench, verdicts: Verdicts) -> None:
+    """These two scripts time single steps on rows that are on the device, so they race nobody."""
+    print("\nThe trial's Lloyd passes and training steps, without loading, in its own words:")
+    for script, module in ("kmeans.py", "sklearn"), ("train.py", "torch"):
+        if reason := without_trial(bench) or missing(module):
+            verdicts.note(f"Left out: {script}, as {reason}.")
+            continue
+        try:
+            ran = _run(bench, script, prepared(bench, CPU) / "crit_parquet")
+        except RunError as error:
+            verdicts.note(f"{script} {error}.")
+            continue
+        for line in ran.output.splitlines():
+            verdicts.note(f"{script}: {line}")
+
+
+def _run(bench: Bench, script: str, *arguments: object) -> Run:
+    assert bench.options.trial
+    variables = bench.environment | {"ON_HOST": "1" if is_simulated() else "0"}
+    # With -B, Python writes no bytecode into the trial's folder.
+    return bench.run([sys.executable, "-B", bench.options.trial / script, *arguments], variables)
