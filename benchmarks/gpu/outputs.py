@@ -53,7 +53,7 @@ def inertias(folder: Path, fits: Sequence[Sequence[Sequence[float]]]) -> list[fl
         return [inertia(rows, np.array(centres)) for centres in fits]
 
     with ThreadPoolExecutor(min(MAX_THREADS, cores())) as threads:
-        return np.sum(list(threads.map(of_file, _files(folder))), axis=0).tolist()
+        return list(map(sum, zip(*threads.map(of_file, _files(folder)), strict=True)))
 
 
 def _files(folder: Path) -> list[Path]:

@@ -32,8 +32,10 @@ def prepare_by_trial(bench: Bench, files: Sequence[Path], out: Path) -> Sample:
 def bench_trial(bench: Bench, verdicts: Verdicts) -> None:
     """These two scripts time single steps on rows that are on the device, so they race nobody."""
     print("\nThe trial's Lloyd passes and training steps, without loading, in its own words:")
-    for script, module in ("kmeans.py", "sklearn"), ("train.py", "torch"):
-        if reason := without_trial(bench) or missing(module):
+    too_slow = "its bfloat16 steps take minutes on a CPU" if is_simulated() else None
+    obstacles = {"kmeans.py": missing("sklearn"), "train.py": missing("torch") or too_slow}
+    for script, obstacle in obstacles.items():
+        if reason := without_trial(bench) or obstacle:
             verdicts.note(f"Left out: {script}, as {reason}.")
             continue
         try:
