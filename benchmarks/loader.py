@@ -1,0 +1,99 @@
+"""The host's part in loading rows for `train`, for each backend: `make bench-loader`.
+
+It needs no GPU, since the GPU's loader is timed up to the point at which it would upload a window.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from benchmarks.measure import CLICKMILL, Report, describe_machine, emptied, run, synthetic_days
+from clickmill.exporting.splits import Draw
+from clickmill.models.device_loading import BUFFERS, _decoded_windows
+from clickmill.models.loading import Epoch, Rows, Share, Span, batches, words_per_row
+from clickmill.models.shape import Inputs
+from clickmill.transform.description import read_description
+
+DAYS, BATCH_ROWS, SEED = 4, 8192, (0, 0)
+VALID_FRACTION = Fraction(1, 10)
+
+Loader = Callable[[], Iterable[object]]
+
+
+def all_rows(base: Path) -> Rows:
+    spans, first = [], 0
+    for path in sorted((base / "crit_parquet").glob("*.parquet")):
+        spans.append(Span(str(path), first, 0, pq.read_metadata(path).num_rows))
+        first += spans[-1].rows
+    return Rows(spans)
+
+
+def training_split(rows: Rows) -> Rows:
+    """Returns the rows that --valid-fraction leaves for training."""
+    draw = Draw.by([1 - VALID_FRACTION, VALID_FRACTION], rows.total, 0)
+    spans = [replace(span, rows=draw.counts(span.first_row, span.rows)[0]) for span in rows.spans]
+    return Rows(spans, draw, 0)
+
+
+def gpu_loader(rows: Rows, inputs: Inputs) -> Loader:
+    epoch = Epoch(rows, BATCH_ROWS, Share(), SEED, 0)
+    words = words_per_row(inputs) * epoch.max_window_rows
+    buffers = [np.empty(words, np.int32) for _ in range(BUFFERS)]
+    return partial(_decoded_windows, epoch, inputs, buffers)
+
+
+def epoch_seconds(loader: Loader) -> tuple[float, float]:
+    """Returns the processor time of all threads together, and the time on the clock."""
+    processor, clock = time.process_time(), time.perf_counter()
+    for _ in loader():
+        pass
+    return time.process_time() - processor, time.perf_counter() - clock
+
+
+def format_rate(rows: int, times: Iterable[float]) -> str:
+    rates = [rows / seconds / 1e6 for seconds in times]
+    return f"{statistics.median(rates):.1f} ({min(rates):.1f}-{max(rates):.1f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=4_000_000)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--data", type=Path, default=Path("bench-data"))
+    options, report = parser.parse_args(), Report()
+    raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
+    base = emptied(options.data / "out-clickmill")
+    run([*CLICKMILL, "prepare", raw, "--base-dir", base, "--quiet"])
+    rows, inputs = all_rows(base), Inputs.of(read_description(base / "transform"))
+    split, cpu_loader = (
+        training_split(rows),
+        partial(batches, rows, inputs, BATCH_ROWS, Share(), SEED),
+    )
+    with_split = f"The same with --valid-fraction {float(VALID_FRACTION)}"
+    loaders: dict[str, tuple[int, Loader]] = {
+        "The GPU's loader, up to the upload": (rows.total, gpu_loader(rows, inputs)),
+        with_split: (split.total, gpu_loader(split, inputs)),
+        "The CPU's loader, which also shuffles and cuts": (rows.total, cpu_loader),
+    }
+    print(describe_machine(["numpy", "pyarrow"]))
+    print(f"{rows.total:,} synthetic rows. Median (range) of {options.repeats} epochs, in turns.")
+    turns = [
+        {name: epoch_seconds(loader) for name, (_, loader) in loaders.items()}
+        for _ in range(options.repeats)
+    ]
+    report.table("Million rows", "per second of one core", "per second on the clock")
+    for name, (count, _) in loaders.items():
+        processor, clock = zip(*(turn[name] for turn in turns), strict=True)
+        report.row(name, format_rate(count, processor), format_rate(count, clock))
+
+
+if __name__ == "__main__":
+    main()
