@@ -12,8 +12,20 @@ RAPIDS_PYTHON := $(RAPIDS_VENV)/bin/python
 RAPIDS := $(RAPIDS_VENV)/.ready
 endif
 
-.PHONY: demo test test-slow test-containers test-rapids test-gpu
-.PHONY: soak fuzz lint bench bench-serve bench-scale bench-gpu clean
+# gpu-check and bench-gpu install nothing, since a machine with a card may have no network. They take
+# the interpreter that you name, or else one of our environments that has CuPy, or else python3.
+has_cupy = $(shell $(1) -c 'from importlib.util import find_spec; find_spec("cupy") and print("$(1)")' 2>/dev/null)
+ifeq ($(origin PYTHON),command line)
+GPU_PYTHON = $(PYTHON)
+else ifndef RAPIDS
+GPU_PYTHON = $(RAPIDS_PYTHON)
+else
+GPU_PYTHON = $(or $(call has_cupy,$(BIN)/python),$(call has_cupy,$(RAPIDS_PYTHON)),$(PYTHON))
+endif
+FROM_CHECKOUT = PYTHONPATH="$(CURDIR)/etl$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON)
+
+.PHONY: demo test test-slow test-containers test-rapids test-gpu gpu-check
+.PHONY: soak fuzz lint bench bench-serve bench-scale bench-loader bench-gpu clean
 
 demo: $(VENV)/.core
 	$(BIN)/clickmill demo
@@ -33,6 +45,10 @@ test-rapids: $(RAPIDS)
 test-gpu: $(RAPIDS)
 	$(RAPIDS_PYTHON) -m clickmill doctor --backend gpu
 	$(RAPIDS_PYTHON) -m pytest --gpu -m '' tests/gpu $(ARGS)
+	$(RAPIDS_PYTHON) -m pytest -m hardware tests/models/test_gpu_training.py
+
+gpu-check:
+	$(FROM_CHECKOUT) -m benchmarks.gpu_check $(ARGS)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m pytest -m soak $(ARGS)
@@ -55,8 +71,11 @@ bench-serve: $(VENV)/.extras $(VENV)/.bench
 bench-scale: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.scale $(ARGS)
 
-bench-gpu: $(RAPIDS)
-	$(RAPIDS_PYTHON) -m benchmarks.gpu $(ARGS)
+bench-loader: $(VENV)/.extras
+	$(BIN)/python -m benchmarks.loader $(ARGS)
+
+bench-gpu:
+	$(FROM_CHECKOUT) -m benchmarks.gpu $(ARGS)
 
 clean:
 	rm -rf $(VENV) .venv-cu* bench-data clickmill-demo dist
