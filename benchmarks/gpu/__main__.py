@@ -41,7 +41,7 @@ def introduce(bench: Bench, cards: list[str], driver: str | None, baseline: str)
     print(f"Each time is {runs}. {baseline}")
     print(
         f'"Start-up aside" is the job\'s own time less its stage "{START_UP}", in which CUDA '
-        "starts and the kernels load. That stage is known to 0.1 s."
+        "starts and the kernels load."
     )
     if reasons:
         print(f"No speed target is judged: {'; '.join(reasons)}.")

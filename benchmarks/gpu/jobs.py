@@ -1,4 +1,4 @@
-"""Runs one of clickmill's jobs, and reads the time of each stage from its log."""
+"""Runs one of clickmill's jobs, and reads the time of each stage from its record."""
 
 import json
 import re
@@ -42,7 +42,10 @@ def run_job(bench: Bench, contender: str, base: Path, arguments: Sequence[object
         raise RunError("reused an earlier result, so its time means nothing")
     if result["backend"] != backend:
         raise RunError(f"ran on the backend {result['backend']}")
-    stages = stage_seconds("".join(log.read_text() for log in runs.glob("*/log.txt")))
+    [folder] = runs.iterdir()
+    # The baseline's record has no times of stages, so they are read from its log.
+    stages = json.loads((folder / "run.json").read_text()).get("stage_seconds")
+    stages = stages or stage_seconds((folder / "log.txt").read_text())
     working = result["seconds"] - stages[START_UP] if START_UP in stages else None
     rest = {
         "between stages": max(0, result["seconds"] - sum(stages.values())),

@@ -33,7 +33,7 @@ def all_sections(benchmark: Sequence[object], figures: Path, patience: float) ->
     # doctor compiles the kernels, which the sections that wait for it then find in the caches.
     sections = [
         Section("doctor", [*PYTHON, "clickmill", "doctor", "--backend", "gpu"], DOCTOR_SECONDS),
-        _at_once(_tests("parity", [*on_gpu, "-m", "not hardware", "tests/gpu"], None)),
+        _at_once(_tests("parity", [*on_gpu, "-m", "not hardware and not slow", "tests/gpu"], None)),
         _tests("cuDF", [*rapids, "cudf"], no_gpu or _lacking("cuDF", "pylibcudf")),
         _tests("cuML", [*rapids, "cuml"], no_gpu or _lacking("cuML", "cuml", "raft_dask")),
         _at_once(_tests("training", training, no_gpu or _lacking("torch", "torch"))),

@@ -272,6 +272,7 @@ def _recording(command: str, session: Session) -> Iterator[None]:
             "fallbacks": {job: found for job, found in session.fallbacks.items() if found},
             "steps_by_node": dict(session.runtime.steps_by_node),
             "seconds": session.seconds,
+            "stage_seconds": session.progress.stage_seconds,
             "versions": {"clickmill": __version__, "python": platform.python_version()}
             | session.runtime.versions,
         }

@@ -56,6 +56,8 @@ class Progress:
     def __init__(self, *, quiet: bool) -> None:
         self._quiet = quiet
         self.log_file: Path | None = None
+        self.stage_seconds: dict[str, float] = {}
+        """The time of the finished stages of each name."""
 
     def say(self, message: str) -> None:
         self._write(message, shown=not self._quiet)
@@ -72,7 +74,7 @@ class Progress:
     ) -> Iterator[Stage]:
         """Without weights, the amount of work is unknown."""
         stage, finished = Stage(name, weights, in_bytes=in_bytes), threading.Event()
-        with_bar = not self._quiet and sys.stderr.isatty()
+        with_bar, began = not self._quiet and sys.stderr.isatty(), time.monotonic()
 
         def write_lines() -> None:
             while not finished.wait(LINE_INTERVAL_SECONDS):
@@ -85,6 +87,7 @@ class Progress:
             if with_bar:
                 stack.enter_context(_bar(stage))
             yield stage
+        self.stage_seconds[name] = self.stage_seconds.get(name, 0) + time.monotonic() - began
         self.say(f"{name}: {stage.describe(finished=True)}")
 
     def _write(self, message: str, *, shown: bool) -> None:
