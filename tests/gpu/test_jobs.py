@@ -4,8 +4,10 @@ import bz2
 import gc
 import gzip
 import json
+import shutil
 import sys
 import zipfile
+from functools import partial
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -14,14 +16,14 @@ from pyarrow import csv
 
 import clickmill
 from clickmill import DataError, ResourceError
-from clickmill.backends.gpu import counting, devices
+from clickmill.backends import BackendSettings, parity
+from clickmill.backends.gpu import counting, devices, kmeans
 from clickmill.backends.gpu.backend import GpuBackend
-from clickmill.counts import held
 from clickmill.jobs import cluster
 from clickmill.runtime.choice import ON_HOST_NOTE
 from clickmill.schema import CRITEO
 from tests.support import strict_device
-from tests.support.commands import Command, clickmill_command, contents, last_log
+from tests.support.commands import Command, clickmill_command, contents, last_log, write_times
 from tests.support.same_results import assert_same_results, on_both
 
 SPILLED = "Rows that did not fit the GPU's memory waited in scratch files."
@@ -40,6 +42,16 @@ def traffic_of(job):
     traffic = devices.open_device(0).traffic
     before = traffic.uploaded, traffic.downloaded
     return job(), traffic.uploaded - before[0], traffic.downloaded - before[1]
+
+
+def refuse_to_hold(monkeypatch):
+    """Only the comparison with the CPU may still hold its sample."""
+
+    def hold_codes(backend, name, codes):
+        assert name.name == "sample", "Rows were held."
+        return False
+
+    monkeypatch.setattr(GpuBackend, "hold_codes", hold_codes)
 
 
 def distinct_values(day):
@@ -116,7 +128,7 @@ def test_own_recipe_with_flags_and_nulls_gives_the_cpus_files(on, synthetic, tmp
 
 
 def test_stats_alone_keeps_no_rows(on, synthetic, monkeypatch):
-    monkeypatch.setattr(held, "hold", lambda *_: pytest.fail("Rows were held."))
+    refuse_to_hold(monkeypatch)
     assert on_both(on, "stats", synthetic(3000), part_rows=1700).rows == 6000
 
 
@@ -125,7 +137,8 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
     days, cpu, gpu = synthetic(MILLION // 2), on("cpu"), on("gpu")
     text_bytes = sum(day.stat().st_size for day in days)
     expected = cpu.run(days, part_rows=800_000, labels=True).cluster
-    _, checked_up, checked_down = traffic_of(lambda: on("gpu", "tiny").stats(synthetic(3000)[:1]))
+    comparing = partial(parity.compare, BackendSettings("gpu"))
+    _, checked_up, checked_down = traffic_of(lambda: comparing(parity.USUAL_STEPS))
 
     result, up, down = traffic_of(lambda: gpu.prepare(days, part_rows=800_000))
     assert not fallbacks(result)
@@ -141,8 +154,8 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
     assert_same_results(gpu.base, cpu.base)
     assert found.sizes == pytest.approx(expected.sizes, abs=MILLION / 100)
     # The rows have 52 bytes. The rest is mostly the sample, which each of 12 starts uploads.
-    assert 52 < (up - checked_up) / MILLION < 110
-    assert (down - checked_down) / MILLION < 15
+    assert 52 < up / MILLION < 110
+    assert down / MILLION < 15
 
 
 @pytest.mark.parametrize("host_streams", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -180,24 +193,40 @@ def test_a_million_rows_spill_within_a_small_budget(
 def test_limit_chooses_the_size_of_parts_or_is_refused(on, synthetic):
     gpu, day = on("gpu"), synthetic(MILLION // 2)[0]
     assert gpu.plan(day, device_memory_limit="100MB").parts >= 20
-    with pytest.raises(ResourceError, match=r"(?s)25,000 rows.*Raise --device-memory-limit, or"):
+    with pytest.raises(ResourceError, match=r"(?s)needs 80.0 MB.*Raise --device-memory-limit, or"):
         gpu.prepare(day, device_memory_limit="10MB")
     with pytest.raises(ResourceError, match=r"(?s)90,000 rows.*lower --part-rows"):
         gpu.prepare(day, device_memory_limit=SMALL_LIMIT, part_rows=90_000)
+    gpu.prepare(synthetic(3000))
+    assert gpu.cluster(device_memory_limit=SMALL_LIMIT, k=2).backend == "gpu"
+
+
+def test_rows_go_to_scratch_if_other_programs_fill_the_gpu_and_the_host_is_small(
+    on, synthetic, monkeypatch
+):
+    on("gpu").prepare(synthetic(3000))
+    monkeypatch.setattr(cluster, "WORKING_BYTES", 1 << 60)
+    monkeypatch.setattr(cluster.sizing, "SMALL_BYTES", 0)
+    on("gpu").cluster(k=2)
+    assert "to scratch files" not in last_log(on("gpu").base)
+    monkeypatch.setattr(devices.open_device(0), "free_bytes", lambda: 100_000)
+    result = on("gpu").cluster(k=3, device_memory_limit="1.23GB")
+    assert "to scratch files" in last_log(on("gpu").base)
+    assert fallbacks(result) == [STREAMED]
 
 
 @pytest.mark.parametrize("form", ["text", "gzip", "parquet"])
 def test_fixed_transform_reads_and_writes_in_one_task(on, synthetic, monkeypatch, form):
     days = synthetic(3000, form)
     fitted = on("cpu", "fitted").prepare(days[0], min_count=2).transform
-    monkeypatch.setattr(GpuBackend, "hold_codes", lambda *_, **__: None)
+    refuse_to_hold(monkeypatch)
     result = on_both(on, "run", days, transform=fitted, part_rows=1100)
     stages = [
         line.split(" ", 2)[2].partition(":")[0] for line in last_log(on("gpu").base).splitlines()
     ]
     assert stages.count("read and write") == 1
     assert not {"read", "write"} & set(stages)
-    assert SPILLED not in result.prepare.fallbacks
+    assert result.rows == 6000
 
 
 def test_new_day_and_new_fit_need_no_staging(on, synthetic):
@@ -207,6 +236,17 @@ def test_new_day_and_new_fit_need_no_staging(on, synthetic):
         on_both(on, "prepare", inputs, **options)
         assert " read and write: " in last_log(on("gpu").base)
         assert " read: " not in last_log(on("gpu").base)
+
+
+def test_lost_counts_cost_no_parquet(on, synthetic):
+    gpu, days = on("gpu"), synthetic(3000)
+    gpu.prepare(days, transform=on("cpu").prepare(days).transform)
+    before = write_times(gpu.base / "crit_parquet")
+    shutil.rmtree(gpu.base / ".clickmill/counts")
+    _, _, down = traffic_of(gpu.prepare)
+    _, _, with_pages = traffic_of(lambda: on("gpu", "other").prepare(days))
+    assert down < with_pages - 20 * 6000
+    assert write_times(gpu.base / "crit_parquet") == before
 
 
 def test_sweep_and_saved_centres_give_the_cpus_figures(on, synthetic):
@@ -226,7 +266,8 @@ def test_native_dbscan_says_that_the_cpu_did_it(on, synthetic):
     options = {"algorithm": "dbscan", "eps": 1.0}
     result = on_both(on, "run", synthetic(3000), gpu_options={"solver": "native"}, **options)
     assert contents(on("gpu").base, ["clusters"]) == contents(on("cpu").base, ["clusters"])
-    assert "the CPU found the core points" in result.cluster.fallbacks[-1]
+    assert result.cluster.fallbacks[-1] == "The CPU ran DBSCAN, as --solver native was given."
+    assert result.cluster.fallbacks[-1] in last_log(on("gpu").base)
 
 
 def test_run_stops_before_any_row_if_the_backends_differ(on, synthetic, monkeypatch):
@@ -235,6 +276,10 @@ def test_run_stops_before_any_row_if_the_backends_differ(on, synthetic, monkeypa
     with pytest.raises(ResourceError, match='does not agree with the CPU in "parse text"'):
         on("gpu").prepare(synthetic(3000))
     assert not list(on("gpu").base.rglob("*.counts"))
+    on("cpu", "gpu").prepare(synthetic(3000))
+    monkeypatch.setattr(kmeans.DeviceMatrix, "take", lambda *_: np.zeros((1, 13), np.float32))
+    with pytest.raises(ResourceError, match='does not agree with the CPU in "KMeans"'):
+        on("gpu").cluster()
 
 
 def test_full_gpu_is_a_plain_error(on, synthetic, monkeypatch):

@@ -1,15 +1,18 @@
 """Jobs that are stopped, and then finished by the same backend or by the other."""
 
 import itertools
+import re
+import shutil
 import signal
 
 import pytest
 
 from clickmill import ResourceError
-from clickmill.counts import held
+from clickmill.backends.gpu.backend import GpuBackend
+from clickmill.transform.encoder import Encoder
 from clickmill.workspace.ledger import Ledger
 from tests.support.commands import Command, kill, last_log
-from tests.support.same_results import assert_same_results
+from tests.support.same_results import assert_same_results, on_both
 
 PART_ROWS = 500
 
@@ -52,23 +55,56 @@ def test_either_backend_resumes_the_other(on, synthetic, first, second, form, is
         options["transform"] = on("cpu", "fitted").prepare(days[0]).transform
     on("cpu").run(days, k=2, **options)
     with pytest.MonkeyPatch.context() as patch:
-        # The client records one step for a whole gzip day that the CPU's workers read.
-        stop_after(patch, is_counted, 1 if (first, form) == ("cpu", "gzip") else 3)
+        # The client records one step for a whole gzip day, and sees none of a worker's own.
+        is_by_day = form == "gzip" and (first == "cpu" or (is_fixed and is_counted is is_draft))
+        stop_after(patch, is_counted, 1 if is_by_day else 3)
         with pytest.raises(ResourceError, match="No space"):
             on(first, "both").prepare(days, **options)
     assert on(second, "both").run(k=2).prepare.backend == second
-    assert form == "gzip" or "steps were done before" in last_log(on(first, "both").base)
+    log = last_log(on(first, "both").base)
+    first_pass = re.search(r" read(?: and write)?: ([\d,]+) rows", log)
+    assert "steps were done before" in log or int(first_pass[1].replace(",", "")) < 6000
     assert_same_results(on(first, "both").base, on("cpu").base)
     assert on(first, "both").run().cluster.reused
 
 
 def test_rows_that_vanish_from_the_gpu_are_parsed_again(on, synthetic, monkeypatch):
-    right, turn = held.take, itertools.count()
-    monkeypatch.setattr(held, "take", lambda *given: right(*given) if next(turn) % 2 else None)
-    for backend in "cpu", "gpu":
-        on(backend).prepare(synthetic(3000, "gzip"), part_rows=PART_ROWS)
-    assert " read and write: " in last_log(on("gpu").base)
+    right, turn = GpuBackend.take_codes, itertools.count()
+    monkeypatch.setattr(
+        GpuBackend, "take_codes", lambda *given: right(*given) if next(turn) % 2 else None
+    )
+    result = on_both(on, "prepare", synthetic(3000, "gzip"), part_rows=PART_ROWS)
+    assert "parsed a second time" in result.fallbacks[-1]
+
+
+def test_moved_workspace_keeps_what_was_written_of_a_gzip_day(on, synthetic, monkeypatch):
+    day, options = synthetic(3000, "gzip")[0], {"part_rows": PART_ROWS}
+    fitted = on("cpu").prepare(day, **options).transform
+    with pytest.MonkeyPatch.context() as patch:
+        stop_after(patch, is_staged, 4)
+        with pytest.raises(ResourceError, match="No space"):
+            on("gpu", "first").prepare(day, transform=fitted, **options)
+    on("gpu", "first").base.rename(on("gpu").base)
+    written, right = [], Encoder.write_part
+    monkeypatch.setattr(Encoder, "write_part", lambda *given: written.append(1) or right(*given))
+    on("gpu").prepare()
+    assert len(written) == 3000 // PART_ROWS - 4
     assert_same_results(on("gpu").base, on("cpu").base)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_copy_of_a_stopped_workspace_does_without_the_originals_scratch(
+    on, synthetic, tmp_path, backend
+):
+    days, original, copy = synthetic(3000), on(backend, "original"), on(backend, "copy")
+    with pytest.MonkeyPatch.context() as patch:
+        stop_after(patch, lambda path: tmp_path / "scratch" in path.parents, 3)
+        with pytest.raises(ResourceError, match="No space"):
+            original.prepare(days, part_rows=PART_ROWS, scratch_dir=tmp_path / "scratch")
+    shutil.copytree(original.base, copy.base)
+    copy.prepare()
+    original.prepare()
+    assert_same_results(copy.base, original.base)
 
 
 def drafts(base):

@@ -1,13 +1,17 @@
 """Each step of the GPU backend, against the CPU's or a plain calculation."""
 
 import io
+import os
 import pickle
+import queue
+import threading
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from clickmill.backends import GPU, BackendSettings, host, parity
+from clickmill.backends.cpu import parquet
 from clickmill.backends.gpu import counting, kmeans, text
 from clickmill.backends.gpu.backend import GpuBackend
 from clickmill.backends.gpu.device import PINNED_BYTES
@@ -225,4 +229,61 @@ def test_rows_are_held_while_there_is_room(is_real):
         del held
         assert gpu.hold_matrix(matrix)
     assert gpu.end_job() == ["Rows that did not fit the GPU's memory were sent to it in each pass."]
-    assert gpu.end_job() == []
+
+
+def test_jobs_in_one_process_keep_their_own_parts_and_fallbacks(is_real):
+    """The limit has room for two parts. Another job's parts make way only when it is full."""
+    block = random_block(8000, [2] * 5, [0] * 5)
+    first, second = (BackendSettings(GPU, 0, 2 * 14_000, job).load() for job in ("first", "second"))
+
+    def hold(gpu, name):
+        with gpu.working():
+            columns = gpu.count(gpu.from_host(block), SMALL, first_rows=False).columns
+            return gpu.hold_codes(name, [column.codes for column in columns])
+
+    assert (hold(first, "a"), hold(second, "b")) == (True, True)
+    assert (first.held_names(), second.held_names()) == (["a"], ["b"])
+    assert (hold(second, "c"), hold(second, "d")) == (True, False)
+    assert (first.held_names(), second.held_names()) == ([], ["b", "c"])
+    assert not any("scratch files" in sentence for sentence in first.end_job())
+    assert second.held_names() == ["b", "c"]
+    assert any("scratch files" in sentence for sentence in second.end_job())
+    assert hold(second, "late")
+    assert BackendSettings(GPU, 0, 2 * 14_000, "second").load().held_names() == []
+
+
+@pytest.mark.parametrize(("cores", "uses_threads"), [(1, False), (2, True)])
+def test_idle_cores_compress_pages(gpu, monkeypatch, cores, uses_threads):
+    threads, right = set(), parquet.data_page
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
+    monkeypatch.setattr(
+        parquet, "data_page", lambda *given: threads.add(threading.get_ident()) or right(*given)
+    )
+    block = random_block(100, [9] * 5, [0] * 5)
+    columns = gpu.count(gpu.from_host(block), SMALL, first_rows=False).columns
+    outputs = [OutputColumn("user", "user", np.arange(9, dtype=np.int32))]
+    list(gpu.write_parquet([column.codes for column in columns], SMALL, outputs, {"a": "b"}))
+    assert (threads != {threading.get_ident()}) == uses_threads
+
+
+@pytest.mark.parametrize(("part_rows", "admitted"), [(800_000, 2), (1_000_000, 1), (10**8, 1)])
+def test_tasks_wait_for_room_on_the_gpu(is_real, part_rows, admitted):
+    gpu = BackendSettings(GPU, 0, 4_000_000_000, "waiting", part_rows).load()
+    entered, may_end = queue.SimpleQueue(), threading.Event()
+
+    def task():
+        with gpu.working():
+            entered.put(None)
+            may_end.wait()
+
+    threads = [threading.Thread(target=task, daemon=True) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for _ in range(admitted):
+        entered.get(timeout=60)
+    with pytest.raises(queue.Empty):
+        entered.get(timeout=0.2)
+    may_end.set()
+    for thread in threads:
+        thread.join()
+    assert entered.qsize() == len(threads) - admitted

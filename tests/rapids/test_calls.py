@@ -76,7 +76,11 @@ def test_every_call_fits_its_real_signature():
     files = [*GPU.glob("*.py"), PACKAGE / "runtime/cuda.py", PEERS]
     called = {name for path in files for name in check_calls(path.read_text())}
     assert {"xp.argsort", "plc.io.parquet.read_parquet", "KMeans", "initialize"} <= called
-    assert {"cupy.RawModule", "cupy.cuda.runtime.memcpyAsync", "cupyx.empty_pinned"} <= called
+    assert {
+        "cupy.RawModule",
+        "cupy.cuda.runtime.memcpyAsync",
+        "cupy.cuda.alloc_pinned_memory",
+    } <= called
     assert {"LocalCUDACluster", "dask_cudf.read_parquet"} <= called
 
 
@@ -107,6 +111,7 @@ def test_methods_of_device_arrays_exist_in_cupy():
     assert {"__cuda_stream__", "__enter__", "ptr", "synchronize"} <= set(dir(cupy.cuda.Stream.null))
     assert {"free_all_blocks", "malloc"} <= set(dir(cupy.cuda.MemoryPool()))
     assert hasattr(cupy.RawModule, "get_function")
+    assert hasattr(cupy.cuda.Device, "use")
     assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
 
 

@@ -147,6 +147,19 @@ def test_one_gpu_needs_no_cluster(cards, monkeypatch, granted, options, index, b
     assert choice.choose_locally(settings).own_gpu is None
 
 
+def test_job_in_this_process_loads_the_kernels_while_the_driver_starts(
+    cards, monkeypatch, tmp_path
+):
+    loaded = []
+    monkeypatch.setattr(choice, "DRIVER_FILE", tmp_path)
+    monkeypatch.setattr(choice, "host", lambda: loaded.append(True))
+    assert choice.choose_locally(RuntimeSettings(backend="gpu", gpus=1), may_run_here=True).gpus
+    assert loaded
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
+    with pytest.raises(clickmill.UsageError, match="grants only 2"):
+        choice.choose_locally(RuntimeSettings(backend="gpu", gpus=("3",)), may_run_here=True)
+
+
 def test_threads_follow_the_cores_and_the_memory():
     def threads(limit, cores):
         return sizing.gpu_capacity(limit, cores, 8, Budget(64 * GB), None).slots // 8

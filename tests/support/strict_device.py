@@ -14,7 +14,7 @@ import numpy as np
 
 from clickmill.backends.gpu.host_device import HostDevice
 
-PROVEN_FUNCTIONS = {"argsort", "cumsum", "empty", "flatnonzero", "full", "stack", "zeros"}
+PROVEN_FUNCTIONS = {"argsort", "cumsum", "empty", "flatnonzero", "full", "zeros"}
 """The GPU backend keeps to these of CuPy's functions."""
 RUBBISH = 0xCD
 DTYPES = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from clickmill.backends.host_kernels import Host
 from clickmill.backends.steps import Backend
+from clickmill.schema import FULL_PART_ROWS
 
 CPU, GPU = "cpu", "gpu"
 
@@ -21,13 +22,16 @@ class BackendSettings:
     gpu_index: int = 0
     """The position of its GPU among those that its process sees."""
     device_memory_limit: int | None = None
+    job: str = ""
+    """Keeps apart what the jobs that share a process hold and report."""
+    part_rows: int = FULL_PART_ROWS
 
     def load(self) -> Backend:
         if self.name == CPU:
             return host()
         from clickmill.backends.gpu.backend import gpu_backend
 
-        return gpu_backend(self.gpu_index, self.device_memory_limit)
+        return gpu_backend(self.gpu_index, self.device_memory_limit, self.job, self.part_rows)
 
 
 def host() -> Host:

@@ -13,6 +13,11 @@ from clickmill.backends import BackendSettings, host
 from clickmill.backends.gpu.devices import first_line
 from clickmill.backends.gpu.environment import libraries
 from clickmill.backends.steps import (
+    COUNT,
+    KMEANS,
+    PARSE,
+    READ,
+    WRITE,
     Backend,
     OutputColumn,
     Position,
@@ -33,9 +38,8 @@ from clickmill.schema import (
 )
 from clickmill.units import format_count
 
-PARSE, COUNT, WRITE, KMEANS, READ = "parse text", "count", "write Parquet", "KMeans", "read Parquet"
 USUAL_STEPS = PARSE, COUNT, WRITE, KMEANS
-"""Every GPU run compares these first. READ is compared before cuDF reads any input."""
+"""These need no library but CuPy."""
 SAMPLE_ROWS = 5003
 """Several blocks of threads, with a last tile and a last group of codes that are not full."""
 FLOAT_TOLERANCE = 1e-5
@@ -168,7 +172,8 @@ def _write(backend: Backend, block: Block) -> Outcome:
         values = np.arange(len(column.counts) + (not is_optional)).astype(kind) // 2
         outputs.append(OutputColumn(name, name, values, is_optional))
     codes = [column.codes for column in columns]
-    buffers = backend.write_parquet(backend.hold_codes(codes) or codes, CRITEO, outputs, {"a": "b"})
+    backend.hold_codes(held := Path("sample"), codes)
+    buffers = backend.write_parquet(backend.take_codes(held) or codes, CRITEO, outputs, {"a": "b"})
     return {"the file": np.frombuffer(b"".join(buffers), np.uint8)}
 
 

@@ -9,10 +9,14 @@ That is why their results are equal to the last bit.
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from clickmill.backends.matrices import LloydPass, Matrix
 from clickmill.schema import Array, Block, Codes, Counts, LineRules, Schema
+
+PARSE, COUNT, WRITE, KMEANS, READ = "parse text", "count", "write Parquet", "KMeans", "read Parquet"
+"""The names under which the steps of the two backends are compared."""
 
 Rows = Any
 """A handle to the parsed rows of a part. `len` gives their number. The CPU's is a `Block`."""
@@ -103,7 +107,7 @@ class OutputColumn:
 
 
 class Backend(Protocol):
-    """The steps. All but `end_job` must be called within `working`."""
+    """The steps. All but `end_job` and `held_names` must be called within `working`."""
 
     def working(self) -> AbstractContextManager[object]:
         """Surrounds each task."""
@@ -137,8 +141,14 @@ class Backend(Protocol):
     def count(self, rows: Rows, schema: Schema, *, first_rows: bool) -> CountedPart:
         """With `first_rows`, the features' counts tell the row in which each key first stands."""
 
-    def hold_codes(self, codes: Sequence[CodesHandle]) -> Sequence[CodesHandle] | None:
-        """Returns a part's codes as handles that outlive this task, or None if there is no room."""
+    def hold_codes(self, name: Path, codes: Sequence[CodesHandle]) -> bool:
+        """Keeps a part's codes for a later task of this job, unless there is no room for them."""
+
+    def held_names(self) -> list[Path]:
+        """Returns the names of the parts that this process holds for this job."""
+
+    def take_codes(self, name: Path) -> Sequence[CodesHandle] | None:
+        """Removes a held part's codes and returns them. It is None if they are not held here."""
 
     def codes_to_host(self, codes: CodesHandle) -> Codes: ...
 

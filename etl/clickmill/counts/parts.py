@@ -4,13 +4,13 @@ Staging spares the second pass from inflating, parsing and hashing again. That p
 each column's distinct values.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from clickmill.backends.steps import Backend, CodedColumn, CodesHandle, CountedPart
+from clickmill.backends.steps import CodedColumn, CodesHandle, CountedPart
 from clickmill.counts import pairs
 from clickmill.counts.runs import StoredRun, run_groups
 from clickmill.schema import CRITEO, Array, Codes, SeenCounts
@@ -44,15 +44,18 @@ StagedPart = dict[str, StagedColumn]
 
 
 def stage_part(
-    backend: Backend, counted: CountedPart, rows: int, path: Path, *, with_codes: bool
+    counted: CountedPart, rows: int, path: Path, pack: Callable[[CodesHandle], Array] | None
 ) -> tuple[Stamp, PartSummary]:
-    """Writes the counts, column by column as they come."""
+    """Writes the counts, column by column as they come.
+
+    With `pack`, the file is for writing Parquet too, and gets the bytes that `pack` makes of each
+    column's codes. Where a GPU holds the codes, there are none.
+    """
     summary = PartSummary(rows, counted.clicks, [], [])
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
         yield pairs.GROUP, pairs.Pairs(counted.products, counted.missing_together).arrays()
-        wanted = _NAMES if with_codes else CRITEO.features
-        for name, column in zip(wanted, counted.columns, strict=False):
+        for name, column in zip(_NAMES if pack else CRITEO.features, counted.columns, strict=False):
             nulls = rows - int(column.counts.rows.sum())
             if name != CRITEO.label:
                 summary.nulls.append(nulls)
@@ -60,10 +63,10 @@ def stage_part(
             if isinstance(column.counts, SeenCounts):
                 summary.first_nulls.append(column.first_null)
             yield from run_groups(name, column.counts)
-            if with_codes:
-                codes = backend.codes_to_host(column.codes)
-                shape = np.array([codes.width, codes.rows, nulls], np.int64)
-                yield _codes_name(name), (codes.packed, shape)
+            if pack:
+                width = Codes.width_for(len(column.counts) + (nulls > 0))
+                shape = np.array([width, rows, nulls], np.int64)
+                yield _codes_name(name), (pack(column.codes), shape)
 
     return write_arrays(path, groups()), summary
 
@@ -77,7 +80,7 @@ def as_staged(columns: Iterable[CodedColumn], rows: int) -> StagedPart:
 
 
 def read_part(path: Path) -> StagedPart:
-    """Returns the columns of a file that has codes, in the order of the output."""
+    """Returns the columns of a file that is for writing Parquet, in the order of the output."""
     names = CRITEO.fields(labelled=True)
     groups = map_arrays(path, [*names, *map(_codes_name, names)])
     columns = {}
@@ -87,6 +90,11 @@ def read_part(path: Path) -> StagedPart:
             keys = StoredRun(*groups[name][0]).keys
             columns[name] = StagedColumn(keys, Codes(packed, width, rows), nulls > 0)
     return columns
+
+
+def with_codes(part: StagedPart, codes: Sequence[CodesHandle]) -> StagedPart:
+    """Joins the columns of a file that has no codes with those that a GPU has held."""
+    return {name: replace(part[name], codes=own) for name, own in zip(_NAMES, codes, strict=False)}
 
 
 def _codes_name(column: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from clickmill.backends import steps
 from clickmill.clustering.lloyd import (
     Rows,
     State,
@@ -41,11 +42,17 @@ WORKING_BYTES = 90_000_000
 """For each worker, besides the rows: decoding a piece, or fitting the sample."""
 
 
-def cluster_needs(session: Session, settings: ClusterSettings, rows: int) -> Needs:
-    """Rows that no GPU holds stay in memory if they fit, and otherwise go to scratch files."""
+def cluster_needs(
+    session: Session, settings: ClusterSettings, rows: int, device_bytes: int | None = None
+) -> Needs:
+    """Rows that no GPU holds stay in memory if they fit, and otherwise go to scratch files.
+
+    `device_bytes` is the room on the GPUs. Without it, they are taken to be free.
+    """
     capacity = session.runtime.capacity()
+    device_bytes = capacity.device_bytes if device_bytes is None else device_bytes
     cells = rows * len(settings.columns) * CELL_BYTES
-    held = max(0, cells + rows * LABEL_BYTES - capacity.device_bytes)
+    held = max(0, cells + rows * LABEL_BYTES - device_bytes)
     memory = sizing.CLIENT_BYTES + sizing.workers_bytes(capacity.slots, 0)
     memory += capacity.slots * min(WORKING_BYTES, capacity.slot_bytes)
     labels = rows if settings.labels else 0
@@ -107,7 +114,8 @@ class Clustering:
             if KMEANS_LABELS in self._workspace.manifest.results and not settings.labels:
                 drafts[KMEANS_LABELS] = None
             if not self._up_to_date:
-                drafts |= self._compute(site, stream=needs.scratch_bytes > 0)
+                session.runtime.compare_with_cpu(steps.KMEANS)
+                drafts |= self._compute(site, stream=self._needs_scratch(needs))
             if drafts:
                 self._workspace.publish(drafts, [KMEANS_LABELS])
         mention_table(session, self._table)
@@ -132,6 +140,16 @@ class Clustering:
             reused=self._up_to_date,
             seconds=session.seconds["cluster"],
         )
+
+    def _needs_scratch(self, planned: Needs) -> bool:
+        """Only once the GPUs have started is it known how much of them other programs have left."""
+        session = self._session
+        if not session.runtime.choice.gpus:
+            return planned.scratch_bytes > 0
+        room = sum(session.runtime.ask_gpus(tasks.room_for_rows).values())
+        needs = cluster_needs(session, self._settings, self.rows, room)
+        check_room(session, "cluster", needs)
+        return needs.scratch_bytes > 0
 
     def _published(self) -> Any:
         return read_json(self._session.layout.root / KMEANS)

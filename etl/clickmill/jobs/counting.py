@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from clickmill.backends import GPU
+from clickmill.backends.steps import COUNT, PARSE, READ, WRITE
 from clickmill.counts.merging import plan_merge
 from clickmill.counts.parts import PartSummary
 from clickmill.counts.runs import FIRSTS
@@ -42,7 +43,7 @@ REJECTED_FORMAT = 1
 
 Part = tuple[int, int]
 """A stretch of a day, and a part of that stretch."""
-TargetOf = Callable[[Source], ParquetTarget]
+TargetOf = Callable[[Source], ParquetTarget | None]
 """Tells where a day's Parquet goes, if it is to be written while the day is read."""
 
 
@@ -52,6 +53,8 @@ class Stager:
         self._folders: dict[str, Path] = {}
         self.run = uuid.uuid4().hex
         """Sets what this command leaves on the workers apart from what others leave."""
+        self.counted_days: set[str] = set()
+        """The days that this command has counted."""
 
     def count(self, sources: Sequence[Source], target_of: TargetOf | None = None) -> None:
         """Give every source its counts."""
@@ -82,6 +85,7 @@ class Stager:
             workspace.start_flushing(receipt.files)
         for source, day in zip(pending, days, strict=True):
             source.known, source.needs_counting = day, False
+            self.counted_days.add(day.name)
         self._mention_twins(sources, pending)
         workspace.manifest.counted += days
         workspace.manifest.begun_part_rows = None
@@ -121,9 +125,9 @@ class Stager:
         runtime, steps = self._session.runtime, []
         # A gzip stream is read by one task, so with few of them a second core has nothing to do.
         spare_core = 2 * len(work) <= runtime.capacity().slots
-        holds_rows = self._keep_rows and runtime.choice.backend == GPU
-        if any(source.stretches[index].text is None for source, index, _ in work):
-            runtime.check_parquet_reader()
+        has_parquet = any(source.stretches[index].text is None for source, index, _ in work)
+        with_cudf = [READ] if has_parquet and "cuDF" in runtime.choice.libraries else []
+        runtime.compare_with_cpu(PARSE, COUNT, *([WRITE] if self._keep_rows else []), *with_cudf)
         for source, index, only in work:
             stretch, prefix = source.stretches[index], self.prefix(source, index)
             staging = Staging(
@@ -131,15 +135,17 @@ class Stager:
                 source.reading,
                 prefix,
                 only,
-                source.needs_firsts,
-                spare_core,
-                self._keep_rows,
-                self.run if holds_rows and only is None else None,
-                target_of(source) if target_of else None,
+                keep_firsts=source.needs_firsts,
+                spare_core=spare_core,
+                keep_rows=self._keep_rows,
+                draft_folders=(self._site.parquet_drafts, self._site.drafts),
+                may_hold=runtime.choice.backend == GPU and only is None,
+                target=target_of(source) if target_of else None,
             )
             # For counting, a finished step will do, whatever it did with the rows.
             purpose = [staging.target.key] if staging.target and only is not None else []
             key = digest(prefix.parent.name, index, only, *purpose)
+            self._forget_if_staged_elsewhere(key, prefix)
             steps.append(Step(key, Task(partial(tasks.stage, staging), stretch.expected_rows)))
 
         def flush_drafts(_: int, receipt: Receipt) -> None:
@@ -148,6 +154,12 @@ class Stager:
 
         name = "read and write" if target_of else "read"
         return self._session.perform(self._site.ledger, name, steps, flush_drafts)
+
+    def _forget_if_staged_elsewhere(self, key: str, prefix: Path) -> None:
+        """The ledger of a copied workspace still names the original's files in --scratch-dir."""
+        receipt = self._site.ledger.recorded(key)
+        if receipt and receipt.files and all(p.parent != prefix.parent for p in receipt.files):
+            self._site.ledger.forget(key)
 
     def _counted_day(self, source: Source, staged: Sequence[Staged]) -> CountedDay:
         parts = [part for stretch in staged for part in stretch.parts]

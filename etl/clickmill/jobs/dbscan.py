@@ -59,7 +59,6 @@ class Dbscan:
         shared = self._shared.seed, self._shared.columns
         self._key = digest(FORMAT, DBSCAN, table.key, self._settings, shared)
         wanted = [layout.DBSCAN, *[layout.DBSCAN_LABELS] * self._shared.labels]
-        self._fallbacks: list[str] = []
         self._up_to_date = all(self._workspace.current(name, self._key) for name in wanted)
 
     def needs(self) -> Needs:
@@ -92,7 +91,7 @@ class Dbscan:
             labels=session.layout.root / layout.DBSCAN_LABELS if labels else None,
             synthetic=self.synthetic,
             backend=None if self._up_to_date else session.runtime.backend,
-            fallbacks=(*session.fallbacks[DBSCAN], *self._fallbacks),
+            fallbacks=session.fallbacks[DBSCAN],
             reused=self._up_to_date,
             seconds=session.seconds[DBSCAN],
         )
@@ -176,7 +175,11 @@ class Dbscan:
                 "--solver cuml was asked for, and not every worker has cuML and a GPU.\n"
                 "Use --solver native."
             )
-        if choice.backend == GPU:
-            finder = "cuML" if takes else "Without cuML, the CPU"
-            self._fallbacks.append(f"{finder} found the core points. The CPU labelled the rows.")
+        if takes:
+            self._session.fall_back(
+                "cuML found DBSCAN's core points, and the CPU labelled the rows."
+            )
+        elif choice.backend == GPU:
+            reason = "--solver native was given" if wanted == "native" else "cuML is not available"
+            self._session.fall_back(f"The CPU ran DBSCAN, as {reason}.")
         return takes

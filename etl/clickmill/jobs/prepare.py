@@ -1,13 +1,13 @@
 """`prepare`: count the days, fit the Transform, write the Parquet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickmill.backends import GPU
 from clickmill.errors import WorkspaceError
-from clickmill.jobs.counting import Part, Stager, TargetOf, keep_counts
+from clickmill.jobs.counting import Part, Stager, keep_counts
 from clickmill.jobs.fitting import Fit, Fitter
 from clickmill.jobs.nvtabular import Nvtabular
 from clickmill.jobs.options import NATIVE
@@ -109,12 +109,20 @@ class Preparation:
         has_new_days = any(source.needs_counting for source in self._sources)
         if has_new_days and self._session.runtime.choice.backend == GPU and self._fitter.is_fixed:
             fit = self._fitter.provide(site, None)
-            stager.count(self._sources, self._targets(site, stager, fit))
+            target_of, fingerprint = self._targets(site, stager, fit), fit.description.fingerprint
+
+            def target_if_unwritten(source: Source) -> ParquetTarget | None:
+                is_written = source.known and not self._outputs(source, fingerprint)[1]
+                return None if is_written else target_of(source)
+
+            stager.count(self._sources, target_if_unwritten)
             return fit
         stager.count(self._sources)
         return self._fitter.provide(site, self._engine)
 
-    def _targets(self, site: Worksite, stager: Stager, fit: Fit) -> TargetOf:
+    def _targets(
+        self, site: Worksite, stager: Stager, fit: Fit
+    ) -> Callable[[Source], ParquetTarget]:
         metadata = self._metadata(fit)
         key = digest(fit.description.fingerprint, metadata)
 

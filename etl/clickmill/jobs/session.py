@@ -73,6 +73,7 @@ class Session:
         self.seconds: dict[str, float] = {}
         self.fallbacks: dict[str, tuple[str, ...]] = {}
         """For each job, a sentence for each way in which it did not run wholly on the GPU."""
+        self._noted: list[str] = []
         self.run_folder = self.layout.root / RUNS
         self._agreed = copy.deepcopy(workspace.manifest.request)
 
@@ -97,7 +98,8 @@ class Session:
         try:
             yield site
         finally:
-            self.fallbacks[name] = self.runtime.end_job(end_job)
+            self.fallbacks[name] = *self.runtime.end_job(end_job), *self._noted
+            self._noted = []
         for sentence in self.fallbacks[name]:
             self.progress.log(sentence)
         site.clear()
@@ -106,6 +108,10 @@ class Session:
         for group in {name, "read", *also_agreed} & manifest.request.options.keys():
             self._agreed.options[group] = manifest.request.options[group]
         self.seconds[name] = time.monotonic() - started
+
+    def fall_back(self, sentence: str) -> None:
+        """Adds to the running job's fallbacks, which the summary shows."""
+        self._noted.append(sentence)
 
     def perform(
         self,

@@ -5,23 +5,23 @@ after a stop it only inflates up to the first part that is missing.
 """
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
-from clickmill.backends.steps import Backend, Position, Rows
-from clickmill.counts import held
+from clickmill.backends.steps import Backend, CodesHandle, CountedPart, Position
 from clickmill.counts.parts import PartSummary, as_staged, stage_part
 from clickmill.runtime.tasks import report
-from clickmill.schema import CRITEO
+from clickmill.schema import CRITEO, Array
 from clickmill.sources.problems import Rejection
 from clickmill.sources.reading import ReadSettings, StretchReader
 from clickmill.sources.stretches import Stretch
 from clickmill.storage import documents
-from clickmill.storage.files import Stamp, write_file
+from clickmill.storage.files import Stamp, intact, write_file
 from clickmill.transform.description import Description
 from clickmill.transform.encoder import Encoder
 from clickmill.workspace.layout import Layout
@@ -41,6 +41,8 @@ class _Checkpoint:
     part: PartSummary | None
     """None for a part that was not wanted."""
     after: Position
+    drafts: dict[str, Stamp] = field(default_factory=dict)
+    """The part's Parquet, if it was written. It goes by its name, since the workspace may move."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class ParquetTarget:
 
 @dataclass(frozen=True)
 class Staging:
-    """The task that reads a stretch. What becomes of the rows depends on the last three fields."""
+    """The task that reads a stretch. Without `keep_rows`, it keeps only the counts."""
 
     stretch: Stretch
     reading: ReadSettings
@@ -74,8 +76,10 @@ class Staging:
     keep_firsts: bool
     spare_core: bool
     keep_rows: bool
-    holding_run: str | None = None
-    """If this is set, the rows wait on the GPU under it, as far as there is room."""
+    draft_folders: Sequence[Path]
+    """The folders in which an earlier task may have left a part's Parquet."""
+    may_hold: bool = False
+    """Whether the rows are to wait on the GPU, as far as there is room."""
     target: ParquetTarget | None = None
     """If this is set, the rows go straight to Parquet."""
 
@@ -98,56 +102,58 @@ class Staging:
                     continue
                 for part in group:
                     assert not isinstance(part, Rejection)
-                    summary = None
-                    if self._wants(len(done)):
-                        summary = self._stage(backend, encoder, part, len(done), fresh)
-                    checkpoint = _Checkpoint(summary, replace(reader.position))
+                    number, summary, drafts = len(done), None, dict[Path, Stamp]()
+                    if self._wants(number):
+                        counted = backend.count(part, CRITEO, first_rows=self.keep_firsts)
+                        if encoder:
+                            counted, drafts = self._write(
+                                backend, encoder, counted, len(part), number
+                            )
+                        staged_file, summary = self._stage(backend, counted, len(part), number)
+                        fresh |= staged_file
+                    by_name = {draft.name: stamp for draft, stamp in drafts.items()}
+                    checkpoint = _Checkpoint(summary, replace(reader.position), by_name)
                     if self.stretch.is_sequential:
-                        ledger.record(str(len(done)), Receipt(fresh, checkpoint))
+                        ledger.record(str(number), Receipt(fresh, checkpoint))
                     done.append(checkpoint)
-                    files, fresh, rows = files | fresh, {}, rows + len(part)
+                    files, fresh, rows = files | fresh | drafts, {}, rows + len(part)
                     report(rows, reader.done)
         parts = [each.part for each in done if each.part]
         staged = Staged(parts, reader.position, reader.stored, reader.content)
         return Receipt(files | fresh, msgspec.to_builtins(staged))
 
+    def _write(
+        self, backend: Backend, encoder: Encoder, counted: CountedPart, rows: int, number: int
+    ) -> tuple[CountedPart, dict[Path, Stamp]]:
+        """Writes a part's Parquet, and returns the part with its columns unused, and the file."""
+        assert self.target
+        columns, path = list(counted.columns), self.target.path(self.prefix, number)
+        stamp = encoder.write_part(backend, as_staged(columns, rows), path, self.target.metadata)
+        return replace(counted, columns=iter(columns)), {path: stamp}
+
     def _stage(
-        self,
-        backend: Backend,
-        encoder: Encoder | None,
-        rows: Rows,
-        number: int,
-        files: dict[Path, Stamp],
-    ) -> PartSummary:
-        """Counts one part and puts its rows where they belong. Its files join `files`."""
-        counted = backend.count(rows, CRITEO, first_rows=self.keep_firsts)
-        with_codes, path = self.keep_rows, counts_path(self.prefix, number)
-        if self.target or self.holding_run:
-            columns = list(counted.columns)
-            counted, part = replace(counted, columns=iter(columns)), as_staged(columns, len(rows))
-            if self.target and encoder:
-                draft, with_codes = self.target.path(self.prefix, number), False
-                files[draft] = encoder.write_part(backend, part, draft, self.target.metadata)
-            elif self.holding_run and (codes := backend.hold_codes([c.codes for c in columns])):
-                pairs, with_codes = zip(part.items(), codes, strict=True), False
-                on_gpu = {name: replace(column, codes=own) for (name, column), own in pairs}
-                held.hold(self.holding_run, path, on_gpu)
-        if with_codes:
-            path = part_path(self.prefix, number)
-        files[path], summary = stage_part(backend, counted, len(rows), path, with_codes=with_codes)
-        return summary
+        self, backend: Backend, counted: CountedPart, rows: int, number: int
+    ) -> tuple[dict[Path, Stamp], PartSummary]:
+        """Writes a part's counts, and keeps its rows on the GPU or in the same file if need be."""
+
+        def packed(codes: CodesHandle) -> Array:
+            return backend.codes_to_host(codes).packed
+
+        path, pack = counts_path(self.prefix, number), None
+        if self.keep_rows and not self.target:
+            is_held = False
+            if self.may_hold:
+                columns = list(counted.columns)
+                counted = replace(counted, columns=iter(columns))
+                is_held = backend.hold_codes(path, [column.codes for column in columns])
+            if not is_held:
+                path = part_path(self.prefix, number)
+            pack = _no_bytes if is_held else packed
+        stamp, summary = stage_part(counted, rows, path, pack)
+        return {path: stamp}, summary
 
     def _wants(self, part: int) -> bool:
         return self.only is None or part in self.only
-
-    def _has_what_is_wanted(self, part: int, receipt: Receipt) -> bool:
-        """An earlier task may have kept only a part's counts. For counting, those are enough."""
-        if self.only is None:
-            return True
-        wanted = (
-            self.target.path(self.prefix, part) if self.target else part_path(self.prefix, part)
-        )
-        return wanted in receipt.files
 
     def _checkpoints(self, ledger: Ledger, files: dict[Path, Stamp]) -> Iterator[_Checkpoint]:
         """Those before the first wanted part that is not whole. Their files join `files`."""
@@ -157,11 +163,23 @@ class Staging:
                 return
             checkpoint = msgspec.convert(receipt.details, _Checkpoint)
             if self._wants(part):
-                is_enough = checkpoint.part and self._has_what_is_wanted(part, receipt)
+                drafts = checkpoint.drafts.items()
+                maybe = {folder / n: stamp for n, stamp in drafts for folder in self.draft_folders}
+                found = {**receipt.files, **{path: maybe[path] for path in intact(maybe)}}
+                is_enough = checkpoint.part and self._has_rows_if_needed(part, found)
                 if not is_enough or not ledger.finished([str(part)]):
                     return
-                files.update(receipt.files)
+                files.update(found)
             yield checkpoint
+
+    def _has_rows_if_needed(self, part: int, files: Collection[Path]) -> bool:
+        """An earlier task may have kept only a part's counts. For counting, those are enough."""
+        name = self.target.path if self.target else part_path
+        return self.only is None or name(self.prefix, part) in files
+
+
+def _no_bytes(_: CodesHandle) -> Array:
+    return np.empty(0, np.uint8)
 
 
 def part_path(prefix: Path, part: int) -> Path:

@@ -9,9 +9,8 @@ from typing import Any
 from clickmill.backends import BackendSettings, backend, host
 from clickmill.clustering import parquet as clustering
 from clickmill.clustering.shards import Shard, StoredPiece
-from clickmill.counts import held
 from clickmill.counts.merging import KeyRange, merge_share
-from clickmill.counts.parts import read_part
+from clickmill.counts.parts import read_part, with_codes
 from clickmill.jobs.staging import ParquetTarget, Staging
 from clickmill.merlin import exchange
 from clickmill.runtime.tasks import report
@@ -55,14 +54,24 @@ def stage(staging: Staging) -> Receipt:
     if staging.target:
         return staging.run(backend(), _encoder(staging.target))
     _begin("stage")
-    if staging.holding_run:
-        held.begin(staging.holding_run)
     return staging.run(backend(), None)
+
+
+def held_parts(settings: BackendSettings) -> list[Path]:
+    return settings.load().held_names()
+
+
+def room_for_rows(settings: BackendSettings) -> int:
+    """Returns the bytes of this worker's GPU in which rows may wait."""
+    from clickmill.backends.gpu.backend import GpuBackend
+
+    gpu = settings.load()
+    assert isinstance(gpu, GpuBackend)
+    return gpu.budget.held_bytes
 
 
 def end_job(settings: BackendSettings) -> list[str]:
     """Frees what a job has left on a GPU's worker, and returns the fallbacks that it took."""
-    held.release_all()
     with _loading:
         _encoders.clear()
     return settings.load().end_job()
@@ -117,8 +126,9 @@ def write_part(target: ParquetTarget, staged: Path, path: Path) -> Receipt:
 
 def write_held_part(target: ParquetTarget, counts: Path, path: Path) -> Receipt:
     """The receipt is empty if this worker does not hold the rows, as after a restart."""
-    if not (part := held.take(target.run, counts)):
+    if not (codes := backend().take_codes(counts)):
         return Receipt()
+    part = with_codes(read_part(counts), codes)
     return Receipt({path: _encoder(target).write_part(backend(), part, path, target.metadata)})
 
 

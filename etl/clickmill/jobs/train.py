@@ -82,6 +82,8 @@ class Training:
                         "The weights that several nodes wrote to one file do not read back.\n"
                         "Put the workspace on a filesystem that allows that, such as Lustre."
                     )
+            for sentence in _fallbacks(gang):
+                session.fall_back(sentence)
             session.workspace.check_lease()
             version, metrics = self._publish(course, folder, backend)
         for other in folder.parent.glob(f"{self._name}-{'?' * len(self._key(course))}/{STATE}"):
@@ -102,7 +104,7 @@ class Training:
             version=int(version.name),
             path=version,
             backend=backend,
-            fallbacks=tuple(_fallbacks(gang)),
+            fallbacks=session.fallbacks["train"],
             reused=False,
             seconds=session.seconds["train"],
         )

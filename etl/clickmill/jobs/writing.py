@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from clickmill.backends import GPU
-from clickmill.counts.held import held_parts
+from clickmill.backends.steps import WRITE
 from clickmill.jobs import tasks
 from clickmill.jobs.counting import Part, Stager
 from clickmill.jobs.session import Session, Step
@@ -54,9 +54,12 @@ class PartWriter:
             return {key: each for key, each in pending.items() if key not in receipts}
 
         if rest() and self.session.runtime.choice.backend == GPU:
+            self.session.runtime.compare_with_cpu(WRITE)
             receipts |= self._from_gpus_and_files(rest())
             parts = [(each.source, each.part) for each in rest().values()]
             self.stager.read_again(parts, self.target_of)
+            if any(source.day.name in self.stager.counted_days for source, _ in parts):
+                self.session.fall_back("Rows that a GPU no longer held were parsed a second time.")
             return receipts | self._written_while_reading(rest())
         staged = self.stager.staged([(each.source, each.part) for each in rest().values()])
         return receipts | self._write(rest(), dict(zip(rest(), staged, strict=True)), {})
@@ -72,7 +75,7 @@ class PartWriter:
         return receipts
 
     def _from_gpus_and_files(self, pending: Pending) -> dict[str, Receipt]:
-        held = self.session.runtime.ask_workers(held_parts, self.stager.run)
+        held = self.session.runtime.ask_gpus(tasks.held_parts)
         holders = {path: worker for worker, paths in held.items() for path in paths}
         in_files = self.ledger.whole(self._path(part_path, each) for each in pending.values())
         staged, workers = {}, {}

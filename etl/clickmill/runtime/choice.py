@@ -3,15 +3,16 @@
 import os
 import subprocess
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from clickmill.backends import CPU, GPU
+from clickmill.backends import CPU, GPU, host
 from clickmill.backends.gpu import environment, probe
 from clickmill.backends.gpu.budget import DEFAULT_SHARE, Budget
 from clickmill.backends.gpu.environment import INSTALL, ON_HOST, VISIBLE
@@ -20,6 +21,7 @@ from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime.local import module_command, same_imports
 from clickmill.runtime.preflight import OnEach
 from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.threads import ThreadPool
 from clickmill.units import format_bytes, format_count
 
 if TYPE_CHECKING:
@@ -65,7 +67,9 @@ def choose_locally(settings: RuntimeSettings, *, may_run_here: bool = False) -> 
         return Choice(CPU, f"{ON_HOST} is set, and only --backend gpu takes the host build.")
     may_run_here = may_run_here and not settings.needs_cuda_cluster
     # Where the job cannot go on without a GPU, a trial in another process would only cost time.
-    found = look_here(settings.gpus, in_process=may_run_here and settings.backend == GPU)
+    look = partial(look_here, settings.gpus, in_process=may_run_here and settings.backend == GPU)
+    is_likely = may_run_here and DRIVER_FILE.exists() and not environment.obstacle()
+    found = _while_loading_kernels(look) if is_likely else look()
     if found.problem:
         is_there = DRIVER_FILE.exists() and environment.visible_ids() != []
         return _without_gpu(settings, found.problem, is_warning=is_there)
@@ -120,6 +124,15 @@ def look_here(
         there = format_count(len(found.gpus), "GPU")
         return Findings(f"--gpus asks for {count}, and CUDA shows {there}")
     return replace(found, gpus=found.gpus[:count])
+
+
+def _while_loading_kernels(look: Callable[[], Findings]) -> Findings:
+    """A job in this process needs the CPU's kernels too, and the driver is slow to start."""
+    with closing(ThreadPool(1)) as pool:
+        looking = pool.submit(look)
+        host()
+        found: Findings = looking.result()
+    return found
 
 
 def check_granted(wanted: int | tuple[str, ...] | None) -> None:

@@ -22,10 +22,11 @@ THIS_PROCESS = "this process"
 class InProcess:
     """Does for one GPU what `Runtime` otherwise has Dask do."""
 
-    def __init__(self, settings: BackendSettings, threads: int, watch: Watch) -> None:
+    def __init__(self, settings: Callable[[], BackendSettings], threads: int, watch: Watch) -> None:
+        """`settings` is a function, because they change from one job to the next."""
         self._settings, self._watch, self._pool = settings, watch, ThreadPool(threads)
         # CUDA starts while the CPU's kernels load. Should it fail, the comparison says why.
-        self._pool.submit(probe.try_out, settings.gpu_index)
+        self._pool.submit(probe.try_out, settings().gpu_index)
 
     def close(self) -> None:
         self._pool.close()
@@ -34,13 +35,13 @@ class InProcess:
         self, tasks: Sequence[Task[Outcome]], threads: int, stage: Stage
     ) -> Generator[tuple[int, Outcome, str], None, None]:
         """Yields each task's index, its outcome and the name of this node."""
-        on_gpu = [replace(t, call=partial(on_backend, self._settings, t.call)) for t in tasks]
+        on_gpu = [replace(t, call=partial(on_backend, self._settings(), t.call)) for t in tasks]
         with closing(run_on_threads(on_gpu, threads, stage, cancels_later=True)) as outcomes:
             for index, outcome in outcomes:
                 yield index, outcome, node_name()
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._pool.submit(on_backend, self._settings, function, *arguments)
+        return self._pool.submit(on_backend, self._settings(), function, *arguments)
 
     def gather(self, futures: Sequence[Any]) -> list[Any]:
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -53,6 +54,6 @@ class InProcess:
     def on_each_worker(
         self, function: Callable[..., Outcome], *arguments: Any
     ) -> dict[str, Outcome]:
-        host()
+        host()  # Compiling the CPU's kernels may take long, and must not count as a stall.
         with self._watch.patience(FIRST_START_SECONDS):
             return {THIS_PROCESS: self.gather([self._pool.submit(function, *arguments)])[0]}

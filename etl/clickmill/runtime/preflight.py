@@ -30,11 +30,11 @@ def check_sight(on_each: OnEach, folders: Sequence[Path]) -> None:
                 )
 
 
-def check_backends_agree(on_each: OnEach, settings: BackendSettings, *, cudf: bool) -> None:
-    """Compares the usual steps, or with `cudf` only the reading of Parquet."""
+def check_backends_agree(
+    on_each: OnEach, settings: BackendSettings, steps: tuple[str, ...]
+) -> None:
     from clickmill.backends import parity
 
-    steps = (parity.READ,) if cudf else parity.USUAL_STEPS
     for worker, differences in on_each(parity.compare, settings, steps).items():
         for step in filter(differences.get, differences):
             raise ResourceError(

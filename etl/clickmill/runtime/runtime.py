@@ -27,6 +27,7 @@ from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.tasks import Outcome, Task, on_backend
 from clickmill.runtime.threads import run_on_threads
 from clickmill.runtime.watch import FIRST_START_SECONDS, Watch
+from clickmill.schema import FULL_PART_ROWS
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -46,7 +47,9 @@ class Runtime:
         self.steps_by_node: Counter[str] = Counter()
         self.shared_folders: list[Path] = []
         """What every worker must see."""
-        self._has_small_job = self._has_used_gpus = self._has_checked_reader = False
+        self._has_small_job = self._has_used_gpus = False
+        self._compared: set[str] = set()
+        self._job = uuid.uuid4().hex
         self._capacity: sizing.Capacity | None = None
         self._part_rows: int | None = None
 
@@ -116,25 +119,27 @@ class Runtime:
     def client(self) -> "Client":
         if self.spans_nodes:
             preflight.check_sight(self.on_each_worker, self.shared_folders)
-        client = self._connection
-        if self.choice.backend == GPU:
-            self._compare_with_cpu(self.on_each_worker)
-        return client
+        return self._connection
 
-    def check_parquet_reader(self) -> None:
-        """Compares cuDF with the CPU. It is slow to load, so only jobs that use it do this."""
-        if "cuDF" in self.choice.libraries and not self._has_checked_reader:
-            self.start()
+    def compare_with_cpu(self, *steps: str) -> None:
+        """On GPUs, a job calls this before it gives any rows to these steps."""
+        new = tuple(step for step in steps if step not in self._compared)
+        if self.choice.backend != GPU or not new:
+            return
+        if self.choice.own_gpu is None:
+            self.start()  # Starting Dask does not count as comparing.
+        with self._progress.stage("compare with the CPU", []):
             on_each = self._in_process.on_each_worker if self._in_process else self.on_each_worker
-            self._compare_with_cpu(on_each, cudf=True)
-            self._has_checked_reader = True
+            self._has_used_gpus = True
+            preflight.check_backends_agree(on_each, self._backend_settings, new)
+        self._compared.update(new)
 
-    def ask_workers(self, function: Callable[..., Outcome], *arguments: Any) -> dict[str, Outcome]:
+    def ask_gpus(self, function: Callable[[BackendSettings], Outcome]) -> dict[str, Outcome]:
         """Returns each living worker's answer by its address. The function must be quick."""
         if self._in_process:
-            return {THIS_PROCESS: function(*arguments)}
+            return {THIS_PROCESS: function(self._backend_settings)}
         with self.watch.reporting_losses():
-            return dict(self.client.run(function, *arguments, on_error="ignore"))
+            return dict(self.client.run(function, self._backend_settings, on_error="ignore"))
 
     def end_job(self, clean_up: Callable[[BackendSettings], list[str]]) -> tuple[str, ...]:
         """Runs `clean_up` on the GPUs' workers, if they had work, and returns the fallbacks."""
@@ -152,6 +157,7 @@ class Runtime:
                 }
                 answers = self.client.run(clean_up, self._backend_settings, **options)
                 found += itertools.chain(*answers.values())
+        self._job = uuid.uuid4().hex
         return tuple(dict.fromkeys(found))
 
     @cached_property
@@ -251,10 +257,9 @@ class Runtime:
 
     @property
     def _backend_settings(self) -> BackendSettings:
-        choice = self.choice
-        return BackendSettings(
-            choice.backend, choice.own_gpu or 0, self._settings.device_memory_limit
-        )
+        choice, limit = self.choice, self._settings.device_memory_limit
+        part_rows = self._part_rows or FULL_PART_ROWS
+        return BackendSettings(choice.backend, choice.own_gpu or 0, limit, self._job, part_rows)
 
     @property
     def _budget(self) -> Budget:
@@ -264,14 +269,9 @@ class Runtime:
     def _in_process(self) -> InProcess | None:
         if self.choice.own_gpu is None:
             return None
-        here = InProcess(self._backend_settings, self.capacity().slots, self.watch)
+        here = InProcess(lambda: self._backend_settings, self.capacity().slots, self.watch)
         self._stack.callback(here.close)
-        self._compare_with_cpu(here.on_each_worker)
         return here
-
-    def _compare_with_cpu(self, on_each: preflight.OnEach, *, cudf: bool = False) -> None:
-        with self._progress.stage("compare with the CPU", []):
-            preflight.check_backends_agree(on_each, self._backend_settings, cudf=cudf)
 
     @cached_property
     def _connection(self) -> "Client":

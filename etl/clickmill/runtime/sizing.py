@@ -5,7 +5,7 @@ The constants are measured peaks with a margin; docs/scale.md has the measuremen
 
 from dataclasses import dataclass, replace
 
-from clickmill.backends.gpu.budget import Budget
+from clickmill.backends.gpu.budget import MIN_LIMIT, Budget
 from clickmill.errors import ResourceError
 from clickmill.schema import FULL_PART_ROWS
 from clickmill.units import format_bytes, format_count
@@ -93,12 +93,16 @@ def gpu_capacity(
 
 def with_gpus(capacity: Capacity, gpus: int, budget: Budget, part_rows: int | None) -> Capacity:
     """Adds what the GPUs' memory allows. `part_rows` is the largest part that must fit."""
-    if (rows := part_rows or LEAST_PART_ROWS) > budget.max_part_rows:
-        smaller = ", lower --part-rows" if part_rows else ""
+    if budget.limit < MIN_LIMIT:
         raise ResourceError(
-            f"Parts of {rows:,} rows would need {format_bytes(Budget.least_for(rows))} of a GPU's "
-            f"memory, and the limit is {format_bytes(budget.limit)}.\n"
-            f"Raise --device-memory-limit{smaller}, or use --backend cpu."
+            f"A job needs {format_bytes(MIN_LIMIT)} of a GPU's memory, and the limit is "
+            f"{format_bytes(budget.limit)}.\nRaise --device-memory-limit, or use --backend cpu."
+        )
+    if part_rows and part_rows > budget.max_part_rows:
+        raise ResourceError(
+            f"Parts of {part_rows:,} rows would need {format_bytes(Budget.least_for(part_rows))} "
+            f"of a GPU's memory, and the limit is {format_bytes(budget.limit)}.\n"
+            "Raise --device-memory-limit, lower --part-rows, or use --backend cpu."
         )
     return replace(
         capacity, device_bytes=gpus * budget.held_bytes, max_part_rows=budget.max_part_rows

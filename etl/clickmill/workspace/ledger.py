@@ -61,6 +61,10 @@ class Ledger:
         """The step's receipt, whether or not its files are still there."""
         return self._receipts.get(key)
 
+    def forget(self, key: str) -> None:
+        """Lets the step run again, although its files may be whole."""
+        del self._receipts[key]
+
     def finished(self, keys: Iterable[str]) -> dict[str, Receipt]:
         receipts = {key: self._receipts[key] for key in keys if key in self._receipts}
         whole = self.whole(path for receipt in receipts.values() for path in receipt.files)

@@ -17,8 +17,10 @@ from clickmill.backends.cpu.steps import (
     count,
     end_job,
     from_host,
+    held_names,
     hold_codes,
     read_text,
+    take_codes,
     working,
 )
 from clickmill.backends.cpu.text import parse_hashes, parse_lines
@@ -35,6 +37,7 @@ __all__ = [
     "format_hashes",
     "format_lines",
     "from_host",
+    "held_names",
     "hold_codes",
     "hold_matrix",
     "join_lines",
@@ -53,6 +56,7 @@ __all__ = [
     "read_text",
     "release_scratch",
     "scratch_block",
+    "take_codes",
     "take_rows",
     "tile",
     "unpack_codes",

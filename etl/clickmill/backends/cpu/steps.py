@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,8 +57,17 @@ def _coded_columns(block: Block, first_rows: bool) -> Iterator[CodedColumn]:
         yield CodedColumn(*code_column(keys, missing, block.labels), len(block))
 
 
-def hold_codes(codes: Sequence[Codes]) -> None:
+def hold_codes(name: Path, codes: Sequence[Codes]) -> bool:
     """The CPU has no memory to spare for this. Its page cache serves the same purpose."""
+    return False
+
+
+def held_names() -> list[Path]:
+    return []
+
+
+def take_codes(name: Path) -> None:
+    return None
 
 
 def codes_to_host(codes: Codes) -> Codes:

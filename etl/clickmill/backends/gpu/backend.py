@@ -1,10 +1,11 @@
 """The GPU's side of the steps in backends/steps.py."""
 
-import math
+import atexit
+import os
 import threading
-import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,11 +17,13 @@ from numpy.typing import DTypeLike
 from clickmill.backends import text
 from clickmill.backends.cpu import row_groups
 from clickmill.backends.cpu.matrices import TiledMatrix
-from clickmill.backends.gpu import budget, counting, parquet_in, parquet_out
+from clickmill.backends.cpu.parquet import Page
+from clickmill.backends.gpu import counting, parquet_in, parquet_out
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.devices import open_device, reporting_failures
 from clickmill.backends.gpu.environment import libraries
 from clickmill.backends.gpu.kmeans import DeviceLloydPass, DeviceMatrix
+from clickmill.backends.gpu.memory import DeviceMemory
 from clickmill.backends.gpu.rows import DeviceCodes, DeviceRows
 from clickmill.backends.gpu.text import DeviceLineParser
 from clickmill.backends.matrices import Matrix
@@ -32,22 +35,36 @@ from clickmill.backends.steps import (
     RefusedLine,
     RowGroups,
 )
-from clickmill.schema import FULL_PART_ROWS, Array, Block, Codes, LineRules, Schema
+from clickmill.errors import ResourceError
+from clickmill.schema import Array, Block, Codes, LineRules, Schema
 
 LABEL_BYTES = 4
+FREEING_SECONDS = 10
+"""An ending process waits so long for the driver, which may hang."""
 
-_loading = threading.Lock()
+_lock = threading.Lock()
+_backends: dict[tuple[DeviceMemory, str], "GpuBackend"] = {}
+"""Those of the jobs that have not ended. A job whose client was killed never ends."""
 
 
-def gpu_backend(index: int, memory_limit: int | None) -> "GpuBackend":
-    """Returns the backend that all of this process's tasks share for these settings."""
-    with _loading, reporting_failures():
-        return _backend_on(open_device(index), memory_limit)
+def gpu_backend(index: int, memory_limit: int | None, job: str, part_rows: int) -> "GpuBackend":
+    """Returns the backend that all of a job's tasks in this process share."""
+    with _lock, reporting_failures():
+        key = _memory_of(open_device(index), memory_limit), job
+        if key not in _backends:
+            _backends[key] = GpuBackend(*key)
+        _backends[key].part_rows = part_rows
+        return _backends[key]
 
 
 @cache
-def _backend_on(device: Device, memory_limit: int | None) -> "GpuBackend":
-    return GpuBackend(device, memory_limit)
+def _memory_of(device: Device, limit: int | None) -> DeviceMemory:
+    return DeviceMemory(device, limit)
+
+
+@cache
+def _compressing_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="zstd")
 
 
 def cudf_decoder() -> parquet_in.Decoder | None:
@@ -60,27 +77,35 @@ def cudf_decoder() -> parquet_in.Decoder | None:
 
 
 class GpuBackend:
-    """The steps on one device, within one memory limit."""
+    """The steps of one job on one device."""
 
-    def __init__(self, device: Device, memory_limit: int | None) -> None:
-        self.device, self._lock = device, threading.Lock()
-        self._held: dict[object, int] = {}
+    def __init__(self, memory: DeviceMemory, job: str) -> None:
+        self.device, self.budget = memory.device, memory.budget
+        self._memory, self._job = memory, job
+        self.part_rows = 0
+        """The size of the parts that the job's tasks work on at present."""
+        self._parts: dict[Path, list[DeviceCodes]] = {}
         self._fallbacks: dict[str, None] = {}
-        free = device.free_bytes()
-        self.budget = budget.Budget(min(free, memory_limit or int(free * budget.DEFAULT_SHARE)))
-        # A worker may have more threads than its GPU has memory for.
-        self._admission = threading.Semaphore(self.budget.tasks(FULL_PART_ROWS))
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with self._admission, reporting_failures(), self.device.streaming():
+        with self._memory.task(self.part_rows), reporting_failures(), self.device.streaming():
             yield
 
     def end_job(self) -> list[str]:
-        with self._lock, reporting_failures():
-            fallbacks, self._fallbacks = list(self._fallbacks), {}
+        """What a task that is still running goes on to hold is freed when that task ends."""
+        with _lock:
+            _backends.pop((self._memory, self._job), None)
+        self._parts.clear()
+        # Freeing gigabytes takes a while, and neither the job nor a worker's loop need wait for it.
+        freeing = threading.Thread(target=self._free_unused_memory, daemon=True)
+        freeing.start()
+        atexit.register(freeing.join, FREEING_SECONDS)
+        return list(self._fallbacks.copy())
+
+    def _free_unused_memory(self) -> None:
+        with suppress(ResourceError), reporting_failures():  # A broken GPU has failed the job.
             self.device.free_unused_memory()
-        return fallbacks
 
     def read_text(
         self,
@@ -122,14 +147,21 @@ class GpuBackend:
     def count(self, rows: DeviceRows, schema: Schema, *, first_rows: bool) -> CountedPart:
         return counting.count_part(self.device, rows, schema, first_rows=first_rows)
 
-    def hold_codes(self, codes: Sequence[DeviceCodes]) -> list[DeviceCodes] | None:
+    def hold_codes(self, name: Path, codes: Sequence[DeviceCodes]) -> bool:
         words = self._held_array(codes[0].words.shape, np.uint32)
         if words is None:
             self._fall_back("Rows that did not fit the GPU's memory waited in scratch files.")
-            return None
+            return False
         words[:] = codes[0].words
         self.device.wait()  # Another task will read them, on another stream.
-        return [replace(each, words=words) for each in codes]
+        self._parts[name] = [replace(each, words=words) for each in codes]
+        return True
+
+    def held_names(self) -> list[Path]:
+        return list(self._parts.copy())
+
+    def take_codes(self, name: Path) -> list[DeviceCodes] | None:
+        return self._parts.pop(name, None)
 
     def codes_to_host(self, codes: DeviceCodes) -> Codes:
         return codes.downloaded(self.device)
@@ -143,7 +175,7 @@ class GpuBackend:
     ) -> Iterator[Any]:
         device = self.device
         own = [DeviceCodes.uploaded(device, c) if isinstance(c, Codes) else c for c in codes]
-        return parquet_out.write_parquet(device, own, schema, outputs, metadata)
+        return parquet_out.write_parquet(device, own, schema, outputs, metadata, self._compress_all)
 
     def hold_matrix(self, matrix: Matrix) -> DeviceMatrix | None:
         """First come, first held: every pass visits every row, so evicting would gain nothing."""
@@ -166,21 +198,20 @@ class GpuBackend:
     def _held_array(
         self, shape: tuple[int, ...], dtype: DTypeLike, extra_bytes: int = 0
     ) -> DeviceArray | None:
-        """Returns an empty array that counts against the budget until it is dropped."""
-        size, token = math.prod(shape) * np.dtype(dtype).itemsize + extra_bytes, object()
-        with self._lock:
-            if sum(self._held.copy().values()) + size > self.budget.held_bytes:
-                return None
-            self._held[token] = size
-        try:
-            array = self.device.lasting_array(shape, dtype)
-        except MemoryError:  # Another program has taken part of the GPU.
-            del self._held[token]
-            return None
-        # The finalizer may run in any thread at any time, so it must not take the lock.
-        weakref.finalize(array, self._held.pop, token)
-        return array
+        """Where there is no room, the parts of other jobs make way: their clients may be dead."""
+        array = self._memory.held_array(shape, dtype, extra_bytes)
+        if array is not None:
+            return array
+        with _lock:
+            for (memory, job), other in _backends.items():
+                if memory is self._memory and job != self._job:
+                    other._parts.clear()
+        return self._memory.held_array(shape, dtype, extra_bytes)
+
+    def _compress_all(self, compress: Callable[..., Page], *pages: Iterable[Any]) -> list[Page]:
+        """Where tasks are too few to keep the cores busy, as for one gzip day, threads help."""
+        has_idle_cores = 2 * self._memory.running_tasks <= len(os.sched_getaffinity(0))
+        return list((_compressing_threads().map if has_idle_cores else map)(compress, *pages))
 
     def _fall_back(self, sentence: str) -> None:
-        with self._lock:
-            self._fallbacks[sentence] = None
+        self._fallbacks[sentence] = None

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 DEFAULT_SHARE = 0.8
 """Without --device-memory-limit, clickmill uses this share of a GPU's free memory."""
+MIN_LIMIT = 80_000_000
+"""A task of KMeans needs half of this, whatever the size of the parts."""
 MAX_TASKS = 32
 """More tasks than this would only queue for the same GPU."""
 TASK_BYTES, TASK_BYTES_PER_ROW = 20_000_000, 1200
@@ -32,4 +34,8 @@ class Budget:
     @staticmethod
     def least_for(part_rows: int) -> int:
         """Returns the least limit under which one task can work on a part of this size."""
-        return 2 * (TASK_BYTES + part_rows * TASK_BYTES_PER_ROW)
+        return 2 * Budget.task_bytes(part_rows)
+
+    @staticmethod
+    def task_bytes(part_rows: int) -> int:
+        return max(MIN_LIMIT // 2, TASK_BYTES + part_rows * TASK_BYTES_PER_ROW)

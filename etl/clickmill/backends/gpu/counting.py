@@ -37,7 +37,7 @@ def count_part(
     device: Device, rows: DeviceRows, schema: Schema, *, first_rows: bool
 ) -> CountedPart:
     size, features = len(rows), len(schema.features)
-    codes = device.xp.empty((features, size), np.uint32)
+    codes = device.part_array((features, size), np.uint32)
     columns = list(_count_columns(device, rows, codes, range(features), first_rows))
     clicks = columns[0].clicks
     sums = pair_sums(device, rows, codes, [each.counts for each in columns[: len(schema.dense)]])
@@ -107,8 +107,9 @@ def _try_to_count(
 
     starts, has_missing = device.download(layout).tolist()
     counts = Counts(*device.download(figures))
-    clicks, found = int(counts.clicks[: [*starts, entries][1]].sum()), []
-    for start, end, lacks in zip(starts, [*starts[1:], entries], has_missing, strict=True):
+    ends, found = [*starts[1:], entries], []
+    clicks = int(counts.clicks[: ends[0]].sum())  # Each column has all of them.
+    for start, end, lacks in zip(starts, ends, has_missing, strict=True):
         own, first_null = counts[start : end - lacks], size
         if firsts is not None:
             own = SeenCounts(**vars(own), firsts=firsts[start : end - lacks])

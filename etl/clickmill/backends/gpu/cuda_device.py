@@ -1,11 +1,9 @@
 """A real GPU, through CuPy."""
 
 import threading
-from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -64,24 +62,24 @@ class CudaDevice(Device):
             return cupy.empty(shape, dtype)
 
     def free_bytes(self) -> int:
-        with self.selected():
-            return int(cupy.cuda.runtime.memGetInfo()[0])
+        self.select()
+        return int(cupy.cuda.runtime.memGetInfo()[0])
 
     def free_unused_memory(self) -> None:
-        with self.selected():
-            self._lasting_pool.free_all_blocks()
-            cupy.get_default_memory_pool().free_all_blocks()
+        self.select()
+        self._lasting_pool.free_all_blocks()
+        cupy.get_default_memory_pool().free_all_blocks()
 
-    def selected(self) -> AbstractContextManager[object]:
-        device: AbstractContextManager[object] = cupy.cuda.Device(self.index)
-        return device
+    def select(self) -> None:
+        # Leaving a `with` block would select GPU 0 again, and so start CUDA on that one too.
+        cupy.cuda.Device(self.index).use()
 
     def new_stream(self) -> Any:
         return cupy.cuda.Stream(non_blocking=True)
 
     def pinned(self, size: int) -> Array:
-        buffer: Array = cupyx.empty_pinned(size, np.uint8)
-        return buffer
+        # This is all that `cupyx.empty_pinned` does, and importing that takes a tenth of a second.
+        return np.ndarray(size, np.uint8, buffer=cupy.cuda.alloc_pinned_memory(size))
 
     def _upload_small(self, array: Array) -> DeviceArray:
         return cupy.asarray(array)

@@ -4,11 +4,12 @@ Every byte that passes between the host and the device goes through `upload`, `d
 the two pinned copies here, which count it.
 """
 
+import math
 import queue
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -74,24 +75,34 @@ class Device(ABC):
     @contextmanager
     def streaming(self) -> Iterator[None]:
         """Gives this thread a stream, so that its copies overlap the kernels of other threads."""
-        with self.selected():
-            try:
-                stream = self._idle_streams.get_nowait()
-            except queue.Empty:
-                stream = Stream(self)
-            self._thread.stream = stream
-            try:
-                with stream.native:
-                    yield
-                    self.wait()
-            except BaseException:
-                # A copy may still be using the buffers. After a CUDA error, waiting fails too.
-                with suppress(Exception):
-                    self.wait()
-                raise
-            finally:
-                del self._thread.stream
-                self._idle_streams.put(stream)
+        self.select()
+        try:
+            stream = self._idle_streams.get_nowait()
+        except queue.Empty:
+            stream = Stream(self)
+        self._thread.stream = stream
+        try:
+            with stream.native:
+                yield
+                self.wait()
+        except BaseException:
+            # A copy may still be using the buffers. After a CUDA error, waiting fails too.
+            with suppress(Exception):
+                self.wait()
+            raise
+        finally:
+            del self._thread.stream
+            self._idle_streams.put(stream)
+
+    def part_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        """Returns an empty array whose size follows that of a part.
+
+        The pool would keep a block for each new largest part, so sizes are rounded up by up to an
+        eighth, and parts that are nearly equal reuse one block.
+        """
+        size = math.prod(shape)
+        step = 1 << max(0, size.bit_length() - 4)
+        return self.xp.empty(-(-size // step) * step, dtype)[:size].reshape(shape)
 
     def upload(self, array: Array, target: DeviceArray | None = None) -> DeviceArray:
         """Copies an array into `target` or a new device array. The caller may then reuse it."""
@@ -100,7 +111,7 @@ class Device(ABC):
             self._count(uploaded=array.nbytes)
             return self._upload_small(array)
         if target is None:
-            target = self.xp.empty(array.shape, array.dtype)
+            target = self.part_array(array.shape, array.dtype)
         source, room = array.reshape(-1).view(np.uint8), target.reshape(-1).view(np.uint8)
         halves = self.stream.transfer_buffer.reshape(2, -1)
         for turn, first in enumerate(range(0, len(source), halves.shape[1])):
@@ -169,7 +180,7 @@ class Device(ABC):
         """Gives the memory pools' free blocks back to the driver."""
 
     @abstractmethod
-    def selected(self) -> AbstractContextManager[object]:
+    def select(self) -> None:
         """Makes this the current device of this thread."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ import shlex
 import subprocess
 import tempfile
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +75,8 @@ class HostDevice(Device):
     def free_unused_memory(self) -> None:
         """NumPy keeps no pool."""
 
-    def selected(self) -> AbstractContextManager[object]:
-        return nullcontext()
+    def select(self) -> None:
+        """There is nothing to select."""
 
     def new_stream(self) -> Any:
         return nullcontext()

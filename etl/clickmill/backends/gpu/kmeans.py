@@ -93,10 +93,10 @@ class DeviceLloydPass:
         self._device, self._shape = device, (len(centres), centres.shape[1] + 1)
         self._centres = device.upload(centres.astype(np.float32))
         self._grid = device.upload(grid.astype(np.float64))
-        self._sums = [device.xp.zeros(self._shape, np.int64)]
+        self._sums = device.xp.zeros(self._shape, np.int64)
 
     def add(self, matrix: Matrix) -> None:
-        self._launch(matrix, NULL, self._sums[0])
+        self._launch(matrix, NULL, self._sums)
 
     def update(self, matrix: Matrix, state: Any) -> _Assignment:
         if state is None or state.sums.shape != self._shape:
@@ -104,11 +104,11 @@ class DeviceLloydPass:
             state = _Assignment(xp.full(matrix.rows, -1, np.int32), xp.zeros(self._shape, np.int64))
         assert isinstance(state, _Assignment)
         self._launch(matrix, state.labels, state.sums)
-        self._sums.append(state.sums)
+        self._sums += state.sums
         return state
 
     def sums(self) -> Array:
-        return np.asarray(self._device.download(self._device.xp.stack(self._sums)).sum(axis=0))
+        return self._device.download(self._sums)
 
     def _launch(self, matrix: Matrix, labels: DeviceArray, sums: DeviceArray) -> None:
         assert isinstance(matrix, DeviceMatrix)

@@ -50,7 +50,7 @@ class Packer:
         """Starts the kernel, and returns its output."""
         device = self._device
         segments = device.upload(np.array(self._segments, np.int64))
-        words = device.xp.empty(self.words, np.uint32)
+        words = device.part_array((self.words,), np.uint32)
         arguments = segments, len(segments), words, self.words
         device.launch(prepare_source(), "look_up_and_pack", self.words, *arguments)
         return words

@@ -4,7 +4,7 @@ The file has the same bytes as the one that the CPU backend writes.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +34,9 @@ def write_parquet(
     schema: Schema,
     outputs: Sequence[OutputColumn],
     metadata: Mapping[str, str],
+    map_pages: Callable[..., list[parquet.Page]],
 ) -> Iterator[Any]:
+    """`map_pages` does what `list(map(...))` does, perhaps on several threads."""
     rows, packer = codes[0].rows, Packer(device)
     dictionaries, tables = zip(*(parquet.dictionary_of(o.values) for o in outputs), strict=True)
     sources, pages = [], []
@@ -47,12 +49,13 @@ def write_parquet(
         sources.append(source)
         width = Codes.width_for(len(dictionary))
         pages.append(list(_add_pages(device, packer, source, levels, rows, table, width)))
-    bodies = _bodies(device, packer.run(), list(itertools.chain(*pages)))
+    batches = _batches(device, packer.run(), list(itertools.chain(*pages)))
+    compressed = (page for batch in batches for page in map_pages(parquet.data_page, *batch))
 
     def chunks() -> Iterator[parquet.Chunk]:
         for dictionary, source, own in zip(dictionaries, sources, pages, strict=True):
-            compressed = [parquet.data_page(page.rows, next(bodies)) for page in own]
-            yield parquet.column_chunk(dictionary, compressed, rows, rows - source.rows)
+            data_pages = list(itertools.islice(compressed, len(own)))
+            yield parquet.column_chunk(dictionary, data_pages, rows, rows - source.rows)
 
     return parquet.parquet_file(outputs, chunks(), metadata)
 
@@ -96,16 +99,18 @@ def _add_pages(
         yield _Page(page_rows, prefix, start - len(prefix), start + size)
 
 
-def _bodies(device: Device, words: DeviceArray, pages: Sequence[_Page]) -> Iterator[memoryview]:
-    """Fetches as many pages at once as the pinned buffer holds. Each is valid until the next."""
+def _batches(
+    device: Device, words: DeviceArray, pages: Sequence[_Page]
+) -> Iterator[tuple[list[int], list[memoryview]]]:
+    """Yields the rows and the bodies of as many pages at once as the pinned buffer holds."""
     packed, buffer = words.view(np.uint8), device.stream.transfer_buffer
-    first = stop = 0
-    for index, page in enumerate(pages):
-        if page.stop > stop:
-            first = page.start
-            stop = max(each.stop for each in pages[index:] if each.stop - first <= len(buffer))
-            device.copy_to_pinned(packed[first:stop], buffer[: stop - first])
-            device.wait()
-        body = buffer.data[page.start - first : page.stop - first]
-        body[: len(page.prefix)] = page.prefix
-        yield body
+    while pages:
+        first = pages[0].start
+        batch = [page for page in pages if page.stop - first <= len(buffer)]
+        device.copy_to_pinned(packed[first : batch[-1].stop], buffer[: batch[-1].stop - first])
+        device.wait()
+        bodies = [buffer.data[page.start - first : page.stop - first] for page in batch]
+        for page, body in zip(batch, bodies, strict=True):
+            body[: len(page.prefix)] = page.prefix
+        yield [page.rows for page in batch], bodies
+        pages = pages[len(batch) :]

@@ -23,9 +23,9 @@ class DeviceRows:
 
     @classmethod
     def empty(cls, device: Device, schema: Schema, rows: int, *, labelled: bool) -> "DeviceRows":
-        xp, shape = device.xp, (len(schema.features), rows)
-        keys, missing = xp.empty(shape, np.uint32), xp.empty(shape, np.bool_)
-        return cls(xp.zeros(rows, np.uint8), keys, missing, rows, labelled)
+        shape = len(schema.features), rows
+        keys, missing = device.part_array(shape, np.uint32), device.part_array(shape, np.bool_)
+        return cls(device.xp.zeros(rows, np.uint8), keys, missing, rows, labelled)
 
     @classmethod
     def uploaded(cls, device: Device, block: Block) -> "DeviceRows":

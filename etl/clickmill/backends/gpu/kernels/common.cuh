@@ -1,9 +1,9 @@
 // What every kernel file starts with.
 //
 // Each kernel strides over its items, so a grid of any size covers them all. None uses a warp
-// primitive, and all take only pointers and 64-bit integers. Those rules let a host compiler build
-// and launch the same source (see host.h). Constants in capitals that are not defined in these files
-// come from source.py.
+// primitive, and each takes at most 14 arguments, which are pointers or 64-bit integers. Those rules
+// let a host compiler build and launch the same source (see host.h). Constants in capitals that are
+// not defined in these files come from source.py.
 
 typedef unsigned char u8;
 typedef unsigned int u32;
