@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-TEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+# The tests start hundreds of processes, which without bytecode would each compile the source.
+TEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --dist loadgroup --durations 10
 
 # RAPIDS has an environment of its own. Where it is installed already, name its interpreter.
 CUDA ?= 12
@@ -31,10 +32,11 @@ demo: $(VENV)/.core
 	$(BIN)/clickmill demo
 
 test: $(VENV)/.dev
-	$(TEST) $(ARGS)
+	$(TEST) --numprocesses 2 $(ARGS)
 
+# Many of these tests wait for Slurm or a timeout, so a third process keeps two cores busy.
 test-slow: $(VENV)/.dev $(VENV)/.extras
-	$(TEST) -m slow $(ARGS)
+	$(TEST) --numprocesses 3 -m slow $(ARGS)
 
 test-containers: $(VENV)/.dev
 	$(BIN)/python -m pytest --no-skips -m containers $(ARGS)

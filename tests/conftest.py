@@ -12,6 +12,8 @@ pytest.register_assert_rewrite("tests.support")
 # With telemetry, huggingface_hub would call the endpoint that it knew when it was imported.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Tests run side by side, and torch's threads would spin on the cores that the others need.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 
 def pytest_addoption(parser):

@@ -1,7 +1,9 @@
 """Installs as a new user would, and runs outside the checkout."""
 
+import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -24,3 +26,18 @@ def test_installed_demo_works(way, tmp_path):
     )
     assert "900,000 synthetic rows" in shown
     assert (tmp_path / "clickmill-demo/clusters/kmeans.json").is_file()
+
+
+@pytest.mark.slow
+def test_source_distribution_holds_no_data_wherever_the_checkout_lies(tmp_path):
+    checkout = tmp_path / "dist/clickmill"  # A rule of .gitignore matches this path.
+    shutil.copytree(ROOT / "etl", checkout / "etl")
+    for name in ".gitignore", "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(ROOT / name, checkout)
+    (checkout / "work").mkdir()
+    (checkout / "work/day_0").write_text("A user's rows.")
+    subprocess.check_call([sys.executable, "-m", "build", "--sdist", checkout])
+    with tarfile.open(next(checkout.glob("dist/*.tar.gz"))) as archive:
+        names = {Path(name).name for name in archive.getnames()}
+    assert "counting.cu" in names
+    assert "day_0" not in names

@@ -114,9 +114,9 @@ def drafts(base):
 @pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 75)])
 def test_job_goes_on_after_a_signal(on, synthetic, number, status):
-    days, base = synthetic(50_000), on("gpu").base
+    days, base = synthetic(20_000), on("gpu").base
     command = Command("prepare", *days, "--base-dir", base, "--gpus", 1, "--part-rows", PART_ROWS)
-    command.await_state(lambda: len(drafts(base)) > 50)
+    command.await_state(lambda: len(drafts(base)) > 15)
     command.process.send_signal(number)
     command.finish(status)
     on("gpu").prepare()
@@ -132,7 +132,7 @@ def test_job_goes_on_after_a_signal(on, synthetic, number, status):
 def test_two_gpus_each_write_the_rows_that_they_hold(on, synthetic, is_real, loses_a_worker):
     if is_real:
         pytest.skip("pretends to have two GPUs, which only the host build can")
-    days, base, options = synthetic(50_000), on("gpu").base, ("--part-rows", PART_ROWS, "-k", 2)
+    days, base, options = synthetic(20_000), on("gpu").base, ("--part-rows", PART_ROWS, "-k", 2)
     two = {"CUDA_VISIBLE_DEVICES": "0,1"}
     command = Command("run", *days, "--base-dir", base, "--backend", "gpu", *options, env=two)
     command.await_state(lambda: len(drafts(base)) > 10)
