@@ -69,7 +69,6 @@ def test_workers_without_a_gpu_are_named(mill, base, day):
 )
 def test_library_that_imports_but_does_not_work_is_no_gpu(tmp_path, monkeypatch, on_use, words):
     write(tmp_path / "cupy.py", f"def __getattr__(name):\n    {on_use}\n".encode())
-    write(tmp_path / "cupyx.py", b"")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(choice, "DRIVER_FILE", tmp_path)
     monkeypatch.setattr(choice, "_probe", choice._probe.__wrapped__)
