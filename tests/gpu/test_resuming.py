@@ -37,7 +37,10 @@ def is_draft(path):
     return path.suffix == ".draft"
 
 
-@pytest.mark.parametrize(("first", "second"), [("cpu", "gpu"), ("gpu", "cpu"), ("gpu", "gpu")])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("cpu", "gpu"), ("gpu", "cpu"), pytest.param("gpu", "gpu", marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize(
     ("form", "is_counted", "is_fixed"),
     [

@@ -37,6 +37,7 @@ def crashing_at(step, monkeypatch):
     return publish
 
 
+@pytest.mark.slow
 def test_readers_find_the_old_fit_the_new_fit_or_no_rows(mill, base, tmp_path, monkeypatch):
     folders = ["crit_parquet", "transform"]
     write_text(base / "crit_orig/day_0", make_rows(200))
