@@ -10,5 +10,5 @@
 #SBATCH --signal=USR1@30
 
 image=${1:?Give the image, then the clickmill command.}
-CLICKMILL_SLURM=True exec srun apptainer exec --no-privs ${SLURM_JOB_GPUS:+--nv} \
+CLICKMILL_SLURM=True exec srun --export=ALL apptainer exec --no-privs ${SLURM_JOB_GPUS:+--nv} \
   --bind "$PWD" --pwd "$PWD" "$image" clickmill "${@:2}"

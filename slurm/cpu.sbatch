@@ -7,4 +7,4 @@
 #SBATCH --time=4:00:00
 #SBATCH --signal=USR1@30
 
-CLICKMILL_SLURM=True CLICKMILL_BACKEND=cpu exec srun clickmill "$@"
+CLICKMILL_SLURM=True CLICKMILL_BACKEND=cpu exec srun --export=ALL clickmill "$@"

@@ -8,4 +8,4 @@
 #SBATCH --time=1:00:00
 #SBATCH --signal=USR1@30
 
-CLICKMILL_SLURM=True CLICKMILL_BACKEND=gpu exec srun clickmill "$@"
+CLICKMILL_SLURM=True CLICKMILL_BACKEND=gpu exec srun --export=ALL clickmill "$@"

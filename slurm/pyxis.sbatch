@@ -10,5 +10,5 @@
 #SBATCH --signal=USR1@30
 
 image=${1:?Give the image, then the clickmill command.}
-CLICKMILL_SLURM=True exec srun --container-image="$image" \
+CLICKMILL_SLURM=True exec srun --export=ALL --container-image="$image" \
   --container-mounts="$PWD:$PWD" --container-workdir="$PWD" clickmill "${@:2}"

@@ -6,12 +6,15 @@ import hashlib
 import io
 import json
 import signal
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
 
 import clickmill
 from clickmill import DataError, ResourceError, UsageError, WorkspaceError
+from clickmill.remote import retries
+from clickmill.remote.retries import FIRST_PAUSE_SECONDS
 from tests.support import oracle
 from tests.support.commands import Command, clickmill_command, write_times
 from tests.support.rows import as_table, as_text, make_rows, write
@@ -263,13 +266,25 @@ def test_retries_are_bounded_and_secrets_stay_out(web, mirror, download, base, m
         ResourceError, match=rf"^{web.url}/criteo/day_0\.gz could not be read"
     ) as error:
         download(source=source)
-    assert len(web.gets("day_0.gz")) == 5
+    assert len(web.gets("day_0.gz")) == 9
     with pytest.raises(DataError, match=r"day_2\.gz answered 404 Not Found.\n.*--source"):
         download(2, source=source)
     download(1, source=source)
     assert {request.query for request in web.requests} == {"key=s3cr3t"}
     assert TOKEN not in str(web.requests)
     assert_nowhere("s3cr3t", base, str(error.value), capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    ("headers", "answers", "seconds"), [({}, 8, 63.75), ({"Retry-After": 10}, 12, 120)]
+)
+def test_download_outlasts_an_outage(web, mirror, download, monkeypatch, headers, answers, seconds):
+    pauses = []
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", FIRST_PAUSE_SECONDS)
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=pauses.append))
+    web.faults["/criteo/day_0.gz"] = [(503, headers, b"")] * answers
+    assert download(source=mirror).rows == 600
+    assert sum(pauses) == seconds
 
 
 def test_another_tools_file_is_checked_and_left(web, mirror, download, base):

@@ -122,6 +122,13 @@ def test_each_granted_gpu_gets_a_worker(slurm, base, tmp_path):
     oracle.assert_workspace(base, rows)
 
 
+def test_ready_script_passes_its_variables_on_where_sbatch_exports_few(slurm, base, tmp_path):
+    day = write_text(tmp_path / "day_0", make_rows(500))
+    options = "--nodes=2", "--export=PATH,SLURM_CONF,XDG_CACHE_HOME"
+    slurm.sbatch(tmp_path, *options, READY_SCRIPTS / "cpu.sbatch", "stats", day, "--base-dir", base)
+    assert len(list(base.glob("runs/slurm-*"))) == len(list(base.glob("runs/*/run.json"))) == 1
+
+
 def test_ready_script_runs_the_old_flags(slurm, base, tmp_path):
     rows = make_rows(500)
     write_text(base / "crit_orig/day_0", rows)

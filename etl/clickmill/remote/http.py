@@ -94,6 +94,8 @@ class HttpUrl(Url):
             window = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
             wait = window[1] if window else headers.get("Retry-After", "")
             raise TransientError(answer, int(wait) if wait.isdigit() else UNTIMED_WAIT_SECONDS)
+        if code == 503 and headers.get("Retry-After", "").isdigit():
+            raise TransientError(answer, int(headers["Retry-After"]))
         if code == 416:
             raise _RangeRefusedError(answer)
         if code == 408 or (code >= 500 and code != 501):

@@ -8,8 +8,8 @@ from clickmill.errors import ResourceError
 
 Answer = TypeVar("Answer")
 
-ATTEMPTS = 5
-FIRST_PAUSE_SECONDS = 0.25
+ATTEMPTS, FIRST_PAUSE_SECONDS = 9, 0.25
+"""Each pause is twice the last, so a transfer outlasts an outage of a minute."""
 MOST_WAITS, LONGEST_WAIT_SECONDS = 20, 600
 """For a server that says how long to stay away. The Hub's window is five minutes."""
 
