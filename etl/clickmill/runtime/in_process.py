@@ -22,26 +22,25 @@ THIS_PROCESS = "this process"
 class InProcess:
     """Does for one GPU what `Runtime` otherwise has Dask do."""
 
-    def __init__(self, settings: Callable[[], BackendSettings], threads: int, watch: Watch) -> None:
-        """`settings` is a function, because they change from one job to the next."""
-        self._settings, self._watch, self._pool = settings, watch, ThreadPool(threads)
+    def __init__(self, gpu_index: int, threads: int, watch: Watch) -> None:
+        self._watch, self._pool = watch, ThreadPool(threads)
         # CUDA starts while the CPU's kernels load. Should it fail, the comparison says why.
-        self._pool.submit(probe.try_out, settings().gpu_index)
+        self._pool.submit(probe.try_out, gpu_index)
 
     def close(self) -> None:
         self._pool.close()
 
     def run(
-        self, tasks: Sequence[Task[Outcome]], threads: int, stage: Stage
+        self, settings: BackendSettings, tasks: Sequence[Task[Outcome]], threads: int, stage: Stage
     ) -> Generator[tuple[int, Outcome, str], None, None]:
         """Yields each task's index, its outcome and the name of this node."""
-        on_gpu = [replace(t, call=partial(on_backend, self._settings(), t.call)) for t in tasks]
+        on_gpu = [replace(t, call=partial(on_backend, settings, t.call)) for t in tasks]
         with closing(run_on_threads(on_gpu, threads, stage, cancels_later=True)) as outcomes:
             for index, outcome in outcomes:
                 yield index, outcome, node_name()
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._pool.submit(on_backend, self._settings(), function, *arguments)
+        return self._pool.submit(function, *arguments)
 
     def gather(self, futures: Sequence[Any]) -> list[Any]:
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -187,7 +187,7 @@ class Runtime:
             slots = self.capacity().slots
             if self._in_process:
                 self._has_used_gpus = True
-                outcomes = self._in_process.run(tasks, slots, stage)
+                outcomes = self._in_process.run(self._backend_settings, tasks, slots, stage)
             else:
                 outcomes = Dispatch(self, tasks, stage).run(QUEUED_PER_SLOT * slots + 1)
             with closing(outcomes):
@@ -210,13 +210,12 @@ class Runtime:
     ) -> Any:
         """Returns a future. With `worker`, no other worker runs the function."""
         self._has_used_gpus = self.choice.backend == GPU
+        call = self._backend_settings, function, *arguments
         if self._in_process:
-            return self._in_process.submit(function, *arguments)
+            return self._in_process.submit(on_backend, *call)
         with self.watch.reporting_losses():
             key = f"{getattr(function, '__name__', 'task')}-{uuid.uuid4().hex}"
-            return self.client.submit(
-                on_backend, self._backend_settings, function, *arguments, key=key, workers=worker
-            )
+            return self.client.submit(on_backend, *call, key=key, workers=worker)
 
     def gather(
         self, futures: Sequence[Any], when_idle: Callable[[], None] = lambda: None
@@ -269,7 +268,7 @@ class Runtime:
     def _in_process(self) -> InProcess | None:
         if self.choice.own_gpu is None:
             return None
-        here = InProcess(lambda: self._backend_settings, self.capacity().slots, self.watch)
+        here = InProcess(self.choice.own_gpu, self.capacity().slots, self.watch)
         self._stack.callback(here.close)
         return here
 
