@@ -1,5 +1,7 @@
 """Each kernel against a plain NumPy or Python twin."""
 
+import math
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -85,6 +87,24 @@ def test_parquet_is_read_back_equal_by_three_readers(size, tmp_path):
     for index, values in enumerate(expected.values()):
         found = metadata.row_group(0).column(index).statistics
         assert (found.min, found.max, found.null_count) == (values.min(), values.max(), 0)
+
+
+def test_parquet_footer_follows_the_format(tmp_path):
+    _, codes = code_column(np.arange(2, dtype="u4"), np.zeros(2, bool), np.zeros(2, "u1"))
+    outputs = [
+        OutputColumn("zero", "key", np.array([-1.0, -0.0], np.float32)),
+        OutputColumn("hash", "key", np.array([1, 2**32 - 1], np.uint32)),
+    ]
+    path, schema = tmp_path / "part.parquet", Schema("label", (), ("key",), ())
+    path.write_bytes(b"".join(cpu.write_parquet([codes], schema, outputs, {"key": "value"})))
+    assert pq.read_metadata(path).format_version == "1.0"
+    assert math.copysign(1, pq.read_metadata(path).row_group(0).column(0).statistics.max) == 1
+    # Field 5 of the statistics is the maximum, 6 the minimum, and 9 the number of NaNs.
+    assert b"\x18\x04" + np.float32(-1).tobytes() + b"\x36\x00\x00" in path.read_bytes()
+    query = "select converted_type, logical_type from parquet_schema(?) where name = 'hash'"
+    converted, logical = duckdb.execute(query, [str(path)]).fetchone()
+    assert (converted, logical[:7], logical[-11:]) == ("UINT_32", "IntType", "isSigned=0)")
+    assert pl.read_parquet(path)["hash"].to_list() == [1, 2**32 - 1]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -23,6 +23,8 @@ PAGE_ROWS = 1 << 17
 
 _TYPES = {"int32": i32(1), "uint32": i32(1), "int64": i32(2), "float32": i32(4)}
 _REQUIRED, _OPTIONAL, _ZSTD, _UINT_32 = i32(0), i32(1), i32(6), i32(13)
+_UNSIGNED_32_BITS = struct({10: struct({1: Value(3, bytes([32])), 2: Value(2, b"")})})
+"""The logical type of uint32. Older readers know only its converted type, `_UINT_32`."""
 _PLAIN, _RLE, _RLE_DICTIONARY = map(i32, (pages.PLAIN, pages.RLE, pages.RLE_DICTIONARY))
 _DATA_PAGE, _DICTIONARY_PAGE = i32(pages.DATA_PAGE), i32(pages.DICTIONARY_PAGE)
 
@@ -93,7 +95,7 @@ def parquet_footer(
     pairs = [struct({1: binary(key), 2: binary(value)}) for key, value in metadata.items()]
     natural_order = struct({1: struct({})})
     footer = {
-        1: i32(2),
+        1: i32(1),  # The format asks every writer for version 1, whatever features it uses.
         2: list_of([root, *map(_schema_element, columns)]),
         3: i64(rows),
         4: list_of(row_groups),
@@ -171,14 +173,19 @@ def _page(kind: Value, body: Any, details: dict[int, Value]) -> Page:
 def _ends(values: Array) -> tuple[bytes, bytes]:
     if not len(values):
         return b"", b""
-    least = values.min()
+    least, most = values.min(), values.max()
+    # The format wants a float minimum of zero written as -0, and such a maximum as +0.
     if least == 0:
-        least = -abs(least)  # The format wants a float minimum of zero written as -0.
-    return least.tobytes(), values.max().tobytes()
+        least = -abs(least)
+    if most == 0:
+        most = abs(most)
+    return least.tobytes(), most.tobytes()
 
 
 def _chunk_details(column: Column, facts: ChunkFacts, offset: int) -> Value:
     ends = {5: binary(facts.most), 6: binary(facts.least)} if facts.least else {}
+    # No step of a recipe gives NaN: a missing cell is either filled or written as a null.
+    nan_count = {9: i64(0)} if column.dtype == "float32" else {}
     details = {
         1: _TYPES[column.dtype],
         2: list_of([_PLAIN, _RLE_DICTIONARY, *[_RLE] * column.is_optional]),
@@ -189,7 +196,7 @@ def _chunk_details(column: Column, facts: ChunkFacts, offset: int) -> Value:
         7: i64(facts.size),
         9: i64(offset + facts.dictionary_size),
         11: i64(offset),
-        12: struct({3: i64(facts.nulls), **ends}),
+        12: struct({3: i64(facts.nulls), **ends, **nan_count}),
     }
     return struct(details)
 
@@ -197,4 +204,6 @@ def _chunk_details(column: Column, facts: ChunkFacts, offset: int) -> Value:
 def _schema_element(column: Column) -> Value:
     repetition = _OPTIONAL if column.is_optional else _REQUIRED
     element = {1: _TYPES[column.dtype], 3: repetition, 4: binary(column.name)}
-    return struct(element | ({6: _UINT_32} if column.dtype == "uint32" else {}))
+    return struct(
+        element | ({6: _UINT_32, 10: _UNSIGNED_32_BITS} if column.dtype == "uint32" else {})
+    )
