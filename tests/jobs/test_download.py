@@ -106,6 +106,21 @@ def test_taste_is_partial_and_is_completed_at_the_recorded_revision(hub, web, do
     assert len(landed(base)) == 2
 
 
+def test_day_stays_whole_until_all_of_a_new_revision_has_arrived(hub, web, download, base):
+    download()
+    before = landed(base)
+    names = [name.replace("-x.", "-y.") for name in list(PARTS)[:3]] + [next(iter(PARTS))]
+    newer = {name: parquet(ROWS[: 7 + number]) for number, name in enumerate(names)}
+    hub.commit(newer)
+    web.faults[hub.blob(newer[names[2]])] = ["garble"] * 2
+    with pytest.raises(DataError, match="SHA-256"):
+        download(revision="main")
+    assert {n: file for n, file in landed(base).items() if ".partial" not in n} == before
+    assert download().reused
+    assert download(revision="main").rows == 7 + 8 + 9 + 10
+    assert landed(base) == newer
+
+
 def test_rate_limits_drops_and_one_garbled_transfer_are_overcome(hub, web, download, base):
     limited = (429, {"RateLimit": '"api";r=0;t=0'}, b"")
     hub.faults[f"/api/datasets/{REPOSITORY}/revision/main"] = [limited] * 7

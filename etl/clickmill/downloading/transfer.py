@@ -53,14 +53,21 @@ class Wanted(ABC):
             )
 
 
+class Fetched(NamedTuple):
+    landed: Landed
+    warning: str
+    is_draft: bool = False
+    """Whether the file still waits among the drafts for `put_in_place`."""
+
+
 def fetch(
-    wanted: Wanted, folder: Path, drafts: Path, report: Report, *, is_ours: bool
-) -> tuple[Landed, str]:
-    """What landed, and any warning. `is_ours` tells that a file in its place may be replaced."""
+    wanted: Wanted, folder: Path, drafts: Path, report: Report, *, is_ours: bool, as_draft: bool
+) -> Fetched:
+    """With `is_ours`, a file in its place may be replaced. With `as_draft`, that is left undone."""
     target, draft = folder / wanted.name, wanted.draft(drafts)
     if target.exists():
         try:
-            return _landed(target, wanted.check(target, report))
+            return _fetched(target, wanted.check(target, report))
         except DataError as error:
             if not is_ours:
                 problem = str(error).partition("\n")[0].replace(str(wanted.url), str(target))
@@ -79,9 +86,17 @@ def fetch(
                 message = str(error).replace(str(draft), str(wanted.url))
                 raise DataError(f"{message} Nothing of it was kept.") from None
     flush_to_disk(draft)
+    fetched = _fetched(draft, checked)
+    if as_draft:
+        return fetched._replace(is_draft=True)
+    return fetched._replace(landed=put_in_place(wanted, fetched.landed, folder, drafts))
+
+
+def put_in_place(wanted: Wanted, landed: Landed, folder: Path, drafts: Path) -> Landed:
+    target = folder / wanted.name
     target.parent.mkdir(exist_ok=True)
-    draft.replace(target)
-    return _landed(target, checked)
+    wanted.draft(drafts).replace(target)
+    return Landed(replace(landed.stamp, times=times_of(target.stat())), landed.rows)
 
 
 def _transfer(wanted: Wanted, draft: Path, report: Report) -> None:
@@ -95,6 +110,6 @@ def _transfer(wanted: Wanted, draft: Path, report: Report) -> None:
             report(size, size / max(size, wanted.size))
 
 
-def _landed(path: Path, checked: Checked) -> tuple[Landed, str]:
+def _fetched(path: Path, checked: Checked) -> Fetched:
     stamp = replace(stamp_of(path), times=times_of(path.stat()))
-    return Landed(stamp, checked.rows), checked.warning
+    return Fetched(Landed(stamp, checked.rows), checked.warning)

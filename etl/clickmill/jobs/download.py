@@ -1,6 +1,7 @@
 """`download`: days from the Hub or a mirror, into crit_orig/."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ from clickmill.downloading import records
 from clickmill.downloading.mirror import mirror_day
 from clickmill.downloading.published import DAY_ROWS, LICENCE
 from clickmill.downloading.records import Record, read_record, write_record
-from clickmill.downloading.transfer import Wanted, fetch
+from clickmill.downloading.transfer import Fetched, Wanted, fetch, put_in_place
 from clickmill.errors import DataError, UsageError, WorkspaceError
 from clickmill.jobs.planning import check_disk
 from clickmill.jobs.remembering import finder, named_days
@@ -35,6 +36,8 @@ class _DueDay:
     """The files of earlier downloads."""
     unlisted: Collection[str] = ()
     """Those of them that another revision no longer has."""
+    is_replacement: bool = False
+    """Whether an earlier revision is there. It stays whole until all of the new one has arrived."""
 
     @property
     def name(self) -> str:
@@ -99,30 +102,47 @@ class Download:
         work = [(day, file) for day in self._due for file in day.files]
         with session.job("download"):
             for day in self._due:
-                for name in day.unlisted:
-                    (self._folder / name).unlink(missing_ok=True)
-                    del day.record.files[name]
-                if day.record.revision:  # So that no part is ever found without the day's record.
-                    write_record(self._folder, day.name, day.record)
-            places = self._folder, self._drafts, report
-            tasks = [
-                Task(
-                    partial(fetch, file, *places, is_ours=file.name in day.ours), max(1, file.size)
-                )
-                for day, file in work
-            ]
-            for index, (landed, warning) in self._transfer(tasks):
+                if not day.is_replacement:
+                    self._begin(day)
+            tasks = [self._task(day, file) for day, file in work]
+            waiting: dict[str, list[tuple[Wanted, Fetched]]] = defaultdict(list)
+            for index, fetched in self._transfer(tasks):
                 day, file = work[index]
                 session.workspace.check_lease()
-                day.record.files[file.name] = landed
-                write_record(self._folder, day.name, day.record)
-                if warning:
-                    session.progress.warn(warning)
+                if fetched.warning:
+                    session.progress.warn(fetched.warning)
+                if not day.is_replacement:
+                    self._record(day, file, fetched)
+                    continue
+                waiting[day.name].append((file, fetched))
+                if len(waiting[day.name]) == len(day.files):
+                    self._begin(day)
+                    for each in waiting[day.name]:
+                        self._record(day, *each)
             for day in self._due:
                 self._compare_rows(day)
             if self._drafts.is_dir() and not any(self._drafts.iterdir()):
                 shutil.rmtree(self._drafts)
         return self._result(size, reused=not work)
+
+    def _task(self, day: _DueDay, file: Wanted) -> Task[Fetched]:
+        call = partial(fetch, file, self._folder, self._drafts, report)
+        call = partial(call, is_ours=file.name in day.ours, as_draft=day.is_replacement)
+        return Task(call, max(1, file.size))
+
+    def _begin(self, day: _DueDay) -> None:
+        for name in day.unlisted:
+            (self._folder / name).unlink(missing_ok=True)
+            del day.record.files[name]
+        if day.record.revision:  # So that no part is ever found without the day's record.
+            write_record(self._folder, day.name, day.record)
+
+    def _record(self, day: _DueDay, file: Wanted, fetched: Fetched) -> None:
+        landed = fetched.landed
+        if fetched.is_draft:
+            landed = put_in_place(file, landed, self._folder, self._drafts)
+        day.record.files[file.name] = landed
+        write_record(self._folder, day.name, day.record)
 
     def _transfer(self, tasks: Sequence[Task[Outcome]]) -> Iterator[tuple[int, Outcome]]:
         try:
@@ -162,7 +182,8 @@ class Download:
         file = mirror_day(source, number, is_only_day=is_only_day)
         earlier = read_record(self._folder, f"day_{number}")
         record = Record(records.FORMAT, str(file.url), None, 1, earlier.files if earlier else {})
-        return _DueDay(number, record, [file], set(record.files), record.files.keys() - {file.name})
+        unlisted = record.files.keys() - {file.name}
+        return _DueDay(number, record, [file], set(record.files), unlisted, bool(unlisted))
 
     def _from_hub(self, numbers: Sequence[int]) -> list[_DueDay]:
         from clickmill.downloading.hub import Hub
@@ -184,7 +205,8 @@ class Download:
             unlisted = ours.keys() - {part.name for part in parts}
             for name in ours.keys() - whole - unlisted:  # Ours still, but not to be trusted.
                 record.files[name] = ours[name].doubted()
-            due.append(_DueDay(number, record, wanted, set(ours), unlisted))
+            is_replacement = bool(earlier and ours and earlier.revision != hub.revision)
+            due.append(_DueDay(number, record, wanted, set(ours), unlisted, is_replacement))
         return due
 
     def _refuse_synthetic(self) -> None:
