@@ -71,6 +71,22 @@ def test_stats_prints_a_table_that_fits_a_terminal_with_progress_bars(base):
     assert re.search(rf"C1 .* {oracle.ranked(ROWS['C1'])[0][0]}", text)
 
 
+def test_output_survives_a_terminal_that_is_not_utf_8(mill, base):
+    mill.run(write_text(base / "crit_orig/день", ROWS))
+    for command in "run", "stats":
+        shown = clickmill_command(command, "--base-dir", base, env={"PYTHONIOENCODING": "ascii"})
+        assert (shown.stdout + shown.stderr).isascii()
+        assert "день".encode("ascii", "backslashreplace").decode() in shown.stdout
+
+
+@pytest.mark.parametrize("option", ["base_dir", "scratch_dir", "transform"])
+def test_path_that_is_not_text_is_refused(mill, tmp_path, option):
+    day = write_text(tmp_path / "day_0", ROWS)
+    with pytest.raises(clickmill.UsageError, match="UTF-8 text"):
+        mill.prepare(day, **{option: tmp_path / os.fsdecode(b"caf\xe9")})
+    assert list(tmp_path.iterdir()) == [day]
+
+
 def test_exit_status_tells_bad_data_from_bad_usage(base, tmp_path):
     bad = write(tmp_path / "day_3", with_cell(ROWS, 7, "C7", b"2.87E+05"))
     failed = clickmill_command("run", bad, "--base-dir", base, status=1)

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -108,3 +109,14 @@ def test_another_tools_parquet_is_clustered_and_never_changed(mill, base, tmp_pa
     with pytest.raises(WorkspaceError, match="never changes"):
         mill.prepare(write_text(tmp_path / "day_0", ROWS))
     assert write_times(base / "crit_parquet") == before
+
+
+def test_another_tools_file_that_changed_with_its_size_and_time_is_clustered_again(mill, base):
+    path, values = base / "crit_parquet/part.0.parquet", np.arange(100.0)
+    plain = {"compression": "none", "use_dictionary": False}
+    before = write_parquet(path, pa.table({"I1": values}), **plain).stat()
+    mill.cluster(k=1, columns="I1")
+    write_parquet(path, pa.table({"I1": values + 100}), **plain)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+    assert json.loads(mill.cluster().path.read_text())["centers"] == [[149.5]]

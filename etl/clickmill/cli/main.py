@@ -1,6 +1,7 @@
 """The commands. Nothing heavy is imported until one of them runs."""
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -180,6 +181,8 @@ def main() -> None:
     # Dask logs tracebacks for a stop or a lost connection, which the commands explain themselves.
     logging.getLogger().addHandler(logging.NullHandler())
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the letters of a name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         commands(prog_name="clickmill")
     finally:

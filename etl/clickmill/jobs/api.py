@@ -138,7 +138,8 @@ def report(
     from clickmill.jobs.report import run_report
     from clickmill.jobs.stats import run_stats, stats_sources
 
-    with open_session("report", base_dir, client, checked(options, kinds.WorkOptions)) as session:
+    given = checked(options, kinds.WorkOptions)
+    with open_session("report", base_dir, client, given) as session, session.transaction():
         return run_report(session, run_stats(session, stats_sources(session, [])))
 
 
@@ -234,7 +235,8 @@ def run(
     """Do whatever is not done yet of `download` (of `days`) and of every later job."""
     from clickmill.jobs.pipeline import run_all
 
-    with open_session("run", base_dir, client, checked(options, kinds.RunOptions)) as session:
+    given = checked(options, kinds.RunOptions)
+    with open_session("run", base_dir, client, given) as session, session.transaction():
         return run_all(session, _names(inputs))
 
 

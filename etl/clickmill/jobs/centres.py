@@ -1,6 +1,7 @@
 """`cluster --centers`: the centres of an earlier fit, to label other rows with."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.schema import CRITEO
 from clickmill.storage import documents
-from clickmill.transform.description import Description
+from clickmill.transform.description import Description, read_description
 
 FORMAT = 1
 _REMEDY = "Name the clusters/kmeans.json of a workspace, or a copy of it."
@@ -45,10 +46,22 @@ def normalization(fit: Description | None, columns: Sequence[str]) -> dict[str, 
     return {"scales": scales, **({} if is_usual else {"steps": documents.digest(fit.dense_basis)})}
 
 
-def check_scales(centres: Centres, fit: Description | None) -> None:
-    now = Centres(centres.columns, centres.centers, **normalization(fit, centres.columns))
-    if centres.scales and now.scales and centres != now:
+def check_scales(centres: Centres, fit: Description | None, earlier: Path | None = None) -> None:
+    """Refuses centres that do not suit the fit. `earlier` is the Transform in place."""
+    if _suit(centres, fit):
+        return
+    if earlier and _suit(centres, read_description(earlier)):
         raise DataError(
-            "The centres of --centers are for rows that another fit normalized.\nPrepare these "
-            "rows with that fit's --transform or --fit-days, or give -k to fit again."
+            "The centres of --centers are for the Transform that is in place, and this command "
+            f"would replace it with another fit.\nAdd --transform {shlex.quote(str(earlier))} to "
+            "keep it, or give -k instead of --centers to fit new centres."
         )
+    raise DataError(
+        "The centres of --centers are for rows that another fit normalized.\nPrepare these "
+        "rows with that fit's --transform or --fit-days, or give -k to fit again."
+    )
+
+
+def _suit(centres: Centres, fit: Description | None) -> bool:
+    now = Centres(centres.columns, centres.centers, **normalization(fit, centres.columns))
+    return not (centres.scales and now.scales) or centres == now

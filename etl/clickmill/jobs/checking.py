@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -117,6 +118,11 @@ def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
     return options | ({"backend": GPU} if for_gpus else {})
 
 
+def is_utf8(path: str) -> bool:
+    """pyarrow spells every path in UTF-8, so it finds only those that the locale spells so too."""
+    return path.encode(errors="replace") == path.encode(sys.getfilesystemencoding(), "namereplace")
+
+
 class _Unfit(Exception):  # noqa: N818
     """Carries what the value should have been."""
 
@@ -154,11 +160,13 @@ def _switch(value: Any) -> bool:
 def _text(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise _Unfit("a path or address")
+    if not is_utf8(os.fsdecode(value)):
+        raise _Unfit("UTF-8 text (in another locale, set PYTHONUTF8=1)")
     return str(os.fspath(value))
 
 
 def _path(value: Any) -> str:
-    return os.path.abspath(os.path.expanduser(_text(value)))
+    return _text(os.path.abspath(os.path.expanduser(_text(value))))
 
 
 def _name_or_file(names: Callable[[], Iterable[str]]) -> Callable[[Any], str]:

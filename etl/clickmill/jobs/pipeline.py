@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from clickmill.jobs.centres import Centres
 from clickmill.jobs.checking import check_algorithm
 from clickmill.jobs.cluster import Clustering, cluster_needs, kmeans_settings
 from clickmill.jobs.dbscan import Dbscan, dbscan_needs
 from clickmill.jobs.download import Download
-from clickmill.jobs.options import DBSCAN, FIT_OPTIONS, ClusterSettings, DbscanSettings
+from clickmill.jobs.options import DBSCAN, FIT_OPTIONS, KMEANS, ClusterSettings, DbscanSettings
 from clickmill.jobs.planning import Needs, check_room, new_rows_needs
 from clickmill.jobs.prepare import Preparation
 from clickmill.jobs.prepared import foreign_parquet
@@ -81,7 +82,9 @@ class Pipeline:
         session, prepared = self._session, None
         if self._preparation:
             check_room(session, "prepare", self.needs()["prepare"])
-            prepared = self._preparation.run()
+            settings = self._cluster_settings
+            saved = settings.saved if settings.algorithm == KMEANS else None
+            prepared = self._preparation.run(Centres(**saved) if saved else None)
         described = run_stats(session, self.sources)
         return RunResult(
             rows=described.rows,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from clickmill.backends import GPU
 from clickmill.errors import WorkspaceError
+from clickmill.jobs.centres import Centres, check_scales
 from clickmill.jobs.counting import Part, Stager, keep_counts
 from clickmill.jobs.fitting import Fit, Fitter
 from clickmill.jobs.nvtabular import Nvtabular
@@ -58,11 +59,29 @@ class Preparation:
                     "write, and clickmill never changes that.\nUse another --base-dir, or move it."
                 )
         self._workspace.check_folders(FOLDERS)
+        self._refuse_own_results()
         self._fitter = Fitter(session, self._settings, sources)
         self._engine: Nvtabular | None = None
         for source in sources:
             if source.known and source.day.available:
                 source.part_rows = session.options.get("part_rows") or source.part_rows
+
+    def _refuse_own_results(self) -> None:
+        """This job replaces or removes those files, and an input must stay as it is."""
+        root = self._workspace.root
+        folders = {name: (root / name).resolve() for name in FOLDERS}
+        results = {
+            folder / name.removeprefix(f"{top}/")
+            for name in self._workspace.own_files()
+            for top, folder in folders.items()
+            if name.startswith(f"{top}/")
+        }
+        for path in (path for source in self._sources for path in source.day.files):
+            if isinstance(path, Path) and path.resolve() in results:
+                raise WorkspaceError(
+                    f"{path} is a result of this workspace, which `prepare` would replace.\n"
+                    "Use another --base-dir, or name the raw days with --replace."
+                )
 
     @property
     def drops_days(self) -> bool:
@@ -87,7 +106,8 @@ class Preparation:
         extra = NVTABULAR_BYTES_PER_ROW * sum(each.rows_to_write for each in work)
         return replace(needs, scratch_bytes=needs.scratch_bytes + extra)
 
-    def run(self) -> PrepareResult:
+    def run(self, centres: Centres | None = None) -> PrepareResult:
+        """`centres` will label the rows. A fit that does not suit them is refused at once."""
         session, needs = self._session, self.needs()
         check_room(session, "prepare", needs)
         with session.job("prepare") as site, ExitStack() as stack:
@@ -96,6 +116,8 @@ class Preparation:
                 self._engine = stack.enter_context(closing(Nvtabular(session, site, stager)))
                 self._engine.announce(has_work=bool(needs.memory_bytes))
             fit = self._count_and_fit(site, stager)
+            if centres:
+                check_scales(centres, fit.description, self._transform_in_place())
             drafts = self._write_days(site, stager, fit)
             if drafts:
                 drafts |= self._outdated(drafts, fit)
@@ -103,6 +125,11 @@ class Preparation:
             keep_counts(session, self._sources)
         self._warn(fit)
         return self._result(fit, reused=not drafts)
+
+    def _transform_in_place(self) -> Path | None:
+        result = self._workspace.manifest.results.get(TRANSFORM)
+        is_whole = result and self._workspace.current(TRANSFORM, result.key)
+        return self._workspace.root / TRANSFORM if is_whole else None
 
     def _count_and_fit(self, site: Worksite, stager: Stager) -> Fit:
         """With a fixed Transform, a GPU writes each part as soon as it has counted it."""
@@ -226,6 +253,9 @@ class Preparation:
         of_rows = layout.KMEANS_LABELS, layout.DBSCAN, layout.DBSCAN_LABELS
         standing = dict.fromkeys(of_rows, ("dense_rows", dense_rows_key({**results, **drafts})))
         standing[layout.KMEANS] = "scales", digest(*fit.description.dense_basis)
+        given = self._session.options.get("centers")
+        if given and Path(given).resolve() == (self._workspace.root / layout.KMEANS).resolve():
+            del standing[layout.KMEANS]  # An input is never removed.
         withdrawn = [
             name
             for name, (basis, value) in standing.items()

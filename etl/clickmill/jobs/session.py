@@ -22,6 +22,7 @@ from clickmill.errors import (
     WorkspaceError,
     explaining_os_errors,
 )
+from clickmill.jobs.checking import is_utf8
 from clickmill.jobs.options import (
     NVTABULAR,
     ClusterSettings,
@@ -76,6 +77,9 @@ class Session:
         self._noted: list[str] = []
         self.run_folder = self.layout.root / RUNS
         self._agreed = copy.deepcopy(workspace.manifest.request)
+        self._counted_before = list(map(copy.copy, workspace.manifest.counted))
+        self._finished: list[Worksite] | None = None
+        """Within a transaction, these are the jobs whose drafts are cleared when it ends."""
 
     def settings(self, job: str, kind: type[Settings], **changes: Any) -> Settings:
         """The job's data options: as given now, or else as last given."""
@@ -102,12 +106,37 @@ class Session:
             self._noted = []
         for sentence in self.fallbacks[name]:
             self.progress.log(sentence)
-        site.clear()
+        site.clear_scratch()
+        if self._finished is None:
+            site.clear_drafts()
+        else:
+            self._finished.append(site)
         self.workspace.save()
         self._agreed.days, self._agreed.dropped = manifest.request.days, manifest.request.dropped
         for group in {name, "read", *also_agreed} & manifest.request.options.keys():
             self._agreed.options[group] = manifest.request.options[group]
         self.seconds[name] = time.monotonic() - started
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Joins several jobs, so that the failure of one leaves every earlier result as it was.
+
+        The new results then become drafts again, which the next command need not compute twice.
+        """
+        agreed, finished = copy.deepcopy(self._agreed), list[Worksite]()
+        try:
+            with self.workspace.transaction() as rollback:
+                self._finished = finished
+                yield
+        except Exception:
+            if rollback.is_needed:
+                self._agreed, finished = agreed, []
+            self._restore_counted_days()
+            raise
+        finally:
+            self._finished = None
+            for site in finished:
+                site.clear_drafts()
 
     def fall_back(self, sentence: str) -> None:
         """Adds to the running job's fallbacks, which the summary shows."""
@@ -171,6 +200,13 @@ class Session:
         if self.workspace.manifest.publication:  # The next command completes it, as it was asked.
             return
         self.workspace.manifest.request = self._agreed
+        self._restore_counted_days()
+
+    def _restore_counted_days(self) -> None:
+        """A failed command may have dropped, renamed or moved days that earlier results need."""
+        manifest = self.workspace.manifest
+        days = [*self._counted_before, *manifest.counted]
+        manifest.counted = list({(d.name, d.key, d.cut, *d.sources): d for d in days}.values())
         with contextlib.suppress(OSError, WorkspaceError):
             self.workspace.save()
 
@@ -178,7 +214,13 @@ class Session:
 def root_of(base_dir: PathLike) -> Path:
     if not isinstance(base_dir, str | os.PathLike):
         raise UsageError(f"base_dir must be a path, not {base_dir!r}.")
-    return Layout.at(base_dir).root
+    root = Layout.at(base_dir).root
+    if not is_utf8(str(root)):
+        raise UsageError(
+            f"The workspace's path, {root}, is not UTF-8 text.\nUse another --base-dir or rename "
+            "the folder. If only the locale has another encoding, set PYTHONUTF8=1."
+        )
+    return root
 
 
 @contextlib.contextmanager

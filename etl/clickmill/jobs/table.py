@@ -18,6 +18,7 @@ from clickmill.jobs.session import Session
 from clickmill.schema import LABEL_COLUMN, Column
 from clickmill.sources.parquet import open_parquet
 from clickmill.storage.documents import digest
+from clickmill.storage.files import times_of
 from clickmill.transform.description import Description, read_description
 from clickmill.workspace.layout import PARQUET, TRANSFORM
 from clickmill.workspace.manifest import Result
@@ -104,7 +105,8 @@ def mention_table(session: Session, table: Table) -> None:
 def find_table(workspace: Workspace) -> Table:
     folder = workspace.root / PARQUET
     if paths := foreign_parquet(workspace):
-        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+        # A tool can restore a file's modification time, but not its change time.
+        stamps = [(path.name, path.stat().st_size, *times_of(path.stat())) for path in paths]
         files = _row_files(folder, {path: _count_rows(path) for path in paths}, is_foreign=True)
         return Table(files, digest(stamps), None, False, [PARQUET] * len(files))
     days = days_in_parquet(workspace.manifest.results)

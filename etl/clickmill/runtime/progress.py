@@ -97,7 +97,7 @@ class Progress:
                 print(message, file=sys.stderr, flush=True)
         with suppress(OSError):
             if self.log_file:
-                with self.log_file.open("a", errors="backslashreplace") as file:
+                with self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as file:
                     print(time.strftime("%Y-%m-%d %H:%M:%S"), message, file=file)
 
 

@@ -2,16 +2,18 @@
 
 import errno
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from clickmill.storage.files import flush_to_disk
 from clickmill.workspace.manifest import Publication
 
 
-def carry_out(publication: Publication, root: Path) -> None:
+def carry_out(publication: Publication, root: Path, kept: Mapping[str, Path]) -> None:
     """Hide each folder by renaming it, change it, and rename it back.
 
     The folder itself stays, and with it its permissions, its striping and any file of the user's.
+    A file that is named in `kept` is moved to that place instead of being deleted or replaced.
     """
     hidden = {root / name: _hiding_place(root / name) for name in publication.hidden}
 
@@ -26,6 +28,9 @@ def carry_out(publication: Publication, root: Path) -> None:
         if folder.exists() and not place.exists():
             folder.rename(place)
     _flush_folders({folder.parent for folder in hidden})
+    for name, place in kept.items():
+        if for_now(name).exists():
+            _move(for_now(name), place)
     for name in publication.removals:
         for_now(name).unlink(missing_ok=True)
     for name, draft in publication.moves.items():

@@ -1,8 +1,9 @@
 """An open workspace: the one place where results are checked, published and cleaned up."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from clickmill.workspace.layout import Layout
 from clickmill.workspace.lease import Lease
 from clickmill.workspace.manifest import Publication, Result, load_manifest, save_manifest
 from clickmill.workspace.publication import carry_out
+from clickmill.workspace.rollback import Rollback, discard_replaced_files
 
 FLUSH_THREADS = 4
 
@@ -37,11 +39,13 @@ class Workspace:
         self._lease = None if read_only else Lease(layout.state)
         self._flusher = ThreadPoolExecutor(FLUSH_THREADS, "flush")
         self._flushes: dict[Path, Future[None]] = {}
+        self._rollback: Rollback | None = None
         try:
             self.manifest = load_manifest(self.layout.manifest)
             self._saved = documents.encode(self.manifest)
             if not read_only:
                 self._complete_publication()
+                discard_replaced_files(layout)  # A command that was killed may have left some.
         except BaseException:
             self.close()
             raise
@@ -114,11 +118,32 @@ class Workspace:
         hidden = [folder for folder in hidden if any(n.startswith(f"{folder}/") for n in changes)]
         self.manifest.publication = Publication(hidden, removals, moves)
         self.save()
-        carry_out(self.manifest.publication, self.root)
+        kept = self._rollback.record(self.manifest.publication) if self._rollback else {}
+        carry_out(self.manifest.publication, self.root, kept)
         for result in results.values():
             self._vouch_for(result.files, result.files.keys() & new.keys())
         self.manifest.publication = None
         self.save()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Rollback]:
+        """If the block fails, the results that it has replaced or withdrawn are put back.
+
+        A block that is stopped by a signal keeps what it has published, as it is meant to go on.
+        """
+        self._rollback = rollback = Rollback(self.layout, self.manifest.results)
+        try:
+            yield rollback
+        except Exception:
+            if rollback.is_needed:
+                with suppress(OSError, WorkspaceError):  # The first error is the one to report.
+                    self._roll_back(rollback)
+            raise
+        finally:
+            self._rollback = None
+            if not self.manifest.publication:
+                discard_replaced_files(self.layout)
+        self.remove_unused_counts()
 
     def settle(self, files: dict[str, Stamp]) -> None:
         """Bring files that this run wrote in place to the disk, and trust them from then on."""
@@ -127,15 +152,25 @@ class Workspace:
         self._vouch_for(files, fresh)
 
     def remove_unused_counts(self) -> None:
+        if self._rollback:  # The earlier results may yet come back, and need their counts.
+            return
         in_use = {self.root / name for day in self.manifest.counted for name in day.files}
         for path in {*self.layout.counts.glob("*"), *self.layout.state.glob(".*.tmp")} - in_use:
             path.unlink(missing_ok=True)
 
     def _complete_publication(self) -> None:
         if self.manifest.publication:
-            carry_out(self.manifest.publication, self.root)
+            carry_out(self.manifest.publication, self.root, {})
             self.manifest.publication = None
             self.save()
+
+    def _roll_back(self, rollback: Rollback) -> None:
+        self.check_lease()
+        self.manifest.results, self.manifest.publication = rollback.results, rollback.publication()
+        self.save()
+        carry_out(self.manifest.publication, self.root, rollback.drafts)
+        self.manifest.publication = None
+        self.save()
 
     def _refuse_to_overwrite(self, new: dict[str, Stamp]) -> None:
         own = self.own_files()

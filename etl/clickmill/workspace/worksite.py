@@ -17,7 +17,7 @@ class Worksite:
         self.scratch = layout.scratch(scratch_dir) / job
         self.drafts = layout.state / "drafts" / job
         """Finished files that wait for the rest of their result, on the result's filesystem."""
-        linked = _drafts_beside_link(layout.root / PARQUET) if job == "prepare" else None
+        linked = beside_linked_parquet(layout, "drafts") if job == "prepare" else None
         self.parquet_drafts = linked or self.drafts
         self.ledger = Ledger(self.drafts / "ledger.jsonl", layout)
 
@@ -25,17 +25,24 @@ class Worksite:
         path = self.drafts / name
         return {name: (path, write_file(path, [documents.encode_readably(document)]))}
 
-    def clear(self) -> None:
+    def clear_scratch(self) -> None:
+        _remove(self.scratch)
+
+    def clear_drafts(self) -> None:
         shutil.rmtree(self.parquet_drafts, ignore_errors=True)
-        for folder in self.scratch, self.drafts:
-            shutil.rmtree(folder, ignore_errors=True)
-            with contextlib.suppress(OSError):  # Another job's work is still in it.
-                folder.parent.rmdir()
+        _remove(self.drafts)
 
 
-def _drafts_beside_link(folder: Path) -> Path | None:
-    """Where the user has linked the Parquet to a larger disk, its drafts belong there too."""
+def beside_linked_parquet(layout: Layout, purpose: str) -> Path | None:
+    """Returns a hidden folder on the disk that the user has linked the Parquet to, if any."""
+    folder = layout.root / PARQUET
     target = folder.resolve()
     if folder.is_symlink() and not target.is_mount() and os.access(target.parent, os.W_OK):
-        return target.with_name(f".{target.name}.drafts")
+        return target.with_name(f".{target.name}.{purpose}")
     return None
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):  # Another job's work is still in it.
+        folder.parent.rmdir()
