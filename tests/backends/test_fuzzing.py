@@ -21,6 +21,7 @@ from tests.support.lines import (
     assert_like_plain_reader,
     check_damaged_text,
     check_every_byte,
+    check_exponents,
     damaged,
     spelled,
 )
@@ -37,6 +38,10 @@ def test_two_short_lines_are_not_taken_for_one_row():
 
 def test_every_byte_in_every_place_is_judged_like_the_plain_reader():
     check_every_byte()
+
+
+def test_numbers_with_exponents_are_judged_like_the_plain_reader():
+    check_exponents()
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -43,6 +43,10 @@ def hashes(change, rows=ROWS):
     return rows.assign(**{name: rows[name].map(change, "ignore") for name in CATEGORICAL})
 
 
+def floats(rows):
+    return rows.astype({name: float for name in rows if name not in CATEGORICAL})
+
+
 def zstd(content):
     return pa.compress(content, "zstd", asbytes=True)
 
@@ -84,7 +88,11 @@ FORMS = {
     "Id": lambda rows: table(rows.set_axis(rows.index + 10_000_000), index=True, index_label="Id"),
     "R's row names": lambda rows: table(rows, index=True, index_label=False),
     "separator after each row": lambda rows: as_text(rows, "\t\n"),
-    "5.0": lambda rows: table(rows.astype({n: float for n in rows if n not in CATEGORICAL})),
+    "5.0": lambda rows: table(floats(rows)),
+    "5,0": lambda rows: table(floats(rows), sep=";", decimal=","),
+    "1.2E+05": lambda rows: table(floats(rows), float_format="%.9E"),
+    "1,2E+05": lambda rows: table(floats(rows), float_format="%.9E", sep=";", decimal=","),
+    "NumPy's exponents": lambda rows: table(floats(rows), float_format="%.18e", header=False),
     **{
         word: lambda rows, word=word: table(rows, na_rep=word)
         for word in ("NA", "NaN", "null", r"\N")
@@ -166,6 +174,10 @@ REFUSED = {
     as_text(ROWS.assign(C9=PREPARED["C9"])): "column C9: ",
     as_text(ENDS_IN_A_HASH)[:-3]: 'line 300, column C26: the file ends in "12345a"',
     with_cell(ROWS, 5, "C3", b"abc"): 'line 5, column C3: "abc" .*\nThe file does not seem to drop',
+    with_cell(ROWS, 5, "C3", b"1.2E+05"): 'column C3: "1.2E.05" .*\nA spreadsheet may have',
+    with_cell(ROWS, 5, "I3", b"1.25E+01"): 'column I3: "1.25E.01" .*\nThe data may be prepared',
+    with_cell(ROWS, 5, "I3", b"2.2E+09"): 'column I3: "2.2E.09" .*\nIt is out of range',
+    with_cell(ROWS, 5, "I3", b"5,000"): 'column I3: "5,000" .*\nIt may have a thousands separator',
     with_cell(ROWS[:1], 1, "label", b"7"): 'line 1, column label: "7" is not a label',
     with_cell(ROWS, 1, "label", b"#DIV/0!"): 'line 1, column label: "#DIV/0!" is not a label',
     as_text(ROWS.assign(label=2 * ROWS["label"] - 1)): '"-1" is not a label',

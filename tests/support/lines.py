@@ -1,11 +1,14 @@
 """Random and damaged lines, parsed by the backend in use and by the plain reader."""
 
+import contextlib
 import io
+import itertools
 import random
 
 from clickmill.backends import backend
 from clickmill.backends.steps import Position
 from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
+from clickmill.sources.cells import integer
 from clickmill.sources.problems import Rejection
 from clickmill.sources.text import parse_text
 from tests.support import plain_reader
@@ -28,7 +31,7 @@ def spelled(cell, name, chance):
     if name.startswith("C"):
         forms = [cell.upper(), b"0x" + cell, cell.lstrip(b"0"), b"0X" + cell.lstrip(b"0")]
     else:
-        forms = [cell + b".0", cell + b".", b"+" + cell, b"00" + cell]
+        forms = [cell + b".0", cell + b".", b"+" + cell, b"00" + cell, b"%.9E" % int(cell or 0)]
     cell = chance.choice([cell, *(forms if cell else [b"NaN", b"null", b"\\N"])])
     return chance.choice([b"%s", b"%s", b'"%s"', b" %s ", b' "%s "']) % cell
 
@@ -72,6 +75,26 @@ def check_every_byte():
     ]
     good, bad = assert_like_plain_reader(b"\n".join(lines), b"\t", NAMES)
     assert 400 < good < bad
+
+
+def check_exponents():
+    """Joins the pieces of a number in every way, and puts each in a dense and in a hex column."""
+    signs = b"", b"-", b"+"
+    wholes = b"", b"0", b"2", b"120", b"21474836470", b"0" * 20 + b"9" * 20
+    fractions = b"", b".", b",", b".5", b",0", b",00", b",000", b".147483647", b".147483648"
+    exponents = b"", b"E", b"e+", b"E+00", b"e1", b"E+09", b"E-1", b"e-19", b"E+1.0", b"D1", b"e1e1"
+    huge = b"E+" + b"9" * 20, b"E-" + b"9" * 20, b"E" + b"0" * 20 + b"2"
+    cells = list(map(b"".join, itertools.product(signs, wholes, fractions, exponents + huge)))
+    for cell in filter(None, cells):  # These rules recognise a file, and explain a refusal.
+        expected = None
+        with contextlib.suppress(plain_reader.BadCellError):
+            expected = plain_reader.cell_key("I", cell, False) - 2**31
+        assert integer(cell) == expected, cell
+    lines = b"".join(b"1;%s" % cell + b";" * 38 + b"\n" for cell in cells)
+    good, bad = assert_like_plain_reader(lines, b";", NAMES)
+    assert 300 < good < bad
+    lines = b"".join(b"1" + b";" * 39 + cell + b"\n" for cell in cells if b"E+" in cell)
+    assert assert_like_plain_reader(lines, b";", NAMES, short_hashes=True)[0] == 0
 
 
 def check_damaged_text(seed):

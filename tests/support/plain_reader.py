@@ -1,9 +1,11 @@
 """A slow reader, written from the documented rules. Nothing here imports clickmill."""
 
 import re
+from decimal import Decimal
 
 MISSING = {b"", b"na", b"nan", b"null", b"\\n", b"n/a", b"<na>", b"none"}
 BLANKS = b" \t\r"
+NUMBER = re.compile(rb"(?i)[-+]?[0-9]+(\.[0-9]*|,[0-9]{1,2}|([.,][0-9]*)?e[-+]?[0-9]+)?")
 
 
 class BadCellError(Exception):
@@ -21,12 +23,14 @@ def cell_key(kind, cell, short_hashes):
         digits = "1,8" if short_hashes else "8"
         if re.fullmatch(rb"(?i)0x[0-9a-f]{1,8}|[0-9a-f]{%s}" % digits.encode(), cell):
             return int(cell, 16)
-    elif kind != "blank" and (number := re.fullmatch(rb"([-+]?[0-9]{1,4000})(\.0*)?", cell)):
-        value = int(number[1])
+    elif kind != "blank" and NUMBER.fullmatch(cell):
+        # Decimal's exponents have a limit, and all of seven digits or more have the same effect.
+        cell = re.sub(rb"(?i)(e[-+]?)0*[1-9][0-9]{6,}", rb"\g<1>9999999", cell)
+        value = Decimal(cell.decode().replace(",", "."))
         if kind == "label" and value in (0, 1):
-            return value
-        if kind == "I" and -(2**31) <= value < 2**31:
-            return value + 2**31
+            return int(value)
+        if kind == "I" and -(2**31) <= value < 2**31 and value == int(value):
+            return int(value) + 2**31
     raise BadCellError
 
 

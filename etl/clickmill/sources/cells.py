@@ -18,8 +18,14 @@ HASH_DIGITS = 8
 LEAST_SHORT_VALUES = 2
 """A single short value is more likely damage than a way of writing."""
 MOST_VALUES_ALL_SHORT = 4
+INTEGER_DIGITS = 10
 
-_INTEGER = re.compile(rb"([+-]?)0*([0-9]{1,10})(?:\.0*)?")
+# Without an exponent, a comma before three digits may mark thousands, and so is no decimal comma.
+_NUMBER = re.compile(
+    rb"(?P<sign>[+-]?)(?P<whole>[0-9]++)"
+    rb"(?:(?:\.|,(?=[0-9]{1,2}\Z|[0-9]*+[eE]))(?P<fraction>[0-9]*+))?"
+    rb"(?:[eE](?P<exponent_sign>[+-]?)(?P<exponent>[0-9]++))?"
+)
 _HASH = re.compile(rb"[0-9a-f]{8}|0x[0-9a-f]{1,8}")
 _SHORT_HASH = re.compile(rb"[0-9a-f]{1,7}")
 
@@ -36,8 +42,21 @@ def is_missing(cell: bytes) -> bool:
 
 
 def integer(cell: bytes) -> int | None:
-    match = _INTEGER.fullmatch(cell)
-    value = int(match[1] + match[2]) if match else DENSE_ZERO_KEY
+    """Returns the cell's value if it is a whole number of 32 bits, however it is written."""
+    if len(cell) < INTEGER_DIGITS and cell.isdigit():
+        return int(cell)
+    if not (match := _NUMBER.fullmatch(cell)):
+        return None
+    parts = match.groupdict(b"")
+    digits = (parts["whole"] + parts["fraction"]).lstrip(b"0")
+    if not digits:
+        return 0
+    # An exponent that is cut to ten digits is still far out of range.
+    exponent = int(parts["exponent_sign"] + b"0" + parts["exponent"].lstrip(b"0")[:INTEGER_DIGITS])
+    whole_digits = len(digits) - len(parts["fraction"]) + exponent
+    if not len(digits.rstrip(b"0")) <= whole_digits <= INTEGER_DIGITS:
+        return None
+    value = int(parts["sign"] + digits[:whole_digits].ljust(whole_digits, b"0"))
     return value if -DENSE_ZERO_KEY <= value < DENSE_ZERO_KEY else None
 
 

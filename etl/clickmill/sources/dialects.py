@@ -142,7 +142,7 @@ def _separator(sample: dict[int, bytes], where: str) -> bytes:
 
 def _is_row(line: Cells) -> bool:
     filled = [cell for cell in map(cells.bare, line) if not cells.is_missing(cell)]
-    data = sum(cells.is_hash(cell) or bool(re.fullmatch(rb"[-+.0-9eE]+", cell)) for cell in filled)
+    data = sum(cells.is_hash(cell) or bool(re.fullmatch(rb"[-+.,0-9eE]+", cell)) for cell in filled)
     return len(line) > LEAST_FIELDS and 2 * data >= len(filled)
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from clickmill.errors import DataError
-from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
+from clickmill.schema import BLANK_ROLE, CRITEO, DENSE_ZERO_KEY, IGNORED_ROLE, LABEL_ROLE, LineRules
 from clickmill.sources.cells import bare, is_category, is_short_hash, is_valid
 
 SHOWN_CHARACTERS = 40
@@ -106,23 +106,33 @@ def cell_problem(role: int, cell: object) -> Problem:
 
 
 def _remedy(role: int, text: str) -> str:
-    if re.fullmatch(r"[0-9.,]+E[+-][0-9]+", text):
+    if is_category(role) and re.fullmatch(r"[0-9.,]+E[+-][0-9]+", text):
         return "A spreadsheet may have rewritten it. Use the original file."
     if re.fullmatch(r"label|click|id|i1", text, re.IGNORECASE):
         return "This looks like a header among the rows. Remove it."
     if role == LABEL_ROLE:
         return "If this field is no label, add a header that names it. Else correct it."
-    if not is_category(role) and re.fullmatch(r"-?[0-9]*\.[0-9]+(e-[0-9]+)?", text):
-        return "The data may be prepared already. Give the raw logs."
-    if not is_category(role) and re.fullmatch(r"-?[0-9]+(\.0)?", text):
-        return f"It is out of range, and two cells may have run together. {_RESTORE}"
-    if is_category(role) and re.fullmatch(r"-?[0-9]+(\.0)?", text):
+    if not is_category(role):
+        return _dense_remedy(text)
+    if re.fullmatch(r"-?[0-9]+(\.0)?", text):
         return (
             "A spreadsheet may have taken it for a number, or the data may be prepared already. "
             "Use the original file."
         )
-    if is_category(role) and is_short_hash(text.encode()):
+    if is_short_hash(text.encode()):
         return f"The file does not seem to drop leading zeros, so the hash may be cut. {_RESTORE}"
+    return f"The file may be damaged. {_RESTORE}"
+
+
+def _dense_remedy(text: str) -> str:
+    if re.fullmatch(r"-?[0-9]+(\.0)?", text):
+        return f"It is out of range, and two cells may have run together. {_RESTORE}"
+    if re.fullmatch(r"-?[0-9]+([, '\xa0\u202f][0-9]{3})+", text):
+        return "It may have a thousands separator. Save the numbers without one."
+    if re.fullmatch(r"-?[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?|-?[0-9]+[eE][+-][0-9]+", text):
+        if abs(float(text.replace(",", "."))) >= DENSE_ZERO_KEY:
+            return f"It is out of range. {_RESTORE}"
+        return "The data may be prepared already. Give the raw logs."
     return f"The file may be damaged. {_RESTORE}"
 
 

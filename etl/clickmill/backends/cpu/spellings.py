@@ -1,7 +1,8 @@
 """The full rules for one cell, a byte at a time. gpu/kernels/cells.cuh repeats them in C++.
 
-A cell may have blanks and double quotes round it. An integer may have a sign, and a point followed
-by zeros. A hash may be in either case, and may start with 0x.
+A cell may have blanks and double quotes round it. An integer may have a sign, a decimal point or
+comma, and an exponent, as long as its value is whole. A hash may be in either case, and may start
+with 0x.
 """
 
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 from clickmill.backends.cpu.jit import helper
 from clickmill.schema import BLANK_ROLE, DENSE_ZERO_KEY, KEY_SPACE, LABEL_ROLE, MISSING_WORDS, Array
 
-SPACE, TAB, RETURN, QUOTE, PLUS, MINUS, POINT, ZERO = b' \t\r"+-.0'
-UPPER_A, UPPER_Z, LOWER_A, LOWER_F, LOWER_X = b"AZafx"
+SPACE, TAB, RETURN, QUOTE, PLUS, MINUS, POINT, COMMA, ZERO = b' \t\r"+-.,0'
+UPPER_A, UPPER_Z, LOWER_A, LOWER_E, LOWER_F, LOWER_X = b"AZaefx"
 HASH_DIGITS = 8
+THOUSANDS_DIGITS = 3
 
 MISSING, BAD = -1, -2
 """Returned in place of a key."""
@@ -76,21 +78,69 @@ def _is_missing_word(text: Array, start: int, end: int) -> bool:
 
 
 @helper
-def _integer_key(text: Array, start: int, end: int) -> int:
-    negative = int(text[start]) == MINUS
-    first = at = start + (negative or int(text[start]) == PLUS)
+def _sign(text: Array, at: int, end: int) -> tuple[int, int]:
+    """Returns -1 or 1, and the position after the sign if there is one."""
+    is_negative = at < end and int(text[at]) == MINUS
+    return 1 - 2 * is_negative, at + (is_negative or (at < end and int(text[at]) == PLUS))
+
+
+@helper
+def _digits(text: Array, at: int, end: int) -> tuple[int, int]:
+    """Returns the value of a run of digits, capped at KEY_SPACE, and the position after it."""
     value = 0
     while at < end and 0 <= int(text[at]) - ZERO <= 9:
         value = min(value * 10 + int(text[at]) - ZERO, KEY_SPACE)
         at += 1
-    if at == first:
+    return value, at
+
+
+@helper
+def _integer_key(text: Array, start: int, end: int) -> int:
+    sign, first = _sign(text, start, end)
+    value, point = _digits(text, first, end)
+    if point == first:
         return BAD
+    at = point
     if at < end and text[at] == POINT:
         at += 1
         while at < end and text[at] == ZERO:
             at += 1
-    key = DENSE_ZERO_KEY - value if negative else DENSE_ZERO_KEY + value
-    return key if at == end and 0 <= key < KEY_SPACE else BAD
+    if at < end:
+        value = _scientific_value(text, first, point, end)
+    key = DENSE_ZERO_KEY + sign * value
+    return key if 0 <= key < KEY_SPACE else BAD
+
+
+@helper
+def _scientific_value(text: Array, first: int, point: int, end: int) -> int:
+    """Returns the value of a cell such as 1.2E+05, or KEY_SPACE if it is no whole number.
+
+    Its first digits lie from `first` to `point`. The exponent only moves the decimal point among
+    the digits, so nothing is rounded.
+    """
+    last, exponent = point, 0
+    if text[point] == POINT or text[point] == COMMA:
+        _, last = _digits(text, point + 1, end)
+    if last < end:
+        sign, digits_start = _sign(text, last + 1, end)
+        exponent, digits_end = _digits(text, digits_start, end)
+        if _lower(text[last]) != LOWER_E or digits_start == end or digits_end < end:
+            return KEY_SPACE
+        exponent *= sign
+    elif not 0 < last - point - 1 < THOUSANDS_DIGITS:  # 5,0 is five, but 5,000 may be thousands.
+        return KEY_SPACE
+    value, whole_digits = 0, point - first + exponent
+    for at in range(first, last):
+        if at == point:
+            continue
+        if whole_digits > 0:
+            value = min(value * 10 + int(text[at]) - ZERO, KEY_SPACE)
+        elif text[at] != ZERO:
+            return KEY_SPACE
+        whole_digits -= 1
+    while whole_digits > 0 and 0 < value < KEY_SPACE:
+        value, whole_digits = value * 10, whole_digits - 1
+    return value
 
 
 @helper

@@ -21,20 +21,61 @@ __device__ inline bool is_missing_word(const u8* start, const u8* end) {
     return found;
 }
 
-__device__ inline i64 integer_key(const u8* at, const u8* end) {
-    bool is_negative = *at == '-';
-    at += is_negative || *at == '+';
-    const u8* first_digit = at;
+// Returns -1 or 1, and moves `at` past the sign if there is one.
+__device__ inline i64 read_sign(const u8*& at, const u8* end) {
+    bool is_negative = at < end && *at == '-';
+    at += is_negative || (at < end && *at == '+');
+    return is_negative ? -1 : 1;
+}
+
+__device__ inline i64 append_digit(i64 value, u8 digit) {
+    value = value * 10 + (digit - '0');
+    return value < KEY_SPACE ? value : KEY_SPACE;
+}
+
+// Returns the value of a run of digits, capped at KEY_SPACE, and moves `at` past it.
+__device__ inline i64 read_digits(const u8*& at, const u8* end) {
     i64 value = 0;
-    for (; at < end && is_digit(*at); at++) {
-        value = value * 10 + (*at - '0');
-        if (value > KEY_SPACE) return BAD;
+    for (; at < end && is_digit(*at); at++) value = append_digit(value, *at);
+    return value;
+}
+
+// Returns the value of a cell such as 1.2E+05, or KEY_SPACE if it is no whole number. Its first
+// digits lie from `first` to `point`. The exponent only moves the decimal point among the digits,
+// so nothing is rounded.
+__device__ inline i64 scientific_value(const u8* first, const u8* point, const u8* end) {
+    const u8* last = point;
+    i64 whole_digits = point - first, value = 0;
+    if (*point == '.' || *point == ',') read_digits(++last, end);
+    if (last < end) {
+        const u8* at = last + 1;
+        i64 sign = read_sign(at, end);
+        if (lower(*last) != 'e' || at == end) return KEY_SPACE;
+        whole_digits += sign * read_digits(at, end);
+        if (at < end) return KEY_SPACE;
+    } else if (last - point != 2 && last - point != 3) {
+        return KEY_SPACE;  // 5,0 and 5,00 are five, but 5,000 may be thousands.
     }
-    if (at == first_digit) return BAD;
+    for (const u8* at = first; at < last; at++) {
+        if (at == point) continue;
+        if (whole_digits-- > 0) value = append_digit(value, *at);
+        else if (*at != '0') return KEY_SPACE;
+    }
+    for (; whole_digits > 0 && 0 < value && value < KEY_SPACE; whole_digits--) value *= 10;
+    return value;
+}
+
+__device__ inline i64 integer_key(const u8* at, const u8* end) {
+    i64 sign = read_sign(at, end);
+    const u8* first = at;
+    i64 value = read_digits(at, end);
+    const u8* point = at;
+    if (point == first) return BAD;
     if (at < end && *at == '.')
         for (at++; at < end && *at == '0';) at++;
-    i64 key = is_negative ? DENSE_ZERO_KEY - value : DENSE_ZERO_KEY + value;
-    return at == end && 0 <= key && key < KEY_SPACE ? key : BAD;
+    if (at < end) value = scientific_value(first, point, end);
+    i64 key = DENSE_ZERO_KEY + sign * value;
+    return 0 <= key && key < KEY_SPACE ? key : BAD;
 }
 
 __device__ inline i64 hash_key(const u8* at, const u8* end, bool short_hashes) {
