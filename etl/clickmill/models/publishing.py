@@ -3,15 +3,15 @@
 import errno
 import os
 import shutil
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from clickmill.errors import WorkspaceError
 from clickmill.models.stored import CARD, METRICS, Card, Metrics
 from clickmill.models.versions import next_version
 from clickmill.storage import documents
-from clickmill.storage.files import Stamp, flush_to_disk, stamp_of, times_of, write_file
-from clickmill.transform.description import FILE_NAME, Description
+from clickmill.storage.files import Stamp, copy_file, flush_to_disk, times_of, write_file
+from clickmill.transform.description import FILE_NAME, Description, read_description
 from clickmill.workspace.layout import TRANSFORM
 
 
@@ -23,36 +23,49 @@ def publish_version(
     metrics: Metrics,
 ) -> Path:
     """`card` has the stamps of the files in `weights`, which stay there until this has returned."""
-    draft, (fit_folder, fit) = model.with_name(f".{model.name}.draft"), transform
+    draft = model.with_name(f".{model.name}.draft")
     shutil.rmtree(draft, ignore_errors=True)
-    stamps: dict[str, Stamp] = dict(card.files)
-    for name in card.files:
-        _link(weights / name, draft / name)
-    for name, stamp in (fit.files | {FILE_NAME: stamp_of(fit_folder / FILE_NAME)}).items():
-        _link(fit_folder / name, draft / TRANSFORM / name)
-        stamps[f"{TRANSFORM}/{name}"] = stamp
-    write_file(draft / METRICS, [documents.encode_readably(metrics)], durable=True)
-    _write_card(draft, card, stamps)
-    for folder in {path.parent for path in draft.rglob("*")}:
-        flush_to_disk(folder)
-    model.mkdir(exist_ok=True)
-    version = model / str(next_version(model))
-    draft.rename(version)
+    try:
+        stamps = card.files | _copy_transform(*transform, draft)
+        for name in card.files:
+            _link(weights / name, draft / name)
+        write_file(draft / METRICS, [documents.encode_readably(metrics)], durable=True)
+        files = {n: replace(s, times=times_of((draft / n).stat())) for n, s in stamps.items()}
+        card = replace(card, files=files)
+        write_file(draft / CARD, [documents.encode_readably(card)], durable=True)
+        for folder in {path.parent for path in draft.rglob("*")}:
+            flush_to_disk(folder)
+        model.mkdir(exist_ok=True)
+        version = model / str(next_version(model))
+        draft.rename(version)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
     flush_to_disk(model)
-    # Removing a file's other name changes its times, which would cost each reader a checksum.
     shutil.rmtree(weights)
-    _write_card(version, card, stamps)
     return version
 
 
-def _write_card(folder: Path, card: Card, stamps: Mapping[str, Stamp]) -> None:
-    files = {name: replace(s, times=times_of((folder / name).stat())) for name, s in stamps.items()}
-    write_file(folder / CARD, [documents.encode_readably(replace(card, files=files))], durable=True)
+def _copy_transform(folder: Path, fit: Description, draft: Path) -> dict[str, Stamp]:
+    """A hard link would let whoever writes over one version change the workspace and all others."""
+    stamps = {}
+    for name in *fit.files, FILE_NAME:
+        copy = draft / TRANSFORM / name
+        stamp = stamps[f"{TRANSFORM}/{name}"] = copy_file(folder / name, copy)
+        if name == FILE_NAME:
+            is_whole = read_description(copy.parent).fingerprint == fit.fingerprint
+        else:
+            is_whole = stamp.same_content(fit.files[name])
+        if not is_whole:
+            raise WorkspaceError(
+                f"{folder / name} is damaged or has changed, so the model was not published.\n"
+                "Run `clickmill prepare`, and then this command again. The training is kept."
+            )
+        flush_to_disk(copy)
+    return stamps
 
 
 def _link(source: Path, target: Path) -> None:
-    """Files are only ever replaced, never changed, so two folders can share one."""
-    target.parent.mkdir(parents=True, exist_ok=True)
+    """Moves weights without copying them: `source` is deleted once the version is published."""
     try:
         os.link(source, target)
     except OSError as error:

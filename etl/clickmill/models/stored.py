@@ -1,8 +1,11 @@
 """A model version: a folder that needs nothing else, and that never changes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from clickmill.backends import host
 from clickmill.errors import WorkspaceError
@@ -10,8 +13,8 @@ from clickmill.models.settings import Settings
 from clickmill.models.shape import Inputs, Shape
 from clickmill.schema import Array
 from clickmill.storage import documents
-from clickmill.storage.files import Stamp, intact
-from clickmill.storage.tensors import map_tensors
+from clickmill.storage.files import Stamp, copy_file, intact
+from clickmill.storage.tensors import CELL_BYTES, map_tensors
 from clickmill.transform.description import FILE_NAME, Description, read_description
 from clickmill.transform.encoder import Encoder
 from clickmill.workspace.layout import TRANSFORM
@@ -20,7 +23,6 @@ FORMAT = 1
 CARD, METRICS = "model.json", "metrics.json"
 NETWORK, EMBEDDINGS = "network.safetensors", "embeddings.safetensors"
 MATRIX = "embeddings"
-LARGE_BYTES = 1 << 26
 
 _REMEDY = "Delete it and copy the whole version again, or use another."
 
@@ -79,13 +81,12 @@ def read_metrics(folder: Path) -> Metrics:
 class Model:
     """Opening one reads no weights. `check` makes sure that they are whole."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, path = folder, folder / CARD
-        if not path.is_file():
-            raise WorkspaceError(f"{folder} is no model version: it has no {CARD}.\n{_REMEDY}")
-        self.card = documents.decode(
-            path.read_bytes(), Card, newest=FORMAT, path=path, remedy=_REMEDY
-        )
+    def __init__(self, folder: Path, card: Card | None = None) -> None:
+        """`card` is what the folder's model.json held, if that was read before."""
+        self.folder = self._read_from = folder
+        self.card = card or _read_card(folder)
+        self.checked: Mapping[str, Stamp] = {}
+        """The files that `check` found whole, with the times that they had then."""
 
     @property
     def identity(self) -> str:
@@ -95,7 +96,7 @@ class Model:
 
     @cached_property
     def fit(self) -> Description:
-        return read_description(self.folder / TRANSFORM)
+        return read_description(self._read_from / TRANSFORM)
 
     @cached_property
     def shape(self) -> Shape:
@@ -103,44 +104,95 @@ class Model:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.fit, self.folder / TRANSFORM)
+        return Encoder(self.fit, self._read_from / TRANSFORM)
 
     @cached_property
     def embeddings(self) -> Array:
-        matrix = map_tensors(self.folder / EMBEDDINGS, is_scattered=True).get(MATRIX)
+        matrix = map_tensors(self._read_from / EMBEDDINGS, is_scattered=True).get(MATRIX)
         if matrix is None or matrix.shape != self.shape.matrix:
             raise self.damaged(f"{EMBEDDINGS} does not fit its settings")
         return matrix
+
+    def read_embeddings(self, first: int, stop: int) -> Array:
+        """Reads some rows of the matrix, and raises if the file has changed since `check`."""
+        rows, width = self.embeddings.shape
+        offset = self.card.files[EMBEDDINGS].size - (rows - first) * width * CELL_BYTES
+        with (self._read_from / EMBEDDINGS).open("rb") as file:
+            file.seek(offset)
+            content = file.read((stop - first) * width * CELL_BYTES)
+        self.check_unchanged()
+        return np.frombuffer(content, "<f4").reshape(-1, width)
 
     def look_up(self, rows: Array) -> Array:
         return host().take_rows(self.embeddings, rows)
 
     @property
     def weights(self) -> dict[str, Array]:
-        return map_tensors(self.folder / NETWORK)
+        return map_tensors(self._read_from / NETWORK)
 
-    def check(self, *, with_embeddings: bool = True) -> "Model":
-        self._check_files([f"{TRANSFORM}/{FILE_NAME}", NETWORK, *[EMBEDDINGS] * with_embeddings])
-        self._check_files([f"{TRANSFORM}/{name}" for name in self.fit.look_up_files])
+    def scoring_files(self, *, with_embeddings: bool = True) -> list[str]:
+        """Returns the names of the files that scores depend on, after checking transform.json."""
+        description = f"{TRANSFORM}/{FILE_NAME}"
+        self._check_contents([description])
         if self.fit.fingerprint != self.card.transform:
             raise self.damaged("its Transform is of another fit")
+        names = [description, NETWORK, *(f"{TRANSFORM}/{name}" for name in self.fit.look_up_files)]
+        if with_embeddings:
+            names.append(EMBEDDINGS)
+        for name in names:
+            path, stamp = self._read_from / name, self.card.files.get(name)
+            if not stamp or not path.is_file() or path.stat().st_size != stamp.size:
+                raise self._changed(name)
+        return names
+
+    def check(self, *, with_embeddings: bool = True) -> "Model":
+        """Reads every byte, since a file can be damaged and keep its size and times."""
+        self.checked = self._check_contents(self.scoring_files(with_embeddings=with_embeddings))
         return self
+
+    def check_unchanged(self) -> None:
+        """Raises if a file was written to since `check`. It reads none of them."""
+        for name, stamp in self.checked.items():
+            assert stamp.times
+            path = self._read_from / name
+            status = path.stat() if path.exists() else None
+            if not status or (status.st_size, status.st_mtime_ns) != (stamp.size, stamp.times[0]):
+                raise WorkspaceError(
+                    f"{path} changed while the model was in use.\n"
+                    "Wait until the version is complete, then run the command again."
+                )
+
+    def copy_file(self, name: str, target: Path) -> Stamp:
+        """Copies one of the version's files, and checks the very bytes that were copied."""
+        stamp = copy_file(self._read_from / name, target)
+        if not stamp.same_content(self.card.files[name]):
+            target.unlink()
+            raise self._changed(name)
+        return stamp
+
+    def read_from(self, copy: Path) -> "Model":
+        """Returns the same version, which reads its files from the folder `copy`."""
+        model = Model(self.folder, self.card)
+        model._read_from = copy
+        return model
 
     def damaged(self, what: str) -> WorkspaceError:
         return WorkspaceError(f"The model in {self.folder} is damaged: {what}.\n{_REMEDY}")
 
-    def _check_files(self, names: list[str]) -> None:
-        stamps = {self.folder / n: self.card.files[n] for n in names if n in self.card.files}
-        doubtful = {path: stamp for path, stamp in stamps.items() if not _is_trusted(path, stamp)}
-        held = (stamps.keys() - doubtful.keys()) | intact(doubtful).keys()
-        for name in names:
-            if self.folder / name not in held:
-                raise self.damaged(f"{name} is missing or changed")
+    def _changed(self, name: str) -> WorkspaceError:
+        return self.damaged(f"{name} is missing or changed")
+
+    def _check_contents(self, names: list[str]) -> dict[str, Stamp]:
+        paths, stamps = {name: self._read_from / name for name in names}, self.card.files
+        # Without times, `intact` has to compare the checksums.
+        whole = intact({paths[n]: replace(stamps[n], times=None) for n in names if n in stamps})
+        for name, path in paths.items():
+            if path not in whole:
+                raise self._changed(name)
+        return {name: whole[path] for name, path in paths.items()}
 
 
-def _is_trusted(path: Path, stamp: Stamp) -> bool:
-    """Every copy and new link has another change time, and a large file takes too long to read."""
-    if stamp.size < LARGE_BYTES or not stamp.times or not path.exists():
-        return False
-    status = path.stat()
-    return (status.st_size, status.st_mtime_ns) == (stamp.size, stamp.times[0])
+def _read_card(folder: Path) -> Card:
+    if not (path := folder / CARD).is_file():
+        raise WorkspaceError(f"{folder} is no model version: it has no {CARD}.\n{_REMEDY}")
+    return documents.decode(path.read_bytes(), Card, newest=FORMAT, path=path, remedy=_REMEDY)
