@@ -21,16 +21,22 @@ spec:
       volumes:
         - name: work
           persistentVolumeClaim: {claimName: clickmill, readOnly: true}
+        # The server maps its own copies of the versions that it has loaded.
+        - name: copies
+          emptyDir: {}
       containers:
         - name: serve
           image: clickmill-serve
           command: [clickmill, serve, --base-dir, /work, --host, 0.0.0.0]
           env:
+            # To serve without a token, replace this with CLICKMILL_NO_AUTH and the value "1".
             - name: CLICKMILL_TOKEN
               valueFrom:
-                secretKeyRef: {name: clickmill-token, key: token, optional: true}
+                secretKeyRef: {name: clickmill-token, key: token}
           ports: [{name: http, containerPort: 8000}]
-          volumeMounts: [{name: work, mountPath: /work, readOnly: true}]
+          volumeMounts:
+            - {name: work, mountPath: /work, readOnly: true}
+            - {name: copies, mountPath: /var/tmp}
           resources:
             requests: {cpu: "1", memory: 1Gi}
             # A full queue of the largest bodies takes 2 GB.

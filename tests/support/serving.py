@@ -5,6 +5,7 @@ import http.client
 import json
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -18,7 +19,7 @@ from tests.support.commands import Command, wait_until
 class Server(Command):
     def __init__(self, base, *options, **others):
         super().__init__("serve", "--base-dir", base, "--port", 0, *options, **others)
-        self.log = ""
+        self.log, self._status = "", 0
         self._reader = threading.Thread(target=self._read)
         self._reader.start()
         wait_until(lambda: "Listening on" in self.log or self.process.poll() is not None)
@@ -35,8 +36,13 @@ class Server(Command):
     def __exit__(self, *_):
         self.process.terminate()
         self._reader.join()
-        self.finish()
+        self.finish(self._status)
         assert "Traceback" not in self.log, self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self._status = -signal.SIGKILL
 
     def connect(self):
         return contextlib.closing(http.client.HTTPConnection(self.address, timeout=30))
@@ -50,9 +56,11 @@ class Server(Command):
             text = reply.read().decode()
         return reply.status, json.loads(text) if "json" in reply.headers["content-type"] else text
 
-    def score(self, model, lines):
+    def score(self, model, lines, **parameters):
         """The version and its scores, or the status and its error."""
-        status, reply = self.ask(f"/v2/models/{model}/infer", lines_request(lines))
+        status, reply = self.ask(
+            f"/v2/models/{model}/infer", lines_request(lines) | {"parameters": parameters}
+        )
         if status != 200:
             return status, reply["error"]
         return reply["model_version"], np.array(reply["outputs"][0]["data"])

@@ -22,8 +22,11 @@ _store = option("--store", "Redis or a Redis Cluster, for the embeddings.", "red
 @option("--workers", "Processes.  [default: one for every four cores]", "N", type=int)
 @option("--token", "Requests must bear it. Give it as CLICKMILL_TOKEN, or in a file.", "TEXT")
 @option("--token-file", "A file that holds the token.", "FILE")
+@option("--no-auth", "Serve other machines without a token.", is_flag=True)
 @option("--tls-cert", "Serve HTTPS with this certificate.", "FILE")
 @option("--tls-key", "Its key, unless that file holds it.", "FILE")
+@option("--labelled/--unlabelled", "Whether lines start with a label, unless a request says.")
+@option("--scratch-dir", "For copies of the models in use.  [default: $TMPDIR or /var/tmp]", "DIR")
 @_store
 @option("--cache-size", "With a store, for each version and worker.  [default: 256MB]", "SIZE")
 @option("--max-body", "Of a request, inflated.  [default: 8MB]", "SIZE")

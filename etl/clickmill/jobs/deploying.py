@@ -10,6 +10,7 @@ from typing import Any
 from clickmill.errors import ClickmillError, UsageError, WorkspaceError, require_extra
 from clickmill.jobs.results import PublishResult, RollbackResult
 from clickmill.models import versions
+from clickmill.models.hard_links import replace_hard_links
 from clickmill.models.stored import Model
 from clickmill.runtime.granted import granted_cores
 from clickmill.runtime.progress import Progress
@@ -23,6 +24,7 @@ WRITE_KEYS, WRITE_SECONDS = 1 << 14, 30
 def run_serve(root: Path, options: Mapping[str, Any]) -> None:
     require_extra(
         "serve",
+        "httptools",
         "onnx",
         "onnxruntime",
         "prometheus_client",
@@ -44,6 +46,7 @@ def run_serve(root: Path, options: Mapping[str, Any]) -> None:
         from clickmill.serving.store import Store
 
         Store(options["store"], WRITE_SECONDS)  # A wrong address is told once, and at once.
+    replace_hard_links(root / MODELS, Progress(quiet=True).warn)
     workers = given.setdefault("workers", max(1, granted_cores() // CORES_PER_WORKER))
     run_server(
         ServeSettings(str(root / MODELS), threads=max(1, granted_cores() // workers), **given)
@@ -64,7 +67,12 @@ def run_publish(root: Path, options: Mapping[str, Any]) -> PublishResult:
         versions.find_model(folder, name).check(with_embeddings=not removes) for name in names
     ]
     progress = Progress(quiet=options.get("quiet", False))
+    if removes:
+        _refuse_shared_keys(folder, models[0])
+    replace_hard_links(folder, progress.warn)
     with closing(Store(options["store"], WRITE_SECONDS)) as store:
+        if not removes:
+            store.check_eviction()
         for model in models:
             layout = Layout(model)
             if removes:
@@ -74,11 +82,12 @@ def run_publish(root: Path, options: Mapping[str, Any]) -> PublishResult:
             with progress.stage(f"{model.folder.parent.name}/{model.folder.name}", [1]) as stage:
                 for first in range(0, layout.keys, WRITE_KEYS):
                     keys = range(first, min(first + WRITE_KEYS, layout.keys))
+                    rows = min(layout.rows, keys.stop * layout.key_rows)
                     if removes:
                         store.delete(layout, keys)
                     else:
-                        store.write(layout, keys, model.embeddings)
-                    rows = min(layout.rows, keys.stop * layout.key_rows)
+                        vectors = model.read_embeddings(first * layout.key_rows, rows)
+                        store.write(layout, keys, vectors)
                     stage.update(0, rows, keys.stop / layout.keys)
             if not removes:
                 store.mark(layout, is_complete=True)
@@ -113,6 +122,7 @@ def run_rollback(root: Path, options: Mapping[str, Any]) -> RollbackResult:
             )
     elif hindrance := _hindrance(folder / str(target), store):
         raise hindrance
+    replace_hard_links(root / MODELS, Progress(quiet=True).warn)
     newer = [number for number in versions.versions_of(folder) if number > target]
     versions.set_withdrawn(folder, {*versions.withdrawn_versions(folder), *newer} - {target})
     return RollbackResult(
@@ -142,8 +152,22 @@ def _hindrance(folder: Path, url: str | None) -> WorkspaceError | None:
         return None if store.holds(Layout(model)) else lack
 
 
+def _refuse_shared_keys(models: Path, removed: Model) -> None:
+    """Copies of a version share their keys in a store, so removing one removes all."""
+    for name in versions.names_in(models):
+        try:
+            in_use = versions.find_model(models, name)
+        except ClickmillError:
+            continue
+        if in_use.identity == removed.identity and not in_use.folder.samefile(removed.folder):
+            label = f"{name}/{in_use.folder.name}"
+            raise UsageError(
+                f"Will not remove {removed.folder} from the store: {label} is a copy of it that is "
+                "in use, and the two share their keys.\nRemove it once neither is in use."
+            )
+
+
 def _is_in_use(model: Model) -> bool:
-    """Copies of a version share their keys in a store."""
     with suppress(ClickmillError):
         return (
             versions.find_model(model.folder.parent.parent, model.folder.parent.name).identity

@@ -11,11 +11,14 @@ from clickmill.models.settings import MODEL_NAME
 from clickmill.models.stored import EMBEDDINGS, Model
 from clickmill.models.versions import VERSION, find_model
 from clickmill.storage.documents import digest
-from clickmill.storage.files import copy_file, write_file
+from clickmill.storage.files import write_file
+from clickmill.units import format_bytes
 from clickmill.workspace.layout import MODELS
 
 FORMAT = 1
 MOST_BATCH_ROWS = 10_000
+MAX_GPU_CELLS = 2**31 - 1
+"""In many releases, ONNX Runtime's Gather on a GPU overflows beyond this many values."""
 
 _CONFIG = """\
 name: "{name}"
@@ -29,6 +32,7 @@ output [
   {{ name: "score" data_type: TYPE_FP32 dims: [1] reshape {{ shape: [] }} }}
 ]
 """
+_ON_THE_CPU = "instance_group [{ kind: KIND_CPU }]\n"
 
 
 def run_triton_export(session: Session) -> ExportResult:
@@ -39,7 +43,10 @@ def run_triton_export(session: Session) -> ExportResult:
     name, version = _named(model)
     destination = Destination(session.workspace, session.options["out"], "export")
     names = f"{name}/config.pbtxt", f"{name}/{version}/model.onnx", f"{name}/{version}/{EMBEDDINGS}"
-    key = digest(FORMAT, model.identity, names)
+    is_too_large = model.embeddings.size > MAX_GPU_CELLS
+    # Without an instance group, Triton puts the whole matrix on each GPU.
+    placement = [_ON_THE_CPU] if is_too_large else []
+    key = digest(FORMAT, model.identity, names, *placement)
     reused = session.workspace.current(destination.result, key) is not None
     destination.check_free(names)
     with session.job("export"):
@@ -49,14 +56,20 @@ def run_triton_export(session: Session) -> ExportResult:
                 "export", drafts[0], model.embeddings.nbytes, "Make room, or name another disk."
             )
             stamps = [
-                write_file(drafts[0], [_config(model, name).encode()]),
+                write_file(drafts[0], map(str.encode, [_config(model, name), *placement])),
                 write_file(drafts[1], [whole_graph(model).SerializeToString()]),
-                copy_file(model.folder / EMBEDDINGS, drafts[2]),  # ONNX refuses a hard link.
+                model.copy_file(EMBEDDINGS, drafts[2]),
             ]
+            model.check_unchanged()
             destination.publish(
                 key, dict(zip(names, zip(drafts, stamps, strict=True), strict=True))
             )
         destination.clear()
+    if is_too_large:
+        session.progress.say(
+            f"config.pbtxt keeps the model on the CPU: its {format_bytes(model.embeddings.nbytes)} "
+            "of embeddings are more than some releases of Triton can index on a GPU."
+        )
     return ExportResult(
         rows=model.shape.matrix[0],
         days=(),

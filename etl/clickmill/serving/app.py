@@ -27,7 +27,7 @@ NOT_READY = 400
 PLATFORM = "onnxruntime_onnx"
 LIVE, READY, INDEX = "/v2/health/live", "/v2/health/ready", "/v2/repository/index"
 
-_MODEL = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(?:/(infer|ready|config))?/?")
+_MODEL = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(?:/(infer|ready|config))?")
 _HINTS = {
     401: (b"www-authenticate", b"Bearer"),
     429: (b"retry-after", b"1"),
@@ -66,6 +66,7 @@ class App:
         await send({"type": "http.response.body", "body": reply.body})
 
     async def _route(self, method: str, path: str, headers: Headers, receive: Receive) -> Reply:
+        path = path.removesuffix("/") or path  # The protocol's OpenAPI file writes /v2/.
         if self._token and path not in (LIVE, READY):  # Probes carry none.
             scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._token):
@@ -128,7 +129,7 @@ class App:
         try:
             body = await read_body(receive, headers, settings.max_body)
             request = protocol.read_request(body, length_in(headers, JSON_LENGTH))
-            rows = rows_of(request, version.inputs, settings.max_rows)
+            rows = rows_of(request, version.inputs, settings.max_rows, settings.labelled)
             request.inputs.clear()  # As Python objects, JSON's numbers take eight times the room.
             outcome = await version.batcher.submit(rows, version.score)
         finally:

@@ -17,16 +17,17 @@ _SCATTER = 2_654_435_761
 """A prime, so that the frequent ids at the start of each table do not meet in the same slots."""
 
 
+def require_published(model: Model, store: Store) -> None:
+    if not store.holds(Layout(model)):
+        raise StoreError(f"The store at {store.name} does not hold it.\nRun `clickmill publish`.")
+
+
 class CachedEmbeddings:
     """Each row has one slot. Use earns it credit, and rivals for the slot use that up."""
 
     def __init__(self, model: Model, store: Store, size: int, progress: Progress) -> None:
         self._store, self._layout, self._progress = store, Layout(model), progress
         self._name = f"{model.folder.parent.name}/{model.folder.name}"
-        if not store.holds(self._layout):
-            raise StoreError(
-                f"The store at {store.name} does not hold it.\nRun `clickmill publish`."
-            )
         rows, width = model.shape.matrix
         slots = max(1, min(rows, size // (CELL_BYTES * width + SLOT_EXTRA_BYTES)))
         self._vectors = np.zeros((slots, width), np.float32)

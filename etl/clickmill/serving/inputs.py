@@ -8,10 +8,25 @@ import numpy as np
 from clickmill.backends import host
 from clickmill.backends.text import TEXT_PADDING
 from clickmill.models.shape import Inputs
-from clickmill.schema import CRITEO, LABEL_ROLE, MAX_LINE_BYTES, Array, Block, LineRules
+from clickmill.schema import (
+    CRITEO,
+    DENSE_ZERO_KEY,
+    LABEL_ROLE,
+    MAX_LINE_BYTES,
+    Array,
+    Block,
+    LineRules,
+)
 from clickmill.serving import protocol
 from clickmill.serving.protocol import DENSE, LENGTH_BYTES, LINES, SPARSE, Refusal, Request, Tensor
 from clickmill.sources.problems import line_problem, shown
+
+MIN_UNLABELLED_LINES, MIN_UNLABELLED_SHARE = 2, 0.25
+"""A request shows that it has no labels if this many lines start with neither 0 nor 1.
+
+About two in three of Kaggle's rows do so without their label. A labelled line that lost a field
+does so only if the label was that field.
+"""
 
 _FEATURES = tuple(range(len(CRITEO.features)))
 _NEWLINE = ord("\n")
@@ -44,7 +59,8 @@ class Prepared:
 Rows = Block | Prepared
 
 
-def rows_of(request: Request, inputs: Inputs, most: int) -> Rows:
+def rows_of(request: Request, inputs: Inputs, most: int, labelled: bool | None = None) -> Rows:
+    """`labelled` is the server's setting, which the request's own parameter overrides."""
     tensors = {tensor.name: tensor for tensor in request.inputs}
     names = {DENSE, SPARSE} if inputs.dense else {SPARSE}
     if len(tensors) < len(request.inputs) or tensors.keys() not in ({LINES}, names):
@@ -56,7 +72,9 @@ def rows_of(request: Request, inputs: Inputs, most: int) -> Rows:
         )
     if LINES in tensors:
         count = protocol.count_rows(tensors[LINES], None, most)
-        return _parsed(tensors[LINES], count, request.labelled)
+        if request.labelled is not None:
+            labelled = request.labelled
+        return _parsed(tensors[LINES], count, labelled)
     rows = protocol.count_rows(tensors[SPARSE], len(inputs.sparse), most)
     if inputs.dense and protocol.count_rows(tensors[DENSE], len(inputs.dense), most) != rows:
         raise Refusal(400, f"{DENSE} and {SPARSE} differ in shape: they must have as many rows.")
@@ -75,22 +93,41 @@ def rows_of(request: Request, inputs: Inputs, most: int) -> Rows:
 
 
 def _parsed(tensor: Tensor, count: int, labelled: bool | None) -> Block:
-    """Each line may have its own separator, and unless `labelled` tells, a label or none."""
+    """Each line may have its own separator, but either all have a label or none has."""
     text, ends = _joined(tensor, count)
+    block, row, is_inferred = Block.empty(count, labelled=False), 0, labelled is None
+    if labelled is None:
+        first_line = text[: ends[0] if count else 0].tobytes()
+        labelled = first_line.count(_separator_of(first_line)) >= len(_FEATURES)
     if np.count_nonzero(text == _NEWLINE) != count:
-        raise _first_fault(text, ends, 0, labelled)
-    block, row = Block.empty(count, labelled=False), 0
+        raise _first_fault(text, ends, 0, labelled, is_inferred)
     while row < count:
         start = int(ends[row - 1]) if row else 0
-        line = text[start : ends[row] - 1].tobytes()
-        rules = _rules_for(line, labelled)
+        rules = _RULES[_separator_of(text[start : ends[row] - 1].tobytes()), labelled]
         _, after, passed, _ = host().parse_lines(
             text, start, int(ends[-1]), CRITEO, rules, block, row
         )
         if after == row or passed > after - row:
-            raise _first_fault(text, ends, row, labelled)
+            raise _first_fault(text, ends, row, labelled, is_inferred)
         row = after
+    if is_inferred and not labelled:
+        _refuse_possible_labels(block)
     return block
+
+
+def _refuse_possible_labels(block: Block) -> None:
+    """A labelled line that lost a field looks just like an unlabelled one whose I1 is 0 or 1."""
+    may_be_label = (block.keys[0] >> 1 == DENSE_ZERO_KEY >> 1) & ~block.missing[0]
+    doubtful = np.count_nonzero(may_be_label)
+    needed = max(MIN_UNLABELLED_LINES, MIN_UNLABELLED_SHARE * len(block))
+    if doubtful and len(block) - doubtful < needed:
+        raise Refusal(
+            400,
+            f"{LINES}, line {may_be_label.argmax() + 1}: it has {len(_FEATURES)} fields and starts "
+            "with 0 or 1, so it may be a labelled line that lost a field. If these lines have no "
+            'labels, give the request "parameters": {"labelled": false}, or start the server with '
+            "--unlabelled.",
+        )
 
 
 def _joined(tensor: Tensor, count: int) -> tuple[Array, Array]:
@@ -105,22 +142,26 @@ def _joined(tensor: Tensor, count: int) -> tuple[Array, Array]:
     return text, ends
 
 
-def _rules_for(line: bytes, labelled: bool | None) -> LineRules:
-    separator = b"," if b"\t" not in line and b"," in line else b"\t"
-    if labelled is None:
-        labelled = line.count(separator) >= len(_FEATURES)
-    return _RULES[separator, labelled]
+def _separator_of(line: bytes) -> bytes:
+    return b"," if b"\t" not in line and b"," in line else b"\t"
 
 
-def _first_fault(text: Array, ends: Array, first: int, labelled: bool | None) -> Refusal:
+def _first_fault(
+    text: Array, ends: Array, first: int, labelled: bool, is_inferred: bool
+) -> Refusal:
     for row in range(first, len(ends)):
         line = text[ends[row - 1] if row else 0 : ends[row] - 1].tobytes()
-        place, rules = f"{LINES}, line {row + 1}", _rules_for(line, labelled)
+        place, rules = f"{LINES}, line {row + 1}", _RULES[_separator_of(line), labelled]
         if _NEWLINE in line or len(line) >= MAX_LINE_BYTES:
             return Refusal(
                 400, f"{place}: it holds a line break or is over 64 KB long. Send one row in each."
             )
         if problem := line_problem(line, rules):
-            guess = "" if rules is not _rules_for(line, False) else " It was read without a label."
-            return Refusal(400, f"{place}, column {problem.column}: {problem.reason}.{guess}")
+            message = f"{place}, column {problem.column}: {problem.reason}."
+            if is_inferred and not labelled:
+                message += (
+                    " It was read without a label, because line 1 has fewer than "
+                    f"{len(_FEATURES) + 1} fields."
+                )
+            return Refusal(400, message)
     return Refusal(400, f"{LINES}, from line {first + 1} on: a line is blank.")

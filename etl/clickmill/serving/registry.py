@@ -40,7 +40,8 @@ class Registry:
             while not over.wait(POLL_SECONDS):
                 chore()
 
-        for chore in self.refresh, self._recover, self._metrics.share:  # Each may have to wait.
+        chores = self.refresh, self._recover, self._metrics.share, self._shared.copies.delete_unused
+        for chore in chores:  # Each may have to wait.
             threading.Thread(target=repeat, args=[chore], daemon=True).start()
 
     def refresh(self) -> None:
@@ -82,11 +83,15 @@ class Registry:
         folder, before = self._folder / name, self.newest.get(name)
         numbers = [str(number) for number in standing_versions(folder)]
         for key in self._keys(name):
-            if self.loaded[key].is_overwritten():
-                del self.loaded[key]
+            if self.loaded[key] is not before and not self._is_current(key):
+                del self.loaded[key]  # It is loaded again when a request names it.
         found = next(filter(None, (self._load(name, number) for number in reversed(numbers))), None)
         if found:
-            sound = (number for number in numbers if folder / number not in self._damaged)
+            sound = (
+                number
+                for number in numbers
+                if (name, number) in self.loaded or folder / number not in self._damaged
+            )
             self.offered[name] = [number for number in sound if int(number) <= int(found.number)]
             self.newest[name] = found
             self._warnings.pop(folder, None)
@@ -105,16 +110,27 @@ class Registry:
             k: why for k, why in self.hindered.items() if k[0] != name or k[1] in numbers
         }
 
+    def _card_times(self, key: Key) -> tuple[int, int] | None:
+        card = self._folder.joinpath(*key, CARD)
+        return times_of(card.stat()) if card.exists() else None
+
+    def _is_current(self, key: Key) -> bool:
+        """Other weights come with another model.json, so only that file is watched."""
+        return key in self.loaded and self._card_times(key) in (None, self._cards[key])
+
     def _load(self, name: str, number: str) -> Version | None:
-        """A damaged one is tried again once its files change: it may have been half copied."""
+        """A damaged version is tried again once its files change: it may have been half copied.
+
+        Until then, whatever was loaded under that number goes on serving from its copy.
+        """
         key, folder, files = (name, number), self._folder / name / number, None
         try:
-            card = times_of((folder / CARD).stat()) if (folder / CARD).exists() else None
-            if key in self.loaded and card in (None, self._cards[key]):
+            if self._is_current(key):
                 return self.loaded[key]
+            card = self._card_times(key)
             files = {path: times_of(path.stat()) for path in folder.rglob("*")}
             if self._damaged.get(folder) == files:
-                return None
+                return self.loaded.get(key)
             version = Version(folder, self._shared, self._metrics.models[name])
         except Exception as error:  # Whatever is wrong with one version, the others must serve.
             if isinstance(error, ResourceError):
@@ -122,8 +138,9 @@ class Registry:
             elif not isinstance(error, OSError | MemoryError):
                 self._damaged[folder] = files
                 self.hindered.pop(key, None)
-            self._warn(folder, f"Version {number} of {name} is skipped. {error}")
-            return None
+            outcome = "stays as it was loaded" if key in self.loaded else "is skipped"
+            self._warn(folder, f"Version {number} of {name} {outcome}. {error}")
+            return self.loaded.get(key)
         self._damaged.pop(folder, None)
         self._warnings.pop(folder, None)
         self.loaded[key], self._cards[key] = version, card

@@ -13,12 +13,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from multiprocessing import connection
+from pathlib import Path
 
 import msgspec
 
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime.local import module_command, same_imports
 from clickmill.runtime.progress import Progress
+from clickmill.serving.copies import folder_for_copies
 from clickmill.serving.settings import STOP_SIGNALS, ServeSettings
 
 WORKER_MODULE = "clickmill.serving.worker"
@@ -28,13 +30,17 @@ WATCH_SECONDS, STOP_SECONDS = 0.2, 28
 def run_server(settings: ServeSettings) -> None:
     progress = Progress(quiet=settings.quiet)
     _check_tls(settings)
-    with _bound(settings) as listener, suppress(KeyboardInterrupt):
+    with (
+        suppress(KeyboardInterrupt),
+        _bound(settings) as listener,
+        folder_for_copies(settings.scratch_dir) as copies,
+    ):
         host, port = listener.getsockname()[:2]
-        if not ipaddress.ip_address(host).is_loopback and not (
-            settings.token and settings.tls_cert
-        ):
-            lack = "no TLS, so the token travels in the clear" if settings.token else "no token"
-            progress.warn(f"Other machines can reach {host}, and it has {lack}.")
+        if settings.token and not settings.tls_cert and not _is_loopback(host):
+            progress.warn(
+                f"Other machines can reach {host}, and without --tls-cert the token travels "
+                "unencrypted."
+            )
         address = (
             f"http{'s' * bool(settings.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
         )
@@ -43,11 +49,26 @@ def run_server(settings: ServeSettings) -> None:
             progress.say(f"Listening on {address}")
 
         if settings.workers > 1:
-            _supervise(settings, listener, progress, announce)
+            _supervise(settings, listener, copies, progress, announce)
         else:
             from clickmill.serving.worker import work
 
-            work(settings, listener, None, announce)
+            work(settings, listener, copies, None, announce)
+
+
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback
+
+
+def _check_authentication(settings: ServeSettings, address: str) -> None:
+    if settings.token and settings.no_auth:
+        raise UsageError("Give either a token or --no-auth, not both.")
+    if not (settings.token or settings.no_auth or _is_loopback(address)):
+        raise UsageError(
+            f"Will not serve on {settings.host} without a token: other machines can reach that "
+            "address.\nGive a token as --token-file or CLICKMILL_TOKEN (in Python, token=). To let "
+            "anyone who can reach the port use the models, add --no-auth."
+        )
 
 
 def _check_tls(settings: ServeSettings) -> None:
@@ -69,6 +90,7 @@ def _bound(settings: ServeSettings) -> socket.socket:
     try:
         found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         family, kind, number, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        _check_authentication(settings, str(address[0]))
         with ExitStack() as stack:
             listener = stack.enter_context(socket.socket(family, kind, number))
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -85,12 +107,13 @@ def _bound(settings: ServeSettings) -> socket.socket:
 def _supervise(
     settings: ServeSettings,
     listener: socket.socket,
+    copies: Path,
     progress: Progress,
     announce: Callable[[], None],
 ) -> None:
     def start(*, quiet: bool) -> "subprocess.Popen[bytes]":
         worker = subprocess.Popen(
-            module_command(WORKER_MODULE, str(listener.fileno()), figures),
+            module_command(WORKER_MODULE, str(listener.fileno()), str(copies), figures),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | same_imports(),

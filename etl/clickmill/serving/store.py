@@ -98,10 +98,13 @@ class Store:
         places = places * layout.key_rows + rows % layout.key_rows
         return np.asarray(found.reshape(-1, layout.width)[places])
 
-    def write(self, layout: Layout, numbers: range, matrix: Array) -> None:
+    def write(self, layout: Layout, numbers: range, vectors: Array) -> None:
+        """`vectors` are the rows of these keys."""
+
         def pairs(group: dict[str, int]) -> Iterator[Any]:
             for key, number in group.items():
-                rows = matrix[number * layout.key_rows :][: layout.key_rows].tobytes()
+                first = (number - numbers.start) * layout.key_rows
+                rows = vectors[first : first + layout.key_rows].tobytes()
                 yield from (key, rows.ljust(layout.key_rows * layout.width * CELL_BYTES, b"\0"))
 
         self._send(["MSET", *pairs(group)] for group in layout.by_tag(numbers))
@@ -112,12 +115,20 @@ class Store:
     def mark(self, layout: Layout, *, is_complete: bool) -> None:
         self._send([["SET", layout.marker, 1] if is_complete else ["DEL", layout.marker]])
 
+    def check_eviction(self) -> None:
+        """Refuses a Redis that would make room for one version by deleting keys of another."""
+        with self._asking() as client:
+            for memory in (node.info("memory") for node in _primaries(client)):
+                policy = memory.get("maxmemory_policy", "")
+                if memory.get("maxmemory") and policy.startswith("allkeys"):
+                    raise StoreError(
+                        f"The store at {self.name} has the maxmemory-policy {policy}, so it may "
+                        "delete embeddings that are in use.\nSet that policy to noeviction."
+                    )
+
     def await_replicas(self) -> bool:
         with self._asking() as client:
-            is_cluster = isinstance(client, redis.RedisCluster)
-            nodes = (
-                map(client.get_redis_connection, client.get_primaries()) if is_cluster else [client]
-            )
+            nodes = _primaries(client)
             counts = ((node, node.info("replication").get("connected_slaves", 0)) for node in nodes)
             return all(node.wait(count, REPLICA_MILLISECONDS) >= count for node, count in counts)
 
@@ -169,6 +180,13 @@ class Store:
             return client
         client.close()
         return redis.RedisCluster.from_url(url, **options)
+
+
+def _primaries(client: Any) -> list[Any]:
+    if not isinstance(client, redis.RedisCluster):
+        return [client]
+    cluster: Any = client
+    return [cluster.get_redis_connection(node) for node in cluster.get_primaries()]
 
 
 def _name_of(url: str) -> str:

@@ -3,23 +3,22 @@
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from clickmill.errors import ResourceError
 from clickmill.models.graph import by_onnx
-from clickmill.models.stored import EMBEDDINGS, Model
+from clickmill.models.stored import Model
 from clickmill.runtime.progress import Progress
 from clickmill.schema import Array, Block
 from clickmill.serving.batching import Batcher, Outcome
+from clickmill.serving.copies import Copies
 from clickmill.serving.encoding import LineEncoder
 from clickmill.serving.inputs import Prepared, Rows
 from clickmill.serving.metrics import ModelFigures
 from clickmill.serving.protocol import Refusal
 from clickmill.serving.settings import ServeSettings
-from clickmill.workspace.layout import TRANSFORM
 
 WARM_ROWS = 8
 STORE_SECONDS = 2
@@ -28,7 +27,8 @@ STORE_SECONDS = 2
 class Shared:
     """What all versions in a process use."""
 
-    def __init__(self, settings: ServeSettings) -> None:
+    def __init__(self, settings: ServeSettings, copies: Path) -> None:
+        self.copies = Copies(copies)
         self.settings, self.progress, self.store = settings, Progress(quiet=settings.quiet), None
         if settings.store:
             from clickmill.serving.store import Store
@@ -41,29 +41,24 @@ class Shared:
 class Version:
     def __init__(self, folder: Path, shared: Shared, figures: ModelFigures) -> None:
         self.name, self.number, self._figures = folder.parent.name, folder.name, figures
-        self.model, self._progress, self.cache = (model := Model(folder)), shared.progress, None
-        if store := shared.store:  # First, since a version may wait long for `publish`.
-            from clickmill.serving.cache import CachedEmbeddings
+        model, store, self._progress, self.cache = (
+            Model(folder),
+            shared.store,
+            shared.progress,
+            None,
+        )
+        if store:  # First, since a version may wait long for `publish`.
+            from clickmill.serving.cache import CachedEmbeddings, require_published
 
+            require_published(model, store)
+        self.model = model = shared.copies.open(model, with_embeddings=not store)
+        if store:
             self.cache = CachedEmbeddings(model, store, shared.settings.cache_size, shared.progress)
-        model.check(with_embeddings=not store)
-        mapped = [folder / TRANSFORM / name for name in model.fit.look_up_files]
-        self._mapped = {path: path.stat() for path in mapped + [folder / EMBEDDINGS] * (not store)}
         self.inputs, self._encode = model.shape.inputs, LineEncoder(model)
         self._forward = by_onnx(model)
         self._rare_columns, self._least_rare, self._rare_ids = _rare_ranges(model)
         self._warm()
         self.batcher = Batcher(shared.pool, shared.lanes, may_block=bool(store))
-
-    def is_overwritten(self) -> bool:
-        """A mapped file that is deleted or replaced does no harm, but one written to does."""
-        for path, was in self._mapped.items():
-            with suppress(OSError):
-                now = path.stat()
-                is_changed = (now.st_size, now.st_mtime_ns) != (was.st_size, was.st_mtime_ns)
-                if is_changed and now.st_ino == was.st_ino:
-                    return True
-        return False
 
     def score(self, requests: Sequence[Rows]) -> list[Outcome]:
         """One outcome for each request. No request's fault shows in another's."""

@@ -13,6 +13,7 @@ import msgspec
 import uvicorn
 
 from clickmill.serving.app import App
+from clickmill.serving.connections import IdleClosingProtocol
 from clickmill.serving.metrics import Metrics
 from clickmill.serving.registry import Registry
 from clickmill.serving.settings import STOP_SIGNALS, ServeSettings
@@ -26,11 +27,12 @@ IDLE_SECONDS = 75
 def work(
     settings: ServeSettings,
     listener: socket.socket,
+    copies: Path,
     figures: Path | None,
     on_ready: Callable[[], None],
 ) -> None:
     """Until a stop signal, and then until the requests that have begun are answered."""
-    metrics, shared, over = Metrics(figures), Shared(settings), threading.Event()
+    metrics, shared, over = Metrics(figures), Shared(settings, copies), threading.Event()
     registry = Registry(shared, metrics)
     registry.refresh()
     if not registry.newest and not registry.hindered:
@@ -38,6 +40,7 @@ def work(
     config = uvicorn.Config(
         App(settings, registry, metrics),
         interface="asgi3",
+        http=IdleClosingProtocol,
         lifespan="off",
         ws="none",
         log_level="error",
@@ -68,7 +71,7 @@ def work(
             signal.signal(number, handler)
 
 
-def _main(descriptor: str, figures: str) -> None:
+def _main(descriptor: str, copies: str, figures: str) -> None:
     """The settings come on standard input, so that no secret shows among the arguments."""
 
     def stop_with_parent() -> None:
@@ -77,7 +80,8 @@ def _main(descriptor: str, figures: str) -> None:
 
     settings = msgspec.json.decode(sys.stdin.readline(), type=ServeSettings)
     threading.Thread(target=stop_with_parent, daemon=True).start()
-    work(settings, socket.socket(fileno=int(descriptor)), Path(figures), lambda: print(flush=True))
+    listener = socket.socket(fileno=int(descriptor))
+    work(settings, listener, Path(copies), Path(figures), lambda: print(flush=True))
     os._exit(0)  # A version may still be loading.
 
 
