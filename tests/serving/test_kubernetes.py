@@ -90,6 +90,9 @@ def test_the_api_server_accepts_the_deployment_and_its_parts_fit(kubectl, tmp_pa
         _, name, *arguments = each["command"]
         commands.commands[name].make_context(name, arguments)
         assert each["image"].endswith(":0.1.0")
+    [token] = server["spec"]["containers"][0]["env"]
+    assert token["name"] == "CLICKMILL_TOKEN"
+    assert not token["valueFrom"]["secretKeyRef"].get("optional")
     wrong = shutil.copytree(FOLDER, tmp_path / "wrong") / "server.yaml"
     wrong.write_text(wrong.read_text().replace("livenessProbe", "livenesProbe"))
     assert "livenesProbe" in kubectl("apply", "--dry-run=server", "-k", wrong.parent).stderr

@@ -84,13 +84,14 @@ def test_tritonclient_finds_health_metadata_and_versions(triton, zoo):
 
 @pytest.mark.parametrize("binary", [True, False])
 def test_every_model_gives_predicts_scores_for_lines_in_any_form(triton, zoo, binary):
-    forms = [str, lambda line: line[2:], lambda line: line.replace("\t", ",") + "\r\n"]
-    lines = np.array([forms[at // 7 % 3](line) for at, line in enumerate(zoo.lines)], object)
+    forms = [str, lambda line: line.replace("\t", ",") + "\r\n"]
+    labelled = np.array([forms[at // 7 % 2](line) for at, line in enumerate(zoo.lines)], object)
+    unlabelled = np.array([line[2:] for line in labelled], object)
     for name in zoo.names:
-        for count in 0, 1, len(lines):
-            found = infer(triton, name, {"lines": lines[:count]}, binary=binary).as_numpy("score")
-            assert found.shape == (count,)
-            np.testing.assert_allclose(found, zoo.scores[name][:count], 0, 1e-5, err_msg=name)
+        for lines in labelled[:0], labelled[:1], labelled, unlabelled:
+            found = infer(triton, name, {"lines": lines}, binary=binary).as_numpy("score")
+            assert found.shape == lines.shape
+            np.testing.assert_allclose(found, zoo.scores[name][: len(lines)], 0, 1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_each_fault_is_named_and_harms_no_request_beside_it(server, zoo, prepare
     faults = [
         (lines_request([*good, good[0] + "zz"]), "line 3, column C26"),
         (lines_request([good[0], "", good[1]]), "line 2"),
-        (lines_request([good[0], "1\t2"]), "line 2, column I3: the line has 2"),
+        (lines_request([good[0], "1\t2"]), "line 2, column I2: the line has 2"),
         (lines_request(["\n".join(good)]), "line break"),
         (lines_request([5]), "not BYTES"),
         (tensors(changed(dense, float("nan")), sparse), "row 2, column I5: NaN"),
@@ -159,6 +160,46 @@ def test_a_request_can_say_that_its_lines_have_labels(server, zoo):
     assert server.ask(INFER, lines_request([blank]) | {"parameters": {"labelled": True}})[0] == 200
 
 
+def without_field(line, field):
+    cells = line.split("\t")
+    return "\t".join(cells[:field] + cells[field + 1 :])
+
+
+def test_a_line_that_lost_a_field_is_never_scored(server, zoo):
+    good = zoo.lines[:3]
+    for field in range(1, 40):
+        short = [without_field(line, field) for line in zoo.lines[field : field + 9]]
+        commas = [short[0].replace("\t", ",")]
+        for lines in short[:1], commas, short, [good[0], short[0], good[1]], [short[0], *good]:
+            assert server.score("dlrm", lines)[0] == 400, (field, lines)
+    # One of these lost its label, and so looks like a line that never had one.
+    whole = "\t".join(["1", *["7"] * 13, *["0000000a"] * 26])
+    for count in 2, 14:
+        status, error = server.score("dlrm", [without_field(whole, at) for at in range(count)])
+        assert (status, "line 2: it has 39 fields and starts with 0 or 1" in error) == (400, True)
+
+
+def test_unlabelled_lines_are_scored_where_that_is_no_guess(server, zoo):
+    lines, expected = [line[2:] for line in zoo.lines], zoo.scores["dlrm"]
+    doubtful = [at for at, line in enumerate(lines) if line[:2] in ("0\t", "1\t")]
+    plain = [at for at in range(len(lines)) if at not in doubtful]
+    for rows, parameters in [
+        (plain[:1], {}),
+        ([*doubtful[:6], *plain[:2]], {}),
+        (doubtful[:1], {"labelled": False}),
+    ]:
+        _, scores = server.score("dlrm", [lines[at] for at in rows], **parameters)
+        np.testing.assert_allclose(scores, expected[rows], 0, 1e-5)
+    assert '"labelled": false' in server.score("dlrm", [lines[doubtful[0]]])[1]
+    # Among lines without labels, one that gained a field is not taken for a labelled one.
+    assert server.score("dlrm", [lines[plain[0]], "1\t" + lines[plain[1]]])[0] == 400
+
+
+def test_the_servers_metadata_is_also_at_the_path_with_a_slash(server):
+    assert server.ask("/v2/") == server.ask("/v2")
+    assert server.ask("/v2/")[1]["name"] == "clickmill"
+
+
 def test_a_request_that_is_scored_in_pieces_keeps_its_order(triton, server, zoo, prepared):
     order = np.random.default_rng(0).integers(len(zoo.lines), size=500)
     dense, sparse = (each[order] for each in prepared)
@@ -172,18 +213,18 @@ def test_a_request_that_is_scored_in_pieces_keeps_its_order(triton, server, zoo,
     )
 
 
-def loaded_version(folder):
+def loaded_version(folder, copies):
     from clickmill.serving import metrics, settings, version
 
     return version.Version(
-        folder, version.Shared(settings.ServeSettings("")), metrics.ModelFigures()
+        folder, version.Shared(settings.ServeSettings(""), copies), metrics.ModelFigures()
     )
 
 
-def test_a_batch_keeps_each_requests_rows_and_faults_apart(zoo, prepared):
+def test_a_batch_keeps_each_requests_rows_and_faults_apart(zoo, prepared, tmp_path):
     from clickmill.serving import inputs, protocol
 
-    loaded = loaded_version(zoo.base / "models/dlrm/1")
+    loaded = loaded_version(zoo.base / "models/dlrm/1", tmp_path / "copies")
     bodies = [tensors(*(each[:2] for each in prepared)), lines_request(zoo.lines[2:5])]
     bodies += [tensors(np.full((1, 13), 3e38), prepared[1][:1]), lines_request(zoo.lines[5:6])]
     requests = (protocol.read_request(json.dumps(body).encode(), None) for body in bodies)
@@ -286,7 +327,8 @@ def test_it_loads_neither_torch_nor_dask_and_maps_its_tables(server, zoo):
     maps = Path(f"/proc/{server.process.pid}/maps").read_text()
     assert not [name for name in ("libtorch", "/tornado/", "/distributed/") if name in maps]
     for name in "embeddings.safetensors", "transform/lookup/C1.npy":
-        assert f"{zoo.base}/models/dlrm/1/{name}" in maps
+        assert name in maps
+    assert str(zoo.base) not in maps
     assert server.address.startswith("127.0.0.1:")
 
 

@@ -106,6 +106,40 @@ def test_rollback_counts_only_the_versions_in_the_store(base, add_version, tmp_p
         assert "in use" in clickmill_command(*removing, "m/1").stderr
 
 
+def test_a_refused_publish_leaves_the_store_as_it_was(base, add_version, tmp_path, monkeypatch):
+    import redis as client
+
+    from clickmill.jobs import deploying
+    from clickmill.serving.store import Store
+
+    add_version(1), add_version(2, 2)
+    embeddings = add_version(3) / "embeddings.safetensors"
+    with Redis(tmp_path, 1) as redis, client.Redis.from_url(redis.url) as connection:
+
+        def stored():
+            return {key: connection.get(key) for key in connection.scan_iter()}
+
+        options = {"base_dir": base, "store": redis.url}
+        monkeypatch.setattr(deploying, "WRITE_KEYS", 2)
+        clickmill.publish(**options)
+        before = stored()
+        with pytest.raises(clickmill.UsageError, match="m/3 is a copy of it that is in use"):
+            clickmill.publish(model="m/1", remove=True, **options)
+        connection.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
+        with pytest.raises(clickmill.ResourceError, match="Set that policy to noeviction"):
+            clickmill.publish(model="m/2", **options)
+        connection.config_set("maxmemory-policy", "volatile-lru")
+
+        def write_and_damage(*arguments, write=Store.write):
+            write(*arguments)
+            embeddings.write_bytes(bytes(embeddings.stat().st_size))
+
+        monkeypatch.setattr(Store, "write", write_and_damage)
+        with pytest.raises(clickmill.WorkspaceError, match="changed while the model was in use"):
+            clickmill.publish(**options)
+        assert stored() == before
+
+
 def test_faults_in_the_address_are_named_and_any_address_will_do(base, add_version, tmp_path):
     add_version(1)
     with Redis(tmp_path, 1) as redis:

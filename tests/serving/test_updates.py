@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -53,32 +54,37 @@ def test_versions_switch_under_load_and_a_damaged_one_is_skipped(zoo, base, add_
         np.testing.assert_allclose(scores, zoo.scores["deepfm", str(2 - int(version) % 2)], 0, 1e-5)
 
 
-def test_a_version_that_is_written_over_goes_out_of_service(zoo, base, add_version):
-    add_version(1), add_version(2, 2)
-    embeddings = base / "models/m/2/embeddings.safetensors"
-    with Server(base) as server:
-        with embeddings.open("r+b") as file:
-            file.write((base / "models/m/1" / embeddings.name).read_bytes())
-        wait_until(lambda: server.score("m", zoo.lines)[0] == "1")
-        wait_until(lambda: "embeddings.safetensors is missing or changed" in server.log)
-        with pytest.raises(clickmill.WorkspaceError, match="missing or changed"):
-            clickmill.rollback(base_dir=base, model="m", to=2)
+def mapped_embeddings(process):
+    return {each.path for each in process.memory_maps() if "embeddings.safetensors" in each.path}
 
 
-def test_a_large_file_is_read_only_if_it_was_modified(base, add_version, monkeypatch):
-    from clickmill.models import stored
-    from clickmill.storage import files
+def test_a_version_that_is_written_over_serves_the_old_model_until_the_new_is_whole(
+    zoo, base, add_version, tmp_path
+):
+    def is_of(model, scores):
+        return np.allclose(scores, zoo.scores[model], 0, 1e-5)
 
-    folder, read = add_version(1), []
-    monkeypatch.setattr(stored, "LARGE_BYTES", (folder / stored.EMBEDDINGS).stat().st_size)
-    monkeypatch.setattr(
-        files, "stamp_of", lambda p, real=files.stamp_of: read.append(p.name) or real(p)
-    )
-    stored.Model(folder).check()
-    assert stored.EMBEDDINGS not in read
-    (folder / stored.EMBEDDINGS).touch()
-    stored.Model(folder).check()
-    assert stored.EMBEDDINGS in read
+    add_version(1, 2)
+    version, other, scratch = add_version(2), zoo.base / "models/stacked/1", tmp_path / "scratch"
+    with Server(base, "--workers", 2, "--scratch-dir", scratch) as server:
+        workers = psutil.Process(server.process.pid).children()
+        [first_copy], of_second_worker = map(mapped_embeddings, workers)
+        assert of_second_worker == {first_copy}
+        with under_load(server, zoo.lines) as replies:
+            for path in filter(Path.is_file, version.rglob("*")):
+                path.write_bytes(b"")  # As `cp` does first.
+            wait_until(lambda: server.log.count("Version 2 of m stays as it was loaded") >= 2)
+            count = len(replies)
+            wait_until(lambda: len(replies) > count + 20)
+            assert all(is_of(("deepfm", "1"), scores) for _, scores in replies[:])
+            shutil.copytree(other, version, dirs_exist_ok=True)
+            wait_until(lambda: not Path(first_copy).exists())
+        assert is_of("stacked", server.score("m", zoo.lines)[1])
+        assert len(set.union(*map(mapped_embeddings, workers))) == 1
+    assert "is replaced" not in server.log
+    assert {number for number, _ in replies} == {"2"}
+    assert all(is_of(("deepfm", "1"), found) or is_of("stacked", found) for _, found in replies)
+    assert list(scratch.iterdir()) == []
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -124,6 +130,16 @@ def test_workers_add_up_their_metrics_and_a_lost_one_is_replaced(zoo, base, add_
         clickmill_command(
             "serve", "--base-dir", base, "--port", server.address.split(":")[1], status=1
         )
+
+
+def test_a_server_can_be_told_that_lines_have_no_labels(zoo, base, add_version):
+    add_version(1)
+    at = next(at for at, line in enumerate(zoo.lines) if line[2:4] == "1\t")
+    with Server(base, "--unlabelled") as server:
+        line, expected = zoo.lines[at], pytest.approx([zoo.scores["deepfm", "1"][at]], abs=1e-5)
+        assert server.score("m", [line[2:]])[1] == expected
+        assert server.score("m", [line])[0] == 400
+        assert server.score("m", [line], labelled=True)[1] == expected
 
 
 def test_token_and_tls(zoo, base, add_version, tmp_path):

@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 from clickmill.errors import DataError, UsageError, WorkspaceError, require_extra
 from clickmill.jobs import predict_tasks
 from clickmill.jobs.destination import check_outside_results
-from clickmill.jobs.predict_tasks import SCORES
+from clickmill.jobs.predict_tasks import SCORES, CheckedModel
 from clickmill.jobs.results import PredictResult
 from clickmill.jobs.session import Session, Step
+from clickmill.models.hard_links import replace_hard_links
 from clickmill.models.stored import Model
 from clickmill.models.versions import find_model
 from clickmill.remote.urls import Place
@@ -33,6 +34,8 @@ from clickmill.workspace.ledger import Ledger
 
 PART_ROWS = 200_000
 MARK = b"clickmill.model"
+PIECE_FORMAT = 2
+"""Pieces of format 1 have no null in the place of a bad row."""
 
 
 def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
@@ -41,10 +44,14 @@ def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
     began, options, root = time.monotonic(), session.options, session.layout.root
     model, out = find_model(root / MODELS, options["model"]).check(), Path(options["out"])
     days = _days(session, inputs)
-    _check_out(session, out)
     folder = out.with_name(f".{out.name}.pieces")
-    reading = ReadSettings(options.get("bad_rows", "stop"), options.get("pad_short_rows", False))
+    _refuse_to_replace_inputs(days, model, out, folder)
+    _check_out(session, out)
+    # Leaving a row out would move every later score, so `skip` also writes a null in its place.
+    bad_rows = "stop" if options.get("bad_rows", "stop") == "stop" else "skip"
+    reading = ReadSettings(bad_rows, options.get("pad_short_rows", False))
     steps = [step for day in days for step in _steps(model, day, reading, folder)]
+    replace_hard_links(root / MODELS, session.progress.warn)
     session.runtime.capacity(PART_ROWS)
     folder.mkdir(parents=True, exist_ok=True)
     session.runtime.shared_folders = [folder, model.folder]
@@ -60,9 +67,7 @@ def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
     shutil.rmtree(folder, ignore_errors=True)
     rows, rejected = (sum(each.details[name] for each in receipts) for name in ("rows", "rejected"))
     if rejected:
-        session.progress.warn(
-            f"{format_count(rejected, 'bad row')} left out, with no score in {out}."
-        )
+        session.progress.warn(f"{out} has a null score for {format_count(rejected, 'bad row')}.")
     return PredictResult(
         rows=rows,
         days=tuple(day.name for day in days),
@@ -84,13 +89,35 @@ def _days(session: Session, inputs: Sequence[str]) -> list[Day]:
     return [day for days in by_input for day in sorted(days, key=lambda d: natural_key(d.name))]
 
 
+def _refuse_to_replace_inputs(days: Sequence[Day], model: Model, out: Path, pieces: Path) -> None:
+    """`out` will be replaced, and the folder `pieces` deleted."""
+    files = [path for day in days for path in (*day.files, *day.packed_copies)]
+    replaced, deleted = out.resolve(), pieces.resolve()
+    for path in model.folder, *files:
+        if isinstance(path, Path) and (
+            (real := path.resolve()) == replaced or real.is_relative_to(deleted)
+        ):
+            raise WorkspaceError(
+                f"Will not write {out}: that would replace the input {path}.\n"
+                "Name another file with --out."
+            )
+
+
 def _check_out(session: Session, out: Path) -> None:
     check_outside_results(session.workspace, out)
-    if out.exists() and not (out.is_file() and MARK in _metadata(out)):
+    if out.exists() and not _holds_only_scores(out):
         raise WorkspaceError(
-            f"{out} is there already, and holds no scores of clickmill's.\n"
+            f"{out} is there already, and holds no scores of clickmill's, or more than those.\n"
             "Name another file with --out."
         )
+
+
+def _holds_only_scores(path: Path) -> bool:
+    """pyarrow keeps a file's metadata when a user adds columns to it."""
+    if not path.is_file() or MARK not in _metadata(path):
+        return False
+    with open_parquet(path) as file:
+        return bool(file.schema_arrow.names == SCORES.names)
 
 
 def _metadata(path: Place) -> dict[bytes, bytes]:
@@ -101,6 +128,7 @@ def _metadata(path: Place) -> dict[bytes, bytes]:
 
 
 def _steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Iterator[Step]:
+    checked = CheckedModel(model.folder, model.identity, tuple(model.checked.items()))
     fits = [None] if day.members else [_metadata(f).get(b"clickmill.transform") for f in day.files]
     if not any(fits):
         check_copies(day)
@@ -112,9 +140,9 @@ def _steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Itera
                 stretch.start,
                 stretch.stop,
             )
-            key = digest(model.identity, about, reading)
+            key = digest(PIECE_FORMAT, model.identity, about, reading)
             call = partial(
-                predict_tasks.score_raw, model.folder, stretch, reading, folder / f"{key}.parquet"
+                predict_tasks.score_raw, checked, stretch, reading, folder / f"{key}.parquet"
             )
             yield Step(key, Task(call, stretch.expected_rows))
         return
@@ -124,9 +152,10 @@ def _steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Itera
                 f"{path} was prepared by another fit than the model in {model.folder}, so its ids "
                 "mean other values.\nGive the raw logs, which the model's own Transform prepares."
             )
-        key = digest(model.identity, str(path), path.stat().st_size, times_of(path.stat()))
-        call = partial(predict_tasks.score_prepared, model.folder, path, folder / f"{key}.parquet")
-        yield Step(key, Task(call, path.stat().st_size))
+        status = path.stat()
+        key = digest(PIECE_FORMAT, model.identity, str(path), status.st_size, times_of(status))
+        call = partial(predict_tasks.score_prepared, checked, path, folder / f"{key}.parquet")
+        yield Step(key, Task(call, status.st_size))
 
 
 def _join(pieces: Sequence[Path], out: Path, model: Model) -> None:

@@ -1,54 +1,87 @@
 """What the workers of `predict` run."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.errors import DataError
+from clickmill.errors import DataError, WorkspaceError
 from clickmill.models.scoring import Scorer
-from clickmill.models.stored import CARD, Model
+from clickmill.models.stored import Model
 from clickmill.remote.urls import Place
 from clickmill.runtime.tasks import report
 from clickmill.schema import CRITEO, Array, Block
 from clickmill.sources.parquet import BATCH_ROWS, open_parquet
+from clickmill.sources.problems import Rejection
 from clickmill.sources.reading import ReadSettings, StretchReader
 from clickmill.sources.stretches import Stretch
 from clickmill.storage.arrow import numbers_array, values_of
-from clickmill.storage.files import replacing, stamp_of, times_of
+from clickmill.storage.files import Stamp, replacing, stamp_of
 from clickmill.workspace.ledger import Receipt
 
-LEAST_JUDGED_ROWS, LOW_IDS = 100, 1000
-SCORES = pa.schema([pa.field("score", pa.float32(), nullable=False)])
+MIN_JUDGED_ROWS, LOW_IDS = 100, 1000
+SCORES = pa.schema([pa.field("score", pa.float32())])
 
 
-def score_raw(folder: Path, stretch: Stretch, reading: ReadSettings, piece: Path) -> Receipt:
-    scorer, reader = _scorer(folder), StretchReader(stretch, reading)
-    model = scorer.model
+@dataclass(frozen=True)
+class CheckedModel:
+    """A version as the client found it when it compared the checksums."""
 
-    def scores() -> Iterator[Array]:
+    folder: Path
+    identity: str
+    files: tuple[tuple[str, Stamp], ...]
+
+
+def score_raw(
+    checked: CheckedModel, stretch: Stretch, reading: ReadSettings, piece: Path
+) -> Receipt:
+    reader = StretchReader(stretch, reading)
+
+    def scores(scorer: Scorer) -> Iterator[pa.Array]:
+        model, scored, rejected = scorer.model, 0, 0
+        gaps: list[int] = []  # For each bad row, how many rows of the next block come before it.
         with closing(reader.read()) as items:
-            for block in (item for item in items if isinstance(item, Block)):
-                if _holds_ids(block):
+            for item in items:
+                if isinstance(item, Rejection):
+                    # The lines of a text also count its header and blank lines, which are no rows.
+                    good = reader.position.parsed if stretch.text else item.line - 1 - rejected
+                    gaps.append(good - scored)
+                    rejected += 1
+                    continue
+                assert isinstance(item, Block)
+                if _holds_ids(item, stretch):
                     raise DataError(
                         f"{stretch.file} seems to be prepared already: its categories are small "
                         "numbers, not hashes.\nGive the raw logs, or files as `prepare` wrote them."
                     )
-                yield scorer(*model.shape.inputs.matrices(model.encoder.encode(block)))
+                found = scorer(*model.shape.inputs.matrices(model.encoder.encode(item)))
+                yield _with_nulls(found, gaps)
+                scored, gaps = scored + len(item), []
                 report(reader.position.lines, reader.done)
+        if gaps:
+            yield _with_nulls(np.empty(0, np.float32), gaps)
 
-    rows = _write(piece, scores())
-    return Receipt({piece: stamp_of(piece)}, {"rows": rows, "rejected": reader.position.rejected})
+    with _scoring(checked) as scorer:
+        rows = _write(piece, scores(scorer))
+    rejected = reader.position.rejected
+    return Receipt({piece: stamp_of(piece)}, {"rows": rows - rejected, "rejected": rejected})
 
 
-def score_prepared(folder: Path, path: Place, piece: Path) -> Receipt:
-    scorer = _scorer(folder)
-    inputs = scorer.model.shape.inputs
+def _with_nulls(scores: Array, gaps: list[int]) -> pa.Array:
+    if not gaps:
+        return numbers_array(scores)
+    is_null = np.insert(np.zeros(len(scores), np.bool_), gaps, True)
+    return numbers_array(np.insert(scores, gaps, 0), is_null)
 
-    def scores() -> Iterator[Array]:
+
+def score_prepared(checked: CheckedModel, path: Place, piece: Path) -> Receipt:
+    def scores(scorer: Scorer) -> Iterator[pa.Array]:
+        inputs = scorer.model.shape.inputs
         columns = [*inputs.dense, *inputs.sparse]
         with open_parquet(path) as file:
             types = {field.name: field.type for field in file.schema_arrow}
@@ -60,41 +93,69 @@ def score_prepared(folder: Path, path: Place, piece: Path) -> Receipt:
                     "Give the raw logs."
                 )
             for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+                if wrong := [c.name for c in columns if batch[c.name].null_count]:
+                    raise DataError(
+                        f"{path}, column {wrong[0]}: it has nulls, which `prepare` did not write.\n"
+                        "Give the raw logs."
+                    )
                 dense, sparse = inputs.matrices(
                     {c.name: values_of(batch[c.name], c.dtype) for c in columns}
                 )
                 if problem := inputs.id_problem(sparse):
                     raise DataError(f"{path}, {problem[1]}.\nGive the raw logs.")
-                yield scorer(dense, sparse)
+                yield numbers_array(scorer(dense, sparse))
 
-    rows = _write(piece, scores())
+    with _scoring(checked) as scorer:
+        rows = _write(piece, scores(scorer))
     report(rows, 1)
     return Receipt({piece: stamp_of(piece)}, {"rows": rows, "rejected": 0})
 
 
-def _holds_ids(block: Block) -> bool:
-    """Tools that copy Parquet drop the metadata that would tell."""
+def _holds_ids(block: Block, stretch: Stretch) -> bool:
+    """Tools that copy Parquet drop the metadata that would tell.
+
+    Half of all hashes are above 2**31, so not even one row of 26 is likely to pass for ids.
+    """
     categories = block.keys[len(CRITEO.dense) :]
-    is_complete = len(block) >= LEAST_JUDGED_ROWS and not block.missing.any()
+    is_judged = not stretch.text or len(block) >= MIN_JUDGED_ROWS
+    is_complete = is_judged and not block.missing.any()
     return bool(
         is_complete and (categories.min(axis=1) < LOW_IDS).all() and categories.max() < 1 << 31
     )
 
 
-def _scorer(folder: Path) -> Scorer:
-    return _loaded(folder, times_of((folder / CARD).stat()))
+@contextmanager
+def _scoring(checked: CheckedModel) -> Iterator[Scorer]:
+    """Fails if the version is written over, so that its scores never count as a finished piece."""
+    model = _opened(checked)
+    model.check_unchanged()
+    try:
+        yield _scorer(model)
+    finally:  # The change is also the cause of whatever else went wrong.
+        model.check_unchanged()
 
 
 @lru_cache(maxsize=1)
-def _loaded(folder: Path, times: tuple[int, int]) -> Scorer:
+def _opened(checked: CheckedModel) -> Model:
     """A worker may outlive a version, and see another take its place."""
-    return Scorer(Model(folder))
+    model = Model(checked.folder)
+    if model.identity != checked.identity:
+        raise WorkspaceError(
+            f"{checked.folder} was replaced while the model was in use.\nRun the command again."
+        )
+    model.checked = dict(checked.files)
+    return model
 
 
-def _write(path: Path, scores: Iterable[Array]) -> int:
+@lru_cache(maxsize=1)
+def _scorer(model: Model) -> Scorer:
+    return Scorer(model)
+
+
+def _write(path: Path, scores: Iterable[pa.Array]) -> int:
     rows = 0
     with replacing(path) as draft, pq.ParquetWriter(draft, SCORES, use_dictionary=False) as writer:
         for some in scores:
-            writer.write_table(pa.Table.from_arrays([numbers_array(some)], schema=SCORES))
+            writer.write_table(pa.Table.from_arrays([some], schema=SCORES))
             rows += len(some)
     return rows
