@@ -195,7 +195,7 @@ def test_progress_begins_before_any_checkpoint_and_counts_this_runs_rows(
 def test_a_version_stands_alone_and_scores_any_form(mill, base, days, predicted, tmp_path):
     version = mill.train(model="deepfm", valid_days=2, **TINY).path
     look_up = "transform/lookup/C1.npy"
-    assert (version / look_up).samefile(base / look_up)
+    assert not (version / look_up).samefile(base / look_up)
     expected = predicted(days, "deepfm")
     np.testing.assert_allclose(predicted(base / "crit_parquet", "deepfm/1"), expected, atol=1e-6)
     mill.prepare(min_count=3)
@@ -213,9 +213,9 @@ def test_a_version_stands_alone_and_scores_any_form(mill, base, days, predicted,
     with pytest.raises(DataError, match="line 3, column C7"):
         predicted(bad, moved)
     np.testing.assert_allclose(
-        predicted(bad, moved, bad_rows="skip"), np.delete(expected, 2), atol=1e-6
+        predicted(bad, moved, bad_rows="skip"), [*expected[:2], np.nan, *expected[3:]], atol=1e-6
     )
-    with pytest.raises(WorkspaceError, match="holds no scores"):
+    with pytest.raises(WorkspaceError, match="would replace the input"):
         mill.predict(bad, model=moved, out=bad)
     with (moved / "embeddings.safetensors").open("r+b") as file:
         file.seek(500)

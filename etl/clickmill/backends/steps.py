@@ -37,6 +37,8 @@ class Position:
     lines: int = 0
     rejected: int = 0
     padded: int = 0
+    parsed: int = 0
+    """Rows of text, including those of a block that is not yet full."""
 
 
 @dataclass(frozen=True)

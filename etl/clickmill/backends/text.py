@@ -50,7 +50,9 @@ def read_text(
             parser.load(start, stop)
         while start < stop:
             if not is_refused:
+                position.parsed -= row
                 after, row, lines, padded = parser.parse(start, stop, row)
+                position.parsed += row
                 position.offset += after - start
                 position.lines += lines
                 position.padded += padded

@@ -70,7 +70,8 @@ def train(**given: Any) -> None:
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @option("--model", "NAME, NAME/VERSION, or the folder of a version.", "MODEL")
 @option("--out", "Gets a column `score`, in input order.", "FILE.parquet")
-@options.reading
+@option("--bad-rows", "Stop at a bad row, or give it a null score.  [default: stop]", "stop|null")
+@options.padding
 @options.common()
 def predict(**given: Any) -> None:
     """Score click logs, with or without labels."""

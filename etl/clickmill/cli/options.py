@@ -42,9 +42,12 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+padding = option(
+    "--pad-short-rows/--no-pad-short-rows", "Take a short row's last cells as missing."
+)
 reading = together(
     option("--bad-rows", "Stop at a bad row, or set it aside.  [default: stop]", "stop|skip"),
-    option("--pad-short-rows/--no-pad-short-rows", "Take a short row's last cells as missing."),
+    padding,
 )
 
 inputs = together(

@@ -23,6 +23,7 @@ from clickmill.jobs.options import (
     NVTABULAR,
     TRITON,
     ExportOptions,
+    PredictOptions,
     TrainOptions,
 )
 from clickmill.models.settings import MODEL_NAME, Settings, presets
@@ -380,6 +381,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "port": _whole(0, 65_535),
     "token": _word,
     "token_file": _path,
+    "no_auth": _switch,
+    "labelled": _switch,
     "tls_cert": _path,
     "tls_key": _path,
     "store": _text,
@@ -392,5 +395,6 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
 }
 _OWN_CHECKS: dict[Any, dict[str, Callable[[Any], Any]]] = {
     ExportOptions: {"format": _one_of(*FORMATS, TRITON)},
+    PredictOptions: {"bad_rows": _one_of("stop", "null", "skip")},
     TrainOptions: {field.name: _setting(field.type) for field in msgspec.structs.fields(Settings)},
 }

@@ -172,6 +172,9 @@ class ServeOptions(TypedDict, total=False):
     workers: int | None
     token: str | None
     token_file: PathLike | None
+    no_auth: bool | None
+    labelled: bool | None
+    scratch_dir: PathLike | None
     tls_cert: PathLike | None
     tls_key: PathLike | None
     store: str | None

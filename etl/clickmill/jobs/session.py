@@ -31,6 +31,7 @@ from clickmill.jobs.options import (
     PrepareSettings,
 )
 from clickmill.jobs.tasks import durably, end_job, for_columns
+from clickmill.models.hard_links import replace_hard_links
 from clickmill.remote.urls import without_secrets
 from clickmill.runtime.choice import choose_locally
 from clickmill.runtime.progress import Progress
@@ -40,7 +41,7 @@ from clickmill.runtime.tasks import Task
 from clickmill.sources.reading import ReadSettings
 from clickmill.statistics.findings import StatsSettings
 from clickmill.storage import documents
-from clickmill.workspace.layout import RUNS, Layout
+from clickmill.workspace.layout import MODELS, RUNS, Layout
 from clickmill.workspace.ledger import Ledger, Receipt
 from clickmill.workspace.manifest import load_manifest
 from clickmill.workspace.store import Workspace
@@ -247,6 +248,7 @@ def open_session(
         runtime = stack.enter_context(contextlib.closing(Runtime(where, progress)))
         session = Session(workspace, runtime, progress, options)
         if not read_only:
+            replace_hard_links(layout.root / MODELS, progress.warn)
             _move_scratch(workspace, options.get("scratch_dir"))
             scratch = workspace.manifest.scratch_dir
             runtime.shared_folders = [layout.state, *([Path(scratch)] if scratch else [])]

@@ -21,6 +21,7 @@ from clickmill.models.learner import Learner
 from clickmill.models.loading import CHUNK_ROWS, Rows, Share, batches
 from clickmill.models.metrics import COARSE_BINS, FINE_BINS, Tally
 from clickmill.models.repeats import MOST_SEARCHED_ROWS, unrepeated
+from clickmill.models.stored import Model
 from clickmill.runtime.gang.member import Link
 from clickmill.schema import Array
 
@@ -130,6 +131,8 @@ class Training:
             )
         elif course.parent:
             self._learner.load(Path(course.parent), with_optimizer=False)
+            if self._share.index == 0:  # It may have been written over since the job was planned.
+                Model(Path(course.parent)).check()
         else:
             self._learner.start(course.click_rate)
         state.ranks, self._first_step = self._share.count, state.step
