@@ -22,8 +22,8 @@ from clickmill.backends.cpu.intrinsics import (
     trailing_zeros,
 )
 from clickmill.backends.cpu.jit import FLAG, helper, kernel, reads, writes
-from clickmill.backends.cpu.kmeans import STEPS, dot_weights, move_row, round_to_grid
-from clickmill.backends.cpu.nearest import differing_labels, two_least_dot_products
+from clickmill.backends.cpu.kmeans import STEPS, move_row, round_to_grid, score_weights
+from clickmill.backends.cpu.nearest import differing_labels, least_distances, two_least_dot_products
 from clickmill.backends.cpu.scratch import scratch
 from clickmill.backends.cpu.tiling import FLOATS, SQUARE, transpose_tile
 from clickmill.schema import TILE_ROWS, Array, Assignment
@@ -35,9 +35,11 @@ SHRINK = 1 - 2**-20
 
 
 def reassign(table: Array, extent: Array, centres: Array, state: Assignment, grid: Array) -> None:
-    middle, weights = dot_weights(centres, table.dtype)
-    noise = _noise(weights[: len(centres)], extent, middle)
-    if noise > state.noise:  # The margins were cut for less.
+    middle, weights, by_differences = score_weights(centres, table.dtype)
+    if by_differences:  # Margins come from dot products, so this pass reads every row.
+        state.limits[:] = 0
+    elif (noise := _noise(weights[: len(centres)], extent, middle)) > state.noise:
+        # The margins were cut for less.
         state.noise, state.limits[:] = 2 * noise, 0
     steps = np.linalg.norm(centres - state.centres, axis=1)
     second, longest = np.sort([0, *steps])[-2:]
@@ -52,6 +54,7 @@ def reassign(table: Array, extent: Array, centres: Array, state: Assignment, gri
         table.flags.c_contiguous and table.shape[1] >= SQUARE,
         numbers[: count + TILE_ROWS + PREFETCH_ROWS],
         weights,
+        by_differences,
         np.append(middle, state.noise).astype(table.dtype),
         grid,
         state.travel * SHRINK,
@@ -155,7 +158,7 @@ def _find_margins(_: Any, cells: Any, middle: Any, scores: Any) -> Any:
 
 def _signature(kind: str) -> tuple[Any, ...]:
     rows = reads(kind, 2).copy(layout="A"), FLAG, reads("uint32")
-    given = reads(kind, 2), reads(kind), reads("float64", 2), reads("float64")
+    given = reads(kind, 2), FLAG, reads(kind), reads("float64", 2), reads("float64")
     state = writes("int32"), writes("float32"), writes("int64", 2)
     return *rows, *given, *state, writes("int32", 2), writes(kind, 2), writes(kind), *STEPS
 
@@ -166,6 +169,7 @@ def _reassign(
     is_packed: bool,
     numbers: Array,
     weights: Array,
+    by_differences: bool,
     middle: Array,
     grid: Array,
     travel: Array,
@@ -183,8 +187,12 @@ def _reassign(
     for first in range(0, count, TILE_ROWS):
         rows, filled = numbers[first:], min(TILE_ROWS, count - first)
         _gather_tile(table, is_packed, rows, cells)
-        two_least_dot_products(cells, weights, new, scores)
-        _find_margins(cells, middle, scores)
+        if by_differences:
+            least_distances(cells, weights, new, scores)
+            margins[:] = 0
+        else:
+            two_least_dot_products(cells, weights, new, scores)
+            _find_margins(cells, middle, scores)
         for lane in range(filled):
             old[lane] = labels[rows[lane]]
             margins[lane] += travel[uint64(new[lane])]

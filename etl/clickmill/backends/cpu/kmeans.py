@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from numba import float64
 from numpy import uint64
 
 from clickmill.backends.cpu.intrinsics import prefetch_range, trailing_zeros
-from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
+from clickmill.backends.cpu.jit import FLAG, INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.nearest import (
     CENTRE_GROUP,
     differing_labels,
@@ -20,6 +21,8 @@ from clickmill.schema import TILE_ROWS, Array, Assignment, Tiles
 # Unlike a conversion, it is a vector operation on every CPU.
 ROUNDER = 1.5 * 2**52
 ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
+MAX_ROUNDING_SHARE = 1e-3
+"""The rounding error of a dot product may be this share of the squared gap between two centres."""
 
 
 def profile(tiles: Tiles) -> Array:
@@ -72,26 +75,53 @@ def _weights(terms: Array, starts: Array | float, dtype: Any) -> Array:
     return weights
 
 
-def dot_weights(centres: Array, dtype: Any) -> tuple[Array, Array]:
-    """The centres' middle, and weights whose dot product with x is |x - c|^2 - |x - middle|^2.
+def score_weights(centres: Array, dtype: Any) -> tuple[Array, Array, bool]:
+    """Returns the centres' middle, the weights that score a row x, and whether to use differences.
 
-    Measuring from the middle keeps the rounding error as small as the error of x itself, however
-    far from 0 x is.
+    As a rule, the dot product of the weights with x is |x - c|^2 - |x - middle|^2. Measuring from
+    the middle keeps its rounding error as small as that of x itself, however far from 0 x is. But
+    two centres that are close together and far from the middle get scores that differ by less
+    than that error. The weights are then the centres themselves, and the score is a sum of
+    squared differences, which takes twice the operations. The choice depends on the centres alone,
+    so it is the same for every piece of the rows.
     """
     middle = np.sort(centres, axis=0)[len(centres) // 2].astype(dtype).astype(np.float64)
-    offsets = centres - middle
-    return middle, _weights(-2 * offsets, (offsets * (offsets + 2 * middle)).sum(axis=1), dtype)
+    offsets = np.subtract(centres, middle, order="C")
+    share = float(np.finfo(dtype).eps) / MAX_ROUNDING_SHARE
+    if _has_close_pair(offsets, middle, share, np.empty(len(centres))):
+        return middle, _weights(centres, 0, dtype), True
+    starts = (offsets * (offsets + 2 * middle)).sum(axis=1)
+    return middle, _weights(-2 * offsets, starts, dtype), False
+
+
+@kernel((reads("float64", 2), reads("float64"), float64, writes("float64")))
+def _has_close_pair(offsets: Array, middle: Array, share: float, min_gaps: Array) -> bool:
+    """Tells whether the squared gap of two distinct centres is below `share` of their terms."""
+    for first in range(len(offsets)):
+        terms = 0.0
+        for column in range(len(middle)):
+            offset = offsets[first, column]
+            terms += abs(offset) * (abs(offset) + 2 * abs(middle[column]))
+        min_gaps[first] = share * terms
+        for second in range(first):
+            min_gap, gap = max(min_gaps[first], min_gaps[second]), 0.0
+            for column in range(len(middle)):
+                gap += (offsets[first, column] - offsets[second, column]) ** 2
+                if gap >= min_gap:  # The first column settles nearly every pair.
+                    break
+            if 0 < gap < min_gap:
+                return True
+    return False
 
 
 def assign(tiles: Tiles, centres: Array, state: Assignment, grid: Array) -> None:
     """Only the rows that changed cluster are moved within the sums."""
     dtype, labels, sums = tiles.values.dtype, state.labels, state.sums
-    _, weights = dot_weights(centres, dtype)
+    _, weights, by_differences = score_weights(centres, dtype)
     found = np.empty(TILE_ROWS, np.int32), np.empty(TILE_ROWS, dtype)
     steps = np.empty(tiles.values.shape[1:])
-    _assign(
-        tiles.values, tiles.rows, weights, labels, sums, grid, *found, steps, steps.view(np.int64)
-    )
+    rows = tiles.values, tiles.rows
+    _assign(*rows, weights, by_differences, labels, sums, grid, *found, steps, steps.view(np.int64))
 
 
 @helper
@@ -120,11 +150,14 @@ STEPS = writes("float64", 2), reads("int64", 2)
 _STATE = writes("int32"), writes("int64", 2), reads("float64", 2), writes("int32")
 
 
-@kernel(*[(reads(kind, 3), INT, reads(kind, 2), *_STATE, writes(kind), *STEPS) for kind in FLOATS])
+@kernel(
+    *[(reads(kind, 3), INT, reads(kind, 2), FLAG, *_STATE, writes(kind), *STEPS) for kind in FLOATS]
+)
 def _assign(
     values: Array,
     rows: int,
     weights: Array,
+    by_differences: bool,
     labels: Array,
     sums: Array,
     grid: Array,
@@ -136,7 +169,10 @@ def _assign(
     for index in range(len(values)):
         _prefetch_tile(values, index + PREFETCH_TILES)
         cells, old = values[index], labels[index * TILE_ROWS :]
-        least_dot_products(cells, weights, new, scores)
+        if by_differences:
+            least_distances(cells, weights, new, scores)
+        else:
+            least_dot_products(cells, weights, new, scores)
         changed = differing_labels(old, new)
         if changed:
             round_to_grid(cells, grid, steps)
