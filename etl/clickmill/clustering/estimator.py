@@ -3,6 +3,7 @@
 import math
 import numbers
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import accumulate, chain
@@ -11,22 +12,30 @@ from typing import Any, Self
 import numpy as np
 
 from clickmill.backends import host
-from clickmill.clustering.lloyd import Rows, State, check_enough_rows
+from clickmill.clustering.conventions import Clusterer, convergence_warning, not_fitted_error
+from clickmill.clustering.lloyd import LARGEST_VALUE, Rows, State, check_enough_rows
 from clickmill.clustering.pools import Pool
 from clickmill.clustering.shards import Piece, Shard
+from clickmill.clustering.tables import (
+    Names,
+    are_strings,
+    as_table,
+    column_names,
+    in_order,
+    is_dask,
+)
 from clickmill.errors import DataError, UsageError
 from clickmill.runtime.granted import granted_cores
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.threads import ThreadPool
-from clickmill.schema import Array
+from clickmill.schema import Array, Tiles
 
 PIECE_ROWS = 1 << 18
-_PARAMETERS = "n_clusters", "init", "n_init", "max_iter", "tol", "random_state"
 
 
-class KMeans:
+class KMeans(Clusterer):
     """KMeans for a NumPy array, on this process's threads, or for a Dask array, where it lies.
 
     `init` is "k-means++", for the best of several greedy starts on a sample, or an array of
@@ -39,6 +48,9 @@ class KMeans:
     """A NumPy array, or a lazy Dask array where the input was one."""
     inertia_: float
     n_iter_: int
+    n_features_in_: int
+    feature_names_in_: Array
+    """This is set only by a fit to a frame whose column names are all strings."""
 
     def __init__(
         self,
@@ -54,11 +66,11 @@ class KMeans:
         self.n_init, self.tol, self.random_state = n_init, tol, random_state
 
     def fit(self, X: Any, y: object = None) -> Self:  # noqa: N803
-        table = _as_table(X)
-        centres = self._checked_start(table.shape[1])
+        table, names = as_table(X), column_names(X)
+        centres = self._checked_start(table.shape[1], names)
         check_enough_rows(len(table), self.n_clusters)
         with _sharded(table) as (pool, futures):
-            rows = Rows(pool, futures, [str(column) for column in range(table.shape[1])])
+            rows = Rows(pool, futures, [str(name) for name in names or range(table.shape[1])])
             if centres is None:
                 starts = None if self.n_init == "auto" else int(self.n_init)
                 states = rows.start(
@@ -67,49 +79,80 @@ class KMeans:
             else:
                 states = [State(centres)]
             *_, [state] = rows.iterate(states, self.max_iter, self.tol)
-            centres = self.cluster_centers_ = state.centres.astype(table.dtype)
-            self.n_iter_ = state.iterations
-            if _is_dask(table):
-                self.inertia_, self.labels_ = (
-                    rows.measure([centres])[0].inertia,
-                    self.predict(table),
-                )
+            centres = state.centres.astype(table.dtype)
+            if is_dask(table):
+                [quality] = rows.measure([centres])
+                labels, inertia = _lazy_labels(table, centres), quality.inertia
+                filled = int(np.count_nonzero(quality.sizes))
             else:
-                self.labels_ = np.empty(len(table), np.int32)
-                found = [pool.submit(_label, each, centres, self.labels_) for each in futures]
-                self.inertia_ = math.fsum(chain.from_iterable(pool.gather(found)))
+                labels = np.empty(len(table), np.int32)
+                found = [pool.submit(_label, each, centres, labels) for each in futures]
+                inertia = math.fsum(chain.from_iterable(pool.gather(found)))
+                filled = _count_filled(labels, self.n_clusters)
+        self.cluster_centers_, self.labels_, self.inertia_ = centres, labels, inertia
+        self.n_iter_, self.n_features_in_, self._names = state.iterations, table.shape[1], names
+        vars(self).pop("feature_names_in_", None)
+        if names and are_strings(names):
+            self.feature_names_in_ = np.array(names, object)
+        if filled < self.n_clusters:
+            message = (
+                f"Only {filled} of the {self.n_clusters} clusters have rows. X may have too few "
+                "distinct rows: lower n_clusters."
+            )
+            warnings.warn(convergence_warning(message), stacklevel=2)
         return self
 
     def predict(self, X: Any) -> Any:  # noqa: N803
-        """The nearest centre of each row: lazily, for a Dask array."""
-        if not hasattr(self, "cluster_centers_"):
-            raise UsageError("This KMeans has no centres yet.\nCall fit first.")
-        table, centres = _as_table(X), self.cluster_centers_
-        if table.shape[1] != centres.shape[1]:
-            raise DataError(f"X has {table.shape[1]} columns, and the fit had {centres.shape[1]}.")
-        if _is_dask(table):
-            blank = np.empty(0, np.int32)
-            return table.map_blocks(_predict, centres, drop_axis=1, dtype=np.int32, meta=blank)
-        return _predict(table, centres)
+        """Returns the nearest centre of each row: lazily, for a Dask array."""
+        table, centres = self._like_the_fit(X), self.cluster_centers_
+        return _lazy_labels(table, centres) if is_dask(table) else _labels(table, centres)
+
+    def transform(self, X: Any) -> Any:  # noqa: N803
+        """Returns each row's distance to each centre: lazily, for a Dask array."""
+        table, centres = self._like_the_fit(X), self.cluster_centers_
+        if is_dask(table):
+            chunks, blank = (table.chunks[0], len(centres)), np.empty((0, 0), table.dtype)
+            return table.map_blocks(_distances, centres, chunks=chunks, meta=blank)
+        return self._as_output(_distances(table, centres), self.get_feature_names_out(), X)
+
+    def score(self, X: Any, y: object = None) -> float:  # noqa: N803
+        """Returns the negative of the rows' inertia, so that higher is better."""
+        table, centres = self._like_the_fit(X), self.cluster_centers_
+        if is_dask(table):
+            chunks, blank = ((1,) * table.numblocks[0], 1), np.empty((0, 0))
+            return -math.fsum(
+                table.map_blocks(_inertia, centres, chunks=chunks, meta=blank).compute().flat
+            )
+        return -float(_inertia(table, centres).item())
 
     def fit_predict(self, X: Any, y: object = None) -> Any:  # noqa: N803
         return self.fit(X).labels_
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PARAMETERS}
+    def fit_transform(self, X: Any, y: object = None) -> Any:  # noqa: N803
+        return self.fit(X).transform(X)
 
-    def set_params(self, **params: Any) -> Self:
-        if unknown := sorted(params.keys() - _PARAMETERS):
-            raise UsageError(f"KMeans has no {unknown[0]}. It has: {', '.join(_PARAMETERS)}.")
-        vars(self).update(params)
-        return self
+    def get_feature_names_out(self, input_features: object = None) -> Array:
+        """Returns the names of the columns of `transform`. The input's names play no part."""
+        self._check_fitted()
+        return np.array([f"kmeans{index}" for index in range(len(self.cluster_centers_))], object)
 
-    def __sklearn_tags__(self) -> Any:
-        """Only scikit-learn calls this, as its pipelines do."""
-        tags = sys.modules["sklearn.utils"]
-        return tags.Tags(estimator_type="clusterer", target_tags=tags.TargetTags(required=False))
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "cluster_centers_"):
+            raise not_fitted_error("This KMeans is not fitted yet.\nCall fit first.")
 
-    def _checked_start(self, columns: int) -> Array | None:
+    def _like_the_fit(self, data: Any) -> Any:
+        """Returns the rows as a table whose columns are those of the centres."""
+        self._check_fitted()
+        # A program may have set the centres by hand, with no fit.
+        table = in_order(as_table(data), column_names(data), getattr(self, "_names", None), "X")
+        if table.shape[1] != (columns := self.cluster_centers_.shape[1]):
+            raise DataError(
+                f"X has {table.shape[1]} features, but KMeans is expecting {columns} features as "
+                "input.\nGive it the columns that the fit has."
+            )
+        return table
+
+    def _checked_start(self, columns: int, names: Names | None) -> Array | None:
         for name in "n_clusters", "max_iter", *["n_init"] * (self.n_init != "auto"):
             value = getattr(self, name)
             if not isinstance(value, numbers.Integral) or value < 1:
@@ -118,12 +161,12 @@ class KMeans:
             raise UsageError(f"tol must be a number of at least 0, not {self.tol!r}.")
         if isinstance(self.init, str) and self.init == "k-means++":
             return None
-        shape = self.n_clusters, columns
+        shape, centres = (self.n_clusters, columns), np.empty(0)
         with suppress(TypeError, ValueError):
-            centres = np.array(self.init, np.float64)
-            if centres.shape == shape and np.isfinite(centres).all():
-                return centres
-        raise UsageError(f'init must be "k-means++", or finite centres of shape {shape}.')
+            centres = np.array(self.init, np.float64, order="C")
+        if centres.shape != shape or not np.isfinite(centres).all():
+            raise UsageError(f'init must be "k-means++", or finite centres of shape {shape}.')
+        return np.asarray(in_order(centres, column_names(self.init), names, "init"))
 
     def _seed(self) -> int:
         state = self.random_state
@@ -136,31 +179,9 @@ class KMeans:
         return int(state)
 
 
-def _is_dask(table: Any) -> bool:
-    return "dask.array" in sys.modules and isinstance(table, sys.modules["dask.array"].Array)
-
-
-def _as_table(data: Any) -> Any:
-    try:
-        table: Any = data if _is_dask(data) else np.asarray(data)
-    except ValueError:
-        raise DataError("X must be a table of numbers, whose rows are equally long.") from None
-    if table.ndim != 2 or table.shape[1] == 0 or table.dtype.kind not in "biuf":
-        raise DataError(
-            f"X must be a table of numbers, with rows and columns, not {table.dtype} of shape "
-            f"{table.shape}."
-        )
-    dtype = np.float32 if table.dtype == np.float32 else np.float64
-    if not _is_dask(table):
-        return np.require(table, dtype, "A")
-    if np.isnan(table.shape).any():
-        table = table.copy().compute_chunk_sizes()
-    return table.astype(dtype).rechunk({1: -1})
-
-
 @contextmanager
 def _sharded(table: Any) -> Iterator[tuple[Pool, list[Any]]]:
-    if _is_dask(table) and (client := _dask_client()):
+    if is_dask(table) and (client := _dask_client()):
         settings = RuntimeSettings(client)
         with closing(Runtime(settings, Progress(quiet=True))) as runtime:
             blocks = client.compute(list(table.to_delayed().ravel()))
@@ -202,11 +223,48 @@ def _label(shard: Shard, centres: Array, labels: Array) -> list[float]:
     return inertias
 
 
-def _predict(table: Array, centres: Array) -> Array:
-    labels = np.empty(len(table), np.int32)
+def _count_filled(labels: Array, clusters: int) -> int:
+    """Counts the clusters that have rows. As a rule, the first piece shows that all do."""
+    sizes = np.zeros(clusters, np.int64)
+    for at in range(0, len(labels), PIECE_ROWS):
+        sizes += np.bincount(labels[at : at + PIECE_ROWS], minlength=clusters)
+        if sizes.all():
+            break
+    return int(np.count_nonzero(sizes))
+
+
+def _tiled_pieces(table: Array) -> Iterator[tuple[slice, Tiles]]:
     for at in range(0, len(table), PIECE_ROWS):
         rows = table[at : at + PIECE_ROWS]
-        if not np.isfinite(rows).all():
-            raise DataError("X holds NaN or infinity.\nFill them, or leave those rows out.")
-        labels[at : at + PIECE_ROWS], _ = host().nearest(host().tile(rows.T), centres)
+        if not (rows.min() >= -LARGEST_VALUE and rows.max() <= LARGEST_VALUE):
+            raise DataError(
+                f"X holds NaN, infinity or numbers beyond {LARGEST_VALUE:g}.\n"
+                "Fill or rescale them, or leave those rows out."
+            )
+        yield slice(at, at + PIECE_ROWS), host().tile(rows.T)
+
+
+def _labels(table: Array, centres: Array) -> Array:
+    labels = np.empty(len(table), np.int32)
+    for rows, tiles in _tiled_pieces(table):
+        labels[rows], _ = host().nearest(tiles, centres)
     return labels
+
+
+def _lazy_labels(table: Any, centres: Array) -> Any:
+    blank = np.empty(0, np.int32)
+    return table.map_blocks(_labels, centres, drop_axis=1, dtype=np.int32, meta=blank)
+
+
+def _distances(table: Array, centres: Array) -> Array:
+    distances = np.empty((len(centres), len(table)), table.dtype)
+    for rows, tiles in _tiled_pieces(table):
+        for index, centre in enumerate(centres):
+            distances[index, rows] = np.sqrt(host().nearest(tiles, centre[None])[1])
+    return distances.T
+
+
+def _inertia(table: Array, centres: Array) -> Array:
+    """Returns a table of one cell, which can be a block of a Dask array."""
+    squares = (host().nearest(tiles, centres)[1] for _, tiles in _tiled_pieces(table))
+    return np.array([[math.fsum(each.sum(dtype=np.float64) for each in squares)]])
