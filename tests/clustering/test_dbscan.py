@@ -59,13 +59,36 @@ def test_eps_is_chosen_between_the_blobs_and_the_noise():
     assert dbscan.fit(np.ones((9, 2), "f4"), None, 50).summary.clusters == 0
 
 
-def test_other_solver_is_compared_first():
-    def by_sklearn(rows, weights, eps, min_samples):
-        model = DBSCAN(eps, min_samples=min_samples).fit(rows, sample_weight=weights)
-        return np.where(
-            np.isin(np.arange(len(rows)), model.core_sample_indices_), model.labels_, -1
-        )
+def by_sklearn(rows, weights, eps, min_samples):
+    """Another solver, which rounds eps to float32 as cuML does."""
+    model = DBSCAN(float(np.float32(eps)), min_samples=min_samples, algorithm="kd_tree")
+    model.fit(rows, sample_weight=weights)
+    return np.where(np.isin(np.arange(len(rows)), model.core_sample_indices_), model.labels_, -1)
 
+
+@pytest.mark.parametrize("seed", range(6))
+def test_chosen_eps_gives_the_same_core_points_in_a_solver_with_float32_eps(seed):
+    rows = np.random.default_rng(seed).normal(size=(300, 3)).astype("f4")
+    ours = dbscan.fit(rows, None, 5).summary
+    assert ours == dbscan.fit(rows, None, 5, by_sklearn).summary
+    assert ours.eps == float(np.float32(ours.eps))
+
+
+@pytest.mark.parametrize("eps", [0.1, 0.7])
+def test_given_eps_gives_the_same_core_points_in_a_solver_with_float32_eps(eps):
+    rows = np.array([[0], [eps]], "f4")  # 0.1 is rounded up, and 0.7 down.
+    expected = 2 if float(rows[1, 0]) <= eps else 0
+    assert dbscan.fit(rows, eps, 2, by_sklearn).summary.core_rows == expected
+
+
+def test_eps_is_chosen_from_all_kinds_of_rows_where_they_alternate():
+    rows = np.random.default_rng(0).normal(size=(2 * dbscan.CURVE_ROWS, 2)).astype("f4")
+    rows[::2] = 50
+    distances = dbscan.fit(rows, None, 5).summary.k_distances
+    assert distances[45] == 0 < distances[55]
+
+
+def test_other_solver_is_compared_first():
     rows = np.random.default_rng(0).integers(0, 30, (500, 2)).astype("f4")
     assert_like_sklearn(rows, dbscan.fit(rows, 1.5, 6, by_sklearn).label(rows), 1.5, 6)
     with pytest.raises(clickmill.ResourceError, match="does not agree"):

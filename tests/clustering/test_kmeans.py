@@ -1,15 +1,21 @@
 import dask.array as da
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import sklearn.base
 import sklearn.cluster
 from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from clickmill import DataError, KMeans, UsageError
+from clickmill.backends.cpu.kmeans import score_weights
 from clickmill.clustering import estimator
-from tests.support.oracle import nearest
+from tests.support.oracle import DENSE, nearest
+from tests.support.rows import write_parquet
 
 
 def blobs(size=3000, columns=13, centres=10, spread=3.0):
@@ -41,6 +47,51 @@ def test_float32_far_from_zero_keeps_its_type_and_precision():
     assert ours.inertia_ == pytest.approx(nearest(rows, ours.cluster_centers_)[1], rel=1e-6)
 
 
+def far_groups(gap, dtype):
+    """Four groups of width 2. Two of them lie `gap` away from the others."""
+    random = np.random.default_rng(0)
+    groups = np.arange(2000) % 4
+    rows = (random.normal(size=(4, 13)) * 10)[groups] + random.normal(size=(2000, 13)) * 2
+    rows[groups >= 2, 0] += gap
+    return rows.astype(dtype), groups
+
+
+@pytest.mark.parametrize(("gap", "dtype"), [(1e4, "f4"), (1e6, "f4"), (1e7, "f4"), (1e11, "f8")])
+def test_groups_that_lie_very_far_apart_are_told_apart(gap, dtype):
+    rows, groups = far_groups(gap, dtype)
+    for model in KMeans(4, random_state=0), KMeans(4, init=rows[:4], tol=0):
+        assert adjusted_rand_score(groups, model.fit(rows).labels_) == 1
+        means = [rows[model.labels_ == each].mean(axis=0, dtype=float) for each in range(4)]
+        np.testing.assert_allclose(model.cluster_centers_, means, rtol=1e-7, atol=1e-4)
+
+
+def test_only_close_centres_far_from_the_others_take_the_slower_kernel():
+    def takes_differences(centres):
+        return score_weights(np.array(centres, float), np.float32)[2]
+
+    assert not takes_differences(blobs()[:500])
+    assert not takes_differences([[0], [0], [1], [2], [1e6]])
+    assert takes_differences([[0], [0], [1], [1e6], [1e6 + 9]])
+
+
+def test_cluster_tells_far_groups_apart_in_another_tools_parquet(mill, base):
+    rows, groups = far_groups(1e6, "f8")
+    write_parquet(base / "crit_parquet/a.parquet", pa.table(list(rows.T), DENSE))
+    labels = pq.read_table(mill.cluster(k=4, labels=True).labels)["cluster"]
+    assert adjusted_rand_score(groups, labels) == 1
+
+
+@pytest.mark.parametrize("options", [{"k": 4}, {"algorithm": "dbscan", "eps": 12.0}])
+def test_cluster_refuses_a_column_that_float32_would_blur(mill, base, options):
+    path, rows = base / "crit_parquet/a.parquet", far_groups(1e9, "f8")[0]
+    write_parquet(path, pa.table(list(rows.T), DENSE))
+    with pytest.raises(DataError, match="Column I1 has more digits than float32"):
+        mill.cluster(**options)
+    # Rounding does no harm to values that only repeat.
+    write_parquet(path, pa.table(list(np.repeat(rows[:4], 9, axis=0).T), DENSE))
+    assert mill.cluster(**options).sizes == (9, 9, 9, 9)
+
+
 def test_empty_cluster_takes_the_farthest_row_as_in_scikit_learn():
     rows = blobs()
     start = np.vstack([rows[:4], np.full(13, 1e4)])
@@ -52,7 +103,10 @@ def test_empty_cluster_takes_the_farthest_row_as_in_scikit_learn():
 
 def test_fewer_distinct_rows_than_clusters_and_as_many_clusters_as_rows():
     repeated = np.repeat(blobs()[:3], 50, axis=0)
-    fitted = KMeans(8, random_state=0, tol=0).fit(repeated)
+    with pytest.warns(ConvergenceWarning, match="Only 3 of the 8 clusters have rows"):
+        KMeans(8, random_state=0).fit(da.from_array(repeated, 70))
+    with pytest.warns(ConvergenceWarning, match="Only 3 of the 8 clusters have rows"):
+        fitted = KMeans(8, random_state=0, tol=0).fit(repeated)
     assert (len(set(fitted.labels_)), fitted.n_iter_) == (3, 1)
     assert fitted.inertia_ == pytest.approx(0, abs=1e-18)
     assert sorted(KMeans(5, random_state=0).fit_predict(blobs()[:5])) == [0, 1, 2, 3, 4]
@@ -123,7 +177,7 @@ def test_input_is_left_alone_and_the_estimator_can_be_cloned():
     rows.flags.writeable = False
     model = sklearn.base.clone(KMeans(3, random_state=1)).set_params(max_iter=2).fit(rows[::2, ::2])
     assert model.cluster_centers_.shape == (3, 7)
-    with pytest.raises(DataError, match="13 columns"):
+    with pytest.raises(DataError, match="13 features"):
         model.predict(rows)
 
 

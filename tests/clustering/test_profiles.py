@@ -11,6 +11,7 @@ from sklearn.decomposition import PCA
 
 import clickmill
 from clickmill.clustering.lloyd import Rows
+from clickmill.jobs import profile_sample
 from clickmill.sources.synthetic import rows as planted
 from tests.support import oracle
 from tests.support.commands import last_log
@@ -46,14 +47,40 @@ def test_profiles_of_real_rows(mill, base, real_data, tmp_path, options):
             )
             assert entry["lift"] > 1
     assert sum(len(each["categories"]) for each in found["profiles"]) > 5
-    assert (found["profile_sample_rows"], found["map"]["cluster"]) == (10_000, list(labels[::5]))
-    projected = PCA(2).fit(dense[::5])
+    shown = np.sort(np.random.default_rng(0).choice(10_000, 2000, False, shuffle=False))
+    assert (found["profile_sample_rows"], found["map"]["cluster"]) == (10_000, list(labels[shown]))
+    projected = PCA(2).fit(dense.iloc[shown])
     np.testing.assert_allclose(
-        np.abs(found["map"]["y"]), np.abs(projected.transform(dense[::5])[:, 1]), atol=2e-3
+        np.abs(found["map"]["y"]), np.abs(projected.transform(dense.iloc[shown])[:, 1]), atol=2e-3
     )
     assert found["map"]["variance_share"] == close(
         projected.explained_variance_ratio_.sum(), abs=1e-3
     )
+
+
+@pytest.mark.parametrize("options", [{"k": 2}, {"algorithm": "dbscan", "eps": 0.5}])
+def test_profiles_and_map_speak_for_all_of_a_sorted_day(mill, tmp_path, monkeypatch, options):
+    monkeypatch.setattr(profile_sample, "SAMPLE_ROWS", 500)
+    is_late = np.arange(3000) >= 2000
+    rows = make_rows(3000).assign(
+        I1=np.where(is_late, 5000, 1), C1=np.where(is_late, "bbbbbbbb", "aaaaaaaa")
+    )
+    mill.prepare(write_text(tmp_path / "day_0", rows), part_rows=700)
+    path = mill.cluster(columns="I1", **options).path
+    found = json.loads(path.read_text())
+    marks = {
+        each["size"]: (each["categories"][0]["value"], each["categories"][0]["share"])
+        for each in found["profiles"]
+    }
+    assert marks == {2000: ("aaaaaaaa", 1), 1000: ("bbbbbbbb", 1)}
+    assert found["profile_sample_rows"] == len(found["map"]["x"]) == 500
+    shares = np.bincount(found["map"]["cluster"]) / 500
+    assert shares == close(np.divide(found["sizes"], 3000), abs=0.07)
+
+    path.unlink()
+    mill.prepare(part_rows=3000)
+    again = json.loads(mill.cluster().path.read_text())
+    assert (again["profiles"], again["map"]) == (found["profiles"], found["map"])
 
 
 def test_sweep_shares_its_passes_and_equals_single_fits(mill, base, real_data, monkeypatch):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clickmill.backends import host
+from clickmill.clustering.sampling import draw_rows
 from clickmill.clustering.trees import build_tree
 from clickmill.errors import ResourceError
 from clickmill.schema import Array, Tree
@@ -75,8 +76,9 @@ def fit(sample: Array, eps: float | None, min_samples: int, group: Grouper = gro
     if group is group_on_cpu:
         groups, built = _group_in_tree(rows, weights, eps, min_samples)
     else:
-        _compare(group, rows[:COMPARED_ROWS], weights[:COMPARED_ROWS], eps, min_samples)
-        groups, built = group(rows, weights, eps, min_samples), None
+        some = draw_rows(len(rows), COMPARED_ROWS)
+        _compare(group, rows[some], weights[some], eps, min_samples)
+        groups, built = _with_float32_eps(group, rows, weights, eps, min_samples), None
     cores = np.flatnonzero(groups != NOISE)
     clusters = _by_appearance(groups[cores])
     summary = Summary(eps, int(clusters.max(initial=-1)) + 1, int(weights[cores].sum()), curve)
@@ -102,20 +104,40 @@ def _by_appearance(groups: Array) -> Array:
 def _eps_at_knee(rows: Array, weights: Array, sample: Array, k: int) -> tuple[float, list[float]]:
     """Where the sorted distances to each row's kth neighbour sag most below their chord."""
     tree, order = build_tree(rows)
-    probes = sample[:: -(-len(sample) // CURVE_ROWS)]
+    probes = sample[draw_rows(len(sample), CURVE_ROWS)]
     distances = np.sort(host().kth_distances(tree, weights[order], probes, k))
     curve = distances[: max(1, int(CURVE_SHARE * len(distances)))]
     knee = curve[np.argmax(np.linspace(curve[0], curve[-1], len(curve)) - curve)]
     if not knee:  # Rows that repeat are neighbours under any eps.
         knee = distances[distances > 0].min(initial=1) / 2
     percentiles = np.quantile(distances, np.linspace(0, 1, CURVE_POINTS), method="inverted_cdf")
-    return max(float(knee), LEAST_EPS), percentiles.tolist()
+    return _rounded_up(max(float(knee), LEAST_EPS)), percentiles.tolist()
+
+
+def _rounded_up(distance: float) -> float:
+    """Returns the least float32 that is not below the distance.
+
+    A chosen eps is the distance between two of the rows, and they must be within it in cuML too.
+    """
+    rounded = np.float32(distance)
+    return float(
+        np.nextafter(rounded, np.float32(np.inf)) if float(rounded) < distance else rounded
+    )
+
+
+def _with_float32_eps(
+    group: Grouper, rows: Array, weights: Array, eps: float, min_samples: int
+) -> Array:
+    """cuML rounds eps to float32. Scaling the rows by as much keeps the same pairs within it."""
+    # No two rows are as far apart as the largest float32.
+    eps = min(eps, float(np.finfo(np.float32).max))
+    rounded = _rounded_up(eps)
+    return group(rows.astype(np.float64) * (rounded / eps), weights, rounded, min_samples)
 
 
 def _compare(group: Grouper, rows: Array, weights: Array, eps: float, min_samples: int) -> None:
-    # A chosen eps is the distance between two of the rows, which rounding could put on either side.
-    given = rows, weights, eps * (1 + LEAST_EPS), min_samples
-    ours, theirs = group_on_cpu(*given), group(*given)
+    given = rows, weights, eps, min_samples
+    ours, theirs = group_on_cpu(*given), _with_float32_eps(group, *given)
     same_cores = np.array_equal(ours == NOISE, theirs == NOISE)
     if not same_cores or not np.array_equal(_by_appearance(ours), _by_appearance(theirs)):
         raise ResourceError(

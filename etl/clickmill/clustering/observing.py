@@ -1,19 +1,18 @@
 """What workers note of each file's clusters, for their profiles."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from clickmill.backends import backend, host
-from clickmill.clustering.parquet import RowFile, label_writer, read_columns
+from clickmill.clustering.parquet import RowFile, label_writer, take_cells
 from clickmill.clustering.shards import Shard
 from clickmill.schema import CRITEO, Array
 from clickmill.sources.parquet import open_parquet
-from clickmill.storage.arrow import floats_of, values_of
+from clickmill.storage.arrow import floats_of
 from clickmill.storage.files import Stamp, stamp_of
 
 COMMON_IDS = 64
@@ -83,42 +82,13 @@ def nearest_centres(centres: Array, rows: Array) -> Array:
     return backend().load_matrix(host().matrix(host().tile(rows.T))).nearest(centres).labels()
 
 
-@dataclass(frozen=True)
-class Glimpse:
-    """Of the first rows of a file."""
+def count_ids(file: RowFile, numbers: Array, places: Array, clusters: int) -> Array:
+    """Counts the rows with these rising numbers by cluster, categorical column and id.
 
-    rows: int
-    ids: Array
-    """Rows by cluster, column and id. All other clusters come last, and so do all other ids."""
-    cells: Array
-    labels: Array
-    """With `cells`, for a few of the rows."""
-
-
-def glimpse(
-    file: RowFile,
-    rows: int,
-    columns: Sequence[str],
-    step: int,
-    label: Callable[[Array], Array],
-    clusters: Array,
-) -> Glimpse:
-    """Of every `step`th row the cells are kept. `clusters` are those to count, rising."""
-    with closing(read_columns(file, columns, rows)) as pieces:
-        cells = np.stack(next(pieces)[1], axis=1)
-    labels, ids = label(cells), np.empty(0, np.int32)
-    if not file.is_foreign:  # Another tool's categories may be hashes.
-        places = np.where(np.isin(labels, clusters), clusters.searchsorted(labels), len(clusters))
-        shape = len(clusters) + 1, COMMON_IDS + 1
-        with open_parquet(file.path) as parquet:
-            batch = next(
-                parquet.iter_batches(len(cells), columns=CRITEO.categorical, use_threads=False)
-            )
-        flat = (
-            places * shape[1] + np.minimum(values_of(each, np.uint32), COMMON_IDS)
-            for each in batch.columns
-        )
-        counts = [np.bincount(each, minlength=shape[0] * shape[1]).reshape(shape) for each in flat]
-        ids = np.stack(counts, axis=1).astype(np.int32)
-    kept = np.arange(-file.first_row % step, len(cells), step)
-    return Glimpse(len(cells), ids, cells[kept], labels[kept])
+    `places` has each row's cluster, below `clusters`. All ids but the common ones count as one.
+    """
+    counts = np.zeros((clusters, len(CRITEO.categorical), COMMON_IDS + 1), np.int64)
+    ids = take_cells(file, CRITEO.categorical, numbers, np.uint32)
+    for column, cells in enumerate(np.minimum(ids, COMMON_IDS).T):
+        np.add.at(counts[:, column], (places, cells), 1)
+    return counts

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import DTypeLike
 
 from clickmill.backends import host
 from clickmill.clustering.shards import Piece, Shard, StoredPiece
@@ -15,10 +16,11 @@ from clickmill.errors import DataError
 from clickmill.schema import CRITEO, Array, Tiles
 from clickmill.sources.headers import match_names
 from clickmill.sources.parquet import open_parquet
-from clickmill.storage.arrow import floats_of, numbers_array
+from clickmill.storage.arrow import floats_of, nulls_of, numbers_array, values_of
 from clickmill.storage.files import Stamp, replacing
 
 PIECE_ROWS = 1 << 18
+TAKE_ROWS = 1 << 16
 _LABELS = pa.schema([pa.field("cluster", pa.int32(), nullable=False)])
 
 
@@ -74,6 +76,27 @@ def read_columns(
                 cells = [np.where(np.isnan(each), np.float32(0), each) for each in cells]
             yield first_row, cells
             first_row += batch.num_rows
+
+
+def take_cells(file: RowFile, columns: Sequence[str], numbers: Array, dtype: DTypeLike) -> Array:
+    """Returns the file's rows that have these rising numbers. A missing value becomes 0."""
+    cells, first_row, done = np.zeros((len(columns), len(numbers)), dtype), file.first_row, 0
+    with open_parquet(file.path) as parquet:
+        numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]
+        names = _stored_names(columns, numeric, file.path)
+        for batch in parquet.iter_batches(TAKE_ROWS, columns=names, use_threads=False):
+            stop = numbers.searchsorted(first_row + batch.num_rows)
+            rows = numbers[done:stop] - first_row
+            for taken, column in zip(cells, map(batch.column, names), strict=True):
+                if column.null_count < len(column):
+                    values = values_of(column, column.type.to_pandas_dtype())[rows]
+                    taken[done:stop] = np.where(
+                        nulls_of(column)[rows] | np.isnan(values), 0, values
+                    )
+            first_row, done = first_row + batch.num_rows, stop
+            if done == len(numbers):
+                break
+    return cells.T
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

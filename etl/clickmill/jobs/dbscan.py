@@ -9,6 +9,7 @@ import numpy as np
 from clickmill.backends import GPU
 from clickmill.clustering.dbscan import Summary
 from clickmill.clustering.lloyd import check_enough_rows
+from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import ResourceError
 from clickmill.jobs.cluster import kmeans_settings
 from clickmill.jobs.dbscan_tasks import fit_cores, label_file, label_rows, sample_rows
@@ -151,8 +152,7 @@ class Dbscan:
         session, table, columns = self._session, self._table, self._shared.columns
         if done := site.ledger.finished([self._key]).get(self._key):
             return done.details
-        random = np.random.default_rng(self._shared.seed)
-        numbers = np.sort(random.choice(self.rows, size, replace=False, shuffle=False))
+        numbers = draw_rows(self.rows, size, self._shared.seed)
         steps = []
         for files in table.split(session.runtime.capacity().slots):
             edges = numbers.searchsorted([files[0].first_row, files[-1].first_row + files[-1].rows])

@@ -1,13 +1,15 @@
 """Profiles of clusters: exact sizes, clicks and days, and from a sample, categories and a map."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from clickmill.clustering.observing import COMMON_IDS, Glimpse, glimpse
+from clickmill.clustering.lloyd import Rows
+from clickmill.clustering.observing import COMMON_IDS
+from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import WorkspaceError
+from clickmill.jobs.profile_sample import Sample, check_precision, count_sampled_ids, draw_sample
 from clickmill.jobs.session import Session
 from clickmill.jobs.table import Table
 from clickmill.schema import CRITEO, Array
@@ -17,8 +19,7 @@ from clickmill.transform.steps import undo_steps
 from clickmill.transform.vocabulary import vocabulary_files
 from clickmill.workspace.layout import TRANSFORM
 
-SAMPLE_ROWS, SAMPLE_DAYS, MAP_ROWS = 100_000, 6, 2000
-"""A row out of the middle of a file costs all 40 columns of it, so the sample is of first rows."""
+MAP_ROWS = 2000
 MOST_PROFILES = 100
 DISTINCTIVE_COLUMNS, NOTED_VALUES = 3, 5
 LEAST_Z = 4
@@ -47,13 +48,20 @@ def describe_clusters(
     tallies: Sequence[list[list[int]]],
     label: Callable[[Array], Array],
     moments: tuple[Array, Array],
+    loaded: Rows | None = None,
 ) -> dict[str, Any]:
-    """`moments` is each column's mean and deviation over all rows. `label` runs on the workers."""
+    """`moments` is each column's mean and deviation over all rows. `label` runs on the workers.
+
+    Where the workers hold the rows, `loaded` spares reading them again.
+    """
     days, clicks = count_tallies(table, tallies, len(centres))
     sizes = np.sum(list(days.values()), axis=0)
     clusters = np.sort(np.argsort(-sizes[:-1], kind="stable")[:MOST_PROFILES])
-    glimpses = _glimpses(session, table, columns, label, clusters)
-    ids = np.sum([each.ids for each in glimpses], axis=0) if table.scales else None
+    sample, ids = draw_sample(session, table, columns, label, loaded), None
+    if table.scales:
+        ids = count_sampled_ids(session, table, sample, clusters)
+    else:  # Another tool's categories may be hashes, and its numbers wider than float32.
+        check_precision(session, table, columns, sample)
     fit = fit_of(session, table)
     values = _common_values(session, fit) if fit else []
     overall = int(clicks.sum()) / table.rows if clicks is not None else None
@@ -84,8 +92,7 @@ def describe_clusters(
                 "days": {day: int(n[cluster]) / int(n.sum() or 1) for day, n in days.items()},
             }
         )
-    sample_rows = sum(each.rows for each in glimpses)
-    return {"profiles": profiles, "profile_sample_rows": sample_rows, "map": _map(glimpses)}
+    return {"profiles": profiles, "profile_sample_rows": len(sample.labels), "map": _map(sample)}
 
 
 def fit_of(session: Session, table: Table) -> Description | None:
@@ -106,38 +113,6 @@ def _raw(fit: Description | None, column: str, value: float) -> float:
         return value
     raw = undo_steps(fit.rules.dense[column].steps, value, fit.dense[column])
     return value if raw is None else raw
-
-
-def _glimpses(
-    session: Session,
-    table: Table,
-    columns: Sequence[str],
-    label: Callable[[Array], Array],
-    clusters: Array,
-) -> list[Glimpse]:
-    """All rows of a small table. Of a large one, the first rows of days that are evenly spread."""
-    days, wanted = list(dict.fromkeys(table.days)), SAMPLE_ROWS
-    if table.rows > SAMPLE_ROWS:
-        count = min(len(days), SAMPLE_DAYS)
-        days = [days[round(at)] for at in np.linspace(0, len(days) - 1, count)]
-        wanted = SAMPLE_ROWS // count
-    heads, taken = [], dict.fromkeys(days, 0)
-    for file, day in zip(table.files, table.days, strict=True):
-        if day in taken and (rows := min(file.rows, wanted - taken[day])):
-            heads.append((file, rows))
-            taken[day] += rows
-    step = -(-sum(taken.values()) // MAP_ROWS)
-    look = partial(glimpse, columns=columns, step=step, label=label, clusters=clusters)
-    runtime, together = session.runtime, -(-len(heads) // session.runtime.capacity().slots)
-    futures = [
-        runtime.submit(_each, look, tuple(heads[at : at + together]))
-        for at in range(0, len(heads), together)
-    ]
-    return [each for found in runtime.gather(futures) for each in found]
-
-
-def _each(function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
-    return [function(*item) for item in items]
 
 
 def _common_values(session: Session, fit: Description) -> list[dict[int, str | None]]:
@@ -182,9 +157,10 @@ def _over_represented(ids: Array, place: int, values: list[dict[int, str | None]
     return [entry for *_, entry in sorted(found, key=lambda each: each[:2])[:NOTED_VALUES]]
 
 
-def _map(glimpses: Sequence[Glimpse]) -> dict[str, Any]:
-    """The rows along their two principal components."""
-    cells = np.concatenate([each.cells for each in glimpses]).astype(np.float64)
+def _map(sample: Sample) -> dict[str, Any]:
+    """Places some of the sample's rows along their two principal components."""
+    shown = draw_rows(len(sample.labels), MAP_ROWS)
+    cells = sample.cells[shown].astype(np.float64)
     cells = np.pad(cells - cells.mean(axis=0), [(0, 0), (0, 1)])  # One column has no second axis.
     variances, axes = np.linalg.eigh(cells.T @ cells)
     axes = axes[:, :-3:-1]
@@ -194,5 +170,5 @@ def _map(glimpses: Sequence[Glimpse]) -> dict[str, Any]:
         "variance_share": round(float(variances[-2:].sum() / (variances.sum() or 1)), 4),
         "x": x,
         "y": y,
-        "cluster": np.concatenate([each.labels for each in glimpses]).tolist(),
+        "cluster": sample.labels[shown].tolist(),
     }

@@ -17,9 +17,9 @@ def estimator(eps: float, min_samples: int, memory_bytes: int) -> Any:
 
 
 def group(memory_bytes: int, rows: Array, weights: Array, eps: float, min_samples: int) -> Array:
-    """In float64, as on the CPU."""
+    """Distances are in float64, as on the CPU. cuML takes eps as a float32, so it must be one."""
     model = estimator(eps, min_samples, memory_bytes)
-    model.fit(rows.astype(np.float64), sample_weight=weights.astype(np.float64))
+    model.fit(np.asarray(rows, np.float64), sample_weight=weights.astype(np.float64))
     groups, cores = np.full(len(rows), -1, np.int32), model.core_sample_indices_
     groups[cores] = model.labels_[cores]
     return groups
