@@ -65,7 +65,7 @@ FORMS = {
     "CR CR LF": lambda rows: as_text(rows, "\r\r\n"),
     "byte-order mark": lambda rows: codecs.BOM_UTF8 + as_text(rows),
     "UTF-16": lambda rows: table(rows, lineterminator="\r\n").decode().encode("utf-16"),
-    "UTF-16 without a mark": lambda rows: as_text(rows).decode().encode("utf-16-be"),
+    "big-endian UTF-16": lambda rows: f"\ufeff{as_text(rows).decode()}".encode("utf-16-be"),
     "blank lines": lambda rows: b"\n \n" + as_text(rows, "\n\n") + b"\t\n",
     "NUL": lambda rows: as_text(rows).replace(b"\t", b"\0"),
     "padded titles": lambda rows: (
@@ -85,6 +85,12 @@ FORMS = {
     "columns in another order": lambda rows: table(rows[sorted(rows)]),
     "pandas index": lambda rows: table(rows, index=True),
     "index without a header": lambda rows: table(rows, index=True, header=False),
+    "shuffled index": lambda rows: table(
+        rows.set_axis(rows.index * 7 % 300), index=True, header=False
+    ),
+    "index and a numbered header": lambda rows: table(
+        rows.set_axis(range(rows.shape[1]), axis=1), index=True
+    ),
     "Id": lambda rows: table(rows.set_axis(rows.index + 10_000_000), index=True, index_label="Id"),
     "R's row names": lambda rows: table(rows, index=True, index_label=False),
     "separator after each row": lambda rows: as_text(rows, "\t\n"),
@@ -120,6 +126,22 @@ def test_form_gives_the_clean_files_rows(tmp_path, form):
     assert read(path) == read(path, 7) == KEYS
     unlabelled = ROWS.drop(columns="label")
     assert read(write(path, FORMS[form](unlabelled))) == [row[1:] for row in KEYS]
+
+
+@pytest.mark.parametrize("title", [b"Weekly report", b"2015-02-15", "\u70b9\u51fb".encode()])
+def test_title_does_not_change_how_the_rows_below_it_are_read(tmp_path, title):
+    content = title + b"," * 40 + b"\n" + table(index=True, header=False)
+    assert read(write(tmp_path / "day", content), bad_rows="skip") == KEYS
+
+
+def test_numbered_header_tells_that_two_rows_have_an_index(tmp_path):
+    rows = ROWS[:2].drop(columns="label").set_axis(range(39), axis=1)
+    assert read(write(tmp_path / "day", table(rows, index=True))) == [row[1:] for row in KEYS[:2]]
+
+
+def test_unlabelled_rows_that_are_sorted_by_their_first_field_are_read(tmp_path):
+    rows = ROWS.drop(columns="label").assign(I1=ROWS.index // 100)
+    assert read(write(tmp_path / "day", as_text(rows))) == keys_of(rows)
 
 
 def test_what_was_recognised_is_told(tmp_path):
@@ -193,6 +215,20 @@ REFUSED = {
     table(ROWS) * 2: 'line 302, column label: "label" .*\nThis looks like a header',
     TEXT[100:]: r"line 1, column C\d+: the line has \d+ tab-separated fields",
     b"name,age\nAda,36\n": 'line 1: "name,age" is no row of a click log',
+    **{
+        content.decode().encode(encoding): "as UTF-16 without a byte-order mark"
+        for content in (TEXT, "\u70b9\u51fb\n".encode() + table())
+        for encoding in ("utf-16-le", "utf-16-be", "utf-32")
+    },
+    b"Weekly report" + b"\t" * 39 + b"\n" + TEXT: 'line 1, .*"Weekly report" looks like a title',
+    b"Clicks, 2015\n" + table(header=False): 'line 1, .*"Clicks, 2015" looks like a title',
+    b"Weekly report\n" + TEXT: "line 1, .*\nIt is no row of a click log, and may be a title",
+    TEXT + b"Total\t300" + b"\t" * 38 + b"\n": "line 301, .* looks like a title",
+    as_text(ROWS[:9]) + b"note\n" * 40: "line 10, .*\nIt is no row of a click log",
+    table(ROWS[:0]) + b"-" + b",count" * 39 + b"\n" + table(header=False): "line 2, .* a title",
+    table(ROWS.assign(agent="KHTML, like Gecko")): "line 2, .*\nA quoted cell may not hold",
+    with_cell(ROWS, 5, "I3", b"1.382"): "column I3: .*\nIf the point separates thousands",
+    with_cell(ROWS, 5, "I3", b"(1)"): "column I3: .*\nSave negative numbers with a plain minus",
     b"<!DOCTYPE html>\n": "It is a web page",
     b"x" * 5_000_000: "line 1: the line is over 64 KB",
     bytes(range(256)) * 9: "is no row of a click log",

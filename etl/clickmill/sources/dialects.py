@@ -6,15 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from clickmill.errors import DataError
 from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, MAX_LINE_BYTES, LineRules
 from clickmill.sources import cells
-from clickmill.sources.headers import match_file_names, only_count_fields
+from clickmill.sources.headers import match_file_names, names_for_numbers, only_count_fields
 from clickmill.sources.problems import (
+    MAX_TITLE_CELLS,
     as_text,
+    is_title,
     line_problem,
     long_line,
     separator_name,
@@ -22,18 +24,21 @@ from clickmill.sources.problems import (
 )
 
 SAMPLE_LINES = 32
-MOST_TITLE_LINES, MOST_TITLE_CELLS = 200, 5
+MAX_TITLE_LINES = 200
+MAX_FIELDS = 1 << 14
+"""A spreadsheet has no more columns than this."""
 LEAST_FIELDS = len(CRITEO.dense)
 """Of a line that is taken for a row or a header, however damaged."""
 LEAST_RISING_IDS = 3
 LEAST_LABELS = 8
 """Of real I1 values, so many in a row are all 0 or 1 about once in 5,000 times."""
-UTF16_SAMPLE_BYTES = 256
+MAX_NAMED_FIELDS = 8
 
 _FEATURES = tuple(range(len(CRITEO.features)))
 _SEPARATOR = re.compile(rb"[,;|\x00-\x09\x0b\x0c\x0e-\x1f\x7f]")
-_BITS = {b"0", b"1"}
 _WORD = re.compile(rb"[A-Za-z_].*")
+# Where NUL is the separator, a row never has so many cells of one character in a run.
+_WIDE_CHARACTERS = re.compile(rb"(?:[\t -~]\0{1,3}){32}")
 
 Cells = list[bytes]
 Roles = tuple[int, ...]
@@ -44,6 +49,8 @@ class Dialect:
     rules: LineRules
     encoding: str | None
     """Set where the text has to pass through a `Utf8Reader` first."""
+    may_be_numbered: bool
+    """Whether the rows are so few that what is read as their labels could be their numbers."""
     head_bytes: int
     head_lines: int
     """What stands above the first row."""
@@ -73,18 +80,22 @@ def recognise(head: bytes, where: str, *, is_whole: bool) -> Dialect | None:
     """None for a file without rows."""
     encoding = _encoding(head)
     text = _decoder(encoding).decode(head, final=is_whole).encode() if encoding else head
+    _refuse_wide_characters(text, where)
     mark = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
     *lines, rest = text[mark:].split(b"\n")
     is_cut = not is_whole and len(rest) < MAX_LINE_BYTES
     all_lines = lines if is_cut else [*lines, rest]
     filled = (pair for pair in enumerate(all_lines) if pair[1].strip(b" \r"))
-    sample = dict(islice(filled, MOST_TITLE_LINES + SAMPLE_LINES))
+    sample = dict(islice(filled, MAX_TITLE_LINES + SAMPLE_LINES))
     if not sample and is_whole:
         return None
     separator = _separator(sample, where)
     first, names = _find_header(sample, separator)
+    _refuse_many_fields(sample, separator, where)
     numbers = [n for n in sample if n >= first and sample[n].strip(cells.BLANKS + separator)]
     numbers = numbers or [n for n in sample if n >= first]
+    # A title is refused when the rows are read, but it must not sway how they are read.
+    numbers = [n for n in numbers if not is_title(_split(sample[n], separator))] or numbers
     rows = [_split(sample[number], separator) for number in numbers[:SAMPLE_LINES]]
     named = match_file_names(names, f"{where}, line {first:,},") if names else None
     if not rows and is_whole:
@@ -93,7 +104,7 @@ def recognise(head: bytes, where: str, *, is_whole: bool) -> Dialect | None:
     if 2 * _wrong_cells(rows, rules.roles) > sum(bool(cell) for row in rows for cell in row):
         _refuse({number: sample[number] for number in numbers}, rules, where)
     if not named:
-        _refuse_hidden_label(rows, rules, where)
+        _refuse_hidden_label(all_lines[first:], rules, where)
     # Only a line with its newline is sure not to end in half a hash.
     rules = replace(rules, short_hashes=_has_short_hashes(lines[first:], rules, where))
     facts = [
@@ -103,16 +114,37 @@ def recognise(head: bytes, where: str, *, is_whole: bool) -> Dialect | None:
         *["hashes without leading zeros"] * rules.short_hashes,
     ]
     head_bytes = min(len(text), mark + sum(len(line) + 1 for line in all_lines[:first]))
-    return Dialect(rules, encoding, head_bytes, first, ", ".join(facts))
+    may_be_numbered = not named and _may_be_numbered(rows, rules.roles)
+    return Dialect(rules, encoding, may_be_numbered, head_bytes, first, ", ".join(facts))
 
 
 def _encoding(head: bytes) -> str | None:
+    """Text is UTF-8 unless a byte-order mark says otherwise. The parsers read that as it is."""
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
-    for encoding, start in ("utf-16-be", 0), ("utf-16-le", 1):
-        if any(head[:2]) and len(head) > 1 and not any(head[start:UTF16_SAMPLE_BYTES:2]):
-            return encoding
+    # A line that ends in a bare CR needs the decoder too, which turns that into a newline.
     return "utf-8" if re.search(rb"\r[^\r\n]", head) else None
+
+
+def _refuse_wide_characters(text: bytes, where: str) -> None:
+    if b"\0" in text and _WIDE_CHARACTERS.search(text, 0, MAX_LINE_BYTES):
+        raise DataError(
+            f"{where} has NUL bytes between its characters, as UTF-16 without a byte-order mark "
+            "has, and UTF-32.\nSave it as UTF-8. From UTF-16, `iconv -f UTF-16LE -t UTF-8` does "
+            "that, or with UTF-16BE if the first byte is a NUL."
+        )
+
+
+def _refuse_many_fields(sample: dict[int, bytes], separator: bytes, where: str) -> None:
+    for number, line in sample.items():
+        if line.count(separator) >= MAX_FIELDS:
+            place = f"{where}, line {number + 1:,}"
+            if len(line) >= MAX_LINE_BYTES:
+                raise long_line(place)
+            raise DataError(
+                f"{place}: the line has {line.count(separator) + 1:,} fields, and the limit is "
+                f"{MAX_FIELDS:,} columns.\nRemove the columns that are no part of the click log."
+            )
 
 
 def _split(line: bytes, separator: bytes) -> Cells:
@@ -122,15 +154,24 @@ def _split(line: bytes, separator: bytes) -> Cells:
 def _separator(sample: dict[int, bytes], where: str) -> bytes:
     """Spaces may also stand round cells, so they separate only where nothing else does."""
     lines = [line for line in sample.values() if len(line) < MAX_LINE_BYTES]
-    used = Counter(_SEPARATOR.findall(b"".join(lines[-SAMPLE_LINES:])))
-    for separator in *(each for each, _ in used.most_common(1)), b" ":
+    # The last lines lie below any titles, but in a short file they may be notes below the rows.
+    counts = (
+        Counter(_SEPARATOR.findall(b"".join(each))) for each in (lines[-SAMPLE_LINES:], lines)
+    )
+    commonest = (each for used in counts for each, _ in used.most_common(1))
+    for separator in chain(commonest, [b" "]):
         wide = (line.split(separator) for line in lines if line.count(separator) >= LEAST_FIELDS)
         if any(_is_row(line) or _is_header(line) for line in wide):
             return separator
-    number, line = next(iter(sample.items()), (0, b""))
-    if len(line) >= MAX_LINE_BYTES:
-        raise long_line(f"{where}, line {number + 1:,}")
+    for number, line in sample.items():
+        if len(line) >= MAX_LINE_BYTES:
+            raise long_line(f"{where}, line {number + 1:,}")
+    if not sample:
+        raise DataError(f"{where} starts with over 1 MB of blank lines.\nRemove them.")
+    number, line = next(iter(sample.items()))
     cause = "It is a web page, perhaps from a failed download. " * line.lstrip().startswith(b"<")
+    if line.startswith(b"#") and len(sample) > MAX_TITLE_LINES:
+        cause = f"At most {MAX_TITLE_LINES} lines of comments may stand above the rows. "
     if line.startswith(b"version https://git-lfs"):
         cause = "It is a Git LFS pointer, and `git lfs pull` fetches the data. "
     raise DataError(
@@ -161,12 +202,12 @@ def _find_header(sample: dict[int, bytes], separator: bytes) -> tuple[int, list[
         names, is_comment = list(map(as_text, found)), line.startswith(b"#")
         is_numbering = only_count_fields(names)
         if is_numbering or _is_header(found):
-            header = number + 1, [] if is_numbering else names
+            header = number + 1, names_for_numbers(names) if is_numbering else names
             if not is_comment:
                 return header
             commented = header  # NumPy writes headers so, but a plain one may yet follow.
         # A title that a spreadsheet padded with separators has few cells filled.
-        is_row = _is_row(found) and sum(map(bool, found)) > MOST_TITLE_CELLS
+        is_row = _is_row(found) and sum(map(bool, found)) > MAX_TITLE_CELLS
         if first_other is None and (is_row or not is_comment):
             first_other = number
         if is_row and not is_numbering:
@@ -187,7 +228,7 @@ def _layouts(rows: Sequence[Cells], named: Roles | None) -> Iterator[Roles]:
         rising = len(known) >= LEAST_RISING_IDS and all(a < b for a, b in pairwise(known))
         starts: list[Roles] = [(LABEL_ROLE,), ()]
         starts += [(IGNORED_ROLE, LABEL_ROLE), (IGNORED_ROLE, IGNORED_ROLE, LABEL_ROLE)] * has_ids
-        starts += [(IGNORED_ROLE,)] * (has_ids and rising)
+        starts += [(IGNORED_ROLE,)] * (has_ids and (rising or len(known) >= LEAST_LABELS))
         layouts = [(*start, *_FEATURES) for start in starts]
     yield from layouts
     # A separator at the end of every line makes one more field.
@@ -219,8 +260,24 @@ def _refuse(lines: dict[int, bytes], rules: LineRules, where: str) -> None:
             raise problem.at(f"{where}, line {number + 1:,}", skippable=False)
 
 
-def _refuse_hidden_label(rows: Sequence[Cells], rules: LineRules, where: str) -> None:
-    if rules.roles[0] == 0 and len(rows) >= LEAST_LABELS and {r[0] for r in rows} <= _BITS:
+def _may_be_numbered(rows: Sequence[Cells], roles: Roles) -> bool:
+    """An index and a label are sure to be both there only in rows that have every field."""
+    has_both = roles[0] == IGNORED_ROLE and any(len(row) == len(roles) for row in rows)
+    firsts = [cells.integer(row[0]) for row in rows]
+    return LABEL_ROLE in roles and not has_both and firsts in ([0], [1], [0, 1], [1, 2])
+
+
+def _refuse_hidden_label(lines: Sequence[bytes], rules: LineRules, where: str) -> None:
+    if rules.roles[0] != 0:
+        return
+    firsts = (cells.bare(line.partition(rules.separator)[0]) for line in _wide(lines, rules))
+    labels = 0
+    for cell in firsts:
+        if cells.is_valid(LABEL_ROLE, cell):
+            labels += 1
+        elif cells.is_valid(0, cell):
+            return
+    if labels >= LEAST_LABELS:
         raise DataError(
             f"{where} has the {len(_FEATURES)} fields of a log without labels, but its first field "
             "is always 0 or 1, so it may have labels and lack a column.\nRestore the column, or "
@@ -228,9 +285,18 @@ def _refuse_hidden_label(rows: Sequence[Cells], rules: LineRules, where: str) ->
         )
 
 
+def _wide(lines: Sequence[bytes], rules: LineRules) -> Iterator[bytes]:
+    """Yields the lines that have enough fields to be rows, and a filled cell."""
+    for line in lines:
+        if line.count(rules.separator) >= LEAST_FIELDS and line.strip(
+            cells.BLANKS + rules.separator
+        ):
+            yield line
+
+
 def _has_short_hashes(lines: Sequence[bytes], rules: LineRules, where: str) -> bool:
     def columns(sample: Sequence[bytes]) -> dict[str, Cells]:
-        rows = [_split(line, rules.separator) for line in sample]
+        rows = [_split(line, rules.separator) for line in _wide(sample, rules)]
         rows = [row for row in rows if len(row) <= len(rules.roles)]
         return {
             CRITEO.role_name(role): [row[field] for row in rows if field < len(row)]
@@ -251,6 +317,8 @@ def _layout_facts(roles: Roles, names: Sequence[str] | None) -> list[str]:
         for field, (role, name) in enumerate(zip(roles, named, strict=True), 1)
         if role == IGNORED_ROLE
     ]
+    if len(ignored) > MAX_NAMED_FIELDS:
+        ignored = [f"{len(ignored):,} other columns"]
     return [
         "no header" if names is None else "a header",
         "with labels" if LABEL_ROLE in roles else "without labels",

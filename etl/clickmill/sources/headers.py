@@ -40,8 +40,10 @@ def match_names(names: Sequence[str], where: str) -> tuple[int, ...]:
 def match_file_names(names: Sequence[str], where: str) -> tuple[int, ...]:
     """The same, but a label under an unknown name must not be lost without a word."""
     roles = match_names(names, where)
+    if LABEL_ROLE in roles:
+        return roles
     for name, role in zip(names, roles, strict=True):
-        if role == IGNORED_ROLE and LABEL_ROLE not in roles and not _is_row_name(name):
+        if role == IGNORED_ROLE and not _is_row_name(name):
             raise DataError(
                 f"{where} has no label, but a column {name!r} that might be one.\n"
                 "Rename that column to label, or to id if it is none."
@@ -58,6 +60,18 @@ def only_count_fields(names: Sequence[str]) -> bool:
     if not start or len(plain) < len(CRITEO.features):
         return False
     return plain == [f"{start[1]}{int(start[2]) + step}" for step in range(len(plain))]
+
+
+def names_for_numbers(names: Sequence[str]) -> list[str]:
+    """Returns the usual names for a header that numbers the features, or none if it is unclear.
+
+    It is clear where all the fields before the 39 numbered ones are named as an index or a label.
+    """
+    before, numbered = names[: -len(CRITEO.features)], names[-len(CRITEO.features) :]
+    is_named = all(_is_row_name(name) or _LABEL.fullmatch(_plain(name)) for name in before)
+    if not before or not is_named or any(map(_is_row_name, numbered)):
+        return []
+    return [*before, *CRITEO.features]
 
 
 def _plain(name: str) -> str:

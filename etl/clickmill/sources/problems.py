@@ -1,15 +1,28 @@
 """Says in words why a line or cell was refused. The kernels only know that it was."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from clickmill.errors import DataError
 from clickmill.schema import BLANK_ROLE, CRITEO, DENSE_ZERO_KEY, IGNORED_ROLE, LABEL_ROLE, LineRules
-from clickmill.sources.cells import bare, is_category, is_short_hash, is_valid
+from clickmill.sources.cells import (
+    BLANKS,
+    bare,
+    is_category,
+    is_hash,
+    is_missing,
+    is_short_hash,
+    is_valid,
+)
 
 SHOWN_CHARACTERS = 40
+MAX_TITLE_CELLS = 5
+"""A spreadsheet pads a title with separators, but fills no more of its cells than this."""
 
 _RESTORE = "Correct it, or get the file again."
+_REMOVE_HEADER = "This looks like a header among the rows. Remove it."
+_REMOVE_TITLE = "Remove it. Above the rows, it may stay if it starts with # or a header follows it."
 _SEPARATORS = {b"\t": "tab", b",": "comma", b";": "semicolon", b" ": "space", b"|": "bar"}
 
 
@@ -58,14 +71,44 @@ def long_line(place: str) -> DataError:
     )
 
 
+def is_title(cells: Sequence[bytes]) -> bool:
+    """Tells whether a line's bare cells are words or a date, and no piece of a row."""
+    filled = [cell for cell in cells if not is_missing(cell)]
+    if not filled or any(map(is_hash, filled)):
+        return False
+    if len(filled) > MAX_TITLE_CELLS:  # A line of units fills many cells, but has no digit.
+        return not re.search(rb"[0-9\0-\x08]", b"".join(filled))
+    # The first cell must hold a date or a letter that is no hex digit, and no binary data.
+    has_words = re.search(rb"[G-Zg-z\x80-\xff]|[0-9][-/][0-9]{1,2}[-/][0-9]", filled[0])
+    return bool(has_words) and not re.search(rb"[\0-\x08]", filled[0])
+
+
 def line_problem(line: bytes, rules: LineRules) -> Problem | None:
-    cells, roles = list(map(bare, line.split(rules.separator))), rules.roles
+    """Returns why the line is no row, or None if it is one."""
+    cells = list(map(bare, line.split(rules.separator)))
+    problem = _cells_problem(cells, rules)
+    if not problem or problem.remedy == _REMOVE_HEADER:
+        return problem
+    if len(cells) > 1 and cells[0] and is_title(cells):
+        reason = f"{shown(line.rstrip(rules.separator + BLANKS))} looks like a title, not a row"
+        return Problem("1", reason, _REMOVE_TITLE)
+    if any(cell.startswith(b'"') and cell.count(b'"') % 2 for cell in cells):
+        remedy = (
+            "A quoted cell may not hold the separator or a newline. Save numbers without thousands "
+            "separators, and remove any other such column."
+        )
+        return replace(problem, remedy=remedy)
+    return problem
+
+
+def _cells_problem(cells: list[bytes], rules: LineRules) -> Problem | None:
+    roles = rules.roles
     if len(cells) != len(roles) and not (rules.pad_short_rows and 1 < len(cells) < len(roles)):
         column = _field_name(roles, min(len(cells), len(roles) - 1))
         fields = f"{separator_name(rules.separator)}-separated field{'s' * (len(cells) > 1)}"
         reason = f"the line has {len(cells)} {fields}, not {len(roles)}"
         return Problem(column, reason, _field_count_remedy(len(cells), rules))
-    cells += [b""] * (len(roles) - len(cells))
+    cells = cells + [b""] * (len(roles) - len(cells))
     for field, (role, cell) in enumerate(zip(roles, cells, strict=True)):
         if role == BLANK_ROLE and not is_valid(role, cell):
             reason = f"{shown(cell)} follows the last column, where other lines have nothing"
@@ -109,7 +152,7 @@ def _remedy(role: int, text: str) -> str:
     if is_category(role) and re.fullmatch(r"[0-9.,]+E[+-][0-9]+", text):
         return "A spreadsheet may have rewritten it. Use the original file."
     if re.fullmatch(r"label|click|id|i1", text, re.IGNORECASE):
-        return "This looks like a header among the rows. Remove it."
+        return _REMOVE_HEADER
     if role == LABEL_ROLE:
         return "If this field is no label, add a header that names it. Else correct it."
     if not is_category(role):
@@ -127,8 +170,15 @@ def _remedy(role: int, text: str) -> str:
 def _dense_remedy(text: str) -> str:
     if re.fullmatch(r"-?[0-9]+(\.0)?", text):
         return f"It is out of range, and two cells may have run together. {_RESTORE}"
-    if re.fullmatch(r"-?[0-9]+([, '\xa0\u202f][0-9]{3})+", text):
+    if re.fullmatch(r"-?[1-9][0-9]{0,2}([, '\xa0\u202f][0-9]{3})+", text):
         return "It may have a thousands separator. Save the numbers without one."
+    if re.fullmatch(r"-?[1-9][0-9]{0,2}(\.[0-9]{3})+", text):
+        return (
+            "If the point separates thousands, save the numbers without it. Else the data may be "
+            "prepared already: give the raw logs."
+        )
+    if re.fullmatch(r"\([0-9]+\)|[0-9]+-|\u2212[0-9]+", text):
+        return "Save negative numbers with a plain minus sign in front, as in -1."
     if re.fullmatch(r"-?[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?|-?[0-9]+[eE][+-][0-9]+", text):
         if abs(float(text.replace(",", "."))) >= DENSE_ZERO_KEY:
             return f"It is out of range. {_RESTORE}"
@@ -143,7 +193,7 @@ def _field_name(roles: tuple[int, ...], field: int) -> str:
 
 def _field_count_remedy(count: int, rules: LineRules) -> str:
     if count == 1:
-        return "It is no row of a click log. Remove it."
+        return f"It is no row of a click log, and may be a title. {_REMOVE_TITLE}"
     if count > len(rules.roles):
         return f"Two rows may have run together, or a cell may hold the separator. {_RESTORE}"
     return (

@@ -11,7 +11,7 @@ from numpy import uint64
 from clickmill.backends.cpu.intrinsics import MASK_BYTES, count_ones, match_mask, trailing_zeros
 from clickmill.backends.cpu.jit import helper
 from clickmill.backends.cpu.spellings import is_blank
-from clickmill.schema import Array
+from clickmill.schema import MAX_LINE_BYTES, Array
 
 NEWLINE = ord("\n")
 UNROLL = 8
@@ -73,6 +73,20 @@ def tabulate(
         first, line = after, line + 1
     table[rows * (fields + 1)], line_numbers[rows] = starts[first], line
     return rows
+
+
+@helper
+def skip_blank_lines(text: Array, start: int, stop: int, separator: int) -> tuple[int, int]:
+    """Returns where the blank lines from `start` on end, and how many they are."""
+    lines = 0
+    for at in range(start, stop):
+        if at - start >= MAX_LINE_BYTES:
+            break
+        if text[at] == NEWLINE:
+            start, lines = at + 1, lines + 1
+        elif not (is_blank(text[at]) or text[at] == separator):
+            break
+    return start, lines
 
 
 @helper

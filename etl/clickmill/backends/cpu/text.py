@@ -12,7 +12,7 @@ from numpy import int64, uint64
 from clickmill.backends.cpu.fields import WORD_BYTES, hex_key, short_integer_key
 from clickmill.backends.cpu.intrinsics import MASK_BYTES, load_word, prefetch_range
 from clickmill.backends.cpu.jit import FLAG, INT, helper, kernel, reads, writes
-from clickmill.backends.cpu.lines import all_whole, find_cells, tabulate
+from clickmill.backends.cpu.lines import all_whole, find_cells, skip_blank_lines, tabulate
 from clickmill.backends.cpu.scratch import scratch, scratch_block
 from clickmill.backends.cpu.spellings import BAD, MISSING, RETURN, ZERO, cell_key, store
 from clickmill.backends.text import CHUNK_BYTES, TEXT_PADDING
@@ -28,6 +28,8 @@ from clickmill.schema import (
 )
 
 WINDOW_BYTES = MAX_LINE_BYTES
+MAX_TABLE_CELLS = 1 << 20
+"""Short rows are padded in a table, which this keeps small however many fields a row has."""
 
 
 class HostLineParser:
@@ -51,7 +53,7 @@ class HostLineParser:
 def parse_lines(
     text: Array, start: int, stop: int, schema: Schema, rules: LineRules, block: Block, row: int
 ) -> tuple[int, int, int, int]:
-    window_rows = WINDOW_BYTES // len(schema.features) + 1
+    window_rows = min(WINDOW_BYTES // len(schema.features), MAX_TABLE_CELLS // len(rules.roles)) + 1
     return _parse_lines(
         text,
         start,
@@ -209,7 +211,13 @@ def _parse_lines(
         passed = good if whole else line_numbers[good]
         start, row, lines_passed = start + table[good * stride], row + good, lines_passed + passed
         if passed == 0 or (passed < lines and good < len(all_bad)):
-            break
+            if row == len(labels):
+                break
+            # A spreadsheet's empty rows have every field, so only their missing label stops them.
+            start, passed = skip_blank_lines(text, start, stop, separator)
+            lines_passed += passed
+            if not passed:
+                break
     return start, row, lines_passed, padded
 
 
