@@ -20,6 +20,7 @@ from clickmill.backends import BackendSettings, parity
 from clickmill.backends.gpu import counting, devices, kmeans
 from clickmill.backends.gpu.backend import GpuBackend
 from clickmill.jobs import cluster
+from clickmill.jobs.profile_sample import SAMPLE_ROWS
 from clickmill.runtime.choice import ON_HOST_NOTE
 from clickmill.schema import CRITEO
 from tests.support import strict_device
@@ -155,7 +156,8 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
     assert found.sizes == pytest.approx(expected.sizes, abs=MILLION / 100)
     # The rows have 52 bytes. The rest is mostly the sample, which each of 12 starts uploads.
     assert 52 < up / MILLION < 110
-    assert down / MILLION < 15
+    # The profiles' sample comes back once, however many rows there are.
+    assert (down - 52 * SAMPLE_ROWS) / MILLION < 15
 
 
 @pytest.mark.parametrize("host_streams", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -48,6 +48,8 @@ CENTRES = 5
 _RULES = LineRules(b"\t", (LABEL_ROLE, *range(len(CRITEO.features))), pad_short_rows=True)
 _ODD_LINES = [
     b'1\t+5\t"7.0"\t NA \t-2147483648' + b"\t" * 10 + b"0xAb\tFFFFFFFF\r",
+    b"0\t1.2E+05\t-2,147483648e9\t1200e-2\t5,0",
+    b"0\t1.25E+01",
     b" ",
     b"0\t2147483648",
     b"2\t1",

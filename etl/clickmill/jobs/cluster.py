@@ -183,7 +183,7 @@ class Clustering:
             if not self._fitted:
                 label = partial(nearest_centres, centres)
                 found |= describe_clusters(
-                    session, table, settings.columns, centres, tallies, label, rows.moments
+                    session, table, settings.columns, centres, tallies, label, rows.moments, rows
                 )
                 drafts[KMEANS] = self._draft(site, found, fit)
         if folder:

@@ -1,6 +1,6 @@
 """What is already known about each of a workspace's days."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +10,10 @@ from clickmill.errors import DataError
 from clickmill.jobs.remembering import find_counted
 from clickmill.jobs.session import Session
 from clickmill.sources.days import Day, check_copies
+from clickmill.sources.dialects import LEAST_RISING_IDS, Dialect
 from clickmill.sources.parquet import is_synthetic
 from clickmill.sources.reading import ReadSettings
+from clickmill.sources.row_numbers import refuse_guessed_labels
 from clickmill.sources.stretches import Stretch, cut_day
 from clickmill.sources.synthetic.files import read_marker
 from clickmill.storage.documents import digest
@@ -95,6 +97,7 @@ def survey(session: Session, days: Sequence[Day]) -> list[Source]:
             f"{kinds[True]} is synthetic and {kinds[False]} is not, and the two kinds are never "
             "mixed.\nUse another --base-dir, or name the days to keep with --replace."
         )
+    _check_short_files(sources)
     for source in sources:
         if not source.known:
             forms = dict.fromkeys(each.description for each in source.stretches)
@@ -139,6 +142,20 @@ def _source(session: Session, day: Day, reading: ReadSettings) -> Source:
         )
     whole = len(workspace.intact(known.files)) == len(known.files)
     return Source(day, known, day.available and not whole, known.part_rows, reading)
+
+
+def _check_short_files(sources: Sequence[Source]) -> None:
+    """Days that are counted already are opened again only to settle a doubt about labels."""
+
+    def dialects(some: Iterable[Source]) -> dict[str, Dialect]:
+        stretches = (each for source in some if source.day.available for each in source.stretches)
+        return {str(s.file): s.text.dialect for s in stretches if s.text and s.text.dialect}
+
+    if all(source.known for source in sources):
+        return
+    suspects = (s for s in sources if not s.known or s.known.rows < LEAST_RISING_IDS)
+    if any(dialect.may_be_numbered for dialect in dialects(suspects).values()):
+        refuse_guessed_labels(dialects(sources))
 
 
 def _part_rows(session: Session) -> int:

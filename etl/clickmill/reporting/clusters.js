@@ -63,7 +63,7 @@ function profiles(fit, days) {
     fit.profiles.length > 0 && table,
     note(fit.profiles.length < all && `These are the largest ${fit.profiles.length} of ${whole(all)}. `,
       sampled && `The map and the over-represented values are from a sample of `
-        + `${counted(fit.profile_sample_rows, "row")}: the first rows of up to six days.`),
+        + `${counted(fit.profile_sample_rows, "row")}.`),
   ];
 }
 
