@@ -22,7 +22,7 @@ def test_folders_give_days_in_natural_order_and_pass_over_the_rest(tmp_path):
     ]
     others = ["README.md", "readme.txt", "MD5SUMS", "day_10.gz.md5", ".hidden", "extra/_SUCCESS"]
     for name in data + others:
-        write(tmp_path / name, b"")
+        write(tmp_path / name, b"rows")
     (tmp_path / "data/loop").symlink_to(tmp_path)
     assert list(found(tmp_path, ".").items()) == [
         ("day_1", ["part-00015-a.parquet", "part-00079-a.parquet"]),

@@ -150,7 +150,7 @@ def test_cut_or_corrupt_gzip_is_named(tmp_path, spare_core, copies):
         ("integer_feature_2", [1.0, 0.25], "row 600, column I2: .*\nThe data may be prepared"),
         ("integer_feature_2", [1.0, float("inf")], 'row 600, column I2: "inf"'),
         ("integer_feature_3", [1, 2**31], "row 600, column I3"),
-        ("integer_feature_3", ["1", "2"], "column I3: its type is string"),
+        ("integer_feature_3", [True, False], "column I3: its type is bool"),
         ("categorical_feature_4", ["0000000a", "abc"], 'row 600, column C4: "abc" is not a hex'),
         ("categorical_feature_4", [1, 2**32], "row 600, column C4"),
         ("categorical_feature_5", None, "has no column C5 or categorical_feature_5"),

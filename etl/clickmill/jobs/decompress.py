@@ -1,7 +1,7 @@
 """`decompress`: unpacks the archives and compressed files in crit_orig/."""
 
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,16 +28,18 @@ def run_decompress(session: Session) -> DecompressResult:
     shutil.rmtree(drafts, ignore_errors=True)
     work, threads = _find_work(session, folder), granted_cores()
     _check_room(folder, work, kept=len(work) if keep else threads)
-    unfinished, size = Counter(map(_archive, work)), 0
+    file_counts, size = Counter(map(_archive, work)), 0
+    unpacked: dict[Path, list[Stamp]] = defaultdict(list)
     tasks = [Task(partial(unpack, each, drafts, report), each.expected_size) for each in work]
     try:
         with session.job("decompress"):
             for index, stamp in session.runtime.transfer("decompress", tasks, threads):
                 archive, size = _archive(work[index]), size + stamp.size
-                _vouch_for_content(session, stamp)
-                unfinished[archive] -= 1
-                if not unfinished[archive] and not keep:
-                    archive.unlink()
+                unpacked[archive].append(stamp)
+                if len(unpacked[archive]) == file_counts[archive]:
+                    _vouch_for_content(session, unpacked[archive])
+                    if not keep:
+                        archive.unlink()
     finally:
         shutil.rmtree(drafts, ignore_errors=True)
     return DecompressResult(
@@ -85,11 +87,12 @@ def _check_room(folder: Path, work: Sequence[Unpacking], kept: int) -> None:
     check_disk("decompress", folder, needed - sum(sizes[:-kept]), remedy)
 
 
-def _vouch_for_content(session: Session, stamp: Stamp) -> None:
-    """Spares the next command from reading the file to learn that its day is not new."""
+def _vouch_for_content(session: Session, stamps: Sequence[Stamp]) -> None:
+    """Spares the next command from reading the files to learn that their days are not new."""
+    times = {(stamp.size, stamp.checksum): stamp.times for stamp in stamps}
     for day in session.workspace.manifest.counted:
         day.contents = [
-            replace(each, times=stamp.times) if each.same_content(stamp) else each
+            replace(each, times=times.get((each.size, each.checksum), each.times))
             for each in day.contents
         ]
     session.workspace.save()

@@ -7,9 +7,9 @@ from typing import Any
 
 from clickmill.downloading.records import is_partial
 from clickmill.errors import DataError
-from clickmill.jobs.remembering import find_counted
+from clickmill.jobs.remembering import CountedByName, counted_by_name, find_counted
 from clickmill.jobs.session import Session
-from clickmill.sources.days import Day, check_copies
+from clickmill.sources.day import Day, check_copies
 from clickmill.sources.dialects import LEAST_RISING_IDS, Dialect
 from clickmill.sources.parquet import is_synthetic
 from clickmill.sources.reading import ReadSettings
@@ -90,7 +90,8 @@ def survey(session: Session, days: Sequence[Day]) -> list[Source]:
             f"{RAW}/, fetch some with `clickmill download --days 0`, or try `clickmill demo`."
         )
     reading = session.settings("read", ReadSettings)
-    sources = [_source(session, day, reading) for day in days]
+    counts = counted_by_name(session.workspace)
+    sources = [_source(session, day, counts, reading) for day in days]
     kinds = {source.synthetic: source.day.name for source in sources}
     if len(kinds) > 1:
         raise DataError(
@@ -127,8 +128,8 @@ def describe_days(session: Session, sources: Sequence[Source]) -> dict[str, Any]
     }
 
 
-def _source(session: Session, day: Day, reading: ReadSettings) -> Source:
-    workspace, known = session.workspace, find_counted(day, session.workspace)
+def _source(session: Session, day: Day, counts: CountedByName, reading: ReadSettings) -> Source:
+    workspace, known = session.workspace, find_counted(day, counts, session.workspace)
     if known is None or not known.holds_under(reading):
         source = Source(day, None, True, 0, reading)
         source.require_files()

@@ -1,6 +1,7 @@
 """Checks raw Arrow columns and turns them into keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +17,9 @@ from clickmill.schema import (
     Array,
     Block,
 )
-from clickmill.sources.cells import bare, is_category, zeros_were_dropped
+from clickmill.sources.cells import bare, integer, is_category, is_missing, zeros_were_dropped
 from clickmill.sources.problems import Problem, cell_problem
-from clickmill.storage.arrow import nulls_of, values_of
+from clickmill.storage.arrow import floats_of, nulls_of, numbers_array, values_of
 
 Names = Mapping[int, str]
 """The stored name of the column that has each role."""
@@ -27,10 +28,16 @@ Faults = dict[int, Array]
 """For each role with bad cells, the rows that they are in."""
 
 
-def typed_columns(schema: pa.Schema, roles: Sequence[int], where: str) -> Names:
+def typed_columns(
+    schema: pa.Schema,
+    roles: Sequence[int],
+    where: str,
+    is_empty: Callable[[str], bool] = lambda _: False,
+) -> Names:
+    """Checks each column's type, which may be any for a column that `is_empty`."""
     fields = {role: each for role, each in zip(roles, schema, strict=True) if role != IGNORED_ROLE}
     for role, field in fields.items():
-        if not _is_readable(role, field.type):
+        if not _is_readable(role, field.type) and not is_empty(field.name):
             wanted = "hex strings or integers" if is_category(role) else "integers"
             raise DataError(
                 f"{where}, column {CRITEO.role_name(role)}: its type is {field.type}.\n"
@@ -79,22 +86,40 @@ def cells_of(array: pa.Array) -> list[object]:
     """Text comes as bytes, since it may be no valid UTF-8."""
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    return list((array.cast(pa.binary()) if _is_text(array.type) else array).to_pylist())
+    return list((array.cast(pa.binary()) if is_text(array.type) else array).to_pylist())
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    kinds = pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()
-    return kind in kinds or bool(pa.types.is_fixed_size_binary(kind))
+def is_text(kind: pa.DataType) -> bool:
+    """Tells whether the type holds strings or bytes, also as a dictionary."""
+    kind = _value_type(kind)
+    strings = pa.string(), pa.large_string(), pa.string_view()
+    binaries = pa.binary(), pa.large_binary(), pa.binary_view()
+    return kind in strings or kind in binaries or bool(pa.types.is_fixed_size_binary(kind))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    kind = _value_type(kind)
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def is_all_missing(array: pa.Array) -> bool:
+    if array.null_count == len(array):
+        return True
+    return bool(pa.types.is_floating(array.type) and np.isnan(floats_of(array)).all())
+
+
+def _value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def _is_readable(role: int, kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    if pa.types.is_integer(kind) or pa.types.is_null(kind) or kind == pa.float64():
-        return True
-    if is_category(role):  # float32 cannot hold a hash.
-        return _is_text(kind)
-    return kind == pa.float32() or (role == LABEL_ROLE and kind == pa.bool_())
+    kind = _value_type(kind)
+    if is_category(role) and kind in (pa.float16(), pa.float32()):  # These cannot hold a hash.
+        return False
+    is_flag = role == LABEL_ROLE and kind == pa.bool_()
+    return is_flag or is_number(kind) or is_text(kind) or bool(pa.types.is_null(kind))
 
 
 _NONE_BAD = np.zeros(1, np.bool_)
@@ -108,8 +133,10 @@ def _convert(role: int, array: pa.Array, keys: Array, missing: Array, short_hash
         return _NONE_BAD
     if pa.types.is_dictionary(array.type):
         return _convert_dictionary(role, array, keys, missing, short_hashes)
-    if _is_text(array.type):
+    if is_text(array.type) and is_category(role):
         return _convert_hashes(array, keys, missing, short_hashes)
+    if is_text(array.type) or pa.types.is_decimal(array.type):
+        array = _parsed_numbers(array)
     return _convert_numbers(role, array, keys, missing)
 
 
@@ -143,10 +170,28 @@ def _convert_hashes(array: pa.Array, keys: Array, missing: Array, short_hashes: 
     return bad & ~nulls  # Arrow lets a null keep any text.
 
 
+def _parsed_numbers(array: pa.Array) -> pa.Array:
+    """Returns text or decimals as float64, with infinity for a cell that is no whole number."""
+    coded = (array.cast(pa.binary()) if is_text(array.type) else array).dictionary_encode()
+    values = np.array(list(map(_parsed_number, coded.dictionary.to_pylist())), np.float64)
+    places = values_of(coded.indices, np.int32)
+    return numbers_array(np.take(values, places, mode="clip"), nulls_of(coded.indices))
+
+
+def _parsed_number(cell: bytes | Decimal) -> float:
+    if isinstance(cell, Decimal):
+        return float(cell) if cell == int(cell) else np.inf
+    if is_missing(cell := bare(cell)):
+        return np.nan
+    return np.inf if (value := integer(cell)) is None else value
+
+
 def _convert_numbers(role: int, array: pa.Array, keys: Array, missing: Array) -> Array:
     if array.type == pa.bool_():
         array = array.cast(pa.int32())
     values = values_of(array, array.type.to_pandas_dtype())
+    if values.dtype == np.float16:  # The limits below are beyond its range.
+        values = values.astype(np.float32)
     missing[:] = nulls_of(array)
     if role == LABEL_ROLE:
         low, high, zero_key = 0, 2, 0

@@ -3,224 +3,188 @@
 import fnmatch
 import glob
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import dropwhile
 from pathlib import Path, PurePosixPath
 
 from clickmill.errors import DataError
 from clickmill.remote.urls import Place, Url, place_at, without_secrets
-from clickmill.sources import packing
-from clickmill.sources.forms import Member, RawFile, may_unpack_to
-from clickmill.sources.names import day_name, is_part, natural_key
+from clickmill.sources import archives
+from clickmill.sources.archives import Member
+from clickmill.sources.day import Day, by_name, check_copies, member_file
+from clickmill.sources.forms import MemberForms, RawFile
+from clickmill.sources.kept_names import KeptNames
+from clickmill.sources.names import is_part, natural_key, part_order, without_extensions
+from clickmill.sources.partitions import DAY_KEYS, Home, home_of
+from clickmill.sources.side_files import is_set_aside, is_side_file, is_writers_file
+from clickmill.sources.stretches import has_rows
+from clickmill.sources.walking import Found, Walk, check_name
 
-_NOT_DATA = re.compile(
-    r"[._].*|(readme|licen[cs]e|checksums?|(md5|sha\d*)sums?)(\..*)?|.*\.(md|md5|sha\d*|crc)(sum)?",
-    re.IGNORECASE,
-)
+__all__ = ["Day", "Finder", "check_copies"]
 
-Lister = Callable[[Place], Sequence[Member] | None]
-
-
-@dataclass(frozen=True)
-class Day:
-    name: str
-    files: tuple[Place, ...]
-    whole_folder: bool = False
-    """Whether the day is every part in its folder, also those that arrive later."""
-    members: tuple[Member, ...] = ()
-    """Where the day is in an archive, which is then its one file."""
-    packed_copies: tuple[Place, ...] = ()
-    """Compressed files that are passed over, because their names say that they hold the same."""
-    is_foreign: bool = False
-    """Whether this is a crit_parquet/ of another tool's, which may be normalized already."""
-
-    def __str__(self) -> str:
-        return str(self.contents[0] if self.members else self.location)
-
-    @property
-    def location(self) -> Place:
-        return self.files[0].parent if is_part(self.files[0]) else self.files[0]
-
-    @property
-    def contents(self) -> list[RawFile]:
-        inside = [RawFile(self.files[0], member) for member in self.members]
-        return inside or list(map(RawFile, self.files))
-
-    @property
-    def available(self) -> bool:
-        return all(path.is_file() for path in self.files)
-
-
-def read_members(path: Place) -> list[Member] | None:
-    """None for a file that is no archive."""
-    with path.open("rb") as file:
-        if not (layers := packing.archive_layers(file, path)):
-            return None
-        members = [Member(*each, layers) for each in packing.list_members(file, layers, path)]
-    for member in members:
-        _check_name(member.name)
-    if any(member.name == "[Content_Types].xml" for member in members):
-        raise DataError(f"{path} is a spreadsheet or a document.\nGive the click log itself.")
-    return members
+ARCHIVE_EXTENSIONS = {".zip", ".tar", ".tgz"}
 
 
 @dataclass(frozen=True)
 class Finder:
     passed_over: Collection[Path] = ()
-    members_of: Lister = read_members
+    members_of: Callable[[Place], Sequence[Member] | None] = archives.read_members
+    kept_names: KeptNames = field(default_factory=KeptNames)
+    say: Callable[[str], None] = lambda _: None
+    """Hears of what is passed over although it may hold rows."""
 
-    def find(self, inputs: Iterable[str], gone: Collection[Day] = ()) -> dict[str, Day]:
+    def find(self, inputs: Sequence[str], gone: Collection[Day] = ()) -> dict[str, Day]:
         """An input may still name one of the days whose files are `gone`."""
         found: list[Day] = []
+        walk = Walk(self.passed_over, self.say)
         for given in inputs:
             if not given:  # Most likely an unset shell variable, and not the current folder.
                 raise DataError("An input's name is empty.\nName click logs, or a folder of them.")
             pattern = place_at(given)
-            remembered = [day for day in gone if _would_find(str(pattern), day)]
+            if is_writers_file(pattern.name):  # A shell's * finds these too.
+                continue
             paths = _expand(pattern)
-            days = [day for path in paths for day in self._days_at(path)]
+            days = [day for path, depth in paths for day in self._days_at(walk, path, depth)]
             names = {day.name for day in days}
-            days += [day for day in remembered if day.name not in names]
-            if not days:
+            days += [d for d in gone if d.name not in names and _would_find(str(pattern), d)]
+            if not days and not (paths and all(walk.is_replaced(path) for path, _ in paths)):
                 if isinstance(pattern, Url) and not glob.has_magic(str(pattern)):
                     pattern.stat()  # Raises with the server's answer.
-                problem = "holds no data files" if paths else "does not exist"
-                raise DataError(
-                    f"{without_secrets(given)} {problem}.\nName click logs, or a folder of them."
-                )
+                raise _nothing_in(given, exists=bool(paths))
             found += days
-        return _by_name(found)
+        if inputs and not found:
+            raise _nothing_in(inputs[0], exists=True)
+        return self._without_empty_partitions(by_name(found))
 
     def days_in(self, folder: Path) -> dict[str, Day]:
         """The days in a folder, which may be empty or absent."""
-        return _by_name(self._days_at(folder) if folder.is_dir() else [])
+        walk = Walk(self.passed_over, self.say)
+        days = by_name(self._days_at(walk, folder, 0) if folder.is_dir() else [])
+        return self._without_empty_partitions(days)
+
+    def parts_in(self, folder: Place) -> dict[str, Day]:
+        """Returns the days whose parts lie in this folder. It looks for no other days."""
+        files = self._silent_walk.files_at(folder, only_parts=True)
+        homes = ((each, self._home_of(each)) for each in files if not _may_be_packed(each.path))
+        return by_name(_part(each, home, folder) for each, home in homes if home.folder == folder)
 
     def files_in(self, folder: Path) -> Iterator[Path]:
         """All that may be data, also a packed file beside its copy, but not behind a link."""
-        for entry in _listing(folder) if folder.is_dir() else []:
-            assert isinstance(entry, Path)
+        entries = folder.iterdir() if folder.is_dir() else []
+        for entry in sorted(entries, key=lambda entry: natural_key(entry.name)):
+            if is_side_file(entry.name):
+                continue
             if entry.is_file():
                 yield entry
-            elif not entry.is_symlink():
+            elif not entry.is_symlink() and not is_set_aside(entry.name):
                 yield from self.files_in(entry)
 
-    def _days_at(self, path: Place) -> Iterator[Day]:
-        _check_name(str(path))
-        if path.is_dir():
-            entries = _listing(path)
-            if parts := _parts(entries):
-                yield _with_parts_of([Day(day_name(parts[0]), parts, whole_folder=True)])
-            for entry in sorted(set(entries).difference(parts, self.passed_over), key=str):
-                if not _links_upwards(entry):
-                    yield from self._days_at(entry)
-        elif not path.is_file():
-            raise DataError(
-                f"{path} is a pipe, a device or a broken link.\n"
-                "Save the rows to a file, and name that."
-            )
-        elif path.stat().st_size < 0:
-            raise DataError(
-                f"{path} does not tell its size, so a cut transfer could pass for a whole one.\n"
-                "Fetch it first, with `download --source` or another tool."
-            )
-        elif not is_part(path) and (members := self.members_of(path)) is not None:
-            yield from days_of_archive(path, members)
-        else:
-            yield Day(day_name(path), (path,))
+    def days_of_archive(self, archive: Place, members: Iterable[Member]) -> list[Day]:
+        top = PurePosixPath(without_extensions(archive.name))
+        groups: dict[tuple[str, object], list[Member]] = defaultdict(list)
+        for member in sorted(members, key=lambda each: part_order(each.name)):
+            check_name(member.name)
+            inside = PurePosixPath(member.name.lstrip("/"))
+            if any(is_side_file(name) for name in inside.parts if name != ".."):
+                continue
+            home = home_of(top / inside, len(inside.parts))
+            if any(map(is_set_aside, inside.parts)) and not self._is_wanted(
+                member_file(archive, member),
+                may_be_day=not home.folder and is_set_aside(inside.name),
+            ):
+                continue
+            kept = self.kept_names.name_of_member(archive, inside)
+            groups[kept or home.name, home.folder or member].append(member)
+        days = [Day(name, (archive,), members=tuple(each)) for (name, _), each in groups.items()]
+        forms = MemberForms([file for day in days for file in day.contents])
+        return [replace(day, member_forms=forms) for day in days]
 
+    @cached_property
+    def _silent_walk(self) -> Walk:
+        return Walk(self.passed_over, lambda _: None)
 
-def days_of_archive(archive: Place, members: Iterable[Member]) -> Iterator[Day]:
-    folders: dict[PurePosixPath, list[Member]] = defaultdict(list)
-    for member in sorted(members, key=lambda each: natural_key(each.name)):
-        inside = PurePosixPath(day_name(archive), member.name.lstrip("/"))
-        if any(_NOT_DATA.fullmatch(name) for name in inside.parts[1:] if name != ".."):
-            continue
-        if is_part(inside):
-            folders[inside.parent].append(member)
-        else:
-            yield Day(day_name(inside), (archive,), members=(member,))
-    for folder, parts in folders.items():
-        yield Day(day_name(folder / "part-"), (archive,), members=tuple(parts))
+    def _days_at(self, walk: Walk, path: Place, depth: int) -> Iterator[Day]:
+        """Yields each part as a day of its own, which `by_name` joins with the others."""
+        for each in walk.files_at(path, depth):
+            is_named = each.path == path and not depth
+            is_doubtful = is_set_aside(each.path.name) and not is_named
+            if is_doubtful and not self._is_wanted(RawFile(each.path), may_be_day=True):
+                continue
+            is_plain = is_part(each.path) and not _may_be_packed(each.path)
+            if not is_plain and (members := self.members_of(each.path)) is not None:
+                yield from self.days_of_archive(each.path, members)
+            else:
+                yield _part(each, self._home_of(each), path)
 
+    def _home_of(self, found: Found) -> Home:
+        is_table_file = found.live_files is not None
+        return self.kept_names.home_of(found.path, found.depth, is_table_file=is_table_file)
 
-def parts_in(folder: Place) -> tuple[Place, ...]:
-    return _parts(_listing(folder))
-
-
-def joined(first: Day, second: Day) -> Day | None:
-    """The one day that two findings of a name make, if they do. `second` is the fresher."""
-    if first.location.resolve() == second.location.resolve():
-        if is_part(first.files[0]):
-            return _with_parts_of([first, second])
-        same = [member.name for member in first.members] == [m.name for m in second.members]
-        return second if same else None
-    for packed, unpacked in (first, second), (second, first):
-        if _is_unpacked_copy(unpacked, packed):
-            return unpacked if packed.members else replace(unpacked, packed_copies=packed.files)
-    return None
-
-
-def check_copies(day: Day) -> None:
-    """An unpacked copy may be the remains of an interrupted gunzip."""
-    for packed in day.packed_copies:
-        copy = packed.with_name(packed.name.rpartition(".")[0])
-        if packed.is_file() and not may_unpack_to(packed, copy.stat().st_size):
-            raise DataError(
-                f'Both {copy} and {packed} would be the day "{day.name}", and they differ in '
-                "size.\nOne may be cut short or edited. Remove or rename the one that is wrong."
-            )
-
-
-def name_clash(first: Day, second: Day, remedy: str) -> DataError:
-    return DataError(f'Both {first} and {second} would be the day "{first.name}".\n{remedy}')
-
-
-def _by_name(found: Iterable[Day]) -> dict[str, Day]:
-    findings: dict[tuple[str, Place, tuple[Member, ...]], list[Day]] = defaultdict(list)
-    for day in found:  # A glob finds each part on its own.
-        findings[day.name, day.location, day.members].append(day)
-    days: dict[str, Day] = {}
-    for day in map(_with_parts_of, findings.values()):
-        known = days.get(day.name)
-        both = joined(known, day) if known else day
-        if both is None:
-            raise name_clash(days[day.name], day, "Rename one of them, or leave it out.")
-        days[day.name] = both
-    return days
-
-
-def _with_parts_of(days: Sequence[Day]) -> Day:
-    files = {path.name: path for day in days for path in day.files}
-    twins = {name + suffix for name in files for suffix in packing.SUFFIXES} & files.keys()
-    packed = {*map(files.pop, twins), *(path for day in days for path in day.packed_copies)}
-    ordered = tuple(files[name] for name in sorted(files, key=natural_key))
-    whole_folder = any(day.whole_folder for day in days)
-    return replace(days[0], files=ordered, whole_folder=whole_folder, packed_copies=tuple(packed))
-
-
-def _is_unpacked_copy(copy: Day, packed: Day) -> bool:
-    if copy.members:
+    def _is_wanted(self, file: RawFile, *, may_be_day: bool) -> bool:
+        """Decides on a name with an underscore, which tools also give to files of their own."""
+        reason = "its name starts with an underscore"
+        if may_be_day:
+            try:
+                if has_rows(file):
+                    return True
+                reason += " and it has no rows"
+            except DataError:
+                reason += " and it is not readable as a click log"
+        self.say(f"{file} is passed over, as {reason}.")
         return False
-    if not packed.members:
-        names = [[f"{path}{end}" for path in copy.files] for end in packing.SUFFIXES]
-        return list(map(str, packed.files)) in names
-    return f"{copy.location}/".startswith(f"{packed.location.parent}/") and (
-        [(path.name, path.is_file() and path.stat().st_size) for path in copy.files]
-        == [(PurePosixPath(member.name).name, member.size) for member in packed.members]
-    )
+
+    def _without_empty_partitions(self, days: dict[str, Day]) -> dict[str, Day]:
+        """A tool that reads a table back finds no day where a partition has no rows."""
+        kept = {
+            name: day
+            for name, day in days.items()
+            if name in self.kept_names.days or not _is_empty_partition(day)
+        }
+        for name in (name for name in days if kept and name not in kept):
+            self.say(f"{name} is passed over, as its parts have no rows.")
+        return kept or days
 
 
-def _expand(pattern: Place) -> list[Place]:
+def _part(found: Found, home: Home, searched: Place) -> Day:
+    is_whole = bool(home.folder) and f"{home.folder}/".startswith(f"{searched}/")
+    return Day(home.name, (found.path,), is_whole, folder=home.folder, live_files=found.live_files)
+
+
+def _may_be_packed(path: Place) -> bool:
+    return bool(ARCHIVE_EXTENSIONS.intersection(PurePosixPath(path.name).suffixes))
+
+
+def _is_empty_partition(day: Day) -> bool:
+    if day.members or not any(key.lower() in DAY_KEYS for key, _ in day.contents[0].partitions):
+        return False
+    if any(path.name.endswith(".parquet") and not path.stat().st_size for path in day.files):
+        return False  # No writer leaves such a file, but a failed copy does.
+    try:
+        return not any(map(has_rows, day.contents))
+    except DataError:  # Reading the day will say what is wrong.
+        return False
+
+
+def _expand(pattern: Place) -> list[tuple[Place, int]]:
+    """Returns each path that the pattern names, and how many folders above it are searched."""
     if pattern.is_file() or pattern.is_dir() or (isinstance(pattern, Path) and pattern.exists()):
-        return [pattern]
+        return [(pattern, 0)]
     matches: Iterable[Place]
     if isinstance(pattern, Url):
         matches = pattern.matches()
     else:
         matches = map(Path, glob.glob(os.fspath(pattern), recursive=True))
-    return sorted((path for path in matches if not _NOT_DATA.fullmatch(path.name)), key=str)
+    names = str(pattern).split("/")
+    fixed = len(names) - len(list(dropwhile(lambda name: not glob.has_magic(name), names)))
+    below = ((path, str(path).split("/")[fixed:]) for path in sorted(matches, key=str))
+    return [
+        (path, len(names))
+        for path, names in below
+        if not is_side_file(path.name) and not any(map(is_writers_file, names))
+    ]
 
 
 def _would_find(pattern: str, day: Day) -> bool:
@@ -230,21 +194,6 @@ def _would_find(pattern: str, day: Day) -> bool:
     )
 
 
-def _check_name(name: str) -> None:
-    if re.search("[\ud800-\udfff]", name):  # How Python carries bytes that are no UTF-8.
-        raise DataError(f"The name {name!a} is not UTF-8 text.\nRename the file.")
-
-
-def _links_upwards(entry: Place) -> bool:
-    if isinstance(entry, Url) or not entry.is_symlink():
-        return False
-    return entry.parent.resolve().is_relative_to(entry.resolve())
-
-
-def _listing(folder: Place) -> list[Place]:
-    entries = [entry for entry in folder.iterdir() if not _NOT_DATA.fullmatch(entry.name)]
-    return sorted(entries, key=lambda entry: natural_key(entry.name))
-
-
-def _parts(entries: Sequence[Place]) -> tuple[Place, ...]:
-    return tuple(entry for entry in entries if is_part(entry) and entry.is_file())
+def _nothing_in(given: str, *, exists: bool) -> DataError:
+    problem = "holds no data files" if exists else "does not exist"
+    return DataError(f"{without_secrets(given)} {problem}.\nName click logs, or a folder of them.")

@@ -1,14 +1,17 @@
 """Recognises a file's form from its content: how it is packed, and how its rows are written."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import io
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from clickmill.errors import DataError
 from clickmill.remote.urls import Place
 from clickmill.sources import packing
+from clickmill.sources.archives import Member, open_member
 from clickmill.sources.dialects import Dialect, recognise
+from clickmill.sources.partitions import Partitions
 
 HEAD_BYTES = 1 << 20
 MOST_INFLATED_HEAD_BYTES = 1 << 24
@@ -16,31 +19,24 @@ MOST_CODECS = 3
 
 
 @dataclass(frozen=True)
-class Member:
-    """A file in an archive."""
-
-    name: str
-    size: int
-    layers: tuple[str, ...]
-    """The archive's, such as ("gzip", "tar")."""
-
-
-@dataclass(frozen=True)
 class RawFile:
     path: Place
     member: Member | None = None
+    partitions: Partitions = ()
+    """The columns that the folders above the file stand for."""
 
     def __str__(self) -> str:
         return f"{self.member.name} in {self.path}" if self.member else str(self.path)
 
-    @contextmanager
-    def opened(self) -> Iterator[Any]:
-        with self.path.open("rb") as file:
-            if self.member is None:
-                yield file
-                return
-            with packing.open_member(file, self.member.layers, self.member.name, self) as stream:
-                yield stream
+    @property
+    def reading_order(self) -> tuple[str, int]:
+        """The key that sorts a compressed tar's members as they are stored. Other files tie."""
+        if self.member and len(self.member.layers) > 1:
+            return str(self.path), self.member.offset
+        return "", 0
+
+    def opened(self) -> AbstractContextManager[Any]:
+        return open_member(self.path, self.member, self) if self.member else self.path.open("rb")
 
 
 @dataclass(frozen=True)
@@ -71,14 +67,14 @@ def is_parquet(file: RawFile) -> bool:
 def read_head(file: RawFile, most: int = MOST_INFLATED_HEAD_BYTES) -> Head:
     size = file.member.size if file.member else file.path.stat().st_size
     with file.opened() as stream:
-        content = stream.read(HEAD_BYTES)
+        content = stored = stream.read(HEAD_BYTES)
     codecs: list[str] = []
     is_whole = len(content) >= size
     while (kind := packing.kind_of(content)) in packing.CODECS and len(codecs) < MOST_CODECS:
         assert kind
         codecs.append(kind)
         if is_whole:  # So that a small file that is cut or corrupt says so before all else.
-            with file.opened() as stream, packing.inflated(stream, codecs, file) as text:
+            with packing.inflated(io.BytesIO(stored), codecs, file) as text:
                 packing.drain(text, most)
         content, taken = packing.inflate_head(content, kind, most, file)
         size, is_whole = size * len(content) // taken, is_whole and len(content) < most
@@ -90,12 +86,32 @@ def text_form(file: RawFile) -> TextForm:
     if kind := packing.kind_of(head.content):
         raise DataError(f"{file} holds a {kind} file, which cannot be read there.\nUnpack it.")
     is_whole = head.is_whole and len(head.content) <= HEAD_BYTES
-    dialect = recognise(head.content[:HEAD_BYTES], str(file), is_whole=is_whole)
+    sample = head.content[:HEAD_BYTES]
+    dialect = recognise(sample, str(file), is_whole=is_whole, partitions=file.partitions)
     if dialect is None:
         return TextForm(head.codecs, None, 0)
     lines = max(head.content.count(b"\n"), head.content.count(b"\r") if dialect.encoding else 0)
     rows = lines * head.size // len(head.content) - dialect.head_lines
     return TextForm(head.codecs, dialect, max(1, rows))
+
+
+class MemberForms:
+    """The forms of an archive's members. When one is asked for, one pass finds all of them."""
+
+    def __init__(self, files: Sequence[RawFile]) -> None:
+        self._files = files
+        self._found: dict[Member | None, TextForm | DataError] = {}
+
+    def form_of(self, file: RawFile) -> TextForm:
+        if not self._found:
+            for each in sorted(self._files, key=lambda each: each.reading_order):
+                try:
+                    self._found[each.member] = text_form(each)
+                except DataError as error:  # It matters only if that member is read.
+                    self._found[each.member] = DataError(str(error))
+        if isinstance(form := self._found[file.member], DataError):
+            raise form
+        return form
 
 
 def may_unpack_to(path: Place, size: int) -> bool:

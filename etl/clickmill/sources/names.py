@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import PurePath
 
@@ -10,31 +11,47 @@ from clickmill.errors import DataError, UsageError
 from clickmill.remote.urls import Url
 
 FIRST_PUBLISHED_DATE = datetime.date(2015, 2, 15)
+PUBLISHED_DAYS = 24
 DIGITS = 6
+MAX_STEM_BYTES = 239
+"""A file's name can have 255 bytes, and up to 16 are added to a day's name."""
 MOST_DAYS_IN_A_RANGE = 100_000
 
 _EXTENSIONS = re.compile(r"(?<=.)(\.[A-Za-z][A-Za-z0-9]*)+$")
 _HUB_FOLDER = re.compile(r"day(?:=|%3D)(\d{4}-\d\d-\d\d)", re.IGNORECASE)
+_UUID = r"(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+_GENERATED_NAMES = (
+    r"part-.*",  # Spark, pyarrow and Delta Lake
+    r"part[._]\d+(\..*)?",  # Dask and NVTabular
+    r"\d+\.part(\..*)?",  # Dask's text files
+    r"data_\d+\.(parquet|csv)(\..*)?",  # DuckDB
+    r"00\d{4}_\d+(_copy_\d+)?(\..*)?",  # Hive
+    r"\d{8}_\d{6}_\d{5}_[a-z0-9]{5}_.*",  # Trino and Athena
+    r"000[0-9a-f]{5}(\..*)?",  # Polars, which counts in hex. No date starts with three zeros.
+    rf"(data_|[\d._-]*){_UUID}([._-].*)?",  # pandas, DuckDB and NVTabular
+)
+_GENERATED = re.compile("|".join(_GENERATED_NAMES), re.DOTALL)
+_HEX_START = re.compile(r"([^=]*=)?([0-9a-f]{32}|[0-9a-f]{8})(?![0-9a-f])")
 _NUMBERS = re.compile(r"([0-9]+)")
 _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+))?")
 
 
 def is_part(path: PurePath | Url) -> bool:
-    return path.name.startswith("part-")
+    """Tells whether a file has a name that a dataframe tool generates for its parts."""
+    return _GENERATED.fullmatch(path.name) is not None
 
 
-def day_name(path: PurePath | Url) -> str:
-    """The day that a file belongs to."""
-    if not is_part(path):
-        return _EXTENSIONS.sub("", path.name)
-    if match := _HUB_FOLDER.fullmatch(path.parent.name):
-        try:
+def without_extensions(name: str) -> str:
+    return _EXTENSIONS.sub("", name)
+
+
+def hub_day(folder: str) -> int | None:
+    """Returns the number of the day that `hub_folder` gives this name."""
+    if match := _HUB_FOLDER.fullmatch(folder):
+        with suppress(ValueError):
             number = (datetime.date.fromisoformat(match[1]) - FIRST_PUBLISHED_DATE).days
-        except ValueError:
-            number = -1
-        if number >= 0:
-            return f"day_{number}"
-    return path.parent.name
+            return number if number >= 0 else None
+    return None
 
 
 def hub_folder(number: int) -> str:
@@ -43,6 +60,16 @@ def hub_folder(number: int) -> str:
 
 def natural_key(name: str) -> list[str | int]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(_NUMBERS.split(name))]
+
+
+def part_order(relative_path: str) -> list[list[str | int]]:
+    """Returns the key that sorts parts: natural order, but with hex numbers taken as text."""
+    keys = []
+    for name in relative_path.split("/"):
+        digits = match[0] if (match := _HEX_START.match(name)) else ""
+        first, *rest = natural_key(name.removeprefix(digits))
+        keys.append([f"{digits}{first}", *rest])
+    return keys
 
 
 def _plain(name: str) -> str:
@@ -63,6 +90,13 @@ def part_file_name(day: str, part: int) -> str:
 def in_day_order(names: Iterable[str]) -> list[str]:
     """Natural order, which is also the order of the days' Parquet files."""
     ordered = sorted(names, key=_stem)
+    for name in ordered:
+        if max(len(name.encode()), len(_stem(name).encode())) > MAX_STEM_BYTES:
+            raise DataError(
+                f'The name of the day "{name}" is too long for its Parquet files. It can have '
+                f"{MAX_STEM_BYTES} bytes, where each number counts as at least {DIGITS}.\n"
+                "Give its file or folder a shorter name."
+            )
     for first, second in pairwise(ordered):
         keys = natural_key(_plain(first)), natural_key(_plain(second))
         # Numbers too long to pad sort as text, and so may sort wrongly.

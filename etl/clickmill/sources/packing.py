@@ -1,4 +1,4 @@
-"""Compressed streams and archives. Each is known by its first bytes, and read in bounded memory."""
+"""Compressed streams. Each is known by its first bytes, and read in bounded memory."""
 
 import bz2
 import errno
@@ -11,11 +11,13 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_lib, isal_zlib
 
 from clickmill.errors import DataError
+from clickmill.sources import hadoop
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -24,25 +26,25 @@ else:
 
 SIGNATURE_BYTES = 512
 READ_BYTES = 1 << 18
-MOST_TAR_READ_BYTES = 1 << 22
-SUFFIXES = ".gz", ".zst", ".zstd", ".bz2", ".xz"
-ARCHIVES = "zip", "tar"
+SUFFIXES = ".gz", ".zst", ".zstd", ".bz2", ".xz", ".deflate", ".snappy", ".lz4"
 
 _SIGNATURES = {
     "gzip": rb"\x1f\x8b",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "bz2": rb"BZh[1-9]",
     "xz": rb"\xfd7zXZ\0",
+    "zlib": rb"\x78[\x01\x5e\x9c\xda]",
     "zip": rb"PK\x03\x04|PK\x05\x06",
     "Parquet": rb"PAR1",
     "tar": rb".{257}ustar[\0 ]",
 }
-_DECOMPRESSORS = {
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "zstd": zstd.ZstdDecompressor,
     "bz2": bz2.BZ2Decompressor,
     "xz": lzma.LZMADecompressor,
+    "zlib": partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_ZLIB),
 }
-CODECS = "gzip", *_DECOMPRESSORS
+CODECS = "gzip", *_DECOMPRESSORS, *hadoop.CODECS
 
 _CORRUPTION: tuple[Any, ...] = (
     *(isal_zlib.error, zlib.error, zstd.ZstdError, lzma.LZMAError),
@@ -53,7 +55,8 @@ _CORRUPTION: tuple[Any, ...] = (
 
 
 def kind_of(head: bytes) -> str | None:
-    return next((kind for kind, sign in _SIGNATURES.items() if re.match(sign, head, re.S)), None)
+    kinds = (kind for kind, sign in _SIGNATURES.items() if re.match(sign, head, re.S))
+    return next(kinds, None) or hadoop.codec_of(head)
 
 
 @contextmanager
@@ -78,11 +81,17 @@ def inflated(source: Any, codecs: Sequence[str], where: object) -> Iterator[Any]
     with ExitStack() as stack:
         for codec in codecs:
             stack.enter_context(reporting_damage(where, codec))
-            if codec == "gzip":
-                source = stack.enter_context(igzip.open(source, "rb"))
-            else:
-                source = io.BufferedReader(_Streams(source, _DECOMPRESSORS[codec]))
+            source = stack.enter_context(open_codec(source, codec))
         yield source
+
+
+def open_codec(source: Any, codec: str) -> Any:
+    """Returns a stream of the inflated bytes. Closing it leaves `source` open."""
+    if codec == "gzip":
+        return igzip.open(source, "rb")
+    if codec in hadoop.CODECS:
+        return io.BufferedReader(hadoop.BlockReader(source, codec))
+    return io.BufferedReader(_Streams(source, _DECOMPRESSORS[codec]))
 
 
 def inflate_head(head: bytes, codec: str, most: int, where: object) -> tuple[bytes, int]:
@@ -100,92 +109,6 @@ def drain(stream: Any, most: int = sys.maxsize) -> int:
     while size < most and (chunk := stream.read(READ_BYTES)):
         size += len(chunk)
     return size
-
-
-def archive_layers(file: Any, where: object) -> tuple[str, ...]:
-    """Such as ("gzip", "tar"), or none for a file that is no archive."""
-    kind = kind_of(file.read(SIGNATURE_BYTES))
-    file.seek(0)
-    if kind not in CODECS:
-        return (kind,) if kind in ARCHIVES else ()
-    with suppress(DataError), inflated(file, [kind], where) as stream:  # Reading it will say why.
-        if kind_of(stream.read(SIGNATURE_BYTES)) == "tar":
-            return kind, "tar"
-    return ()
-
-
-def list_members(file: Any, layers: Sequence[str], where: object) -> list[tuple[str, int]]:
-    """The name and size of each file. A compressed tar is read, and thus checked, to its end."""
-    with _opened(file, layers, where) as (archive, stream):
-        if isinstance(archive, zipfile.ZipFile):
-            return [(m.filename, m.file_size) for m in archive.infolist() if not m.is_dir()]
-        members = [(member.name, member.size) for member in archive if member.isfile()]
-        for link in (member for member in archive if member.islnk() or member.issym()):
-            raise DataError(
-                f"{link.name} in {where} is a link, and clickmill reads only files.\n"
-                "Unpack the archive with tar, or pack it again with --dereference."
-            )
-        # tarfile takes a damaged header for the end, where there should be nothing but zeros.
-        if len(layers) == 1:
-            stream.seek(archive.offset)
-        if not (end := stream.read(READ_BYTES)) and len(layers) == 1:
-            raise EOFError
-        if end.strip(b"\0"):
-            raise tarfile.TarError("a member's header is damaged")
-        drain(stream)
-        return members
-
-
-@contextmanager
-def open_member(file: Any, layers: Sequence[str], name: str, where: object) -> Iterator[Any]:
-    with _opened(file, layers, where) as (archive, _):
-        if isinstance(archive, zipfile.ZipFile):
-            with archive.open(name) as stream:
-                yield stream
-            return
-        for member in archive:
-            if member.name == name and member.isfile():
-                yield archive.extractfile(member)
-                return
-        raise tarfile.TarError("the member is no longer in it")
-
-
-@contextmanager
-def _opened(file: Any, layers: Sequence[str], where: object) -> Iterator[tuple[Any, Any]]:
-    *codecs, kind = layers
-    file.seek(0)
-    with reporting_damage(where, kind), inflated(file, codecs, where) as stream:
-        if kind == "zip":
-            with zipfile.ZipFile(stream) as zipped:
-                yield zipped, stream
-        else:
-            with tarfile.TarFile(fileobj=_Forwards(stream) if codecs else stream) as tar:  # type: ignore[arg-type]
-                yield tar, stream
-
-
-class _Forwards:
-    """As much seeking as tarfile needs. Its own stream mode copies every byte several times."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream, self._position = stream, 0
-
-    def tell(self) -> int:
-        return self._position
-
-    def seekable(self) -> bool:
-        return False
-
-    def seek(self, position: int) -> None:
-        while self._position < position:
-            if not self.read(min(READ_BYTES, position - self._position)):
-                raise EOFError
-
-    def read(self, size: int) -> bytes:
-        if size > MOST_TAR_READ_BYTES:  # tarfile reads a header whole, whatever size it claims.
-            raise tarfile.TarError("a member's header is too large")
-        data: bytes = self._stream.read(size)
-        self._position += len(data)
-        return data
 
 
 class _Streams(io.RawIOBase):

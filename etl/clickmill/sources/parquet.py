@@ -1,9 +1,9 @@
 """Reads raw rows from Parquet, matching columns by name."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
-from pathlib import Path
+from contextlib import suppress
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,71 +14,73 @@ from clickmill.backends.steps import Backend, Position, RowGroups, Rows, Unusual
 from clickmill.errors import DataError
 from clickmill.remote.urls import Place
 from clickmill.schema import CRITEO, LABEL_ROLE, Block
-from clickmill.sources import columns, fractions
+from clickmill.sources import columns, fractions, long_cells
+from clickmill.sources.cells import is_category
 from clickmill.sources.chunks import is_ordinary
-from clickmill.sources.headers import match_file_names
+from clickmill.sources.parquet_files import open_parquet, read_footer
+from clickmill.sources.parquet_names import match_parquet_names
+from clickmill.sources.partition_columns import Constants, constants_of
+from clickmill.sources.partitions import Partitions
+from clickmill.sources.prepared_ids import refuse_ids
 from clickmill.sources.problems import Rejection, as_text
+
+__all__ = ["BATCH_ROWS", "open_parquet"]
 
 BATCH_ROWS = 1 << 16
 SAMPLE_ROWS = 4096
-READ_BUFFER_BYTES = 1 << 18
-"""Without one, pyarrow loads a column's whole row group, however large that is."""
+MIN_LABELS = 8
+"""Of real I1 values, so many in a row are all 0 or 1 about once in 5,000 times."""
 DICTIONARY_BYTES_PER_ROW = 3
 """A column chunk this small is mostly dictionary codes, and fastest to read as such."""
+MAX_REJECTED_CELL_CHARACTERS = 1000
 
 
-@contextmanager
-def open_parquet(path: Place, **options: object) -> Iterator[pq.ParquetFile]:
-    """Damage that shows while the file is open is reported as such."""
-    try:
-        with ExitStack() as stack:
-            is_local = isinstance(path, Path)
-            yield stack.enter_context(
-                pq.ParquetFile(
-                    path if is_local else stack.enter_context(path.open("rb")),
-                    buffer_size=READ_BUFFER_BYTES,
-                    pre_buffer=not is_local,  # Few large requests, rather than many small ones.
-                    page_checksum_verification=True,
-                    **options,
-                )
-            )
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
-            raise
-        reason = str(error).strip().splitlines()[0]
+class ParquetForm(NamedTuple):
+    names: columns.Names
+    """This is empty for a file without rows, whose columns do not matter."""
+    group_rows: list[int]
+    constants: Constants = ()
+
+
+def describe_parquet(
+    path: Place, partitions: Partitions = (), *, may_be_prepared: bool = False
+) -> ParquetForm:
+    """Finds the column of each role, in the file or in the partitions above it."""
+    footer, where = read_footer(path), str(path)
+    if not may_be_prepared and b"clickmill.transform" in (footer.metadata or {}):
         raise DataError(
-            f"{path} is damaged or cut short, and cannot be read as Parquet ({reason}).\n"
-            "Get the file again."
-        ) from None
-
-
-def describe_parquet(path: Place, *, may_be_prepared: bool = False) -> tuple[bool, list[int]]:
-    """Whether the file has labels, and the rows in each row group."""
-    with open_parquet(path) as file:
-        if not may_be_prepared and b"clickmill.transform" in (file.metadata.metadata or {}):
-            raise DataError(
-                f"{path} is prepared already: clickmill wrote it.\nGive the raw logs. To cluster "
-                "these rows, give their workspace as --base-dir."
-            )
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        return LABEL_ROLE in _names(file, path), [group.num_rows for group in groups]
+            f"{path} is prepared already: clickmill wrote it.\nGive the raw logs. To cluster "
+            "these rows, give their workspace as --base-dir."
+        )
+    with open_parquet(path, metadata=footer, pre_buffer=False) as file:
+        group_rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        if not any(group_rows):
+            return ParquetForm({}, group_rows)
+        schema = file.schema_arrow
+        match = match_parquet_names(schema, partitions, where)
+        names = columns.typed_columns(schema, match.roles, where, partial(_is_empty, file))
+        if not may_be_prepared:
+            refuse_ids(schema, names, partial(_read_column, file), where)
+    if match.is_numbered and LABEL_ROLE not in {*names, *match.partition_values}:
+        _refuse_hidden_label(path, names)
+    categories = (name for role, name in names.items() if is_category(role))
+    has_hex = any(columns.is_text(schema.field(name).type) for name in categories)
+    constants = constants_of(match.partition_values, where, has_decimal_hashes=not has_hex)
+    return ParquetForm(names, group_rows, constants)
 
 
 def is_synthetic(path: Place) -> bool:
-    with open_parquet(path) as file:
-        return bool((file.metadata.metadata or {}).get(b"clickmill.synthetic") == b"true")
+    return bool((read_footer(path).metadata or {}).get(b"clickmill.synthetic") == b"true")
 
 
-def is_normalized(path: Place) -> bool:
-    with open_parquet(path) as file:
-        names = _names(file, path)
-        batches = file.iter_batches(SAMPLE_ROWS, columns=list(names.values()), use_threads=False)
-        return fractions.has_fractions(next(batches), names)
+def is_normalized(path: Place, names: columns.Names) -> bool:
+    return fractions.has_fractions(_first_rows(path, names), names)
 
 
 def read_row_groups(
     backend: Backend,
     path: Place,
+    names: columns.Names,
     groups: range,
     part_rows: int,
     position: Position,
@@ -87,12 +89,9 @@ def read_row_groups(
     fractional: bool = False,
 ) -> Generator[Rows | Rejection, None, None]:
     """The rows of some row groups, as blocks of nearly equal size."""
-    with open_parquet(path) as file:
-        metadata, names = file.metadata, _names(file, path)
-    sizes = [metadata.row_group(group).num_rows for group in range(groups.stop)]
-    rows_before, rows = sum(sizes[: groups.start]), sum(sizes[groups.start :])
-    block_rows = -(-rows // -(-rows // part_rows))
+    metadata = read_footer(path)
     stored = RowGroups(path, metadata, groups, names)
+    block_rows = -(-stored.rows // -(-stored.rows // part_rows))
     if not fractional and is_ordinary(stored, part_rows):
         with suppress(UnusualChunkError):
             for part in backend.read_parquet(stored, CRITEO, block_rows, part_rows):
@@ -100,11 +99,16 @@ def read_row_groups(
                 yield part
             return
     block, row = host().scratch_block(CRITEO, block_rows, labelled=LABEL_ROLE in names), 0
-    short_hashes = cache(lambda: _has_short_hashes(path, names))
+    # This is decided from the file's first rows, whichever of its stretches asks.
+    short_hashes = cache(
+        lambda: columns.has_short_hashes(_first_rows(path, names), names, str(path))
+    )
+    batch_rows = long_cells.safe_batch_rows(stored, min(BATCH_ROWS, block_rows))
     with open_parquet(path, metadata=metadata, read_dictionary=_coded(metadata, groups)) as file:
         batches = file.iter_batches(
-            min(BATCH_ROWS, block_rows), list(groups), list(names.values()), use_threads=False
+            batch_rows, list(groups), list(names.values()), use_threads=False
         )
+        batches = (long_cells.checked(batch, stored) for batch in batches)
         if fractional:
             batches = (fractions.as_integers(batch, names, str(path)) for batch in batches)
         for rest in _after(batches, position.lines):
@@ -118,6 +122,7 @@ def read_row_groups(
                     line = position.lines + index + 1
                     problem = columns.row_problem(batch, names, faults, index)
                     if not skip_bad_rows:
+                        rows_before = RowGroups(path, metadata, range(groups.start), names).rows
                         raise problem.at(f"{path}, row {rows_before + line:,}")
                     yield Rejection(line, problem.column, problem.reason, _as_line(batch, index))
                 if faults:
@@ -138,34 +143,58 @@ def _after(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBa
         rows = max(0, rows - batch.num_rows)
 
 
-def _names(file: pq.ParquetFile, path: Place) -> columns.Names:
-    schema = file.schema_arrow
-    return columns.typed_columns(schema, match_file_names(schema.names, str(path)), str(path))
+def _read_column(file: pq.ParquetFile, name: str) -> Iterator[pa.Array]:
+    batches = file.iter_batches(SAMPLE_ROWS, columns=[name], use_threads=False)
+    return (batch.column(name) for batch in batches)
 
 
-def _has_short_hashes(path: Place, names: columns.Names) -> bool:
-    """Decided from the file's first rows, whichever of its stretches asks."""
-    with open_parquet(path) as file:
-        batches = file.iter_batches(SAMPLE_ROWS, columns=list(names.values()), use_threads=False)
-        return columns.has_short_hashes(next(batches), names, str(path))
+def _is_empty(file: pq.ParquetFile, name: str) -> bool:
+    """Writers give any type to a column that has no value in one part."""
+    return all(map(columns.is_all_missing, _read_column(file, name)))
+
+
+def _first_rows(path: Place, names: columns.Names) -> pa.RecordBatch:
+    footer, groups, rows = read_footer(path), 0, 0
+    while rows < SAMPLE_ROWS and groups < footer.num_row_groups:
+        groups, rows = groups + 1, rows + footer.row_group(groups).num_rows
+    size = long_cells.safe_batch_rows(RowGroups(path, footer, range(groups), names), SAMPLE_ROWS)
+    with open_parquet(path, metadata=footer) as file:
+        return next(
+            file.iter_batches(size, list(range(groups)), list(names.values()), use_threads=False)
+        )
+
+
+def _refuse_hidden_label(path: Place, names: columns.Names) -> None:
+    first = min(names)
+    cells = columns.cells_of(_first_rows(path, {first: names[first]}).column(0))
+    if len(cells) >= MIN_LABELS and all(cell in (0, 1, b"0", b"1") for cell in cells):
+        raise DataError(
+            f"{path} has the {len(CRITEO.features)} numbered columns of a log without labels, but "
+            "the first is always 0 or 1, so it may have labels and lack a column.\nRestore the "
+            "column, or give the columns their names."
+        )
 
 
 def _coded(metadata: pq.FileMetaData, groups: range) -> list[str]:
-    group = max(map(metadata.row_group, groups), key=lambda each: int(each.num_rows))
+    """Returns the text columns that are best read as dictionaries."""
+    chosen = list(map(metadata.row_group, groups))
+    largest = max(chosen, key=lambda each: int(each.num_rows))
     return [
         chunk.path_in_schema
-        for chunk in map(group.column, range(group.num_columns))
+        for index, chunk in enumerate(map(largest.column, range(largest.num_columns)))
         if chunk.physical_type == "BYTE_ARRAY"
-        and chunk.total_uncompressed_size < DICTIONARY_BYTES_PER_ROW * group.num_rows
+        and chunk.total_uncompressed_size < DICTIONARY_BYTES_PER_ROW * largest.num_rows
+        and not any(long_cells.is_delta_encoded(group.column(index)) for group in chosen)
     ]
 
 
 def _as_line(batch: pa.RecordBatch, index: int) -> str:
     cells = (columns.cells_of(column)[0] for column in batch.slice(index, 1).columns)
-    return "\t".join(
+    texts = (
         as_text(cell) if isinstance(cell, bytes) else "" if cell is None else str(cell)
         for cell in cells
     )
+    return "\t".join(text[:MAX_REJECTED_CELL_CHARACTERS] for text in texts)
 
 
 def _close_gaps(block: Block, row: int, kept: np.ndarray) -> None:

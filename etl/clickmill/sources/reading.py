@@ -1,21 +1,24 @@
 """Reads a stretch: its blocks, the rows that it rejects, and its checksums."""
 
 from collections.abc import Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from clickmill.backends import host
 from clickmill.backends.steps import Backend, Position, Rows
 from clickmill.errors import DataError
 from clickmill.sources import packing, parquet, text
 from clickmill.sources.dialects import Utf8Reader
+from clickmill.sources.partition_columns import with_constants
 from clickmill.sources.problems import Rejection
 from clickmill.sources.read_ahead import ReadAhead
 from clickmill.sources.stretches import Stretch
 from clickmill.sources.text import ChecksumReader
-from clickmill.storage.files import UNREAD, Stamp, stamp_of, times_of
+from clickmill.storage import documents
+from clickmill.storage.files import UNREAD, Stamp, joined, stamp_of, times_of
 
 SHORTEST_LINE_BYTES = 2
 READ_AHEAD_ROW_BYTES = 160
@@ -64,7 +67,13 @@ class StretchReader:
 
     def read(self) -> Items:
         stretch, path = self._stretch, self._stretch.file.path
-        yield from self._text_items() if stretch.text else self._parquet_items()
+        with closing(self._text_items() if stretch.text else self._parquet_items()) as items:
+            for item in items:
+                is_whole = isinstance(item, Rejection) or not stretch.constants
+                yield item if is_whole else with_constants(item, stretch.constants)
+        if stretch.constants and stretch.start == 0:  # In another partition, these are other rows.
+            values = documents.encode(stretch.constants)
+            self.content = joined(Stamp(len(values), crc32(values)), self.content)
         status = path.stat() if isinstance(path, Path) else path.refreshed().stat()
         if (status.st_size, times_of(status)[0]) != (stretch.file_size, stretch.file_times[0]):
             raise DataError(
@@ -85,6 +94,7 @@ class StretchReader:
             yield from parquet.read_row_groups(
                 self._backend,
                 path,
+                stretch.names,
                 groups,
                 stretch.part_rows,
                 self.position,

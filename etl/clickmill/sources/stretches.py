@@ -5,15 +5,18 @@ read from its start. Reading it gives one block for each of its parts.
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from clickmill.errors import DataError
+from clickmill.schema import CRITEO, LABEL_ROLE
 from clickmill.sources import forms, parquet
-from clickmill.sources.days import Day
+from clickmill.sources.columns import Names
+from clickmill.sources.day import Day
 from clickmill.sources.forms import RawFile, TextForm
+from clickmill.sources.partition_columns import Constants, constants_of, refuse_unknown_label
 from clickmill.storage.files import times_of
 
 SHORT_ROW_BYTES = 230
@@ -36,6 +39,10 @@ class Stretch:
     file_times: tuple[int, int]
     fractional: bool = False
     """Whether the dense columns are normalized already."""
+    names: Names = field(default_factory=dict)
+    """For Parquet, the stored name of the column that has each role."""
+    constants: Constants = ()
+    """The columns that the file lacks, and that its partitions supply."""
 
     @property
     def is_sequential(self) -> bool:
@@ -44,14 +51,20 @@ class Stretch:
     @property
     def description(self) -> str:
         if self.text is None:
-            return f"Parquet, {'with' if self.labelled else 'without'} labels"
-        layers = *(self.file.member.layers if self.file.member else ()), *self.text.codecs
-        return ", ".join([*layers, self.text.dialect.description if self.text.dialect else "empty"])
+            labels = f"{'with' if self.labelled else 'without'} labels"
+            facts = ["Parquet", labels if self.expected_rows else "empty"]
+        else:
+            facts = [*(self.file.member.layers if self.file.member else ()), *self.text.codecs]
+            facts.append(self.text.dialect.description if self.text.dialect else "empty")
+        if self.constants:
+            names = " and ".join(CRITEO.role_name(each.role) for each in self.constants)
+            facts.append(f"{names} from the folders' names")
+        return ", ".join(facts)
 
 
 def cut_day(day: Day, part_rows: int) -> list[Stretch]:
-    cut = partial(_cut_file, part_rows=part_rows, may_be_prepared=day.is_foreign)
-    if isinstance(day.location, Path):
+    cut = partial(_cut_file, day, part_rows)
+    if isinstance(day.location, Path) or day.members:
         by_file = list(map(cut, day.contents))
     else:
         with ThreadPoolExecutor(REQUEST_THREADS) as threads:
@@ -66,13 +79,36 @@ def cut_day(day: Day, part_rows: int) -> list[Stretch]:
                 f"Of {with_rows[0].file} and {stretch.file}, only one has labels.\n"
                 "Move the parts without labels to a folder of their own."
             )
-    if day.is_foreign and parquet.is_normalized(with_rows[0].file.path):
+    _refuse_lost_header(with_rows)
+    if not with_rows[0].labelled:
+        refuse_unknown_label([file.partitions for file in day.contents], str(day))
+    if day.is_foreign and parquet.is_normalized(with_rows[0].file.path, with_rows[0].names):
         return [replace(stretch, fractional=True) for stretch in stretches]
     return stretches
 
 
+def has_rows(file: RawFile) -> bool:
+    """Raises a DataError for a file that is no click log, or is damaged."""
+    if forms.is_parquet(file):
+        return any(parquet.describe_parquet(file.path, file.partitions).group_rows)
+    return forms.text_form(file).dialect is not None
+
+
 def no_rows(day: Day) -> DataError:
     return DataError(f"{day} is empty: it holds no rows.\nRemove it, or get it again.")
+
+
+def _refuse_lost_header(stretches: list[Stretch]) -> None:
+    """A writer may put the header in the first part alone, and the others then follow it."""
+    dialects = {s.file: s.text.dialect for s in stretches if s.text and s.text.dialect}
+    bare = next((file for file, dialect in dialects.items() if not dialect.head_lines), None)
+    for file, dialect in dialects.items() if bare else ():
+        roles = [role for role in dialect.rules.roles if role >= LABEL_ROLE]
+        if roles != sorted(roles):
+            raise DataError(
+                f"{bare} has no header, and {file} has its columns in another order than the "
+                "usual one.\nWrite the header into every part."
+            )
 
 
 def _is_sequential(file: RawFile, text: TextForm) -> bool:
@@ -83,23 +119,43 @@ def _is_sequential(file: RawFile, text: TextForm) -> bool:
     )
 
 
-def _cut_file(file: RawFile, part_rows: int, may_be_prepared: bool) -> list[Stretch]:
-    status = file.path.stat()
-    size, text = status.st_size, None if forms.is_parquet(file) else forms.text_form(file)
-    if text is None:
-        labelled, group_rows = parquet.describe_parquet(file.path, may_be_prepared=may_be_prepared)
-        spans = _join_groups(group_rows, part_rows)
-    elif text.dialect is None or _is_sequential(file, text):
-        labelled = bool(text.dialect and text.dialect.rules.labelled)
-        spans = [(0, size, text.expected_rows)]
+def _cut_file(day: Day, part_rows: int, file: RawFile) -> list[Stretch]:
+    status, text = file.path.stat(), None
+    names: Names = {}
+    if forms.is_parquet(file):
+        names, group_rows, constants = parquet.describe_parquet(
+            file.path, file.partitions, may_be_prepared=day.is_foreign
+        )
+        roles, spans = list(names), _join_groups(group_rows, part_rows)
     else:
-        labelled, head = text.dialect.rules.labelled, text.dialect.head_bytes
-        count = max(1, -(-(size - head) // (part_rows * SHORT_ROW_BYTES)))
-        cuts = [0, *(head + (size - head) * index // count for index in range(1, count + 1))]
-        spans = [(start, stop, -(-text.expected_rows // count)) for start, stop in pairwise(cuts)]
+        text = day.member_forms.form_of(file) if day.member_forms else forms.text_form(file)
+        roles = list(text.dialect.rules.roles) if text.dialect else []
+        constants = _text_constants(file, text)
+        spans = _text_spans(file, text, status.st_size, part_rows)
+    labelled = LABEL_ROLE in roles or any(each.role == LABEL_ROLE for each in constants)
+    version = status.st_size, times_of(status)
     return [
-        Stretch(file, text, labelled, *span, part_rows, size, times_of(status)) for span in spans
+        Stretch(file, text, labelled, *span, part_rows, *version, False, names, constants)
+        for span in spans
     ]
+
+
+def _text_constants(file: RawFile, text: TextForm) -> Constants:
+    if text.dialect is None:
+        return ()
+    short_hashes = text.dialect.rules.short_hashes
+    return constants_of(text.dialect.partition_values, str(file), short_hashes=short_hashes)
+
+
+def _text_spans(
+    file: RawFile, text: TextForm, size: int, part_rows: int
+) -> list[tuple[int, int, int]]:
+    if text.dialect is None or _is_sequential(file, text):
+        return [(0, size, text.expected_rows)]
+    head = text.dialect.head_bytes
+    count = max(1, -(-(size - head) // (part_rows * SHORT_ROW_BYTES)))
+    cuts = [0, *(head + (size - head) * index // count for index in range(1, count + 1))]
+    return [(start, stop, -(-text.expected_rows // count)) for start, stop in pairwise(cuts)]
 
 
 def _join_groups(group_rows: list[int], part_rows: int) -> list[tuple[int, int, int]]:

@@ -10,7 +10,8 @@ from isal.isal_zlib import crc32
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.sources import packing
 from clickmill.sources.forms import RawFile, read_head
-from clickmill.sources.names import day_name, is_part
+from clickmill.sources.names import without_extensions
+from clickmill.sources.partitions import home_of
 from clickmill.sources.read_ahead import one_ahead
 from clickmill.storage.files import Report, Stamp, flush_to_disk, replacing, stamp_of, times_of
 
@@ -35,11 +36,17 @@ def plan_unpacking(archive: Path, file: RawFile) -> Unpacking:
             f"{file} would land outside {archive.parent}, so the archive stays packed.\n"
             "Pack it again with relative names, or give it to `prepare` as it is."
         )
-    if file.member and is_part(name) and len(name.parts) == 1:  # They are named after the archive.
-        name = day_name(archive) / name
+    folder = PurePosixPath(without_extensions(archive.name))
+    if file.member and _is_named_after(folder, name):
+        name = folder / name  # These parts are named after the archive, and must keep that name.
     for _ in head.codecs:
         name = name.with_suffix("") if name.suffix in packing.SUFFIXES else name
     return Unpacking(file, head.codecs, head.size, archive.parent / name)
+
+
+def _is_named_after(archive: PurePosixPath, member: PurePosixPath) -> bool:
+    home = home_of(archive / member, len(member.parts))
+    return home.folder == archive and home.name == archive.name
 
 
 def unpack(work: Unpacking, drafts: Path, report: Report) -> Stamp:

@@ -1,15 +1,15 @@
 """What a workspace remembers. Paths are as `Layout.stored` gives them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from clickmill.sources.forms import Member
+from clickmill.sources.archives import Member
 from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
 from clickmill.storage.files import Stamp, write_file
 
-FORMAT = 2
+FORMAT = 3
 OLDEST_FORMAT = 2
 
 
@@ -18,6 +18,8 @@ class NamedDay:
     files: tuple[str, ...]
     whole_folder: bool
     members: tuple[Member, ...]
+    folder: str | None = None
+    """For a day of parts, the folder that they all lie under. Version 2 lacks this."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class CountedDay:
     """Whether the dense keys stand for float32, as those of normalized rows do."""
     first_nulls: dict[str, int] | None = None
     """None unless the counts tell where each value first stands. Then this is of missing cells."""
+    partitions: str = ""
+    """Stands for the partitions above the files, as far as they can be columns of the rows."""
 
     @property
     def rows(self) -> int:
@@ -125,4 +129,4 @@ def load_manifest(path: Path) -> Manifest:
 
 
 def save_manifest(manifest: Manifest, path: Path) -> None:
-    write_file(path, [documents.encode(manifest)], durable=True)
+    write_file(path, [documents.encode(replace(manifest, format=FORMAT))], durable=True)

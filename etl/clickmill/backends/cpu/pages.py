@@ -41,7 +41,8 @@ class _Page(NamedTuple):
 def has_checked_pages(data: bytes, rows: int) -> bool:
     """Tells whether every page of a column chunk has a checksum.
 
-    It raises an UnusualChunkError if a checksum is wrong, or if the pages do not add up to `rows`.
+    It raises an UnusualChunkError if a checksum is wrong, if the pages do not add up to `rows`, or
+    if a dictionary has long cells, which a decoder would repeat for every row.
     """
     at = 0
     try:
@@ -50,6 +51,7 @@ def has_checked_pages(data: bytes, rows: int) -> bool:
             if 4 not in header:
                 return False
             if header[1] == DICTIONARY_PAGE:
+                _require(header[2] <= HASH_RECORD_BYTES * header[7][1])
                 continue
             facts = header[8] if header[1] == DATA_PAGE_V2 else header[5]
             _require(header[1] in (DATA_PAGE, DATA_PAGE_V2) and facts[1] > 0 and len(stored))

@@ -1,0 +1,131 @@
+"""Keeps long cells of Parquet from filling the memory when pyarrow decodes them.
+
+A dictionary or a shared prefix stores a cell once for any number of rows. So a small file can
+decode to gigabytes, and its cells have to be measured before a batch of them is decoded.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from clickmill.backends.steps import RowGroups
+from clickmill.errors import DataError
+from clickmill.schema import CRITEO
+from clickmill.sources.parquet_files import open_parquet
+
+MAX_CELL_BYTES = 1 << 16
+MAX_BATCH_BYTES = 1 << 26
+ROW_BYTES = 32
+"""No encoding takes more than this for a hash or a number."""
+MAX_EXCESS_BYTES = 1 << 26
+"""The cells of a row group may take this much more than `ROW_BYTES` each, before compression."""
+MAX_PREFIX_CODED_ROW_BYTES = 12
+PAGE_BYTES = 1 << 20
+"""Writers end a page at about this size, so a cell that fits one is no longer."""
+
+
+def safe_batch_rows(stored: RowGroups, wanted: int) -> int:
+    """Returns how many rows can be decoded at once. A cell past the limit raises a DataError."""
+    schema = stored.metadata.schema
+    roles = {name: role for role, name in stored.names.items()}
+    columns = {
+        index: roles[column.path]
+        for index, column in enumerate(map(schema.column, range(len(schema))))
+        if column.path in roles and column.physical_type.endswith("BYTE_ARRAY")
+    }
+    longest = dict.fromkeys(columns.values(), 0)
+    coded = [stored.names[role] for role in columns.values()]
+    options = {"metadata": stored.metadata, "pre_buffer": False}
+    with (
+        open_parquet(stored.path, **options) as file,
+        open_parquet(stored.path, read_dictionary=coded, **options) as as_dictionaries,
+    ):
+        for number in stored.groups:
+            group = stored.metadata.row_group(number)
+            chunks = {role: group.column(index) for index, role in columns.items()}
+            if sum(map(_excess_bytes, chunks.values())) > MAX_EXCESS_BYTES:
+                raise _too_large(stored, max(chunks, key=lambda role: _excess_bytes(chunks[role])))
+            for index, role in columns.items() if group.num_rows else ():
+                lengths = _cell_lengths(file, as_dictionaries, number, index)
+                for length in lengths:
+                    if length > MAX_CELL_BYTES:
+                        raise _too_long(stored, role)
+                    longest[role] = max(longest[role], length)
+    return max(1, min(wanted, MAX_BATCH_BYTES // max(1, sum(longest.values()))))
+
+
+def checked(batch: pa.RecordBatch, stored: RowGroups) -> pa.RecordBatch:
+    """Applies the limit also to the cells that are stored one by one, and were not measured."""
+    for role, name in stored.names.items():
+        if _longest(batch.column(name)) > MAX_CELL_BYTES:
+            raise _too_long(stored, role)
+    return batch
+
+
+def is_delta_encoded(chunk: pq.ColumnChunkMetaData) -> bool:
+    """pyarrow cannot read such strings as a dictionary."""
+    return not {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}.isdisjoint(chunk.encodings)
+
+
+def _cell_lengths(
+    file: pq.ParquetFile, as_dictionaries: pq.ParquetFile, group: int, index: int
+) -> Iterator[int]:
+    """Yields bounds on the length of those cells of a chunk that may stand for many rows."""
+    chunk = file.metadata.row_group(group).column(index)
+    chosen = {"row_groups": [group], "columns": [chunk.path_in_schema], "use_threads": False}
+    if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
+        yield file.metadata.schema.column(index).length
+        return
+    if chunk.num_values * chunk.total_uncompressed_size <= PAGE_BYTES:  # It cannot grow large.
+        return
+    if not {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}.isdisjoint(chunk.encodings):
+        try:  # The first row comes with the whole dictionary.
+            yield _longest(next(as_dictionaries.iter_batches(1, **chosen)).column(0))
+        except (OSError, pa.ArrowException):
+            if not is_delta_encoded(chunk):  # If it is, the dictionary may have no rows at all.
+                raise
+    if "DELTA_BYTE_ARRAY" in chunk.encodings and not _looks_like_hashes(chunk):
+        bound = min(chunk.total_uncompressed_size, _excess_bytes(chunk) + PAGE_BYTES)
+        for batch in file.iter_batches(max(1, MAX_BATCH_BYTES // bound), **chosen):
+            yield _longest(batch.column(0))
+
+
+def _looks_like_hashes(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Measuring prefix-coded cells takes as long as reading them, so the footer is asked first."""
+    statistics = chunk.statistics
+    if statistics is None or not statistics.has_min_max:
+        return False
+    is_small = chunk.total_uncompressed_size <= MAX_PREFIX_CODED_ROW_BYTES * chunk.num_values
+    return is_small and max(len(statistics.min_raw), len(statistics.max_raw)) <= ROW_BYTES
+
+
+def _excess_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    return int(max(0, chunk.total_uncompressed_size - ROW_BYTES * chunk.num_values))
+
+
+def _longest(array: pa.Array) -> int:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary
+    if array.type in (pa.string_view(), pa.binary_view()):
+        array = array.cast(pa.large_binary())
+    is_large = array.type in (pa.large_string(), pa.large_binary())
+    if not len(array) or not (is_large or array.type in (pa.string(), pa.binary())):
+        return 0
+    offsets = np.frombuffer(array.buffers()[1], np.int64 if is_large else np.int32)
+    return int(np.diff(offsets[array.offset :][: len(array) + 1]).max())
+
+
+def _too_long(stored: RowGroups, role: int) -> DataError:
+    return DataError(
+        f"{stored.path}, column {CRITEO.role_name(role)}: a cell is over 64 KB long, where a hash "
+        "has 8 bytes.\nCheck that this is a click log, and that the column has the right name."
+    )
+
+
+def _too_large(stored: RowGroups, role: int) -> DataError:
+    return DataError(
+        f"{stored.path}, column {CRITEO.role_name(role)}: its cells take over 64 MB more than "
+        "hashes would.\nCheck that this is a click log, and that the column has the right name."
+    )
