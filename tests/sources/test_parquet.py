@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clickmill import DataError
+from clickmill import DataError, Transform
 from clickmill.sources import long_cells, parquet_files
 from tests.support import oracle
 from tests.support.oracle import CATEGORICAL
@@ -214,3 +214,10 @@ def test_footer_is_parsed_once_for_all_stretches_of_a_file(tmp_path):
     before = parquet_files._cached_footer.cache_info().misses
     assert read(path, 20) == KEYS
     assert parquet_files._cached_footer.cache_info().misses == before + 1
+
+
+def test_transform_refuses_a_table_of_small_integers(mill, tmp_path):
+    transform = Transform.load(mill.prepare(write_parquet(tmp_path / "day", TABLE)).transform)
+    assert transform.apply(pa.Table.from_pandas(HASHES)).equals(transform.apply(TABLE))
+    with pytest.raises(DataError, match="The table, column C1: it seems to be prepared already"):
+        transform.apply(pa.Table.from_pandas(WITH_IDS["all columns"]))

@@ -1,13 +1,22 @@
 """A workspace follows a partitioned folder as it changes, and keeps the names of its days."""
 
 import json
+import os
 
 import pandas as pd
 import pytest
 
 from clickmill import DataError
 from tests.support import oracle
-from tests.support.rows import as_table, make_rows, write, write_parquet, write_text
+from tests.support.rows import (
+    as_table,
+    as_text,
+    make_rows,
+    tarred,
+    write,
+    write_parquet,
+    write_text,
+)
 
 ROWS = make_rows(90)
 UNLABELLED = ROWS.drop(columns="label")
@@ -41,6 +50,17 @@ def test_compacting_a_delta_table_does_not_count_its_rows_twice(mill, tmp_path):
     write_parquet(table / "part-b", as_table(ROWS))
     commit(1, add="part-b", remove="part-a")
     assert mill.stats().rows == 90
+
+
+def test_archive_is_followed_through_a_rename_and_an_edit_that_keeps_size_and_time(mill, tmp_path):
+    first = write(tmp_path / "a.tar", tarred({"part-0": as_text(ROWS.assign(label=0))}))
+    mill.stats(first)
+    second = first.rename(tmp_path / "b.tar")
+    assert mill.stats(second).days == ("b",)
+    was = second.stat()
+    write(second, tarred({"part-0": as_text(ROWS.assign(label=1))}))
+    os.utime(second, ns=(was.st_atime_ns, was.st_mtime_ns))
+    assert (second.stat().st_size, mill.stats().clicks) == (was.st_size, 90)
 
 
 def as_version_2(base, days, dropped=()):

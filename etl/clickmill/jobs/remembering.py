@@ -161,15 +161,30 @@ def _may_be(counted: CountedDay, day: Day) -> bool:
 def _follow_renames(session: Session, days: dict[str, Day]) -> None:
     """A file that was renamed must not count under both names."""
     workspace = session.workspace
+    gone = [c for c in workspace.manifest.counted if c.name in days and not days[c.name].available]
     counted_names = {counted.name for counted in workspace.manifest.counted}
-    new = [day for day in days.values() if day.name not in counted_names]
-    for counted in workspace.manifest.counted if new else []:
-        is_gone = counted.name in days and not days[counted.name].available
-        if is_gone and (found := next((d for d in new if _adopt(counted, d, workspace)), None)):
-            session.progress.say(f"{counted.name} was renamed, and is now {found.name}.")
-            del days[counted.name]
-            new.remove(found)
-            counted.name = found.name
+    new_by_sizes: dict[tuple[int, ...], list[Day]] = defaultdict(list)
+    for day in days.values() if gone else ():
+        if day.name not in counted_names and day.available:
+            new_by_sizes[tuple(path.stat().st_size for path in day.files)].append(day)
+    for counted in (each for each in gone if each.name in days):
+        stored = counted.sources.values(), counted.contents
+        alike = [new_by_sizes[tuple(stamp.size for stamp in stamps)] for stamps in stored]
+        for found, group in ((day, each) for each in alike for day in each):
+            if _adopt(counted, found, workspace) or _is_same_archive(counted, days, found):
+                session.progress.say(f"{counted.name} was renamed, and is now {found.name}.")
+                del days[counted.name]
+                group.remove(found)
+                counted.name = found.name
+                break
+
+
+def _is_same_archive(counted: CountedDay, days: Mapping[str, Day], found: Day) -> bool:
+    """An archive has no checksum, but renaming it keeps its members and its modification time."""
+    if not found.members or found.members != days[counted.name].members:
+        return False
+    modified = found.location.stat().st_mtime_ns
+    return all(stamp.times and stamp.times[0] == modified for stamp in counted.sources.values())
 
 
 def find_counted(day: Day, counts: CountedByName, workspace: Workspace) -> CountedDay | None:

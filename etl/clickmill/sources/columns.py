@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -114,6 +115,7 @@ def _value_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
+@lru_cache(maxsize=1024)
 def _is_readable(role: int, kind: pa.DataType) -> bool:
     kind = _value_type(kind)
     if is_category(role) and kind in (pa.float16(), pa.float32()):  # These cannot hold a hash.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import PurePosixPath
 
 from clickmill.errors import DataError
@@ -48,7 +49,12 @@ class Day:
     def contents(self) -> list[RawFile]:
         if self.members:
             return [member_file(self.files[0], member) for member in self.members]
-        return [RawFile(path, None, partitions_above(path, self.folder)) for path in self.files]
+        found = []
+        for _, paths in groupby(self.files, lambda path: str(path).rpartition("/")[0]):
+            first, *others = paths
+            partitions = partitions_above(first, self.folder)
+            found += [RawFile(path, None, partitions) for path in (first, *others)]
+        return found
 
     @cached_property
     def partitions_key(self) -> str:

@@ -160,12 +160,13 @@ def _may_be_packed(path: Place) -> bool:
 def _is_empty_partition(day: Day) -> bool:
     if day.members or not any(key.lower() in DAY_KEYS for key, _ in day.contents[0].partitions):
         return False
-    if any(path.name.endswith(".parquet") and not path.stat().st_size for path in day.files):
-        return False  # No writer leaves such a file, but a failed copy does.
     try:
-        return not any(map(has_rows, day.contents))
+        if any(map(has_rows, day.contents)):
+            return False
     except DataError:  # Reading the day will say what is wrong.
         return False
+    # No writer leaves a Parquet file without bytes, but a failed copy does.
+    return all(path.stat().st_size for path in day.files if path.name.endswith(".parquet"))
 
 
 def _expand(pattern: Place) -> list[tuple[Place, int]]:

@@ -21,6 +21,8 @@ class KeptNames:
         """The day of a part in each folder."""
         self._moved: set[str] = set()
         """Days that may turn up moved or unpacked, and that the usual rule would name otherwise."""
+        self._new_parts: dict[tuple[str, int], Home] = {}
+        """The day of the parts in each other folder, which is worked out only once."""
         for day in remembered:
             self.days.add(day.name)
             home = Home(day.name, None if day.members else day.folder)
@@ -30,7 +32,7 @@ class KeptNames:
             for file in () if inside else day.files:
                 self._by_file[_unpacked_name(file)] = home
                 if is_part(file):
-                    self._by_folder[str(file.parent)] = home
+                    self._by_folder[_folder_of(file)] = home
             first = inside[0] if inside else day.files[0]
             is_unusual = name_by_file(first).name == day.name != home_of(first, 1).name
             if is_unusual and (day.members or not day.available):
@@ -40,11 +42,16 @@ class KeptNames:
         """Returns the file's day, as `partitions.home_of` does for files that are new."""
         if home := self._by_file.get(_unpacked_name(path)):
             return home
-        if is_part(path) and (beside := self._by_folder.get(str(path.parent))):
+        folder = _folder_of(path)
+        if is_part(path) and (beside := self._by_folder.get(folder)):
             return beside if beside.folder else Home(without_extensions(path.name))
         if self._moved and (former := name_by_file(path)).name in self._moved:
             return former
-        return home_of(path, depth, is_table_file=is_table_file)
+        if not is_part(path):
+            return home_of(path, depth, is_table_file=is_table_file)
+        if (place := (folder, depth)) not in self._new_parts:
+            self._new_parts[place] = home_of(path, depth)
+        return self._new_parts[place]
 
     def name_of_member(self, archive: Any, member: PurePosixPath) -> str | None:
         home = self._by_file.get(_in_archive(archive, member))
@@ -61,6 +68,10 @@ def name_by_file(path: PurePath | Url) -> Home:
 
 def _in_archive(archive: Any, member: PurePosixPath) -> str:
     return f"{archive}//{member}"
+
+
+def _folder_of(path: PurePath | Url) -> str:
+    return str(path).rpartition("/")[0]
 
 
 def _unpacked_name(path: PurePath | Url) -> str:

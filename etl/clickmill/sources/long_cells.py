@@ -5,11 +5,14 @@ decode to gigabytes, and its cells have to be measured before a batch of them is
 """
 
 from collections.abc import Iterator
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from clickmill.backends import host
 from clickmill.backends.steps import RowGroups
 from clickmill.errors import DataError
 from clickmill.schema import CRITEO
@@ -22,6 +25,7 @@ ROW_BYTES = 32
 MAX_EXCESS_BYTES = 1 << 26
 """The cells of a row group may take this much more than `ROW_BYTES` each, before compression."""
 MAX_PREFIX_CODED_ROW_BYTES = 12
+PAGE_HEADER_BYTES = 64
 PAGE_BYTES = 1 << 20
 """Writers end a page at about this size, so a cell that fits one is no longer."""
 
@@ -30,26 +34,20 @@ def safe_batch_rows(stored: RowGroups, wanted: int) -> int:
     """Returns how many rows can be decoded at once. A cell past the limit raises a DataError."""
     schema = stored.metadata.schema
     roles = {name: role for role, name in stored.names.items()}
-    columns = {
-        index: roles[column.path]
+    indices = {
+        roles[column.path]: index
         for index, column in enumerate(map(schema.column, range(len(schema))))
         if column.path in roles and column.physical_type.endswith("BYTE_ARRAY")
     }
-    longest = dict.fromkeys(columns.values(), 0)
-    coded = [stored.names[role] for role in columns.values()]
-    options = {"metadata": stored.metadata, "pre_buffer": False}
-    with (
-        open_parquet(stored.path, **options) as file,
-        open_parquet(stored.path, read_dictionary=coded, **options) as as_dictionaries,
-    ):
+    longest = dict.fromkeys(indices, 0)
+    with stored.path.open("rb") as file:
         for number in stored.groups:
             group = stored.metadata.row_group(number)
-            chunks = {role: group.column(index) for index, role in columns.items()}
-            if sum(map(_excess_bytes, chunks.values())) > MAX_EXCESS_BYTES:
-                raise _too_large(stored, max(chunks, key=lambda role: _excess_bytes(chunks[role])))
-            for index, role in columns.items() if group.num_rows else ():
-                lengths = _cell_lengths(file, as_dictionaries, number, index)
-                for length in lengths:
+            excess = {role: _excess_bytes(group.column(index)) for role, index in indices.items()}
+            if sum(excess.values()) > MAX_EXCESS_BYTES:
+                raise _too_large(stored, max(excess, key=excess.__getitem__))
+            for role, index in indices.items():
+                for length in _cell_lengths(stored, file, number, index):
                     if length > MAX_CELL_BYTES:
                         raise _too_long(stored, role)
                     longest[role] = max(longest[role], length)
@@ -69,27 +67,33 @@ def is_delta_encoded(chunk: pq.ColumnChunkMetaData) -> bool:
     return not {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}.isdisjoint(chunk.encodings)
 
 
-def _cell_lengths(
-    file: pq.ParquetFile, as_dictionaries: pq.ParquetFile, group: int, index: int
-) -> Iterator[int]:
-    """Yields bounds on the length of those cells of a chunk that may stand for many rows."""
-    chunk = file.metadata.row_group(group).column(index)
-    chosen = {"row_groups": [group], "columns": [chunk.path_in_schema], "use_threads": False}
+def _cell_lengths(stored: RowGroups, file: Any, group: int, index: int) -> Iterator[int]:
+    """Yields the lengths of those cells of a chunk that may be long and stand for many rows."""
+    chunk = stored.metadata.row_group(group).column(index)
     if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
-        yield file.metadata.schema.column(index).length
+        yield stored.metadata.schema.column(index).length
         return
     if chunk.num_values * chunk.total_uncompressed_size <= PAGE_BYTES:  # It cannot grow large.
         return
-    if not {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}.isdisjoint(chunk.encodings):
-        try:  # The first row comes with the whole dictionary.
-            yield _longest(next(as_dictionaries.iter_batches(1, **chosen)).column(0))
-        except (OSError, pa.ArrowException):
-            if not is_delta_encoded(chunk):  # If it is, the dictionary may have no rows at all.
-                raise
+    name, options = chunk.path_in_schema, {"metadata": stored.metadata, "pre_buffer": False}
+    has_dictionary = not {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}.isdisjoint(chunk.encodings)
+    if has_dictionary and not _has_dictionary_of_hashes(file, chunk):
+        with open_parquet(stored.path, read_dictionary=[name], **options) as parquet:
+            # The first row comes with the whole dictionary.
+            for batch in islice(parquet.iter_batches(1, [group], [name], use_threads=False), 1):
+                yield _longest(batch.column(0))
     if "DELTA_BYTE_ARRAY" in chunk.encodings and not _looks_like_hashes(chunk):
         bound = min(chunk.total_uncompressed_size, _excess_bytes(chunk) + PAGE_BYTES)
-        for batch in file.iter_batches(max(1, MAX_BATCH_BYTES // bound), **chosen):
-            yield _longest(batch.column(0))
+        rows = max(1, MAX_BATCH_BYTES // bound)
+        with open_parquet(stored.path, **options) as parquet:
+            for batch in parquet.iter_batches(rows, [group], [name], use_threads=False):
+                yield _longest(batch.column(0))
+
+
+def _has_dictionary_of_hashes(file: Any, chunk: pq.ColumnChunkMetaData) -> bool:
+    """The header of the dictionary's page tells this, and spares decoding it twice."""
+    file.seek(max(0, chunk.dictionary_page_offset or chunk.data_page_offset))
+    return host().starts_with_dictionary_of_hashes(file.read(PAGE_HEADER_BYTES))
 
 
 def _looks_like_hashes(chunk: pq.ColumnChunkMetaData) -> bool:

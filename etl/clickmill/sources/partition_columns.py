@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,8 @@ def match_with_partitions(
 
     Some writers keep a partition's column in the files too. It is then read from there.
     """
+    if not any(may_be_column(key) for key, _ in partitions):
+        return _usual_roles(tuple(names)) or match_file_names(names, where), {}
     own = {name.lower() for name in names}
     others = {key: value for key, value in partitions if key.lower() not in own}
     labels = {key: others.pop(key) for key in list(others) if _is_label(key)}
@@ -128,6 +130,15 @@ def refuse_unknown_label(partitions: Iterable[Partitions], where: str) -> None:
                 f"{where} has no label, but partitions {key}=0 and {key}=1 that might be one.\n"
                 "Rename them to label=0 and label=1, or to id=0 and id=1 if they are none."
             )
+
+
+@lru_cache(maxsize=8)
+def _usual_roles(names: tuple[str, ...]) -> tuple[int, ...]:
+    """Matches the names once for all parts of a day. It returns no roles if that fails."""
+    try:
+        return match_file_names(names, "")
+    except DataError:
+        return ()
 
 
 @cache

@@ -21,6 +21,7 @@ SPARK_LOG, HUDI_LOG, ICEBERG_LOG, SUMMARY = "_spark_metadata", ".hoodie", "metad
 LOG_NAMES = delta.LOG, SPARK_LOG, HUDI_LOG
 
 _SPARK_BATCH = re.compile(r"([0-9]+)(\.compact)?")
+_ICEBERG_VERSION = re.compile(r"(v[0-9]+|[0-9]{5}-.*)(\.gz)?\.metadata\.json")
 _HIVE_TRANSACTION = re.compile(r"base_[0-9]{7}(_v[0-9]+)?|(delete_)?delta_[0-9]{7}_[0-9]{7}.*")
 
 
@@ -94,7 +95,7 @@ def _is_iceberg_log(folder: Place) -> bool:
     if not folder.is_dir():
         return False
     try:
-        return any(".metadata.json" in entry.name for entry in folder.iterdir())
+        return any(_ICEBERG_VERSION.match(entry.name) for entry in folder.iterdir())
     except PermissionError:
         return False
 

@@ -5,8 +5,14 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from clickmill.backends.cpu.pages import decode_chunk, has_checked_pages
+from clickmill.backends.cpu.pages import (
+    DICTIONARY_PAGE,
+    HASH_RECORD_BYTES,
+    decode_chunk,
+    has_checked_pages,
+)
 from clickmill.backends.cpu.scratch import scratch_block
+from clickmill.backends.cpu.thrift import read_struct
 from clickmill.backends.steps import RowGroups, UnusualChunkError
 from clickmill.schema import DENSE_ZERO_KEY, LABEL_ROLE, Array, Block, ColumnChunk, Schema
 
@@ -45,6 +51,15 @@ def verify_checksums(stored: RowGroups) -> bool:
             for group in map(stored.metadata.row_group, stored.groups)
             for index in indices
         )
+
+
+def starts_with_dictionary_of_hashes(head: bytes) -> bool:
+    """Tells whether a column chunk's first page is a dictionary of eight bytes to a value."""
+    try:
+        header, _ = read_struct(head, 0)
+        return bool(header[1] == DICTIONARY_PAGE and header[2] == HASH_RECORD_BYTES * header[7][1])
+    except (LookupError, TypeError, ValueError):
+        return False
 
 
 def _column_indices(stored: RowGroups) -> list[tuple[int, int]]:
