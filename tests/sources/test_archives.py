@@ -54,6 +54,7 @@ def test_each_members_header_is_parsed_only_a_few_times(tmp_path, monkeypatch, p
     assert len(starts) <= 4
 
 
+@pytest.mark.slow
 def test_job_takes_a_compressed_tars_members_in_stored_order(mill, base, tmp_path, monkeypatch):
     members = dict(list(shuffled_days().items())[:6])
     read_first, run = [], Runtime.run

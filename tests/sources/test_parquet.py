@@ -197,11 +197,14 @@ def test_long_cell_of_an_ignored_column_does_no_harm(tmp_path):
     assert read(write_parquet(tmp_path / "day", table)) == KEYS
 
 
-def test_too_many_columns_and_too_large_a_footer_are_refused(tmp_path):
+def test_too_many_columns_and_too_large_a_footer_are_refused(tmp_path, monkeypatch):
     schema = pa.schema([(f"extra{n}x", pa.int8()) for n in range(10_001)])
     pq.write_metadata(schema, tmp_path / "wide")
     with pytest.raises(DataError, match="has 10,001 columns, and the limit is 10,000"):
         read(tmp_path / "wide")
+    monkeypatch.setattr(parquet_files, "MAX_FOOTER_LIST", 39)
+    with pytest.raises(DataError, match="far past the limits of 10,000 columns"):
+        read(write_parquet(tmp_path / "long", TABLE))
     with write(tmp_path / "day", b"PAR1").open("r+b") as file:
         file.seek(parquet_files.MAX_FOOTER_BYTES + 5)
         file.write((parquet_files.MAX_FOOTER_BYTES + 1).to_bytes(4, "little") + b"PAR1")
@@ -216,6 +219,7 @@ def test_footer_is_parsed_once_for_all_stretches_of_a_file(tmp_path):
     assert parquet_files._cached_footer.cache_info().misses == before + 1
 
 
+@pytest.mark.slow
 def test_transform_refuses_a_table_of_small_integers(mill, tmp_path):
     transform = Transform.load(mill.prepare(write_parquet(tmp_path / "day", TABLE)).transform)
     assert transform.apply(pa.Table.from_pandas(HASHES)).equals(transform.apply(TABLE))

@@ -45,7 +45,11 @@ def open_parquet(path: Place, **options: object) -> Iterator[pq.ParquetFile]:
             raise
         reason = str(error).strip().splitlines()[0]
         if "Exceeded size limit" in reason:
-            reason = f"its footer lists more than {MAX_FOOTER_LIST:,} columns or row groups"
+            raise DataError(
+                f"{path} is damaged, or far past the limits of {MAX_COLUMNS:,} columns and "
+                f"{MAX_FOOTER_BYTES // 10**6} MB for a footer.\nGet the file again, or write it "
+                "with fewer columns and row groups."
+            ) from None
         raise DataError(
             f"{path} is damaged or cut short, and cannot be read as Parquet ({reason}).\n"
             "Get the file again."
