@@ -42,6 +42,14 @@ def assert_clustered(base, table):
     return found
 
 
+def test_fraction_after_many_whole_rows_shows_that_they_are_normalized(mill, base):
+    for part, value in enumerate([0.0, 0.5]):
+        table = as_table(ROWS).set_column(1, "I1", pa.array([0.0] * 899 + [value]))
+        write_parquet(base / f"crit_parquet/part.{part}.parquet", table)
+    found = json.loads(mill.stats().path.read_text())
+    assert (found["normalized"], found["columns"]["I1"]["max"]) == (True, 0.5)
+
+
 def test_normalized_parquet_is_described_as_it_is(mill, base):
     table = write_as_the_script_did(base)
     before = write_times(base / "crit_parquet")

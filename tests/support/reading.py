@@ -26,9 +26,19 @@ def stretches_of(path, part_rows=10_000):
     return cut_day(day, part_rows)
 
 
-def read(path, part_rows=10_000, *, spare_core=False, **settings):
+def read_days(*inputs):
+    """Returns the rows of each day that the inputs name."""
+    days = Finder().find(list(map(str, inputs)))
+    return {name: _rows_of(cut_day(day, 10_000), 10_000) for name, day in days.items()}
+
+
+def read(path, part_rows=10_000, **options):
+    return _rows_of(stretches_of(path, part_rows), part_rows, **options)
+
+
+def _rows_of(stretches, part_rows, *, spare_core=False, **settings):
     rows = []
-    for stretch in stretches_of(path, part_rows):
+    for stretch in stretches:
         options = {"backend": backend(), "spare_core": spare_core}
         for item in StretchReader(stretch, ReadSettings(**settings), **options).read():
             if not isinstance(item, Rejection):

@@ -63,6 +63,9 @@ class Host(Backend, Protocol):
     def matrix(self, rows: Tiles | Array) -> HostMatrix:
         """Wraps tiles or a table of rows, without a copy."""
 
+    def starts_with_dictionary_of_hashes(self, head: bytes) -> bool:
+        """Tells whether a Parquet column chunk starts with a dictionary of eight-byte values."""
+
     def parse_hashes(
         self, offsets: Array, text: Array, keys: Array, missing: Array, *, short_hashes: bool
     ) -> Array:

@@ -6,7 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
@@ -113,9 +113,17 @@ class Stager:
             files = [(stored(s.file.path), s.file_size, s.file_times) for s in source.stretches]
             key = digest(files, source.cut, source.reading, arrays.FORMAT, *_firsts(source))
             self._folders[name] = self._site.scratch / f"{digest(name)}-{key}"
-            for folder in {*self._site.scratch.glob(f"{digest(name)}-*")} - {self._folders[name]}:
+            for folder in self._earlier_folders[digest(name)] - {self._folders[name]}:
                 shutil.rmtree(folder, ignore_errors=True)
         return self._folders[name] / str(index)
+
+    @cached_property
+    def _earlier_folders(self) -> dict[str, set[Path]]:
+        """The folders that earlier commands left in scratch, by the digest of their day's name."""
+        folders = defaultdict(set)
+        for folder in self._site.scratch.glob("*-*"):
+            folders[folder.name.partition("-")[0]].add(folder)
+        return folders
 
     def _stage(
         self, work: Sequence[tuple[Source, int, Collection[int] | None]], target_of: TargetOf | None
@@ -146,7 +154,8 @@ class Stager:
             purpose = [staging.target.key] if staging.target and only is not None else []
             key = digest(prefix.parent.name, index, only, *purpose)
             self._forget_if_staged_elsewhere(key, prefix)
-            steps.append(Step(key, Task(partial(tasks.stage, staging), stretch.expected_rows)))
+            task = Task(partial(tasks.stage, staging), stretch.expected_rows)
+            steps.append(Step(key, task, stretch.file.reading_order))
 
         def flush_drafts(_: int, receipt: Receipt) -> None:
             drafts = (path for path in receipt.files if path.suffix == ".draft")
@@ -201,6 +210,7 @@ class Stager:
             files={},
             fractional=source.stretches[0].fractional,
             first_nulls=_first_nulls(parts) if source.needs_firsts else None,
+            partitions=source.day.partitions_key,
         )
 
     def _rejections(self, source: Source, staged: Sequence[Staged]) -> Iterator[dict[str, object]]:
@@ -246,9 +256,10 @@ class Stager:
 
     def _mention_twins(self, sources: Sequence[Source], new: Sequence[Source]) -> None:
         first_with: dict[str, Source] = {}
+        new_names = {source.day.name for source in new}
         for source in sources:
             first = first_with.setdefault(source.counted.key, source)
-            if first is not source and (source in new or first in new):
+            if first is not source and new_names & {source.day.name, first.day.name}:
                 self._session.progress.warn(
                     f"{first.day.name} and {source.day.name} hold the same rows, which now count "
                     "twice. --replace drops a day."

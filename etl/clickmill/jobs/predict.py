@@ -144,7 +144,7 @@ def _steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Itera
             call = partial(
                 predict_tasks.score_raw, checked, stretch, reading, folder / f"{key}.parquet"
             )
-            yield Step(key, Task(call, stretch.expected_rows))
+            yield Step(key, Task(call, stretch.expected_rows), stretch.file.reading_order)
         return
     for path, fit in zip(day.files, fits, strict=True):
         if fit != model.card.transform.encode():

@@ -64,6 +64,8 @@ class Step:
     key: str
     """Of all that the step depends on."""
     task: Task[Receipt]
+    order: tuple[str, int] = ("", 0)
+    """Steps start in this order, so that a compressed tar is read from front to back."""
 
 
 class Session:
@@ -153,6 +155,7 @@ class Session:
         """Run the steps that no earlier run finished. `on_receipt` hears of those that ran now."""
         receipts = ledger.finished(step.key for step in steps)
         pending = [index for index, step in enumerate(steps) if step.key not in receipts]
+        pending.sort(key=lambda index: steps[index].order)
         if len(pending) < len(steps):
             self.progress.say(
                 f"{stage}: {len(receipts):,} of {len(steps):,} steps were done before"

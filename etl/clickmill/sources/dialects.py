@@ -4,7 +4,7 @@ import codecs
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from typing import Any
@@ -12,7 +12,9 @@ from typing import Any
 from clickmill.errors import DataError
 from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, MAX_LINE_BYTES, LineRules
 from clickmill.sources import cells
-from clickmill.sources.headers import match_file_names, names_for_numbers, only_count_fields
+from clickmill.sources.headers import names_for_numbers, only_count_fields
+from clickmill.sources.partition_columns import match_with_partitions, values_by_role
+from clickmill.sources.partitions import Partitions
 from clickmill.sources.problems import (
     MAX_TITLE_CELLS,
     as_text,
@@ -55,6 +57,8 @@ class Dialect:
     head_lines: int
     """What stands above the first row."""
     description: str
+    partition_values: Mapping[int, str]
+    """For each role that the rows lack, its value in the partitions above the file."""
 
 
 class Utf8Reader:
@@ -76,7 +80,9 @@ def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
     return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
 
 
-def recognise(head: bytes, where: str, *, is_whole: bool) -> Dialect | None:
+def recognise(
+    head: bytes, where: str, *, is_whole: bool, partitions: Partitions = ()
+) -> Dialect | None:
     """None for a file without rows."""
     encoding = _encoding(head)
     text = _decoder(encoding).decode(head, final=is_whole).encode() if encoding else head
@@ -97,25 +103,28 @@ def recognise(head: bytes, where: str, *, is_whole: bool) -> Dialect | None:
     # A title is refused when the rows are read, but it must not sway how they are read.
     numbers = [n for n in numbers if not is_title(_split(sample[n], separator))] or numbers
     rows = [_split(sample[number], separator) for number in numbers[:SAMPLE_LINES]]
-    named = match_file_names(names, f"{where}, line {first:,},") if names else None
+    named, supplied = None, values_by_role(partitions)
+    if names:
+        named, supplied = match_with_partitions(names, partitions, f"{where}, line {first:,},")
     if not rows and is_whole:
         return None
-    rules = LineRules(separator, _best_layout(rows, named))
+    rules = LineRules(separator, _best_layout(rows, named, supplied))
+    supplied = {role: value for role, value in supplied.items() if role not in rules.roles}
     if 2 * _wrong_cells(rows, rules.roles) > sum(bool(cell) for row in rows for cell in row):
         _refuse({number: sample[number] for number in numbers}, rules, where)
-    if not named:
+    if not named and LABEL_ROLE not in supplied:
         _refuse_hidden_label(all_lines[first:], rules, where)
     # Only a line with its newline is sure not to end in half a hash.
     rules = replace(rules, short_hashes=_has_short_hashes(lines[first:], rules, where))
     facts = [
         f"{separator_name(separator)}-separated text",
         *["UTF-16"] * ("16" in (encoding or "")),
-        *_layout_facts(rules.roles, names),
+        *_layout_facts(rules.roles, names, supplied),
         *["hashes without leading zeros"] * rules.short_hashes,
     ]
     head_bytes = min(len(text), mark + sum(len(line) + 1 for line in all_lines[:first]))
     may_be_numbered = not named and _may_be_numbered(rows, rules.roles)
-    return Dialect(rules, encoding, may_be_numbered, head_bytes, first, ", ".join(facts))
+    return Dialect(rules, encoding, may_be_numbered, head_bytes, first, ", ".join(facts), supplied)
 
 
 def _encoding(head: bytes) -> str | None:
@@ -216,7 +225,9 @@ def _find_header(sample: dict[int, bytes], separator: bytes) -> tuple[int, list[
     return commented or (first_other or 0, None)
 
 
-def _layouts(rows: Sequence[Cells], named: Roles | None) -> Iterator[Roles]:
+def _layouts(
+    rows: Sequence[Cells], named: Roles | None, supplied: Collection[int]
+) -> Iterator[Roles]:
     """The ways to read the fields, the plainest first."""
     ids = [cells.integer(row[0]) for row in rows if len(row) > LEAST_FIELDS]
     known = [each for each in ids if each is not None]
@@ -230,14 +241,16 @@ def _layouts(rows: Sequence[Cells], named: Roles | None) -> Iterator[Roles]:
         starts += [(IGNORED_ROLE, LABEL_ROLE), (IGNORED_ROLE, IGNORED_ROLE, LABEL_ROLE)] * has_ids
         starts += [(IGNORED_ROLE,)] * (has_ids and (rising or len(known) >= LEAST_LABELS))
         layouts = [(*start, *_FEATURES) for start in starts]
+        if supplied:  # Most writers leave a partition's column out of its files.
+            layouts[:0] = [tuple(r for r in each if r not in supplied) for each in layouts]
     yield from layouts
     # A separator at the end of every line makes one more field.
     yield from ((*each, BLANK_ROLE) for each in layouts if all(len(r) > len(each) for r in rows))
 
 
-def _best_layout(rows: Sequence[Cells], named: Roles | None) -> Roles:
+def _best_layout(rows: Sequence[Cells], named: Roles | None, supplied: Collection[int]) -> Roles:
     faults = {}
-    for roles in _layouts(rows, named):
+    for roles in _layouts(rows, named, supplied):
         faults[roles] = _wrong_cells(rows, roles), sum(len(row) != len(roles) for row in rows)
         if not any(faults[roles]):
             break
@@ -310,7 +323,9 @@ def _has_short_hashes(lines: Sequence[bytes], rules: LineRules, where: str) -> b
     return cells.zeros_were_dropped(columns(lines), where)
 
 
-def _layout_facts(roles: Roles, names: Sequence[str] | None) -> list[str]:
+def _layout_facts(
+    roles: Roles, names: Sequence[str] | None, supplied: Collection[int]
+) -> list[str]:
     named = names if names and len(names) == len(roles) else [""] * len(roles)
     ignored = [
         shown(name) if name else f"field {field}"
@@ -321,6 +336,6 @@ def _layout_facts(roles: Roles, names: Sequence[str] | None) -> list[str]:
         ignored = [f"{len(ignored):,} other columns"]
     return [
         "no header" if names is None else "a header",
-        "with labels" if LABEL_ROLE in roles else "without labels",
+        "with labels" if LABEL_ROLE in (*roles, *supplied) else "without labels",
         *[f"ignoring {' and '.join(ignored)}"] * bool(ignored),
     ]

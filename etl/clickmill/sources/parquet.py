@@ -74,7 +74,18 @@ def is_synthetic(path: Place) -> bool:
 
 
 def is_normalized(path: Place, names: columns.Names) -> bool:
-    return fractions.has_fractions(_first_rows(path, names), names)
+    """Tells whether any row has a fraction. Normalized rows, as a rule, show one at once."""
+    with open_parquet(path) as file:
+        floats = {
+            role: name
+            for role, name in names.items()
+            if LABEL_ROLE < role < len(CRITEO.dense)
+            and pa.types.is_floating(file.schema_arrow.field(name).type)
+        }
+        if not floats:
+            return False
+        batches = file.iter_batches(BATCH_ROWS, columns=list(floats.values()), use_threads=False)
+        return any(fractions.has_fractions(batch, floats) for batch in batches)
 
 
 def read_row_groups(

@@ -82,7 +82,8 @@ def cut_day(day: Day, part_rows: int) -> list[Stretch]:
     _refuse_lost_header(with_rows)
     if not with_rows[0].labelled:
         refuse_unknown_label([file.partitions for file in day.contents], str(day))
-    if day.is_foreign and parquet.is_normalized(with_rows[0].file.path, with_rows[0].names):
+    files = {stretch.file.path: stretch.names for stretch in with_rows} if day.is_foreign else {}
+    if any(parquet.is_normalized(path, names) for path, names in files.items()):
         return [replace(stretch, fractional=True) for stretch in stretches]
     return stretches
 

@@ -11,6 +11,7 @@ from clickmill.errors import UsageError
 from clickmill.schema import CRITEO, LABEL_ROLE, Block
 from clickmill.sources.columns import fill_rows, row_problem, typed_columns
 from clickmill.sources.headers import match_names
+from clickmill.sources.prepared_ids import refuse_ids_in_table
 from clickmill.storage.arrow import numbers_array
 from clickmill.transform.description import check_files, read_description
 from clickmill.transform.encoder import Encoder
@@ -46,6 +47,7 @@ class Transform:
             raise UsageError(f"apply takes a pyarrow.Table, not {type(table).__name__}.")
         roles = match_names(table.column_names, "The table")
         names = typed_columns(table.schema, roles, "The table")
+        refuse_ids_in_table(table, names, "The table")
         block, row = Block.empty(table.num_rows, labelled=LABEL_ROLE in names), 0
         for batch in table.to_batches():
             if faults := fill_rows(block, row, batch, names):
