@@ -15,7 +15,10 @@ from pyarrow import csv
 from clickmill import DataError, ResourceError, UsageError, WorkspaceError
 from clickmill.exporting import shuffling
 from clickmill.exporting.permutation import Permutation
+from clickmill.jobs import export_files
 from clickmill.merlin import environment
+from clickmill.runtime.runtime import Runtime
+from clickmill.storage.files import write_at
 from tests.support import oracle, recipes
 from tests.support.commands import Command, clickmill_command, contents, kill, last_log, write_times
 from tests.support.rows import as_table, make_rows, write, write_text
@@ -54,10 +57,14 @@ def test_dlrm_files_equal_a_plain_reference(mill, prepare, out):
     rows = recipes.dlrm(ROWS, ROWS).to_numpy(np.int32)
     for name, expected in ("train", rows[:500]), ("test", rows[500:601]), ("val", rows[601:]):
         assert (out / f"{name}_data.bin").read_bytes() == expected.tobytes()
+        # DLRM's trainer opens these, given its script's --processed-data-file.
+        assert (out / f"terabyte_processed_{name}.bin").read_bytes() == expected.tobytes()
     with np.load(out / "day_fea_count.npz") as sizes, np.load(out / "day_day_count.npz") as days:
         assert sizes["counts"].tolist() == [len(set(column)) for column in rows.T[14:]]
         assert days["total_per_file"].tolist() == [300, 200, 201]
     assert sorted(result.files) == sorted(out.iterdir())
+    assert mill.export(format="dlrm", out=out).reused
+    assert list(mill.export(format="csv", out=out).files) == list(out.iterdir())
 
 
 def test_torchrec_shuffles_across_the_training_days_alone(mill, prepare, out):
@@ -89,7 +96,7 @@ def test_shards_are_equal_and_read_back_equal(mill, prepare, out, recipe):
 
 
 def test_splits_by_day_and_by_halves(mill, prepare, out):
-    rows = prepare()
+    rows = prepare("raw")
     for options, expected in [
         ({"split": "halves"}, {"train": rows[:500], "valid": rows[500:601], "test": rows[601:]}),
         ({"split": "day"}, {"train": rows[:500], "valid": rows[500:]}),
@@ -268,6 +275,41 @@ def test_an_export_is_kept_until_its_rows_or_files_change(mill, prepare, out):
     mill.export(format="csv", out=out)
     assert pd.read_csv(file)["C1"].tolist() == rows["C1"].to_pylist()
     assert sorted(path.name for path in out.parent.iterdir()) == ["out", "work"]
+
+
+def test_an_export_that_has_become_an_input_is_never_replaced(mill, prepare, out):
+    prepare("raw", {"day_0": ROWS[:50]})
+    [file] = mill.export(format="parquet", out=out).files
+    mill.prepare(out, replace=True, recipe="default")
+    content = file.read_bytes()
+    for name in "parquet", "csv":
+        with pytest.raises(UsageError, match="is an input of this workspace"):
+            mill.export(format=name, out=out)
+    assert file.read_bytes() == content
+
+
+def test_a_refused_or_failed_export_leaves_the_earlier_one(mill, prepare, out, base, monkeypatch):
+    prepare()
+    mill.export(format="parquet", out=out, split="day")
+    before = contents(base), contents(out, ["."])
+    with pytest.raises(UsageError, match="too few for --shards"):
+        mill.export(format="csv", out=out, split="day", shards=999)
+    # As on a network filesystem that loses one node's write.
+    monkeypatch.setattr(Runtime, "spans_nodes", True)
+    monkeypatch.setattr(export_files, "write_at", overwriting_a_piece)
+    with pytest.raises(WorkspaceError, match="does not read back"):
+        mill.export(format="csv", out=out, split="day")
+    assert (contents(base), contents(out, ["."])) == before
+    monkeypatch.undo()
+    mill.export(format="csv", out=out, split="day")
+    found = pd.read_csv(out / "train/part-000000.csv")
+    np.testing.assert_allclose(found, oracle.prepared(ROWS[:500]), atol=1e-5)
+
+
+def overwriting_a_piece(path, offset, buffers):
+    stamp = write_at(path, offset, buffers)
+    write_at(path, 1000, [bytes(10)])
+    return stamp
 
 
 def test_a_mount_point_takes_an_export_unless_it_is_too_small(mill, prepare, other_filesystem):

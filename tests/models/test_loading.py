@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from clickmill import DataError
 from clickmill.exporting.splits import Draw
-from clickmill.jobs.train_rows import hold_out
+from clickmill.jobs.train_rows import hold_out, sample_of
 from clickmill.models import loading
 from clickmill.models.loading import Rows, Share, Span
 from clickmill.models.metrics import FINE_BINS, Tally
@@ -79,10 +79,38 @@ def test_training_holdout_and_validation_rows_never_overlap(rows):
         for n in range(2)
     )
     parts = [
-        joined(numbers(each, 99, Share(), (0,))) for each in (*hold_out(training, 111), validation)
+        joined(numbers(each, 99, Share(), (0,)))
+        for each in (*hold_out(training, 111, 0), validation)
     ]
     assert list(map(len, parts)) == [TOTAL - 411, 111, 300]
     assert sorted(joined(parts)) == list(range(TOTAL))
+
+
+@pytest.mark.parametrize("count", [1, 150, TOTAL // 2])
+def test_samples_are_uniform_and_the_rest_is_all_that_remains(rows, count):
+    drawn = []
+    for seed in range(8):
+        rest, held = (joined(numbers(each, 500, Share())) for each in hold_out(rows, count, seed))
+        assert len(held) == count
+        assert sorted(rest + held) == list(range(TOTAL))
+        drawn += held
+    if count > 1:
+        tenths = np.bincount(np.array(drawn) * 10 // TOTAL, minlength=10) / len(drawn)
+        np.testing.assert_allclose(tenths, 0.1, atol=0.03)
+
+
+def test_a_sample_of_a_sample_has_some_of_its_rows(rows):
+    large = sample_of(rows, 400, 7)
+    small = joined(numbers(sample_of(large, 90, 7), 50, Share()))
+    assert len({*small}) == 90
+    assert {*small} < {*joined(numbers(large, 50, Share()))}
+
+
+def test_training_without_the_holdout_can_be_shared_and_resumed(rows):
+    rest, _ = hold_out(rows, 300, 1)
+    shares = [numbers(rest, 40, Share(at, 3), (2, 0)) for at in range(3)]
+    assert sorted(joined(map(joined, shares))) == sorted(joined(numbers(rest, 999, Share())))
+    assert numbers(rest, 40, Share(1, 3), (2, 0), 6) == shares[1][6:]
 
 
 def test_held_out_rows_that_also_train_are_not_judged(rows):

@@ -158,7 +158,7 @@ def test_presets_train_on_their_recipes_in_mixed_precision(
     assert (found["rows"], found["epochs"], found["precision"]) == (225, 2, "bfloat16")
     assert model.card.settings.optimizer == parse_settings(presets()[preset], "")["optimizer"]
     assert len(model.embeddings) <= 20 * len(model.shape.inputs.sparse)
-    assert found["transform_saw_validation"]
+    assert found["transform_saw_validation"] == (recipe != "bars-x4")
     assert 0 < predicted(days, result.name).mean() < 1
 
 
@@ -239,17 +239,15 @@ def test_from_goes_on_with_new_days_under_the_same_transform(mill, base, days, p
     assert (second.path, second.days) == (base / "models/daily/2", ("day_1",))
     assert second.log_loss == first.log_loss
     assert mill.train(from_model="daily/1", valid_days=2).log_loss != first.log_loss
-    third = mill.train(from_model="daily", valid_days=0, train_days=1, batch_size=25)
-    assert "has learned from day_0" in last_log(base)
+    third = mill.train(from_model="daily", valid_days=2, train_days=0, batch_size=25)
     assert "No training day is new" in last_log(base)
     assert Model(third.path).card.settings.embedding_epsilon == 1 / 25
+    with pytest.raises(DataError, match="has learned from day_0"):
+        mill.train(from_model="daily", valid_days=0, train_days=1)
+    with pytest.raises(DataError, match="was fitted on day_1"):
+        mill.train(from_model="daily/1", valid_days=1)
     with pytest.raises(UsageError, match="cannot change"):
         mill.train(from_model="daily", valid_days=2, hidden="4")
-    mill.prepare(fit_days="all")
-    with pytest.raises(DataError, match="another fit"):
-        mill.train(from_model="daily/1", valid_days=2)
-    mill.train(model="lr", valid_days=2, epochs=1)
-    assert "fitted on the validation rows too (day_2)" in last_log(base)
 
 
 def test_what_cannot_be_trained_is_refused(mill, base, days, tmp_path):

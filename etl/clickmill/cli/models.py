@@ -11,8 +11,8 @@ from clickmill.cli.running import carry_out
 _rows = together(
     option("--valid-days", "The days that judge the model.", "DAYS"),
     option("--valid-fraction", "Or a share of the rows, drawn by the seed.", "F", type=float),
-    option("--valid-rows", "Only so many of those, from their start.", "N", type=int),
-    option("--train-days", "The days to learn from.  [default: all others]", "DAYS"),
+    option("--valid-rows", "Only a random sample of so many of those.", "N", type=int),
+    option("--train-days", "The days to learn from.  [default: all others but test]", "DAYS"),
     option("--name", "Its folder in models/.  [default: the model]", "NAME"),
     option(
         "--from", "Continue this model, on days that are new to it.", "MODEL", argument="from_model"

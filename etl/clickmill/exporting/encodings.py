@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from clickmill.backends import host
 from clickmill.exporting.rows import column_of, laid_out
 from clickmill.schema import PARQUET_MAGIC, Array, ChunkFacts, Column
 from clickmill.storage.arrow import hashes_array, numbers_array
+from clickmill.storage.files import Stamp, write_file
 
 BATCH_ROWS = 1 << 13
 
@@ -69,6 +71,17 @@ class Parquet:
 
     def tail(self, groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
         return host().parquet_footer(self.stored, groups, self.metadata)
+
+    def write(self, path: Path, rows: Array) -> Stamp:
+        """Writes a whole file of one row group."""
+
+        def buffers() -> Iterator[Any]:
+            facts: list[ChunkFacts] = []
+            yield self.head(len(rows))
+            yield from self.encode(rows, facts)
+            yield self.tail([facts])
+
+        return write_file(path, buffers())
 
 
 @dataclass(frozen=True)

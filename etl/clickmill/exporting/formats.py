@@ -53,6 +53,8 @@ class OutputFile:
 class Files:
     of_rows: list[OutputFile] = field(default_factory=list)
     small: dict[str, bytes] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Further names, each with the name of the file of rows that it stands for."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,10 @@ def _dlrm(contents: Contents) -> Files:
     counts = np.array([column.ids for column in contents.columns if column.ids], np.int32)
     rows = np.array(list(contents.days.values()), np.int64)
     small = {"day_fea_count.npz": _npz("counts", counts)}
-    return Files(files, small | {"day_day_count.npz": _npz("total_per_file", rows)})
+    small["day_day_count.npz"] = _npz("total_per_file", rows)
+    # DLRM's loader test has the first names. Its trainer makes these of --processed-data-file.
+    aliases = {f"terabyte_processed_{name}.bin": f"{name}_data.bin" for name in names}
+    return Files(files, small, aliases)
 
 
 def _parquet(contents: Contents) -> Files:

@@ -90,6 +90,12 @@ class Target:
     blob: Path
 
 
+def is_in_place(target: Target) -> bool:
+    """Returns whether the draft holds the expected piece."""
+    stamp = target.expected
+    return stamp is not None and _stamp(_read(target.draft, target.offset, stamp.size)) == stamp
+
+
 @dataclass(frozen=True)
 class Batch:
     """One task's pieces, which come from one reading of rows."""
@@ -116,7 +122,7 @@ class Batch:
             stamp = target.expected
             if stamp and intact({target.blob: stamp}):
                 write_at(target.draft, target.offset, _read(target.blob, 0, stamp.size))
-            elif not stamp or _stamp(_read(target.draft, target.offset, stamp.size)) != stamp:
+            elif not stamp or not is_in_place(target):
                 stamp = write_at(target.draft, target.offset, buffers_of(piece, []))
                 if target.expected not in (None, stamp) and piece.encoding.row_bytes is None:
                     raise WorkspaceError(

@@ -69,11 +69,40 @@ class Draw:
         return list(np.bincount(self.of(first, rows), minlength=len(self.sizes)).tolist())
 
     def of(self, first: int, rows: int) -> Array:
+        """Returns each row's split.
+
+        Validation takes the last places, so that the same share of the same rows validates
+        whether or not there is a test split.
+        """
         places = Permutation(sum(self.sizes), (self.seed, _DRAWING)).of(first, rows)
-        return np.cumsum(self.sizes).searchsorted(places, "right").astype(np.uint8)
+        order = np.array([0, *range(len(self.sizes) - 1, 0, -1)], np.uint8)
+        ends = np.cumsum([self.sizes[split] for split in order])
+        return np.asarray(order[ends.searchsorted(places, "right")])
 
 
-Split = Spans | Draw
+@dataclass(frozen=True)
+class WithTestDays:
+    """A split of the first rows. The `test_rows` rows that follow them all join the test split."""
+
+    split: Spans | Draw
+    test_rows: int
+
+    @property
+    def sizes(self) -> list[int]:
+        train, valid, test = [*self.split.sizes, 0, 0][: len(NAMES)]
+        return [train, valid, test + self.test_rows]
+
+    def counts(self, first: int, rows: int) -> list[int]:
+        return list(np.bincount(self.of(first, rows), minlength=len(NAMES)).tolist())
+
+    def of(self, first: int, rows: int) -> Array:
+        splits = np.full(rows, NAMES.index(TEST), np.uint8)
+        if (divided := min(rows, sum(self.split.sizes) - first)) > 0:
+            splits[:divided] = self.split.of(first, divided)
+        return splits
+
+
+Split = Spans | Draw | WithTestDays
 
 
 def by_day(days: Mapping[str, int], valid: Sequence[str]) -> Spans:

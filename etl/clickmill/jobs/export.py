@@ -1,35 +1,39 @@
 """`export`: the prepared rows, in the files that another trainer reads."""
 
+import os
 import shutil
 from dataclasses import dataclass, fields
 from pathlib import Path
 
 from clickmill.errors import DataError, UsageError
 from clickmill.exporting import splits
-from clickmill.exporting.formats import FORMATS, Contents, Files
-from clickmill.exporting.rows import width_of
-from clickmill.exporting.shuffling import FAN_IN, STRETCH_ROWS
+from clickmill.exporting.formats import FORMATS, Contents
 from clickmill.jobs.destination import Destination
+from clickmill.jobs.division import Division, PreparedDays, days_for_testing, table_of_days
 from clickmill.jobs.export_files import Filling
-from clickmill.jobs.export_rows import Shuffle, placed_rows
+from clickmill.jobs.export_rows import SHUFFLE_ROWS, Shuffle, placed_rows, shuffle_bytes
+from clickmill.jobs.overlap import refuse_overlap
 from clickmill.jobs.planning import bytes_in, check_disks
+from clickmill.jobs.refit import Refit
 from clickmill.jobs.results import ExportResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.table import find_prepared
 from clickmill.schema import CRITEO, LABEL_COLUMN
 from clickmill.sources.names import select_days
 from clickmill.storage.documents import digest
-from clickmill.storage.files import Stamp, write_file
+from clickmill.storage.files import Stamp, copy_file, write_file
+from clickmill.transform.description import FILE_NAME
 from clickmill.transform.recipe import built_in_recipe
 from clickmill.units import format_count
 from clickmill.workspace.layout import UNLABELLED_PARQUET
 from clickmill.workspace.worksite import Worksite
 
 FORMAT = 1
-PLACE_BYTES = 8
+DRAW_VERSION = 2
+"""Of which drawn rows validate and which test."""
 THREAD_ROWS = 2_000_000
-SHUFFLE_ROWS = 3 * STRETCH_ROWS // 2
-"""A part of this size takes as much memory as a merge does."""
+OWN_TRANSFORM = "_transform"
+"""The folder of a Transform that was fitted for the export. Parquet readers pass over this name."""
 
 
 @dataclass(frozen=True)
@@ -50,24 +54,33 @@ class Export:
         self._format = FORMATS[self._settings.format]
         self._destination = Destination(session.workspace, options["out"], "export")
         self._prepared = find_prepared(session)
-        self._table, self._days = self._prepared.table, self._prepared.table.rows_by_day
         self._check_rows()
         default = splits.BY_DAY if self._settings.valid_days else self._format.split
         self._split_name = self._settings.split or default
-        self._split, self._sizes = self._divide()
+        self._split, self._sizes, self._division = self._divide()
+        self._table = table_of_days(self._prepared.table, self._division.days)
+        self._days = self._table.rows_by_day
+        self._known = PreparedDays(session.workspace, self._prepared)
+        self._known.refuse_copies(self._division)
+        self._refit = Refit(session, self._prepared, self._known, self._division)
 
     def run(self) -> ExportResult:
         session, destination, settings = self._session, self._destination, self._settings
-        files = self._format.files(self._contents())
-        cut = [file.rows for file in self._table.files]
-        key = digest(FORMAT, self._prepared.day_keys, cut, settings, destination.folder)
+        # The files' names do not depend on the fit, so they are known before any new one.
+        files, key = self._format.files(self._contents()), self._key()
         reused = session.workspace.current(destination.result, key) is not None
-        names = [*(file.name for file in files.of_rows), *files.small]
+        names = [*(file.name for file in files.of_rows), *files.small, *files.aliases]
+        names += self._own_transform_files()
+        if not reused:
+            _check_holds_no_input(session, destination.folder)
         destination.check_free(names)
+        if self._table.rows <= THREAD_ROWS:
+            session.runtime.spare_dask()
         with session.job("export") as site:
             if not reused:
-                destination.publish(key, self._write(site, key, files))
+                destination.publish(key, self._write(site, key))
             destination.clear()
+            self._refit.clear("export")
         if (session.layout.root / UNLABELLED_PARQUET).exists():
             session.progress.warn(f"The days in {UNLABELLED_PARQUET}/ are not exported.")
         return ExportResult(
@@ -108,32 +121,56 @@ class Export:
                 "Prepare days with labels, or export parquet or csv."
             )
 
-    def _divide(self) -> tuple[splits.Split, dict[str, int]]:
-        """The first split is the one that --shuffle is for."""
-        name, days, settings = self._split_name, self._days, self._settings
-        last = list(days)[-1:]
+    def _key(self) -> str:
+        """Returns a digest of all that the files depend on. Extras count only where they apply."""
+        extras: list[object] = [self._refit.key] if self._refit.is_needed else []
+        if isinstance(self._split, splits.Draw) and len(self._split.sizes) == len(splits.NAMES):
+            extras.append(DRAW_VERSION)
+        if tests := days_for_testing(list(self._days)):
+            extras.append(tests)
+        if aliases := self._format.files(self._contents()).aliases:
+            extras.append(aliases)
+        cut, folder = [file.rows for file in self._table.files], self._destination.folder
+        return digest(FORMAT, self._prepared.day_keys, cut, self._settings, folder, *extras)
+
+    def _own_transform_files(self) -> list[str]:
+        names = [FILE_NAME, *self._prepared.fit.files] if self._refit.is_needed else []
+        return [f"{OWN_TRANSFORM}/{name}" for name in names]
+
+    def _divide(self) -> tuple[splits.Split, dict[str, int], Division]:
+        """Returns the split, each part's rows, and the days. --shuffle is for the first part."""
+        name, settings, rows = self._split_name, self._settings, self._prepared.table.rows_by_day
         if settings.valid_days and name != splits.BY_DAY:
             raise UsageError(f"--valid-days is for --split day, not {name}. Leave one of them out.")
+        named = select_days(settings.valid_days, list(rows)) if settings.valid_days else []
+        tests = [day for day in days_for_testing(list(rows)) if day not in named]
+        if name == splits.NONE and settings.format != "torchrec":
+            return splits.by_day(rows, []), {"": sum(rows.values())}, Division([*rows], [*rows], [])
+        days = {day: count for day, count in rows.items() if day not in tests}
+        order, valid, draw = [*days, *tests], named or list(days)[-1:], None
         if name == splits.NONE:
             # TorchRec's last day is for evaluation, though its files do not show that.
-            kept = last if settings.format == "torchrec" and len(days) > 1 else []
-            return splits.by_day(days, kept), {"": self._table.rows}
+            kept = [*valid, *tests] if len(days) > 1 else tests
+            division = Division(order, [day for day in days if day not in kept], kept)
+            by_day = splits.by_day({day: rows[day] for day in order}, kept)
+            return by_day, {"": sum(rows.values())}, division
         split: splits.Split
         if shares := splits.parse_fractions(name):
-            split = splits.Draw.by(shares, self._table.rows, settings.seed)
-        elif name == splits.HALVES:
-            split = splits.by_halves(days)
+            split = draw = splits.Draw.by(shares, sum(days.values()), settings.seed)
+            valid = list(days)
         else:
-            named = settings.valid_days
-            split = splits.by_day(days, select_days(named, list(days)) if named else last)
+            split = splits.by_halves(days) if name == splits.HALVES else splits.by_day(days, valid)
+        if tests:
+            split = splits.WithTestDays(split, sum(rows[day] for day in tests))
         sizes = dict(zip(splits.NAMES, split.sizes, strict=False))
-        for empty in (each for each, rows in sizes.items() if rows <= 0):
+        for empty in (each for each, count in sizes.items() if count <= 0):
             remedy = "Prepare more rows." if shares else "Prepare more days, or use --split 8:1:1."
-            raise UsageError(
-                f"With {format_count(self._table.rows, 'row')} in {format_count(len(days), 'day')},"
-                f" --split {name} leaves none for {empty}.\n{remedy}"
-            )
-        return split, sizes
+            if tests and not shares:
+                remedy += f" {tests[0]} goes to the test split, unless --valid-days names it."
+            there = f"{format_count(sum(days.values()), 'row')} in {format_count(len(days), 'day')}"
+            raise UsageError(f"With {there}, --split {name} leaves none for {empty}.\n{remedy}")
+        train_days = [day for day in days if draw or day not in valid]
+        return split, sizes, Division(order, train_days, [*valid, *tests], draw)
 
     def _contents(self) -> Contents:
         metadata = {
@@ -152,18 +189,26 @@ class Export:
             metadata=metadata,
         )
 
-    def _write(self, site: Worksite, key: str, files: Files) -> dict[str, tuple[Path, Stamp]]:
-        session, table, columns = self._session, self._table, self._prepared.columns
+    def _write(self, site: Worksite, key: str) -> dict[str, tuple[Path, Stamp]]:
+        session = self._session
         drafts, scratch = self._destination.drafts(key), site.scratch / key
         for other in {*site.scratch.glob("*")} - {scratch}:
             shutil.rmtree(other, ignore_errors=True)
         self._check_room(drafts, scratch)
-        shuffled = min(table.rows, SHUFFLE_ROWS) * self._settings.shuffle
-        session.runtime.capacity(max(shuffled, *(file.rows for file in table.files)))
-        if table.rows <= THREAD_ROWS:
-            session.runtime.spare_dask()
+        shuffled = min(self._table.rows, SHUFFLE_ROWS) * self._settings.shuffle
+        largest = max(shuffled, *(file.rows for file in self._table.files))
+        session.runtime.capacity(largest)
         session.runtime.shared_folders.append(drafts)
-        placed = placed_rows(session, table, columns, self._split)
+        held_out = self._division.held_out_days
+        refuse_overlap(session, self._prepared, self._known, self._division.train_days, held_out)
+        fitted = self._refit.provide("export", keep=False)
+        self._prepared, table = fitted.prepared, fitted.prepared.table
+        if self._refit.is_needed:  # Its files are cut as the raw files are now, if those are there.
+            cut = digest([file.rows for file in table.files], self._prepared.fit.fingerprint)
+            drafts, scratch = drafts / cut, scratch / cut
+            drafts.mkdir(exist_ok=True)
+        files = self._format.files(self._contents())
+        placed = placed_rows(session, table, self._prepared.columns, self._split)
         shuffle = Shuffle(placed, self._settings.seed, scratch) if self._settings.shuffle else None
         if shuffle:
             shuffle.carry_out(session, site)
@@ -171,15 +216,41 @@ class Export:
         for number, (name, content) in enumerate(files.small.items()):
             path = drafts / f"{number}.small"
             new[name] = path, write_file(path, [content])
+        for number, (alias, name) in enumerate(files.aliases.items()):
+            new[alias] = _second_name(new[name][0], drafts / f"{number}.alias"), new[name][1]
+        for name in self._own_transform_files():
+            source = fitted.transform / Path(name).relative_to(OWN_TRANSFORM)
+            new[name] = drafts / name, copy_file(source, drafts / name)
         return new
 
     def _check_room(self, drafts: Path, scratch: Path) -> None:
-        row_bytes = 4 * width_of(self._prepared.columns) + PLACE_BYTES
-        shuffled = self._settings.shuffle * self._split.sizes[0] * row_bytes
-        shuffled *= 1 + (len(self._table.files) > FAN_IN)  # Two levels stand side by side.
+        shuffled = shuffle_bytes(self._table, self._prepared.columns, self._split)
         demands = {
             drafts: self._table.rows * self._format.row_bytes(self._prepared.columns),
-            scratch: shuffled,
+            scratch: shuffled if self._settings.shuffle else 0,
         }
         remedy = "Make room, or name another disk with --out or --scratch-dir."
         check_disks("export", {at: size - bytes_in(at) for at, size in demands.items()}, remedy)
+
+
+def _check_holds_no_input(session: Session, out: Path) -> None:
+    """An earlier export may since have been named as INPUT, or its Transform with --transform."""
+    request, real = session.workspace.manifest.request, Path(os.path.realpath(out))
+    named = [file for day in request.days.values() for file in day.files if "://" not in file]
+    named += filter(None, [request.options.get("prepare", {}).get("transform")])
+    for path in (session.layout.root / name for name in named):
+        if Path(os.path.realpath(path)).is_relative_to(real) and path.exists():
+            raise UsageError(
+                f"Will not export to {out}: it holds {path}, which is an input of this workspace.\n"
+                "Name another folder with --out."
+            )
+
+
+def _second_name(file: Path, path: Path) -> Path:
+    """Gives the file another name, or copies it where the filesystem has no hard links."""
+    path.unlink(missing_ok=True)
+    try:
+        path.hardlink_to(file)
+    except OSError:
+        copy_file(file, path)
+    return path

@@ -6,12 +6,14 @@ A piece is noted with its checksum. A later run checks it where it lies, and kee
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from clickmill.errors import WorkspaceError
 from clickmill.exporting.formats import OutputFile
 from clickmill.exporting.pieces import (
     Batch,
@@ -20,6 +22,7 @@ from clickmill.exporting.pieces import (
     Piece,
     ShuffledRows,
     Target,
+    is_in_place,
 )
 from clickmill.jobs.session import Session
 from clickmill.runtime.tasks import Task
@@ -77,7 +80,19 @@ class Filling:
             if tail := file.encoding.tail([encoded[at].facts for at in places if encoded]):
                 stamp = joined(stamp, write_at(draft, stamp.size, [tail]))
             found[file.name] = draft, stamp
+        if self._session.runtime.spans_nodes:
+            self._read_back([replace(each, expected=stamps[at]) for at, each in targets.items()])
         return found
+
+    def _read_back(self, targets: Sequence[Target]) -> None:
+        """A network filesystem may lose bytes where two nodes write to the same page of a file."""
+        tasks = [Task(partial(is_in_place, target)) for target in targets]
+        with closing(self._session.runtime.run("read back", tasks)) as outcomes:
+            for draft in (targets[at].draft for at, is_whole in outcomes if not is_whole):
+                raise WorkspaceError(
+                    f"What several nodes wrote to {draft} does not read back.\nRun the same "
+                    "command on one node, which writes only the damaged pieces again."
+                )
 
     def _pieces_of(self, origin: FileRows | ShuffledRows) -> list[Piece]:
         pieces = []

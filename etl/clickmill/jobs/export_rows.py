@@ -21,6 +21,16 @@ from clickmill.storage.files import Stamp
 from clickmill.workspace.ledger import Receipt
 from clickmill.workspace.worksite import Worksite
 
+PLACE_BYTES = 8
+SHUFFLE_ROWS = 3 * shuffling.STRETCH_ROWS // 2
+"""A part of this size takes as much memory as a merge does."""
+
+
+def shuffle_bytes(table: Table, columns: Sequence[Column], split: Split) -> int:
+    """Returns the scratch that shuffling the first split takes."""
+    levels = 1 + (len(table.files) > shuffling.FAN_IN)  # Two levels stand side by side.
+    return levels * split.sizes[0] * (4 * width_of(columns) + PLACE_BYTES)
+
 
 def placed_rows(
     session: Session, table: Table, columns: Sequence[Column], split: Split

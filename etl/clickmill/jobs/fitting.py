@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from clickmill.errors import UsageError, WorkspaceError
 from clickmill.jobs import tasks
@@ -28,8 +29,11 @@ from clickmill.transform.description import (
 )
 from clickmill.transform.fitting import ColumnFit
 from clickmill.transform.recipe import ALL_BUT_LAST, ALL_DAYS, DEFAULT
+from clickmill.transform.rules import Rules
 from clickmill.transform.vocabulary import Vocabulary, vocabulary_files
 from clickmill.workspace.layout import TRANSFORM
+from clickmill.workspace.ledger import Receipt
+from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.store import Draft
 from clickmill.workspace.worksite import Worksite
 
@@ -44,6 +48,21 @@ class Fit:
     """Where its files are until it is published."""
     draft: Draft | None
     """None if it is in place already."""
+
+
+@dataclass(frozen=True)
+class CountedRows:
+    """Consecutive rows of a fit, such as a day, and the files that hold their counts."""
+
+    rows: int
+    files: list[Path]
+    nulls: dict[str, int]
+    first_nulls: dict[str, int]
+    """The first row that misses each column, where the counts keep first rows."""
+
+    @classmethod
+    def of(cls, day: CountedDay, root: Path) -> "CountedRows":
+        return cls(day.rows, [root / name for name in day.files], day.nulls, day.first_nulls or {})
 
 
 class Fitter:
@@ -133,7 +152,9 @@ class Fitter:
             engine.fit(self.sources, settings.min_count, self._key) if engine else (None, None)
         )
         calls = {}
-        for fit in self._column_fits(folder, site.scratch):
+        count_files(self._session, self.sources)  # This refuses days whose counts are lost.
+        counted = [CountedRows.of(day, self._session.layout.root) for day in days]
+        for fit in column_fits(counted, self._rules, folder, site.scratch):
             calls[fit.column] = partial(tasks.fit_column, fit)
             if categories and fit.categorical:
                 theirs = categories_file(categories, fit.column)
@@ -141,10 +162,7 @@ class Fitter:
         fitted = self._session.perform_by_column(
             site, "fit", rows, calls, digest(self._key, FORMAT)
         )
-        with_vocabulary = self._rules.with_vocabulary
-        names = [name for column in with_vocabulary for name in vocabulary_files(column)]
-        files = {name: fitted.files[folder / name] for name in names}
-        dense = {name: fitted.details[name]["learned"] for name in CRITEO.dense}
+        dense, vocabularies, files = fitted_columns(fitted, self._rules, folder)
         if moments:
             dense = {name: checked_scale(name, moments, exact) for name, exact in dense.items()}
         description = Description(
@@ -156,35 +174,49 @@ class Fitter:
             rows=rows,
             synthetic=days[0].synthetic,
             dense=dense,
-            categorical={n: Vocabulary(**fitted.details[n]["vocabulary"]) for n in with_vocabulary},
+            categorical=vocabularies,
             files=files,
             rules=self._rules,
         )
         return description, files
 
-    def _column_fits(self, folder: Path, scratch: Path) -> Iterator[ColumnFit]:
-        days, rules = [source.counted for source in self.sources], self._rules
-        counts = count_files(self._session, self.sources)
-        firsts = itertools.accumulate((day.rows for day in days), initial=0)
-        placed = list(zip(days, firsts, strict=False))
-        starts = [start for day, start in placed for _ in day.files]
-        for column in *CRITEO.categorical, *CRITEO.dense:  # The longest come first.
-            first_nulls = (
-                start + day.first_nulls[column]
-                for day, start in placed
-                if day.first_nulls and column in day.first_nulls
-            )
-            yield ColumnFit(
-                column,
-                rules.dense.get(column),
-                rules.categorical.get(column),
-                counts,
-                starts,
-                sum(day.nulls[column] for day in days),
-                next(first_nulls, None),
-                folder,
-                scratch,
-            )
+
+def column_fits(
+    counted: Sequence[CountedRows], rules: Rules, folder: Path, scratch: Path
+) -> Iterator[ColumnFit]:
+    """Yields the fit of each column to these rows. Its vocabulary is written to `folder`."""
+    firsts = itertools.accumulate((each.rows for each in counted), initial=0)
+    placed = list(zip(counted, firsts, strict=False))
+    counts = [file for each in counted for file in each.files]
+    starts = [start for each, start in placed for _ in each.files]
+    for column in *CRITEO.categorical, *CRITEO.dense:  # The longest come first.
+        first_nulls = (
+            start + each.first_nulls[column] for each, start in placed if column in each.first_nulls
+        )
+        yield ColumnFit(
+            column,
+            rules.dense.get(column),
+            rules.categorical.get(column),
+            counts,
+            starts,
+            sum(each.nulls[column] for each in counted),
+            next(first_nulls, None),
+            folder,
+            scratch,
+        )
+
+
+def fitted_columns(
+    fitted: Receipt, rules: Rules, folder: Path
+) -> tuple[dict[str, Any], dict[str, Vocabulary], dict[str, Stamp]]:
+    """Returns what the dense steps learned, the vocabularies, and the vocabularies' files."""
+    columns = rules.with_vocabulary
+    names = [name for column in columns for name in vocabulary_files(column)]
+    return (
+        {name: fitted.details[name]["learned"] for name in CRITEO.dense},
+        {name: Vocabulary(**fitted.details[name]["vocabulary"]) for name in columns},
+        {name: fitted.files[folder / name] for name in names},
+    )
 
 
 def _fit_sources(selection: str, sources: Sequence[Source]) -> list[Source]:

@@ -2,21 +2,27 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from clickmill.backends import GPU
-from clickmill.errors import DataError, ResourceError, UsageError, WorkspaceError, require_extra
+from clickmill.errors import ResourceError, UsageError, WorkspaceError, require_extra
+from clickmill.jobs.division import PreparedDays, table_of_days
+from clickmill.jobs.overlap import refuse_overlap
 from clickmill.jobs.planning import bytes_in, check_disk
+from clickmill.jobs.refit import Refit, fits_on_validation
 from clickmill.jobs.results import TrainResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.table import find_prepared
-from clickmill.jobs.train_rows import divide, hold_out, require_labels
+from clickmill.jobs.train_from import check_validation_is_new, learned_days
+from clickmill.jobs.train_order import count_clicks, gathered_copy, shuffled_copy
+from clickmill.jobs.train_rows import divide, hold_out, require_labels, rows_of, sample_of
 from clickmill.models import stored
-from clickmill.models.course import COURSE, STATE, Course, State, read_state
+from clickmill.models.course import COURSE, HOLDOUT, STATE, Course, State, read_state
+from clickmill.models.loading import Rows
 from clickmill.models.publishing import publish_version
 from clickmill.models.settings import MOST_HOLDOUT_ROWS, SIZES, Settings, parse_settings, presets
 from clickmill.models.shape import Inputs, Shape
@@ -24,39 +30,49 @@ from clickmill.models.stored import EMBEDDINGS, NETWORK, Card, Model
 from clickmill.models.versions import find_model
 from clickmill.runtime.choice import ON_HOST_NOTE
 from clickmill.runtime.gang.leading import Gang, Nodes
+from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.schema import KEY_SPACE
 from clickmill.storage import documents, toml
 from clickmill.storage.files import intact, write_file
 from clickmill.storage.tensors import CELL_BYTES
+from clickmill.transform.description import check_files
 from clickmill.units import format_bytes, format_count, format_names
 from clickmill.workspace.layout import MODELS, TRANSFORM
+from clickmill.workspace.worksite import Worksite
 
 RANK_MODULE = "clickmill.models.rank"
 RANK_BYTES = 500_000_000
 """torch, and the loader's windows."""
 GPU_LOADER_BYTES = 600_000_000
 """A rank on the GPU backend also has two pinned windows, and decodes on several threads."""
+MLPERF_PRESETS = "mlperf-dlrm", "mlperf-dcnv2"
+"""MLPerf validates on the first half of a day, so with these, --valid-rows takes the first rows."""
 _SMALLER = "lower --embedding-dim or --max-table-rows, or prepare with a higher --min-count"
 
 
 class Training:
+    """Plans a run. Whatever can be refused without reading rows is refused here."""
+
     def __init__(self, session: Session) -> None:
         require_extra("train", "torch")
         self._session, options = session, session.options
         self._models = session.layout.root / MODELS
         self._prepared = find_prepared(session)
         require_labels(self._prepared)
-        inputs, self._parent = Inputs.of(self._prepared.fit), self._find_parent()
+        self._parent = self._find_parent()
+        Inputs.of(self._parent.fit if self._parent else self._prepared.fit)
         settings = _settings(options, self._parent)
         self._suited = [
             n for n, v in msgspec.structs.asdict(settings).items() if v is None and n not in SIZES
         ]
-        self._learned = self._parent.card.days if self._parent else {}
-        self._contents = {day.name: day.key for day in session.workspace.manifest.counted}
-        self._seen = [name for name, key in self._contents.items() if key in self._learned]
-        self._division = divide(self._prepared.table, options, self._seen, settings.seed)
-        self._shape = Shape(inputs, settings.suited_to(self._division.training.total))
+        self._known = PreparedDays(session.workspace, self._prepared)
+        self._seen = learned_days(self._parent, self._known) if self._parent else set()
+        table = self._prepared.table
+        self._division, self._valid_days = divide(table, options, self._seen, settings.seed)
+        self._known.refuse_copies(self._division)
+        self._parents_fit_saw_validation = self._check_parent(settings.seed)
+        self._settings = self._suit(settings)
         inherited = self._parent and self._parent.folder.parent
         is_ours = inherited and inherited.parent == self._models
         self._name = options.get("name") or (
@@ -64,16 +80,18 @@ class Training:
         )
 
     def run(self, nodes: Nodes) -> TrainResult:
-        session, course = self._session, self._course()
+        session = self._session
         session.workspace.check_folders([f"{MODELS}/{self._name}"])
-        for caution in self._cautions():
-            session.progress.warn(caution)
-        folder = session.layout.state / "training" / f"{self._name}-{self._key(course)}"
-        with session.job("train"):
+        self._mention_days()
+        with session.job("train") as site, _on_threads(session) as local:
             gang = Gang(RuntimeSettings.of(session.options), nodes)
             backend = gang.offers[0].backend
+            self._provide_rows(local)
+            [training, validation], key = self._rows, self._key()
+            folder = session.layout.state / "training" / f"{self._name}-{key}"
             if not self._checked_state(folder).metrics:
                 self._check_room(gang, folder)
+                course = self._course(local, site, training, validation, folder)
                 self._announce(course, gang)
                 write_file(folder / COURSE, [documents.encode(course)])
                 gang.run(RANK_MODULE, folder, session.run_folder, session.progress, "train")
@@ -85,8 +103,8 @@ class Training:
             for sentence in _fallbacks(gang):
                 session.fall_back(sentence)
             session.workspace.check_lease()
-            version, metrics = self._publish(course, folder, backend)
-        for other in folder.parent.glob(f"{self._name}-{'?' * len(self._key(course))}/{STATE}"):
+            version, metrics = self._publish(folder, backend)
+        for other in folder.parent.glob(f"{self._name}-{'?' * len(key)}/{STATE}"):
             session.progress.say(
                 f"{other.parent} holds another unfinished run, until you delete it."
             )
@@ -96,7 +114,7 @@ class Training:
                 name: getattr(metrics, name)
                 for name in (*names, "transform_saw_validation", "synthetic")
             },
-            rows=course.training.total,
+            rows=metrics.train_rows,
             days=tuple(self._division.train_days),
             valid_rows=metrics.rows,
             model=self._shape.settings.model,
@@ -113,37 +131,110 @@ class Training:
         if "from_model" not in self._session.options:
             return None
         parent = find_model(self._models, self._session.options["from_model"]).check()
-        if parent.card.transform != self._prepared.fit.fingerprint:
-            raise DataError(
-                f"The rows were prepared by another fit than the model in {parent.folder}, so "
-                f"their ids mean other values.\nRun `clickmill prepare --transform "
-                f"{parent.folder / TRANSFORM}` first."
-            )
+        check_files(parent.folder / TRANSFORM, parent.fit, list(parent.fit.files))
         return parent
 
-    def _course(self) -> Course:
-        division, days = self._division, self._session.workspace.manifest.counted
-        training, holdout = hold_out(division.training, self._shape.settings.holdout_rows or 0)
-        counted = [day for day in days if day.name in division.train_days]
+    def _check_parent(self, seed: int) -> bool:
+        """Returns whether the continued model's Transform saw the validation rows, as it may."""
+        if not self._parent:
+            return False
+        return check_validation_is_new(
+            self._parent,
+            self._known,
+            self._valid_days,
+            self._session.options.get("valid_fraction"),
+            seed,
+            may_be_fitted=fits_on_validation(self._session.workspace, self._parent.fit),
+        )
+
+    def _suit(self, settings: Settings) -> Settings:
+        """Fills in the settings that depend on the number of training rows."""
+        division, sizes = self._division, self._prepared.table.rows_by_day
+        rows = (
+            division.draw.sizes[0]
+            if division.draw
+            else sum(map(sizes.__getitem__, division.train_days))
+        )
+        settings = settings.suited_to(rows)
+        if (settings.holdout_rows or 0) > rows // 2:
+            raise UsageError(
+                f"--holdout-rows is over half of the {rows:,} training rows. Lower it."
+            )
+        return settings
+
+    def _mention_days(self) -> None:
+        division, say = self._division, self._session.progress.say
+        tests = [day for day in division.held_out_days if day not in self._valid_days]
+        if tests and "train_days" not in self._session.options:
+            say(f"{format_names(tests)}: kept for testing. Only --train-days trains on such a day.")
+        if {*division.train_days} <= self._seen:
+            say("No training day is new to the model, so it learns from the same ones again.")
+
+    def _provide_rows(self, local: Session) -> None:
+        """Settles the Transform, and with it the files to read and the model's shape."""
+        division, options = self._division, self._session.options
+        given = self._parent.folder / TRANSFORM if self._parent else None
+        refit = Refit(local, self._prepared, self._known, division, given)
+        if refit.is_needed:
+            local.runtime.capacity(max(file.rows for file in self._prepared.table.files))
+        trained = {*division.train_days, *self._seen}
+        refuse_overlap(local, self._prepared, self._known, trained, self._valid_days)
+        fitted = refit.provide("train", keep=True)
+        self._prepared, self._transform = fitted.prepared, fitted.transform
+        self._fit_saw_validation = self._parents_fit_saw_validation
+        if not self._parent and not refit.is_needed:
+            self._fit_saw_validation = not {*refit.seen_days}.isdisjoint(self._valid_days)
+        self._shape, table = (
+            Shape(Inputs.of(self._prepared.fit), self._settings),
+            self._prepared.table,
+        )
+        if division.draw:
+            training, validation = rows_of(table, division.train_days, division.draw)
+        else:
+            [training] = rows_of(table, division.train_days)
+            [validation] = rows_of(table, self._valid_days)
+        count = options.get("valid_rows", validation.total)
+        if options.get("preset") in MLPERF_PRESETS:
+            validation = validation.between(0, count)
+        else:
+            validation = sample_of(validation, count, self._settings.seed)
+        self._rows = training, validation
+
+    @property
+    def _train_rows(self) -> int:
+        """The number of training rows without the holdout."""
+        return self._rows[0].total - (self._settings.holdout_rows or 0)
+
+    def _course(
+        self, local: Session, site: Worksite, training: Rows, validation: Rows, folder: Path
+    ) -> Course:
+        seed, draw, columns = self._settings.seed, self._division.draw, self._prepared.columns
+        table = table_of_days(self._prepared.table, self._division.train_days)
+        counts = count_clicks(local, table, draw)
+        if counts.needs_shuffling:
+            training = shuffled_copy(local, site, self._key(), table, columns, draw, seed)
+        training, holdout = hold_out(training, self._settings.holdout_rows or 0, seed)
+        curve = holdout if holdout.total else sample_of(validation, MOST_HOLDOUT_ROWS, seed)
         return Course(
             shape=self._shape,
             training=training,
-            holdout=holdout if holdout.total else division.validation.between(0, MOST_HOLDOUT_ROWS),
+            holdout=gathered_copy(local, curve, columns, folder / HOLDOUT),
             stops_early=bool(holdout.total),
-            validation=division.validation,
-            click_rate=(sum(d.clicks for d in counted) + 1) / (sum(d.rows for d in counted) + 2),
+            validation=validation,
+            click_rate=(int(counts.clicks.sum()) + 1) / (int(counts.rows.sum()) + 2),
             parent=str(self._parent.folder) if self._parent else None,
             checkpoint_seconds=self._session.options.get("checkpoint_seconds"),
         )
 
-    def _key(self, course: Course) -> str:
-        """Of all that a checkpoint depends on, wherever the workspace lies."""
-        division, parent = self._division, self._parent and self._parent.identity
+    def _key(self) -> str:
+        """Returns a digest of all that a checkpoint depends on, wherever the workspace lies."""
+        parent = self._parent and self._parent.identity
         days = [
-            self._prepared.day_keys[day] for day in (*division.train_days, *division.valid_days)
+            self._prepared.day_keys[day] for day in (*self._division.train_days, *self._valid_days)
         ]
-        totals = [rows.total for rows in (course.training, course.validation)]
-        return documents.digest(self._shape.settings, days, totals, parent)
+        return documents.digest(
+            self._settings, days, [self._train_rows, self._rows[1].total], parent
+        )
 
     def _checked_state(self, folder: Path) -> State:
         state = read_state(folder)
@@ -198,55 +289,37 @@ class Training:
             f"and {course.validation.total:,} validate"
         )
 
-    @property
-    def _fitted_on_validation(self) -> list[str]:
-        return [day for day in self._division.valid_days if day in self._prepared.fit.fit_days]
-
-    def _cautions(self) -> Iterator[str]:
-        division, is_drawn = self._division, "valid_fraction" in self._session.options
-        if self._fitted_on_validation:
-            yield (
-                "The Transform was fitted on the validation rows too "
-                f"({format_names(self._fitted_on_validation)}), so the metrics may flatter the "
-                f"model a little.{' `prepare --fit-days` avoids that.' * (not is_drawn)}"
-            )
-        if known := [day for day in division.valid_days if day in self._seen]:
-            yield f"The model has learned from {format_names(known)}, so the metrics flatter it."
-        if self._seen and {*division.train_days} <= {*self._seen}:
-            yield "No training day is new to the model, so it learns from the same ones again."
-
-    def _publish(self, course: Course, folder: Path, backend: str) -> tuple[Path, stored.Metrics]:
+    def _publish(self, folder: Path, backend: str) -> tuple[Path, stored.Metrics]:
         state, fit, division = read_state(folder), self._prepared.fit, self._division
         assert state.best
         assert state.metrics
         synthetic = self._prepared.table.synthetic
         metrics = stored.Metrics(
             **state.metrics,
-            curve_rows="holdout" if course.stops_early else "validation",
+            curve_rows="holdout" if self._settings.holdout_rows else "validation",
             model=self._shape.settings.model,
             backend=backend,
-            train_rows=course.training.total,
+            train_rows=self._train_rows,
             train_days=division.train_days,
-            valid_days=division.valid_days,
+            valid_days=self._valid_days,
             valid_fraction=self._session.options.get("valid_fraction"),
-            transform_saw_validation=bool(self._fitted_on_validation),
-            model_saw_validation=bool({*self._seen} & {*division.valid_days}),
+            transform_saw_validation=self._fit_saw_validation,
+            model_saw_validation=False,
             synthetic=synthetic,
         )
         files = {name: state.best.files[name] for name in (NETWORK, EMBEDDINGS)}
-        days = self._learned | {
-            self._contents.get(name, name): name for name in division.train_days
-        }
+        contents = {name: day.key for name, day in self._known.counted.items()}
+        days = {contents.get(name, name): name for name in division.train_days}
         card = Card(
             stored.FORMAT,
             self._shape.settings,
             fit.fingerprint,
             self._suited,
-            days,
+            (self._parent.card.days if self._parent else {}) | days,
             synthetic,
             files,
         )
-        transform = self._session.layout.root / TRANSFORM, fit
+        transform = self._transform, fit
         version = publish_version(
             self._models / self._name, card, state.best.folder(folder), transform, metrics
         )
@@ -254,6 +327,15 @@ class Training:
         with suppress(OSError):  # Another unfinished run is in it.
             folder.parent.rmdir()
         return version, metrics
+
+
+@contextmanager
+def _on_threads(session: Session) -> Iterator[Session]:
+    """Yields a session whose tasks run in this process. `--workers` and `--gpus` are the ranks'."""
+    settings = RuntimeSettings(memory_limit=session.options.get("memory_limit"))
+    with closing(Runtime(settings, session.progress)) as runtime:
+        runtime.spare_dask()
+        yield Session(session.workspace, runtime, session.progress, session.options)
 
 
 def _fallbacks(gang: Gang) -> Iterator[str]:

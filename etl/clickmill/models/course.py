@@ -11,6 +11,7 @@ from clickmill.storage.files import Stamp, write_file
 
 FORMAT = 1
 COURSE, STATE = "course.json", "state.json"
+HOLDOUT = "holdout.parquet"
 OPTIMIZER, SQUARES = "optimizer.safetensors", "squares.safetensors"
 
 

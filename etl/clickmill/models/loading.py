@@ -15,6 +15,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from clickmill.errors import DataError
+from clickmill.exporting.permutation import Permutation
 from clickmill.exporting.splits import Draw
 from clickmill.models.shape import Inputs
 from clickmill.schema import CRITEO, Array
@@ -37,8 +38,23 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Sample:
+    """A uniform sample of `size` rows, from the `population` rows that a file gives to a split."""
+
+    population: int
+    size: int
+    seed: tuple[int, ...]
+    is_left_out: bool = False
+    """Whether the span has the other rows, rather than the sample."""
+
+    def positions(self) -> Array:
+        """Returns the sampled rows in rising order. A smaller size gives some of the same rows."""
+        return np.sort(Permutation(self.population, self.seed).of(0, self.size))
+
+
+@dataclass(frozen=True)
 class Span:
-    """Of a file's rows, or of those that the draw leaves, `rows` after the first `skip`."""
+    """The `rows` rows after the first `skip`, of those that the draw and sample leave of a file."""
 
     path: str
     first_row: int
@@ -46,6 +62,7 @@ class Span:
     rows: int
     identity: tuple[int, int] | None = None
     """The file's size and modification time, as they were when its Transform was checked."""
+    sample: Sample | None = None
 
 
 @dataclass(frozen=True)
@@ -250,6 +267,7 @@ def _read(
     """Yields rows of words, which lie in memory column by column, as Parquet has them."""
     skip, left, floats = span.skip, span.rows, 1 + len(inputs.dense)
     types = {CRITEO.label: "int32"} | {c.name: c.dtype for c in (*inputs.dense, *inputs.sparse)}
+    sampled = span.sample.positions() if span.sample else np.empty(0, np.int64)
     with open_parquet(Path(span.path)) as file:
         if span.identity not in (None, identity_of(Path(span.path))):
             raise DataError(f"{span.path} was prepared anew while it was in use.\nStart again.")
@@ -263,6 +281,25 @@ def _read(
                 raise DataError(f"{span.path}, {problem[1]}.\n`clickmill prepare` rebuilds it.")
             if rows.draw:
                 words = words.compress(rows.draw.of(first, len(chunk)) == rows.split, axis=1)
+            if span.sample:
+                here, sampled = np.split(sampled, [sampled.searchsorted(words.shape[1])])
+                sampled = sampled - words.shape[1]
+                words = _without(words, here) if span.sample.is_left_out else words.take(here, 1)
             wanted, skip = words[:, skip : skip + left], max(0, skip - words.shape[1])
             left -= wanted.shape[1]
             yield wanted.T
+
+
+def _without(words: Array, positions: Array) -> Array:
+    """Drops the rows at these rising positions from a matrix that has a column for each row.
+
+    The last rows fill the gaps, so the cost is that of the dropped rows, not of all rows.
+    """
+    remaining = words.shape[1] - len(positions)
+    gaps, dropped_last = np.split(positions, [positions.searchsorted(remaining)])
+    is_kept = np.ones(len(positions), np.bool_)
+    is_kept[dropped_last - remaining] = False
+    fillers = remaining + np.flatnonzero(is_kept)
+    for column in words:
+        column[gaps] = column[fillers]
+    return words[:, :remaining]

@@ -78,6 +78,11 @@ class Description:
         return [*columns, *(Column(name + FLAG_SUFFIX, "float32") for name in flagged)]
 
     @property
+    def has_learned(self) -> bool:
+        """Whether any output depends on the rows that it was fitted on."""
+        return bool(self.categorical) or any(self.dense.values())
+
+    @property
     def keeps_values(self) -> bool:
         """Whether the output is still a click log, which can be prepared again."""
         return self.rules == built_in_recipe("raw").rules

@@ -68,20 +68,21 @@ class Ids:
         return ids
 
 
+def column_encoder(description: Description, folder: Path, name: str) -> Numbers | Ids:
+    """Returns the function from one column's raw keys to its output values."""
+    rules, learned, look_up = description.rules, description.dense.get(name, {}), None
+    if name not in rules.categorical:
+        return Numbers(rules.dense[name], learned)
+    if vocabulary := description.categorical.get(name):
+        look_up = LookUp.open(folder / vocabulary_files(name)[1], vocabulary.values)
+    return Ids(Keying(rules.categorical[name], rules.dense.get(name), learned), look_up)
+
+
 class Encoder:
     def __init__(self, description: Description, folder: Path) -> None:
         self.description, rules = description, description.rules
         self._flagged = [name for name, dense in rules.dense.items() if dense.missing_flag]
-        self.columns: dict[str, Numbers | Ids] = {}
-        for name in CRITEO.features:
-            learned, look_up = description.dense.get(name, {}), None
-            if name not in rules.categorical:
-                self.columns[name] = Numbers(rules.dense[name], learned)
-                continue
-            if vocabulary := description.categorical.get(name):
-                look_up = LookUp.open(folder / vocabulary_files(name)[1], vocabulary.values)
-            keying = Keying(rules.categorical[name], rules.dense.get(name), learned)
-            self.columns[name] = Ids(keying, look_up)
+        self.columns = {name: column_encoder(description, folder, name) for name in CRITEO.features}
 
     def encode(self, block: Block) -> dict[str, Array]:
         """The output's columns without the label. The value of a null is arbitrary."""

@@ -22,6 +22,7 @@ class _File(msgspec.Struct):
     dense: dict[str, Any] = {}
     categorical: dict[str, Any] = {}
     columns: dict[str, Any] = {}
+    fit_on_validation: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Recipe:
     rules: Rules
     options: dict[str, Any]
     """The values that it gives to the options of `prepare`."""
+    fit_on_validation: bool
+    """Whether `train` and `export` keep a fit that saw held-out rows, as some benchmarks do."""
 
 
 @cache
@@ -72,5 +75,6 @@ def parse_recipe(text: str, source: str, limits: Mapping[str, int] | None = None
         reader.complain(f"column {first}" + f" and {len(others)} more" * bool(others), problem)
     reader.finish()
     usual = toml.build(Categorical, common)
-    options = {"min_count": usual.min_count, "max_vocab": usual.max_vocab}
-    return Recipe(file.description, rules, options | {"fit_days": file.fit_days})
+    options: dict[str, Any] = {"min_count": usual.min_count, "max_vocab": usual.max_vocab}
+    options |= {"fit_days": file.fit_days}
+    return Recipe(file.description, rules, options, file.fit_on_validation)
