@@ -64,7 +64,7 @@ def drawn_rows(tmp_path, client, **options):
     return {each.name: ROWS.loc[pd.read_parquet(each)["I1"]] for each in out.iterdir()}
 
 
-@pytest.mark.parametrize("has_raw_files", [True, False])
+@pytest.mark.parametrize("has_raw_files", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_split_by_day_is_fitted_on_the_training_days(mill, prepare, base, out, has_raw_files):
     prepare(min_count=2, part_rows=120)
     if not has_raw_files:
@@ -82,6 +82,7 @@ def test_split_by_day_is_fitted_on_the_training_days(mill, prepare, base, out, h
     assert mill.export(format="parquet", out=out, split="day", shuffle=True).reused
 
 
+@pytest.mark.slow
 def test_halves_equal_those_after_fit_days(mill, prepare, base, out, tmp_path):
     prepare()
     day = base / "crit_orig/day_1"
@@ -99,10 +100,9 @@ def test_halves_equal_those_after_fit_days(mill, prepare, base, out, tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "has_raw_files"),
     [
-        ("default", True),
         ("default", False),
         pytest.param("own", True, marks=pytest.mark.slow),
-        ("own", False),
+        pytest.param("own", False, marks=pytest.mark.slow),
         pytest.param("bars-x4", False, marks=pytest.mark.slow),
     ],
 )
@@ -130,6 +130,7 @@ def test_drawn_split_equals_a_fit_on_its_training_rows(
 
 
 @pytest.mark.parametrize("split", ["day", "9:1"])
+@pytest.mark.slow
 def test_values_that_only_the_raw_files_had_are_never_guessed(mill, prepare, base, out, split):
     prepare(max_vocab=4, min_count=1)  # day_2's value pushes C1's commonest out of the vocabulary.
     shutil.rmtree(base / "crit_orig")

@@ -1,30 +1,31 @@
 """`train`: plans a run, has ranks carry it out, and publishes the model."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from clickmill.backends import GPU
-from clickmill.errors import ResourceError, UsageError, WorkspaceError, require_extra
+from clickmill.errors import ResourceError, WorkspaceError, require_extra
 from clickmill.jobs.division import PreparedDays, table_of_days
 from clickmill.jobs.overlap import refuse_overlap
 from clickmill.jobs.planning import bytes_in, check_disk
-from clickmill.jobs.refit import Refit, fits_on_validation
+from clickmill.jobs.refit import FittedRows, Refit, fits_on_validation
 from clickmill.jobs.results import TrainResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.table import find_prepared
 from clickmill.jobs.train_from import check_validation_is_new, learned_days
 from clickmill.jobs.train_order import count_clicks, gathered_copy, shuffled_copy
 from clickmill.jobs.train_rows import divide, hold_out, require_labels, rows_of, sample_of
+from clickmill.jobs.train_settings import given_settings, suited_settings
 from clickmill.models import stored
 from clickmill.models.course import COURSE, HOLDOUT, STATE, Course, State, read_state
 from clickmill.models.loading import Rows
 from clickmill.models.publishing import publish_version
-from clickmill.models.settings import MOST_HOLDOUT_ROWS, SIZES, Settings, parse_settings, presets
+from clickmill.models.settings import MOST_HOLDOUT_ROWS, SIZES
 from clickmill.models.shape import Inputs, Shape
 from clickmill.models.stored import EMBEDDINGS, NETWORK, Card, Model
 from clickmill.models.versions import find_model
@@ -33,7 +34,7 @@ from clickmill.runtime.gang.leading import Gang, Nodes
 from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.schema import KEY_SPACE
-from clickmill.storage import documents, toml
+from clickmill.storage import documents
 from clickmill.storage.files import intact, write_file
 from clickmill.storage.tensors import CELL_BYTES
 from clickmill.transform.description import check_files
@@ -51,6 +52,22 @@ MLPERF_PRESETS = "mlperf-dlrm", "mlperf-dcnv2"
 _SMALLER = "lower --embedding-dim or --max-table-rows, or prepare with a higher --min-count"
 
 
+@dataclass(frozen=True)
+class _RunRows:
+    """The rows of a run, under the Transform that it really uses."""
+
+    fitted: FittedRows
+    shape: Shape
+    training: Rows
+    """These include the holdout."""
+    validation: Rows
+    transform_saw_validation: bool
+
+    @property
+    def learned_rows(self) -> int:
+        return self.training.total - (self.shape.settings.holdout_rows or 0)
+
+
 class Training:
     """Plans a run. Whatever can be refused without reading rows is refused here."""
 
@@ -61,8 +78,9 @@ class Training:
         self._prepared = find_prepared(session)
         require_labels(self._prepared)
         self._parent = self._find_parent()
+        # This refuses a recipe that gives no ids.
         Inputs.of(self._parent.fit if self._parent else self._prepared.fit)
-        settings = _settings(options, self._parent)
+        settings = given_settings(options, self._parent)
         self._suited = [
             n for n, v in msgspec.structs.asdict(settings).items() if v is None and n not in SIZES
         ]
@@ -72,7 +90,9 @@ class Training:
         self._division, self._valid_days = divide(table, options, self._seen, settings.seed)
         self._known.refuse_copies(self._division)
         self._parents_fit_saw_validation = self._check_parent(settings.seed)
-        self._settings = self._suit(settings)
+        draw, days = self._division.draw, self._division.train_days
+        rows = draw.sizes[0] if draw else table_of_days(table, days).rows
+        self._settings = suited_settings(settings, rows)
         inherited = self._parent and self._parent.folder.parent
         is_ours = inherited and inherited.parent == self._models
         self._name = options.get("name") or (
@@ -86,12 +106,12 @@ class Training:
         with session.job("train") as site, _on_threads(session) as local:
             gang = Gang(RuntimeSettings.of(session.options), nodes)
             backend = gang.offers[0].backend
-            self._provide_rows(local)
-            [training, validation], key = self._rows, self._key()
+            rows = self._provide_rows(local)
+            key = self._key(rows)
             folder = session.layout.state / "training" / f"{self._name}-{key}"
             if not self._checked_state(folder).metrics:
-                self._check_room(gang, folder)
-                course = self._course(local, site, training, validation, folder)
+                self._check_room(rows.shape, gang, folder)
+                course = self._course(local, site, rows, folder)
                 self._announce(course, gang)
                 write_file(folder / COURSE, [documents.encode(course)])
                 gang.run(RANK_MODULE, folder, session.run_folder, session.progress, "train")
@@ -103,7 +123,7 @@ class Training:
             for sentence in _fallbacks(gang):
                 session.fall_back(sentence)
             session.workspace.check_lease()
-            version, metrics = self._publish(folder, backend)
+            version, metrics = self._publish(rows, folder, backend)
         for other in folder.parent.glob(f"{self._name}-{'?' * len(key)}/{STATE}"):
             session.progress.say(
                 f"{other.parent} holds another unfinished run, until you delete it."
@@ -117,7 +137,7 @@ class Training:
             rows=metrics.train_rows,
             days=tuple(self._division.train_days),
             valid_rows=metrics.rows,
-            model=self._shape.settings.model,
+            model=self._settings.model,
             name=self._name,
             version=int(version.name),
             path=version,
@@ -147,21 +167,6 @@ class Training:
             may_be_fitted=fits_on_validation(self._session.workspace, self._parent.fit),
         )
 
-    def _suit(self, settings: Settings) -> Settings:
-        """Fills in the settings that depend on the number of training rows."""
-        division, sizes = self._division, self._prepared.table.rows_by_day
-        rows = (
-            division.draw.sizes[0]
-            if division.draw
-            else sum(map(sizes.__getitem__, division.train_days))
-        )
-        settings = settings.suited_to(rows)
-        if (settings.holdout_rows or 0) > rows // 2:
-            raise UsageError(
-                f"--holdout-rows is over half of the {rows:,} training rows. Lower it."
-            )
-        return settings
-
     def _mention_days(self) -> None:
         division, say = self._division, self._session.progress.say
         tests = [day for day in division.held_out_days if day not in self._valid_days]
@@ -170,7 +175,7 @@ class Training:
         if {*division.train_days} <= self._seen:
             say("No training day is new to the model, so it learns from the same ones again.")
 
-    def _provide_rows(self, local: Session) -> None:
+    def _provide_rows(self, local: Session) -> _RunRows:
         """Settles the Transform, and with it the files to read and the model's shape."""
         division, options = self._division, self._session.options
         given = self._parent.folder / TRANSFORM if self._parent else None
@@ -180,14 +185,10 @@ class Training:
         trained = {*division.train_days, *self._seen}
         refuse_overlap(local, self._prepared, self._known, trained, self._valid_days)
         fitted = refit.provide("train", keep=True)
-        self._prepared, self._transform = fitted.prepared, fitted.transform
-        self._fit_saw_validation = self._parents_fit_saw_validation
+        saw_validation = self._parents_fit_saw_validation
         if not self._parent and not refit.is_needed:
-            self._fit_saw_validation = not {*refit.seen_days}.isdisjoint(self._valid_days)
-        self._shape, table = (
-            Shape(Inputs.of(self._prepared.fit), self._settings),
-            self._prepared.table,
-        )
+            saw_validation = not {*refit.seen_days}.isdisjoint(self._valid_days)
+        table = fitted.prepared.table
         if division.draw:
             training, validation = rows_of(table, division.train_days, division.draw)
         else:
@@ -198,43 +199,35 @@ class Training:
             validation = validation.between(0, count)
         else:
             validation = sample_of(validation, count, self._settings.seed)
-        self._rows = training, validation
+        shape = Shape(Inputs.of(fitted.prepared.fit), self._settings)
+        return _RunRows(fitted, shape, training, validation, saw_validation)
 
-    @property
-    def _train_rows(self) -> int:
-        """The number of training rows without the holdout."""
-        return self._rows[0].total - (self._settings.holdout_rows or 0)
-
-    def _course(
-        self, local: Session, site: Worksite, training: Rows, validation: Rows, folder: Path
-    ) -> Course:
-        seed, draw, columns = self._settings.seed, self._division.draw, self._prepared.columns
-        table = table_of_days(self._prepared.table, self._division.train_days)
+    def _course(self, local: Session, site: Worksite, rows: _RunRows, folder: Path) -> Course:
+        prepared, seed, draw = rows.fitted.prepared, self._settings.seed, self._division.draw
+        table, training = table_of_days(prepared.table, self._division.train_days), rows.training
         counts = count_clicks(local, table, draw)
         if counts.needs_shuffling:
-            training = shuffled_copy(local, site, self._key(), table, columns, draw, seed)
+            key = self._key(rows)
+            training = shuffled_copy(local, site, key, table, prepared.columns, draw, seed)
         training, holdout = hold_out(training, self._settings.holdout_rows or 0, seed)
-        curve = holdout if holdout.total else sample_of(validation, MOST_HOLDOUT_ROWS, seed)
+        curve = holdout if holdout.total else sample_of(rows.validation, MOST_HOLDOUT_ROWS, seed)
         return Course(
-            shape=self._shape,
+            shape=rows.shape,
             training=training,
-            holdout=gathered_copy(local, curve, columns, folder / HOLDOUT),
+            holdout=gathered_copy(local, curve, prepared.columns, folder / HOLDOUT),
             stops_early=bool(holdout.total),
-            validation=validation,
+            validation=rows.validation,
             click_rate=(int(counts.clicks.sum()) + 1) / (int(counts.rows.sum()) + 2),
             parent=str(self._parent.folder) if self._parent else None,
             checkpoint_seconds=self._session.options.get("checkpoint_seconds"),
         )
 
-    def _key(self) -> str:
+    def _key(self, rows: _RunRows) -> str:
         """Returns a digest of all that a checkpoint depends on, wherever the workspace lies."""
-        parent = self._parent and self._parent.identity
-        days = [
-            self._prepared.day_keys[day] for day in (*self._division.train_days, *self._valid_days)
-        ]
-        return documents.digest(
-            self._settings, days, [self._train_rows, self._rows[1].total], parent
-        )
+        parent, day_keys = self._parent and self._parent.identity, rows.fitted.prepared.day_keys
+        days = [day_keys[day] for day in (*self._division.train_days, *self._valid_days)]
+        totals = [rows.learned_rows, rows.validation.total]
+        return documents.digest(self._settings, days, totals, parent)
 
     def _checked_state(self, folder: Path) -> State:
         state = read_state(folder)
@@ -251,8 +244,8 @@ class Training:
             return State()
         return state
 
-    def _check_room(self, gang: Gang, folder: Path) -> None:
-        shape, first = self._shape, 0
+    def _check_room(self, shape: Shape, gang: Gang, folder: Path) -> None:
+        first = 0
         row_bytes = (
             CELL_BYTES * shape.width * (1 + (shape.settings.embedding_optimizer == "adagrad"))
         )
@@ -278,10 +271,10 @@ class Training:
         )
 
     def _announce(self, course: Course, gang: Gang) -> None:
-        settings, held = self._shape.settings, self._shape.settings.holdout_rows
+        settings, held = self._settings, self._settings.holdout_rows
         has_gpus = bool(gang.offers[0].gpus)
         self._session.progress.say(
-            f"{settings.model}: {self._shape.matrix[0]:,} embedding rows, batches of "
+            f"{settings.model}: {course.shape.matrix[0]:,} embedding rows, batches of "
             f"{settings.batch_size:,}, at most {format_count(settings.epochs or 0, 'epoch')}, "
             f"{format_count(gang.size, 'rank')} on the {'GPU' if has_gpus else 'CPU'}\n"
             f"{course.training.total:,} rows train, "
@@ -289,21 +282,21 @@ class Training:
             f"and {course.validation.total:,} validate"
         )
 
-    def _publish(self, folder: Path, backend: str) -> tuple[Path, stored.Metrics]:
-        state, fit, division = read_state(folder), self._prepared.fit, self._division
+    def _publish(self, rows: _RunRows, folder: Path, backend: str) -> tuple[Path, stored.Metrics]:
+        state, fit, division = read_state(folder), rows.fitted.prepared.fit, self._division
         assert state.best
         assert state.metrics
         synthetic = self._prepared.table.synthetic
         metrics = stored.Metrics(
             **state.metrics,
             curve_rows="holdout" if self._settings.holdout_rows else "validation",
-            model=self._shape.settings.model,
+            model=self._settings.model,
             backend=backend,
-            train_rows=self._train_rows,
+            train_rows=rows.learned_rows,
             train_days=division.train_days,
             valid_days=self._valid_days,
             valid_fraction=self._session.options.get("valid_fraction"),
-            transform_saw_validation=self._fit_saw_validation,
+            transform_saw_validation=rows.transform_saw_validation,
             model_saw_validation=False,
             synthetic=synthetic,
         )
@@ -312,14 +305,14 @@ class Training:
         days = {contents.get(name, name): name for name in division.train_days}
         card = Card(
             stored.FORMAT,
-            self._shape.settings,
+            self._settings,
             fit.fingerprint,
             self._suited,
             (self._parent.card.days if self._parent else {}) | days,
             synthetic,
             files,
         )
-        transform = self._transform, fit
+        transform = rows.fitted.transform, fit
         version = publish_version(
             self._models / self._name, card, state.best.folder(folder), transform, metrics
         )
@@ -345,25 +338,3 @@ def _fallbacks(gang: Gang) -> Iterator[str]:
         yield ON_HOST_NOTE
     if gang.size > 1:
         yield "With several ranks, the training step ran without a CUDA graph."
-
-
-def _settings(options: Mapping[str, Any], parent: Model | None) -> Settings:
-    """Flags stand above a file, a file above a preset, and that above the model to continue."""
-    values: dict[str, Any] = {}
-    if "preset" in options:
-        values |= parse_settings(presets()[options["preset"]], options["preset"])
-    if "config" in options:
-        values |= parse_settings(toml.read_text(Path(options["config"])), options["config"])
-    values |= {name: options[name] for name in Settings.__struct_fields__ if name in options}
-    if parent is None:
-        if "model" not in values:
-            raise UsageError("--model is needed: lr, fm, wdl, deepfm, dcn, dcnv2 or dlrm.")
-        return Settings(**values)
-    before = parent.card.settings
-    for name in SIZES:
-        if values.get(name, getattr(before, name)) != getattr(before, name):
-            raise UsageError(
-                f"--from continues a model whose {name} is {getattr(before, name)}, and that "
-                "cannot change.\nLeave it out, or train a new model."
-            )
-    return msgspec.structs.replace(before, **dict.fromkeys(parent.card.suited) | values)

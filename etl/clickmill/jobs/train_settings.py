@@ -1,0 +1,42 @@
+"""Works out the settings of a training run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from clickmill.errors import UsageError
+from clickmill.models.settings import SIZES, Settings, parse_settings, presets
+from clickmill.models.stored import Model
+from clickmill.storage import toml
+
+
+def given_settings(options: Mapping[str, Any], parent: Model | None) -> Settings:
+    """A flag overrides the file, the file the preset, and the preset the model to continue."""
+    values: dict[str, Any] = {}
+    if "preset" in options:
+        values |= parse_settings(presets()[options["preset"]], options["preset"])
+    if "config" in options:
+        values |= parse_settings(toml.read_text(Path(options["config"])), options["config"])
+    values |= {name: options[name] for name in Settings.__struct_fields__ if name in options}
+    if parent is None:
+        if "model" not in values:
+            raise UsageError("--model is needed: lr, fm, wdl, deepfm, dcn, dcnv2 or dlrm.")
+        return Settings(**values)
+    before = parent.card.settings
+    for name in SIZES:
+        if values.get(name, getattr(before, name)) != getattr(before, name):
+            raise UsageError(
+                f"--from continues a model whose {name} is {getattr(before, name)}, and that "
+                "cannot change.\nLeave it out, or train a new model."
+            )
+    return msgspec.structs.replace(before, **dict.fromkeys(parent.card.suited) | values)
+
+
+def suited_settings(settings: Settings, rows: int) -> Settings:
+    """Fills in the settings that depend on the number of training rows."""
+    settings = settings.suited_to(rows)
+    if (settings.holdout_rows or 0) > rows // 2:
+        raise UsageError(f"--holdout-rows is over half of the {rows:,} training rows. Lower it.")
+    return settings
