@@ -80,6 +80,7 @@ def test_the_stand_in_notices_what_a_gpu_cannot_capture():
 
 def test_early_stopping_drawn_rows_and_from_give_the_cpus_models(graphs, mill, days):
     stopping = OPTIONS | {"valid_days": None, "valid_fraction": 0.3, "epochs": 50, "patience": 2}
+    stopping["train_days"] = "0-1"  # The continued model is judged on day 2.
     found, expected = (mill.train(backend=each, **stopping) for each in (GPU, CPU))
     assert found.best_epoch < metrics_of(found.path)["epochs"] < 50
     assert_same_model(found, expected)

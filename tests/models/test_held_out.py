@@ -51,6 +51,8 @@ def test_default_fit_gives_the_model_that_fit_days_gives(mill, base, days, tmp_p
     assert contents(base) == before
     scores = scores_in(mill.predict(days[2], model="lr", out=tmp_path / "scores.parquet").path)
     assert result.log_loss == pytest.approx(log_loss(ROWS["label"][600:], scores), abs=1e-5)
+    prepared = mill.predict(base / "crit_parquet", model="lr", out=tmp_path / "scores.parquet")
+    np.testing.assert_allclose(scores_in(prepared.path)[600:], scores, atol=1e-6)
     mill.train(valid_days=2, **QUICK)
     assert "write:" not in last_log(base)  # The copy is kept.
     mill.prepare(fit_days="0-1")

@@ -95,7 +95,7 @@ def test_one_day_without_clusters(browser, mill, base, tmp_path):
 def test_models_are_compared(browser, mill, base):
     for number in range(2):
         write_text(base / f"crit_orig/day_{number}", make_rows(300, number))
-    mill.prepare()
+    mill.prepare(recipe="dlrm")  # Only a benchmark's recipe keeps a fit on the validation rows.
     first = mill.report()
     results = [mill.train(model=kind, valid_days=1, epochs=2) for kind in ("fm", "lr", "lr")]
     (results[1].path / "metrics.json").write_text("{}")

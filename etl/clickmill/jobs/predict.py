@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +14,7 @@ from clickmill.errors import DataError, UsageError, WorkspaceError, require_extr
 from clickmill.jobs import predict_tasks
 from clickmill.jobs.destination import check_outside_results
 from clickmill.jobs.predict_tasks import SCORES, CheckedModel
+from clickmill.jobs.refit import kept_copy
 from clickmill.jobs.results import PredictResult
 from clickmill.jobs.session import Session, Step
 from clickmill.models.hard_links import replace_hard_links
@@ -50,7 +52,8 @@ def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
     # Leaving a row out would move every later score, so `skip` also writes a null in its place.
     bad_rows = "stop" if options.get("bad_rows", "stop") == "stop" else "skip"
     reading = ReadSettings(bad_rows, options.get("pad_short_rows", False))
-    steps = [step for day in days for step in _steps(model, day, reading, folder)]
+    readable = [_with_kept_copies(session, model, day) for day in days]
+    steps = [step for day in readable for step in _steps(model, day, reading, folder)]
     replace_hard_links(root / MODELS, session.progress.warn)
     session.runtime.capacity(PART_ROWS)
     folder.mkdir(parents=True, exist_ok=True)
@@ -125,6 +128,13 @@ def _metadata(path: Place) -> dict[bytes, bytes]:
         return {}
     with open_parquet(path) as file:
         return dict(file.metadata.metadata or {})
+
+
+def _with_kept_copies(session: Session, model: Model, day: Day) -> Day:
+    """If `train` made its own fit, its copy of crit_parquet/ has the ids that the model needs."""
+    copy_of = partial(kept_copy, session.workspace, fingerprint=model.card.transform)
+    files = [(isinstance(file, Path) and copy_of(file)) or file for file in day.files]
+    return replace(day, files=tuple(files))
 
 
 def _steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Iterator[Step]:

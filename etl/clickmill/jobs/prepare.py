@@ -20,6 +20,7 @@ from clickmill.jobs.prepared import (
     mention_others_files,
 )
 from clickmill.jobs.recipes import prepare_settings
+from clickmill.jobs.refit import REFIT
 from clickmill.jobs.results import PrepareResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.staging import ParquetTarget
@@ -263,7 +264,8 @@ class Preparation:
         ]
         for name in withdrawn:
             self._session.progress.say(f"{name} belongs to the earlier rows, and is removed.")
-        return dict.fromkeys(withdrawn)
+        # The copy of the earlier rows that `train` kept would only take room.
+        return dict.fromkeys([*withdrawn, *results.keys() & {REFIT}])
 
     def _warn(self, fit: Fit) -> None:
         warn, synthetic = self._session.progress.warn, self._sources[0].synthetic

@@ -135,7 +135,7 @@ class Refit:
         plan = self._prepared, self._known, self._division, self._given
         parts, files = RefitWriter(self._session, site, *plan).run()
         if not keep:
-            shutil.rmtree(site.scratch, ignore_errors=True)
+            site.clear_scratch()
             return self._rows_in(site.drafts, parts)
         self._keep(site, parts, files)
         self.clear(job)

@@ -9,7 +9,7 @@ import msgspec
 from clickmill.jobs import refit_tasks, tasks
 from clickmill.jobs.division import PreparedDays
 from clickmill.jobs.refit_tasks import DecodedPart, RawPart
-from clickmill.jobs.remembering import find_counted, named_days
+from clickmill.jobs.remembering import counted_by_name, find_counted, named_days
 from clickmill.jobs.session import Session, Step
 from clickmill.jobs.staging import Staged, Staging, part_path
 from clickmill.jobs.survey import Source
@@ -25,10 +25,10 @@ from clickmill.workspace.worksite import Worksite
 
 def raw_sources(session: Session, known: PreparedDays, days: Sequence[str]) -> dict[str, Source]:
     """Returns those of the days whose raw files are still the ones that were prepared."""
-    named, sources = named_days(session), {}
+    named, counts, sources = named_days(session), counted_by_name(session.workspace), {}
     for name in days:
         day, counted = named.get(name), known.counted[name]
-        if day and day.available and find_counted(day, session.workspace) is counted:
+        if day and day.available and find_counted(day, counts, session.workspace) is counted:
             sources[name] = Source(day, counted, False, counted.part_rows, counted.reading)
     return sources
 

@@ -210,7 +210,8 @@ class Session:
         """A failed command may have dropped, renamed or moved days that earlier results need."""
         manifest = self.workspace.manifest
         days = [*self._counted_before, *manifest.counted]
-        manifest.counted = list({(d.name, d.key, d.cut, *d.sources): d for d in days}.values())
+        distinct = {(d.name, d.key, d.cut, d.partitions, *d.sources): d for d in days}
+        manifest.counted = list(distinct.values())
         with contextlib.suppress(OSError, WorkspaceError):
             self.workspace.save()
 

@@ -1,5 +1,6 @@
 """Opens Parquet files, and reads the footers of raw ones within limits."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
@@ -32,9 +33,11 @@ def open_parquet(path: Place, **options: object) -> Iterator[pq.ParquetFile]:
             is_local = isinstance(path, Path)
             # A remote file is read in few large requests, rather than many small ones.
             options.setdefault("pre_buffer", not is_local)
+            # Given a name as text, pyarrow would spell it in UTF-8 whatever the locale.
+            file = pa.OSFile(os.fsencode(str(path))) if is_local else path.open("rb")
             yield stack.enter_context(
                 pq.ParquetFile(
-                    path if is_local else stack.enter_context(path.open("rb")),
+                    stack.enter_context(file),
                     buffer_size=READ_BUFFER_BYTES,
                     page_checksum_verification=True,
                     **options,

@@ -25,6 +25,10 @@ class Worksite:
         path = self.drafts / name
         return {name: (path, write_file(path, [documents.encode_readably(document)]))}
 
+    def clear(self) -> None:
+        self.clear_scratch()
+        self.clear_drafts()
+
     def clear_scratch(self) -> None:
         _remove(self.scratch)
 

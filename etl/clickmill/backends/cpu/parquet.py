@@ -15,7 +15,17 @@ import pyarrow as pa
 
 from clickmill.backends.cpu import bits, pages
 from clickmill.backends.cpu.counting import distinct
-from clickmill.backends.cpu.thrift import Value, binary, i32, i64, list_of, struct, varint
+from clickmill.backends.cpu.thrift import (
+    FALSE,
+    Value,
+    binary,
+    i8,
+    i32,
+    i64,
+    list_of,
+    struct,
+    varint,
+)
 from clickmill.backends.steps import OutputColumn
 from clickmill.schema import CODE_GROUP, PARQUET_MAGIC, Array, ChunkFacts, Codes, Column, Schema
 
@@ -23,7 +33,7 @@ PAGE_ROWS = 1 << 17
 
 _TYPES = {"int32": i32(1), "uint32": i32(1), "int64": i32(2), "float32": i32(4)}
 _REQUIRED, _OPTIONAL, _ZSTD, _UINT_32 = i32(0), i32(1), i32(6), i32(13)
-_UNSIGNED_32_BITS = struct({10: struct({1: Value(3, bytes([32])), 2: Value(2, b"")})})
+_UNSIGNED_32_BITS = struct({10: struct({1: i8(32), 2: FALSE})})
 """The logical type of uint32. Older readers know only its converted type, `_UINT_32`."""
 _PLAIN, _RLE, _RLE_DICTIONARY = map(i32, (pages.PLAIN, pages.RLE, pages.RLE_DICTIONARY))
 _DATA_PAGE, _DICTIONARY_PAGE = i32(pages.DATA_PAGE), i32(pages.DICTIONARY_PAGE)

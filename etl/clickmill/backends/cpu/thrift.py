@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-_TRUE, _FALSE, _I32, _I64, _BINARY, _LIST, _STRUCT = 1, 2, 5, 6, 8, 9, 12
+_TRUE, _FALSE, _I8, _I32, _I64, _BINARY, _LIST, _STRUCT = 1, 2, 3, 5, 6, 8, 9, 12
 _SHORT_LIST = 15
 
 
@@ -12,12 +12,20 @@ class Value(NamedTuple):
     encoded: bytes
 
 
+FALSE = Value(_FALSE, b"")
+"""A boolean field has its value in its header."""
+
+
 def varint(number: int) -> bytes:
     encoded = bytearray()
     while number >= 0x80:
         encoded.append(number & 0x7F | 0x80)
         number >>= 7
     return bytes([*encoded, number])
+
+
+def i8(number: int) -> Value:
+    return Value(_I8, bytes([number]))
 
 
 def i32(number: int) -> Value:
