@@ -5,7 +5,7 @@ from functools import partial
 
 from benchmarks.gpu.bench import Bench
 from benchmarks.gpu.contenders import CPU, GPU, Contender, Sample, missing, take_turns
-from benchmarks.gpu.jobs import prepared, run_job
+from benchmarks.gpu.jobs import output_folder, run_job
 from benchmarks.gpu.options import DAYS
 from benchmarks.gpu.verdicts import Verdicts
 from benchmarks.measure import emptied
@@ -19,7 +19,9 @@ def bench_train(bench: Bench, verdicts: Verdicts) -> None:
     if reason := missing("torch") or _without_cuda(bench):
         verdicts.note(f"Left out: train, as {reason}.")
         return
-    base, day_rows = prepared(bench, CPU), bench.options.rows // DAYS
+    base, day_rows = emptied(output_folder(bench, "train", CPU)), bench.options.rows // DAYS
+    # The fit leaves the validation day out, so that `train` has no rows to prepare again.
+    run_job(bench, CPU, base, ["prepare", bench.raw_days("text"), "--fit-days", f"0,2-{DAYS - 1}"])
     valid_rows = min(day_rows, MAX_VALID_ROWS)
     # Without a holdout neither backend stops early, so both take the same steps.
     flags = ["--train-days", 0, "--epochs", 1, "--holdout-rows", 0, "--batch-size", BATCH_ROWS]
