@@ -17,6 +17,7 @@ import clickmill
 from clickmill.merlin import environment, process
 from tests.support import oracle
 from tests.support.commands import Command, contents, last_log, wait_until, write_times
+from tests.support.listeners import assert_closed_to_strangers
 from tests.support.rows import as_table, make_rows, with_cell, write, write_hub, write_text
 
 TOLERANCE = 1e-4
@@ -123,6 +124,25 @@ def test_what_cannot_be_worked_round_is_refused(python, mill, base, tmp_path):
     with pytest.raises(clickmill.DataError, match="line 250, column C7"):
         mill.prepare(bad, engine="nvtabular", replace=True)
     assert not (base / "crit_parquet").exists()
+
+
+@pytest.mark.slow
+def test_engine_refuses_strangers_at_every_port(python, base, tmp_path):
+    day, ledger = (
+        write_text(tmp_path / "day_0", make_rows(3000)),
+        base / ".clickmill/drafts/prepare",
+    )
+    options = "--engine=nvtabular", "--part-rows=100", "--workers=1"
+    command = Command("prepare", day, "--base-dir", base, *options)
+    command.await_state(lambda: any(ledger.glob("*.draft")))
+    command.process.send_signal(signal.SIGSTOP)  # So that the job cannot end meanwhile.
+    try:
+        others = [each for each in command.processes() if each.pid != command.process.pid]
+        # clickmill's worker, and NVTabular's scheduler, nanny and worker.
+        assert_closed_to_strangers(others, 4)
+    finally:
+        command.process.send_signal(signal.SIGCONT)
+    command.finish()
 
 
 @pytest.mark.slow

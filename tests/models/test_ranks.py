@@ -49,11 +49,11 @@ def test_killed_and_stopped_runs_end_with_the_same_weights(train, base):
     assert not (base / ".clickmill/training").exists()
 
 
-def test_two_ranks_stay_on_loopback_report_a_lost_one_and_resume(train, base):
+def test_two_ranks_listen_nowhere_report_a_lost_one_and_resume(train, base):
     clickmill_command(*train, "--workers=2")
     command = Command(*train, "--workers=2")
     command.await_state(lambda: checkpointed_step(base))
-    assert command.listening_hosts() == {"127.0.0.1"}
+    assert not command.listening_hosts()
     ranks_of(command)[1].kill()
     assert "was ended by SIGKILL" in command.finish(1).stderr
     assert not command.processes()

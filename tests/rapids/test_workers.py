@@ -3,8 +3,8 @@
 import contextlib
 import inspect
 import os
+import socket
 import sys
-from collections import Counter
 
 import psutil
 import pytest
@@ -14,12 +14,15 @@ from clickmill.runtime.choice import Choice
 from clickmill.runtime.cuda import CudaOrders, CudaWorkers, _transports
 from clickmill.runtime.external import capacity_of
 from clickmill.runtime.local import CLUSTER_OPTIONS
+from clickmill.runtime.nccl import confine_on_cluster
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm import crew
 from clickmill.runtime.slurm.meeting import Meeting
 from clickmill.runtime.slurm.network import tls_options
 from clickmill.runtime.slurm.place import Place
+from clickmill.runtime.tls import Credentials
 from tests.support.commands import wait_until
+from tests.support.listeners import assert_closed_to_strangers, listeners
 
 ORDERS = [
     CudaOrders(("2", "3"), 4, 0.25, ()),
@@ -47,7 +50,7 @@ def test_cluster_options_are_named_parameters(orders):
 
     takers = LocalCUDACluster, LocalCluster, Nanny
     named = {name for each in takers for name in inspect.signature(each).parameters}
-    assert orders.cluster_options("folder").keys() <= named
+    assert orders.cluster_options("folder", Credentials.generate()).keys() <= named
     inspect.signature(initialize).bind(**_transports(orders.ucx))
 
 
@@ -97,8 +100,8 @@ def test_each_gpu_gets_a_worker_on_the_granted_cores(
             task = client.submit(os.sched_getaffinity, 0, workers=[address], pure=False)
             assert task.result() == {core}
         started = psutil.Process().children(recursive=True)
-        sockets = [each for process in started for each in process.net_connections()]
-        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+        assert {host for host, _ in listeners(started)} == {"127.0.0.1"}
+        assert_closed_to_strangers(started, 5)  # The scheduler, two workers and their nannies.
     assert ("affinity for GPU failed" in log.read_text()) == (not near_cores_exist)
     wait_until(lambda: all(_has_ended(process) for process in started))
 
@@ -114,7 +117,7 @@ def test_slurm_ranks_workers_join_over_tls(tmp_path, monkeypatch):
     monkeypatch.setattr(crew, "choose_locally", lambda _: Choice("gpu", "", cards, ("Dask-CUDA",)))
     meeting = Meeting(tmp_path / "a launch")
     meeting.open()
-    workers = crew.Crew(Place("launch", 0, 1, (), "node"), RuntimeSettings(backend="gpu"), True)
+    workers = crew.Crew(Place("launch", 0, 1, (), "node"), RuntimeSettings(backend="gpu"))
     options = CLUSTER_OPTIONS | {"protocol": "tls://", "security": Security(**tls_options(meeting))}
     with (
         LocalCluster(n_workers=0, **options) as cluster,
@@ -128,11 +131,36 @@ def test_slurm_ranks_workers_join_over_tls(tmp_path, monkeypatch):
         assert sorted(first.values()) == ["2", "3"]
         assert capacity_of(client, 0, is_asked=False).part_rows == 800_000
         started = psutil.Process().children(recursive=True)
-        sockets = [each for process in started for each in process.net_connections()]
-        hosts = Counter(each.laddr.ip for each in sockets if each.status == "LISTEN")
-        # Each worker and its nanny speak TLS, and each worker has an HTTP port.
-        assert hosts == {"127.0.0.2": 4, "127.0.0.1": 2}
+        assert {host for host, _ in listeners(started)} == {"127.0.0.2"}
+        assert_closed_to_strangers(started, 4)  # Two workers and their nannies.
     wait_until(lambda: all(_has_ended(process) for process in started))
+
+
+def test_nccl_listens_on_loopback_and_drops_a_client_without_its_magic(tmp_path, monkeypatch):
+    """The real NCCL opens its first listener in the scheduler, and needs no GPU for that."""
+    (tmp_path / "sitecustomize.py").write_text(CARDS)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("NEAR_CORES", "[0]")
+
+    def open_listener():
+        from raft_dask.common.nccl import nccl
+
+        nccl.get_unique_id()
+
+    orders = CudaOrders(("0",), 1, None, ())
+    with contextlib.closing(CudaWorkers(orders, tmp_path / "workers.log")) as workers:
+        client = workers.connect(300)
+        started = psutil.Process().children(recursive=True)
+        before = set(listeners(started))
+        confine_on_cluster(client, None)
+        client.run_on_scheduler(open_listener)
+        [address] = set(listeners(started)) - before
+        assert address[0] == "127.0.0.1"
+        with socket.create_connection(address, 60) as connection:
+            connection.sendall(bytes(64))
+            with contextlib.suppress(ConnectionResetError):
+                assert connection.recv(1) == b""
+        assert address in listeners(started)
 
 
 def _has_ended(process):

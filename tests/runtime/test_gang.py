@@ -26,7 +26,7 @@ def watch(tmp_path, monkeypatch):
             (tmp_path / f"{rank}.steps").write_text(text)
         offer, said = Offer("here", len(steps), [], 1, 0), []
         with closing(Members(RuntimeSettings(), offer, LOOPBACK, tmp_path)) as members:
-            members.start(Muster("tests.support.member", str(tmp_path), len(steps), ("", 0)), 0)
+            members.start(Muster("tests.support.member", str(tmp_path), len(steps), ""), 0)
             wait_until(lambda: said.extend(members.poll()) or said)
             deadline = time.monotonic() + seconds
             while time.monotonic() < deadline:

@@ -63,8 +63,8 @@ def test_submitted_job_is_private_and_equals_a_local_run(slurm, run, base, asser
         assert slurm.manage("on", "node2", *knock).strip() == "[True, False, False, False]"
         for node, tls_ports in zip(NODES, (2, 1, 1, 1), strict=True):
             sockets = slurm.manage("on", node, "ss", "-Hltnp").splitlines()
-            hosts = [line.split()[3].partition(":")[0] for line in sockets if "python" in line]
-            assert sorted(hosts) == [f"10.77.0.{node[-1]}"] * tls_ports + ["127.0.0.1"] * tls_ports
+            ports = [line.split()[3] for line in sockets if "python" in line]
+            assert [port.partition(":")[0] for port in ports] == [f"10.77.0.{node[-1]}"] * tls_ports
     assert json.loads(job.finish().stdout)["rows"] == 100_000
     assert_right()
     assert working_nodes(base) == NODES
@@ -120,6 +120,14 @@ def test_each_granted_gpu_gets_a_worker(slurm, base, tmp_path):
     assert "node1, node2: 2 GPU workers" in log
     assert "Backend: gpu." in log
     oracle.assert_workspace(base, rows)
+
+
+def test_tasks_that_are_bound_to_a_gpu_each_get_a_worker(slurm, base, tmp_path):
+    day = write_text(tmp_path / "day_0", make_rows(100))
+    options = ["--nodes=1", "--ntasks=2", "--gpus=2", "--gpu-bind=single:1"]
+    command = "stats", day, "--base-dir", base, "--backend=gpu"
+    job = slurm.srun(tmp_path, options, *command, env={"CLICKMILL_CUDA_ON_HOST": "1"}).finish()
+    assert "node1, node1: 1 GPU worker" in job.stderr
 
 
 def test_ready_script_passes_its_variables_on_where_sbatch_exports_few(slurm, base, tmp_path):

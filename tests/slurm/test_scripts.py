@@ -85,6 +85,9 @@ def test_container_sees_the_workspace_and_the_inputs(tmp_path, monkeypatch):
         ("--mount a -- run", "are for --container"),
         ("--container a.sif --mount /a,b -- run", "cannot mount /a,b"),
         ("--ucx nvlink -- run --backend cpu", "--ucx needs a GPU"),
+        ("--ucx nvlink --trusted-network ib0 -- run", "add --trusted-network all"),
+        ("--nodes 2 -- train --model lr --valid-days 1", "needs --trusted-network"),
+        ("--nodes 2 --interface ib0 -- cluster --solver cuml", "needs --trusted-network"),
     ],
 )
 def test_mistakes_are_found_before_the_queue(arguments, words):
@@ -105,10 +108,29 @@ def test_failed_set_up_is_named_and_an_early_signal_is_a_clean_stop(tmp_path):
     assert run_script(script("--setup", "kill -USR1 $$", "run"), tmp_path).returncode == 75
 
 
-def test_ucx_is_warned_of():
-    result = CliRunner().invoke(commands, ["slurm", "script", "--ucx", "infiniband", "run"])
-    assert "UCX has no TLS" in result.stderr
-    assert "export CLICKMILL_UCX=infiniband" in result.stdout
+def test_trusted_network_reaches_the_job_and_one_node_needs_none():
+    text = script("--ucx", "infiniband", "--trusted-network", "all", "run")
+    assert "export CLICKMILL_UCX=infiniband\nexport CLICKMILL_TRUSTED_NETWORK=all" in text
+    train = "train", "--model=lr", "--valid-days=1"
+    assert "TRUSTED_NETWORK=ib0" in script("--nodes=2", "--trusted-network=ib0", *train)
+    assert "--trusted-network=ib0" in script("--nodes=2", *train, "--trusted-network=ib0")
+    assert "trusted" not in script(*train).lower()
+
+
+def test_wait_asks_the_cluster_that_took_the_job(tmp_path, monkeypatch):
+    """Slurm's --clusters needs an accounting database, so two scripts stand in for its programs."""
+    write(tmp_path / "sbatch", b"#!/bin/sh\ncat >/dev/null\necho '7;far'\n").chmod(0o755)
+    scontrol = b"""#!/bin/sh
+[ "$*" = "--clusters=far show job 7" ] && status=3 || status=9
+echo "JobState=FAILED Reason=None Reboot=0 ExitCode=$status:0"
+"""
+    write(tmp_path / "scontrol", scontrol).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    submit = "slurm", "submit", "--sbatch=--clusters=far"
+    waited = CliRunner().invoke(commands, [*submit, "--wait", "run"])
+    assert waited.exit_code == 3
+    assert "Submitted job 7 to the cluster far" in waited.stderr
+    assert CliRunner().invoke(commands, [*submit, "run"]).stdout == "7\n"
 
 
 def test_scripts_pass_shellcheck_and_containerfiles_hadolint(tmp_path):

@@ -13,15 +13,25 @@ def test_two_nodes_train_and_go_on_after_one_is_killed(slurm, mill, base, tmp_pa
     mill.prepare()
     options = {"model": "dlrm", "valid_days": 1, "epochs": 2, "checkpoint_seconds": 0.2}
     train = "train", "--base-dir", base, *flags(options)
-    job = slurm.submit(tmp_path, ["--nodes", 2], *train)
+    refused = slurm.srun(tmp_path, ["--nodes=2"], *train, "--interface=eth0").finish(2)
+    assert refused.output.count("Training on several nodes needs --trusted-network") == 1
+    assert not list(base.glob("runs/slurm-*"))
+    job = slurm.submit(tmp_path, ["--nodes", 2, "--trusted-network", "eth0"], *train)
     job.await_state(lambda: checkpointed_step(base))
+    assert job.listening_hosts() == {"10.77.0.1", "10.77.0.2"}
     kill(job.on("node2", "rank"))
     assert "was lost" in job.finish(1).output
-    assert (
-        "Resuming from the checkpoint"
-        in slurm.srun(tmp_path, ["--nodes=2"], *train).finish().output
-    )
+    resumed = slurm.srun(tmp_path, ["--nodes=2"], *train, env={"CLICKMILL_TRUSTED_NETWORK": "all"})
+    assert "Resuming from the checkpoint" in resumed.finish().output
     found = metrics_of(base / "models/dlrm/1")
     assert (found["ranks"], found["rows"]) == (2, 40_000)
     assert found["auc"] > 0.6
     assert not list(base.glob("runs/*/private"))
+
+
+def test_two_tasks_on_one_node_need_no_trusted_network(slurm, mill, base, tmp_path):
+    mill.synth(days="0-1", rows=2000)
+    mill.prepare()
+    train = "train", "--base-dir", base, "--model=lr", "--valid-days=1", "--epochs=1"
+    slurm.srun(tmp_path, ["--nodes=1", "--ntasks=2"], *train).finish()
+    assert metrics_of(base / "models/lr/1")["ranks"] == 2

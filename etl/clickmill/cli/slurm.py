@@ -17,9 +17,12 @@ from clickmill.cli import options
 from clickmill.cli.options import option
 from clickmill.cli.running import STOPPED, reporting
 from clickmill.errors import UsageError
+from clickmill.runtime import trust
 from clickmill.runtime.stopping import stoppable
 
 _COUNT = click.IntRange(min=1)
+_PASSED_ON = *options.SLURM_OPTIONS, "ucx", "trusted_network"
+"""These options of `submit` reach the job as variables."""
 
 _batch_options = options.together(
     option("--nodes", "Nodes.  [default: 1]", "N", type=_COUNT),
@@ -77,32 +80,33 @@ def submit(wait: bool | None, **given: Any) -> None:
     with reporting():
         job = submitting.submit(_script(given))
         log = (submitting.describe(job) or {}).get("StdErr", "where Slurm puts it")
-        click.echo(f"Submitted job {job}. Its log: {log}", err=True)
+        where = f" to the cluster {job.cluster}" if job.cluster else ""
+        click.echo(f"Submitted job {job.id}{where}. Its log: {log}", err=True)
         if wait and "%" in os.path.basename(log):
             click.echo("Warning: only a log whose name has no % but %j can be followed.", err=True)
         if not wait:
-            click.echo(job)
+            click.echo(job.id)
             return
         try:
             sys.exit(stoppable(lambda: submitting.follow(job), [signal.SIGINT]))
         except KeyboardInterrupt:
-            click.echo(f"Job {job} goes on. `scancel {job}` stops it.", err=True)
+            cancel = shlex.join(job.command("scancel"))
+            click.echo(f"Job {job.id} goes on. `{cancel}` stops it.", err=True)
             sys.exit(STOPPED)
 
 
 def _script(given: dict[str, Any]) -> str:
-    from clickmill.runtime.cuda import UCX_WARNING
     from clickmill.runtime.slurm.batch import Batch
     from clickmill.runtime.slurm.place import Roles
 
     command = given["command"][given["command"][0] == "clickmill" :]
     job = _parsed(command, given)
     layout = {name: bool(job.get(name)) for name in ("dedicated_head", "dedicated_client")}
-    if job.get("ucx"):
-        click.echo(f"Warning: {UCX_WARNING}", err=True)
     given["gpus_per_node"] = given["gpus_per_node"] or str(job.get("gpus_per_node") or 0)
     names_nodes = any(re.match(r"(#SBATCH\s+)?(-N|--nodes)", line) for line in given["sbatch"])
     nodes = sum(layout.values()) + 1 if names_nodes else given["nodes"] or 1
+    if nodes > 1:
+        _check_trust(command[0], job)
     directives = {
         "nodes": given["nodes"] or 1,
         "exclusive": not given["cpus_per_node"],
@@ -111,7 +115,7 @@ def _script(given: dict[str, Any]) -> str:
         **{name: given[name] for name in ("mem", "partition", "account", "time", "requeue")},
         **({"output": "clickmill-%j.json", "error": "clickmill-%j.log"} if job["json"] else {}),
     }
-    passed_on = {name: given[name] for name in (*options.SLURM_OPTIONS, "ucx") if given[name]}
+    passed_on = {name: given[name] for name in _PASSED_ON if given[name]}
     program, setup = [sys.executable, "-P", "-m", "clickmill"], list(given["setup"])
     if given["container"]:
         program = [*_in_container(given, job), "clickmill"]
@@ -149,13 +153,21 @@ def _parsed(command: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
         raise UsageError(
             "A submitted job runs on its own nodes. Leave out --scheduler and --slurm."
         )
-    for name in (n for n in (*options.SLURM_OPTIONS, "ucx") if given[n] and n not in job):
+    for name in (n for n in _PASSED_ON if given[n] and n not in job):
         raise UsageError(f"{command[0]} has no use for --{name.replace('_', '-')}. Leave it out.")
-    job |= {n: given[n] for n in (*options.SLURM_OPTIONS, "ucx") if given[n] and not job.get(n)}
+    job |= {n: given[n] for n in _PASSED_ON if given[n] and not job.get(n)}
     kind = OF_COMMAND.get(command[0], RunOptions)
     known = {name: job[name] for name in job if name in kind.__optional_keys__}
     checked(known | ({"days": 0} if command[0] == "dask-main" else {}), kind)
     return job
+
+
+def _check_trust(command: str, job: dict[str, Any]) -> None:
+    """A job on several nodes would refuse this too, but only after its wait in the queue."""
+    if command == "train":
+        trust.require_trusted_network(trust.TRAINING, job["trusted_network"])
+    elif job.get("solver") == "cuml" and job.get("algorithm") != "dbscan":
+        trust.require_trusted_network(trust.CUML, job["trusted_network"])
 
 
 def _is_job(command: click.Command) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.errors import ResourceError, UsageError
+from clickmill.runtime.tls import Credentials
 
 SCRIPT = Path(__file__).with_name("script.py")
 
@@ -35,6 +36,8 @@ class Script:
                     f"--nvtabular-python {python} cannot be run ({error.strerror}).\n"
                     "Name a Python that has NVTabular, or leave the option out to have one built."
                 ) from None
+        # NVTabular's environment may lack the library that makes certificates.
+        self.order(**Credentials.generate().security_options())
 
     def order(self, **order: Any) -> None:
         assert self._process.stdin

@@ -1,8 +1,9 @@
 """Runs NVTabular on Dask, in NVTabular's own environment. It needs Python 3.8 and no clickmill.
 
-Each line of standard input is an order in JSON, and each line of standard output an answer. When
-the input closes, this process and its workers end. The rows are Parquet files of float64 columns
-with nulls: pandas 1.5 has no fast integers that can be missing.
+The first line of standard input has the keywords of Dask's `Security`, in JSON. Each later line is
+an order, and each line of standard output an answer. When the input closes, this process and its
+workers end. The rows are Parquet files of float64 columns with nulls: pandas 1.5 has no fast
+integers that can be missing.
 """
 
 from __future__ import annotations
@@ -22,6 +23,11 @@ warnings.filterwarnings("ignore")
 
 FIRST_ID = 3
 LOOPBACK = "127.0.0.1"
+
+
+def dask_setup(server: Any) -> None:
+    """Dask calls this on the scheduler and each worker. Their HTTP ports ask for no certificate."""
+    server.http_server.stop()
 
 
 def read_part(path: str, on_gpu: bool, with_guard: bool) -> Any:
@@ -54,13 +60,15 @@ def write_part(rows: Any, path: str, columns: list[list[str]], metadata: dict[st
 
 
 class Engine:
-    def __init__(self, answer: Callable[..., None], order: dict[str, Any]) -> None:
+    def __init__(
+        self, answer: Callable[..., None], security: dict[str, Any], order: dict[str, Any]
+    ) -> None:
         import nvtabular
         from merlin.core.compat import HAS_GPU, cudf
 
         self._answer, self._dense = answer, order["dense"]
         self._on_gpu = order["backend"] != "cpu" and bool(HAS_GPU and cudf)
-        self._order = order
+        self._security, self._order = security, order
         self._client: Any = None
         answer(version=nvtabular.__version__, on_gpu=self._on_gpu)
 
@@ -125,15 +133,24 @@ class Engine:
 
     def _start_workers(self) -> Any:
         import dask
-        from distributed import Client, LocalCluster
+        from distributed import Client, LocalCluster, Security
 
         routes = "distributed.scheduler.http.routes", "distributed.worker.http.routes"
         dask.config.set({name: [] for name in routes})
+        # The scheduler imports from a folder in this one. Any user could have made Dask's default.
+        dask.config.set({"temporary-directory": os.path.abspath(self._order["scratch"])})
         options: dict[str, Any] = {
             "host": LOOPBACK,
+            "protocol": "tls://",
+            "security": Security(**self._security),
             "scheduler_port": 0,
             "dashboard_address": None,
-            "scheduler_kwargs": {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
+            "scheduler_kwargs": {
+                "dashboard": False,
+                "dashboard_address": f"{LOOPBACK}:0",
+                "preload": [__name__],
+            },
+            "preload": [__name__],
             "local_directory": self._order["scratch"],
         }
         if self._on_gpu:
@@ -179,7 +196,7 @@ def main() -> None:
     listener = threading.Thread(target=listen)
     listener.start()
     try:
-        engine = Engine(answer, orders.get())
+        engine = Engine(answer, security=orders.get(), order=orders.get())
         while True:
             order = orders.get()
             {"fit": engine.fit, "apply": engine.apply}[order["order"]](order)

@@ -1,6 +1,5 @@
 """One rank of a training run: `python -m clickmill.models.rank SEAT`."""
 
-import datetime
 import warnings
 from pathlib import Path
 
@@ -9,8 +8,6 @@ import msgspec
 from clickmill.errors import ResourceError
 from clickmill.runtime.gang.member import Link, Seat, take_part
 
-WAIT = datetime.timedelta(hours=2)
-"""For another rank's checkpoint. A lost rank is noticed by its silence, much sooner."""
 MAX_DECODE_THREADS = 8
 """Arrow's allocator keeps memory for each thread, so the job's memory check needs a bound."""
 
@@ -18,10 +15,10 @@ MAX_DECODE_THREADS = 8
 def train(seat: Seat, link: Link) -> bool:
     import pyarrow as pa
     import torch
-    from torch import distributed
 
     from clickmill.models.course import COURSE, Course
     from clickmill.models.loading import Share
+    from clickmill.models.process_group import join_process_group
     from clickmill.models.training import Training
 
     folder = Path(seat.folder)
@@ -35,11 +32,7 @@ def train(seat: Seat, link: Link) -> bool:
     try:
         if seat.size > 1:
             _import_torchrec()
-            store = distributed.TCPStore(  # type: ignore[attr-defined]
-                *seat.address, seat.size, seat.rank == 0, WAIT, master_listen_fd=seat.listener
-            )
-            backend = "gloo" if seat.gpu is None else "nccl"
-            distributed.init_process_group(backend, None, WAIT, seat.size, seat.rank, store)
+            join_process_group(seat)
         share = Share(seat.rank, seat.size)
         return Training(course, folder, device, seat.backend, share, link).run()
     except torch.OutOfMemoryError:

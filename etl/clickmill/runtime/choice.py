@@ -21,6 +21,7 @@ from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime.local import module_command, same_imports
 from clickmill.runtime.preflight import OnEach
 from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.slurm.gpus import gpu_binding
 from clickmill.runtime.threads import ThreadPool
 from clickmill.units import format_bytes, format_count
 
@@ -90,7 +91,7 @@ def choose_locally(settings: RuntimeSettings, *, may_run_here: bool = False) -> 
 def choose_on(client: "Client", settings: RuntimeSettings, on_each: OnEach) -> Choice:
     if settings.backend in (None, CPU):
         return Choice(CPU, "It was asked for.")
-    glances = client.run(environment.glance, on_error="ignore")  # A worker may just have died.
+    glances = client.run(_glance, on_error="ignore")  # A worker may just have died.
     for address, (problem, _) in glances.items():
         if problem:
             return _without_gpu(settings, f"on worker {address}, {problem}")
@@ -103,6 +104,12 @@ def choose_on(client: "Client", settings: RuntimeSettings, on_each: OnEach) -> C
         if found.simulated and settings.backend != GPU:
             return Choice(CPU, f"{ON_HOST} is set, and only --backend gpu takes the host build.")
     return _with_gpus([replace(found, gpus=found.gpus[:1]) for found in findings.values()])
+
+
+def _glance() -> tuple[str | None, str]:
+    """Slurm may number each task's own GPUs from 0, so the task is part of a GPU's name."""
+    problem, gpu = environment.glance()
+    return problem, f"{gpu} {os.environ.get('SLURM_PROCID')}" if gpu_binding() else gpu
 
 
 def look_here(

@@ -1,8 +1,9 @@
 """Dask-CUDA's workers, one for each GPU: as a LocalCUDACluster, or by their own command.
 
-`python -m clickmill.runtime.cuda ORDERS` holds a LocalCUDACluster. It prints the scheduler's
-address, and ends with all its processes when its standard input closes. Were the cluster in the
-client, its nannies would run the user's script again, and wait for workers that hang in a driver.
+`python -m clickmill.runtime.cuda ORDERS` holds a LocalCUDACluster. It reads the cluster's
+credentials from standard input, prints the scheduler's address, and ends with all its processes
+when that input closes. Were the cluster in the client, its nannies would run the user's script
+again, and wait for workers that hang in a driver.
 """
 
 import contextlib
@@ -25,15 +26,15 @@ from clickmill.errors import ResourceError
 from clickmill.runtime import local
 from clickmill.runtime.choice import Choice
 from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.tls import Credentials
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Security
 
 UCX_TRANSPORTS = "auto", "nvlink", "infiniband"
-UCX_WARNING = "UCX has no TLS. Anyone who can reach this job's ports can run code as you."
 FIRST_POOL_SHARE = 0.25
 """Of a GPU's memory. The pool grows as it must, and NCCL needs room outside it."""
-PRELOAD = "clickmill.runtime.affinity"
+PRELOADS = "clickmill.runtime.affinity", local.WITHOUT_HTTP
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,13 @@ class CudaOrders:
     """Bytes, or a share of the GPU. None where RMM is not installed."""
     ucx: tuple[str, ...]
 
-    def cluster_options(self, folder: str) -> dict[str, Any]:
+    def security(self, credentials: Credentials) -> "Security | None":
+        """Returns None for UCX, which has no TLS."""
+        from distributed import Security
+
+        return None if self.ucx else Security(**credentials.security_options())
+
+    def cluster_options(self, folder: str, credentials: Credentials) -> dict[str, Any]:
         pool = {"rmm_pool_size": self.pool_size, "rmm_allocator_external_lib_list": ["cupy"]}
         return {
             "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
@@ -52,11 +59,12 @@ class CudaOrders:
             "memory_limit": 0,  # Dask would count mapped files as memory.
             "device_memory_limit": "default",
             "local_directory": folder,
-            "preload": [PRELOAD],
+            "preload": list(PRELOADS),
             **(pool if self.pool_size else {}),
             **_transports(self.ucx),
             **local.CLUSTER_OPTIONS,
-            "protocol": "ucx" if self.ucx else "tcp",
+            "protocol": "ucx" if self.ucx else "tls",
+            "security": self.security(credentials),
         }
 
     def worker_command(self, folder: str) -> list[str]:
@@ -65,7 +73,8 @@ class CudaOrders:
         return [
             *local.module_command("dask", "cuda", "worker"),
             *("--nthreads", str(self.threads), "--memory-limit", "0"),
-            *("--local-directory", folder, "--preload", PRELOAD),
+            *("--local-directory", folder),
+            *(f"--preload={module}" for module in PRELOADS),
             *(pool if self.pool_size else []),
             *(f"--{name.replace('_', '-')}" for name in _transports(self.ucx)),
         ]
@@ -102,6 +111,10 @@ class CudaWorkers:
                 env=os.environ | local.CUDA_ENVIRONMENT | local.same_imports(),
                 start_new_session=True,
             )
+        self._credentials = Credentials.generate()
+        assert self._holder.stdin
+        with contextlib.suppress(BrokenPipeError):  # `connect` reports it.
+            os.write(self._holder.stdin.fileno(), msgspec.json.encode(self._credentials) + b"\n")
 
     @property
     def alive(self) -> bool:
@@ -118,7 +131,9 @@ class CudaWorkers:
                 f"Dask-CUDA's workers did not start.\nSee {self._log}, or use --backend cpu."
             )
         prepare_ucx(self._orders.ucx)
-        return self._stack.enter_context(Client(address, set_as_default=False))  # type: ignore[no-any-return]
+        security = self._orders.security(self._credentials)
+        client = Client(address, security=security, set_as_default=False)
+        return self._stack.enter_context(client)  # type: ignore[no-any-return]
 
     def close(self) -> None:
         with self._holder:
@@ -132,6 +147,7 @@ class CudaWorkers:
 
 
 def _hold_cluster(orders: CudaOrders) -> None:
+    credentials = msgspec.json.decode(sys.stdin.readline(), type=Credentials)
     folder = tempfile.mkdtemp(prefix="clickmill-")
 
     def end() -> NoReturn:
@@ -152,8 +168,8 @@ def _hold_cluster(orders: CudaOrders) -> None:
         import dask
         from dask_cuda import LocalCUDACluster
 
-        dask.config.set(local.SCHEDULER_SETTINGS)
-        cluster = LocalCUDACluster(**orders.cluster_options(folder))
+        dask.config.set(local.scheduler_settings(folder))
+        cluster = LocalCUDACluster(**orders.cluster_options(folder, credentials))
         os.write(to_client, f"{cluster.scheduler_address}\n".encode())
         watcher.join()
     except BaseException:

@@ -1,4 +1,4 @@
-"""A Dask cluster on this machine, which listens on loopback only."""
+"""A Dask cluster on this machine, which listens on loopback and demands its own certificate."""
 
 import contextlib
 import json
@@ -7,9 +7,12 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from clickmill.runtime.tls import Credentials
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 STOP_SECONDS = 3
 PRELOADED = "clickmill.backends.cpu", "clickmill.jobs.tasks"
+WITHOUT_HTTP = "clickmill.runtime.without_http"
 
 CUDA_ENVIRONMENT = {
     # One task runs on each core, so libraries must not start threads of their own.
@@ -35,21 +39,31 @@ WORKER_ENVIRONMENT = CUDA_ENVIRONMENT | {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 25),
     "DASK_DISTRIBUTED__DIAGNOSTICS__NVML": "False",
 }
-SCHEDULER_SETTINGS = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-    # A part that kills this many workers in a row is the cause, not a victim.
-    "distributed.scheduler.allowed-failures": 6,
-}
 CLUSTER_OPTIONS: dict[str, Any] = {
     "host": LOOPBACK,
-    "protocol": "tcp://",
+    "protocol": "tls://",
     "scheduler_port": 0,
     "dashboard_address": None,
-    "scheduler_kwargs": {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
+    "scheduler_kwargs": {
+        "dashboard": False,
+        "dashboard_address": f"{LOOPBACK}:0",
+        "preload": [WITHOUT_HTTP],
+    },
 }
 
 _standing_by: list["LocalWorkers"] = []
+
+
+def scheduler_settings(folder: str) -> dict[str, Any]:
+    """Returns Dask's configuration for a scheduler. `folder` must be closed to other users."""
+    return {
+        # A scheduler imports from a folder in this one. Any user could have made Dask's default.
+        "temporary-directory": folder,
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.profile.enabled": False,
+        # A part that kills this many workers in a row is the cause, not a victim.
+        "distributed.scheduler.allowed-failures": 6,
+    }
 
 
 def module_command(module: str, *arguments: str) -> list[str]:
@@ -101,16 +115,19 @@ class LocalWorkers:
     def connect(self, gpus: Sequence[str | None], threads: int, log: Path) -> "Client":
         """`gpus` has each worker's, or None."""
         import dask
-        from distributed import Client, LocalCluster
+        from distributed import Client, LocalCluster, Security
 
         enter = self._stack.enter_context
-        enter(dask.config.set(SCHEDULER_SETTINGS))
-        silence = logging.CRITICAL + 1
-        cluster = enter(LocalCluster(n_workers=0, silence_logs=silence, **CLUSTER_OPTIONS))
+        folder = enter(tempfile.TemporaryDirectory(prefix="clickmill-"))
+        enter(dask.config.set(scheduler_settings(folder)))
+        security = Credentials.generate().security_options()
+        options = CLUSTER_OPTIONS | {"security": Security(**security)}
+        cluster = enter(LocalCluster(n_workers=0, silence_logs=logging.CRITICAL + 1, **options))
         worker = {
             "scheduler_ip": cluster.scheduler_address,
             "host": LOOPBACK,
             "nthreads": threads,
+            "security": security,
         }
         orders = {"worker": worker, "gpus": gpus, "log": str(log)}
         assert self._supervisor.stdin

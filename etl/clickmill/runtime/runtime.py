@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 from clickmill.backends import GPU, BackendSettings
 from clickmill.backends.gpu.budget import Budget
 from clickmill.errors import ResourceError
-from clickmill.runtime import external, preflight, sizing
+from clickmill.runtime import external, nccl, preflight, sizing
 from clickmill.runtime.choice import Choice, choose_locally, choose_on
-from clickmill.runtime.cuda import UCX_WARNING, CudaWorkers, cuda_orders
+from clickmill.runtime.cuda import CudaWorkers, cuda_orders
 from clickmill.runtime.dispatching import Dispatch
 from clickmill.runtime.granted import granted_cores, granted_memory
 from clickmill.runtime.in_process import THIS_PROCESS, InProcess
@@ -102,8 +102,6 @@ class Runtime:
                 choice = choose_on(self._connection, self._settings, self.on_each_worker)
         if self._settings.backend:
             (self._progress.warn if choice.is_warning else self._progress.say)(str(choice))
-        if choice.gpus and self._settings.ucx:
-            self._progress.warn(UCX_WARNING)
         return choice
 
     @property
@@ -133,6 +131,11 @@ class Runtime:
             self._has_used_gpus = True
             preflight.check_backends_agree(on_each, self._backend_settings, new)
         self._compared.update(new)
+
+    def confine_nccl(self) -> None:
+        """A job calls this before it lets cuML connect the workers by NCCL."""
+        with self.watch.reporting_losses():
+            nccl.confine_on_cluster(self.client, self._settings.trusted_network)
 
     def ask_gpus(self, function: Callable[[BackendSettings], Outcome]) -> dict[str, Outcome]:
         """Returns each living worker's answer by its address. The function must be quick."""

@@ -22,6 +22,8 @@ class RuntimeSettings:
     rmm_pool_size: int | None = None
     ucx: tuple[str, ...] = ()
     solver: str | None = None
+    trusted_network: str | None = None
+    """An interface, or "all". Libraries that cannot authenticate their peers may listen there."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any], **others: Any) -> "RuntimeSettings":

@@ -4,8 +4,8 @@ It loads the libraries and kernels once, while the scheduler is still starting, 
 workers start in milliseconds and share that memory, and a dead one is replaced as fast. Dask's
 Nanny would import everything once for each worker, and would run the user's script again.
 
-Its orders arrive on standard input, as one line of JSON. When that input closes, because the client
-ended or was killed, every process here exits.
+Its orders arrive on standard input, as one line of JSON, so no other user sees the key in them.
+When that input closes, because the client ended or was killed, every process here exits.
 """
 
 import contextlib
@@ -22,6 +22,8 @@ import threading
 import time
 import traceback
 from typing import Any, NoReturn
+
+from clickmill.runtime.local import LOOPBACK, WITHOUT_HTTP
 
 RESTART_PAUSE_SECONDS = 0.1
 
@@ -80,7 +82,8 @@ def _work(options: dict[str, Any], gpu: str | None, folder: str) -> NoReturn:
     async def serve() -> None:
         worker = await Worker(
             **options,
-            dashboard_address="127.0.0.1:0",
+            dashboard_address=f"{LOOPBACK}:0",
+            preload=[WITHOUT_HTTP],
             local_directory=folder,
             # Dask would count mapped files as memory. clickmill budgets its own.
             memory_limit=0,

@@ -1,8 +1,10 @@
 """Runs a gang from its first node, alone or with the other nodes of a Slurm step."""
 
+import os
 import socket
+import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from clickmill.errors import ResourceError
@@ -21,6 +23,9 @@ class Nodes:
     """Just this one, on loopback."""
 
     host = LOOPBACK
+    spans_nodes = False
+    private_folder: Path | None = None
+    """A folder that all ranks on this node see. None stands for the system's temporary folder."""
 
     def gather(self, settings: RuntimeSettings) -> list[Offer]:
         return [Offer.here(settings, granted_cores(), granted_memory())]
@@ -49,11 +54,14 @@ class Gang:
 
     def run(self, module: str, folder: Path, logs: Path, progress: Progress, name: str) -> None:
         members = Members(self._settings, self.offers[0], self._nodes.host, logs)
-        with closing(members), progress.stage(name, [1]) as stage:
-            # torch would listen on every interface, so it is given a socket that is bound already.
-            with socket.create_server((self._nodes.host, 0), backlog=socket.SOMAXCONN) as listener:
-                muster = Muster(module, str(folder), self.size, listener.getsockname())
-                members.start(muster, 0, listener if self.size > 1 else None)
+        with ExitStack() as stack:
+            store, listener = self._open_store(stack)
+            stack.enter_context(closing(members))
+            stage = stack.enter_context(progress.stage(name, [1]))
+            muster = Muster(module, str(folder), self.size, store)
+            members.start(muster, 0, listener)
+            if listener:
+                listener.close()  # The first rank has it now.
             self._nodes.call(muster, self.offers)
             try:
                 self._watch(members, progress, stage)
@@ -66,6 +74,19 @@ class Gang:
             stage.note = ""
             if members.were_stopped:
                 raise KeyboardInterrupt
+
+    def _open_store(self, stack: ExitStack) -> tuple[str | tuple[str, int], socket.socket | None]:
+        """Returns where the ranks find each other, and the socket if that is a port."""
+        if self.size == 1:
+            return os.devnull, None
+        if self._nodes.spans_nodes:
+            # torch would listen on every interface, so it is given a socket that is bound already.
+            listener = socket.create_server((self._nodes.host, 0), backlog=socket.SOMAXCONN)
+            return stack.enter_context(listener).getsockname(), listener
+        folder = tempfile.TemporaryDirectory(
+            prefix="clickmill-", dir=self._nodes.private_folder, ignore_cleanup_errors=True
+        )
+        return os.path.join(stack.enter_context(folder), "store"), None
 
     def _watch(self, members: Members, progress: Progress, stage: Stage) -> None:
         while members.are_running:

@@ -30,10 +30,10 @@ class Seat:
     gpu: int | None
     """None on the CPU, also where the GPU backend's code runs there."""
     threads: int
-    address: tuple[str, int]
-    """Where the first rank listens."""
+    store: str | tuple[str, int]
+    """Where the ranks find each other: a private file on one machine, or else a host and a port."""
     listener: int | None
-    """For that rank, the socket's descriptor."""
+    """For the first rank of several nodes, the descriptor of the socket at that port."""
 
 
 @dataclass(frozen=True)

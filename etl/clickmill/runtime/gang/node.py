@@ -19,6 +19,7 @@ from clickmill import errors
 from clickmill.backends import CPU, GPU
 from clickmill.backends.gpu.environment import VISIBLE, is_simulated
 from clickmill.errors import ResourceError
+from clickmill.runtime import nccl, trust
 from clickmill.runtime.choice import DRIVER_FILE, PROBE_SECONDS, check_granted
 from clickmill.runtime.external import node_name
 from clickmill.runtime.gang.member import DONE, STOPPED, Seat, Word
@@ -74,7 +75,9 @@ class Muster:
     module: str
     folder: str
     size: int
-    address: tuple[str, int]
+    store: str | tuple[str, int]
+    nccl_magic: int = field(default_factory=nccl.new_magic, repr=False)
+    """It is a secret, so members get it in their environment, and not among their arguments."""
 
 
 @dataclass
@@ -92,10 +95,11 @@ class Members:
         self._offer, self._logs = offer, logs
         self._members: list[_Member] = []
         self._selector, self._began = selectors.DefaultSelector(), time.monotonic()
-        interface = _interface_of(host)
-        self._variables = _visible(settings) | same_imports() | {"GLOO_SOCKET_IFNAME": interface}
+        self._interface = _interface_of(host)
+        self._variables = _visible(settings) | same_imports()
         self._variables |= {"OMP_NUM_THREADS": str(offer.threads), "OPENBLAS_NUM_THREADS": "1"}
-        self._variables["NCCL_SOCKET_IFNAME"] = f"={interface}"
+        # gloo must make all its connections at the start, since its listener is then closed.
+        self._variables |= {"GLOO_SOCKET_IFNAME": self._interface, "TORCH_GLOO_LAZY_INIT": "0"}
         # Fresh pages cost a fault each, and every step would map its tensors anew.
         self._variables |= {
             "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
@@ -104,6 +108,9 @@ class Members:
 
     def start(self, muster: Muster, first_rank: int, listener: socket.socket | None = None) -> None:
         offer = self._offer
+        variables = os.environ | self._variables
+        variables |= nccl.nccl_variables(self._interface, muster.nccl_magic)
+        variables.pop(nccl.FIXED_ID, None)
         for index, rank in enumerate(range(first_rank, first_rank + offer.members)):
             passed = [listener.fileno()] if listener and rank == 0 else []
             gpu, log = offer.gpus[index] if offer.gpus else None, self._logs / f"rank-{rank}.log"
@@ -114,7 +121,7 @@ class Members:
                 offer.backend,
                 gpu,
                 offer.threads,
-                muster.address,
+                muster.store,
                 next(iter(passed), None),
             )
             with log.open("ab") as output:
@@ -123,7 +130,7 @@ class Members:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=output,
-                    env=os.environ | self._variables,
+                    env=variables,
                     pass_fds=passed,
                     start_new_session=True,  # Ctrl-C reaches the node's process alone.
                 )
@@ -226,4 +233,5 @@ def _count_gpus(settings: RuntimeSettings) -> int:
 
 def _interface_of(host: str) -> str:
     interfaces = psutil.net_if_addrs().items()
-    return next((n for n, found in interfaces if any(a.address == host for a in found)), "lo")
+    names = (name for name, found in interfaces if any(each.address == host for each in found))
+    return next(names, trust.LOOPBACK_INTERFACE)

@@ -12,6 +12,7 @@ from clickmill.runtime.choice import choose_locally
 from clickmill.runtime.cuda import cuda_orders
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm.children import Child
+from clickmill.runtime.slurm.gpus import own_gpus
 from clickmill.runtime.slurm.meeting import Arrival, Meeting
 from clickmill.runtime.slurm.network import tls_options
 from clickmill.runtime.slurm.place import Place
@@ -19,11 +20,10 @@ from clickmill.units import format_bytes, format_count
 
 
 class Crew:
-    def __init__(self, place: Place, settings: RuntimeSettings, shares_gpus: bool) -> None:
-        """`shares_gpus` tells whether the node's other ranks see the same ones."""
+    def __init__(self, place: Place, settings: RuntimeSettings) -> None:
         self._place, self._settings = place, settings
         choice = choose_locally(settings)
-        gpus = choice.gpus[place.local_rank :: place.neighbours] if shares_gpus else choice.gpus
+        gpus = choice.gpus[own_gpus(place)] if choice.gpus else ()
         self._choice = replace(choice, gpus=gpus)
         memory = place.memory()
         asked = (settings.memory_limit or 0) // place.neighbours

@@ -11,12 +11,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from clickmill.backends import CPU
 from clickmill.errors import ClickmillError, ResourceError, WorkspaceError
+from clickmill.runtime import trust
 from clickmill.runtime.gang.leading import Nodes
 from clickmill.runtime.gang.node import SILENCE_SECONDS, MemberLostError, Members, Muster, Offer
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm import network
 from clickmill.runtime.slurm.children import WARNING_SIGNALS
+from clickmill.runtime.slurm.gpus import own_gpus
 from clickmill.runtime.slurm.meeting import PREFIX, Meeting
 from clickmill.runtime.slurm.place import Place, expand_hosts
 from clickmill.runtime.slurm.ranks import POLLS_PER_SECOND, SlurmSettings
@@ -42,6 +45,11 @@ class SlurmNodes(Nodes):
     def __init__(self, runs: Path, slurm: SlurmSettings) -> None:
         self._place, self._slurm = Place.find(), slurm
         self._meeting = Meeting(runs / f"{PREFIX}{self._place.launch}")
+        nodes = self._place.nodes or expand_hosts(os.environ["SLURM_STEP_NODELIST"])
+        self._peers = [node for node in nodes if node != self._place.node]
+        self.spans_nodes = len(nodes) > 1
+        if self._place.size > 1:  # Each task may be in a container with its own temporary folder.
+            self.private_folder = self._meeting.private
         self._pause = min(
             max(LEAST_PAUSE_SECONDS, self._place.size / POLLS_PER_SECOND), MOST_PAUSE_SECONDS
         )
@@ -51,6 +59,10 @@ class SlurmNodes(Nodes):
 
     def run(self, settings: RuntimeSettings, job: Callable[[Nodes], Result]) -> Result | None:
         """None on every rank but the first, so that the step's status is the job's."""
+        if self.spans_nodes:
+            if self._place.rank and not settings.trusted_network:
+                return None  # The first rank says why.
+            trust.require_trusted_network(trust.TRAINING, settings.trusted_network)
         over = threading.Event()
         beating = threading.Thread(target=self._beat, args=[over], daemon=True)
         try:
@@ -95,12 +107,12 @@ class SlurmNodes(Nodes):
                 raise ResourceError(f"On {self._place.name_of(rank)}: {note.problem}")
 
     def _offer(self, settings: RuntimeSettings) -> Offer:
-        place = self._place
-        nodes = place.nodes or expand_hosts(os.environ["SLURM_STEP_NODELIST"])
-        peers = [node for node in nodes if node != place.node]
-        self.host = network.own_address(place.node, self._slurm.interface, peers)
-        has_own = "SLURM_GPUS_PER_TASK" in os.environ
-        among = slice(None) if has_own else slice(place.local_rank, None, place.neighbours)
+        place, trusted = self._place, settings.trusted_network
+        if self.spans_nodes and trusted == trust.ALL_NETWORKS:
+            self.host = network.own_address(place.node, self._slurm.interface, self._peers)
+        elif self.spans_nodes and trusted:
+            self.host = trust.address_of(place.node, trusted, "--trusted-network")
+        among = slice(None) if settings.backend == CPU else own_gpus(place)
         return Offer.here(settings, place.cores(), place.memory(), among)
 
     def _follow(self, settings: RuntimeSettings) -> None:

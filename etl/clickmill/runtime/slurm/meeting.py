@@ -4,7 +4,6 @@ It is in the workspace, so a rank that reports here has shown that it sees the w
 """
 
 import contextlib
-import datetime
 import errno
 import os
 import shutil
@@ -17,11 +16,11 @@ from typing import TypeVar
 import msgspec
 
 from clickmill.errors import WorkspaceError
+from clickmill.runtime.tls import Credentials
 
 Note = TypeVar("Note")
 
 PREFIX = "slurm-"
-VALID_DAYS = 366
 BEAT_SECONDS, DEAD_SECONDS = 5, 30
 
 
@@ -118,21 +117,10 @@ class Meeting:
             )
 
     def _write_certificate(self) -> None:
-        """Not Dask's Security.temporary, which a node whose clock is a second slow would refuse."""
-        from cryptography import x509
-        from cryptography.hazmat.primitives import hashes, serialization
-        from cryptography.hazmat.primitives.asymmetric import ec
-
-        key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-        name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "clickmill")])
-        times = now - datetime.timedelta(days=1), now + datetime.timedelta(days=VALID_DAYS)
-        builder = x509.CertificateBuilder(
-            name, name, key.public_key(), x509.random_serial_number(), *times
-        )
-        pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-        self.certificate.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
+        credentials = Credentials.generate()
+        self.certificate.write_text(credentials.certificate)
         self.key.touch(0o600)
-        self.key.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+        self.key.write_text(credentials.key)
 
 
 @contextlib.contextmanager

@@ -7,8 +7,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from clickmill.errors import ResourceError
+from clickmill.runtime import trust
 from clickmill.runtime.local import LOOPBACK
 from clickmill.runtime.slurm.meeting import Meeting
+from clickmill.runtime.tls import Credentials
 
 KNOCK_SECONDS = 3
 ANY_PORT = 9
@@ -17,7 +19,7 @@ ANY_PORT = 9
 def own_address(node: str, interface: str | None, peers: Sequence[str]) -> str:
     """That of the interface, or else the one that leads to the peers."""
     if interface:
-        return _address_of(node, interface)
+        return trust.address_of(node, interface, "--interface")
     for peer in peers:
         # Connecting a datagram socket only chooses a route.
         with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
@@ -28,23 +30,6 @@ def own_address(node: str, interface: str | None, peers: Sequence[str]) -> str:
     raise ResourceError(
         f"{node} finds no route to {peers[0]}.\nName the nodes' common network with --interface."
     )
-
-
-def _address_of(node: str, interface: str) -> str:
-    import psutil
-
-    addresses = {
-        name: each.address
-        for name, found in psutil.net_if_addrs().items()
-        for each in reversed(found)
-        if each.family == socket.AF_INET
-    }
-    if interface not in addresses:
-        raise ResourceError(
-            f"{node} has no interface {interface} with an IPv4 address.\n"
-            f"Give --interface one of: {', '.join(addresses)}."
-        )
-    return str(addresses[interface])
 
 
 def host_of(address: str) -> str:
@@ -61,13 +46,10 @@ def knock(address: str) -> OSError | None:
 
 
 def tls_options(meeting: Meeting) -> dict[str, Any]:
-    """For Dask's Security. Every role shows the one certificate, and trusts no other."""
+    """Returns the keywords of Dask's `Security` for every role of this launch."""
     # Dask takes a name with a line break for the content itself.
     certificate, key = (
         path.read_text() if "\n" in str(path) else str(path)
         for path in (meeting.certificate, meeting.key)
     )
-    options: dict[str, Any] = {"require_encryption": True, "tls_ca_file": certificate}
-    for role in "scheduler", "worker", "client":
-        options |= {f"tls_{role}_cert": certificate, f"tls_{role}_key": key}
-    return options
+    return Credentials(certificate, key).security_options()

@@ -14,7 +14,7 @@ import msgspec
 
 from clickmill.errors import ClickmillError, ResourceError, WorkspaceError
 from clickmill.runtime import local
-from clickmill.runtime.cuda import UCX_WARNING, prepare_ucx
+from clickmill.runtime.cuda import prepare_ucx
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm import network, scheduler
@@ -84,8 +84,6 @@ class Rank:
             watcher.start()
             for step in watcher.join, over.set, meeting.end:
                 stack.callback(step)
-            if self._settings.ucx:
-                self._progress.warn(UCX_WARNING)
             names = {rank: self._place.name_of(rank) for rank in self._roles.workers}
             joining = Joining(meeting, names, self._slurm.join_timeout, self._deadline)
             joining.wait(client, self._progress)
@@ -104,8 +102,7 @@ class Rank:
         arrival = Arrival(place.node)
         try:
             if place.rank in self._roles.workers:
-                shares_gpus = "SLURM_GPUS_PER_TASK" not in os.environ
-                self._crew = stack.enter_context(closing(Crew(place, self._settings, shares_gpus)))
+                self._crew = stack.enter_context(closing(Crew(place, self._settings)))
                 arrival = self._crew.arrival
         except ClickmillError as error:
             arrival = Arrival(place.node, problem=str(error))

@@ -6,8 +6,10 @@ It ends the meeting once the client has gone, so a client that is killed leaves 
 import asyncio
 import logging
 import os
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 import time
 from dataclasses import dataclass
@@ -33,11 +35,11 @@ class SchedulerOrders:
     join_seconds: float
 
 
-async def _serve(orders: SchedulerOrders, meeting: Meeting) -> None:
+async def _serve(orders: SchedulerOrders, meeting: Meeting, folder: str) -> None:
     import dask
     from distributed import Scheduler, Security
 
-    dask.config.set(local.SCHEDULER_SETTINGS)
+    dask.config.set(local.scheduler_settings(folder))
     # Each rank knocks now and then, which is a handshake that fails.
     logging.getLogger("distributed.comm.tcp").setLevel(logging.ERROR)
     prepare_ucx(orders.ucx)
@@ -64,10 +66,11 @@ async def _serve(orders: SchedulerOrders, meeting: Meeting) -> None:
 
 
 def _main(orders: SchedulerOrders) -> None:
-    meeting = Meeting(Path(orders.folder))
+    meeting, folder = Meeting(Path(orders.folder)), tempfile.mkdtemp(prefix="clickmill-")
 
     def stop(*_: object) -> None:
         meeting.end()
+        shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
     def beat() -> None:
@@ -77,7 +80,7 @@ def _main(orders: SchedulerOrders) -> None:
 
     signal.signal(signal.SIGTERM, stop)
     threading.Thread(target=beat, daemon=True).start()
-    asyncio.run(_serve(orders, meeting))
+    asyncio.run(_serve(orders, meeting, folder))
 
 
 if __name__ == "__main__":

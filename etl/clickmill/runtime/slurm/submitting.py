@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,8 +21,19 @@ _STOPPED_STATES = "CANCELLED", "TIMEOUT", "PREEMPTED", "DEADLINE"
 _ENDED_STATES = *_STOPPED_STATES, "COMPLETED", "FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"
 
 
-def submit(script: str) -> str:
-    """Returns the job's id."""
+@dataclass(frozen=True)
+class Job:
+    id: str
+    cluster: str | None = None
+    """The cluster that took the job, if sbatch named one, as it does with --clusters."""
+
+    def command(self, program: str, *words: str) -> list[str]:
+        """Returns the command line that applies one of Slurm's programs to this job."""
+        where = [f"--clusters={self.cluster}"] if self.cluster else []
+        return [program, *where, *words, self.id]
+
+
+def submit(script: str) -> Job:
     try:
         ended = subprocess.run(
             ["sbatch", "--parsable"], input=script, capture_output=True, text=True
@@ -31,29 +43,31 @@ def submit(script: str) -> str:
             "sbatch is not on the PATH.\nSubmit from a login node, or carry the output of "
             "`clickmill slurm script` there."
         ) from None
-    found = re.search(r"^(\d+)(;\S+)?$", ended.stdout, re.MULTILINE)
+    found = re.search(r"^(\d+)(?:;(\S+))?$", ended.stdout, re.MULTILINE)
     if ended.returncode or not found:
         raise ResourceError(
             f"sbatch refused the job:\n{(ended.stderr or ended.stdout).strip()}\n`clickmill slurm "
             "script` shows the script. --drop-sbatch and --sbatch change its #SBATCH lines."
         )
     sys.stderr.write(ended.stderr)
-    return found[1]
+    return Job(found[1], found[2])
 
 
-def describe(job: str) -> dict[str, str] | None:
+def describe(job: Job) -> dict[str, str] | None:
     """None where Slurm does not answer."""
-    shown = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True).stdout
+    shown = subprocess.run(
+        job.command("scontrol", "show", "job"), capture_output=True, text=True
+    ).stdout
     state = re.search(r"^\s*JobState=(\w+) Reason=(\S+)", shown, re.MULTILINE)
     code = re.search(r"Reboot=\d+ ExitCode=(\d+):(\d+)", shown)
     if not state or not code:
         return None
     paths = re.findall(r"^\s*(StdOut|StdErr)=(.*)$", shown, re.MULTILINE)
     facts = {"state": state[1], "reason": state[2], "status": code[1], "signal": code[2]}
-    return facts | {name: path.replace("%j", job) for name, path in paths}
+    return facts | {name: path.replace("%j", job.id) for name, path in paths}
 
 
-def follow(job: str) -> int:
+def follow(job: Job) -> int:
     """Copy the job's output as it comes, through any requeue, and return its status."""
     logs: dict[str, _Log] = {}
     pause, silences, waiting_for = FIRST_ASK_SECONDS, 0, None
@@ -61,20 +75,20 @@ def follow(job: str) -> int:
         facts = describe(job)
         silences = 0 if facts else silences + 1
         if silences > MOST_SILENCES:
-            raise ResourceError(f"Slurm no longer answers about job {job}.\nSee its log.")
+            raise ResourceError(f"Slurm no longer answers about job {job.id}.\nSee its log.")
         for name, stream in ("StdOut", sys.stdout.buffer), ("StdErr", sys.stderr.buffer):
             if facts and name in facts:
                 logs.setdefault(facts[name], _Log(Path(facts[name]), stream))
         endings = [log.copy() for log in logs.values()]
         if facts and facts["state"] in _ENDED_STATES:
-            return _status(facts, job)
+            return _status(facts, job.id)
         # A job with a lost node stays in this state until Slurm gives the node up.
         for status in endings if facts and facts["state"] == "COMPLETING" else ():
             if status not in (None, STOPPED):
                 return status
         if facts and facts["state"] == "PENDING" and facts["reason"] not in ("None", waiting_for):
             waiting_for = facts["reason"]
-            print(f"Job {job} is waiting: {waiting_for}.", file=sys.stderr, flush=True)
+            print(f"Job {job.id} is waiting: {waiting_for}.", file=sys.stderr, flush=True)
         for _ in range(int(pause / FOLLOW_SECONDS)):
             time.sleep(FOLLOW_SECONDS)
             if [log.copy() for log in logs.values()] != endings:

@@ -1,0 +1,45 @@
+"""Which of the GPUs that a Slurm task sees are its own, where a node has several tasks."""
+
+import os
+import re
+
+from clickmill.backends.gpu.environment import visible_ids
+from clickmill.errors import ResourceError
+from clickmill.runtime.slurm.place import Place
+
+
+def own_gpus(place: Place) -> slice:
+    """Returns this task's share of the GPUs that it sees. No GPU goes to two tasks."""
+    binding, all_seen = gpu_binding(), slice(None)
+    in_turn = slice(place.local_rank, None, place.neighbours)
+    if not binding or place.neighbours == 1:
+        return in_turn
+    if binding.startswith("per_task:") or binding == "single:1":
+        return all_seen
+    seen, on_node = len(visible_ids() or ()), int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
+    if not on_node or seen * place.neighbours <= on_node:
+        return all_seen
+    if seen >= on_node:
+        return in_turn
+    raise ResourceError(
+        f"Slurm's GPU binding {binding} gives some of the {place.neighbours} tasks on {place.node} "
+        "the same GPU.\nStart one task on each node, or use srun's --gpus-per-task."
+    )
+
+
+def gpu_binding() -> str | None:
+    """Returns how Slurm binds tasks to GPUs, in the words of --gpu-bind, or None if it does not.
+
+    Slurm 23.11 replaced SLURM_GPU_BIND and SLURM_GPUS_PER_TASK with the two TRES variables.
+    """
+    variables = os.environ
+    named = re.search(r"(?:^|\+)(?:gres[/:])?gpu:([^+]+)", variables.get("SLURM_TRES_BIND", ""))
+    if binding := named[1] if named else variables.get("SLURM_GPU_BIND"):
+        binding = binding.lower().removeprefix("verbose,")
+        return None if binding == "none" else binding
+    per_task = re.search(r"(?:^|,)gres[/:]gpu\b[^,]*", variables.get("SLURM_TRES_PER_TASK", ""))
+    if count := per_task[0] if per_task else variables.get("SLURM_GPUS_PER_TASK"):
+        return f"per_task:{re.split('[:=]', count)[-1]}"
+    if tasks := variables.get("SLURM_NTASKS_PER_GPU"):
+        return f"single:{tasks}"
+    return None
