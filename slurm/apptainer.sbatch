@@ -1,6 +1,7 @@
 #!/bin/bash
 # sbatch slurm/apptainer.sbatch IMAGE run --base-dir DIR
 # The container sees the folder that this is submitted from, and those in APPTAINER_BIND.
+# On several nodes, `train` also needs --trusted-network INTERFACE: see docs/slurm.md.
 #SBATCH --job-name=clickmill
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=8

@@ -1,5 +1,6 @@
 #!/bin/bash
 # sbatch slurm/gpu.sbatch run --base-dir DIR
+# On several nodes, `train` also needs --trusted-network INTERFACE: see docs/slurm.md.
 #SBATCH --job-name=clickmill
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=8

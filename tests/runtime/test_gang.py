@@ -36,6 +36,14 @@ def watch(tmp_path, monkeypatch):
     return watch
 
 
+@pytest.mark.parametrize(("backend", "is_unused"), [("auto", True), ("cpu", False)])
+def test_gpu_that_torch_cannot_use_is_noticed(tmp_path, monkeypatch, backend, is_unused):
+    monkeypatch.setattr(node, "DRIVER_FILE", tmp_path)
+    monkeypatch.setattr(node, "_count_gpus", lambda _: 0)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert Offer.here(RuntimeSettings(backend=backend), 1, 0).has_unused_gpu == is_unused
+
+
 @pytest.mark.parametrize("trouble", ["freeze", "wait"])
 def test_a_member_that_has_begun_and_does_nothing_is_lost(watch, trouble):
     with pytest.raises(MemberLostError, match=f"Rank 1 .* silent for {SILENCE_SECONDS} s"):

@@ -35,7 +35,8 @@ def buildah(tmp_path_factory):
 
 def build(buildah, name):
     """Returns the image, and a container of it."""
-    bases = [f"--build-arg={each}_IMAGE=localhost/stand-in" for each in ("BASE", "PYTHON")]
+    base = "localhost/stand-in" if name == "Containerfile" else "localhost/stand-in-open"
+    bases = [f"--build-arg={each}_IMAGE={base}" for each in ("BASE", "PYTHON")]
     image = f"localhost/{name.lower()}"
     buildah("bud", "--pull-never", *bases, "--file", f"containers/{name}", "--tag", image, ".")
     assert not json.loads(buildah("inspect", image))["OCIv1"]["config"].get("Entrypoint")
@@ -66,6 +67,13 @@ def test_merlin_image_looks_for_nvtabular_in_the_bases_python(buildah):
     job = "clickmill synth --rows 9 --quiet && clickmill prepare --engine nvtabular 2>&1; true"
     said = buildah("run", container, "--", "sh", "-c", job)
     assert "under python3: ModuleNotFoundError: No module named 'nvtabular'" in said
+
+
+def test_gpu_image_runs_under_the_callers_own_id(buildah):
+    _, container = build(buildah, "Containerfile")
+    job = "mkdir ~/.cupy && clickmill synth --rows 9 --json"
+    said = buildah("run", "--user=4321:4321", container, "--", "sh", "-c", job)
+    assert json.loads(said)["rows"]
 
 
 def test_gpu_image_runs_the_demo_through_apptainer_under_slurm(buildah, slurm, tmp_path):

@@ -18,7 +18,10 @@ def test_two_nodes_train_and_go_on_after_one_is_killed(slurm, mill, base, tmp_pa
     assert not list(base.glob("runs/slurm-*"))
     job = slurm.submit(tmp_path, ["--nodes", 2, "--trusted-network", "eth0"], *train)
     job.await_state(lambda: checkpointed_step(base))
-    assert job.listening_hosts() == {"10.77.0.1", "10.77.0.2"}
+    for number in 1, 2:
+        sockets = slurm.manage("on", f"node{number}", "ss", "-Hltnp").splitlines()
+        hosts = {line.split()[3].partition(":")[0] for line in sockets if "python" in line}
+        assert hosts == {f"10.77.0.{number}"}
     kill(job.on("node2", "rank"))
     assert "was lost" in job.finish(1).output
     resumed = slurm.srun(tmp_path, ["--nodes=2"], *train, env={"CLICKMILL_TRUSTED_NETWORK": "all"})

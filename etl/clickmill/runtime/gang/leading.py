@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from clickmill.errors import ResourceError
-from clickmill.runtime.gang.node import MemberLostError, Members, Muster, Offer
+from clickmill.runtime.gang.node import TORCH_REMEDY, MemberLostError, Members, Muster, Offer
 from clickmill.runtime.granted import granted_cores, granted_memory
 from clickmill.runtime.local import LOOPBACK
 from clickmill.runtime.progress import Progress, Stage
@@ -53,6 +53,9 @@ class Gang:
         return sum(offer.members for offer in self.offers)
 
     def run(self, module: str, folder: Path, logs: Path, progress: Progress, name: str) -> None:
+        if unused := sorted({offer.node for offer in self.offers if offer.has_unused_gpu}):
+            nodes = ", ".join(unused)
+            progress.warn(f"torch cannot use the GPU of {nodes}, so the CPU trains. {TORCH_REMEDY}")
         members = Members(self._settings, self.offers[0], self._nodes.host, logs)
         with ExitStack() as stack:
             store, listener = self._open_store(stack)

@@ -17,7 +17,7 @@ import psutil
 
 from clickmill import errors
 from clickmill.backends import CPU, GPU
-from clickmill.backends.gpu.environment import VISIBLE, is_simulated
+from clickmill.backends.gpu.environment import VISIBLE, is_simulated, visible_ids
 from clickmill.errors import ResourceError
 from clickmill.runtime import nccl, trust
 from clickmill.runtime.choice import DRIVER_FILE, PROBE_SECONDS, check_granted
@@ -30,6 +30,10 @@ from clickmill.units import format_count
 SILENCE_SECONDS, FIRST_SILENCE_SECONDS = 45, 300
 """The second holds until a member reports progress: a cold filesystem holds up even a heartbeat."""
 POLL_SECONDS = 0.2
+TORCH_REMEDY = (
+    "Install a build of torch for a CUDA version that the driver supports, as docs/gpu.md says, or "
+    "use --backend cpu."
+)
 
 
 class MemberLostError(ResourceError):
@@ -46,6 +50,8 @@ class Offer:
     memory: int
     backend: str = CPU
     """With the GPU backend and no `gpus`, the members run its code on the host."""
+    has_unused_gpu: bool = False
+    """The backend is `auto` and the node seems to have a GPU, but torch finds none."""
 
     @classmethod
     def here(
@@ -53,11 +59,11 @@ class Offer:
     ) -> "Offer":
         """`among` picks this process's share of the GPUs that it sees."""
         is_on_host = settings.backend == GPU and is_simulated()
-        gpus = [] if is_on_host else list(range(_count_gpus(settings)))[among]
+        found = 0 if is_on_host else _count_gpus(settings)
+        gpus = list(range(found))[among]
         if settings.backend == GPU and not gpus and not is_on_host:
             raise ResourceError(
-                "The GPU backend was asked for, and torch finds no GPU.\n"
-                "Install a CUDA build of torch, or use --backend cpu."
+                f"The GPU backend was asked for, and torch finds no GPU.\n{TORCH_REMEDY}"
             )
         if gpus and (settings.workers or 0) > len(gpus):
             raise ResourceError(
@@ -67,7 +73,9 @@ class Offer:
         gpus = gpus[: settings.workers]
         members = len(gpus) or settings.workers or 1
         backend = GPU if gpus or is_on_host else CPU
-        return cls(node_name(), members, gpus, max(1, cores // members), memory, backend)
+        is_granted = settings.backend != CPU and DRIVER_FILE.exists() and visible_ids() != []
+        threads, is_unused = max(1, cores // members), is_granted and not found and not is_on_host
+        return cls(node_name(), members, gpus, threads, memory, backend, is_unused)
 
 
 @dataclass(frozen=True)

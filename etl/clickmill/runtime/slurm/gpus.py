@@ -30,10 +30,12 @@ def own_gpus(place: Place) -> slice:
 def gpu_binding() -> str | None:
     """Returns how Slurm binds tasks to GPUs, in the words of --gpu-bind, or None if it does not.
 
-    Slurm 23.11 replaced SLURM_GPU_BIND and SLURM_GPUS_PER_TASK with the two TRES variables.
+    The node's daemon tells each task in SLURMD_TRES_BIND. The other variables repeat the options of
+    srun or sbatch, and which of them are set depends on Slurm's version.
     """
     variables = os.environ
-    named = re.search(r"(?:^|\+)(?:gres[/:])?gpu:([^+]+)", variables.get("SLURM_TRES_BIND", ""))
+    bindings = variables.get("SLURMD_TRES_BIND") or variables.get("SLURM_TRES_BIND", "")
+    named = re.search(r"(?:^|\+)(?:gres[/:])?gpu:([^+]+)", bindings)
     if binding := named[1] if named else variables.get("SLURM_GPU_BIND"):
         binding = binding.lower().removeprefix("verbose,")
         return None if binding == "none" else binding
