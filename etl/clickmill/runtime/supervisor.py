@@ -26,6 +26,7 @@ from typing import Any, NoReturn
 from clickmill.runtime.local import LOOPBACK, WITHOUT_HTTP
 
 RESTART_PAUSE_SECONDS = 0.1
+CERTIFICATES = "SSL_CERT_FILE"
 
 
 def main(modules: list[str]) -> NoReturn:
@@ -33,6 +34,7 @@ def main(modules: list[str]) -> NoReturn:
     try:
         for module in "distributed", *modules:
             importlib.import_module(module)
+        _skip_system_certificates()
     finally:  # Should that fail, the traceback belongs in the log that the orders name.
         orders = _await_orders()
     gc.freeze()
@@ -57,6 +59,21 @@ def main(modules: list[str]) -> NoReturn:
         del children[os.wait()[0]]
         time.sleep(RESTART_PAUSE_SECONDS)
     stop()
+
+
+def _skip_system_certificates() -> None:
+    """Saves each worker the 30 ms that Tornado spends on a default TLS context, unused by Dask.
+
+    Tornado caches that context, so it is made here while there are no certificates to load.
+    """
+    from tornado import netutil
+
+    before = os.environ.get(CERTIFICATES)
+    os.environ[CERTIFICATES] = os.devnull
+    if make_context := getattr(netutil, "_client_ssl_defaults", None):
+        make_context()
+    del os.environ[CERTIFICATES]
+    os.environ.update({} if before is None else {CERTIFICATES: before})
 
 
 def _await_orders() -> Any:
