@@ -143,6 +143,11 @@ def workspace(default: str = ".") -> Decorator:
 joining = together(
     option("--interface", "The nodes' common network, such as ib0.", "NAME"),
     option(
+        "--trusted-network",
+        "A network whose users you all trust. Training and cuML need one between nodes.",
+        "INTERFACE|all",
+    ),
+    option(
         "--join-timeout",
         "How long the nodes have to join.  [default: 300]",
         "SECONDS",
@@ -154,7 +159,9 @@ roles = together(
     option("--dedicated-head", "Start no worker on the scheduler's node.", is_flag=True),
     option("--dedicated-client", "Give the client the second node to itself.", is_flag=True),
 )
-ucx = option("--ucx", "Connect GPU workers by UCX, without TLS.", "auto|nvlink|infiniband")
+ucx = option(
+    "--ucx", "Connect GPU workers by UCX. Needs --trusted-network all.", "auto|nvlink|infiniband"
+)
 in_slurm = option("--slurm", "Take a role in the current srun step.", is_flag=True)
 
 

@@ -28,6 +28,7 @@ from clickmill.jobs.options import (
 )
 from clickmill.models.settings import MODEL_NAME, Settings, presets
 from clickmill.runtime.cuda import UCX_TRANSPORTS
+from clickmill.runtime.trust import ALL_NETWORKS, UCX_REFUSAL
 from clickmill.schema import CRITEO
 from clickmill.storage import toml
 from clickmill.transform.recipe import ALL_DAYS, built_in_recipes
@@ -108,6 +109,8 @@ def checked(given: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
             "of them out."
             for flag in for_gpus
         ]
+    if "ucx" in options and options.get("trusted_network") != ALL_NETWORKS:
+        problems.append(UCX_REFUSAL)
     if "device_memory_limit" in options:
         for_gpus.append("--device-memory-limit")
     if options.get("solver") == "cuml":
@@ -320,6 +323,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "device_memory_limit": _size,
     "rmm_pool_size": _size,
     "ucx": _transports,
+    "trusted_network": _text,
     "solver": _one_of("auto", "native", "cuml"),
     "quiet": _switch,
     "scratch_dir": _path,

@@ -30,6 +30,7 @@ class CommonOptions(DoctorOptions, total=False):
     device_memory_limit: int | str | None
     rmm_pool_size: int | str | None
     ucx: str | Iterable[str] | None
+    trusted_network: str | None
 
 
 class WorkOptions(CommonOptions, total=False):
@@ -118,6 +119,7 @@ class ExportOptions(WorkOptions, total=False):
 class TrainOptions(DoctorOptions, total=False):
     workers: int | None
     memory_limit: int | str | None
+    trusted_network: str | None
     valid_days: str | int | Iterable[str | int] | None
     valid_fraction: float | None
     valid_rows: int | None

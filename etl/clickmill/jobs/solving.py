@@ -59,6 +59,7 @@ def takes_cuml(session: Session, rows: int, columns: int, fits: int) -> bool:
 
 def cuml_solver(session: Session, shards: Sequence[Any], sizes: list[int], columns: int) -> Solver:
     runtime = session.runtime
+    runtime.confine_nccl()
     with _showing_only(runtime.choice.gpus[0].id) if runtime.is_local else nullcontext():
         from clickmill.backends.gpu import cuml_kmeans
 
