@@ -64,7 +64,8 @@ def slurm() -> None:
 def script(**given: Any) -> None:
     """Print the batch script that `submit` would submit."""
     with reporting():
-        click.echo(_script(given), nl=False)
+        # As bytes, the paths in it stay right whatever the encoding of the terminal.
+        click.echo(os.fsencode(_script(given)), nl=False)
 
 
 @slurm.command(context_settings=_UP_TO_COMMAND)
