@@ -51,8 +51,6 @@ def test_default_fit_gives_the_model_that_fit_days_gives(mill, base, days, tmp_p
     assert contents(base) == before
     scores = scores_in(mill.predict(days[2], model="lr", out=tmp_path / "scores.parquet").path)
     assert result.log_loss == pytest.approx(log_loss(ROWS["label"][600:], scores), abs=1e-5)
-    prepared = mill.predict(base / "crit_parquet", model="lr", out=tmp_path / "scores.parquet")
-    np.testing.assert_allclose(scores_in(prepared.path)[600:], scores, atol=1e-6)
     mill.train(valid_days=2, **QUICK)
     assert "write:" not in last_log(base)  # The copy is kept.
     mill.prepare(fit_days="0-1")
@@ -65,6 +63,33 @@ def test_default_fit_gives_the_model_that_fit_days_gives(mill, base, days, tmp_p
     without_raw_files = mill.train(valid_days=2, **QUICK)
     assert Model(without_raw_files.path).fit == Model(expected.path).fit
     assert without_raw_files.log_loss == pytest.approx(expected.log_loss, abs=1e-6)
+
+
+@pytest.mark.parametrize("max_vocab", [None, 8])
+def test_prepared_rows_get_the_scores_of_their_raw_rows(mill, base, days, tmp_path, max_vocab):
+    def scores(*inputs):
+        return scores_in(mill.predict(inputs, model="lr", out=tmp_path / "scores.parquet").path)
+
+    new = write_text(tmp_path / "logs/new", make_rows(100, seed=1).drop(columns="label"))
+    mill.prepare(new, **{"max_vocab": max_vocab} if max_vocab else {})
+    mill.train(valid_fraction=0.5, **QUICK)
+    shutil.rmtree(base / ".clickmill/refit")
+    folders, expected = (
+        [base / "crit_parquet", base / "crit_parquet_unlabelled"],
+        scores(*days, new),
+    )
+    np.testing.assert_allclose(scores(*folders), expected, atol=1e-6)
+    shutil.rmtree(new.parent)
+    if max_vocab:  # The prepared rows have lost values that the model's vocabulary has.
+        with pytest.raises(DataError, match="prepared by another fit"):
+            scores(*folders)
+        return
+    np.testing.assert_allclose(scores(*folders), expected, atol=1e-6)
+    copy = shutil.copytree(folders[0], tmp_path / "copy")
+    first, second, _ = sorted(copy.iterdir())
+    np.testing.assert_allclose(scores(second), expected[300:600], atol=1e-6)
+    with pytest.raises(DataError, match="prepared by another fit"):
+        scores(second.replace(first))
 
 
 def test_valid_fraction_judges_by_the_rows_that_export_calls_valid(mill, base, days, tmp_path):
@@ -142,7 +167,8 @@ def test_a_refused_or_failed_run_leaves_every_result_and_input(mill, base, days,
     mill.train(model="lr", valid_days=2, config=config)
     copies = {"day_3": ROWS[:300][::-1], "day_4": ROWS[300:400]}
     mill.prepare([write_text(tmp_path / name, rows) for name, rows in copies.items()])
-    names = "crit_parquet", "transform", "models"
+    mill.train(model="lr", valid_days=2, train_days=0, config=config)
+    names = "crit_parquet", "transform", "models", ".clickmill/refit"
     before = contents(base, names), contents(tmp_path, ["logs"])
     for options, message in [
         ({"valid_days": 3}, "day_0 and day_3 hold the same rows"),
@@ -153,6 +179,8 @@ def test_a_refused_or_failed_run_leaves_every_result_and_input(mill, base, days,
         with pytest.raises(DataError, match=message):
             mill.train(**{"model": "lr", "valid_days": 2, "config": config} | options)
     assert (contents(base, names), contents(tmp_path, ["logs"])) == before
+    mill.train(model="lr", valid_days=2, config=config)
+    assert "read:" not in last_log(base)  # The run that diverged has left its copy to this one.
 
 
 @pytest.fixture

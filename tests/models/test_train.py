@@ -199,8 +199,7 @@ def test_a_version_stands_alone_and_scores_any_form(mill, base, days, predicted,
     expected = predicted(days, "deepfm")
     np.testing.assert_allclose(predicted(base / "crit_parquet", "deepfm/1"), expected, atol=1e-6)
     mill.prepare(min_count=3)
-    with pytest.raises(DataError, match="prepared by another fit"):
-        predicted(base / "crit_parquet", "deepfm")
+    np.testing.assert_allclose(predicted(base / "crit_parquet", "deepfm"), expected, atol=1e-6)
     moved = shutil.copytree(version, tmp_path / "moved")
     shutil.rmtree(base)
     inputs = [

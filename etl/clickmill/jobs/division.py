@@ -101,9 +101,9 @@ class PreparedDays:
         return digest(day.rows, sums)
 
 
-def day_key(day: CountedDay, fingerprint: str) -> str:
+def day_key(day: CountedDay, fingerprint: str, folder: str = PARQUET) -> str:
     """Returns the key that `prepare` gives to this day's files under that Transform."""
-    return digest(PARQUET_FORMAT, day.name, day.key, day.parts, fingerprint, PARQUET)
+    return digest(PARQUET_FORMAT, day.name, day.key, day.parts, fingerprint, folder)
 
 
 def days_for_testing(names: Sequence[str]) -> list[str]:

@@ -201,7 +201,7 @@ class Export:
         session.runtime.shared_folders.append(drafts)
         held_out = self._division.held_out_days
         refuse_overlap(session, self._prepared, self._known, self._division.train_days, held_out)
-        fitted = self._refit.provide("export", keep=False)
+        fitted = self._refit.provide("export")
         self._prepared, table = fitted.prepared, fitted.prepared.table
         if self._refit.is_needed:  # Its files are cut as the raw files are now, if those are there.
             cut = digest([file.rows for file in table.files], self._prepared.fit.fingerprint)

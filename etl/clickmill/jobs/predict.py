@@ -3,7 +3,6 @@
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,10 +12,11 @@ import pyarrow.parquet as pq
 from clickmill.errors import DataError, UsageError, WorkspaceError, require_extra
 from clickmill.jobs import predict_tasks
 from clickmill.jobs.destination import check_outside_results
+from clickmill.jobs.predict_origins import Origin, find_origins
 from clickmill.jobs.predict_tasks import SCORES, CheckedModel
-from clickmill.jobs.refit import kept_copy
 from clickmill.jobs.results import PredictResult
 from clickmill.jobs.session import Session, Step
+from clickmill.jobs.survey import Source
 from clickmill.models.hard_links import replace_hard_links
 from clickmill.models.stored import Model
 from clickmill.models.versions import find_model
@@ -52,13 +52,23 @@ def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
     # Leaving a row out would move every later score, so `skip` also writes a null in its place.
     bad_rows = "stop" if options.get("bad_rows", "stop") == "stop" else "skip"
     reading = ReadSettings(bad_rows, options.get("pad_short_rows", False))
-    readable = [_with_kept_copies(session, model, day) for day in days]
-    steps = [step for day in readable for step in _steps(model, day, reading, folder)]
+    fits = {day: _fits_of(day) for day in days}
+    others = [day for day in fits if fits[day] - {model.card.transform.encode()}]
     replace_hard_links(root / MODELS, session.progress.warn)
-    session.runtime.capacity(PART_ROWS)
     folder.mkdir(parents=True, exist_ok=True)
     session.runtime.shared_folders = [folder, model.folder]
     try:
+        origins = find_origins(session, model, others, folder) if others else {}
+        steps = [
+            step
+            for day in days
+            for step in (
+                _prepared_steps(model, day, origins.get(day), folder)
+                if fits[day]
+                else _raw_steps(model, day, reading, folder)
+            )
+        ]
+        session.runtime.capacity(PART_ROWS)
         receipts = session.perform(
             Ledger(folder / "ledger.jsonl", session.layout), "predict", steps
         )
@@ -130,41 +140,37 @@ def _metadata(path: Place) -> dict[bytes, bytes]:
         return dict(file.metadata.metadata or {})
 
 
-def _with_kept_copies(session: Session, model: Model, day: Day) -> Day:
-    """If `train` made its own fit, its copy of crit_parquet/ has the ids that the model needs."""
-    copy_of = partial(kept_copy, session.workspace, fingerprint=model.card.transform)
-    files = [(isinstance(file, Path) and copy_of(file)) or file for file in day.files]
-    return replace(day, files=tuple(files))
+def _fits_of(day: Day) -> set[bytes | None]:
+    """Returns the fingerprints of the Transforms that prepared the files. Raw logs have none."""
+    fits = {_metadata(file).get(b"clickmill.transform") for file in day.files if not day.members}
+    return fits if any(fits) else set()
 
 
-def _steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Iterator[Step]:
-    checked = CheckedModel(model.folder, model.identity, tuple(model.checked.items()))
-    fits = [None] if day.members else [_metadata(f).get(b"clickmill.transform") for f in day.files]
-    if not any(fits):
-        check_copies(day)
-        for stretch in cut_day(day, PART_ROWS):
-            about = (
-                str(stretch.file),
-                stretch.file_size,
-                stretch.file_times,
-                stretch.start,
-                stretch.stop,
-            )
-            key = digest(PIECE_FORMAT, model.identity, about, reading)
-            call = partial(
-                predict_tasks.score_raw, checked, stretch, reading, folder / f"{key}.parquet"
-            )
-            yield Step(key, Task(call, stretch.expected_rows), stretch.file.reading_order)
+def _raw_steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Iterator[Step]:
+    check_copies(day)
+    checked = CheckedModel.of(model)
+    for stretch in cut_day(day, PART_ROWS):
+        file = str(stretch.file), stretch.file_size, stretch.file_times
+        key = digest(PIECE_FORMAT, model.identity, (*file, stretch.start, stretch.stop), reading)
+        piece = folder / f"{key}.parquet"
+        call = partial(predict_tasks.score_raw, checked, stretch, reading, piece)
+        yield Step(key, Task(call, stretch.expected_rows), stretch.file.reading_order)
+
+
+def _prepared_steps(model: Model, day: Day, origin: Origin | None, folder: Path) -> Iterator[Step]:
+    """`origin` is None where the model's own Transform prepared the files."""
+    if isinstance(origin, Source):
+        yield from _raw_steps(model, origin.day, origin.reading, folder)
         return
-    for path, fit in zip(day.files, fits, strict=True):
-        if fit != model.card.transform.encode():
-            raise DataError(
-                f"{path} was prepared by another fit than the model in {model.folder}, so its ids "
-                "mean other values.\nGive the raw logs, which the model's own Transform prepares."
-            )
+    checked = CheckedModel.of(model)
+    for index, path in enumerate(day.files):
         status = path.stat()
         key = digest(PIECE_FORMAT, model.identity, str(path), status.st_size, times_of(status))
-        call = partial(predict_tasks.score_prepared, checked, path, folder / f"{key}.parquet")
+        piece = folder / f"{key}.parquet"
+        if origin:
+            call = partial(predict_tasks.score_decoded, checked, origin[index], piece)
+        else:
+            call = partial(predict_tasks.score_prepared, checked, path, piece)
         yield Step(key, Task(call, status.st_size))
 
 

@@ -5,12 +5,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickmill.errors import DataError, WorkspaceError
+from clickmill.jobs.refit_tasks import DecodedPart
 from clickmill.models.scoring import Scorer
 from clickmill.models.stored import Model
 from clickmill.remote.urls import Place
@@ -35,6 +37,10 @@ class CheckedModel:
     folder: Path
     identity: str
     files: tuple[tuple[str, Stamp], ...]
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        return cls(model.folder, model.identity, tuple(model.checked.items()))
 
 
 def score_raw(
@@ -104,6 +110,19 @@ def score_prepared(checked: CheckedModel, path: Place, piece: Path) -> Receipt:
                 if problem := inputs.id_problem(sparse):
                     raise DataError(f"{path}, {problem[1]}.\nGive the raw logs.")
                 yield numbers_array(scorer(dense, sparse))
+
+    with _scoring(checked) as scorer:
+        rows = _write(piece, scores(scorer))
+    report(rows, 1)
+    return Receipt({piece: stamp_of(piece)}, {"rows": rows, "rejected": 0})
+
+
+def score_decoded(checked: CheckedModel, part: DecodedPart, piece: Path) -> Receipt:
+    def scores(scorer: Scorer) -> Iterator[pa.Array]:
+        model, block = scorer.model, part.decode()
+        for first in range(0, len(block), BATCH_ROWS):
+            columns = model.encoder.encode(block[first : first + BATCH_ROWS])
+            yield numbers_array(scorer(*model.shape.inputs.matrices(columns)))
 
     with _scoring(checked) as scorer:
         rows = _write(piece, scores(scorer))

@@ -20,7 +20,7 @@ from clickmill.jobs.prepared import (
     mention_others_files,
 )
 from clickmill.jobs.recipes import prepare_settings
-from clickmill.jobs.refit import REFIT
+from clickmill.jobs.refit_writing import REFIT
 from clickmill.jobs.results import PrepareResult
 from clickmill.jobs.session import Session
 from clickmill.jobs.staging import ParquetTarget

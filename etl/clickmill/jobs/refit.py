@@ -15,26 +15,24 @@ from pathlib import Path
 from clickmill.clustering.parquet import RowFile
 from clickmill.jobs.division import Division, PreparedDays, table_of_days
 from clickmill.jobs.options import PrepareSettings
-from clickmill.jobs.prepared import DAY_RESULT
 from clickmill.jobs.recipes import recipe_name
-from clickmill.jobs.refit_writing import RefitWriter, file_names
+from clickmill.jobs.refit_writing import REFIT, RefitWriter, file_names
 from clickmill.jobs.session import Session
 from clickmill.jobs.table import Prepared
 from clickmill.schema import LABEL_COLUMN
 from clickmill.storage.documents import digest
-from clickmill.storage.files import Stamp
 from clickmill.transform.description import Description, read_description
 from clickmill.transform.recipe import built_in_recipes, parse_recipe
 from clickmill.units import format_names
-from clickmill.workspace.layout import STATE, TRANSFORM
+from clickmill.workspace.layout import TRANSFORM
 from clickmill.workspace.ledger import Receipt
 from clickmill.workspace.manifest import Result
 from clickmill.workspace.store import Draft, Workspace
 from clickmill.workspace.worksite import Worksite
 
 FORMAT = 1
-REFIT = f"{STATE}/refit"
-"""The name of the copy that `train` keeps, both as a folder and among the results."""
+_WRITTEN = "written"
+"""The step in the ledger that stands for a whole copy."""
 
 
 @dataclass(frozen=True)
@@ -51,21 +49,6 @@ def fits_on_validation(workspace: Workspace, fit: Description) -> bool:
     is_own = settings.recipe_text and recipe_name(settings) == fit.recipe
     text = settings.recipe_text if is_own else built_in_recipes().get(fit.recipe, "")
     return parse_recipe(text, fit.recipe).fit_on_validation
-
-
-def kept_copy(workspace: Workspace, path: Path, fingerprint: str) -> Path | None:
-    """Returns the kept copy of a file in crit_parquet/, if that Transform prepared the copy."""
-    results, name = workspace.manifest.results, workspace.layout.stored(path)
-    kept = results.get(REFIT)
-    if not kept or kept.details["fingerprint"] != fingerprint or not kept.details["is_cut_alike"]:
-        return None
-    for day, key in kept.details["days"].items():
-        original = results.get(DAY_RESULT + day)
-        if original and original.key == key and name in original.files:
-            copy = f"{REFIT}/{path.name}"
-            stamps = {name: original.files[name], copy: kept.files[copy]}
-            return workspace.root / copy if len(workspace.intact(stamps)) == len(stamps) else None
-    return None
 
 
 class Refit:
@@ -85,6 +68,7 @@ class Refit:
         self._prepared = replace(prepared, table=table_of_days(prepared.table, division.days))
         self._fit = read_description(given) if given else prepared.fit
         self._day_keys = {day: prepared.day_keys[day] for day in division.days}
+        self._new_copy: Draft | None = None
 
     @cached_property
     def seen_days(self) -> list[str]:
@@ -107,11 +91,8 @@ class Refit:
         recipe = self._fit.recipe, self._fit.rules
         return digest(FORMAT, days, recipe, division.train_days, division.draw)
 
-    def provide(self, job: str, *, keep: bool) -> FittedRows:
-        """Returns the division's days. With `keep`, a new copy replaces the one that is kept.
-
-        Otherwise it lasts until `clear` is called.
-        """
+    def provide(self, job: str) -> FittedRows:
+        """Returns the division's days. A new copy stays among the job's drafts until `clear`."""
         root, say = self._workspace.root, self._session.progress.say
         if not self.is_needed:
             if self.seen_days and not self._given:
@@ -129,17 +110,26 @@ class Refit:
             )
         if kept := self._find_kept():
             return self._rows_in(root / REFIT, kept.details["parts"])
-        if keep and REFIT in self._workspace.manifest.results:  # This frees its room first.
-            self._workspace.publish({REFIT: None})
         site = self._worksite(job)
-        plan = self._prepared, self._known, self._division, self._given
-        parts, files = RefitWriter(self._session, site, *plan).run()
-        if not keep:
-            site.clear_scratch()
-            return self._rows_in(site.drafts, parts)
-        self._keep(site, parts, files)
-        self.clear(job)
-        return self._rows_in(root / REFIT, parts)
+        written = site.ledger.finished([_WRITTEN]).get(_WRITTEN)
+        if not written:
+            plan = self._prepared, self._known, self._division, self._given
+            parts, files = RefitWriter(self._session, site, *plan).run()
+            written = Receipt(files, parts)
+            site.ledger.record(_WRITTEN, written)
+        site.clear_scratch()
+        rows = self._rows_in(site.drafts, written.details)
+        fingerprint = rows.prepared.fit.fingerprint
+        details = {"fingerprint": fingerprint, "days": self._day_keys, "parts": written.details}
+        new = {f"{REFIT}/{p.relative_to(site.drafts)}": (p, s) for p, s in written.files.items()}
+        self._new_copy = Draft(self.key, details, new=new)
+        return rows
+
+    def keep(self) -> None:
+        """Puts a new copy in the place of the kept one. Call this once the job has succeeded."""
+        if self._new_copy:
+            shutil.rmtree(self._workspace.root / REFIT, ignore_errors=True)
+            self._workspace.publish({REFIT: self._new_copy})
 
     def clear(self, job: str) -> None:
         self._session.worksite(f"{job}-refit").clear()
@@ -162,19 +152,6 @@ class Refit:
         holds = kept.details["fingerprint"], kept.details["days"]
         is_models = self._given and holds == (self._fit.fingerprint, self._day_keys)
         return self._workspace.current(REFIT, kept.key if is_models else self.key)
-
-    def _keep(self, site: Worksite, parts: list[tuple[str, int]], files: dict[Path, Stamp]) -> None:
-        table = self._prepared.table
-        details = {
-            "fingerprint": read_description(self._given or site.drafts / TRANSFORM).fingerprint,
-            "days": self._day_keys,
-            "parts": parts,
-            # A day that was unpacked since it was prepared is cut into other parts.
-            "is_cut_alike": parts == [*zip(table.days, (f.rows for f in table.files), strict=True)],
-        }
-        new = {f"{REFIT}/{p.relative_to(site.drafts)}": (p, stamp) for p, stamp in files.items()}
-        shutil.rmtree(self._workspace.root / REFIT, ignore_errors=True)
-        self._workspace.publish({REFIT: Draft(self.key, details, new=new)})
 
     def _rows_in(self, folder: Path, parts: Sequence[tuple[str, int]]) -> FittedRows:
         transform, days = self._given or folder / TRANSFORM, [day for day, _ in parts]

@@ -7,29 +7,28 @@ from pathlib import Path
 import msgspec
 
 from clickmill.jobs import refit_tasks, tasks
-from clickmill.jobs.division import PreparedDays
-from clickmill.jobs.refit_tasks import DecodedPart, RawPart
+from clickmill.jobs.refit_tasks import RawPart
 from clickmill.jobs.remembering import counted_by_name, find_counted, named_days
 from clickmill.jobs.session import Session, Step
 from clickmill.jobs.staging import Staged, Staging, part_path
 from clickmill.jobs.survey import Source
-from clickmill.jobs.table import Prepared
 from clickmill.runtime.tasks import Task
 from clickmill.schema import CRITEO
 from clickmill.storage.documents import digest
 from clickmill.transform.decoding import ColumnDecoder
 from clickmill.transform.description import Description
 from clickmill.workspace.layout import TRANSFORM
+from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.worksite import Worksite
 
 
-def raw_sources(session: Session, known: PreparedDays, days: Sequence[str]) -> dict[str, Source]:
+def raw_sources(session: Session, days: Sequence[CountedDay]) -> dict[str, Source]:
     """Returns those of the days whose raw files are still the ones that were prepared."""
     named, counts, sources = named_days(session), counted_by_name(session.workspace), {}
-    for name in days:
-        day, counted = named.get(name), known.counted[name]
+    for counted in days:
+        day = named.get(counted.name)
         if day and day.available and find_counted(day, counts, session.workspace) is counted:
-            sources[name] = Source(day, counted, False, counted.part_rows, counted.reading)
+            sources[day.name] = Source(day, counted, False, counted.part_rows, counted.reading)
     return sources
 
 
@@ -60,38 +59,33 @@ def stage_raw_parts(session: Session, site: Worksite, sources: Sequence[Source])
 
 
 class Decoding:
-    """Lets the prepared files stand in for raw files that are gone."""
+    """Lets the prepared files of some days stand in for their raw files."""
 
     def __init__(
-        self, session: Session, site: Worksite, prepared: Prepared, counts: Sequence[Path]
+        self, session: Session, site: Worksite, fit: Description, days: Sequence[CountedDay]
     ) -> None:
-        """`counts` are those of all days in `prepared`."""
-        self._session, self._site, self._prepared, self._counts = session, site, prepared, counts
-        folder = session.layout.root / TRANSFORM
-        self._decoders = {
-            name: ColumnDecoder(name, prepared.fit, folder, site.scratch / "decoding" / name)
+        """Builds each column's table. `fit` is that of the workspace's transform/."""
+        self._session, self._site, self._days = session, site, days
+        root = session.layout.root
+        self._counts = [root / file for day in days for file in day.files]
+        self.decoders = {
+            name: ColumnDecoder(name, fit, root / TRANSFORM, site.scratch / "decoding" / name)
             for name in CRITEO.features
         }
-
-    def parts(self) -> list[DecodedPart]:
-        """Builds each column's table, and returns the parts in order."""
-        table, columns = self._prepared.table, self._prepared.columns
         calls = {
             name: partial(refit_tasks.write_decoding_table, decoder, self._counts)
-            for name, decoder in self._decoders.items()
+            for name, decoder in self.decoders.items()
         }
-        self._session.perform_by_column(self._site, "decode", table.rows, calls, "decode")
-        return [
-            DecodedPart(day, file.rows, file.path, columns, self._decoders)
-            for day, file in zip(table.days, table.files, strict=True)
-        ]
+        self._rows = sum(day.rows for day in days)
+        session.perform_by_column(site, "decode", self._rows, calls, "decode")
 
-    def suits(self, fit: Description, folder: Path, nulls: dict[str, int]) -> bool:
+    def suits(self, fit: Description, folder: Path) -> bool:
         """Returns whether this Transform makes the same of the decoded rows as of the raw ones."""
+        nulls = {name: sum(day.nulls[name] for day in self._days) for name in CRITEO.features}
         calls = {
             name: partial(refit_tasks.check_decoding, each, fit, folder, self._counts, nulls[name])
-            for name, each in self._decoders.items()
+            for name, each in self.decoders.items()
         }
-        rows, key = self._prepared.table.rows, digest("check", fit.fingerprint)
-        checked = self._session.perform_by_column(self._site, "check", rows, calls, key)
+        key = digest("check", fit.fingerprint)
+        checked = self._session.perform_by_column(self._site, "check", self._rows, calls, key)
         return all(checked.details.values())

@@ -45,6 +45,10 @@ class DecodedPart:
     decoders: Mapping[str, ColumnDecoder]
 
     def load(self) -> StagedPart:
+        counted = host().count(self.decode(), CRITEO, first_rows=False)
+        return as_staged(list(counted.columns), self.rows)
+
+    def decode(self) -> Block:
         words = read_rows(self.path, self.columns)
         cells = {c.name: column_of(words, self.columns, at) for at, c in enumerate(self.columns)}
         block = Block.empty(self.rows, labelled=LABEL_COLUMN in self.columns)
@@ -57,8 +61,7 @@ class DecodedPart:
                 nulls = cells[name + FLAG_SUFFIX][0] == 1
             block.keys[index] = keys
             block.missing[index] = keys == MISSING if nulls is None else nulls
-        del words, cells
-        return as_staged(list(host().count(block, CRITEO, first_rows=False).columns), self.rows)
+        return block
 
     def countable(self, column: str, keys: Array) -> Array:
         """Returns which keys have their true counts. The others are rare, and stay so."""

@@ -19,12 +19,11 @@ from clickmill.jobs.planning import (
     check_disks,
 )
 from clickmill.jobs.refit_parts import Decoding, raw_sources, stage_raw_parts
-from clickmill.jobs.refit_tasks import Part, PartCounts
+from clickmill.jobs.refit_tasks import DecodedPart, Part, PartCounts
 from clickmill.jobs.session import Session, Step
 from clickmill.jobs.survey import Source
 from clickmill.jobs.table import Prepared
 from clickmill.runtime.tasks import Task
-from clickmill.schema import CRITEO
 from clickmill.sources.names import part_file_name
 from clickmill.storage.documents import digest, encode_readably
 from clickmill.storage.files import Stamp, write_file
@@ -32,8 +31,11 @@ from clickmill.transform.decoding import can_be_fitted_again
 from clickmill.transform.description import FILE_NAME, Description, read_description
 from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.units import format_names
-from clickmill.workspace.layout import TRANSFORM
+from clickmill.workspace.layout import STATE, TRANSFORM
 from clickmill.workspace.worksite import Worksite
+
+REFIT = f"{STATE}/refit"
+"""The name of the copy that `train` keeps, both as a folder and among the results."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,7 @@ class RefitWriter:
     def run(self) -> tuple[list[tuple[str, int]], dict[Path, Stamp]]:
         """Returns the day and the number of rows of each new part, and all new files."""
         days = self._division.days
-        counts = self._known.count_files(days)
-        if counts is None:
+        if self._known.count_files(days) is None:
             raise WorkspaceError(
                 "The counts of the prepared days are damaged, or are of other rows by now.\n"
                 "Run `clickmill prepare` first."
@@ -76,13 +77,13 @@ class RefitWriter:
         is_local = not any("://" in file for d in days for file in self._known.counted[d].sources)
         fitted = None
         if not is_local or len(self._sources) < len(days):
-            fitted = self._from_prepared_rows(counts)
+            fitted = self._from_prepared_rows()
         fitted = fitted or self._from_raw_files()
         return [(part.day, part.rows) for part in fitted.parts], fitted.files | self._write(fitted)
 
     @cached_property
     def _sources(self) -> dict[str, Source]:
-        return raw_sources(self._session, self._known, self._division.days)
+        return raw_sources(self._session, [self._known.counted[d] for d in self._division.days])
 
     @property
     def _needs_counting(self) -> bool:
@@ -104,7 +105,7 @@ class RefitWriter:
         parts = stage_raw_parts(self._session, self._site, list(self._sources.values()))
         return self._fit(parts, "raw")
 
-    def _from_prepared_rows(self, counts: Sequence[Path]) -> _Fitted | None:
+    def _from_prepared_rows(self) -> _Fitted | None:
         """Returns None if the prepared rows have lost something that the new Transform needs."""
         if self._needs_counting:
             old, options = self._prepared.fit, self._session.workspace.manifest.request.options
@@ -113,11 +114,14 @@ class RefitWriter:
             if not (is_own_fit and has_seen_all and can_be_fitted_again(old)):
                 return None
         self._check_room(0)
-        decoding = Decoding(self._session, self._site, self._prepared, counts)
-        fitted = self._fit(decoding.parts(), "decoded")
-        days = [self._known.counted[day] for day in self._division.days]
-        nulls = {name: sum(day.nulls[name] for day in days) for name in CRITEO.features}
-        return fitted if decoding.suits(fitted.fit, self._folder, nulls) else None
+        prepared, days = self._prepared, [self._known.counted[day] for day in self._division.days]
+        decoding = Decoding(self._session, self._site, prepared.fit, days)
+        parts = [
+            DecodedPart(day, file.rows, file.path, prepared.columns, decoding.decoders)
+            for day, file in zip(prepared.table.days, prepared.table.files, strict=True)
+        ]
+        fitted = self._fit(parts, "decoded")
+        return fitted if decoding.suits(fitted.fit, self._folder) else None
 
     def _fit(self, parts: Sequence[Part], origin: str) -> _Fitted:
         """`origin` keeps the steps for raw parts apart from those for decoded ones."""
@@ -195,6 +199,8 @@ class RefitWriter:
             remedy = f"Make room, or run `clickmill prepare --transform {self._given}` first."
         elif not self._division.draw:
             remedy = "Make room, or name the training days with `clickmill prepare --fit-days`."
+        if REFIT in self._session.workspace.manifest.results:
+            remedy += f" The copy for an earlier split, {REFIT}/, can be deleted."
         check_disks("A second copy of the prepared rows", demands, remedy)
 
 

@@ -106,7 +106,9 @@ class Training:
         with session.job("train") as site, _on_threads(session) as local:
             gang = Gang(RuntimeSettings.of(session.options), nodes)
             backend = gang.offers[0].backend
-            rows = self._provide_rows(local)
+            given = self._parent.folder / TRANSFORM if self._parent else None
+            refit = Refit(local, self._prepared, self._known, self._division, given)
+            rows = self._provide_rows(local, refit)
             key = self._key(rows)
             folder = session.layout.state / "training" / f"{self._name}-{key}"
             if not self._checked_state(folder).metrics:
@@ -124,6 +126,8 @@ class Training:
                 session.fall_back(sentence)
             session.workspace.check_lease()
             version, metrics = self._publish(rows, folder, backend)
+            refit.keep()
+            refit.clear("train")
         for other in folder.parent.glob(f"{self._name}-{'?' * len(key)}/{STATE}"):
             session.progress.say(
                 f"{other.parent} holds another unfinished run, until you delete it."
@@ -175,16 +179,14 @@ class Training:
         if {*division.train_days} <= self._seen:
             say("No training day is new to the model, so it learns from the same ones again.")
 
-    def _provide_rows(self, local: Session) -> _RunRows:
+    def _provide_rows(self, local: Session, refit: Refit) -> _RunRows:
         """Settles the Transform, and with it the files to read and the model's shape."""
         division, options = self._division, self._session.options
-        given = self._parent.folder / TRANSFORM if self._parent else None
-        refit = Refit(local, self._prepared, self._known, division, given)
         if refit.is_needed:
             local.runtime.capacity(max(file.rows for file in self._prepared.table.files))
         trained = {*division.train_days, *self._seen}
         refuse_overlap(local, self._prepared, self._known, trained, self._valid_days)
-        fitted = refit.provide("train", keep=True)
+        fitted = refit.provide("train")
         saw_validation = self._parents_fit_saw_validation
         if not self._parent and not refit.is_needed:
             saw_validation = not {*refit.seen_days}.isdisjoint(self._valid_days)
