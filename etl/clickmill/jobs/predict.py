@@ -1,5 +1,6 @@
 """`predict`: scores files with a model. The workspace is only read, and remembers none of them."""
 
+import itertools
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,9 @@ import pyarrow.parquet as pq
 from clickmill.errors import DataError, UsageError, WorkspaceError, require_extra
 from clickmill.jobs import predict_tasks
 from clickmill.jobs.destination import check_outside_results
-from clickmill.jobs.predict_origins import Origin, find_origins
+from clickmill.jobs.predict_origins import find_origins
 from clickmill.jobs.predict_tasks import SCORES, CheckedModel
+from clickmill.jobs.refit_tasks import DecodedPart
 from clickmill.jobs.results import PredictResult
 from clickmill.jobs.session import Session, Step
 from clickmill.jobs.survey import Source
@@ -52,22 +54,11 @@ def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
     # Leaving a row out would move every later score, so `skip` also writes a null in its place.
     bad_rows = "stop" if options.get("bad_rows", "stop") == "stop" else "skip"
     reading = ReadSettings(bad_rows, options.get("pad_short_rows", False))
-    fits = {day: _fits_of(day) for day in days}
-    others = [day for day in fits if fits[day] - {model.card.transform.encode()}]
     replace_hard_links(root / MODELS, session.progress.warn)
     folder.mkdir(parents=True, exist_ok=True)
     session.runtime.shared_folders = [folder, model.folder]
     try:
-        origins = find_origins(session, model, others, folder) if others else {}
-        steps = [
-            step
-            for day in days
-            for step in (
-                _prepared_steps(model, day, origins.get(day), folder)
-                if fits[day]
-                else _raw_steps(model, day, reading, folder)
-            )
-        ]
+        steps = list(_steps(session, model, days, reading, folder))
         session.runtime.capacity(PART_ROWS)
         receipts = session.perform(
             Ledger(folder / "ledger.jsonl", session.layout), "predict", steps
@@ -140,6 +131,23 @@ def _metadata(path: Place) -> dict[bytes, bytes]:
         return dict(file.metadata.metadata or {})
 
 
+def _steps(
+    session: Session, model: Model, days: Sequence[Day], reading: ReadSettings, folder: Path
+) -> Iterator[Step]:
+    for fits, alike in itertools.groupby(days, _fits_of):
+        if not fits:
+            for day in alike:
+                yield from _raw_steps(model, day, reading, folder)
+            continue
+        files = [file for day in alike for file in day.files]
+        is_models = fits == {model.card.transform.encode()}
+        for origin in files if is_models else find_origins(session, model, files, folder):
+            if isinstance(origin, Source):
+                yield from _raw_steps(model, origin.day, origin.reading, folder)
+            else:
+                yield _prepared_step(model, origin, folder)
+
+
 def _fits_of(day: Day) -> set[bytes | None]:
     """Returns the fingerprints of the Transforms that prepared the files. Raw logs have none."""
     fits = {_metadata(file).get(b"clickmill.transform") for file in day.files if not day.members}
@@ -157,21 +165,15 @@ def _raw_steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> I
         yield Step(key, Task(call, stretch.expected_rows), stretch.file.reading_order)
 
 
-def _prepared_steps(model: Model, day: Day, origin: Origin | None, folder: Path) -> Iterator[Step]:
-    """`origin` is None where the model's own Transform prepared the files."""
-    if isinstance(origin, Source):
-        yield from _raw_steps(model, origin.day, origin.reading, folder)
-        return
-    checked = CheckedModel.of(model)
-    for index, path in enumerate(day.files):
-        status = path.stat()
-        key = digest(PIECE_FORMAT, model.identity, str(path), status.st_size, times_of(status))
-        piece = folder / f"{key}.parquet"
-        if origin:
-            call = partial(predict_tasks.score_decoded, checked, origin[index], piece)
-        else:
-            call = partial(predict_tasks.score_prepared, checked, path, piece)
-        yield Step(key, Task(call, status.st_size))
+def _prepared_step(model: Model, file: Place | DecodedPart, folder: Path) -> Step:
+    checked, path = CheckedModel.of(model), file.path if isinstance(file, DecodedPart) else file
+    status = path.stat()
+    key = digest(PIECE_FORMAT, model.identity, str(path), status.st_size, times_of(status))
+    if isinstance(file, DecodedPart):
+        call = partial(predict_tasks.score_decoded, checked, file, folder / f"{key}.parquet")
+    else:
+        call = partial(predict_tasks.score_prepared, checked, file, folder / f"{key}.parquet")
+    return Step(key, Task(call, status.st_size))
 
 
 def _join(pieces: Sequence[Path], out: Path, model: Model) -> None:
