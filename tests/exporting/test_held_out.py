@@ -173,6 +173,12 @@ def test_a_copy_of_training_rows_is_refused_in_any_form(mill, tmp_path, out):
         mill.export(format="parquet", out=out, split="9:1")
 
 
+def test_a_validation_day_that_holds_a_training_day_is_refused(mill, prepare, out):
+    prepare({"day_0": ROWS[:100], "day_1": ROWS[500:], "day_2": ROWS[:500]})
+    with pytest.raises(DataError, match=r"day_0 is largely a copy: about 100% .* also in day_2,"):
+        mill.export(format="parquet", out=out, valid_days=2)
+
+
 def test_rows_that_repeat_by_chance_are_no_copy(mill, prepare, out):
     random = np.random.default_rng(0)
     days = {f"day_{n}": ROWS.loc[random.integers(0, 300, 300)] for n in range(2)}

@@ -1,4 +1,4 @@
-"""Notices a held-out day that is mostly a copy of training rows, such as the head of a file.
+"""Notices a held-out day that is mostly a copy of training rows, or that holds a training day.
 
 Equal rows also occur by chance where the columns have few values. But however likely a row is,
 chance puts it among the training rows exactly once with a probability of about 1/e at most. So a
@@ -25,7 +25,7 @@ from clickmill.units import format_names
 
 SAMPLE_SIZE = 2000
 MIN_VALUES, MIN_KNOWN_SHARE = 20, 0.7
-"""A day is new, without a look at its rows, if training lacks so many of a column's rare values."""
+"""A day is new, without a look at its rows, if others lack so many of a column's rare values."""
 MAX_SHARE_BY_CHANCE, DEVIATIONS = 0.5, 4
 
 
@@ -36,30 +36,50 @@ def refuse_overlap(
     train_days: Collection[str],
     held_out_days: Sequence[str],
 ) -> None:
-    """Raises an error if most rows of a held-out day are copies of rows of the training days."""
-    trained = [day for day in prepared.table.rows_by_day if day in train_days]
-    training_counts = known.count_files(trained)
+    """Refuses a held-out day that is mostly training rows, or holds most of a training day."""
+    sizes = prepared.table.rows_by_day
+    trained = [day for day in sizes if day in train_days]
     for day in held_out_days:
-        if day in train_days:  # A draw divides its rows.
-            continue
+        if day not in train_days:  # Otherwise a draw divides its rows.
+            _refuse_copied(session, prepared, known, [day], trained)
+            smaller = [other for other in trained if sizes[other] < sizes[day]]
+            _refuse_copied(session, prepared, known, smaller, [day])
+
+
+def _refuse_copied(
+    session: Session,
+    prepared: Prepared,
+    known: PreparedDays,
+    days: Sequence[str],
+    originals: Sequence[str],
+) -> None:
+    """Raises an error if most rows of one of `days` are copies of rows of `originals`."""
+    original_counts, samples = known.count_files(originals), {}
+    for day in days:
         counts = known.count_files([day])
-        if counts and training_counts and _has_new_values(counts, training_counts):
-            continue
-        sample = _sample_hashes(session, prepared, day)
-        by_day = _occurrences(session, prepared, trained, sample)
-        # Each day is also judged alone, since the training days may repeat each other.
-        share = max(float(np.mean(each == 1)) for each in (*by_day, by_day.sum(axis=0)))
-        noise = DEVIATIONS * math.sqrt(0.25 / len(sample))
+        if not (counts and original_counts and _has_new_values(counts, original_counts)):
+            samples[day] = _sample_hashes(session, prepared, day)
+    if not samples:
+        return
+    found = _occurrences(session, prepared, originals, np.concatenate(list(samples.values())))
+    ends = np.cumsum([len(sample) for sample in samples.values()])
+    for day, by_original in zip(samples, np.split(found, ends[:-1], axis=1), strict=True):
+        # Each original is also judged alone, since they may repeat each other.
+        share = max(float(np.mean(each == 1)) for each in (*by_original, by_original.sum(axis=0)))
+        noise = DEVIATIONS * math.sqrt(0.25 / len(samples[day]))
         if share > max(MAX_SHARE_BY_CHANCE, 1 / math.e + noise):
+            holders = [
+                name for name, each in zip(originals, by_original, strict=True) if each.any()
+            ]
             raise DataError(
                 f"{day} is largely a copy: about {share:.0%} of its rows are also in "
-                f"{format_names(trained)}, so a model would be judged on rows that it has learned "
+                f"{format_names(holders)}, so a model would be judged on rows that it has learned "
                 "from.\nHold out another day, or remove the same rows from one side."
             )
 
 
-def _has_new_values(counts: Sequence[Path], training_counts: Sequence[Path]) -> bool:
-    """Returns whether some column has many values that occur once, and never in training."""
+def _has_new_values(counts: Sequence[Path], other_counts: Sequence[Path]) -> bool:
+    """Returns whether some column has many values that occur once, and not in the others."""
     for column in reversed(CRITEO.features):
         samples = []
         for run in map_runs(counts, [column])[column]:
@@ -69,7 +89,7 @@ def _has_new_values(counts: Sequence[Path], training_counts: Sequence[Path]) -> 
             continue
         keys = np.concatenate(samples)
         is_known = np.zeros(len(keys), np.bool_)
-        for run in map_runs(training_counts, [column])[column]:
+        for run in map_runs(other_counts, [column])[column]:
             if len(run.keys):
                 is_known |= run.keys.take(run.keys.searchsorted(keys), mode="clip") == keys
         if is_known.mean() < MIN_KNOWN_SHARE:
