@@ -53,12 +53,14 @@ def test_default_fit_gives_the_model_that_fit_days_gives(mill, base, days, tmp_p
     assert result.log_loss == pytest.approx(log_loss(ROWS["label"][600:], scores), abs=1e-5)
     mill.train(valid_days=2, **QUICK)
     assert "write:" not in last_log(base)  # The copy is kept.
+    mill.prepare(transform=base / ".clickmill/refit/transform")
+    assert contents(base / ".clickmill/refit", ["transform"])  # An input is never removed.
     mill.prepare(fit_days="0-1")
     expected = mill.train(valid_days=2, **QUICK)
     assert contents(result.path, LEARNED) == contents(expected.path, LEARNED)
     assert result.log_loss == expected.log_loss
     mill.prepare(fit_days="all")
-    shutil.rmtree(base / ".clickmill/refit")
+    assert not contents(base / ".clickmill", ["refit"])
     shutil.rmtree(days[0].parent)
     without_raw_files = mill.train(valid_days=2, **QUICK)
     assert Model(without_raw_files.path).fit == Model(expected.path).fit
@@ -71,7 +73,7 @@ def test_prepared_rows_get_the_scores_of_their_raw_rows(mill, base, days, tmp_pa
         return scores_in(mill.predict(inputs, model="lr", out=tmp_path / "scores.parquet").path)
 
     new = write_text(tmp_path / "logs/new", make_rows(100, seed=1).drop(columns="label"))
-    mill.prepare(new, **{"max_vocab": max_vocab} if max_vocab else {})
+    mill.prepare(new, part_rows=200, **{"max_vocab": max_vocab} if max_vocab else {})
     mill.train(valid_fraction=0.5, **QUICK)
     shutil.rmtree(base / ".clickmill/refit")
     folders, expected = (
@@ -79,15 +81,14 @@ def test_prepared_rows_get_the_scores_of_their_raw_rows(mill, base, days, tmp_pa
         scores(*days, new),
     )
     np.testing.assert_allclose(scores(*folders), expected, atol=1e-6)
-    shutil.rmtree(new.parent)
-    if max_vocab:  # The prepared rows have lost values that the model's vocabulary has.
+    first, second, *_ = sorted(shutil.copytree(folders[0], tmp_path / "copy").iterdir())
+    if max_vocab:  # The prepared rows have lost values that the model has, so it needs raw days.
         with pytest.raises(DataError, match="prepared by another fit"):
-            scores(*folders)
+            scores(first)
         return
-    np.testing.assert_allclose(scores(*folders), expected, atol=1e-6)
-    copy = shutil.copytree(folders[0], tmp_path / "copy")
-    first, second, _ = sorted(copy.iterdir())
-    np.testing.assert_allclose(scores(second), expected[300:600], atol=1e-6)
+    shutil.rmtree(new.parent)
+    start = len(pd.read_parquet(first))
+    np.testing.assert_allclose(scores(second), expected[start:300], atol=1e-6)
     with pytest.raises(DataError, match="prepared by another fit"):
         scores(second.replace(first))
 

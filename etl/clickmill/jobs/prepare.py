@@ -254,9 +254,8 @@ class Preparation:
         of_rows = layout.KMEANS_LABELS, layout.DBSCAN, layout.DBSCAN_LABELS
         standing = dict.fromkeys(of_rows, ("dense_rows", dense_rows_key({**results, **drafts})))
         standing[layout.KMEANS] = "scales", digest(*fit.description.dense_basis)
-        given = self._session.options.get("centers")
-        if given and Path(given).resolve() == (self._workspace.root / layout.KMEANS).resolve():
-            del standing[layout.KMEANS]  # An input is never removed.
+        if self._holds_input(layout.KMEANS, "centers"):
+            del standing[layout.KMEANS]
         withdrawn = [
             name
             for name, (basis, value) in standing.items()
@@ -264,8 +263,14 @@ class Preparation:
         ]
         for name in withdrawn:
             self._session.progress.say(f"{name} belongs to the earlier rows, and is removed.")
-        # The copy of the earlier rows that `train` kept would only take room.
-        return dict.fromkeys([*withdrawn, *results.keys() & {REFIT}])
+        if REFIT in results and not self._holds_input(REFIT, "transform"):
+            withdrawn.append(REFIT)  # This copy of the earlier rows would only take room.
+        return dict.fromkeys(withdrawn)
+
+    def _holds_input(self, result: str, option: str) -> bool:
+        """Returns whether the option names the result, or a part of it, which then has to stay."""
+        given, place = self._session.options.get(option), self._workspace.root / result
+        return given is not None and Path(given).resolve().is_relative_to(place.resolve())
 
     def _warn(self, fit: Fit) -> None:
         warn, synthetic = self._session.progress.warn, self._sources[0].synthetic
