@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickmill import DataError, Transform
+from clickmill.backends.cpu import prefixes
+from clickmill.backends.steps import RowGroups
 from clickmill.sources import long_cells, parquet_files
 from tests.support import oracle
 from tests.support.oracle import CATEGORICAL
@@ -171,7 +173,43 @@ def test_long_cell_is_refused_before_it_is_repeated(tmp_path, monkeypatch, optio
         with pytest.raises(DataError, match="day, column C1: a cell is over 64 KB long"):
             read(path, bad_rows="skip")
 
-    assert 70_000 < decoded_bytes(refused) < 10_000_000  # All of the cells take 21 MB.
+    assert 0 < decoded_bytes(refused) < 10_000_000  # All of the cells take 21 MB.
+
+
+@pytest.mark.parametrize("is_measured_in_place", [True, False])
+def test_shared_prefix_is_measured_although_the_footer_shows_only_hashes(
+    tmp_path, monkeypatch, is_measured_in_place
+):
+    monkeypatch.setattr(long_cells, "MAX_BATCH_BYTES", 1 << 20)
+    if not is_measured_in_place:
+        monkeypatch.setattr(prefixes, "MAX_HEADER_BYTES", 1)
+    cells = ["0000000a", *["a" * 70_000] * 300, *["ffffffff"] * 6000]
+    path = tmp_path / "day"
+    write_parquet(path, pa.table({"C1": cells}), **encoded("DELTA_BYTE_ARRAY"))
+    stored = RowGroups(path, pq.read_metadata(path), range(1), {13: "C1"})
+
+    def refused():
+        with pytest.raises(DataError, match="day, column C1: a cell is over 64 KB long"):
+            long_cells.safe_batch_rows(stored, len(cells))
+
+    assert decoded_bytes(refused) < 10_000_000  # All of the cells take 21 MB.
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("codec", ["none", "snappy", "gzip", "lz4", "zstd", "brotli"])
+def test_longest_shared_prefix_is_found_in_any_page(tmp_path, version, codec):
+    random, path = np.random.default_rng(0), tmp_path / "day"
+    cells = ["a" * length for length in random.integers(0, 300, 1000)]
+    cells[700:702] = "a" * 999, "a" * 777 + "b"
+    with_nulls = [None] * 400 + [cell if len(cell) > 50 else None for cell in cells[400:]]
+    schema = pa.schema([pa.field("C1", pa.string(), False), pa.field("C2", pa.string())])
+    options = {"data_page_version": version, "compression": codec, "max_rows_per_page": 333}
+    table = pa.table([cells, with_nulls], schema=schema)
+    write_parquet(path, table, **options, **encoded("DELTA_BYTE_ARRAY"))
+    group = pq.read_metadata(path).row_group(0)
+    with path.open("rb") as file:
+        assert prefixes.longest_prefix(file, group.column(0), is_optional=False) == 777
+        assert prefixes.longest_prefix(file, group.column(1), is_optional=True) == 777
 
 
 def test_bad_cells_below_the_limit_are_skipped_a_few_at_a_time(tmp_path, monkeypatch):

@@ -66,6 +66,12 @@ class Host(Backend, Protocol):
     def starts_with_dictionary_of_hashes(self, head: bytes) -> bool:
         """Tells whether a Parquet column chunk starts with a dictionary of eight-byte values."""
 
+    def longest_prefix(self, file: Any, chunk: Any, *, is_optional: bool) -> int:
+        """Returns the most bytes that a cell shares with the one before it in DELTA_BYTE_ARRAY.
+
+        `chunk` is pyarrow's metadata of a column chunk. It may raise an UnusualChunkError.
+        """
+
     def parse_hashes(
         self, offsets: Array, text: Array, keys: Array, missing: Array, *, short_hashes: bool
     ) -> Array:

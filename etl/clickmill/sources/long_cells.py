@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickmill.backends import host
-from clickmill.backends.steps import RowGroups
+from clickmill.backends.steps import RowGroups, UnusualChunkError
 from clickmill.errors import DataError
 from clickmill.schema import CRITEO
 from clickmill.sources.parquet_files import open_parquet
@@ -24,10 +24,9 @@ ROW_BYTES = 32
 """No encoding takes more than this for a hash or a number."""
 MAX_EXCESS_BYTES = 1 << 26
 """The cells of a row group may take this much more than `ROW_BYTES` each, before compression."""
-MAX_PREFIX_CODED_ROW_BYTES = 12
 PAGE_HEADER_BYTES = 64
-PAGE_BYTES = 1 << 20
-"""Writers end a page at about this size, so a cell that fits one is no longer."""
+SMALL_CHUNK_BYTES = 1 << 20
+"""A column chunk that cannot decode to more than this is not measured."""
 
 
 def safe_batch_rows(stored: RowGroups, wanted: int) -> int:
@@ -73,7 +72,7 @@ def _cell_lengths(stored: RowGroups, file: Any, group: int, index: int) -> Itera
     if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
         yield stored.metadata.schema.column(index).length
         return
-    if chunk.num_values * chunk.total_uncompressed_size <= PAGE_BYTES:  # It cannot grow large.
+    if chunk.num_values * chunk.total_uncompressed_size <= SMALL_CHUNK_BYTES:
         return
     name, options = chunk.path_in_schema, {"metadata": stored.metadata, "pre_buffer": False}
     has_dictionary = not {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}.isdisjoint(chunk.encodings)
@@ -82,9 +81,13 @@ def _cell_lengths(stored: RowGroups, file: Any, group: int, index: int) -> Itera
             # The first row comes with the whole dictionary.
             for batch in islice(parquet.iter_batches(1, [group], [name], use_threads=False), 1):
                 yield _longest(batch.column(0))
-    if "DELTA_BYTE_ARRAY" in chunk.encodings and not _looks_like_hashes(chunk):
-        bound = min(chunk.total_uncompressed_size, _excess_bytes(chunk) + PAGE_BYTES)
-        rows = max(1, MAX_BATCH_BYTES // bound)
+    if "DELTA_BYTE_ARRAY" not in chunk.encodings:
+        return
+    is_optional = stored.metadata.schema.column(index).max_definition_level > 0
+    try:
+        yield host().longest_prefix(file, chunk, is_optional=is_optional)
+    except UnusualChunkError:  # This way is slow, but no cell is longer than its whole chunk.
+        rows = max(1, MAX_BATCH_BYTES // chunk.total_uncompressed_size)
         with open_parquet(stored.path, **options) as parquet:
             for batch in parquet.iter_batches(rows, [group], [name], use_threads=False):
                 yield _longest(batch.column(0))
@@ -94,15 +97,6 @@ def _has_dictionary_of_hashes(file: Any, chunk: pq.ColumnChunkMetaData) -> bool:
     """The header of the dictionary's page tells this, and spares decoding it twice."""
     file.seek(max(0, chunk.dictionary_page_offset or chunk.data_page_offset))
     return host().starts_with_dictionary_of_hashes(file.read(PAGE_HEADER_BYTES))
-
-
-def _looks_like_hashes(chunk: pq.ColumnChunkMetaData) -> bool:
-    """Measuring prefix-coded cells takes as long as reading them, so the footer is asked first."""
-    statistics = chunk.statistics
-    if statistics is None or not statistics.has_min_max:
-        return False
-    is_small = chunk.total_uncompressed_size <= MAX_PREFIX_CODED_ROW_BYTES * chunk.num_values
-    return is_small and max(len(statistics.min_raw), len(statistics.max_raw)) <= ROW_BYTES
 
 
 def _excess_bytes(chunk: pq.ColumnChunkMetaData) -> int:

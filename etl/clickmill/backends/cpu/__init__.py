@@ -10,6 +10,7 @@ from clickmill.backends.cpu.kmeans import nearest
 from clickmill.backends.cpu.matrices import hold_matrix, lloyd_pass, load_matrix, matrix
 from clickmill.backends.cpu.neighbours import are_crowded, connect, kth_distances, nearest_within
 from clickmill.backends.cpu.parquet import encode_column, parquet_footer, write_parquet
+from clickmill.backends.cpu.prefixes import longest_prefix
 from clickmill.backends.cpu.row_groups import read_parquet, starts_with_dictionary_of_hashes
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
 from clickmill.backends.cpu.steps import (
@@ -44,6 +45,7 @@ __all__ = [
     "kth_distances",
     "lloyd_pass",
     "load_matrix",
+    "longest_prefix",
     "look_up",
     "matrix",
     "merge_counts",
