@@ -72,6 +72,12 @@ class Host(Backend, Protocol):
         `chunk` is pyarrow's metadata of a column chunk. It may raise an UnusualChunkError.
         """
 
+    def take_cells(self, path: Any, names: Sequence[str], rows: Array) -> list[Array]:
+        """Returns each named column's cells in these rising rows of prepared Parquet.
+
+        It raises an UnusualChunkError for a column that may have nulls, and for other layouts.
+        """
+
     def parse_hashes(
         self, offsets: Array, text: Array, keys: Array, missing: Array, *, short_hashes: bool
     ) -> Array:

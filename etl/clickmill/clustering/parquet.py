@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from numpy.typing import DTypeLike
 
 from clickmill.backends import host
+from clickmill.backends.steps import UnusualChunkError
 from clickmill.clustering.shards import Piece, Shard, StoredPiece
 from clickmill.errors import DataError
 from clickmill.schema import CRITEO, Array, Tiles
@@ -80,6 +81,17 @@ def read_columns(
 
 def take_cells(file: RowFile, columns: Sequence[str], numbers: Array, dtype: DTypeLike) -> Array:
     """Returns the file's rows that have these rising numbers. A missing value becomes 0."""
+    if not file.is_foreign:
+        # pyarrow reads any other file, and words the errors.
+        with suppress(UnusualChunkError, KeyError, OSError, pa.ArrowException):
+            taken = host().take_cells(file.path, columns, numbers - file.first_row)
+            return np.array(taken, dtype).T
+    return _take_decoded_cells(file, columns, numbers, dtype)
+
+
+def _take_decoded_cells(
+    file: RowFile, columns: Sequence[str], numbers: Array, dtype: DTypeLike
+) -> Array:
     cells, first_row, done = np.zeros((len(columns), len(numbers)), dtype), file.first_row, 0
     with open_parquet(file.path) as parquet:
         numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]

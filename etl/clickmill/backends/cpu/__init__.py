@@ -11,7 +11,11 @@ from clickmill.backends.cpu.matrices import hold_matrix, lloyd_pass, load_matrix
 from clickmill.backends.cpu.neighbours import are_crowded, connect, kth_distances, nearest_within
 from clickmill.backends.cpu.parquet import encode_column, parquet_footer, write_parquet
 from clickmill.backends.cpu.prefixes import longest_prefix
-from clickmill.backends.cpu.row_groups import read_parquet, starts_with_dictionary_of_hashes
+from clickmill.backends.cpu.row_groups import (
+    read_parquet,
+    starts_with_dictionary_of_hashes,
+    take_cells,
+)
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
 from clickmill.backends.cpu.steps import (
     codes_to_host,
@@ -59,6 +63,7 @@ __all__ = [
     "release_scratch",
     "scratch_block",
     "starts_with_dictionary_of_hashes",
+    "take_cells",
     "take_codes",
     "take_rows",
     "tile",

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from isal.isal_zlib import crc32
 from numpy import uint64
+from numpy.typing import DTypeLike
 
 from clickmill.backends.cpu.fields import LOW_HALF, WORD_BYTES, hex_key
 from clickmill.backends.cpu.intrinsics import load_word
@@ -19,7 +20,7 @@ from clickmill.backends.cpu.jit import INT, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
 from clickmill.backends.cpu.thrift import read_struct, read_varint
 from clickmill.backends.steps import UnusualChunkError
-from clickmill.schema import KEY_SPACE, Array, ColumnChunk
+from clickmill.schema import CODE_GROUP, KEY_SPACE, Array, ColumnChunk
 
 MOST_PAGE_BYTES, MOST_PAGE_ROWS = 1 << 24, 1 << 20
 LENGTH_BYTES = 4
@@ -86,6 +87,43 @@ def decode_chunk(chunk: ColumnChunk) -> Iterator[tuple[Array, Array]]:
             yield _decode_page(chunk, page, dictionary)
     except (LookupError, TypeError, ValueError, RecursionError, OSError, pa.ArrowException):
         raise UnusualChunkError from None
+
+
+def take_values(data: bytes, dtype: DTypeLike, rows: Array) -> Array:
+    """Returns the values in these rising rows of a column chunk that clickmill wrote.
+
+    The column has no nulls. Each of its pages is one bit-packed run of places in the dictionary,
+    so a row's place is found without unpacking the others.
+    """
+    places, first = np.empty(len(rows), np.int64), 0
+    try:
+        header, stored, at = _next_page(data, 0)
+        _require(header[1] == DICTIONARY_PAGE)
+        dictionary = np.frombuffer(pa.decompress(stored, header[2], "ZSTD"), dtype)
+        _require(len(dictionary) == header[7][1])
+        while len(rows) and first <= rows[-1]:
+            header, stored, at = _next_page(data, at)
+            _require(header[1] == DATA_PAGE and header[5][2] == RLE_DICTIONARY)
+            start, stop = rows.searchsorted([first, first + header[5][1]])
+            if start < stop:
+                page = _unpacked(stored, header[2], "ZSTD")
+                places[start:stop] = _take_codes(page, rows[start:stop] - first)
+            first += header[5][1]
+        return dictionary[places]
+    except (LookupError, TypeError, ValueError, RecursionError, OSError, pa.ArrowException):
+        raise UnusualChunkError from None
+
+
+def _take_codes(page: Array, rows: Array) -> Array:
+    """The page has the codes' width, the header of a run, the codes, and a spare word."""
+    width, (head, at) = int(page[0]), read_varint(page.data, 1)  # type: ignore[arg-type]
+    groups, is_packed = divmod(head, 2)
+    _require(is_packed and width <= 32 and rows[-1] < CODE_GROUP * groups)
+    _require(at + groups * width + WORD_BYTES == len(page))
+    # A word starts at every byte, and holds any code that starts in that byte.
+    words: Array = np.ndarray(groups * width + 1, "<i8", page, at, strides=1)
+    bits = rows * width
+    return np.asarray(words[bits >> 3] >> (bits & 7) & (1 << width) - 1)
 
 
 def _require(condition: object) -> None:

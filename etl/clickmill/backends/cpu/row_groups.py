@@ -1,8 +1,10 @@
 """Fills blocks from Parquet row groups, page by page, without pyarrow's arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from clickmill.backends.cpu.pages import (
@@ -10,6 +12,7 @@ from clickmill.backends.cpu.pages import (
     HASH_RECORD_BYTES,
     decode_chunk,
     has_checked_pages,
+    take_values,
 )
 from clickmill.backends.cpu.scratch import scratch_block
 from clickmill.backends.cpu.thrift import read_struct
@@ -40,6 +43,24 @@ def read_parquet(
                     else:
                         part.labels[at] = keys
             yield part
+
+
+def take_cells(path: Path, names: Sequence[str], rows: Array) -> list[Array]:
+    """Returns each named column's cells in these rising rows, of a file that clickmill wrote."""
+    with path.open("rb") as file:
+        footer = pq.read_metadata(file)
+        fields, first = footer.schema.to_arrow_schema(), 0
+        taken: list[list[Array]] = [[] for _ in names]
+        if any(fields.field(name).nullable for name in names):
+            raise UnusualChunkError
+        for group in map(footer.row_group, range(footer.num_row_groups)):
+            start, stop = rows.searchsorted([first, first + group.num_rows])
+            for name, cells in zip(names, taken, strict=True) if start < stop else ():
+                data = _read(file, group.column(fields.get_field_index(name)))
+                dtype = fields.field(name).type.to_pandas_dtype()
+                cells.append(take_values(data, dtype, rows[start:stop] - first))
+            first += group.num_rows
+    return list(map(np.concatenate, taken))
 
 
 def verify_checksums(stored: RowGroups) -> bool:
