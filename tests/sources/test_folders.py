@@ -129,6 +129,8 @@ def test_parts_keep_their_writers_order(tmp_path):
         ("logs/DS=2024-01-05/dt=7/a", "2024-01-05"),
         ("logs/dt=20240105/a", "20240105"),
         ("logs/date=2024-01-05 00%3A00%3A00/a", "2024-01-05"),
+        ("logs/date=2024-01-05%2000%3A00%3A00.000000+00%3A00/a", "2024-01-05"),
+        ("logs/date=2024-01-05%2000%3A00%3A00%2B00/a", "2024-01-05"),
         ("logs/date=2024%2F01%2F05/a", "2024-01-05"),
         ("logs/day=__HIVE_DEFAULT_PARTITION__/a", "day_null"),
         ("logs/day=2015-03-10/part-0", "day_23"),
@@ -320,3 +322,25 @@ def test_table_with_another_log_is_refused_by_name(tmp_path, log, folder, kind):
     for given in tmp_path, part.parent, part:
         with pytest.raises(DataError, match=f"is {kind}"):
             names_in(given)
+
+
+@pytest.mark.parametrize(("key", "values"), [("dt", "ab"), ("site", "ab"), ("shard", (0, 1))])
+def test_partition_kept_in_unlabelled_parts_is_not_suspected_of_being_the_label(
+    tmp_path, key, values
+):
+    rows = ROWS.drop(columns="label")
+    frame = pl.from_pandas(rows.assign(**{key: [values[0]] * 30 + [values[1]] * 30}))
+    frame.write_parquet(tmp_path / "logs", partition_by=key)
+    assert [row for day in read_days(tmp_path / "logs").values() for row in day] == keys_of(rows)
+
+
+def test_inputs_in_order_leave_out_side_files_and_parts_without_rows(tmp_path):
+    inputs = [
+        write(tmp_path / "logs/_SUCCESS", b""),
+        write_parquet(tmp_path / "logs/part-2", PLAIN),
+        write_parquet(tmp_path / "logs/part-1", PLAIN[:0]),
+        write_parquet(tmp_path / "logs/part-0", PLAIN),
+        write(tmp_path / "day_0", b""),  # This is no part, so reading it is an error.
+    ]
+    days = Finder().find_in_order(list(map(str, inputs)))
+    assert [file.name for day in days for file in day.files] == ["part-2", "part-0", "day_0"]

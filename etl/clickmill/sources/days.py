@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import dropwhile
+from itertools import chain, dropwhile
 from pathlib import Path, PurePosixPath
 
 from clickmill.errors import DataError
@@ -38,26 +38,17 @@ class Finder:
 
     def find(self, inputs: Sequence[str], gone: Collection[Day] = ()) -> dict[str, Day]:
         """An input may still name one of the days whose files are `gone`."""
-        found: list[Day] = []
-        walk = Walk(self.passed_over, self.say)
-        for given in inputs:
-            if not given:  # Most likely an unset shell variable, and not the current folder.
-                raise DataError("An input's name is empty.\nName click logs, or a folder of them.")
-            pattern = place_at(given)
-            if is_writers_file(pattern.name):  # A shell's * finds these too.
-                continue
-            paths = _expand(pattern)
-            days = [day for path, depth in paths for day in self._days_at(walk, path, depth)]
-            names = {day.name for day in days}
-            days += [d for d in gone if d.name not in names and _would_find(str(pattern), d)]
-            if not days and not (paths and all(walk.is_replaced(path) for path, _ in paths)):
-                if isinstance(pattern, Url) and not glob.has_magic(str(pattern)):
-                    pattern.stat()  # Raises with the server's answer.
-                raise _nothing_in(given, exists=bool(paths))
-            found += days
-        if inputs and not found:
-            raise _nothing_in(inputs[0], exists=True)
+        found = chain.from_iterable(self._found_by_input(inputs, gone))
         return self._without_empty_partitions(by_name(found))
+
+    def find_in_order(self, inputs: Sequence[str]) -> list[Day]:
+        """Returns each input's days in natural order, and joins no parts of different inputs.
+
+        A shell's `*` makes an input of each part, so parts without rows are left out.
+        """
+        by_input = (by_name(found) for found in self._found_by_input(inputs, ()))
+        days = [each[name] for each in by_input for name in sorted(each, key=natural_key)]
+        return [day for day in days if not (day.folder and _has_no_rows(day))] or days
 
     def days_in(self, folder: Path) -> dict[str, Day]:
         """The days in a folder, which may be empty or absent."""
@@ -105,6 +96,28 @@ class Finder:
     @cached_property
     def _silent_walk(self) -> Walk:
         return Walk(self.passed_over, lambda _: None)
+
+    def _found_by_input(self, inputs: Sequence[str], gone: Collection[Day]) -> list[list[Day]]:
+        found: list[list[Day]] = []
+        walk = Walk(self.passed_over, self.say)
+        for given in inputs:
+            if not given:  # Most likely an unset shell variable, and not the current folder.
+                raise DataError("An input's name is empty.\nName click logs, or a folder of them.")
+            pattern = place_at(given)
+            if is_writers_file(pattern.name):  # A shell's * finds these too.
+                continue
+            paths = _expand(pattern)
+            days = [day for path, depth in paths for day in self._days_at(walk, path, depth)]
+            names = {day.name for day in days}
+            days += [d for d in gone if d.name not in names and _would_find(str(pattern), d)]
+            if not days and not (paths and all(walk.is_replaced(path) for path, _ in paths)):
+                if isinstance(pattern, Url) and not glob.has_magic(str(pattern)):
+                    pattern.stat()  # Raises with the server's answer.
+                raise _nothing_in(given, exists=bool(paths))
+            found.append(days)
+        if inputs and not any(found):
+            raise _nothing_in(inputs[0], exists=True)
+        return found
 
     def _days_at(self, walk: Walk, path: Place, depth: int) -> Iterator[Day]:
         """Yields each part as a day of its own, which `by_name` joins with the others."""
@@ -160,6 +173,10 @@ def _may_be_packed(path: Place) -> bool:
 def _is_empty_partition(day: Day) -> bool:
     if day.members or not any(key.lower() in DAY_KEYS for key, _ in day.contents[0].partitions):
         return False
+    return _has_no_rows(day)
+
+
+def _has_no_rows(day: Day) -> bool:
     try:
         if any(map(has_rows, day.contents)):
             return False

@@ -19,7 +19,11 @@ from clickmill.sources.problems import cell_problem
 
 _FLAGS = {"false": "0", "true": "1"}
 _DECIMAL_HASH = re.compile(r"(-?[0-9]{1,10})(?:\.0)?")
-_NO_LABEL_KEYS = {*DAY_KEYS, "id", "year", "month", "week", "hour", "hr", "h", "minute"}
+_NO_LABEL_KEYS = {
+    *DAY_KEYS,
+    *("year", "month", "week", "hour", "hr", "h", "minute"),
+    *("id", "batch", "bucket", "chunk", "fold", "part", "partition", "shard"),
+}
 _FEATURE_ROLES = {
     name.lower(): role
     for role, names in enumerate(zip(CRITEO.features, CRITEO.published_names, strict=True))
@@ -45,6 +49,9 @@ def match_with_partitions(
 
     Some writers keep a partition's column in the files too. It is then read from there.
     """
+    # Such a column is no reason to suspect a label under an unknown name.
+    others_in_file = {key for key, value in partitions if _is_other_column(key, value)}
+    names = ["id" if name in others_in_file else name for name in names]
     if not any(may_be_column(key) for key, _ in partitions):
         return _usual_roles(tuple(names)) or match_file_names(names, where), {}
     own = {name.lower() for name in names}
@@ -123,13 +130,23 @@ def refuse_unknown_label(partitions: Iterable[Partitions], where: str) -> None:
     """Refuses a day without labels that is partitioned by what may be its label."""
     values: dict[str, set[str]] = defaultdict(set)
     for key, value in (pair for of_file in partitions for pair in of_file):
-        values[key].add(_FLAGS.get(value.lower(), value).removesuffix(".0"))
+        values[key].add(_as_label(value))
     for key in values:
         if values[key] == {"0", "1"} and key.lower() not in _NO_LABEL_KEYS:
             raise DataError(
                 f"{where} has no label, but partitions {key}=0 and {key}=1 that might be one.\n"
                 "Rename them to label=0 and label=1, or to id=0 and id=1 if they are none."
             )
+
+
+def _as_label(value: str) -> str:
+    return _FLAGS.get(value.lower(), value).removesuffix(".0")
+
+
+def _is_other_column(key: str, value: str) -> bool:
+    """Tells whether a partition is sure to be neither a feature nor the label."""
+    may_be_label = _as_label(value) in ("0", "1") and key.lower() not in _NO_LABEL_KEYS
+    return not may_be_label and not may_be_column(key)
 
 
 @lru_cache(maxsize=8)

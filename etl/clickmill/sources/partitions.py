@@ -19,7 +19,7 @@ Partitions = tuple[tuple[str, str], ...]
 
 _PARTITION = re.compile(r"(.+?)(?:=|%3[Dd])(.*)", re.DOTALL)
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,7})(?:\.0)?")
-_DATE = re.compile(r"([0-9]{4}-?[0-9]{2}-?[0-9]{2})(?:[ T]00:00:00(?:\.0+)?Z?)?")
+_DATE = re.compile(r"([0-9]{4}-?[0-9]{2}-?[0-9]{2})(?:[ T]00:00:00(?:\.0+)?(?:Z|[-+][0-9:]+)?)?")
 _SYNTHETIC_PART = re.compile(r"part-[0-9]+-synthetic\..*")
 
 
