@@ -39,6 +39,17 @@ def test_parts_join_their_day_and_a_renamed_partition_is_read_again(mill, base, 
     assert mill.prepare(logs, **NO_DASK).reused
 
 
+def test_partition_that_was_written_anew_is_read_once_its_folder_is_named(mill, tmp_path):
+    day, pattern = tmp_path / "logs/day=1", f"{tmp_path}/logs/*/part-*"
+    first = write_text(day / "part-a", ROWS)
+    mill.stats(pattern)
+    first.unlink()
+    write_text(day / "part-b", ROWS[:30])
+    with pytest.raises(DataError, match=f"part-a is gone.*\n.* written anew, name {day} as INPUT"):
+        mill.stats(pattern)
+    assert mill.stats(day).rows == 30
+
+
 def test_compacting_a_delta_table_does_not_count_its_rows_twice(mill, tmp_path):
     table = tmp_path / "table"
 

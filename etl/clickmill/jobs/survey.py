@@ -74,13 +74,16 @@ class Source:
         return self.known.partial if self.known else is_partial(self.day)
 
     def require_files(self) -> None:
-        for path in self.day.files:
-            if not path.is_file():
-                raise RawFilesGoneError(
-                    f"{self.day.name} has to be read again, and {path} is gone or out of reach.\n"
-                    "Put it back, name its new place, or name the days to keep with --replace. "
-                    "Finished results are unchanged."
-                )
+        day = self.day
+        if not (gone := next((path for path in day.files if not path.is_file()), None)):
+            return
+        advice = "Put it back, name its new place, or name the days to keep with --replace."
+        if day.folder and any(path.is_file() for path in day.files):
+            advice += f" If the parts were written anew, name {day.folder} as INPUT."
+        raise RawFilesGoneError(
+            f"{day.name} has to be read again, and {gone} is gone or out of reach.\n"
+            f"{advice} Finished results are unchanged."
+        )
 
 
 def survey(session: Session, days: Sequence[Day]) -> list[Source]:
