@@ -23,7 +23,7 @@ def check(*contents):
     return [dialect.rules.labelled for dialect in dialects.values()]
 
 
-@pytest.mark.parametrize("firsts", [[0], [1], [0, 1], [1, 2]])
+@pytest.mark.parametrize("firsts", [[0], [1], [0, 1], [1, 2], [0, 5], [2, 0, 1]])
 def test_first_field_that_may_be_an_index_is_refused(firsts):
     with pytest.raises(DataError, match=r"day_0 has too few rows .* a label or an index\.\n"):
         check(text(firsts))
@@ -34,6 +34,12 @@ def test_first_field_that_may_be_an_index_is_refused(firsts):
 def test_short_file_beside_a_file_with_an_index_is_refused(separator, labelled):
     with pytest.raises(DataError, match=r"day_1 has too few rows .* an index, as in day_0"):
         check(text(range(20), separator, labelled=labelled), text([0, 1], separator))
+
+
+def test_tabs_prove_nothing_where_the_integers_are_written_as_floats():
+    rows = ROWS[:2].drop(columns="label").assign(I1=[5, None])
+    with pytest.raises(DataError, match="day_0 has too few rows"):
+        check(rows.to_csv(sep="\t", header=False).encode())
 
 
 def test_labels_are_read_where_something_shows_that_they_are_labels():

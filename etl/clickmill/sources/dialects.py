@@ -53,6 +53,8 @@ class Dialect:
     """Set where the text has to pass through a `Utf8Reader` first."""
     may_be_numbered: bool
     """Whether the rows are so few that what is read as their labels could be their numbers."""
+    is_as_published: bool
+    """Whether the rows are written as Criteo's own are, with tabs and plain integers."""
     head_bytes: int
     head_lines: int
     """What stands above the first row."""
@@ -124,7 +126,12 @@ def recognise(
     ]
     head_bytes = min(len(text), mark + sum(len(line) + 1 for line in all_lines[:first]))
     may_be_numbered = not named and _may_be_numbered(rows, rules.roles)
-    return Dialect(rules, encoding, may_be_numbered, head_bytes, first, ", ".join(facts), supplied)
+    # pandas writes 5.0 in a column with gaps, and adds an index unless it is told not to.
+    as_published = separator == b"\t" and not any(b"." in cell for row in rows for cell in row)
+    description = ", ".join(facts)
+    return Dialect(
+        rules, encoding, may_be_numbered, as_published, head_bytes, first, description, supplied
+    )
 
 
 def _encoding(head: bytes) -> str | None:
@@ -277,7 +284,9 @@ def _may_be_numbered(rows: Sequence[Cells], roles: Roles) -> bool:
     """An index and a label are sure to be both there only in rows that have every field."""
     has_both = roles[0] == IGNORED_ROLE and any(len(row) == len(roles) for row in rows)
     firsts = [cells.integer(row[0]) for row in rows]
-    return LABEL_ROLE in roles and not has_both and firsts in ([0], [1], [0, 1], [1, 2])
+    # The index of a filtered or shuffled frame has other numbers too, but none twice.
+    is_index = None not in firsts and len(set(firsts)) == len(firsts) and firsts != [1, 0]
+    return LABEL_ROLE in roles and not has_both and is_index and bool({0, 1} & set(firsts))
 
 
 def _refuse_hidden_label(lines: Sequence[bytes], rules: LineRules, where: str) -> None:

@@ -1,7 +1,7 @@
 """Decides whether the first field of a very short file is a label or a row number.
 
-Without a header, one or two rows that are numbered from 0 or 1 look just like labelled rows. The
-other files of the job settle it where they can.
+Without a header, a few numbered rows look like labelled rows, of which some may be bad. The other
+files of the job settle it where they can.
 """
 
 from collections.abc import Mapping
@@ -9,9 +9,6 @@ from collections.abc import Mapping
 from clickmill.errors import DataError
 from clickmill.schema import IGNORED_ROLE
 from clickmill.sources.dialects import Dialect
-
-PUBLISHED_SEPARATOR = b"\t"
-"""Criteo's own files are tab-separated, with no header and the label first."""
 
 
 def refuse_guessed_labels(dialects: Mapping[str, Dialect]) -> None:
@@ -32,7 +29,7 @@ def refuse_guessed_labels(dialects: Mapping[str, Dialect]) -> None:
         separator, roles = dialect.rules.separator, dialect.rules.roles
         if separator in numbered:
             raise _error(file, f", as in {numbered[separator]}")
-        if separator != PUBLISHED_SEPARATOR and (separator, roles) not in sure_forms:
+        if not dialect.is_as_published and (separator, roles) not in sure_forms:
             raise _error(file, "")
 
 
