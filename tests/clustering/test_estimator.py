@@ -108,6 +108,11 @@ def test_frame_with_other_columns_is_refused(frame, message):
         KMeans(2, n_init=1).fit(FRAME).predict(frame)
 
 
+def test_masked_cells_are_not_taken_for_their_hidden_values():
+    with pytest.raises(DataError, match="X has masked cells"):
+        KMeans(2).fit(np.ma.masked_greater(ROWS, 0))
+
+
 def test_error_before_a_fit_is_both_ours_and_scikit_learns():
     with pytest.raises(NotFittedError, match="Call fit first") as error:
         KMeans().score(ROWS)

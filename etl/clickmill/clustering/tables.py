@@ -63,6 +63,8 @@ def as_table(data: Any) -> Any:
 def _as_array(data: Any) -> Any:
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data):
         raise DataError("X is sparse, and KMeans takes only dense rows.\nPass X.toarray().")
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        raise DataError("X has masked cells.\nFill them, or leave those rows out.")
     try:
         table = np.asarray(data)
     except ValueError:
