@@ -1,5 +1,6 @@
 """Parquet in any standard encoding and type gives the same rows, and no guess or giant is read."""
 
+import io
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -117,6 +118,7 @@ WITH_IDS = {
     "pandas categories": ROWS.assign(**IDS.astype("category")),
     "a large modulus": HASHES.assign(**HASHES[CATEGORICAL] % 40_000_000)[:2],
     "one column among strings": ROWS.assign(C9=IDS["C9"]),
+    "codes of pandas": ROWS.assign(C2=ROWS["C2"].factorize()[0]),
     "one column among integers": HASHES.assign(C9=IDS["C9"]),
 }
 
@@ -126,6 +128,15 @@ def test_small_integers_are_not_taken_for_hashes(tmp_path, case):
     WITH_IDS[case].to_parquet(tmp_path / "day")
     with pytest.raises(DataError, match=r"day, column C\d+: it seems to be prepared already"):
         stretches_of(tmp_path / "day")
+
+
+def test_hashes_that_a_tool_took_for_decimal_numbers_are_refused(tmp_path):
+    text = ROWS.assign(C22=["00403409"] + [None] * 199).to_csv(index=False)
+    pd.read_csv(io.StringIO(text)).to_parquet(tmp_path / "day")
+    with pytest.raises(DataError, match="column C22: it holds numbers of at most eight digits"):
+        read(tmp_path / "day")
+    ROWS.assign(C9=HASHES["C9"]).to_parquet(tmp_path / "day")
+    assert read(tmp_path / "day") == KEYS
 
 
 def test_integer_hashes_are_read_when_few_sorted_or_filled_with_zeros(tmp_path):

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from clickmill.errors import DataError
 from clickmill.schema import CRITEO, KEY_SPACE
-from clickmill.sources.cells import is_category
-from clickmill.sources.columns import Names, is_number
+from clickmill.sources.cells import HASH_DIGITS, is_category
+from clickmill.sources.columns import Names, is_number, is_text
 from clickmill.storage.arrow import floats_of
 
 MAX_ID = 1 << 29
@@ -22,6 +22,8 @@ MAX_ID_AMONG_HASHES = 1 << 20
 """For one column alone the bound is lower, since the file may be the first of rows sorted by it."""
 MIN_CELLS = 3
 """Fewer small cells do not outweigh the hashes in the other columns of their rows."""
+MISSING_CODE = -1
+"""pandas gives this id to a missing cell, in `factorize` and in a category's codes."""
 MAX_CHANCE = 1e-7
 BATCH_ROWS = 4096
 ENOUGH_VALUES = 16
@@ -43,7 +45,7 @@ class _Column:
         """Reads on until a value is negative or too large, or the column ends."""
         while self.greatest < bound and (batch := next(self.batches, None)) is not None:
             numbers = floats_of(batch)
-            if len(numbers := numbers[~np.isnan(numbers)]):
+            if len(numbers := numbers[~np.isnan(numbers) & (numbers != MISSING_CODE)]):
                 self.filled_cells += len(numbers)
                 self.greatest = max(self.greatest, numbers.max() if numbers.min() >= 0 else np.inf)
                 if self.greatest < MAX_ID and len(self.values) < ENOUGH_VALUES:
@@ -59,18 +61,20 @@ class _Column:
 def refuse_ids(
     schema: pa.Schema, names: Names, read: Callable[[str], Iterable[pa.Array]], where: str
 ) -> None:
-    """Raises a DataError if the categories hold ids.
+    """Raises a DataError if the categories hold ids, or hex digits that were read as decimal.
 
     `read` gives a column in small batches. Of a column of hashes, only the first is taken.
     """
+    types = {role: schema.field(name).type for role, name in names.items() if is_category(role)}
+    is_mostly_text = 2 * sum(map(is_text, types.values())) > len(types)
     columns = []
-    for role, name in names.items():
-        if not is_category(role) or not is_number(schema.field(name).type):
-            continue
-        column = _Column(role, iter(read(name)))
+    for role in (role for role, kind in types.items() if is_number(kind)):
+        column = _Column(role, iter(read(names[role])))
         is_small = column.stays_below(MAX_ID_AMONG_HASHES)
         if is_small and column.filled_cells >= MIN_CELLS and column.chance < MAX_CHANCE:
             raise _ids_error(column, where)
+        if is_mostly_text and column.stays_below(10**HASH_DIGITS) and column.values - {0}:
+            raise _decimal_error(column, where)
         columns.append(column)
     if len(columns) < 2 or any(column.greatest >= MAX_ID for column in columns):
         return
@@ -94,4 +98,13 @@ def _ids_error(column: _Column, where: str) -> DataError:
         f"{where}, column {CRITEO.role_name(column.role)}: it seems to be prepared already, with "
         f"small ids such as {min(column.values - {0}, default=0):.0f} where 32-bit hashes belong."
         "\nGive the raw logs. If these are raw values, store them as strings of eight hex digits."
+    )
+
+
+def _decimal_error(column: _Column, where: str) -> DataError:
+    """A tool that infers types makes numbers of a part's hashes if none of them has a letter."""
+    return DataError(
+        f"{where}, column {CRITEO.role_name(column.role)}: it holds numbers of at most eight "
+        "digits among columns of strings. They may be ids, or hex hashes that a tool read as "
+        "decimal.\nWrite the file again, with strings in every category column."
     )
