@@ -5,9 +5,10 @@ import pytest
 from clickmill import DataError
 from clickmill.sources.dialects import recognise
 from clickmill.sources.row_numbers import refuse_guessed_labels
-from tests.support.rows import make_rows
+from tests.support.reading import read
+from tests.support.rows import make_rows, write
 
-ROWS = make_rows(20)
+ROWS = make_rows(20).assign(I13=3, C1="ad98e872")  # With these, no shifted reading fits.
 
 
 def text(firsts, separator=",", *, header=False, labelled=False):
@@ -40,6 +41,25 @@ def test_tabs_prove_nothing_where_the_integers_are_written_as_floats():
     rows = ROWS[:2].drop(columns="label").assign(I1=[5, None])
     with pytest.raises(DataError, match="day_0 has too few rows"):
         check(rows.to_csv(sep="\t", header=False).encode())
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+@pytest.mark.parametrize(
+    "cells",
+    [{"I1": 7, "I13": None, "C26": None}, {"I1": 1, "I13": None, "C1": None}],
+    ids=["index as I1", "I1 as label"],
+)
+def test_index_does_not_shift_the_columns_of_a_short_file(separator, cells):
+    rows = ROWS[5:7].drop(columns="label").assign(**cells)
+    with pytest.raises(DataError, match="day_0 has too few rows to tell whether its first field"):
+        recognise(rows.to_csv(sep=separator, header=False).encode(), "day_0", is_whole=True)
+
+
+def test_short_last_part_with_an_index_is_refused_with_that_cause(tmp_path):
+    write(tmp_path / "0.part", text(range(10)))
+    write(tmp_path / "1.part", text([10, 11]))
+    with pytest.raises(DataError, match=r"1.part has too few rows .* an index, as in .*0.part"):
+        read(tmp_path)
 
 
 def test_labels_are_read_where_something_shows_that_they_are_labels():

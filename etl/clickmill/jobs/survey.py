@@ -14,7 +14,7 @@ from clickmill.sources.dialects import LEAST_RISING_IDS, Dialect
 from clickmill.sources.parquet import is_synthetic
 from clickmill.sources.reading import ReadSettings
 from clickmill.sources.row_numbers import refuse_guessed_labels
-from clickmill.sources.stretches import Stretch, cut_day
+from clickmill.sources.stretches import Stretch, cut_day, dialects_of
 from clickmill.sources.synthetic.files import read_marker
 from clickmill.storage.documents import digest
 from clickmill.workspace.layout import RAW
@@ -152,8 +152,7 @@ def _check_short_files(sources: Sequence[Source]) -> None:
     """Days that are counted already are opened again only to settle a doubt about labels."""
 
     def dialects(some: Iterable[Source]) -> dict[str, Dialect]:
-        stretches = (each for source in some if source.day.available for each in source.stretches)
-        return {str(s.file): s.text.dialect for s in stretches if s.text and s.text.dialect}
+        return dialects_of(each for s in some if s.day.available for each in s.stretches)
 
     if all(source.known for source in sources):
         return

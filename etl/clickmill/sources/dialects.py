@@ -35,6 +35,9 @@ LEAST_RISING_IDS = 3
 LEAST_LABELS = 8
 """Of real I1 values, so many in a row are all 0 or 1 about once in 5,000 times."""
 MAX_NAMED_FIELDS = 8
+ADD_A_HEADER = (
+    "Add a header that names the fields, such as label or id, then I1 to I13 and C1 to C26."
+)
 
 _FEATURES = tuple(range(len(CRITEO.features)))
 _SEPARATOR = re.compile(rb"[,;|\x00-\x09\x0b\x0c\x0e-\x1f\x7f]")
@@ -114,6 +117,8 @@ def recognise(
     supplied = {role: value for role, value in supplied.items() if role not in rules.roles}
     if 2 * _wrong_cells(rows, rules.roles) > sum(bool(cell) for row in rows for cell in row):
         _refuse({number: sample[number] for number in numbers}, rules, where)
+    if not named:
+        _refuse_shifted_index(rows, rules.roles, supplied, where)
     if not named and LABEL_ROLE not in supplied:
         _refuse_hidden_label(all_lines[first:], rules, where)
     # Only a line with its newline is sure not to end in half a hash.
@@ -280,13 +285,34 @@ def _refuse(lines: dict[int, bytes], rules: LineRules, where: str) -> None:
             raise problem.at(f"{where}, line {number + 1:,}", skippable=False)
 
 
+def _may_be_index(rows: Sequence[Cells]) -> bool:
+    """The index of a part, or of a filtered frame, can have any numbers, but none twice."""
+    firsts = [cells.integer(row[0]) for row in rows]
+    return bool(rows) and None not in firsts and len(set(firsts)) == len(firsts)
+
+
 def _may_be_numbered(rows: Sequence[Cells], roles: Roles) -> bool:
     """An index and a label are sure to be both there only in rows that have every field."""
     has_both = roles[0] == IGNORED_ROLE and any(len(row) == len(roles) for row in rows)
-    firsts = [cells.integer(row[0]) for row in rows]
-    # The index of a filtered or shuffled frame has other numbers too, but none twice.
-    is_index = None not in firsts and len(set(firsts)) == len(firsts) and firsts != [1, 0]
-    return LABEL_ROLE in roles and not has_both and is_index and bool({0, 1} & set(firsts))
+    is_falling = [cells.integer(row[0]) for row in rows] == [1, 0]
+    return LABEL_ROLE in roles and not has_both and _may_be_index(rows) and not is_falling
+
+
+def _refuse_shifted_index(
+    rows: Sequence[Cells], roles: Roles, supplied: Collection[int], where: str
+) -> None:
+    """Refuses to read the features from other fields than an index before them would leave.
+
+    Where the right cells are missing, an index can pass for I1, or I1 for a label after the index.
+    """
+    numbered = (IGNORED_ROLE, *(role for role in _FEATURES if role not in supplied))
+    if roles[1:] == numbered[1:] or not _may_be_index(rows):
+        return
+    if all(len(row) == len(numbered) for row in rows) and not _wrong_cells(rows, numbered):
+        raise DataError(
+            f"{where} has too few rows to tell whether its first field is an index, and which "
+            f"fields follow.\n{ADD_A_HEADER}"
+        )
 
 
 def _refuse_hidden_label(lines: Sequence[bytes], rules: LineRules, where: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from clickmill.errors import DataError
 from clickmill.schema import IGNORED_ROLE
-from clickmill.sources.dialects import Dialect
+from clickmill.sources.dialects import ADD_A_HEADER, Dialect
 
 
 def refuse_guessed_labels(dialects: Mapping[str, Dialect]) -> None:
@@ -36,6 +36,5 @@ def refuse_guessed_labels(dialects: Mapping[str, Dialect]) -> None:
 def _error(file: str, evidence: str) -> DataError:
     return DataError(
         f"{file} has too few rows to tell whether its first field is a label or an index"
-        f"{evidence}.\nAdd a header that names the fields, such as label or id, then I1 to I13 and "
-        "C1 to C26."
+        f"{evidence}.\n{ADD_A_HEADER}"
     )

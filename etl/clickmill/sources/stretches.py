@@ -4,6 +4,7 @@ A stretch is a byte range of plain text, some Parquet row groups, or all of a te
 read from its start. Reading it gives one block for each of its parts.
 """
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,8 +16,10 @@ from clickmill.schema import CRITEO, LABEL_ROLE
 from clickmill.sources import forms, parquet
 from clickmill.sources.columns import Names
 from clickmill.sources.day import Day
+from clickmill.sources.dialects import Dialect
 from clickmill.sources.forms import RawFile, TextForm
 from clickmill.sources.partition_columns import Constants, constants_of, refuse_unknown_label
+from clickmill.sources.row_numbers import refuse_guessed_labels
 from clickmill.storage.files import times_of
 
 SHORT_ROW_BYTES = 230
@@ -75,6 +78,7 @@ def cut_day(day: Day, part_rows: int) -> list[Stretch]:
         raise no_rows(day)
     for stretch in with_rows:
         if stretch.labelled != with_rows[0].labelled:
+            refuse_guessed_labels(dialects_of(with_rows))  # That would be the likelier cause.
             raise DataError(
                 f"Of {with_rows[0].file} and {stretch.file}, only one has labels.\n"
                 "Move the parts without labels to a folder of their own."
@@ -95,13 +99,18 @@ def has_rows(file: RawFile) -> bool:
     return forms.text_form(file).dialect is not None
 
 
+def dialects_of(stretches: Iterable[Stretch]) -> dict[str, Dialect]:
+    """Returns the dialect of each text file that has rows, under the file's name."""
+    return {str(s.file): s.text.dialect for s in stretches if s.text and s.text.dialect}
+
+
 def no_rows(day: Day) -> DataError:
     return DataError(f"{day} is empty: it holds no rows.\nRemove it, or get it again.")
 
 
 def _refuse_lost_header(stretches: list[Stretch]) -> None:
     """A writer may put the header in the first part alone, and the others then follow it."""
-    dialects = {s.file: s.text.dialect for s in stretches if s.text and s.text.dialect}
+    dialects = dialects_of(stretches)
     bare = next((file for file, dialect in dialects.items() if not dialect.head_lines), None)
     for file, dialect in dialects.items() if bare else ():
         roles = [role for role in dialect.rules.roles if role >= LABEL_ROLE]
