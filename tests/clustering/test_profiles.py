@@ -138,7 +138,7 @@ def test_saved_centres_label_new_days_without_a_fit(mill, base, tmp_path):
     mill.cluster(centers=saved)
     saved.unlink()
     assert mill.cluster().reused
-    with pytest.raises(clickmill.DataError, match="another fit normalized"):
+    with pytest.raises(clickmill.DataError, match="would replace it with another fit"):
         mill.run(fit_days="all")
     assert mill.cluster(k=4).iterations
     with pytest.raises(clickmill.WorkspaceError, match="is damaged"):

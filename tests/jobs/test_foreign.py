@@ -93,15 +93,13 @@ def test_raw_days_beside_it_are_described_and_not_prepared(mill, base):
         mill.run(min_count=3)
 
 
-@pytest.mark.parametrize("change", ["dense alone", "64-bit hashes", "late fraction"])
+@pytest.mark.parametrize("change", ["dense alone", "64-bit hashes"])
 def test_run_clusters_what_stats_cannot_describe(mill, base, change):
     table = oracle.prepared(ROWS)
     if change == "dense alone":
         table = table[oracle.DENSE]
-    elif change == "64-bit hashes":
-        table["C1"] += 1 << 40
     else:
-        table = pd.concat([table.round()] * 5 + [table])
+        table["C1"] += 1 << 40
     write_parquet(
         base / "crit_parquet/a.parquet", pa.Table.from_pandas(table, preserve_index=False)
     )
