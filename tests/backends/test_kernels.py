@@ -102,7 +102,7 @@ def test_parquet_footer_follows_the_format(tmp_path):
     # Field 5 of the statistics is the maximum, 6 the minimum, and 9 the number of NaNs.
     assert b"\x18\x04" + np.float32(-1).tobytes() + b"\x36\x00\x00" in path.read_bytes()
     query = "select converted_type, logical_type from parquet_schema(?) where name = 'hash'"
-    converted, logical = duckdb.execute(query, [str(path)]).fetchone()
+    [(converted, logical)] = duckdb.execute(query, [str(path)]).fetchall()
     assert (converted, logical[:7], logical[-11:]) == ("UINT_32", "IntType", "isSigned=0)")
     assert pl.read_parquet(path)["hash"].to_list() == [1, 2**32 - 1]
 

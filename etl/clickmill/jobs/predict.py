@@ -26,7 +26,6 @@ from clickmill.remote.urls import Place
 from clickmill.runtime.tasks import Task
 from clickmill.sources import forms
 from clickmill.sources.days import Day, Finder, check_copies
-from clickmill.sources.names import natural_key
 from clickmill.sources.parquet import open_parquet
 from clickmill.sources.reading import ReadSettings
 from clickmill.sources.stretches import cut_day
@@ -89,8 +88,7 @@ def _days(session: Session, inputs: Sequence[str]) -> list[Day]:
     if not inputs:
         raise UsageError("There is nothing to score. Name click logs as INPUT.")
     finder = Finder([session.layout.root / name for name in OUTPUTS])
-    by_input = (finder.find([name]).values() for name in inputs)
-    return [day for days in by_input for day in sorted(days, key=lambda d: natural_key(d.name))]
+    return finder.find_in_order(inputs)
 
 
 def _refuse_to_replace_inputs(days: Sequence[Day], model: Model, out: Path, pieces: Path) -> None:

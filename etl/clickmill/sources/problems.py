@@ -34,7 +34,7 @@ class Problem:
 
     def at(self, place: str, *, skippable: bool = True) -> DataError:
         """`place` names the file and the line."""
-        skip = " --bad-rows skip goes on without such rows." * skippable
+        skip = " --bad-rows skip goes on past such rows." * skippable
         return DataError(f"{place}, column {self.column}: {self.reason}.\n{self.remedy}{skip}")
 
 
