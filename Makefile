@@ -25,7 +25,7 @@ GPU_PYTHON = $(or $(call has_cupy,$(BIN)/python),$(call has_cupy,$(RAPIDS_PYTHON
 endif
 FROM_CHECKOUT = PYTHONPATH="$(CURDIR)/etl$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON)
 
-.PHONY: demo test test-slow test-containers test-rapids test-gpu gpu-check
+.PHONY: demo test test-slow test-release test-containers test-rapids test-gpu gpu-check
 .PHONY: soak fuzz lint bench bench-serve bench-scale bench-loader bench-gpu clean
 
 demo: $(VENV)/.core
@@ -36,7 +36,10 @@ test: $(VENV)/.dev
 
 # Many of these tests wait for Slurm or a timeout, so a third process keeps two cores busy.
 test-slow: $(VENV)/.dev $(VENV)/.extras
-	$(TEST) --numprocesses 3 -m slow $(ARGS)
+	$(TEST) --numprocesses 3 -m 'slow and not release' $(ARGS)
+
+test-release: $(VENV)/.dev $(VENV)/.extras
+	$(TEST) --numprocesses 3 -m release $(ARGS)
 
 test-containers: $(VENV)/.dev
 	$(BIN)/python -m pytest --no-skips -m containers $(ARGS)

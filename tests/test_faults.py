@@ -79,7 +79,7 @@ def assert_finished(base, undisturbed):
     }
 
 
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 33))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 31))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -95,7 +95,11 @@ def test_rerun_after_kill_gives_identical_results(start, base, undisturbed, seed
 
 
 @pytest.mark.parametrize(
-    "seed", [1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 12))]
+    "seed",
+    [
+        pytest.param(1, marks=pytest.mark.slow),
+        *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 12)),
+    ],
 )
 def test_lost_workers_change_nothing(start, base, undisturbed, seed):
     command = start()

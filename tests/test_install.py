@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.release)])
 def test_installed_demo_works(way, tmp_path):
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
     if way == "wheel":  # With the newest dependencies that the package admits.

@@ -36,6 +36,7 @@ def install(tmp_path):
     return tmp_path / "site"
 
 
+@pytest.mark.slow
 def test_kernels_are_cached_outside_the_install_even_without_a_home(install, tmp_path):
     before = sorted(install.rglob("*"))
     where = {"PYTHONPATH": install, "HOME": os.devnull, "TMPDIR": tmp_path}

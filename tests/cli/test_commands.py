@@ -87,6 +87,7 @@ def test_path_that_is_not_text_is_refused(mill, tmp_path, option):
     assert list(tmp_path.iterdir()) == [day]
 
 
+@pytest.mark.slow
 def test_exit_status_tells_bad_data_from_bad_usage(base, tmp_path):
     bad = write(tmp_path / "day_3", with_cell(ROWS, 7, "C7", b"2.87E+05"))
     failed = clickmill_command("run", bad, "--base-dir", base, status=1)
@@ -157,6 +158,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "pyarrow", "numba", "dask", "distributed", "rich"}
 
 
+@pytest.mark.slow
 def test_script_without_a_main_guard_runs_once(base, tmp_path):
     write_text(base / "crit_orig/day_0", ROWS)
     script = write(tmp_path / "job.py", b"import clickmill\nprint(clickmill.prepare().rows)\n")

@@ -107,6 +107,7 @@ def test_sweep_shares_its_passes_and_equals_single_fits(mill, base, real_data, m
     assert json.loads(mill.cluster(k=6).path.read_text())["centers"] == sweep["fits"][3]["centers"]
 
 
+@pytest.mark.slow
 def test_planted_segments_are_the_largest_clusters(mill, base):
     size = planted.BLOCK_ROWS
     mill.synth(days=0, rows=size)

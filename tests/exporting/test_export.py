@@ -323,7 +323,10 @@ def test_a_mount_point_takes_an_export_unless_it_is_too_small(mill, prepare, oth
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [["dlrm"], ["parquet", "--shuffle", "--shards", 3]])
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param(["dlrm"], marks=pytest.mark.release), ["parquet", "--shuffle", "--shards", 3]],
+)
 def test_a_killed_export_shows_nothing_and_goes_on(mill, base, out, tmp_path, options):
     mill.synth(days="0-2", rows=350_000)
     mill.prepare(recipe="dlrm", part_rows=50_000)

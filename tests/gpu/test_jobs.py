@@ -160,7 +160,9 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
     assert (down - 52 * SAMPLE_ROWS) / MILLION < 15
 
 
-@pytest.mark.parametrize("host_streams", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "host_streams", [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.release])]
+)
 def test_a_million_rows_spill_within_a_small_budget(
     on, synthetic, monkeypatch, is_real, host_streams
 ):
@@ -251,6 +253,7 @@ def test_lost_counts_cost_no_parquet(on, synthetic):
     assert write_times(gpu.base / "crit_parquet") == before
 
 
+@pytest.mark.slow
 def test_sweep_and_saved_centres_give_the_cpus_figures(on, synthetic):
     result = on_both(on, "run", synthetic(3000), k="2-4", part_rows=1100)
     ours, theirs = (

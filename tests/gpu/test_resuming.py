@@ -44,9 +44,9 @@ def is_draft(path):
 @pytest.mark.parametrize(
     ("form", "is_counted", "is_fixed"),
     [
-        ("text", is_staged, False),
+        pytest.param("text", is_staged, False, marks=pytest.mark.slow),
         ("text", is_draft, False),
-        ("text", is_draft, True),
+        pytest.param("text", is_draft, True, marks=pytest.mark.slow),
         pytest.param("gzip", is_staged, False, marks=pytest.mark.slow),
         pytest.param("gzip", is_draft, False, marks=pytest.mark.slow),
         pytest.param("gzip", is_draft, True, marks=pytest.mark.slow),

@@ -73,6 +73,7 @@ def assert_nowhere(secret, base, *texts):
     assert secret not in "".join(texts)
 
 
+@pytest.mark.slow
 def test_run_downloads_from_the_hub_and_goes_on(hub, web, base):
     found = clickmill_command("run", "--days", "0-1", "--base-dir", base, "--min-count", 2)
     assert landed(base) == PARTS

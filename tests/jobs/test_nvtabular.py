@@ -92,6 +92,7 @@ def test_engine_leaves_the_native_workspace_from_real_files(python, client, real
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_what_nvtabular_cannot_do_is_worked_round(python, mill, base, client, tmp_path):
     rows, later = make_rows(900), make_rows(200, seed=1)
     rows["C1"], rows["I1"], rows["I2"] = pd.array([None] * 900, "string"), pd.NA, 7
@@ -146,6 +147,7 @@ def test_engine_refuses_strangers_at_every_port(python, base, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_killed_engine_leaves_no_process_and_goes_on(python, base, tmp_path):
     rows = make_rows(3000)
     day, ledger = write_text(tmp_path / "day_0", rows), base / ".clickmill/drafts/prepare"

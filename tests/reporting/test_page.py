@@ -41,7 +41,10 @@ def opened(browser, path, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("viewport", "scheme"), [(LAPTOP, "light"), (PHONE, "dark")])
+@pytest.mark.parametrize(
+    ("viewport", "scheme"),
+    [(LAPTOP, "light"), pytest.param(PHONE, "dark", marks=pytest.mark.release)],
+)
 def test_every_section_is_drawn_and_the_table_sorts(browser, mill, base, viewport, scheme):
     mill.synth(days="0-23", rows=400)
     mill.run(k="2-4", embedding_budget="1MB")

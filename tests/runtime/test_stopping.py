@@ -34,6 +34,7 @@ def test_a_stop_gets_through(moment):
 
 
 @pytest.mark.parametrize("moment", ["again_while_cleaning_up", "before_long_cleaning_up"])
+@pytest.mark.slow
 def test_cleaning_up_is_left_to_finish(moment):
     assert stopped(moment, "download", status=75).stdout == "cleaned up\n"
 

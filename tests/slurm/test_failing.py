@@ -11,7 +11,9 @@ from tests.support.rows import make_rows, with_cell, write
 
 pytestmark = pytest.mark.slow
 
-both_forms = pytest.mark.parametrize("form", ["submit", "srun"])
+both_forms = pytest.mark.parametrize(
+    "form", ["submit", pytest.param("srun", marks=pytest.mark.release)]
+)
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ def test_columns_with_signal_rank_above_the_ids_and_groups_are_found(mill, base)
     assert groups == {group for group in NULL_GROUPS if len(group) > 1}
 
 
+@pytest.mark.slow
 def test_planted_drift_is_found_and_fails_the_check(mill, base, client):
     mill.synth(days="0-2", rows=8000)
     days = [oracle.read_text(base / f"crit_orig/day_{n}") for n in range(3)]

@@ -60,6 +60,7 @@ def test_raw_keeps_types_and_nulls_and_can_be_prepared_again(mill, base, client,
     oracle.assert_workspace(tmp_path / "again", rows)
 
 
+@pytest.mark.slow
 def test_first_seen_order_after_another_recipe_with_a_threshold_and_a_new_day(mill, base, days):
     mill.prepare(days[1], min_count=2)
     mill.prepare(recipe="torchrec")
@@ -147,6 +148,7 @@ def test_a_row_is_finite_and_the_same_in_any_file(mill, base, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["dlrm", "bars-x4", "raw"])
+@pytest.mark.slow
 def test_run_clusters_and_reports_under_other_recipes(mill, base, days, name):
     centres = shutil.copy(mill.run(days, k=2).cluster.path, base / "centres.json")
     result = mill.run(recipe=name)
