@@ -33,7 +33,8 @@ def test_demo_runs_the_whole_job_and_says_that_it_is_synthetic(tmp_path):
 @pytest.mark.slow
 def test_json_variables_and_a_named_scheduler(base, tmp_path, client):
     path = write_text(tmp_path / "[red]day_0", ROWS)
-    client.write_scheduler_file(str(tmp_path / "scheduler.json"))
+    # `write_scheduler_file` fails on the metrics of a cluster that has just run tasks.
+    (tmp_path / "scheduler.json").write_text(json.dumps(client.scheduler_info() | {"workers": {}}))
     variables = {"CLICKMILL_MIN_COUNT": "3", "CLICKMILL_K": "2", "CLICKMILL_BASE_DIR": str(base)}
     found = clickmill_command(
         "run", path, "--json", "--scheduler", client.scheduler.address, env=variables
