@@ -44,6 +44,7 @@ def workers(monkeypatch):
         {"TRES_PER_TASK": "cpu=8,gres/gpu:a100=1"},
         {"TRES_PER_TASK": "gres/gpu=1", "TRES_BIND": "gres/gpu:per_task:1"},
         {"TRES_BIND": "gres/nic:closest+gres/gpu:map:0,1,2,3"},
+        {"GPU_BIND": "mask_gpu:0x1,2,4,8"},
         {"NTASKS_PER_GPU": "1"},
     ],
 )
@@ -65,9 +66,20 @@ def test_tasks_that_see_the_same_gpus_divide_them(workers, variables):
     assert workers("0,1,2,3", GPUS_ON_NODE="4", **variables) == [1] * TASKS
 
 
-def test_binding_that_gives_some_tasks_the_same_gpu_is_refused(workers):
-    with pytest.raises(ResourceError, match="binding closest gives some of the 4 tasks"):
-        workers("0,1", GPUS_ON_NODE="4", TRES_BIND="gres/gpu:closest")
+@pytest.mark.parametrize(
+    ("binding", "visible"),
+    [
+        ("closest", "0,1"),
+        ("closest", "0"),
+        ("map_gpu:0,0,1,1", "0"),
+        ("map_gpu:0*2,1,2", "0"),
+        ("map_gpu:0,1", "0"),
+        ("mask_gpu:0x1,0x2,0x4,0x4", "0"),
+    ],
+)
+def test_binding_that_may_give_some_tasks_the_same_gpu_is_refused(workers, binding, visible):
+    with pytest.raises(ResourceError, match="may give some of the 4 tasks on node the same GPU"):
+        workers(visible, GPUS_ON_NODE="4", TRES_BIND=f"gres/gpu:{binding}")
 
 
 def test_gpus_of_bound_tasks_are_told_apart_though_each_is_number_0(monkeypatch):

@@ -1,5 +1,6 @@
 """Which of the GPUs that a Slurm task sees are its own, where a node has several tasks."""
 
+import itertools
 import os
 import re
 
@@ -14,17 +15,29 @@ def own_gpus(place: Place) -> slice:
     in_turn = slice(place.local_rank, None, place.neighbours)
     if not binding or place.neighbours == 1:
         return in_turn
-    if binding.startswith("per_task:") or binding == "single:1":
+    if binding.startswith("per_task:") or binding == "single:1" or _are_apart(binding, place):
         return all_seen
     seen, on_node = len(visible_ids() or ()), int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
-    if not on_node or seen * place.neighbours <= on_node:
-        return all_seen
     if seen >= on_node:
         return in_turn
     raise ResourceError(
-        f"Slurm's GPU binding {binding} gives some of the {place.neighbours} tasks on {place.node} "
-        "the same GPU.\nStart one task on each node, or use srun's --gpus-per-task."
+        f"Slurm's GPU binding {binding} may give some of the {place.neighbours} tasks on "
+        f"{place.node} the same GPU.\nStart one task on each node, or use srun's --gpus-per-task."
     )
+
+
+def _are_apart(binding: str, place: Place) -> bool:
+    """Returns whether the binding is a map or a list of masks in which no tasks share a GPU."""
+    kind, _, entries = binding.partition(":")
+    if not kind.startswith(("map", "mask")):
+        return False
+    is_mask, masks = kind.startswith("mask"), []
+    for entry in entries.split(","):
+        text, _, repeats = entry.partition("*")
+        number = int(text, 16 if is_mask or text.startswith("0x") else 10)
+        masks += [number if is_mask else 1 << number] * int(repeats or 1)
+    of_tasks = [masks[task % len(masks)] for task in range(place.neighbours)]
+    return not any(one & other for one, other in itertools.combinations(of_tasks, 2))
 
 
 def gpu_binding() -> str | None:
