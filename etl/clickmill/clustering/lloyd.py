@@ -10,6 +10,7 @@ import numpy as np
 from clickmill.clustering import shards
 from clickmill.clustering.grid import Grid
 from clickmill.clustering.pools import Pool
+from clickmill.clustering.sampling import draw_rows
 from clickmill.clustering.seeding import Trial, run_trial
 from clickmill.clustering.shards import FarRows
 from clickmill.errors import DataError, ResourceError
@@ -93,9 +94,6 @@ class Rows:
         self._grid = Grid.over(profiles)
         self.count, self.moments = self._grid.rows, (self._grid.centre, self._grid.deviations)
 
-    def draw(self, size: int, seed: int) -> Array:
-        return np.sort(np.random.default_rng(seed).choice(self.count, size, False, shuffle=False))
-
     def sample(self, numbers: Array) -> list[Any]:
         return [self._pool.submit(shards.take, shard, numbers) for shard in self.futures]
 
@@ -104,7 +102,7 @@ class Rows:
     ) -> list[State]:
         """For each k, the best of several fits to a sample, which spares most passes."""
         sizes = {k: min(self.count, _sample_size(k)) for k in all_k}
-        numbers = {size: self.draw(size, seed) for size in set(sizes.values())}
+        numbers = {size: draw_rows(self.count, size, seed) for size in set(sizes.values())}
         samples = {size: self.sample(drawn) for size, drawn in numbers.items()}
 
         def best(k: int, sample: list[Any], outliers: Array | None) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from clickmill.clustering import scores
 from clickmill.clustering.lloyd import MOST_SAMPLE_ROWS, MOST_TRIALS, Quality, Rows, Solver, State
+from clickmill.clustering.sampling import draw_rows
 from clickmill.jobs.options import ClusterSettings
 from clickmill.jobs.session import Session
 from clickmill.schema import Array
@@ -87,7 +88,7 @@ class Fitting:
         self, fits: Sequence[Array], qualities: Sequence[Quality], states: Sequence[State]
     ) -> dict[str, Any]:
         runtime, size = self.session.runtime, min(self.rows.count, SILHOUETTE_ROWS)
-        sample = self.rows.sample(self.rows.draw(size, self.settings.seed))
+        sample = self.rows.sample(draw_rows(self.rows.count, size, self.settings.seed))
         [silhouettes] = runtime.gather([runtime.submit(scores.silhouettes, sample, tuple(fits))])
         table = [
             {

@@ -46,8 +46,7 @@ def find_origins(
     if isinstance(first, Path) and Layout(first.absolute().parent.parent).manifest.is_file():
         layout = Layout(first.absolute().parent.parent)  # This need not be --base-dir.
     with closing(Workspace(layout, read_only=True)) as workspace:
-        result = workspace.manifest.results.get(TRANSFORM)
-        if not result or not workspace.current(TRANSFORM, result.key):
+        if not workspace.is_whole(TRANSFORM):
             raise _another_fit(first, model)
         fit = read_description(layout.root / TRANSFORM)
         own = _own_files(workspace, fit, places)

@@ -128,9 +128,7 @@ class Preparation:
         return self._result(fit, reused=not drafts)
 
     def _transform_in_place(self) -> Path | None:
-        result = self._workspace.manifest.results.get(TRANSFORM)
-        is_whole = result and self._workspace.current(TRANSFORM, result.key)
-        return self._workspace.root / TRANSFORM if is_whole else None
+        return self._workspace.root / TRANSFORM if self._workspace.is_whole(TRANSFORM) else None
 
     def _count_and_fit(self, site: Worksite, stager: Stager) -> Fit:
         """With a fixed Transform, a GPU writes each part as soon as it has counted it."""

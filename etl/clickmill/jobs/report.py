@@ -28,7 +28,7 @@ def run_report(session: Session, stats: StatsResult) -> ReportResult:
     shown = {
         kind: name
         for kind, name in {"stats": STATS, "kmeans": KMEANS, "dbscan": DBSCAN}.items()
-        if name in results and workspace.current(name, results[name].key)
+        if workspace.is_whole(name)
     }
     settings, cautions = workspace.manifest.request.options, _cautions(session, shown)
     for caution in cautions:

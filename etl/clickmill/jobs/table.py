@@ -78,8 +78,8 @@ def find_prepared(session: Session) -> Prepared:
             f"Another tool wrote {workspace.root / PARQUET}, so no Transform tells what its ids "
             "mean.\nPrepare the raw logs in another --base-dir."
         )
-    result, folder = workspace.manifest.results.get(TRANSFORM), workspace.root / TRANSFORM
-    if not result or not workspace.current(TRANSFORM, result.key):
+    folder = workspace.root / TRANSFORM
+    if not workspace.is_whole(TRANSFORM):
         raise WorkspaceError(
             f"{folder} is damaged, or is another fit than the one that prepared the rows.\n"
             "`clickmill prepare` rebuilds it."

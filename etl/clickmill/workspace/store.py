@@ -44,7 +44,7 @@ class Workspace:
             self.manifest = load_manifest(self.layout.manifest)
             self._saved = documents.encode(self.manifest)
             if not read_only:
-                self._complete_publication()
+                self._complete_publication(kept={})
                 discard_replaced_files(layout)  # A command that was killed may have left some.
         except BaseException:
             self.close()
@@ -79,6 +79,11 @@ class Workspace:
         if result and result.key == key and len(self.intact(result.files)) == len(result.files):
             return result
         return None
+
+    def is_whole(self, name: str) -> bool:
+        """Returns whether the result is there and unchanged, whatever it was made from."""
+        result = self.manifest.results.get(name)
+        return bool(result and self.current(name, result.key))
 
     def own_files(self) -> set[str]:
         return {name for result in self.manifest.results.values() for name in result.files}
@@ -158,9 +163,9 @@ class Workspace:
         for path in {*self.layout.counts.glob("*"), *self.layout.state.glob(".*.tmp")} - in_use:
             path.unlink(missing_ok=True)
 
-    def _complete_publication(self) -> None:
+    def _complete_publication(self, kept: Mapping[str, Path]) -> None:
         if self.manifest.publication:
-            carry_out(self.manifest.publication, self.root, {})
+            carry_out(self.manifest.publication, self.root, kept)
             self.manifest.publication = None
             self.save()
 
@@ -168,9 +173,7 @@ class Workspace:
         self.check_lease()
         self.manifest.results, self.manifest.publication = rollback.results, rollback.publication()
         self.save()
-        carry_out(self.manifest.publication, self.root, rollback.drafts)
-        self.manifest.publication = None
-        self.save()
+        self._complete_publication(rollback.drafts)
 
     def _refuse_to_overwrite(self, new: dict[str, Stamp]) -> None:
         own = self.own_files()
