@@ -12,7 +12,7 @@ from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_sid
 DENSE = [f"I{n}" for n in range(1, 14)]
 NAMES = ["label", *DENSE, *(f"C{n}" for n in range(1, 27))]
 DAYS = 2
-MOST_SLOWDOWN, DECOMPRESS_RATIO = 1.5, 2
+MAX_SLOWDOWN, DECOMPRESS_RATIO = 1.5, 2
 
 FORMS = {
     "comma, header, CRLF, Id": lambda rows: (rows.with_row_index("Id", 10_000_000), "\r\n"),
@@ -48,7 +48,7 @@ def bench_forms(options: argparse.Namespace, report: Report) -> None:
         outputs = [options.data / f"out-{name}/crit_parquet" for name in contenders]
         assert pl.read_parquet(outputs[0]).equals(pl.read_parquet(outputs[1]))
         ratio = theirs.seconds / clean.seconds
-        report.row(form, theirs, clean, report.judge(f"{ratio:.2f}x", met=ratio <= MOST_SLOWDOWN))
+        report.row(form, theirs, clean, report.judge(f"{ratio:.2f}x", met=ratio <= MAX_SLOWDOWN))
         for folder in other, *(each.parent for each in outputs):
             emptied(folder)
 

@@ -16,11 +16,11 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.measure import CLICKMILL, Report, describe_machine, emptied, run, synthetic_days
-from clickmill.exporting.splits import Draw
-from clickmill.models.device_loading import BUFFERS, _decoded_windows
-from clickmill.models.loading import Epoch, Rows, Share, Span, batches, words_per_row
 from clickmill.models.shape import Inputs
-from clickmill.transform.description import read_description
+from clickmill.prepared.splits import Draw
+from clickmill.training.device_loader import BUFFERS, _decoded_windows
+from clickmill.training.loader import Epoch, Rows, Share, Span, batches, words_per_row
+from clickmill.transform.metadata import read_metadata
 
 DAYS, BATCH_ROWS, SEED = 4, 8192, (0, 0)
 VALID_FRACTION = Fraction(1, 10)
@@ -72,7 +72,7 @@ def main() -> None:
     raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
     base = emptied(options.data / "out-clickmill")
     run([*CLICKMILL, "prepare", raw, "--base-dir", base, "--quiet"])
-    rows, inputs = all_rows(base), Inputs.of(read_description(base / "transform"))
+    rows, inputs = all_rows(base), Inputs.of(read_metadata(base / "transform"))
     split, cpu_loader = (
         training_split(rows),
         partial(batches, rows, inputs, BATCH_ROWS, Share(), SEED),

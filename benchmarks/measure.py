@@ -128,12 +128,12 @@ def check_same_rows(ours: Path, theirs: Path, tolerance: float = 1e-4) -> None:
         np.testing.assert_allclose(first, second, rtol=0, atol=tolerance, err_msg=name)
 
 
-def inertia(rows: np.ndarray, centres: np.ndarray) -> float:
+def inertia(rows: np.ndarray, centers: np.ndarray) -> float:
     """One yardstick for all, since the libraries sum their own in different precisions."""
-    centres, total = np.asarray(centres, np.float64), 0.0
+    centers, total = np.asarray(centers, np.float64), 0.0
     for chunk in np.array_split(rows, len(rows) // 20_000 + 1):
         chunk = chunk.astype(np.float64)
-        scores = (centres**2).sum(axis=1) - 2 * chunk @ centres.T
+        scores = (centers**2).sum(axis=1) - 2 * chunk @ centers.T
         total += scores.min(axis=1).sum() + (chunk**2).sum()
     return total
 

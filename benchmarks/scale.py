@@ -23,9 +23,9 @@ from benchmarks.measure import (
 
 LIMIT = 2_000_000_000
 DAYS = 2
-MOST_SLOWDOWN = 1.2
-MOST_SCRATCH_PER_OUTPUT = 2
-MOST_RERUN_SECONDS = 2
+MAX_SLOWDOWN = 1.2
+MAX_SCRATCH_PER_OUTPUT = 2
+MAX_RERUN_SECONDS = 2
 DISTINCT_COLUMNS = 1, 10, 20, 21, 22
 
 
@@ -45,7 +45,7 @@ def show(report: Report, title: str, rows: int, base: Path, watched: Run, second
         f"{rows:,}",
         f"{seconds:.1f} s",
         report.judge(f"{peak / 1e9:.2f} GB", met=peak < LIMIT),
-        report.judge(f"{scratch:.2f}x", met=scratch < MOST_SCRATCH_PER_OUTPUT),
+        report.judge(f"{scratch:.2f}x", met=scratch < MAX_SCRATCH_PER_OUTPUT),
     )
 
 
@@ -111,10 +111,10 @@ def main() -> None:
 
     per_row = timings[str(large)].seconds / large / (timings[str(small)].seconds / small)
     print(f"\nTime per row, to that at {small:,} rows:", end=" ")
-    print(report.judge(f"{per_row:.2f}x", met=per_row <= MOST_SLOWDOWN))
+    print(report.judge(f"{per_row:.2f}x", met=per_row <= MAX_SLOWDOWN))
     print(
         "A rerun with nothing to do:",
-        report.judge(f"{rerun:.1f} s", met=rerun < MOST_RERUN_SECONDS),
+        report.judge(f"{rerun:.1f} s", met=rerun < MAX_RERUN_SECONDS),
     )
     print(f"Bytes a row: {sizes}. KMeans iterations: {iterations}.")
     report.finish()

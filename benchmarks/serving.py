@@ -20,7 +20,7 @@ from benchmarks.load import load, request_for, serving
 from benchmarks.measure import CLICKMILL, Report, describe_machine, memory_of, run
 from benchmarks.training import prepared, train
 from clickmill.models.stored import Model
-from clickmill.runtime.granted import granted_cores
+from clickmill.runtime.allocation import granted_cores
 
 PEER = Path(__file__).parent / "peers/server.py"
 SAMPLE_ROWS, LARGE_ROWS, CLIENTS = 20_000, 1000, 16

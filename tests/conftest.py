@@ -115,7 +115,7 @@ def other_filesystem(tmp_path):
 
 @pytest.fixture
 def web(monkeypatch):
-    from clickmill.remote import retries
+    from clickmill.storage.remote import retries
     from tests.support.servers import WebServer
 
     monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)

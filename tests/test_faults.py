@@ -170,8 +170,8 @@ def test_files_that_a_power_cut_garbled_are_made_again(start, base, undisturbed)
     unflushed = [path for path in sorted(base.glob(".clickmill/*/**/*")) if path.is_file()]
     for path in unflushed[::3]:
         write(path, bytes(path.stat().st_size))
-    with (base / ".clickmill/drafts/prepare/ledger.jsonl").open("ab") as ledger:
-        ledger.write(b'\n{"format":1,"key":"to\0\0')
+    with (base / ".clickmill/drafts/prepare/ledger.jsonl").open("ab") as journal:
+        journal.write(b'\n{"format":1,"key":"to\0\0')
     start().finish()
     assert_finished(base, undisturbed)
 

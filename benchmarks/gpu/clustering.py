@@ -31,8 +31,8 @@ def bench_cluster(bench: Bench, verdicts: Verdicts) -> None:
     parquet = prepared(bench, CPU) / "crit_parquet"
     timed = take_turns(bench, verdicts, _contenders(bench))
     fits = {name: each.median().result for name, each in timed.items()}
-    centres = [fit["centers"] for fit in fits.values()]
-    found = dict(zip(fits, inertias(parquet, centres), strict=True))
+    centers = [fit["centers"] for fit in fits.values()]
+    found = dict(zip(fits, inertias(parquet, centers), strict=True))
     reference = found.get(CPU) or found.get(BASELINE)
     excess = {name: each / reference - 1 for name, each in found.items()} if reference else {}
     verdicts.table(f"cluster -k {CLUSTERS}", "whole process", "iterations", "inertia", "stages, s")
@@ -51,8 +51,8 @@ def _contenders(bench: Bench) -> list[Contender]:
         fit = base / "clusters/kmeans.json"
         fit.unlink(missing_ok=True)
         sample = run_job(bench, name, base, ["cluster", "-k", CLUSTERS, *flags])
-        centres = json.loads(fit.read_text())["centers"]
-        return replace(sample, result={**sample.result, "centers": centres})
+        centers = json.loads(fit.read_text())["centers"]
+        return replace(sample, result={**sample.result, "centers": centers})
 
     def plain_cuml() -> Sample:
         parquet = prepared(bench, CPU) / "crit_parquet"

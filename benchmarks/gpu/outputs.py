@@ -46,11 +46,11 @@ def difference(
 
 
 def inertias(folder: Path, fits: Sequence[Sequence[Sequence[float]]]) -> list[float]:
-    """Returns the inertia of each set of centres over all rows, by one calculation for all."""
+    """Returns the inertia of each set of centers over all rows, by one calculation for all."""
 
     def of_file(path: Path) -> list[float]:
         rows = np.column_stack([_column([path], name) for name in DENSE])
-        return [inertia(rows, np.array(centres)) for centres in fits]
+        return [inertia(rows, np.array(centers)) for centers in fits]
 
     with ThreadPoolExecutor(min(MAX_THREADS, cores())) as threads:
         return list(map(sum, zip(*threads.map(of_file, _files(folder)), strict=True)))

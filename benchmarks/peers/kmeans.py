@@ -1,6 +1,6 @@
 """KMeans as scikit-learn, faiss and clickmill run it. Prints one line of JSON.
 
-usage: kmeans.py fit {sklearn,faiss,clickmill} ROWS.npy START.npy ITERATIONS CENTRES_OUT.npy
+usage: kmeans.py fit {sklearn,faiss,clickmill} ROWS.npy START.npy ITERATIONS CENTERS_OUT.npy
        kmeans.py converge PARQUET_FOLDER K
 """
 
@@ -20,7 +20,7 @@ def fit_once(
     if library == "faiss":
         import faiss
 
-        # Without max_points_per_centroid, faiss would train on 256 rows for each centre.
+        # Without max_points_per_centroid, faiss would train on 256 rows for each center.
         limits = {"min_points_per_centroid": 1, "max_points_per_centroid": 2**31 - 1}
         model = faiss.Kmeans(rows.shape[1], len(start), niter=count, **limits)
         model.train(rows, init_centroids=start)
@@ -40,9 +40,9 @@ def fit(library: str, rows_path: str, start_path: str, iterations: str, out: str
     rows, start = np.load(rows_path), np.load(start_path)
     fit_once(library, rows[:5000].copy(), start, 1)  # So that the fit alone includes no loading.
     began = time.perf_counter()
-    centres, done = fit_once(library, rows, start, int(iterations))
+    centers, done = fit_once(library, rows, start, int(iterations))
     seconds = time.perf_counter() - began
-    np.save(out, centres)
+    np.save(out, centers)
     return {"fit_seconds": seconds, "iterations": int(done)}
 
 

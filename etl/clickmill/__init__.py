@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from clickmill.errors import ClickmillError, DataError, ResourceError, UsageError, WorkspaceError
 
 if TYPE_CHECKING:
-    from clickmill.clustering.estimator import KMeans
-    from clickmill.jobs.api import (
+    from clickmill.api import (
         cluster,
         dataset,
         decompress,
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
         synth,
         train,
     )
+    from clickmill.clustering.estimator import KMeans
     from clickmill.transform.fitted import Transform
 
 __version__ = "0.1.0"
@@ -66,7 +66,7 @@ _HOMES = {"KMeans": "clustering.estimator", "Transform": "transform.fitted"}
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'clickmill' has no attribute {name!r}")
-    return getattr(import_module(f"clickmill.{_HOMES.get(name, 'jobs.api')}"), name)
+    return getattr(import_module(f"clickmill.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-MOST_NAMES_SHOWN = 6
+MAX_NAMES_SHOWN = 6
 _PREFIXES = "", "k", "m", "g", "t"
 
 
@@ -26,4 +26,4 @@ def format_count(count: int, noun: str) -> str:
 
 
 def format_names(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) <= MOST_NAMES_SHOWN else f"{names[0]} ... {names[-1]}"
+    return ", ".join(names) if len(names) <= MAX_NAMES_SHOWN else f"{names[0]} ... {names[-1]}"

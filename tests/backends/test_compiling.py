@@ -14,7 +14,7 @@ import sys, types, clickmill.backends
 name = "clickmill.backends.cpu"
 package = sys.modules[name] = types.ModuleType(name)
 package.__path__ = [clickmill.backends.__path__[0] + "/cpu"]
-from clickmill.backends.cpu import bits
+from clickmill.backends.cpu.counting import bit_packing as bits
 print(sum(bits._unpack.stats.cache_misses.values()))
 """
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from clickmill import DataError
-from clickmill.schema import Block
-from clickmill.sources.columns import fill_rows
+from clickmill.arrays import Block
+from clickmill.sources.parquet.columns import fill_rows
 from tests.support import plain_reader
 from tests.support.fuzzing import SEEDS
 from tests.support.lines import (

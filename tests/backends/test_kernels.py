@@ -8,11 +8,14 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
+from clickmill.arrays import Counts
 from clickmill.backends import host
-from clickmill.backends.cpu import bits, bounds, kmeans
-from clickmill.backends.cpu.counting import code_column
+from clickmill.backends.cpu.clustering import bounds, kmeans
+from clickmill.backends.cpu.counting import bit_packing
+from clickmill.backends.cpu.counting.hash_table import code_column
 from clickmill.backends.steps import OutputColumn
-from clickmill.schema import Assignment, Counts, Schema
+from clickmill.backends.tiles import Assignment
+from clickmill.schema import Schema
 from clickmill.transform.look_up import LookUp
 
 cpu = host()
@@ -24,11 +27,11 @@ def test_packing_equals_numpy_and_round_trips(width):
     table = random.integers(0, 2**width, 50, np.uint32)
     for size in 1, 7, 8, 9, 1003:
         places = random.integers(0, 50, size, np.uint32)
-        codes = bits.pack(places, table, width)
+        codes = bit_packing.pack(places, table, width)
         each_bit = (table[places][:, None] >> np.arange(width, dtype=np.uint32)) & 1
         expected = np.packbits(each_bit.astype(np.uint8), bitorder="little").tobytes()
         assert codes.packed.tobytes() == expected.ljust(len(codes.packed), b"\0")
-        assert bits.unpack_codes(codes).tolist() == table[places].tolist()
+        assert bit_packing.unpack_codes(codes).tolist() == table[places].tolist()
 
 
 @pytest.mark.parametrize(("distinct", "step"), [(1, 1), (300, 1), (2**32, 1), (2**16, 2**16)])
@@ -43,13 +46,13 @@ def test_counting_equals_numpy(distinct, step, missing_share):
     np.testing.assert_array_equal(counts.keys, values)
     np.testing.assert_array_equal(counts.rows, rows)
     np.testing.assert_array_equal(counts.clicks, np.bincount(places, labels[~missing]))
-    codes = bits.unpack_codes(packed)
+    codes = bit_packing.unpack_codes(packed)
     np.testing.assert_array_equal(codes[~missing], places)
     assert (codes[missing] == len(values)).all()
     seen, firsts = np.unique(codes, return_index=True)
     expected = np.full(len(values) + 1, size)
     expected[seen] = firsts
-    np.testing.assert_array_equal(bits.first_rows(packed, len(expected)), expected)
+    np.testing.assert_array_equal(bit_packing.first_rows(packed, len(expected)), expected)
 
 
 def test_merging_keeps_counts_beyond_32_bits():
@@ -125,13 +128,13 @@ def test_kmeans_kernels_equal_numpy(dtype, order, size, columns, k):
     state = Assignment.blank(tiles.room, np.zeros((k, columns)))
     labels, sums = state.labels, state.sums
     for _ in range(3):
-        centres = random.normal(5, 1, (k, columns)).astype(dtype)
-        distances = ((exact[:, None] - centres) ** 2).sum(axis=2)
+        centers = random.normal(5, 1, (k, columns)).astype(dtype)
+        distances = ((exact[:, None] - centers) ** 2).sum(axis=2)
         closest = distances.argmin(axis=1)
-        kmeans.assign(tiles, centres, state, grid)
+        kmeans.assign(tiles, centers, state, grid)
         np.testing.assert_array_equal(labels[:size], closest)
         np.testing.assert_array_equal(sums, [steps[closest == c].sum(axis=0) for c in range(k)])
-        found, squares = cpu.nearest(tiles, centres)
+        found, squares = cpu.nearest(tiles, centers)
         np.testing.assert_array_equal(found, closest)
         np.testing.assert_allclose(squares, distances.min(axis=1), rtol=1e-5)
 
@@ -142,18 +145,18 @@ def test_kmeans_kernels_equal_numpy(dtype, order, size, columns, k):
 @pytest.mark.parametrize("k", [1, 9])
 def test_passes_that_skip_rows_equal_full_passes(dtype, columns, order, offset, k):
     random = np.random.default_rng(columns)
-    # Whole numbers put many rows exactly between two centres.
+    # Whole numbers put many rows exactly between two centers.
     table = np.array(random.integers(0, 4, (3001, columns)) + offset, dtype, order=order)
     tiles, extent = cpu.tile(table.T), np.array([table.min(axis=0), table.max(axis=0)], float)
     grid = np.array([extent[0], np.full(columns, 1024)])
-    centres = table[:k].astype(np.float64)
-    state, skipped = Assignment.blank(len(table), centres), 0
+    centers = table[:k].astype(np.float64)
+    state, skipped = Assignment.blank(len(table), centers), 0
     for step in [0, 1e-7, 0.3, 1e-3, 1e-6, 50, 0.01] * 4:
-        centres = centres + random.normal(0, step, centres.shape) * (random.random((k, 1)) < 0.4)
+        centers = centers + random.normal(0, step, centers.shape) * (random.random((k, 1)) < 0.4)
         before = state.limits.copy()
-        bounds.reassign(table, extent, centres, state, grid)
-        full = Assignment.blank(tiles.room, centres)
-        kmeans.assign(tiles, centres, full, grid)
+        bounds.reassign(table, extent, centers, state, grid)
+        full = Assignment.blank(tiles.room, centers)
+        kmeans.assign(tiles, centers, full, grid)
         np.testing.assert_array_equal(state.labels, full.labels[: len(table)])
         np.testing.assert_array_equal(state.sums, full.sums)
         skipped += step == 0.01 and np.count_nonzero(before == state.limits)

@@ -9,33 +9,33 @@ import pytest
 from sklearn.cluster import KMeans
 
 from clickmill import ResourceError
-from clickmill.jobs import cluster, kmeans
+from clickmill.jobs.cluster import job, kmeans
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text
 
 
 @pytest.fixture
 def with_solver(mill, base, tmp_path, monkeypatch):
-    """Makes `cluster` take `solver(rows, centres, iterations)`, from a start that is poor."""
+    """Makes `cluster` take `solver(rows, centers, iterations)`, from a start that is poor."""
     import pyarrow.parquet as pq
 
     mill.prepare(write_text(tmp_path / "day_0", make_rows(3000)), part_rows=1000)
     rows = pq.read_table(base / "crit_parquet").to_pandas().filter(like="I").to_numpy(np.float64)
-    monkeypatch.setattr(cluster.Rows, "start", lambda _, k, *__: [cluster.State(rows[: k[0]])])
+    monkeypatch.setattr(job.Rows, "start", lambda _, k, *__: [job.State(rows[: k[0]])])
 
     def install(solver):
         def make(session, *_):
             return lambda *given: session.runtime.wait_for(lambda: solver(rows, *given))
 
-        monkeypatch.setattr(cluster, "takes_cuml", lambda *_: solver is not None)
-        monkeypatch.setattr(cluster, "cuml_solver", make)
+        monkeypatch.setattr(job, "takes_cuml", lambda *_: solver is not None)
+        monkeypatch.setattr(job, "cuml_solver", make)
         return rows
 
     return install
 
 
-def by_sklearn(rows, centres, iterations):
-    model = KMeans(len(centres), init=centres, n_init=1, max_iter=iterations, tol=0).fit(rows)
+def by_sklearn(rows, centers, iterations):
+    model = KMeans(len(centers), init=centers, n_init=1, max_iter=iterations, tol=0).fit(rows)
     return model.cluster_centers_, model.n_iter_
 
 
@@ -76,7 +76,7 @@ def test_stalled_pass_of_our_own_is_an_error(mill, with_solver, monkeypatch):
         mill.cluster()
 
 
-def test_centres_that_are_no_numbers_are_refused(mill, with_solver):
-    with_solver(lambda _, centres, __: (centres * np.nan, 1))
+def test_centers_that_are_no_numbers_are_refused(mill, with_solver):
+    with_solver(lambda _, centers, __: (centers * np.nan, 1))
     with pytest.raises(ResourceError, match="not finite"):
         mill.cluster()

@@ -64,7 +64,7 @@ def test_pipeline_can_ask_for_frames():
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, lambda rows: da.from_array(rows, (70, 2))])
-def test_transform_and_score_are_distances_to_the_centres(wrap):
+def test_transform_and_score_are_distances_to_the_centers(wrap):
     model = KMeans(3, random_state=0).fit(ROWS)
     distances = cdist(ROWS + 1, model.cluster_centers_)
     np.testing.assert_allclose(np.asarray(model.transform(wrap(ROWS + 1))), distances)

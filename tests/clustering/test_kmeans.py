@@ -12,14 +12,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from clickmill import DataError, KMeans, UsageError
-from clickmill.backends.cpu.kmeans import score_weights
+from clickmill.backends.cpu.clustering.kmeans import score_weights
 from clickmill.clustering import estimator
 from tests.support.oracle import DENSE, nearest
 from tests.support.rows import write_parquet
 
 
-def blobs(size=3000, columns=13, centres=10, spread=3.0):
-    return make_blobs(size, columns, centers=centres, cluster_std=spread, random_state=size)[0]
+def blobs(size=3000, columns=13, centers=10, spread=3.0):
+    return make_blobs(size, columns, centers=centers, cluster_std=spread, random_state=size)[0]
 
 
 @pytest.mark.parametrize(("columns", "k"), [(1, 3), (2, 1), (13, 8), (30, 64)])
@@ -65,9 +65,9 @@ def test_groups_that_lie_very_far_apart_are_told_apart(gap, dtype):
         np.testing.assert_allclose(model.cluster_centers_, means, rtol=1e-7, atol=1e-4)
 
 
-def test_only_close_centres_far_from_the_others_take_the_slower_kernel():
-    def takes_differences(centres):
-        return score_weights(np.array(centres, float), np.float32)[2]
+def test_only_close_centers_far_from_the_others_take_the_slower_kernel():
+    def takes_differences(centers):
+        return score_weights(np.array(centers, float), np.float32)[2]
 
     assert not takes_differences(blobs()[:500])
     assert not takes_differences([[0], [0], [1], [2], [1e6]])
@@ -114,19 +114,19 @@ def test_fewer_distinct_rows_than_clusters_and_as_many_clusters_as_rows():
 
 
 def test_own_start_is_as_good_as_scikit_learns():
-    rows = blobs(150_000, centres=20).astype(np.float32)
+    rows = blobs(150_000, centers=20).astype(np.float32)
     theirs = sklearn.cluster.KMeans(16, random_state=0).fit(rows)
     assert KMeans(16, random_state=0).fit(rows).inertia_ < 1.01 * theirs.inertia_
 
 
 def test_cluster_too_small_for_the_sample_is_found():
-    rows = blobs(1_000_000, columns=4, centres=3, spread=1).astype(np.float32)
+    rows = blobs(1_000_000, columns=4, centers=3, spread=1).astype(np.float32)
     rows[[5, 500_000]] += 10_000
     for seed in range(3):
         assert np.bincount(KMeans(4, random_state=seed).fit(rows).labels_).min() == 2
 
 
-def test_same_seed_gives_the_same_centres_for_any_threads_and_chunks(monkeypatch, client):
+def test_same_seed_gives_the_same_centers_for_any_threads_and_chunks(monkeypatch, client):
     rows, found = blobs(300_000, columns=8).astype(np.float32), []
     for threads in 1, 3:
         monkeypatch.setattr(estimator, "granted_cores", lambda threads=threads: threads)

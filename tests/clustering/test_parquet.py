@@ -7,9 +7,11 @@ import pytest
 
 from clickmill import DataError
 from clickmill.backends import host
-from clickmill.backends.cpu import parquet as writing
-from clickmill.clustering.parquet import RowFile, take_cells
-from clickmill.schema import PARQUET_MAGIC, Column
+from clickmill.backends.cpu.parquet import writer as writing
+from clickmill.backends.parquet_chunks import PARQUET_MAGIC
+from clickmill.jobs.cluster.parquet import take_cells
+from clickmill.prepared.table import RowFile
+from clickmill.schema import Column
 
 RANDOM = np.random.default_rng(0)
 CELLS = {

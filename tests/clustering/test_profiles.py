@@ -1,4 +1,4 @@
-"""Profiles, sweeps over k and saved centres, against pandas and scikit-learn."""
+"""Profiles, sweeps over k and saved centers, against pandas and scikit-learn."""
 
 import json
 import shutil
@@ -11,8 +11,8 @@ from sklearn.decomposition import PCA
 
 import clickmill
 from clickmill.clustering.lloyd import Rows
-from clickmill.jobs import profile_sample
-from clickmill.sources.synthetic import rows as planted
+from clickmill.jobs.cluster import profile_sample
+from clickmill.jobs.synth import rows as planted
 from tests.support import oracle
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text
@@ -122,16 +122,16 @@ def test_planted_segments_are_the_largest_clusters(mill, base):
     assert max(largest, key=lambda each: profiles[each]["lift"]) == largest[4]
 
 
-def test_saved_centres_label_new_days_without_a_fit(mill, base, tmp_path):
+def test_saved_centers_label_new_days_without_a_fit(mill, base, tmp_path):
     days = [write_text(tmp_path / f"day_{n}", make_rows(800, n)) for n in range(3)]
     first = mill.run(days[0], fit_days="0", k=4, columns="I3,I9").cluster
-    centres = json.loads(first.path.read_text())["centers"]
+    centers = json.loads(first.path.read_text())["centers"]
     saved = shutil.copy(first.path, tmp_path / "saved.json")
     for new, options in (days[1], {"centers": first.path, "labels": True}), (days[2], {}):
         result = mill.run(new, **options).cluster
-        assert json.loads(result.path.read_text())["centers"] == centres
+        assert json.loads(result.path.read_text())["centers"] == centers
         assert "kmeans:" not in last_log(base)
-    labels, inertia = oracle.nearest(pd.read_parquet(base / "crit_parquet")[["I3", "I9"]], centres)
+    labels, inertia = oracle.nearest(pd.read_parquet(base / "crit_parquet")[["I3", "I9"]], centers)
     assert list(pd.read_parquet(result.labels)["cluster"]) == list(labels)
     assert (result.inertia, result.iterations) == (close(inertia, rel=1e-5), 0)
     assert mill.run().cluster.reused
@@ -146,7 +146,7 @@ def test_saved_centres_label_new_days_without_a_fit(mill, base, tmp_path):
         mill.cluster(centers=days[0])
 
 
-def test_fit_that_is_given_its_own_centres_stays_whole(mill, tmp_path):
+def test_fit_that_is_given_its_own_centers_stays_whole(mill, tmp_path):
     path = mill.run(write_text(tmp_path / "day_0", make_rows(300)), k="2-3").cluster.path
     before = path.read_bytes()
     assert mill.cluster(centers=path, labels=True).labels.is_dir()

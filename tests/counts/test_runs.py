@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from clickmill.arrays import Counts
 from clickmill.counts import merging, runs
 from clickmill.counts.moments import Moments
 from clickmill.counts.parts import PartSummary
-from clickmill.schema import CRITEO, Counts
-from clickmill.statistics.columns import _Common
-from clickmill.statistics.summary import describe_dense
-from clickmill.storage.arrays import write_arrays
+from clickmill.jobs.stats.columns import _Common
+from clickmill.jobs.stats.summary import describe_dense
+from clickmill.schema import CRITEO
+from clickmill.storage.array_file import write_arrays
 
 
 def random_run(random, span):
@@ -25,7 +26,7 @@ def as_frame(ranges):
 
 @pytest.mark.parametrize("span", [(0, 2**32), (0, 5000), (2**32 - 9000, 2**32)])
 def test_merge_is_exact_and_bounded_however_keys_are_spread(span, tmp_path, monkeypatch):
-    monkeypatch.setattr(runs, "MOST_MERGE_ENTRIES", 1000)
+    monkeypatch.setattr(runs, "MAX_MERGE_ENTRIES", 1000)
     monkeypatch.setattr(merging, "SHARE_ENTRIES", 1)
     random = np.random.default_rng(span[0])
     parts = {tmp_path / str(n): random_run(random, span) for n in range(9)}

@@ -13,10 +13,9 @@ import pytest
 from pyarrow import csv
 
 from clickmill import DataError, ResourceError, UsageError, WorkspaceError
-from clickmill.exporting import shuffling
-from clickmill.exporting.permutation import Permutation
-from clickmill.jobs import export_files
-from clickmill.merlin import environment
+from clickmill.jobs.export import files, shuffle
+from clickmill.jobs.prepare.engines.nvtabular import environment
+from clickmill.prepared.permutation import Permutation
 from clickmill.runtime.runtime import Runtime
 from clickmill.storage.files import write_at
 from tests.support import oracle, recipes
@@ -125,8 +124,8 @@ def test_shuffle_and_draw_depend_on_the_seed_alone(mill, prepare, out, base, mon
     assert in_order(shuffled[0]) == in_order(drawn[0])
     assert contents(base) == before
     prepare("raw", part_rows=120)
-    monkeypatch.setattr(shuffling, "FAN_IN", 2)
-    monkeypatch.setattr(shuffling, "STRETCH_ROWS", 190)
+    monkeypatch.setattr(shuffle, "FAN_IN", 2)
+    monkeypatch.setattr(shuffle, "STRETCH_ROWS", 190)
     assert exported(seed=5, shuffle=True) == shuffled
     assert last_log(base).count("shuffle:") >= 3
 
@@ -296,7 +295,7 @@ def test_a_refused_or_failed_export_leaves_the_earlier_one(mill, prepare, out, b
         mill.export(format="csv", out=out, split="day", shards=999)
     # As on a network filesystem that loses one node's write.
     monkeypatch.setattr(Runtime, "spans_nodes", True)
-    monkeypatch.setattr(export_files, "write_at", overwriting_a_piece)
+    monkeypatch.setattr(files, "write_at", overwriting_a_piece)
     with pytest.raises(WorkspaceError, match="does not read back"):
         mill.export(format="csv", out=out, split="day")
     assert (contents(base), contents(out, ["."])) == before
@@ -307,9 +306,9 @@ def test_a_refused_or_failed_export_leaves_the_earlier_one(mill, prepare, out, b
 
 
 def overwriting_a_piece(path, offset, buffers):
-    stamp = write_at(path, offset, buffers)
+    file_fingerprint = write_at(path, offset, buffers)
     write_at(path, 1000, [bytes(10)])
-    return stamp
+    return file_fingerprint
 
 
 def test_a_mount_point_takes_an_export_unless_it_is_too_small(mill, prepare, other_filesystem):

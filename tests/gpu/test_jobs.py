@@ -19,9 +19,9 @@ from clickmill import DataError, ResourceError
 from clickmill.backends import BackendSettings, parity
 from clickmill.backends.gpu import counting, devices, kmeans
 from clickmill.backends.gpu.backend import GpuBackend
-from clickmill.jobs import cluster
-from clickmill.jobs.profile_sample import SAMPLE_ROWS
-from clickmill.runtime.choice import ON_HOST_NOTE
+from clickmill.jobs.cluster import job as cluster
+from clickmill.jobs.cluster.profile_sample import SAMPLE_ROWS
+from clickmill.runtime.backend_choice import ON_HOST_NOTE
 from clickmill.schema import CRITEO
 from tests.support import strict_device
 from tests.support.commands import Command, clickmill_command, contents, last_log, write_times
@@ -185,7 +185,7 @@ def test_a_million_rows_spill_within_a_small_budget(
     found = json.loads(result.cluster.path.read_text())
     table = pq.read_table(result.prepare.parquet, columns=["label", *CRITEO.dense])
     rows = np.column_stack([table[name].to_numpy() for name in CRITEO.dense])
-    squares = np.stack([((rows - centre) ** 2).sum(axis=1) for centre in found["centers"]])
+    squares = np.stack([((rows - center) ** 2).sum(axis=1) for center in found["centers"]])
     labels = pq.read_table(result.cluster.labels)["cluster"].to_numpy()
     np.testing.assert_allclose(np.choose(labels, squares), squares.min(axis=0), rtol=1e-5)
     assert found["inertia"] == pytest.approx(squares.min(axis=0).sum(), rel=1e-6)
@@ -254,7 +254,7 @@ def test_lost_counts_cost_no_parquet(on, synthetic):
 
 
 @pytest.mark.slow
-def test_sweep_and_saved_centres_give_the_cpus_figures(on, synthetic):
+def test_sweep_and_saved_centers_give_the_cpus_figures(on, synthetic):
     result = on_both(on, "run", synthetic(3000), k="2-4", part_rows=1100)
     ours, theirs = (
         json.loads((on(b).base / "clusters/kmeans.json").read_text()) for b in ("gpu", "cpu")

@@ -11,7 +11,7 @@ from clickmill import DataError
 from clickmill.backends import GPU, BackendSettings, parity
 from clickmill.backends.gpu import backend
 from clickmill.backends.gpu.parquet_in import Decoded
-from clickmill.runtime.choice import ON_HOST_NOTE
+from clickmill.runtime.backend_choice import ON_HOST_NOTE
 from tests.support.same_results import on_both
 
 HASH_COLUMN = "categorical_feature_3"

@@ -10,7 +10,7 @@ import pytest
 from clickmill import ResourceError
 from clickmill.backends.gpu.backend import GpuBackend
 from clickmill.transform.encoder import Encoder
-from clickmill.workspace.ledger import Ledger
+from clickmill.workspace.journal import Journal
 from tests.support.commands import Command, kill, last_log
 from tests.support.same_results import assert_same_results, on_both
 
@@ -19,14 +19,14 @@ PART_ROWS = 500
 
 def stop_after(monkeypatch, is_counted, steps):
     """After so many steps of this kind, recording the next one fails as on a full disk."""
-    right, count = Ledger.record, itertools.count()
+    right, count = Journal.record, itertools.count()
 
-    def record(ledger, key, receipt):
-        if any(map(is_counted, receipt.files)) and next(count) >= steps:
+    def record(journal, key, task_result):
+        if any(map(is_counted, task_result.files)) and next(count) >= steps:
             raise OSError(28, "No space left on device")
-        right(ledger, key, receipt)
+        right(journal, key, task_result)
 
-    monkeypatch.setattr(Ledger, "record", record)
+    monkeypatch.setattr(Journal, "record", record)
 
 
 def is_staged(path):

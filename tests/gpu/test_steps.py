@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from clickmill.arrays import Block
 from clickmill.backends import GPU, BackendSettings, host, parity
-from clickmill.backends.cpu import parquet
+from clickmill.backends.cpu.parquet import writer
 from clickmill.backends.gpu import counting, kmeans, text
 from clickmill.backends.gpu.backend import GpuBackend
 from clickmill.backends.gpu.device import PINNED_BYTES
 from clickmill.backends.steps import OutputColumn, Position, RefusedLine
-from clickmill.schema import LABEL_ROLE, MAX_LINE_BYTES, Block, LineRules, Schema
+from clickmill.schema import LABEL_ROLE, MAX_LINE_BYTES, LineRules, Schema
 
 SMALL = Schema("clicked", ("price", "age"), ("user", "item", "site"), ())
 RULES = LineRules(b",", (2, LABEL_ROLE, 0, 1, 3, 4), pad_short_rows=True)
@@ -186,22 +187,22 @@ def test_parquet_has_the_cpus_bytes(gpu, rows):
 @pytest.mark.parametrize(("size", "columns", "k"), [(1, 1, 1), (33, 8, 3), (9001, 13, 300)])
 def test_kmeans_kernels_equal_numpy(gpu, size, columns, k):
     random = np.random.default_rng(size)
-    # Whole numbers are exact in any order of adding, and put many rows between two centres.
+    # Whole numbers are exact in any order of adding, and put many rows between two centers.
     rows = random.integers(-9, 9, (size, columns)).astype(np.float32)
     steps = np.column_stack([(rows.astype(np.int64) - 1) * 2**40, np.ones(size, np.int64)])
     on_host = host().matrix(host().tile(rows.T))
     grid = np.repeat(np.array([[1.0], [2.0**40]]), columns, axis=1)
     matrix, state = gpu.hold_matrix(on_host), None
     for _ in range(3):
-        centres = random.integers(-3, 3, (k, columns)).astype(float)
-        squares = np.stack([((rows - centre) ** 2).sum(axis=1) for centre in centres])
+        centers = random.integers(-3, 3, (k, columns)).astype(float)
+        squares = np.stack([((rows - center) ** 2).sum(axis=1) for center in centers])
         closest, least = squares.argmin(axis=0), squares.min(axis=0)
-        lloyd = gpu.lloyd_pass(centres, grid)
+        lloyd = gpu.lloyd_pass(centers, grid)
         state = lloyd.update(matrix, state)
         lloyd.add(gpu.load_matrix(on_host))
         expected = [2 * steps[closest == cluster].sum(axis=0) for cluster in range(k)]
         np.testing.assert_array_equal(lloyd.sums(), expected)
-    nearest, chosen = matrix.nearest(centres), random.random(size) < 0.3
+    nearest, chosen = matrix.nearest(centers), random.random(size) < 0.3
     np.testing.assert_array_equal(nearest.labels(), closest)
     np.testing.assert_array_equal(nearest.sizes(chosen), np.bincount(closest[chosen], minlength=k))
     np.testing.assert_allclose(nearest.distance_sums(), np.bincount(closest, least**0.5, k), 1e-12)
@@ -254,10 +255,10 @@ def test_jobs_in_one_process_keep_their_own_parts_and_fallbacks(is_real):
 
 @pytest.mark.parametrize(("cores", "uses_threads"), [(1, False), (2, True)])
 def test_idle_cores_compress_pages(gpu, monkeypatch, cores, uses_threads):
-    threads, right = set(), parquet.data_page
+    threads, right = set(), writer.data_page
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
     monkeypatch.setattr(
-        parquet, "data_page", lambda *given: threads.add(threading.get_ident()) or right(*given)
+        writer, "data_page", lambda *given: threads.add(threading.get_ident()) or right(*given)
     )
     block = random_block(100, [9] * 5, [0] * 5)
     columns = gpu.count(gpu.from_host(block), SMALL, first_rows=False).columns

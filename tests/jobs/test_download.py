@@ -13,8 +13,8 @@ import pytest
 
 import clickmill
 from clickmill import DataError, ResourceError, UsageError, WorkspaceError
-from clickmill.remote import retries
-from clickmill.remote.retries import FIRST_PAUSE_SECONDS
+from clickmill.storage.remote import retries
+from clickmill.storage.remote.retries import FIRST_PAUSE_SECONDS
 from tests.support import oracle
 from tests.support.commands import Command, clickmill_command, write_times
 from tests.support.rows import as_table, as_text, make_rows, write

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickmill
-from clickmill.merlin import environment, process
+from clickmill.jobs.prepare.engines.nvtabular import environment, process
 from tests.support import oracle
 from tests.support.commands import Command, contents, last_log, wait_until, write_times
 from tests.support.listeners import assert_closed_to_strangers
@@ -129,13 +129,13 @@ def test_what_cannot_be_worked_round_is_refused(python, mill, base, tmp_path):
 
 @pytest.mark.slow
 def test_engine_refuses_strangers_at_every_port(python, base, tmp_path):
-    day, ledger = (
+    day, journal = (
         write_text(tmp_path / "day_0", make_rows(3000)),
         base / ".clickmill/drafts/prepare",
     )
     options = "--engine=nvtabular", "--part-rows=100", "--workers=1"
     command = Command("prepare", day, "--base-dir", base, *options)
-    command.await_state(lambda: any(ledger.glob("*.draft")))
+    command.await_state(lambda: any(journal.glob("*.draft")))
     command.process.send_signal(signal.SIGSTOP)  # So that the job cannot end meanwhile.
     try:
         others = [each for each in command.processes() if each.pid != command.process.pid]
@@ -150,9 +150,9 @@ def test_engine_refuses_strangers_at_every_port(python, base, tmp_path):
 @pytest.mark.release
 def test_killed_engine_leaves_no_process_and_goes_on(python, base, tmp_path):
     rows = make_rows(3000)
-    day, ledger = write_text(tmp_path / "day_0", rows), base / ".clickmill/drafts/prepare"
+    day, journal = write_text(tmp_path / "day_0", rows), base / ".clickmill/drafts/prepare"
     first = Command("prepare", day, "--base-dir", base, "--engine=nvtabular", "--part-rows=200")
-    first.await_state(lambda: len(list(ledger.glob("*.draft"))) > 5)
+    first.await_state(lambda: len(list(journal.glob("*.draft"))) > 5)
     first.process.send_signal(signal.SIGKILL)
     first.finish(-signal.SIGKILL)
     wait_until(lambda: not first.processes())

@@ -68,9 +68,9 @@ def test_any_form_and_part_size_gives_the_same_values(tmp_path, client, seed):
     oracle.assert_stats(tmp_path / "text", days)
 
     def values(form):
-        centres = json.loads((tmp_path / form / "clusters/kmeans.json").read_text())["centers"]
+        centers = json.loads((tmp_path / form / "clusters/kmeans.json").read_text())["centers"]
         table = pq.read_table(tmp_path / form / "crit_parquet")
-        return table, centres, contents(tmp_path / form, ["transform", "stats.json"])
+        return table, centers, contents(tmp_path / form, ["transform", "stats.json"])
 
     assert values("text") == values("gzip") == values("hub")
 

@@ -5,9 +5,9 @@ import pytest
 
 from clickmill import ResourceError
 from clickmill.backends import CPU, GPU
-from clickmill.jobs import train as job
+from clickmill.jobs.train import job
 from clickmill.models.stored import Model
-from clickmill.runtime.gang.member import Link
+from clickmill.runtime.ranks.rank import Link
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text
 from tests.support.training import MODELS, TINY, metrics_of
@@ -50,13 +50,13 @@ def test_no_operator_of_the_step_needs_the_host(graphs, model, optimizer):
     shape = learners.shape_of(
         model, optimizer=optimizer, embedding_optimizer=embedding_optimizer, max_table_rows=20
     )
-    learner = learners.graphed(shape, "cpu")
+    trainer = learners.graphed(shape, "cpu")
     [graph] = graphs
     # Adagrad reads its step counts, which stay on the host wherever the weights are.
-    states = learner._optimizer.state.values() if optimizer == "adagrad" else []
+    states = trainer._optimizer.state.values() if optimizer == "adagrad" else []
     counts = {id(state["step"]) for state in states}
     assert [operator for operator, tensor in graph.hazards if id(tensor) not in counts] == []
-    learners.learn(learner, "cpu", range(5))
+    learners.learn(trainer, "cpu", range(5))
     assert graph.replays == 4  # One of the five batches is short.
 
 

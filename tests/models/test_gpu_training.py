@@ -18,12 +18,12 @@ import pytest
 import clickmill
 from clickmill import DataError, ResourceError
 from clickmill.backends import CPU, GPU
-from clickmill.exporting.splits import Draw
-from clickmill.models import loading
-from clickmill.models.loading import Rows, Share, Span
 from clickmill.models.shape import Inputs
-from clickmill.runtime.gang.member import Link
+from clickmill.prepared.splits import Draw
+from clickmill.runtime.ranks.rank import Link
 from clickmill.schema import Column
+from clickmill.training import loader
+from clickmill.training.loader import Rows, Share, Span
 from tests.support.commands import last_log
 from tests.support.training import MODELS, checkpointed_step, in_this_process, metrics_of
 
@@ -57,14 +57,14 @@ def device(request, monkeypatch):
 
 @pytest.fixture
 def rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "WINDOW_ROWS", 200)
-    monkeypatch.setattr(loading, "CHUNK_ROWS", 64)
+    monkeypatch.setattr(loader, "WINDOW_ROWS", 200)
+    monkeypatch.setattr(loader, "CHUNK_ROWS", 64)
     spans, first = [], 0
     for size in FILE_ROWS:
         numbers, path = np.arange(first, first + size, dtype=np.int32), tmp_path / str(first)
         columns = {"label": numbers % 2, "I1": -numbers, "I2": np.float32(numbers / 7)}
         pq.write_table(pa.table(columns | {"C1": numbers}), path)
-        spans.append(Span(str(path), first, 0, size, loading.identity_of(path)))
+        spans.append(Span(str(path), first, 0, size, loader.identity_of(path)))
         first += size
     return Rows(spans)
 
@@ -72,7 +72,7 @@ def rows(tmp_path, monkeypatch):
 def loaded_on(device, *arguments):
     import torch
 
-    from clickmill.models.device_loading import device_batches
+    from clickmill.training.device_loader import device_batches
 
     # All are kept until the end, so a batch that a later window overwrites would show.
     found = list(device_batches(torch.device(device), *arguments))
@@ -94,7 +94,7 @@ def test_the_device_gets_exactly_the_cpus_batches(device, rows):
         (rows.between(0, 2), INPUTS, 1, Share(0, 3), (2, 0)),
         (Rows(spans, draw, 1), INPUTS, 32, Share(), (5, 0)),
     ]:
-        expected = list(loading.batches(*arguments))
+        expected = list(loader.batches(*arguments))
         assert expected
         for found, batch in zip(loaded_on(device, *arguments), expected, strict=True):
             for ours, theirs in zip(found, batch, strict=True):

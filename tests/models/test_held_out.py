@@ -11,8 +11,8 @@ from sklearn.metrics import log_loss
 
 import clickmill
 from clickmill import DataError, UsageError
-from clickmill.models import loading
 from clickmill.models.stored import Model
+from clickmill.training import loader
 from clickmill.transform.recipe import built_in_recipes
 from tests.support.commands import contents, last_log
 from tests.support.rows import make_rows, write, write_text
@@ -35,8 +35,8 @@ def days(mill, tmp_path):
 
 @pytest.fixture
 def small_windows(monkeypatch):
-    monkeypatch.setattr(loading, "WINDOW_ROWS", 400)
-    monkeypatch.setattr(loading, "CHUNK_ROWS", 100)
+    monkeypatch.setattr(loader, "WINDOW_ROWS", 400)
+    monkeypatch.setattr(loader, "CHUNK_ROWS", 100)
 
 
 def vocabulary(version):

@@ -8,14 +8,14 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from clickmill import DataError
-from clickmill.exporting.splits import Draw
-from clickmill.jobs.train_rows import hold_out, sample_of
-from clickmill.models import loading
-from clickmill.models.loading import Rows, Share, Span
-from clickmill.models.metrics import FINE_BINS, Tally
-from clickmill.models.repeats import unrepeated
+from clickmill.jobs.train.rows import hold_out, sample_of
 from clickmill.models.shape import Inputs
+from clickmill.prepared.splits import Draw
 from clickmill.schema import Column
+from clickmill.training import loader
+from clickmill.training.loader import Rows, Share, Span
+from clickmill.training.metrics import FINE_BINS, Tally
+from clickmill.training.repeated_rows import unrepeated
 from tests.support.rows import write_parquet
 
 SIZES = [300, 1, 45, 700, 2, 130, 260, 63]
@@ -26,8 +26,8 @@ INPUTS = Inputs([Column("I1", "int32")], [Column("C1", "int32", TOTAL)])
 @pytest.fixture
 def rows(tmp_path, monkeypatch):
     """Each row holds its number."""
-    monkeypatch.setattr(loading, "WINDOW_ROWS", 200)
-    monkeypatch.setattr(loading, "CHUNK_ROWS", 64)
+    monkeypatch.setattr(loader, "WINDOW_ROWS", 200)
+    monkeypatch.setattr(loader, "CHUNK_ROWS", 64)
     spans = []
     for first, size in zip(np.cumsum([0, *SIZES]).tolist(), SIZES, strict=False):
         numbers = np.arange(first, first + size, dtype=np.int32)
@@ -38,7 +38,7 @@ def rows(tmp_path, monkeypatch):
 
 def numbers(rows, *arguments):
     found = []
-    for dense, sparse, labels in loading.batches(rows, INPUTS, *arguments):
+    for dense, sparse, labels in loader.batches(rows, INPUTS, *arguments):
         assert (dense == -sparse).all()
         assert (labels == sparse[:, 0] % 2).all()
         found.append(sparse[:, 0].tolist())
@@ -115,14 +115,14 @@ def test_training_without_the_holdout_can_be_shared_and_resumed(rows):
 
 def test_held_out_rows_that_also_train_are_not_judged(rows):
     held, training = (
-        loading.batches(rows.between(*at), INPUTS, 3, Share()) for at in ((0, 6), (4, 99))
+        loader.batches(rows.between(*at), INPUTS, 3, Share()) for at in ((0, 6), (4, 99))
     )
     assert np.array(unrepeated(list(held), training)).tolist() == [[1, 1, 1], [1, 0, 0]]
 
 
 def test_an_id_outside_its_table_is_refused(rows):
     with pytest.raises(DataError, match="column C1: the id 9 is not from 0 to 8"):
-        list(loading.batches(rows, Inputs([], [Column("C1", "int32", 9)]), 5, Share()))
+        list(loader.batches(rows, Inputs([], [Column("C1", "int32", 9)]), 5, Share()))
 
 
 @pytest.mark.parametrize("spread", [0.02, 1, 4])

@@ -9,7 +9,7 @@ import pytest
 
 import clickmill
 from clickmill.models.stored import Model
-from clickmill.runtime.gang import node
+from clickmill.runtime.ranks import node
 from tests.support.commands import Command, clickmill_command, contents, wait_until
 from tests.support.training import checkpointed_step, flags, metrics_of
 
@@ -85,7 +85,7 @@ def test_a_frozen_rank_is_an_error_and_another_number_of_ranks_goes_on(train, ba
         ranks = [
             each
             for each in psutil.Process().children()
-            if "clickmill.models.rank" in each.cmdline()
+            if "clickmill.training.rank" in each.cmdline()
         ]
         ranks[1].suspend()
 

@@ -14,7 +14,7 @@ from clickmill import DataError, ResourceError, UsageError, WorkspaceError
 from clickmill.backends import host
 from clickmill.models.settings import parse_settings, presets
 from clickmill.models.stored import Model
-from clickmill.runtime.gang.member import Link
+from clickmill.runtime.ranks.rank import Link
 from tests.support import oracle
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, with_cell, write, write_gzip, write_hub, write_text
@@ -109,7 +109,7 @@ def test_scores_follow_the_paper_and_the_metrics_follow_the_scores(
 def test_both_sparse_updates_equal_torchs_optimizer(optimizer):
     import torch
 
-    from clickmill.models.tables import update_rows
+    from clickmill.training.tables import update_rows
 
     table = torch.nn.Embedding(50, 17)
     stepper = getattr(torch.optim, optimizer)(

@@ -188,7 +188,7 @@ def test_cuml_accepts_the_array_that_we_stack():
     from cuml.dask.common.input_utils import DistributedDataHandler
     from distributed import Client
 
-    from clickmill.runtime.arrays import stacked
+    from clickmill.runtime.dask_arrays import stacked
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(

@@ -10,16 +10,16 @@ import psutil
 import pytest
 
 from clickmill.backends.gpu.probe import Gpu
-from clickmill.runtime.choice import Choice
-from clickmill.runtime.cuda import CudaOrders, CudaWorkers, _transports
-from clickmill.runtime.external import capacity_of
-from clickmill.runtime.local import CLUSTER_OPTIONS
+from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.executors.cuda import CudaOrders, CudaWorkers, _transports
+from clickmill.runtime.executors.external import capacity_of
+from clickmill.runtime.executors.local import CLUSTER_OPTIONS
 from clickmill.runtime.nccl import confine_on_cluster
 from clickmill.runtime.settings import RuntimeSettings
-from clickmill.runtime.slurm import crew
-from clickmill.runtime.slurm.meeting import Meeting
+from clickmill.runtime.slurm import node_workers
 from clickmill.runtime.slurm.network import tls_options
-from clickmill.runtime.slurm.place import Place
+from clickmill.runtime.slurm.rank_info import Place
+from clickmill.runtime.slurm.rendezvous import Meeting
 from clickmill.runtime.tls import Credentials
 from tests.support.commands import wait_until
 from tests.support.listeners import assert_closed_to_strangers, listeners
@@ -114,10 +114,12 @@ def test_slurm_ranks_workers_join_over_tls(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("NEAR_CORES", "[0]")
     cards = tuple(Gpu(each, "A100", 80 * 10**9) for each in "23")
-    monkeypatch.setattr(crew, "choose_locally", lambda _: Choice("gpu", "", cards, ("Dask-CUDA",)))
+    monkeypatch.setattr(
+        node_workers, "choose_locally", lambda _: Choice("gpu", "", cards, ("Dask-CUDA",))
+    )
     meeting = Meeting(tmp_path / "a launch")
     meeting.open()
-    workers = crew.Crew(Place("launch", 0, 1, (), "node"), RuntimeSettings(backend="gpu"))
+    workers = node_workers.Crew(Place("launch", 0, 1, (), "node"), RuntimeSettings(backend="gpu"))
     options = CLUSTER_OPTIONS | {"protocol": "tls://", "security": Security(**tls_options(meeting))}
     with (
         LocalCluster(n_workers=0, **options) as cluster,

@@ -66,7 +66,7 @@ def test_stored_counts_give_the_right_statistics(restore, mill, base):
     oracle.assert_stats(base, days)
 
 
-def test_stored_centres_give_the_stored_labels(restore, stored, mill, base):
+def test_stored_centers_give_the_stored_labels(restore, stored, mill, base):
     restore("workspace")
     clusters = stored / "workspace/clusters"
     shutil.rmtree(base / "clusters")

@@ -8,8 +8,8 @@ import pytest
 import clickmill
 from clickmill.backends.gpu.budget import Budget
 from clickmill.backends.gpu.probe import Findings, Gpu
-from clickmill.jobs.solving import cuml_obstacle
-from clickmill.runtime import choice, sizing
+from clickmill.jobs.cluster.solver import cuml_obstacle
+from clickmill.runtime import backend_choice, sizing
 from clickmill.runtime.settings import RuntimeSettings
 from tests.support.commands import clickmill_command, last_log
 from tests.support.rows import make_rows, write, write_text
@@ -32,10 +32,10 @@ def cards(monkeypatch):
         gpus = tuple(Gpu(each, "A100", 80 * GB) for each in ids)
         return Findings(gpus=gpus, libraries=("cuDF", "Dask-CUDA", "RMM"))
 
-    monkeypatch.setattr(choice.environment, "obstacle", lambda: None)
-    monkeypatch.setattr(choice, "_probe", look)
+    monkeypatch.setattr(backend_choice.environment, "obstacle", lambda: None)
+    monkeypatch.setattr(backend_choice, "_probe", look)
     monkeypatch.setattr(
-        choice.probe, "examine", lambda **_: look(os.environ.get("CUDA_VISIBLE_DEVICES"))
+        backend_choice.probe, "examine", lambda **_: look(os.environ.get("CUDA_VISIBLE_DEVICES"))
     )
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
@@ -70,16 +70,16 @@ def test_workers_without_a_gpu_are_named(mill, base, day):
 def test_library_that_imports_but_does_not_work_is_no_gpu(tmp_path, monkeypatch, on_use, words):
     write(tmp_path / "cupy.py", f"def __getattr__(name):\n    {on_use}\n".encode())
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(choice, "DRIVER_FILE", tmp_path)
-    monkeypatch.setattr(choice, "_probe", choice._probe.__wrapped__)
-    chosen = choice.choose_locally(RuntimeSettings(backend="auto"))
+    monkeypatch.setattr(backend_choice, "DRIVER_FILE", tmp_path)
+    monkeypatch.setattr(backend_choice, "_probe", backend_choice._probe.__wrapped__)
+    chosen = backend_choice.choose_locally(RuntimeSettings(backend="auto"))
     assert (chosen.backend, chosen.is_warning) == ("cpu", True)
     assert words in chosen.reason
 
 
 def test_host_build_is_never_taken_for_a_gpu(monkeypatch):
     monkeypatch.setenv("CLICKMILL_CUDA_ON_HOST", "1")
-    assert choice.choose_locally(RuntimeSettings(backend="auto")).backend == "cpu"
+    assert backend_choice.choose_locally(RuntimeSettings(backend="auto")).backend == "cpu"
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_host_build_is_never_taken_for_a_gpu(monkeypatch):
 def test_each_granted_gpu_gets_one_worker(cards, monkeypatch, granted, options, ids):
     if granted:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", granted)
-    chosen = choice.choose_locally(RuntimeSettings(backend="auto", **options))
+    chosen = backend_choice.choose_locally(RuntimeSettings(backend="auto", **options))
     assert [gpu.id for gpu in chosen.gpus] == list(ids)
     assert str(chosen) == f"Backend: gpu. It runs on {len(ids)} x A100 (80.0 GB)."
 
@@ -142,21 +142,25 @@ def test_one_gpu_needs_no_cluster(cards, monkeypatch, granted, options, index, b
     if granted:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", granted)
     settings = RuntimeSettings(backend=backend, **options)
-    assert choice.choose_locally(settings, may_run_here=True).own_gpu == index
-    assert choice.choose_locally(settings).own_gpu is None
+    assert backend_choice.choose_locally(settings, may_run_here=True).own_gpu == index
+    assert backend_choice.choose_locally(settings).own_gpu is None
 
 
 def test_job_in_this_process_loads_the_kernels_while_the_driver_starts(
     cards, monkeypatch, tmp_path
 ):
     loaded = []
-    monkeypatch.setattr(choice, "DRIVER_FILE", tmp_path)
-    monkeypatch.setattr(choice, "host", lambda: loaded.append(True))
-    assert choice.choose_locally(RuntimeSettings(backend="gpu", gpus=1), may_run_here=True).gpus
+    monkeypatch.setattr(backend_choice, "DRIVER_FILE", tmp_path)
+    monkeypatch.setattr(backend_choice, "host", lambda: loaded.append(True))
+    assert backend_choice.choose_locally(
+        RuntimeSettings(backend="gpu", gpus=1), may_run_here=True
+    ).gpus
     assert loaded
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
     with pytest.raises(clickmill.UsageError, match="grants only 2"):
-        choice.choose_locally(RuntimeSettings(backend="gpu", gpus=("3",)), may_run_here=True)
+        backend_choice.choose_locally(
+            RuntimeSettings(backend="gpu", gpus=("3",)), may_run_here=True
+        )
 
 
 def test_threads_follow_the_cores_and_the_memory():
@@ -170,7 +174,7 @@ def test_threads_follow_the_cores_and_the_memory():
 
 
 def test_cuml_is_refused_unless_the_rows_fit():
-    node = choice.Choice("gpu", "", (Gpu("0", "A100", 80 * GB),) * 8, ("cuML",))
+    node = backend_choice.Choice("gpu", "", (Gpu("0", "A100", 80 * GB),) * 8, ("cuML",))
     assert cuml_obstacle(node, 195_000_000, 13) is None
     assert "have room for" in cuml_obstacle(node, 4_373_472_329, 13)
-    assert "not installed" in cuml_obstacle(choice.Choice("gpu", "", node.gpus), 10, 13)
+    assert "not installed" in cuml_obstacle(backend_choice.Choice("gpu", "", node.gpus), 10, 13)

@@ -1,4 +1,4 @@
-from clickmill.runtime.external import capacity_of
+from clickmill.runtime.executors.external import capacity_of
 
 
 def test_workers_are_counted_while_the_client_refreshes_its_copy(client, monkeypatch):

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from clickmill.runtime.gang import node
-from clickmill.runtime.gang.node import MemberLostError, Members, Muster, Offer
-from clickmill.runtime.local import LOOPBACK
+from clickmill.runtime.executors.local import LOOPBACK
+from clickmill.runtime.ranks import node
+from clickmill.runtime.ranks.node import MemberLostError, Members, Muster, Offer
 from clickmill.runtime.settings import RuntimeSettings
 from tests.support.commands import PATIENCE_SECONDS, wait_until
 

@@ -4,7 +4,7 @@ import pytest
 
 from clickmill import ResourceError
 from clickmill.runtime import sizing
-from clickmill.runtime.granted import granted_cores, granted_memory
+from clickmill.runtime.allocation import granted_cores, granted_memory
 from clickmill.units import format_bytes, parse_bytes
 from tests.support.rows import write
 

@@ -10,8 +10,8 @@ import msgspec
 import psutil
 import pytest
 
-from clickmill.runtime.gang import sealing
-from clickmill.runtime.gang.member import Seat
+from clickmill.runtime.ranks import gloo_listener
+from clickmill.runtime.ranks.rank import Seat
 from tests.support.commands import PATIENCE_SECONDS, wait_until
 from tests.support.listeners import listeners
 
@@ -61,7 +61,7 @@ def test_ranks_drop_a_client_that_came_early_and_then_listen_no_more(tmp_path):
 def test_accepting_on_a_closed_listener_would_block():
     """Any other error would make gloo abort the rank."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        sealing._replace_listener(listener.fileno())
+        gloo_listener._replace_listener(listener.fileno())
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()

@@ -9,7 +9,7 @@ import pytest
 
 import clickmill
 from clickmill.runtime import nccl
-from clickmill.runtime.local import LOOPBACK, LocalWorkers
+from clickmill.runtime.executors.local import LOOPBACK, LocalWorkers
 from tests.support.commands import wait_until
 from tests.support.listeners import answered_client, listeners
 

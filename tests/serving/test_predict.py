@@ -10,7 +10,7 @@ import pytest
 
 import clickmill
 from clickmill.errors import DataError, UsageError, WorkspaceError
-from clickmill.jobs import predict as predict_job
+from clickmill.jobs.predict import job as predict_job
 from tests.support.commands import clickmill_command, contents
 from tests.support.rows import as_table, make_rows, write, write_parquet
 from tests.support.training import scores_in

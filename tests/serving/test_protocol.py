@@ -234,12 +234,12 @@ def test_a_batch_keeps_each_requests_rows_and_faults_apart(zoo, prepared, tmp_pa
 
 
 def test_lines_are_encoded_as_prepare_would_at_the_edges_of_the_tables(zoo):
+    from clickmill.arrays import Block, dense_keys
     from clickmill.models.stored import Model
-    from clickmill.schema import Block, dense_keys
-    from clickmill.serving.encoding import LEAST_VALUE, TABLE_CELLS, LineEncoder
+    from clickmill.serving.encoding import MIN_VALUE, TABLE_CELLS, LineEncoder
 
     random, block = np.random.default_rng(0), Block.empty(300, labelled=False)
-    edges = [-(2**31), LEAST_VALUE, 0, LEAST_VALUE + TABLE_CELLS, 2**31 - 1]
+    edges = [-(2**31), MIN_VALUE, 0, MIN_VALUE + TABLE_CELLS, 2**31 - 1]
     values = np.add.outer(edges, [-1, 0, 1]).ravel()[1:-1].astype(np.int32)
     hashes = [int(cell or "0", 16) for line in zoo.lines[:9] for cell in line.split("\t")[14:]]
     block.keys[:13] = dense_keys(random.choice(values, (13, 300)))

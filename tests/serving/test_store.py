@@ -109,7 +109,7 @@ def test_rollback_counts_only_the_versions_in_the_store(base, add_version, tmp_p
 def test_a_refused_publish_leaves_the_store_as_it_was(base, add_version, tmp_path, monkeypatch):
     import redis as client
 
-    from clickmill.jobs import deploying
+    from clickmill.jobs.serve import job
     from clickmill.serving.store import Store
 
     add_version(1), add_version(2, 2)
@@ -120,7 +120,7 @@ def test_a_refused_publish_leaves_the_store_as_it_was(base, add_version, tmp_pat
             return {key: connection.get(key) for key in connection.scan_iter()}
 
         options = {"base_dir": base, "store": redis.url}
-        monkeypatch.setattr(deploying, "WRITE_KEYS", 2)
+        monkeypatch.setattr(job, "WRITE_KEYS", 2)
         clickmill.publish(**options)
         before = stored()
         with pytest.raises(clickmill.UsageError, match="m/3 is a copy of it that is in use"):

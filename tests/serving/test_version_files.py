@@ -159,7 +159,7 @@ def test_triton_keeps_a_huge_matrix_on_the_cpu(mill, add_version, tmp_path, monk
     import tritonclient
     from google.protobuf import text_format
 
-    from clickmill.jobs import triton
+    from clickmill.jobs.export import triton
 
     schema = runpy.run_path(Path(tritonclient.__path__[0], "grpc/model_config_pb2.py"))
     cells, out = Model(add_version(1)).embeddings.size, tmp_path / "repository"

@@ -6,11 +6,11 @@ import pytest
 
 from clickmill import ResourceError
 from clickmill.backends.gpu.probe import Gpu
-from clickmill.runtime import choice
-from clickmill.runtime.choice import Choice
+from clickmill.runtime import backend_choice
+from clickmill.runtime.backend_choice import Choice
 from clickmill.runtime.settings import RuntimeSettings
-from clickmill.runtime.slurm import crew
-from clickmill.runtime.slurm.place import Place
+from clickmill.runtime.slurm import node_workers
+from clickmill.runtime.slurm.rank_info import Place
 
 TASKS = 4
 
@@ -26,10 +26,10 @@ def workers(monkeypatch):
             monkeypatch.setenv(f"SLURM_{name}", value)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         gpus = tuple(Gpu(each, "A100", 80 * 10**9) for each in visible.split(","))
-        monkeypatch.setattr(crew, "choose_locally", lambda _: Choice("gpu", "", gpus))
+        monkeypatch.setattr(node_workers, "choose_locally", lambda _: Choice("gpu", "", gpus))
         monkeypatch.setattr(Place, "memory", lambda _: 64 * 10**9)
         places = [Place("launch", n, TASKS, (), "node", n, TASKS) for n in range(TASKS)]
-        return [crew.Crew(place, RuntimeSettings()).arrival.workers for place in places]
+        return [node_workers.Crew(place, RuntimeSettings()).arrival.workers for place in places]
 
     return count
 
@@ -88,7 +88,7 @@ def test_gpus_of_bound_tasks_are_told_apart_though_each_is_number_0(monkeypatch)
     def names():
         for task in range(TASKS):
             monkeypatch.setenv("SLURM_PROCID", str(task))
-            yield choice._glance()[1]
+            yield backend_choice._glance()[1]
 
     assert len(set(names())) == 1
     monkeypatch.setenv("SLURM_TRES_PER_TASK", "gres/gpu=1")

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from clickmill import UsageError
 from clickmill.cli.main import commands
-from clickmill.runtime.slurm.place import Place, expand_hosts
+from clickmill.runtime.slurm.rank_info import Place, expand_hosts
 from tests.support.rows import write
 
 ROOT, TOOLS = Path(__file__).parents[2], Path(sys.executable).parent

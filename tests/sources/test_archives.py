@@ -11,9 +11,9 @@ import pytest
 from clickmill import DataError
 from clickmill.runtime.runtime import Runtime
 from clickmill.sources import archives
-from clickmill.sources.days import Finder
-from clickmill.sources.reading import ReadSettings, StretchReader
-from clickmill.sources.stretches import cut_day
+from clickmill.sources.discovery.days import Finder
+from clickmill.sources.input_splits import cut_day
+from clickmill.sources.reading import ReadSettings, SplitReader
 from tests.support.reading import block_rows, keys_of, read
 from tests.support.rows import as_text, make_rows, tarred, write, zipped
 
@@ -44,11 +44,11 @@ def test_each_members_header_is_parsed_only_a_few_times(tmp_path, monkeypatch, p
     headers = counting_calls(monkeypatch, tarfile.TarInfo, "__init__")
     starts = counting_calls(monkeypatch, archives._OpenArchive, "__init__")
     days = Finder().find([str(path)])
-    stretches = {name: cut_day(day, 100)[0] for name, day in days.items()}
-    names = sorted(stretches, key=lambda name: stretches[name].file.reading_order)
+    splits = {name: cut_day(day, 100)[0] for name, day in days.items()}
+    names = sorted(splits, key=lambda name: splits[name].file.reading_order)
     # A worker takes its tasks nearly in order.
     for name in (name for at in range(0, 60, 3) for name in reversed(names[at : at + 3])):
-        [rows] = map(block_rows, StretchReader(stretches[name], ReadSettings()).read())
+        [rows] = map(block_rows, SplitReader(splits[name], ReadSettings()).read())
         assert rows == [KEYS[int(name.removeprefix("hour_"))]] * 3
     assert len(headers) <= 4 * 60
     assert len(starts) <= 4
@@ -61,7 +61,7 @@ def test_job_takes_a_compressed_tars_members_in_stored_order(mill, base, tmp_pat
 
     def noting(self, name, tasks, **options):
         if name == "read":
-            read_first.extend(task.call.args[0].stretch.file.member.name for task in tasks)
+            read_first.extend(task.call.args[0].split.file.member.name for task in tasks)
         return run(self, name, tasks, **options)
 
     monkeypatch.setattr(Runtime, "run", noting)

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 
 from clickmill import DataError
-from clickmill.sources import columns, parquet
+from clickmill.sources.parquet import columns
+from clickmill.sources.readers import parquet
 from tests.support.fuzzing import SEEDS
 from tests.support.oracle import CATEGORICAL
 from tests.support.reading import keys_of, read
@@ -46,7 +47,7 @@ def test_ordinary_files_are_decoded_without_pyarrows_arrays(
 ):
     WRITERS[writer](tmp_path / "day")
     monkeypatch.delattr(columns, "fill_rows")
-    monkeypatch.setattr("clickmill.sources.chunks.MOST_GROUP_BYTES_PER_PART_ROW", 1000)
+    monkeypatch.setattr("clickmill.sources.parquet.fast_path.MAX_GROUP_BYTES_PER_PART_ROW", 1000)
     assert read(tmp_path / "day", part_rows) == KEYS
 
 

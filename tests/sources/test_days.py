@@ -3,8 +3,8 @@ import os
 import pytest
 
 from clickmill import DataError, UsageError
-from clickmill.sources.days import Finder
-from clickmill.sources.names import in_day_order, part_file_name, select_days
+from clickmill.sources.discovery.days import Finder
+from clickmill.sources.discovery.names import in_day_order, part_file_name, select_days
 from tests.support.rows import write
 
 

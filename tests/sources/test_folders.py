@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickmill import DataError
-from clickmill.sources.days import Finder
+from clickmill.sources.discovery.days import Finder
 from tests.support.oracle import CATEGORICAL
 from tests.support.reading import keys_of, read, read_days
 from tests.support.rows import as_text, make_rows, tarred, write, write_parquet

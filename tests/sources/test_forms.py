@@ -12,10 +12,10 @@ import pyarrow as pa
 import pytest
 
 from clickmill import DataError
-from clickmill.sources.days import Finder
+from clickmill.sources.discovery.days import Finder
 from tests.support import oracle
 from tests.support.oracle import CATEGORICAL, NAMES
-from tests.support.reading import keys_of, read, stretches_of
+from tests.support.reading import keys_of, read, splits_of
 from tests.support.rows import (
     HUB_NAMES,
     as_table,
@@ -146,8 +146,8 @@ def test_unlabelled_rows_that_are_sorted_by_their_first_field_are_read(tmp_path)
 
 def test_what_was_recognised_is_told(tmp_path):
     content = gzip.compress(table(SHORT, index=True, index_label="Id", sep=";"))
-    [stretch] = stretches_of(write(tmp_path / "day", content))
-    assert stretch.description == (
+    [split] = splits_of(write(tmp_path / "day", content))
+    assert split.description == (
         'gzip, semicolon-separated text, a header, with labels, ignoring "Id", '
         "hashes without leading zeros"
     )

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickmill import DataError, Transform
-from clickmill.backends.cpu import prefixes
+from clickmill.backends.cpu.parquet import prefixes
 from clickmill.backends.steps import RowGroups
-from clickmill.sources import long_cells, parquet_files
+from clickmill.sources.parquet import files, long_cells
 from tests.support import oracle
 from tests.support.oracle import CATEGORICAL
-from tests.support.reading import keys_of, read, stretches_of
+from tests.support.reading import keys_of, read, splits_of
 from tests.support.rows import make_rows, write, write_parquet
 
 ROWS = make_rows(200)
@@ -127,7 +127,7 @@ WITH_IDS = {
 def test_small_integers_are_not_taken_for_hashes(tmp_path, case):
     WITH_IDS[case].to_parquet(tmp_path / "day")
     with pytest.raises(DataError, match=r"day, column C\d+: it seems to be prepared already"):
-        stretches_of(tmp_path / "day")
+        splits_of(tmp_path / "day")
 
 
 def test_hashes_that_a_tool_took_for_decimal_numbers_are_refused(tmp_path):
@@ -251,21 +251,21 @@ def test_too_many_columns_and_too_large_a_footer_are_refused(tmp_path, monkeypat
     pq.write_metadata(schema, tmp_path / "wide")
     with pytest.raises(DataError, match="has 10,001 columns, and the limit is 10,000"):
         read(tmp_path / "wide")
-    monkeypatch.setattr(parquet_files, "MAX_FOOTER_LIST", 39)
+    monkeypatch.setattr(files, "MAX_FOOTER_LIST", 39)
     with pytest.raises(DataError, match="far past the limits of 10,000 columns"):
         read(write_parquet(tmp_path / "long", TABLE))
     with write(tmp_path / "day", b"PAR1").open("r+b") as file:
-        file.seek(parquet_files.MAX_FOOTER_BYTES + 5)
-        file.write((parquet_files.MAX_FOOTER_BYTES + 1).to_bytes(4, "little") + b"PAR1")
+        file.seek(files.MAX_FOOTER_BYTES + 5)
+        file.write((files.MAX_FOOTER_BYTES + 1).to_bytes(4, "little") + b"PAR1")
     with pytest.raises(DataError, match="has a footer of more than 64 MB"):
         read(tmp_path / "day")
 
 
-def test_footer_is_parsed_once_for_all_stretches_of_a_file(tmp_path):
+def test_footer_is_parsed_once_for_all_splits_of_a_file(tmp_path):
     path = write_parquet(tmp_path / "day", TABLE, row_group_size=20)
-    before = parquet_files._cached_footer.cache_info().misses
+    before = files._cached_footer.cache_info().misses
     assert read(path, 20) == KEYS
-    assert parquet_files._cached_footer.cache_info().misses == before + 1
+    assert files._cached_footer.cache_info().misses == before + 1
 
 
 @pytest.mark.slow

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from clickmill import DataError
-from clickmill.sources.reading import ReadSettings, StretchReader
+from clickmill.sources.reading import ReadSettings, SplitReader
 from tests.support.oracle import CATEGORICAL
-from tests.support.reading import keys_of, read, stretches_of
+from tests.support.reading import keys_of, read, splits_of
 from tests.support.rows import (
     as_table,
     as_text,
@@ -36,8 +36,8 @@ def test_text_gives_the_same_rows_at_any_part_size(tmp_path, part_rows, newline,
 def test_shares_of_a_file_tile_it(tmp_path):
     path = write(tmp_path / "day_0", as_text(ROWS))
     start = 0
-    for stretch in stretches_of(path, 50):
-        reader = StretchReader(stretch, ReadSettings())
+    for split in splits_of(path, 50):
+        reader = SplitReader(split, ReadSettings())
         list(reader.read())
         assert reader.stored.checksum == zlib.crc32(path.read_bytes()[start:][: reader.stored.size])
         start += reader.stored.size
@@ -173,7 +173,7 @@ def test_cut_parquet_is_named(tmp_path):
 
 def test_file_that_grows_while_it_is_read_is_refused(tmp_path):
     path = write(tmp_path / "day_0", as_text(ROWS))
-    [stretch] = stretches_of(path)
+    [split] = splits_of(path)
     write(path, as_text(ROWS) * 2)
     with pytest.raises(DataError, match="changed while it was being read"):
-        list(StretchReader(stretch, ReadSettings()).read())
+        list(SplitReader(split, ReadSettings()).read())

@@ -3,8 +3,8 @@
 import pytest
 
 from clickmill import DataError
-from clickmill.sources.dialects import recognise
-from clickmill.sources.row_numbers import refuse_guessed_labels
+from clickmill.sources.text.dialects import recognise
+from clickmill.sources.text.row_numbers import refuse_guessed_labels
 from tests.support.reading import read
 from tests.support.rows import make_rows, write
 

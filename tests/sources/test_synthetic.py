@@ -5,9 +5,10 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.preprocessing import OneHotEncoder, scale
 
 from clickmill import KMeans
+from clickmill.arrays import dense_values
 from clickmill.backends import host
-from clickmill.schema import CRITEO, dense_values
-from clickmill.sources.synthetic.rows import draw_block
+from clickmill.jobs.synth.rows import draw_block
+from clickmill.schema import CRITEO
 
 BLOCK, SEGMENTS = draw_block(seed=0, day=0, index=0, rows=100_000)
 KEYS = dict(zip(CRITEO.features, BLOCK.keys, strict=True))

@@ -9,7 +9,7 @@ from clickmill.backends import host
 from clickmill.backends.steps import Position, RefusedLine
 from clickmill.schema import CRITEO, LABEL_ROLE, LineRules
 from tests.support.oracle import NAMES
-from tests.support.reading import keys_of, read, stretches_of
+from tests.support.reading import keys_of, read, splits_of
 from tests.support.rows import as_text, make_rows, write
 
 ROWS = make_rows(3)
@@ -25,7 +25,7 @@ def with_columns(count):
 def test_as_many_columns_as_a_spreadsheet_has_are_read(tmp_path):
     path = write(tmp_path / "day", with_columns(16_384))
     assert read(path) == KEYS
-    assert stretches_of(path)[0].description.endswith("ignoring 16,344 other columns")
+    assert splits_of(path)[0].description.endswith("ignoring 16,344 other columns")
     with pytest.raises(DataError, match=r"line 1: .* 16,385 fields, and the limit is 16,384"):
         read(write(path, with_columns(16_385)))
 
@@ -56,7 +56,7 @@ def test_cell_may_fill_a_line_of_up_to_64_kb(tmp_path):
 )
 def test_endless_start_is_refused_before_any_row_is_read(tmp_path, start, filler, message):
     with pytest.raises(DataError, match=message):
-        stretches_of(write(tmp_path / "day", start + filler * 1_100_000))
+        splits_of(write(tmp_path / "day", start + filler * 1_100_000))
 
 
 def test_spreadsheets_empty_rows_are_passed_over_within_the_parser():

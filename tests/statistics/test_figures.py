@@ -171,7 +171,7 @@ def test_no_figure_depends_on_parts_or_key_ranges(described, tmp_path, monkeypat
     from distributed import Client
 
     monkeypatch.setattr(runs, "MERGE_ENTRIES", 500)
-    monkeypatch.setattr(runs, "LEAST_ENTRIES_PER_RUN", 1)
+    monkeypatch.setattr(runs, "MIN_ENTRIES_PER_RUN", 1)
     base, local = described[2], {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(processes=False, protocol="tcp://", set_as_default=False, **local) as client:
         options = {"base_dir": tmp_path, "client": client, "embedding_budget": "1MB"}

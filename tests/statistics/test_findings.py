@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import clickmill
-from clickmill.sources.synthetic import rows as planted
-from clickmill.sources.synthetic.shape import NULL_GROUPS
+from clickmill.jobs.synth import rows as planted
+from clickmill.jobs.synth.shape import NULL_GROUPS
 from tests.support import oracle
 from tests.support.commands import clickmill_command
 from tests.support.rows import make_rows, write_text

@@ -14,16 +14,16 @@ from clickmill.backends.gpu.source import kmeans_source, prepare_source
 from clickmill.schema import CRITEO
 from tests.support.strict_device import signatures
 
-MANY_CENTRES = 300
+MANY_CENTERS = 300
 """So many do not fit in shared memory."""
 
 
-def sums_of_many_centres(backend):
+def sums_of_many_centers(backend):
     random, columns = np.random.default_rng(0), len(CRITEO.dense)
     rows = random.integers(-9, 9, (columns, 1001)).astype(np.float32)
-    centres = random.integers(-3, 3, (MANY_CENTRES, columns)).astype(float)
+    centers = random.integers(-3, 3, (MANY_CENTERS, columns)).astype(float)
     with backend.working():
-        lloyd = backend.lloyd_pass(centres, np.array([[0.0] * columns, [2.0**30] * columns]))
+        lloyd = backend.lloyd_pass(centers, np.array([[0.0] * columns, [2.0**30] * columns]))
         lloyd.add(backend.load_matrix(host().matrix(host().tile(rows))))
         return lloyd.sums()
 
@@ -44,8 +44,8 @@ def main():
     device.launch = noting
     differences = parity.compare(settings, parity.USUAL_STEPS)
     faults = [f"{step}: {difference}" for step, difference in differences.items() if difference]
-    if not np.array_equal(sums_of_many_centres(settings.load()), sums_of_many_centres(host())):
-        faults.append(f"The sums of {MANY_CENTRES} clusters differ.")
+    if not np.array_equal(sums_of_many_centers(settings.load()), sums_of_many_centers(host())):
+        faults.append(f"The sums of {MANY_CENTERS} clusters differ.")
     kernels = signatures(prepare_source()) | signatures(kmeans_source(1))
     faults += [f"{name} was not launched." for name in kernels.keys() - launched]
     print("\n".join(faults) or f"All {len(kernels)} kernels agree with the CPU.")

@@ -3,14 +3,14 @@
 import numpy as np
 import torch
 
-from clickmill.models.device_loading import TensorBatch
-from clickmill.models.graphed_learner import GraphedLearner
-from clickmill.models.learner import Learner
-from clickmill.models.loading import Batch
 from clickmill.models.settings import Settings
 from clickmill.models.shape import Inputs, Shape
 from clickmill.schema import Column
 from clickmill.storage.tensors import map_tensors
+from clickmill.training.device_loader import TensorBatch
+from clickmill.training.graphed_trainer import GraphedTrainer
+from clickmill.training.loader import Batch
+from clickmill.training.trainer import Trainer
 
 BATCH_ROWS, SHORT_STEP = 256, 3
 INPUTS = Inputs(
@@ -25,18 +25,18 @@ def shape_of(model, **options):
 
 
 def eager(shape, device, backend):
-    learner = Learner(shape, torch.device(device), BATCH_ROWS, backend)
-    learner.start(0.3)
-    return learner
+    trainer = Trainer(shape, torch.device(device), BATCH_ROWS, backend)
+    trainer.start(0.3)
+    return trainer
 
 
 def graphed(shape, device):
-    learner = GraphedLearner(shape, torch.device(device), BATCH_ROWS, BATCH_ROWS)
-    learner.start(0.3)
-    return learner
+    trainer = GraphedTrainer(shape, torch.device(device), BATCH_ROWS, BATCH_ROWS)
+    trainer.start(0.3)
+    return trainer
 
 
-def learn(learner, device, steps):
+def learn(trainer, device, steps):
     """Takes these steps, with a short batch and an evaluation among them, and returns the loss."""
     for step in steps:
         random, rows = np.random.default_rng(step), 37 if step == SHORT_STEP else BATCH_ROWS
@@ -44,15 +44,15 @@ def learn(learner, device, steps):
         sparse = random.integers(INPUTS.limits, size=(rows, len(INPUTS.sparse))).astype(np.int32)
         labels = (dense[:, 0] + sparse[:, 0] > 1.5).astype(np.float32)
         batch = TensorBatch.of(Batch(dense, sparse, labels), torch.device(device))
-        learner.learn(batch, step)
+        trainer.learn(batch, step)
         if step == SHORT_STEP:
-            learner.score(batch)
-    return learner.take_loss()
+            trainer.score(batch)
+    return trainer.take_loss()
 
 
-def saved_weights(learner, folder):
+def saved_weights(trainer, folder):
     """Saves a checkpoint, and returns its network and its embeddings as one vector each."""
-    learner.save(folder, with_optimizer=True)
+    trainer.save(folder, with_optimizer=True)
     files = (map_tensors(folder / f"{name}.safetensors") for name in ("network", "embeddings"))
     return [np.concatenate([each.ravel() for each in file.values()]) for file in files]
 

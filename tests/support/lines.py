@@ -8,9 +8,9 @@ import random
 from clickmill.backends import backend
 from clickmill.backends.steps import Position
 from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
-from clickmill.sources.cells import integer
 from clickmill.sources.problems import Rejection
-from clickmill.sources.text import parse_text
+from clickmill.sources.readers.text import parse_text
+from clickmill.sources.text.cells import integer
 from tests.support import plain_reader
 from tests.support.oracle import NAMES
 from tests.support.reading import block_rows

@@ -5,7 +5,7 @@ import signal
 import threading
 from pathlib import Path
 
-from clickmill.runtime.gang import member
+from clickmill.runtime.ranks import rank
 
 
 def spin():
@@ -26,5 +26,5 @@ def work(seat, link):
 
 
 if __name__ == "__main__":
-    member.STALL_SECONDS = 2
-    member.take_part(work)
+    rank.STALL_SECONDS = 2
+    rank.take_part(work)

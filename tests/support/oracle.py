@@ -112,8 +112,8 @@ def assert_stats(base, days):
         assert {figure: column[figure] for figure in expected} == expected, name
 
 
-def nearest(rows, centres):
-    """Each row's nearest centre, and the inertia."""
-    rows, centres = np.asarray(rows, np.float64), np.asarray(centres, np.float64)
-    distances = np.stack([((rows - centre) ** 2).sum(axis=1) for centre in centres])
+def nearest(rows, centers):
+    """Each row's nearest center, and the inertia."""
+    rows, centers = np.asarray(rows, np.float64), np.asarray(centers, np.float64)
+    distances = np.stack([((rows - center) ** 2).sum(axis=1) for center in centers])
     return distances.argmin(axis=0), distances.min(axis=0).sum()

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from clickmill.backends import backend
-from clickmill.sources.days import Finder
+from clickmill.sources.discovery.days import Finder
+from clickmill.sources.input_splits import cut_day
 from clickmill.sources.problems import Rejection
-from clickmill.sources.reading import ReadSettings, StretchReader
-from clickmill.sources.stretches import cut_day
+from clickmill.sources.reading import ReadSettings, SplitReader
 from tests.support.oracle import CATEGORICAL, DENSE
 
 
@@ -21,7 +21,7 @@ def block_rows(block):
     return (np.vstack([labels, keys]) if block.labelled else keys).T.tolist()
 
 
-def stretches_of(path, part_rows=10_000):
+def splits_of(path, part_rows=10_000):
     [day] = Finder().find([str(path)]).values()
     return cut_day(day, part_rows)
 
@@ -33,14 +33,14 @@ def read_days(*inputs):
 
 
 def read(path, part_rows=10_000, **options):
-    return _rows_of(stretches_of(path, part_rows), part_rows, **options)
+    return _rows_of(splits_of(path, part_rows), part_rows, **options)
 
 
-def _rows_of(stretches, part_rows, *, spare_core=False, **settings):
+def _rows_of(splits, part_rows, *, spare_core=False, **settings):
     rows = []
-    for stretch in stretches:
+    for split in splits:
         options = {"backend": backend(), "spare_core": spare_core}
-        for item in StretchReader(stretch, ReadSettings(**settings), **options).read():
+        for item in SplitReader(split, ReadSettings(**settings), **options).read():
             if not isinstance(item, Rejection):
                 assert 0 < len(item) <= part_rows
                 rows += block_rows(item)

@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from clickmill.models import cuda_graph
+from clickmill.training import cuda_graph
 
 aten = torch.ops.aten
 

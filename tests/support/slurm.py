@@ -94,8 +94,8 @@ class Job(Command):
 
     def await_steps(self, base, count=5):
         """Returns once the job is well under way."""
-        ledger = base / ".clickmill/drafts/prepare/ledger.jsonl"
-        self.await_state(lambda: ledger.exists() and ledger.read_text().count("\n") >= count)
+        journal = base / ".clickmill/drafts/prepare/ledger.jsonl"
+        self.await_state(lambda: journal.exists() and journal.read_text().count("\n") >= count)
 
     @contextlib.contextmanager
     def held(self):

@@ -14,12 +14,12 @@ def in_this_process(monkeypatch):
     """Runs the one rank here, which spares each test the seconds that loading torch takes."""
     import torch
 
-    from clickmill.models.course import COURSE, Course
-    from clickmill.models.loading import Share
-    from clickmill.models.training import Training
-    from clickmill.runtime.gang import node
-    from clickmill.runtime.gang.leading import Gang
-    from clickmill.runtime.gang.member import Link
+    from clickmill.runtime.ranks import node
+    from clickmill.runtime.ranks.coordinator import Gang
+    from clickmill.runtime.ranks.rank import Link
+    from clickmill.training.loader import Share
+    from clickmill.training.loop import Training
+    from clickmill.training.plan import COURSE, Course
 
     def run(gang, module, folder, *_):
         course = msgspec.json.decode((folder / COURSE).read_bytes(), type=Course)

@@ -150,11 +150,11 @@ def test_a_row_is_finite_and_the_same_in_any_file(mill, base, tmp_path, name):
 @pytest.mark.parametrize("name", ["dlrm", "bars-x4", "raw"])
 @pytest.mark.slow
 def test_run_clusters_and_reports_under_other_recipes(mill, base, days, name):
-    centres = shutil.copy(mill.run(days, k=2).cluster.path, base / "centres.json")
+    centers = shutil.copy(mill.run(days, k=2).cluster.path, base / "centers.json")
     result = mill.run(recipe=name)
     assert (sum(result.cluster.sizes), result.cluster.reused) == (len(ROWS), False)
     with pytest.raises(DataError, match="another fit"):
-        mill.cluster(centers=centres)
+        mill.cluster(centers=centers)
 
 
 def test_a_given_transform_brings_its_recipe(mill, base, client, days, tmp_path):

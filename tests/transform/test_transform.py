@@ -11,9 +11,9 @@ import pytest
 
 import clickmill
 from clickmill import DataError, Transform, WorkspaceError
-from clickmill.schema import SeenCounts
+from clickmill.arrays import SeenCounts
 from clickmill.transform import first_seen, look_up, vocabulary
-from clickmill.transform.keys import Keying
+from clickmill.transform.keys import KeyMapper
 from clickmill.transform.rules import Categorical
 from tests.support import oracle
 from tests.support.rows import as_table, make_rows, write_text
@@ -112,8 +112,8 @@ def test_vocabulary_built_range_by_range_equals_one_sort(tmp_path, monkeypatch, 
         for at in range(0, len(keys), 7000)
     ]
     paths = tmp_path / "table.parquet", tmp_path / "look-up.npy"
-    keying = Keying(Categorical(by, *limits), None, {})
-    built = vocabulary.build_vocabulary(ranges, 5, keying, paths, tmp_path / "scratch")
+    key_mapper = KeyMapper(Categorical(by, *limits), None, {})
+    built = vocabulary.build_vocabulary(ranges, 5, key_mapper, paths, tmp_path / "scratch")
 
     order = np.lexsort((keys, -rows))[: (rows >= limits[0]).sum()][: (limits[1] or 10**9) - 3]
     order = order[np.argsort(firsts[order])] if by == "first-seen" else order

@@ -9,7 +9,7 @@ import pytest
 
 import clickmill
 from clickmill import ClickmillError, DataError, ResourceError
-from clickmill.jobs import pipeline
+from clickmill.jobs.run import job as pipeline
 from tests.support import oracle
 from tests.support.commands import contents, last_log
 from tests.support.rows import as_text, make_rows, with_cell, write, write_text
@@ -46,15 +46,15 @@ def assert_untouched(mill, base, before):
     assert contents(base, RESULTS) == before
 
 
-def test_centres_that_a_refit_would_outdate_are_refused_before_any_row_is_written(mill, base, day):
-    before, centres = contents(base, RESULTS), base / "clusters/kmeans.json"
-    fitted = json.loads(centres.read_text())["centers"]
+def test_centers_that_a_refit_would_outdate_are_refused_before_any_row_is_written(mill, base, day):
+    before, centers = contents(base, RESULTS), base / "clusters/kmeans.json"
+    fitted = json.loads(centers.read_text())["centers"]
     with pytest.raises(DataError, match=f"Add --transform {base / 'transform'} to keep it"):
-        mill.run(day, centers=centres, labels=True)
+        mill.run(day, centers=centers, labels=True)
     assert "write:" not in last_log(base)
     assert_untouched(mill, base, before)
-    mill.run(day, centers=centres, labels=True, transform=base / "transform")
-    assert json.loads(centres.read_text())["centers"] == fitted
+    mill.run(day, centers=centers, labels=True, transform=base / "transform")
+    assert json.loads(centers.read_text())["centers"] == fitted
     assert len(pd.read_parquet(base / "clusters/kmeans-labels")) == len(ROWS)
 
 
@@ -62,13 +62,13 @@ FAILURES = {
     "run with more clusters than rows": lambda mill, day, bad: mill.run(day, k=601),
     "run with another recipe": lambda mill, day, bad: mill.run(recipe="dlrm", k=601),
     "run with a bad row": lambda mill, day, bad: mill.run([day, bad], min_count=2),
-    "run with missing centres": lambda mill, day, bad: mill.run(day, centers=bad.parent / "no"),
+    "run with missing centers": lambda mill, day, bad: mill.run(day, centers=bad.parent / "no"),
     "prepare with a bad row": lambda mill, day, bad: mill.prepare([day, bad], replace=True),
     "prepare with no such day": lambda mill, day, bad: mill.prepare(day, fit_days="7"),
     "prepare with no Transform": lambda mill, day, bad: mill.prepare(day, transform=day.parent),
     "stats with a bad row": lambda mill, day, bad: mill.stats([day, bad], replace=True),
     "cluster with too few rows": lambda mill, day, bad: mill.cluster(k=401, labels=False),
-    "cluster with bad centres": lambda mill, day, bad: mill.cluster(centers=bad),
+    "cluster with bad centers": lambda mill, day, bad: mill.cluster(centers=bad),
     "synth beside real days": lambda mill, day, bad: mill.synth(days=0, rows=10),
     "download of a cut file": lambda mill, day, bad: mill.download(3, source=f"{bad}.gz"),
 }

@@ -3,20 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+from clickmill.arrays import Array, Block, Codes, Counts
 from clickmill.backends.matrices import Matrix
+from clickmill.backends.parquet_chunks import ChunkFacts
 from clickmill.backends.steps import Backend
-from clickmill.schema import (
-    Array,
-    Block,
-    ChunkFacts,
-    Codes,
-    Column,
-    Counts,
-    LineRules,
-    Schema,
-    Tiles,
-    Tree,
-)
+from clickmill.backends.tiles import Tiles, Tree
+from clickmill.schema import Column, LineRules, Schema
 
 
 class HostMatrix(Matrix, Protocol):
@@ -128,8 +120,8 @@ class Host(Backend, Protocol):
     def tile(self, columns: Array | Sequence[Array], *, keep: bool = True) -> Tiles:
         """Without `keep`, the tiles are valid only until this thread asks for more."""
 
-    def nearest(self, tiles: Tiles, centres: Array) -> tuple[Array, Array]:
-        """Each row's nearest centre, and its squared distance from plain differences."""
+    def nearest(self, tiles: Tiles, centers: Array) -> tuple[Array, Array]:
+        """Each row's nearest center, and its squared distance from plain differences."""
 
     def take_rows(self, matrix: Array, rows: Array) -> Array:
         """`matrix[rows]`, of float32, with the reads started ahead."""

@@ -2,11 +2,11 @@
 
 from typing import Any, Protocol
 
-from clickmill.schema import Array
+from clickmill.arrays import Array
 
 
 class Nearest(Protocol):
-    """Each row's nearest centre, and its squared distance from plain differences."""
+    """Each row's nearest center, and its squared distance from plain differences."""
 
     def labels(self) -> Array: ...
 
@@ -28,7 +28,7 @@ class Nearest(Protocol):
 class Seeding(Protocol):
     """The state of k-means++: each row's cost, which is its weighted squared distance.
 
-    Until there is a centre, a row's cost is its weight. Rows that only fill a tile cost 0.
+    Until there is a center, a row's cost is its weight. Rows that only fill a tile cost 0.
     """
 
     def tile_costs(self) -> Array:
@@ -38,7 +38,7 @@ class Seeding(Protocol):
         """Returns the costs in these tiles, shaped (tiles, TILE_ROWS)."""
 
     def add_best(self, candidates: Array) -> int:
-        """Makes a centre of the one of these rows that lowers the costs most, and returns it."""
+        """Makes a center of the one of these rows that lowers the costs most, and returns it."""
 
 
 class Matrix(Protocol):
@@ -50,13 +50,13 @@ class Matrix(Protocol):
     def take(self, indices: Array) -> Array:
         """Returns these rows, on the host."""
 
-    def nearest(self, centres: Array) -> Nearest: ...
+    def nearest(self, centers: Array) -> Nearest: ...
 
     def seeding(self, weights: Array) -> Seeding: ...
 
 
 class LloydPass(Protocol):
-    """Gives each row its nearest centre, and adds up the rows of each cluster.
+    """Gives each row its nearest center, and adds up the rows of each cluster.
 
     A row counts in the sums as the integers `rint((row - grid[0]) * grid[1])`, which must stay
     below 2^51, followed by a 1.
@@ -72,4 +72,4 @@ class LloydPass(Protocol):
         """
 
     def sums(self) -> Array:
-        """Returns the sums, shaped (centres, columns + 1). The states are valid from then on."""
+        """Returns the sums, shaped (centers, columns + 1). The states are valid from then on."""

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from clickmill.arrays import DENSE_ZERO_KEY, KEY_SPACE, Array, Block, dense_values
 from clickmill.backends import BackendSettings, host
 from clickmill.backends.gpu.devices import first_line
 from clickmill.backends.gpu.environment import libraries
@@ -26,16 +27,7 @@ from clickmill.backends.steps import (
     Rows,
 )
 from clickmill.errors import ResourceError
-from clickmill.schema import (
-    CRITEO,
-    DENSE_ZERO_KEY,
-    KEY_SPACE,
-    LABEL_ROLE,
-    Array,
-    Block,
-    LineRules,
-    dense_values,
-)
+from clickmill.schema import CRITEO, LABEL_ROLE, LineRules
 from clickmill.units import format_count
 
 USUAL_STEPS = PARSE, COUNT, WRITE, KMEANS
@@ -43,7 +35,7 @@ USUAL_STEPS = PARSE, COUNT, WRITE, KMEANS
 SAMPLE_ROWS = 5003
 """Several blocks of threads, with a last tile and a last group of codes that are not full."""
 FLOAT_TOLERANCE = 1e-5
-CENTRES = 5
+CENTERS = 5
 
 _RULES = LineRules(b"\t", (LABEL_ROLE, *range(len(CRITEO.features))), pad_short_rows=True)
 _ODD_LINES = [
@@ -180,19 +172,19 @@ def _write(backend: Backend, block: Block) -> Outcome:
 
 
 def _cluster(backend: Backend, block: Block) -> Outcome:
-    """The rows lie close to their centres, so rounding cannot put one in another cluster."""
+    """The rows lie close to their centers, so rounding cannot put one in another cluster."""
     random, size, columns = np.random.default_rng(0), len(block), len(CRITEO.dense)
-    centres = random.normal(size=(CENTRES, columns))
-    rows = centres[random.integers(CENTRES, size=size)] + random.normal(0, 0.05, (size, columns))
+    centers = random.normal(size=(CENTERS, columns))
+    rows = centers[random.integers(CENTERS, size=size)] + random.normal(0, 0.05, (size, columns))
     rows[[7, -1]] += [[0.3], [0.2]]
     on_host = host().matrix(host().tile(rows.astype(np.float32).T))
     matrix, outcome, state = backend.load_matrix(on_host), {}, None
     grid = np.array([[0.25] * columns, [2.0**40] * columns])
-    for name, order in ("first", centres[::-1]), ("second", centres):
+    for name, order in ("first", centers[::-1]), ("second", centers):
         lloyd = backend.lloyd_pass(order, grid)
         state = lloyd.update(matrix, state)
         outcome[f"the {name} pass's sums"] = lloyd.sums()
-    nearest, seeding = matrix.nearest(centres), matrix.seeding(np.ones(size, np.float32))
+    nearest, seeding = matrix.nearest(centers), matrix.seeding(np.ones(size, np.float32))
     chosen = [seeding.add_best(np.array(candidates)) for candidates in ([0], [1, 7, 20, 30])]
     far, squares, _ = nearest.farthest(2)
     return outcome | {
@@ -201,7 +193,7 @@ def _cluster(backend: Backend, block: Block) -> Outcome:
         "the list of clicks": nearest.sizes(block.labels > 0),
         "the sum of distances": nearest.distance_sums(),
         "the farthest row": matrix.take(far[[squares.argmax()]]),
-        "the choice of centres": np.array(chosen),
+        "the choice of centers": np.array(chosen),
         "the cost of tiles": seeding.tile_costs(),
         "the cost of rows": seeding.costs_in(np.array([3, 0])),
     }

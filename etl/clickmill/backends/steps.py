@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from clickmill.arrays import Array, Block, Codes, Counts
 from clickmill.backends.matrices import LloydPass, Matrix
-from clickmill.schema import Array, Block, Codes, Counts, LineRules, Schema
+from clickmill.schema import LineRules, Schema
 
 PARSE, COUNT, WRITE, KMEANS, READ = "parse text", "count", "write Parquet", "KMeans", "read Parquet"
 """The names under which the steps of the two backends are compared."""
@@ -24,7 +25,7 @@ CodesHandle = Any
 """A handle to the codes of one column. The CPU's is `Codes`, which every backend also takes."""
 
 
-class UnusualChunkError(Exception):
+class UnsupportedEncodingError(Exception):
     """A Parquet column chunk is unusual or faulty, and is left to pyarrow."""
 
 
@@ -169,5 +170,5 @@ class Backend(Protocol):
     def load_matrix(self, matrix: Matrix) -> Matrix:
         """Returns the matrix if it is this backend's own, and otherwise a copy for this task."""
 
-    def lloyd_pass(self, centres: Array, grid: Array) -> LloydPass:
+    def lloyd_pass(self, centers: Array, grid: Array) -> LloydPass:
         """Starts a pass. See `LloydPass` for `grid`."""

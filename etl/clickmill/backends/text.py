@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Protocol
 
+from clickmill.arrays import Array
 from clickmill.backends.steps import Position, RefusedLine, Rows
-from clickmill.schema import MAX_LINE_BYTES, Array
+from clickmill.schema import MAX_LINE_BYTES
 
 TEXT_PADDING = 64
 """A parser may read this many bytes past the end of the text."""

@@ -55,7 +55,7 @@ def dask_main(
         return clickmill.decompress(**common)
 
     def cluster(**common: Any) -> Any:
-        from clickmill.jobs.prepared import has_foreign_parquet
+        from clickmill.prepared.days import has_foreign_parquet
 
         if not parquet_prepared and not has_foreign_parquet(common["base_dir"]):
             clickmill.prepare(**common)

@@ -99,7 +99,7 @@ clustering = together(
     option("--solver", "The clustering code, on GPUs.  [default: auto]", "auto|native|cuml"),
     option("-k", "Clusters, or several to compare, as in 4,8 or 2-20.  [default: 8]", "N|LIST"),
     option("--n-init", "Starts to try, or 0 for up to 12.  [default: 0]", "N", type=int),
-    option("--centers", "Take the centres of this kmeans.json, and fit nothing.", "FILE"),
+    option("--centers", "Take the centers of this kmeans.json, and fit nothing.", "FILE"),
     option("--seed", "Seed of the start, or the sample.  [default: 100]", "N", type=int),
     option("--max-iter", "Most passes over all rows.  [default: 300]", "N", type=int),
     option("--tol", "Convergence, as in scikit-learn.  [default: 1e-4]", "X", type=float),

@@ -10,7 +10,7 @@ import click
 
 import clickmill
 from clickmill.cli.options import SLURM_OPTIONS
-from clickmill.runtime.local import standing_by
+from clickmill.runtime.executors.local import standing_by
 from clickmill.runtime.stopping import stoppable
 
 FAILED, BAD_USAGE, CROSSED, STOPPED = 1, 2, 3, 75
@@ -58,11 +58,11 @@ def _call(
     if is_ranked and given.get("scheduler"):
         raise clickmill.UsageError("Give either --slurm or --scheduler, not both.")
     if is_ranked and name != "plan":
-        from clickmill.jobs.ranked import run_ranked
+        from clickmill.jobs.under_slurm import run_ranked
 
         return run_ranked(name, job or getattr(clickmill, name), given)
     if is_ranked:  # One rank plans, as for one node.
-        from clickmill.runtime.slurm.place import Place
+        from clickmill.runtime.slurm.rank_info import Place
 
         if Place.find().rank:
             return None

@@ -98,7 +98,7 @@ def submit(wait: bool | None, **given: Any) -> None:
 
 def _script(given: dict[str, Any]) -> str:
     from clickmill.runtime.slurm.batch import Batch
-    from clickmill.runtime.slurm.place import Roles
+    from clickmill.runtime.slurm.rank_info import Roles
 
     command = given["command"][given["command"][0] == "clickmill" :]
     job = _parsed(command, given)
@@ -137,8 +137,8 @@ def _script(given: dict[str, Any]) -> str:
 
 def _parsed(command: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
     """The job's options, checked now rather than after hours in the queue."""
-    from clickmill.jobs.checking import checked
     from clickmill.jobs.options import OF_COMMAND, RunOptions
+    from clickmill.jobs.validation import checked
 
     root = click.get_current_context().find_root()
     assert isinstance(root.command, click.Group)

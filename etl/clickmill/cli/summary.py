@@ -10,28 +10,25 @@ from typing import Any
 from rich.console import Console
 
 from clickmill.cli.tables import cluster_tables, stats_tables, table
+from clickmill.jobs.cluster.result import ClusterResult, DbscanResult
+from clickmill.jobs.decompress.result import DecompressResult
+from clickmill.jobs.doctor.result import DoctorResult
+from clickmill.jobs.download.result import DownloadResult
+from clickmill.jobs.export.result import ExportResult
 from clickmill.jobs.options import NATIVE, TRITON
-from clickmill.jobs.results import (
-    ClusterResult,
-    DaysRead,
-    DbscanResult,
-    DecompressResult,
-    DoctorResult,
-    DownloadResult,
-    ExportResult,
-    Plan,
-    PredictResult,
-    PrepareResult,
-    PublishResult,
-    ReportResult,
-    RollbackResult,
-    RunResult,
-    StatsResult,
-    SynthResult,
-    TrainResult,
-)
+from clickmill.jobs.plan import Plan
+from clickmill.jobs.predict.result import PredictResult
+from clickmill.jobs.prepare.result import PrepareResult
+from clickmill.jobs.publish.result import PublishResult
+from clickmill.jobs.report.result import ReportResult
+from clickmill.jobs.rollback.result import RollbackResult
+from clickmill.jobs.run.result import RunResult
+from clickmill.jobs.scan.result import DaysRead
+from clickmill.jobs.stats.result import StatsResult
+from clickmill.jobs.synth.result import SynthResult
+from clickmill.jobs.train.result import TrainResult
 from clickmill.storage.documents import read_json
-from clickmill.units import MOST_NAMES_SHOWN, format_bytes, format_count, format_names
+from clickmill.units import MAX_NAMES_SHOWN, format_bytes, format_count, format_names
 
 PIPE_WIDTH = 120
 
@@ -100,7 +97,7 @@ def _headline(result: Any) -> str:
 
 def _reading_notes(result: DaysRead) -> Iterator[str]:
     if result.bad_rows == "skip":
-        places = ", ".join(map(_short, result.rejected_files[:MOST_NAMES_SHOWN]))
+        places = ", ".join(map(_short, result.rejected_files[:MAX_NAMES_SHOWN]))
         total = format_count(result.rows + result.rejected_rows, "row")
         kept = f", kept in {places}" if places else ""
         yield f"bad-rows skip: {result.rejected_rows:,} of {total} rejected{kept}"

@@ -9,8 +9,8 @@ from rich.table import Table
 from clickmill.units import format_bytes
 
 BARS = "▁▂▃▄▅▆▇█"
-MOST_BARS = 16
-MOST_PAIRS, MOST_PROFILES = 5, 20
+MAX_BARS = 16
+MAX_PAIRS, MAX_PROFILES = 5, 20
 
 Document = dict[str, Any]
 
@@ -43,7 +43,7 @@ def stats_tables(stats: Document, *, with_bars: bool) -> Iterator[Table | str]:
     if found := stats["correlations"]:
         names, rows = found["columns"], enumerate(found["matrix"])
         pairs = [(r, names[b], names[a]) for a, row in rows for b, r in enumerate(row[:a]) if r]
-        strongest = sorted(pairs, key=lambda pair: -abs(pair[0]))[:MOST_PAIRS]
+        strongest = sorted(pairs, key=lambda pair: -abs(pair[0]))[:MAX_PAIRS]
         yield "Correlations: " + ", ".join(f"{a}~{b} {r:+.2f}" for r, a, b in strongest)
     for group in stats["missing_together"] or ():
         share = _share(group["rows"], stats["rows"])
@@ -124,14 +124,14 @@ def cluster_tables(found: Document) -> Iterator[Table]:
             _number(each["lift"]),
             ", ".join(f"{c['column']} {c['deviation']:+.1f}" for c in each["distinctive"]),
         )
-        for each in sorted(found.get("profiles", ()), key=lambda p: -p["size"])[:MOST_PROFILES]
+        for each in sorted(found.get("profiles", ()), key=lambda p: -p["size"])[:MAX_PROFILES]
     ]
     if profiles:
         yield table(["cluster", "rows", "click rate", "lift", "stands out by"], profiles, "left")
 
 
 def _bars(counts: list[int]) -> str:
-    step = -(-len(counts) // MOST_BARS)
+    step = -(-len(counts) // MAX_BARS)
     sums = [sum(counts[at : at + step]) for at in range(0, len(counts), step or 1)]
     return "".join(BARS[round(each / max(sums) * (len(BARS) - 1))] for each in sums)
 

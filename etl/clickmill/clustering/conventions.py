@@ -10,8 +10,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any, Self
 
+from clickmill.arrays import Array
 from clickmill.errors import UsageError
-from clickmill.schema import Array
 
 OUTPUTS = "default", "pandas", "polars"
 

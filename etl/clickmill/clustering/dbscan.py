@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.backends import host
+from clickmill.backends.tiles import Tree
 from clickmill.clustering.sampling import draw_rows
 from clickmill.clustering.trees import build_tree
 from clickmill.errors import ResourceError
-from clickmill.schema import Array, Tree
 
 NOISE = -1
 CURVE_ROWS, CURVE_POINTS = 4096, 101
 CURVE_SHARE = 0.99
 """A few outliers would put the knee at the very end of the curve."""
-LEAST_EPS = 1e-6
+MIN_EPS = 1e-6
 COMPARED_ROWS = 2000
 
 Grouper = Callable[[Array, Array, float, int], Array]
@@ -111,7 +112,7 @@ def _eps_at_knee(rows: Array, weights: Array, sample: Array, k: int) -> tuple[fl
     if not knee:  # Rows that repeat are neighbours under any eps.
         knee = distances[distances > 0].min(initial=1) / 2
     percentiles = np.quantile(distances, np.linspace(0, 1, CURVE_POINTS), method="inverted_cdf")
-    return _rounded_up(max(float(knee), LEAST_EPS)), percentiles.tolist()
+    return _rounded_up(max(float(knee), MIN_EPS)), percentiles.tolist()
 
 
 def _rounded_up(distance: float) -> float:

@@ -11,7 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.backends import host
+from clickmill.backends.tiles import Tiles
 from clickmill.clustering.conventions import Clusterer, convergence_warning, not_fitted_error
 from clickmill.clustering.lloyd import LARGEST_VALUE, Rows, State, check_enough_rows
 from clickmill.clustering.pools import Pool
@@ -25,12 +27,11 @@ from clickmill.clustering.tables import (
     is_dask,
 )
 from clickmill.errors import DataError, UsageError
-from clickmill.runtime.granted import granted_cores
+from clickmill.runtime.allocation import granted_cores
+from clickmill.runtime.executors.threads import ThreadPool
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
-from clickmill.runtime.threads import ThreadPool
-from clickmill.schema import Array, Tiles
 
 PIECE_ROWS = 1 << 18
 
@@ -39,7 +40,7 @@ class KMeans(Clusterer):
     """KMeans for a NumPy array, on this process's threads, or for a Dask array, where it lies.
 
     `init` is "k-means++", for the best of several greedy starts on a sample, or an array of
-    centres, for plain Lloyd iterations from there. `n_init` is the number of those starts. The
+    centers, for plain Lloyd iterations from there. `n_init` is the number of those starts. The
     other arguments mean what scikit-learn's do.
     """
 
@@ -67,29 +68,29 @@ class KMeans(Clusterer):
 
     def fit(self, X: Any, y: object = None) -> Self:  # noqa: N803
         table, names = as_table(X), column_names(X)
-        centres = self._checked_start(table.shape[1], names)
+        centers = self._checked_start(table.shape[1], names)
         check_enough_rows(len(table), self.n_clusters)
         with _sharded(table) as (pool, futures):
             rows = Rows(pool, futures, [str(name) for name in names or range(table.shape[1])])
-            if centres is None:
+            if centers is None:
                 starts = None if self.n_init == "auto" else int(self.n_init)
                 states = rows.start(
                     [self.n_clusters], self._seed(), self.max_iter, self.tol, starts
                 )
             else:
-                states = [State(centres)]
+                states = [State(centers)]
             *_, [state] = rows.iterate(states, self.max_iter, self.tol)
-            centres = state.centres.astype(table.dtype)
+            centers = state.centers.astype(table.dtype)
             if is_dask(table):
-                [quality] = rows.measure([centres])
-                labels, inertia = _lazy_labels(table, centres), quality.inertia
+                [quality] = rows.measure([centers])
+                labels, inertia = _lazy_labels(table, centers), quality.inertia
                 filled = int(np.count_nonzero(quality.sizes))
             else:
                 labels = np.empty(len(table), np.int32)
-                found = [pool.submit(_label, each, centres, labels) for each in futures]
+                found = [pool.submit(_label, each, centers, labels) for each in futures]
                 inertia = math.fsum(chain.from_iterable(pool.gather(found)))
                 filled = _count_filled(labels, self.n_clusters)
-        self.cluster_centers_, self.labels_, self.inertia_ = centres, labels, inertia
+        self.cluster_centers_, self.labels_, self.inertia_ = centers, labels, inertia
         self.n_iter_, self.n_features_in_, self._names = state.iterations, table.shape[1], names
         vars(self).pop("feature_names_in_", None)
         if names and are_strings(names):
@@ -103,27 +104,27 @@ class KMeans(Clusterer):
         return self
 
     def predict(self, X: Any) -> Any:  # noqa: N803
-        """Returns the nearest centre of each row: lazily, for a Dask array."""
-        table, centres = self._like_the_fit(X), self.cluster_centers_
-        return _lazy_labels(table, centres) if is_dask(table) else _labels(table, centres)
+        """Returns the nearest center of each row: lazily, for a Dask array."""
+        table, centers = self._like_the_fit(X), self.cluster_centers_
+        return _lazy_labels(table, centers) if is_dask(table) else _labels(table, centers)
 
     def transform(self, X: Any) -> Any:  # noqa: N803
-        """Returns each row's distance to each centre: lazily, for a Dask array."""
-        table, centres = self._like_the_fit(X), self.cluster_centers_
+        """Returns each row's distance to each center: lazily, for a Dask array."""
+        table, centers = self._like_the_fit(X), self.cluster_centers_
         if is_dask(table):
-            chunks, blank = (table.chunks[0], len(centres)), np.empty((0, 0), table.dtype)
-            return table.map_blocks(_distances, centres, chunks=chunks, meta=blank)
-        return self._as_output(_distances(table, centres), self.get_feature_names_out(), X)
+            chunks, blank = (table.chunks[0], len(centers)), np.empty((0, 0), table.dtype)
+            return table.map_blocks(_distances, centers, chunks=chunks, meta=blank)
+        return self._as_output(_distances(table, centers), self.get_feature_names_out(), X)
 
     def score(self, X: Any, y: object = None) -> float:  # noqa: N803
         """Returns the negative of the rows' inertia, so that higher is better."""
-        table, centres = self._like_the_fit(X), self.cluster_centers_
+        table, centers = self._like_the_fit(X), self.cluster_centers_
         if is_dask(table):
             chunks, blank = ((1,) * table.numblocks[0], 1), np.empty((0, 0))
             return -math.fsum(
-                table.map_blocks(_inertia, centres, chunks=chunks, meta=blank).compute().flat
+                table.map_blocks(_inertia, centers, chunks=chunks, meta=blank).compute().flat
             )
-        return -float(_inertia(table, centres).item())
+        return -float(_inertia(table, centers).item())
 
     def fit_predict(self, X: Any, y: object = None) -> Any:  # noqa: N803
         return self.fit(X).labels_
@@ -141,9 +142,9 @@ class KMeans(Clusterer):
             raise not_fitted_error("This KMeans is not fitted yet.\nCall fit first.")
 
     def _like_the_fit(self, data: Any) -> Any:
-        """Returns the rows as a table whose columns are those of the centres."""
+        """Returns the rows as a table whose columns are those of the centers."""
         self._check_fitted()
-        # A program may have set the centres by hand, with no fit.
+        # A program may have set the centers by hand, with no fit.
         table = in_order(as_table(data), column_names(data), getattr(self, "_names", None), "X")
         if table.shape[1] != (columns := self.cluster_centers_.shape[1]):
             raise DataError(
@@ -161,12 +162,12 @@ class KMeans(Clusterer):
             raise UsageError(f"tol must be a number of at least 0, not {self.tol!r}.")
         if isinstance(self.init, str) and self.init == "k-means++":
             return None
-        shape, centres = (self.n_clusters, columns), np.empty(0)
+        shape, centers = (self.n_clusters, columns), np.empty(0)
         with suppress(TypeError, ValueError):
-            centres = np.array(self.init, np.float64, order="C")
-        if centres.shape != shape or not np.isfinite(centres).all():
-            raise UsageError(f'init must be "k-means++", or finite centres of shape {shape}.')
-        return np.asarray(in_order(centres, column_names(self.init), names, "init"))
+            centers = np.array(self.init, np.float64, order="C")
+        if centers.shape != shape or not np.isfinite(centers).all():
+            raise UsageError(f'init must be "k-means++", or finite centers of shape {shape}.')
+        return np.asarray(in_order(centers, column_names(self.init), names, "init"))
 
     def _seed(self) -> int:
         state = self.random_state
@@ -213,11 +214,11 @@ def _shard(table: Array, first_row: int) -> Shard:
     return Shard(pieces)
 
 
-def _label(shard: Shard, centres: Array, labels: Array) -> list[float]:
+def _label(shard: Shard, centers: Array, labels: Array) -> list[float]:
     """Fill in the shard's labels, and return each piece's inertia."""
     inertias = []
     for piece in shard.pieces:
-        nearest = piece.nearest(centres)
+        nearest = piece.nearest(centers)
         labels[piece.first_row :][: piece.size] = nearest.labels()
         inertias.append(nearest.inertia())
     return inertias
@@ -244,27 +245,27 @@ def _tiled_pieces(table: Array) -> Iterator[tuple[slice, Tiles]]:
         yield slice(at, at + PIECE_ROWS), host().tile(rows.T)
 
 
-def _labels(table: Array, centres: Array) -> Array:
+def _labels(table: Array, centers: Array) -> Array:
     labels = np.empty(len(table), np.int32)
     for rows, tiles in _tiled_pieces(table):
-        labels[rows], _ = host().nearest(tiles, centres)
+        labels[rows], _ = host().nearest(tiles, centers)
     return labels
 
 
-def _lazy_labels(table: Any, centres: Array) -> Any:
+def _lazy_labels(table: Any, centers: Array) -> Any:
     blank = np.empty(0, np.int32)
-    return table.map_blocks(_labels, centres, drop_axis=1, dtype=np.int32, meta=blank)
+    return table.map_blocks(_labels, centers, drop_axis=1, dtype=np.int32, meta=blank)
 
 
-def _distances(table: Array, centres: Array) -> Array:
-    distances = np.empty((len(centres), len(table)), table.dtype)
+def _distances(table: Array, centers: Array) -> Array:
+    distances = np.empty((len(centers), len(table)), table.dtype)
     for rows, tiles in _tiled_pieces(table):
-        for index, centre in enumerate(centres):
-            distances[index, rows] = np.sqrt(host().nearest(tiles, centre[None])[1])
+        for index, center in enumerate(centers):
+            distances[index, rows] = np.sqrt(host().nearest(tiles, center[None])[1])
     return distances.T
 
 
-def _inertia(table: Array, centres: Array) -> Array:
+def _inertia(table: Array, centers: Array) -> Array:
     """Returns a table of one cell, which can be a block of a Dask array."""
-    squares = (host().nearest(tiles, centres)[1] for _, tiles in _tiled_pieces(table))
+    squares = (host().nearest(tiles, centers)[1] for _, tiles in _tiled_pieces(table))
     return np.array([[math.fsum(each.sum(dtype=np.float64) for each in squares)]])

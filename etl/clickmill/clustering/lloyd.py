@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.clustering import shards
-from clickmill.clustering.grid import Grid
+from clickmill.clustering.fixed_point import Grid
 from clickmill.clustering.pools import Pool
 from clickmill.clustering.sampling import draw_rows
 from clickmill.clustering.seeding import Trial, run_trial
 from clickmill.clustering.shards import FarRows
 from clickmill.errors import DataError, ResourceError
-from clickmill.schema import Array
 
-LEAST_SAMPLE_ROWS = 1 << 16
+MIN_SAMPLE_ROWS = 1 << 16
 SAMPLE_ROWS_PER_CLUSTER = 1 << 11
-MOST_SAMPLE_ROWS = 1 << 18
-MOST_TRIALS = 12
+MAX_SAMPLE_ROWS = 1 << 18
+MAX_TRIALS = 12
 TRIAL_BUDGET = 256
 """Clusters over all trials. Many clusters vary less from start to start, and need fewer trials."""
 OUTLIER_ROWS = 1024
@@ -31,14 +31,14 @@ FIRST_BATCH, LARGEST_BATCH = 4, 32
 """Iterations between two checkpoints. A start from a sample often needs only a few."""
 
 Solver = Callable[[Array, int], tuple[Array, int]]
-"""From centres and a most of iterations, to centres and the iterations that it took."""
+"""From centers and a most of iterations, to centers and the iterations that it took."""
 
 
 @dataclass(frozen=True)
 class State:
     """All that a fit needs to go on."""
 
-    centres: Array
+    centers: Array
     iterations: int = 0
     converged: bool = False
 
@@ -69,16 +69,16 @@ def check_usable(magnitudes: Array, names: Sequence[str]) -> None:
 
 
 def _sample_size(k: int) -> int:
-    return max(min(max(LEAST_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * k), MOST_SAMPLE_ROWS), 4 * k)
+    return max(min(max(MIN_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * k), MAX_SAMPLE_ROWS), 4 * k)
 
 
-def _cheapest_merge(centres: Array, sizes: Array) -> float:
-    """The inertia that it would cost to free a centre, by joining two clusters (Ward's formula)."""
+def _cheapest_merge(centers: Array, sizes: Array) -> float:
+    """The inertia that it would cost to free a center, by joining two clusters (Ward's formula)."""
     costs = (
         sizes[:index]
         * (size / np.maximum(sizes[:index] + size, 1))
-        * ((centres[:index] - centre) ** 2).sum(axis=1)
-        for index, (centre, size) in enumerate(zip(centres, sizes, strict=True))
+        * ((centers[:index] - center) ** 2).sum(axis=1)
+        for index, (center, size) in enumerate(zip(centers, sizes, strict=True))
     )
     return min(float(cost.min(initial=math.inf)) for cost in costs)
 
@@ -92,7 +92,7 @@ class Rows:
         for _, (least, most, mean, _) in profiles:
             check_usable(np.where(np.isfinite(mean), np.maximum(-least, most), np.nan), names)
         self._grid = Grid.over(profiles)
-        self.count, self.moments = self._grid.rows, (self._grid.centre, self._grid.deviations)
+        self.count, self.moments = self._grid.rows, (self._grid.center, self._grid.deviations)
 
     def sample(self, numbers: Array) -> list[Any]:
         return [self._pool.submit(shards.take, shard, numbers) for shard in self.futures]
@@ -106,21 +106,21 @@ class Rows:
         samples = {size: self.sample(drawn) for size, drawn in numbers.items()}
 
         def best(k: int, sample: list[Any], outliers: Array | None) -> Array:
-            count = starts or max(2, min(MOST_TRIALS, TRIAL_BUDGET // k))
+            count = starts or max(2, min(MAX_TRIALS, TRIAL_BUDGET // k))
             limits = max_iter, tol * self._grid.variance, sizes[k] / self.count
             trials = [Trial(k, (seed, index), *limits) for index in range(count)]
             fits = [self._pool.submit(run_trial, trial, sample, outliers) for trial in trials]
             return min(self._pool.gather(fits), key=lambda fit: fit[0])[1]  # type: ignore[no-any-return]
 
-        centres = {k: best(k, samples[sizes[k]], None) for k in all_k}
+        centers = {k: best(k, samples[sizes[k]], None) for k in all_k}
         sampled, others = [k for k in all_k if sizes[k] < self.count], {}
         qualities = dict(
-            zip(sampled, self.measure([centres[k] for k in sampled], OUTLIER_ROWS), strict=True)
+            zip(sampled, self.measure([centers[k] for k in sampled], OUTLIER_ROWS), strict=True)
         )
         for k, quality in qualities.items():
             assert quality.far
             bar = max(
-                OUTLIER_SHARE * quality.inertia, _cheapest_merge(centres[k], quality.sizes) / 2
+                OUTLIER_SHARE * quality.inertia, _cheapest_merge(centers[k], quality.sizes) / 2
             )
             if quality.far.distances.sum() > bar:
                 rest = self.sample(np.setdiff1d(numbers[sizes[k]], quality.far.numbers))
@@ -129,8 +129,8 @@ class Rows:
             others.items(), self.measure([*others.values()]), strict=True
         ):
             if quality.inertia < qualities[k].inertia:
-                centres[k] = other
-        return [State(centres[k]) for k in all_k]
+                centers[k] = other
+        return [State(centers[k]) for k in all_k]
 
     def iterate(self, states: Sequence[State], max_iter: int, tol: float) -> Iterator[list[State]]:
         """Each pass over the rows serves all the fits that go on."""
@@ -140,14 +140,14 @@ class Rows:
             for at, each in enumerate(states)
             if not each.converged and each.iterations < max_iter
         ]:
-            fits = tuple(states[at].centres for at in going)
+            fits = tuple(states[at].centers for at in going)
             by_fit = zip(*self._each(shards.sums, fits, self._grid.lines), strict=True)
             for at, before, by_shard in zip(going, fits, by_fit, strict=True):
                 sums = np.sum(by_shard, axis=0)
                 self._reseed_empty(sums, before)
-                centres = self._grid.means(sums, before)
-                is_still = ((centres - before) ** 2).sum() <= tol * self._grid.variance
-                states[at] = State(centres, states[at].iterations + 1, bool(is_still))
+                centers = self._grid.means(sums, before)
+                is_still = ((centers - before) ** 2).sum() <= tol * self._grid.variance
+                states[at] = State(centers, states[at].iterations + 1, bool(is_still))
             yield list(states)
 
     def iterate_with(
@@ -157,12 +157,12 @@ class Rows:
         batch, is_at_rest = FIRST_BATCH, False
         while not (is_at_rest or state.converged) and state.iterations < max_iter:
             wanted = min(batch, max_iter - state.iterations)
-            centres, done = solver(state.centres, wanted)
-            if centres.shape != state.centres.shape or not np.isfinite(centres).all():
+            centers, done = solver(state.centers, wanted)
+            if centers.shape != state.centers.shape or not np.isfinite(centers).all():
                 raise ResourceError(
-                    "The solver gave centres that are not finite numbers.\nUse --solver native."
+                    "The solver gave centers that are not finite numbers.\nUse --solver native."
                 )
-            state = State(centres.astype(np.float64), state.iterations + min(max(done, 1), wanted))
+            state = State(centers.astype(np.float64), state.iterations + min(max(done, 1), wanted))
             [state] = next(self.iterate([state], max_iter, tol), [state])
             batch, is_at_rest = min(2 * batch, LARGEST_BATCH), done < wanted
             yield [state]
@@ -187,10 +187,10 @@ class Rows:
             for found in zip(*by_shard, strict=True)
         ]
 
-    def _reseed_empty(self, sums: Array, centres: Array) -> None:
-        """Move the rows that are farthest from their centres into the empty clusters."""
+    def _reseed_empty(self, sums: Array, centers: Array) -> None:
+        """Move the rows that are farthest from their centers into the empty clusters."""
         empty = np.flatnonzero(sums[:, -1] == 0)
-        far = self.measure([centres], len(empty))[0].far if len(empty) else None
+        far = self.measure([centers], len(empty))[0].far if len(empty) else None
         if far is None:
             return
         # With fewer distinct rows than clusters, all that is left to move is rounding error.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clickmill.schema import Array
+from clickmill.arrays import Array
 
 
 def draw_rows(rows: int, size: int, seed: int = 0) -> Array:

@@ -4,26 +4,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.backends import host
-from clickmill.schema import Array
 
 STRIPE_ROWS = 500
 
 
-def davies_bouldin(centres: Array, sizes: Array, distance_sums: Array) -> float | None:
+def davies_bouldin(centers: Array, sizes: Array, distance_sums: Array) -> float | None:
     """Lower is better. Empty clusters are left out."""
-    centres, spreads = centres[sizes > 0].astype(float), distance_sums[sizes > 0] / sizes[sizes > 0]
-    if len(centres) < 2:
+    centers, spreads = centers[sizes > 0].astype(float), distance_sums[sizes > 0] / sizes[sizes > 0]
+    if len(centers) < 2:
         return None
     worst = []
-    for centre, spread in zip(centres, spreads, strict=True):
-        gaps = np.linalg.norm(centres - centre, axis=1)
+    for center, spread in zip(centers, spreads, strict=True):
+        gaps = np.linalg.norm(centers - center, axis=1)
         worst.append(((spreads + spread) / np.where(gaps, gaps, np.inf)).max())
     return float(np.mean(worst))
 
 
 def silhouettes(found: list[list[Array]], fits: Sequence[Array]) -> list[float | None]:
-    """Of the sampled rows, for each set of centres. Higher is better."""
+    """Of the sampled rows, for each set of centers. Higher is better."""
     sample = np.concatenate([rows for shard in found for rows in shard])
     tiles = host().tile(sample.T)
     labels = [np.unique(host().nearest(tiles, each)[0], return_inverse=True)[1] for each in fits]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.backends import backend, host
 from clickmill.backends.matrices import Matrix, Seeding
-from clickmill.clustering.grid import Grid
-from clickmill.schema import TILE_ROWS, Array
+from clickmill.backends.tiles import TILE_ROWS
+from clickmill.clustering.fixed_point import Grid
 
 
 @dataclass(frozen=True)
@@ -17,14 +18,14 @@ class Trial:
     seed: tuple[int, ...]
     max_iter: int
     tolerance: float
-    """On the squared movement of all centres together."""
+    """On the squared movement of all centers together."""
     sampled_share: float
 
 
 def run_trial(
     trial: Trial, found: list[list[Array]], outliers: Array | None
 ) -> tuple[float, Array]:
-    """The estimated inertia and the centres.
+    """The estimated inertia and the centers.
 
     `outliers` are rows too few for the sample to show. Each stands for itself alone, where a
     sampled row stands for many.
@@ -35,26 +36,26 @@ def run_trial(
     if outliers is not None:
         everything = _matrix(np.concatenate([sample, outliers]))
         weights = np.append(weights, np.full(len(outliers), trial.sampled_share, sample.dtype))
-    centres = everything.take(_choose_centres(everything, weights, trial)).astype(np.float64)
+    centers = everything.take(_choose_centers(everything, weights, trial)).astype(np.float64)
     grid, state = Grid.over([(len(sample), on_host.profile)]), None
     for _ in range(trial.max_iter):
-        lloyd = backend().lloyd_pass(centres, grid.lines)
+        lloyd = backend().lloyd_pass(centers, grid.lines)
         state = lloyd.update(matrix, state)
-        before, centres = centres, grid.means(lloyd.sums(), centres)
-        if ((centres - before) ** 2).sum() <= trial.tolerance:
+        before, centers = centers, grid.means(lloyd.sums(), centers)
+        if ((centers - before) ** 2).sum() <= trial.tolerance:
             break
-    inertia = matrix.nearest(centres).inertia() / trial.sampled_share
+    inertia = matrix.nearest(centers).inertia() / trial.sampled_share
     if outliers is not None:
-        inertia += _matrix(outliers).nearest(centres).inertia()
-    return inertia, centres
+        inertia += _matrix(outliers).nearest(centers).inertia()
+    return inertia, centers
 
 
 def _matrix(rows: Array) -> Matrix:
     return backend().load_matrix(host().matrix(host().tile(rows.T)))
 
 
-def _choose_centres(matrix: Matrix, weights: Array, trial: Trial) -> Array:
-    """Returns the centres' rows. Each is the best of a few, drawn in proportion to their cost."""
+def _choose_centers(matrix: Matrix, weights: Array, trial: Trial) -> Array:
+    """Returns the centers' rows. Each is the best of a few, drawn in proportion to their cost."""
     random, seeding = np.random.default_rng(trial.seed), matrix.seeding(weights)
     chosen: list[int] = []
     for _ in range(trial.clusters):

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.backends import backend, host
 from clickmill.backends.matrices import Matrix, Nearest
-from clickmill.schema import TILE_ROWS, Array, Tiles
-from clickmill.storage.arrays import map_arrays, write_arrays
-from clickmill.storage.files import Stamp
+from clickmill.backends.tiles import TILE_ROWS, Tiles
+from clickmill.storage.array_file import map_arrays, write_arrays
+from clickmill.storage.files import FileFingerprint
 
 PROFILE_FIGURES = 4
 
@@ -32,8 +33,8 @@ class _Rows:
         """The rows where they rest: on a GPU if that has room for them, and else on the host."""
         raise NotImplementedError
 
-    def nearest(self, centres: Array) -> Nearest:
-        return backend().load_matrix(self.matrix).nearest(centres)
+    def nearest(self, centers: Array) -> Nearest:
+        return backend().load_matrix(self.matrix).nearest(centers)
 
     def __getstate__(self) -> dict[str, object]:
         """A copy made in the middle of a pass must not take half-updated labels along."""
@@ -69,10 +70,12 @@ class StoredPiece(_Rows):
         self.path = path
 
     @classmethod
-    def write(cls, first_row: int, tiles: Tiles, path: Path) -> tuple["StoredPiece", Stamp]:
+    def write(
+        cls, first_row: int, tiles: Tiles, path: Path
+    ) -> tuple["StoredPiece", FileFingerprint]:
         about = np.array([first_row, tiles.rows]), host().matrix(tiles).profile.reshape(-1)
-        stamp = write_arrays(path, [("piece", [tiles.values.reshape(-1), *about])])
-        return cls(path), stamp
+        file_fingerprint = write_arrays(path, [("piece", [tiles.values.reshape(-1), *about])])
+        return cls(path), file_fingerprint
 
     @property
     def matrix(self) -> Matrix:
@@ -100,7 +103,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class FarRows:
-    """Rows by falling distance to their centre, ties by rising row number."""
+    """Rows by falling distance to their center, ties by rising row number."""
 
     numbers: Array
     distances: Array
@@ -123,8 +126,8 @@ def profiles(shard: Shard) -> list[tuple[int, Array]]:
 
 
 def sums(shard: Shard, fits: Sequence[Array], grid: Array) -> list[Array]:
-    """For each set of centres. A piece is read once for all of them."""
-    passes, states = [backend().lloyd_pass(centres, grid) for centres in fits], []
+    """For each set of centers. A piece is read once for all of them."""
+    passes, states = [backend().lloyd_pass(centers, grid) for centers in fits], []
     for piece in shard.pieces:
         resting = piece.matrix
         matrix = backend().load_matrix(resting)
@@ -162,12 +165,12 @@ class Measured:
 def measure(
     shard: Shard, fits: Sequence[Array], far_count: int, with_distances: bool
 ) -> list[Measured]:
-    """For each set of centres."""
-    totals = [Measured(np.zeros(len(centres), np.int64)) for centres in fits]
+    """For each set of centers."""
+    totals = [Measured(np.zeros(len(centers), np.int64)) for centers in fits]
     for piece in shard.pieces:
         matrix = backend().load_matrix(piece.matrix)
-        for total, centres in zip(totals, fits, strict=True):
-            nearest = matrix.nearest(centres)
+        for total, centers in zip(totals, fits, strict=True):
+            nearest = matrix.nearest(centers)
             total.inertias.append(nearest.inertia())
             total.sizes += nearest.sizes()
             if with_distances:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from clickmill.schema import TILE_ROWS, Array, Tree
+from clickmill.arrays import Array
+from clickmill.backends.tiles import TILE_ROWS, Tree
 
 PROBED_ROWS = 512
 """Enough to tell which column of a span is widest."""

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from clickmill.counts import pairs
+from clickmill.arrays import KEY_SPACE, Array
+from clickmill.counts import cross_products
 from clickmill.counts.parts import PartSummary
 from clickmill.counts.runs import map_runs, map_seen_runs, merge_runs, run_groups
-from clickmill.schema import CRITEO, KEY_SPACE, Array
-from clickmill.storage.arrays import write_arrays
-from clickmill.storage.files import Stamp
+from clickmill.schema import CRITEO
+from clickmill.storage.array_file import write_arrays
+from clickmill.storage.files import FileFingerprint
 
 SHARE_ENTRIES = 1 << 22
 """The least that is worth a task and a file."""
@@ -43,14 +44,14 @@ def plan_merge(parts: Sequence[PartSummary]) -> list[list[KeyRange]]:
 
 def merge_share(
     parts: Sequence[Path], share: Sequence[KeyRange], path: Path, starts: Sequence[int] = ()
-) -> Stamp:
+) -> FileFingerprint:
     """With `starts`, the row of the day at which each part starts, first rows are kept too."""
     columns = sorted({each.column for each in share})
     runs = map_seen_runs(parts, starts, columns) if starts else map_runs(parts, columns)
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
         if share[0].column == CRITEO.features[0]:  # Of a day's shares, just one starts with it.
-            yield pairs.GROUP, pairs.read_pairs(parts).arrays()
+            yield cross_products.GROUP, cross_products.read_pairs(parts).arrays()
         for column, low, high in share:
             for counts in merge_runs(runs[column], low, high):
                 yield from run_groups(column, counts)

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from clickmill.schema import Array
+from clickmill.arrays import Array
 
 LIMB_BITS = 12
 """Two limbs times a row count stay within 64 bits for up to 2^39 rows."""
@@ -49,10 +49,10 @@ class FloatMoments(Moments):
     """Of float32: each is its 24-bit digits times a power of two. Infinities are refused before."""
 
     DIGITS: ClassVar[int] = 24
-    LEAST_EXPONENT: ClassVar[int] = 149 + DIGITS
+    MIN_EXPONENT: ClassVar[int] = 149 + DIGITS
 
     def __post_init__(self) -> None:
-        self.unit = Fraction(1, 1 << self.LEAST_EXPONENT)
+        self.unit = Fraction(1, 1 << self.MIN_EXPONENT)
 
     def add(self, multiples: Array, rows: Array) -> None:
         fractions, exponents = np.frexp(multiples.astype(np.float64))
@@ -62,7 +62,7 @@ class FloatMoments(Moments):
         for run, weights, first in zip(
             np.split(digits, edges), np.split(rows, edges), [0, *edges], strict=True
         ):
-            part, shift = Moments(), int(exponents[first]) - self.DIGITS + self.LEAST_EXPONENT
+            part, shift = Moments(), int(exponents[first]) - self.DIGITS + self.MIN_EXPONENT
             part.add(np.abs(run), weights)
             self.rows += part.rows
             self.total += (-part.total if run[0] < 0 else part.total) << shift
@@ -74,4 +74,4 @@ class DoubleMoments(FloatMoments):
     """Of float64."""
 
     DIGITS = 53
-    LEAST_EXPONENT = 1074 + DIGITS
+    MIN_EXPONENT = 1074 + DIGITS

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from clickmill.arrays import Array, Codes, SeenCounts
 from clickmill.backends.steps import CodedColumn, CodesHandle, CountedPart
-from clickmill.counts import pairs
+from clickmill.counts import cross_products
 from clickmill.counts.runs import StoredRun, run_groups
-from clickmill.schema import CRITEO, Array, Codes, SeenCounts
-from clickmill.storage.arrays import map_arrays, write_arrays
-from clickmill.storage.files import Stamp
+from clickmill.schema import CRITEO
+from clickmill.storage.array_file import map_arrays, write_arrays
+from clickmill.storage.files import FileFingerprint
 
 _NAMES = (*CRITEO.features, CRITEO.label)
 """The columns, in the order in which a backend counts them."""
@@ -45,7 +46,7 @@ StagedPart = dict[str, StagedColumn]
 
 def stage_part(
     counted: CountedPart, rows: int, path: Path, pack: Callable[[CodesHandle], Array] | None
-) -> tuple[Stamp, PartSummary]:
+) -> tuple[FileFingerprint, PartSummary]:
     """Writes the counts, column by column as they come.
 
     With `pack`, the file is for writing Parquet too, and gets the bytes that `pack` makes of each
@@ -54,7 +55,10 @@ def stage_part(
     summary = PartSummary(rows, counted.clicks, [], [])
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
-        yield pairs.GROUP, pairs.Pairs(counted.products, counted.missing_together).arrays()
+        yield (
+            cross_products.GROUP,
+            cross_products.Pairs(counted.products, counted.missing_together).arrays(),
+        )
         for name, column in zip(_NAMES if pack else CRITEO.features, counted.columns, strict=False):
             nulls = rows - int(column.counts.rows.sum())
             if name != CRITEO.label:

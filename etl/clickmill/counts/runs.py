@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clickmill.arrays import KEY_SPACE, Array, Counts, SeenCounts
 from clickmill.backends import host
-from clickmill.schema import KEY_SPACE, Array, Counts, SeenCounts
-from clickmill.storage.arrays import map_arrays, write_arrays
+from clickmill.storage.array_file import map_arrays, write_arrays
 
 FIRSTS = " first rows"
 """After a column's name, this names the arrays of its first rows."""
 BYTE_LIMIT = 255
 MERGE_ENTRIES = 1 << 18
 """Merged at a time: few enough to sort within the cache."""
-LEAST_ENTRIES_PER_RUN = 1 << 10
+MIN_ENTRIES_PER_RUN = 1 << 10
 """With many runs, shorter slices of each would cost more to take than to merge."""
-MOST_MERGE_ENTRIES = 1 << 20
+MAX_MERGE_ENTRIES = 1 << 20
 
 
 class StoredRun(NamedTuple):
@@ -108,7 +108,7 @@ def merge_runs(runs: Sequence[Run], low: int = 0, high: int = KEY_SPACE) -> Iter
     """The sum of the runs for keys from `low` to below `high`, one key range after another."""
     if not runs:
         return
-    entries = min(max(MERGE_ENTRIES, LEAST_ENTRIES_PER_RUN * len(runs)), MOST_MERGE_ENTRIES)
+    entries = min(max(MERGE_ENTRIES, MIN_ENTRIES_PER_RUN * len(runs)), MAX_MERGE_ENTRIES)
     # Ranges come from a sample of the keys, so they are even however the keys are spread.
     # Between two of its samples, a run hides fewer than `stride` keys.
     stride = max(1, entries // (2 * len(runs)))

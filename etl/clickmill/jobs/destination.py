@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from clickmill.errors import UsageError, WorkspaceError
-from clickmill.storage.files import Stamp
+from clickmill.storage.files import FileFingerprint
 from clickmill.workspace.layout import OUTPUTS, RAW, STATE
-from clickmill.workspace.store import Draft, Workspace
+from clickmill.workspace.store import StagedOutput, Workspace
 
 DRAFTS = ".clickmill-drafts"
 
@@ -70,11 +70,11 @@ class Destination:
         (self._drafts / key).mkdir(parents=True, exist_ok=True)
         return self._drafts / key
 
-    def publish(self, key: str, files: dict[str, tuple[Path, Stamp]]) -> None:
+    def publish(self, key: str, files: dict[str, tuple[Path, FileFingerprint]]) -> None:
         before = self._workspace.manifest.results.get(self.result)
         new = {f"{self._stored}/{name}": file for name, file in files.items()}
         self._workspace.publish(
-            {self.result: Draft(key, new=new)}, [self._stored] * self._is_swapped
+            {self.result: StagedOutput(key, new=new)}, [self._stored] * self._is_swapped
         )
         for name in before.files if before else ():
             for folder in Path(name).relative_to(self._stored).parents[:-1]:

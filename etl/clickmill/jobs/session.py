@@ -22,7 +22,6 @@ from clickmill.errors import (
     WorkspaceError,
     explaining_os_errors,
 )
-from clickmill.jobs.checking import is_utf8
 from clickmill.jobs.options import (
     NVTABULAR,
     ClusterSettings,
@@ -30,22 +29,23 @@ from clickmill.jobs.options import (
     PathLike,
     PrepareSettings,
 )
+from clickmill.jobs.stats.findings import StatsSettings
 from clickmill.jobs.tasks import durably, end_job, for_columns
+from clickmill.jobs.validation import is_utf8
 from clickmill.models.hard_links import replace_hard_links
-from clickmill.remote.urls import without_secrets
-from clickmill.runtime.choice import choose_locally
+from clickmill.runtime.backend_choice import choose_locally
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.tasks import Task
 from clickmill.sources.reading import ReadSettings
-from clickmill.statistics.findings import StatsSettings
 from clickmill.storage import documents
+from clickmill.storage.remote.urls import without_secrets
+from clickmill.workspace.journal import Journal, TaskResult
 from clickmill.workspace.layout import MODELS, RUNS, Layout
-from clickmill.workspace.ledger import Ledger, Receipt
 from clickmill.workspace.manifest import load_manifest
 from clickmill.workspace.store import Workspace
-from clickmill.workspace.worksite import Worksite
+from clickmill.workspace.work_directory import WorkDirectory
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -56,14 +56,14 @@ Settings = TypeVar(
 
 RUN_FORMAT = 1
 CPU_COMMANDS = "download", "decompress", "synth", "export", "predict"
-LEAST_COLUMN_TASKS, ROWS_PER_COLUMN_TASK = 4, 1_500_000
+MIN_COLUMN_TASKS, ROWS_PER_COLUMN_TASK = 4, 1_500_000
 
 
 @dataclass(frozen=True)
 class Step:
     key: str
     """Of all that the step depends on."""
-    task: Task[Receipt]
+    task: Task[TaskResult]
     order: tuple[str, int] = ("", 0)
     """Steps start in this order, so that a compressed tar is read from front to back."""
 
@@ -81,7 +81,7 @@ class Session:
         self.run_folder = self.layout.root / RUNS
         self._agreed = copy.deepcopy(workspace.manifest.request)
         self._counted_before = list(map(copy.copy, workspace.manifest.counted))
-        self._finished: list[Worksite] | None = None
+        self._finished: list[WorkDirectory] | None = None
         """Within a transaction, these are the jobs whose drafts are cleared when it ends."""
 
     def settings(self, job: str, kind: type[Settings], **changes: Any) -> Settings:
@@ -93,27 +93,31 @@ class Session:
         remembered[job] = asdict(settings)
         return settings
 
-    def worksite(self, job: str) -> Worksite:
+    def work_directory(self, job: str) -> WorkDirectory:
         scratch_dir = self.options.get("scratch_dir") or self.workspace.manifest.scratch_dir
-        return Worksite(job, self.layout, scratch_dir)
+        return WorkDirectory(job, self.layout, scratch_dir)
 
     @contextlib.contextmanager
-    def job(self, name: str, also_agreed: Sequence[str] = ()) -> Iterator[Worksite]:
+    def job(self, name: str, also_agreed: Sequence[str] = ()) -> Iterator[WorkDirectory]:
         """What the command asks for is saved first, so that a bare `run` continues after a kill."""
-        started, manifest, site = time.monotonic(), self.workspace.manifest, self.worksite(name)
+        started, manifest, work_dir = (
+            time.monotonic(),
+            self.workspace.manifest,
+            self.work_directory(name),
+        )
         self.workspace.save()
         try:
-            yield site
+            yield work_dir
         finally:
             self.fallbacks[name] = *self.runtime.end_job(end_job), *self._noted
             self._noted = []
         for sentence in self.fallbacks[name]:
             self.progress.log(sentence)
-        site.clear_scratch()
+        work_dir.clear_scratch()
         if self._finished is None:
-            site.clear_drafts()
+            work_dir.clear_drafts()
         else:
-            self._finished.append(site)
+            self._finished.append(work_dir)
         self.workspace.save()
         self._agreed.days, self._agreed.dropped = manifest.request.days, manifest.request.dropped
         for group in {name, "read", *also_agreed} & manifest.request.options.keys():
@@ -126,7 +130,7 @@ class Session:
 
         The new results then become drafts again, which the next command need not compute twice.
         """
-        agreed, finished = copy.deepcopy(self._agreed), list[Worksite]()
+        agreed, finished = copy.deepcopy(self._agreed), list[WorkDirectory]()
         try:
             with self.workspace.transaction() as rollback:
                 self._finished = finished
@@ -138,8 +142,8 @@ class Session:
             raise
         finally:
             self._finished = None
-            for site in finished:
-                site.clear_drafts()
+            for work_dir in finished:
+                work_dir.clear_drafts()
 
     def fall_back(self, sentence: str) -> None:
         """Adds to the running job's fallbacks, which the summary shows."""
@@ -147,56 +151,60 @@ class Session:
 
     def perform(
         self,
-        ledger: Ledger,
+        journal: Journal,
         stage: str,
         steps: Sequence[Step],
-        on_receipt: Callable[[int, Receipt], None] = lambda *_: None,
-    ) -> list[Receipt]:
+        on_task_result: Callable[[int, TaskResult], None] = lambda *_: None,
+    ) -> list[TaskResult]:
         """Run the steps that no earlier run finished. `on_receipt` hears of those that ran now."""
-        receipts = ledger.finished(step.key for step in steps)
-        pending = [index for index, step in enumerate(steps) if step.key not in receipts]
+        task_results = journal.finished(step.key for step in steps)
+        pending = [index for index, step in enumerate(steps) if step.key not in task_results]
         pending.sort(key=lambda index: steps[index].order)
         if len(pending) < len(steps):
             self.progress.say(
-                f"{stage}: {len(receipts):,} of {len(steps):,} steps were done before"
+                f"{stage}: {len(task_results):,} of {len(steps):,} steps were done before"
             )
         work = [steps[index].task for index in pending]
         if work and self.runtime.spans_nodes:
             work = [replace(task, call=partial(durably, task.call)) for task in work]
         outcomes = self.runtime.run(stage, work)
         with contextlib.closing(outcomes):
-            for place, receipt in outcomes:
+            for place, task_result in outcomes:
                 step = steps[pending[place]]
                 self.workspace.check_lease()
-                ledger.record(step.key, receipt)
-                receipts[step.key] = receipt
-                on_receipt(pending[place], receipt)
-        return [receipts[step.key] for step in steps]
+                journal.record(step.key, task_result)
+                task_results[step.key] = task_result
+                on_task_result(pending[place], task_result)
+        return [task_results[step.key] for step in steps]
 
     def perform_by_column(
         self,
-        site: Worksite,
+        work_dir: WorkDirectory,
         stage: str,
         rows: int,
-        calls: Mapping[str, Callable[[], Receipt]],
+        calls: Mapping[str, Callable[[], TaskResult]],
         key: str,
-    ) -> Receipt:
+    ) -> TaskResult:
         """One receipt, with each column's details under its name.
 
         A Dask task costs about 5 ms, which is more than most columns of a small job take. So with
         few rows, columns share tasks.
         """
         names = list(calls)
-        count = min(len(names), max(LEAST_COLUMN_TASKS, rows // ROWS_PER_COLUMN_TASK))
+        count = min(len(names), max(MIN_COLUMN_TASKS, rows // ROWS_PER_COLUMN_TASK))
         groups = [{name: calls[name] for name in names[first::count]} for first in range(count)]
         steps = [
             Step(documents.digest(key, *group), Task(partial(for_columns, group)))
             for group in groups
         ]
-        receipts = self.perform(site.ledger, stage, steps)
-        return Receipt(
-            {path: stamp for each in receipts for path, stamp in each.files.items()},
-            {name: details for each in receipts for name, details in each.details.items()},
+        task_results = self.perform(work_dir.journal, stage, steps)
+        return TaskResult(
+            {
+                path: file_fingerprint
+                for each in task_results
+                for path, file_fingerprint in each.files.items()
+            },
+            {name: details for each in task_results for name, details in each.details.items()},
         )
 
     def forget_request(self) -> None:

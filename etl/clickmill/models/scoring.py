@@ -5,8 +5,8 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.models.stored import Model
-from clickmill.schema import Array
 
 BATCH_ROWS = 2048
 
@@ -33,7 +33,7 @@ class Scorer:
 
 
 def _by_onnx(model: Model) -> Forward:
-    from clickmill.models.graph import by_onnx
+    from clickmill.models.onnx_graph import by_onnx
 
     return by_onnx(model)
 

@@ -17,9 +17,9 @@ _Rate = Annotated[float, Meta(ge=0, le=1000)]
 
 MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
-LEAST_BATCH, MOST_BATCH = 64, 32_768
-MOST_EPOCHS, MOST_SAMPLES = 20, 400_000_000
-HOLDOUT_SHARE, MOST_HOLDOUT_ROWS = 0.1, 200_000
+MIN_BATCH, MAX_BATCH = 64, 32_768
+MAX_EPOCHS, MAX_SAMPLES = 20, 400_000_000
+HOLDOUT_SHARE, MAX_HOLDOUT_ROWS = 0.1, 200_000
 
 SIZES = (
     *("model", "embedding_dim", "hidden", "bottom"),
@@ -55,12 +55,12 @@ class Settings(msgspec.Struct, frozen=True):
 
     def suited_to(self, rows: int) -> "Settings":
         batch = self.batch_size or min(
-            max(LEAST_BATCH, 2 ** round(1 + math.log2(rows) / 2)), MOST_BATCH
+            max(MIN_BATCH, 2 ** round(1 + math.log2(rows) / 2)), MAX_BATCH
         )
         suited: dict[str, Any] = {
             "batch_size": batch,
-            "epochs": min(max(1, MOST_SAMPLES // rows), MOST_EPOCHS),
-            "holdout_rows": min(int(HOLDOUT_SHARE * rows), MOST_HOLDOUT_ROWS),
+            "epochs": min(max(1, MAX_SAMPLES // rows), MAX_EPOCHS),
+            "holdout_rows": min(int(HOLDOUT_SHARE * rows), MAX_HOLDOUT_ROWS),
             # As large as one row's gradient, so an id moves little until it has been seen often.
             "embedding_epsilon": 1 / batch,
             "embedding_learning_rate": 0.02 if self.model in ("lr", "fm") else 0.05,

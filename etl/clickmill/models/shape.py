@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.errors import DataError
 from clickmill.models.settings import Settings
-from clickmill.schema import Array, Column
-from clickmill.transform.description import Description
+from clickmill.schema import Column
+from clickmill.transform.metadata import TransformMetadata
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Inputs:
     sparse: list[Column]
 
     @classmethod
-    def of(cls, fit: Description) -> "Inputs":
+    def of(cls, fit: TransformMetadata) -> "Inputs":
         if any(column.is_optional or column.dtype == "uint32" for column in fit.columns):
             raise DataError(
                 f"A model needs ids and no nulls, and the rows were prepared with {fit.recipe}.\n"

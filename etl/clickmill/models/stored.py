@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.errors import WorkspaceError
 from clickmill.models.settings import Settings
 from clickmill.models.shape import Inputs, Shape
-from clickmill.schema import Array
 from clickmill.storage import documents
-from clickmill.storage.files import Stamp, copy_file, intact
+from clickmill.storage.files import FileFingerprint, copy_file, intact
 from clickmill.storage.tensors import CELL_BYTES, map_tensors
-from clickmill.transform.description import FILE_NAME, Description, read_description
 from clickmill.transform.encoder import Encoder
+from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.workspace.layout import TRANSFORM
 
 FORMAT = 1
@@ -28,7 +28,7 @@ _REMEDY = "Delete it and copy the whole version again, or use another."
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelMetadata:
     """model.json. It holds neither the name nor the version, so a copy can have others."""
 
     format: int
@@ -40,7 +40,7 @@ class Card:
     days: dict[str, str]
     """All that it has learned from, also before it was continued: their names, by their content."""
     synthetic: bool
-    files: dict[str, Stamp]
+    files: dict[str, FileFingerprint]
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,11 @@ def read_metrics(folder: Path) -> Metrics:
 class Model:
     """Opening one reads no weights. `check` makes sure that they are whole."""
 
-    def __init__(self, folder: Path, card: Card | None = None) -> None:
+    def __init__(self, folder: Path, card: ModelMetadata | None = None) -> None:
         """`card` is what the folder's model.json held, if that was read before."""
         self.folder = self._read_from = folder
         self.card = card or _read_card(folder)
-        self.checked: Mapping[str, Stamp] = {}
+        self.checked: Mapping[str, FileFingerprint] = {}
         """The files that `check` found whole, with the times that they had then."""
 
     @property
@@ -95,8 +95,8 @@ class Model:
         return documents.digest(self.card.settings, contents)
 
     @cached_property
-    def fit(self) -> Description:
-        return read_description(self._read_from / TRANSFORM)
+    def fit(self) -> TransformMetadata:
+        return read_metadata(self._read_from / TRANSFORM)
 
     @cached_property
     def shape(self) -> Shape:
@@ -140,8 +140,12 @@ class Model:
         if with_embeddings:
             names.append(EMBEDDINGS)
         for name in names:
-            path, stamp = self._read_from / name, self.card.files.get(name)
-            if not stamp or not path.is_file() or path.stat().st_size != stamp.size:
+            path, file_fingerprint = self._read_from / name, self.card.files.get(name)
+            if (
+                not file_fingerprint
+                or not path.is_file()
+                or path.stat().st_size != file_fingerprint.size
+            ):
                 raise self._changed(name)
         return names
 
@@ -152,23 +156,26 @@ class Model:
 
     def check_unchanged(self) -> None:
         """Raises if a file was written to since `check`. It reads none of them."""
-        for name, stamp in self.checked.items():
-            assert stamp.times
+        for name, file_fingerprint in self.checked.items():
+            assert file_fingerprint.times
             path = self._read_from / name
             status = path.stat() if path.exists() else None
-            if not status or (status.st_size, status.st_mtime_ns) != (stamp.size, stamp.times[0]):
+            if not status or (status.st_size, status.st_mtime_ns) != (
+                file_fingerprint.size,
+                file_fingerprint.times[0],
+            ):
                 raise WorkspaceError(
                     f"{path} changed while the model was in use.\n"
                     "Wait until the version is complete, then run the command again."
                 )
 
-    def copy_file(self, name: str, target: Path) -> Stamp:
+    def copy_file(self, name: str, target: Path) -> FileFingerprint:
         """Copies one of the version's files, and checks the very bytes that were copied."""
-        stamp = copy_file(self._read_from / name, target)
-        if not stamp.same_content(self.card.files[name]):
+        file_fingerprint = copy_file(self._read_from / name, target)
+        if not file_fingerprint.same_content(self.card.files[name]):
             target.unlink()
             raise self._changed(name)
-        return stamp
+        return file_fingerprint
 
     def read_from(self, copy: Path) -> "Model":
         """Returns the same version, which reads its files from the folder `copy`."""
@@ -182,17 +189,25 @@ class Model:
     def _changed(self, name: str) -> WorkspaceError:
         return self.damaged(f"{name} is missing or changed")
 
-    def _check_contents(self, names: list[str]) -> dict[str, Stamp]:
-        paths, stamps = {name: self._read_from / name for name in names}, self.card.files
+    def _check_contents(self, names: list[str]) -> dict[str, FileFingerprint]:
+        paths, file_fingerprints = {name: self._read_from / name for name in names}, self.card.files
         # Without times, `intact` has to compare the checksums.
-        whole = intact({paths[n]: replace(stamps[n], times=None) for n in names if n in stamps})
+        whole = intact(
+            {
+                paths[n]: replace(file_fingerprints[n], times=None)
+                for n in names
+                if n in file_fingerprints
+            }
+        )
         for name, path in paths.items():
             if path not in whole:
                 raise self._changed(name)
         return {name: whole[path] for name, path in paths.items()}
 
 
-def _read_card(folder: Path) -> Card:
+def _read_card(folder: Path) -> ModelMetadata:
     if not (path := folder / CARD).is_file():
         raise WorkspaceError(f"{folder} is no model version: it has no {CARD}.\n{_REMEDY}")
-    return documents.decode(path.read_bytes(), Card, newest=FORMAT, path=path, remedy=_REMEDY)
+    return documents.decode(
+        path.read_bytes(), ModelMetadata, newest=FORMAT, path=path, remedy=_REMEDY
+    )

@@ -7,9 +7,9 @@ from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
+from clickmill.runtime.monitor import Watch
 from clickmill.runtime.progress import Stage
 from clickmill.runtime.tasks import Outcome, Task, run_on_worker, tell_client
-from clickmill.runtime.watch import Watch
 
 if TYPE_CHECKING:
     from distributed import Client, Future

@@ -10,7 +10,7 @@ import secrets
 from typing import TYPE_CHECKING
 
 from clickmill.runtime import trust
-from clickmill.runtime.external import node_name
+from clickmill.runtime.executors.external import node_name
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -8,7 +8,7 @@ from typing import Any
 
 from clickmill.backends import BackendSettings
 from clickmill.errors import ResourceError
-from clickmill.runtime.external import first_unseen
+from clickmill.runtime.executors.external import first_unseen
 
 OnEach = Callable[..., dict[str, Any]]
 """Runs a function on every worker, and gives the outcomes by address."""

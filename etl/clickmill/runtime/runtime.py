@@ -15,18 +15,19 @@ from typing import TYPE_CHECKING, Any
 from clickmill.backends import GPU, BackendSettings
 from clickmill.backends.gpu.budget import Budget
 from clickmill.errors import ResourceError
-from clickmill.runtime import external, nccl, preflight, sizing
-from clickmill.runtime.choice import Choice, choose_locally, choose_on
-from clickmill.runtime.cuda import CudaWorkers, cuda_orders
+from clickmill.runtime import nccl, preflight, sizing
+from clickmill.runtime.allocation import granted_cores, granted_memory
+from clickmill.runtime.backend_choice import Choice, choose_locally, choose_on
 from clickmill.runtime.dispatching import Dispatch
-from clickmill.runtime.granted import granted_cores, granted_memory
-from clickmill.runtime.in_process import THIS_PROCESS, InProcess
-from clickmill.runtime.local import local_workers
+from clickmill.runtime.executors import external
+from clickmill.runtime.executors.cuda import CudaWorkers, cuda_orders
+from clickmill.runtime.executors.in_process import THIS_PROCESS, InProcess
+from clickmill.runtime.executors.local import local_workers
+from clickmill.runtime.executors.threads import run_on_threads
+from clickmill.runtime.monitor import FIRST_START_SECONDS, Watch
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.tasks import Outcome, Task, on_backend
-from clickmill.runtime.threads import run_on_threads
-from clickmill.runtime.watch import FIRST_START_SECONDS, Watch
 from clickmill.schema import FULL_PART_ROWS
 
 if TYPE_CHECKING:

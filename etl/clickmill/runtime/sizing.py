@@ -23,7 +23,7 @@ SMALL_BYTES = 10_000_000
 
 EFFICIENT_PART_ROWS = 200_000
 """Rather than go below this, a run that may choose uses fewer workers."""
-LEAST_PART_ROWS = 25_000
+MIN_PART_ROWS = 25_000
 
 DEFAULT_MEMORY_SHARE = 0.8
 
@@ -43,7 +43,7 @@ class Capacity:
     def part_rows(self) -> int:
         """Halvings of the full size, so that a slightly different limit cuts the same parts."""
         rows, room = FULL_PART_ROWS, min(self.slot_bytes // BYTES_PER_PART_ROW, self.max_part_rows)
-        while rows > max(LEAST_PART_ROWS, room):
+        while rows > max(MIN_PART_ROWS, room):
             rows //= 2
         return rows
 
@@ -53,7 +53,7 @@ def local_capacity(limit: int, cores: int, workers: int | None, part_rows: int |
     if workers is None:
         each = WORKER_BYTES + (part_rows or EFFICIENT_PART_ROWS) * BYTES_PER_PART_ROW
         workers = max(1, min(cores, (limit - CLIENT_BYTES - SHARED_BYTES) // each))
-    least = CLIENT_BYTES + workers_bytes(workers, part_rows or LEAST_PART_ROWS)
+    least = CLIENT_BYTES + workers_bytes(workers, part_rows or MIN_PART_ROWS)
     if least > limit:
         parts = f" with parts of {part_rows:,} rows" if part_rows else ""
         raise ResourceError(
@@ -79,7 +79,7 @@ def gpu_capacity(
     each = GPU_THREAD_BYTES + (part_rows or FULL_PART_ROWS) * BYTES_PER_PART_ROW
     admitted = budget.tasks(max(part_rows or 0, FULL_PART_ROWS))
     threads = max(1, min(admitted, max(2, cores // gpus), room // gpus // each))
-    least = gpus * (GPU_THREAD_BYTES + (part_rows or LEAST_PART_ROWS) * BYTES_PER_PART_ROW)
+    least = gpus * (GPU_THREAD_BYTES + (part_rows or MIN_PART_ROWS) * BYTES_PER_PART_ROW)
     if least > room:
         needed = format_bytes(limit - room + least)
         raise ResourceError(

@@ -23,7 +23,7 @@ import time
 import traceback
 from typing import Any, NoReturn
 
-from clickmill.runtime.local import LOOPBACK, WITHOUT_HTTP
+from clickmill.runtime.executors.local import LOOPBACK, WITHOUT_HTTP
 
 RESTART_PAUSE_SECONDS = 0.1
 CERTIFICATES = "SSL_CERT_FILE"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from clickmill.backends import CPU, BackendSettings, using
-from clickmill.runtime.external import node_name
+from clickmill.runtime.executors.external import node_name
 
 Outcome = TypeVar("Outcome")
 

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from clickmill.schema import Array
+from clickmill.arrays import Array
 from clickmill.serving.inputs import Rows
 from clickmill.serving.protocol import Refusal
 

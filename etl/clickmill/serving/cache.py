@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.models.stored import Model
 from clickmill.runtime.progress import Progress
-from clickmill.schema import Array
 from clickmill.serving.store import Layout, Store, StoreError
 from clickmill.storage.tensors import CELL_BYTES
 
 SLOT_EXTRA_BYTES = 9
-MOST_CREDIT = 15
+MAX_CREDIT = 15
 _SCATTER = 2_654_435_761
 """A prime, so that the frequent ids at the start of each table do not meet in the same slots."""
 
@@ -41,7 +41,7 @@ class CachedEmbeddings:
         with self._lock:
             vectors, is_missed = self._vectors.take(slots, axis=0), self._owners[slots] != rows
             used = slots[~is_missed]
-            self._credit[used] = np.minimum(self._credit[used] + 1, MOST_CREDIT)
+            self._credit[used] = np.minimum(self._credit[used] + 1, MAX_CREDIT)
         if not is_missed.any():
             return vectors, is_missed
         wanted, first, places = np.unique(rows[is_missed], return_index=True, return_inverse=True)

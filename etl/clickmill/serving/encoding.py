@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from clickmill.arrays import Array, Block, dense_keys
 from clickmill.backends import host
 from clickmill.models.stored import Model
-from clickmill.schema import CRITEO, Array, Block, dense_keys
+from clickmill.schema import CRITEO
 from clickmill.serving.inputs import Prepared
-from clickmill.transform.description import FLAG_SUFFIX
 from clickmill.transform.encoder import Ids
+from clickmill.transform.metadata import FLAG_SUFFIX
 
-LEAST_VALUE, TABLE_CELLS = -16, 1 << 16
+MIN_VALUE, TABLE_CELLS = -16, 1 << 16
 _DENSE = len(CRITEO.dense)
 _NO_TABLE = np.empty(0, np.uint32), np.empty(0, np.int32), np.zeros(2, np.uint32), 0
 
@@ -19,7 +20,7 @@ class LineEncoder:
 
     def __init__(self, model: Model) -> None:
         inputs, self._columns = model.shape.inputs, list(model.encoder.columns.values())
-        keys = dense_keys(np.arange(LEAST_VALUE, LEAST_VALUE + TABLE_CELLS, dtype=np.int32))
+        keys = dense_keys(np.arange(MIN_VALUE, MIN_VALUE + TABLE_CELLS, dtype=np.int32))
         near = np.array([each(keys).view(np.int32) for each in self._columns[:_DENSE]])
         self._least_key = keys[0]
         tables = [each.table if isinstance(each, Ids) else None for each in self._columns[_DENSE:]]

@@ -5,18 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clickmill.arrays import DENSE_ZERO_KEY, Array, Block
 from clickmill.backends import host
 from clickmill.backends.text import TEXT_PADDING
 from clickmill.models.shape import Inputs
-from clickmill.schema import (
-    CRITEO,
-    DENSE_ZERO_KEY,
-    LABEL_ROLE,
-    MAX_LINE_BYTES,
-    Array,
-    Block,
-    LineRules,
-)
+from clickmill.schema import CRITEO, LABEL_ROLE, MAX_LINE_BYTES, LineRules
 from clickmill.serving import protocol
 from clickmill.serving.protocol import DENSE, LENGTH_BYTES, LINES, SPARSE, Refusal, Request, Tensor
 from clickmill.sources.problems import line_problem, shown

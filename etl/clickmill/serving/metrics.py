@@ -14,7 +14,7 @@ import msgspec
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from clickmill.schema import Array
+from clickmill.arrays import Array
 from clickmill.storage.files import write_file
 
 BOUNDS: dict[str, list[float]] = {

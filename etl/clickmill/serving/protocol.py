@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from clickmill.schema import Array
+from clickmill.arrays import Array
 from clickmill.sources.problems import shown
 
 LINES, DENSE, SPARSE, SCORE = "lines", "dense", "sparse", "score"

@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 
 from clickmill.errors import ResourceError, UsageError
-from clickmill.runtime.local import module_command, same_imports
+from clickmill.runtime.executors.local import module_command, same_imports
 from clickmill.runtime.progress import Progress
 from clickmill.serving.copies import folder_for_copies
 from clickmill.serving.settings import STOP_SIGNALS, ServeSettings

@@ -20,9 +20,9 @@ from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, RedisClusterException, RedisError
 from redis.retry import Retry
 
+from clickmill.arrays import Array
 from clickmill.errors import ResourceError, UsageError
 from clickmill.models.stored import Model
-from clickmill.schema import Array
 from clickmill.storage.tensors import CELL_BYTES
 
 FORMAT = 1

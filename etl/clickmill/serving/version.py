@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from clickmill.arrays import Array, Block
 from clickmill.errors import ResourceError
-from clickmill.models.graph import by_onnx
+from clickmill.models.onnx_graph import by_onnx
 from clickmill.models.stored import Model
 from clickmill.runtime.progress import Progress
-from clickmill.schema import Array, Block
 from clickmill.serving.batching import Batcher, Outcome
 from clickmill.serving.copies import Copies
 from clickmill.serving.encoding import LineEncoder

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from clickmill.errors import DataError
-from clickmill.remote.urls import Place
-from clickmill.sources import packing
+from clickmill.sources import compression
 from clickmill.storage.files import times_of
+from clickmill.storage.remote.urls import Location
 
 MAX_MEMBERS = 100_000
 MAX_ZIP_DIRECTORY_BYTES = 240 * MAX_MEMBERS
@@ -37,14 +37,17 @@ class Member:
     """In a tar, the unpacked byte from which the member's header is looked for."""
 
 
-def read_members(path: Place) -> list[Member] | None:
+def read_members(path: Location) -> list[Member] | None:
     """Returns None for a file that is no archive. A compressed tar is checked to its end."""
     with path.open("rb") as file:
         if not (layers := _layers(file, path)):
             return None
         file.seek(0)
         *codecs, kind = layers
-        with packing.reporting_damage(path, kind), packing.inflated(file, codecs, path) as stream:
+        with (
+            compression.reporting_damage(path, kind),
+            compression.inflated(file, codecs, path) as stream,
+        ):
             found = _list_zip(stream, path) if kind == "zip" else _list_tar(stream, layers, path)
     # A file that was added again replaces the earlier one, as it does when tar unpacks them.
     members = {member.name.removeprefix("./"): member for member in found}
@@ -54,15 +57,15 @@ def read_members(path: Place) -> list[Member] | None:
 
 
 @contextmanager
-def open_member(path: Place, member: Member, where: object) -> Iterator[Any]:
+def open_member(path: Location, member: Member, where: object) -> Iterator[Any]:
     """Opens the member for reading. `where` names it in messages."""
     *codecs, kind = member.layers
     status = path.stat()
     version = str(path), status.st_size, times_of(status)
     with (
         path.open("rb") as file,
-        packing.reporting_damage(where, kind),
-        packing.reporting_damage(where, codecs[0] if codecs else kind),
+        compression.reporting_damage(where, kind),
+        compression.reporting_damage(where, codecs[0] if codecs else kind),
     ):
         if member.layers == ("tar",):
             yield _find_in_tar(file, member)
@@ -102,7 +105,7 @@ class _OpenArchive:
                 return self._zip.open(member.name)
             except KeyError:
                 raise zipfile.BadZipFile("the member is no longer in it") from None
-        self._tar = self._tar or _Forwards(packing.open_codec(self._source, self._layers[0]))
+        self._tar = self._tar or _Forwards(compression.open_codec(self._source, self._layers[0]))
         return _find_in_tar(self._tar, member)
 
 
@@ -131,13 +134,13 @@ def _find_in_tar(stream: Any, member: Member) -> Any:
 
 def _layers(file: Any, where: object) -> tuple[str, ...]:
     """Returns the layers, such as ("gzip", "tar"), or none for a file that is no archive."""
-    kind = packing.kind_of(file.read(packing.SIGNATURE_BYTES))
+    kind = compression.kind_of(file.read(compression.SIGNATURE_BYTES))
     file.seek(0)
-    if kind not in packing.CODECS:
+    if kind not in compression.CODECS:
         return (kind,) if kind in ("zip", "tar") else ()
     # If the stream is damaged, reading its rows will say so.
-    with suppress(DataError), packing.inflated(file, [kind], where) as stream:
-        if packing.kind_of(stream.read(packing.SIGNATURE_BYTES)) == "tar":
+    with suppress(DataError), compression.inflated(file, [kind], where) as stream:
+        if compression.kind_of(stream.read(compression.SIGNATURE_BYTES)) == "tar":
             return kind, "tar"
     return ()
 
@@ -166,11 +169,11 @@ def _list_tar(stream: Any, layers: tuple[str, ...], where: object) -> list[Membe
     # tarfile takes a damaged header for the end, where there should be nothing but zeros.
     if not is_compressed:
         stream.seek(tar.offset)
-    if not (end := stream.read(packing.READ_BYTES)) and not is_compressed:
+    if not (end := stream.read(compression.READ_BYTES)) and not is_compressed:
         raise EOFError
     if end.strip(b"\0"):
         raise tarfile.TarError("a member's header is damaged")
-    packing.drain(stream)
+    compression.drain(stream)
     return members
 
 
@@ -231,7 +234,7 @@ class _Forwards:
 
     def seek(self, position: int) -> None:
         while self._position < position:
-            if not self.read(min(packing.READ_BYTES, position - self._position)):
+            if not self.read(min(compression.READ_BYTES, position - self._position)):
                 raise EOFError
 
     def read(self, size: int) -> bytes:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from clickmill.arrays import DENSE_ZERO_KEY
 from clickmill.errors import DataError
-from clickmill.schema import BLANK_ROLE, CRITEO, DENSE_ZERO_KEY, IGNORED_ROLE, LABEL_ROLE, LineRules
-from clickmill.sources.cells import (
+from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
+from clickmill.sources.text.cells import (
     BLANKS,
     bare,
     is_category,

@@ -10,15 +10,16 @@ from zlib import crc32
 from clickmill.backends import host
 from clickmill.backends.steps import Backend, Position, Rows
 from clickmill.errors import DataError
-from clickmill.sources import packing, parquet, text
-from clickmill.sources.dialects import Utf8Reader
-from clickmill.sources.partition_columns import with_constants
+from clickmill.sources import compression
+from clickmill.sources.input_splits import InputSplit
+from clickmill.sources.parquet.partition_columns import with_constants
 from clickmill.sources.problems import Rejection
-from clickmill.sources.read_ahead import ReadAhead
-from clickmill.sources.stretches import Stretch
-from clickmill.sources.text import ChecksumReader
+from clickmill.sources.readers import parquet, text
+from clickmill.sources.readers.text import ChecksumReader
+from clickmill.sources.text.dialects import Utf8Reader
+from clickmill.sources.text.read_ahead import ReadAhead
 from clickmill.storage import documents
-from clickmill.storage.files import UNREAD, Stamp, joined, stamp_of, times_of
+from clickmill.storage.files import UNREAD, FileFingerprint, fingerprint_file, joined, times_of
 
 SHORTEST_LINE_BYTES = 2
 READ_AHEAD_ROW_BYTES = 160
@@ -35,12 +36,12 @@ class ReadSettings:
     pad_short_rows: bool = False
 
 
-class StretchReader:
+class SplitReader:
     """Reads a stretch once. A part's rows are valid until the next item is taken."""
 
     def __init__(
         self,
-        stretch: Stretch,
+        split: InputSplit,
         settings: ReadSettings,
         *,
         backend: Backend | None = None,
@@ -52,86 +53,86 @@ class StretchReader:
         The rows are handles of `backend`. Without one, they are the host's blocks.
         """
         self._backend = backend or host()
-        self._stretch, self._settings, self._spare_core = stretch, settings, spare_core
+        self._split, self._settings, self._spare_core = split, settings, spare_core
         self._skip_bad_rows = settings.bad_rows == "skip"
-        dialect = stretch.text.dialect if stretch.text and stretch.start == 0 else None
+        dialect = split.text.dialect if split.text and split.start == 0 else None
         top = Position(dialect.head_bytes, dialect.head_lines) if dialect else Position()
         self.position = start or top
-        self.stored = self.content = Stamp(0, 0)
+        self.stored = self.content = FileFingerprint(0, 0)
         """At the end: of this stretch's share of the file, as it is stored and unpacked."""
 
     @property
     def done(self) -> float:
         """About what share has been read."""
-        return min(1, self.position.lines / max(1, self._stretch.expected_rows))
+        return min(1, self.position.lines / max(1, self._split.expected_rows))
 
     def read(self) -> Items:
-        stretch, path = self._stretch, self._stretch.file.path
-        with closing(self._text_items() if stretch.text else self._parquet_items()) as items:
+        split, path = self._split, self._split.file.path
+        with closing(self._text_items() if split.text else self._parquet_items()) as items:
             for item in items:
-                is_whole = isinstance(item, Rejection) or not stretch.constants
-                yield item if is_whole else with_constants(item, stretch.constants)
-        if stretch.constants and stretch.start == 0:  # In another partition, these are other rows.
-            values = documents.encode(stretch.constants)
-            self.content = joined(Stamp(len(values), crc32(values)), self.content)
+                is_whole = isinstance(item, Rejection) or not split.constants
+                yield item if is_whole else with_constants(item, split.constants)
+        if split.constants and split.start == 0:  # In another partition, these are other rows.
+            values = documents.encode(split.constants)
+            self.content = joined(FileFingerprint(len(values), crc32(values)), self.content)
         status = path.stat() if isinstance(path, Path) else path.refreshed().stat()
-        if (status.st_size, times_of(status)[0]) != (stretch.file_size, stretch.file_times[0]):
+        if (status.st_size, times_of(status)[0]) != (split.file_size, split.file_times[0]):
             raise DataError(
                 f"{path} changed while it was being read.\n"
                 "Wait until it is complete, then run the command again."
             )
 
     def _parquet_items(self) -> Items:
-        stretch, path = self._stretch, self._stretch.file.path
-        is_tagged = not isinstance(path, Path) and stretch.file_times[0] == stretch.file_times[1]
-        if stretch.start == 0 and not is_tagged:
-            self.stored = self.content = stamp_of(path)
-        elif stretch.start == 0:  # A checksum would cost a second transfer.
-            self.stored = Stamp(stretch.file_size, UNREAD)
-            self.content = Stamp(stretch.file_size, stretch.file_times[0])
-        if stretch.expected_rows:
-            groups = range(stretch.start, stretch.stop)
+        split, path = self._split, self._split.file.path
+        is_tagged = not isinstance(path, Path) and split.file_times[0] == split.file_times[1]
+        if split.start == 0 and not is_tagged:
+            self.stored = self.content = fingerprint_file(path)
+        elif split.start == 0:  # A checksum would cost a second transfer.
+            self.stored = FileFingerprint(split.file_size, UNREAD)
+            self.content = FileFingerprint(split.file_size, split.file_times[0])
+        if split.expected_rows:
+            groups = range(split.start, split.stop)
             yield from parquet.read_row_groups(
                 self._backend,
                 path,
-                stretch.names,
+                split.names,
                 groups,
-                stretch.part_rows,
+                split.part_rows,
                 self.position,
                 skip_bad_rows=self._skip_bad_rows,
-                fractional=stretch.fractional,
+                fractional=split.fractional,
             )
 
     def _text_items(self) -> Items:
-        stretch, file, form = self._stretch, self._stretch.file, self._stretch.text
+        split, file, form = self._split, self._split.file, self._split.text
         assert form
-        start, rows = 0, stretch.part_rows
+        start, rows = 0, split.part_rows
         with ExitStack() as stack:
             source = stack.enter_context(file.opened())
-            if stretch.is_sequential:
+            if split.is_sequential:
                 stored = ChecksumReader(source)
             else:
-                start, stop = (text.line_start(source, at) for at in (stretch.start, stretch.stop))
+                start, stop = (text.line_start(source, at) for at in (split.start, split.stop))
                 source.seek(start)
                 stored = ChecksumReader(source, stop - start)
                 rows = min(rows, (stop - start) // SHORTEST_LINE_BYTES + 1)
             content = stored
             if form.codecs:
-                inflated = stack.enter_context(packing.inflated(stored, form.codecs, file))
+                inflated = stack.enter_context(compression.inflated(stored, form.codecs, file))
                 content = ChecksumReader(inflated)
             try:
                 yield from self._parsed(content, rows, start)
             except DataError:
-                packing.drain(content, DAMAGE_SEARCH_BYTES if form.codecs or file.member else 0)
+                compression.drain(content, DAMAGE_SEARCH_BYTES if form.codecs or file.member else 0)
                 raise
-            packing.drain(content)
-        self.content = Stamp(content.bytes_read, content.checksum)
-        self.stored = Stamp(stored.bytes_read, stored.checksum)
+            compression.drain(content)
+        self.content = FileFingerprint(content.bytes_read, content.checksum)
+        self.stored = FileFingerprint(stored.bytes_read, stored.checksum)
         if file.member:
-            self.stored = Stamp(stretch.file_size, UNREAD)
+            self.stored = FileFingerprint(split.file_size, UNREAD)
 
     def _parsed(self, stream: Any, rows: int, start: int) -> Items:
-        stretch, file, form = self._stretch, self._stretch.file, self._stretch.text
+        split, file, form = self._split, self._split.file, self._split.text
         if not form or not form.dialect:
             return
 
@@ -143,7 +144,7 @@ class StretchReader:
         with ExitStack() as stack:
             if form.dialect.encoding:
                 stream = Utf8Reader(stream, form.dialect.encoding)
-            if self._spare_core and stretch.is_sequential:
+            if self._spare_core and split.is_sequential:
                 stream = stack.enter_context(ReadAhead(stream, rows * READ_AHEAD_ROW_BYTES))
             yield from text.parse_text(
                 self._backend,

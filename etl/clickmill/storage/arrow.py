@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
+from clickmill.arrays import Array
 from clickmill.backends import host
-from clickmill.schema import Array
 
 HASH_BYTES = 8
 

@@ -30,22 +30,22 @@ Report = Callable[[int, float], None]
 
 
 @dataclass(frozen=True)
-class Stamp:
+class FileFingerprint:
     size: int
     checksum: int
     """CRC-32 of the content."""
     times: tuple[int, int] | None = None
     """Modification and change time, in ns. While they stand, the content need not be read."""
 
-    def same_content(self, other: "Stamp") -> bool:
+    def same_content(self, other: "FileFingerprint") -> bool:
         return (self.size, self.checksum) == (other.size, other.checksum)
 
 
-def joined(first: Stamp, second: Stamp) -> Stamp:
+def joined(first: FileFingerprint, second: FileFingerprint) -> FileFingerprint:
     """Of the one content followed by the other."""
     if not second.size:
         return first
-    return Stamp(
+    return FileFingerprint(
         first.size + second.size, crc32_combine(first.checksum, second.checksum, second.size)
     )
 
@@ -54,31 +54,31 @@ def times_of(status: Any) -> tuple[int, int]:
     return status.st_mtime_ns, status.st_ctime_ns
 
 
-def stamp_of(path: Readable) -> Stamp:
+def fingerprint_file(path: Readable) -> FileFingerprint:
     size = checksum = 0
     with path.open("rb", 0) as file:
         while chunk := file.read(READ_BYTES):
             size, checksum = size + len(chunk), crc32(chunk, checksum)
-    return Stamp(size, checksum)
+    return FileFingerprint(size, checksum)
 
 
-def intact(stamps: Mapping[File, Stamp]) -> dict[File, Stamp]:
+def intact(file_fingerprints: Mapping[File, FileFingerprint]) -> dict[File, FileFingerprint]:
     """The files that still have their stamped content, each with its present times."""
     held, doubtful = {}, {}
-    for path, stamp in stamps.items():
+    for path, file_fingerprint in file_fingerprints.items():
         try:
             status = path.stat()
         except (FileNotFoundError, NotADirectoryError):
             continue
-        if status.st_size != stamp.size:
+        if status.st_size != file_fingerprint.size:
             continue
-        if stamp.times == times_of(status):
-            held[path] = stamp
-        elif stamp.checksum != UNREAD:
-            doubtful[path] = replace(stamp, times=times_of(status))
+        if file_fingerprint.times == times_of(status):
+            held[path] = file_fingerprint
+        elif file_fingerprint.checksum != UNREAD:
+            doubtful[path] = replace(file_fingerprint, times=times_of(status))
     readers = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
     try:
-        for path, found in zip(doubtful, readers.map(stamp_of, doubtful), strict=True):
+        for path, found in zip(doubtful, readers.map(fingerprint_file, doubtful), strict=True):
             if found.same_content(doubtful[path]):
                 held[path] = doubtful[path]
     finally:
@@ -86,7 +86,7 @@ def intact(stamps: Mapping[File, Stamp]) -> dict[File, Stamp]:
     return held
 
 
-def copy_file(source: Path, path: Path) -> Stamp:
+def copy_file(source: Path, path: Path) -> FileFingerprint:
     with source.open("rb", buffering=0) as file:
         return write_file(path, iter(lambda: file.read(READ_BYTES), b""))
 
@@ -117,7 +117,7 @@ def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_file(path: Path, buffers: Iterable[Any], *, durable: bool = False) -> Stamp:
+def write_file(path: Path, buffers: Iterable[Any], *, durable: bool = False) -> FileFingerprint:
     """Write all of the buffers to `path`, or nothing."""
     size = checksum = 0
     with replacing(path) as temporary, temporary.open("wb") as file:
@@ -128,10 +128,12 @@ def write_file(path: Path, buffers: Iterable[Any], *, durable: bool = False) -> 
             os.fsync(file.fileno())
     if durable:
         flush_to_disk(path.parent)
-    return Stamp(size, checksum)
+    return FileFingerprint(size, checksum)
 
 
-def write_at(path: Path, offset: int, buffers: Iterable[Any], *, durable: bool = True) -> Stamp:
+def write_at(
+    path: Path, offset: int, buffers: Iterable[Any], *, durable: bool = True
+) -> FileFingerprint:
     """Into a file that other processes write other parts of."""
     size = checksum = 0
     try:
@@ -145,4 +147,4 @@ def write_at(path: Path, offset: int, buffers: Iterable[Any], *, durable: bool =
     except OSError as error:
         error.filename = error.filename or str(path)
         raise
-    return Stamp(size, checksum)
+    return FileFingerprint(size, checksum)

@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.errors import WorkspaceError
-from clickmill.schema import Array
-from clickmill.storage.files import Stamp, write_file
+from clickmill.storage.files import FileFingerprint, write_file
 
 LENGTH_BYTES, ALIGNMENT, CELL_BYTES = 8, 64, 4
 PRELOADED_BYTES = 1 << 29
@@ -35,7 +35,7 @@ def header(shapes: Mapping[str, Sequence[int]]) -> bytes:
     return len(text).to_bytes(LENGTH_BYTES, "little") + text
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Array]) -> Stamp:
+def write_tensors(path: Path, tensors: Mapping[str, Array]) -> FileFingerprint:
     values = (np.asarray(each, "<f4").tobytes() for each in tensors.values())
     shapes = {name: each.shape for name, each in tensors.items()}
     return write_file(path, [header(shapes), *values], durable=True)

@@ -13,7 +13,7 @@ from clickmill.errors import UsageError
 
 Settings = TypeVar("Settings", bound=msgspec.Struct)
 
-MOST_BYTES = 1 << 20
+MAX_BYTES = 1 << 20
 
 
 def built_in(package: str, folder: str) -> dict[str, str]:
@@ -25,8 +25,8 @@ def built_in(package: str, folder: str) -> dict[str, str]:
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) <= MOST_BYTES:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) <= MAX_BYTES:
             return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         reason = "it is too large"
     except UnicodeDecodeError:

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.counts.runs import map_runs
-from clickmill.schema import Array
-from clickmill.storage.arrays import create_mapped, map_arrays, write_arrays
-from clickmill.storage.files import Stamp, replacing, stamp_of
-from clickmill.transform.description import Description
+from clickmill.storage.array_file import create_mapped, map_arrays, write_arrays
+from clickmill.storage.files import FileFingerprint, fingerprint_file, replacing
 from clickmill.transform.encoder import Ids, Numbers, column_encoder
+from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.steps import LEARNING_STEPS, MinMax, Standardize
 
 MISSING = -1
@@ -32,13 +32,13 @@ class ColumnDecoder:
     """Decodes one column, through a table that is kept in the file `path`."""
 
     name: str
-    fit: Description
+    fit: TransformMetadata
     """The Transform that prepared the rows."""
     folder: Path
     """The folder of that Transform."""
     path: Path
 
-    def write_table(self, counts: Sequence[Path]) -> Stamp:
+    def write_table(self, counts: Sequence[Path]) -> FileFingerprint:
         """Writes the table from the counts of the days that are to be decoded."""
         encode = column_encoder(self.fit, self.folder, self.name)
         if isinstance(encode, Numbers):
@@ -51,7 +51,7 @@ class ColumnDecoder:
             table[:] = MISSING
             for keys in self._keys(counts):
                 table[encode(keys)] = keys
-        return stamp_of(self.path)
+        return fingerprint_file(self.path)
 
     def load(self) -> Callable[[Array], Array]:
         """Returns the function from prepared values to raw keys, which are int64."""
@@ -65,7 +65,9 @@ class ColumnDecoder:
         middles = (values[:-1] + values[1:]) / 2
         return lambda numbers: np.asarray(keys[middles.searchsorted(numbers)])
 
-    def suits(self, other: Description, folder: Path, counts: Sequence[Path], nulls: int) -> bool:
+    def suits(
+        self, other: TransformMetadata, folder: Path, counts: Sequence[Path], nulls: int
+    ) -> bool:
         """Returns whether `other` gives each decoded cell what it gives the true raw cell."""
         decode, encode = self.load(), column_encoder(self.fit, self.folder, self.name)
         encode_other = column_encoder(other, folder, self.name)
@@ -112,7 +114,7 @@ class ColumnDecoder:
         return values, keys
 
 
-def can_be_fitted_again(fit: Description) -> bool:
+def can_be_fitted_again(fit: TransformMetadata) -> bool:
     """Returns whether some of the fit's rows, once decoded, give the same fit as the raw rows.
 
     A value that is rare among all rows is rare among some of them, unless a cap made it rare.
@@ -131,7 +133,7 @@ def can_be_fitted_again(fit: Description) -> bool:
     return True
 
 
-def _flags_missing(fit: Description, name: str) -> bool:
+def _flags_missing(fit: TransformMetadata, name: str) -> bool:
     return name in fit.rules.dense and fit.rules.dense[name].missing_flag
 
 

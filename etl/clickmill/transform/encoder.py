@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from clickmill.arrays import Array, Block, dense_values
 from clickmill.backends.steps import Backend, OutputColumn
 from clickmill.counts.parts import StagedPart
-from clickmill.schema import CRITEO, Array, Block, dense_values
-from clickmill.storage.files import Stamp, write_file
-from clickmill.transform.description import FLAG_SUFFIX, Description
-from clickmill.transform.keys import Keying, whole_numbers
+from clickmill.schema import CRITEO
+from clickmill.storage.files import FileFingerprint, write_file
+from clickmill.transform.keys import KeyMapper, whole_numbers
 from clickmill.transform.look_up import LookUp
+from clickmill.transform.metadata import FLAG_SUFFIX, TransformMetadata
 from clickmill.transform.rules import Dense
 from clickmill.transform.steps import Learned, apply_steps
 from clickmill.transform.vocabulary import vocabulary_files
@@ -35,12 +36,12 @@ class Numbers:
 
 
 class Ids:
-    def __init__(self, keying: Keying, look_up: LookUp | None) -> None:
-        self._keying, self._rules = keying, keying.rules
+    def __init__(self, key_mapper: KeyMapper, look_up: LookUp | None) -> None:
+        self._keying, self._rules = key_mapper, key_mapper.rules
         self._rare_id = self._rules.rare_id(len(look_up.keys) if look_up else 0)
         default = self._rare_id if self._rules.rare_buckets == 1 else UNKNOWN
         self._look_up = look_up.loaded(default) if look_up else None
-        is_plain = not keying.dense and not self._rules.divisor and default != UNKNOWN
+        is_plain = not key_mapper.dense and not self._rules.divisor and default != UNKNOWN
         self.table = (
             (look_up.keys, look_up.ids, look_up.directory, default)
             if look_up and is_plain
@@ -48,7 +49,7 @@ class Ids:
         )
         """Where a look-up is all that it does: the keys, ids and directory, and the rare id."""
         self.missing: Array | None = None
-        if (key := keying.missing_key) is not None:
+        if (key := key_mapper.missing_key) is not None:
             self.missing = self._of(key)
         elif (missing := self._rules.missing) != "null":
             self.missing = np.array([self._rare_id if missing == "rare" else missing], np.int32)
@@ -68,18 +69,18 @@ class Ids:
         return ids
 
 
-def column_encoder(description: Description, folder: Path, name: str) -> Numbers | Ids:
+def column_encoder(description: TransformMetadata, folder: Path, name: str) -> Numbers | Ids:
     """Returns the function from one column's raw keys to its output values."""
     rules, learned, look_up = description.rules, description.dense.get(name, {}), None
     if name not in rules.categorical:
         return Numbers(rules.dense[name], learned)
     if vocabulary := description.categorical.get(name):
         look_up = LookUp.open(folder / vocabulary_files(name)[1], vocabulary.values)
-    return Ids(Keying(rules.categorical[name], rules.dense.get(name), learned), look_up)
+    return Ids(KeyMapper(rules.categorical[name], rules.dense.get(name), learned), look_up)
 
 
 class Encoder:
-    def __init__(self, description: Description, folder: Path) -> None:
+    def __init__(self, description: TransformMetadata, folder: Path) -> None:
         self.description, rules = description, description.rules
         self._flagged = [name for name, dense in rules.dense.items() if dense.missing_flag]
         self.columns = {name: column_encoder(description, folder, name) for name in CRITEO.features}
@@ -99,7 +100,7 @@ class Encoder:
 
     def write_part(
         self, backend: Backend, part: StagedPart, path: Path, metadata: Mapping[str, str]
-    ) -> Stamp:
+    ) -> FileFingerprint:
         """Encodes each column's distinct values. The backend then spreads them over the rows."""
         outputs = []
         if label := part.get(CRITEO.label):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from clickmill.schema import Array
-from clickmill.storage.arrays import create_mapped
+from clickmill.arrays import Array
+from clickmill.storage.array_file import create_mapped
 
 WORD_ROWS = 64
 BATCH = 1 << 18

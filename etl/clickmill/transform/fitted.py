@@ -7,14 +7,15 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from clickmill.arrays import Block
 from clickmill.errors import UsageError
-from clickmill.schema import CRITEO, LABEL_ROLE, Block
-from clickmill.sources.columns import fill_rows, row_problem, typed_columns
-from clickmill.sources.headers import match_names
-from clickmill.sources.prepared_ids import refuse_ids_in_table
+from clickmill.schema import CRITEO, LABEL_ROLE
+from clickmill.sources.column_names import match_names
+from clickmill.sources.parquet.columns import fill_rows, row_problem, typed_columns
+from clickmill.sources.parquet.prepared_ids import refuse_ids_in_table
 from clickmill.storage.arrow import numbers_array
-from clickmill.transform.description import check_files, read_description
 from clickmill.transform.encoder import Encoder
+from clickmill.transform.metadata import check_files, read_metadata
 
 
 class Transform:
@@ -31,7 +32,7 @@ class Transform:
         if not isinstance(dir, str | os.PathLike):
             raise UsageError(f"load takes the path of a transform/ folder, not {dir!r}.")
         folder = Path(dir).expanduser()
-        description = read_description(folder)
+        description = read_metadata(folder)
         check_files(folder, description, description.look_up_files)
         transform = cls.__new__(cls)
         transform._encoder = Encoder(description, folder)

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from clickmill.counts.runs import column_counts, map_runs, map_seen_runs
-from clickmill.transform.keys import Keying
+from clickmill.transform.keys import KeyMapper
 from clickmill.transform.rules import Categorical, Dense
 from clickmill.transform.steps import Learned, fit_steps
 from clickmill.transform.vocabulary import Vocabulary, build_vocabulary, vocabulary_files
@@ -37,12 +37,12 @@ class ColumnFit:
             learned = fit_steps(self.dense.steps, ranges, self.nulls, self.scratch)
         if not self.categorical or not self.categorical.has_vocabulary:
             return learned, None
-        keying, names = Keying(self.categorical, self.dense, learned), [self.column]
+        key_mapper, names = KeyMapper(self.categorical, self.dense, learned), [self.column]
         if self.categorical.order == "first-seen":
             seen = map_seen_runs(self.counts, self.starts, names)[self.column]
-            counts = keying.counts(seen, self.nulls, self.first_null, self.scratch)
+            counts = key_mapper.counts(seen, self.nulls, self.first_null, self.scratch)
         else:
             runs = map_runs(self.counts, names)[self.column]
-            counts = keying.counts(runs, self.nulls, None, self.scratch)
-        nulls = self.nulls if keying.missing_key is None else 0
-        return learned, build_vocabulary(counts, nulls, keying, self.paths, self.scratch)
+            counts = key_mapper.counts(runs, self.nulls, None, self.scratch)
+        nulls = self.nulls if key_mapper.missing_key is None else 0
+        return learned, build_vocabulary(counts, nulls, key_mapper, self.paths, self.scratch)

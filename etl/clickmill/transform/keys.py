@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from clickmill.arrays import DENSE_ZERO_KEY, Array, Counts, dense_keys, dense_values
 from clickmill.counts.runs import Run, SeenRun, StoredRun, merge_runs, regrouped
-from clickmill.schema import DENSE_ZERO_KEY, Array, Counts, dense_keys, dense_values
 from clickmill.transform.rules import Categorical, Dense
 from clickmill.transform.steps import Learned, apply_steps
 
@@ -19,7 +19,7 @@ def whole_numbers(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Keying:
+class KeyMapper:
     rules: Categorical
     dense: Dense | None
     learned: Learned

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from clickmill.arrays import KEY_SPACE, Array
 from clickmill.backends import host
-from clickmill.schema import KEY_SPACE, Array
-from clickmill.storage.arrays import create_mapped, map_bytes
+from clickmill.storage.array_file import create_mapped, map_bytes
 
 KEYS_PER_PREFIX_BITS = 3
 BATCH_PREFIXES = 1 << 18

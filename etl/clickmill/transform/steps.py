@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from clickmill.arrays import Array, Counts, dense_keys, dense_values, flip_negatives
 from clickmill.counts.moments import DoubleMoments
 from clickmill.counts.runs import regrouped
-from clickmill.schema import Array, Counts, dense_keys, dense_values, flip_negatives
 
 LARGEST = float(np.finfo(np.float32).max)
 

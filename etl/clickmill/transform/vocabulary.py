@@ -16,12 +16,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.schema import Array, Counts, SeenCounts, dense_values
-from clickmill.storage.arrays import create_mapped
+from clickmill.arrays import Array, Counts, SeenCounts, dense_values
+from clickmill.storage.array_file import create_mapped
 from clickmill.storage.arrow import hashes_array, numbers_array
 from clickmill.storage.files import replacing
 from clickmill.transform.first_seen import first_seen_ranks
-from clickmill.transform.keys import Keying
+from clickmill.transform.keys import KeyMapper
 from clickmill.transform.look_up import LookUp
 
 BATCH_ENTRIES = 1 << 18
@@ -52,10 +52,14 @@ def vocabulary_files(column: str) -> tuple[str, str]:
 
 
 def build_vocabulary(
-    ranges: Iterable[Counts], nulls: int, keying: Keying, paths: tuple[Path, Path], scratch: Path
+    ranges: Iterable[Counts],
+    nulls: int,
+    key_mapper: KeyMapper,
+    paths: tuple[Path, Path],
+    scratch: Path,
 ) -> Vocabulary:
     """Write the readable table and the look-up file. `nulls` are the rows that count as no key."""
-    rules, (table_path, look_up_path) = keying.rules, paths
+    rules, (table_path, look_up_path) = key_mapper.rules, paths
     scratch.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(dir=scratch) as name,
@@ -76,7 +80,7 @@ def build_vocabulary(
                 by_value = np.arange(some.start, some.stop)
                 by_id.number(some, ranks if rules.order == "frequency" else by_value, each.rows)
         look_up.fill_directory()
-        by_id.write_table(table_path, as_hashes=keying.dense is None)
+        by_id.write_table(table_path, as_hashes=key_mapper.dense is None)
         return Vocabulary(rules.ids(size), size, nulls, filled_rows - int(by_id.rows.sum()))
 
 

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from clickmill.remote.urls import Place
 from clickmill.storage.documents import digest
+from clickmill.storage.remote.urls import Location
 
 RAW = "crit_orig"
 PARQUET = "crit_parquet"
@@ -52,6 +52,6 @@ class Layout:
         # A folder of this workspace's own, since others may share `scratch_dir`.
         return Path(scratch_dir, f"clickmill-{digest(str(self.root.resolve()))}")
 
-    def stored(self, path: Place) -> str:
+    def stored(self, path: Location) -> str:
         """Paths inside the workspace are kept relative to it, so that it can move."""
         return str(path).removeprefix(f"{self.root}{os.sep}")

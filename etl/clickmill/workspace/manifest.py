@@ -7,7 +7,7 @@ from typing import Any
 from clickmill.sources.archives import Member
 from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
-from clickmill.storage.files import Stamp, write_file
+from clickmill.storage.files import FileFingerprint, write_file
 
 FORMAT = 3
 OLDEST_FORMAT = 2
@@ -45,8 +45,8 @@ class CountedDay:
     name: str
     key: str
     """Of the rows."""
-    sources: dict[str, Stamp]
-    contents: list[Stamp]
+    sources: dict[str, FileFingerprint]
+    contents: list[FileFingerprint]
     """Of each file or member, unpacked."""
     labelled: bool
     synthetic: bool
@@ -61,7 +61,7 @@ class CountedDay:
     cut: str
     parts: list[list[int]]
     """The rows in each part of each stretch."""
-    files: dict[str, Stamp]
+    files: dict[str, FileFingerprint]
     fractional: bool = False
     """Whether the dense keys stand for float32, as those of normalized rows do."""
     first_nulls: dict[str, int] | None = None
@@ -84,7 +84,7 @@ class CountedDay:
 class Result:
     key: str
     """Of all that the result depends on: inputs, settings and format version."""
-    files: dict[str, Stamp]
+    files: dict[str, FileFingerprint]
     details: dict[str, Any] = field(default_factory=dict)
 
 

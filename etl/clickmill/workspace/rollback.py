@@ -5,7 +5,7 @@ from pathlib import Path
 
 from clickmill.workspace.layout import PARQUET, Layout
 from clickmill.workspace.manifest import Publication, Result
-from clickmill.workspace.worksite import beside_linked_parquet
+from clickmill.workspace.work_directory import beside_linked_parquet
 
 REPLACED = "replaced"
 

@@ -10,25 +10,25 @@ from typing import Any
 
 from clickmill.errors import WorkspaceError
 from clickmill.storage import documents
-from clickmill.storage.files import Stamp, flush_to_disk, intact, times_of
+from clickmill.storage.files import FileFingerprint, flush_to_disk, intact, times_of
+from clickmill.workspace.commit import carry_out
 from clickmill.workspace.layout import Layout
 from clickmill.workspace.lease import Lease
 from clickmill.workspace.manifest import Publication, Result, load_manifest, save_manifest
-from clickmill.workspace.publication import carry_out
 from clickmill.workspace.rollback import Rollback, discard_replaced_files
 
 FLUSH_THREADS = 4
 
 
 @dataclass
-class Draft:
+class StagedOutput:
     """A result that is not in view yet. Its files are named relative to the workspace."""
 
     key: str
     details: dict[str, Any] = field(default_factory=dict)
-    kept: dict[str, Stamp] = field(default_factory=dict)
+    kept: dict[str, FileFingerprint] = field(default_factory=dict)
     """Files that are already in place."""
-    new: dict[str, tuple[Path, Stamp]] = field(default_factory=dict)
+    new: dict[str, tuple[Path, FileFingerprint]] = field(default_factory=dict)
 
 
 class Workspace:
@@ -66,9 +66,11 @@ class Workspace:
             save_manifest(self.manifest, self.layout.manifest)
             self._saved = encoded
 
-    def intact(self, files: dict[str, Stamp]) -> dict[str, Stamp]:
+    def intact(self, files: dict[str, FileFingerprint]) -> dict[str, FileFingerprint]:
         """The files that are unchanged. Their stamps are renewed, to spare the next check."""
-        held = intact({self.root / name: stamp for name, stamp in files.items()})
+        held = intact(
+            {self.root / name: file_fingerprint for name, file_fingerprint in files.items()}
+        )
         renewed = {name: held[self.root / name] for name in files if self.root / name in held}
         files.update(renewed)
         return renewed
@@ -104,18 +106,24 @@ class Workspace:
         for path in paths:
             self._flushes[path] = self._flusher.submit(flush_to_disk, path)
 
-    def publish(self, drafts: Mapping[str, Draft | None], hidden: Sequence[str] = ()) -> None:
+    def publish(
+        self, drafts: Mapping[str, StagedOutput | None], hidden: Sequence[str] = ()
+    ) -> None:
         """Replace these results together. None withdraws one."""
         results = self.manifest.results
         new = {name: file for d in drafts.values() if d for name, file in d.new.items()}
         self.check_folders(hidden)
-        self._refuse_to_overwrite({name: stamp for name, (_, stamp) in new.items()})
+        self._refuse_to_overwrite(
+            {name: file_fingerprint for name, (_, file_fingerprint) in new.items()}
+        )
         self._finish_flushing(path for path, _ in new.values())
         before = self.own_files()
         for name, draft in drafts.items():
             results.pop(name, None)
             if draft:
-                files = draft.kept | {file: stamp for file, (_, stamp) in draft.new.items()}
+                files = draft.kept | {
+                    file: file_fingerprint for file, (_, file_fingerprint) in draft.new.items()
+                }
                 results[name] = Result(draft.key, dict(sorted(files.items())), draft.details)
         removals = sorted(before - self.own_files())
         moves = {name: self.layout.stored(path) for name, (path, _) in new.items()}
@@ -150,7 +158,7 @@ class Workspace:
                 discard_replaced_files(self.layout)
         self.remove_unused_counts()
 
-    def settle(self, files: dict[str, Stamp]) -> None:
+    def settle(self, files: dict[str, FileFingerprint]) -> None:
         """Bring files that this run wrote in place to the disk, and trust them from then on."""
         fresh = [name for name in files if self.root / name in self._flushes]
         self._finish_flushing(self.root / name for name in fresh)
@@ -175,7 +183,7 @@ class Workspace:
         self.save()
         self._complete_publication(rollback.drafts)
 
-    def _refuse_to_overwrite(self, new: dict[str, Stamp]) -> None:
+    def _refuse_to_overwrite(self, new: dict[str, FileFingerprint]) -> None:
         own = self.own_files()
         taken = {n: new[n] for n in new.keys() - own if (self.root / n).exists()}
         if others := sorted(taken.keys() - self.intact(taken).keys()):
@@ -190,7 +198,7 @@ class Workspace:
         for path in wanted:
             self._flushes.pop(path).result()
 
-    def _vouch_for(self, files: dict[str, Stamp], names: Iterable[str]) -> None:
+    def _vouch_for(self, files: dict[str, FileFingerprint], names: Iterable[str]) -> None:
         for name in names:
             files[name] = replace(files[name], times=times_of((self.root / name).stat()))
 

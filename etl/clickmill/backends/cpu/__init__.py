@@ -1,21 +1,25 @@
 """The CPU backend: Numba kernels, NumPy sorting and pyarrow's codecs."""
 
-from clickmill.backends.cpu.bits import unpack_codes
-from clickmill.backends.cpu.counting import look_up, merge_counts
+from clickmill.backends.cpu.clustering.kmeans import nearest
+from clickmill.backends.cpu.clustering.matrices import hold_matrix, lloyd_pass, load_matrix, matrix
+from clickmill.backends.cpu.clustering.neighbours import (
+    are_crowded,
+    connect,
+    kth_distances,
+    nearest_within,
+)
+from clickmill.backends.cpu.clustering.tiling import tile
+from clickmill.backends.cpu.counting.bit_packing import unpack_codes
+from clickmill.backends.cpu.counting.hash_table import look_up, merge_counts
+from clickmill.backends.cpu.counting.small_batches import block_look_up
 from clickmill.backends.cpu.embeddings import take_rows, update_rows
-from clickmill.backends.cpu.encoding import block_look_up
-from clickmill.backends.cpu.formatting import format_hashes, format_lines
-from clickmill.backends.cpu.framing import join_lines
-from clickmill.backends.cpu.kmeans import nearest
-from clickmill.backends.cpu.matrices import hold_matrix, lloyd_pass, load_matrix, matrix
-from clickmill.backends.cpu.neighbours import are_crowded, connect, kth_distances, nearest_within
-from clickmill.backends.cpu.parquet import encode_column, parquet_footer, write_parquet
-from clickmill.backends.cpu.prefixes import longest_prefix
-from clickmill.backends.cpu.row_groups import (
+from clickmill.backends.cpu.parquet.prefixes import longest_prefix
+from clickmill.backends.cpu.parquet.row_groups import (
     read_parquet,
     starts_with_dictionary_of_hashes,
     take_cells,
 )
+from clickmill.backends.cpu.parquet.writer import encode_column, parquet_footer, write_parquet
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
 from clickmill.backends.cpu.steps import (
     codes_to_host,
@@ -28,8 +32,9 @@ from clickmill.backends.cpu.steps import (
     take_codes,
     working,
 )
-from clickmill.backends.cpu.text import parse_hashes, parse_lines
-from clickmill.backends.cpu.tiling import tile
+from clickmill.backends.cpu.text.formatting import format_hashes, format_lines
+from clickmill.backends.cpu.text.framing import join_lines
+from clickmill.backends.cpu.text.parser import parse_hashes, parse_lines
 
 __all__ = [
     "are_crowded",

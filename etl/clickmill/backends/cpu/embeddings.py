@@ -3,10 +3,10 @@
 import numpy as np
 from numpy import uint64
 
-from clickmill.backends.cpu.counting import distinct
+from clickmill.arrays import Array
+from clickmill.backends.cpu.counting.hash_table import distinct
 from clickmill.backends.cpu.intrinsics import prefetch_range
 from clickmill.backends.cpu.jit import INT, kernel, reads, writes
-from clickmill.schema import Array
 
 PREFETCH_ROWS, PREFETCH_READS = 8, 32
 

@@ -79,7 +79,8 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 def _kernel_folder() -> Path | None:
     # Numba notices a change to a kernel's own file, but not to the helpers that it inlines.
     package = Path(__file__).parent
-    sources = [*sorted(package.glob("*.py")), package.parent.parent / "schema.py"]
+    constants = "../tiles.py", "../parquet_chunks.py", "../../arrays.py", "../../schema.py"
+    sources = [*sorted(package.rglob("*.py")), *(package / name for name in constants)]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     digest.update(f"{numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
     return cache_folder(digest.hexdigest()[:16], os.environ.get("NUMBA_CACHE_DIR"))

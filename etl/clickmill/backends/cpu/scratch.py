@@ -5,7 +5,8 @@ import threading
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clickmill.schema import Array, Block, Schema
+from clickmill.arrays import Array, Block
+from clickmill.schema import Schema
 
 _arrays = threading.local()
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from clickmill.arrays import Block, Codes, SeenCounts
 from clickmill.backends import text
-from clickmill.backends.cpu import bits
-from clickmill.backends.cpu.counting import code_column
-from clickmill.backends.cpu.pairs import pair_sums
-from clickmill.backends.cpu.text import HostLineParser
+from clickmill.backends.cpu.counting import bit_packing
+from clickmill.backends.cpu.counting.cross_products import pair_sums
+from clickmill.backends.cpu.counting.hash_table import code_column
+from clickmill.backends.cpu.text.parser import HostLineParser
 from clickmill.backends.steps import CodedColumn, CountedPart, Position, RefusedLine
-from clickmill.schema import Block, Codes, LineRules, Schema, SeenCounts
+from clickmill.schema import LineRules, Schema
 
 
 def working() -> nullcontext[None]:
@@ -49,7 +50,7 @@ def _coded_columns(block: Block, first_rows: bool) -> Iterator[CodedColumn]:
     for keys, missing in zip(block.keys, block.missing, strict=True):
         (counts, codes), first_null = code_column(keys, missing, block.labels), len(block)
         if first_rows:
-            firsts = bits.first_rows(codes, len(counts) + 1)
+            firsts = bit_packing.first_rows(codes, len(counts) + 1)
             counts, first_null = SeenCounts(**vars(counts), firsts=firsts[:-1]), int(firsts[-1])
         yield CodedColumn(counts, codes, first_null)
     if block.labelled:

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from clickmill.arrays import Array, Block, Codes
 from clickmill.backends import text
-from clickmill.backends.cpu import row_groups
-from clickmill.backends.cpu.matrices import TiledMatrix
-from clickmill.backends.cpu.parquet import Page
+from clickmill.backends.cpu.clustering.matrices import TiledMatrix
+from clickmill.backends.cpu.parquet import row_groups
+from clickmill.backends.cpu.parquet.writer import Page
 from clickmill.backends.gpu import counting, parquet_in, parquet_out
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.devices import open_device, reporting_failures
@@ -36,7 +37,7 @@ from clickmill.backends.steps import (
     RowGroups,
 )
 from clickmill.errors import ResourceError
-from clickmill.schema import Array, Block, Codes, LineRules, Schema
+from clickmill.schema import LineRules, Schema
 
 LABEL_BYTES = 4
 FREEING_SECONDS = 10
@@ -192,8 +193,8 @@ class GpuBackend:
             return matrix
         return DeviceMatrix(self.device, self.device.upload(matrix.tiles.values), matrix.rows)
 
-    def lloyd_pass(self, centres: Array, grid: Array) -> DeviceLloydPass:
-        return DeviceLloydPass(self.device, centres, grid)
+    def lloyd_pass(self, centers: Array, grid: Array) -> DeviceLloydPass:
+        return DeviceLloydPass(self.device, centers, grid)
 
     def _held_array(
         self, shape: tuple[int, ...], dtype: DTypeLike, extra_bytes: int = 0

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clickmill.arrays import Codes, Counts, SeenCounts
+from clickmill.backends.gpu.cross_products import pair_sums
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.packing import UNCHANGED, Packer
-from clickmill.backends.gpu.pairs import pair_sums
 from clickmill.backends.gpu.rows import WORD_BITS, DeviceCodes, DeviceRows
 from clickmill.backends.gpu.source import prepare_source
 from clickmill.backends.steps import CodedColumn, CountedPart
-from clickmill.schema import Codes, Counts, Schema, SeenCounts
+from clickmill.schema import Schema
 
 ENTRIES_PER_ROW = 3
 """The table has at least this many. A full part has about 1.5 distinct values for each row."""

@@ -7,8 +7,8 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike
 
+from clickmill.arrays import Array
 from clickmill.backends.gpu.device import Device, DeviceArray
-from clickmill.schema import Array
 
 BLOCK_THREADS, MAX_BLOCKS = 256, 1 << 16
 

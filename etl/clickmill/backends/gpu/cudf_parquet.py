@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from clickmill.backends.gpu.device import Device
 from clickmill.backends.gpu.parquet_in import Decoded
-from clickmill.backends.steps import UnusualChunkError
+from clickmill.backends.steps import UnsupportedEncodingError
 
 _CUDF_ERRORS = RuntimeError, ValueError, TypeError, IndexError, ArithmeticError
 """What pylibcudf makes of C++ exceptions, a lack of memory aside."""
@@ -32,7 +32,7 @@ def decode(device: Device, path: Path, groups: range, names: Sequence[str]) -> l
         table = plc.io.parquet.read_parquet(options, stream=stream)
     except _CUDF_ERRORS as error:  # Damage, which pyarrow words better, or a rare codec.
         logging.getLogger(__name__).info("cuDF left %s to pyarrow: %s", path, error)
-        raise UnusualChunkError from None
+        raise UnsupportedEncodingError from None
     columns = dict(zip(table.column_names(False), table.columns, strict=True))
     return [_decoded(columns[name], stream) for name in names]
 
@@ -42,7 +42,7 @@ def _decoded(column: plc.Column, stream: Any) -> Decoded:
     if column.type().id() in (plc.TypeId.INT32, plc.TypeId.UINT32):
         return Decoded(_as_array(column, np.uint32), nulls)
     if column.type().id() != plc.TypeId.STRING:
-        raise UnusualChunkError
+        raise UnsupportedEncodingError
     keys = plc.strings.convert.convert_integers.hex_to_integers(
         column, plc.DataType(plc.TypeId.UINT32), stream=stream
     )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from cuml.cluster import DBSCAN
 
-from clickmill.schema import Array
+from clickmill.arrays import Array
 
 BATCH_SHARE = 0.25
 """This share of the memory limit is for distances. Left alone, cuML misses RMM's pool."""

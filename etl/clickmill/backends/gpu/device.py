@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clickmill.schema import Array
+from clickmill.arrays import Array
 
 DeviceArray = Any
 """A CuPy array, or in the host build a NumPy array."""

@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from clickmill.arrays import Array
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.environment import ON_HOST, visible_ids
 from clickmill.backends.gpu.source import kernel_file
 from clickmill.caches import cache_folder
 from clickmill.errors import ResourceError
-from clickmill.schema import Array
 
 MEMORY_BYTES = 8_000_000_000
 """The size that the pretended GPU reports."""

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from clickmill.backends.cpu.matrices import TiledMatrix
+from clickmill.arrays import Array
+from clickmill.backends.cpu.clustering.matrices import TiledMatrix
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.source import kmeans_source
 from clickmill.backends.matrices import Matrix
-from clickmill.schema import TILE_ROWS, Array, Tiles
+from clickmill.backends.tiles import TILE_ROWS, Tiles
 
 NULL = 0
 ROWS_PER_THREAD = 4
@@ -43,12 +44,12 @@ class DeviceMatrix:
         self.launch("take_rows", taken.size, self.values, wanted, len(indices), taken)
         return self.device.download(taken)
 
-    def nearest(self, centres: Array) -> "_Nearest":
-        xp, near = self.device.xp, self.device.upload(centres.astype(np.float32))
+    def nearest(self, centers: Array) -> "_Nearest":
+        xp, near = self.device.xp, self.device.upload(centers.astype(np.float32))
         labels, squares = xp.empty(self.rows, np.int32), xp.empty(self.rows, np.float32)
-        arguments = self.values, self.rows, near, len(centres), labels, squares
+        arguments = self.values, self.rows, near, len(centers), labels, squares
         self.launch("find_nearest", -(-self.rows // ROWS_PER_THREAD), *arguments)
-        return _Nearest(self, len(centres), labels, squares)
+        return _Nearest(self, len(centers), labels, squares)
 
     def seeding(self, weights: Array) -> "_Seeding":
         return _Seeding(self, weights)
@@ -89,9 +90,9 @@ class _Assignment:
 class DeviceLloydPass:
     """Nothing waits for the device until the sums are asked for."""
 
-    def __init__(self, device: Device, centres: Array, grid: Array) -> None:
-        self._device, self._shape = device, (len(centres), centres.shape[1] + 1)
-        self._centres = device.upload(centres.astype(np.float32))
+    def __init__(self, device: Device, centers: Array, grid: Array) -> None:
+        self._device, self._shape = device, (len(centers), centers.shape[1] + 1)
+        self._centers = device.upload(centers.astype(np.float32))
         self._grid = device.upload(grid.astype(np.float64))
         self._sums = device.xp.zeros(self._shape, np.int64)
 
@@ -112,9 +113,9 @@ class DeviceLloydPass:
 
     def _launch(self, matrix: Matrix, labels: DeviceArray, sums: DeviceArray) -> None:
         assert isinstance(matrix, DeviceMatrix)
-        centres = self._centres, len(self._centres), self._grid
+        centers = self._centers, len(self._centers), self._grid
         items = -(-matrix.rows // ROWS_PER_THREAD)
-        matrix.launch("lloyd_pass", items, matrix.values, matrix.rows, *centres, labels, sums)
+        matrix.launch("lloyd_pass", items, matrix.values, matrix.rows, *centers, labels, sums)
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,7 @@ class _Seeding:
     def __init__(self, matrix: DeviceMatrix, weights: Array) -> None:
         padded = np.zeros(len(matrix.values) * TILE_ROWS, np.float32)
         padded[: matrix.rows] = weights
-        self._matrix, self._has_centre = matrix, False
+        self._matrix, self._has_center = matrix, False
         self._weights = self._costs = matrix.device.upload(padded)
         self._tile_costs = matrix.sum_runs(self._costs, TILE_ROWS)
 
@@ -173,10 +174,10 @@ class _Seeding:
     def add_best(self, candidates: Array) -> int:
         matrix, size, count = self._matrix, len(self._weights), len(candidates)
         costs = matrix.device.xp.empty((count, size), np.float32)
-        state = matrix.values, size, self._weights, self._costs if self._has_centre else NULL
+        state = matrix.values, size, self._weights, self._costs if self._has_center else NULL
         rows = matrix.device.upload(candidates.astype(np.int64))
         matrix.launch("try_candidates", costs.size, *state, rows, count, costs)
         tile_costs = matrix.sum_runs(costs, TILE_ROWS).reshape(count, -1)
         best = int(tile_costs.sum(axis=1).argmin())
-        self._costs, self._tile_costs, self._has_centre = costs[best], tile_costs[best], True
+        self._costs, self._tile_costs, self._has_center = costs[best], tile_costs[best], True
         return int(candidates[best])

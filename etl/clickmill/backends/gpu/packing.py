@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.rows import WORD_BITS, WORD_BYTES
 from clickmill.backends.gpu.source import prepare_source
-from clickmill.schema import Array
 
 UNCHANGED = 0
 """Given in place of a table's address, this leaves the codes as they are."""

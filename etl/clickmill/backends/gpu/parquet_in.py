@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from clickmill.backends.cpu.spellings import HASH_DIGITS
+from clickmill.arrays import DENSE_ZERO_KEY
+from clickmill.backends.cpu.text.cells import HASH_DIGITS
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.rows import DeviceRows
-from clickmill.backends.steps import RowGroups, UnusualChunkError
-from clickmill.schema import DENSE_ZERO_KEY, LABEL_ROLE, Schema
+from clickmill.backends.steps import RowGroups, UnsupportedEncodingError
+from clickmill.schema import LABEL_ROLE, Schema
 
 MAX_PARTS = 2
 """cuDF decodes whole row groups, and a task has room for those of this many parts."""
@@ -45,12 +46,12 @@ def decode_rows(
         columns = decode(device, stored.path, stored.groups, [stored.names[role] for role in some])
         for role, column in zip(some, columns, strict=True):
             if len(column.words) != size:
-                raise UnusualChunkError
+                raise UnsupportedEncodingError
             _store(column, role, schema, rows, doubts)
         device.wait()  # cuDF's memory may be freed only once the copies from it are done.
         del columns, column
     if len(device.xp.flatnonzero(doubts)):
-        raise UnusualChunkError
+        raise UnsupportedEncodingError
     return rows
 
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from clickmill.backends.cpu import parquet
-from clickmill.backends.cpu.parquet import PAGE_ROWS
+from clickmill.arrays import Array, Codes
+from clickmill.backends.cpu.parquet import writer
+from clickmill.backends.cpu.parquet.writer import PAGE_ROWS
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.packing import UNCHANGED, Packer
 from clickmill.backends.gpu.rows import WORD_BITS, WORD_BYTES, DeviceCodes
 from clickmill.backends.steps import OutputColumn
-from clickmill.schema import Array, Codes, Schema
+from clickmill.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ def write_parquet(
     schema: Schema,
     outputs: Sequence[OutputColumn],
     metadata: Mapping[str, str],
-    map_pages: Callable[..., list[parquet.Page]],
+    map_pages: Callable[..., list[writer.Page]],
 ) -> Iterator[Any]:
     """`map_pages` does what `list(map(...))` does, perhaps on several threads."""
     rows, packer = codes[0].rows, Packer(device)
-    dictionaries, tables = zip(*(parquet.dictionary_of(o.values) for o in outputs), strict=True)
+    dictionaries, tables = zip(*(writer.dictionary_of(o.values) for o in outputs), strict=True)
     sources, pages = [], []
     for output, dictionary, table in zip(
         outputs, dictionaries, packer.upload_tables(tables), strict=True
@@ -50,14 +51,14 @@ def write_parquet(
         width = Codes.width_for(len(dictionary))
         pages.append(list(_add_pages(device, packer, source, levels, rows, table, width)))
     batches = _batches(device, packer.run(), list(itertools.chain(*pages)))
-    compressed = (page for batch in batches for page in map_pages(parquet.data_page, *batch))
+    compressed = (page for batch in batches for page in map_pages(writer.data_page, *batch))
 
-    def chunks() -> Iterator[parquet.Chunk]:
+    def chunks() -> Iterator[writer.Chunk]:
         for dictionary, source, own in zip(dictionaries, sources, pages, strict=True):
             data_pages = list(itertools.islice(compressed, len(own)))
-            yield parquet.column_chunk(dictionary, data_pages, rows, rows - source.rows)
+            yield writer.column_chunk(dictionary, data_pages, rows, rows - source.rows)
 
-    return parquet.parquet_file(outputs, chunks(), metadata)
+    return writer.parquet_file(outputs, chunks(), metadata)
 
 
 def _without_nulls(device: Device, codes: DeviceCodes, values: int) -> tuple[DeviceCodes, Array]:
@@ -89,8 +90,8 @@ def _add_pages(
         if levels is not None:
             own_levels = levels[first // 8 : (first + PAGE_ROWS) // 8]
             filled = int(np.bitwise_count(own_levels).sum())
-        prefix = parquet.page_prefix(own_levels, filled, width)
-        size = parquet.packed_size(filled, width)
+        prefix = writer.page_prefix(own_levels, filled, width)
+        size = writer.packed_size(filled, width)
         packer.pad_to(packer.words, len(prefix))
         first_word = packer.add(address, source.width, done, filled, table, width)
         packer.pad_to(first_word, size)

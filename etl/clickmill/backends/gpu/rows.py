@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clickmill.arrays import Block, Codes
 from clickmill.backends.gpu.device import Device, DeviceArray
-from clickmill.schema import Block, Codes, Schema
+from clickmill.schema import Schema
 
 WORD_BYTES, WORD_BITS = 4, 32
 

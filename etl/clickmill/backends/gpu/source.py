@@ -3,7 +3,8 @@
 from functools import cache
 from importlib.resources import files
 
-from clickmill import schema
+from clickmill import arrays, schema
+from clickmill.backends.tiles import TILE_ROWS
 
 SPAN_BYTES = 16
 """The bytes of text in which one thread looks for newlines."""
@@ -22,10 +23,10 @@ _CONSTANTS = {
     "LABEL_ROLE": schema.LABEL_ROLE,
     "IGNORED_ROLE": schema.IGNORED_ROLE,
     "BLANK_ROLE": schema.BLANK_ROLE,
-    "DENSE_ZERO_KEY": schema.DENSE_ZERO_KEY,
-    "KEY_SPACE": schema.KEY_SPACE,
+    "DENSE_ZERO_KEY": arrays.DENSE_ZERO_KEY,
+    "KEY_SPACE": arrays.KEY_SPACE,
     "MAX_LINE_BYTES": schema.MAX_LINE_BYTES,
-    "TILE_ROWS": schema.TILE_ROWS,
+    "TILE_ROWS": TILE_ROWS,
 }
 
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.backends.gpu import source
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.rows import DeviceRows
 from clickmill.backends.gpu.source import SPAN_BYTES, prepare_source
-from clickmill.schema import Array, LineRules, Schema
+from clickmill.schema import LineRules, Schema
 
 
 @dataclass

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from clickmill.errors import UsageError
-from clickmill.runtime.slurm.place import PLACE_VARIABLE
+from clickmill.runtime.slurm.rank_info import PLACE_VARIABLE
 
 WARNING_SECONDS = 30
 """Slurm may send the signal up to a minute sooner."""
-MOST_REQUEUES = 100
+MAX_REQUEUES = 100
 ENDING = "clickmill ended with status"
 
 _SHORT_NAMES = {
@@ -60,7 +60,7 @@ finish "$status"
 
 _SAY_STATUS = f'''  echo "{ENDING} $1${{out_of_time:+, out of time}}" >&2'''
 _REQUEUE = f"""\
-  if [[ $out_of_time && $1 == 75 && ${{SLURM_RESTART_COUNT:-0}} -lt {MOST_REQUEUES} ]]; then
+  if [[ $out_of_time && $1 == 75 && ${{SLURM_RESTART_COUNT:-0}} -lt {MAX_REQUEUES} ]]; then
     scontrol requeue "$SLURM_JOB_ID"
   fi"""
 

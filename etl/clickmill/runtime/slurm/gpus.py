@@ -6,7 +6,7 @@ import re
 
 from clickmill.backends.gpu.environment import visible_ids
 from clickmill.errors import ResourceError
-from clickmill.runtime.slurm.place import Place
+from clickmill.runtime.slurm.rank_info import Place
 
 
 def own_gpus(place: Place) -> slice:

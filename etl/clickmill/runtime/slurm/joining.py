@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from clickmill.errors import ResourceError
-from clickmill.runtime.external import workers_of
+from clickmill.runtime.executors.external import workers_of
 from clickmill.runtime.progress import Progress
-from clickmill.runtime.slurm.crew import rank_mark
-from clickmill.runtime.slurm.meeting import Arrival, Meeting
+from clickmill.runtime.slurm.node_workers import rank_mark
+from clickmill.runtime.slurm.rendezvous import Arrival, Meeting
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from clickmill.errors import ResourceError
 from clickmill.runtime import trust
-from clickmill.runtime.local import LOOPBACK
-from clickmill.runtime.slurm.meeting import Meeting
+from clickmill.runtime.executors.local import LOOPBACK
+from clickmill.runtime.slurm.rendezvous import Meeting
 from clickmill.runtime.tls import Credentials
 
 KNOCK_SECONDS = 3

@@ -17,10 +17,10 @@ from pathlib import Path
 
 import msgspec
 
-from clickmill.runtime import local
-from clickmill.runtime.cuda import prepare_ucx
-from clickmill.runtime.slurm.meeting import BEAT_SECONDS, Invitation, Meeting
+from clickmill.runtime.executors import local
+from clickmill.runtime.executors.cuda import prepare_ucx
 from clickmill.runtime.slurm.network import tls_options
+from clickmill.runtime.slurm.rendezvous import BEAT_SECONDS, Invitation, Meeting
 
 CLIENT_NAME = "clickmill"
 INVITATION = "scheduler"

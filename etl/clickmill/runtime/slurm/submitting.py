@@ -15,7 +15,7 @@ FAILED, STOPPED, SIGNALLED = 1, 75, 128
 FOLLOW_SECONDS = 0.25
 FIRST_ASK_SECONDS, LAST_ASK_SECONDS = 1.0, 15.0
 """A controller serves a whole site, so it is asked less and less often."""
-MOST_SILENCES = 40
+MAX_SILENCES = 40
 
 _STOPPED_STATES = "CANCELLED", "TIMEOUT", "PREEMPTED", "DEADLINE"
 _ENDED_STATES = *_STOPPED_STATES, "COMPLETED", "FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"
@@ -74,7 +74,7 @@ def follow(job: Job) -> int:
     while True:
         facts = describe(job)
         silences = 0 if facts else silences + 1
-        if silences > MOST_SILENCES:
+        if silences > MAX_SILENCES:
             raise ResourceError(f"Slurm no longer answers about job {job.id}.\nSee its log.")
         for name, stream in ("StdOut", sys.stdout.buffer), ("StdErr", sys.stderr.buffer):
             if facts and name in facts:

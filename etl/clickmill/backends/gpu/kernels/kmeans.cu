@@ -2,12 +2,12 @@
 // keep its rows in registers.
 //
 // Rows lie in tiles of TILE_ROWS, each tile column by column. A thread takes a group of four rows,
-// so each centre is read once for four. `centres` is shaped (k, COLUMNS).
+// so each center is read once for four. `centers` is shaped (k, COLUMNS).
 
 const int GROUPS_PER_TILE = TILE_ROWS / 4;
-const int STRIDE = (COLUMNS + 3) / 4 * 4;  // Centres in shared memory are padded for vector loads.
-const int SHARED_BYTES = 46000, CENTRE_BYTES = 4 * STRIDE + 8 * (COLUMNS + 1);
-const int MAX_SHARED_CENTRES = SHARED_BYTES / CENTRE_BYTES < 256 ? SHARED_BYTES / CENTRE_BYTES : 256;
+const int STRIDE = (COLUMNS + 3) / 4 * 4;  // Centers in shared memory are padded for vector loads.
+const int SHARED_BYTES = 46000, CENTER_BYTES = 4 * STRIDE + 8 * (COLUMNS + 1);
+const int MAX_SHARED_CENTERS = SHARED_BYTES / CENTER_BYTES < 256 ? SHARED_BYTES / CENTER_BYTES : 256;
 
 struct Group {
     float x[4][COLUMNS], least[4];
@@ -23,33 +23,33 @@ __device__ inline void load_group(const float* tiles, i64 index, Group& group) {
     }
 }
 
-// Of centres that are equally near, the first wins.
-__device__ inline void find_best(const float* centres, int stride, int k, Group& group) {
+// Of centers that are equally near, the first wins.
+__device__ inline void find_best(const float* centers, int stride, int k, Group& group) {
 #pragma unroll
     for (int r = 0; r < 4; r++) group.least[r] = 3e38f, group.best[r] = 0;
-    for (int centre = 0; centre < k; centre++) {
+    for (int center = 0; center < k; center++) {
         float distance[4] = {0, 0, 0, 0};
 #pragma unroll
         for (int d = 0; d < COLUMNS; d++)
 #pragma unroll
             for (int r = 0; r < 4; r++) {
-                float difference = group.x[r][d] - centres[centre * stride + d];
+                float difference = group.x[r][d] - centers[center * stride + d];
                 distance[r] += difference * difference;
             }
 #pragma unroll
         for (int r = 0; r < 4; r++)
-            if (distance[r] < group.least[r]) group.least[r] = distance[r], group.best[r] = centre;
+            if (distance[r] < group.least[r]) group.least[r] = distance[r], group.best[r] = center;
     }
 }
 
 // Only rows that change cluster touch the sums, which are integers, so the order of the threads
 // does not show. Without `labels`, every row counts as new.
-__device__ inline void assign_rows(const float* tiles, i64 rows, const float* centres, int stride, int k,
+__device__ inline void assign_rows(const float* tiles, i64 rows, const float* centers, int stride, int k,
                                    const double* grid, int* labels, u64* sums) {
     FOR_EACH(index, (rows + 3) / 4) {
         Group group;
         load_group(tiles, index, group);
-        find_best(centres, stride, k, group);
+        find_best(centers, stride, k, group);
 #pragma unroll
         for (int r = 0; r < 4; r++) {
             i64 row = 4 * index + r;
@@ -70,14 +70,14 @@ __device__ inline void assign_rows(const float* tiles, i64 rows, const float* ce
 
 // One Lloyd pass. `grid` has each column's origin and then its steps per unit. `sums` is shaped
 // (k, COLUMNS + 1), and its last column is each cluster's size.
-KERNEL lloyd_pass(const float* tiles, i64 rows, const float* centres, i64 k, const double* grid, int* labels, u64* sums) {
-    __shared__ float near[MAX_SHARED_CENTRES * STRIDE];
-    __shared__ u64 changes[MAX_SHARED_CENTRES * (COLUMNS + 1)];
-    if (k > MAX_SHARED_CENTRES) {
-        assign_rows(tiles, rows, centres, COLUMNS, k, grid, labels, sums);
+KERNEL lloyd_pass(const float* tiles, i64 rows, const float* centers, i64 k, const double* grid, int* labels, u64* sums) {
+    __shared__ float near[MAX_SHARED_CENTERS * STRIDE];
+    __shared__ u64 changes[MAX_SHARED_CENTERS * (COLUMNS + 1)];
+    if (k > MAX_SHARED_CENTERS) {
+        assign_rows(tiles, rows, centers, COLUMNS, k, grid, labels, sums);
         return;
     }
-    FOR_EACH_IN_BLOCK(i, k * COLUMNS) near[i / COLUMNS * STRIDE + i % COLUMNS] = centres[i];
+    FOR_EACH_IN_BLOCK(i, k * COLUMNS) near[i / COLUMNS * STRIDE + i % COLUMNS] = centers[i];
     FOR_EACH_IN_BLOCK(i, k * (COLUMNS + 1)) changes[i] = 0;
     __syncthreads();
     assign_rows(tiles, rows, near, STRIDE, k, grid, labels, changes);
@@ -85,11 +85,11 @@ KERNEL lloyd_pass(const float* tiles, i64 rows, const float* centres, i64 k, con
     FOR_EACH_IN_BLOCK(i, k * (COLUMNS + 1)) if (changes[i]) atomicAdd(sums + i, changes[i]);
 }
 
-KERNEL find_nearest(const float* tiles, i64 rows, const float* centres, i64 k, int* labels, float* squares) {
+KERNEL find_nearest(const float* tiles, i64 rows, const float* centers, i64 k, int* labels, float* squares) {
     FOR_EACH(index, (rows + 3) / 4) {
         Group group;
         load_group(tiles, index, group);
-        find_best(centres, COLUMNS, k, group);
+        find_best(centers, COLUMNS, k, group);
 #pragma unroll
         for (int r = 0; r < 4; r++)
             if (4 * index + r < rows) labels[4 * index + r] = group.best[r], squares[4 * index + r] = group.least[r];
@@ -128,17 +128,17 @@ KERNEL take_rows(const float* tiles, const i64* numbers, i64 count, float* taken
     }
 }
 
-// For k-means++: what each row would cost if each candidate became a centre. `size` counts the rows
+// For k-means++: what each row would cost if each candidate became a center. `size` counts the rows
 // that fill the last tile too, whose weights are 0. `costs` is shaped (candidates, size).
 KERNEL try_candidates(const float* tiles, i64 size, const float* weights, const float* current, const i64* candidates,
                       i64 count, float* costs) {
     FOR_EACH(i, count * size) {
         i64 row = i % size, candidate = candidates[i / size];
         const float* x = tiles + row / TILE_ROWS * COLUMNS * TILE_ROWS + row % TILE_ROWS;
-        const float* centre = tiles + candidate / TILE_ROWS * COLUMNS * TILE_ROWS + candidate % TILE_ROWS;
+        const float* center = tiles + candidate / TILE_ROWS * COLUMNS * TILE_ROWS + candidate % TILE_ROWS;
         float distance = 0;
         for (int d = 0; d < COLUMNS; d++) {
-            float difference = x[d * TILE_ROWS] - centre[d * TILE_ROWS];
+            float difference = x[d * TILE_ROWS] - center[d * TILE_ROWS];
             distance += difference * difference;
         }
         float cost = distance * weights[row];

@@ -1,1 +1,0 @@
-"""Brings raw days from the Hub or a mirror, and lets only checked files land."""

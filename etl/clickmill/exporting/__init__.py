@@ -1,1 +1,0 @@
-"""Prepared rows in the files that other trainers read."""

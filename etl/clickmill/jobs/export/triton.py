@@ -1,0 +1,105 @@
+"""`export --format triton`: a model repository, for sites that run Triton itself."""
+
+from pathlib import Path
+
+from clickmill.errors import require_extra
+from clickmill.jobs.destination import Destination
+from clickmill.jobs.export.result import ExportResult
+from clickmill.jobs.requirements import check_disk
+from clickmill.jobs.session import Session
+from clickmill.models.settings import MODEL_NAME
+from clickmill.models.stored import EMBEDDINGS, Model
+from clickmill.models.versions import VERSION, find_model
+from clickmill.storage.documents import digest
+from clickmill.storage.files import write_file
+from clickmill.units import format_bytes
+from clickmill.workspace.layout import MODELS
+
+FORMAT = 1
+MAX_BATCH_ROWS = 10_000
+MAX_GPU_CELLS = 2**31 - 1
+"""In many releases, ONNX Runtime's Gather on a GPU overflows beyond this many values."""
+
+_CONFIG = """\
+name: "{name}"
+platform: "onnxruntime_onnx"
+max_batch_size: {rows}
+dynamic_batching {{}}
+input [
+{inputs}
+]
+output [
+  {{ name: "score" data_type: TYPE_FP32 dims: [1] reshape {{ shape: [] }} }}
+]
+"""
+_ON_THE_CPU = "instance_group [{ kind: KIND_CPU }]\n"
+
+
+def run_triton_export(session: Session) -> ExportResult:
+    require_extra("serve", "onnx")
+    from clickmill.models.onnx_graph import whole_graph
+
+    model = find_model(session.layout.root / MODELS, session.options["model"]).check()
+    name, version = _named(model)
+    destination = Destination(session.workspace, session.options["out"], "export")
+    names = f"{name}/config.pbtxt", f"{name}/{version}/model.onnx", f"{name}/{version}/{EMBEDDINGS}"
+    is_too_large = model.embeddings.size > MAX_GPU_CELLS
+    # Without an instance group, Triton puts the whole matrix on each GPU.
+    placement = [_ON_THE_CPU] if is_too_large else []
+    key = digest(FORMAT, model.identity, names, *placement)
+    reused = session.workspace.current(destination.result, key) is not None
+    destination.check_free(names)
+    with session.job("export"):
+        if not reused:
+            drafts = [destination.drafts(key) / Path(each).name for each in names]
+            check_disk(
+                "export", drafts[0], model.embeddings.nbytes, "Make room, or name another disk."
+            )
+            file_fingerprints = [
+                write_file(drafts[0], map(str.encode, [_config(model, name), *placement])),
+                write_file(drafts[1], [whole_graph(model).SerializeToString()]),
+                model.copy_file(EMBEDDINGS, drafts[2]),
+            ]
+            model.check_unchanged()
+            destination.publish(
+                key, dict(zip(names, zip(drafts, file_fingerprints, strict=True), strict=True))
+            )
+        destination.clear()
+    if is_too_large:
+        session.progress.say(
+            f"config.pbtxt keeps the model on the CPU: its {format_bytes(model.embeddings.nbytes)} "
+            "of embeddings are more than some releases of Triton can index on a GPU."
+        )
+    return ExportResult(
+        rows=model.shape.matrix[0],
+        days=(),
+        format="triton",
+        recipe=model.fit.recipe,
+        folder=destination.folder,
+        files=tuple(destination.folder / each for each in names),
+        split="none",
+        split_rows={},
+        shuffle=False,
+        seed=0,
+        synthetic=model.card.synthetic,
+        reused=reused,
+        seconds=session.seconds["export"],
+    )
+
+
+def _named(model: Model) -> tuple[str, str]:
+    """A version that was copied elsewhere has neither."""
+    name, version = model.folder.parent.name, model.folder.name
+    is_named = MODEL_NAME.fullmatch(name) and VERSION.fullmatch(version)
+    return (name, version) if is_named else (model.card.settings.model, "1")
+
+
+def _config(model: Model, name: str) -> str:
+    inputs = model.shape.inputs
+    kinds = ("dense", "FP32", len(inputs.dense)), ("sparse", "INT32", len(inputs.sparse))
+    lines = [
+        f'  {{ name: "{n}" data_type: TYPE_{kind} dims: [{size}] }}'
+        for n, kind, size in kinds
+        if size
+    ]
+    return _CONFIG.format(name=name, rows=MAX_BATCH_ROWS, inputs=",\n".join(lines))

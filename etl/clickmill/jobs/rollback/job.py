@@ -1,0 +1,63 @@
+"""`rollback` makes an earlier version of a model the live one."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from clickmill.errors import UsageError, WorkspaceError, require_extra
+from clickmill.jobs.rollback.result import RollbackResult
+from clickmill.jobs.serve.job import WRITE_SECONDS
+from clickmill.models import versions
+from clickmill.models.hard_links import replace_hard_links
+from clickmill.models.stored import Model
+from clickmill.runtime.progress import Progress
+from clickmill.workspace.layout import MODELS
+
+
+def run_rollback(root: Path, options: Mapping[str, Any]) -> RollbackResult:
+    began, name = time.monotonic(), options["model"]
+    if name not in versions.names_in(root / MODELS):
+        raise versions.unknown_model(root / MODELS, name)
+    folder = root / MODELS / name
+    target, store = options.get("to"), options.get("store")
+    if target is None:
+        standing = reversed(versions.standing_versions(folder))
+        usable = (number for number in standing if not _hindrance(folder / str(number), store))
+        _, target = next(usable, None), next(usable, None)
+        if target is None:
+            raise UsageError(
+                f"{name} has no earlier version that can be served.\n"
+                "Name one with --to to learn why, or train another."
+            )
+    elif hindrance := _hindrance(folder / str(target), store):
+        raise hindrance
+    replace_hard_links(root / MODELS, Progress(quiet=True).warn)
+    newer = [number for number in versions.versions_of(folder) if number > target]
+    versions.set_withdrawn(folder, {*versions.withdrawn_versions(folder), *newer} - {target})
+    return RollbackResult(
+        name=name,
+        version=target,
+        path=folder / str(target),
+        withdrawn=tuple(newer),
+        reused=False,
+        seconds=time.monotonic() - began,
+    )
+
+
+def _hindrance(folder: Path, url: str | None) -> WorkspaceError | None:
+    """Why a server would skip this version. With a store, it needs no file of embeddings."""
+    try:
+        model = Model(folder).check(with_embeddings=not url)
+    except WorkspaceError as error:
+        return error
+    if not url:
+        return None
+    require_extra("serve", "redis")
+    from clickmill.serving.store import Layout, Store
+
+    with closing(Store(url, WRITE_SECONDS)) as store:
+        remedy = f"Run `clickmill publish --model {folder.parent.name}/{folder.name}` first."
+        lack = WorkspaceError(f"The store at {store.name} does not hold that version.\n{remedy}")
+        return None if store.holds(Layout(model)) else lack

@@ -1,0 +1,11 @@
+"""The task that computes the statistics of one column."""
+
+from collections.abc import Sequence
+
+from clickmill.jobs.stats.columns import describe_column
+from clickmill.jobs.stats.days import DayFacts
+from clickmill.workspace.journal import TaskResult
+
+
+def describe(column: str, days: Sequence[DayFacts], fractional: bool) -> TaskResult:
+    return TaskResult(details=describe_column(column, days, fractional=fractional))

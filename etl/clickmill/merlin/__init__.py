@@ -1,1 +1,0 @@
-"""The NVTabular engine: its own environment, the script that runs there, and what they exchange."""

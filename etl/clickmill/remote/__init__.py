@@ -1,1 +1,0 @@
-"""Files on other machines: over HTTP, or through fsspec."""

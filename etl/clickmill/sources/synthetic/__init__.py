@@ -1,1 +1,0 @@
-"""Seeded, Terabyte-shaped days for demos, tests and benchmarks."""
