@@ -125,7 +125,7 @@ def test_shuffle_and_draw_depend_on_the_seed_alone(mill, prepare, out, base, mon
     assert contents(base) == before
     prepare("raw", part_rows=120)
     monkeypatch.setattr(shuffle, "FAN_IN", 2)
-    monkeypatch.setattr(shuffle, "STRETCH_ROWS", 190)
+    monkeypatch.setattr(shuffle, "SPAN_ROWS", 190)
     assert exported(seed=5, shuffle=True) == shuffled
     assert last_log(base).count("shuffle:") >= 3
 
