@@ -1,0 +1,59 @@
+"""Runs the scripts in examples/ as a user would, and checks what they print against the files."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run_example(name, workspace):
+    """Runs one script, and returns each line that it prints as `name: value` in a dict."""
+    command = [sys.executable, EXAMPLES / name, workspace]
+    output = subprocess.check_output(command, text=True)
+    return dict(line.split(": ", 1) for line in output.splitlines() if ": " in line)
+
+
+def raw_rows(workspace, pattern):
+    paths = sorted((workspace / "crit_orig").glob(pattern))
+    return [line.split("\t") for path in paths for line in path.read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def pipeline(tmp_path_factory):
+    workspace = tmp_path_factory.mktemp("examples") / "work"
+    return workspace, run_example("pipeline.py", workspace)
+
+
+def test_pipeline_describes_and_clusters_every_raw_row(pipeline):
+    workspace, printed = pipeline
+    rows = raw_rows(workspace, "day_*")
+    assert int(printed["Clicks"]) == sum(row[0] == "1" for row in rows)
+    assert int(printed["Distinct values of C1"]) == len({row[14] for row in rows} - {""})
+    assert sum(json.loads(printed["Cluster sizes"])) == len(rows) == 15_000
+
+
+def test_transform_gives_the_ids_that_prepare_wrote(pipeline):
+    workspace, _ = pipeline
+    printed = run_example("transform_and_kmeans.py", workspace)
+    day_rows = len(raw_rows(workspace, "day_2"))
+    last_day_ids = pq.read_table(workspace / "crit_parquet")["C1"].to_pylist()[-day_rows:]
+    assert json.loads(printed["First ids of C1"]) == last_day_ids[:5]
+    assert sum(json.loads(printed["Cluster sizes"])) == day_rows
+
+
+@pytest.mark.slow
+def test_predicted_scores_have_the_auc_that_training_reported(pipeline):
+    pytest.importorskip("torch", reason="needs the train extra")
+    from sklearn.metrics import roc_auc_score
+
+    workspace, _ = pipeline
+    printed = run_example("train_and_predict.py", workspace)
+    labels = [int(row[0]) for row in raw_rows(workspace, "day_2")]
+    scores = pq.read_table(workspace / "scores.parquet")["score"].to_numpy()
+    expected = roc_auc_score(labels, scores)
+    assert float(printed["Validation AUC"]) == pytest.approx(expected, abs=1e-3)
