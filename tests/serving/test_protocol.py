@@ -133,8 +133,8 @@ def test_each_fault_is_named_and_harms_no_request_beside_it(server, zoo, prepare
         (tensors(dense[:2], sparse), "as many rows"),
         ({"inputs": tensors(dense, sparse)["inputs"][:1]}, "either lines, or dense and sparse"),
         (lines_request(good) | {"outputs": [{"name": "x"}]}, 'no output "x"'),
-        ("[" * 5000, "no inference request"),
-        (b"\xff", "no inference request"),
+        ("[" * 5000, "not an inference request"),
+        (b"\xff", "not an inference request"),
     ]
     sound = [lines_request(zoo.lines[:3]), tensors(dense, sparse)]
     requests = [each for at, (fault, _) in enumerate(faults) for each in (fault, sound[at % 2])]
@@ -216,8 +216,8 @@ def test_a_request_that_is_scored_in_pieces_keeps_its_order(triton, server, zoo,
 def loaded_version(folder, copies):
     from clickmill.serving import metrics, settings, version
 
-    return version.Version(
-        folder, version.Shared(settings.ServeSettings(""), copies), metrics.ModelFigures()
+    return version.LoadedVersion(
+        folder, version.WorkerContext(settings.ServeSettings(""), copies), metrics.ModelMetrics()
     )
 
 

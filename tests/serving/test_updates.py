@@ -81,7 +81,7 @@ def test_a_version_that_is_written_over_serves_the_old_model_until_the_new_is_wh
             wait_until(lambda: not Path(first_copy).exists())
         assert is_of("stacked", server.score("m", zoo.lines)[1])
         assert len(set.union(*map(mapped_embeddings, workers))) == 1
-    assert "is replaced" not in server.log
+    assert "A worker exited" not in server.log
     assert {number for number, _ in replies} == {"2"}
     assert all(is_of(("deepfm", "1"), found) or is_of("stacked", found) for _, found in replies)
     assert list(scratch.iterdir()) == []
@@ -125,7 +125,7 @@ def test_workers_add_up_their_metrics_and_a_lost_one_is_replaced(zoo, base, add_
         wait_until(lambda: server.metrics()['clickmill_rows_total{model="m"}'] == 2 * len(replies))
         for worker in psutil.Process(server.process.pid).children():
             worker.kill()
-        wait_until(lambda: "is replaced" in server.log)
+        wait_until(lambda: "A worker exited" in server.log)
         assert server.score("m", zoo.lines)[0] == "1"
         clickmill_command(
             "serve", "--base-dir", base, "--port", server.address.split(":")[1], status=1

@@ -13,7 +13,7 @@ import clickmill
 from clickmill.errors import ResourceError, UsageError, WorkspaceError
 from clickmill.models.stored import Model
 from clickmill.serving import copies
-from tests.support.commands import contents
+from tests.support.commands import contents, wait_until
 from tests.support.serving import Server
 from tests.support.training import TINY
 
@@ -51,7 +51,9 @@ def test_large_damaged_weights_are_refused_by_every_command(zoo, base, mill, tmp
         lambda: mill.train(from_model="fm", valid_days=1),
         lambda: mill.export(format="triton", model="fm", out=tmp_path / "repository"),
         lambda: clickmill.rollback(base_dir=base, model="fm", to=1),
-        lambda: copies.Copies(tmp_path / "copies").open(Model(version), with_embeddings=True),
+        lambda: copies.VersionCopies(tmp_path / "copies").open(
+            Model(version), with_embeddings=True
+        ),
     ]:
         with pytest.raises(WorkspaceError, match=r"embeddings\.safetensors is missing or changed"):
             command()
@@ -69,7 +71,7 @@ def test_damage_is_found_even_if_all_times_are_as_published(add_version, tmp_pat
     with pytest.raises(WorkspaceError, match=f"{name} is missing or changed"):
         Model(version).check()
     with pytest.raises(WorkspaceError, match=f"{name} is missing or changed"):
-        copies.Copies(tmp_path / "copies").open(Model(version), with_embeddings=True)
+        copies.VersionCopies(tmp_path / "copies").open(Model(version), with_embeddings=True)
 
 
 @pytest.mark.usefixtures("training", "workspace")
@@ -107,10 +109,10 @@ def test_hard_links_of_an_earlier_release_become_copies(base, mill, add_version,
 
 
 def test_a_copy_stays_while_it_is_in_use_and_needs_room(add_version, tmp_path, monkeypatch):
-    monkeypatch.setattr(copies, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(copies, "MIN_RECOPY_SECONDS", 0)
     model = Model(add_version(1))
     with copies.folder_for_copies(str(tmp_path / "scratch")) as folder:
-        one, other = copies.Copies(folder), copies.Copies(folder)
+        one, other = copies.VersionCopies(folder), copies.VersionCopies(folder)
         held = [worker.open(model, with_embeddings=True) for worker in (one, other)]
         for expected in 1, 1, 0:
             one.delete_unused()
@@ -125,16 +127,20 @@ def test_a_copy_stays_while_it_is_in_use_and_needs_room(add_version, tmp_path, m
             one.open(Model(add_version(2, 2)), with_embeddings=True)
 
 
-def test_the_copies_of_a_killed_server_are_deleted_by_the_next(base, add_version, tmp_path):
+def test_a_killed_server_leaves_no_worker_and_the_next_deletes_its_files(
+    base, add_version, tmp_path
+):
     add_version(1)
     scratch = tmp_path / "scratch"
-    with Server(base, "--workers", 1, "--scratch-dir", scratch) as server:
+    scratch.mkdir()
+    with Server(base, "--workers", 2, env={"TMPDIR": str(scratch)}) as server:
         with copies.folder_for_copies(str(scratch)):
             spared = list(scratch.rglob("embeddings.safetensors"))
         server.kill()
+        wait_until(lambda: not server.processes())
     assert [path.exists() for path in spared] == [True]
-    with copies.folder_for_copies(str(scratch)):
-        assert not spared[0].exists()
+    with copies.folder_for_copies(str(scratch)) as folder:
+        assert list(scratch.glob("clickmill-*")) == [folder.parent]
 
 
 def test_a_refused_triton_export_leaves_the_earlier_one(mill, add_version, tmp_path):

@@ -1,1 +1,4 @@
-"""Click models: their files, their rows, and training. Only some modules here load torch."""
+"""This package defines click models: their settings, stored versions, networks and scoring.
+
+Only `networks` imports torch when it loads. The training loop is in `clickmill.training`.
+"""

@@ -1,7 +1,13 @@
-"""Replaces the hard links in model versions with copies.
+"""This module repairs model versions that an earlier release stored with hard links.
 
-Earlier releases linked each version's Transform to the workspace's. `cp` writes into the file that
-it finds, so copying over one such version would change all of them.
+That release hard-linked the files of each version's transform to those of the workspace. `cp`
+writes into an existing file instead of replacing it, so copying a model over one such version would
+also change the other versions and the workspace's transform. New versions have no links,
+but linked ones remain on users' disks.
+
+Every command that writes to a workspace runs this, as do `serve`, `predict`, `publish` and
+`rollback`. With nothing to repair, it costs one `lstat` for each file of each version, and opens no
+file. It leaves no "done" marker, because a backup can bring a linked version back at any time.
 """
 
 import errno
@@ -10,6 +16,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from clickmill.storage.files import flush_to_disk, replacing
@@ -18,21 +25,22 @@ from clickmill.workspace.layout import TRANSFORM
 _READ_ONLY_OR_GONE = errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOENT
 
 
-def replace_hard_links(models: Path, warn: Callable[[str], None]) -> None:
-    """Gives each version files of its own, with the same content, owner, mode and age.
+def replace_hard_links(models_folder: Path, warn: Callable[[str], None]) -> None:
+    """Replaces hard links in model versions with copies of the same content, owner, mode and mtime.
 
     This needs no lease, because a reader finds the same bytes before and after. Weights whose only
-    other links lie outside `models`, as in a backup, are left alone: they may be very large.
+    other links are outside `models_folder`, as in a backup, are left alone: they may be very large.
+    Files that this user may not replace are skipped without a warning.
     """
-    seen: set[tuple[int, int]] = set()
-    for path in sorted(_files_of_versions(models)):
+    seen_inodes: set[tuple[int, int]] = set()
+    for path in sorted(_linked_files(models_folder)):
         try:
-            status = path.lstat()
+            status = path.lstat()  # Replacing an earlier file may have removed the other link.
             inode = status.st_dev, status.st_ino
-            is_linked = stat.S_ISREG(status.st_mode) and status.st_nlink > 1
-            if is_linked and (inode in seen or path.relative_to(models).parts[2] == TRANSFORM):
+            _model, _version, first_part, *_ = path.relative_to(models_folder).parts
+            if status.st_nlink > 1 and (first_part == TRANSFORM or inode in seen_inodes):
                 _replace_with_copy(path, status)
-            seen.add(inode)
+            seen_inodes.add(inode)
         except OSError as error:
             if error.errno not in _READ_ONLY_OR_GONE:
                 warn(
@@ -42,17 +50,24 @@ def replace_hard_links(models: Path, warn: Callable[[str], None]) -> None:
                 return
 
 
-def _files_of_versions(models: Path) -> Iterator[Path]:
-    for version in glob.glob("*/[0-9]*", root_dir=models):
-        for folder, _, names in os.walk(models / version):
-            yield from (Path(folder, name) for name in names if not name.startswith("."))
+def _linked_files(models_folder: Path) -> Iterator[Path]:
+    """Yields the regular files in all versions that have more than one link, except hidden ones."""
+    for version in glob.glob("*/[0-9]*", root_dir=models_folder):
+        for folder, _, names in os.walk(models_folder / version):
+            for name in names:
+                with suppress(OSError):
+                    # Building a Path for every file would cost more than the system call does.
+                    status = os.lstat(f"{folder}/{name}")
+                    is_linked = status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
+                    if is_linked and not name.startswith("."):
+                        yield Path(folder, name)
 
 
-def _replace_with_copy(path: Path, before: os.stat_result) -> None:
-    with replacing(path) as draft:
-        shutil.copy2(path, draft)
-        if (draft.stat().st_uid, draft.stat().st_gid) != (before.st_uid, before.st_gid):
-            os.chown(draft, before.st_uid, before.st_gid)
-        flush_to_disk(draft)
-        if path.stat().st_mtime_ns != before.st_mtime_ns:
+def _replace_with_copy(path: Path, original: os.stat_result) -> None:
+    with replacing(path) as copy:
+        shutil.copy2(path, copy)
+        if (copy.stat().st_uid, copy.stat().st_gid) != (original.st_uid, original.st_gid):
+            os.chown(copy, original.st_uid, original.st_gid)
+        flush_to_disk(copy)
+        if path.stat().st_mtime_ns != original.st_mtime_ns:
             raise OSError(errno.EBUSY, "it is being written to")

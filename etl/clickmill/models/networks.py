@@ -1,5 +1,11 @@
-"""The networks, from looked-up embeddings and dense columns to a logit. graph.py repeats them."""
+"""This module defines each architecture in torch, from dense columns and embeddings to a logit.
 
+The embedding tables are not part of these networks: the caller looks the embeddings up. The names
+of parameters and submodules are a stored format, as the keys of network.safetensors.
+onnx_graph.py builds the same networks for serving, so a change here needs one there too.
+"""
+
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,13 +15,22 @@ from torch import Tensor, nn
 
 from clickmill.models.shape import Shape
 
+_INT16_PER_INT64 = 4
+
 
 class Mlp(nn.ModuleList):
+    """A stack of linear layers, each followed by ReLU and dropout.
+
+    `widths` starts with the width of the input. With only that, the input passes unchanged.
+    """
+
     def __init__(self, widths: Sequence[int], dropout: float = 0) -> None:
-        super().__init__(nn.Linear(*sides) for sides in pairwise(widths))
-        self.width, self._dropout = widths[-1], dropout
+        super().__init__(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
+        self.output_width = widths[-1]
+        self._dropout = dropout
 
     def forward(self, values: Tensor) -> Tensor:
+        """Returns the activations of the last layer."""
         for layer in self:
             values = layer(values).relu_()
             if self.training and self._dropout:
@@ -23,85 +38,110 @@ class Mlp(nn.ModuleList):
         return values
 
 
-def _dropped(values: Tensor, share: float) -> Tensor:
+def _dropped(values: Tensor, probability: float) -> Tensor:
+    """Applies dropout, with fewer random draws than torch needs on a CPU."""
     if values.is_cuda:
-        return nn.functional.dropout(values, share)
-    # torch draws on one core, once for each unit. A draw of 64 bits is enough for four.
-    draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
+        return nn.functional.dropout(values, probability)
+    # torch draws once for each unit, on one core. Here a 64-bit draw gives four units 16 bits each.
+    draw_count = math.ceil(values.numel() / _INT16_PER_INT64)
+    draws = torch.empty(draw_count, dtype=torch.int64).random_(torch.iinfo(torch.int64).min, None)
     draws = draws.view(torch.int16)[: values.numel()].view_as(values)
-    is_kept = draws >= int(share * (1 << 16)) - (1 << 15)
-    return values * is_kept.to(values.dtype).mul_(1 / (1 - share))
+    is_kept = draws >= torch.iinfo(torch.int16).min + int(probability * 2**16)
+    return values * is_kept.to(values.dtype).mul_(1 / (1 - probability))
 
 
 class Network(nn.Module):
+    """The base class of all architectures. A subclass implements `build` and `logits`."""
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.settings, self.dim, self.shallow = shape.settings, shape.dim, shape.shallow_scale
-        self.dense, self.fields = len(shape.inputs.dense), len(shape.inputs.sparse)
+        self.settings = shape.settings
+        self.dim = shape.dim
+        self.shallow_scale = shape.shallow_scale
+        self.dense_count = len(shape.inputs.dense)
+        self.sparse_count = len(shape.inputs.sparse)
         self.bias = nn.Parameter(torch.zeros(()))
-        self._has_counts = any(shape.inputs.are_counts)
-        self.are_counts = nn.Buffer(torch.tensor(shape.inputs.are_counts), persistent=False)
+        self._has_integer_columns = any(shape.inputs.are_counts)
+        self.is_integer_column = nn.Buffer(torch.tensor(shape.inputs.are_counts), persistent=False)
         self.build()
 
     def build(self) -> None:
+        """Creates the architecture's layers and parameters."""
         raise NotImplementedError
 
     def logits(self, dense: Tensor, embedded: Tensor) -> Tensor:
+        """Returns each row's logit without the bias. Integer columns arrive as logarithms."""
         raise NotImplementedError
 
     def forward(self, dense: Tensor, embedded: Tensor) -> Tensor:
-        if self._has_counts:
-            dense = torch.where(self.are_counts, dense.sign() * dense.abs().log1p(), dense)
+        """Returns each row's logit as float32.
+
+        `dense` has the shape (rows, dense columns), and `embedded` (rows, sparse columns, width).
+        """
+        if self._has_integer_columns:
+            dense = torch.where(self.is_integer_column, dense.sign() * dense.abs().log1p(), dense)
         return self.logits(dense, embedded).float() + self.bias
 
-    def add_tower(self, width: int, beside: int = 0) -> None:
-        self.deep = Mlp([width, *self.settings.hidden], self.settings.dropout)
-        self.head = nn.Linear(self.deep.width + beside, 1, bias=False)
+    def add_top_mlp(self, input_width: int, bypass_width: int = 0) -> None:
+        """Creates the MLP and the output layer, which also takes `bypass_width` other values."""
+        self.deep = Mlp([input_width, *self.settings.hidden], self.settings.dropout)
+        self.head = nn.Linear(self.deep.output_width + bypass_width, 1, bias=False)
 
-    def add_bottom(self, *, is_wanted: bool) -> None:
-        """It makes one more vector of the dense columns. With none, they pass as they are."""
-        layers = [*(self.settings.bottom or ()), self.dim] if is_wanted and self.dense else []
-        self.bottom = Mlp([self.dense, *layers])
+    def add_bottom_mlp(self, *, enabled: bool) -> None:
+        """Creates the MLP that turns the dense columns into one more embedding-sized vector.
 
-    def tower(self, values: Tensor, *beside: Tensor) -> Tensor:
-        logits: Tensor = self.head(torch.cat([self.deep(values), *beside], 1))
+        If it is not enabled, or there are no dense columns, it passes its input on unchanged.
+        """
+        widths = [self.dense_count]
+        if enabled and self.dense_count:
+            widths += [*(self.settings.bottom or ()), self.dim]
+        self.bottom = Mlp(widths)
+
+    def top_logits(self, values: Tensor, *bypass: Tensor) -> Tensor:
+        """Passes `values` through the MLP, and then with `bypass` through the output layer."""
+        logits: Tensor = self.head(torch.cat([self.deep(values), *bypass], 1))
         return logits.squeeze(1)
 
 
-class Lr(Network):
-    """Logistic regression: a weight for each id and each dense column."""
+class LogisticRegression(Network):
+    """A linear model with one weight for each id and each dense column."""
 
     def build(self) -> None:
-        self.linear = nn.Parameter(torch.zeros(self.dense))
+        self.linear = nn.Parameter(torch.zeros(self.dense_count))
 
     def logits(self, dense: Tensor, embedded: Tensor) -> Tensor:
         vectors, weights = torch.split(embedded, [self.dim, 1], dim=2)
-        linear = self.shallow * weights.sum((1, 2)) + dense @ self.linear
-        return linear + self.beyond_linear(dense, vectors)
+        linear = self.shallow_scale * weights.sum((1, 2)) + dense @ self.linear
+        return linear + self.interactions(dense, vectors)
 
-    def beyond_linear(self, dense: Tensor, vectors: Tensor) -> Tensor | int:
+    def interactions(self, dense: Tensor, vectors: Tensor) -> Tensor | int:
+        """Returns the term that a subclass adds to the linear one."""
         return 0
 
 
-class Fm(Lr):
-    """Rendle, 2010: also the dot product of every two features' vectors."""
+class FactorizationMachine(LogisticRegression):
+    """A linear model plus the dot products of all pairs of feature vectors (Rendle, 2010)."""
 
     def build(self) -> None:
         super().build()
-        self.factors = nn.Parameter(0.01 * torch.randn(self.dense, self.dim))
+        self.factors = nn.Parameter(0.01 * torch.randn(self.dense_count, self.dim))
 
-    def beyond_linear(self, dense: Tensor, vectors: Tensor) -> Tensor:
-        # A difference of two large sums, which half precision would lose.
+    def interactions(self, dense: Tensor, vectors: Tensor) -> Tensor:
+        # The pairwise dot products add up to half of (the sum squared - the sum of squares).
+        # That is a difference of two large numbers, which half precision would lose.
         with torch.autocast(dense.device.type, enabled=False):
             total, squares = _SumAndSquares.apply(vectors)  # type: ignore[no-untyped-call]
             total = total + dense @ self.factors
             squares = squares + dense.square() @ self.factors.square().sum(1)
-            twice: Tensor = total.square().sum(1) - squares
-            return twice * (self.shallow / 2)
+            difference: Tensor = total.square().sum(1) - squares
+            return difference * (self.shallow_scale / 2)
 
 
 class _SumAndSquares(torch.autograd.Function):
-    """Of each row's vectors. Its gradient takes one pass over them, where autograd's takes four."""
+    """A function that returns the sum of each row's vectors, and the sum of their squared norms.
+
+    Its gradient takes one pass over the vectors, where autograd's would take four.
+    """
 
     @staticmethod
     def forward(context: Any, vectors: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,112 +150,135 @@ class _SumAndSquares(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Tensor:
-        (vectors,), (of_sum, of_squares) = context.saved_tensors, gradients
-        return torch.addcmul(of_sum[:, None], vectors, of_squares[:, None, None], value=2)
+        (vectors,) = context.saved_tensors
+        sum_gradient, squares_gradient = gradients
+        return torch.addcmul(
+            sum_gradient[:, None], vectors, squares_gradient[:, None, None], value=2
+        )
 
 
-class Wdl(Lr):
-    """Cheng et al., 2016: a linear model beside an MLP. No crosses are made by hand."""
-
-    def build(self) -> None:
-        super().build()
-        self.add_tower(self.fields * self.dim + self.dense)
-
-    def beyond_linear(self, dense: Tensor, vectors: Tensor) -> Tensor:
-        return self.tower(torch.cat([vectors.flatten(1), dense], 1))
-
-
-class DeepFm(Fm):
-    """Guo et al., 2017: a factorization machine and an MLP share the vectors."""
+class WideAndDeep(LogisticRegression):
+    """A linear model beside an MLP (Cheng et al., 2016), without hand-made feature crosses."""
 
     def build(self) -> None:
         super().build()
-        self.add_tower(self.fields * self.dim + self.dense)
+        self.add_top_mlp(self.sparse_count * self.dim + self.dense_count)
 
-    def beyond_linear(self, dense: Tensor, vectors: Tensor) -> Tensor:
+    def interactions(self, dense: Tensor, vectors: Tensor) -> Tensor:
+        return self.top_logits(torch.cat([vectors.flatten(1), dense], 1))
+
+
+class DeepFm(FactorizationMachine):
+    """A factorization machine and an MLP that share their embeddings (Guo et al., 2017)."""
+
+    def build(self) -> None:
+        super().build()
+        self.add_top_mlp(self.sparse_count * self.dim + self.dense_count)
+
+    def interactions(self, dense: Tensor, vectors: Tensor) -> Tensor:
         vectors = vectors.contiguous()
-        deep = self.tower(torch.cat([vectors.flatten(1), dense], 1))
-        return super().beyond_linear(dense, vectors) + deep
+        deep = self.top_logits(torch.cat([vectors.flatten(1), dense], 1))
+        return super().interactions(dense, vectors) + deep
 
 
 class Dcn(Network):
-    """Wang et al., 2017: each cross layer gives x0 * (x . w) + b + x, beside an MLP."""
+    """A Deep & Cross Network (Wang et al., 2017), whose cross layers give x0 * (x . w) + b + x.
+
+    The MLP runs beside the cross layers, or after them if the setting `stacked` is true.
+    """
 
     def build(self) -> None:
-        self.add_bottom(is_wanted=bool(self.settings.bottom))
-        width, layers = self.fields * self.dim + self.bottom.width, self.settings.cross_layers
-        self.add_crosses(width, layers)
-        self.add_tower(width, beside=0 if self.settings.stacked else width)
+        self.add_bottom_mlp(enabled=bool(self.settings.bottom))
+        width = self.sparse_count * self.dim + self.bottom.output_width
+        self.add_cross_layers(width, self.settings.cross_layers)
+        self.add_top_mlp(width, bypass_width=0 if self.settings.stacked else width)
 
-    def add_crosses(self, width: int, layers: int) -> None:
-        self.crosses = nn.ModuleList(nn.Linear(width, 1, bias=False) for _ in range(layers))
-        self.shifts = nn.Parameter(torch.zeros(layers, width))
+    def add_cross_layers(self, width: int, layer_count: int) -> None:
+        """Creates the parameters of the cross layers."""
+        self.crosses = nn.ModuleList(nn.Linear(width, 1, bias=False) for _ in range(layer_count))
+        self.shifts = nn.Parameter(torch.zeros(layer_count, width))  # These are the biases b.
 
-    def cross(self, layer: int, first: Tensor, last: Tensor) -> Tensor:
-        return torch.addcmul(last + self.shifts[layer], first, self.crosses[layer](last))
+    def cross(self, layer: int, x0: Tensor, x: Tensor) -> Tensor:
+        """Applies one cross layer to `x`. `x0` is the input of the first one."""
+        return torch.addcmul(x + self.shifts[layer], x0, self.crosses[layer](x))
 
     def logits(self, dense: Tensor, embedded: Tensor) -> Tensor:
-        first = last = torch.cat([embedded.flatten(1), self.bottom(dense)], 1)
+        x0 = torch.cat([embedded.flatten(1), self.bottom(dense)], 1)
+        x = x0
         for layer in range(self.settings.cross_layers):
-            last = self.cross(layer, first, last)
-        return self.tower(last) if self.settings.stacked else self.tower(first, last)
+            x = self.cross(layer, x0, x)
+        return self.top_logits(x) if self.settings.stacked else self.top_logits(x0, x)
 
 
 class DcnV2(Dcn):
-    """Wang et al., 2021: x0 * (W x + b) + x, where W may be of low rank."""
+    """A DCN whose cross layers give x0 * (W x + b) + x (Wang et al., 2021).
 
-    def add_crosses(self, width: int, layers: int) -> None:
+    With a `cross_rank`, W is the product of a projection down to that rank (`narrowings`) and one
+    back up (`crosses`).
+    """
+
+    def add_cross_layers(self, width: int, layer_count: int) -> None:
         rank = self.settings.cross_rank
-        narrowing = (
-            nn.Linear(width, rank, bias=False) if rank else nn.Identity() for _ in range(layers)
+        self.narrowings = nn.ModuleList(
+            nn.Linear(width, rank, bias=False) if rank else nn.Identity()
+            for _ in range(layer_count)
         )
-        self.narrowings = nn.ModuleList(narrowing)
-        self.crosses = nn.ModuleList(nn.Linear(rank or width, width) for _ in range(layers))
+        self.crosses = nn.ModuleList(nn.Linear(rank or width, width) for _ in range(layer_count))
 
-    def cross(self, layer: int, first: Tensor, last: Tensor) -> Tensor:
-        return torch.addcmul(last, first, self.crosses[layer](self.narrowings[layer](last)))
+    def cross(self, layer: int, x0: Tensor, x: Tensor) -> Tensor:
+        return torch.addcmul(x, x0, self.crosses[layer](self.narrowings[layer](x)))
 
 
 class Dlrm(Network):
-    """Naumov et al., 2019: an MLP over the dot products of all vectors, and the dense one."""
+    """An MLP over the dense vector and all vectors' pairwise dot products (Naumov et al., 2019)."""
 
     def build(self) -> None:
-        self.add_bottom(is_wanted=True)
-        count = self.fields + bool(self.dense)
-        first, second = torch.triu_indices(count, count, 1)
-        pair_at = torch.zeros(count, count, dtype=torch.long)
-        pair_at[first, second] = pair_at[second, first] = torch.arange(1, len(first) + 1)
-        self.pairs = nn.Buffer(first * count + second, persistent=False)
-        self.pair_at = nn.Buffer(pair_at.flatten(), persistent=False)
-        self.add_tower(self.bottom.width + len(first))
+        self.add_bottom_mlp(enabled=True)
+        vector_count = self.sparse_count + 1 if self.dense_count else self.sparse_count
+        rows, columns = torch.triu_indices(vector_count, vector_count, 1)
+        pair_count = len(rows)
+        pair_numbers = torch.zeros(vector_count, vector_count, dtype=torch.long)
+        pair_numbers[rows, columns] = pair_numbers[columns, rows] = torch.arange(1, pair_count + 1)
+        self.pair_positions = nn.Buffer(rows * vector_count + columns, persistent=False)
+        self.pair_numbers = nn.Buffer(pair_numbers.flatten(), persistent=False)
+        self.add_top_mlp(self.bottom.output_width + pair_count)
 
     def logits(self, dense: Tensor, embedded: Tensor) -> Tensor:
         bottom = self.bottom(dense)
-        vectors = torch.cat([bottom[:, None], embedded], 1) if self.dense else embedded
-        dots = _PairwiseDots.apply(vectors, self.pairs, self.pair_at)  # type: ignore[no-untyped-call]
-        return self.tower(torch.cat([bottom, dots], 1))
+        vectors = torch.cat([bottom[:, None], embedded], 1) if self.dense_count else embedded
+        dots = _PairwiseDots.apply(vectors, self.pair_positions, self.pair_numbers)  # type: ignore[no-untyped-call]
+        return self.top_logits(torch.cat([bottom, dots], 1))
 
 
 class _PairwiseDots(torch.autograd.Function):
-    """The gradient is symmetric, so a gather and one product replace a scatter and two."""
+    """A function that returns the upper triangle of each row's matrix of dot products.
+
+    `pair_positions` holds each pair's index in the flattened matrix. `pair_numbers` is the reverse:
+    each cell's pair, counted from 1, with 0 on the diagonal. The matrix is symmetric, so the
+    gradient takes a gather and one matrix product, where autograd's would take a scatter and two.
+    """
 
     @staticmethod
-    def forward(context: Any, vectors: Tensor, pairs: Tensor, pair_at: Tensor) -> Tensor:
-        context.save_for_backward(vectors, pair_at)
-        return (vectors @ vectors.mT).flatten(1).gather(1, pairs.expand(len(vectors), -1))
+    def forward(
+        context: Any, vectors: Tensor, pair_positions: Tensor, pair_numbers: Tensor
+    ) -> Tensor:
+        context.save_for_backward(vectors, pair_numbers)
+        return (vectors @ vectors.mT).flatten(1).gather(1, pair_positions.expand(len(vectors), -1))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Any:
-        vectors, pair_at = context.saved_tensors
-        rows, count, _ = vectors.shape
-        square = nn.functional.pad(gradient, (1, 0)).gather(1, pair_at.expand(rows, -1))
-        return square.view(rows, count, count).to(vectors.dtype) @ vectors, None, None
+        vectors, pair_numbers = context.saved_tensors
+        row_count, vector_count, _ = vectors.shape
+        padded = nn.functional.pad(gradient, (1, 0))  # The diagonal gathers this leading zero.
+        cells = padded.gather(1, pair_numbers.expand(row_count, -1))
+        matrix = cells.view(row_count, vector_count, vector_count)
+        return matrix.to(vectors.dtype) @ vectors, None, None
 
 
 _NETWORKS = {
-    "lr": Lr,
-    "fm": Fm,
-    "wdl": Wdl,
+    "lr": LogisticRegression,
+    "fm": FactorizationMachine,
+    "wdl": WideAndDeep,
     "deepfm": DeepFm,
     "dcn": Dcn,
     "dcnv2": DcnV2,
@@ -224,8 +287,10 @@ _NETWORKS = {
 
 
 def network_for(shape: Shape) -> Network:
+    """Returns a newly initialized network of the architecture that the settings name."""
     return _NETWORKS[shape.settings.model](shape)
 
 
 def load_weights(network: Network, weights: dict[str, Any]) -> None:
+    """Copies NumPy arrays into the network's parameters of the same names."""
     network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})

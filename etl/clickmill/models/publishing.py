@@ -1,4 +1,4 @@
-"""Makes a model version of finished weights. Readers find all of it, or nothing."""
+"""This module turns trained weights into a new model version, which appears whole or not at all."""
 
 import errno
 import os
@@ -16,60 +16,73 @@ from clickmill.workspace.layout import TRANSFORM
 
 
 def publish_version(
-    model: Path,
-    card: ModelMetadata,
-    weights: Path,
+    model_folder: Path,
+    metadata: ModelMetadata,
+    weights_folder: Path,
     transform: tuple[Path, TransformMetadata],
     metrics: Metrics,
 ) -> Path:
-    """`card` has the stamps of the files in `weights`, which stay there until this has returned."""
-    draft = model.with_name(f".{model.name}.draft")
-    shutil.rmtree(draft, ignore_errors=True)
+    """Adds the next version to `model_folder`, and returns the version's folder.
+
+    `metadata.files` lists the files in `weights_folder`. That folder is deleted last, so a failure
+    loses no training. `transform` is the folder and metadata of the transform to copy in.
+    """
+    staging_folder = model_folder.with_name(f".{model_folder.name}.draft")
+    shutil.rmtree(staging_folder, ignore_errors=True)
     try:
-        file_fingerprints = card.files | _copy_transform(*transform, draft)
-        for name in card.files:
-            _link(weights / name, draft / name)
-        write_file(draft / METRICS, [documents.encode_readably(metrics)], durable=True)
+        fingerprints = metadata.files | _copy_transform(*transform, staging_folder)
+        for name in metadata.files:
+            _link_or_copy(weights_folder / name, staging_folder / name)
+        write_file(staging_folder / METRICS, [documents.encode_readably(metrics)], durable=True)
         files = {
-            n: replace(s, times=times_of((draft / n).stat())) for n, s in file_fingerprints.items()
+            name: replace(fingerprint, times=times_of((staging_folder / name).stat()))
+            for name, fingerprint in fingerprints.items()
         }
-        card = replace(card, files=files)
-        write_file(draft / CARD, [documents.encode_readably(card)], durable=True)
-        for folder in {path.parent for path in draft.rglob("*")}:
+        metadata = replace(metadata, files=files)
+        write_file(staging_folder / CARD, [documents.encode_readably(metadata)], durable=True)
+        for folder in {path.parent for path in staging_folder.rglob("*")}:
             flush_to_disk(folder)
-        model.mkdir(exist_ok=True)
-        version = model / str(next_version(model))
-        draft.rename(version)
+        model_folder.mkdir(exist_ok=True)
+        version_folder = model_folder / str(next_version(model_folder))
+        staging_folder.rename(version_folder)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    flush_to_disk(model)
-    shutil.rmtree(weights)
-    return version
+        shutil.rmtree(staging_folder, ignore_errors=True)
+    flush_to_disk(model_folder)
+    shutil.rmtree(weights_folder)
+    return version_folder
 
 
 def _copy_transform(
-    folder: Path, fit: TransformMetadata, draft: Path
+    transform_folder: Path, transform: TransformMetadata, staging_folder: Path
 ) -> dict[str, FileFingerprint]:
-    """A hard link would let whoever writes over one version change the workspace and all others."""
-    file_fingerprints = {}
-    for name in *fit.files, FILE_NAME:
-        copy = draft / TRANSFORM / name
-        file_fingerprint = file_fingerprints[f"{TRANSFORM}/{name}"] = copy_file(folder / name, copy)
+    """Copies and verifies the transform, and returns fingerprints by path within the version.
+
+    With hard links instead, overwriting one version would change the workspace and all others.
+    """
+    fingerprints = {}
+    for name in *transform.files, FILE_NAME:
+        source = transform_folder / name
+        copy = staging_folder / TRANSFORM / name
+        fingerprint = copy_file(source, copy)
         if name == FILE_NAME:
-            is_whole = read_metadata(copy.parent).fingerprint == fit.fingerprint
+            is_intact = read_metadata(copy.parent).fingerprint == transform.fingerprint
         else:
-            is_whole = file_fingerprint.same_content(fit.files[name])
-        if not is_whole:
+            is_intact = fingerprint.same_content(transform.files[name])
+        if not is_intact:
             raise WorkspaceError(
-                f"{folder / name} is damaged or has changed, so the model was not published.\n"
-                "Run `clickmill prepare`, and then this command again. The training is kept."
+                f"{source} is damaged or has changed, so the model was not published.\n"
+                "Run `clickmill prepare`, and then this command again. The weights are kept."
             )
         flush_to_disk(copy)
-    return file_fingerprints
+        fingerprints[f"{TRANSFORM}/{name}"] = fingerprint
+    return fingerprints
 
 
-def _link(source: Path, target: Path) -> None:
-    """Moves weights without copying them: `source` is deleted once the version is published."""
+def _link_or_copy(source: Path, target: Path) -> None:
+    """Hard-links a weights file, or copies it where the filesystem cannot.
+
+    The link does not last, because `source` is deleted once the version is published.
+    """
     try:
         os.link(source, target)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Scores rows with a stored model, on one core: through torch, or else through ONNX Runtime."""
+"""This module scores prepared rows for `predict`, with torch or else with ONNX Runtime."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -11,44 +11,46 @@ from clickmill.models.stored import Model
 BATCH_ROWS = 2048
 
 Forward = Callable[[Array, Array], Array]
-"""From dense columns and embeddings to scores."""
+"""A forward pass takes the dense columns and the looked-up embeddings, and returns the scores."""
 
 
 class Scorer:
+    """A stored model with its network loaded. It uses torch if that is installed."""
+
     def __init__(self, model: Model) -> None:
-        self.model, self._forward = (
-            model,
-            _by_torch(model) if find_spec("torch") else _by_onnx(model),
-        )
+        self.model = model
+        if find_spec("torch"):
+            self._forward = _torch_forward(model)
+        else:
+            from clickmill.models.onnx_graph import onnx_forward
+
+            self._forward = onnx_forward(model)
 
     def __call__(self, dense: Array, sparse: Array) -> Array:
-        model, scores = self.model, np.empty(len(sparse), np.float32)
-        for first in range(0, len(scores), BATCH_ROWS):
-            some = slice(first, first + BATCH_ROWS)
-            embedded = model.look_up(model.shape.rows_of(sparse[some]))
-            scores[some] = self._forward(np.array(dense[some], order="C"), embedded)
+        """Returns each row's click probability, given the matrices of dense values and of ids."""
+        model = self.model
+        scores = np.empty(len(sparse), np.float32)
+        for start in range(0, len(scores), BATCH_ROWS):
+            batch = slice(start, start + BATCH_ROWS)
+            embedded = model.look_up(model.shape.rows_of(sparse[batch]))
+            scores[batch] = self._forward(np.array(dense[batch], order="C"), embedded)
         if not np.isfinite(scores).all():
-            raise model.damaged("some of its scores are not numbers")
+            raise model.damaged("some of its scores are not finite")
         return scores
 
 
-def _by_onnx(model: Model) -> Forward:
-    from clickmill.models.onnx_graph import by_onnx
-
-    return by_onnx(model)
-
-
-def _by_torch(model: Model) -> Forward:
+def _torch_forward(model: Model) -> Forward:
     import torch
 
     from clickmill.models.networks import load_weights, network_for
 
+    # Building a network draws random weights, which must not advance the caller's generator.
     with torch.random.fork_rng([]):
         network = network_for(model.shape).eval()
     try:
         load_weights(network, model.weights)
     except RuntimeError:
-        raise model.damaged("its network does not fit its settings") from None
+        raise model.damaged("its network does not match its settings") from None
 
     def forward(dense: Array, embedded: Array) -> Array:
         with torch.no_grad():

@@ -1,4 +1,8 @@
-"""The models in models/, their versions, and which of those were rolled back."""
+"""This module lists the models and versions in models/, and records which were rolled back.
+
+A version is the folder models/NAME/NUMBER. A rollback deletes nothing: it lists the version
+in models/NAME/withdrawn.json. The versions that are not listed there are called active.
+"""
 
 import re
 from collections.abc import Collection
@@ -14,68 +18,91 @@ from clickmill.storage.files import write_file
 FORMAT = 1
 WITHDRAWN = "withdrawn.json"
 VERSION = re.compile(r"[1-9][0-9]{0,17}")
+"""A folder is a version only if its name matches this."""
 
 
 @dataclass(frozen=True)
-class _Withdrawn:
+class _RolledBack:
+    """The contents of withdrawn.json. The field names are a stored format."""
+
     format: int
     versions: list[int]
 
 
-def names_in(models: Path) -> list[str]:
-    return sorted(path.name for path in _folders(models) if MODEL_NAME.fullmatch(path.name))
+def names_in(models_folder: Path) -> list[str]:
+    """Returns the names of all models, in alphabetical order."""
+    names = _subfolder_names(models_folder)
+    return sorted(name for name in names if MODEL_NAME.fullmatch(name))
 
 
-def versions_of(model: Path) -> list[int]:
-    return sorted(int(path.name) for path in _folders(model) if VERSION.fullmatch(path.name))
+def versions_of(model_folder: Path) -> list[int]:
+    """Returns a model's version numbers in ascending order, including those rolled back."""
+    names = _subfolder_names(model_folder)
+    return sorted(int(name) for name in names if VERSION.fullmatch(name))
 
 
-def withdrawn_versions(model: Path) -> list[int]:
-    if not (path := model / WITHDRAWN).exists():
+def withdrawn_versions(model_folder: Path) -> list[int]:
+    """Returns the numbers of the versions that were rolled back."""
+    path = model_folder / WITHDRAWN
+    if not path.exists():
         return []
-    remedy = "Delete it, and roll back again if that is still wanted."
-    return documents.decode(
-        path.read_bytes(), _Withdrawn, newest=FORMAT, path=path, remedy=remedy
-    ).versions
-
-
-def standing_versions(model: Path) -> list[int]:
-    return sorted({*versions_of(model)} - {*withdrawn_versions(model)})
-
-
-def set_withdrawn(model: Path, versions: Collection[int]) -> None:
-    write_file(
-        model / WITHDRAWN,
-        [documents.encode_readably(_Withdrawn(FORMAT, sorted(versions)))],
-        durable=True,
+    remedy = "Delete it, and run `clickmill rollback` again if you still need the rollback."
+    content = documents.decode(
+        path.read_bytes(), _RolledBack, newest=FORMAT, path=path, remedy=remedy
     )
+    return content.versions
 
 
-def next_version(model: Path) -> int:
-    return max([0, *versions_of(model), *withdrawn_versions(model)]) + 1
+def standing_versions(model_folder: Path) -> list[int]:
+    """Returns the numbers of the versions that were not rolled back, in ascending order."""
+    return sorted(set(versions_of(model_folder)) - set(withdrawn_versions(model_folder)))
 
 
-def unknown_model(models: Path, named: str) -> UsageError:
-    known = ", ".join(names_in(models))
+def set_withdrawn(model_folder: Path, versions: Collection[int]) -> None:
+    """Records that exactly these versions are rolled back."""
+    content = documents.encode_readably(_RolledBack(FORMAT, sorted(versions)))
+    write_file(model_folder / WITHDRAWN, [content], durable=True)
+
+
+def next_version(model_folder: Path) -> int:
+    """Returns the number for a new version.
+
+    A rolled-back number is not reused even if its folder is gone, because the new version would
+    then be inactive.
+    """
+    return max([0, *versions_of(model_folder), *withdrawn_versions(model_folder)]) + 1
+
+
+def unknown_model(models_folder: Path, name: str) -> UsageError:
+    """Returns the error for a model that does not exist, which lists those that do."""
+    known = ", ".join(names_in(models_folder))
     remedy = f"Choose from: {known}." if known else "Run `clickmill train` first."
-    return UsageError(f'There is no model "{named}" in {models}.\n{remedy}')
+    return UsageError(f'There is no model "{name}" in {models_folder}.\n{remedy}')
 
 
-def find_model(models: Path, named: str) -> Model:
-    """NAME is its newest standing version. NAME/VERSION and the path of a folder also do."""
-    name, _, version = named.partition("/")
-    is_ours = name in names_in(models) and (not version or VERSION.fullmatch(version))
-    path = models / named if is_ours else Path(named).expanduser().absolute()
+def find_model(models_folder: Path, reference: str) -> Model:
+    """Opens the version that a user refers to as NAME, as NAME/VERSION or by a folder's path.
+
+    NAME, or the path of a model's folder, stands for the newest active version.
+    """
+    name, _, number = reference.partition("/")
+    if name in names_in(models_folder) and (not number or VERSION.fullmatch(number)):
+        path = models_folder / reference
+    else:
+        path = Path(reference).expanduser().absolute()
     if not path.is_dir():
-        raise unknown_model(models, named)
-    if not (path / CARD).exists() and versions_of(path):
-        if not (versions := standing_versions(path)):
-            raise WorkspaceError(
-                f"Every version in {path} was rolled back.\nName one, as NAME/VERSION."
-            )
-        path /= str(versions[-1])
-    return Model(path)
+        raise unknown_model(models_folder, reference)
+    if (path / CARD).exists() or not versions_of(path):
+        return Model(path)
+    active = standing_versions(path)
+    if not active:
+        raise WorkspaceError(
+            f"Every version in {path} was rolled back.\nName one, as NAME/VERSION."
+        )
+    return Model(path / str(active[-1]))
 
 
-def _folders(parent: Path) -> list[Path]:
-    return [path for path in parent.iterdir() if path.is_dir()] if parent.is_dir() else []
+def _subfolder_names(parent: Path) -> list[str]:
+    if not parent.is_dir():
+        return []
+    return [path.name for path in parent.iterdir() if path.is_dir()]

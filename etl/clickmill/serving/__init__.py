@@ -1,1 +1,11 @@
-"""Serves the models of a workspace over the Open Inference Protocol. It needs no torch or Dask."""
+"""This package serves a workspace's models over the Open Inference Protocol, without torch or Dask.
+
+`server` opens the port and supervises the `worker` processes. In a worker, a request goes through:
+
+1. `app`, which routes it and asks the `registry` for the loaded model version;
+2. `bodies`, `protocol` and `inputs`, which read, decode and validate it;
+3. `batching`, which groups it with the other requests that are waiting;
+4. `version`, which encodes raw lines (`encoding`), looks up embeddings and runs the network.
+
+Embeddings come from a memory-mapped file (`copies`), or from Redis (`store`) through a `cache`.
+"""

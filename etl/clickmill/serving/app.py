@@ -1,4 +1,7 @@
-"""The routes, as a bare ASGI application: a framework would cost more than scoring a row does."""
+"""This module routes HTTP requests.
+
+It is a bare ASGI application, because a web framework would cost more than scoring a row does.
+"""
 
 import asyncio
 import hmac
@@ -12,179 +15,225 @@ import msgspec
 
 from clickmill import __version__
 from clickmill.serving import protocol
-from clickmill.serving.bodies import Headers, Receive, length_in, read_body
+from clickmill.serving.bodies import Headers, Receive, read_body, read_length_header
 from clickmill.serving.inputs import rows_of
-from clickmill.serving.metrics import Metrics
+from clickmill.serving.metrics import ServerMetrics
 from clickmill.serving.protocol import DATATYPES, DENSE, LINES, SCORE, SPARSE, Refusal
 from clickmill.serving.registry import Registry
 from clickmill.serving.settings import ServeSettings
-from clickmill.serving.version import Version
+from clickmill.serving.version import LoadedVersion
 from clickmill.sources.problems import shown
 
-JSON, JSON_LENGTH = b"application/json", b"inference-header-content-length"
-NOT_READY = 400
-"""The protocol's "false" is a 4xx."""
+JSON_TYPE = b"application/json"
+BINARY_TYPE = b"application/octet-stream"
+PROMETHEUS_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+JSON_LENGTH_HEADER = b"inference-header-content-length"
+"""If a body has binary tensors, this header gives the length of the JSON that precedes them."""
+NOT_READY_STATUS = 400
+"""The protocol answers "no" to a readiness check with a 4xx status."""
 PLATFORM = "onnxruntime_onnx"
-LIVE, READY, INDEX = "/v2/health/live", "/v2/health/ready", "/v2/repository/index"
 
-_MODEL = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(?:/(infer|ready|config))?")
-_HINTS = {
+SERVER_PATH = "/v2"
+LIVE_PATH = "/v2/health/live"
+READY_PATH = "/v2/health/ready"
+INDEX_PATH = "/v2/repository/index"
+METRICS_PATH = "/metrics"
+_SERVER_PATHS = SERVER_PATH, LIVE_PATH, READY_PATH, INDEX_PATH, METRICS_PATH
+_MODEL_PATH = re.compile(
+    r"/v2/models/(?P<name>[^/]+)(?:/versions/(?P<number>[^/]+))?(?:/(?P<action>infer|ready|config))?"
+)
+_HEADER_FOR_STATUS = {
     401: (b"www-authenticate", b"Bearer"),
     429: (b"retry-after", b"1"),
     503: (b"retry-after", b"1"),
 }
+_CONFIG_DATATYPES = {LINES: "TYPE_STRING", DENSE: "TYPE_FP32", SPARSE: "TYPE_INT32"}
+"""Triton's model configuration has its own names for the protocol's datatypes."""
 
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 
 class Reply(NamedTuple):
+    """An HTTP response that is ready to be sent."""
+
     body: bytes
-    kind: bytes = JSON
-    json_bytes: int | None = None
+    content_type: bytes = JSON_TYPE
+    json_length: int | None = None
+    """The length of the body's JSON part, if binary data follows it."""
     status: int = 200
 
 
 class App:
-    def __init__(self, settings: ServeSettings, registry: Registry, metrics: Metrics) -> None:
-        self._settings, self._registry, self._metrics = settings, registry, metrics
-        self._token, self._queued = (settings.token or "").encode(), 0
-        self._loader = ThreadPoolExecutor(1)
+    """The ASGI application that one worker runs."""
+
+    def __init__(self, settings: ServeSettings, registry: Registry, metrics: ServerMetrics) -> None:
+        self._settings = settings
+        self._registry = registry
+        self._metrics = metrics
+        self._token = (settings.token or "").encode()
+        self._queue_length = 0
+        self._version_loader = ThreadPoolExecutor(1)
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
+        """Answers one HTTP request."""
         try:
             reply = await self._route(
                 scope["method"], scope["path"], dict(scope["headers"]), receive
             )
-        except Refusal as refusal:
-            reply = _refused(refusal)
-        headers = [(b"content-type", reply.kind), (b"content-length", b"%d" % len(reply.body))]
-        if reply.json_bytes:
-            headers.append((JSON_LENGTH, b"%d" % reply.json_bytes))
-        if reply.status in _HINTS:
-            headers.append(_HINTS[reply.status])
+        except Refusal as error:
+            reply = _error_reply(error)
+        headers = [
+            (b"content-type", reply.content_type),
+            (b"content-length", b"%d" % len(reply.body)),
+        ]
+        if reply.json_length:
+            headers.append((JSON_LENGTH_HEADER, b"%d" % reply.json_length))
+        if reply.status in _HEADER_FOR_STATUS:
+            headers.append(_HEADER_FOR_STATUS[reply.status])
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})
         await send({"type": "http.response.body", "body": reply.body})
 
     async def _route(self, method: str, path: str, headers: Headers, receive: Receive) -> Reply:
-        path = path.removesuffix("/") or path  # The protocol's OpenAPI file writes /v2/.
-        if self._token and path not in (LIVE, READY):  # Probes carry none.
-            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._token):
-                raise Refusal(
-                    401, "The header Authorization must be Bearer and this server's token."
-                )
-        match = _MODEL.fullmatch(path)
-        wanted = "POST" if path == INDEX or (match and match[3] == "infer") else "GET"
-        if not match and path not in ("/v2", "/metrics", LIVE, READY, INDEX):
-            raise Refusal(404, f"There is no route {shown(path)}.")
-        if method.replace("HEAD", "GET") != wanted:
-            raise Refusal(405, f"This route takes {wanted}.")
+        if path != "/":
+            path = path.removesuffix("/")  # The protocol's OpenAPI file spells one route /v2/.
+        if self._token and path not in (LIVE_PATH, READY_PATH):  # Health probes send no token.
+            self._check_token(headers)
+        if path in _SERVER_PATHS:
+            _check_method(method, "POST" if path == INDEX_PATH else "GET")
+            return self._server_reply(path)
+        match = _MODEL_PATH.fullmatch(path)
         if not match:
-            return self._about_server(path)
-        name, number, route = match.groups()
+            raise Refusal(404, f"There is no route {shown(path)}.")
+        name, number, action = match.groups()
+        _check_method(method, "POST" if action == "infer" else "GET")
         try:
-            version = await self._version(name, number)
-        except Refusal as refusal:
-            if route == "ready" and refusal.status == 503:
-                refusal.status = NOT_READY
+            version = await self._find_version(name, number)
+        except Refusal as error:
+            if action == "ready" and error.status == 503:
+                error.status = NOT_READY_STATUS
             raise
-        if route != "infer":
-            return self._about_model(version, route)
-        began = time.perf_counter()
+        if action != "infer":
+            return self._model_reply(version, action)
+        start_time = time.perf_counter()
         try:
             reply = await self._infer(version, headers, receive)
-        except Refusal as refusal:
-            reply = _refused(refusal)
-        self._metrics.models[name].note_request(reply.status, time.perf_counter() - began)
+        except Refusal as error:
+            reply = _error_reply(error)
+        self._metrics.models[name].record_request(reply.status, time.perf_counter() - start_time)
         return reply
 
-    async def _version(self, name: str, number: str | None) -> Version:
-        """Names are only ever looked up among those that the registry found."""
+    def _check_token(self, headers: Headers) -> None:
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._token):
+            raise Refusal(401, "Send this server's token in the header Authorization: Bearer.")
+
+    async def _find_version(self, name: str, number: str | None) -> LoadedVersion:
+        """Returns the version that a request names, or else the model's current version.
+
+        An older version is loaded on demand. The name and number are only compared with those that
+        the registry has found, so a request cannot make the server open any other path.
+        """
         registry = self._registry
-        found = registry.loaded.get((name, number)) if number else registry.newest.get(name)
-        if not found and number and number in registry.offered.get(name, ()):
+        version = registry.loaded.get((name, number)) if number else registry.current.get(name)
+        if not version and number and number in registry.offered.get(name, ()):
             self._enter_queue()
             try:
-                loop = asyncio.get_running_loop()
-                found = await loop.run_in_executor(self._loader, registry.older, name, number)
+                version = await asyncio.get_running_loop().run_in_executor(
+                    self._version_loader, registry.load_older, name, number
+                )
             finally:
-                self._queued -= 1
-        if found:
-            return found
-        for key, reason in list(registry.hindered.items()):
-            if key == (name, number or key[1]):
-                raise Refusal(503, f"Version {key[1]} of {name} cannot be loaded. {reason}")
-        if number and name in registry.newest:
+                self._queue_length -= 1
+        if version:
+            return version
+        for (other_name, other_number), reason in list(registry.unavailable.items()):
+            if other_name == name and number in (None, other_number):
+                raise Refusal(503, f"Version {other_number} of {name} cannot be loaded. {reason}")
+        if number and name in registry.current:
             raise Refusal(404, f"Version {shown(number)} of {name} is not served.")
         raise Refusal(404, f"No model {shown(name)} is served.")
 
     def _enter_queue(self) -> None:
-        if self._queued >= (most := self._settings.max_queue):
-            raise Refusal(429, f"The queue of {most:,} requests is full. Try again.")
-        self._queued += 1
+        """Counts one more request in progress, or raises if the queue is full."""
+        max_queue = self._settings.max_queue
+        if self._queue_length >= max_queue:
+            raise Refusal(429, f"The queue of {max_queue:,} requests is full. Try again.")
+        self._queue_length += 1
 
-    async def _infer(self, version: Version, headers: Headers, receive: Receive) -> Reply:
+    async def _infer(self, version: LoadedVersion, headers: Headers, receive: Receive) -> Reply:
         settings = self._settings
         self._enter_queue()
         try:
             body = await read_body(receive, headers, settings.max_body)
-            request = protocol.read_request(body, length_in(headers, JSON_LENGTH))
+            request = protocol.read_request(body, read_length_header(headers, JSON_LENGTH_HEADER))
             rows = rows_of(request, version.inputs, settings.max_rows, settings.labelled)
-            request.inputs.clear()  # As Python objects, JSON's numbers take eight times the room.
+            request.inputs.clear()  # As Python objects, JSON numbers take eight times the memory.
             outcome = await version.batcher.submit(rows, version.score)
         finally:
-            self._queued -= 1
+            self._queue_length -= 1
         if isinstance(outcome, Refusal):
-            return _refused(outcome)
+            return _error_reply(outcome)
         protocol.check_scores(outcome)
-        body, json_bytes = protocol.write_reply(request, version.name, version.number, outcome)
-        return Reply(body, b"application/octet-stream" if json_bytes else JSON, json_bytes)
+        body, json_length = protocol.write_reply(request, version.name, version.number, outcome)
+        return Reply(body, BINARY_TYPE if json_length else JSON_TYPE, json_length)
 
-    def _about_server(self, path: str) -> Reply:
-        models = dict(self._registry.newest)
-        if path == "/metrics":
-            return Reply(self._metrics.text(), b"text/plain; version=0.0.4; charset=utf-8")
-        if path == READY and not models:
-            raise Refusal(NOT_READY, "No model is loaded yet.")
-        answers = {
-            "/v2": {
-                "name": "clickmill",
-                "version": __version__,
-                "extensions": ["binary_tensor_data"],
-            },
-            LIVE: {"live": True},
-            READY: {"ready": True},
-            INDEX: [{"name": n, "version": v.number, "state": "READY"} for n, v in models.items()],
-        }
-        return _json(answers[path])
-
-    def _about_model(self, version: Version, route: str | None) -> Reply:
-        if route == "ready":
-            return _json({"name": version.name, "ready": True})
-        dense, sparse = len(version.inputs.dense), len(version.inputs.sparse)
-        shapes = {LINES: [-1], **({DENSE: [-1, dense]} if dense else {}), SPARSE: [-1, sparse]}
-        about: dict[str, Any] = {"name": version.name, "platform": PLATFORM}
-        if route == "config":
-            kinds = {name: f"TYPE_{kind}" for name, kind in DATATYPES.items()} | {
-                LINES: "TYPE_STRING"
-            }
-            about["input"] = [
-                {"name": n, "data_type": kinds[n], "dims": s, "optional": True}
-                for n, s in shapes.items()
+    def _server_reply(self, path: str) -> Reply:
+        """Answers a route that does not name a model."""
+        if path == METRICS_PATH:
+            return Reply(self._metrics.render(), PROMETHEUS_TYPE)
+        if path == LIVE_PATH:
+            return _json_reply({"live": True})
+        if path == READY_PATH:
+            if not self._registry.current:
+                raise Refusal(NOT_READY_STATUS, "No model is loaded yet.")
+            return _json_reply({"ready": True})
+        if path == INDEX_PATH:
+            index = [
+                {"name": version.name, "version": version.number, "state": "READY"}
+                for version in list(self._registry.current.values())
             ]
-            about["output"] = [{"name": SCORE, "data_type": "TYPE_FP32", "dims": [-1]}]
-            return _json(about | {"max_batch_size": 0})
-        about["versions"] = self._registry.offered.get(version.name, [])
-        about["inputs"] = [
-            {"name": n, "datatype": DATATYPES[n], "shape": s} for n, s in shapes.items()
-        ]
-        return _json(about | {"outputs": [{"name": SCORE, "datatype": "FP32", "shape": [-1]}]})
+            return _json_reply(index)
+        return _json_reply(
+            {"name": "clickmill", "version": __version__, "extensions": ["binary_tensor_data"]}
+        )
+
+    def _model_reply(self, version: LoadedVersion, action: str | None) -> Reply:
+        """Answers a request for a model's readiness, configuration or metadata."""
+        if action == "ready":
+            return _json_reply({"name": version.name, "ready": True})
+        shapes = {LINES: [-1]}
+        if version.inputs.dense:
+            shapes[DENSE] = [-1, len(version.inputs.dense)]
+        shapes[SPARSE] = [-1, len(version.inputs.sparse)]
+        content: dict[str, Any] = {"name": version.name, "platform": PLATFORM}
+        if action == "config":
+            content["input"] = [
+                {"name": name, "data_type": _CONFIG_DATATYPES[name], "dims": dims, "optional": True}
+                for name, dims in shapes.items()
+            ]
+            content["output"] = [{"name": SCORE, "data_type": "TYPE_FP32", "dims": [-1]}]
+            content["max_batch_size"] = 0
+        else:
+            content["versions"] = self._registry.offered.get(version.name, [])
+            content["inputs"] = [
+                {"name": name, "datatype": DATATYPES[name], "shape": shape}
+                for name, shape in shapes.items()
+            ]
+            content["outputs"] = [{"name": SCORE, "datatype": "FP32", "shape": [-1]}]
+        return _json_reply(content)
 
 
-def _json(content: Any) -> Reply:
+def _check_method(method: str, allowed: str) -> None:
+    if method == "HEAD":
+        method = "GET"
+    if method != allowed:
+        raise Refusal(405, f"This route only accepts {allowed}.")
+
+
+def _json_reply(content: Any) -> Reply:
     return Reply(msgspec.json.encode(content))
 
 
-def _refused(refusal: Refusal) -> Reply:
-    text = str(refusal).encode(errors="replace").decode()
-    return Reply(msgspec.json.encode({"error": text}), status=refusal.status)
+def _error_reply(error: Refusal) -> Reply:
+    # The message may quote a lone surrogate from the request, which UTF-8 cannot encode.
+    message = str(error).encode(errors="replace").decode()
+    return Reply(msgspec.json.encode({"error": message}), status=error.status)

@@ -1,4 +1,4 @@
-"""Reads a request's body, within its limits."""
+"""This module reads and decompresses a request's body, within limits on its size and time."""
 
 import asyncio
 import zlib
@@ -8,58 +8,70 @@ from typing import Any
 from clickmill.serving.protocol import Refusal
 from clickmill.units import format_bytes
 
-BODY_SECONDS = 30
-ANY_WRAPPER = zlib.MAX_WBITS + 32
-"""gzip's or zlib's."""
+BODY_TIMEOUT_SECONDS = 30
+MAX_LENGTH_DIGITS = 18
+GZIP_OR_ZLIB = zlib.MAX_WBITS + 32
+"""With this `wbits` value, zlib accepts both gzip and zlib headers."""
 
 Receive = Callable[[], Awaitable[dict[str, Any]]]
+"""ASGI passes this function to an application, which calls it for each chunk of the body."""
 Headers = Mapping[bytes, bytes]
 
 
-def length_in(headers: Headers, name: bytes) -> int | None:
-    if (value := headers.get(name)) is None:
+def read_length_header(headers: Headers, name: bytes) -> int | None:
+    """Returns the value of a header that holds a number of bytes, or None if it is absent."""
+    value = headers.get(name)
+    if value is None:
         return None
-    if not value.isdigit() or len(value) > 18:
+    if not value.isdigit() or len(value) > MAX_LENGTH_DIGITS:
         raise Refusal(400, f"The header {name.decode()} must be a number of bytes.")
     return int(value)
 
 
-async def read_body(receive: Receive, headers: Headers, most: int) -> bytes:
-    if (length_in(headers, b"content-length") or 0) > most:
-        raise _too_large(most)
-    chunks, size, has_more = [], 0, True
+async def read_body(receive: Receive, headers: Headers, max_bytes: int) -> bytes:
+    """Returns the decompressed body. `max_bytes` applies both before and after decompression."""
+    declared_size = read_length_header(headers, b"content-length")
+    if declared_size is not None and declared_size > max_bytes:
+        raise _too_large_error(max_bytes)
+    chunks = []
+    size = 0
     try:
-        async with asyncio.timeout(BODY_SECONDS):
-            while has_more:
+        async with asyncio.timeout(BODY_TIMEOUT_SECONDS):
+            while True:
                 message = await receive()
                 if message["type"] != "http.request":
-                    raise Refusal(400, "The connection closed before the body was whole.")
-                chunks.append(message.get("body", b""))
-                size, has_more = size + len(chunks[-1]), message.get("more_body", False)
-                if size > most:
-                    raise _too_large(most)
+                    raise Refusal(400, "The connection closed before the body was complete.")
+                chunk = message.get("body", b"")
+                chunks.append(chunk)
+                size += len(chunk)
+                if size > max_bytes:
+                    raise _too_large_error(max_bytes)
+                if not message.get("more_body"):
+                    break
     except TimeoutError:
-        raise Refusal(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
-    return _inflated(b"".join(chunks), headers.get(b"content-encoding", b"identity").lower(), most)
+        raise Refusal(408, f"The body did not arrive within {BODY_TIMEOUT_SECONDS} s.") from None
+    encoding = headers.get(b"content-encoding", b"identity").lower()
+    return _decompress(b"".join(chunks), encoding, max_bytes)
 
 
-def _inflated(body: bytes, encoding: bytes, most: int) -> bytes:
+def _decompress(body: bytes, encoding: bytes, max_bytes: int) -> bytes:
     if encoding == b"identity":
         return body
     if encoding not in (b"gzip", b"deflate"):
         raise Refusal(415, "Content-Encoding must be gzip or deflate.")
+    decompressor = zlib.decompressobj(GZIP_OR_ZLIB)
     try:
-        body = (inflater := zlib.decompressobj(ANY_WRAPPER)).decompress(body, most + 1)
+        body = decompressor.decompress(body, max_bytes + 1)
     except zlib.error as error:
-        raise Refusal(400, f"The body cannot be inflated ({error}).") from None
-    if len(body) > most:
-        raise _too_large(most)
-    if not inflater.eof:
-        raise Refusal(400, "The compressed body is cut short.")
+        raise Refusal(400, f"The body cannot be decompressed ({error}).") from None
+    if len(body) > max_bytes:
+        raise _too_large_error(max_bytes)
+    if not decompressor.eof:
+        raise Refusal(400, "The compressed body is truncated.")
     return body
 
 
-def _too_large(most: int) -> Refusal:
+def _too_large_error(max_bytes: int) -> Refusal:
     return Refusal(
-        413, f"The body is over the limit of {format_bytes(most)}. Send fewer rows at a time."
+        413, f"The body is over the limit of {format_bytes(max_bytes)}. Send fewer rows at a time."
     )

@@ -1,4 +1,7 @@
-"""The bodies of the Open Inference Protocol, with Triton's binary tensors."""
+"""This module decodes requests and encodes replies of the Open Inference Protocol (KServe v2).
+
+It supports Triton's binary tensor extension, in which raw tensor data follows the JSON.
+"""
 
 import json
 import math
@@ -11,20 +14,28 @@ from clickmill.arrays import Array
 from clickmill.sources.problems import shown
 
 LINES, DENSE, SPARSE, SCORE = "lines", "dense", "sparse", "score"
+"""These are the names of the three input tensors and the output tensor."""
 DATATYPES = {LINES: "BYTES", DENSE: "FP32", SPARSE: "INT32"}
-LENGTH_BYTES = CELL_BYTES = 4
+LENGTH_BYTES = 4
+"""In a binary BYTES tensor, each element starts with its length in this many bytes."""
 
-_CELLS: dict[str, Any] = {"BYTES": str, "FP32": float, "INT32": int}
+_PYTHON_TYPES: dict[str, Any] = {"BYTES": str, "FP32": float, "INT32": int}
 _INT32 = np.iinfo(np.int32)
+_MAX_QUOTED_DIMENSIONS = 8
+_MAX_QUOTED_CHARACTERS = 200
 
 
 class Refusal(Exception):  # noqa: N818
+    """An error that the server answers with the HTTP status `status` and a JSON message."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
 class _Parameters(msgspec.Struct, frozen=True):
+    """The parameters that a request, an input or an output can have. Others are ignored."""
+
     binary_data_size: int | None = None
     binary_data: bool | None = None
     binary_data_output: bool = False
@@ -33,150 +44,191 @@ class _Parameters(msgspec.Struct, frozen=True):
     labelled: bool | None = None
 
 
-class _Output(msgspec.Struct):
+class _RequestedOutput(msgspec.Struct):
     name: str
     parameters: _Parameters | None = None
 
 
 class Tensor(msgspec.Struct):
+    """An input tensor of a request, as the client sent it."""
+
     name: str
     shape: list[int]
     datatype: str
     parameters: _Parameters | None = None
     data: Any = None
-    """A list, or once the request is read, perhaps binary data."""
+    """This is the list from the JSON. For a binary tensor, `read_request` sets a memoryview."""
 
 
 class Request(msgspec.Struct):
+    """A decoded inference request."""
+
     inputs: list[Tensor]
     id: str | None = None
     parameters: _Parameters | None = None
-    outputs: list[_Output] | None = None
+    outputs: list[_RequestedOutput] | None = None
 
     @property
     def labelled(self) -> bool | None:
+        """Returns whether the lines start with a label, or None if the request does not say."""
         return self.parameters.labelled if self.parameters else None
 
     @property
     def wants_binary(self) -> bool:
-        own = self.outputs[0].parameters if self.outputs else None
-        if own and own.binary_data is not None:
-            return own.binary_data
+        """Returns whether to reply in binary. The output's parameter overrides the request's."""
+        output_parameters = self.outputs[0].parameters if self.outputs else None
+        if output_parameters and output_parameters.binary_data is not None:
+            return output_parameters.binary_data
         return bool(self.parameters and self.parameters.binary_data_output)
 
 
 _decoder = msgspec.json.Decoder(Request)
 
 
-def read_request(body: bytes, header_bytes: int | None) -> Request:
-    end = len(body) if header_bytes is None else header_bytes
-    if end > len(body):
+def read_request(body: bytes, json_length: int | None) -> Request:
+    """Decodes a request body, and gives each binary tensor its part of the body without copying.
+
+    `json_length` is the length of the JSON at the start of the body, or None if it is all JSON.
+    """
+    offset = len(body) if json_length is None else json_length
+    if offset > len(body):
         raise Refusal(400, "Inference-Header-Content-Length is longer than the body.")
-    request, view = _decoded(body[:end]), memoryview(body)
+    request = _decode_json(body[:offset])
+    view = memoryview(body)
     for tensor in request.inputs:
-        if not tensor.parameters or (size := tensor.parameters.binary_data_size) is None:
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
+        if size is None:
             continue
-        if not 0 <= size <= len(body) - end:
+        if not 0 <= size <= len(body) - offset:
             raise Refusal(
                 400, f"{shown(tensor.name)}: the body lacks its {size:,} bytes of binary data."
             )
-        tensor.data, end = view[end : end + size], end + size
-    if end < len(body):
-        raise Refusal(400, f"The body has {len(body) - end:,} bytes that no input claims.")
+        tensor.data = view[offset : offset + size]
+        offset += size
+    if offset < len(body):
+        raise Refusal(400, f"The body has {len(body) - offset:,} bytes that belong to no input.")
     for output in request.outputs or ():
         if output.name != SCORE:
             raise Refusal(400, f'There is no output {shown(output.name)}. Ask for "{SCORE}".')
-        if output.parameters and (
-            output.parameters.classification or output.parameters.shared_memory_region
-        ):
-            raise Refusal(400, "This server offers neither classification nor shared memory.")
+        parameters = output.parameters
+        if parameters and (parameters.classification or parameters.shared_memory_region):
+            raise Refusal(400, "This server supports neither classification nor shared memory.")
     return request
 
 
-def count_rows(tensor: Tensor, columns: int | None, most: int) -> int:
-    """`columns` is None for a vector."""
-    name, shape, wanted = tensor.name, tensor.shape, DATATYPES[tensor.name]
-    if tensor.datatype != wanted:
-        raise Refusal(400, f"{name}: the datatype must be {wanted}, not {shown(tensor.datatype)}.")
-    if not shape or shape[0] < 0 or shape[1:] != ([] if columns is None else [columns]):
-        sides = "[n]" if columns is None else f"[n, {columns}]"
-        raise Refusal(400, f"{name}: the shape must be {sides}, not {shape[:8]}.")
-    if shape[0] > most:
+def count_rows(tensor: Tensor, column_count: int | None, max_rows: int) -> int:
+    """Checks a tensor's datatype and shape, and returns its number of rows.
+
+    `column_count` is the required width of a matrix, or None if the tensor must be a vector.
+    """
+    name, shape = tensor.name, tensor.shape
+    if tensor.datatype != DATATYPES[name]:
         raise Refusal(
-            413, f"{name} has {shape[0]:,} rows, and the limit is {most:,}. Send fewer at a time."
+            400, f"{name}: the datatype must be {DATATYPES[name]}, not {shown(tensor.datatype)}."
         )
-    return shape[0]
+    row_shape = [] if column_count is None else [column_count]
+    if not shape or shape[0] < 0 or shape[1:] != row_shape:
+        expected = "[n]" if column_count is None else f"[n, {column_count}]"
+        raise Refusal(
+            400, f"{name}: the shape must be {expected}, not {shape[:_MAX_QUOTED_DIMENSIONS]}."
+        )
+    row_count = shape[0]
+    if row_count > max_rows:
+        raise Refusal(
+            413,
+            f"{name} has {row_count:,} rows, and the limit is {max_rows:,}. Send fewer at a time.",
+        )
+    return row_count
 
 
 def numbers_of(tensor: Tensor) -> Array:
-    is_float, count = tensor.datatype == "FP32", math.prod(tensor.shape)
+    """Returns the data of an FP32 or INT32 tensor as an array of the tensor's shape."""
+    is_float = tensor.datatype == "FP32"
     dtype = np.dtype(np.float32 if is_float else np.int32)
     if isinstance(tensor.data, memoryview):
-        if len(tensor.data) != count * CELL_BYTES:
-            raise _wrong_size(tensor, f"{len(tensor.data):,} bytes")
+        if len(tensor.data) != math.prod(tensor.shape) * dtype.itemsize:
+            raise _wrong_size_error(tensor, f"{len(tensor.data):,} bytes")
         return np.frombuffer(tensor.data, dtype).reshape(tensor.shape)
-    cells = cells_of(tensor)
-    if not is_float and cells and not _INT32.min <= min(cells) <= max(cells) <= _INT32.max:
-        at = next(at for at, cell in enumerate(cells) if not _INT32.min <= cell <= _INT32.max)
-        row, column = divmod(at, tensor.shape[1])
-        place = f"{tensor.name}, row {row + 1}, id {column + 1}"
-        raise Refusal(400, f"{place}: it is out of the range of INT32.")
-    with np.errstate(over="ignore"):
-        return np.array(cells, dtype).reshape(tensor.shape)
+    values = cells_of(tensor)
+    if not is_float:
+        _check_int32_range(tensor, values)
+    with np.errstate(over="ignore"):  # Too large a float becomes infinite, and is rejected later.
+        return np.array(values, dtype).reshape(tensor.shape)
 
 
 def cells_of(tensor: Tensor) -> list[Any]:
-    """Of JSON data, which may be flat or by rows."""
-    data, kind = tensor.data, _CELLS[tensor.datatype]
-    is_nested = (
-        len(tensor.shape) == 2 and isinstance(data, list) and data and isinstance(data[0], list)
-    )
+    """Returns a tensor's JSON data as a flat list, after checking its type and length.
+
+    A matrix may be sent either flat or as a list of rows.
+    """
+    data = tensor.data
+    value_type = _PYTHON_TYPES[tensor.datatype]
+    starts_with_list = isinstance(data, list) and len(data) > 0 and isinstance(data[0], list)
+    is_nested = len(tensor.shape) == 2 and starts_with_list
+    list_type = list[list[value_type]] if is_nested else list[value_type]  # type: ignore[valid-type]
     try:
-        cells: list[Any] = msgspec.convert(data, list[list[kind]] if is_nested else list[kind])  # type: ignore[valid-type]
+        values: list[Any] = msgspec.convert(data, list_type)
     except (msgspec.ValidationError, OverflowError) as error:
         raise Refusal(400, f"{tensor.name}: its data is not {tensor.datatype} ({error}).") from None
     if is_nested:
-        if {*map(len, cells)} != {tensor.shape[1]}:
-            raise _wrong_size(tensor, "rows of another length")
-        cells = [cell for row in cells for cell in row]
-    if len(cells) != math.prod(tensor.shape):
-        raise _wrong_size(tensor, f"{len(cells):,} values")
-    return cells
+        if set(map(len, values)) != {tensor.shape[1]}:
+            raise _wrong_size_error(tensor, "rows of another length")
+        values = [value for row in values for value in row]
+    if len(values) != math.prod(tensor.shape):
+        raise _wrong_size_error(tensor, f"{len(values):,} values")
+    return values
 
 
 def check_scores(scores: Array) -> None:
-    if np.count_nonzero(is_finite := np.isfinite(scores)) < len(scores):
-        place = f"{DENSE}, row {is_finite.argmin() + 1}"
-        raise Refusal(400, f"{place}: a value is so large that the model gives no score.")
+    """Raises if a score is not finite, which happens when a dense value overflows the network."""
+    is_finite = np.isfinite(scores)
+    if np.count_nonzero(is_finite) < len(scores):
+        row = is_finite.argmin() + 1
+        raise Refusal(
+            400, f"{DENSE}, row {row}: a value is so large that the model gives no score."
+        )
 
 
 def write_reply(
     request: Request, name: str, version: str, scores: Array
 ) -> tuple[bytes, int | None]:
-    """The body, and where binary data follows, the length of its JSON."""
+    """Returns the reply's body, and the length of its JSON if binary data follows that."""
     output: dict[str, Any] = {"name": SCORE, "datatype": "FP32", "shape": [len(scores)]}
     reply = {"model_name": name, "model_version": version, "outputs": [output]}
     if request.id is not None:
-        reply["id"] = request.id.encode(errors="replace").decode()
+        reply["id"] = request.id.encode(errors="replace").decode()  # It may hold a lone surrogate.
     if not request.wants_binary:
         output["data"] = scores.tolist()
         return msgspec.json.encode(reply), None
     output["parameters"] = {"binary_data_size": scores.nbytes}
-    header = msgspec.json.encode(reply)
-    return header + scores.tobytes(), len(header)
+    json_part = msgspec.json.encode(reply)
+    return json_part + scores.tobytes(), len(json_part)
 
 
-def _decoded(text: bytes) -> Request:
+def _decode_json(text: bytes) -> Request:
     try:
         try:
             return _decoder.decode(text)
-        except msgspec.DecodeError:  # Python writes NaN, which should be named rather than unread.
+        except msgspec.DecodeError:
+            # Python clients write NaN, which is not valid JSON. The standard library reads it, so
+            # that validation can name the row and column instead of reporting a syntax error.
             return msgspec.convert(json.loads(text), Request)
     except (ValueError, RecursionError) as error:
-        raise Refusal(400, f"The body is no inference request: {str(error)[:200]}.") from None
+        reason = str(error)[:_MAX_QUOTED_CHARACTERS]
+        raise Refusal(400, f"The body is not an inference request: {reason}.") from None
 
 
-def _wrong_size(tensor: Tensor, found: str) -> Refusal:
+def _check_int32_range(tensor: Tensor, values: list[int]) -> None:
+    if not values or (min(values) >= _INT32.min and max(values) <= _INT32.max):
+        return
+    for index, value in enumerate(values):
+        if not _INT32.min <= value <= _INT32.max:
+            row, column = divmod(index, tensor.shape[1])
+            location = f"{tensor.name}, row {row + 1}, id {column + 1}"
+            raise Refusal(400, f"{location}: it is out of the range of INT32.")
+
+
+def _wrong_size_error(tensor: Tensor, actual: str) -> Refusal:
     return Refusal(
-        400, f"{tensor.name}: its data has {found}, which does not fit the shape {tensor.shape}."
+        400, f"{tensor.name}: its data has {actual}, which does not fit the shape {tensor.shape}."
     )

@@ -1,4 +1,7 @@
-"""Keeps each model's newest sound version loaded. A request holds on to the one that it found."""
+"""This module watches models/, and keeps the newest working version of each model loaded.
+
+A request keeps a reference to the version that it started with, so a switch never affects it.
+"""
 
 import ctypes
 import threading
@@ -9,145 +12,216 @@ from pathlib import Path
 from clickmill.errors import ClickmillError, ResourceError
 from clickmill.models.stored import CARD
 from clickmill.models.versions import names_in, standing_versions
-from clickmill.serving.metrics import Metrics
-from clickmill.serving.version import Shared, Version
+from clickmill.serving.metrics import ServerMetrics
+from clickmill.serving.version import LoadedVersion, WorkerContext
 from clickmill.storage.files import times_of
 
 POLL_SECONDS = 0.25
-OLDER_VERSIONS = 2
-"""Of each model, so many that requests have named stay loaded."""
+MAX_OLDER_VERSIONS = 2
+"""Besides a model's current version, this many that requests have named stay loaded."""
 
-Key = tuple[str, str]
-"""A model's name, and a version's number."""
+VersionKey = tuple[str, str]
+"""A version is identified by its model's name and its number."""
+FileTimes = tuple[int, int]
+"""These are a file's mtime and ctime in nanoseconds."""
 
 
 class Registry:
-    def __init__(self, shared: Shared, metrics: Metrics) -> None:
-        self._shared, self._metrics, self._progress = shared, metrics, shared.progress
-        self._folder = Path(shared.settings.models)
-        self.newest: dict[str, Version] = {}
+    """The model versions that one worker serves.
+
+    The event loop reads the public attributes without a lock, while other threads update them.
+    """
+
+    def __init__(self, context: WorkerContext, metrics: ServerMetrics) -> None:
+        self._context = context
+        self._metrics = metrics
+        self._progress = context.progress
+        self._folder = Path(context.settings.models)
+        self.current: dict[str, LoadedVersion] = {}
+        """For each model, this version answers the requests that name none."""
         self.offered: dict[str, list[str]] = {}
-        self.loaded: dict[Key, Version] = {}
-        self.hindered: dict[Key, str] = {}
-        """Why versions that may be sound could not be loaded, such as a store that is down."""
-        self._cards: dict[Key, object] = {}
-        self._damaged: dict[Path, object] = {}
-        self._warnings: dict[Path, str] = {}
+        """For each model, these are the version numbers that a request may name."""
+        self.loaded: dict[VersionKey, LoadedVersion] = {}
+        """These are all versions in memory, current and older, in the order of loading."""
+        self.unavailable: dict[VersionKey, str] = {}
+        """These versions could not be loaded for an outside reason, such as Redis being down."""
+        self._metadata_times: dict[VersionKey, FileTimes | None] = {}
+        """These are the times that each version's model.json had when it was loaded."""
+        self._damaged: dict[Path, dict[Path, FileTimes] | None] = {}
+        """For each damaged version, these are the times that its files had when it failed."""
+        self._last_warnings: dict[Path, str] = {}
         self._lock = threading.Lock()
 
-    def watch(self, over: threading.Event) -> None:
-        def repeat(chore: Callable[[], None]) -> None:
-            while not over.wait(POLL_SECONDS):
-                chore()
+    def start_background_threads(self, stopped: threading.Event) -> None:
+        """Runs the worker's periodic tasks until `stopped` is set."""
 
-        chores = self.refresh, self._recover, self._metrics.share, self._shared.copies.delete_unused
-        for chore in chores:  # Each may have to wait.
-            threading.Thread(target=repeat, args=[chore], daemon=True).start()
+        def repeat(task: Callable[[], None]) -> None:
+            while not stopped.wait(POLL_SECONDS):
+                task()
+
+        # Any of these may block, so each gets a thread of its own.
+        for task in (
+            self.refresh,
+            self._retry_store,
+            self._metrics.save,
+            self._context.copies.delete_unused,
+        ):
+            threading.Thread(target=repeat, args=[task], daemon=True).start()
 
     def refresh(self) -> None:
+        """Loads and unloads versions so that they match what is in models/ now."""
         with self._lock:
-            before = set(self.loaded)
+            previously_loaded = set(self.loaded)
             try:
-                names = {*names_in(self._folder), *self.newest, *(key[0] for key in self.hindered)}
-            except OSError as error:  # What is loaded goes on serving.
-                self._warn(self._folder, str(error))
+                names = set(names_in(self._folder))
+            except OSError as error:  # The loaded versions keep serving.
+                self._warn_once(self._folder, str(error))
                 return
+            # A model whose folder has been deleted must be refreshed too.
+            names.update(self.current)
+            names.update(name for name, _ in self.unavailable)
             for name in sorted(names):
                 try:
-                    self._refresh(name)
+                    self._refresh_model(name)
                 except (ClickmillError, OSError) as error:
-                    self._warn(self._folder / name, str(error))
-            self._metrics.versions = {name: int(each.number) for name, each in self.newest.items()}
-            if before - self.loaded.keys():
-                with suppress(AttributeError):  # Only glibc has it, and would keep the freed pages.
-                    ctypes.CDLL(None).malloc_trim(0)
+                    self._warn_once(self._folder / name, str(error))
+            self._metrics.current_versions = {
+                name: int(version.number) for name, version in self.current.items()
+            }
+            if previously_loaded - self.loaded.keys():
+                _release_freed_memory()
 
-    def older(self, name: str, number: str) -> Version | None:
-        """It blocks while the version loads."""
+    def load_older(self, name: str, number: str) -> LoadedVersion | None:
+        """Loads a version that a request has named, and returns None if it cannot be served.
+
+        This blocks while the version loads, so it must not run on the event loop.
+        """
         with self._lock:
-            found = self._load(name, number) if number in self.offered.get(name, ()) else None
-            kept = [key for key in self._keys(name) if self.loaded[key] is not self.newest[name]]
-            for key in kept[:-OLDER_VERSIONS]:
+            version = None
+            if number in self.offered.get(name, ()):
+                version = self._load(name, number)
+            older_keys = [
+                key for key in self._loaded_keys(name) if self.loaded[key] is not self.current[name]
+            ]
+            for key in older_keys[:-MAX_OLDER_VERSIONS]:
                 del self.loaded[key]
-            return found
+            return version
 
-    def _recover(self) -> None:
+    def _retry_store(self) -> None:
         for version in list(self.loaded.values()):
             if version.cache:
-                version.cache.recover()
+                version.cache.retry_store()
 
-    def _keys(self, name: str) -> list[Key]:
+    def _loaded_keys(self, name: str) -> list[VersionKey]:
         return [key for key in self.loaded if key[0] == name]
 
-    def _refresh(self, name: str) -> None:
-        folder, before = self._folder / name, self.newest.get(name)
+    def _refresh_model(self, name: str) -> None:
+        folder = self._folder / name
+        previous = self.current.get(name)
         numbers = [str(number) for number in standing_versions(folder)]
-        for key in self._keys(name):
-            if self.loaded[key] is not before and not self._is_current(key):
+        for key in self._loaded_keys(name):
+            if self.loaded[key] is not previous and not self._is_up_to_date(key):
                 del self.loaded[key]  # It is loaded again when a request names it.
-        found = next(filter(None, (self._load(name, number) for number in reversed(numbers))), None)
-        if found:
-            sound = (
-                number
-                for number in numbers
-                if (name, number) in self.loaded or folder / number not in self._damaged
+
+        newest = self._load_newest(name, numbers)
+        if newest:
+            self.offered[name] = self._offered_numbers(newest, numbers)
+            self.current[name] = newest
+            self._last_warnings.pop(folder, None)
+            if newest is not previous:
+                self._progress.say(f"Serving {name}, version {newest.number}.")
+        elif previous and numbers and (name, previous.number) in self.loaded:
+            self._warn_once(
+                folder, f"{name} stays at version {previous.number}: no other can be loaded."
             )
-            self.offered[name] = [number for number in sound if int(number) <= int(found.number)]
-            self.newest[name] = found
-            self._warnings.pop(folder, None)
-            if found is not before:
-                self._progress.say(f"Serving {name}, version {found.number}.")
-        elif before and numbers and (name, before.number) in self.loaded:
-            self._warn(folder, f"{name} stays at version {before.number}: no other can be loaded.")
-        elif before:
-            del self.newest[name], self.offered[name]
+        elif previous:
+            del self.current[name], self.offered[name]
             self._progress.warn(f"{name} has no version left, and is no longer served.")
-        for key in self._keys(name):
-            is_retired = self.loaded[key] is before or key[1] not in numbers
-            if is_retired and self.loaded[key] is not self.newest.get(name):
+
+        # Unload the version that was replaced, and those that were deleted or rolled back.
+        for key in self._loaded_keys(name):
+            version = self.loaded[key]
+            is_retired = version is previous or version.number not in numbers
+            if is_retired and version is not self.current.get(name):
                 del self.loaded[key]
-        self.hindered = {
-            k: why for k, why in self.hindered.items() if k[0] != name or k[1] in numbers
+        self.unavailable = {
+            (other_name, number): reason
+            for (other_name, number), reason in self.unavailable.items()
+            if other_name != name or number in numbers
         }
 
-    def _card_times(self, key: Key) -> tuple[int, int] | None:
-        card = self._folder.joinpath(*key, CARD)
-        return times_of(card.stat()) if card.exists() else None
+    def _load_newest(self, name: str, numbers: list[str]) -> LoadedVersion | None:
+        """Returns the last of these versions that can be loaded."""
+        for number in reversed(numbers):
+            if version := self._load(name, number):
+                return version
+        return None
 
-    def _is_current(self, key: Key) -> bool:
-        """Other weights come with another model.json, so only that file is watched."""
-        return key in self.loaded and self._card_times(key) in (None, self._cards[key])
+    def _offered_numbers(self, newest: LoadedVersion, numbers: list[str]) -> list[str]:
+        """Returns the numbers up to that of `newest`, without those known to be unusable."""
+        offered = []
+        for number in numbers:
+            is_loaded = (newest.name, number) in self.loaded
+            is_damaged = self._folder / newest.name / number in self._damaged
+            if int(number) <= int(newest.number) and (is_loaded or not is_damaged):
+                offered.append(number)
+        return offered
 
-    def _load(self, name: str, number: str) -> Version | None:
-        """A damaged version is tried again once its files change: it may have been half copied.
+    def _read_metadata_times(self, key: VersionKey) -> FileTimes | None:
+        path = self._folder.joinpath(*key, CARD)
+        return times_of(path.stat()) if path.exists() else None
 
-        Until then, whatever was loaded under that number goes on serving from its copy.
+    def _is_up_to_date(self, key: VersionKey) -> bool:
+        """Returns whether a version is loaded, and no other has been copied over it since.
+
+        Different weights come with a different model.json, so only that file is watched.
         """
-        key, folder, files = (name, number), self._folder / name / number, None
+        if key not in self.loaded:
+            return False
+        times = self._read_metadata_times(key)
+        return times is None or times == self._metadata_times[key]
+
+    def _load(self, name: str, number: str) -> LoadedVersion | None:
+        """Returns a version, and loads it first unless it is up to date.
+
+        A damaged version may just be half copied, so it is tried again once its files change. Until
+        then this returns the version that was loaded under that number earlier, or None.
+        """
+        key = name, number
+        folder = self._folder / name / number
+        file_times = None
         try:
-            if self._is_current(key):
+            if self._is_up_to_date(key):
                 return self.loaded[key]
-            card = self._card_times(key)
-            files = {path: times_of(path.stat()) for path in folder.rglob("*")}
-            if self._damaged.get(folder) == files:
+            metadata_times = self._read_metadata_times(key)
+            file_times = {path: times_of(path.stat()) for path in folder.rglob("*")}
+            if self._damaged.get(folder) == file_times:
                 return self.loaded.get(key)
-            version = Version(folder, self._shared, self._metrics.models[name])
+            version = LoadedVersion(folder, self._context, self._metrics.models[name])
         except Exception as error:  # Whatever is wrong with one version, the others must serve.
             if isinstance(error, ResourceError):
-                self.hindered[key] = str(error).splitlines()[0]
-            elif not isinstance(error, OSError | MemoryError):
-                self._damaged[folder] = files
-                self.hindered.pop(key, None)
+                self.unavailable[key] = str(error).splitlines()[0]
+            elif not isinstance(error, OSError | MemoryError):  # Those two may pass by themselves.
+                self._damaged[folder] = file_times
+                self.unavailable.pop(key, None)
             outcome = "stays as it was loaded" if key in self.loaded else "is skipped"
-            self._warn(folder, f"Version {number} of {name} {outcome}. {error}")
+            self._warn_once(folder, f"Version {number} of {name} {outcome}. {error}")
             return self.loaded.get(key)
         self._damaged.pop(folder, None)
-        self._warnings.pop(folder, None)
-        self.loaded[key], self._cards[key] = version, card
-        self.hindered.pop(key, None)
+        self._last_warnings.pop(folder, None)
+        self.loaded[key] = version
+        self._metadata_times[key] = metadata_times
+        self.unavailable.pop(key, None)
         return version
 
-    def _warn(self, about: Path, text: str) -> None:
-        if self._warnings.get(about) != text:
-            self._warnings[about] = text
-            self._progress.warn(text.replace("\n", " "))
+    def _warn_once(self, folder: Path, message: str) -> None:
+        """Logs a warning, unless it repeats the last one about this folder."""
+        if self._last_warnings.get(folder) != message:
+            self._last_warnings[folder] = message
+            self._progress.warn(message.replace("\n", " "))
+
+
+def _release_freed_memory() -> None:
+    """Makes glibc return freed pages to the system. Other C libraries lack the function."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

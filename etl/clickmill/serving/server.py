@@ -1,39 +1,25 @@
-"""`serve`: opens the port, and keeps the worker processes running."""
+"""This module opens the server's port, and serves on it in this process or through workers."""
 
 import ipaddress
-import os
-import signal
 import socket
 import ssl
-import subprocess
-import tempfile
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
-from multiprocessing import connection
-from pathlib import Path
-
-import msgspec
+from contextlib import ExitStack, suppress
 
 from clickmill.errors import ResourceError, UsageError
-from clickmill.runtime.executors.local import module_command, same_imports
 from clickmill.runtime.progress import Progress
 from clickmill.serving.copies import folder_for_copies
-from clickmill.serving.settings import STOP_SIGNALS, ServeSettings
-
-WORKER_MODULE = "clickmill.serving.worker"
-WATCH_SECONDS, STOP_SECONDS = 0.2, 28
+from clickmill.serving.settings import ServeSettings
+from clickmill.serving.supervisor import supervise_workers
 
 
 def run_server(settings: ServeSettings) -> None:
+    """Serves until SIGINT or SIGTERM, and returns once the requests in progress are answered."""
     progress = Progress(quiet=settings.quiet)
     _check_tls(settings)
     with (
         suppress(KeyboardInterrupt),
-        _bound(settings) as listener,
-        folder_for_copies(settings.scratch_dir) as copies,
+        _bind(settings) as listener,
+        folder_for_copies(settings.scratch_dir) as copies_folder,
     ):
         host, port = listener.getsockname()[:2]
         if settings.token and not settings.tls_cert and not _is_loopback(host):
@@ -41,19 +27,23 @@ def run_server(settings: ServeSettings) -> None:
                 f"Other machines can reach {host}, and without --tls-cert the token travels "
                 "unencrypted."
             )
-        address = (
-            f"http{'s' * bool(settings.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
-        )
 
         def announce() -> None:
-            progress.say(f"Listening on {address}")
+            progress.say(f"Listening on {_url(host, port, uses_tls=bool(settings.tls_cert))}")
 
         if settings.workers > 1:
-            _supervise(settings, listener, copies, progress, announce)
+            supervise_workers(settings, listener, copies_folder, progress, announce)
         else:
-            from clickmill.serving.worker import work
+            from clickmill.serving.worker import run_worker
 
-            work(settings, listener, copies, None, announce)
+            run_worker(settings, listener, copies_folder, metrics_folder=None, on_ready=announce)
+
+
+def _url(host: str, port: int, *, uses_tls: bool) -> str:
+    scheme = "https" if uses_tls else "http"
+    if ":" in host:  # A URL writes an IPv6 address in brackets.
+        host = f"[{host}]"
+    return f"{scheme}://{host}:{port}"
 
 
 def _is_loopback(address: str) -> bool:
@@ -73,110 +63,38 @@ def _check_authentication(settings: ServeSettings, address: str) -> None:
 
 def _check_tls(settings: ServeSettings) -> None:
     if settings.tls_key and not settings.tls_cert:
-        raise UsageError("--tls-key needs --tls-cert. Add that.")
+        raise UsageError("--tls-key requires --tls-cert. Add --tls-cert or remove --tls-key.")
+    if not settings.tls_cert:
+        return
     try:
-        if settings.tls_cert:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # With an empty password, an encrypted key fails instead of prompting on the terminal.
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
     except OSError as error:
         raise UsageError(
             f"--tls-cert and --tls-key cannot be used ({error.strerror}).\n"
-            "Give a certificate and its unencrypted key, in PEM."
+            "Give a certificate and its unencrypted key, in PEM format."
         ) from None
 
 
-def _bound(settings: ServeSettings) -> socket.socket:
-    """It does not listen yet, so connections are refused until the models are loaded."""
+def _bind(settings: ServeSettings) -> socket.socket:
+    """Returns a socket that is bound to the port, on an IPv4 address if the host has one.
+
+    It does not listen yet, so connections are refused until a worker has loaded the models.
+    """
     try:
-        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
-        family, kind, number, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        candidates = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        ipv4_candidates = [info for info in candidates if info[0] == socket.AF_INET]
+        family, socket_type, protocol, _, address = (ipv4_candidates or candidates)[0]
         _check_authentication(settings, str(address[0]))
-        with ExitStack() as stack:
-            listener = stack.enter_context(socket.socket(family, kind, number))
+        with ExitStack() as close_on_error:
+            listener = close_on_error.enter_context(socket.socket(family, socket_type, protocol))
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(address)
-            stack.pop_all()
+            close_on_error.pop_all()
             return listener
     except (OSError, UnicodeError) as error:
         raise ResourceError(
-            f"Port {settings.port} of {settings.host} cannot be opened ({error}).\n"
+            f"Cannot open port {settings.port} on {settings.host} ({error}).\n"
             "Give another --port or --host."
         ) from None
-
-
-def _supervise(
-    settings: ServeSettings,
-    listener: socket.socket,
-    copies: Path,
-    progress: Progress,
-    announce: Callable[[], None],
-) -> None:
-    def start(*, quiet: bool) -> "subprocess.Popen[bytes]":
-        worker = subprocess.Popen(
-            module_command(WORKER_MODULE, str(listener.fileno()), str(copies), figures),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | same_imports(),
-            pass_fds=[listener.fileno()],
-            start_new_session=True,
-        )
-        assert worker.stdin
-        os.write(worker.stdin.fileno(), msgspec.json.encode(replace(settings, quiet=quiet)) + b"\n")
-        return worker
-
-    def await_ready(worker: "subprocess.Popen[bytes]") -> None:
-        assert worker.stdout
-        while not stops:
-            if connection.wait([worker.stdout.fileno()], WATCH_SECONDS):
-                if worker.stdout.readline():
-                    return
-                raise ResourceError(
-                    "A worker of the server could not start.\nSee its message above."
-                )
-
-    workers: list[subprocess.Popen[bytes]] = []
-    with (
-        _noting_stops() as stops,
-        tempfile.TemporaryDirectory(prefix="clickmill-") as figures,
-        ExitStack() as stack,
-    ):
-        stack.callback(_stop, workers, listener)
-        workers += (start(quiet=settings.quiet or at > 0) for at in range(settings.workers))
-        for worker in workers:
-            await_ready(worker)
-        if not stops:
-            announce()
-        while not stops:
-            time.sleep(WATCH_SECONDS)
-            for at, worker in enumerate(workers):
-                if worker.poll() is not None and not stops:
-                    with worker:
-                        progress.warn(
-                            f"A worker ended with status {worker.returncode}, and is replaced."
-                        )
-                    workers[at] = start(quiet=settings.quiet or at > 0)
-                    await_ready(workers[at])
-
-
-@contextmanager
-def _noting_stops() -> Iterator[list[int]]:
-    """Unlike an exception, a note cannot be dropped, or cut the draining short."""
-    stops: list[int] = []
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in STOP_SIGNALS:
-                before = signal.signal(number, lambda number, _: stops.append(number))
-                stack.callback(signal.signal, number, before)
-        yield stops
-
-
-def _stop(workers: list["subprocess.Popen[bytes]"], listener: socket.socket) -> None:
-    listener.close()
-    deadline = time.monotonic() + STOP_SECONDS
-    for worker in workers:
-        worker.terminate()
-    for worker in workers:
-        with worker:
-            with suppress(subprocess.TimeoutExpired):
-                worker.wait(max(0, deadline - time.monotonic()))
-            worker.kill()

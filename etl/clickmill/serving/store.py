@@ -1,7 +1,13 @@
-"""Embeddings in Redis or a Redis Cluster.
+"""This module keeps embeddings in the store, which is one Redis or a Redis Cluster.
 
-A key holds a few consecutive rows, since Redis spends about 60 bytes on each key. Keys are dealt
-round a fixed number of hash tags, so that one MGET serves all the keys of a tag.
+A key holds several consecutive rows of the embedding matrix, because Redis spends about 60 bytes on
+each key. Keys are spread round-robin over a fixed number of hash tags. A cluster keeps the keys of
+a tag in one slot, so one MGET can read any of them together.
+
+The key names and their contents are a stored format:
+
+    clickmill:FORMAT:IDENTITY:{TAG}:NUMBER    rows as float32, padded with zeros in the last key
+    clickmill:FORMAT:IDENTITY:complete        set once all the other keys have been written
 """
 
 import math
@@ -26,99 +32,126 @@ from clickmill.models.stored import Model
 from clickmill.storage.tensors import CELL_BYTES
 
 FORMAT = 1
-KEY_BYTES, TAGS = 1024, 256
-REPLICA_MILLISECONDS = 20_000
-READERS, PAUSE_SECONDS = 16, 1
+TARGET_VALUE_BYTES = 1024
+"""A key holds as many rows as fit in this size, and at least one."""
+TAG_COUNT = 256
+REPLICA_TIMEOUT_MILLISECONDS = 20_000
+READER_THREADS = 16
+RETRY_SECONDS = 1
+"""After `is_published` fails, it repeats the error for this long without asking Redis."""
 
-_FAILURES = RedisError, RedisClusterException, OSError
-_TIMEOUTS = "socket_timeout", "socket_connect_timeout"
-_ADDRESS = "The form is redis://:PASSWORD@HOST:PORT, with any password percent-encoded."
+_REDIS_ERRORS = RedisError, RedisClusterException, OSError
+_MAX_QUOTED_CHARACTERS = 200
+_URL_HELP = "The form is redis://:PASSWORD@HOST:PORT, with any password percent-encoded."
 
 
 class StoreError(ResourceError):
-    pass
+    """An error that says that Redis failed, or lacks embeddings that are needed."""
 
 
 class Layout:
+    """A mapping from the rows of one version's embedding matrix to numbered Redis keys."""
+
     def __init__(self, model: Model) -> None:
         self.rows, self.width = model.shape.matrix
-        self.key_rows = max(1, KEY_BYTES // (CELL_BYTES * self.width))
-        self.keys = -(-self.rows // self.key_rows)
+        self.key_rows = max(1, TARGET_VALUE_BYTES // (CELL_BYTES * self.width))
+        self.keys = math.ceil(self.rows / self.key_rows)
+        self.value_bytes = self.key_rows * self.width * CELL_BYTES
         self._prefix = f"clickmill:{FORMAT}:{model.identity}"
-        self.marker = f"{self._prefix}:complete"
+        self.complete_key = f"{self._prefix}:complete"
 
-    def by_tag(self, numbers: Iterable[int]) -> list[dict[str, int]]:
-        """The keys with these numbers, in groups that each lie in one slot."""
+    def group_by_tag(self, key_numbers: Iterable[int]) -> list[dict[str, int]]:
+        """Groups these keys by hash tag. Each group maps key names to key numbers."""
         groups: dict[int, dict[str, int]] = defaultdict(dict)
-        for number in numbers:
-            groups[number % TAGS][f"{self._prefix}:{{{number % TAGS}}}:{number}"] = number
+        for number in key_numbers:
+            tag = number % TAG_COUNT
+            groups[tag][f"{self._prefix}:{{{tag}}}:{number}"] = number
         return list(groups.values())
 
 
 class Store:
-    """Any of the comma-separated addresses will do. `holds` and `read` take `seconds` at most."""
+    """A Redis client that connects on first use, and reports each failure as a StoreError.
 
-    def __init__(self, urls: str, seconds: float) -> None:
-        self._urls, self._seconds = re.split(r",(?=\w+://)", urls), seconds
-        self.name, *_ = [_name_of(url) for url in self._urls]
+    `urls` holds comma-separated addresses, which are tried in order. `timeout_seconds` limits each
+    socket operation, and also the whole of a call to `is_published` or `read`.
+    """
+
+    def __init__(self, urls: str, timeout_seconds: float) -> None:
+        self._urls = re.split(r",(?=\w+://)", urls)  # A password may contain a comma.
+        self._timeout_seconds = timeout_seconds
+        names = [_display_name(url) for url in self._urls]  # This validates every URL.
+        self.name = names[0]
+        """This is the first address without its password, for use in messages."""
         self._client: Any = None
-        self._readers, self._connecting = ThreadPoolExecutor(READERS), threading.Lock()
+        self._connect_lock = threading.Lock()
+        self._readers = ThreadPoolExecutor(READER_THREADS)
         self._last_failure = -math.inf, ""
 
     def close(self) -> None:
+        """Closes the connections, without waiting for reads in progress."""
         self._readers.shutdown(wait=False)
         if self._client:
             self._client.close()
 
     def holds(self, layout: Layout) -> bool:
-        when, message = self._last_failure
-        if time.monotonic() < when + PAUSE_SECONDS:  # Or each version would wait for it in turn.
-            raise StoreError(message)
+        """Returns whether a version has been published completely."""
+        failure_time, message = self._last_failure
+        if time.monotonic() < failure_time + RETRY_SECONDS:
+            raise StoreError(message)  # Otherwise each version in turn would wait for the timeout.
         try:
-            return bool(self._send_in_time([["EXISTS", layout.marker]])[0])
+            [exists] = self._send_with_deadline([["EXISTS", layout.complete_key]])
         except StoreError as error:
             self._last_failure = time.monotonic(), str(error)
             raise
+        return bool(exists)
 
     def read(self, layout: Layout, rows: Array) -> Array:
-        numbers, places = np.unique(rows // layout.key_rows, return_inverse=True)
-        groups, size = layout.by_tag(numbers.tolist()), layout.key_rows * layout.width * CELL_BYTES
-        replies = self._send_in_time(["MGET", *group] for group in groups)
-        values = {
-            n: value
-            for g, reply in zip(groups, replies, strict=True)
-            for n, value in zip(g.values(), reply, strict=True)
-        }
-        if any(value is None or len(value) != size for value in values.values()):
+        """Returns these rows of the embedding matrix."""
+        unique_numbers, key_indices = np.unique(rows // layout.key_rows, return_inverse=True)
+        key_numbers = unique_numbers.tolist()
+        groups = layout.group_by_tag(key_numbers)
+        replies = self._send_with_deadline(["MGET", *group] for group in groups)
+        values: dict[int, Any] = {}
+        for group, reply in zip(groups, replies, strict=True):
+            values.update(zip(group.values(), reply, strict=True))
+        if any(value is None or len(value) != layout.value_bytes for value in values.values()):
             raise StoreError(
                 f"The store at {self.name} has lost some embeddings.\n"
                 "Run `clickmill publish` again."
             )
-        found = np.frombuffer(b"".join(map(values.__getitem__, numbers.tolist())), np.float32)
-        places = places * layout.key_rows + rows % layout.key_rows
-        return np.asarray(found.reshape(-1, layout.width)[places])
+        content = b"".join([values[number] for number in key_numbers])
+        fetched = np.frombuffer(content, np.float32).reshape(-1, layout.width)
+        return np.asarray(fetched[key_indices * layout.key_rows + rows % layout.key_rows])
 
-    def write(self, layout: Layout, numbers: range, vectors: Array) -> None:
-        """`vectors` are the rows of these keys."""
+    def write(self, layout: Layout, key_numbers: range, vectors: Array) -> None:
+        """Writes a range of keys. `vectors` holds their rows, starting with the first key's."""
 
-        def pairs(group: dict[str, int]) -> Iterator[Any]:
+        def mset_command(group: dict[str, int]) -> list[Any]:
+            command: list[Any] = ["MSET"]
             for key, number in group.items():
-                first = (number - numbers.start) * layout.key_rows
-                rows = vectors[first : first + layout.key_rows].tobytes()
-                yield from (key, rows.ljust(layout.key_rows * layout.width * CELL_BYTES, b"\0"))
+                start = (number - key_numbers.start) * layout.key_rows
+                value = vectors[start : start + layout.key_rows].tobytes()
+                command += [key, value.ljust(layout.value_bytes, b"\0")]
+            return command
 
-        self._send(["MSET", *pairs(group)] for group in layout.by_tag(numbers))
+        self._send(mset_command(group) for group in layout.group_by_tag(key_numbers))
 
-    def delete(self, layout: Layout, numbers: range) -> None:
-        self._send(["UNLINK", *group] for group in layout.by_tag(numbers))
+    def delete(self, layout: Layout, key_numbers: range) -> None:
+        """Deletes a range of keys. Redis frees their memory in the background."""
+        self._send(["UNLINK", *group] for group in layout.group_by_tag(key_numbers))
 
     def mark(self, layout: Layout, *, is_complete: bool) -> None:
-        self._send([["SET", layout.marker, 1] if is_complete else ["DEL", layout.marker]])
+        """Sets or deletes the key that tells servers that a version is published."""
+        if is_complete:
+            self._send([["SET", layout.complete_key, 1]])
+        else:
+            self._send([["DEL", layout.complete_key]])
 
     def check_eviction(self) -> None:
-        """Refuses a Redis that would make room for one version by deleting keys of another."""
-        with self._asking() as client:
-            for memory in (node.info("memory") for node in _primaries(client)):
+        """Raises if Redis would make room for one version by evicting the keys of another."""
+        with self._connection() as client:
+            for node in _primaries(client):
+                memory = node.info("memory")
                 policy = memory.get("maxmemory_policy", "")
                 if memory.get("maxmemory") and policy.startswith("allkeys"):
                     raise StoreError(
@@ -127,54 +160,68 @@ class Store:
                     )
 
     def await_replicas(self) -> bool:
-        with self._asking() as client:
-            nodes = _primaries(client)
-            counts = ((node, node.info("replication").get("connected_slaves", 0)) for node in nodes)
-            return all(node.wait(count, REPLICA_MILLISECONDS) >= count for node, count in counts)
+        """Waits for every connected replica to catch up, and returns whether all did in time."""
+        with self._connection() as client:
+            for node in _primaries(client):
+                replica_count = node.info("replication").get("connected_slaves", 0)
+                if node.wait(replica_count, REPLICA_TIMEOUT_MILLISECONDS) < replica_count:
+                    return False
+        return True
 
     def _send(self, commands: Iterable[list[Any]]) -> list[Any]:
-        with self._asking() as client, client.pipeline(transaction=False) as pipeline:
+        """Sends commands in one pipeline, and returns their replies."""
+        with self._connection() as client, client.pipeline(transaction=False) as pipeline:
             for command in commands:
                 pipeline.execute_command(*command)
             return list(pipeline.execute())
 
-    def _send_in_time(self, commands: Iterable[list[Any]]) -> list[Any]:
-        """A cluster's client tries one node after the other, each with a time limit of its own."""
-        sending = self._readers.submit(self._send, commands)
+    def _send_with_deadline(self, commands: Iterable[list[Any]]) -> list[Any]:
+        """Sends commands from another thread, and stops waiting for them after the timeout.
+
+        Socket timeouts are not enough, because a cluster's client tries one node after another.
+        """
+        future = self._readers.submit(self._send, commands)
         try:
-            return sending.result(self._seconds)
+            return future.result(self._timeout_seconds)
         except TimeoutError:
-            sending.cancel()
-            raise self._failure(f"no answer in {self._seconds:g} s") from None
+            future.cancel()
+            raise self._error(f"no answer in {self._timeout_seconds:g} s") from None
 
     @contextmanager
-    def _asking(self) -> Iterator[Any]:
+    def _connection(self) -> Iterator[Any]:
+        """Yields the connected client, and turns its errors into StoreError."""
         try:
-            with self._connecting:
-                self._client = self._client or self._connect()
+            with self._connect_lock:
+                if self._client is None:
+                    self._client = self._connect()
             yield self._client
-        except _FAILURES as error:
-            # An error from a pipeline quotes the command, with all its data.
-            reason = str(error).rpartition("caused error: ")[2][:200].rstrip(".")
+        except _REDIS_ERRORS as error:
+            # An error from a pipeline starts by quoting the command, with all its data.
+            _, _, reason = str(error).rpartition("caused error: ")
+            reason = reason[:_MAX_QUOTED_CHARACTERS].rstrip(".")
             if isinstance(error, AuthenticationError) or "authenticated" in reason:
-                remedy = f"Give the right one. {_ADDRESS}"
-                raise self._failure("the password is wrong or missing", remedy) from None
-            raise self._failure(reason) from None
+                remedy = f"Put the right password in the address. {_URL_HELP}"
+                raise self._error("the password is wrong or missing", remedy) from None
+            raise self._error(reason) from None
 
-    def _failure(
-        self, reason: str, remedy: str = "Check that it runs, and has room."
+    def _error(
+        self, reason: str, remedy: str = "Check that Redis is running and has free memory."
     ) -> StoreError:
         return StoreError(f"The store at {self.name} failed ({reason}).\n{remedy}")
 
     def _connect(self) -> Any:
+        """Returns a client for the first address that works, or raises the last one's error."""
         for url in self._urls[:-1]:
-            with suppress(*_FAILURES):
+            with suppress(*_REDIS_ERRORS):
                 return self._connect_to(url)
         return self._connect_to(self._urls[-1])
 
     def _connect_to(self, url: str) -> Any:
-        options: dict[str, Any] = dict.fromkeys(_TIMEOUTS, self._seconds)
-        options["retry"] = Retry(NoBackoff(), 1)  # For a connection that has gone stale.
+        options: dict[str, Any] = {
+            "socket_timeout": self._timeout_seconds,
+            "socket_connect_timeout": self._timeout_seconds,
+            "retry": Retry(NoBackoff(), 1),  # One retry replaces a connection that has gone stale.
+        }
         client = redis.Redis.from_url(url, **options)
         if not client.info("cluster").get("cluster_enabled"):
             return client
@@ -183,18 +230,21 @@ class Store:
 
 
 def _primaries(client: Any) -> list[Any]:
+    """Returns a client for each primary node of a cluster, or else the one client."""
     if not isinstance(client, redis.RedisCluster):
         return [client]
     cluster: Any = client
     return [cluster.get_redis_connection(node) for node in cluster.get_primaries()]
 
 
-def _name_of(url: str) -> str:
-    """Without any password."""
+def _display_name(url: str) -> str:
+    """Validates a Redis URL, and returns its socket path or its host and port."""
     try:
         pool = redis.ConnectionPool.from_url(url)
-        pool.make_connection()  # It opens nothing, but finds fault with the options.
+        pool.make_connection()  # This does not connect, but it rejects unknown options.
     except (ValueError, TypeError, RedisError):
-        raise UsageError(f"--store is no address of a Redis.\n{_ADDRESS}") from None
-    about = pool.connection_kwargs
-    return str(about.get("path") or f"{about.get('host', 'localhost')}:{about.get('port', 6379)}")
+        raise UsageError(f"--store is not a Redis address.\n{_URL_HELP}") from None
+    options = pool.connection_kwargs
+    if options.get("path"):
+        return str(options["path"])
+    return f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"

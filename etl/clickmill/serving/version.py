@@ -1,4 +1,4 @@
-"""A model version that is loaded, checked and warm. A batch is scored by just one."""
+"""This module loads one model version for serving, and scores batches of requests with it."""
 
 import traceback
 from collections.abc import Sequence
@@ -9,132 +9,168 @@ import numpy as np
 
 from clickmill.arrays import Array, Block
 from clickmill.errors import ResourceError
-from clickmill.models.onnx_graph import by_onnx
+from clickmill.models.onnx_graph import onnx_forward
 from clickmill.models.stored import Model
 from clickmill.runtime.progress import Progress
 from clickmill.serving.batching import Batcher, Outcome
-from clickmill.serving.copies import Copies
+from clickmill.serving.copies import VersionCopies
 from clickmill.serving.encoding import LineEncoder
 from clickmill.serving.inputs import Prepared, Rows
-from clickmill.serving.metrics import ModelFigures
+from clickmill.serving.metrics import ModelMetrics
 from clickmill.serving.protocol import Refusal
 from clickmill.serving.settings import ServeSettings
 
-WARM_ROWS = 8
-STORE_SECONDS = 2
+WARM_UP_ROWS = 8
+STORE_TIMEOUT_SECONDS = 2
 
 
-class Shared:
-    """What all versions in a process use."""
+class WorkerContext:
+    """The resources that all versions in one worker process share."""
 
-    def __init__(self, settings: ServeSettings, copies: Path) -> None:
-        self.copies = Copies(copies)
-        self.settings, self.progress, self.store = settings, Progress(quiet=settings.quiet), None
+    def __init__(self, settings: ServeSettings, copies_folder: Path) -> None:
+        self.settings = settings
+        self.copies = VersionCopies(copies_folder)
+        self.progress = Progress(quiet=settings.quiet)
+        self.store = None
+        self.concurrency = settings.threads
+        """This many batches can be scored at once."""
         if settings.store:
             from clickmill.serving.store import Store
 
-            self.store = Store(settings.store, STORE_SECONDS)
-        self.lanes = settings.threads * (2 if self.store else 1)  # Some then wait for the store.
-        self.pool = ThreadPoolExecutor(self.lanes)
+            self.store = Store(settings.store, STORE_TIMEOUT_SECONDS)
+            self.concurrency *= 2  # Some threads are then waiting for Redis instead of computing.
+        self.pool = ThreadPoolExecutor(self.concurrency)
 
 
-class Version:
-    def __init__(self, folder: Path, shared: Shared, figures: ModelFigures) -> None:
-        self.name, self.number, self._figures = folder.parent.name, folder.name, figures
-        model, store, self._progress, self.cache = (
-            Model(folder),
-            shared.store,
-            shared.progress,
-            None,
-        )
-        if store:  # First, since a version may wait long for `publish`.
+class LoadedVersion:
+    """A model version that has been copied, verified and warmed up. No batch mixes versions."""
+
+    def __init__(self, folder: Path, context: WorkerContext, metrics: ModelMetrics) -> None:
+        self.name = folder.parent.name
+        self.number = folder.name
+        self._metrics = metrics
+        self._progress = context.progress
+        original = Model(folder)
+        store = context.store
+        if store:  # This comes before the copy, because a version may wait long for `publish`.
             from clickmill.serving.cache import CachedEmbeddings, require_published
 
-            require_published(model, store)
-        self.model = model = shared.copies.open(model, with_embeddings=not store)
+            require_published(original, store)
+        self.model = model = context.copies.open(original, with_embeddings=not store)
+        self.cache = None
         if store:
-            self.cache = CachedEmbeddings(model, store, shared.settings.cache_size, shared.progress)
-        self.inputs, self._encode = model.shape.inputs, LineEncoder(model)
-        self._forward = by_onnx(model)
-        self._rare_columns, self._least_rare, self._rare_ids = _rare_ranges(model)
-        self._warm()
-        self.batcher = Batcher(shared.pool, shared.lanes, may_block=bool(store))
+            self.cache = CachedEmbeddings(model, store, context.settings.cache_size, self._progress)
+        self.inputs = model.shape.inputs
+        self._encode = LineEncoder(model)
+        self._forward = onnx_forward(model)
+        self._unseen = _UnseenCounter(model)
+        self._warm_up()
+        self.batcher = Batcher(context.pool, context.concurrency, may_block=bool(store))
 
     def score(self, requests: Sequence[Rows]) -> list[Outcome]:
-        """One outcome for each request. No request's fault shows in another's."""
+        """Scores requests as one batch, and returns the scores or the error of each.
+
+        Bad values in one request do not affect the others.
+        """
         try:
-            return self._outcomes(requests)
+            return self._score_batch(requests)
         except Exception as error:
-            self._progress.warn(f"The scoring failed in {self.name}.\n{traceback.format_exc()}")
-            return [Refusal(500, f"The scoring failed ({error!r}).")] * len(requests)
+            self._progress.warn(f"Scoring failed in {self.name}.\n{traceback.format_exc()}")
+            return [Refusal(500, f"Scoring failed ({error!r}).")] * len(requests)
 
-    def _outcomes(self, requests: Sequence[Rows]) -> list[Outcome]:
-        rows, spans = self._joined(requests)
+    def _score_batch(self, requests: Sequence[Rows]) -> list[Outcome]:
+        rows, slices = self._concatenate(requests)
         try:
-            scores = self._scores(rows, self._figures)
+            scores = self._score_rows(rows, self._metrics)
         except ResourceError as error:
-            needy = getattr(error, "needy", np.ones(len(rows), np.bool_))
-            refusal = Refusal(503, str(error))
-            return [
-                refusal if needy[at].any() else self.score([request])[0]
-                for request, at in zip(requests, spans, strict=True)
-            ]
-        is_unseen = (rows.sparse - self._least_rare).view(np.uint32) < self._rare_ids
-        self._figures.note_batch(len(scores), self._rare_columns, is_unseen.sum(axis=0))
-        return [scores[at] for at in spans]
+            # The store is down. Requests that the cache can answer are scored again, one by one.
+            needs_store = getattr(error, "needs_store", np.ones(len(rows), np.bool_))
+            outcomes: list[Outcome] = []
+            for request, request_rows in zip(requests, slices, strict=True):
+                if needs_store[request_rows].any():
+                    outcomes.append(Refusal(503, str(error)))
+                else:
+                    outcomes += self.score([request])
+            return outcomes
+        self._metrics.record_batch(len(scores), self._unseen.columns, self._unseen.count(rows))
+        return [scores[request_rows] for request_rows in slices]
 
-    def _joined(self, requests: Sequence[Rows]) -> tuple[Prepared, list[slice]]:
-        """All lines are encoded together, and come first."""
+    def _concatenate(self, requests: Sequence[Rows]) -> tuple[Prepared, list[slice]]:
+        """Returns the rows of all requests as one batch, and each request's slice of that batch.
+
+        The requests with raw lines come first, because they are encoded together in one call.
+        """
         blocks = [rows for rows in requests if isinstance(rows, Block)]
-        parts = [self._encode(Block.joined(blocks))] if blocks else []
-        parts += [rows for rows in requests if isinstance(rows, Prepared)]
-        starts, spans = [0, len(parts[0]) if blocks else 0], []
+        chunks = [rows for rows in requests if isinstance(rows, Prepared)]
+        next_line_row = 0
+        next_tensor_row = 0
+        if blocks:
+            encoded = self._encode(Block.joined(blocks))
+            chunks.insert(0, encoded)
+            next_tensor_row = len(encoded)
+        slices = []
         for rows in requests:
-            start = starts[kind := isinstance(rows, Prepared)]
-            starts[kind] = stop = start + len(rows)
-            spans.append(slice(start, stop))
-        return Prepared.joined(parts), spans
+            row_count = len(rows)
+            if isinstance(rows, Block):
+                slices.append(slice(next_line_row, next_line_row + row_count))
+                next_line_row += row_count
+            else:
+                slices.append(slice(next_tensor_row, next_tensor_row + row_count))
+                next_tensor_row += row_count
+        return Prepared.joined(chunks), slices
 
-    def _scores(self, rows: Prepared, figures: ModelFigures) -> Array:
+    def _score_rows(self, rows: Prepared, metrics: ModelMetrics) -> Array:
         if not len(rows):
             return np.empty(0, np.float32)
-        places = self.model.shape.rows_of(rows.sparse)
+        matrix_rows = self.model.shape.rows_of(rows.sparse)
         if self.cache:
-            embedded, is_missed = self.cache.take(places)
-            figures.note_cache(is_missed.size, int(np.count_nonzero(is_missed)))
+            embedded, is_miss = self.cache.look_up(matrix_rows)
+            metrics.record_cache_lookups(is_miss.size, int(np.count_nonzero(is_miss)))
         else:
-            embedded = self.model.look_up(places)
-        return self._forward(rows.dense.copy(), embedded)  # A copy is aligned, and in C's order.
+            embedded = self.model.look_up(matrix_rows)
+        return self._forward(rows.dense.copy(), embedded)  # The copy is aligned and C-contiguous.
 
-    def _warm(self) -> None:
-        """With the first ids, which are the commonest, and with a line."""
-        block = Block.empty(WARM_ROWS, labelled=False)
-        block.keys[:], block.missing[:] = 0, True
-        sparse = np.minimum(np.arange(WARM_ROWS)[:, None], self.inputs.limits - 1)
+    def _warm_up(self) -> None:
+        """Encodes empty lines and scores the most frequent ids, and raises if that fails."""
+        block = Block.empty(WARM_UP_ROWS, labelled=False)
+        block.keys[:] = 0
+        block.missing[:] = True
+        first_ids = np.minimum(np.arange(WARM_UP_ROWS)[:, None], self.inputs.limits - 1)
         try:
-            scores = self._scores(Prepared(self._encode(block).dense, sparse), ModelFigures())
+            rows = Prepared(self._encode(block).dense, first_ids)
+            scores = self._score_rows(rows, ModelMetrics())  # These metrics are not reported.
         except ResourceError:
             raise
-        except Exception as error:  # ONNX Runtime's have no other base.
+        except Exception as error:  # ONNX Runtime's errors have no narrower base class.
             raise self.model.damaged(f"it does not run ({error})") from None
         if not np.isfinite(scores).all():
-            raise self.model.damaged("its scores are not numbers")
+            raise self.model.damaged("its scores are not finite")
 
 
-def _rare_ranges(model: Model) -> tuple[tuple[str, ...], Array, Array]:
-    """Each column's first id for rare values, and how many there are. A shared id tells nothing."""
-    names, ranges = [], []
-    for column in model.shape.inputs.sparse:
-        rules, vocabulary = (
-            model.fit.rules.categorical[column.name],
-            model.fit.categorical.get(column.name),
-        )
-        is_told = vocabulary and rules.rare != rules.first_id
-        names.append(column.name if is_told else "")
-        ranges.append(
-            (rules.rare_id(vocabulary.values), rules.rare_buckets)
-            if vocabulary and is_told
-            else (0, 0)
-        )
-    least, counts = np.array(ranges, np.int32).T
-    return tuple(names), least.copy(), counts.astype(np.uint32)
+class _UnseenCounter:
+    """A counter of the ids that stand for rare and unseen values, in each categorical column.
+
+    Such ids mean nothing in a column without a vocabulary, or one in which a frequent value shares
+    the rare id. That column gets an empty name, so the metrics leave it out.
+    """
+
+    def __init__(self, model: Model) -> None:
+        columns = model.shape.inputs.sparse
+        names = [""] * len(columns)
+        self._first_rare_ids = np.zeros(len(columns), np.int32)
+        self._rare_id_counts = np.zeros(len(columns), np.uint32)
+        for index, column in enumerate(columns):
+            rules = model.fit.rules.categorical[column.name]
+            vocabulary = model.fit.categorical.get(column.name)
+            if vocabulary and rules.rare != rules.first_id:
+                names[index] = column.name
+                self._first_rare_ids[index] = rules.rare_id(vocabulary.values)
+                self._rare_id_counts[index] = rules.rare_buckets
+        self.columns = tuple(names)
+
+    def count(self, rows: Prepared) -> Array:
+        """Returns the number of rare and unseen ids in each column."""
+        # As unsigned, an id below the range wraps to a huge offset, so one comparison is enough.
+        offsets = (rows.sparse - self._first_rare_ids).view(np.uint32)
+        counts: Array = (offsets < self._rare_id_counts).sum(axis=0)
+        return counts

@@ -1,4 +1,8 @@
-"""A process that serves: the command's own, or `python -m clickmill.serving.worker`."""
+"""A worker loads the models and answers requests with uvicorn.
+
+A server with one worker runs it in its own process. Otherwise the supervisor starts each one as
+`python -m clickmill.serving.worker`.
+"""
 
 import gc
 import os
@@ -14,31 +18,60 @@ import uvicorn
 
 from clickmill.serving.app import App
 from clickmill.serving.connections import IdleClosingProtocol
-from clickmill.serving.metrics import Metrics
+from clickmill.serving.metrics import ServerMetrics
 from clickmill.serving.registry import Registry
 from clickmill.serving.settings import STOP_SIGNALS, ServeSettings
-from clickmill.serving.version import Shared
+from clickmill.serving.version import WorkerContext
 
 DRAIN_SECONDS = 25
+"""After a stop signal, the requests in progress have this long to finish."""
 IDLE_SECONDS = 75
-"""Longer than load balancers keep an idle connection, so that they are the ones to close it."""
+"""This is longer than load balancers keep an idle connection, so they are the ones to close it."""
 
 
-def work(
+def run_worker(
     settings: ServeSettings,
     listener: socket.socket,
-    copies: Path,
-    figures: Path | None,
+    copies_folder: Path,
+    metrics_folder: Path | None,
     on_ready: Callable[[], None],
 ) -> None:
-    """Until a stop signal, and then until the requests that have begun are answered."""
-    metrics, shared, over = Metrics(figures), Shared(settings, copies), threading.Event()
-    registry = Registry(shared, metrics)
+    """Serves on `listener` until a stop signal, and then answers the requests in progress.
+
+    It calls `on_ready` once the models are loaded and the port accepts connections. Workers
+    exchange their metrics in `metrics_folder`, which is None if this is the only worker.
+    """
+    metrics = ServerMetrics(metrics_folder)
+    context = WorkerContext(settings, copies_folder)
+    registry = Registry(context, metrics)
     registry.refresh()
-    if not registry.newest and not registry.hindered:
-        shared.progress.warn(f"There is no model to serve in {settings.models} yet.")
-    config = uvicorn.Config(
-        App(settings, registry, metrics),
+    if not registry.current and not registry.unavailable:
+        context.progress.warn(f"There is no model to serve in {settings.models} yet.")
+    config = _uvicorn_config(App(settings, registry, metrics), settings)
+    server = uvicorn.Server(config)
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        # uvicorn raises the signal again after its shutdown, and that must not end the process.
+        for number in STOP_SIGNALS:
+            previous_handlers[number] = signal.signal(number, server.handle_exit)
+    stopped = threading.Event()
+    registry.start_background_threads(stopped)
+    listener.listen(config.backlog)
+    gc.freeze()  # A garbage collection that visits every library's objects would delay requests.
+    on_ready()
+    try:
+        server.run([listener])
+    finally:
+        stopped.set()
+        context.pool.shutdown(wait=False)
+        gc.unfreeze()
+        for number, handler in previous_handlers.items():
+            signal.signal(number, handler)
+
+
+def _uvicorn_config(app: App, settings: ServeSettings) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
         interface="asgi3",
         http=IdleClosingProtocol,
         lifespan="off",
@@ -53,36 +86,23 @@ def work(
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
     )
-    server = uvicorn.Server(config)
-    is_main = threading.current_thread() is threading.main_thread()
-    # uvicorn raises a signal again once it has drained, and that must not count as a failure.
-    handlers = {n: signal.signal(n, server.handle_exit) for n in STOP_SIGNALS if is_main}
-    registry.watch(over)
-    listener.listen(config.backlog)
-    gc.freeze()  # A collection that walks all the libraries would hold up requests.
-    on_ready()
-    try:
-        server.run([listener])
-    finally:
-        over.set()
-        shared.pool.shutdown(wait=False)
-        gc.unfreeze()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
-def _main(descriptor: str, copies: str, figures: str) -> None:
-    """The settings come on standard input, so that no secret shows among the arguments."""
+def _main(listener_fd: str, copies_folder: str, metrics_folder: str) -> None:
+    """Runs a supervised worker. Its settings arrive as one line of JSON on standard input."""
 
-    def stop_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
+    def stop_when_parent_exits() -> None:
+        os.read(sys.stdin.fileno(), 1)  # This returns when the parent's end of the pipe closes.
         os.kill(os.getpid(), signal.SIGTERM)
 
+    def report_ready() -> None:
+        print(flush=True)
+
     settings = msgspec.json.decode(sys.stdin.readline(), type=ServeSettings)
-    threading.Thread(target=stop_with_parent, daemon=True).start()
-    listener = socket.socket(fileno=int(descriptor))
-    work(settings, listener, Path(copies), Path(figures), lambda: print(flush=True))
-    os._exit(0)  # A version may still be loading.
+    threading.Thread(target=stop_when_parent_exits, daemon=True).start()
+    listener = socket.socket(fileno=int(listener_fd))
+    run_worker(settings, listener, Path(copies_folder), Path(metrics_folder), report_ready)
+    os._exit(0)  # A normal exit would wait for a thread that is still loading a version.
 
 
 if __name__ == "__main__":
