@@ -1,6 +1,6 @@
-"""Starts servers on loopback, and loads them with ready-made requests.
+"""This module starts servers on loopback, and runs load tests against them.
 
-The clients share the cores with the server, so they do as little as they can.
+The clients share the cores with the server, so they send ready-made requests and do little else.
 """
 
 import asyncio
@@ -20,95 +20,113 @@ import uvloop
 
 from benchmarks.measure import ENVIRONMENT
 
-START_SECONDS = 120
-_LENGTH = re.compile(rb"\r\ncontent-length: (\d+)", re.IGNORECASE)
+START_TIMEOUT_SECONDS = 120
+_CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: (\d+)", re.IGNORECASE)
+
+ServerCommand = Callable[[int], Sequence[object]]
+"""A function that returns the command line of a server that listens on the given port."""
 
 
 @dataclass
-class Load:
+class LoadResult:
+    """The duration, latencies and number of failed requests of one load test."""
+
     seconds: float = 0
     latencies: list[float] = field(default_factory=list)
     failed: int = 0
 
     @property
     def rate(self) -> float:
+        """Returns the requests per second."""
         return len(self.latencies) / self.seconds
 
     @property
     def p99(self) -> float:
+        """Returns the 99th percentile of the latencies, in seconds."""
         return float(np.quantile(self.latencies, 0.99))
 
 
 @contextlib.contextmanager
-def serving(command: Callable[[int], Sequence[object]]) -> Iterator[tuple[int, int]]:
-    """The port that `command` is given, and its process's id."""
+def running_server(command: ServerCommand) -> Iterator[tuple[int, int]]:
+    """Starts a server on a free port, and yields that port and its process id once it listens."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    words, deadline = list(map(str, command(port))), time.monotonic() + START_SECONDS
-    with subprocess.Popen(words, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as process:
+    arguments = [str(argument) for argument in command(port)]
+    deadline = time.monotonic() + START_TIMEOUT_SECONDS
+    with subprocess.Popen(arguments, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as process:
         try:
-            while not _answers(port):
+            while not _is_listening(port):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"It did not start: {words}")
+                    sys.exit(f"This server did not start: {arguments}")
                 time.sleep(0.02)
             yield port, process.pid
         finally:
             process.terminate()
 
 
-def _answers(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
         return True
     return False
 
 
-def request_for(model: str, inputs: dict[str, tuple[str, Sequence[int], bytes]]) -> bytes:
+def build_request(model: str, inputs: dict[str, tuple[str, Sequence[int], bytes]]) -> bytes:
+    """Returns a whole HTTP request, given each binary tensor's datatype, shape and data."""
     tensors = [
         {
             "name": name,
-            "datatype": kind,
+            "datatype": datatype,
             "shape": shape,
             "parameters": {"binary_data_size": len(data)},
         }
-        for name, (kind, shape, data) in inputs.items()
+        for name, (datatype, shape, data) in inputs.items()
     ]
-    head = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
-    body = b"".join([head, *(data for *_, data in inputs.values())])
-    lines = [f"POST /v2/models/{model}/infer HTTP/1.1", "Host: 127.0.0.1"]
-    lines += [f"Content-Length: {len(body)}", f"Inference-Header-Content-Length: {len(head)}"]
-    return "\r\n".join([*lines, "", ""]).encode() + body
+    json_part = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
+    body = json_part + b"".join(data for _, _, data in inputs.values())
+    headers = (
+        f"POST /v2/models/{model}/infer HTTP/1.1\r\n"
+        "Host: 127.0.0.1\r\n"
+        f"Content-Length: {len(body)}\r\n"
+        f"Inference-Header-Content-Length: {len(json_part)}\r\n\r\n"
+    )
+    return headers.encode() + body
 
 
-def load(
+def run_load(
     port: int,
     requests: Sequence[bytes],
-    clients: int,
+    client_count: int,
     seconds: float,
     on_reply: Callable[[int, bytes], object] = lambda *_: None,
-) -> Load:
-    """Each client asks again as soon as it has its reply. `on_reply` may end the load with True."""
-    found, turns = Load(), itertools.cycle(enumerate(requests))
+) -> LoadResult:
+    """Cycles through `requests` for `seconds`. A client sends its next one on each reply.
 
-    async def client() -> None:
+    `on_reply` gets the request's index and the body of each successful reply. If it returns True,
+    the test ends early.
+    """
+    result = LoadResult()
+    next_requests = itertools.cycle(enumerate(requests))
+
+    async def run_client() -> None:
         nonlocal deadline
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        while (asked := time.perf_counter()) < deadline:
-            index, request = next(turns)
+        while (send_time := time.perf_counter()) < deadline:
+            index, request = next(next_requests)
             writer.write(request)
-            head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(_LENGTH.search(head)[1]))
-            found.latencies.append(time.perf_counter() - asked)
-            if not head.startswith(b"HTTP/1.1 200"):
-                found.failed += 1
+            headers = await reader.readuntil(b"\r\n\r\n")
+            body = await reader.readexactly(int(_CONTENT_LENGTH.search(headers)[1]))
+            result.latencies.append(time.perf_counter() - send_time)
+            if not headers.startswith(b"HTTP/1.1 200"):
+                result.failed += 1
             elif on_reply(index, body) is True:
                 deadline = 0
         writer.close()
 
-    async def together() -> None:
-        await asyncio.gather(*(client() for _ in range(clients)))
+    async def run_clients() -> None:
+        await asyncio.gather(*(run_client() for _ in range(client_count)))
 
-    began = time.perf_counter()
-    deadline = began + seconds
-    uvloop.run(together())
-    found.seconds = time.perf_counter() - began
-    return found
+    start_time = time.perf_counter()
+    deadline = start_time + seconds
+    uvloop.run(run_clients())
+    result.seconds = time.perf_counter() - start_time
+    return result

@@ -1,3 +1,5 @@
+"""These fixtures train tiny models once, for all serving tests."""
+
 import shutil
 from types import SimpleNamespace
 
@@ -28,7 +30,10 @@ VARIANTS = {
 
 @pytest.fixture(scope="session")
 def zoo(tmp_path_factory, client):
-    """A model of each kind, deepfm in two versions, and `predict`'s scores for some lines."""
+    """Returns a workspace with every architecture, some raw lines, and `predict`'s scores of them.
+
+    deepfm has two versions. The scores are keyed by name, and also by name and version.
+    """
     for module in "torch", "onnxruntime", "tritonclient", "uvicorn":
         pytest.importorskip(module, reason="needs the train and serve extras, and tritonclient")
     base, rows = tmp_path_factory.mktemp("zoo"), make_rows(600)
@@ -55,7 +60,7 @@ def zoo(tmp_path_factory, client):
 
 @pytest.fixture
 def add_version(zoo, base):
-    """Publishes a copy of one of the zoo's two versions of deepfm, as the model `m`."""
+    """Returns a function that copies a version of the zoo's deepfm in as a version of `m`."""
 
     def add(number, source=1):
         draft = shutil.copytree(zoo.base / f"models/deepfm/{source}", base / "models/m/.draft")

@@ -1,4 +1,4 @@
-"""Who may use a server, and for how long. Every server here stays on loopback."""
+"""A server demands its token and closes idle connections. Every server here is on loopback."""
 
 import contextlib
 import socket

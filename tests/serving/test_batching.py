@@ -1,3 +1,5 @@
+"""The batcher returns each request's own rows and errors, however it splits or merges them."""
+
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ REFUSED = -1
 
 
 def ask(requests, *, may_block=False):
-    """Each request's outcome, and how many rows the event loop's own thread scored."""
+    """Returns each request's outcome, and how many rows the event loop's own thread scored."""
     in_loop, loop_thread = [], threading.current_thread()
 
     def score(batch):
@@ -30,16 +32,16 @@ def ask(requests, *, may_block=False):
 
 
 @pytest.mark.parametrize("sizes", [[1000], [3000], [1000, 1000, 1, 700, 200]])
-def test_requests_keep_their_rows_and_refusals(sizes):
+def test_requests_keep_their_rows_and_errors(sizes):
     requests = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
     assert [each.tolist() for each in ask(requests)[0]] == [each.tolist() for each in requests]
-    for place in 0, -1:
+    for position in 0, -1:
         first = requests[0].copy()
-        first[place] = REFUSED
+        first[position] = REFUSED
         outcomes, _ = ask([first, *requests[1:]])
         assert [isinstance(each, Refusal) for each in outcomes] == [True] + [False] * len(sizes[1:])
 
 
-def test_the_event_loop_scores_a_piece_only_when_that_cannot_wait_for_a_store():
+def test_the_event_loop_scores_a_chunk_only_when_that_cannot_wait_for_a_store():
     assert ask([np.arange(1000)])[1] == 500
     assert ask([np.arange(1000)], may_block=True)[1] == 0

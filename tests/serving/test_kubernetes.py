@@ -1,4 +1,4 @@
-"""The deployment, against a real API server on loopback. No pod runs."""
+"""A real Kubernetes API server on loopback validates the deployment. No pod runs."""
 
 import contextlib
 import json

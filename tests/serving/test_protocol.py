@@ -1,3 +1,5 @@
+"""A running server speaks the inference protocol, validates requests and scores as `predict`."""
+
 import contextlib
 import gzip
 import json
@@ -136,8 +138,8 @@ def test_each_fault_is_named_and_harms_no_request_beside_it(server, zoo, prepare
         ("[" * 5000, "not an inference request"),
         (b"\xff", "not an inference request"),
     ]
-    sound = [lines_request(zoo.lines[:3]), tensors(dense, sparse)]
-    requests = [each for at, (fault, _) in enumerate(faults) for each in (fault, sound[at % 2])]
+    valid = [lines_request(zoo.lines[:3]), tensors(dense, sparse)]
+    requests = [each for at, (fault, _) in enumerate(faults) for each in (fault, valid[at % 2])]
     with ThreadPoolExecutor(12) as threads:
         replies = list(threads.map(lambda body: server.ask(INFER, body), requests))
     for (status, reply), (_, message) in zip(replies[::2], faults, strict=True):
@@ -179,18 +181,18 @@ def test_a_line_that_lost_a_field_is_never_scored(server, zoo):
         assert (status, "line 2: it has 39 fields and starts with 0 or 1" in error) == (400, True)
 
 
-def test_unlabelled_lines_are_scored_where_that_is_no_guess(server, zoo):
+def test_unlabelled_lines_are_scored_where_that_is_unambiguous(server, zoo):
     lines, expected = [line[2:] for line in zoo.lines], zoo.scores["dlrm"]
-    doubtful = [at for at, line in enumerate(lines) if line[:2] in ("0\t", "1\t")]
-    plain = [at for at in range(len(lines)) if at not in doubtful]
+    ambiguous = [at for at, line in enumerate(lines) if line[:2] in ("0\t", "1\t")]
+    plain = [at for at in range(len(lines)) if at not in ambiguous]
     for rows, parameters in [
         (plain[:1], {}),
-        ([*doubtful[:6], *plain[:2]], {}),
-        (doubtful[:1], {"labelled": False}),
+        ([*ambiguous[:6], *plain[:2]], {}),
+        (ambiguous[:1], {"labelled": False}),
     ]:
         _, scores = server.score("dlrm", [lines[at] for at in rows], **parameters)
         np.testing.assert_allclose(scores, expected[rows], 0, 1e-5)
-    assert '"labelled": false' in server.score("dlrm", [lines[doubtful[0]]])[1]
+    assert '"labelled": false' in server.score("dlrm", [lines[ambiguous[0]]])[1]
     # Among lines without labels, one that gained a field is not taken for a labelled one.
     assert server.score("dlrm", [lines[plain[0]], "1\t" + lines[plain[1]]])[0] == 400
 
@@ -200,7 +202,7 @@ def test_the_servers_metadata_is_also_at_the_path_with_a_slash(server):
     assert server.ask("/v2/")[1]["name"] == "clickmill"
 
 
-def test_a_request_that_is_scored_in_pieces_keeps_its_order(triton, server, zoo, prepared):
+def test_a_request_that_is_scored_in_chunks_keeps_its_order(triton, server, zoo, prepared):
     order = np.random.default_rng(0).integers(len(zoo.lines), size=500)
     dense, sparse = (each[order] for each in prepared)
     for arrays in {"lines": np.array(zoo.lines, object)[order]}, {"dense": dense, "sparse": sparse}:
@@ -266,7 +268,7 @@ def test_binary_data_must_fit_its_lengths(server, data):
         assert server.ask(INFER, head + data, {"Inference-Header-Content-Length": length})[0] == 400
 
 
-def test_limits_are_told_without_waiting_for_the_body(server, zoo):
+def test_limits_are_reported_without_waiting_for_the_body(server, zoo):
     def begun(size):
         connection = socket.create_connection(tuple(server.address.split(":")))
         connection.sendall(
@@ -287,7 +289,7 @@ def test_limits_are_told_without_waiting_for_the_body(server, zoo):
     wait_until(lambda: server.score("dlrm", zoo.lines[:1])[0] == "1")
 
 
-def test_names_lead_nowhere_else(server):
+def test_model_names_cannot_escape_the_models_folder(server):
     for path in (
         "..",
         "%2e%2e%2fmodels%2fdlrm",

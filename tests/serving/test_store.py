@@ -1,3 +1,5 @@
+"""Embeddings are published to a real Redis or Redis Cluster, and served through its failures."""
+
 import shutil
 import signal
 
@@ -59,7 +61,7 @@ def test_a_cluster_that_loses_a_master_gives_503_and_then_right_scores(
         ):
             wait_until(lambda: len(replies) > 20)
             assert "role:master" in redis.call(redis.ports[0], "info")
-            redis.kill(redis.ports[0])  # The very one that the address names.
+            redis.kill(redis.ports[0])  # This is the node that the address names.
             wait_until(lambda: replies[-1][0] == 503)
             wait_until(lambda: replies[-1][0] == "1", seconds=30)
     assert {version for version, _ in replies} == {"1", 503}
@@ -109,7 +111,7 @@ def test_rollback_counts_only_the_versions_in_the_store(base, add_version, tmp_p
 def test_a_refused_publish_leaves_the_store_as_it_was(base, add_version, tmp_path, monkeypatch):
     import redis as client
 
-    from clickmill.jobs.serve import job
+    from clickmill.jobs.publish import job
     from clickmill.serving.store import Store
 
     add_version(1), add_version(2, 2)

@@ -1,3 +1,5 @@
+"""A running server switches versions, replaces workers and stops without losing requests."""
+
 import contextlib
 import http.client
 import json

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 
 def zero_second_half(path):
-    """The size and modification time stay as they were."""
+    """Damages a file, and keeps its size and modification time."""
     before = path.stat()
     with path.open("r+b") as file:
         file.seek(before.st_size // 2)
@@ -65,9 +65,10 @@ def test_large_damaged_weights_are_refused_by_every_command(zoo, base, mill, tmp
 def test_damage_is_found_even_if_all_times_are_as_published(add_version, tmp_path, name):
     version = add_version(1)
     zero_second_half(version / name)
-    card, status = json.loads((version / "model.json").read_text()), (version / name).stat()
-    card["files"][name]["times"] = status.st_mtime_ns, status.st_ctime_ns
-    (version / "model.json").write_text(json.dumps(card))
+    metadata = json.loads((version / "model.json").read_text())
+    status = (version / name).stat()
+    metadata["files"][name]["times"] = status.st_mtime_ns, status.st_ctime_ns
+    (version / "model.json").write_text(json.dumps(metadata))
     with pytest.raises(WorkspaceError, match=f"{name} is missing or changed"):
         Model(version).check()
     with pytest.raises(WorkspaceError, match=f"{name} is missing or changed"):

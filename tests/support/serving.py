@@ -1,4 +1,4 @@
-"""Servers that tests start on loopback: ours, and a Redis Cluster."""
+"""These helpers start `clickmill serve` and Redis on loopback for tests."""
 
 import contextlib
 import http.client
@@ -17,6 +17,8 @@ from tests.support.commands import Command, wait_until
 
 
 class Server(Command):
+    """A running `clickmill serve` on a free port. Its standard error collects in `log`."""
+
     def __init__(self, base, *options, **others):
         super().__init__("serve", "--base-dir", base, "--port", 0, *options, **others)
         self.log, self._status = "", 0
@@ -48,7 +50,7 @@ class Server(Command):
         return contextlib.closing(http.client.HTTPConnection(self.address, timeout=30))
 
     def ask(self, path, body=None, headers=()):
-        """The status, and the body as JSON if it is that."""
+        """Sends a request, and returns the status and the body, decoded if it is JSON."""
         with self.connect() as connection:
             content = json.dumps(body) if isinstance(body, dict) else body
             connection.request("GET" if body is None else "POST", path, content, dict(headers))
@@ -57,7 +59,7 @@ class Server(Command):
         return reply.status, json.loads(text) if "json" in reply.headers["content-type"] else text
 
     def score(self, model, lines, **parameters):
-        """The version and its scores, or the status and its error."""
+        """Scores lines, and returns the version and its scores, or the status and its error."""
         status, reply = self.ask(
             f"/v2/models/{model}/infer", lines_request(lines) | {"parameters": parameters}
         )
@@ -66,11 +68,13 @@ class Server(Command):
         return reply["model_version"], np.array(reply["outputs"][0]["data"])
 
     def metrics(self):
+        """Returns the value of each sample in /metrics, by its name and labels."""
         lines = (line.rpartition(" ") for line in self.ask("/metrics")[1].splitlines())
         return {name: float(value) for name, _, value in lines if not name.startswith("#")}
 
 
 def lines_request(lines):
+    """Returns the JSON body of an inference request for raw lines."""
     return {
         "inputs": [{"name": "lines", "shape": [len(lines)], "datatype": "BYTES", "data": lines}]
     }
@@ -78,7 +82,7 @@ def lines_request(lines):
 
 @contextlib.contextmanager
 def under_load(server, lines):
-    """Yields the replies so far."""
+    """Scores the model `m` from four threads, and yields the growing list of replies."""
     replies, over = [], threading.Event()
 
     def ask():
@@ -96,13 +100,14 @@ def under_load(server, lines):
 
 
 def free_ports(count):
+    """Returns distinct loopback ports that were free a moment ago."""
     with contextlib.ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in held]
 
 
 class Redis:
-    """With six nodes, a cluster of three masters and their replicas."""
+    """A running Redis. With six nodes, it is a cluster of three primaries and their replicas."""
 
     def __init__(self, folder, nodes):
         self._folder, ports = folder, free_ports(2 * nodes)
