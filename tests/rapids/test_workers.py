@@ -11,10 +11,12 @@ import pytest
 
 from clickmill.backends.gpu.probe import Gpu
 from clickmill.runtime.backend_choice import Choice
-from clickmill.runtime.executors.cuda import CudaOrders, CudaWorkers, _transports
-from clickmill.runtime.executors.external import capacity_of
-from clickmill.runtime.executors.local import CLUSTER_OPTIONS
+from clickmill.runtime.cuda_workers import CudaWorkerConfig, CudaWorkers, _transport_options
+from clickmill.runtime.dask_config import CLUSTER_OPTIONS
+from clickmill.runtime.executors.slurm import SlurmExecutor
+from clickmill.runtime.monitor import Monitor
 from clickmill.runtime.nccl import confine_on_cluster
+from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm import node_workers
 from clickmill.runtime.slurm.network import tls_options
@@ -24,10 +26,10 @@ from clickmill.runtime.tls import Credentials
 from tests.support.commands import wait_until
 from tests.support.listeners import assert_closed_to_strangers, listeners
 
-ORDERS = [
-    CudaOrders(("2", "3"), 4, 0.25, ()),
-    CudaOrders(("0",), 2, 8_000_000_000, ("nvlink", "infiniband")),
-    CudaOrders(("0",), 2, None, ("auto",)),
+CONFIGS = [
+    CudaWorkerConfig(("2", "3"), 4, 0.25, ()),
+    CudaWorkerConfig(("0",), 2, 8_000_000_000, ("nvlink", "infiniband")),
+    CudaWorkerConfig(("0",), 2, None, ("auto",)),
 ]
 
 # Each card is near every core but the granted one: dask-cuda's issues 1358 and 1381.
@@ -42,31 +44,31 @@ for module in cuda_worker, local_cuda_cluster, utils, worker_common:
 """
 
 
-@pytest.mark.parametrize("orders", ORDERS)
-def test_cluster_options_are_named_parameters(orders):
+@pytest.mark.parametrize("config", CONFIGS)
+def test_cluster_options_are_named_parameters(config):
     from dask_cuda import LocalCUDACluster
     from dask_cuda.initialize import initialize
     from distributed import LocalCluster, Nanny
 
     takers = LocalCUDACluster, LocalCluster, Nanny
     named = {name for each in takers for name in inspect.signature(each).parameters}
-    assert orders.cluster_options("folder", Credentials.generate()).keys() <= named
-    inspect.signature(initialize).bind(**_transports(orders.ucx))
+    assert config.cluster_options("folder", Credentials.generate()).keys() <= named
+    inspect.signature(initialize).bind(**_transport_options(config.ucx))
 
 
-@pytest.mark.parametrize("orders", ORDERS)
-def test_worker_command_is_understood(orders):
+@pytest.mark.parametrize("config", CONFIGS)
+def test_worker_command_is_understood(config):
     from dask_cuda.cli import worker
 
-    command = orders.worker_command("a folder")
+    command = config.worker_command("a folder")
     assert command[:6] == [sys.executable, "-P", "-m", "dask", "cuda", "worker"]
     found = worker.make_context("worker", command[6:]).params
     # An unknown flag would land in one of these.
     assert (found["scheduler"], found["preload_argv"]) == (None, ())
-    assert (found["nthreads"], found["local_directory"]) == (orders.threads, "a folder")
-    assert found["rmm_pool_size"] == (orders.pool_size and str(orders.pool_size))
-    assert bool(found["rmm_allocator_external_lib_list"]) == bool(orders.pool_size)
-    assert bool(found["enable_nvlink"]) == ("nvlink" in orders.ucx)
+    assert (found["nthreads"], found["local_directory"]) == (config.threads, "a folder")
+    assert found["rmm_pool_size"] == (config.pool_size and str(config.pool_size))
+    assert bool(found["rmm_allocator_external_lib_list"]) == bool(config.pool_size)
+    assert bool(found["enable_nvlink"]) == ("nvlink" in config.ucx)
 
 
 @pytest.fixture
@@ -91,7 +93,7 @@ def test_each_gpu_gets_a_worker_on_the_granted_cores(
         return first, dask_worker.state.nthreads, type(dask_worker.data).__name__
 
     log = tmp_path / "workers.log"
-    with contextlib.closing(CudaWorkers(CudaOrders(("2", "3"), 3, None, ()), log)) as workers:
+    with contextlib.closing(CudaWorkers(CudaWorkerConfig(("2", "3"), 3, None, ()), log)) as workers:
         client = workers.connect(300)
         client.wait_for_workers(2, timeout=60)
         expected = [("2", 3, "DeviceHostFile"), ("3", 3, "DeviceHostFile")]
@@ -119,19 +121,22 @@ def test_slurm_ranks_workers_join_over_tls(tmp_path, monkeypatch):
     )
     meeting = Meeting(tmp_path / "a launch")
     meeting.open()
-    workers = node_workers.Crew(Place("launch", 0, 1, (), "node"), RuntimeSettings(backend="gpu"))
+    workers = node_workers.NodeWorkers(
+        Place("launch", 0, 1, (), "node"), RuntimeSettings(backend="gpu")
+    )
     options = CLUSTER_OPTIONS | {"protocol": "tls://", "security": Security(**tls_options(meeting))}
     with (
         LocalCluster(n_workers=0, **options) as cluster,
         Client(cluster) as client,
         contextlib.closing(workers),
     ):
-        workers.keep_running(meeting, cluster.scheduler_address, "127.0.0.2")
+        workers.ensure_running(meeting, cluster.scheduler_address, "127.0.0.2")
         client.wait_for_workers(2, timeout=120)
         assert all(address.startswith("tls://127.0.0.2:") for address in client.nthreads())
         first = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"][0])
         assert sorted(first.values()) == ["2", "3"]
-        assert capacity_of(client, 0, is_asked=False).part_rows == 800_000
+        executor = SlurmExecutor(RuntimeSettings(client), Monitor(), Progress(quiet=True))
+        assert executor.capacity(None).part_rows == 800_000
         started = psutil.Process().children(recursive=True)
         assert {host for host, _ in listeners(started)} == {"127.0.0.2"}
         assert_closed_to_strangers(started, 4)  # Two workers and their nannies.
@@ -149,8 +154,8 @@ def test_nccl_listens_on_loopback_and_drops_a_client_without_its_magic(tmp_path,
 
         nccl.get_unique_id()
 
-    orders = CudaOrders(("0",), 1, None, ())
-    with contextlib.closing(CudaWorkers(orders, tmp_path / "workers.log")) as workers:
+    config = CudaWorkerConfig(("0",), 1, None, ())
+    with contextlib.closing(CudaWorkers(config, tmp_path / "workers.log")) as workers:
         client = workers.connect(300)
         started = psutil.Process().children(recursive=True)
         before = set(listeners(started))
@@ -174,8 +179,8 @@ def _has_ended(process):
 def test_cluster_that_cannot_start_is_a_plain_error(tmp_path):
     from clickmill import ResourceError
 
-    orders, log = CudaOrders(("no such GPU",), 2, None, ()), tmp_path / "workers.log"
-    workers = CudaWorkers(orders, log)
+    config, log = CudaWorkerConfig(("no such GPU",), 2, None, ()), tmp_path / "workers.log"
+    workers = CudaWorkers(config, log)
     with contextlib.closing(workers), pytest.raises(ResourceError, match="did not start"):
         workers.connect(300)
     assert "Traceback" in log.read_text()

@@ -142,8 +142,8 @@ def test_one_gpu_needs_no_cluster(cards, monkeypatch, granted, options, index, b
     if granted:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", granted)
     settings = RuntimeSettings(backend=backend, **options)
-    assert backend_choice.choose_locally(settings, may_run_here=True).own_gpu == index
-    assert backend_choice.choose_locally(settings).own_gpu is None
+    assert backend_choice.choose_locally(settings, may_run_here=True).in_process_gpu == index
+    assert backend_choice.choose_locally(settings).in_process_gpu is None
 
 
 def test_job_in_this_process_loads_the_kernels_while_the_driver_starts(

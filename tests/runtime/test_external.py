@@ -1,4 +1,6 @@
-from clickmill.runtime.executors.external import capacity_of
+from clickmill.runtime.progress import Progress
+from clickmill.runtime.runtime import Runtime
+from clickmill.runtime.settings import RuntimeSettings
 
 
 def test_workers_are_counted_while_the_client_refreshes_its_copy(client, monkeypatch):
@@ -10,4 +12,4 @@ def test_workers_are_counted_while_the_client_refreshes_its_copy(client, monkeyp
 
     monkeypatch.setattr(client, "_update_scheduler_info", then_the_timer)
     assert not client.scheduler_info(n_workers=-1)["workers"]
-    assert capacity_of(client, 10**10, is_asked=False).slots == 2
+    assert Runtime(RuntimeSettings(client), Progress(quiet=True)).capacity().slots == 2

@@ -9,7 +9,8 @@ import pytest
 
 import clickmill
 from clickmill.runtime import nccl
-from clickmill.runtime.executors.local import LOOPBACK, LocalWorkers
+from clickmill.runtime.dask_config import LOOPBACK
+from clickmill.runtime.local_workers import LocalWorkers
 from tests.support.commands import wait_until
 from tests.support.listeners import answered_client, listeners
 

@@ -29,7 +29,10 @@ def workers(monkeypatch):
         monkeypatch.setattr(node_workers, "choose_locally", lambda _: Choice("gpu", "", gpus))
         monkeypatch.setattr(Place, "memory", lambda _: 64 * 10**9)
         places = [Place("launch", n, TASKS, (), "node", n, TASKS) for n in range(TASKS)]
-        return [node_workers.Crew(place, RuntimeSettings()).arrival.workers for place in places]
+        return [
+            node_workers.NodeWorkers(place, RuntimeSettings()).report.worker_count
+            for place in places
+        ]
 
     return count
 
@@ -88,7 +91,7 @@ def test_gpus_of_bound_tasks_are_told_apart_though_each_is_number_0(monkeypatch)
     def names():
         for task in range(TASKS):
             monkeypatch.setenv("SLURM_PROCID", str(task))
-            yield backend_choice._glance()[1]
+            yield backend_choice._quick_gpu_check()[1]
 
     assert len(set(names())) == 1
     monkeypatch.setenv("SLURM_TRES_PER_TASK", "gres/gpu=1")

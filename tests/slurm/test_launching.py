@@ -23,7 +23,7 @@ import asyncio, ssl, sys
 from pathlib import Path
 from distributed import Security
 from distributed.comm import connect
-from clickmill.runtime.slurm.meeting import Meeting
+from clickmill.runtime.slurm.rendezvous import Meeting
 from clickmill.runtime.slurm.network import tls_options
 address, ours = sys.argv[1], tls_options(Meeting(Path(sys.argv[2])))
 other = Meeting(Path(sys.argv[3]))

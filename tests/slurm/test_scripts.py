@@ -159,7 +159,7 @@ def test_place_and_grant_come_from_slurms_variables():
     own = {"PROCID": "3", "NODEID": "1", "LOCALID": "1", "CPUS_ON_NODE": "2", "MEM_PER_CPU": "100"}
     variables = {f"SLURM_{name}": value for name, value in (step | own).items()}
     place = Place.find(variables)
-    assert (place.rank, place.size, place.local_rank, place.neighbours) == (3, 5, 1, 2)
+    assert (place.rank, place.size, place.local_rank, place.ranks_on_node) == (3, 5, 1, 2)
     assert (place.cores(variables), place.memory(variables)) == (1, 100 << 20)
     assert Place.find(variables | {"SLURM_RESTART_COUNT": "1"}).launch != place.launch
     with pytest.raises(UsageError, match="not in one"):

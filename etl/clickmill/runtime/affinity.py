@@ -1,23 +1,25 @@
-"""A preload for Dask-CUDA's workers, which keeps them on the cores that the job was granted.
+"""This Dask preload module keeps Dask-CUDA's workers on the cores that were allocated to the job.
 
-Dask-CUDA moves each worker to the cores near its GPU, granted or not. Under a cpuset that fails
-with a warning, and under taskset or Slurm's task/affinity it takes the cores of other jobs.
+Dask-CUDA moves each worker to the cores near its GPU, whether or not the job may use them. Under a
+cpuset that fails with a warning. Under taskset or Slurm's task/affinity it takes other jobs' cores.
 """
 
 import os
+from contextlib import suppress
 from typing import Any
 
 
 def dask_setup(worker: Any) -> None:
-    granted = os.sched_getaffinity(0)
+    """Arranges for the worker to return to the allocated cores. Dask calls this at its start."""
+    allocated = os.sched_getaffinity(0)
 
-    async def return_to_granted() -> None:
-        await worker  # Its plugins have run once it has started.
-        cores = os.sched_getaffinity(0) & granted or granted
-        for thread in os.listdir("/proc/self/task"):
-            try:
-                os.sched_setaffinity(int(thread), cores)
-            except ProcessLookupError:
-                continue
+    async def restore_affinity() -> None:
+        await worker  # Dask-CUDA's plugins have run once the worker has started.
+        cores = os.sched_getaffinity(0) & allocated
+        if not cores:  # None of the cores near the GPU belongs to the job.
+            cores = allocated
+        for thread_id in os.listdir("/proc/self/task"):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread_id), cores)
 
-    worker.loop.add_callback(return_to_granted)
+    worker.loop.add_callback(restore_affinity)

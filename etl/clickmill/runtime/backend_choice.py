@@ -1,4 +1,4 @@
-"""Chooses between the CPU and the GPU, and puts the reason in words."""
+"""This module chooses between the CPU and the GPU backend, and explains the choice to the user."""
 
 import os
 import subprocess
@@ -18,9 +18,9 @@ from clickmill.backends.gpu.budget import DEFAULT_SHARE, Budget
 from clickmill.backends.gpu.environment import INSTALL, ON_HOST, VISIBLE
 from clickmill.backends.gpu.probe import Findings, Gpu
 from clickmill.errors import ResourceError, UsageError
-from clickmill.runtime.executors.local import module_command, same_imports
 from clickmill.runtime.executors.threads import ThreadPool
-from clickmill.runtime.preflight import OnEach
+from clickmill.runtime.preflight import OnEachWorker
+from clickmill.runtime.process import child_environment, module_command
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm.gpus import gpu_binding
 from clickmill.units import format_bytes, format_count
@@ -29,11 +29,12 @@ if TYPE_CHECKING:
     from distributed import Client
 
 PROBE_SECONDS = 300
-"""Importing CuPy from a cold shared filesystem, and compiling."""
+"""How long a GPU probe may take. It imports CuPy, perhaps from a cold filesystem, and compiles."""
 DRIVER_FILE = Path("/dev/nvidiactl")
+"""This file exists where NVIDIA's driver is loaded."""
 
 ON_HOST_NOTE = f"The GPU backend ran as its host build, because {ON_HOST} is set. No GPU was used."
-_WITHOUT = {
+_FALLBACK_BY_MISSING_LIBRARY = {
     "Dask-CUDA": "Without Dask-CUDA, plain Dask workers took a GPU each.",
     "RMM": "Without RMM, CuPy kept a memory pool of its own.",
 }
@@ -41,146 +42,221 @@ _WITHOUT = {
 
 @dataclass(frozen=True)
 class Choice:
+    """The backend that a job runs on, the GPUs that it uses, and the reason for the choice."""
+
     backend: str
     reason: str
+    """A sentence for the user."""
     gpus: tuple[Gpu, ...] = ()
     libraries: tuple[str, ...] = ()
+    """The optional GPU libraries that every worker has, such as "cuDF" and "Dask-CUDA"."""
     is_warning: bool = False
-    """For a GPU that seems to be there, and cannot be used."""
+    """Whether to show the reason as a warning, because a GPU is present but cannot be used."""
     fallbacks: tuple[str, ...] = ()
-    own_gpu: int | None = None
-    """If the job runs in this process, with no cluster, this is the index of its one GPU."""
+    """One sentence for each slower path that this choice implies."""
+    in_process_gpu: int | None = None
+    """The index of the job's one GPU, if the job runs in this process without a cluster."""
 
     def __str__(self) -> str:
         return f"Backend: {self.backend}. {self.reason}"
 
+    @property
+    def gpu_ids(self) -> tuple[str, ...]:
+        """Returns the ids of the GPUs, as CUDA_VISIBLE_DEVICES takes them."""
+        return tuple(gpu.id for gpu in self.gpus)
+
     def budget(self, limit: int | None) -> Budget:
-        """Returns that of the smallest GPU, as long as no other program is using it."""
+        """Returns the memory budget of the smallest GPU, assuming that nothing else uses it.
+
+        `limit` is the value of --device-memory-limit in bytes, if it was given.
+        """
         memory = min(gpu.memory_bytes for gpu in self.gpus)
         return Budget(min(memory, limit or int(memory * DEFAULT_SHARE)))
 
 
+_CPU_REQUESTED = Choice(CPU, "It was asked for.")
+_HOST_BUILD_NOT_REQUESTED = Choice(
+    CPU, f"{ON_HOST} is set, and only --backend gpu uses the host build."
+)
+
+
 def choose_locally(settings: RuntimeSettings, *, may_run_here: bool = False) -> Choice:
-    """With `may_run_here`, a job on one GPU is to run in this process."""
+    """Chooses the backend for workers on this machine.
+
+    With `may_run_here`, a job that gets exactly one GPU runs in this process. If the settings
+    require a GPU and none is usable, this raises ResourceError.
+    """
     if settings.backend in (None, CPU):
-        return Choice(CPU, "It was asked for.")
+        return _CPU_REQUESTED
     if environment.is_simulated() and settings.backend != GPU:
-        return Choice(CPU, f"{ON_HOST} is set, and only --backend gpu takes the host build.")
-    may_run_here = may_run_here and not settings.needs_cuda_cluster
-    # Where the job cannot go on without a GPU, a trial in another process would only cost time.
-    look = partial(look_here, settings.gpus, in_process=may_run_here and settings.backend == GPU)
-    is_likely = may_run_here and DRIVER_FILE.exists() and not environment.obstacle()
-    found = _while_loading_kernels(look) if is_likely else look()
-    if found.problem:
-        is_there = DRIVER_FILE.exists() and environment.visible_ids() != []
-        return _without_gpu(settings, found.problem, is_warning=is_there)
-    if settings.ucx and "UCX" not in found.libraries:
+        return _HOST_BUILD_NOT_REQUESTED
+    if settings.needs_cuda_cluster:
+        may_run_here = False
+
+    # If the job cannot go on without a GPU anyway, a trial in another process would only cost time.
+    skip_trial = may_run_here and settings.backend == GPU
+    find_gpus = partial(look_here, settings.gpus, in_process=skip_trial)
+    if may_run_here and DRIVER_FILE.exists() and not environment.obstacle():
+        findings = _while_loading_kernels(find_gpus)
+    else:
+        findings = find_gpus()
+    if findings.problem:
+        has_gpu = DRIVER_FILE.exists() and environment.visible_ids() != []
+        return _fall_back_to_cpu(settings, findings.problem, is_warning=has_gpu)
+    if settings.ucx and "UCX" not in findings.libraries:
         raise ResourceError(
             "--ucx needs Dask-CUDA and distributed-ucxx.\n"
-            "Install clickmill's extra gpu-cu12 or gpu-cu13, to suit the driver."
+            "Install clickmill's extra gpu-cu12 or gpu-cu13, whichever matches the driver."
         )
-    choice = _with_gpus([replace(found, gpus=found.gpus[: settings.workers])])
+
+    choice = _gpu_choice([replace(findings, gpus=findings.gpus[: settings.workers])])
     if may_run_here and len(choice.gpus) == 1:
-        choice = replace(choice, own_gpu=environment.index_of(choice.gpus[0].id))
-    if choice.own_gpu is not None or found.simulated:
+        choice = replace(choice, in_process_gpu=environment.index_of(choice.gpus[0].id))
+    if choice.in_process_gpu is not None or findings.simulated:
         return choice
-    lacking = (note for name, note in _WITHOUT.items() if name not in choice.libraries)
-    return replace(choice, fallbacks=tuple(lacking))
+    fallbacks = tuple(
+        sentence
+        for library, sentence in _FALLBACK_BY_MISSING_LIBRARY.items()
+        if library not in choice.libraries
+    )
+    return replace(choice, fallbacks=fallbacks)
 
 
-def choose_on(client: "Client", settings: RuntimeSettings, on_each: OnEach) -> Choice:
+def choose_on_cluster(
+    client: "Client", settings: RuntimeSettings, on_each_worker: OnEachWorker
+) -> Choice:
+    """Chooses the backend for a running cluster. The GPU backend needs a GPU on every worker."""
     if settings.backend in (None, CPU):
-        return Choice(CPU, "It was asked for.")
-    glances = client.run(_glance, on_error="ignore")  # A worker may just have died.
-    for address, (problem, _) in glances.items():
+        return _CPU_REQUESTED
+    # The cheap check comes first. It ignores errors, because a worker may just have died.
+    quick_checks = client.run(_quick_gpu_check, on_error="ignore")
+    for address, (problem, _) in quick_checks.items():
         if problem:
-            return _without_gpu(settings, f"on worker {address}, {problem}")
-    if settings.backend != GPU and len({seat for _, seat in glances.values()}) < len(glances):
+            return _fall_back_to_cpu(settings, f"on worker {address}, {problem}")
+    gpu_names = {gpu_name for _, gpu_name in quick_checks.values()}
+    if settings.backend != GPU and len(gpu_names) < len(quick_checks):
         return Choice(CPU, "The workers do not each have a GPU of their own.")
-    findings = on_each(probe.examine)
-    for address, found in findings.items():
-        if found.problem:
-            return _without_gpu(settings, f"on worker {address}, {found.problem}")
-        if found.simulated and settings.backend != GPU:
-            return Choice(CPU, f"{ON_HOST} is set, and only --backend gpu takes the host build.")
-    return _with_gpus([replace(found, gpus=found.gpus[:1]) for found in findings.values()])
+
+    findings_by_worker = on_each_worker(probe.examine)
+    for address, findings in findings_by_worker.items():
+        if findings.problem:
+            return _fall_back_to_cpu(settings, f"on worker {address}, {findings.problem}")
+        if findings.simulated and settings.backend != GPU:
+            return _HOST_BUILD_NOT_REQUESTED
+    # A worker may see several GPUs, and uses the first.
+    return _gpu_choice(
+        [replace(findings, gpus=findings.gpus[:1]) for findings in findings_by_worker.values()]
+    )
 
 
-def _glance() -> tuple[str | None, str]:
-    """Slurm may number each task's own GPUs from 0, so the task is part of a GPU's name."""
-    problem, gpu = environment.glance()
-    return problem, f"{gpu} {os.environ.get('SLURM_PROCID')}" if gpu_binding() else gpu
+def _quick_gpu_check() -> tuple[str | None, str]:
+    """Returns why this worker cannot use a GPU, if it cannot, and a name for the one it would."""
+    problem, gpu_name = environment.glance()
+    if gpu_binding():  # Slurm may number each task's GPUs from 0, so the name includes the task.
+        gpu_name = f"{gpu_name} {os.environ.get('SLURM_PROCID')}"
+    return problem, gpu_name
 
 
 def look_here(
-    wanted: int | tuple[str, ...] | None = None, *, compare: bool = False, in_process: bool = False
+    requested: int | tuple[str, ...] | None = None,
+    *,
+    compare: bool = False,
+    in_process: bool = False,
 ) -> Findings:
-    """Returns the wanted ones of this machine's GPUs. `in_process` lists them without a trial."""
+    """Returns this machine's usable GPUs, or the reason why there are none.
+
+    `requested` is a number of GPUs or their ids. By default a child process tries the first GPU, so
+    a broken driver cannot crash this one, and with `compare` it also compares results with the
+    CPU's. `in_process` lists the GPUs without that trial where it can.
+    """
     if problem := environment.obstacle():
         return Findings(problem)
-    check_granted(wanted)
-    ids = wanted if isinstance(wanted, tuple) else environment.visible_ids()
-    found = probe.examine(with_trial=False) if in_process else None
-    if found and not found.problem and isinstance(wanted, tuple):
-        known = {gpu.id: gpu for gpu in found.gpus}
-        is_known = known.keys() >= set(wanted)  # A GPU may be named by its UUID.
-        found = replace(found, gpus=tuple(map(known.__getitem__, wanted))) if is_known else None
-    found = found or _probe(",".join(ids or ()), compare, environment.is_simulated())
-    count = len(wanted) if isinstance(wanted, tuple) else wanted
-    if count and not found.problem and len(found.gpus) < count:
-        there = format_count(len(found.gpus), "GPU")
-        return Findings(f"--gpus asks for {count}, and CUDA shows {there}")
-    return replace(found, gpus=found.gpus[:count])
+    check_granted(requested)
+    findings = _list_in_process(requested) if in_process else None
+    if findings is None:
+        ids = requested if isinstance(requested, tuple) else environment.visible_ids()
+        findings = _probe(",".join(ids or ()), compare, environment.is_simulated())
+    count = len(requested) if isinstance(requested, tuple) else requested
+    if count and not findings.problem and len(findings.gpus) < count:
+        available = format_count(len(findings.gpus), "GPU")
+        return Findings(f"--gpus asks for {count}, and CUDA shows {available}")
+    return replace(findings, gpus=findings.gpus[:count])
 
 
-def _while_loading_kernels(look: Callable[[], Findings]) -> Findings:
-    """A job in this process needs the CPU's kernels too, and the driver is slow to start."""
-    with closing(ThreadPool(1)) as pool:
-        looking = pool.submit(look)
-        host()
-        found: Findings = looking.result()
-    return found
-
-
-def check_granted(wanted: int | tuple[str, ...] | None) -> None:
-    granted = environment.visible_ids()
-    if isinstance(wanted, tuple) and granted is not None and (others := {*wanted} - {*granted}):
+def check_granted(requested: int | tuple[str, ...] | None) -> None:
+    """Raises UsageError if --gpus names a GPU that CUDA_VISIBLE_DEVICES does not include."""
+    visible = environment.visible_ids()
+    if not isinstance(requested, tuple) or visible is None:
+        return
+    if hidden := set(requested) - set(visible):
         raise UsageError(
-            f"--gpus names {min(others)}, and {VISIBLE} grants only "
-            f"{','.join(granted) or 'none'}.\nName some of those, or give a number of GPUs."
+            f"--gpus names {min(hidden)}, and {VISIBLE} grants only "
+            f"{','.join(visible) or 'none'}.\nName some of those, or give a number of GPUs."
         )
 
 
+def _list_in_process(requested: int | tuple[str, ...] | None) -> Findings | None:
+    """Lists the GPUs without a trial. Returns None if a requested id is not in that list."""
+    findings = probe.examine(with_trial=False)
+    if findings.problem or not isinstance(requested, tuple):
+        return findings
+    gpu_by_id = {gpu.id: gpu for gpu in findings.gpus}
+    if not gpu_by_id.keys() >= set(requested):  # The user may have named a GPU by its UUID.
+        return None
+    return replace(findings, gpus=tuple(gpu_by_id[gpu_id] for gpu_id in requested))
+
+
+def _while_loading_kernels(find_gpus: Callable[[], Findings]) -> Findings:
+    """Loads the CPU's kernels, which a job in this process needs, while the slow driver starts."""
+    with closing(ThreadPool(1)) as pool:
+        future = pool.submit(find_gpus)
+        host()
+        findings: Findings = future.result()
+    return findings
+
+
 @cache
-def _probe(visible: str, compare: bool, on_host: bool) -> Findings:
-    """The child inherits `on_host` with the environment. Here it keeps the answers apart."""
-    command = module_command(probe.__name__, *["--compare"] * compare)
-    variables = os.environ | same_imports() | ({VISIBLE: visible} if visible else {})
+def _probe(visible_ids: str, compare: bool, on_host: bool) -> Findings:
+    """Examines the GPUs in a child process.
+
+    The child inherits `on_host` through the environment. Here it is only part of the cache key.
+    """
+    command = module_command(probe.__name__)
+    if compare:
+        command.append("--compare")
+    env = child_environment({VISIBLE: visible_ids} if visible_ids else {})
     try:
-        ended = subprocess.run(command, env=variables, capture_output=True, timeout=PROBE_SECONDS)
-        return msgspec.json.decode(ended.stdout.rstrip().rpartition(b"\n")[2], type=Findings)
+        result = subprocess.run(command, env=env, capture_output=True, timeout=PROBE_SECONDS)
     except subprocess.TimeoutExpired:
-        return Findings(f"a trial on the GPU did not end within {PROBE_SECONDS} s")
+        return Findings(f"a trial on the GPU did not finish within {PROBE_SECONDS} s")
+    try:
+        last_line = result.stdout.rstrip().rpartition(b"\n")[2]
+        return msgspec.json.decode(last_line, type=Findings)
     except msgspec.DecodeError:
-        last = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return Findings(f"a trial on the GPU crashed ({last or f'status {ended.returncode}'})")
+        last_error = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = last_error or f"status {result.returncode}"
+        return Findings(f"a trial on the GPU crashed ({cause})")
 
 
-def _without_gpu(settings: RuntimeSettings, problem: str, *, is_warning: bool = False) -> Choice:
+def _fall_back_to_cpu(
+    settings: RuntimeSettings, problem: str, *, is_warning: bool = False
+) -> Choice:
+    """Returns the CPU backend, or raises ResourceError if the user asked for the GPU backend."""
     if settings.backend != GPU:
         return Choice(CPU, f"No GPU can be used: {problem}.", is_warning=is_warning)
     remedy = INSTALL if problem.endswith("not installed") else "See `clickmill doctor`."
     raise ResourceError(
-        f"The GPU backend was asked for, and {problem}.\n{remedy} Or use --backend cpu."
+        f"The GPU backend was asked for, but {problem}.\n{remedy} Or use --backend cpu."
     )
 
 
-def _with_gpus(findings: Sequence[Findings]) -> Choice:
-    gpus = tuple(gpu for found in findings for gpu in found.gpus)
-    everywhere = set(findings[0].libraries).intersection(*(found.libraries for found in findings))
-    if any(found.simulated for found in findings):
+def _gpu_choice(all_findings: Sequence[Findings]) -> Choice:
+    """Returns the GPU backend on all of these GPUs, with the libraries that all workers have."""
+    gpus = tuple(gpu for findings in all_findings for gpu in findings.gpus)
+    libraries = set.intersection(*(set(findings.libraries) for findings in all_findings))
+    if any(findings.simulated for findings in all_findings):
         reason = f"{ON_HOST} is set, so the CUDA kernels run on the host, and no GPU is used."
         return Choice(GPU, reason, gpus, fallbacks=(ON_HOST_NOTE,))
-    kinds = Counter(f"{gpu.model} ({format_bytes(gpu.memory_bytes)})" for gpu in gpus)
-    reason = f"It runs on {', '.join(f'{count} x {kind}' for kind, count in kinds.items())}."
-    return Choice(GPU, reason, gpus, tuple(sorted(everywhere)))
+    models = Counter(f"{gpu.model} ({format_bytes(gpu.memory_bytes)})" for gpu in gpus)
+    summary = ", ".join(f"{count} x {model}" for model, count in models.items())
+    return Choice(GPU, f"It runs on {summary}.", gpus, tuple(sorted(libraries)))

@@ -1,12 +1,18 @@
-"""Dask's collections, for libraries that take no futures."""
+"""This module builds Dask arrays from futures, for libraries that do not accept futures."""
 
 from collections.abc import Sequence
 from typing import Any
 
 
-def stacked(chunks: Sequence[Any], rows: Sequence[int], columns: int, blank: Any) -> Any:
-    """One Dask array of these futures of tables, which are of the type of `blank`."""
+def stacked(chunks: Sequence[Any], rows: Sequence[int], columns: int, meta: Any) -> Any:
+    """Returns one Dask array whose row chunks are the values of the futures in `chunks`.
+
+    `rows` has the row count of each chunk, and `meta` is an empty array of the chunks' type.
+    """
     import dask.array as da
 
-    pairs = zip(chunks, rows, strict=True)
-    return da.concatenate([da.from_delayed(c, (size, columns), meta=blank) for c, size in pairs])
+    arrays = [
+        da.from_delayed(chunk, (row_count, columns), meta=meta)
+        for chunk, row_count in zip(chunks, rows, strict=True)
+    ]
+    return da.concatenate(arrays)

@@ -1,4 +1,4 @@
-"""Waits on a Dask cluster, and turns its losses and stalls into errors instead of hangs."""
+"""This module waits on workers, and turns losses and stalls into errors instead of hangs."""
 
 import math
 import os
@@ -10,86 +10,86 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clickmill.errors import ResourceError
-from clickmill.runtime.executors.cuda import CudaWorkers
-from clickmill.runtime.executors.local import LocalWorkers
+from clickmill.runtime.process import ChildProcess
 from clickmill.runtime.progress import Progress
 
 if TYPE_CHECKING:
     from distributed import Client
 
-WORKERLESS_SECONDS = 60
-"""How long a job goes on with no worker at all."""
+NO_WORKERS_SECONDS = 60
+"""How long a job waits without any worker before it fails."""
 FIRST_START_SECONDS = 600
-"""Local workers may have to compile the kernels, from a slow shared filesystem."""
+"""How long workers may take to start. They may have to compile kernels on a slow filesystem."""
 SLOW_START_SECONDS = 3
+"""After this long, the user is told why local workers are slow to start."""
 HEALTH_CHECK_SECONDS = 1.0
+WORKER_POLL_SECONDS = 0.01
+
+_HOW_TO_RESUME = "The same command continues the job."
 
 
-class Watch:
+class Monitor:
+    """An object that checks the health of a job's workers while the client waits for them."""
+
     def __init__(self) -> None:
-        self.local: LocalWorkers | CudaWorkers | None = None
+        self.worker_process: ChildProcess | None = None
+        """The parent process of the workers, if this process started them."""
         self.log = Path(os.devnull)
-        """Of the local workers."""
-        self._patience, self._workers_seen_at = math.inf, 0.0
+        """The file that local workers write their output to."""
+        self._stall_timeout = math.inf
+        self._workers_seen_at = 0.0
 
     @contextmanager
     def patience(self, seconds: float) -> Iterator[None]:
-        """Within this, a longer wait for an outcome is an error."""
-        before, self._patience = self._patience, seconds
+        """Makes it an error, within the block, to wait longer than this for any one outcome."""
+        previous = self._stall_timeout
+        self._stall_timeout = seconds
         try:
             yield
         finally:
-            self._patience = before
+            self._stall_timeout = previous
 
-    def next(
+    def wait_for_next(
         self,
-        client: "Client | None",
         finished: "queue.SimpleQueue[Any]",
-        when_idle: Callable[[], None] = lambda: None,
+        client: "Client | None" = None,
+        on_idle: Callable[[], None] | None = None,
     ) -> Any:
-        """Returns the next item of the queue. Without a client, the work runs in this process."""
+        """Returns the queue's next item, or raises if the work stalls or the cluster is lost.
+
+        `client` is None if the work runs in this process. `on_idle` runs after each health check.
+        """
         self._workers_seen_at = time.monotonic()
-        # Counted, not read off a clock: the time that a job is suspended for is no stall.
+        # This counts intervals instead of reading a clock, so a suspended job is not a stalled one.
         waited = 0.0
-        while waited < self._patience:
+        while waited < self._stall_timeout:
             try:
                 return finished.get(timeout=HEALTH_CHECK_SECONDS)
             except queue.Empty:
                 waited += HEALTH_CHECK_SECONDS
                 if client:
-                    self._count_workers(client, WORKERLESS_SECONDS, 1)
-                when_idle()
-        stall = f"The work has stalled: no step has ended for {waited:.0f} s"
+                    self._has_workers(client, 1, NO_WORKERS_SECONDS)
+                if on_idle:
+                    on_idle()
+        problem = f"The work has stalled: no task has finished for {waited:.0f} s"
         if client:
-            raise self._lost(stall)
-        raise ResourceError(f"{stall}.\nCheck the GPU. The same command continues the job.")
+            raise self._cluster_error(problem)
+        raise ResourceError(f"{problem}.\nCheck the GPU. {_HOW_TO_RESUME}")
 
-    def await_workers(self, client: "Client", wanted: int, progress: Progress) -> None:
-        self._workers_seen_at, explained = time.monotonic(), not self.local
-        seconds = FIRST_START_SECONDS if self.local else WORKERLESS_SECONDS
-        while self._count_workers(client, seconds, wanted) < wanted:
-            time.sleep(0.01)
-            if not explained and time.monotonic() - self._workers_seen_at > SLOW_START_SECONDS:
+    def wait_for_workers(self, client: "Client", count: int, progress: Progress) -> None:
+        """Returns once the scheduler has `count` workers, or raises if they do not come."""
+        self._workers_seen_at = time.monotonic()
+        timeout = FIRST_START_SECONDS if self.worker_process else NO_WORKERS_SECONDS
+        should_explain = self.worker_process is not None
+        while not self._has_workers(client, count, timeout):
+            time.sleep(WORKER_POLL_SECONDS)
+            if should_explain and time.monotonic() - self._workers_seen_at > SLOW_START_SECONDS:
                 progress.say("Starting workers. The first start compiles the kernels.")
-                explained = True
-
-    def _count_workers(self, client: "Client", patience: float, wanted: int) -> int:
-        with self.reporting_losses():
-            if client.status != "running":
-                raise ConnectionError
-            workers = len(client.nthreads())
-        if workers >= wanted:
-            self._workers_seen_at = time.monotonic()
-        elif self.local and not self.local.alive:
-            raise self._lost("The local workers ended")
-        elif time.monotonic() - self._workers_seen_at > patience:
-            raise self._lost(
-                f"The scheduler has had {workers} of {wanted} workers for {patience} s"
-            )
-        return workers
+                should_explain = False
 
     @contextmanager
-    def reporting_losses(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
+        """Turns Dask's errors about lost workers or a lost scheduler into ResourceError."""
         from concurrent.futures import CancelledError
 
         from distributed import KilledWorker
@@ -99,10 +99,28 @@ class Watch:
         try:
             yield
         except KilledWorker:
-            raise self._lost("Workers died again and again, perhaps for lack of memory") from None
+            problem = "Workers died repeatedly, perhaps for lack of memory"
+            raise self._cluster_error(problem) from None
         except (CancelledError, ClosedClientError, CommClosedError, ConnectionError):
-            raise self._lost("The connection to the Dask scheduler was lost") from None
+            raise self._cluster_error("The connection to the Dask scheduler was lost") from None
 
-    def _lost(self, what: str) -> ResourceError:
-        logs = self.log if self.local else "the logs of the scheduler and its workers"
-        return ResourceError(f"{what}.\nSee {logs}. The same command continues the job.")
+    def _has_workers(self, client: "Client", count: int, timeout: float) -> bool:
+        """Returns whether there are `count` workers. Raises after `timeout` seconds with fewer."""
+        with self.translating_errors():
+            if client.status != "running":
+                raise ConnectionError
+            present = len(client.nthreads())
+        if present >= count:
+            self._workers_seen_at = time.monotonic()
+            return True
+        if self.worker_process and not self.worker_process.alive:
+            raise self._cluster_error("The local workers exited")
+        if time.monotonic() - self._workers_seen_at > timeout:
+            raise self._cluster_error(
+                f"The scheduler has had {present} of {count} workers for {timeout} s"
+            )
+        return False
+
+    def _cluster_error(self, problem: str) -> ResourceError:
+        logs = self.log if self.worker_process else "the logs of the scheduler and its workers"
+        return ResourceError(f"{problem}.\nSee {logs}. {_HOW_TO_RESUME}")

@@ -1,55 +1,165 @@
-"""The processes that a rank starts. None outlives it, and none acts on Slurm's warning signal."""
+"""This module starts and stops the long-running child processes of clickmill."""
 
 import contextlib
-import ctypes
 import os
+import select
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
-from clickmill.runtime.executors.local import STOP_SECONDS, same_imports
-
-PR_SET_PDEATHSIG = 1
+STOP_SECONDS = 3
+"""How long a child has to exit by default before it is killed."""
 WARNING_SIGNALS = signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP
-"""Slurm sends a step's signals to all of its processes."""
+"""The signals by which Slurm may warn of a time limit. It sends them to every process of a step."""
+PR_SET_PDEATHSIG = 1
+"""The option of Linux's prctl that has a process signalled when its parent dies."""
 
-_prctl = ctypes.CDLL(None).prctl
+
+def module_command(module: str, *arguments: str) -> list[str]:
+    """Returns the command that runs a module, without the current directory on its import path."""
+    return [sys.executable, "-P", "-m", module, *arguments]
 
 
-class Child:
-    def __init__(self, command: Sequence[str], variables: Mapping[str, str], log: Path) -> None:
-        with log.open("ab") as output:
+def same_imports() -> dict[str, str]:
+    """Returns the variables that make a child import the same copy of clickmill as this process."""
+    return {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+
+
+def child_environment(variables: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Returns this process's environment with `variables` and `same_imports()` added."""
+    return {**os.environ, **(variables or {}), **same_imports()}
+
+
+class ChildProcess:
+    """A child process that runs in its own session and reads messages from standard input.
+
+    Because of the session, Ctrl-C reaches only the parent, which decides how its children stop.
+    Standard input is a pipe. Unlike arguments, it is hidden from other users, so it can carry
+    secrets. It also closes when the parent dies, which tells the child to exit.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        *,
+        env: Mapping[str, str] | None = None,
+        log: Path | None = None,
+        pipe_stdout: bool = False,
+        cwd: Path | None = None,
+        pass_fds: Sequence[int] = (),
+        under_slurm: bool = False,
+    ) -> None:
+        """Starts the command without waiting for it. Raises OSError if it cannot be run.
+
+        Args:
+            command: The program and its arguments.
+            env: The child's whole environment. The default is `child_environment()`.
+            log: The file to append the child's output to. By default it shares the parent's output.
+            pipe_stdout: Whether the parent reads standard output, which then bypasses the log.
+            cwd: The child's working directory.
+            pass_fds: The file descriptors that the child inherits.
+            under_slurm: Whether the child ignores `WARNING_SIGNALS`, and gets SIGTERM when the
+                thread that started it ends. This works on Linux only.
+        """
+        with log.open("ab") if log else contextlib.nullcontext() as log_file:
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env={**os.environ, **variables, **same_imports()},
+                stdout=subprocess.PIPE if pipe_stdout else log_file,
+                stderr=log_file,
+                env=child_environment() if env is None else env,
+                cwd=cwd,
+                pass_fds=pass_fds,
                 start_new_session=True,
-                preexec_fn=_tie_to_parent,
+                preexec_fn=_slurm_signal_setup() if under_slurm else None,
             )
 
     @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
+    def returncode(self) -> int | None:
+        """Returns the exit status (negative for a signal), or None while the child is running."""
+        return self._process.poll()
 
-    def tell(self, line: str) -> None:
+    @property
+    def alive(self) -> bool:
+        """Returns whether the child is still running."""
+        return self.returncode is None
+
+    @property
+    def stdout(self) -> IO[bytes]:
+        """Returns the child's standard output. The child must have `pipe_stdout`."""
+        assert self._process.stdout
+        return self._process.stdout
+
+    def send(self, message: bytes = b"") -> None:
+        """Writes one line to the child. A dead child is not an error here: `alive` reports it."""
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):  # `alive` reports it.
-            os.write(self._process.stdin.fileno(), f"{line}\n".encode())
+        unsent = message + b"\n"
+        with contextlib.suppress(BrokenPipeError):
+            while unsent:
+                written = os.write(self._process.stdin.fileno(), unsent)
+                unsent = unsent[written:]
+
+    def read_first_line(self, timeout: float) -> bytes | None:
+        """Returns the child's first line, b"" if it exited without one, or None on a timeout."""
+        poller = select.poll()
+        poller.register(self.stdout, select.POLLIN)
+        if not poller.poll(timeout * 1000):
+            return None
+        return self.stdout.readline()
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        """Waits for the child to exit. Returns its status, or None if `timeout` seconds pass."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self._process.wait(timeout)
+        return None
+
+    def terminate(self) -> None:
+        """Sends SIGTERM to the child, but not to the processes that it started."""
+        self._process.terminate()
+
+    def close_stdin(self) -> None:
+        """Closes the child's standard input, as the death of the parent would."""
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def kill(self) -> None:
+        """Kills the child and every process left in its process group, and closes the pipes."""
+        # Leaving the first context closes the pipes and reaps the child.
+        with self._process, contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
-        with self._process:
-            self._process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(STOP_SECONDS)
-            with contextlib.suppress(ProcessLookupError):  # Its own children, if it was killed.
-                os.killpg(self._process.pid, signal.SIGKILL)
+        """Asks the child to exit, waits up to `STOP_SECONDS`, and kills whatever is left."""
+        close_all([self])
 
 
-def _tie_to_parent() -> None:
-    _prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    for number in WARNING_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+def close_all(children: Sequence[ChildProcess], timeout: float = STOP_SECONDS) -> None:
+    """Sends SIGTERM to all children, waits `timeout` seconds in total, and kills what is left."""
+    deadline = time.monotonic() + timeout
+    try:
+        for child in children:
+            child.terminate()
+        for child in children:
+            child.wait(max(0, deadline - time.monotonic()))
+    finally:
+        for child in children:
+            child.kill()
+
+
+def _slurm_signal_setup() -> Callable[[], None]:
+    """Returns the function that a child of a Slurm rank runs between fork and exec."""
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl  # Loading a library after the fork could deadlock.
+
+    def set_up_signals() -> None:
+        prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in WARNING_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+
+    return set_up_signals

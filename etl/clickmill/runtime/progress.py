@@ -1,4 +1,7 @@
-"""Progress on stderr: bars on a terminal, plain lines elsewhere. A run's log gets the lines."""
+"""This module shows progress on stderr: bars on a terminal, and plain lines elsewhere.
+
+The lines also go to the run's log file.
+"""
 
 import datetime
 import sys
@@ -12,96 +15,128 @@ from typing import Any
 from clickmill.units import format_bytes
 
 LINE_INTERVAL_SECONDS = 10
+BAR_WIDTH = 16
 
 
 class Stage:
-    """Tasks report what they have done in all, so one that runs twice is counted once."""
+    """The progress of one named group of tasks. Any thread may update it.
+
+    Tasks report running totals rather than increments, so a task that runs twice is counted once.
+    """
 
     def __init__(self, name: str, weights: Sequence[float], *, in_bytes: bool) -> None:
-        self.name, self.note, self._in_bytes = name, "", in_bytes
-        self._weights, self._total = weights, sum(weights) or 1
-        self._reports: dict[int, tuple[int, float]] = {}
-        self._rows, self._done = 0, 0.0
-        self._started, self._lock = time.monotonic(), threading.Lock()
+        self.name = name
+        self.note = ""
+        """Text to show before the numbers, such as the current iteration."""
+        self._in_bytes = in_bytes
+        self._weights = weights
+        self._total_weight = sum(weights) or 1
+        self._done_weight = 0.0
+        self._rows = 0
+        self._latest_by_task: dict[int, tuple[int, float]] = {}
+        self._started_at = time.monotonic()
+        self._lock = threading.Lock()
 
-    def update(self, task: int, rows: int, share: float) -> None:
+    def update(self, task: int, rows: int, fraction: float) -> None:
+        """Records that the task with this index has done `rows` rows and `fraction` of its work."""
         with self._lock:
-            rows_before, share_before = self._reports.get(task, (0, 0.0))
-            rows, share = max(rows, rows_before), max(share, share_before)
-            self._reports[task] = rows, share
-            self._rows += rows - rows_before
+            previous_rows, previous_fraction = self._latest_by_task.get(task, (0, 0.0))
+            rows = max(rows, previous_rows)
+            fraction = max(fraction, previous_fraction)
+            self._latest_by_task[task] = rows, fraction
+            self._rows += rows - previous_rows
             if self._weights:
-                self._done += (share - share_before) * self._weights[task]
+                self._done_weight += (fraction - previous_fraction) * self._weights[task]
 
     @property
-    def share(self) -> float | None:
-        return min(1, self._done / self._total) if self._weights else None
+    def fraction_done(self) -> float | None:
+        """Returns the fraction of the work that is done, or None if the total is unknown."""
+        if not self._weights:
+            return None
+        return min(1, self._done_weight / self._total_weight)
 
     def describe(self, *, finished: bool = False) -> str:
-        seconds = time.monotonic() - self._started
-        words = [self.note] if self.note else []
+        """Returns the amount done, the rate, and the time left or, if `finished`, taken."""
+        seconds = time.monotonic() - self._started_at
+        phrases = [self.note] if self.note else []
         if self._rows and self._in_bytes:
-            words += [format_bytes(self._rows), f"{format_bytes(self._rows / seconds)}/s"]
+            phrases += [format_bytes(self._rows), f"{format_bytes(self._rows / seconds)}/s"]
         elif self._rows:
-            words += [f"{self._rows:,} rows", f"{self._rows / seconds:,.0f} rows/s"]
+            phrases += [f"{self._rows:,} rows", f"{self._rows / seconds:,.0f} rows/s"]
         if finished:
-            words.append(f"{seconds:.1f} s")
-        elif share := self.share:
-            left = datetime.timedelta(seconds=round(seconds * (1 - share) / share))
-            words += [f"{share:.0%}", f"{left} left"]
-        return ", ".join(words)
+            phrases.append(f"{seconds:.1f} s")
+        elif fraction := self.fraction_done:
+            time_left = datetime.timedelta(seconds=round(seconds * (1 - fraction) / fraction))
+            phrases += [f"{fraction:.0%}", f"{time_left} left"]
+        return ", ".join(phrases)
 
 
 class Progress:
+    """The destination of a command's messages. With `quiet`, stderr gets only the warnings."""
+
     def __init__(self, *, quiet: bool) -> None:
         self._quiet = quiet
         self.log_file: Path | None = None
+        """The file that every message is appended to, if there is one."""
         self.stage_seconds: dict[str, float] = {}
-        """The time of the finished stages of each name."""
+        """The total duration of the finished stages, by stage name."""
 
     def say(self, message: str) -> None:
-        self._write(message, shown=not self._quiet)
+        """Logs a message, and shows it unless the command is quiet."""
+        self._write(message, show=not self._quiet)
 
     def warn(self, message: str) -> None:
-        self._write(f"Warning: {message}", shown=True)
+        """Logs a warning, and shows it even if the command is quiet."""
+        self._write(f"Warning: {message}", show=True)
 
     def log(self, message: str) -> None:
-        self._write(message, shown=False)
+        """Logs a message without showing it."""
+        self._write(message, show=False)
 
     @contextmanager
     def stage(
         self, name: str, weights: Sequence[float], *, in_bytes: bool = False
     ) -> Iterator[Stage]:
-        """Without weights, the amount of work is unknown."""
-        stage, finished = Stage(name, weights, in_bytes=in_bytes), threading.Event()
-        with_bar, began = not self._quiet and sys.stderr.isatty(), time.monotonic()
+        """Shows a stage's progress during the block, and a summary if the block succeeds.
+
+        `weights` has each task's amount of work, and is empty if the amount is unknown. With
+        `in_bytes`, the tasks report bytes rather than rows.
+        """
+        stage = Stage(name, weights, in_bytes=in_bytes)
+        finished = threading.Event()
+        has_bar = not self._quiet and sys.stderr.isatty()
+        started_at = time.monotonic()
 
         def write_lines() -> None:
             while not finished.wait(LINE_INTERVAL_SECONDS):
                 line = f"{name}: {stage.describe() or 'working'}"
-                self._write(line, shown=not (self._quiet or with_bar))
+                self._write(line, show=not self._quiet and not has_bar)
 
         threading.Thread(target=write_lines, name="progress", daemon=True).start()
         with ExitStack() as stack:
             stack.callback(finished.set)
-            if with_bar:
-                stack.enter_context(_bar(stage))
+            if has_bar:
+                stack.enter_context(_live_bar(stage))
             yield stage
-        self.stage_seconds[name] = self.stage_seconds.get(name, 0) + time.monotonic() - began
+        seconds = time.monotonic() - started_at
+        self.stage_seconds[name] = self.stage_seconds.get(name, 0) + seconds
         self.say(f"{name}: {stage.describe(finished=True)}")
 
-    def _write(self, message: str, *, shown: bool) -> None:
-        # Neither a closed pipe nor a full disk should end a job through its log.
-        with suppress(OSError):
-            if shown:
+    def _write(self, message: str, *, show: bool) -> None:
+        # Neither a closed pipe nor a full disk should end a job because of a message.
+        if show:
+            with suppress(OSError):
                 print(message, file=sys.stderr, flush=True)
-        with suppress(OSError):
-            if self.log_file:
-                with self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                    print(time.strftime("%Y-%m-%d %H:%M:%S"), message, file=file)
+        if self.log_file:
+            with (
+                suppress(OSError),
+                self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as file,
+            ):
+                print(time.strftime("%Y-%m-%d %H:%M:%S"), message, file=file)
 
 
-def _bar(stage: Stage) -> Any:
+def _live_bar(stage: Stage) -> Any:
+    """Returns a context manager that keeps the stage's progress bar on the terminal."""
     from rich.console import Console
     from rich.live import Live
     from rich.progress_bar import ProgressBar
@@ -109,8 +144,8 @@ def _bar(stage: Stage) -> Any:
     from rich.text import Text
 
     def render() -> Table:
-        share = stage.share
-        bar = ProgressBar(1, share or 0, width=16, pulse=share is None)
+        fraction = stage.fraction_done
+        bar = ProgressBar(1, fraction or 0, width=BAR_WIDTH, pulse=fraction is None)
         row = Table.grid(padding=(0, 1))
         row.add_row(Text(stage.name), bar, Text(stage.describe(), no_wrap=True))
         return row

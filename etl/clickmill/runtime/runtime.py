@@ -1,30 +1,24 @@
-"""Runs tasks: on a Dask cluster of its own, on one that the user names, or in this process."""
+"""This module holds `Runtime`, through which a job runs its tasks without knowing where."""
 
-import itertools
-import queue
 import sys
-import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clickmill.backends import GPU, BackendSettings
-from clickmill.backends.gpu.budget import Budget
-from clickmill.errors import ResourceError
 from clickmill.runtime import nccl, preflight, sizing
-from clickmill.runtime.allocation import granted_cores, granted_memory
-from clickmill.runtime.backend_choice import Choice, choose_locally, choose_on
-from clickmill.runtime.dispatching import Dispatch
-from clickmill.runtime.executors import external
-from clickmill.runtime.executors.cuda import CudaWorkers, cuda_orders
-from clickmill.runtime.executors.in_process import THIS_PROCESS, InProcess
-from clickmill.runtime.executors.local import local_workers
+from clickmill.runtime.allocation import granted_memory
+from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.executors.base import Executor
+from clickmill.runtime.executors.dask_base import DaskExecutor
+from clickmill.runtime.executors.selection import select_executor
 from clickmill.runtime.executors.threads import run_on_threads
-from clickmill.runtime.monitor import FIRST_START_SECONDS, Watch
+from clickmill.runtime.monitor import Monitor
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.tasks import Outcome, Task, on_backend
@@ -33,287 +27,255 @@ from clickmill.schema import FULL_PART_ROWS
 if TYPE_CHECKING:
     from distributed import Client
 
-QUEUED_PER_SLOT = 2
 CLEAN_UP_SECONDS = 5
+RECORDED_LIBRARIES = "dask", "distributed", "numpy", "pyarrow"
 
 
 class Runtime:
-    """Nothing starts until there is work."""
+    """The object that runs a job's tasks on an executor.
 
-    def __init__(self, settings: RuntimeSettings, progress: Progress) -> None:
-        self._settings, self._progress = settings, progress
+    It selects the executor on first use, and starts it only once there is work. To any executor it
+    adds progress stages, the job's backend, and the checks that precede work.
+    """
+
+    def __init__(
+        self, settings: RuntimeSettings, progress: Progress, executor: Executor | None = None
+    ) -> None:
+        """Creates a runtime. If `executor` is given, the runtime uses and closes that one."""
         self.is_local = settings.is_local
-        self.watch = Watch()
-        self._stack = ExitStack()
+        """Whether the job runs on this machine rather than on an existing cluster."""
+        self.watch = Monitor()
+        """The monitor that turns stalls and lost workers into errors."""
         self.steps_by_node: Counter[str] = Counter()
+        """The number of tasks from `run` that each node's workers have finished."""
         self.shared_folders: list[Path] = []
-        """What every worker must see."""
-        self._has_small_job = self._has_used_gpus = False
-        self._compared: set[str] = set()
-        self._job = uuid.uuid4().hex
-        self._capacity: sizing.Capacity | None = None
+        """The folders that every worker must see. Each is checked before the next task starts."""
+        self._settings = settings
+        self._progress = progress
+        self._selected_executor = executor
+        self._choice: Choice | None = None
         self._part_rows: int | None = None
+        self._job_id = uuid.uuid4().hex
+        self._checked_folders: set[Path] = set()
+        self._compared_steps: set[str] = set()
+        self._is_started = False
+        self._is_small_job = False
+        self._has_used_gpus = False
+
+    def start(self) -> None:
+        """Starts the workers or the GPU now. Otherwise they start with the first task."""
+        if not self._is_started:
+            self._choose_backend()
+            self._executor.start(self._part_rows)
+            self._is_started = True
+        unchecked = [path for path in self.shared_folders if path not in self._checked_folders]
+        if unchecked and self.spans_nodes:
+            preflight.check_shared_folders(self._executor.on_each_worker, unchecked)
+        self._checked_folders.update(unchecked)
 
     def close(self) -> None:
-        self._stack.close()
+        """Stops any workers that this runtime started."""
+        if self._selected_executor is not None:
+            self._selected_executor.close()
 
     @property
-    def versions(self) -> dict[str, str]:
-        """Of the libraries that this process has loaded. Asking for others would load them."""
-        loaded = (sys.modules.get(name) for name in ("dask", "distributed", "numpy", "pyarrow"))
-        return {module.__name__: module.__version__ for module in loaded if module}
-
-    @property
-    def memory_limit(self) -> int:
-        granted = granted_memory()
-        return min(
-            granted, self._settings.memory_limit or int(granted * sizing.DEFAULT_MEMORY_SHARE)
-        )
-
-    def capacity(self, part_rows: int | None = None) -> sizing.Capacity:
-        """`part_rows` is the size of parts that must fit, from now on."""
-        self._part_rows = part_rows or self._part_rows
-        if self.is_local:
-            self._capacity = self._local_capacity(self._part_rows)
-            return self._capacity
-        if self._capacity is None:
-            is_asked = bool(self._settings.memory_limit)
-            self._capacity = external.capacity_of(self.client, self.memory_limit, is_asked=is_asked)
-        if gpus := len(self.choice.gpus):
-            return sizing.with_gpus(self._capacity, gpus, self._budget, self._part_rows)
-        return self._capacity
-
-    def spare_dask(self) -> None:
-        """For a job that takes less time than Dask does to start, unless workers were asked for."""
-        self._has_small_job = self.is_local and not self._settings.workers
-
-    def holds(self, part_rows: int) -> bool:
-        if not self.is_local:
-            return part_rows <= self.capacity().part_rows
-        with suppress(ResourceError):
-            return bool(self._local_capacity(part_rows))
-        return False
-
-    @cached_property
     def choice(self) -> Choice:
-        if self.is_local:
-            choice = choose_locally(self._settings, may_run_here=True)
-        else:
-            with self.watch.reporting_losses():
-                choice = choose_on(self._connection, self._settings, self.on_each_worker)
-        if self._settings.backend:
-            (self._progress.warn if choice.is_warning else self._progress.say)(str(choice))
-        return choice
+        """Returns the job's backend and GPUs. The first use chooses them and tells the user."""
+        return self._choose_backend()
 
     @property
     def backend(self) -> str | None:
-        """None until there has been work to choose one for."""
-        return self.choice.backend if "choice" in vars(self) else None
-
-    def start(self) -> None:
-        """Starts the workers or the GPU now, rather than with the first task."""
-        self._in_process or self.client  # noqa: B018
-
-    @cached_property
-    def client(self) -> "Client":
-        if self.spans_nodes:
-            preflight.check_sight(self.on_each_worker, self.shared_folders)
-        return self._connection
-
-    def compare_with_cpu(self, *steps: str) -> None:
-        """On GPUs, a job calls this before it gives any rows to these steps."""
-        new = tuple(step for step in steps if step not in self._compared)
-        if self.choice.backend != GPU or not new:
-            return
-        if self.choice.own_gpu is None:
-            self.start()  # Starting Dask does not count as comparing.
-        with self._progress.stage("compare with the CPU", []):
-            on_each = self._in_process.on_each_worker if self._in_process else self.on_each_worker
-            self._has_used_gpus = True
-            preflight.check_backends_agree(on_each, self._backend_settings, new)
-        self._compared.update(new)
-
-    def confine_nccl(self) -> None:
-        """A job calls this before it lets cuML connect the workers by NCCL."""
-        with self.watch.reporting_losses():
-            nccl.confine_on_cluster(self.client, self._settings.trusted_network)
-
-    def ask_gpus(self, function: Callable[[BackendSettings], Outcome]) -> dict[str, Outcome]:
-        """Returns each living worker's answer by its address. The function must be quick."""
-        if self._in_process:
-            return {THIS_PROCESS: function(self._backend_settings)}
-        with self.watch.reporting_losses():
-            return dict(self.client.run(function, self._backend_settings, on_error="ignore"))
-
-    def end_job(self, clean_up: Callable[[BackendSettings], list[str]]) -> tuple[str, ...]:
-        """Runs `clean_up` on the GPUs' workers, if they had work, and returns the fallbacks."""
-        if not self._has_used_gpus:
-            return ()
-        self._has_used_gpus, found = False, [*self.choice.fallbacks]
-        # This also runs after a failure, whose own error must not be hidden or held up.
-        with suppress(Exception):
-            if self._in_process:
-                found += clean_up(self._backend_settings)
-            else:
-                options: dict[str, Any] = {
-                    "on_error": "ignore",
-                    "callback_timeout": CLEAN_UP_SECONDS,
-                }
-                answers = self.client.run(clean_up, self._backend_settings, **options)
-                found += itertools.chain(*answers.values())
-        self._job = uuid.uuid4().hex
-        return tuple(dict.fromkeys(found))
+        """Returns the name of the backend, or None if no work has needed one yet."""
+        return self._choice.backend if self._choice else None
 
     @cached_property
     def spans_nodes(self) -> bool:
-        if self.is_local:
-            return False
-        with self.watch.reporting_losses():
-            nodes = self._connection.run(external.node_name, on_error="ignore")
-        return {*nodes.values()} != {external.node_name()}
+        """Returns whether any worker runs on a node other than this one."""
+        return self._executor.spans_nodes()
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Returns the versions of the main libraries, omitting any that have not been imported."""
+        modules = (sys.modules.get(name) for name in RECORDED_LIBRARIES)
+        return {module.__name__: module.__version__ for module in modules if module}
+
+    @property
+    def memory_limit(self) -> int:
+        """Returns the host memory that the job may use on this machine, in bytes."""
+        return sizing.memory_limit(granted_memory(), self._settings.memory_limit)
+
+    def capacity(self, part_rows: int | None = None) -> sizing.Capacity:
+        """Returns how many tasks can run at once, and how much memory each may use.
+
+        If `part_rows` is given, parts of that size must fit from now on.
+        """
+        if part_rows:
+            self._part_rows = part_rows
+        self._choose_backend()
+        return self._executor.capacity(self._part_rows)
+
+    def holds(self, part_rows: int) -> bool:
+        """Returns whether the workers have enough memory for parts of this many rows."""
+        self._choose_backend()
+        return self._executor.fits(part_rows)
+
+    def spare_dask(self) -> None:
+        """Makes `run` use threads, for a job that takes less time than Dask does to start.
+
+        It has no effect if the user asked for workers or named a cluster.
+        """
+        self._is_small_job = self.is_local and not self._settings.workers
 
     def run(
         self, name: str, tasks: Sequence[Task[Outcome]], *, in_bytes: bool = False
     ) -> Generator[tuple[int, Outcome], None, None]:
-        """Each task's index and outcome, as they finish.
+        """Runs tasks as the progress stage `name`. Yields each index and outcome as tasks finish.
 
-        After a failure, earlier tasks still finish, so the error raised is always the first one.
+        After a failure, earlier tasks still finish, so the error is always that of the earliest
+        failed task. With `in_bytes`, the tasks report bytes rather than rows.
         """
         if not tasks:
             return
-        if self._has_small_job:
-            with self._progress.stage(name, [task.weight for task in tasks]) as stage:
-                yield from run_on_threads(tasks, self.capacity().slots, stage)
+        if self._is_small_job:
+            yield from self._run_on_threads(name, tasks, self.capacity().slots, in_bytes=in_bytes)
             return
-        self.start()
+        backend = self._begin_work()
+        tasks = [replace(task, call=partial(on_backend, backend, task.call)) for task in tasks]
         weights = [task.weight for task in tasks]
-        with self._progress.stage(name, weights, in_bytes=in_bytes) as stage:
-            slots = self.capacity().slots
-            if self._in_process:
-                self._has_used_gpus = True
-                outcomes = self._in_process.run(self._backend_settings, tasks, slots, stage)
-            else:
-                outcomes = Dispatch(self, tasks, stage).run(QUEUED_PER_SLOT * slots + 1)
-            with closing(outcomes):
-                for index, outcome, node in outcomes:
-                    self.steps_by_node[node] += 1
-                    yield index, outcome
+        with (
+            self._progress.stage(name, weights, in_bytes=in_bytes) as stage,
+            closing(self._executor.run(tasks, self.capacity().slots, stage)) as outcomes,
+        ):
+            for index, outcome, node in outcomes:
+                self.steps_by_node[node] += 1
+                yield index, outcome
 
     def transfer(
         self, name: str, tasks: Sequence[Task[Outcome]], threads: int
     ) -> Generator[tuple[int, Outcome], None, None]:
-        """`run`, for tasks that move bytes and report those. On one machine they need no Dask."""
+        """Works like `run`, for tasks that move and report bytes.
+
+        On one machine these need no Dask, and run on `threads` threads unless --workers is given.
+        """
         if not self.is_local:
             yield from self.run(name, tasks, in_bytes=True)
         elif tasks:
-            with self._progress.stage(name, [t.weight for t in tasks], in_bytes=True) as stage:
-                yield from run_on_threads(tasks, self._settings.workers or threads, stage)
+            thread_count = self._settings.workers or threads
+            yield from self._run_on_threads(name, tasks, thread_count, in_bytes=True)
 
     def submit(
         self, function: Callable[..., Any], *arguments: Any, worker: str | None = None
     ) -> Any:
-        """Returns a future. With `worker`, no other worker runs the function."""
-        self._has_used_gpus = self.choice.backend == GPU
-        call = self._backend_settings, function, *arguments
-        if self._in_process:
-            return self._in_process.submit(on_backend, *call)
-        with self.watch.reporting_losses():
-            key = f"{getattr(function, '__name__', 'task')}-{uuid.uuid4().hex}"
-            return self.client.submit(on_backend, *call, key=key, workers=worker)
+        """Starts a call and returns its future. With `worker`, only that worker may run it."""
+        backend = self._begin_work()
+        name = getattr(function, "__name__", "task")
+        return self._executor.submit(
+            on_backend, backend, function, *arguments, name=name, worker=worker
+        )
 
-    def gather(
-        self, futures: Sequence[Any], when_idle: Callable[[], None] = lambda: None
-    ) -> list[Any]:
-        """The outcomes, or an error if the cluster can no longer produce them."""
-        if self.is_local and self._in_process:
-            return self._in_process.gather(futures)
-        import asyncio
-
-        async def fetch() -> Any:
-            return await self._connection.gather(list(futures), asynchronous=True)
-
-        with self.watch.reporting_losses():
-            loop: Any = self._connection.loop
-            fetching = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
-            finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-            fetching.add_done_callback(finished.put)
-            try:
-                return self.watch.next(self._connection, finished, when_idle).result()  # type: ignore[no-any-return]
-            finally:
-                fetching.cancel()
-
-    def wait_for(self, call: Callable[[], Outcome]) -> Outcome:
-        """For a library that blocks while it drives the workers, and may do so for ever."""
-        finished: queue.SimpleQueue[tuple[Any, Exception | None]] = queue.SimpleQueue()
-
-        def attempt() -> None:
-            try:
-                finished.put((call(), None))
-            except Exception as error:
-                finished.put((None, error))
-
-        threading.Thread(target=attempt, daemon=True).start()
-        outcome, error = self.watch.next(self._connection, finished)
-        if error:
-            raise error
-        return outcome  # type: ignore[no-any-return]
-
-    @property
-    def _backend_settings(self) -> BackendSettings:
-        choice, limit = self.choice, self._settings.device_memory_limit
-        part_rows = self._part_rows or FULL_PART_ROWS
-        return BackendSettings(choice.backend, choice.own_gpu or 0, limit, self._job, part_rows)
-
-    @property
-    def _budget(self) -> Budget:
-        return self.choice.budget(self._settings.device_memory_limit)
-
-    @cached_property
-    def _in_process(self) -> InProcess | None:
-        if self.choice.own_gpu is None:
-            return None
-        here = InProcess(self.choice.own_gpu, self.capacity().slots, self.watch)
-        self._stack.callback(here.close)
-        return here
-
-    @cached_property
-    def _connection(self) -> "Client":
-        if not self.is_local:
-            client = self._settings.client or self._stack.enter_context(
-                external.connect(self._settings.scheduler or "")
-            )
-            self.watch.await_workers(client, self._settings.workers or 1, self._progress)
-            return client
-        slots, gpus = self.capacity().slots, tuple(gpu.id for gpu in self.choice.gpus)
-        if "Dask-CUDA" in self.choice.libraries:
-            orders = cuda_orders(self._settings, self.choice, slots)
-            self.watch.local = self._stack.enter_context(
-                closing(CudaWorkers(orders, self.watch.log))
-            )
-            client = self.watch.local.connect(FIRST_START_SECONDS)
-        else:
-            seats = gpus or (None,) * slots
-            self.watch.local = self._stack.enter_context(closing(local_workers()))
-            client = self.watch.local.connect(seats, slots // len(seats), self.watch.log)
-        self.watch.await_workers(client, len(gpus) or slots, self._progress)
-        return client
+    def gather(self, futures: Sequence[Any]) -> list[Any]:
+        """Returns the futures' values, or raises if the workers can no longer produce them."""
+        self.start()
+        return self._executor.gather(futures)
 
     def on_each_worker(
         self, function: Callable[..., Outcome], *arguments: Any
     ) -> dict[str, Outcome]:
-        """By the workers' addresses."""
-        client = self._connection
-        submit = partial(client.submit, function, *arguments, pure=False, allow_other_workers=True)
-        with self.watch.reporting_losses(), self.watch.patience(FIRST_START_SECONDS):
-            futures = {address: submit(workers=[address]) for address in client.nthreads()}
-            return dict(zip(futures, self.gather(list(futures.values())), strict=True))
+        """Runs a call on every worker, and returns the outcomes by worker address."""
+        self.start()
+        return self._executor.on_each_worker(function, *arguments)
 
-    def _local_capacity(self, part_rows: int | None) -> sizing.Capacity:
-        started = self._capacity if self.watch.local else None
-        limit, cores = self.memory_limit, granted_cores()
-        if gpus := self.choice.gpus:
-            if started:
-                return sizing.with_gpus(started, len(gpus), self._budget, part_rows)
-            return sizing.gpu_capacity(limit, cores, len(gpus), self._budget, part_rows)
-        workers = started.slots if started else self._settings.workers
-        return sizing.local_capacity(limit, cores, workers, part_rows)
+    def compare_with_cpu(self, *steps: str) -> None:
+        """Checks that every GPU gives the CPU's results in these backend steps.
+
+        A job calls this before it passes rows to the steps. On the CPU backend it does nothing.
+        """
+        unchecked = tuple(step for step in steps if step not in self._compared_steps)
+        if self.choice.backend != GPU or not unchecked:
+            return
+        backend = self._begin_work()  # The time that workers take to start is not the stage's.
+        with self._progress.stage("compare with the CPU", []):
+            preflight.check_backends_agree(self._executor.on_each_worker, backend, unchecked)
+        self._compared_steps.update(unchecked)
+
+    def ask_gpus(self, function: Callable[[BackendSettings], Outcome]) -> dict[str, Outcome]:
+        """Returns each live worker's answer by its address. The function must be quick."""
+        self.start()
+        return self._executor.query_workers(function, self._backend_settings)
+
+    def end_job(self, clean_up: Callable[[BackendSettings], list[str]]) -> tuple[str, ...]:
+        """Runs `clean_up` on every worker if the job used GPUs, and returns the job's fallbacks.
+
+        A fallback is a sentence about a slower path that was taken. `clean_up` returns a worker's.
+        """
+        if not self._has_used_gpus:
+            return ()
+        self._has_used_gpus = False
+        fallbacks = list(self.choice.fallbacks)
+        # This also runs after a failure, whose own error must not be hidden or delayed.
+        with suppress(Exception):
+            by_worker = self._executor.query_workers(
+                clean_up, self._backend_settings, timeout=CLEAN_UP_SECONDS
+            )
+            for worker_fallbacks in by_worker.values():
+                fallbacks += worker_fallbacks
+        self._job_id = uuid.uuid4().hex
+        return tuple(dict.fromkeys(fallbacks))
+
+    @property
+    def client(self) -> "Client":
+        """Returns the Dask client, for a library such as cuML that drives the workers itself."""
+        return self._started_dask_executor().client
+
+    def confine_nccl(self) -> None:
+        """Restricts where NCCL listens. A job calls this before cuML connects the workers."""
+        with self.watch.translating_errors():
+            nccl.confine_on_cluster(self.client, self._settings.trusted_network)
+
+    def wait_for(self, call: Callable[[], Outcome]) -> Outcome:
+        """Runs a library call that drives the workers, and would hang if the cluster were lost."""
+        return self._started_dask_executor().wait_for(call)
+
+    @property
+    def _executor(self) -> Executor:
+        if self._selected_executor is None:
+            self._selected_executor = select_executor(self._settings, self.watch, self._progress)
+        return self._selected_executor
+
+    @property
+    def _backend_settings(self) -> BackendSettings:
+        return BackendSettings(
+            self.choice.backend,
+            self.choice.in_process_gpu or 0,  # A Dask worker sees its own GPU as number 0.
+            self._settings.device_memory_limit,
+            self._job_id,
+            self._part_rows or FULL_PART_ROWS,
+        )
+
+    def _choose_backend(self) -> Choice:
+        """Returns the executor's backend, and announces it the first time."""
+        if self._choice is None:
+            self._choice = self._executor.choose_backend()
+            if self._settings.backend:
+                announce = self._progress.warn if self._choice.is_warning else self._progress.say
+                announce(str(self._choice))
+        return self._choice
+
+    def _begin_work(self) -> BackendSettings:
+        """Starts the executor, notes any use of GPUs, and returns the backend for the tasks."""
+        self.start()
+        self._has_used_gpus = self.choice.backend == GPU
+        return self._backend_settings
+
+    def _started_dask_executor(self) -> DaskExecutor:
+        executor = self._executor
+        assert isinstance(executor, DaskExecutor), "This needs a Dask cluster."
+        self.start()
+        return executor
+
+    def _run_on_threads(
+        self, name: str, tasks: Sequence[Task[Outcome]], thread_count: int, *, in_bytes: bool
+    ) -> Generator[tuple[int, Outcome], None, None]:
+        weights = [task.weight for task in tasks]
+        with self._progress.stage(name, weights, in_bytes=in_bytes) as stage:
+            yield from run_on_threads(tasks, thread_count, stage)

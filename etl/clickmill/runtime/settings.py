@@ -1,4 +1,4 @@
-"""Where and on what a job is asked to run."""
+"""This module holds the settings that say where a job runs and which resources it may use."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -7,34 +7,51 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from distributed import Client
 
+UCX_TRANSPORTS = "auto", "nvlink", "infiniband"
+"""The values that `RuntimeSettings.ucx` may hold. With "auto", UCX chooses the transport."""
+
 
 @dataclass(frozen=True)
 class RuntimeSettings:
+    """The cluster, backend and resource limits that were requested for a job."""
+
     client: "Client | None" = None
+    """A client of a running Dask cluster. The caller stays responsible for closing it."""
     scheduler: str | None = None
+    """The address or the scheduler file of a running Dask cluster."""
     workers: int | None = None
+    """The number of workers to start, or to wait for on an external cluster."""
     memory_limit: int | None = None
+    """The host memory that the job may use on each node, in bytes."""
     backend: str | None = None
-    """auto, cpu or gpu. None for work that only the CPU does, where there is nothing to say."""
+    """This is "auto", "cpu" or "gpu", or None for CPU-only work, which announces no backend."""
     gpus: int | tuple[str, ...] | None = None
-    """How many, or which."""
+    """The number of GPUs to use, or their ids."""
     device_memory_limit: int | None = None
+    """The memory that the job may use on each GPU, in bytes."""
     rmm_pool_size: int | None = None
+    """The initial size of each worker's RMM memory pool, in bytes."""
     ucx: tuple[str, ...] = ()
+    """The UCX transports to enable. If this is empty, Dask communicates over TLS."""
     solver: str | None = None
+    """The clustering solver. It matters here because cuML needs a Dask-CUDA cluster."""
     trusted_network: str | None = None
     """An interface, or "all". Libraries that cannot authenticate their peers may listen there."""
+    preload: tuple[str, ...] = ()
+    """The modules to import once before workers are forked, so that the workers share them."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any], **others: Any) -> "RuntimeSettings":
+        """Returns the settings named in `options`, ignoring its other keys. Keywords override."""
         names = {field.name for field in fields(cls)} & options.keys()
         return cls(**{name: options[name] for name in names} | others)
 
     @property
     def is_local(self) -> bool:
+        """Returns whether the job runs on this machine rather than on an existing cluster."""
         return self.client is None and self.scheduler is None
 
     @property
     def needs_cuda_cluster(self) -> bool:
-        """Whether something was asked for that only Dask-CUDA's workers have."""
+        """Returns whether the settings request a feature that only Dask-CUDA's workers have."""
         return bool(self.rmm_pool_size or self.ucx) or self.solver == "cuml"

@@ -1,7 +1,8 @@
-"""Turns a command's stop signals into a KeyboardInterrupt, and sees that it gets through.
+"""This module turns stop signals into a KeyboardInterrupt, and makes sure that it is not lost.
 
-Python raises it wherever the main thread happens to be. A finalizer drops it, a library may catch
-it, and an extension that is being imported turns it into another error.
+Python raises that exception wherever the main thread happens to be. A finalizer discards it, a
+library may catch it, and an extension that is being imported turns it into another error. So a
+timer raises it again until the command has stopped.
 """
 
 import signal
@@ -16,76 +17,95 @@ from clickmill.errors import ClickmillError
 
 Result = TypeVar("Result")
 
-DROPPED_SECONDS = 0.01
-"""Until an interruption that was dropped is repeated."""
+DISCARDED_SECONDS = 0.01
+"""How soon an interrupt is raised again after it was discarded."""
 STUCK_SECONDS = 4
-"""Until any is repeated: the cleaning up may hang, or a library may hold on to the error."""
+"""How soon it is raised again in any case, since clean-up may hang or a library may keep it."""
 
 
 @dataclass
-class _Stop:
-    is_asked: bool = False
-    is_held: bool = False
+class _StopState:
+    is_requested: bool = False
+    """Whether a stop signal has arrived."""
+    is_blocked: bool = False
+    """Whether signals are ignored for now."""
 
 
-_stop = _Stop()
+_state = _StopState()
 
 
-def stoppable(call: Callable[[], Result], numbers: Sequence[int]) -> Result:
-    """For a process's whole work: afterwards the signals are ignored, and its status stands."""
-    report = sys.unraisablehook
-    # The finalizers of objects that a stop left half made fail too.
-    sys.unraisablehook = lambda failure: None if _stop.is_asked else report(failure)
+def stoppable(call: Callable[[], Result], signals: Sequence[int]) -> Result:
+    """Runs `call`, and interrupts it with KeyboardInterrupt when one of the signals arrives.
+
+    The call must be the process's whole work. Afterwards the signals are ignored, so that a late
+    one cannot change the exit status.
+    """
+    original_hook = sys.unraisablehook
+
+    def report_unless_stopping(failure: "sys.UnraisableHookArgs") -> None:
+        # A stop can leave objects half constructed, and their finalizers then fail.
+        if not _state.is_requested:
+            original_hook(failure)
+
+    sys.unraisablehook = report_unless_stopping
     try:
-        for number in signal.SIGALRM, *numbers:
+        for number in signal.SIGALRM, *signals:
             under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
             if not under_nohup:
                 signal.signal(number, _interrupt)
         return call()
     except Exception as error:
-        if _stop.is_asked and not isinstance(error, ClickmillError):
-            raise KeyboardInterrupt from None
+        if _state.is_requested and not isinstance(error, ClickmillError):
+            raise KeyboardInterrupt from None  # A library turned the interrupt into this error.
         raise
     finally:
-        _stop.is_held = True
-        for number in signal.SIGALRM, *numbers:
+        _state.is_blocked = True
+        for number in signal.SIGALRM, *signals:
             signal.signal(number, signal.SIG_IGN)
 
 
 @contextmanager
 def ending_quietly() -> Iterator[None]:
-    """For a process whose normal end is a stop."""
+    """Treats a stop within the block as a normal end, for a process that runs until stopped."""
     try:
         yield
     except KeyboardInterrupt:
-        _stop.is_held = True
+        _state.is_blocked = True
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For cleaning up that takes long, and keeps a time limit of its own."""
-    _stop.is_held = True
+    """Ignores signals during a long clean-up. The block must enforce its own time limit."""
+    _state.is_blocked = True
     try:
         yield
     finally:
-        _stop.is_held = False
-        if _stop.is_asked:
+        _state.is_blocked = False
+        if _state.is_requested:
             signal.alarm(STUCK_SECONDS)
 
 
 def _interrupt(number: int, _: object) -> None:
-    # Slurm and impatient people send several. Only the timer may interrupt the cleaning up.
-    if _stop.is_held or (_stop.is_asked and number != signal.SIGALRM):
+    if _state.is_blocked:
         return
-    _stop.is_asked = True
+    # Slurm and impatient users send several signals. Only the timer may interrupt the clean-up.
+    if _state.is_requested and number != signal.SIGALRM:
+        return
+    _state.is_requested = True
     signal.alarm(STUCK_SECONDS)
-    raise _watched_interruption()
+    raise _self_repeating_interrupt()
 
 
-def _watched_interruption() -> KeyboardInterrupt:
-    """Not a variable of the handler: its frame is in the traceback, and would keep it alive."""
-    interruption = KeyboardInterrupt()
-    # It has no weak references itself, and `subprocess` would not recognize a subclass.
-    witness = vars(interruption)["witness"] = set[None]()
-    weakref.finalize(witness, signal.setitimer, signal.ITIMER_REAL, DROPPED_SECONDS)
-    return interruption
+def _self_repeating_interrupt() -> KeyboardInterrupt:
+    """Returns a KeyboardInterrupt that sets the timer when it is garbage-collected.
+
+    The handler must not keep it in a variable: the traceback holds the handler's frame, which would
+    keep the exception alive.
+    """
+    interrupt = KeyboardInterrupt()
+    # KeyboardInterrupt does not support weak references, and `subprocess` would not recognize a
+    # subclass. So the finalizer watches an object that only the exception refers to.
+    sentinel: set[None] = set()
+    vars(interrupt)["sentinel"] = sentinel
+    weakref.finalize(sentinel, signal.setitimer, signal.ITIMER_REAL, DISCARDED_SECONDS)
+    return interrupt

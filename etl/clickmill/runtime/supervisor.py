@@ -1,11 +1,12 @@
-"""Runs a node's Dask workers: `python -m clickmill.runtime.supervisor MODULE...`.
+"""This program runs a node's Dask workers: `python -m clickmill.runtime.supervisor MODULE...`.
 
-It loads the libraries and kernels once, while the scheduler is still starting, and then forks. So
-workers start in milliseconds and share that memory, and a dead one is replaced as fast. Dask's
-Nanny would import everything once for each worker, and would run the user's script again.
+It imports Dask and the named modules once, while the scheduler is still starting, and then forks.
+Workers therefore start in milliseconds and share that memory, and a dead one is replaced as fast.
+Dask's Nanny would import everything once for each worker, and would run the user's script again.
 
-Its orders arrive on standard input, as one line of JSON, so no other user sees the key in them.
-When that input closes, because the client ended or was killed, every process here exits.
+The worker config arrives on standard input as one line of JSON, so no other user sees the TLS key
+in it. When that input closes, because the parent ended or was killed, every process here exits.
+`local_workers.Supervisor` is the parent's side.
 """
 
 import contextlib
@@ -23,40 +24,48 @@ import time
 import traceback
 from typing import Any, NoReturn
 
-from clickmill.runtime.executors.local import LOOPBACK, WITHOUT_HTTP
+from clickmill.runtime.dask_config import LOOPBACK, WITHOUT_HTTP
 
 RESTART_PAUSE_SECONDS = 0.1
-CERTIFICATES = "SSL_CERT_FILE"
+CERTIFICATES_VARIABLE = "SSL_CERT_FILE"
 
 
 def main(modules: list[str]) -> NoReturn:
-    gc.disable()  # Importing makes no garbage, and collections would unshare its pages.
+    """Imports the modules, forks the workers, and replaces any that exit until the parent stops."""
+    gc.disable()  # Importing makes little garbage, and a collection would unshare pages.
     try:
         for module in "distributed", *modules:
             importlib.import_module(module)
         _skip_system_certificates()
-    finally:  # Should that fail, the traceback belongs in the log that the orders name.
-        orders = _await_orders()
+    finally:  # If an import failed, its traceback belongs in the log that the config names.
+        config = _read_config()
     gc.freeze()
     gc.enable()
     folder = tempfile.mkdtemp(prefix="clickmill-")
-    children: dict[int, int] = {}  # For each process, its place among the workers.
+    worker_index_by_pid: dict[int, int] = {}
 
     def stop(*_: object) -> NoReturn:
-        for child in children:
+        for pid in worker_index_by_pid:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(child, signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):  # This is raised once no child is left.
             while True:
                 os.wait()
         shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
     signal.signal(signal.SIGTERM, stop)
-    while not _client_is_gone():
-        for place in set(range(len(orders["gpus"]))) - set(children.values()):
-            children[os.fork() or _work(orders["worker"], orders["gpus"][place], folder)] = place
-        del children[os.wait()[0]]
+    while not _parent_is_gone():
+        running = set(worker_index_by_pid.values())
+        for index, gpu_id in enumerate(config["gpu_ids"]):
+            if index in running:
+                continue
+            pid = os.fork()
+            if pid == 0:
+                _run_worker(config["worker_options"], gpu_id, folder)
+            worker_index_by_pid[pid] = index
+        exited_pid, _ = os.wait()
+        del worker_index_by_pid[exited_pid]
         time.sleep(RESTART_PAUSE_SECONDS)
     stop()
 
@@ -68,30 +77,35 @@ def _skip_system_certificates() -> None:
     """
     from tornado import netutil
 
-    before = os.environ.get(CERTIFICATES)
-    os.environ[CERTIFICATES] = os.devnull
+    original = os.environ.get(CERTIFICATES_VARIABLE)
+    os.environ[CERTIFICATES_VARIABLE] = os.devnull
     if make_context := getattr(netutil, "_client_ssl_defaults", None):
         make_context()
-    del os.environ[CERTIFICATES]
-    os.environ.update({} if before is None else {CERTIFICATES: before})
+    if original is None:
+        del os.environ[CERTIFICATES_VARIABLE]
+    else:
+        os.environ[CERTIFICATES_VARIABLE] = original
 
 
-def _await_orders() -> Any:
+def _read_config() -> Any:
+    """Waits for the worker config and redirects all output to its log. Exits if none comes."""
     line = sys.stdin.readline()
     if not line:
         os._exit(0)
-    orders = json.loads(line)
-    with contextlib.suppress(OSError), open(orders["log"], "ab") as log:
+    config = json.loads(line)
+    with contextlib.suppress(OSError), open(config["log"], "ab") as log:
         for stream in sys.stdout, sys.stderr:
             os.dup2(log.fileno(), stream.fileno())
-    return orders
+    return config
 
 
-def _client_is_gone() -> bool:
-    return bool(select.select([sys.stdin], [], [], 0)[0])
+def _parent_is_gone() -> bool:
+    # The parent sends nothing after the config, so readable input means that it has closed.
+    readable, _, _ = select.select([sys.stdin], [], [], 0)
+    return bool(readable)
 
 
-def _work(options: dict[str, Any], gpu: str | None, folder: str) -> NoReturn:
+def _run_worker(options: dict[str, Any], gpu_id: str | None, folder: str) -> NoReturn:
     import asyncio
 
     from distributed import Worker
@@ -102,21 +116,21 @@ def _work(options: dict[str, Any], gpu: str | None, folder: str) -> NoReturn:
             dashboard_address=f"{LOOPBACK}:0",
             preload=[WITHOUT_HTTP],
             local_directory=folder,
-            # Dask would count mapped files as memory. clickmill budgets its own.
+            # Dask would count mapped files as memory, so clickmill budgets memory itself.
             memory_limit=0,
             data={},
         )
         await worker.finished()
 
-    def exit_with_client() -> None:
+    def exit_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
         os._exit(0)
 
     try:
-        if gpu:
-            os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+        if gpu_id:
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpu_id
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        threading.Thread(target=exit_with_client, daemon=True).start()
+        threading.Thread(target=exit_with_parent, daemon=True).start()
         asyncio.run(serve())
     except BaseException:
         traceback.print_exc()

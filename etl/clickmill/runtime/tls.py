@@ -1,4 +1,4 @@
-"""Mutual TLS for the Dask clusters that clickmill starts.
+"""This module provides mutual TLS for the Dask clusters that clickmill starts.
 
 A Dask scheduler or worker runs any code that it is sent, and every user of a machine can connect to
 its loopback address. So each cluster gets a certificate of its own. All of its processes present
@@ -30,17 +30,23 @@ class Credentials:
         from cryptography.hazmat.primitives import hashes, serialization
         from cryptography.hazmat.primitives.asymmetric import ec
 
-        key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+        key = ec.generate_private_key(ec.SECP256R1())
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "clickmill")])
-        times = now - datetime.timedelta(days=1), now + datetime.timedelta(days=VALID_DAYS)
-        builder = x509.CertificateBuilder(
-            name, name, key.public_key(), x509.random_serial_number(), *times
+        now = datetime.datetime.now(datetime.UTC)
+        certificate = x509.CertificateBuilder(
+            issuer_name=name,
+            subject_name=name,
+            public_key=key.public_key(),
+            serial_number=x509.random_serial_number(),
+            not_valid_before=now - datetime.timedelta(days=1),  # This allows for slow clocks.
+            not_valid_after=now + datetime.timedelta(days=VALID_DAYS),
+        ).sign(key, hashes.SHA256())
+        key_pem = key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
         )
-        pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-        return cls(
-            builder.sign(key, hashes.SHA256()).public_bytes(pem).decode(),
-            key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain).decode(),
-        )
+        return cls(certificate.public_bytes(serialization.Encoding.PEM).decode(), key_pem.decode())
 
     def security_options(self) -> dict[str, Any]:
         """Returns the keywords of Dask's `Security`. They include the key."""

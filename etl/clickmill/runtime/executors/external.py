@@ -1,80 +1,112 @@
-"""A Dask cluster that someone else started."""
+"""This executor uses a Dask cluster that is already running: `--scheduler`, or `client=`."""
 
 import os
-import time
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections import Counter
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime import sizing
+from clickmill.runtime.allocation import granted_memory
+from clickmill.runtime.allocation import node_name as node_name
+from clickmill.runtime.backend_choice import Choice, choose_on_cluster
+from clickmill.runtime.executors.dask_base import DaskExecutor
 
 if TYPE_CHECKING:
     from distributed import Client
 
 CONNECT_SECONDS = 20
-SLOT_BYTES = "clickmill-slot-bytes"
-"""Among the Dask resources of a worker that we started: the memory for each task's data."""
-SIGHT_SECONDS = 10
-"""For a network filesystem to show a new file."""
 
 
-def connect(target: str) -> "Client":
-    from distributed import Client
+class ExternalExecutor(DaskExecutor):
+    """An executor that connects to a cluster on first use, and leaves the cluster running."""
 
-    is_file = os.path.isfile(target)
-    if not is_file and ":" not in target:
-        raise UsageError(
-            f'--scheduler "{target}" is neither a scheduler file nor an address.\n'
-            "Give the file that `dask scheduler --scheduler-file` wrote, or tcp://HOST:PORT."
-        )
-    where = {"scheduler_file" if is_file else "address": target}
-    try:
-        return Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise ResourceError(
-            f"No Dask scheduler answers at {target} ({error}).\n"
-            "Check the address, or leave out --scheduler to run on this machine."
-        ) from None
+    @cached_property
+    def client(self) -> "Client":
+        client = self._settings.client
+        if client is None:
+            client = self._stack.enter_context(_connect(self._settings.scheduler or ""))
+        self._monitor.wait_for_workers(client, self._settings.workers or 1, self._progress)
+        return client
+
+    def start(self, part_rows: int | None) -> None:
+        self.client  # noqa: B018  (Reading the property connects.)
+
+    def choose_backend(self) -> Choice:
+        return self._choice
+
+    def capacity(self, part_rows: int | None) -> sizing.Capacity:
+        if not self._choice.gpus:
+            return self._host_capacity
+        budget = self._choice.budget(self._settings.device_memory_limit)
+        return sizing.with_gpus(self._host_capacity, len(self._choice.gpus), budget, part_rows)
+
+    def fits(self, part_rows: int) -> bool:
+        return part_rows <= self.capacity(None).part_rows
+
+    def spans_nodes(self) -> bool:
+        return set(self.query_workers(node_name).values()) != {node_name()}
+
+    @cached_property
+    def _choice(self) -> Choice:
+        with self._monitor.translating_errors():
+            return choose_on_cluster(self.client, self._settings, self.on_each_worker)
+
+    @cached_property
+    def _host_capacity(self) -> sizing.Capacity:
+        """Returns the capacity that the workers' threads and host memory allow."""
+        workers = list_workers(self.client)
+        if not workers:
+            raise ResourceError(
+                "The Dask cluster has lost its workers.\nStart some, and run this again."
+            )
+        slots = sum(worker["nthreads"] for worker in workers)
+        return sizing.Capacity(slots, self._slot_bytes(workers))
+
+    def _slot_bytes(self, workers: list[dict[str, Any]]) -> int:
+        """Returns the memory for each task's data on the worker that has the least."""
+        # Dask spills or pauses a worker well before its limit, so only half of that is used.
+        limits: list[int] = [
+            worker["memory_limit"] // 2 // worker["nthreads"]
+            for worker in workers
+            if worker["memory_limit"]
+        ]
+        if self._settings.memory_limit or not limits:
+            threads_by_host: Counter[str] = Counter()
+            for worker in workers:
+                threads_by_host[worker["host"]] += worker["nthreads"]
+            node_bytes = sizing.memory_limit(granted_memory(), self._settings.memory_limit)
+            limits.append(node_bytes // max(threads_by_host.values()))
+        return max(0, min(limits) - sizing.WORKER_BYTES)
 
 
-def workers_of(client: "Client") -> list[dict[str, Any]]:
-    """`scheduler_info` answers from a copy, which a timer may just have left without workers."""
+def list_workers(client: "Client") -> list[dict[str, Any]]:
+    """Returns the scheduler's current record of each worker.
+
+    `Client.scheduler_info` answers from a cached copy, from which a timer may just have removed
+    the workers.
+    """
     scheduler: Any = client.scheduler
     return list(client.sync(scheduler.identity, n_workers=-1)["workers"].values())
 
 
-def capacity_of(client: "Client", node_bytes: int, *, is_asked: bool) -> sizing.Capacity:
-    """`node_bytes` counts where the user asked for it, or where Dask has no limits of its own."""
-    if not (workers := workers_of(client)):
-        raise ResourceError(
-            "The Dask cluster has lost its workers.\nStart some, and run this again."
+def _connect(scheduler: str) -> "Client":
+    """Returns a new client for a scheduler's address or scheduler file."""
+    from distributed import Client
+
+    if os.path.isfile(scheduler):
+        location = {"scheduler_file": scheduler}
+    elif ":" in scheduler:
+        location = {"address": scheduler}
+    else:
+        raise UsageError(
+            f'--scheduler "{scheduler}" is neither a scheduler file nor an address.\n'
+            "Give the file that `dask scheduler --scheduler-file` wrote, or tcp://HOST:PORT."
         )
-    nodes: dict[str, int] = {}
-    for worker in workers:
-        nodes[worker["host"]] = nodes.get(worker["host"], 0) + worker["nthreads"]
-    if told := [w["resources"][SLOT_BYTES] for w in workers if SLOT_BYTES in w["resources"]]:
-        return sizing.Capacity(sum(nodes.values()), int(min(told)))
-    # Dask spills or pauses a worker well before its own limit.
-    limits = [w["memory_limit"] // 2 // w["nthreads"] for w in workers if w["memory_limit"]]
-    if is_asked or not limits:
-        limits.append(node_bytes // max(nodes.values()))
-    return sizing.Capacity(sum(nodes.values()), max(0, min(limits) - sizing.WORKER_BYTES))
-
-
-def first_unseen(paths: Sequence[Path]) -> tuple[str, Path | None]:
-    """This worker's node, and the first of the paths that it does not find."""
-    deadline = time.monotonic() + SIGHT_SECONDS
-    for path in paths:
-        while not path.exists():
-            if time.monotonic() > deadline:
-                return node_name(), path
-            with suppress(OSError):  # Listing makes NFS forget that the name was missing.
-                os.listdir(path.parent)
-            time.sleep(0.1)
-    return node_name(), None
-
-
-def node_name() -> str:
-    return os.environ.get("SLURMD_NODENAME") or os.uname().nodename
+    try:
+        return Client(**location, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise ResourceError(
+            f"No Dask scheduler answers at {scheduler} ({error}).\n"
+            "Check the address, or leave out --scheduler to run on this machine."
+        ) from None

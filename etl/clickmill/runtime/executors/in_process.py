@@ -1,58 +1,81 @@
-"""Runs a job for one GPU on threads of this process, which spares it the start of a cluster."""
+"""This executor runs a job for one GPU on threads of this process, so no cluster has to start."""
 
 import queue
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from clickmill.backends import BackendSettings, host
+from clickmill.backends import host
 from clickmill.backends.gpu import probe
-from clickmill.runtime.executors.external import node_name
+from clickmill.runtime import sizing
+from clickmill.runtime.allocation import node_name
+from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.executors.base import Executor
 from clickmill.runtime.executors.threads import ThreadPool, run_on_threads
-from clickmill.runtime.monitor import FIRST_START_SECONDS, Watch
+from clickmill.runtime.monitor import FIRST_START_SECONDS, Monitor
 from clickmill.runtime.progress import Stage
-from clickmill.runtime.tasks import Outcome, Task, on_backend
+from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.tasks import Outcome, Task
 
 THIS_PROCESS = "this process"
-"""Stands in the place of a worker's address."""
+"""The name that is used where other executors give a worker's address."""
 
 
-class InProcess:
-    """Does for one GPU what `Runtime` otherwise has Dask do."""
+class InProcessExecutor(Executor):
+    """An executor whose only worker is this process."""
 
-    def __init__(self, gpu_index: int, threads: int, watch: Watch) -> None:
-        self._watch, self._pool = watch, ThreadPool(threads)
-        # CUDA starts while the CPU's kernels load. Should it fail, the comparison says why.
-        self._pool.submit(probe.try_out, gpu_index)
+    def __init__(self, settings: RuntimeSettings, choice: Choice, monitor: Monitor) -> None:
+        self._settings = settings
+        self._choice = choice
+        self._monitor = monitor
+        self._pool: ThreadPool | None = None
 
-    def close(self) -> None:
-        self._pool.close()
+    def choose_backend(self) -> Choice:
+        return self._choice
+
+    def capacity(self, part_rows: int | None) -> sizing.Capacity:
+        return sizing.machine_capacity(self._settings, self._choice, part_rows)
+
+    def start(self, part_rows: int | None) -> None:
+        self._pool = ThreadPool(self.capacity(part_rows).slots)
+        # CUDA starts while the CPU's kernels load. If it fails, the comparison with them says why.
+        self._pool.submit(probe.try_out, self._choice.in_process_gpu)
 
     def run(
-        self, settings: BackendSettings, tasks: Sequence[Task[Outcome]], threads: int, stage: Stage
+        self, tasks: Sequence[Task[Outcome]], slots: int, stage: Stage
     ) -> Generator[tuple[int, Outcome, str], None, None]:
-        """Yields each task's index, its outcome and the name of this node."""
-        on_gpu = [replace(t, call=partial(on_backend, settings, t.call)) for t in tasks]
-        with closing(run_on_threads(on_gpu, threads, stage, cancels_later=True)) as outcomes:
+        with closing(run_on_threads(tasks, slots, stage, cancel_later_tasks=True)) as outcomes:
             for index, outcome in outcomes:
                 yield index, outcome, node_name()
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, name: str, worker: str | None = None
+    ) -> Any:
+        assert self._pool, "The executor has not been started."
         return self._pool.submit(function, *arguments)
 
     def gather(self, futures: Sequence[Any]) -> list[Any]:
-        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        # Waiting through the monitor turns a GPU that hangs into an error.
+        finished: queue.SimpleQueue[None] = queue.SimpleQueue()
         for future in futures:
             future.add_done_callback(lambda _: finished.put(None))
         for _ in futures:
-            self._watch.next(None, finished)
-        return self._pool.gather(futures)
+            self._monitor.wait_for_next(finished)
+        return [future.result() for future in futures]
 
     def on_each_worker(
         self, function: Callable[..., Outcome], *arguments: Any
     ) -> dict[str, Outcome]:
         host()  # Compiling the CPU's kernels may take long, and must not count as a stall.
-        with self._watch.patience(FIRST_START_SECONDS):
-            return {THIS_PROCESS: self.gather([self._pool.submit(function, *arguments)])[0]}
+        with self._monitor.patience(FIRST_START_SECONDS):
+            [outcome] = self.gather([self.submit(function, *arguments, name="on_each_worker")])
+        return {THIS_PROCESS: outcome}
+
+    def query_workers(
+        self, function: Callable[..., Outcome], *arguments: Any, timeout: float | None = None
+    ) -> dict[str, Outcome]:
+        return {THIS_PROCESS: function(*arguments)}
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()

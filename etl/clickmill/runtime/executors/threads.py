@@ -1,4 +1,8 @@
-"""Runs tasks on threads of this process: for work that waits on a GPU, a network or a codec."""
+"""This module runs tasks on threads, which suits work that waits on a GPU, a network or a codec.
+
+The threads are daemons. Unlike those of `ThreadPoolExecutor`, they cannot keep the process from
+exiting while they wait for a server or hang in a driver.
+"""
 
 import queue
 import threading
@@ -6,47 +10,60 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from clickmill.runtime.progress import Stage
 from clickmill.runtime.tasks import Outcome, Task, run_task
 
-STOP_SECONDS = 1
+JOIN_SECONDS = 1
+"""How long a stop waits for running calls before it abandons their threads."""
 
 
 def run_on_threads(
-    tasks: Sequence[Task[Outcome]], count: int, stage: Stage, *, cancels_later: bool = False
+    tasks: Sequence[Task[Outcome]],
+    thread_count: int,
+    stage: Stage,
+    *,
+    cancel_later_tasks: bool = False,
 ) -> Generator[tuple[int, Outcome], None, None]:
-    """After a failure, no task starts, and those that run still finish.
+    """Yields each task's index and outcome, as the tasks finish.
 
-    With `cancels_later`, those that come after the failed one stop at their next report instead.
+    After a failure no new task starts, running tasks finish, and the error of the earliest failed
+    task is raised. With `cancel_later_tasks`, running tasks that come after the failed one stop at
+    their next progress report instead.
     """
-    waiting, stopped = deque(enumerate(tasks)), threading.Event()
+    pending = deque(enumerate(tasks))
+    stopped = threading.Event()
+    # Each thread puts None on this queue when it ends.
     finished: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
     failures: dict[int, BaseException] = {}
 
-    def listen(index: int, rows: int, share: float) -> None:
-        if stopped.is_set() or (cancels_later and index > min(list(failures), default=index)):
+    def on_progress(index: int, rows: int, fraction: float) -> None:
+        if stopped.is_set():
             raise CancelledError
-        stage.update(index, rows, share)
+        # The list is a copy, because another thread may add a failure meanwhile.
+        if cancel_later_tasks and any(failed < index for failed in list(failures)):
+            raise CancelledError
+        stage.update(index, rows, fraction)
 
     def work() -> None:
-        with suppress(IndexError):  # None is waiting.
-            while not failures and not stopped.is_set():
-                index, task = waiting.popleft()
-                try:
-                    outcome, rows = run_task(task.call, partial(listen, index))
-                except BaseException as error:
-                    failures[index] = error
-                else:
-                    stage.update(index, rows or task.rows, 1)
-                    finished.put((index, outcome))
+        while not failures and not stopped.is_set():
+            try:
+                index, task = pending.popleft()
+            except IndexError:
+                break
+            try:
+                outcome, rows = run_task(task.call, partial(on_progress, index))
+            except BaseException as error:
+                failures[index] = error
+            else:
+                stage.update(index, rows or task.rows, 1)
+                finished.put((index, outcome))
         finished.put(None)
 
-    # Daemons, unlike an executor's threads, cannot hold up a stop while they wait for a server.
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(count, len(tasks)))]
+    thread_count = min(thread_count, len(tasks))
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(thread_count)]
     try:
         for thread in threads:
             thread.start()
@@ -60,25 +77,28 @@ def run_on_threads(
 
 
 class ThreadPool:
-    """Runs calls as Dask does: a future among the arguments, or in a list, arrives as its value.
+    """A pool of threads with the `submit` and `gather` of a Dask client.
 
-    Its threads are daemons, so a call that hangs in a driver cannot hold up a stop.
+    As in Dask, a future among a call's arguments, or in a list among them, arrives as its value.
     """
 
     def __init__(self, threads: int) -> None:
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
-        self._calls, self._is_closed = queue.SimpleQueue(), False
+        self._calls = queue.SimpleQueue()
+        self._is_closed = False
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
         for thread in self._threads:
             thread.start()
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        # Calls start in order, so whatever one waits for is already running.
+        """Queues a call, and returns its future."""
+        # This cannot deadlock: calls start in order, so any future that one needs has started.
         future: Future[Any] = Future()
-        self._calls.put((future, lambda: function(*map(_value, arguments))))
+        self._calls.put((future, lambda: function(*map(_resolve_futures, arguments))))
         return future
 
     def gather(self, futures: Sequence[Future[Any]]) -> list[Any]:
+        """Waits for the futures, and returns their values in order."""
         return [future.result() for future in futures]
 
     def close(self) -> None:
@@ -99,13 +119,14 @@ class ThreadPool:
             del future, call  # An idle thread must not keep a task's rows alive.
 
 
-def _value(argument: Any) -> Any:
+def _resolve_futures(argument: Any) -> Any:
     if isinstance(argument, list):
-        return [_value(item) for item in argument]
+        return [_resolve_futures(item) for item in argument]
     return argument.result() if isinstance(argument, Future) else argument
 
 
 def _join_briefly(threads: Sequence[threading.Thread]) -> None:
-    deadline = time.monotonic() + STOP_SECONDS
-    for thread in filter(threading.Thread.is_alive, threads):
-        thread.join(max(0, deadline - time.monotonic()))
+    deadline = time.monotonic() + JOIN_SECONDS
+    for thread in threads:
+        if thread.is_alive():
+            thread.join(max(0, deadline - time.monotonic()))

@@ -1,4 +1,7 @@
-"""Writes a job's batch script. It is plain shell, so the nodes need clickmill only in the image."""
+"""This module writes a job's batch script.
+
+The script is plain shell, so a job in a container needs clickmill only in the image.
+"""
 
 import re
 import shlex
@@ -6,14 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from clickmill.errors import UsageError
-from clickmill.runtime.slurm.rank_info import PLACE_VARIABLE
+from clickmill.runtime.slurm.rank_info import RANK_VARIABLE
 
 WARNING_SECONDS = 30
-"""Slurm may send the signal up to a minute sooner."""
+"""How long before the time limit Slurm signals the job. It may do so up to a minute sooner."""
 MAX_REQUEUES = 100
-ENDING = "clickmill ended with status"
+STATUS_LINE_PREFIX = "clickmill ended with status"
+"""The start of the script's last log line, which `submitting.follow` looks for."""
 
-_SHORT_NAMES = {
+_LONG_NAME_BY_LETTER = {
     "A": "account",
     "c": "cpus-per-task",
     "e": "error",
@@ -26,29 +30,31 @@ _SHORT_NAMES = {
     "t": "time",
 }
 
-_SETUP_BEGINS = """trap 'echo "Error: this set-up line failed: $BASH_COMMAND" >&2; exit 1' ERR"""
+_TRAP_SETUP_ERRORS = (
+    """trap 'echo "Error: this set-up line failed: $BASH_COMMAND" >&2; exit 1' ERR"""
+)
 
-_STEPS = f"""\
+_RUN_STEPS = f"""\
 [[ $out_of_time ]] && finish 75
 launch=$SLURM_JOB_ID-${{SLURM_RESTART_COUNT:-0}}-$RANDOM$RANDOM
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 
-# Each node has a step of its own, so that a lost node ends no other.
+# Each node has a step of its own, so that losing one node does not end the others.
 steps=()
 for rank in "${{!nodes[@]}}"; do
-  {PLACE_VARIABLE}="$launch $rank $SLURM_JOB_NODELIST" \\
+  {RANK_VARIABLE}="$launch $rank $SLURM_JOB_NODELIST" \\
     srun --overlap --nodes=1 --ntasks=1 --nodelist="${{nodes[rank]}}" --export=ALL "${{job[@]}}" &
   steps+=($!)
 done
 
-# Only the client hears of the time limit. A trap interrupts the wait, which then goes on.
+# Only the client is warned of the time limit. A trap interrupts `wait`, so it runs in a loop.
 client=${{steps[client_rank]}}
 trap 'out_of_time=1; kill -USR1 "$client"' USR1
 trap : TERM
 while kill -0 "$client" 2>/dev/null; do wait "$client"; done
 wait "$client"
 status=$?
-# The signal came before the client could handle it.
+# Status 138 means that USR1 came before the client could handle it. Status 75 means "stopped".
 [[ $out_of_time && $status == 138 ]] && status=75
 
 # The other ranks stop by themselves, unless their node is lost.
@@ -58,7 +64,7 @@ done
 finish "$status"
 """
 
-_SAY_STATUS = f'''  echo "{ENDING} $1${{out_of_time:+, out of time}}" >&2'''
+_LOG_STATUS = f'''  echo "{STATUS_LINE_PREFIX} $1${{out_of_time:+, out of time}}" >&2'''
 _REQUEUE = f"""\
   if [[ $out_of_time && $1 == 75 && ${{SLURM_RESTART_COUNT:-0}} -lt {MAX_REQUEUES} ]]; then
     scontrol requeue "$SLURM_JOB_ID"
@@ -67,32 +73,46 @@ _REQUEUE = f"""\
 
 @dataclass(frozen=True)
 class Batch:
+    """A batch script that runs one rank of a command on each node of the job."""
+
     command: Sequence[str]
-    """What each rank's srun runs, after any further options of srun's."""
+    """The command that each rank runs. It may start with further options for srun."""
     directives: Mapping[str, str | int | bool | None]
-    """By sbatch's long names. True is a switch, and None or False is left out."""
+    """The #SBATCH options by long name. True gives a bare flag, and None or False gives nothing."""
     variables: Mapping[str, str]
+    """The environment variables to export."""
     added: Sequence[str] = ()
+    """The user's own #SBATCH lines. Each replaces a directive of the same name."""
     dropped: Sequence[str] = ()
+    """The names of directives to leave out."""
     setup: Sequence[str] = ()
+    """Shell lines to run first. If one fails, the job fails."""
     client_rank: int = 0
+    """The rank whose exit status becomes the job's."""
 
     def script(self) -> str:
-        directives = self._directives()
-        exports = [f"export {name}={_word(value)}" for name, value in self.variables.items()]
-        setup = [_SETUP_BEGINS, *self.setup, "trap - ERR"] if self.setup else []
-        requeue = [_REQUEUE] * ("--requeue" in directives)
-        sections = [
-            ["#!/bin/bash", *(f"#SBATCH {line}" for line in directives)],
-            ["out_of_time=", "trap 'out_of_time=1' USR1", *setup],
-            [*exports, f"job=({' '.join(map(_word, self.command))})"],
-            ["finish() {", _SAY_STATUS, *requeue, '  exit "$1"', "}"],
-            [f"client_rank={self.client_rank}", _STEPS],
-        ]
-        return "\n\n".join(map("\n".join, sections))
+        """Returns the text of the script. Raises UsageError for a bad added or dropped line."""
+        directives = self._directive_lines()
+        header = ["#!/bin/bash", *(f"#SBATCH {line}" for line in directives)]
 
-    def _directives(self) -> list[str]:
-        standing = {
+        setup = ["out_of_time=", "trap 'out_of_time=1' USR1"]
+        if self.setup:
+            setup += [_TRAP_SETUP_ERRORS, *self.setup, "trap - ERR"]
+
+        job = [f"export {name}={_shell_quote(value)}" for name, value in self.variables.items()]
+        job.append(f"job=({' '.join(map(_shell_quote, self.command))})")
+
+        finish = ["finish() {", _LOG_STATUS]
+        if "--requeue" in directives:
+            finish.append(_REQUEUE)
+        finish += ['  exit "$1"', "}"]
+
+        steps = [f"client_rank={self.client_rank}", _RUN_STEPS]
+        return "\n\n".join("\n".join(lines) for lines in (header, setup, job, finish, steps))
+
+    def _directive_lines(self) -> list[str]:
+        """Returns the option of each #SBATCH line, after the user's additions and removals."""
+        defaults = {
             "job-name": "clickmill",
             "output": "clickmill-%j.log",
             "open-mode": "append",
@@ -100,46 +120,56 @@ class Batch:
             "no-kill": True,
             "signal": f"B:USR1@{WARNING_SECONDS}",
         }
-        lines = {
-            name: f"--{name}" if value is True else f"--{name}={_quoted(str(value))}"
-            for name, value in {**standing, **self.directives}.items()
-            if value is not None and value is not False
-        }
-        for name in self.dropped:
-            if lines.pop(_name_of(name if name.startswith("-") else f"--{name}"), None) is None:
+        line_by_name = {}
+        for name, value in {**defaults, **self.directives}.items():
+            if value is True:
+                line_by_name[name] = f"--{name}"
+            elif value is not None and value is not False:
+                line_by_name[name] = f"--{name}={_sbatch_quote(str(value))}"
+
+        for dropped in self.dropped:
+            name = _long_name(dropped if dropped.startswith("-") else f"--{dropped}")
+            if name not in line_by_name:
                 raise UsageError(
-                    f"--drop-sbatch {name}: the script has no such line.\n"
-                    f"It has: {', '.join(lines)}."
+                    f"--drop-sbatch {dropped}: the script has no such line.\n"
+                    f"It has: {', '.join(line_by_name)}."
                 )
+            del line_by_name[name]
+
         added = [line.removeprefix("#SBATCH").strip() for line in self.added]
-        for line in *added, *lines.values():
+        for line in *added, *line_by_name.values():
             if not line.startswith("-") or not line.isprintable():
                 raise UsageError(
                     f"{line!r} cannot be an #SBATCH line.\nGive one option, such as --mem=64G."
                 )
-        replaced = set(map(_name_of, added))
-        if "gpus" in replaced:
+        added_names = {_long_name(line) for line in added}
+        if "gpus" in added_names:
             raise UsageError(
-                "Each node's step would ask for all of sbatch's --gpus.\nUse --gpus-per-node."
+                "sbatch's --gpus cannot be used, because each node's step would ask for all of "
+                "them.\nUse --gpus-per-node."
             )
-        return [*(line for name, line in lines.items() if name not in replaced), *added]
+        kept = [line for name, line in line_by_name.items() if name not in added_names]
+        return kept + added
 
 
-def _name_of(line: str) -> str:
-    if line.startswith("--"):
-        return re.split(r"[=\s]", line[2:])[0]
-    return _SHORT_NAMES.get(line[1:2], line)
+def _long_name(option: str) -> str:
+    """Returns the long name of an sbatch option. Both `--nodes=2` and `-N2` give "nodes"."""
+    if option.startswith("--"):
+        return re.split(r"[=\s]", option[2:])[0]
+    return _LONG_NAME_BY_LETTER.get(option[1:2], option)
 
 
-def _quoted(value: str) -> str:
-    """As sbatch reads its lines, which is not as a shell does."""
+def _sbatch_quote(value: str) -> str:
+    """Quotes a value for an #SBATCH line, whose rules differ from a shell's."""
     if re.fullmatch(r"[\w%@:,./+-]+", value):
         return value
-    return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
+    escaped = re.sub(r'(["\\])', r"\\\1", value)
+    return f'"{escaped}"'
 
 
-def _word(text: str) -> str:
-    """On one line: sbatch refuses a script with a carriage return before a newline."""
+def _shell_quote(text: str) -> str:
+    """Quotes text for bash on a single line, since sbatch refuses a script with a CRLF in it."""
     if text.isprintable():
         return shlex.quote(text)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogateescape")) + "'"
+    escaped = "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogateescape"))
+    return f"$'{escaped}'"

@@ -1,4 +1,4 @@
-"""Which of the GPUs that a Slurm task sees are its own, where a node has several tasks."""
+"""This module divides a node's GPUs among the Slurm tasks on that node."""
 
 import itertools
 import os
@@ -9,52 +9,72 @@ from clickmill.errors import ResourceError
 from clickmill.runtime.slurm.rank_info import Place
 
 
-def own_gpus(place: Place) -> slice:
-    """Returns this task's share of the GPUs that it sees. No GPU goes to two tasks."""
-    binding, all_seen = gpu_binding(), slice(None)
-    in_turn = slice(place.local_rank, None, place.neighbours)
-    if not binding or place.neighbours == 1:
-        return in_turn
-    if binding.startswith("per_task:") or binding == "single:1" or _are_apart(binding, place):
-        return all_seen
-    seen, on_node = len(visible_ids() or ()), int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
-    if seen >= on_node:
-        return in_turn
+def own_gpus(info: Place) -> slice:
+    """Returns the slice of this task's visible GPUs that it may use. No GPU goes to two tasks."""
+    binding = gpu_binding()
+    round_robin = slice(info.local_rank, None, info.ranks_on_node)
+    if not binding or info.ranks_on_node == 1:
+        return round_robin
+    if _is_exclusive(binding, info.ranks_on_node):
+        return slice(None)
+    visible_count = len(visible_ids() or ())
+    if visible_count >= int(os.environ.get("SLURM_GPUS_ON_NODE", 0)):
+        return round_robin  # The binding hides nothing, so all tasks see the same GPUs.
     raise ResourceError(
-        f"Slurm's GPU binding {binding} may give some of the {place.neighbours} tasks on "
-        f"{place.node} the same GPU.\nStart one task on each node, or use srun's --gpus-per-task."
+        f"Slurm's GPU binding {binding} may give some of the {info.ranks_on_node} tasks on "
+        f"{info.node} the same GPU.\nStart one task on each node, or use srun's --gpus-per-task."
     )
 
 
-def _are_apart(binding: str, place: Place) -> bool:
-    """Returns whether the binding is a map or a list of masks in which no tasks share a GPU."""
-    kind, _, entries = binding.partition(":")
-    if not kind.startswith(("map", "mask")):
-        return False
-    is_mask, masks = kind.startswith("mask"), []
-    for entry in entries.split(","):
-        text, _, repeats = entry.partition("*")
-        number = int(text, 16 if is_mask or text.startswith("0x") else 10)
-        masks += [number if is_mask else 1 << number] * int(repeats or 1)
-    of_tasks = [masks[task % len(masks)] for task in range(place.neighbours)]
-    return not any(one & other for one, other in itertools.combinations(of_tasks, 2))
-
-
 def gpu_binding() -> str | None:
-    """Returns how Slurm binds tasks to GPUs, in the words of --gpu-bind, or None if it does not.
+    """Returns how Slurm binds tasks to GPUs, in the syntax of --gpu-bind, or None if it does not.
 
     The node's daemon tells each task in SLURMD_TRES_BIND. The other variables repeat the options of
     srun or sbatch, and which of them are set depends on Slurm's version.
     """
-    variables = os.environ
-    bindings = variables.get("SLURMD_TRES_BIND") or variables.get("SLURM_TRES_BIND", "")
-    named = re.search(r"(?:^|\+)(?:gres[/:])?gpu:([^+]+)", bindings)
-    if binding := named[1] if named else variables.get("SLURM_GPU_BIND"):
+    env = os.environ
+    # An example is "gres/nic:closest+gres/gpu:map:0,1".
+    tres_bind = env.get("SLURMD_TRES_BIND") or env.get("SLURM_TRES_BIND", "")
+    match = re.search(r"(?:^|\+)(?:gres[/:])?gpu:([^+]+)", tres_bind)
+    binding = match[1] if match else env.get("SLURM_GPU_BIND")
+    if binding:
         binding = binding.lower().removeprefix("verbose,")
         return None if binding == "none" else binding
-    per_task = re.search(r"(?:^|,)gres[/:]gpu\b[^,]*", variables.get("SLURM_TRES_PER_TASK", ""))
-    if count := per_task[0] if per_task else variables.get("SLURM_GPUS_PER_TASK"):
-        return f"per_task:{re.split('[:=]', count)[-1]}"
-    if tasks := variables.get("SLURM_NTASKS_PER_GPU"):
-        return f"single:{tasks}"
+
+    # An example is "cpu=8,gres/gpu:a100=1", in which the count comes last.
+    match = re.search(r"(?:^|,)gres[/:]gpu\b[^,]*", env.get("SLURM_TRES_PER_TASK", ""))
+    gpus_per_task = match[0] if match else env.get("SLURM_GPUS_PER_TASK")
+    if gpus_per_task:
+        count = re.split("[:=]", gpus_per_task)[-1]
+        return f"per_task:{count}"
+
+    if tasks_per_gpu := env.get("SLURM_NTASKS_PER_GPU"):
+        return f"single:{tasks_per_gpu}"
     return None
+
+
+def _is_exclusive(binding: str, task_count: int) -> bool:
+    """Returns whether the binding is certain to give each task of a node GPUs of its own."""
+    if binding.startswith("per_task:") or binding == "single:1":
+        return True
+    if not binding.startswith(("map", "mask")):
+        return False
+    masks = _gpu_masks(binding)
+    # Slurm starts the list again if there are more tasks than entries.
+    task_masks = [masks[task % len(masks)] for task in range(task_count)]
+    return not any(one & other for one, other in itertools.combinations(task_masks, 2))
+
+
+def _gpu_masks(binding: str) -> list[int]:
+    """Returns a bit mask of GPUs for each entry of a map or mask binding, like "map_gpu:0*2,1"."""
+    binding_type, _, entries = binding.partition(":")
+    masks = []
+    for entry in entries.split(","):
+        value, _, repeats = entry.partition("*")
+        if binding_type.startswith("mask"):
+            mask = int(value, 16)
+        else:
+            gpu_index = int(value, 16 if value.startswith("0x") else 10)
+            mask = 1 << gpu_index
+        masks += [mask] * int(repeats or 1)
+    return masks

@@ -1,4 +1,4 @@
-"""The client's wait for the other ranks' workers."""
+"""This module lets the client of a Slurm job wait until every rank's workers have joined."""
 
 import time
 from collections import Counter
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from clickmill.errors import ResourceError
-from clickmill.runtime.executors.external import workers_of
+from clickmill.runtime.executors.external import list_workers
 from clickmill.runtime.progress import Progress
-from clickmill.runtime.slurm.node_workers import rank_mark
-from clickmill.runtime.slurm.rendezvous import Arrival, Meeting
+from clickmill.runtime.slurm.node_workers import rank_resource
+from clickmill.runtime.slurm.rendezvous import SCHEDULER, Meeting, NodeReport, report_name
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -22,63 +22,86 @@ INTERFACE_HINT = (
 
 
 @dataclass(frozen=True)
-class Joining:
-    meeting: Meeting
-    names: dict[int, str]
-    """Of the ranks that have workers."""
-    seconds: float
+class WorkerWait:
+    """The client's wait for each worker rank's node report, and for the workers it announces."""
+
+    rendezvous: Meeting
+    rank_names: dict[int, str]
+    """The name to use in messages for each rank that runs workers."""
+    timeout: float
+    """The value of --join-timeout, for messages."""
     deadline: float
+    """The time at which the wait fails, by `time.monotonic`."""
 
-    def wait(self, client: "Client", progress: Progress) -> None:
-        meeting = self.meeting
-        progress.say(f"Waiting up to {self.seconds:g} s for workers. Their logs: {meeting.folder}")
-        arrivals: dict[int, Arrival] = {}
+    def until_joined(self, client: "Client", progress: Progress) -> None:
+        """Returns once all workers have joined. Raises ResourceError on a problem or a timeout."""
+        rendezvous = self.rendezvous
+        progress.say(
+            f"Waiting up to {self.timeout:g} s for workers. Their logs: {rendezvous.folder}"
+        )
+        reports: dict[int, NodeReport] = {}
+        unreported = {report_name(rank): rank for rank in self.rank_names}
         while True:
-            awaited = {f"rank-{rank}": rank for rank in self.names if rank not in arrivals}
-            for name, arrival in meeting.read(list(awaited), Arrival).items():
-                if arrival.problem:
-                    raise ResourceError(f"On {arrival.node}: {arrival.problem}")
-                arrivals[awaited.pop(name)] = arrival
-            if meeting.has_ended or client.status != "running":
-                raise no_scheduler(meeting)
-            late = _late(client, arrivals)
-            if not late and not awaited:
-                return _describe(arrivals, progress)
+            for name, report in rendezvous.read(unreported, NodeReport).items():
+                if report.problem:
+                    raise ResourceError(f"On {report.node}: {report.problem}")
+                reports[unreported.pop(name)] = report
+            if rendezvous.has_ended or client.status != "running":
+                raise scheduler_error(rendezvous)
+            late_nodes = _nodes_missing_workers(client, reports)
+            if not late_nodes and not unreported:
+                break
             if time.monotonic() > self.deadline:
-                raise self._error([self.names[rank] for rank in awaited.values()], late)
+                silent_nodes = [self.rank_names[rank] for rank in unreported.values()]
+                raise self._timeout_error(silent_nodes, late_nodes)
             time.sleep(POLL_SECONDS)
+        _show_reports(reports, progress)
 
-    def _error(self, unseen: list[str], late: list[str]) -> ResourceError:
-        folder, within = self.meeting.folder, f"within {self.seconds:g} s"
-        if unseen:
-            what = (
-                f"{', '.join(unseen)} did not report {within}, and may not see the workspace "
-                f"{folder.parent.parent}.\nIt must be on a filesystem that all nodes share, and be "
-                "mounted in the container. If the task ended instead, the job's log says why."
+    def _timeout_error(self, silent_nodes: list[str], late_nodes: list[str]) -> ResourceError:
+        within = f"within {self.timeout:g} s"
+        if silent_nodes:
+            problem = (
+                f"{', '.join(silent_nodes)} did not report {within}, and may not see the workspace "
+                f"{self.rendezvous.workspace}.\nIt must be on a filesystem that all nodes share, "
+                "and be mounted in the container. If the task ended instead, the job's log says "
+                "why."
             )
         else:
-            what = f"The workers of {', '.join(late)} did not join {within}.\n{INTERFACE_HINT}"
-        return ResourceError(f"{what} The logs are in {folder}. --join-timeout waits longer.")
+            problem = (
+                f"The workers of {', '.join(late_nodes)} did not join {within}.\n{INTERFACE_HINT}"
+            )
+        return ResourceError(
+            f"{problem} The logs are in {self.rendezvous.folder}. To wait longer, raise "
+            "--join-timeout."
+        )
 
 
-def no_scheduler(meeting: Meeting) -> ResourceError:
-    log, last = meeting.log("scheduler"), ""
-    with suppress(OSError, IndexError):
-        last = f" ({log.read_text(errors='replace').splitlines()[-1]})"
-    return ResourceError(f"The job's scheduler ended, or did not start{last}.\nSee {log}.")
+def scheduler_error(rendezvous: Meeting) -> ResourceError:
+    """Returns the error for a scheduler that is not running, with the last line of its log."""
+    log = rendezvous.log(SCHEDULER)
+    detail = ""
+    with suppress(OSError, IndexError):  # The log may be missing or empty.
+        detail = f" ({log.read_text(errors='replace').splitlines()[-1]})"
+    return ResourceError(f"The job's scheduler ended, or did not start{detail}.\nSee {log}.")
 
 
-def _late(client: "Client", arrivals: dict[int, Arrival]) -> list[str]:
-    joined: Counter[str] = Counter()
-    with suppress(OSError):  # The next round finds the scheduler gone.
-        workers = workers_of(client)
-        joined.update(mark for worker in workers for mark in worker["resources"])
-    return [a.node for rank, a in sorted(arrivals.items()) if joined[rank_mark(rank)] < a.workers]
+def _nodes_missing_workers(client: "Client", reports: dict[int, NodeReport]) -> list[str]:
+    workers_by_resource: Counter[str] = Counter()
+    with suppress(OSError):  # The caller's next round finds that the scheduler is gone.
+        for worker in list_workers(client):
+            workers_by_resource.update(worker["resources"].keys())
+    return [
+        report.node
+        for rank, report in sorted(reports.items())
+        if workers_by_resource[rank_resource(rank)] < report.worker_count
+    ]
 
 
-def _describe(arrivals: dict[int, Arrival], progress: Progress) -> None:
-    alike: dict[tuple[str, bool], list[str]] = {}
-    for _, arrival in sorted(arrivals.items()):
-        alike.setdefault((arrival.summary, arrival.is_warning), []).append(arrival.node)
-    for (summary, is_warning), nodes in alike.items():
-        (progress.warn if is_warning else progress.say)(f"{', '.join(nodes)}: {summary}")
+def _show_reports(reports: dict[int, NodeReport], progress: Progress) -> None:
+    """Shows one line for each group of nodes that have the same workers."""
+    nodes_by_summary: dict[tuple[str, bool], list[str]] = {}
+    for _, report in sorted(reports.items()):
+        nodes_by_summary.setdefault((report.summary, report.is_warning), []).append(report.node)
+    for (summary, is_warning), nodes in nodes_by_summary.items():
+        show = progress.warn if is_warning else progress.say
+        show(f"{', '.join(nodes)}: {summary}")

@@ -1,55 +1,65 @@
-"""The addresses that a job listens on, and its mutual TLS."""
+"""This module finds the addresses that a Slurm job listens on, and its TLS settings."""
 
 import contextlib
 import socket
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from clickmill.errors import ResourceError
 from clickmill.runtime import trust
-from clickmill.runtime.executors.local import LOOPBACK
+from clickmill.runtime.dask_config import LOOPBACK
 from clickmill.runtime.slurm.rendezvous import Meeting
 from clickmill.runtime.tls import Credentials
 
-KNOCK_SECONDS = 3
-ANY_PORT = 9
+PING_TIMEOUT_SECONDS = 3
+DISCARD_PORT = 9
+"""A route lookup needs some port. Nothing is sent to it."""
 
 
 def own_address(node: str, interface: str | None, peers: Sequence[str]) -> str:
-    """That of the interface, or else the one that leads to the peers."""
+    """Returns this node's IP address on `interface`, or else on the route to the other nodes.
+
+    Without an interface or any peers, it is the loopback address. `node` is used in errors.
+    """
     if interface:
         return trust.address_of(node, interface, "--interface")
+    if not peers:
+        return LOOPBACK
     for peer in peers:
         # Connecting a datagram socket only chooses a route.
         with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-            probe.connect((peer, ANY_PORT))
+            probe.connect((peer, DISCARD_PORT))
             return str(probe.getsockname()[0])
     with contextlib.suppress(OSError):
-        return socket.gethostbyname(socket.gethostname()) if peers else LOOPBACK
+        return socket.gethostbyname(socket.gethostname())
     raise ResourceError(
-        f"{node} finds no route to {peers[0]}.\nName the nodes' common network with --interface."
+        f"{node} has no route to {peers[0]}.\nName the nodes' common network with --interface."
     )
 
 
 def host_of(address: str) -> str:
+    """Returns the host in a Dask address such as tls://10.0.0.1:8786."""
     return urlsplit(address).hostname or ""
 
 
-def knock(address: str) -> OSError | None:
-    """Why nothing answers at a Dask address, or None."""
+def ping(address: str) -> OSError | None:
+    """Opens and closes a TCP connection to a Dask address. Returns the error, if that fails."""
+    host_and_port = host_of(address), urlsplit(address).port
     try:
-        socket.create_connection((host_of(address), urlsplit(address).port), KNOCK_SECONDS).close()
+        socket.create_connection(host_and_port, PING_TIMEOUT_SECONDS).close()
     except OSError as error:
         return error
     return None
 
 
-def tls_options(meeting: Meeting) -> dict[str, Any]:
+def tls_options(rendezvous: Meeting) -> dict[str, Any]:
     """Returns the keywords of Dask's `Security` for every role of this launch."""
-    # Dask takes a name with a line break for the content itself.
-    certificate, key = (
-        path.read_text() if "\n" in str(path) else str(path)
-        for path in (meeting.certificate, meeting.key)
-    )
-    return Credentials(certificate, key).security_options()
+    credentials = Credentials(_path_or_pem(rendezvous.certificate), _path_or_pem(rendezvous.key))
+    return credentials.security_options()
+
+
+def _path_or_pem(path: Path) -> str:
+    """Returns the path, or its content if the path has a line break, which Dask takes for PEM."""
+    return path.read_text() if "\n" in str(path) else str(path)

@@ -1,98 +1,122 @@
-"""One rank's workers: one for each granted GPU, or as many as its cores and memory allow."""
+"""This module sizes and starts the Dask workers of one Slurm rank."""
 
-import json
 import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from clickmill.backends import CPU
 from clickmill.backends.gpu.environment import VISIBLE
 from clickmill.runtime import sizing
 from clickmill.runtime.backend_choice import choose_locally
-from clickmill.runtime.executors import external, local
-from clickmill.runtime.executors.cuda import cuda_orders
-from clickmill.runtime.process import Child
+from clickmill.runtime.cuda_workers import CudaWorkerConfig
+from clickmill.runtime.dask_config import DASK_ENVIRONMENT, LOOPBACK
+from clickmill.runtime.executors.slurm import SLOT_BYTES_RESOURCE
+from clickmill.runtime.local_workers import Supervisor
+from clickmill.runtime.process import ChildProcess, child_environment
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm.gpus import own_gpus
 from clickmill.runtime.slurm.network import tls_options
 from clickmill.runtime.slurm.rank_info import Place
-from clickmill.runtime.slurm.rendezvous import Arrival, Meeting
+from clickmill.runtime.slurm.rendezvous import Meeting, NodeReport
 from clickmill.units import format_bytes, format_count
 
 
-class Crew:
-    def __init__(self, place: Place, settings: RuntimeSettings) -> None:
-        self._place, self._settings = place, settings
+class NodeWorkers:
+    """One rank's workers: one for each of its GPUs, or as many as its cores and memory allow."""
+
+    def __init__(self, info: Place, settings: RuntimeSettings) -> None:
+        """Chooses the backend and sizes the workers, without starting them."""
+        self._info = info
+        self._settings = settings
+        self._process: ChildProcess | None = None
+        self._temporary_folder: str | None = None
+
         choice = choose_locally(settings)
-        gpus = choice.gpus[own_gpus(place)] if choice.gpus else ()
+        gpus = choice.gpus[own_gpus(info)] if choice.gpus else ()
         self._choice = replace(choice, gpus=gpus)
-        memory = place.memory()
-        asked = (settings.memory_limit or 0) // place.neighbours
-        limit = min(memory, asked or int(memory * sizing.DEFAULT_MEMORY_SHARE))
+
+        # --memory-limit is for the whole node, so the node's ranks divide it.
+        requested = (settings.memory_limit or 0) // info.ranks_on_node
+        limit = sizing.memory_limit(info.memory(), requested)
         if gpus:
             budget = self._choice.budget(settings.device_memory_limit)
-            self._capacity = sizing.gpu_capacity(limit, place.cores(), len(gpus), budget, None)
+            self._capacity = sizing.gpu_capacity(limit, info.cores(), len(gpus), budget, None)
         else:
-            self._capacity = sizing.local_capacity(limit, place.cores(), settings.workers, None)
-        self._workers = len(gpus) if choice.gpus else self._capacity.slots
-        workers = format_count(self._workers, f"{choice.backend.upper()} worker")
-        reason = f" {choice.reason}" * (settings.backend not in (None, "cpu"))
-        summary = f"{workers} in {format_bytes(limit)}.{reason}"
-        self.arrival = Arrival(place.node, self._workers, summary, is_warning=choice.is_warning)
-        self._child: Child | None = None
-        self._folder = ""
+            self._capacity = sizing.local_capacity(limit, info.cores(), settings.workers, None)
+        # If a node has more ranks than GPUs, some ranks get no GPU and start no workers.
+        self._worker_count = len(gpus) if choice.gpus else self._capacity.slots
 
-    def keep_running(self, meeting: Meeting, address: str, host: str) -> None:
-        """Start the workers' parent, or start it again. It replaces single workers by itself."""
-        if not self._workers or (self._child and self._child.alive):
+        workers = format_count(self._worker_count, f"{choice.backend.upper()} worker")
+        summary = f"{workers} in {format_bytes(limit)}."
+        if settings.backend not in (None, CPU):
+            summary += f" {choice.reason}"
+        self.report = NodeReport(
+            info.node, self._worker_count, summary, is_warning=choice.is_warning
+        )
+        """The report that tells the client what to expect from this rank."""
+
+    def ensure_running(self, rendezvous: Meeting, scheduler_address: str, host: str) -> None:
+        """Starts the workers' parent process, unless it is running. They listen on `host`.
+
+        That process replaces single workers by itself.
+        """
+        if not self._worker_count or (self._process and self._process.alive):
             return
         self.close()
-        log = meeting.log(f"workers-{self._place.rank}-{self._place.node}")
+        log = rendezvous.log(f"workers-{self._info.rank}-{self._info.node}")
         if "Dask-CUDA" in self._choice.libraries:
-            self._folder = tempfile.mkdtemp(prefix="clickmill-")
-            ids = {VISIBLE: ",".join(gpu.id for gpu in self._choice.gpus)}
-            self._child = Child(
-                self.command(meeting, address, host), local.CUDA_ENVIRONMENT | ids, log
-            )
+            self._start_cuda_workers(rendezvous, scheduler_address, host, log)
         else:
-            self._child = Child(local.supervisor_command(), local.WORKER_ENVIRONMENT, log)
-            self._child.tell(json.dumps(self._orders(meeting, address, host, log)))
+            self._start_forked_workers(rendezvous, scheduler_address, host, log)
 
-    def command(self, meeting: Meeting, address: str, host: str) -> list[str]:
-        orders = cuda_orders(self._settings, self._choice, self._capacity.slots)
-        certificate, key = str(meeting.certificate), str(meeting.key)
-        tls = "--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key
-        return [
-            *orders.worker_command(self._folder),
-            *("--host", host, "--no-dashboard", "--dashboard-address", f"{local.LOOPBACK}:0"),
-            *("--resources", " ".join(f"{name}={n}" for name, n in self._resources.items())),
-            *(() if self._settings.ucx else tls),
-            address,
-        ]
+    def close(self) -> None:
+        """Stops the workers, and removes their temporary files."""
+        if self._process:
+            self._process.close()
+            self._process = None
+        if self._temporary_folder:
+            shutil.rmtree(self._temporary_folder, ignore_errors=True)
+            self._temporary_folder = None
 
-    def _orders(self, meeting: Meeting, address: str, host: str, log: Path) -> dict[str, object]:
-        worker = {
-            "scheduler_ip": address,
+    def _start_cuda_workers(
+        self, rendezvous: Meeting, scheduler_address: str, host: str, log: Path
+    ) -> None:
+        self._temporary_folder = tempfile.mkdtemp(prefix="clickmill-")
+        config = CudaWorkerConfig.for_job(self._settings, self._choice, self._capacity.slots)
+        resources = " ".join(f"{name}={amount}" for name, amount in self._resources.items())
+        command = config.worker_command(self._temporary_folder)
+        command += ["--host", host, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
+        command += ["--resources", resources]
+        if not self._settings.ucx:
+            certificate = str(rendezvous.certificate)
+            command += ["--tls-ca-file", certificate, "--tls-cert", certificate]
+            command += ["--tls-key", str(rendezvous.key)]
+        command.append(scheduler_address)
+        env = child_environment(DASK_ENVIRONMENT | {VISIBLE: ",".join(config.gpu_ids)})
+        self._process = ChildProcess(command, env=env, log=log, under_slurm=True)
+
+    def _start_forked_workers(
+        self, rendezvous: Meeting, scheduler_address: str, host: str, log: Path
+    ) -> None:
+        supervisor = Supervisor(self._settings.preload, log, under_slurm=True)
+        self._process = supervisor
+        worker_options = {
+            "scheduler_ip": scheduler_address,
             "host": host,
-            "nthreads": self._capacity.slots // self._workers,
-            "security": tls_options(meeting),
+            "nthreads": self._capacity.slots // self._worker_count,
+            "security": tls_options(rendezvous),
             "resources": self._resources,
         }
-        gpus = tuple(gpu.id for gpu in self._choice.gpus) or (None,) * self._workers
-        return {"worker": worker, "gpus": gpus, "log": str(log)}
+        gpu_ids = self._choice.gpu_ids or (None,) * self._worker_count
+        supervisor.fork_workers(worker_options, gpu_ids, log)
 
     @property
     def _resources(self) -> dict[str, int]:
-        return {external.SLOT_BYTES: self._capacity.slot_bytes, rank_mark(self._place.rank): 1}
-
-    def close(self) -> None:
-        if self._child:
-            self._child.close()
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
-        self._child, self._folder = None, ""
+        """Returns the Dask resources that tell the client each worker's memory and rank."""
+        return {SLOT_BYTES_RESOURCE: self._capacity.slot_bytes, rank_resource(self._info.rank): 1}
 
 
-def rank_mark(rank: int) -> str:
-    """Among a worker's Dask resources, this tells which rank started it."""
+def rank_resource(rank: int) -> str:
+    """Returns the name of the Dask resource that marks the workers of this rank."""
     return f"clickmill-rank-{rank}"

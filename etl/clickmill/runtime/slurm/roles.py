@@ -1,5 +1,11 @@
-"""One rank of `--slurm`: it starts and watches its roles, and on one rank runs the job."""
+"""This module runs one rank of `--slurm`, which is one Slurm task.
 
+Together the ranks form a Dask cluster. Rank 0 starts the scheduler and posts its address in the
+rendezvous directory. Each worker rank starts its workers and posts a node report. The client's rank
+waits for those workers and runs the job. When the job ends, every rank stops what it started.
+"""
+
+import math
 import os
 import signal
 import threading
@@ -13,17 +19,34 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from clickmill.errors import ClickmillError, ResourceError, WorkspaceError
-from clickmill.runtime.executors import local
-from clickmill.runtime.executors.cuda import prepare_ucx
-from clickmill.runtime.process import WARNING_SIGNALS, Child
+from clickmill.runtime.cuda_workers import initialize_ucx
+from clickmill.runtime.dask_config import DASK_ENVIRONMENT
+from clickmill.runtime.executors.slurm import CLIENT_NAME
+from clickmill.runtime.process import (
+    WARNING_SIGNALS,
+    ChildProcess,
+    child_environment,
+    module_command,
+)
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm import network, scheduler
-from clickmill.runtime.slurm.joining import INTERFACE_HINT, POLL_SECONDS, Joining, no_scheduler
-from clickmill.runtime.slurm.node_workers import Crew
+from clickmill.runtime.slurm.joining import (
+    INTERFACE_HINT,
+    POLL_SECONDS,
+    WorkerWait,
+    scheduler_error,
+)
+from clickmill.runtime.slurm.node_workers import NodeWorkers
 from clickmill.runtime.slurm.rank_info import Place, Roles, expand_hosts
-from clickmill.runtime.slurm.rendezvous import PREFIX, Arrival, Invitation, Meeting
-from clickmill.runtime.slurm.scheduler import CLIENT_NAME, INVITATION, SchedulerOrders
+from clickmill.runtime.slurm.rendezvous import (
+    PREFIX,
+    SCHEDULER,
+    Meeting,
+    NodeReport,
+    SchedulerAddress,
+    report_name,
+)
 from clickmill.runtime.stopping import ending_quietly
 
 if TYPE_CHECKING:
@@ -32,155 +55,209 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 JOIN_SECONDS = 300
-KNOCK_EVERY_SECONDS = 3
+PING_INTERVAL_SECONDS = 3
 POLLS_PER_SECOND = 50
-"""By all ranks together: each poll lists a folder on a filesystem that a whole site shares."""
-REFUSALS = 3
+"""The rate of all ranks together. Each poll lists a folder on a filesystem that a site shares."""
+MAX_REFUSED_PINGS = 3
+"""A scheduler that once answered counts as dead after this many refused connections."""
+SHUTDOWN_POLLS = 3
+"""How many poll intervals the scheduler outlives the job, so that all workers stop before it."""
 
 
 @dataclass(frozen=True)
 class SlurmSettings:
+    """The options that say how the ranks of a Slurm job connect and share out their roles."""
+
     interface: str | None = None
+    """The network interface for Dask. By default it is the one that leads to the other nodes."""
     dedicated_head: bool = False
+    """Whether rank 0, which has the scheduler, runs no workers."""
     dedicated_client: bool = False
+    """Whether the client runs on rank 1, without workers."""
     join_timeout: float = JOIN_SECONDS
+    """How long the ranks have to join, in seconds."""
 
 
 class Rank:
+    """This process's part in the job's Dask cluster: any of scheduler, workers and client."""
+
     def __init__(
         self, runs: Path, slurm: SlurmSettings, settings: RuntimeSettings, progress: Progress
     ) -> None:
-        self._place = place = Place.find()
+        """Finds this process's rank. The rendezvous directory will be in the folder `runs`."""
+        self._slurm = slurm
+        self._settings = settings
+        self._progress = progress
+        self._info = Place.find()
         self._roles = Roles.among(
-            place.size, dedicated_head=slurm.dedicated_head, dedicated_client=slurm.dedicated_client
+            self._info.size,
+            dedicated_head=slurm.dedicated_head,
+            dedicated_client=slurm.dedicated_client,
         )
-        self._meeting = Meeting(runs / f"{PREFIX}{place.launch}")
-        self._slurm, self._settings, self._progress = slurm, settings, progress
-        self._deadline = time.monotonic() + slurm.join_timeout
-        self._pause = min(KNOCK_EVERY_SECONDS, max(POLL_SECONDS, place.size / POLLS_PER_SECOND))
-        self._scheduler: Child | None = None
-        self._crew: Crew | None = None
-        self._address = self._host = ""
+        self._rendezvous = Meeting(runs / f"{PREFIX}{self._info.launch}")
+        self._join_deadline = time.monotonic() + slurm.join_timeout
+        poll_seconds = max(POLL_SECONDS, self._info.size / POLLS_PER_SECOND)
+        self._poll_seconds = min(poll_seconds, PING_INTERVAL_SECONDS)
+        self._scheduler: ChildProcess | None = None
+        self._workers: NodeWorkers | None = None
+        self._scheduler_address = ""
+        self._own_host = ""
 
     def run(self, job: Callable[["Client"], Result]) -> Result | None:
-        """None on every rank but the client's, so that the step's status is the client's."""
-        if self._place.rank == self._roles.client:
-            return self._run_job(job)
-        for number in WARNING_SIGNALS:  # The client needs its workers while it stops.
+        """Plays this rank's roles until the job is over.
+
+        The client's rank calls `job` and returns its result. All others return None, so that the
+        exit status of the Slurm step is the client's.
+        """
+        if self._info.rank == self._roles.client:
+            return self._run_client(job)
+        for number in WARNING_SIGNALS:  # The client still needs its workers while it stops.
             signal.signal(number, signal.SIG_IGN)
         with ending_quietly(), ExitStack() as stack:
-            if self._take_roles(stack):
-                self._watch(threading.Event())
+            if self._start_roles(stack):
+                self._supervise(threading.Event())
         return None
 
-    def _run_job(self, job: Callable[["Client"], Result]) -> Result:
-        meeting, over = self._meeting, threading.Event()
+    def _run_client(self, job: Callable[["Client"], Result]) -> Result:
+        rendezvous = self._rendezvous
         with ExitStack() as stack:
-            stack.callback(meeting.end)
-            if not self._take_roles(stack):
-                raise no_scheduler(meeting)
+            stack.callback(rendezvous.end)
+            if not self._start_roles(stack):
+                raise scheduler_error(rendezvous)
             client = stack.enter_context(self._connect())
-            watcher = threading.Thread(target=self._watch, args=[over])
-            watcher.start()
-            for step in watcher.join, over.set, meeting.end:
-                stack.callback(step)
-            names = {rank: self._place.name_of(rank) for rank in self._roles.workers}
-            joining = Joining(meeting, names, self._slurm.join_timeout, self._deadline)
-            joining.wait(client, self._progress)
-            stack.callback(meeting.end_dead_ones)
+
+            job_is_over = threading.Event()
+            supervising = threading.Thread(target=self._supervise, args=[job_is_over])
+            supervising.start()
+            # These run in reverse order, so the other ranks learn of the end first.
+            stack.callback(supervising.join)
+            stack.callback(job_is_over.set)
+            stack.callback(rendezvous.end)
+
+            names = {rank: self._info.name_of(rank) for rank in self._roles.workers}
+            wait = WorkerWait(rendezvous, names, self._slurm.join_timeout, self._join_deadline)
+            wait.until_joined(client, self._progress)
+            stack.callback(rendezvous.end_dead_launches)
             return job(client)
 
-    def _take_roles(self, stack: ExitStack) -> bool:
-        """False if the job is over already."""
-        place, meeting = self._place, self._meeting
-        if place.rank == 0:
-            stack.callback(meeting.end)
-            meeting.open()
+    def _start_roles(self, stack: ExitStack) -> bool:
+        """Starts this rank's scheduler and workers. Returns False if the job is already over."""
+        info = self._info
+        rendezvous = self._rendezvous
+        if info.rank == 0:
+            stack.callback(rendezvous.end)
+            rendezvous.open()
             self._scheduler = stack.enter_context(closing(self._start_scheduler()))
-            # The other ranks stop their workers first.
-            stack.callback(time.sleep, 3 * self._pause * (place.size > 1))
-        arrival = Arrival(place.node)
-        try:
-            if place.rank in self._roles.workers:
-                self._crew = stack.enter_context(closing(Crew(place, self._settings)))
-                arrival = self._crew.arrival
-        except ClickmillError as error:
-            arrival = Arrival(place.node, problem=str(error))
-        if not (invitation := self._await_invitation()):
+            if info.size > 1:
+                stack.callback(time.sleep, SHUTDOWN_POLLS * self._poll_seconds)
+
+        # A problem on this node goes into its report, so that the client raises it, once.
+        report = NodeReport(info.node)
+        if info.rank in self._roles.workers:
+            try:
+                self._workers = stack.enter_context(closing(NodeWorkers(info, self._settings)))
+                report = self._workers.report
+            except ClickmillError as error:
+                report = NodeReport(info.node, problem=str(error))
+
+        address = self._wait_for_scheduler_address()
+        if address is None:
             return False
-        self._address = invitation.address
+        self._scheduler_address = address
         try:
-            peers = [network.host_of(self._address)]
-            self._host = network.own_address(place.node, self._slurm.interface, peers)
+            peers = [network.host_of(address)]
+            self._own_host = network.own_address(info.node, self._slurm.interface, peers)
         except ClickmillError as error:
-            arrival, self._crew = Arrival(place.node, problem=str(error)), None
-        meeting.post(f"rank-{place.rank}", arrival)
-        self._keep_crew()
+            report = NodeReport(info.node, problem=str(error))
+            self._workers = None
+        rendezvous.post(report_name(info.rank), report)
+        self._ensure_workers()
         return True
 
-    def _start_scheduler(self) -> Child:
-        place, slurm = self._place, self._slurm
-        nodes = place.nodes or expand_hosts(os.environ["SLURM_STEP_NODELIST"])
-        host = network.own_address(
-            place.node, slurm.interface, [n for n in nodes if n != place.node]
+    def _start_scheduler(self) -> ChildProcess:
+        info = self._info
+        nodes = info.nodes or expand_hosts(os.environ["SLURM_STEP_NODELIST"])
+        peers = [node for node in nodes if node != info.node]
+        config = scheduler.SchedulerConfig(
+            rendezvous_folder=str(self._rendezvous.folder),
+            host=network.own_address(info.node, self._slurm.interface, peers),
+            ucx=self._settings.ucx,
+            join_timeout=self._slurm.join_timeout,
         )
-        orders = SchedulerOrders(
-            str(self._meeting.folder), host, self._settings.ucx, slurm.join_timeout
+        return ChildProcess(
+            module_command(scheduler.__name__, msgspec.json.encode(config).decode()),
+            env=child_environment(DASK_ENVIRONMENT),
+            log=self._rendezvous.log(SCHEDULER),
+            under_slurm=True,
         )
-        command = local.module_command(scheduler.__name__, msgspec.json.encode(orders).decode())
-        return Child(command, local.CUDA_ENVIRONMENT, self._meeting.log("scheduler"))
 
-    def _await_invitation(self) -> Invitation | None:
-        meeting = self._meeting
-        while not (invitation := meeting.read([INVITATION], Invitation).get(INVITATION)):
-            if meeting.has_ended or (self._scheduler and not self._scheduler.alive):
+    def _wait_for_scheduler_address(self) -> str | None:
+        """Returns the scheduler's address, or None if the scheduler or the job ended before."""
+        rendezvous = self._rendezvous
+        while True:
+            if posted := rendezvous.read([SCHEDULER], SchedulerAddress):
+                return posted[SCHEDULER].address
+            if rendezvous.has_ended or self._own_scheduler_has_exited():
                 return None
-            if time.monotonic() > self._deadline:
-                if meeting.folder.exists():
+            if time.monotonic() > self._join_deadline:
+                if rendezvous.folder.exists():
                     return None
                 raise WorkspaceError(
-                    f"{self._place.node} cannot see the workspace {meeting.folder.parent.parent}, "
-                    f"or the first node did not start within {self._slurm.join_timeout:g} s.\n"
+                    f"{self._info.node} cannot see the workspace {rendezvous.workspace}, or the "
+                    f"first node did not start within {self._slurm.join_timeout:g} s.\n"
                     "Put the workspace on a filesystem that all nodes share, and mount it in the "
                     "container."
                 )
-            time.sleep(self._pause)
-        return invitation
+            time.sleep(self._poll_seconds)
 
-    def _keep_crew(self) -> None:
-        if self._crew:
-            self._crew.keep_running(self._meeting, self._address, self._host)
+    def _own_scheduler_has_exited(self) -> bool:
+        return self._scheduler is not None and not self._scheduler.alive
 
-    def _watch(self, over: threading.Event) -> None:
-        """Until the job is over, or its scheduler is: the first rank may have been killed."""
-        meeting, answered_at = self._meeting, time.monotonic()
-        knocked_at, has_answered, refusals = -float(KNOCK_EVERY_SECONDS), False, 0
-        while not over.wait(self._pause) and not meeting.has_ended:
-            if time.monotonic() - knocked_at < KNOCK_EVERY_SECONDS:
+    def _ensure_workers(self) -> None:
+        if self._workers:
+            self._workers.ensure_running(self._rendezvous, self._scheduler_address, self._own_host)
+
+    def _supervise(self, job_is_over: threading.Event) -> None:
+        """Keeps this rank's workers running until the job is over or the scheduler is gone.
+
+        Every rank pings the scheduler, because rank 0 may be killed before it can end the launch.
+        """
+        rendezvous = self._rendezvous
+        answered_at = time.monotonic()
+        pinged_at = -math.inf
+        has_answered = False
+        refused_pings = 0
+        while not job_is_over.wait(self._poll_seconds) and not rendezvous.has_ended:
+            if time.monotonic() - pinged_at < PING_INTERVAL_SECONDS:
                 continue
-            silence = None if self._settings.ucx else network.knock(self._address)
-            knocked_at = time.monotonic()
-            if self._scheduler and not self._scheduler.alive:
-                meeting.end()
-            elif not silence:
-                answered_at, has_answered, refusals = knocked_at, True, 0
-                self._keep_crew()
-            elif has_answered and isinstance(silence, ConnectionRefusedError):
-                if (refusals := refusals + 1) == REFUSALS:
-                    meeting.end()
-            elif knocked_at - answered_at > self._slurm.join_timeout:
-                return
+            # A UCX address is not a TCP port, so it cannot be pinged.
+            error = None if self._settings.ucx else network.ping(self._scheduler_address)
+            pinged_at = time.monotonic()
+            if self._own_scheduler_has_exited():
+                rendezvous.end()
+            elif error is None:
+                answered_at = pinged_at
+                has_answered = True
+                refused_pings = 0
+                self._ensure_workers()
+            elif has_answered and isinstance(error, ConnectionRefusedError):
+                refused_pings += 1
+                if refused_pings == MAX_REFUSED_PINGS:
+                    rendezvous.end()
+            elif pinged_at - answered_at > self._slurm.join_timeout:
+                return  # Only this node may be cut off, so it leaves without ending the launch.
 
     def _connect(self) -> "Client":
         from distributed import Client, Security
 
+        address = self._scheduler_address
         ucx = self._settings.ucx
         try:
-            prepare_ucx(ucx)
-            security = None if ucx else Security(**network.tls_options(self._meeting))
-            return Client(self._address, security=security, name=CLIENT_NAME, set_as_default=False)
+            initialize_ucx(ucx)
+            security = None if ucx else Security(**network.tls_options(self._rendezvous))
+            return Client(address, security=security, name=CLIENT_NAME, set_as_default=False)
         except OSError as error:
             raise ResourceError(
-                f"{self._place.node} cannot reach the job's scheduler at {self._address} ({error})."
-                f"\nSee {self._meeting.folder}. {INTERFACE_HINT}"
+                f"{self._info.node} cannot reach the job's scheduler at {address} ({error}).\n"
+                f"See {self._rendezvous.folder}. {INTERFACE_HINT}"
             ) from None

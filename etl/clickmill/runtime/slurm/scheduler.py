@@ -1,6 +1,6 @@
-"""A job's Dask scheduler: `python -m clickmill.runtime.slurm.scheduler ORDERS`.
+"""This program is a Slurm job's scheduler: `python -m clickmill.runtime.slurm.scheduler CONFIG`.
 
-It ends the meeting once the client has gone, so a client that is killed leaves no key behind.
+It ends the launch once the client has gone, so even a client that is killed leaves no key behind.
 """
 
 import asyncio
@@ -17,71 +17,81 @@ from pathlib import Path
 
 import msgspec
 
-from clickmill.runtime.executors import local
-from clickmill.runtime.executors.cuda import prepare_ucx
+from clickmill.runtime import dask_config
+from clickmill.runtime.cuda_workers import initialize_ucx
+from clickmill.runtime.executors.slurm import CLIENT_ID_PREFIX
 from clickmill.runtime.slurm.network import tls_options
-from clickmill.runtime.slurm.rendezvous import BEAT_SECONDS, Invitation, Meeting
+from clickmill.runtime.slurm.rendezvous import (
+    HEARTBEAT_SECONDS,
+    SCHEDULER,
+    Meeting,
+    SchedulerAddress,
+)
 
-CLIENT_NAME = "clickmill"
-INVITATION = "scheduler"
 POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class SchedulerOrders:
-    folder: str
+class SchedulerConfig:
+    """The settings that rank 0 passes to the scheduler process, as JSON."""
+
+    rendezvous_folder: str
     host: str
+    """The IP address to listen on."""
     ucx: tuple[str, ...]
-    join_seconds: float
+    join_timeout: float
+    """How long to wait for the client, in seconds."""
 
 
-async def _serve(orders: SchedulerOrders, meeting: Meeting, folder: str) -> None:
+async def _serve(config: SchedulerConfig, rendezvous: Meeting, temporary_folder: str) -> None:
     import dask
     from distributed import Scheduler, Security
 
-    dask.config.set(local.scheduler_settings(folder))
-    # Each rank knocks now and then, which is a handshake that fails.
+    dask.config.set(dask_config.scheduler_config(temporary_folder))
+    # Every ping from a rank looks like a failed TLS handshake, and would fill the log.
     logging.getLogger("distributed.comm.tcp").setLevel(logging.ERROR)
-    prepare_ucx(orders.ucx)
+    initialize_ucx(config.ucx)
     scheduler = await Scheduler(
-        host=orders.host,
+        host=config.host,
         port=0,
-        protocol="ucx" if orders.ucx else "tls",
-        security=None if orders.ucx else Security(**tls_options(meeting)),
-        **local.CLUSTER_OPTIONS["scheduler_kwargs"],
+        protocol="ucx" if config.ucx else "tls",
+        security=None if config.ucx else Security(**tls_options(rendezvous)),
+        **dask_config.SCHEDULER_OPTIONS,
     )
-    meeting.post(INVITATION, Invitation(scheduler.address))
+    rendezvous.post(SCHEDULER, SchedulerAddress(scheduler.address))
 
     def has_client() -> bool:
-        return any(name.startswith(f"Client-{CLIENT_NAME}") for name in scheduler.clients)
+        return any(client_id.startswith(CLIENT_ID_PREFIX) for client_id in scheduler.clients)
 
-    for _ in range(int(orders.join_seconds / POLL_SECONDS)):
+    for _ in range(int(config.join_timeout / POLL_SECONDS)):
         if has_client():
             break
         await asyncio.sleep(POLL_SECONDS)
     while has_client():
         await asyncio.sleep(POLL_SECONDS)
-    meeting.end()
-    await asyncio.Future()  # Its rank stops it last, so that no worker logs a lost connection.
+    rendezvous.end()
+    # Rank 0 stops this process after all workers, so that none of them logs a lost connection.
+    await asyncio.Future()
 
 
-def _main(orders: SchedulerOrders) -> None:
-    meeting, folder = Meeting(Path(orders.folder)), tempfile.mkdtemp(prefix="clickmill-")
+def _main(config: SchedulerConfig) -> None:
+    rendezvous = Meeting(Path(config.rendezvous_folder))
+    temporary_folder = tempfile.mkdtemp(prefix="clickmill-")
 
     def stop(*_: object) -> None:
-        meeting.end()
-        shutil.rmtree(folder, ignore_errors=True)
+        rendezvous.end()
+        shutil.rmtree(temporary_folder, ignore_errors=True)
         os._exit(0)
 
-    def beat() -> None:
+    def send_heartbeats() -> None:
         while True:
-            meeting.beat()
-            time.sleep(BEAT_SECONDS)
+            rendezvous.beat()
+            time.sleep(HEARTBEAT_SECONDS)
 
     signal.signal(signal.SIGTERM, stop)
-    threading.Thread(target=beat, daemon=True).start()
-    asyncio.run(_serve(orders, meeting, folder))
+    threading.Thread(target=send_heartbeats, daemon=True).start()
+    asyncio.run(_serve(config, rendezvous, temporary_folder))
 
 
 if __name__ == "__main__":
-    _main(msgspec.json.decode(sys.argv[1], type=SchedulerOrders))
+    _main(msgspec.json.decode(sys.argv[1], type=SchedulerConfig))

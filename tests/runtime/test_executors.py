@@ -1,0 +1,82 @@
+"""A runtime works with any executor, and starts it only when there is work."""
+
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+from clickmill import ResourceError
+from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.executors.base import Executor
+from clickmill.runtime.progress import Progress
+from clickmill.runtime.runtime import Runtime
+from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.sizing import Capacity
+from clickmill.runtime.tasks import Task
+
+SQUARES = [Task(partial(pow, number, 2)) for number in range(3)]
+
+
+class BackwardsExecutor(Executor):
+    """An executor that runs the last task first."""
+
+    def __init__(self):
+        self.events = []
+
+    def choose_backend(self):
+        return Choice("cpu", "It has no GPU.")
+
+    def capacity(self, part_rows):
+        return Capacity(slots=1, slot_bytes=10**9)
+
+    def start(self, part_rows):
+        self.events.append("start")
+
+    def run(self, tasks, slots, stage):
+        for index in reversed(range(len(tasks))):
+            yield index, tasks[index].call(), "far"
+
+    def submit(self, function, *arguments, name, worker=None):
+        return partial(function, *arguments)
+
+    def gather(self, futures):
+        return [future() for future in futures]
+
+    def on_each_worker(self, function, *arguments):
+        return {"far": function(*arguments)}
+
+    def close(self):
+        self.events.append("close")
+
+
+def runtime_with(executor):
+    return closing(Runtime(RuntimeSettings(), Progress(quiet=True), executor))
+
+
+def test_own_executor_starts_once_there_is_work_and_gets_all_of_it():
+    executor = BackwardsExecutor()
+    with runtime_with(executor) as runtime:
+        assert runtime.capacity().slots == 1
+        assert list(runtime.run("nothing", [])) == []
+        assert executor.events == []
+        assert list(runtime.run("square", SQUARES)) == [(2, 4), (1, 1), (0, 0)]
+        assert runtime.gather([runtime.submit(abs, -3)]) == [3]
+    assert executor.events == ["start", "close"]
+    assert runtime.steps_by_node == {"far": 3}
+
+
+def test_folder_that_is_shared_after_the_start_is_still_checked(tmp_path):
+    class BlindExecutor(BackwardsExecutor):
+        """An executor whose worker is on a node that sees none of our files."""
+
+        def spans_nodes(self):
+            return True
+
+        def on_each_worker(self, function, markers):
+            return {"far": ("node2", markers[0])}
+
+    with runtime_with(BlindExecutor()) as runtime:
+        runtime.start()
+        runtime.shared_folders.append(tmp_path)
+        with pytest.raises(ResourceError, match=f"node2 cannot see {tmp_path}"):
+            list(runtime.run("square", SQUARES))
