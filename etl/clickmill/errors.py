@@ -1,13 +1,15 @@
-"""Every failure that clickmill reports. A message says what, where, and what to do next."""
+"""Defines the errors that clickmill raises. Each message says what, where, and what to do next."""
 
 import contextlib
 import errno
 from collections.abc import Iterator
 from importlib.util import find_spec
 
+_OUT_OF_SPACE_ERRNOS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+
 
 class ClickmillError(Exception):
-    """The base of all errors that clickmill raises."""
+    """The base class of all errors that clickmill raises."""
 
 
 class DataError(ClickmillError, ValueError):
@@ -15,18 +17,19 @@ class DataError(ClickmillError, ValueError):
 
 
 class UsageError(ClickmillError, ValueError):
-    """An option is invalid, or contradicts another."""
+    """An option is invalid, or contradicts another option."""
 
 
 class WorkspaceError(ClickmillError):
-    """The workspace cannot be read or written as it stands."""
+    """The workspace cannot be read or written in its current state."""
 
 
 class ResourceError(ClickmillError):
-    """Memory, disk space or workers are lacking."""
+    """Something that the job needs is lacking, such as memory, disk space, workers or a package."""
 
 
 def require_extra(extra: str, *modules: str) -> None:
+    """Raises a ResourceError with the extra's install command if any of the modules is missing."""
     for module in modules:
         if not find_spec(module):
             raise ResourceError(
@@ -37,6 +40,7 @@ def require_extra(extra: str, *modules: str) -> None:
 
 @contextlib.contextmanager
 def explaining_os_errors() -> Iterator[None]:
+    """Turns a MemoryError or an OSError in the block into a ClickmillError with a remedy."""
     try:
         yield
     except MemoryError:
@@ -44,11 +48,13 @@ def explaining_os_errors() -> Iterator[None]:
             "Memory ran out.\nLower --workers or --memory-limit, and run the command again."
         ) from None
     except OSError as error:
-        what = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        problem = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+        if error.errno in _OUT_OF_SPACE_ERRNOS:
             raise ResourceError(
-                f"{what}\nMake room, or use --scratch-dir. The same command continues the job."
+                f"{problem}\nMake room on the disk, or use --scratch-dir. "
+                "Then run the same command again to resume."
             ) from None
         raise WorkspaceError(
-            f"{what}\nCheck that it exists and that you may use it, on every worker's node too."
+            f"{problem}\nCheck that the path exists and that you have permission to use it, "
+            "on every worker's node too."
         ) from None

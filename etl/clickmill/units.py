@@ -1,29 +1,43 @@
-"""Sizes as people write them. GB is 10^9 bytes and GiB is 2^30."""
+"""Parses and formats sizes, counts and lists for people. GB is 10^9 bytes and GiB is 2^30."""
 
 import re
 from collections.abc import Sequence
 
 MAX_NAMES_SHOWN = 6
+"""A message lists up to this many names in full."""
+
 _PREFIXES = "", "k", "m", "g", "t"
+"""The prefix at index `n` stands for 1000**n, or with an "i" for 1024**n."""
+_SIZE = re.compile(r"(?P<number>[0-9]+\.?[0-9]*|\.[0-9]+) *(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?")
 
 
 def parse_bytes(text: str) -> int | None:
-    match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    """Returns the number of bytes in a size such as "1.5GB" or "512 MiB", or None if invalid."""
+    match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         return None
-    base: int = 1024 if match[3] else 1000
-    return int(float(match[1]) * base ** _PREFIXES.index(match[2] or ""))
+    base: int = 1024 if match["binary"] else 1000
+    power = _PREFIXES.index(match["prefix"] or "")
+    return int(float(match["number"]) * base**power)
 
 
 def format_bytes(size: float) -> str:
-    power = min(len(_PREFIXES) - 1, (len(f"{size:.0f}") - 1) // 3)
+    """Formats a number of bytes in decimal units, such as "1.5 GB" or "250 MB"."""
+    digit_count = len(f"{size:.0f}")
+    power = min(len(_PREFIXES) - 1, (digit_count - 1) // 3)
     scaled = size / 1000**power
-    return f"{scaled:.{1 if power and scaled < 100 else 0}f} {_PREFIXES[power].upper()}B"
+    decimals = 1 if power > 0 and scaled < 100 else 0
+    return f"{scaled:.{decimals}f} {_PREFIXES[power].upper()}B"
 
 
 def format_count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Formats a count with its noun, such as "1 row" or "1,200 rows"."""
+    suffix = "" if count == 1 else "s"
+    return f"{count:,} {noun}{suffix}"
 
 
 def format_names(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) <= MAX_NAMES_SHOWN else f"{names[0]} ... {names[-1]}"
+    """Joins the names with commas, or shows only the first and the last of a long list."""
+    if len(names) <= MAX_NAMES_SHOWN:
+        return ", ".join(names)
+    return f"{names[0]} ... {names[-1]}"

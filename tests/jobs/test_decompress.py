@@ -80,7 +80,7 @@ def test_day_that_the_user_unpacks_is_not_new_either(mill, base):
         ({"day_0.gz": (gzip.compress(TEXT) * 200)[:-8] + bytes(8)}, DataError, "corrupt gzip"),
         ({"day_0.gz": gzip.compress(TEXT), "day_0": TEXT[:-1]}, WorkspaceError, "differs from"),
         ({"day_0.gz": b"<html>"}, DataError, "is not compressed"),
-        ({"a.tar": tarred({"../../out": TEXT})}, DataError, "would land outside"),
+        ({"a.tar": tarred({"../../out": TEXT})}, DataError, "would be written outside"),
         ({"a.gz": gzip.compress(TEXT), "a.xz": lzma.compress(b"x")}, DataError, "^Both "),
     ],
 )

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import signal
+import zlib
 from types import SimpleNamespace
 
 import pyarrow.parquet as pq
@@ -181,7 +182,7 @@ def test_hub_failures_name_the_address_and_a_way_out(hub, download, monkeypatch)
     with pytest.raises(UsageError, match="The Hub has days 0-23"):
         download(24)
     hub.faults[f"/api/datasets/{REPOSITORY}/revision/main"] = [(200, {}, b"<html>")]
-    with pytest.raises(DataError, match="gave no list of files"):
+    with pytest.raises(DataError, match="did not return a list of files"):
         download()
     monkeypatch.setenv("HF_TOKEN", "hf_wrong")
     with pytest.raises(DataError, match=r"401 Unauthorized.\nIt may need a token"):
@@ -223,6 +224,17 @@ def test_synthetic_days_and_downloads_are_never_mixed(mirror, mill, download):
         download(source=mirror)
 
 
+def test_download_record_of_an_earlier_release_is_trusted(web, mirror, download, base):
+    write(base / "crit_orig/day_0.gz", GZIP)
+    stamp = {"size": len(GZIP), "checksum": zlib.crc32(GZIP), "times": None}
+    files = {"day_0.gz": {"stamp": stamp, "rows": len(ROWS)}}
+    record = {"format": 1, "source": mirror, "revision": None, "parts": 1, "files": files}
+    write(base / "crit_orig/.day_0.download.json", json.dumps(record).encode())
+    result = download(source=mirror)
+    assert (result.reused, result.rows) == (True, len(ROWS))
+    assert not web.gets("day_0.gz")
+
+
 @pytest.mark.parametrize("honours_range", [True, False])
 @pytest.mark.parametrize("tells_size", [True, False])
 def test_dropped_connection_is_resumed(web, mirror, download, base, honours_range, tells_size):
@@ -257,7 +269,7 @@ def test_stopped_download_goes_on_where_it_was(web, mirror, base, number):
     [
         ({"day_0.gz": GZIP[: len(GZIP) // 10]}, "is cut short.*\n.*at its source is damaged"),
         ({"day_0.gz": GZIP[:-8] + bytes(8)}, "is a corrupt gzip file"),
-        ({"day_0.gz": b"<html>Sign in</html>"}, "is no gzip file, but a web page"),
+        ({"day_0.gz": b"<html>Sign in</html>"}, "is not a gzip file. It looks like a web page"),
         ({"day_0.gz": gzip.compress(b"<html>")}, "is no row of a click log"),
         ({"day_0.gz.sha256": b"0" * 64}, "its SHA-256 is"),
         (
@@ -322,7 +334,7 @@ def test_refused_range_is_overcome_and_an_unread_checksum_is_told(web, mirror, d
 
 @pytest.mark.parametrize("source", ["http://[::1/day", "http://me:s3/cr3t@127.0.0.1/day"])
 def test_malformed_url_is_refused_without_its_password(download, base, source):
-    with pytest.raises(UsageError, match="is no valid URL") as error:
+    with pytest.raises(UsageError, match="is not a valid URL") as error:
         download(source=source)
     assert_nowhere("cr3t", base, str(error.value))
 

@@ -47,7 +47,7 @@ def test_one_name_twice_is_an_error_except_an_archive_beside_its_copy(tmp_path):
 def test_inputs_that_are_no_files_are_explained(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "empty").mkdir()
-    problems = {"pipe": "is a pipe", "empty": "holds no data files", "absent*": "does not exist"}
+    problems = {"pipe": "is a pipe", "empty": "contains no data files", "absent*": "does not exist"}
     for name, problem in problems.items():
         with pytest.raises(DataError, match=problem):
             found(tmp_path, name)

@@ -202,15 +202,15 @@ def test_header_in_the_first_part_alone_is_refused_if_the_order_is_unusual(tmp_p
         read(tmp_path / "logs")
 
 
-def test_side_files_are_passed_over_and_a_log_with_an_underscore_is_read(tmp_path):
+def test_side_files_are_skipped_and_a_log_with_an_underscore_is_read(tmp_path):
     side = "schema.pbtxt", "_file_list.txt", "_metadata.json", "_metadata", "a_$folder$", "a.crc"
     for name in *side, "_notes.txt":
         write(tmp_path / name, b"no rows")
     for name in "day_0", "_day_1", "_old/day_0", "parts/part-0", "parts/_part-1":
         write(tmp_path / name, as_text(ROWS))
-    said = []
-    assert sorted(Finder(say=said.append).find([str(tmp_path)])) == ["_day_1", "day_0", "parts"]
-    assert sorted(line.split()[0].removeprefix(f"{tmp_path}/") for line in said) == [
+    messages = []
+    assert sorted(Finder(log=messages.append).find([str(tmp_path)])) == ["_day_1", "day_0", "parts"]
+    assert sorted(line.split()[0].removeprefix(f"{tmp_path}/") for line in messages) == [
         "_notes.txt",
         "_old",
         "parts/_part-1",
@@ -288,7 +288,7 @@ def test_delta_table_gives_only_its_current_files(delta):
         (3, {"metaData": {"configuration": {"delta.columnMapping.mode": "id"}}}, "column mapping"),
         (3, {"protocol": {"readerFeatures": ["catalogManaged"]}}, "the feature catalogManaged"),
         (3, {"add": {"path": "s3://bucket/part-0"}}, "files outside its partition folders"),
-        (3, {"add": {"path": "day=3/part-0"}}, "lists day=3/part-0, which is not there"),
+        (3, {"add": {"path": "day=3/part-0"}}, "lists day=3/part-0, which is missing"),
         (3, {"add": 7}, r"3\.json is damaged"),
         (4, {}, "lacks version 3"),
     ],

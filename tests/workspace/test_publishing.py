@@ -18,7 +18,7 @@ class Crash(BaseException):
 
 def crashing_at(step, monkeypatch):
     """Counts the renames and removals of a publication, and fails the one numbered `step`."""
-    steps, carry_out = itertools.count(), store.carry_out
+    steps, apply_commit = itertools.count(), store.apply_commit
 
     def faulty(method):
         def call(*arguments, **options):
@@ -32,7 +32,7 @@ def crashing_at(step, monkeypatch):
         with monkeypatch.context() as patch:
             for name in "rename", "replace", "unlink":
                 patch.setattr(Path, name, faulty(getattr(Path, name)))
-            carry_out(*arguments)
+            apply_commit(*arguments)
 
     return publish
 
@@ -51,7 +51,7 @@ def test_readers_find_the_old_fit_the_new_fit_or_no_rows(mill, base, tmp_path, m
     for step in *range(9), *range(55, 70):
         place = shutil.copytree(original, tmp_path / f"crash-{step}")
         with monkeypatch.context() as patch:
-            patch.setattr(store, "carry_out", crashing_at(step, monkeypatch))
+            patch.setattr(store, "apply_commit", crashing_at(step, monkeypatch))
             try:
                 mill.prepare(base_dir=place, **change)
                 break

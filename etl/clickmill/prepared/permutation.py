@@ -1,4 +1,4 @@
-"""A seeded permutation that tells where any one number goes, without holding the others."""
+"""Provides a seeded random permutation that is computed on demand and never stored."""
 
 import math
 from dataclasses import dataclass
@@ -8,39 +8,46 @@ import numpy as np
 from clickmill.arrays import Array
 
 ROUNDS = 8
-BATCH = 1 << 15
-"""Few enough numbers to stay in the cache through all rounds."""
-_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-_HALF = np.uint64(32)
+BATCH_SIZE = 1 << 15
+"""This many indices stay in the CPU cache through all the rounds."""
+_MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+"""These are the multipliers of SplitMix64's mixing function."""
+_HALF_WORD_BITS = np.uint64(32)
 
 
 @dataclass(frozen=True)
 class Permutation:
-    """A Feistel network over a grid that is just large enough.
+    """A random permutation of `range(size)` in which any index can be looked up independently.
 
-    A number that lands outside `size` goes through it again, which keeps the whole one to one.
+    It is a Feistel network over the smallest square number that is at least `size`. A result that
+    is not below `size` goes through the network again (cycle walking), which keeps the mapping
+    one-to-one.
     """
 
     size: int
     seed: tuple[int, ...]
 
     def of(self, first: int, count: int) -> Array:
-        """Where the numbers from `first` go."""
-        keys = np.random.SeedSequence(self.seed).generate_state(ROUNDS, np.uint64)
-        numbers = np.arange(first, first + count, dtype=np.uint64)
-        for start in range(0, count, BATCH):
-            some = numbers[start : start + BATCH]
-            some[:] = self._mixed(some, keys)
-            while len(outside := np.flatnonzero(some >= self.size)):
-                some[outside] = self._mixed(some[outside], keys)
-        return numbers.view(np.int64)
+        """Returns the new position of each of the `count` indices that start at `first`."""
+        round_keys = np.random.SeedSequence(self.seed).generate_state(ROUNDS, np.uint64)
+        positions = np.arange(first, first + count, dtype=np.uint64)
+        for start in range(0, count, BATCH_SIZE):
+            batch = positions[start : start + BATCH_SIZE]
+            batch[:] = self._feistel(batch, round_keys)
+            while len(out_of_range := np.flatnonzero(batch >= self.size)):
+                batch[out_of_range] = self._feistel(batch[out_of_range], round_keys)
+        return positions.view(np.int64)
 
-    def _mixed(self, numbers: Array, keys: Array) -> Array:
+    def _feistel(self, indices: Array, round_keys: Array) -> Array:
         side = np.uint64(math.isqrt(self.size - 1) + 1)
-        left, right = np.divmod(numbers, side)
-        for key in keys:
-            noise = (right + key) * _MIXERS[0]
-            noise = (noise ^ (noise >> _HALF)) * _MIXERS[1]
-            total = left + (((noise >> _HALF) * side) >> _HALF)
-            left, right = right, np.minimum(total, total - side)  # Unsigned, so that is a modulo.
+        left, right = np.divmod(indices, side)
+        for key in round_keys:
+            mixed = (right + key) * _MULTIPLIERS[0]
+            mixed = (mixed ^ (mixed >> _HALF_WORD_BITS)) * _MULTIPLIERS[1]
+            # Multiplying and shifting scales the upper 32 bits to range(side) without a division.
+            total = left + (((mixed >> _HALF_WORD_BITS) * side) >> _HALF_WORD_BITS)
+            left = right
+            # This is total % side. If total is less than side, the unsigned difference wraps
+            # around to a huge number.
+            right = np.minimum(total, total - side)
         return np.asarray(left * side + right)

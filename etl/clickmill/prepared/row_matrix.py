@@ -1,8 +1,10 @@
-"""Prepared rows as a matrix of 32-bit words, which is all that moving them about needs.
+"""Holds prepared rows as a matrix of 32-bit words, so that any schema is shuffled the same way.
 
-A row has a word for each column. If some may be null, words with a bit for each column follow.
+A row has one word for each column. If any column is nullable, a null bitmap follows, with one bit
+for each column.
 """
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,15 +17,18 @@ from clickmill.storage.arrow import nulls_of, values_of
 
 WORD_BITS = 32
 BLOCK_ROWS = 2048
-"""Turning a matrix block by block keeps both sides in the cache."""
+"""Transposing this many rows at a time keeps the source and the target in the CPU cache."""
 
 
 def width_of(columns: Sequence[Column]) -> int:
-    has_nulls = any(column.is_optional for column in columns)
-    return len(columns) + has_nulls * -(-len(columns) // WORD_BITS)
+    """Returns the number of words in a row, including those of its null bitmap."""
+    if any(column.is_optional for column in columns):
+        return len(columns) + math.ceil(len(columns) / WORD_BITS)
+    return len(columns)
 
 
 def read_rows(path: Path, columns: Sequence[Column]) -> Array:
+    """Reads a prepared Parquet file into a column-major row matrix. A null's word is zero."""
     with open_parquet(path) as file:
         words = np.zeros((width_of(columns), file.metadata.num_rows), np.uint32)
         for index, column in enumerate(columns):
@@ -38,22 +43,26 @@ def read_rows(path: Path, columns: Sequence[Column]) -> Array:
 
 
 def laid_out(rows: Array, *, by_column: bool) -> Array:
-    if rows.strides[not by_column] == rows.itemsize:
+    """Returns the matrix in column-major or row-major order, and copies it only if necessary."""
+    contiguous_axis = 0 if by_column else 1
+    if rows.strides[contiguous_axis] == rows.itemsize:
         return rows
-    turned = np.empty(rows.shape, rows.dtype, "F" if by_column else "C")
+    reordered = np.empty(rows.shape, rows.dtype, "F" if by_column else "C")
     for first in range(0, len(rows), BLOCK_ROWS):
-        turned[first : first + BLOCK_ROWS] = rows[first : first + BLOCK_ROWS]
-    return turned
+        reordered[first : first + BLOCK_ROWS] = rows[first : first + BLOCK_ROWS]
+    return reordered
 
 
-def picked(rows: Array, which: Array) -> Array:
-    return np.asarray(rows.T.take(which, axis=1).T)
+def picked(rows: Array, indices: Array) -> Array:
+    """Returns the rows at these indices, as a column-major matrix."""
+    return np.asarray(rows.T.take(indices, axis=1).T)
 
 
 def column_of(rows: Array, columns: Sequence[Column], index: int) -> tuple[Array, Array | None]:
-    """Its values, and which are null if any may be."""
+    """Returns a column's values in their own dtype, and its null mask if it is nullable."""
     values = rows[:, index].view(columns[index].dtype)
     if not columns[index].is_optional:
         return values, None
     word, bit = divmod(index, WORD_BITS)
-    return values, (rows[:, len(columns) + word] & np.uint32(1 << bit)) != 0
+    nulls = (rows[:, len(columns) + word] & np.uint32(1 << bit)) != 0
+    return values, nulls

@@ -1,6 +1,9 @@
-"""Which rows train, which validate and which test."""
+"""Assigns each prepared row to the training, validation or test split.
 
-import itertools
+Rows are numbered from 0 through all days in order. A split is identified by its index in
+SPLIT_NAMES. The field names of the classes here go into cache keys, and must not change.
+"""
+
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,43 +14,60 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.prepared.permutation import Permutation
 
-NONE, BY_DAY, HALVES = "none", "day", "halves"
-TRAIN, VALID, TEST = NAMES = "train", "valid", "test"
-_DRAWING = 1
-"""Sets the permutation of a draw apart from that of a shuffle with the same seed."""
+# These are the values that --split takes besides a list of fractions.
+NONE = "none"
+BY_DAY = "day"
+HALVES = "halves"
+
+TRAIN = "train"
+VALID = "valid"
+TEST = "test"
+NAMES = TRAIN, VALID, TEST
+_TRAIN_INDEX, _VALID_INDEX, _TEST_INDEX = range(len(NAMES))
+
+_SPLIT_SEED_SALT = 1
+"""Makes the permutation of a random split differ from that of a shuffle with the same seed."""
 
 
 def parse_fractions(text: str) -> list[Fraction] | None:
-    """Of "0.8,0.1,0.1" or "8:1:1"."""
+    """Parses "0.8,0.1,0.1" or "8:1:1" into fractions that sum to 1, or returns None if invalid.
+
+    There must be two or three positive numbers, which are all whole or else sum to 1.
+    """
     items = [item.strip() for item in re.split("[,:]", text)]
     if not all(re.fullmatch(r"[0-9]{0,20}\.?[0-9]{1,20}", item) for item in items):
         return None
-    shares = list(map(Fraction, items))
-    are_parts = all(share.denominator == 1 for share in shares)
-    if not 1 < len(shares) <= len(NAMES) or not all(shares) or not (are_parts or sum(shares) == 1):
+    weights = list(map(Fraction, items))
+    if not 1 < len(weights) <= len(NAMES) or 0 in weights:
         return None
-    return [share / sum(shares) for share in shares]
+    total = sum(weights)
+    if total != 1 and any(weight.denominator != 1 for weight in weights):
+        return None
+    return [weight / total for weight in weights]
 
 
 @dataclass(frozen=True)
 class Spans:
-    """Each split is some stretches of the rows, as (split, first row, end)."""
+    """A split that assigns whole ranges of consecutive rows, such as days."""
 
     spans: tuple[tuple[int, int, int], ...]
+    """The ranges in row order, each as (split index, first row, end row)."""
 
     @property
     def sizes(self) -> list[int]:
-        return self.counts(0, self.spans[-1][2])
+        """Returns the total number of rows in each split."""
+        _, _, row_count = self.spans[-1]
+        return self.counts(0, row_count)
 
     def counts(self, first: int, rows: int) -> list[int]:
-        """Of these rows, how many each split has."""
-        counts = [0] * (1 + max(split for split, *_ in self.spans))
+        """Returns how many of the `rows` rows that start at `first` are in each split."""
+        counts = [0] * (1 + max(split for split, _, _ in self.spans))
         for split, start, end in self.spans:
             counts[split] += max(0, min(end, first + rows) - max(start, first))
         return counts
 
     def of(self, first: int, rows: int) -> Array:
-        """Each row's split."""
+        """Returns the split index of each of the `rows` rows that start at `first`."""
         splits, _, ends = np.array(self.spans).T
         lengths = np.diff(np.clip(ends, first, first + rows), prepend=first)
         return np.repeat(splits.astype(np.uint8), lengths)
@@ -55,50 +75,63 @@ class Spans:
 
 @dataclass(frozen=True)
 class Draw:
-    """Rows are drawn by their numbers alone, so the sizes are exact and parts do not show."""
+    """A seeded random split with exact sizes.
+
+    A row's split depends on its row number, and not on how the rows are divided into parts.
+    """
 
     sizes: list[int]
+    """The total number of rows in each split."""
     seed: int
 
     @classmethod
-    def by(cls, shares: Sequence[Fraction], rows: int, seed: int) -> "Draw":
-        others = [round(share * rows) for share in shares[1:]]
-        return cls([rows - sum(others), *others], seed)
+    def by(cls, fractions: Sequence[Fraction], rows: int, seed: int) -> "Draw":
+        """Returns a split with these fractions. Training takes the rows left after rounding."""
+        held_out_sizes = [round(fraction * rows) for fraction in fractions[1:]]
+        return cls([rows - sum(held_out_sizes), *held_out_sizes], seed)
 
     def counts(self, first: int, rows: int) -> list[int]:
+        """Returns how many of the `rows` rows that start at `first` are in each split."""
         return list(np.bincount(self.of(first, rows), minlength=len(self.sizes)).tolist())
 
     def of(self, first: int, rows: int) -> Array:
-        """Returns each row's split.
+        """Returns the split index of each of the `rows` rows that start at `first`.
 
-        Validation takes the last places, so that the same share of the same rows validates
-        whether or not there is a test split.
+        The permuted rows are cut into training, test and validation, in that order. Validation
+        comes last so that the same fraction selects the same rows with or without a test split.
         """
-        places = Permutation(sum(self.sizes), (self.seed, _DRAWING)).of(first, rows)
-        order = np.array([0, *range(len(self.sizes) - 1, 0, -1)], np.uint8)
+        positions = Permutation(sum(self.sizes), (self.seed, _SPLIT_SEED_SALT)).of(first, rows)
+        order = np.array([_TRAIN_INDEX, *reversed(range(1, len(self.sizes)))], np.uint8)
         ends = np.cumsum([self.sizes[split] for split in order])
-        return np.asarray(order[ends.searchsorted(places, "right")])
+        return np.asarray(order[ends.searchsorted(positions, "right")])
 
 
 @dataclass(frozen=True)
 class WithTestDays:
-    """A split of the first rows. The `test_rows` rows that follow them all join the test split."""
+    """A split that divides the first rows by `split`, and tests on the `test_rows` that follow."""
 
     split: Spans | Draw
     test_rows: int
 
     @property
     def sizes(self) -> list[int]:
-        train, valid, test = [*self.split.sizes, 0, 0][: len(NAMES)]
-        return [train, valid, test + self.test_rows]
+        """Returns the total number of rows in each of the three splits."""
+        sizes = [0] * len(NAMES)
+        for index, size in enumerate(self.split.sizes):
+            sizes[index] = size
+        sizes[_TEST_INDEX] += self.test_rows
+        return sizes
 
     def counts(self, first: int, rows: int) -> list[int]:
+        """Returns how many of the `rows` rows that start at `first` are in each split."""
         return list(np.bincount(self.of(first, rows), minlength=len(NAMES)).tolist())
 
     def of(self, first: int, rows: int) -> Array:
-        splits = np.full(rows, NAMES.index(TEST), np.uint8)
-        if (divided := min(rows, sum(self.split.sizes) - first)) > 0:
-            splits[:divided] = self.split.of(first, divided)
+        """Returns the split index of each of the `rows` rows that start at `first`."""
+        splits = np.full(rows, _TEST_INDEX, np.uint8)
+        rows_before_test_days = min(rows, sum(self.split.sizes) - first)
+        if rows_before_test_days > 0:
+            splits[:rows_before_test_days] = self.split.of(first, rows_before_test_days)
         return splits
 
 
@@ -106,16 +139,29 @@ Split = Spans | Draw | WithTestDays
 
 
 def by_day(days: Mapping[str, int], valid: Sequence[str]) -> Spans:
-    return Spans(tuple((int(name in valid), start, end) for name, start, end in _spans(days)))
+    """Validates on the days in `valid`, and trains on the others. `days` has each day's rows."""
+    spans = []
+    for name, start, end in _day_ranges(days):
+        split = _VALID_INDEX if name in valid else _TRAIN_INDEX
+        spans.append((split, start, end))
+    return Spans(tuple(spans))
 
 
 def by_halves(days: Mapping[str, int]) -> Spans:
-    """The first half of the last day validates, and takes an odd row."""
-    *_, (_, start, end) = _spans(days)
-    middle = start + -(-(end - start) // 2)
-    return Spans(((0, 0, start), (1, start, middle), (2, middle, end)))
+    """Validates on the first half of the last day, tests on its second, and trains on the rest.
+
+    If the last day has an odd number of rows, validation gets the extra one.
+    """
+    _, start, end = list(_day_ranges(days))[-1]
+    middle = start + (end - start + 1) // 2
+    return Spans(
+        ((_TRAIN_INDEX, 0, start), (_VALID_INDEX, start, middle), (_TEST_INDEX, middle, end))
+    )
 
 
-def _spans(days: Mapping[str, int]) -> Iterator[tuple[str, int, int]]:
-    ends = itertools.accumulate(days.values())
-    return ((name, end - rows, end) for (name, rows), end in zip(days.items(), ends, strict=True))
+def _day_ranges(days: Mapping[str, int]) -> Iterator[tuple[str, int, int]]:
+    """Yields each day's name, first row and end row."""
+    start = 0
+    for name, rows in days.items():
+        yield name, start, start + rows
+        start += rows

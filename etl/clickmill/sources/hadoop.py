@@ -1,8 +1,8 @@
-"""Reads the `.snappy` and `.lz4` text files that Spark and Hive write.
+"""Decompresses the `.snappy` and `.lz4` text files that Spark and Hive write.
 
-Hadoop frames both codecs in the same way, and without a signature. A block is its unpacked size,
-and then chunks until that size is reached. A chunk is its packed size, and then its bytes. Sizes
-take four bytes, the highest first.
+Hadoop uses the same framing for both codecs, and it has no signature. A block starts with its
+decompressed size, and chunks follow until that size is reached. A chunk is its compressed size and
+then its bytes. Each size is a 4-byte big-endian integer.
 """
 
 import io
@@ -12,83 +12,105 @@ from typing import Any
 
 import pyarrow as pa
 
-SNAPPY, LZ4 = CODECS = "Hadoop Snappy", "Hadoop LZ4"
+SNAPPY = "Hadoop Snappy"
+LZ4 = "Hadoop LZ4"
+CODECS = SNAPPY, LZ4
 SIZE_BYTES = 4
 MAX_BLOCK_BYTES = (1 << 24) - 1
-"""Hadoop's default is 256 KB."""
+"""A larger block is taken for damage. Hadoop's default block size is 256 KB."""
+FIRST_BLOCK_LIMIT_BYTES = 1 << 21
+"""A file is recognized as Hadoop's only if its first block is smaller than this."""
 TEXT_SAMPLE_BYTES = 256
 
+_CHUNK_OVERHEAD_BYTES = 32
+"""A chunk is assumed to take less than twice its decompressed size plus this."""
 _EMPTY_FILE = bytes(SIZE_BYTES)
-_TEXT_WITH_NUL = re.compile(rb"[\0\t\r\n -~]*")
+_ASCII_WITH_NUL = re.compile(rb"[\0\t\r\n -~]*")
 
 
-def codec_of(head: bytes) -> str | None:
-    """Returns the codec of a file that starts with these bytes, if it has Hadoop's framing."""
+def detect_codec(head: bytes) -> str | None:
+    """Returns the codec of a file that starts with these bytes, or None if it is not Hadoop's."""
     if head == _EMPTY_FILE:
         return SNAPPY
-    size, packed = int.from_bytes(head[:SIZE_BYTES]), int.from_bytes(head[SIZE_BYTES:8])
-    if len(head) <= 8 or not 0 < size < 1 << 21 or not 0 < packed < 2 * size + 32:
+    block_size = int.from_bytes(head[:SIZE_BYTES])
+    chunk_size = int.from_bytes(head[SIZE_BYTES : 2 * SIZE_BYTES])
+    chunk = head[2 * SIZE_BYTES :]
+    if not chunk or not 0 < block_size < FIRST_BLOCK_LIMIT_BYTES:
         return None
-    if _snappy_size(head[8:]) == size:
+    if not 0 < chunk_size < 2 * block_size + _CHUNK_OVERHEAD_BYTES:
+        return None
+    if _snappy_size(chunk) == block_size:
         return SNAPPY
-    # UTF-16, or rows that are separated by NUL, can start with bytes that pass for two sizes.
-    return None if _TEXT_WITH_NUL.fullmatch(head[:TEXT_SAMPLE_BYTES]) else LZ4
+    # UTF-16 text, or rows that are separated by NUL, can start with what looks like two sizes.
+    if _ASCII_WITH_NUL.fullmatch(head[:TEXT_SAMPLE_BYTES]):
+        return None
+    return LZ4
 
 
 class BlockReader(io.RawIOBase):
-    """A stream of the unpacked bytes. Damage raises an OSError, and a cut an EOFError."""
+    """A stream of decompressed bytes. Corruption raises an OSError, and truncation an EOFError."""
 
     def __init__(self, source: Any, codec: str) -> None:
-        self._chunks, self._unread = _chunks(source, codec), memoryview(b"")
+        self._chunks = _decompressed_chunks(source, codec)
+        self._unread = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._unread = self._unread or memoryview(next(self._chunks, b""))
+        if not self._unread:
+            self._unread = memoryview(next(self._chunks, b""))
         count = min(len(buffer), len(self._unread))
-        buffer[:count], self._unread = self._unread[:count], self._unread[count:]
+        buffer[:count] = self._unread[:count]
+        self._unread = self._unread[count:]
         return count
 
 
-def _chunks(source: Any, codec: str) -> Iterator[bytes]:
-    while first := source.read(1):
-        left = _checked(int.from_bytes(first + _read_exactly(source, SIZE_BYTES - 1)))
-        while left:
-            packed_size = _checked(int.from_bytes(_read_exactly(source, SIZE_BYTES)))
-            packed = _read_exactly(source, packed_size)
-            chunk = _unpack_snappy(packed, left) if codec == SNAPPY else _unpack_lz4(packed, left)
-            left -= len(chunk)
+def _decompressed_chunks(source: Any, codec: str) -> Iterator[bytes]:
+    decompress = _decompress_snappy if codec == SNAPPY else _decompress_lz4
+    while first_byte := source.read(1):  # The file may end only between two blocks.
+        remaining_bytes = _parse_size(first_byte + _read_exactly(source, SIZE_BYTES - 1))
+        while remaining_bytes:
+            compressed_size = _parse_size(_read_exactly(source, SIZE_BYTES))
+            chunk = decompress(_read_exactly(source, compressed_size), remaining_bytes)
+            remaining_bytes -= len(chunk)
             yield chunk
 
 
-def _unpack_snappy(packed: bytes, room: int) -> bytes:
-    if not 0 < (size := _snappy_size(packed)) <= room:
+def _decompress_snappy(compressed: bytes, max_size: int) -> bytes:
+    size = _snappy_size(compressed)
+    if not 0 < size <= max_size:
         raise OSError("a chunk does not fit its block")
-    return bytes(pa.decompress(packed, size, "snappy"))
+    return bytes(pa.decompress(compressed, size, "snappy"))
 
 
-def _unpack_lz4(packed: bytes, size: int) -> bytes:
-    """An LZ4 chunk does not tell its size, but writers of lines put one chunk in each block."""
+def _decompress_lz4(compressed: bytes, size: int) -> bytes:
+    """Decompresses a chunk that must fill the rest of its block.
+
+    An LZ4 chunk does not store its decompressed size, but writers of text lines put exactly one
+    chunk in each block.
+    """
+    # pyarrow would pad a shorter chunk with arbitrary bytes. A chunk of the right size is one that
+    # does not fit into one byte less.
     try:
-        pa.decompress(packed, size - 1, "lz4_raw")
+        pa.decompress(compressed, size - 1, "lz4_raw")
     except OSError:
-        return bytes(pa.decompress(packed, size, "lz4_raw"))
-    # pyarrow would fill up a shorter chunk with arbitrary bytes.
+        return bytes(pa.decompress(compressed, size, "lz4_raw"))
     raise OSError("a chunk does not fill its block")
 
 
-def _snappy_size(packed: bytes) -> int:
-    """Returns the unpacked size, with which a Snappy chunk starts, seven bits to a byte."""
+def _snappy_size(compressed: bytes) -> int:
+    """Returns the decompressed size that starts a Snappy chunk as a varint, or 0 if invalid."""
     size = 0
-    for place, byte in enumerate(packed[:SIZE_BYTES]):
-        size |= (byte & 0x7F) << (7 * place)
-        if byte < 0x80:
+    for index, byte in enumerate(compressed[:SIZE_BYTES]):
+        size |= (byte & 0x7F) << (7 * index)
+        if byte < 0x80:  # The top bit is clear in a varint's last byte.
             return size
     return 0
 
 
-def _checked(size: int) -> int:
+def _parse_size(data: bytes) -> int:
+    size = int.from_bytes(data)
     if size > MAX_BLOCK_BYTES:
         raise OSError("a block is too large")
     return size
@@ -97,7 +119,8 @@ def _checked(size: int) -> int:
 def _read_exactly(source: Any, size: int) -> bytes:
     content = b""
     while len(content) < size:
-        if not (more := source.read(size - len(content))):
+        chunk = source.read(size - len(content))
+        if not chunk:
             raise EOFError
-        content += more
+        content += chunk
     return content

@@ -1,1 +1,1 @@
-"""How clickmill writes files, and later knows them again."""
+"""Reads and writes files: atomic writes, checksums, clickmill's own file formats, and URLs."""

@@ -1,6 +1,7 @@
-"""One file that holds many arrays, to be mapped into memory.
+"""Stores many named arrays in one file that can be memory-mapped.
 
-The arrays come first, each at a multiple of 8 bytes. Then come a JSON index and its length.
+The arrays come first, each aligned to 8 bytes. A JSON index follows them, and the file ends with
+the length of that index as an 8-byte little-endian integer.
 """
 
 import os
@@ -26,34 +27,39 @@ LENGTH_BYTES = 8
 class _Index:
     format: int
     groups: dict[str, list[list[tuple[str, int, int]]]] = field(default_factory=dict)
-    """For each name, groups of arrays, each array as its dtype, byte offset and length."""
+    """Maps each name to its groups of arrays. An array is its (dtype, byte offset, length)."""
 
 
 def write_arrays(path: Path, groups: Iterable[tuple[str, Iterable[Array]]]) -> FileFingerprint:
-    """Write named groups of one-dimensional arrays. A name may come more than once."""
+    """Writes named groups of one-dimensional arrays. Several groups may have the same name."""
 
     def buffers() -> Iterator[Any]:
-        index, offset = _Index(FORMAT), 0
+        index = _Index(FORMAT)
+        offset = 0
         for name, arrays in groups:
-            places = []
+            entries = []
             for array in arrays:
-                places.append((array.dtype.str, offset, len(array)))
+                entries.append((array.dtype.str, offset, len(array)))
                 padding = -array.nbytes % ALIGNMENT
-                yield from (array.data, bytes(padding))
+                yield array.data
+                yield bytes(padding)
                 offset += array.nbytes + padding
-            index.groups.setdefault(name, []).append(places)
-        encoded = documents.encode(index)
-        yield encoded + len(encoded).to_bytes(LENGTH_BYTES, "little")
+            index.groups.setdefault(name, []).append(entries)
+        encoded_index = documents.encode(index)
+        yield encoded_index + len(encoded_index).to_bytes(LENGTH_BYTES, "little")
 
     return write_file(path, buffers())
 
 
 def map_arrays(path: Path, names: Iterable[str]) -> dict[str, list[list[Array]]]:
-    """The groups of arrays under each of the names."""
+    """Memory-maps the file, and returns the groups of arrays under each of the names.
+
+    The groups are in the order in which they were written. An unknown name has no groups.
+    """
     data = map_bytes(path)
-    length = int.from_bytes(data[-LENGTH_BYTES:].tobytes(), "little")
+    index_length = int.from_bytes(data[-LENGTH_BYTES:].tobytes(), "little")
     index = documents.decode(
-        data[-LENGTH_BYTES - length : -LENGTH_BYTES].tobytes(),
+        data[-LENGTH_BYTES - index_length : -LENGTH_BYTES].tobytes(),
         _Index,
         newest=FORMAT,
         path=path,
@@ -61,7 +67,7 @@ def map_arrays(path: Path, names: Iterable[str]) -> dict[str, list[list[Array]]]
     )
     return {
         name: [
-            [np.frombuffer(data, dtype, size, offset) for dtype, offset, size in group]
+            [np.frombuffer(data, dtype, length, offset) for dtype, offset, length in group]
             for group in index.groups.get(name, [])
         ]
         for name in names
@@ -69,15 +75,21 @@ def map_arrays(path: Path, names: Iterable[str]) -> dict[str, list[list[Array]]]
 
 
 def map_bytes(path: Path) -> Array:
-    # Unlike the mmap module, this keeps no descriptor open: a merge maps thousands of files.
+    """Memory-maps a whole file as a read-only array of bytes."""
+    # Unlike the mmap module, pyarrow keeps no file descriptor open. A merge maps thousands of
+    # files, and would run out of them.
     with pa.memory_map(str(path)) as file:
         return np.frombuffer(file.read_buffer(), np.uint8)
 
 
 def create_mapped(path: Path, size: int, dtype: DTypeLike) -> Array:
-    """A new, writable .npy file, which lives in the page cache rather than in this process."""
+    """Creates a .npy file of `size` elements, and returns it as a writable memory-mapped array.
+
+    The data lives in the page cache, and not in this process's own memory.
+    """
     array = np.lib.format.open_memmap(path, "w+", dtype, (size,))
-    # Claimed now, a full disk is an error. Claimed by a later store, it would be a SIGBUS.
+    # Allocating the blocks now makes a full disk an OSError. During a later write to the array,
+    # it would be a SIGBUS.
     if hasattr(os, "posix_fallocate"):
         with path.open("r+b") as file:
             os.posix_fallocate(file.fileno(), 0, path.stat().st_size)

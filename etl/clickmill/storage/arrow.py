@@ -1,4 +1,7 @@
-"""Between NumPy and Arrow, by buffers. pyarrow's converters take 0.3 s to import pandas."""
+"""Converts between NumPy and Arrow arrays through their buffers.
+
+pyarrow's own converters import pandas, which takes 0.3 s.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -8,16 +11,18 @@ from clickmill.arrays import Array
 from clickmill.backends import host
 
 HASH_BYTES = 8
+"""The number of hex digits in a 32-bit key."""
 
 
 def values_of(array: pa.Array, dtype: DTypeLike) -> Array:
-    """The fixed-width values, null slots included."""
+    """Returns a NumPy view of a fixed-width array. The value in a null's slot is arbitrary."""
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 
 def nulls_of(array: pa.Array) -> Array:
+    """Returns a boolean array that is true where the Arrow array is null."""
     if not array.null_count:
         return np.zeros(len(array), np.bool_)
     null_bits = ~np.frombuffer(array.buffers()[0], np.uint8)
@@ -26,25 +31,31 @@ def nulls_of(array: pa.Array) -> Array:
 
 
 def floats_of(array: pa.Array) -> Array:
-    """Any numbers as float32, with NaN for null."""
+    """Converts an array of any numeric type to float32, with NaN in place of null."""
     if not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
         array = array.cast(pa.float32(), safe=False)
     with np.errstate(over="ignore"):
         values = values_of(array, array.type.to_pandas_dtype()).astype(np.float32, copy=False)
-    return np.where(nulls_of(array), np.float32("nan"), values) if array.null_count else values
-
-
-def _validity(missing: Array | None) -> pa.Buffer | None:
-    return None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))
+    if array.null_count:
+        return np.where(nulls_of(array), np.float32("nan"), values)
+    return values
 
 
 def numbers_array(values: Array, missing: Array | None = None) -> pa.Array:
-    buffers = [_validity(missing), pa.py_buffer(np.ascontiguousarray(values))]
+    """Returns the numbers as an Arrow array, which is null where `missing` is true."""
+    buffers = [_validity_bitmap(missing), pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def hashes_array(keys: Array, missing: Array | None = None) -> pa.Array:
+    """Returns 32-bit keys as an Arrow array of hex strings, null where `missing` is true."""
     offsets = np.arange(len(keys) + 1, dtype=np.int32) * HASH_BYTES
     text = host().format_hashes(keys)
-    buffers = [_validity(missing), pa.py_buffer(offsets), pa.py_buffer(text)]
+    buffers = [_validity_bitmap(missing), pa.py_buffer(offsets), pa.py_buffer(text)]
     return pa.Array.from_buffers(pa.string(), len(keys), buffers)
+
+
+def _validity_bitmap(missing: Array | None) -> pa.Buffer | None:
+    if missing is None:
+        return None
+    return pa.py_buffer(np.packbits(~missing, bitorder="little"))

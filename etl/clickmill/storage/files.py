@@ -1,4 +1,4 @@
-"""Atomic writes, and stamps that tell whether a file is still what it was."""
+"""Writes files atomically, and fingerprints them to detect later changes."""
 
 import os
 import uuid
@@ -12,86 +12,104 @@ from typing import Any, Protocol, TypeVar
 from isal.isal_zlib import crc32, crc32_combine
 
 READ_BYTES = 1 << 20
+MAX_CHECKSUM_THREADS = 8
 UNREAD = -1
-"""The checksum of a file that is known by its size and times alone."""
+"""Takes the place of the checksum for a file that is identified by its size and times alone."""
 
 
 class Readable(Protocol):
-    """A path or a URL."""
+    """A file that can be read, which is a local path or a URL."""
 
-    def stat(self) -> Any: ...
+    def stat(self) -> Any:
+        """Returns the file's size and times, under the names that `os.stat` uses."""
 
-    def open(self, mode: Any, buffering: int) -> Any: ...
+    def open(self, mode: Any, buffering: int) -> Any:
+        """Opens the file, as `Path.open` does."""
 
 
 File = TypeVar("File", bound=Readable)
-Report = Callable[[int, float], None]
-"""Hears how many bytes are done, and what share of all that is."""
+ProgressCallback = Callable[[int, float], None]
+"""A function that is called with the number of bytes done so far, and their fraction of all."""
 
 
 @dataclass(frozen=True)
 class FileFingerprint:
+    """A record of a file's content, from which a later change can be detected.
+
+    The field names are part of every stored format that holds a fingerprint.
+    """
+
     size: int
+    """The size in bytes."""
     checksum: int
-    """CRC-32 of the content."""
+    """The CRC-32 of the content, or NO_CHECKSUM."""
     times: tuple[int, int] | None = None
-    """Modification and change time, in ns. While they stand, the content need not be read."""
+    """The mtime and ctime in nanoseconds. While they are unchanged, the file is not read again."""
 
     def same_content(self, other: "FileFingerprint") -> bool:
+        """Returns whether the sizes and checksums are equal, whatever the times are."""
         return (self.size, self.checksum) == (other.size, other.checksum)
 
 
 def joined(first: FileFingerprint, second: FileFingerprint) -> FileFingerprint:
-    """Of the one content followed by the other."""
+    """Returns the fingerprint of the first content followed by the second."""
     if not second.size:
         return first
-    return FileFingerprint(
-        first.size + second.size, crc32_combine(first.checksum, second.checksum, second.size)
-    )
+    checksum = crc32_combine(first.checksum, second.checksum, second.size)
+    return FileFingerprint(first.size + second.size, checksum)
 
 
 def times_of(status: Any) -> tuple[int, int]:
+    """Returns the mtime and ctime of a `stat` result, in nanoseconds."""
     return status.st_mtime_ns, status.st_ctime_ns
 
 
 def fingerprint_file(path: Readable) -> FileFingerprint:
+    """Reads the whole file, and returns its size and checksum without the times."""
     size = checksum = 0
     with path.open("rb", 0) as file:
         while chunk := file.read(READ_BYTES):
-            size, checksum = size + len(chunk), crc32(chunk, checksum)
+            size += len(chunk)
+            checksum = crc32(chunk, checksum)
     return FileFingerprint(size, checksum)
 
 
-def intact(file_fingerprints: Mapping[File, FileFingerprint]) -> dict[File, FileFingerprint]:
-    """The files that still have their stamped content, each with its present times."""
-    held, doubtful = {}, {}
-    for path, file_fingerprint in file_fingerprints.items():
+def intact(fingerprints: Mapping[File, FileFingerprint]) -> dict[File, FileFingerprint]:
+    """Returns the files that still match their fingerprints, each with its current times.
+
+    A file is read only if it has the recorded size but not the recorded times.
+    """
+    unchanged = {}
+    to_verify = {}
+    for path, fingerprint in fingerprints.items():
         try:
             status = path.stat()
         except (FileNotFoundError, NotADirectoryError):
             continue
-        if status.st_size != file_fingerprint.size:
+        if status.st_size != fingerprint.size:
             continue
-        if file_fingerprint.times == times_of(status):
-            held[path] = file_fingerprint
-        elif file_fingerprint.checksum != UNREAD:
-            doubtful[path] = replace(file_fingerprint, times=times_of(status))
-    readers = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        if fingerprint.times == times_of(status):
+            unchanged[path] = fingerprint
+        elif fingerprint.checksum != UNREAD:
+            to_verify[path] = replace(fingerprint, times=times_of(status))
+    pool = ThreadPoolExecutor(min(MAX_CHECKSUM_THREADS, os.cpu_count() or 1))
     try:
-        for path, found in zip(doubtful, readers.map(fingerprint_file, doubtful), strict=True):
-            if found.same_content(doubtful[path]):
-                held[path] = doubtful[path]
+        for path, actual in zip(to_verify, pool.map(fingerprint_file, to_verify), strict=True):
+            if actual.same_content(to_verify[path]):
+                unchanged[path] = to_verify[path]
     finally:
-        readers.shutdown(wait=False, cancel_futures=True)
-    return held
+        pool.shutdown(wait=False, cancel_futures=True)
+    return unchanged
 
 
 def copy_file(source: Path, path: Path) -> FileFingerprint:
+    """Copies `source` to `path` atomically, and returns the copy's fingerprint."""
     with source.open("rb", buffering=0) as file:
         return write_file(path, iter(lambda: file.read(READ_BYTES), b""))
 
 
 def flush_to_disk(path: Path) -> None:
+    """Calls fsync on a file, or on a folder to make the renames in it durable."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -100,10 +118,13 @@ def flush_to_disk(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
-    """A temporary name, beside `path` or in `drafts`, that becomes `path` if the block succeeds."""
-    # Unique, because Dask may run a task twice at once.
-    temporary = (drafts or path.parent) / f".{uuid.uuid4().hex}.tmp"
+def replacing(path: Path, staging_dir: Path | None = None) -> Iterator[Path]:
+    """Yields a temporary path to write to, and renames it to `path` if the block succeeds.
+
+    The temporary file is in `staging_dir`, or else beside `path`. Missing folders are created.
+    """
+    # The name is unique, because Dask may run a task twice at the same time.
+    temporary = (staging_dir or path.parent) / f".{uuid.uuid4().hex}.tmp"
     for folder in {path.parent, temporary.parent}:
         folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -118,33 +139,40 @@ def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
 
 
 def write_file(path: Path, buffers: Iterable[Any], *, durable: bool = False) -> FileFingerprint:
-    """Write all of the buffers to `path`, or nothing."""
-    size = checksum = 0
+    """Writes the buffers to `path` atomically, and returns the file's fingerprint.
+
+    With `durable`, the file and its name have reached the disk when this returns.
+    """
     with replacing(path) as temporary, temporary.open("wb") as file:
-        for buffer in buffers:
-            size, checksum = size + file.write(buffer), crc32(buffer, checksum)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
+        fingerprint = _write_buffers(file, buffers, durable=durable)
     if durable:
         flush_to_disk(path.parent)
-    return FileFingerprint(size, checksum)
+    return fingerprint
 
 
 def write_at(
     path: Path, offset: int, buffers: Iterable[Any], *, durable: bool = True
 ) -> FileFingerprint:
-    """Into a file that other processes write other parts of."""
-    size = checksum = 0
+    """Writes the buffers at a byte offset of an existing file, and returns their fingerprint.
+
+    Other processes may write other ranges of the file at the same time. `durable` is the default
+    because a process on another node cannot flush what this node has written.
+    """
     try:
         with path.open("r+b") as file:
             file.seek(offset)
-            for buffer in buffers:
-                size, checksum = size + file.write(buffer), crc32(buffer, checksum)
-            if durable:  # No other process can flush what this node has written.
-                file.flush()
-                os.fsync(file.fileno())
+            return _write_buffers(file, buffers, durable=durable)
     except OSError as error:
         error.filename = error.filename or str(path)
         raise
+
+
+def _write_buffers(file: Any, buffers: Iterable[Any], *, durable: bool) -> FileFingerprint:
+    size = checksum = 0
+    for buffer in buffers:
+        size += file.write(buffer)
+        checksum = crc32(buffer, checksum)
+    if durable:
+        file.flush()
+        os.fsync(file.fileno())
     return FileFingerprint(size, checksum)

@@ -1,1 +1,1 @@
-"""A workspace: its paths, what it remembers, and how results enter it."""
+"""Manages a workspace: its folders, its manifest, its lease, and how results are committed."""

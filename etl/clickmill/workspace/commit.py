@@ -1,4 +1,4 @@
-"""Moves finished results into view, so that readers find all of a result or none of it."""
+"""Moves staged outputs into place, so that readers see either all of a result or none of it."""
 
 import errno
 import shutil
@@ -9,58 +9,65 @@ from clickmill.storage.files import flush_to_disk
 from clickmill.workspace.manifest import Publication
 
 
-def carry_out(publication: Publication, root: Path, kept: Mapping[str, Path]) -> None:
-    """Hide each folder by renaming it, change it, and rename it back.
+def apply_commit(commit: Publication, root: Path, backups: Mapping[str, Path]) -> None:
+    """Deletes and moves the commit's files. Calling it again after a crash finishes the job.
 
-    The folder itself stays, and with it its permissions, its striping and any file of the user's.
-    A file that is named in `kept` is moved to that place instead of being deleted or replaced.
+    Each of the commit's hidden folders is renamed, changed, and renamed back. The folder itself
+    therefore survives, with its permissions, its Lustre striping and any files of the user's.
+
+    A file that is named in `backups` is moved to the path given there, instead of being deleted or
+    overwritten.
     """
-    hidden = {root / name: _hiding_place(root / name) for name in publication.hidden}
+    hidden_paths = {root / name: _hidden_path(root / name) for name in commit.hidden}
 
-    def for_now(name: str) -> Path:
+    def current_path(name: str) -> Path:
+        """Returns where the file is while its folder is hidden."""
         path = root / name
-        for folder, place in hidden.items():
+        for folder, hidden in hidden_paths.items():
             if path.is_relative_to(folder):
-                return place / path.relative_to(folder)
+                return hidden / path.relative_to(folder)
         return path
 
-    for folder, place in hidden.items():
-        if folder.exists() and not place.exists():
-            folder.rename(place)
-    _flush_folders({folder.parent for folder in hidden})
-    for name, place in kept.items():
-        if for_now(name).exists():
-            _move(for_now(name), place)
-    for name in publication.removals:
-        for_now(name).unlink(missing_ok=True)
-    for name, draft in publication.moves.items():
-        if (root / draft).exists():
-            _move(root / draft, for_now(name))
-    _flush_folders({for_now(name).parent for name in (*publication.moves, *publication.removals)})
-    for folder, place in reversed(hidden.items()):
-        if place.is_symlink() or (place.exists() and any(place.iterdir())):
-            place.rename(folder)
-        elif place.exists():
-            place.rmdir()
+    for folder, hidden in hidden_paths.items():
+        if folder.exists() and not hidden.exists():
+            folder.rename(hidden)
+    _flush_folders({folder.parent for folder in hidden_paths})
+
+    for name, backup in backups.items():
+        if current_path(name).exists():
+            _move(current_path(name), backup)
+    for name in commit.removals:
+        current_path(name).unlink(missing_ok=True)
+    for name, staged in commit.moves.items():
+        if (root / staged).exists():  # Otherwise, it was moved before a crash.
+            _move(root / staged, current_path(name))
+    _flush_folders({current_path(name).parent for name in (*commit.moves, *commit.removals)})
+
+    for folder, hidden in reversed(hidden_paths.items()):
+        if hidden.is_symlink() or (hidden.exists() and any(hidden.iterdir())):
+            hidden.rename(folder)
+        elif hidden.exists():
+            hidden.rmdir()
 
 
-def _hiding_place(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.updating")
+def _hidden_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.updating")
 
 
-def _move(draft: Path, target: Path) -> None:
+def _move(source: Path, target: Path) -> None:
+    """Moves a file so that it appears atomically, even on another filesystem."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        draft.replace(target)
+        source.replace(target)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        # The user has linked the folder to another filesystem.
-        arriving = _hiding_place(target)
-        shutil.copyfile(draft, arriving)
-        flush_to_disk(arriving)
-        arriving.replace(target)
-        draft.unlink()
+        # The user has linked the folder to another filesystem, so the file has to be copied.
+        temporary = _hidden_path(target)
+        shutil.copyfile(source, temporary)
+        flush_to_disk(temporary)
+        temporary.replace(target)
+        source.unlink()
 
 
 def _flush_folders(folders: set[Path]) -> None:

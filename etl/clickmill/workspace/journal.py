@@ -1,7 +1,7 @@
-"""A record of finished steps, so that a run that was stopped need not repeat them.
+"""Records finished tasks, so that an interrupted job can resume without repeating them.
 
-It is one JSON line for each step. A line is trusted only if the files that it names still have
-their checksums, so neither the ledger nor those files need to reach the disk before a crash.
+The journal has one line of JSON for each task. A line is trusted only if the files that it names
+still have their checksums. Neither the journal nor those files therefore need an fsync.
 """
 
 from collections.abc import Iterable, Mapping
@@ -20,14 +20,15 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class TaskResult:
-    """What a step returns: the files that it wrote, and a little plain data."""
+    """The outcome of a task, which is the files that it wrote and a little data."""
 
     files: Mapping[Path, FileFingerprint] = field(default_factory=dict)
     details: Any = None
+    """Anything that can be written as JSON. After a restart, it comes back as plain JSON types."""
 
 
 @dataclass(frozen=True)
-class _Line:
+class _JournalLine:
     format: int
     key: str
     files: dict[str, FileFingerprint]
@@ -35,63 +36,81 @@ class _Line:
 
 
 class Journal:
+    """An append-only log of a job's task results, each under a key that identifies its task."""
+
     def __init__(self, path: Path, layout: Layout) -> None:
-        self._path, self._layout = path, layout
-        self._task_results: dict[str, TaskResult] = {}
-        self._unchecked: dict[Path, FileFingerprint] = {}
-        self._whole: dict[Path, FileFingerprint] = {}
-        for text in path.read_bytes().splitlines() if path.exists() else []:
-            try:
-                line = msgspec.json.decode(text, type=_Line)
-            except (msgspec.DecodeError, UnicodeDecodeError):  # Torn by a crash.
-                continue
-            if line.format == FORMAT:
-                files = {
-                    layout.root / name: file_fingerprint
-                    for name, file_fingerprint in line.files.items()
-                }
-                self._task_results[line.key] = TaskResult(files, line.details)
-                self._unchecked.update(files)
+        self._path = path
+        self._layout = layout
+        self._results: dict[str, TaskResult] = {}
+        self._unverified: dict[Path, FileFingerprint] = {}
+        """The files of earlier runs that have not been compared with their fingerprints yet."""
+        self._verified: dict[Path, FileFingerprint] = {}
+        """The files that this run has written, or has found to match their fingerprints."""
+        if path.exists():
+            self._load()
 
     def whole(self, paths: Iterable[Path]) -> dict[Path, FileFingerprint]:
-        """Those of the files that a step wrote, and that are still as it left them."""
-        wanted = set(paths)
-        unchecked = {path: self._unchecked.pop(path) for path in wanted if path in self._unchecked}
-        self._whole.update(intact(unchecked))
-        return {path: self._whole[path] for path in wanted if path in self._whole and path.exists()}
+        """Returns those of the files that a task wrote and that are still intact.
+
+        Each file's content is verified at most once. Later calls only check that it exists.
+        """
+        requested = set(paths)
+        unverified = {
+            path: self._unverified.pop(path) for path in requested if path in self._unverified
+        }
+        self._verified.update(intact(unverified))
+        return {
+            path: self._verified[path]
+            for path in requested
+            if path in self._verified and path.exists()
+        }
 
     def recorded(self, key: str) -> TaskResult | None:
-        """The step's receipt, whether or not its files are still there."""
-        return self._task_results.get(key)
+        """Returns the task's result without checking its files, or None if it has not finished."""
+        return self._results.get(key)
 
     def forget(self, key: str) -> None:
-        """Lets the step run again, although its files may be whole."""
-        del self._task_results[key]
+        """Drops the task's result from memory, so that it runs again even with intact files."""
+        del self._results[key]
 
     def finished(self, keys: Iterable[str]) -> dict[str, TaskResult]:
-        task_results = {key: self._task_results[key] for key in keys if key in self._task_results}
-        whole = self.whole(
-            path for task_result in task_results.values() for path in task_result.files
-        )
-        return {
-            key: task_result
-            for key, task_result in task_results.items()
-            if all(
-                path in whole and file_fingerprint.same_content(self._whole[path])
-                for path, file_fingerprint in task_result.files.items()
+        """Returns the results of those of the tasks that have finished and have intact files."""
+        results = {key: self._results[key] for key in keys if key in self._results}
+        on_disk = self.whole(path for result in results.values() for path in result.files)
+
+        def has_its_files(result: TaskResult) -> bool:
+            # A later task may have overwritten a path with other content.
+            return all(
+                path in on_disk and fingerprint.same_content(on_disk[path])
+                for path, fingerprint in result.files.items()
             )
-        }
+
+        return {key: result for key, result in results.items() if has_its_files(result)}
 
     def record(self, key: str, task_result: TaskResult) -> None:
+        """Appends a task's result to the journal. It replaces any earlier result with this key."""
         files = {
-            self._layout.stored(path): file_fingerprint
-            for path, file_fingerprint in task_result.files.items()
+            self._layout.stored(path): fingerprint
+            for path, fingerprint in task_result.files.items()
         }
+        line = _JournalLine(FORMAT, key, files, task_result.details)
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._path.open("ab") as file:
-            # The newline comes first, to end any line that a crash left torn.
-            file.write(b"\n" + documents.encode(_Line(FORMAT, key, files, task_result.details)))
-        self._task_results[key] = task_result
-        self._whole.update(task_result.files)
+            # The newline comes first, to end any line that a crash left incomplete.
+            file.write(b"\n" + documents.encode(line))
+        self._results[key] = task_result
+        self._verified.update(task_result.files)
         for path in task_result.files:
-            self._unchecked.pop(path, None)
+            self._unverified.pop(path, None)
+
+    def _load(self) -> None:
+        root = self._layout.root
+        for text in self._path.read_bytes().splitlines():
+            try:
+                line = msgspec.json.decode(text, type=_JournalLine)
+            except (msgspec.DecodeError, UnicodeDecodeError):  # A crash left the line incomplete.
+                continue
+            if line.format == FORMAT:
+                files = {root / name: fingerprint for name, fingerprint in line.files.items()}
+                self._results[line.key] = TaskResult(files, line.details)
+                self._unverified.update(files)

@@ -1,4 +1,4 @@
-"""Keeps the files that a command replaces until it has succeeded, so that it can be rolled back."""
+"""Keeps backups of the files that a command replaces, so that a failed command can be undone."""
 
 import shutil
 from pathlib import Path
@@ -7,56 +7,73 @@ from clickmill.workspace.layout import PARQUET, Layout
 from clickmill.workspace.manifest import Publication, Result
 from clickmill.workspace.work_directory import beside_linked_parquet
 
-REPLACED = "replaced"
+BACKUP_FOLDER = "replaced"
 
 
 class Rollback:
-    """What it takes to put back the results that were there when a command started.
+    """An undo log that can restore the results that existed when a command started.
 
-    Files are renamed and never copied, so keeping them costs room on the disk but no time.
+    Backups are made by renaming, so they take disk space but no time.
     """
 
     def __init__(self, layout: Layout, results: dict[str, Result]) -> None:
-        self._layout, self.results = layout, dict(results)
-        self._hidden: dict[str, None] = {}
-        self._earlier: dict[str, Path | None] = {}
-        """Where the earlier file of each changed name is kept, or None if there was none."""
-        self.drafts: dict[str, Path] = {}
-        """Where each new file came from. Once it is back there, the next command reuses it."""
+        self._layout = layout
+        self.results = dict(results)
+        """The manifest's results from before the command."""
+        self._hidden_folders: dict[str, None] = {}
+        """The folders that any commit has hidden. The dict serves as an ordered set."""
+        self._backups: dict[str, Path | None] = {}
+        """Maps the name of each changed file to its backup, or to None if the file is new."""
+        self.staged_paths: dict[str, Path] = {}
+        """Where each new file was staged. A rollback puts it back for the next command to reuse."""
 
     @property
     def is_needed(self) -> bool:
-        """A workspace that had no results keeps those that were finished before the failure."""
-        return bool(self.results and self._earlier)
+        """Returns whether the command has changed files in a workspace that already had results.
 
-    def record(self, publication: Publication) -> dict[str, Path]:
-        """Notes a publication that is about to run, and returns where its old files are to go."""
-        root, places = self._layout.root, {}
-        self._hidden |= dict.fromkeys(publication.hidden)
-        self.drafts |= {name: root / draft for name, draft in publication.moves.items()}
-        parquet_folder, folder = _folders(self._layout)
-        for name in [*publication.removals, *publication.moves]:
-            if name in self._earlier:
+        A workspace that had none has nothing to restore, and keeps the results that were finished.
+        """
+        return bool(self.results and self._backups)
+
+    def record(self, commit: Publication) -> dict[str, Path]:
+        """Records a commit before it is applied, and returns the backup path for each old file.
+
+        A file that an earlier commit has already changed gets no second backup.
+        """
+        root = self._layout.root
+        self._hidden_folders |= dict.fromkeys(commit.hidden)
+        self.staged_paths |= {name: root / staged for name, staged in commit.moves.items()}
+        parquet_folder, other_folder = _backup_folders(self._layout)
+        new_backups = {}
+        for name in [*commit.removals, *commit.moves]:
+            if name in self._backups:
                 continue
-            self._earlier[name] = None
             if (root / name).exists():
-                parent = parquet_folder if name.startswith(f"{PARQUET}/") else folder
-                self._earlier[name] = places[name] = parent / name
-        return places
+                folder = parquet_folder if name.startswith(f"{PARQUET}/") else other_folder
+                new_backups[name] = folder / name
+            self._backups[name] = new_backups.get(name)
+        return new_backups
 
-    def publication(self) -> Publication:
-        """Returns the steps that undo all recorded publications."""
-        removals = [name for name, kept in self._earlier.items() if not kept]
-        moves = {name: self._layout.stored(kept) for name, kept in self._earlier.items() if kept}
-        return Publication(list(self._hidden), removals, moves)
+    def undo_commit(self) -> Publication:
+        """Returns a commit that undoes all the recorded commits."""
+        removals = []
+        moves = {}
+        for name, backup in self._backups.items():
+            if backup is None:
+                removals.append(name)
+            else:
+                moves[name] = self._layout.stored(backup)
+        return Publication(list(self._hidden_folders), removals, moves)
 
 
-def discard_replaced_files(layout: Layout) -> None:
-    for folder in _folders(layout):
+def delete_backups(layout: Layout) -> None:
+    """Deletes all backups of replaced files, after which no rollback is possible."""
+    for folder in _backup_folders(layout):
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _folders(layout: Layout) -> tuple[Path, Path]:
-    """Returns the folders for replaced Parquet and for all else, each on its files' own disk."""
-    folder = layout.state / REPLACED
-    return beside_linked_parquet(layout, REPLACED) or folder, folder
+def _backup_folders(layout: Layout) -> tuple[Path, Path]:
+    """Returns the backup folders for Parquet and for all other files, each on its files' disk."""
+    other_folder = layout.state / BACKUP_FOLDER
+    parquet_folder = beside_linked_parquet(layout, BACKUP_FOLDER) or other_folder
+    return parquet_folder, other_folder

@@ -1,4 +1,4 @@
-"""An open workspace: the one place where results are checked, published and cleaned up."""
+"""Defines `Workspace`, through which jobs check, commit and clean up their results."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,140 +11,172 @@ from typing import Any
 from clickmill.errors import WorkspaceError
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, flush_to_disk, intact, times_of
-from clickmill.workspace.commit import carry_out
+from clickmill.workspace.commit import apply_commit
 from clickmill.workspace.layout import Layout
 from clickmill.workspace.lease import Lease
 from clickmill.workspace.manifest import Publication, Result, load_manifest, save_manifest
-from clickmill.workspace.rollback import Rollback, discard_replaced_files
+from clickmill.workspace.rollback import Rollback, delete_backups
 
 FLUSH_THREADS = 4
 
 
 @dataclass
 class StagedOutput:
-    """A result that is not in view yet. Its files are named relative to the workspace."""
+    """A result that has been written but not yet committed, so readers cannot see it.
+
+    Its files are keyed by their final paths, relative to the workspace.
+    """
 
     key: str
+    """The cache key, which is a digest of everything that the result depends on."""
     details: dict[str, Any] = field(default_factory=dict)
+    """Data about the result, which is stored with it in the manifest."""
     kept: dict[str, FileFingerprint] = field(default_factory=dict)
-    """Files that are already in place."""
+    """The files that are already at their final paths, and stay there."""
     new: dict[str, tuple[Path, FileFingerprint]] = field(default_factory=dict)
+    """The files that the commit moves into place, each with its staged path and fingerprint."""
 
 
 class Workspace:
+    """An open workspace, whose manifest records every result and the files that it consists of.
+
+    Opening it for writing acquires its lease, and finishes any commit that a crash interrupted.
+    Files are named by their paths relative to `root`. Call `close` to release the lease.
+    """
+
     def __init__(self, layout: Layout, *, read_only: bool) -> None:
         if layout.root.exists() and not layout.root.is_dir():
             raise WorkspaceError(f"{layout.root} is a file.\nGive a folder as --base-dir.")
-        self.layout, self.root = layout, layout.root
+        self.layout = layout
+        self.root = layout.root
         self._lease = None if read_only else Lease(layout.state)
-        self._flusher = ThreadPoolExecutor(FLUSH_THREADS, "flush")
-        self._flushes: dict[Path, Future[None]] = {}
+        self._flush_pool = ThreadPoolExecutor(FLUSH_THREADS, "flush")
+        self._pending_flushes: dict[Path, Future[None]] = {}
         self._rollback: Rollback | None = None
         try:
             self.manifest = load_manifest(self.layout.manifest)
-            self._saved = documents.encode(self.manifest)
+            self._saved_manifest = documents.encode(self.manifest)
             if not read_only:
-                self._complete_publication(kept={})
-                discard_replaced_files(layout)  # A command that was killed may have left some.
+                self._apply_pending_commit(backups={})
+                delete_backups(layout)  # A command that was killed may have left some.
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        self._flusher.shutdown(wait=False, cancel_futures=True)
+        """Cancels the background flushes and releases the lease. It does not save the manifest."""
+        self._flush_pool.shutdown(wait=False, cancel_futures=True)
         if self._lease:
             self._lease.release()
 
     def check_lease(self) -> None:
+        """Raises a WorkspaceError if another run has taken over the workspace."""
         if self._lease:
             self._lease.check()
 
     def save(self) -> None:
+        """Writes the manifest if it has changed, unless the workspace is read-only."""
         encoded = documents.encode(self.manifest)
-        if self._lease and encoded != self._saved:
+        if self._lease and encoded != self._saved_manifest:
             self.check_lease()
             save_manifest(self.manifest, self.layout.manifest)
-            self._saved = encoded
+            self._saved_manifest = encoded
 
     def intact(self, files: dict[str, FileFingerprint]) -> dict[str, FileFingerprint]:
-        """The files that are unchanged. Their stamps are renewed, to spare the next check."""
-        held = intact(
-            {self.root / name: file_fingerprint for name, file_fingerprint in files.items()}
-        )
-        renewed = {name: held[self.root / name] for name in files if self.root / name in held}
-        files.update(renewed)
-        return renewed
+        """Returns the files that still match their fingerprints.
+
+        It also updates their times in `files`, so that the next check need not read them again.
+        """
+        by_path = intact({self.root / name: fingerprint for name, fingerprint in files.items()})
+        by_name = {name: by_path[self.root / name] for name in files if self.root / name in by_path}
+        files.update(by_name)
+        return by_name
 
     def current(self, name: str, key: str) -> Result | None:
-        """The result, if it is whole and was made from what `key` stands for."""
+        """Returns the result if it has this cache key and all its files are intact, else None."""
         result = self.manifest.results.get(name)
-        if result and result.key == key and len(self.intact(result.files)) == len(result.files):
-            return result
-        return None
+        if result is None or result.key != key:
+            return None
+        if len(self.intact(result.files)) != len(result.files):
+            return None
+        return result
 
     def is_whole(self, name: str) -> bool:
-        """Returns whether the result is there and unchanged, whatever it was made from."""
+        """Returns whether the result exists and all its files are intact, whatever its key."""
         result = self.manifest.results.get(name)
-        return bool(result and self.current(name, result.key))
+        return result is not None and self.current(name, result.key) is not None
 
     def own_files(self) -> set[str]:
+        """Returns the names of all files that belong to a committed result."""
         return {name for result in self.manifest.results.values() for name in result.files}
 
     def check_folders(self, names: Iterable[str]) -> None:
-        """Refuse now what would later stop a publication half way."""
+        """Raises a WorkspaceError if a commit to one of these folders would fail halfway.
+
+        For a folder inside the workspace, its parents up to the workspace are checked too.
+        """
         for name in names:
-            inside = 0 if os.path.isabs(name) else name.count("/")
-            for path in self.root / name, *(self.root / name).parents[:inside]:
-                if problem := _folder_problem(path, is_swapped=path == self.root / name):
+            folder = self.root / name
+            parent_count = 0 if os.path.isabs(name) else name.count("/")
+            for path in folder, *folder.parents[:parent_count]:
+                if problem := _folder_problem(path, will_be_renamed=path == folder):
                     raise WorkspaceError(
-                        f"Results go to {path}, which {problem}.\nMove it away, or use another "
-                        "--base-dir. To keep results on another disk, make it a link to a folder."
+                        f"Cannot write results to {path}, which {problem}.\n"
+                        "Move it away, or use another --base-dir. To keep results on another "
+                        "disk, make it a symbolic link to a folder there."
                     )
 
     def start_flushing(self, paths: Iterable[Path]) -> None:
-        """Send files to the disk while the work goes on."""
+        """Starts to fsync the files in the background, so that a later commit is quicker."""
         for path in paths:
-            self._flushes[path] = self._flusher.submit(flush_to_disk, path)
+            self._pending_flushes[path] = self._flush_pool.submit(flush_to_disk, path)
 
     def publish(
-        self, drafts: Mapping[str, StagedOutput | None], hidden: Sequence[str] = ()
+        self, outputs: Mapping[str, StagedOutput | None], hidden_folders: Sequence[str] = ()
     ) -> None:
-        """Replace these results together. None withdraws one."""
-        results = self.manifest.results
-        new = {name: file for d in drafts.values() if d for name, file in d.new.items()}
-        self.check_folders(hidden)
-        self._refuse_to_overwrite(
-            {name: file_fingerprint for name, (_, file_fingerprint) in new.items()}
-        )
-        self._finish_flushing(path for path, _ in new.values())
-        before = self.own_files()
-        for name, draft in drafts.items():
-            results.pop(name, None)
-            if draft:
-                files = draft.kept | {
-                    file: file_fingerprint for file, (_, file_fingerprint) in draft.new.items()
-                }
-                results[name] = Result(draft.key, dict(sorted(files.items())), draft.details)
-        removals = sorted(before - self.own_files())
-        moves = {name: self.layout.stored(path) for name, (path, _) in new.items()}
-        changes = (*removals, *moves)
-        hidden = [folder for folder in hidden if any(n.startswith(f"{folder}/") for n in changes)]
-        self.manifest.publication = Publication(hidden, removals, moves)
+        """Replaces the named results with the staged outputs, all together. None invalidates one.
+
+        Those of the `hidden_folders` that change are hidden meanwhile, so that a reader never sees
+        a mix of old and new files. The planned changes are saved in the manifest before the first
+        file moves, so that the next run can finish them after a crash.
+        """
+        new_files: dict[str, tuple[Path, FileFingerprint]] = {}
+        for output in outputs.values():
+            if output is not None:
+                new_files |= output.new
+        self.check_folders(hidden_folders)
+        self._refuse_to_overwrite(_fingerprints(new_files))
+        self._finish_flushing(path for path, _ in new_files.values())
+
+        files_before = self.own_files()
+        self._replace_results(outputs)
+        removals = sorted(files_before - self.own_files())
+        moves = {name: self.layout.stored(path) for name, (path, _) in new_files.items()}
+        changed_files = [*removals, *moves]
+        changed_folders = [
+            folder
+            for folder in hidden_folders
+            if any(name.startswith(f"{folder}/") for name in changed_files)
+        ]
+        commit = Publication(changed_folders, removals, moves)
+        self.manifest.publication = commit
         self.save()
-        kept = self._rollback.record(self.manifest.publication) if self._rollback else {}
-        carry_out(self.manifest.publication, self.root, kept)
-        for result in results.values():
-            self._vouch_for(result.files, result.files.keys() & new.keys())
+
+        backups = self._rollback.record(commit) if self._rollback else {}
+        apply_commit(commit, self.root, backups)
+        for result in self.manifest.results.values():
+            self._record_times(result.files, result.files.keys() & new_files.keys())
         self.manifest.publication = None
         self.save()
 
     @contextmanager
     def transaction(self) -> Iterator[Rollback]:
-        """If the block fails, the results that it has replaced or withdrawn are put back.
+        """Restores the results that the block has replaced or invalidated, if the block fails.
 
-        A block that is stopped by a signal keeps what it has published, as it is meant to go on.
+        A block that is stopped by a signal keeps its commits, because it is meant to be resumed.
         """
-        self._rollback = rollback = Rollback(self.layout, self.manifest.results)
+        rollback = Rollback(self.layout, self.manifest.results)
+        self._rollback = rollback
         try:
             yield rollback
         except Exception:
@@ -154,60 +186,84 @@ class Workspace:
             raise
         finally:
             self._rollback = None
-            if not self.manifest.publication:
-                discard_replaced_files(self.layout)
+            if not self.manifest.publication:  # An unfinished rollback still needs the backups.
+                delete_backups(self.layout)
         self.remove_unused_counts()
 
     def settle(self, files: dict[str, FileFingerprint]) -> None:
-        """Bring files that this run wrote in place to the disk, and trust them from then on."""
-        fresh = [name for name in files if self.root / name in self._flushes]
-        self._finish_flushing(self.root / name for name in fresh)
-        self._vouch_for(files, fresh)
+        """Finishes flushing files that were written in place, and records their times in `files`.
+
+        It affects only the files that were passed to `start_flushing`. With their times recorded,
+        later checks trust them without reading them.
+        """
+        written = [name for name in files if self.root / name in self._pending_flushes]
+        self._finish_flushing(self.root / name for name in written)
+        self._record_times(files, written)
 
     def remove_unused_counts(self) -> None:
-        if self._rollback:  # The earlier results may yet come back, and need their counts.
+        """Deletes the counts files that no day refers to, and leftover temporary files."""
+        if self._rollback:  # The earlier results may still be restored, and need their counts.
             return
         in_use = {self.root / name for day in self.manifest.counted for name in day.files}
-        for path in {*self.layout.counts.glob("*"), *self.layout.state.glob(".*.tmp")} - in_use:
+        candidates = {*self.layout.counts.glob("*"), *self.layout.state.glob(".*.tmp")}
+        for path in candidates - in_use:
             path.unlink(missing_ok=True)
 
-    def _complete_publication(self, kept: Mapping[str, Path]) -> None:
+    def _replace_results(self, outputs: Mapping[str, StagedOutput | None]) -> None:
+        """Updates the results in the manifest, without touching any file."""
+        results = self.manifest.results
+        for name, output in outputs.items():
+            results.pop(name, None)
+            if output is not None:
+                files = output.kept | _fingerprints(output.new)
+                results[name] = Result(output.key, dict(sorted(files.items())), output.details)
+
+    def _apply_pending_commit(self, backups: Mapping[str, Path]) -> None:
         if self.manifest.publication:
-            carry_out(self.manifest.publication, self.root, kept)
+            apply_commit(self.manifest.publication, self.root, backups)
             self.manifest.publication = None
             self.save()
 
     def _roll_back(self, rollback: Rollback) -> None:
         self.check_lease()
-        self.manifest.results, self.manifest.publication = rollback.results, rollback.publication()
+        self.manifest.results = rollback.results
+        self.manifest.publication = rollback.undo_commit()
         self.save()
-        self._complete_publication(rollback.drafts)
+        self._apply_pending_commit(backups=rollback.staged_paths)
 
-    def _refuse_to_overwrite(self, new: dict[str, FileFingerprint]) -> None:
-        own = self.own_files()
-        taken = {n: new[n] for n in new.keys() - own if (self.root / n).exists()}
-        if others := sorted(taken.keys() - self.intact(taken).keys()):
+    def _refuse_to_overwrite(self, new_files: dict[str, FileFingerprint]) -> None:
+        """Raises if a new file would replace a user's file that has different content."""
+        unowned = new_files.keys() - self.own_files()
+        existing = {name: new_files[name] for name in unowned if (self.root / name).exists()}
+        if conflicts := existing.keys() - self.intact(existing).keys():
             raise WorkspaceError(
-                f"{self.root / others[0]} is in the way, and this workspace did not write it.\n"
-                "Move it away and run the command again, or use another --base-dir."
+                f"Will not overwrite {self.root / min(conflicts)}: this workspace did not write "
+                "it.\nMove it away and run the command again, or use another --base-dir."
             )
 
     def _finish_flushing(self, paths: Iterable[Path]) -> None:
-        wanted = list(paths)
-        self.start_flushing(path for path in wanted if path not in self._flushes)
-        for path in wanted:
-            self._flushes.pop(path).result()
+        all_paths = list(paths)
+        self.start_flushing(path for path in all_paths if path not in self._pending_flushes)
+        for path in all_paths:
+            self._pending_flushes.pop(path).result()
 
-    def _vouch_for(self, files: dict[str, FileFingerprint], names: Iterable[str]) -> None:
+    def _record_times(self, files: dict[str, FileFingerprint], names: Iterable[str]) -> None:
         for name in names:
             files[name] = replace(files[name], times=times_of((self.root / name).stat()))
 
 
-def _folder_problem(path: Path, *, is_swapped: bool) -> str | None:
+def _fingerprints(staged: Mapping[str, tuple[Path, FileFingerprint]]) -> dict[str, FileFingerprint]:
+    return {name: fingerprint for name, (_, fingerprint) in staged.items()}
+
+
+def _folder_problem(path: Path, *, will_be_renamed: bool) -> str | None:
+    """Returns why results cannot be committed to the folder, or None if they can."""
     if not os.path.lexists(path):
         return None
     if not path.is_dir():
-        return "is no folder"
+        return "is not a folder"
     if not os.access(path, os.W_OK | os.X_OK):
         return "is read-only"
-    return "is a mount point" if is_swapped and os.path.ismount(path) else None
+    if will_be_renamed and os.path.ismount(path):
+        return "is a mount point"
+    return None

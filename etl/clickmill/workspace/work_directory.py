@@ -1,4 +1,4 @@
-"""A job's unfinished work. Each job has its own, so finishing one never costs another's."""
+"""Defines the work directory, where a job keeps its files until it commits its result."""
 
 import contextlib
 import os
@@ -11,42 +11,71 @@ from clickmill.storage.files import FileFingerprint, write_file
 from clickmill.workspace.journal import Journal
 from clickmill.workspace.layout import PARQUET, Layout
 
+# An interrupted job of an earlier release is resumed from these names, so they must not change.
+STAGING_FOLDER = "drafts"
+JOURNAL_FILE = "ledger.jsonl"
+
 
 class WorkDirectory:
+    """The folders and the task journal that hold one job's unfinished work.
+
+    Each job has its own, so a job that finishes never deletes the progress of another.
+    """
+
     def __init__(self, job: str, layout: Layout, scratch_dir: str | None) -> None:
+        self._layout = layout
         self.scratch = layout.scratch(scratch_dir) / job
-        self.drafts = layout.state / "drafts" / job
-        """Finished files that wait for the rest of their result, on the result's filesystem."""
-        linked = beside_linked_parquet(layout, "drafts") if job == "prepare" else None
-        self.parquet_drafts = linked or self.drafts
-        self.journal = Journal(self.drafts / "ledger.jsonl", layout)
+        """The folder for intermediate files, which may be on another disk."""
+        self.drafts = layout.state / STAGING_FOLDER / job
+        """The folder for staged outputs. It is inside the workspace, so a commit is a rename."""
+        self.parquet_drafts = self.drafts
+        """The folder for staged files that will be committed to crit_parquet/."""
+        self.journal = Journal(self.drafts / JOURNAL_FILE, layout)
+
+    def follow_parquet_link(self) -> None:
+        """Stages Parquet files on the disk that crit_parquet/ links to, if it is a symbolic link.
+
+        Committing them is then a rename instead of a copy. There is only one such folder for each
+        workspace, so only the job that writes crit_parquet/ may call this.
+        """
+        self.parquet_drafts = beside_linked_parquet(self._layout, STAGING_FOLDER) or self.drafts
 
     def draft_document(self, name: str, document: Any) -> dict[str, tuple[Path, FileFingerprint]]:
+        """Stages a JSON document, and returns its entry for `StagedOutput.new_files`."""
         path = self.drafts / name
-        return {name: (path, write_file(path, [documents.encode_readably(document)]))}
+        fingerprint = write_file(path, [documents.encode_readably(document)])
+        return {name: (path, fingerprint)}
 
     def clear(self) -> None:
+        """Deletes all of the job's unfinished work."""
         self.clear_scratch()
         self.clear_drafts()
 
     def clear_scratch(self) -> None:
-        _remove(self.scratch)
+        """Deletes the intermediate files."""
+        _remove_job_folder(self.scratch)
 
     def clear_drafts(self) -> None:
+        """Deletes the staged outputs and the journal's file."""
         shutil.rmtree(self.parquet_drafts, ignore_errors=True)
-        _remove(self.drafts)
+        _remove_job_folder(self.drafts)
 
 
-def beside_linked_parquet(layout: Layout, purpose: str) -> Path | None:
-    """Returns a hidden folder on the disk that the user has linked the Parquet to, if any."""
-    folder = layout.root / PARQUET
-    target = folder.resolve()
-    if folder.is_symlink() and not target.is_mount() and os.access(target.parent, os.W_OK):
-        return target.with_name(f".{target.name}.{purpose}")
+def beside_linked_parquet(layout: Layout, suffix: str) -> Path | None:
+    """Returns the path of a hidden folder beside the folder that crit_parquet/ links to.
+
+    It returns None if crit_parquet/ is not a link, or if nothing can be created beside its target
+    on the same filesystem.
+    """
+    link = layout.root / PARQUET
+    target = link.resolve()
+    if link.is_symlink() and not target.is_mount() and os.access(target.parent, os.W_OK):
+        return target.with_name(f".{target.name}.{suffix}")
     return None
 
 
-def _remove(folder: Path) -> None:
+def _remove_job_folder(folder: Path) -> None:
+    """Deletes the folder, and also its parent unless another job's work is still there."""
     shutil.rmtree(folder, ignore_errors=True)
-    with contextlib.suppress(OSError):  # Another job's work is still in it.
+    with contextlib.suppress(OSError):
         folder.parent.rmdir()

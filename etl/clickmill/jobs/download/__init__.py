@@ -1,0 +1,1 @@
+"""Implements `clickmill download`, which fetches raw days from the Hugging Face Hub or a mirror."""

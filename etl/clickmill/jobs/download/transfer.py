@@ -1,4 +1,4 @@
-"""Fetches one file: resumes it, checks it, and only then gives it its name."""
+"""Downloads one file. It resumes a partial download, verifies it, and then moves it into place."""
 
 import hashlib
 import os
@@ -8,108 +8,153 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clickmill.errors import DataError, WorkspaceError
-from clickmill.sources.download_records import Landed
+from clickmill.sources.download_records import DownloadedFile
 from clickmill.storage.documents import digest
-from clickmill.storage.files import READ_BYTES, Report, fingerprint_file, flush_to_disk, times_of
+from clickmill.storage.files import (
+    READ_BYTES,
+    ProgressCallback,
+    fingerprint_file,
+    flush_to_disk,
+    times_of,
+)
 from clickmill.storage.remote.urls import Location
 
-TRANSFERS = 2
-"""A file that arrives wrong this often is wrong at its source."""
+MAX_DOWNLOADS = 2
+"""A file that fails verification after this many downloads is damaged at its source."""
 
 
-class Checked(NamedTuple):
+class CheckResult(NamedTuple):
+    """The outcome for a file that has passed verification."""
+
     rows: int
     warning: str = ""
+    """A message for the user if part of the verification could not be done."""
 
 
 @dataclass(frozen=True)
 class Wanted(ABC):
+    """A file to download. Each source has a subclass that knows how to verify its files."""
+
     url: Location
     name: str
-    """Relative to the folder of raw days."""
+    """The destination, relative to the folder of raw days."""
     size: int
-    """Negative if the source does not tell."""
+    """The size in bytes, which is negative if the source does not report it."""
     version: object
+    """A value that changes when the file changes at its source, such as a checksum."""
 
     @abstractmethod
-    def check(self, path: Path, report: Report) -> Checked:
-        """A DataError says what is wrong with this copy of the file."""
+    def check(self, path: Path, report: ProgressCallback) -> CheckResult:
+        """Verifies a local copy and counts its rows, or raises a DataError with what is wrong."""
 
     @abstractmethod
-    def expected_rows(self) -> int: ...
+    def expected_rows(self) -> int:
+        """Returns an estimate of the number of rows, from the size alone."""
 
-    def draft(self, drafts: Path) -> Path:
-        """Another version of the file gets another name, so the two are never joined."""
-        return drafts / f"{digest(self.name, self.size, self.version)}.partial"
+    def draft(self, staging_dir: Path) -> Path:
+        """Returns the path that the file is downloaded to before it is moved into place.
 
-    def check_digest(self, path: Path, algorithm: str, expected: str) -> None:
+        Each version of the file has its own path, so a resumed download never mixes two versions.
+        """
+        return staging_dir / f"{digest(self.name, self.size, self.version)}.partial"
+
+    def verify_checksum(self, path: Path, algorithm: str, expected: str) -> None:
+        """Raises a DataError unless the local copy has this hex digest, by a hashlib algorithm."""
         with path.open("rb") as file:
-            found = hashlib.file_digest(file, algorithm).hexdigest()
-        if found != expected.lower():
+            actual = hashlib.file_digest(file, algorithm).hexdigest()
+        if actual != expected.lower():
+            algorithm_name = algorithm.upper().replace("SHA", "SHA-")
             raise DataError(
                 f"{self.url} does not have the checksum that its source gives: its "
-                f"{algorithm.upper().replace('SHA', 'SHA-')} is {found}, not {expected}.\n"
+                f"{algorithm_name} is {actual}, not {expected}.\n"
                 "Try again later, or use another source."
             )
 
 
 class Fetched(NamedTuple):
-    landed: Landed
+    """The outcome of `fetch`."""
+
+    landed: DownloadedFile
     warning: str
+    """A message for the user, which is usually empty."""
     is_draft: bool = False
-    """Whether the file still waits among the drafts for `put_in_place`."""
+    """Whether the file is still in the staging folder, waiting for `move_into_place`."""
 
 
 def fetch(
-    wanted: Wanted, folder: Path, drafts: Path, report: Report, *, is_ours: bool, as_draft: bool
+    file: Wanted,
+    folder: Path,
+    staging_dir: Path,
+    report: ProgressCallback,
+    *,
+    is_ours: bool,
+    as_draft: bool,
 ) -> Fetched:
-    """With `is_ours`, a file in its place may be replaced. With `as_draft`, that is left undone."""
-    target, draft = folder / wanted.name, wanted.draft(drafts)
+    """Downloads a file into the folder of raw days, unless a valid copy is already there.
+
+    An invalid copy is replaced only with `may_replace`, which says that clickmill downloaded it.
+    With `keep_staged`, a new download stays in `staging_dir` for the caller to move into place.
+    """
+    target = folder / file.name
     if target.exists():
         try:
-            return _fetched(target, wanted.check(target, report))
+            return _fetch_result(target, file.check(target, report))
         except DataError as error:
             if not is_ours:
-                problem = str(error).partition("\n")[0].replace(str(wanted.url), str(target))
+                problem = str(error).partition("\n")[0].replace(str(file.url), str(target))
                 raise WorkspaceError(
-                    f"{problem}\nIt stays, because clickmill did not write it. Move it away, and "
-                    "run the command again."
+                    f"{problem}\nWill not overwrite it, because clickmill did not write it. Move "
+                    "it away, and run the command again."
                 ) from None
-    for transfers_left in reversed(range(TRANSFERS)):
-        _transfer(wanted, draft, report)
-        try:
-            checked = wanted.check(draft, report)
-            break
-        except DataError as error:
-            draft.unlink()
-            if not transfers_left:
-                message = str(error).replace(str(draft), str(wanted.url))
-                raise DataError(f"{message} Nothing of it was kept.") from None
-    flush_to_disk(draft)
-    fetched = _fetched(draft, checked)
+    staged_path = file.draft(staging_dir)
+    check_result = _download_and_verify(file, staged_path, report)
+    flush_to_disk(staged_path)
+    result = _fetch_result(staged_path, check_result)
     if as_draft:
-        return fetched._replace(is_draft=True)
-    return fetched._replace(landed=put_in_place(wanted, fetched.landed, folder, drafts))
+        return Fetched(result.landed, result.warning, is_draft=True)
+    return Fetched(put_in_place(file, result.landed, folder, staging_dir), result.warning)
 
 
-def put_in_place(wanted: Wanted, landed: Landed, folder: Path, drafts: Path) -> Landed:
-    target = folder / wanted.name
+def put_in_place(
+    file: Wanted, downloaded: DownloadedFile, folder: Path, staging_dir: Path
+) -> DownloadedFile:
+    """Moves a staged download to its destination, and returns its record with the new times."""
+    target = folder / file.name
     target.parent.mkdir(exist_ok=True)
-    wanted.draft(drafts).replace(target)
-    return Landed(replace(landed.file_fingerprint, times=times_of(target.stat())), landed.rows)
+    file.draft(staging_dir).replace(target)
+    fingerprint = replace(downloaded.file_fingerprint, times=times_of(target.stat()))
+    return DownloadedFile(fingerprint, downloaded.rows)
 
 
-def _transfer(wanted: Wanted, draft: Path, report: Report) -> None:
-    draft.parent.mkdir(parents=True, exist_ok=True)
-    # Not opened to append: should Dask run this twice at once, both write the same bytes.
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o666)
-    with open(descriptor, "wb") as file, wanted.url.open("rb") as source:
-        size = source.seek(file.seek(0, os.SEEK_END))
+def _download_and_verify(file: Wanted, path: Path, report: ProgressCallback) -> CheckResult:
+    """Downloads the file to `path`, and starts again from the beginning if it is invalid."""
+    download_count = 0
+    while True:
+        _download(file, path, report)
+        download_count += 1
+        try:
+            return file.check(path, report)
+        except DataError as error:
+            path.unlink()
+            if download_count == MAX_DOWNLOADS:
+                message = str(error).replace(str(path), str(file.url))
+                raise DataError(f"{message} The download was discarded.") from None
+
+
+def _download(file: Wanted, path: Path, report: ProgressCallback) -> None:
+    """Downloads the bytes that `path` does not have yet."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # This avoids append mode. If Dask runs the task twice at once, both then write the same bytes
+    # to the same offsets.
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+    with open(descriptor, "wb") as output, file.url.open("rb") as source:
+        size = output.seek(0, os.SEEK_END)
+        source.seek(size)
         while chunk := source.read1(READ_BYTES):
-            size += file.write(chunk)
-            report(size, size / max(size, wanted.size))
+            size += output.write(chunk)
+            report(size, size / max(size, file.size))
 
 
-def _fetched(path: Path, checked: Checked) -> Fetched:
-    file_fingerprint = replace(fingerprint_file(path), times=times_of(path.stat()))
-    return Fetched(Landed(file_fingerprint, checked.rows), checked.warning)
+def _fetch_result(path: Path, check_result: CheckResult) -> Fetched:
+    fingerprint = replace(fingerprint_file(path), times=times_of(path.stat()))
+    return Fetched(DownloadedFile(fingerprint, check_result.rows), check_result.warning)

@@ -1,0 +1,1 @@
+"""Finds the input files that a user names, and groups them into days. Start from `finder`."""

@@ -1,4 +1,4 @@
-"""A day's files, and what results when a day is found twice."""
+"""Defines `Day`, and merges or rejects days that are found more than once."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 from clickmill.errors import DataError
 from clickmill.sources import compression
 from clickmill.sources.archives import Member
-from clickmill.sources.discovery.names import part_order
-from clickmill.sources.discovery.partitions import partition_of, partitions_above
+from clickmill.sources.discovery.names import part_file_sort_key
+from clickmill.sources.discovery.partitions import parse_partition, partitions_above
 from clickmill.sources.discovery.table_logs import LiveFiles
 from clickmill.sources.file_format import MemberForms, RawFile, may_unpack_to
 from clickmill.sources.parquet.partition_columns import may_be_column
@@ -21,148 +21,192 @@ from clickmill.storage.remote.urls import Location
 
 @dataclass(frozen=True)
 class Day:
+    """A named set of input rows, which is one file, a folder of part files, or archive members."""
+
     name: str
     files: tuple[Location, ...]
+    """The files in reading order. For a day inside an archive, this is just the archive."""
     whole_folder: bool = False
-    """Whether the day is all of its parts in `folder`, also those that arrive later."""
+    """Whether the day takes all of its part files in `folder`, including those added later."""
     members: tuple[Member, ...] = ()
-    """Where the day is in an archive, which is then its one file."""
+    """The members that hold the rows, if the day is inside an archive."""
     folder: Location | None = None
-    """For a day of parts, the folder that they all lie under."""
+    """The folder that contains all the part files, or None if the day has no part files."""
     packed_copies: tuple[Location, ...] = ()
-    """Compressed files that are passed over, because their names say that they hold the same."""
+    """The compressed files that are skipped, because by their names they duplicate `files`."""
     is_foreign: bool = False
-    """Whether this is a crit_parquet/ of another tool's, which may be normalized already."""
+    """Whether the day is another tool's crit_parquet/, whose rows may already be normalized."""
     live_files: LiveFiles | None = field(default=None, compare=False)
-    """For a day of a table with a log, the files that the table now consists of."""
+    """The files that the table's log lists, if the day belongs to a table that has a log."""
     member_forms: MemberForms | None = field(default=None, compare=False)
-    """All days of one archive share this."""
+    """A cache of the file formats of the archive's members, which all of its days share."""
 
     def __str__(self) -> str:
         return str(self.contents[0] if self.members else self.location)
 
     @property
     def location(self) -> Location:
+        """Returns the day's folder if it has one, and otherwise its first file."""
         return self.folder or self.files[0]
 
     @cached_property
     def contents(self) -> list[RawFile]:
+        """Returns the files or archive members to read, in order, each with its partitions."""
         if self.members:
             return [member_file(self.files[0], member) for member in self.members]
-        found = []
-        for _, paths in groupby(self.files, lambda path: str(path).rpartition("/")[0]):
-            first, *others = paths
-            partitions = partitions_above(first, self.folder)
-            found += [RawFile(path, None, partitions) for path in (first, *others)]
-        return found
+        raw_files = []
+        # Files in one folder have the same partitions, so those are parsed once for each folder.
+        for _, group in groupby(self.files, lambda path: str(path).rpartition("/")[0]):
+            paths = list(group)
+            partitions = partitions_above(paths[0], self.folder)
+            raw_files += [RawFile(path, None, partitions) for path in paths]
+        return raw_files
 
     @cached_property
     def partitions_key(self) -> str:
-        """Stands for the partitions that can be columns. It is empty if there are none."""
-        found = [
-            [pair for pair in file.partitions if may_be_column(pair[0])] for file in self.contents
+        """Returns a digest of the partitions that may supply columns, or "" if there are none."""
+        partitions_by_file = [
+            [(key, value) for key, value in file.partitions if may_be_column(key)]
+            for file in self.contents
         ]
-        return digest(found) if any(found) else ""
+        return digest(partitions_by_file) if any(partitions_by_file) else ""
 
     @property
     def available(self) -> bool:
+        """Returns whether all of the day's files still exist."""
         return all(path.is_file() for path in self.files)
 
 
 def member_file(archive: Location, member: Member) -> RawFile:
-    inside = filter(None, map(partition_of, PurePosixPath(member.name).parent.parts))
-    return RawFile(archive, member, (*partitions_above(archive, None), *inside))
+    """Returns the member as a file to read, with the partitions above and inside the archive."""
+    inner_partitions = filter(None, map(parse_partition, PurePosixPath(member.name).parent.parts))
+    return RawFile(archive, member, (*partitions_above(archive, None), *inner_partitions))
 
 
-def by_name(found: Iterable[Day]) -> dict[str, Day]:
-    """Joins the findings of each day. Two different days with one name raise a DataError."""
-    findings: dict[tuple[str, Location, tuple[Member, ...]], list[Day]] = defaultdict(list)
-    for day in found:  # Each part is found on its own.
-        findings[day.name, day.location, day.members].append(day)
+def merge_by_name(found_days: Iterable[Day]) -> dict[str, Day]:
+    """Merges the days that have the same name, or raises a DataError if they are different days."""
+    # The search yields each part file as a separate day. Grouping them first merges a folder in one
+    # step, instead of once for each file.
+    groups: dict[tuple[str, Location, tuple[Member, ...]], list[Day]] = defaultdict(list)
+    for day in found_days:
+        groups[day.name, day.location, day.members].append(day)
     days: dict[str, Day] = {}
-    for day in map(_with_parts_of, findings.values()):
+    for day in map(_merge_part_files, groups.values()):
         known = days.get(day.name)
-        both = joined(known, day) if known else day
-        if both is None:
+        merged = joined(known, day) if known else day
+        if merged is None:
             raise name_clash(days[day.name], day, "Rename one of them, or leave it out.")
-        days[day.name] = both
+        days[day.name] = merged
     return days
 
 
 def joined(first: Day, second: Day) -> Day | None:
-    """The one day that two findings of a name make, if they do. `second` is the fresher."""
+    """Merges two days of the same name, or returns None if they are different days.
+
+    They are the same day if they are in the same location, or if one is a decompressed copy of the
+    other, which is then preferred. `second` is the one that was found more recently.
+    """
     if first.location.resolve() == second.location.resolve():
         if first.folder:
-            return _with_parts_of([_without_replaced_parts(first, second), second])
-        same = [member.name for member in first.members] == [m.name for m in second.members]
-        return second if same else None
-    for packed, unpacked in (first, second), (second, first):
-        if _is_unpacked_copy(unpacked, packed):
-            return unpacked if packed.members else replace(unpacked, packed_copies=packed.files)
+            return _merge_part_files([_without_replaced_files(first, second), second])
+        first_names = [member.name for member in first.members]
+        second_names = [member.name for member in second.members]
+        return second if first_names == second_names else None
+    for compressed, copy in (first, second), (second, first):
+        if _is_decompressed_copy(copy, compressed):
+            return copy if compressed.members else replace(copy, packed_copies=compressed.files)
     return None
 
 
 def check_copies(day: Day) -> None:
-    """An unpacked copy may be the remains of an interrupted gunzip."""
-    for packed in day.packed_copies:
-        copy = packed.with_name(packed.name.rpartition(".")[0])
-        if packed.is_file() and not may_unpack_to(packed, copy.stat().st_size):
+    """Raises a DataError if a decompressed file does not have the size of its original's content.
+
+    Such a file may be left over from an interrupted gunzip.
+    """
+    for compressed in day.packed_copies:
+        copy = compressed.with_name(compressed.name.rpartition(".")[0])
+        if compressed.is_file() and not may_unpack_to(compressed, copy.stat().st_size):
             raise DataError(
-                f'Both {copy} and {packed} would be the day "{day.name}", and they differ in '
+                f'Both {copy} and {compressed} would be the day "{day.name}", and they differ in '
                 "size.\nOne may be cut short or edited. Remove or rename the one that is wrong."
             )
 
 
 def check_no_file_twice(days: Iterable[Day]) -> None:
-    """A folder and a folder above it can give the same file two different days."""
-    owners: dict[tuple[Location, Member | None], Day] = {}
+    """Raises a DataError if a file belongs to two days.
+
+    That can happen when the user names both a folder and one of its parents.
+    """
+    day_by_file: dict[tuple[Location, Member | None], Day] = {}
     for day in days:
         for file in day.contents:
-            if (other := owners.setdefault((file.path, file.member), day)) is not day:
+            other = day_by_file.setdefault((file.path, file.member), day)
+            if other is not day:
                 raise DataError(
-                    f'{file} would be in both the days "{other.name}" and "{day.name}", and count '
-                    "twice.\nName only one of the folders that it lies in."
+                    f'{file} would be in both the days "{other.name}" and "{day.name}", and be '
+                    "counted twice.\nName only one of the folders that contain it."
                 )
 
 
 def name_clash(first: Day, second: Day, remedy: str) -> DataError:
+    """Returns the error to raise for two different days that have the same name."""
     return DataError(f'Both {first} and {second} would be the day "{first.name}".\n{remedy}')
 
 
-def _without_replaced_parts(known: Day, fresh: Day) -> Day:
-    """A table with a log keeps the files that it has replaced, whose rows must not count twice."""
-    if not (live := fresh.live_files):
+def _without_replaced_files(known: Day, latest: Day) -> Day:
+    """Drops the files of `known` that the table's log no longer lists.
+
+    Such a table leaves replaced files on disk, and their rows must not be counted twice. Only files
+    in folders that the latest search covered are dropped.
+    """
+    live_files = latest.live_files
+    if live_files is None:
         return known
-    searched = {path.parent for path in (known if fresh.whole_folder else fresh).files}
-    kept = (path for path in known.files if path in live or path.parent not in searched)
-    return replace(known, files=tuple(kept))
-
-
-def _with_parts_of(days: Sequence[Day]) -> Day:
-    if not days[0].folder:
-        return days[-1]
-    files = {str(path).removeprefix(str(day.folder)): path for day in days for path in day.files}
-    twins = {name + suffix for name in files for suffix in compression.SUFFIXES} & files.keys()
-    packed = {*map(files.pop, twins), *(path for day in days for path in day.packed_copies)}
-    # Two findings may reach the folder by different links, and all paths must lie under one.
-    folder = days[-1].location
-    ordered = [
-        files[name] if str(files[name]) == f"{folder}{name}" else folder / name.lstrip("/")
-        for name in sorted(files, key=part_order)
+    searched_files = known.files if latest.whole_folder else latest.files
+    searched_folders = {path.parent for path in searched_files}
+    files = [
+        path for path in known.files if path in live_files or path.parent not in searched_folders
     ]
-    whole_folder = any(day.whole_folder for day in days)
+    return replace(known, files=tuple(files))
+
+
+def _merge_part_files(days: Sequence[Day]) -> Day:
+    """Returns the last of the days, with the part files of all of them in reading order."""
+    latest = days[-1]
+    if not days[0].folder:
+        return latest
+    # Each key is a file's path relative to its day's folder, with a leading slash.
+    files = {str(path).removeprefix(str(day.folder)): path for day in days for path in day.files}
+    compressed_copies = {path for day in days for path in day.packed_copies}
+    compressed_names = {name + suffix for name in files for suffix in compression.SUFFIXES}
+    for name in compressed_names & files.keys():
+        compressed_copies.add(files.pop(name))
+    # The days may reach the folder through different links, but all paths must start with one.
+    folder = latest.location
+    ordered_files = []
+    for name in sorted(files, key=part_file_sort_key):
+        is_under_folder = str(files[name]) == f"{folder}{name}"
+        ordered_files.append(files[name] if is_under_folder else folder / name.lstrip("/"))
     return replace(
-        days[-1], files=tuple(ordered), whole_folder=whole_folder, packed_copies=tuple(packed)
+        latest,
+        files=tuple(ordered_files),
+        whole_folder=any(day.whole_folder for day in days),
+        packed_copies=tuple(compressed_copies),
     )
 
 
-def _is_unpacked_copy(copy: Day, packed: Day) -> bool:
+def _is_decompressed_copy(copy: Day, compressed: Day) -> bool:
+    """Returns whether `copy` looks like the result of decompressing or extracting `compressed`."""
     if copy.members:
         return False
-    if not packed.members:
-        names = [[f"{path}{end}" for path in copy.files] for end in compression.SUFFIXES]
-        return list(map(str, packed.files)) in names
-    return f"{copy.location}/".startswith(f"{packed.location.parent}/") and (
-        [(path.name, path.is_file() and path.stat().st_size) for path in copy.files]
-        == [(PurePosixPath(member.name).name, member.size) for member in packed.members]
-    )
+    if not compressed.members:
+        compressed_names = [str(path) for path in compressed.files]
+        return any(
+            compressed_names == [f"{path}{suffix}" for path in copy.files]
+            for suffix in compression.SUFFIXES
+        )
+    if not f"{copy.location}/".startswith(f"{compressed.location.parent}/"):
+        return False
+    extracted = [(path.name, path.stat().st_size if path.is_file() else 0) for path in copy.files]
+    archived = [(PurePosixPath(member.name).name, member.size) for member in compressed.members]
+    return extracted == archived

@@ -1,4 +1,4 @@
-"""What days are called, their order, and how users pick them."""
+"""Recognizes, sorts and selects the names of days and of their files."""
 
 import datetime
 import re
@@ -11,16 +11,18 @@ from clickmill.errors import DataError, UsageError
 from clickmill.storage.remote.urls import Url
 
 FIRST_PUBLISHED_DATE = datetime.date(2015, 2, 15)
+"""The date of day_0 in the folder names of Criteo's data set on the Hugging Face Hub."""
 PUBLISHED_DAYS = 24
-DIGITS = 6
+PADDED_DIGITS = 6
+"""Numbers in Parquet file names are padded to this width, so that the names sort as text."""
 MAX_STEM_BYTES = 239
-"""A file's name can have 255 bytes, and up to 16 are added to a day's name."""
+"""A file name can have 255 bytes, and up to 16 are added to a day's name to form one."""
 MAX_DAYS_IN_A_RANGE = 100_000
 
 _EXTENSIONS = re.compile(r"(?<=.)(\.[A-Za-z][A-Za-z0-9]*)+$")
 _HUB_FOLDER = re.compile(r"day(?:=|%3D)(\d{4}-\d\d-\d\d)", re.IGNORECASE)
 _UUID = r"(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
-_GENERATED_NAMES = (
+_PART_FILE_PATTERNS = (
     r"part-.*",  # Spark, pyarrow and Delta Lake
     r"part[._]\d+(\..*)?",  # Dask and NVTabular
     r"\d+\.part(\..*)?",  # Dask's text files
@@ -30,23 +32,30 @@ _GENERATED_NAMES = (
     r"000[0-9a-f]{5}(\..*)?",  # Polars, which counts in hex. No date starts with three zeros.
     rf"(data_|[\d._-]*){_UUID}([._-].*)?",  # pandas, DuckDB and NVTabular
 )
-_GENERATED = re.compile("|".join(_GENERATED_NAMES), re.DOTALL)
-_HEX_START = re.compile(r"([^=]*=)?([0-9a-f]{32}|[0-9a-f]{8})(?![0-9a-f])")
+_PART_FILE = re.compile("|".join(_PART_FILE_PATTERNS), re.DOTALL)
+_HEX_PREFIX = re.compile(r"([^=]*=)?([0-9a-f]{32}|[0-9a-f]{8})(?![0-9a-f])")
+"""Matches 8 or 32 hex digits at the start of a name, or of a partition's value."""
 _NUMBERS = re.compile(r"([0-9]+)")
 _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+))?")
 
 
-def is_part(path: PurePath | Url) -> bool:
-    """Tells whether a file has a name that a dataframe tool generates for its parts."""
-    return _GENERATED.fullmatch(path.name) is not None
+def is_part_file(path: PurePath | Url) -> bool:
+    """Returns whether the file is named the way dataframe tools name the files of one table."""
+    return _PART_FILE.fullmatch(path.name) is not None
 
 
 def without_extensions(name: str) -> str:
+    """Removes all extensions that start with a letter, so "day_0.tsv.gz" becomes "day_0"."""
     return _EXTENSIONS.sub("", name)
 
 
-def hub_day(folder: str) -> int | None:
-    """Returns the number of the day that `hub_folder` gives this name."""
+def hub_folder(number: int) -> str:
+    """Returns the name of a day's folder on the Hub, such as "day=2015-02-15" for day 0."""
+    return f"day={FIRST_PUBLISHED_DATE + datetime.timedelta(days=number)}"
+
+
+def hub_day_number(folder: str) -> int | None:
+    """Returns the day number for a name that `hub_folder` could return, and None for any other."""
     if match := _HUB_FOLDER.fullmatch(folder):
         with suppress(ValueError):
             number = (datetime.date.fromisoformat(match[1]) - FIRST_PUBLISHED_DATE).days
@@ -54,105 +63,121 @@ def hub_day(folder: str) -> int | None:
     return None
 
 
-def hub_folder(number: int) -> str:
-    return f"day={FIRST_PUBLISHED_DATE + datetime.timedelta(days=number)}"
-
-
 def natural_key(name: str) -> list[str | int]:
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(_NUMBERS.split(name))]
+    """Returns a sort key that compares numbers by value, so that day_2 sorts before day_10.
+
+    The key alternates between text and numbers, and starts and ends with text, which may be empty.
+    """
+    tokens = _NUMBERS.split(name)
+    return [int(token) if index % 2 else token for index, token in enumerate(tokens)]
 
 
-def part_order(relative_path: str) -> list[list[str | int]]:
-    """Returns the key that sorts parts: natural order, but with hex numbers taken as text."""
+def part_file_sort_key(relative_path: str) -> list[list[str | int]]:
+    """Returns a key that sorts part files in natural order, but compares hex prefixes as text."""
     keys = []
     for name in relative_path.split("/"):
-        digits = match[0] if (match := _HEX_START.match(name)) else ""
-        first, *rest = natural_key(name.removeprefix(digits))
-        keys.append([f"{digits}{first}", *rest])
+        match = _HEX_PREFIX.match(name)
+        hex_prefix = match[0] if match else ""
+        first_text, *rest = natural_key(name.removeprefix(hex_prefix))
+        keys.append([f"{hex_prefix}{first_text}", *rest])
     return keys
 
 
-def _plain(name: str) -> str:
-    """Every character that remains sorts after the "-" that ends a day in a file name."""
-    plain = re.sub(r"\W", "_", name)
-    # Parquet readers pass over names that start with an underscore.
-    return f"day{plain}" if plain.startswith("_") else plain
-
-
-def _stem(name: str) -> str:
-    return _NUMBERS.sub(lambda number: number[0].zfill(DIGITS), _plain(name))
-
-
 def part_file_name(day: str, part: int) -> str:
-    return f"{_stem(day)}-{part:0{DIGITS}}.parquet"
+    """Returns the name of a part's prepared Parquet file, such as "day_000003-000012.parquet"."""
+    return f"{_file_stem(day)}-{part:0{PADDED_DIGITS}}.parquet"
 
 
 def in_day_order(names: Iterable[str]) -> list[str]:
-    """Natural order, which is also the order of the days' Parquet files."""
-    ordered = sorted(names, key=_stem)
+    """Sorts day names in natural order, which is also the order of their Parquet files.
+
+    It raises a DataError for names that would make those files too long, collide or sort wrongly.
+    """
+    ordered = sorted(names, key=_file_stem)
     for name in ordered:
-        if max(len(name.encode()), len(_stem(name).encode())) > MAX_STEM_BYTES:
+        if max(len(name.encode()), len(_file_stem(name).encode())) > MAX_STEM_BYTES:
             raise DataError(
-                f'The name of the day "{name}" is too long for its Parquet files. It can have '
-                f"{MAX_STEM_BYTES} bytes, where each number counts as at least {DIGITS}.\n"
+                f'The name of the day "{name}" is too long for its Parquet files. The limit is '
+                f"{MAX_STEM_BYTES} bytes, and each number counts as at least {PADDED_DIGITS}.\n"
                 "Give its file or folder a shorter name."
             )
     for first, second in pairwise(ordered):
-        keys = natural_key(_plain(first)), natural_key(_plain(second))
-        # Numbers too long to pad sort as text, and so may sort wrongly.
-        numbers_swapped = keys[0][::2] == keys[1][::2] and keys[0] > keys[1]
-        if _stem(first) == _stem(second) or numbers_swapped:
+        first_key = natural_key(_sanitize(first))
+        second_key = natural_key(_sanitize(second))
+        # A number with more than PADDED_DIGITS digits sorts as text, and so may sort wrongly.
+        differ_only_in_numbers = first_key[::2] == second_key[::2]
+        is_misordered = differ_only_in_numbers and first_key > second_key
+        if _file_stem(first) == _file_stem(second) or is_misordered:
             raise DataError(
-                f'The Parquet files of days "{first}" and "{second}" would not sort apart and in '
-                "order.\nRename one of them."
+                f'The Parquet files of days "{first}" and "{second}" would have the same names, or '
+                "sort in the wrong order.\nRename one of them."
             )
     return ordered
 
 
 def day_numbers(selection: str) -> list[int]:
-    """The numbers in a list such as "0-3,day_7"."""
+    """Returns the day numbers in a list such as "0-3,day_7", sorted and without duplicates."""
     numbers: set[int] = set()
-    for item in _items(selection):
-        span = _span(item.replace("day_", ""))
-        if span is None:
+    for item in _split_selection(selection):
+        item_numbers = _parse_range(item.replace("day_", ""))
+        if item_numbers is None:
             raise UsageError(f'"{item}" is not a day number or range. Write days like 0-3,7.')
-        numbers.update(span)
+        numbers.update(item_numbers)
     return sorted(numbers)
 
 
 def select_days(selection: str, names: Sequence[str]) -> list[str]:
-    """The days that a list of names, numbers and ranges picks. Number 3 picks `day_3`."""
-    chosen = set()
-    for item in _items(selection):
+    """Returns those of `names` that a list of names, numbers and ranges selects, in their order.
+
+    The number 3 selects "day_3", or else the only day whose name ends in that number.
+    """
+    selected = set()
+    for item in _split_selection(selection):
         if item in names:
-            chosen.add(item)
+            selected.add(item)
             continue
-        for wanted in _span(item) or [item]:
-            matches = [name for name in names if natural_key(name)[-2:] == [wanted, ""]]
-            if f"day_{wanted}" in matches:
-                matches = [f"day_{wanted}"]
-            if len(matches) != 1:
-                problem = "more than one day" if matches else "no day"
-                raise UsageError(
-                    f'In "{selection}", {wanted} names {problem}. '
-                    f"Choose from: {', '.join(matches or names)}."
-                )
-            chosen.update(matches)
-    return [name for name in names if name in chosen]
+        for number in _parse_range(item) or [item]:
+            selected.add(_day_with_number(number, names, selection))
+    return [name for name in names if name in selected]
 
 
-def _items(selection: str) -> list[str]:
+def _day_with_number(number: int | str, names: Sequence[str], selection: str) -> str:
+    """Returns the one day that a number selects. An unknown name, given as text, selects none."""
+    matches = [name for name in names if natural_key(name)[-2:] == [number, ""]]
+    if f"day_{number}" in matches:
+        return f"day_{number}"
+    if len(matches) == 1:
+        return matches[0]
+    problem = "more than one day" if matches else "no day"
+    choices = ", ".join(matches or names)
+    raise UsageError(f'In "{selection}", {number} names {problem}. Choose from: {choices}.')
+
+
+def _split_selection(selection: str) -> list[str]:
     items = [item.strip() for item in selection.split(",")]
     if not all(items):
         raise UsageError(f'"{selection}" is not a list of days. Write days like 0-3,7.')
     return items
 
 
-def _span(item: str) -> range | None:
+def _parse_range(item: str) -> range | None:
+    """Parses "3" or "0-3", which includes both ends. It returns None for any other text."""
     match = _RANGE.fullmatch(item)
     if not match:
         return None
-    first, last = int(match[1]), int(match[2] or match[1])
+    first = int(match[1])
+    last = int(match[2]) if match[2] else first
     if not 0 <= last - first < MAX_DAYS_IN_A_RANGE:
         raise UsageError(f'"{item}" is not a range of days. Write the lower number first: 0-3.')
     return range(first, last + 1)
+
+
+def _sanitize(name: str) -> str:
+    """Reduces a day's name to word characters, which all sort after the "-" that follows it."""
+    sanitized = re.sub(r"\W", "_", name)
+    # Parquet readers skip files whose names start with an underscore.
+    return f"day{sanitized}" if sanitized.startswith("_") else sanitized
+
+
+def _file_stem(day: str) -> str:
+    return _NUMBERS.sub(lambda number: number[0].zfill(PADDED_DIGITS), _sanitize(day))

@@ -1,4 +1,4 @@
-"""Files in S3, or in any other store that fsspec has a driver for."""
+"""Reads files from S3, or from any other store that fsspec has a driver for."""
 
 import glob
 from collections.abc import Generator, Iterator
@@ -7,50 +7,64 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from clickmill.errors import DataError, ResourceError
+from clickmill.storage.remote.base import Url, UrlStatus
 from clickmill.storage.remote.retries import TransientError
-from clickmill.storage.remote.urls import Status, Url
 
-FIRST_CHUNK_BYTES, LARGEST_CHUNK_BYTES = 1 << 16, 1 << 24
-"""Each chunk is a request, so they grow while reading goes straight on."""
+# Each chunk costs one request, so chunks grow for as long as the file is read sequentially.
+FIRST_CHUNK_BYTES = 1 << 16
+MAX_CHUNK_BYTES = 1 << 24
+CHUNK_GROWTH_FACTOR = 4
 
 _VERSION_TAGS = "ETag", "etag", "md5Hash", "sha256", "blob_id", "mtime", "last_modified", "modify"
+"""The keys under which fsspec's drivers report a file's version, in order of preference."""
 
 
 @dataclass(frozen=True, order=True, repr=False)
 class StoreUrl(Url):
-    def ask_status(self) -> Status:
-        with self._store() as (store, path):
-            return _status(store.info(path))
+    """A file or folder that is read through fsspec."""
 
-    def chunks(self, start: int) -> Generator[bytes, None, None]:
-        size, length = self.stat().st_size, FIRST_CHUNK_BYTES
-        with self._store(retry=True) as (store, path):
-            while start < size and (
-                chunk := store.cat_file(path, start=start, end=min(size, start + length))
-            ):
+    def fetch_status(self) -> UrlStatus:
+        with self._filesystem() as (filesystem, path):
+            return _status_from_info(filesystem.info(path))
+
+    def iter_chunks(self, start: int) -> Generator[bytes, None, None]:
+        size = self.stat().st_size
+        chunk_bytes = FIRST_CHUNK_BYTES
+        with self._filesystem(retry=True) as (filesystem, path):
+            while start < size:
+                chunk = filesystem.cat_file(path, start=start, end=min(size, start + chunk_bytes))
+                if not chunk:
+                    return
                 yield chunk
-                start, length = start + len(chunk), min(4 * length, LARGEST_CHUNK_BYTES)
+                start += len(chunk)
+                chunk_bytes = min(CHUNK_GROWTH_FACTOR * chunk_bytes, MAX_CHUNK_BYTES)
 
     def iterdir(self) -> list[Self]:
-        with self._store() as (store, path):
-            return self._found(path, store.ls(path, detail=True))
+        with self._filesystem() as (filesystem, path):
+            return self._listed_urls(path, filesystem.ls(path, detail=True))
 
-    def matches(self) -> list[Self]:
+    def expand_glob(self) -> list[Self]:
         if not glob.has_magic(self.address):
             return []
-        with self._store() as (store, path):
-            return self._found(path, list(store.glob(path, detail=True).values()))
+        with self._filesystem() as (filesystem, path):
+            return self._listed_urls(path, list(filesystem.glob(path, detail=True).values()))
 
-    def _found(self, path: str, entries: list[dict[str, Any]]) -> list[Self]:
-        top = self.address.removesuffix(path)
-        return [
-            type(self)(top + name, _status(entry))
-            for entry in entries
-            if (name := entry["name"].rstrip("/")) != path  # S3 consoles make such a marker.
-        ]
+    def _listed_urls(self, path: str, entries: list[dict[str, Any]]) -> list[Self]:
+        """Turns the entries that fsspec has listed for `path` into URLs with their statuses."""
+        prefix = self.address.removesuffix(path)
+        urls = []
+        for entry in entries:
+            name = entry["name"].rstrip("/")
+            if name != path:  # S3 consoles create an empty object with the folder's own name.
+                urls.append(type(self)(prefix + name, _status_from_info(entry)))
+        return urls
 
     @contextmanager
-    def _store(self, *, retry: bool = False) -> Iterator[tuple[Any, str]]:
+    def _filesystem(self, *, retry: bool = False) -> Iterator[tuple[Any, str]]:
+        """Yields the fsspec filesystem and this URL's path in it, and translates their errors.
+
+        With `retry`, an error is transient unless it is about a missing file or permissions.
+        """
         from fsspec.core import url_to_fs
 
         try:
@@ -61,15 +75,15 @@ class StoreUrl(Url):
             raise ResourceError(f"{self} needs a driver that is not installed.\n{remedy}") from None
         except FileNotFoundError:
             raise DataError(f"{self} does not exist.\nCheck the address.") from None
-        except Exception as error:  # Each driver has errors of its own.
+        except Exception as error:  # Each driver has its own exception classes.
             if retry and not isinstance(error, PermissionError):
-                raise TransientError(self.scrubbed(error)) from None
+                raise TransientError(self.redact_error(error)) from None
             raise DataError(
-                f"{self} cannot be read ({self.scrubbed(error)}).\nCheck the address, and the "
-                "credentials and endpoint in the environment, of the workers too."
+                f"{self} cannot be read ({self.redact_error(error)}).\nCheck the address. Also "
+                "check the credentials and the endpoint in the environment, on the workers too."
             ) from None
 
 
-def _status(entry: dict[str, Any]) -> Status:
-    tag = next((entry[name] for name in _VERSION_TAGS if entry.get(name)), None)
-    return Status.tagged(entry.get("size") or 0, tag, is_folder=entry["type"] == "directory")
+def _status_from_info(info: dict[str, Any]) -> UrlStatus:
+    tag = next((info[key] for key in _VERSION_TAGS if info.get(key)), None)
+    return UrlStatus.from_tag(info.get("size") or 0, tag, is_folder=info["type"] == "directory")
