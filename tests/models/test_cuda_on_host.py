@@ -1,4 +1,4 @@
-"""What only the GPU's training code on CPU tensors can show: its operators, and its messages."""
+"""These tests run the GPU's training code on CPU tensors, to check its operators and messages."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,9 @@ from clickmill import ResourceError
 from clickmill.backends import CPU, GPU
 from clickmill.jobs.train import job
 from clickmill.models.stored import Model
-from clickmill.runtime.ranks.rank import Link
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text
-from tests.support.training import MODELS, TINY, metrics_of
+from tests.support.training import MODELS, TINY, in_this_process, metrics_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("training")]
 
@@ -33,30 +32,30 @@ def days(mill, base):
     mill.prepare(min_count=2, fit_days="0-1")
 
 
-def assert_same_model(found, expected):
+def assert_same_model(actual, expected):
     np.testing.assert_allclose(
-        Model(found.path).embeddings, Model(expected.path).embeddings, atol=1e-5
+        Model(actual.path).embeddings, Model(expected.path).embeddings, atol=1e-5
     )
-    assert found.log_loss == pytest.approx(expected.log_loss, abs=1e-5)
-    assert found.best_epoch == expected.best_epoch
+    assert actual.log_loss == pytest.approx(expected.log_loss, abs=1e-5)
+    assert actual.best_epoch == expected.best_epoch
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adagrad", "sgd"])
 @pytest.mark.parametrize("model", MODELS)
 def test_no_operator_of_the_step_needs_the_host(graphs, model, optimizer):
-    from tests.support import learners
+    from tests.support import trainers
 
     embedding_optimizer = "sgd" if optimizer == "sgd" else "adagrad"
-    shape = learners.shape_of(
+    shape = trainers.shape_of(
         model, optimizer=optimizer, embedding_optimizer=embedding_optimizer, max_table_rows=20
     )
-    trainer = learners.graphed(shape, "cpu")
+    trainer = trainers.graphed(shape, "cpu")
     [graph] = graphs
     # Adagrad reads its step counts, which stay on the host wherever the weights are.
     states = trainer._optimizer.state.values() if optimizer == "adagrad" else []
     counts = {id(state["step"]) for state in states}
     assert [operator for operator, tensor in graph.hazards if id(tensor) not in counts] == []
-    learners.learn(trainer, "cpu", range(5))
+    trainers.take_steps(trainer, "cpu", range(5))
     assert graph.replays == 4  # One of the five batches is short.
 
 
@@ -80,13 +79,13 @@ def test_the_stand_in_notices_what_a_gpu_cannot_capture():
 
 def test_early_stopping_drawn_rows_and_from_give_the_cpus_models(graphs, mill, days):
     stopping = OPTIONS | {"valid_days": None, "valid_fraction": 0.3, "epochs": 50, "patience": 2}
-    stopping["train_days"] = "0-1"  # The continued model is judged on day 2.
-    found, expected = (mill.train(backend=each, **stopping) for each in (GPU, CPU))
-    assert found.best_epoch < metrics_of(found.path)["epochs"] < 50
-    assert_same_model(found, expected)
+    stopping["train_days"] = "0-1"  # The continued model is evaluated on day 2.
+    actual, expected = (mill.train(backend=backend, **stopping) for backend in (GPU, CPU))
+    assert actual.best_epoch < metrics_of(actual.path)["epochs"] < 50
+    assert_same_model(actual, expected)
     # The batch is larger than the rows, and the graph is only as large as they are.
     continuing = {"from_model": expected.path, "valid_days": 2, "batch_size": 1 << 24, "epochs": 3}
-    assert_same_model(*(mill.train(backend=each, **continuing) for each in (GPU, CPU)))
+    assert_same_model(*(mill.train(backend=backend, **continuing) for backend in (GPU, CPU)))
     assert [graph.replays > 0 for graph in graphs] == [True, True]
 
 
@@ -113,11 +112,12 @@ def test_a_failed_capture_names_the_switch_that_trains_without_it(graphs, mill, 
     def refuse(*_):
         raise RuntimeError("operation not permitted when stream is capturing\nAnd so on.")
 
-    said = []
     monkeypatch.setattr(RecordedGraph, "__enter__", refuse)
-    monkeypatch.setattr(Link, "say", lambda link, text: said.append(text))
     with pytest.raises(ResourceError, match=r"is capturing\)\.\nSet CLICKMILL_CUDA_GRAPH=0"):
         mill.train(backend=GPU, **OPTIONS)
     monkeypatch.setenv("CLICKMILL_CUDA_GRAPH", "0")
-    assert_same_model(*(mill.train(backend=each, **OPTIONS) for each in (GPU, CPU)))
-    assert said == ["CLICKMILL_CUDA_GRAPH is 0, so steps run eagerly."]
+    messages = []
+    with in_this_process(on_message=messages.append):
+        assert_same_model(*(mill.train(backend=backend, **OPTIONS) for backend in (GPU, CPU)))
+    logged = [message.text for message in messages if not message.progress]
+    assert logged == ["CLICKMILL_CUDA_GRAPH is 0, so steps run eagerly."]

@@ -20,7 +20,6 @@ from clickmill import DataError, ResourceError
 from clickmill.backends import CPU, GPU
 from clickmill.models.shape import Inputs
 from clickmill.prepared.splits import Draw
-from clickmill.runtime.ranks.rank import Link
 from clickmill.schema import Column
 from clickmill.training import loader
 from clickmill.training.loader import Rows, Share, Span
@@ -75,9 +74,9 @@ def loaded_on(device, *arguments):
     from clickmill.training.device_loader import device_batches
 
     # All are kept until the end, so a batch that a later window overwrites would show.
-    found = list(device_batches(torch.device(device), *arguments))
-    assert {each.device.type for batch in found for each in batch} <= {device}
-    return [[each.cpu().numpy() for each in batch] for batch in found]
+    actual = list(device_batches(torch.device(device), *arguments))
+    assert {each.device.type for batch in actual for each in batch} <= {device}
+    return [[each.cpu().numpy() for each in batch] for batch in actual]
 
 
 def test_the_device_gets_exactly_the_cpus_batches(device, rows):
@@ -96,8 +95,8 @@ def test_the_device_gets_exactly_the_cpus_batches(device, rows):
     ]:
         expected = list(loader.batches(*arguments))
         assert expected
-        for found, batch in zip(loaded_on(device, *arguments), expected, strict=True):
-            for ours, theirs in zip(found, batch, strict=True):
+        for actual, batch in zip(loaded_on(device, *arguments), expected, strict=True):
+            for ours, theirs in zip(actual, batch, strict=True):
                 np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
@@ -121,18 +120,18 @@ def test_a_wrong_id_and_a_changed_file_are_refused(device, rows):
     ids=str,
 )
 def test_the_graph_takes_the_eager_steps(device, tmp_path, model, options):
-    from tests.support import learners
+    from tests.support import trainers
 
-    shape = learners.shape_of(model, dropout=0.3, embedding_std=0.3, **options)
-    eager, graphed = learners.eager(shape, device, GPU), learners.graphed(shape, device)
-    start = learners.saved_weights(eager, tmp_path / "start")
-    np.testing.assert_equal(learners.saved_weights(graphed, tmp_path / "warm"), start)
-    losses = [learners.learn(each, device, range(8)) for each in (eager, graphed)]
-    expected = learners.saved_weights(eager, tmp_path / "eager")
-    found = learners.saved_weights(graphed, tmp_path / "graphed")
+    shape = trainers.shape_of(model, dropout=0.3, embedding_std=0.3, **options)
+    eager, graphed = trainers.eager(shape, device, GPU), trainers.graphed(shape, device)
+    start = trainers.saved_weights(eager, tmp_path / "start")
+    np.testing.assert_equal(trainers.saved_weights(graphed, tmp_path / "warm"), start)
+    losses = [trainers.take_steps(each, device, range(8)) for each in (eager, graphed)]
+    expected = trainers.saved_weights(eager, tmp_path / "eager")
+    actual = trainers.saved_weights(graphed, tmp_path / "graphed")
     # A GPU adds gradients up in no fixed order, and bfloat16 magnifies the difference.
-    tolerance = 1e-6 if device == "cpu" else 0.05 if eager.is_mixed else 0.01
-    assert learners.disagreement(found, expected, start) < tolerance
+    tolerance = 1e-6 if device == "cpu" else 0.05 if eager.uses_bfloat16 else 0.01
+    assert trainers.disagreement(actual, expected, start) < tolerance
     assert losses[1] == pytest.approx(losses[0], rel=tolerance / 10)
 
 
@@ -140,28 +139,28 @@ def test_the_graph_takes_the_eager_steps(device, tmp_path, model, options):
     ("optimizer", "embedding_optimizer"),
     [("adam", "adagrad"), ("adagrad", "adagrad"), ("sgd", "sgd")],
 )
-def test_either_backend_goes_on_from_the_others_checkpoint(
+def test_either_backend_resumes_from_the_others_checkpoint(
     device, tmp_path, optimizer, embedding_optimizer
 ):
-    from tests.support import learners
+    from tests.support import trainers
 
     optimizers = {"optimizer": optimizer, "embedding_optimizer": embedding_optimizer}
-    shape = learners.shape_of(
+    shape = trainers.shape_of(
         "deepfm", dropout=0, precision="float32", max_table_rows=40, embedding_std=0.3, **optimizers
     )
-    reference, graphed = learners.eager(shape, "cpu", CPU), learners.graphed(shape, device)
-    learners.learn(reference, "cpu", range(2))
-    start = learners.saved_weights(reference, tmp_path / "first")
+    reference, graphed = trainers.eager(shape, "cpu", CPU), trainers.graphed(shape, device)
+    trainers.take_steps(reference, "cpu", range(2))
+    start = trainers.saved_weights(reference, tmp_path / "first")
     graphed.load(tmp_path / "first", with_optimizer=True)
-    learners.learn(graphed, device, range(2, 6))
-    learners.saved_weights(graphed, tmp_path / "second")
-    resumed = learners.eager(shape, "cpu", CPU)
+    trainers.take_steps(graphed, device, range(2, 6))
+    trainers.saved_weights(graphed, tmp_path / "second")
+    resumed = trainers.eager(shape, "cpu", CPU)
     resumed.load(tmp_path / "second", with_optimizer=True)
-    learners.learn(resumed, "cpu", range(6, 9))
-    learners.learn(reference, "cpu", range(2, 9))
-    found = learners.saved_weights(resumed, tmp_path / "resumed")
-    expected = learners.saved_weights(reference, tmp_path / "reference")
-    assert learners.disagreement(found, expected, start) < (1e-3 if device == "cpu" else 0.01)
+    trainers.take_steps(resumed, "cpu", range(6, 9))
+    trainers.take_steps(reference, "cpu", range(2, 9))
+    actual = trainers.saved_weights(resumed, tmp_path / "resumed")
+    expected = trainers.saved_weights(reference, tmp_path / "reference")
+    assert trainers.disagreement(actual, expected, start) < (1e-3 if device == "cpu" else 0.01)
 
 
 @pytest.fixture(scope="module")
@@ -178,36 +177,35 @@ def train(prepared, base):
     return lambda **options: clickmill.train(base_dir=base, workers=1, **OPTIONS | options)
 
 
-def test_the_whole_job_reaches_the_cpus_auc(device, train, base, monkeypatch):
-    found = train(backend=GPU)
+def test_the_whole_job_reaches_the_cpus_auc(device, train, base):
+    actual = train(backend=GPU)
     assert ("No GPU was used" in last_log(base)) == (device == "cpu")
-    in_this_process(monkeypatch)
-    expected = train(backend=CPU)
-    assert (found.backend, expected.backend) == (GPU, CPU)
+    with in_this_process():
+        expected = train(backend=CPU)
+    assert (actual.backend, expected.backend) == (GPU, CPU)
     assert expected.auc > 0.65
     # A GPU draws other first embeddings and other dropout masks, which shows with so few rows.
-    assert found.auc == pytest.approx(expected.auc, abs=0.001 if device == "cpu" else 0.02)
-    curves = [metrics_of(each.path)["curve"] for each in (found, expected)]
+    assert actual.auc == pytest.approx(expected.auc, abs=0.001 if device == "cpu" else 0.02)
+    curves = [metrics_of(each.path)["curve"] for each in (actual, expected)]
     for ours, theirs in zip(*curves, strict=True):
         assert ours["samples"] == theirs["samples"]
         assert ours["train_log_loss"] == pytest.approx(theirs["train_log_loss"], rel=0.05)
 
 
-def test_a_job_that_changes_backend_twice_reaches_the_cpus_auc(device, train, base, monkeypatch):
-    in_this_process(monkeypatch)
+def test_a_job_that_changes_backend_twice_reaches_the_cpus_auc(device, train, base):
     options = {"dropout": 0, "precision": "float32", "checkpoint_seconds": 1e-6}
-    expected = train(backend=CPU, **options)
+    with in_this_process():
+        expected = train(backend=CPU, **options)
     for backend in CPU, GPU:
         before = checkpointed_step(base)
 
-        def fail_after_a_checkpoint(*_, before=before):
-            if checkpointed_step(base) > before:
+        def fail_after_a_checkpoint(message, before=before):
+            if message.progress and checkpointed_step(base) > before:
                 raise ResourceError("Lost.")
 
-        with monkeypatch.context() as patch:
-            patch.setattr(Link, "progress", fail_after_a_checkpoint)
-            with pytest.raises(ResourceError, match="Lost"):
-                train(backend=backend, **options)
-    found = train(backend=CPU, **options)
-    assert found.auc == pytest.approx(expected.auc, abs=0.002)
-    assert found.log_loss == pytest.approx(expected.log_loss, rel=0.002)
+        with in_this_process(fail_after_a_checkpoint), pytest.raises(ResourceError, match="Lost"):
+            train(backend=backend, **options)
+    with in_this_process():
+        actual = train(backend=CPU, **options)
+    assert actual.auc == pytest.approx(expected.auc, abs=0.002)
+    assert actual.log_loss == pytest.approx(expected.log_loss, rel=0.002)

@@ -1,4 +1,4 @@
-"""Training as the command does it, in processes that are stopped and killed."""
+"""These tests train in real rank processes, which they stop, freeze and kill."""
 
 import signal
 import threading
@@ -55,12 +55,16 @@ def test_two_ranks_listen_nowhere_report_a_lost_one_and_resume(train, base):
     command.await_state(lambda: checkpointed_step(base))
     assert not command.listening_hosts()
     ranks_of(command)[1].kill()
-    assert "was ended by SIGKILL" in command.finish(1).stderr
+    assert "was killed by SIGKILL" in command.finish(1).stderr
     assert not command.processes()
     assert "Resuming" in clickmill_command(*train, "--workers=2").stderr
     assert weights(base, 2) == weights(base, 1)
-    found = metrics_of(base / "models/deepfm/2")
-    assert (found["ranks"], found["rows"], found["curve"][-1]["samples"]) == (2, 25_001, 2 * 45_002)
+    metrics = metrics_of(base / "models/deepfm/2")
+    assert (metrics["ranks"], metrics["rows"], metrics["curve"][-1]["samples"]) == (
+        2,
+        25_001,
+        2 * 45_002,
+    )
 
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
@@ -79,17 +83,17 @@ def test_two_ranks_take_the_steps_that_one_does(train, base, optimizer):
     assert two.auc == pytest.approx(one.auc, abs=1e-4)
 
 
-def test_a_frozen_rank_is_an_error_and_another_number_of_ranks_goes_on(train, base, monkeypatch):
+def test_a_frozen_rank_is_an_error_and_another_number_of_ranks_resumes(train, base, monkeypatch):
     def freeze():
         wait_until(lambda: checkpointed_step(base))
         ranks = [
-            each
-            for each in psutil.Process().children()
-            if "clickmill.training.rank" in each.cmdline()
+            child
+            for child in psutil.Process().children()
+            if "clickmill.training.rank" in child.cmdline()
         ]
         ranks[1].suspend()
 
-    monkeypatch.setattr(node, "SILENCE_SECONDS", 5)
+    monkeypatch.setattr(node, "HEARTBEAT_TIMEOUT_SECONDS", 5)
     threading.Thread(target=freeze).start()
     with pytest.raises(clickmill.ResourceError, match="silent for 5 s"):
         clickmill.train(base_dir=base, workers=2, checkpoint_seconds=0.2, **OPTIONS)
@@ -100,6 +104,6 @@ def test_two_ranks_take_the_gpus_loader_and_say_that_steps_are_eager(train, base
     options = "--workers=2", "--epochs=1", "--batch-size=2048", "--max-table-rows=100"
     clickmill_command(*train, *options, "--backend=cpu")
     on_host = {"CLICKMILL_CUDA_ON_HOST": "1"}
-    said = clickmill_command(*train, *options, "--backend=gpu", env=on_host).stderr
-    assert said.count("With several ranks, steps run eagerly") == 1
+    stderr = clickmill_command(*train, *options, "--backend=gpu", env=on_host).stderr
+    assert stderr.count("With several ranks, steps run eagerly") == 1
     assert weights(base, 2) == weights(base, 1)

@@ -1,4 +1,4 @@
-"""Training on two nodes of a real Slurm."""
+"""These tests train on two nodes of a real Slurm cluster."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from tests.support.training import checkpointed_step, flags, metrics_of
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("torchrec")]
 
 
-def test_two_nodes_train_and_go_on_after_one_is_killed(slurm, mill, base, tmp_path):
+def test_two_nodes_train_and_resume_after_one_is_killed(slurm, mill, base, tmp_path):
     mill.synth(days="0-1", rows=40_000)
     mill.prepare()
     options = {"model": "dlrm", "valid_days": 1, "epochs": 2, "checkpoint_seconds": 0.2}
@@ -26,9 +26,9 @@ def test_two_nodes_train_and_go_on_after_one_is_killed(slurm, mill, base, tmp_pa
     assert "was lost" in job.finish(1).output
     resumed = slurm.srun(tmp_path, ["--nodes=2"], *train, env={"CLICKMILL_TRUSTED_NETWORK": "all"})
     assert "Resuming from the checkpoint" in resumed.finish().output
-    found = metrics_of(base / "models/dlrm/1")
-    assert (found["ranks"], found["rows"]) == (2, 40_000)
-    assert found["auc"] > 0.6
+    metrics = metrics_of(base / "models/dlrm/1")
+    assert (metrics["ranks"], metrics["rows"]) == (2, 40_000)
+    assert metrics["auc"] > 0.6
     assert not list(base.glob("runs/*/private"))
 
 

@@ -73,5 +73,7 @@ def record_graphs(monkeypatch):
         cuda=SimpleNamespace(**stand_ins), OutOfMemoryError=torch.OutOfMemoryError
     )
     monkeypatch.setattr(cuda_graph, "torch", stand_in)
-    monkeypatch.setattr(cuda_graph, "replayable", lambda function, _: cuda_graph.capture(function))
+    monkeypatch.setattr(
+        cuda_graph, "make_graphed", lambda function, _: cuda_graph.capture(function)
+    )
     return graphs

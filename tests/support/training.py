@@ -1,35 +1,36 @@
-"""Training for tests."""
+"""This module helps tests to train small models and to read what a run wrote."""
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
 import pyarrow.parquet as pq
+import pytest
 
 MODELS = "lr", "fm", "wdl", "deepfm", "dcn", "dcnv2", "dlrm"
 TINY = {"embedding_dim": 3, "hidden": [8], "epochs": 2, "batch_size": 50}
 
 
-def in_this_process(monkeypatch):
-    """Runs the one rank here, which spares each test the seconds that loading torch takes."""
-    import torch
+@contextmanager
+def in_this_process(on_message=lambda message: None):
+    """Runs the single rank of each `train` in this process, so that torch is imported only once.
 
-    from clickmill.runtime.ranks import node
-    from clickmill.runtime.ranks.coordinator import Gang
-    from clickmill.runtime.ranks.rank import Link
-    from clickmill.training.loader import Share
-    from clickmill.training.loop import Training
-    from clickmill.training.plan import COURSE, Course
+    `on_message` gets every message that the rank would have sent to its parent.
+    """
+    from clickmill.runtime.ranks import resources
+    from clickmill.runtime.ranks.coordinator import use_launcher
+    from clickmill.runtime.ranks.rank import Channel
+    from clickmill.training.loop import TrainingLoop
 
-    def run(gang, module, folder, *_):
-        course = msgspec.json.decode((folder / COURSE).read_bytes(), type=Course)
-        [offer] = gang.offers
-        device = torch.device("cuda:0" if offer.gpus else "cpu")
-        assert Training(course, folder, device, offer.backend, Share(), Link()).run()
+    def launch(spec, nodes):
+        [node] = nodes
+        [config] = spec.rank_configs(node, first_rank=0)
+        assert TrainingLoop(config, Channel(on_message)).run()
 
-    monkeypatch.setattr(Gang, "run", run)
-    # Only a test that asks for the GPU backend gets it, whatever the machine has.
-    monkeypatch.setattr(node, "DRIVER_FILE", Path("/no/driver"))
+    with use_launcher(launch), pytest.MonkeyPatch.context() as patch:
+        # Only a test that asks for the GPU backend gets it, whatever the machine has.
+        patch.setattr(resources, "DRIVER_FILE", Path("/no/driver"))
+        yield
 
 
 def metrics_of(version):

@@ -1,8 +1,8 @@
-"""Keeps NCCL's sockets on one network, and closes them to strangers as far as NCCL allows.
+"""This module keeps NCCL's sockets on one network, and closes them to outsiders as far as it can.
 
 NCCL has no TLS in the builds that torch and RAPIDS install. But its TCP listeners drop a client
 that does not begin with the right 64-bit number, which NCCL calls its magic. The listeners that
-start a communicator draw that number at random, and the others take NCCL_SOCKET_MAGIC.
+start a communicator draw that number at random, and the others take it from NCCL_SOCKET_MAGIC.
 """
 
 import os
@@ -15,21 +15,26 @@ from clickmill.runtime.executors.external import node_name
 if TYPE_CHECKING:
     from distributed import Client
 
-FIXED_ID = "NCCL_COMM_ID"
-"""With this variable, NCCL takes a well-known magic in place of a random one."""
+COMM_ID_VARIABLE = "NCCL_COMM_ID"
+"""This variable must be unset, because it makes NCCL use a well-known magic, not a random one."""
 
 
 def new_magic() -> int:
+    """Returns a secret random number for the processes of one job to use as NCCL's magic."""
     return secrets.randbits(64)
 
 
 def nccl_variables(interface: str | None, magic: int) -> dict[str, str]:
-    """Returns the environment for all of a job's processes. Without `interface`, NCCL chooses."""
+    """Returns the NCCL environment variables that every process of a job must have.
+
+    If `interface` is None, NCCL chooses the network interface itself.
+    """
     variables = {
         "NCCL_SOCKET_MAGIC": hex(magic),
-        "NCCL_RAS_ENABLE": "0",  # That status service answers anyone, on a fixed port.
+        "NCCL_RAS_ENABLE": "0",  # RAS is a status service that answers anyone, on a fixed port.
     }
     if interface:
+        # The equals sign asks for this exact name. NCCL would otherwise take it as a prefix.
         variables["NCCL_SOCKET_IFNAME"] = f"={interface}"
     if interface == trust.LOOPBACK_INTERFACE:
         # Any user may write to an abstract Unix socket, whereas a socket file has permissions.
@@ -38,19 +43,23 @@ def nccl_variables(interface: str | None, magic: int) -> dict[str, str]:
 
 
 def confine_on_cluster(client: "Client", trusted_network: str | None) -> None:
-    """Prepares a Dask cluster for cuML, which runs NCCL in the scheduler and in every worker."""
-    nodes = {client.run_on_scheduler(node_name), *client.run(node_name).values()}
+    """Sets NCCL's variables in a Dask cluster's scheduler and workers, where cuML runs NCCL.
+
+    A cluster on one node is kept on loopback. One on several nodes needs `trusted_network`.
+    """
+    node_names = {client.run_on_scheduler(node_name), *client.run(node_name).values()}
     interface: str | None = trust.LOOPBACK_INTERFACE
-    if len(nodes) > 1:
+    if len(node_names) > 1:
         network = trust.require_trusted_network(trust.CUML, trusted_network)
         interface = None if network == trust.ALL_NETWORKS else network
     magic = new_magic()
-    client.run_on_scheduler(_confine, interface, magic)
-    client.run(_confine, interface, magic)
+    client.run_on_scheduler(_set_variables, interface, magic)
+    client.run(_set_variables, interface, magic)
 
 
-def _confine(interface: str | None, magic: int) -> None:
+def _set_variables(interface: str | None, magic: int) -> None:
+    """Checks that this node has the interface, and sets NCCL's variables in this process."""
     if interface:
         trust.address_of(node_name(), interface, "--trusted-network")
-    os.environ.pop(FIXED_ID, None)
+    os.environ.pop(COMM_ID_VARIABLE, None)
     os.environ.update(nccl_variables(interface, magic))

@@ -1,4 +1,4 @@
-"""The loader, as PyTorch takes it."""
+"""This module offers the loader as a PyTorch `IterableDataset`, for a user's own training loop."""
 
 import os
 from collections.abc import Iterator
@@ -13,41 +13,65 @@ from clickmill.models.shape import Inputs
 from clickmill.training.loader import Rows, Share, batches
 
 
-def own_share() -> Share:
-    if distributed.is_available() and distributed.is_initialized():
-        return Share(distributed.get_rank(), distributed.get_world_size())
-    rank, size = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))  # torchrun's.
-    return Share(int(rank), int(size)) if rank.isdigit() and size.isdigit() else Share()
-
-
 class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
-    """Batches of dense (float32), sparse (int32) and labels (float32). See `clickmill.dataset`."""
+    """An iterable dataset of prepared rows, which `clickmill.dataset` creates.
+
+    Each item is a whole batch: the dense values (float32), the sparse ids (int32) and the labels
+    (float32). Give a `DataLoader` `batch_size=None`. Each row comes once per epoch, across all
+    ranks and `DataLoader` workers.
+
+    Attributes:
+        dense_columns: The names of the dense columns, in order.
+        table_sizes: The number of ids of each sparse column, by name and in order.
+    """
 
     def __init__(
         self, rows: Rows, inputs: Inputs, batch_size: int, seed: int | None, share: Share | None
     ) -> None:
-        self._rows, self._inputs, self._batch_size = rows, inputs, batch_size
-        self._seed, self._share = seed, share
-        # Shared, so that a DataLoader's persistent workers hear of it.
+        """Creates the dataset. Without a `seed`, the rows are not shuffled.
+
+        `share` is this rank's partition of the rows. If it is None, the rank and the world size
+        are looked up each time that iteration starts.
+        """
+        self._rows = rows
+        self._inputs = inputs
+        self._batch_size = batch_size
+        self._seed = seed
+        self._partition = share
+        # This is in shared memory, so that `set_epoch` reaches a DataLoader's persistent workers.
         self._epoch = torch.zeros((), dtype=torch.long).share_memory_()  # type: ignore[no-untyped-call]
         self.dense_columns = tuple(column.name for column in inputs.dense)
         self.table_sizes = {column.name: column.ids for column in inputs.sparse}
 
     def set_epoch(self, epoch: int) -> None:
-        """Each epoch has an order of its own. All ranks must set the same."""
+        """Selects the shuffle order of the next pass. All ranks must set the same epoch."""
         self._epoch.fill_(epoch)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A DataLoader's spawned workers belong to no process group."""
-        return vars(self) | {"_share": self._share or own_share()}
+        """Records the rank, since a DataLoader's spawned workers belong to no process group."""
+        return vars(self) | {"_partition": self._partition or _partition_of_this_rank()}
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        share = self._share or own_share()
+        """Yields one epoch's batches for this rank, or for this DataLoader worker of the rank."""
+        partition = self._partition or _partition_of_this_rank()
         if worker := get_worker_info():
-            share = Share(
-                share.index * worker.num_workers + worker.id, share.count * worker.num_workers
+            partition = Share(
+                partition.index * worker.num_workers + worker.id,
+                partition.count * worker.num_workers,
             )
         seed = None if self._seed is None else (self._seed, int(self._epoch))
-        with closing(batches(self._rows, self._inputs, self._batch_size, share, seed)) as stream:
-            for dense, sparse, labels in stream:
+        arrays = batches(self._rows, self._inputs, self._batch_size, partition, seed)
+        with closing(arrays):
+            for dense, sparse, labels in arrays:
                 yield torch.from_numpy(dense), torch.from_numpy(sparse), torch.from_numpy(labels)
+
+
+def _partition_of_this_rank() -> Share:
+    """Returns the rank and world size from torch.distributed, or else from torchrun's variables."""
+    if distributed.is_available() and distributed.is_initialized():
+        return Share(distributed.get_rank(), distributed.get_world_size())
+    rank = os.environ.get("RANK", "")
+    world_size = os.environ.get("WORLD_SIZE", "")
+    if rank.isdigit() and world_size.isdigit():
+        return Share(int(rank), int(world_size))
+    return Share()

@@ -1,7 +1,10 @@
-"""The GPU's loader: host threads decode Parquet, and the device shuffles and cuts the rows.
+"""This module is the GPU's loader: host threads decode Parquet, and the GPU shuffles and batches.
 
-It gives exactly the batches that `loading.batches` does, so either backend resumes the other's
+It yields exactly the batches that `loader.batches` does, so either backend resumes the other's
 checkpoint at the right row. Only the calling thread uses CUDA, on its current stream.
+
+As in `loader`, a row is a sequence of 32-bit words: the label and the dense values as float32, and
+then the ids as int32.
 """
 
 import itertools
@@ -19,17 +22,20 @@ from clickmill.sources.text.read_ahead import one_ahead
 from clickmill.training.loader import MIXED_FILES, Batch, Cutter, Epoch, Rows, Share, words_per_row
 
 BUFFERS = 2
-"""The host's threads fill one buffer while the other is uploaded."""
+"""The number of host buffers. The host's threads fill one while the other is uploaded."""
 
 
 class TensorBatch(NamedTuple):
+    """A batch on a device: dense values (float32), sparse ids (int32) and labels (float32)."""
+
     dense: Tensor
     sparse: Tensor
     labels: Tensor
 
     @classmethod
-    def of(cls, batch: Batch, device: torch.device) -> Self:
-        return cls(*(torch.from_numpy(each).to(device) for each in batch))
+    def from_numpy(cls, batch: Batch, device: torch.device) -> Self:
+        """Returns a batch of NumPy arrays as tensors on `device`. On a CPU they share memory."""
+        return cls(*(torch.from_numpy(array).to(device) for array in batch))
 
 
 def device_batches(
@@ -37,38 +43,50 @@ def device_batches(
     rows: Rows,
     inputs: Inputs,
     batch_rows: int,
-    share: Share,
+    partition: Share,
     seed: Sequence[int] | None = None,
     first_step: int = 0,
 ) -> Generator[TensorBatch, None, None]:
-    """Yields the batches of an `Epoch` in the device's memory."""
-    epoch, width = Epoch(rows, batch_rows, share, seed, first_step), words_per_row(inputs)
-    is_pinned, first_id = device.type == "cuda", 1 + len(inputs.dense)
+    """Yields one epoch's batches of this rank's partition of `rows`, in the device's memory.
+
+    Without a `seed`, the rows are not shuffled. The batches before `first_step` are skipped.
+    """
+    epoch = Epoch(rows, batch_rows, partition, seed, first_step)
+    width = words_per_row(inputs)
+    first_id_column = 1 + len(inputs.dense)
+    pin_memory = device.type == "cuda"
     buffers = [
-        torch.empty(width * epoch.max_window_rows, dtype=torch.int32, pin_memory=is_pinned)
+        torch.empty(width * epoch.max_window_rows, dtype=torch.int32, pin_memory=pin_memory)
         for _ in range(BUFFERS)
     ]
+    buffer_arrays = [buffer.numpy() for buffer in buffers]
     with (
-        closing(_decoded_windows(epoch, inputs, [each.numpy() for each in buffers])) as decoded,
-        closing(one_ahead(decoded)) as ready,
+        closing(_decoded_windows(epoch, inputs, buffer_arrays)) as decoded,
+        closing(one_ahead(decoded)) as prefetched,
     ):
         windows = (
-            _shuffled(buffer[: width * count].view(width, count), order, device)
-            for buffer, (count, order) in zip(itertools.cycle(buffers), ready)
+            _upload_and_shuffle(buffer[: width * row_count].view(width, row_count), order, device)
+            for buffer, (row_count, order) in zip(itertools.cycle(buffers), prefetched)
         )
-        cutter = Cutter(windows, torch.empty((0, width), dtype=torch.int32, device=device))
-        for size in epoch.batch_sizes():
-            pieces = list(cutter.take(size))
-            words = torch.cat(pieces) if len(pieces) > 1 else pieces[0]
-            floats = words[:, :first_id].view(torch.float32)
-            columns = floats[:, 1:], words[:, first_id:], floats[:, 0]
-            yield TensorBatch(*(each.contiguous() for each in columns))
+        shuffled_rows = Cutter(windows, torch.empty((0, width), dtype=torch.int32, device=device))
+        for batch_size in epoch.batch_sizes():
+            chunks = list(shuffled_rows.take(batch_size))  # A batch may span several windows.
+            words = torch.cat(chunks) if len(chunks) > 1 else chunks[0]
+            floats = words[:, :first_id_column].view(torch.float32)
+            yield TensorBatch(
+                dense=floats[:, 1:].contiguous(),
+                sparse=words[:, first_id_column:].contiguous(),
+                labels=floats[:, 0].contiguous(),
+            )
 
 
 def _decoded_windows(
     epoch: Epoch, inputs: Inputs, buffers: Sequence[Array]
 ) -> Generator[tuple[int, Array], None, None]:
-    """Fills the buffers in turn, column by column. Yields each window's length and its order."""
+    """Decodes each shuffle window into the next of `buffers`, in column-major order.
+
+    Yields the window's number of rows, and the indices of its rows in shuffled order.
+    """
     width = words_per_row(inputs)
     # After an error, the threads must finish before the files that they read are closed.
     with (
@@ -82,7 +100,10 @@ def _decoded_windows(
             yield len(window), order.result()
 
 
-def _shuffled(columns: Tensor, order: Array, device: torch.device) -> Tensor:
-    """Returns a window's rows on the device. The upload blocks, so its buffer is then free."""
+def _upload_and_shuffle(columns: Tensor, order: Array, device: torch.device) -> Tensor:
+    """Returns a column-major window as shuffled rows on the device.
+
+    The upload blocks, so the host buffer can be refilled as soon as this returns.
+    """
     words = columns.to(device).T.contiguous()
     return words[torch.from_numpy(order).to(device)]

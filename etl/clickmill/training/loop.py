@@ -1,4 +1,4 @@
-"""The training loop that each rank runs: steps, evaluations, early stopping and checkpoints."""
+"""This module is the training loop of a rank: steps, evaluation, early stopping and checkpoints."""
 
 import math
 import shutil
@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 
@@ -15,253 +16,361 @@ from clickmill.arrays import Array
 from clickmill.backends import CPU, GPU
 from clickmill.errors import DataError
 from clickmill.models.stored import Model
-from clickmill.runtime.ranks.rank import Link
+from clickmill.runtime.ranks.rank import Channel, RankConfig
 from clickmill.training import cuda_graph
 from clickmill.training.device_loader import TensorBatch, device_batches
 from clickmill.training.graphed_trainer import GraphedTrainer
 from clickmill.training.loader import CHUNK_ROWS, Rows, Share, batches
 from clickmill.training.metrics import COARSE_BINS, FINE_BINS, Tally
-from clickmill.training.plan import Course, Snapshot, read_state, write_state
+from clickmill.training.plan import COURSE, Checkpoint, Course, read_state, write_state
 from clickmill.training.repeated_rows import MAX_SEARCHED_ROWS, unrepeated
 from clickmill.training.trainer import Trainer
 
-CONFER_STEPS = 10
+SYNC_STEPS = 10
 """Ranks agree this often on whether to save or stop. On a GPU, that waits for all queued work."""
-GRAPH_CONFER_STEPS = 100
-"""A graph's steps are so short that the GPU would otherwise stand idle too often."""
-MIN_EVALUATIONS, MAX_EVALUATIONS, STEPS_PER_EVALUATION = 4, 20, 500
-"""In an epoch."""
-CLEAR_GAIN = 0.0005
-"""Of the log loss, relative."""
-FIRST_CHECKPOINT_SECONDS, SAVE_INTERVALS, MAX_CHECKPOINT_SECONDS = 3, 30, 1800
-"""Checkpoints are thirty times as far apart as one takes, so they cost about 3%."""
+GRAPH_SYNC_STEPS = 100
+"""A CUDA graph's steps are so short that syncing more often would leave the GPU idle too much."""
+STEPS_PER_EVALUATION = 500
+"""The holdout is scored about this often, within the two limits below."""
+MIN_EVALUATIONS_PER_EPOCH = 4
+MAX_EVALUATIONS_PER_EPOCH = 20
+MIN_RELATIVE_IMPROVEMENT = 0.0005
+"""The log loss must fall by more than this fraction to restart early stopping's patience."""
+CHECKPOINT_INTERVAL_FACTOR = 30
+"""Checkpoints are this many times as far apart as one takes to save, so they cost about 3%."""
+MIN_CHECKPOINT_SECONDS = 3
+MAX_CHECKPOINT_SECONDS = 1800
+
+ALL_ROWS = slice(None)
+MaskedBatch = tuple[TensorBatch, Array | slice]
+"""A batch with the rows of it that count toward the metrics: a boolean mask, or `ALL_ROWS`."""
 
 
-class Training:
-    def __init__(
-        self,
-        course: Course,
-        folder: Path,
-        device: torch.device,
-        backend: str,
-        share: Share,
-        link: Link,
-    ) -> None:
-        self._course, self._folder, self._share, self._link = course, folder, share, link
-        self._device, self._backend = device, backend
-        self._settings, self._state = course.shape.settings, read_state(folder)
-        self._batch_rows = -(-(self._settings.batch_size or 1) // share.count)
-        self._epoch_steps = course.training.steps(self._batch_rows, share.count)
-        self._last_step = self._epoch_steps * (self._settings.epochs or 1)
-        self._trainer = self._new_trainer()
+class TrainingLoop:
+    """One rank's loop over the training plan in `config.folder`.
+
+    With several ranks, the process group must exist already. Every rank keeps its own copy of the
+    training state. The copies agree because each decision is made from values summed over all
+    ranks, and only rank 0 writes the state to disk.
+    """
+
+    def __init__(self, config: RankConfig, channel: Channel) -> None:
+        self._channel = channel
+        self._folder = Path(config.folder)
+        self._backend = config.backend
+        self._device = torch.device("cpu" if config.gpu is None else f"cuda:{config.gpu}")
+        self._rank = config.rank
+        self._world_size = config.world_size
+        self._partition = Share(config.rank, config.world_size)
+        self._plan = msgspec.json.decode((self._folder / COURSE).read_bytes(), type=Course)
+        self._settings = self._plan.shape.settings
+        self._state = read_state(self._folder)
+
+        self._batch_rows = self._batch_rows_per_rank(self._world_size)
+        self._steps_per_epoch = self._plan.training.steps(self._batch_rows, self._world_size)
+        self._max_steps = self._steps_per_epoch * (self._settings.epochs or 1)
+        self._trainer = self._create_trainer()
         is_graphed = isinstance(self._trainer, GraphedTrainer)
-        self._confer_steps = GRAPH_CONFER_STEPS if is_graphed else CONFER_STEPS
-        holdout = list(batches(course.holdout, course.shape.inputs, self._batch_rows, share))
-        is_searched = course.stops_early and course.training.total <= MAX_SEARCHED_ROWS
-        all_rows = batches(course.training, course.shape.inputs, CHUNK_ROWS, Share())
-        masks = unrepeated(holdout, all_rows if is_searched else [])
-        self._holdout = [
-            (TensorBatch.of(batch, device), mask)
-            for batch, mask in zip(holdout, masks, strict=True)
-        ]
-        self._rows, self._curve_sums = 0, np.zeros(2)
-        self._interval = course.checkpoint_seconds or FIRST_CHECKPOINT_SECONDS
-        self._first_samples = self._state.samples
+        self._sync_steps = GRAPH_SYNC_STEPS if is_graphed else SYNC_STEPS
+        self._holdout = self._load_holdout()
+        self._checkpoint_interval = self._plan.checkpoint_seconds or MIN_CHECKPOINT_SECONDS
+
+        self._rows_since_sync = 0
+        self._loss_since_evaluation = 0.0
+        self._rows_since_evaluation = 0
+        self._samples_at_start = self._state.samples
 
     def run(self) -> bool:
-        """False if it was asked to stop."""
-        state, course = self._state, self._course
-        if state.best and not state.latest:  # Only the validation is left.
-            self._finish()
-            return True
-        self._begin()
-        self._report()  # From here on, a short silence means that this rank is lost.
-        self._saved_at = self._timed_from = time.monotonic()
-        while not self._is_over:
-            epoch, first = divmod(state.step, self._epoch_steps)
-            seed = self._settings.seed, epoch
-            with closing(self._batches(course.training, seed, first)) as stream:
-                for batch in stream:
-                    self._trainer.learn(batch, state.step)
-                    self._rows, state.step = self._rows + len(batch.labels), state.step + 1
-                    if (
-                        self._is_time_to_evaluate or state.step % self._confer_steps == 0
-                    ) and not self._confer():
-                        return False
-                    if self._is_over:
-                        break
-        self._finish()
+        """Trains and validates the model, resuming from the last checkpoint if there is one.
+
+        Returns False if it saved a checkpoint and stopped early because it was asked to.
+        """
+        is_trained = self._state.best is not None and self._state.latest is None
+        if not is_trained and not self._train():
+            return False
+        self._keep_best_weights()
+        self._validate()
         return True
 
-    def _new_trainer(self) -> Trainer:
-        shape, rows = self._course.shape, self._batch_rows
+    def _train(self) -> bool:
+        """Takes training steps until the run is done. Returns False if it was asked to stop."""
+        state = self._state
+        self._load_initial_weights()
+        state.ranks = self._world_size
+        self._step_at_start = state.step
+        self._report_progress()  # From here on, the parent applies the shorter heartbeat timeout.
+        self._last_saved_at = time.monotonic()
+        self._steps_started_at = time.monotonic()
+        while not self._is_done:
+            epoch, first_step = divmod(state.step, self._steps_per_epoch)
+            seed = (self._settings.seed, epoch)
+            with closing(self._batches(self._plan.training, seed, first_step)) as epoch_batches:
+                for batch in epoch_batches:
+                    self._trainer.train_step(batch, state.step)
+                    self._rows_since_sync += len(batch.labels)
+                    state.step += 1
+                    if self._is_evaluation_due or state.step % self._sync_steps == 0:
+                        stop_requested = self._sync()
+                        if stop_requested and not self._is_done:
+                            return False
+                    if self._is_done:
+                        break
+        return True
+
+    def _batch_rows_per_rank(self, world_size: int) -> int:
+        return math.ceil((self._settings.batch_size or 1) / world_size)
+
+    def _create_trainer(self) -> Trainer:
+        """Returns a trainer that uses a CUDA graph if it can, and tells the user if it cannot."""
+        shape = self._plan.shape
         if self._backend == GPU:
-            if self._share.count > 1:
-                self._link.say("With several ranks, steps run eagerly, not as a CUDA graph.")
-            elif cuda_graph.is_switched_off():
-                self._link.say(f"{cuda_graph.SWITCH} is 0, so steps run eagerly.")
+            if self._world_size > 1:
+                self._channel.log("With several ranks, steps run eagerly, not as a CUDA graph.")
+            elif cuda_graph.is_disabled():
+                self._channel.log(f"{cuda_graph.ENABLE_VARIABLE} is 0, so steps run eagerly.")
             else:
-                graph_rows = min(rows, self._course.training.total)
-                return GraphedTrainer(shape, self._device, rows, graph_rows)
-        return Trainer(shape, self._device, rows, self._backend)
+                graph_rows = min(self._batch_rows, self._plan.training.total)
+                return GraphedTrainer(shape, self._device, self._batch_rows, graph_rows)
+        return Trainer(shape, self._device, self._batch_rows, self._backend)
+
+    def _load_holdout(self) -> list[MaskedBatch]:
+        """Loads this rank's holdout rows onto the device, masking those that training repeats."""
+        plan = self._plan
+        inputs = plan.shape.inputs
+        holdout = list(batches(plan.holdout, inputs, self._batch_rows, self._partition))
+        if plan.stops_early and plan.training.total <= MAX_SEARCHED_ROWS:
+            masks = unrepeated(holdout, batches(plan.training, inputs, CHUNK_ROWS, Share()))
+            return [
+                (TensorBatch.from_numpy(batch, self._device), mask)
+                for batch, mask in zip(holdout, masks, strict=True)
+            ]
+        return [(TensorBatch.from_numpy(batch, self._device), ALL_ROWS) for batch in holdout]
 
     @property
-    def _is_over(self) -> bool:
-        return self._state.step >= self._last_step or self._state.stale >= self._settings.patience
+    def _is_done(self) -> bool:
+        """Returns whether all epochs have run, or early stopping has run out of patience."""
+        return self._state.step >= self._max_steps or self._state.stale >= self._settings.patience
 
     @property
-    def _is_time_to_evaluate(self) -> bool:
-        count = min(
-            max(MIN_EVALUATIONS, self._epoch_steps // STEPS_PER_EVALUATION), MAX_EVALUATIONS
-        )
-        return self._state.step * count % self._epoch_steps < count
+    def _epoch(self) -> float:
+        """Returns the number of epochs completed, with the fraction of the current one."""
+        return self._state.step / self._steps_per_epoch
 
-    def _begin(self) -> None:
-        state, course = self._state, self._course
-        if state.latest:
-            self._trainer.load(state.latest.folder(self._folder), with_optimizer=True)
-            if state.ranks != self._share.count:  # Each rank's share of the rows is another now.
-                before = -(-(self._settings.batch_size or 1) // state.ranks)
-                state.step = (
-                    state.step // course.training.steps(before, state.ranks) * self._epoch_steps
-                )
-                self._link.say("The number of ranks has changed, so this epoch's rows start again.")
-            self._link.say(
-                f"Resuming from the checkpoint, at step {state.step:,} of {self._last_step:,}."
-            )
-        elif course.parent:
-            self._trainer.load(Path(course.parent), with_optimizer=False)
-            if self._share.index == 0:  # It may have been written over since the job was planned.
-                Model(Path(course.parent)).check()
+    @property
+    def _is_evaluation_due(self) -> bool:
+        """Returns whether the last step completed one of the epoch's equal evaluation intervals."""
+        per_epoch = self._steps_per_epoch // STEPS_PER_EVALUATION
+        per_epoch = min(max(MIN_EVALUATIONS_PER_EPOCH, per_epoch), MAX_EVALUATIONS_PER_EPOCH)
+        intervals_now = self._state.step * per_epoch // self._steps_per_epoch
+        intervals_before = (self._state.step - 1) * per_epoch // self._steps_per_epoch
+        return intervals_now > intervals_before
+
+    def _load_initial_weights(self) -> None:
+        """Takes the weights from the last checkpoint, from the `--from` model, or at random."""
+        if self._state.latest:
+            self._resume(self._state.latest)
+        elif self._plan.parent:
+            parent_folder = Path(self._plan.parent)
+            self._trainer.load(parent_folder, with_optimizer=False)
+            if self._rank == 0:  # The model may have been overwritten since the job was planned.
+                Model(parent_folder).check()
         else:
-            self._trainer.start(course.click_rate)
-        state.ranks, self._first_step = self._share.count, state.step
+            self._trainer.initialize(self._plan.click_rate)
 
-    def _confer(self) -> bool:
-        state, is_due = self._state, time.monotonic() - self._saved_at > self._interval
-        mine = np.array([self._trainer.take_loss(), self._rows, is_due, self._link.is_stopping])
-        loss, rows, due, stopping = self._trainer.total(mine).tolist()
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        state = self._state
+        self._trainer.load(checkpoint.folder(self._folder), with_optimizer=True)
+        if state.ranks != self._world_size:
+            # The rows are now divided differently, so the position within the epoch is lost.
+            old_batch_rows = self._batch_rows_per_rank(state.ranks)
+            old_steps_per_epoch = self._plan.training.steps(old_batch_rows, state.ranks)
+            state.step = state.step // old_steps_per_epoch * self._steps_per_epoch
+            self._channel.log("The number of ranks has changed, so the current epoch starts again.")
+        self._channel.log(
+            f"Resuming from the checkpoint, at step {state.step:,} of {self._max_steps:,}."
+        )
+
+    def _sync(self) -> bool:
+        """Sums the loss over the ranks, and then evaluates and saves a checkpoint if either is due.
+
+        Returns whether any rank has been asked to stop.
+        """
+        state = self._state
+        is_save_due = time.monotonic() - self._last_saved_at > self._checkpoint_interval
+        own_loss = self._trainer.pop_loss()
+        # One all-reduce carries the two flags as well. Their sums count the ranks that set them.
+        own_values = [own_loss, self._rows_since_sync, is_save_due, self._channel.stop_requested]
+        sums = self._trainer.all_reduce(np.array(own_values))
+        loss, row_count, ranks_due_to_save, ranks_asked_to_stop = sums.tolist()
+        stop_requested = bool(ranks_asked_to_stop)
         if not math.isfinite(loss):
-            return self._give_up()
-        self._curve_sums += loss, rows
-        self._rows, state.samples = 0, state.samples + int(rows)
-        state.seconds += time.monotonic() - self._timed_from
-        is_best = self._is_time_to_evaluate and self._evaluate()
-        if (is_best or due or stopping) and not self._is_over:
-            self._save(is_best=is_best)
-        elif is_best:
-            state.best = None  # The weights in memory are the best, and are saved next.
-        self._report()
-        self._timed_from = time.monotonic()
-        return self._is_over or not stopping
+            self._end_after_divergence()
+            return stop_requested
+        self._rows_since_sync = 0
+        self._loss_since_evaluation += loss
+        self._rows_since_evaluation += int(row_count)
+        state.samples += int(row_count)
+        state.seconds += time.monotonic() - self._steps_started_at
 
-    def _report(self) -> None:
-        """Of this run alone, so that its speed and the time left are right after a resume."""
-        state, steps = self._state, max(1, self._last_step - self._first_step)
-        share = (state.step - self._first_step) / steps
-        self._link.progress(state.samples - self._first_samples, share, self._note)
+        is_best = False
+        if self._is_evaluation_due:
+            is_best = self._evaluate()
+        if self._is_done:
+            if is_best:
+                state.best = None  # `_keep_best_weights` then saves the weights that are in memory.
+        elif is_best or ranks_due_to_save or stop_requested:
+            self._save_checkpoint(is_best=is_best)
+        self._report_progress()
+        self._steps_started_at = time.monotonic()
+        return stop_requested
 
-    @property
-    def _note(self) -> str:
-        loss = f", log loss {self._state.curve[-1]['log_loss']:.4f}" if self._state.curve else ""
-        return f"epoch {self._state.step / self._epoch_steps:.2f}{loss}"
+    def _report_progress(self) -> None:
+        """Reports the progress since this process started.
+
+        Leaving out the work before a resume keeps the displayed speed and remaining time right.
+        """
+        state = self._state
+        planned_steps = max(1, self._max_steps - self._step_at_start)
+        fraction_done = (state.step - self._step_at_start) / planned_steps
+        status = f"epoch {self._epoch:.2f}"
+        if state.curve:
+            status += f", log loss {state.curve[-1]['log_loss']:.4f}"
+        self._channel.report_progress(state.samples - self._samples_at_start, fraction_done, status)
 
     def _evaluate(self) -> bool:
-        """Whether these weights are the best so far. Each row is seen once before any count."""
-        state, found = self._state, self._tally(self._holdout, COARSE_BINS).figures()
-        if not math.isfinite(found["log_loss"]):
-            return not self._give_up()
-        point = {"epoch": state.step / self._epoch_steps, "samples": state.samples}
-        point["train_log_loss"] = float(self._curve_sums[0] / self._curve_sums[1])
-        state.curve.append(point | {"log_loss": found["log_loss"], "auc": found["auc"]})
-        self._curve_sums[:] = 0
-        if not self._course.stops_early or state.step < self._epoch_steps:
-            return False
-        loss, before = found["log_loss"], math.inf if state.best_loss is None else state.best_loss
-        state.stale = 0 if loss < before * (1 - CLEAR_GAIN) else state.stale + 1
-        if loss < before:
-            state.best_loss, state.best_epoch = loss, state.step / self._epoch_steps
-        return bool(loss < before)
+        """Scores the holdout, extends the learning curve and updates early stopping.
 
-    def _give_up(self) -> bool:
-        """Training ends with the best weights so far, if there are any."""
+        Returns whether the current weights are the best so far. No weights count as the best until
+        the first epoch has ended, so that the model has seen every row.
+        """
+        state = self._state
+        metrics = self._score(self._holdout, COARSE_BINS).figures()
+        loss: float = metrics["log_loss"]
+        if not math.isfinite(loss):
+            self._end_after_divergence()
+            return False
+        state.curve.append(
+            {
+                "epoch": self._epoch,
+                "samples": state.samples,
+                "train_log_loss": self._loss_since_evaluation / self._rows_since_evaluation,
+                "log_loss": loss,
+                "auc": metrics["auc"],
+            }
+        )
+        self._loss_since_evaluation = 0.0
+        self._rows_since_evaluation = 0
+        if not self._plan.stops_early or state.step < self._steps_per_epoch:
+            return False
+        best_loss = math.inf if state.best_loss is None else state.best_loss
+        if loss < best_loss * (1 - MIN_RELATIVE_IMPROVEMENT):
+            state.stale = 0
+        else:
+            state.stale += 1
+        is_best = loss < best_loss
+        if is_best:
+            state.best_loss = loss
+            state.best_epoch = self._epoch
+        return is_best
+
+    def _end_after_divergence(self) -> None:
+        """Ends training with the best weights so far, or raises an error if there are none."""
         state = self._state
         if not state.best:
-            raise _diverged(state.step)
-        self._link.say(
-            f"Training has diverged by step {state.step:,}, and ends with earlier weights."
+            raise _divergence_error(state.step)
+        self._channel.log(
+            f"Training has diverged by step {state.step:,}, so it ends with the best weights from "
+            "before that."
         )
-        state.stale = self._settings.patience
-        return True
+        state.stale = self._settings.patience  # This makes `_is_done` true.
 
-    def _save(self, *, is_best: bool) -> None:
-        began, state = time.monotonic(), self._state
-        state.latest = self._snapshot(with_optimizer=True)
-        state.best = state.latest if is_best else state.best
-        self._commit()
-        self._saved_at = time.monotonic()
-        suited = max(FIRST_CHECKPOINT_SECONDS, SAVE_INTERVALS * (self._saved_at - began))
-        self._interval = self._course.checkpoint_seconds or min(suited, MAX_CHECKPOINT_SECONDS)
+    def _save_checkpoint(self, *, is_best: bool) -> None:
+        """Saves a checkpoint to resume from, and decides how long to wait for the next."""
+        started_at = time.monotonic()
+        self._state.latest = self._write_checkpoint(with_optimizer=True)
+        if is_best:
+            self._state.best = self._state.latest
+        self._commit_state()
+        self._last_saved_at = time.monotonic()
+        if not self._plan.checkpoint_seconds:
+            interval = CHECKPOINT_INTERVAL_FACTOR * (self._last_saved_at - started_at)
+            interval = max(MIN_CHECKPOINT_SECONDS, interval)
+            self._checkpoint_interval = min(interval, MAX_CHECKPOINT_SECONDS)
 
-    def _snapshot(self, *, with_optimizer: bool) -> Snapshot:
-        snapshot = Snapshot(self._state.samples, {})
-        files = self._trainer.save(snapshot.folder(self._folder), with_optimizer=with_optimizer)
-        return replace(snapshot, files=files)
+    def _write_checkpoint(self, *, with_optimizer: bool) -> Checkpoint:
+        """Writes the current weights to a new folder, which counts only after `_commit_state`."""
+        checkpoint = Checkpoint(self._state.samples, files={})
+        files = self._trainer.save(checkpoint.folder(self._folder), with_optimizer=with_optimizer)
+        return replace(checkpoint, files=files)
 
-    def _commit(self) -> None:
-        if self._share.index == 0:
+    def _commit_state(self) -> None:
+        """Writes the training state, and deletes the checkpoints that it no longer refers to."""
+        if self._rank == 0:
             write_state(self._folder, self._state)
-            in_use = {each.folder(self._folder) for each in self._state.snapshots}
-            for folder in {*self._folder.glob(f"{Snapshot.PREFIX}*")} - in_use:
+            in_use = {checkpoint.folder(self._folder) for checkpoint in self._state.snapshots}
+            for folder in set(self._folder.glob(f"{Checkpoint.FOLDER_PREFIX}*")) - in_use:
                 shutil.rmtree(folder, ignore_errors=True)
-        self._trainer.total(np.zeros(1))  # No rank begins the next snapshot while old ones go.
+        # This is a barrier: no rank may begin the next checkpoint while rank 0 deletes folders.
+        self._trainer.all_reduce(np.zeros(1))
 
-    def _finish(self) -> None:
+    def _keep_best_weights(self) -> None:
+        """Leaves the best weights both in memory and on disk, and drops every other checkpoint."""
         state = self._state
         if state.best:
             self._trainer.load(state.best.folder(self._folder), with_optimizer=False)
         else:
-            state.best = self._snapshot(with_optimizer=False)
+            state.best = self._write_checkpoint(with_optimizer=False)
         state.latest = None
-        self._commit()
-        self._link.progress(state.samples - self._first_samples, 1, "validating")
-        tally = self._tally(
-            ((b, slice(None)) for b in self._batches(self._course.validation)), FINE_BINS
-        )
-        if not np.isfinite(tally.sums).all():
-            raise _diverged(state.step)
-        state.metrics = tally.figures() | {
-            "reliability": tally.reliability(),
-            "epochs": state.step / self._epoch_steps,
-            "best_epoch": state.best_epoch or state.step / self._epoch_steps,
+        self._commit_state()
+
+    def _validate(self) -> None:
+        """Scores the validation rows, and stores the final metrics in the training state."""
+        state = self._state
+        self._channel.report_progress(state.samples - self._samples_at_start, 1, "validating")
+        validation = ((batch, ALL_ROWS) for batch in self._batches(self._plan.validation))
+        histogram = self._score(validation, FINE_BINS)
+        if not np.isfinite(histogram.sums).all():
+            raise _divergence_error(state.step)
+        state.metrics = histogram.figures() | {
+            "reliability": histogram.reliability(),
+            "epochs": self._epoch,
+            "best_epoch": state.best_epoch or self._epoch,
             "samples_per_second": state.samples / state.seconds,
             "training_seconds": state.seconds,
-            "ranks": self._share.count,
-            "precision": "bfloat16" if self._trainer.is_mixed else "float32",
+            "ranks": self._world_size,
+            "precision": "bfloat16" if self._trainer.uses_bfloat16 else "float32",
             "curve": state.curve,
         }
-        self._commit()
+        self._commit_state()
 
     def _batches(
         self, rows: Rows, seed: Sequence[int] | None = None, first_step: int = 0
     ) -> Generator[TensorBatch, None, None]:
-        reading = rows, self._course.shape.inputs, self._batch_rows, self._share, seed, first_step
+        """Yields this rank's batches of `rows` from the backend's loader. A seed shuffles them."""
+        inputs = self._plan.shape.inputs
         if self._backend == CPU:
-            with closing(batches(*reading)) as stream:
-                yield from (TensorBatch.of(batch, self._device) for batch in stream)
+            arrays = batches(rows, inputs, self._batch_rows, self._partition, seed, first_step)
+            with closing(arrays):
+                for batch in arrays:
+                    yield TensorBatch.from_numpy(batch, self._device)
         else:
-            yield from device_batches(self._device, *reading)
+            yield from device_batches(
+                self._device, rows, inputs, self._batch_rows, self._partition, seed, first_step
+            )
 
-    def _tally(self, stream: Iterable[tuple[TensorBatch, Array | slice]], bins: int) -> Tally:
-        tally = Tally(bins)
-        for batch, judged in stream:
-            tally.add(self._trainer.score(batch)[judged], batch.labels.cpu().numpy()[judged])
-        tally.sums = self._trainer.total(tally.sums)
-        return tally
+    def _score(self, masked_batches: Iterable[MaskedBatch], bin_count: int) -> Tally:
+        """Scores this rank's batches, and returns the histogram summed over all ranks."""
+        histogram = Tally(bin_count)
+        for batch, mask in masked_batches:
+            logits = self._trainer.predict_logits(batch)
+            labels = batch.labels.cpu().numpy()
+            histogram.add(logits[mask], labels[mask])
+        histogram.sums = self._trainer.all_reduce(histogram.sums)
+        return histogram
 
 
-def _diverged(step: int) -> DataError:
+def _divergence_error(step: int) -> DataError:
     return DataError(
-        f"Training has diverged: by step {step:,}, the loss is no longer a number.\n"
+        f"Training has diverged: by step {step:,}, the loss is NaN or infinite.\n"
         "Lower --learning-rate and --embedding-learning-rate."
     )

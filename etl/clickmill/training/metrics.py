@@ -1,4 +1,7 @@
-"""AUC, log loss and calibration from histograms, which add up across batches and ranks."""
+"""This module computes AUC, log loss and calibration from a histogram of logits.
+
+Histograms add up across batches and ranks, so no score has to be kept or sorted.
+"""
 
 from typing import Any
 
@@ -6,43 +9,57 @@ import numpy as np
 
 from clickmill.arrays import Array
 
-LOGIT_LIMIT = 20
-FINE_BINS, COARSE_BINS = 1 << 20, 1 << 15
-"""Rows in one bin count as tied. With FINE_BINS, their odds differ by under 0.004%."""
-GROUPS = 10
+MAX_LOGIT = 20
+"""The bins cover the logits from -20 to 20. Any logit beyond that goes into the outermost bin."""
+FINE_BINS = 1 << 20
+"""The final metrics use this many bins. Rows in one bin tie, and their odds are within 0.004%."""
+COARSE_BINS = 1 << 15
+"""The learning curve uses this many bins, since it is measured many times."""
+RELIABILITY_GROUPS = 10
+# These index the rows of `MetricHistogram.sums`.
 ROWS, CLICKS, PREDICTED, LOSS = range(4)
 
 
-def sigmoid(logits: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
-
-
 class Tally:
-    def __init__(self, bins: int) -> None:
-        self.sums = np.zeros((4, bins))
+    """A histogram of logits, from which the metrics of a set of predictions are computed.
+
+    `sums` has a column for each bin. It holds the number of rows, the number of clicks, the sum of
+    the predicted probabilities and the sum of the log losses.
+    """
+
+    def __init__(self, bin_count: int) -> None:
+        self.sums = np.zeros((4, bin_count))
 
     def add(self, logits: Array, labels: Array) -> None:
-        logits, count = logits.astype(np.float64), self.sums.shape[1]
-        places = (np.nan_to_num(logits) + LOGIT_LIMIT) * (count / (2 * LOGIT_LIMIT))
-        bins = places.clip(0, count - 1).astype(np.intp)
-        with np.errstate(invalid="ignore"):  # The loss then shows it.
-            figures: tuple[Array | float, ...] = (
-                1.0,
-                labels.astype(np.float64),
-                sigmoid(logits),
-                np.logaddexp(0, logits) - labels * logits,
-            )
-        for sums, values in zip(self.sums, figures, strict=True):
-            np.add.at(sums, bins, values)
+        """Adds a batch of predictions, whose labels are 0 or 1."""
+        logits = logits.astype(np.float64)
+        bin_count = self.sums.shape[1]
+        positions = (np.nan_to_num(logits) + MAX_LOGIT) * (bin_count / (2 * MAX_LOGIT))
+        bins = positions.clip(0, bin_count - 1).astype(np.intp)
+        # A logit that is not finite needs no warning, since the caller sees it in the loss.
+        with np.errstate(invalid="ignore"):
+            probabilities = _sigmoid(logits)
+            losses = np.logaddexp(0, logits) - labels * logits
+        np.add.at(self.sums[ROWS], bins, 1.0)
+        np.add.at(self.sums[CLICKS], bins, labels.astype(np.float64))
+        np.add.at(self.sums[PREDICTED], bins, probabilities)
+        np.add.at(self.sums[LOSS], bins, losses)
 
     def figures(self) -> dict[str, Any]:
-        """AUC needs both clicks and other rows, and calibration needs clicks."""
+        """Returns the AUC, the log loss, the calibration and the numbers of rows and clicks.
+
+        Calibration is predicted clicks over observed clicks, and is None if there are no clicks.
+        The AUC is None unless there are both clicks and non-clicks.
+        """
         rows, clicks, predicted, loss = self.sums.sum(axis=1).tolist()
-        others = self.sums[ROWS] - self.sums[CLICKS]
-        # A sum rather than a dot product, which would wake BLAS's threads beside torch's.
-        ordered = float((self.sums[CLICKS] * (np.cumsum(others) - others / 2)).sum())
+        # The AUC is the fraction of (click, non-click) pairs in which the click scores higher. A
+        # pair within one bin counts as half.
+        non_clicks = self.sums[ROWS] - self.sums[CLICKS]
+        non_clicks_below = np.cumsum(non_clicks) - non_clicks / 2
+        # This is a sum, because a dot product would wake BLAS's threads beside torch's.
+        correct_pairs = float((self.sums[CLICKS] * non_clicks_below).sum())
         return {
-            "auc": ordered / (clicks * (rows - clicks)) if 0 < clicks < rows else None,
+            "auc": correct_pairs / (clicks * (rows - clicks)) if 0 < clicks < rows else None,
             "log_loss": loss / rows,
             "calibration": predicted / clicks if clicks else None,
             "rows": round(rows),
@@ -50,12 +67,17 @@ class Tally:
         }
 
     def reliability(self) -> list[dict[str, Any]]:
-        """For each tenth of the rows by score, the predicted and the observed click rate."""
-        before = np.cumsum(self.sums[ROWS]) - self.sums[ROWS]
-        groups = (before * GROUPS // self.sums[ROWS].sum()).astype(np.intp)
-        totals = np.array([np.bincount(groups, sums) for sums in self.sums]).T.tolist()
+        """Returns the predicted and the observed click rate for each decile of the scores."""
+        rows_below = np.cumsum(self.sums[ROWS]) - self.sums[ROWS]
+        group_of_bin = (rows_below * RELIABILITY_GROUPS // self.sums[ROWS].sum()).astype(np.intp)
+        group_sums = np.array([np.bincount(group_of_bin, weights=sums) for sums in self.sums])
         return [
             {"rows": round(rows), "predicted": predicted / rows, "observed": clicks / rows}
-            for rows, clicks, predicted, _ in totals
+            for rows, clicks, predicted, _ in group_sums.T.tolist()
             if rows
         ]
+
+
+def _sigmoid(logits: Array) -> Array:
+    """Returns the probability for each logit, in a form that cannot overflow."""
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))

@@ -1,4 +1,8 @@
-"""What the ranks of a training run are told, and what they leave in its folder."""
+"""This module defines the files in a training run's folder: its plan, state and checkpoints.
+
+The file names and the dataclasses' field names are a stored format. A run that was interrupted
+under an earlier version is resumed from them.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,64 +14,96 @@ from clickmill.storage.files import FileFingerprint, write_file
 from clickmill.training.loader import Rows
 
 FORMAT = 1
-COURSE, STATE = "course.json", "state.json"
+"""The version of the state file's format."""
+COURSE = "course.json"
+"""The file that holds the `TrainingPlan`."""
+STATE = "state.json"
+"""The file that holds the `TrainingState`."""
 HOLDOUT = "holdout.parquet"
-OPTIMIZER, SQUARES = "optimizer.safetensors", "squares.safetensors"
+"""The file that holds a copy of the rows on which the learning curve is measured."""
+OPTIMIZER_FILE = "optimizer.safetensors"
+"""The file of a checkpoint that holds the state of the dense layers' optimizer."""
+ADAGRAD_SUMS_FILE = "squares.safetensors"
+"""The file of a checkpoint that holds Adagrad's sums of squared gradients for the embeddings."""
 
 
 @dataclass(frozen=True)
 class Course:
+    """A training plan, which tells the ranks what model to train and on which rows."""
+
     shape: Shape
     training: Rows
     holdout: Rows
-    """What the learning curve is measured on."""
+    """The rows on which the learning curve is measured."""
     stops_early: bool
+    """Whether the holdout decides early stopping. If not, it is a sample of the validation rows."""
     validation: Rows
+    """The rows on which the final metrics are measured."""
     click_rate: float
+    """The fraction of training rows that are clicks, which sets the network's initial bias."""
     parent: str | None
-    """The folder of the version that is continued."""
+    """The folder of the model version whose weights the run starts from, if there is one."""
     checkpoint_seconds: float | None
+    """The time between checkpoints. If it is None, it follows from how long one takes to save."""
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    PREFIX: ClassVar[str] = "after-"
+class Checkpoint:
+    """A folder of saved weights, which may also hold the optimizers' state."""
+
+    FOLDER_PREFIX: ClassVar[str] = "after-"
 
     samples: int
+    """The number of samples that the weights have been trained on."""
     files: dict[str, FileFingerprint]
+    """The size and checksum of each file in the folder, by file name."""
 
-    def folder(self, run: Path) -> Path:
-        return run / f"{self.PREFIX}{self.samples}"
+    def folder(self, run_folder: Path) -> Path:
+        """Returns the checkpoint's folder, which is inside the folder of its training run."""
+        return run_folder / f"{self.FOLDER_PREFIX}{self.samples}"
 
 
 @dataclass
 class State:
+    """The state of a training run, which rank 0 writes with every checkpoint."""
+
     format: int = FORMAT
     ranks: int = 0
+    """The world size with which `step` was counted."""
     step: int = 0
-    latest: Snapshot | None = None
-    best: Snapshot | None = None
+    """The number of optimizer steps taken, over all epochs."""
+    latest: Checkpoint | None = None
+    """The checkpoint to resume from. It is None again once the last step has been taken."""
+    best: Checkpoint | None = None
+    """The checkpoint with the lowest holdout loss. In the end it holds the weights to publish."""
     best_loss: float | None = None
     best_epoch: float | None = None
     stale: int = 0
-    """Evaluations since the last clear gain."""
+    """The number of evaluations since the holdout loss last improved clearly."""
     samples: int = 0
+    """The number of samples trained on, over all ranks and epochs."""
     seconds: float = 0
+    """The time spent on training steps and loading, without evaluations and checkpoints."""
     curve: list[dict[str, Any]] = field(default_factory=list)
+    """The learning curve, with one point per evaluation."""
     metrics: dict[str, Any] | None = None
-    """Once training is over. They are of `best`."""
+    """The validation metrics of `best`. They are None until the run has finished."""
 
     @property
-    def snapshots(self) -> list[Snapshot]:
-        return [each for each in (self.latest, self.best) if each]
+    def snapshots(self) -> list[Checkpoint]:
+        """Returns the checkpoints that are still needed: the latest and the best, if they exist."""
+        return [checkpoint for checkpoint in (self.latest, self.best) if checkpoint]
 
 
 def read_state(folder: Path) -> State:
-    if not (path := folder / STATE).exists():
+    """Returns the state of the run in `folder`, or a new state if none has been written."""
+    path = folder / STATE
+    if not path.exists():
         return State()
     remedy = f"Delete {folder} to train from the start."
     return documents.decode(path.read_bytes(), State, newest=FORMAT, path=path, remedy=remedy)
 
 
 def write_state(folder: Path, state: State) -> None:
+    """Replaces the state file atomically, and flushes it to the disk."""
     write_file(folder / STATE, [documents.encode(state)], durable=True)

@@ -1,4 +1,4 @@
-"""Joins a rank to torch.distributed's default process group."""
+"""This module joins a rank to torch.distributed's default process group."""
 
 import datetime
 
@@ -7,34 +7,53 @@ from torch import distributed
 from torch.distributed import FileStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from clickmill.runtime.ranks import gloo_listener
-from clickmill.runtime.ranks.rank import Seat
+from clickmill.runtime.ranks.rank import RankConfig
 
-WAIT = datetime.timedelta(hours=2)
-"""For another rank's checkpoint. A lost rank is noticed by its silence, much sooner."""
-
-
-def join_process_group(seat: Seat) -> None:
-    """On one machine, no other user can join the group, or send anything to a rank."""
-    store: Store
-    if isinstance(seat.store, str):
-        store = FileStore(seat.store, seat.size)
-        store.set_timeout(WAIT)
-    else:
-        store = TCPStore(
-            *seat.store, seat.size, seat.rank == 0, WAIT, master_listen_fd=seat.listener
-        )
-    backend = "gloo" if seat.gpu is None else "nccl"
-    distributed.init_process_group(backend, None, WAIT, seat.size, seat.rank, store)
-    if isinstance(seat.store, str) and backend == "gloo":
-        _seal(store, seat)
+COLLECTIVE_TIMEOUT = datetime.timedelta(hours=2)
+"""This leaves time for another rank's checkpoint. Heartbeats reveal a lost rank much sooner."""
 
 
-def _seal(store: Store, seat: Seat) -> None:
-    store.set(
-        f"connections/{seat.rank}", msgspec.json.encode(gloo_listener.own_connections()).decode()
+def join_process_group(config: RankConfig) -> None:
+    """Initializes torch.distributed, with gloo on the CPU and NCCL on a GPU.
+
+    On one machine, no other user can join the group or send anything to a rank.
+    """
+    store = _open_store(config)
+    backend = "gloo" if config.gpu is None else "nccl"
+    distributed.init_process_group(
+        backend,
+        timeout=COLLECTIVE_TIMEOUT,
+        world_size=config.world_size,
+        rank=config.rank,
+        store=store,
     )
-    of_ranks: set[gloo_listener.Connection] = set()
-    for rank in range(seat.size):  # This also waits until every rank has connected.
-        posted = store.get(f"connections/{rank}")
-        of_ranks |= msgspec.json.decode(posted, type=set[gloo_listener.Connection])
-    gloo_listener.seal(of_ranks)
+    is_one_machine = isinstance(config.store, str)
+    if is_one_machine and backend == "gloo":
+        _close_gloo_listener(store, config)
+
+
+def _open_store(config: RankConfig) -> Store:
+    if isinstance(config.store, str):
+        store = FileStore(config.store, config.world_size)
+        store.set_timeout(COLLECTIVE_TIMEOUT)
+        return store
+    host, port = config.store
+    return TCPStore(
+        host,
+        port,
+        world_size=config.world_size,
+        is_master=config.rank == 0,
+        timeout=COLLECTIVE_TIMEOUT,
+        master_listen_fd=config.listener_fd,
+    )
+
+
+def _close_gloo_listener(store: Store, config: RankConfig) -> None:
+    """Exchanges the ranks' connections through the store, and then closes all other ones."""
+    own_connections = msgspec.json.encode(gloo_listener.own_connections())
+    store.set(f"connections/{config.rank}", own_connections.decode())
+    rank_connections: set[gloo_listener.Connection] = set()
+    for rank in range(config.world_size):
+        encoded = store.get(f"connections/{rank}")  # This waits until that rank has connected.
+        rank_connections |= msgspec.json.decode(encoded, type=set[gloo_listener.Connection])
+    gloo_listener.close_listeners(rank_connections)

@@ -1,6 +1,7 @@
-"""Finds held-out rows that also stand among the training rows.
+"""This module finds holdout rows that also occur among the training rows.
 
-A model that learns rows by heart does ever better on those, and would be stopped too late.
+A model that memorizes its training rows keeps improving on those, so early stopping would end it
+too late if they were counted.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,22 +12,33 @@ from clickmill.arrays import Array
 from clickmill.training.loader import Batch
 
 MAX_SEARCHED_ROWS = 5_000_000
-"""With more, a model sees each row too few times to learn it by heart."""
+"""With more training rows than this, a model sees each one too few times to memorize it."""
+_MAX_HASH = np.array([2**64 - 1], np.uint64)
 
 
 def unrepeated(holdout: Sequence[Batch], training: Iterable[Batch]) -> list[Array]:
-    """For each batch, which rows to judge by. If every row is a repeat, that is all of them."""
-    hashes = list(map(_hashes, holdout))
-    known = np.unique(np.concatenate([*hashes, np.array([2**64 - 1], np.uint64)]))
-    is_repeated = np.zeros(len(known), np.bool_)
-    for found in map(_hashes, training):
-        places = known.searchsorted(found)
-        is_repeated[places[known[places] == found]] = True
-    masks = [~is_repeated[known.searchsorted(each)] for each in hashes]
-    return masks if any(mask.any() for mask in masks) else [~mask for mask in masks]
+    """Returns a mask for each holdout batch, which is True for the rows that training lacks.
+
+    Rows are compared by their features, not their labels. If every holdout row occurs in training,
+    the masks are all True instead, so that there is still something to evaluate.
+    """
+    batch_hashes = [_row_hashes(batch) for batch in holdout]
+    # Adding the largest hash keeps every result of `searchsorted` inside the array.
+    holdout_hashes = np.unique(np.concatenate([*batch_hashes, _MAX_HASH]))
+    is_in_training = np.zeros(len(holdout_hashes), np.bool_)
+    for batch in training:
+        training_hashes = _row_hashes(batch)
+        positions = holdout_hashes.searchsorted(training_hashes)
+        is_match = holdout_hashes[positions] == training_hashes
+        is_in_training[positions[is_match]] = True
+    masks = [~is_in_training[holdout_hashes.searchsorted(hashes)] for hashes in batch_hashes]
+    if any(mask.any() for mask in masks):
+        return masks
+    return [np.ones_like(mask) for mask in masks]
 
 
-def _hashes(batch: Batch) -> Array:
+def _row_hashes(batch: Batch) -> Array:
+    """Returns a 64-bit hash of each row's features: their dot product with fixed random factors."""
     words = np.hstack([batch.dense.view(np.uint32), batch.sparse.view(np.uint32)])
     factors = np.random.SeedSequence(0).generate_state(words.shape[1], np.uint64)
     return np.asarray(words @ factors)

@@ -1,4 +1,7 @@
-"""Embedding tables that TorchRec spreads over the ranks. Its backward pass also updates them."""
+"""This module shards the embedding tables over the ranks, with TorchRec."""
+
+import math
+from typing import Any
 
 import torch
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
@@ -9,72 +12,79 @@ from torchrec.distributed.sharding_plan import construct_module_sharding_plan, t
 from torchrec.distributed.types import ShardingEnv
 
 from clickmill.models.shape import Shape
+from clickmill.training.tables import wrap_ids
 
-WIDTH_STEP = 4
-"""FBGEMM takes only such widths. The spare cells get no gradient, and are never stored."""
+WIDTH_MULTIPLE = 4
+"""FBGEMM needs a table's width to be a multiple of this. The padding is not trained or stored."""
 _OPTIMIZERS = {"adagrad": EmbOptimType.EXACT_ADAGRAD, "sgd": EmbOptimType.EXACT_SGD}
 
 
 class ShardedTables:
+    """The `EmbeddingTables` of a run with several ranks, where each table lives on one rank."""
+
     def __init__(self, shape: Shape, device: torch.device) -> None:
-        self._shape, self._device, settings = shape, device, shape.settings
+        self._shape = shape
+        self._device = device
         self._names = [column.name for column in shape.inputs.sparse]
-        self._width = -(-shape.width // WIDTH_STEP) * WIDTH_STEP
+        self._padded_width = math.ceil(shape.width / WIDTH_MULTIPLE) * WIDTH_MULTIPLE
         self._table_rows = torch.tensor(shape.table_rows, device=device)
-        configs = [
-            EmbeddingBagConfig(rows, self._width, name, feature_names=[name])
-            for name, rows in zip(self._names, shape.table_rows.tolist(), strict=True)
-        ]
-        whole = EmbeddingBagCollection(configs, device=torch.device("meta"))
-        optimizer = {
-            "optimizer": _OPTIMIZERS[settings.embedding_optimizer],
-            "learning_rate": settings.embedding_learning_rate,
-            "eps": settings.embedding_epsilon,
-        }
-        sharder, size = (
-            EmbeddingBagCollectionSharder(fused_params=optimizer),
-            distributed.get_world_size(),
-        )
-        places = {
-            name: table_wise(rank, compute_kernel="fused")
-            for name, rank in zip(self._names, shape.owners(size), strict=True)
-        }
-        # TorchRec takes a rank's GPU to be its number modulo this.
-        node_size = torch.tensor((device.index or 0) + 1, device=device)
-        distributed.all_reduce(node_size, distributed.ReduceOp.MAX)
-        plan = construct_module_sharding_plan(
-            whole, places, sharder, int(node_size), size, device.type
-        )
-        self._module = sharder.shard(
-            whole, plan, ShardingEnv.from_process_group(distributed.group.WORLD), device
-        )
-        weights, states = (
-            self._module.state_dict(),
-            self._module.fused_optimizer.state_dict()["state"],
-        )
+        self._module = self._build_sharded_module()
+
+        # These are views of TorchRec's own tensors, without the padding.
         self.weights: dict[int, Tensor] = {}
-        self.squares: dict[int, Tensor] = {}
+        self.adagrad_sums: dict[int, Tensor] = {}
+        module_state = self._module.state_dict()
+        optimizer_state = self._module.fused_optimizer.state_dict()["state"]
         for index, name in enumerate(self._names):
             key = f"embedding_bags.{name}.weight"
-            for shard in weights[key].local_shards():
+            for shard in module_state[key].local_shards():  # Only the table's own rank has one.
                 self.weights[index] = shard.tensor.detach()[:, : shape.width]
-                if settings.embedding_optimizer == "adagrad":
-                    [squares] = states[key][f"{name}.momentum1"].local_shards()
-                    self.squares[index] = squares.tensor[:, : shape.width]
+                if shape.settings.embedding_optimizer == "adagrad":
+                    [sums] = optimizer_state[key][f"{name}.momentum1"].local_shards()
+                    self.adagrad_sums[index] = sums.tensor[:, : shape.width]
 
     def look_up(self, sparse: Tensor) -> Tensor:
-        """All ranks must ask together, each for the same number of rows."""
-        folded = sparse % self._table_rows if self._shape.settings.max_table_rows else sparse
-        ids = folded.T.flatten().long()
-        lengths = torch.ones(len(ids), dtype=torch.int32, device=self._device)
-        found = self._module(
-            KeyedJaggedTensor(self._names, ids, lengths=lengths, stride=len(sparse))
-        ).wait()
-        vectors: Tensor = found.values().view(*sparse.shape, self._width)
-        order = [found.keys().index(name) for name in self._names]
-        if order != sorted(order):
-            vectors = vectors[:, order]
-        return vectors[..., : self._shape.width]
+        """Returns the embeddings of a batch. All ranks must call it with equally many rows."""
+        ids = wrap_ids(sparse, self._table_rows, self._shape).T.flatten().long()
+        lengths = torch.ones(len(ids), dtype=torch.int32, device=self._device)  # One id per bag.
+        features = KeyedJaggedTensor(self._names, ids, lengths=lengths, stride=len(sparse))
+        pooled = self._module(features).wait()
+        embeddings: Tensor = pooled.values().view(*sparse.shape, self._padded_width)
+        # TorchRec may return the tables in another order than that of the columns.
+        positions = [pooled.keys().index(name) for name in self._names]
+        if positions != sorted(positions):
+            embeddings = embeddings[:, positions]
+        return embeddings[..., : self._shape.width]
 
     def step(self) -> None:
-        return
+        """Does nothing, because TorchRec's fused optimizer has run in the backward pass."""
+
+    def _build_sharded_module(self) -> Any:
+        """Returns TorchRec's sharded `EmbeddingBagCollection`, with its optimizer fused in."""
+        shape = self._shape
+        settings = shape.settings
+        world_size = distributed.get_world_size()
+        configs = [
+            EmbeddingBagConfig(row_count, self._padded_width, name, feature_names=[name])
+            for name, row_count in zip(self._names, shape.table_rows.tolist(), strict=True)
+        ]
+        unsharded = EmbeddingBagCollection(configs, device=torch.device("meta"))
+        sharder = EmbeddingBagCollectionSharder(
+            fused_params={
+                "optimizer": _OPTIMIZERS[settings.embedding_optimizer],
+                "learning_rate": settings.embedding_learning_rate,
+                "eps": settings.embedding_epsilon,
+            }
+        )
+        sharding = {
+            name: table_wise(rank, compute_kernel="fused")
+            for name, rank in zip(self._names, shape.owners(world_size), strict=True)
+        }
+        # TorchRec takes a rank's GPU index to be its rank modulo the number of GPUs per node.
+        gpus_per_node = torch.tensor((self._device.index or 0) + 1, device=self._device)
+        distributed.all_reduce(gpus_per_node, distributed.ReduceOp.MAX)
+        plan = construct_module_sharding_plan(
+            unsharded, sharding, sharder, int(gpus_per_node), world_size, self._device.type
+        )
+        environment = ShardingEnv.from_process_group(distributed.group.WORLD)
+        return sharder.shard(unsharded, plan, environment, self._device)

@@ -1,4 +1,4 @@
-"""The embedding tables of one process. A step changes only the rows that its batch used."""
+"""This module holds the embedding tables of one rank, and updates only the rows a batch uses."""
 
 from typing import Protocol
 
@@ -8,81 +8,126 @@ from torch import Tensor
 from clickmill.backends import CPU, host
 from clickmill.models.shape import Shape
 
+TABLE_SEED_STRIDE = 1 << 20
+"""The seeds of neighbouring tables are this far apart, so that nearby run seeds share none."""
 
-class Tables(Protocol):
+
+class EmbeddingTables(Protocol):
+    """A model's embedding tables, one per sparse column, together with their optimizer."""
+
     weights: dict[int, Tensor]
-    """This rank's tables, by their place among the columns."""
-    squares: dict[int, Tensor]
-    """Adagrad's sums for the same, or none for SGD."""
+    """The tables that this rank holds, by the index of their sparse column."""
+    adagrad_sums: dict[int, Tensor]
+    """Adagrad's sums of squared gradients for the same tables. With SGD, this is empty."""
 
-    def look_up(self, sparse: Tensor) -> Tensor: ...
+    def look_up(self, sparse: Tensor) -> Tensor:
+        """Returns the embeddings of a batch of ids, with the shape (rows, columns, width)."""
+        ...
 
     def step(self) -> None:
-        """After the backward pass."""
+        """Updates the rows that the last `look_up` used. Call it after the backward pass."""
 
 
 class LocalTables:
+    """The `EmbeddingTables` of a run with one rank, which are slices of a single matrix."""
+
     def __init__(self, shape: Shape, device: torch.device, backend: str) -> None:
-        self._shape, self._backend, settings = shape, backend, shape.settings
-        self._rates = settings.embedding_learning_rate or 0, settings.embedding_epsilon or 0
-        has_squares, tables = settings.embedding_optimizer == "adagrad", range(len(shape.offsets))
-        self._weights = torch.empty(shape.matrix, device=device)
-        self._squares = torch.zeros(shape.matrix if has_squares else (0, 0), device=device)
-        self.weights = {at: self._weights[shape.table(at)] for at in tables}
-        self.squares = {at: self._squares[shape.table(at)] for at in tables if has_squares}
+        settings = shape.settings
+        self._shape = shape
+        self._backend = backend
+        self._learning_rate = settings.embedding_learning_rate or 0
+        self._epsilon = settings.embedding_epsilon or 0
         self._table_rows = torch.tensor(shape.table_rows, device=device)
         self._offsets = torch.tensor(shape.offsets, device=device)
-        scratch_rows = 0 if backend == CPU else len(self._weights)
-        self._owners = torch.zeros(scratch_rows, dtype=torch.int32, device=device)
+
+        table_slices = {index: shape.table(index) for index in range(len(shape.offsets))}
+        self._all_weights = torch.empty(shape.matrix, device=device)
+        self.weights = {index: self._all_weights[rows] for index, rows in table_slices.items()}
+        if settings.embedding_optimizer == "adagrad":
+            self._all_sums = torch.zeros(shape.matrix, device=device)
+            self.adagrad_sums = {
+                index: self._all_sums[rows] for index, rows in table_slices.items()
+            }
+        else:
+            self._all_sums = torch.zeros((0, 0), device=device)
+            self.adagrad_sums = {}
+        scratch_rows = 0 if backend == CPU else len(self._all_weights)
+        self._scratch = torch.zeros(scratch_rows, dtype=torch.int32, device=device)
 
     def look_up(self, sparse: Tensor) -> Tensor:
-        folded = sparse % self._table_rows if self._shape.settings.max_table_rows else sparse
-        self._rows = (folded + self._offsets).flatten()
-        self._found = self._weights.index_select(0, self._rows).requires_grad_()
-        return self._found.view(*sparse.shape, self._shape.width)
+        """Returns a copy of a batch's embeddings, on which the backward pass leaves a gradient."""
+        table_rows = wrap_ids(sparse, self._table_rows, self._shape)
+        self._used_rows = (table_rows + self._offsets).flatten()
+        self._embeddings = self._all_weights.index_select(0, self._used_rows).requires_grad_()
+        return self._embeddings.view(*sparse.shape, self._shape.width)
 
     def step(self) -> None:
-        assert self._found.grad is not None
-        tensors = self._weights, self._squares, self._rows, self._found.grad.contiguous()
-        if self._backend == CPU:  # The kernel is several times as fast as torch is on a CPU.
-            weights, squares, rows, gradients = (each.numpy() for each in tensors)
-            host().update_rows(weights, squares, rows, gradients, *self._rates)
+        """Applies the gradient of the last `look_up` to the rows that it came from."""
+        assert self._embeddings.grad is not None
+        gradients = self._embeddings.grad.contiguous()
+        tensors = (self._all_weights, self._all_sums, self._used_rows, gradients)
+        if self._backend == CPU:  # On a CPU, the Numba kernel is several times as fast as torch.
+            weights, sums, rows, gradient_array = (tensor.numpy() for tensor in tensors)
+            host().update_rows(
+                weights, sums, rows, gradient_array, self._learning_rate, self._epsilon
+            )
         else:
-            update_rows(*tensors, *self._rates, owners=self._owners)
+            update_rows(*tensors, self._learning_rate, self._epsilon, owners=self._scratch)
+
+
+def wrap_ids(sparse: Tensor, table_rows: Tensor, shape: Shape) -> Tensor:
+    """Returns each id's row in its table. With `max_table_rows`, ids wrap around at its end."""
+    if shape.settings.max_table_rows:
+        return sparse % table_rows
+    return sparse
 
 
 def update_rows(
     weights: Tensor,
-    squares: Tensor,
+    adagrad_sums: Tensor,
     rows: Tensor,
     gradients: Tensor,
-    rate: float,
+    learning_rate: float,
     epsilon: float,
     *,
     owners: Tensor,
 ) -> None:
-    """Does what `Host.update_rows` does, with no shape that depends on the data.
+    """Takes an Adagrad step on some rows of `weights`, or an SGD step if `adagrad_sums` is empty.
 
-    `owners` is scratch space, with an int32 for each row of `weights`. The gradients of one row add
-    up at whichever of its places in the batch wins the write to it. Every place of that row then
-    computes and stores the same result, so it does not matter which store comes last.
+    `gradients[i]` belongs to row `rows[i]`, and a row may occur many times. `scratch` has an int32
+    for each row of `weights`, and is overwritten. The result is that of `Host.update_rows`, but no
+    tensor's shape depends on the data, so a CUDA graph can capture this.
     """
+    # Every occurrence of a row writes its position to the row's scratch cell, and one write wins.
+    # The row's gradients are then summed at the winning position.
     owners[rows] = torch.arange(len(rows), dtype=torch.int32, device=rows.device)
-    places = owners[rows]
-    steps = torch.zeros_like(gradients).index_add_(0, places, gradients)[places]
-    if len(squares):
-        squares[rows] = updated = squares[rows].addcmul_(steps, steps)
-        weights[rows] = weights[rows].addcdiv_(steps, updated.sqrt() + epsilon, value=-rate)
+    winning_positions = owners[rows]
+    summed = torch.zeros_like(gradients).index_add_(0, winning_positions, gradients)
+    row_gradients = summed[winning_positions]
+    # Every occurrence now computes and stores the same result, so any store may come last.
+    if len(adagrad_sums):
+        new_sums = adagrad_sums[rows].addcmul_(row_gradients, row_gradients)
+        adagrad_sums[rows] = new_sums
+        weights[rows] = weights[rows].addcdiv_(
+            row_gradients, new_sums.sqrt() + epsilon, value=-learning_rate
+        )
     else:
-        weights[rows] = weights[rows].add_(steps, alpha=-rate)
+        weights[rows] = weights[rows].add_(row_gradients, alpha=-learning_rate)
 
 
-def initialize(tables: Tables, shape: Shape) -> None:
-    """Each table has a seed of its own, so it starts the same on whichever rank."""
+def initialize_tables(tables: EmbeddingTables, shape: Shape) -> None:
+    """Fills the embedding vectors with uniform random values, and sets any linear weights to 0.
+
+    Each table has its own seed, so it starts the same whichever rank holds it.
+    """
+    settings = shape.settings
     for index, table in tables.weights.items():
-        seed = shape.settings.seed + ((index + 1) << 20)
+        seed = settings.seed + (index + 1) * TABLE_SEED_STRIDE
         generator = torch.Generator(table.device).manual_seed(seed)
-        # An embedding_std of 0 asks for DLRM's rule.
-        bound = shape.settings.embedding_std * 3**0.5 or len(table) ** -0.5
+        if settings.embedding_std:
+            # A uniform distribution from -b to b has the standard deviation b / sqrt(3).
+            bound = settings.embedding_std * 3**0.5
+        else:
+            bound = len(table) ** -0.5  # An embedding_std of 0 selects this, DLRM's rule.
         table[:, : shape.dim].uniform_(-bound, bound, generator=generator)
         table[:, shape.dim :] = 0

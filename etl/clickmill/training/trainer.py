@@ -1,7 +1,7 @@
-"""One rank's part of a model: it learns from batches, scores them, and is saved and loaded."""
+"""This module holds one rank's model and optimizers, and trains, scores, saves and loads them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -17,19 +17,27 @@ from clickmill.models.stored import EMBEDDINGS, MATRIX, NETWORK
 from clickmill.storage import tensors
 from clickmill.storage.files import FileFingerprint, joined, write_at
 from clickmill.training.device_loader import TensorBatch
-from clickmill.training.plan import OPTIMIZER, SQUARES
-from clickmill.training.tables import LocalTables, Tables, initialize
+from clickmill.training.plan import ADAGRAD_SUMS_FILE, OPTIMIZER_FILE
+from clickmill.training.tables import EmbeddingTables, LocalTables, initialize_tables
 
 COPY_ROWS = 1 << 16
+"""Tables are saved and loaded this many rows at a time, so that none is ever copied whole."""
 _OPTIMIZERS: dict[str, Any] = {
     "adam": torch.optim.Adam,
     "adagrad": torch.optim.Adagrad,
     "sgd": torch.optim.SGD,
 }
 
+OptimizerState = dict[int, dict[str, Tensor]]
+"""The "state" entry of an optimizer's `state_dict`: named tensors for each parameter index."""
+
 
 class Trainer:
-    """With several ranks, all must make the same calls."""
+    """One rank's dense network, embedding tables and optimizers.
+
+    If torch.distributed is initialized, the network is wrapped in `DistributedDataParallel` and the
+    tables are sharded. All ranks must then call the same methods in the same order.
+    """
 
     def __init__(
         self,
@@ -40,150 +48,200 @@ class Trainer:
         *,
         is_capturable: bool = False,
     ) -> None:
-        """The backend chooses the code, and the GPU's code also runs with a CPU as its device."""
-        self._shape, self._device, self._batch_rows = shape, device, batch_rows
+        """Builds the model. Call `initialize` or `load` next, to fill the embedding tables.
+
+        `batch_rows` is the size of a full batch on this rank. `backend` chooses the code that
+        updates the tables, and the GPU backend's code also runs on a CPU `device`. `is_capturable`
+        makes the optimizer safe to capture in a CUDA graph.
+        """
         settings = shape.settings
-        self._is_shared = distributed.is_initialized()
-        self._rank = distributed.get_rank() if self._is_shared else 0
+        self._shape = shape
+        self._device = device
+        self._batch_rows = batch_rows
+        self._is_distributed = distributed.is_initialized()
+        self._rank = distributed.get_rank() if self._is_distributed else 0
         torch.manual_seed(settings.seed)
         self._network = network_for(shape).to(device)
-        self._synced: nn.Module = self._network
-        self._tables: Tables
-        if self._is_shared:
+        self._training_network: nn.Module = self._network
+        self._tables: EmbeddingTables
+        if self._is_distributed:
             from clickmill.training.sharded_tables import ShardedTables
 
             self._tables = ShardedTables(shape, device)
-            self._synced = nn.parallel.DistributedDataParallel(self._network)
+            self._training_network = nn.parallel.DistributedDataParallel(self._network)
         else:
             self._tables = LocalTables(shape, device, backend)
-        options = (
-            {"fused": True, "capturable": is_capturable} if settings.optimizer == "adam" else {}
-        )
-        parameters = [each for each in self._network.parameters() if each.numel()]
+        optimizer_options = {}
+        if settings.optimizer == "adam":
+            optimizer_options = {"fused": True, "capturable": is_capturable}
+        parameters = [parameter for parameter in self._network.parameters() if parameter.numel()]
         self._optimizer = _OPTIMIZERS[settings.optimizer](
-            parameters, settings.learning_rate, **options
+            parameters, lr=settings.learning_rate, **optimizer_options
         )
-        self._loss = torch.zeros((), device=device)
-        is_fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.is_mixed = settings.precision == "bfloat16" or (
-            settings.precision == "auto" and is_fast
-        )
+        self._loss_sum = torch.zeros((), device=device)
+        self.uses_bfloat16 = _uses_bfloat16(settings.precision, device)
 
-    def start(self, click_rate: float) -> None:
-        initialize(self._tables, self._shape)
+    def initialize(self, click_rate: float) -> None:
+        """Draws random embeddings, and sets the output bias to the logit of `click_rate`."""
+        initialize_tables(self._tables, self._shape)
         self._network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
 
-    def learn(self, batch: TensorBatch, step: int) -> None:
-        """Queues one step on the device, and does not wait for it."""
-        # The seed goes by the step, so that a resumed run drops the same units. A CUDA graph reads
-        # the generator's seed anew each time that it is replayed.
+    def train_step(self, batch: TensorBatch, step: int) -> None:
+        """Runs the forward pass, the backward pass and the optimizers. It does not wait for a GPU.
+
+        `step` seeds dropout, so that a resumed run drops the same units.
+        """
         seeds = np.random.SeedSequence([self._shape.settings.seed, step, self._rank])
-        generator = torch.cuda if self._device.type == "cuda" else torch.default_generator
-        generator.manual_seed(int(seeds.generate_state(1)[0]))
+        seed = int(seeds.generate_state(1)[0])
+        if self._device.type == "cuda":
+            torch.cuda.manual_seed(seed)  # A CUDA graph reads the seed again at every replay.
+        else:
+            torch.default_generator.manual_seed(seed)
         self._step(batch)
 
-    def take_loss(self) -> float:
-        """Waits for all steps, and returns the sum of their rows' losses since the last call."""
-        loss = self._loss.item()
-        self._loss.zero_()
+    def pop_loss(self) -> float:
+        """Waits for all steps, and returns the loss summed over their rows since the last call."""
+        loss = self._loss_sum.item()
+        self._loss_sum.zero_()
         return loss
 
-    def score(self, batch: TensorBatch) -> Array:
-        """In float32, as `predict` and the server compute."""
+    def predict_logits(self, batch: TensorBatch) -> Array:
+        """Returns the logit of each row, computed in float32 as `predict` and the server do."""
         self._network.eval()
         with torch.no_grad():
-            return self._logits(self._network, batch).cpu().numpy()
+            return self._forward(self._network, batch).cpu().numpy()
 
-    def total(self, values: Array) -> Array:
-        """The sum over all ranks."""
-        if not self._is_shared:
+    def all_reduce(self, values: Array) -> Array:
+        """Returns the element-wise sum of `values` over all ranks."""
+        if not self._is_distributed:
             return values
-        summed = torch.tensor(values, device=self._device)
-        distributed.all_reduce(summed)
-        return summed.cpu().numpy()
+        sums = torch.tensor(values, device=self._device)
+        distributed.all_reduce(sums)
+        return sums.cpu().numpy()
 
     def save(self, folder: Path, *, with_optimizer: bool) -> dict[str, FileFingerprint]:
-        """The stamps are complete on the first rank."""
+        """Writes a checkpoint to `folder`, and returns the fingerprint of each file by its name.
+
+        Only rank 0 writes the dense network and its optimizer, so only its result has every file.
+        """
         folder.mkdir(exist_ok=True)
-        file_fingerprints = {
-            EMBEDDINGS: self._save_tables(folder / EMBEDDINGS, self._tables.weights)
-        }
+        fingerprints = {EMBEDDINGS: self._save_tables(folder / EMBEDDINGS, self._tables.weights)}
         if with_optimizer and self._shape.settings.embedding_optimizer == "adagrad":
-            file_fingerprints[SQUARES] = self._save_tables(folder / SQUARES, self._tables.squares)
-        states = self._optimizer.state_dict()["state"].items()
-        moments = {
-            f"{index}.{name}": each for index, state in states for name, each in state.items()
-        }
-        files = {NETWORK: self._network.state_dict()} | (
-            {OPTIMIZER: moments} if with_optimizer else {}
-        )
-        for name, values in files.items() if self._rank == 0 else ():
-            arrays = {key: each.cpu().numpy() for key, each in values.items() if each is not None}
-            file_fingerprints[name] = tensors.write_tensors(folder / name, arrays)
-        return file_fingerprints
+            fingerprints[ADAGRAD_SUMS_FILE] = self._save_tables(
+                folder / ADAGRAD_SUMS_FILE, self._tables.adagrad_sums
+            )
+        if self._rank == 0:
+            fingerprints[NETWORK] = _save_tensors(folder / NETWORK, self._network.state_dict())
+            if with_optimizer:
+                flat_state = _flatten(self._optimizer.state_dict()["state"])
+                fingerprints[OPTIMIZER_FILE] = _save_tensors(folder / OPTIMIZER_FILE, flat_state)
+        return fingerprints
 
     def load(self, folder: Path, *, with_optimizer: bool) -> None:
+        """Loads a checkpoint. Without the optimizer, `folder` may also be a published model."""
         load_weights(self._network, tensors.map_tensors(folder / NETWORK))
         self._load_tables(folder / EMBEDDINGS, self._tables.weights)
         if with_optimizer:
-            self._load_tables(folder / SQUARES, self._tables.squares)
-            states: dict[int, dict[str, Tensor]] = {}
-            for key, values in tensors.map_tensors(folder / OPTIMIZER).items():
-                index, name = key.split(".")
-                states.setdefault(int(index), {})[name] = torch.tensor(values)
-            self._load_optimizer(states)
+            self._load_tables(folder / ADAGRAD_SUMS_FILE, self._tables.adagrad_sums)
+            self._load_optimizer_state(_unflatten(tensors.map_tensors(folder / OPTIMIZER_FILE)))
 
-    def _load_optimizer(self, states: dict[int, dict[str, Tensor]]) -> None:
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": states})
+    def _load_optimizer_state(self, state: OptimizerState) -> None:
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
 
     def _step(self, batch: TensorBatch) -> None:
-        """A CUDA graph may capture this, so it must never read a value from the device."""
+        """Takes one step. A CUDA graph may capture it, so it must read no value from the device."""
         self._network.train()
-        # A graph must cast the weights anew in each step, so autocast may not cache them.
+        # A graph must cast the weights again in each step, so autocast must not cache them.
         with torch.autocast(
-            self._device.type, torch.bfloat16, enabled=self.is_mixed, cache_enabled=False
+            self._device.type, torch.bfloat16, enabled=self.uses_bfloat16, cache_enabled=False
         ):
-            logits = self._logits(self._synced, batch)
+            logits = self._forward(self._training_network, batch)
         loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, reduction="sum")
         self._optimizer.zero_grad()
+        # Dividing by the full batch size gives the rows of a short batch the same weight as others.
         (loss / self._batch_rows).backward()  # type: ignore[no-untyped-call]
         self._optimizer.step()
         self._tables.step()
-        self._loss.add_(loss.detach())
+        self._loss_sum.add_(loss.detach())
 
-    def _logits(self, network: nn.Module, batch: TensorBatch) -> Tensor:
-        dense, sparse, rows = batch.dense, batch.sparse, len(batch.labels)
-        if self._is_shared and rows < self._batch_rows:  # TorchRec needs equal batches.
-            padding = 0, 0, 0, self._batch_rows - rows
-            dense, sparse = nn.functional.pad(dense, padding), nn.functional.pad(sparse, padding)
+    def _forward(self, network: nn.Module, batch: TensorBatch) -> Tensor:
+        """Looks up a batch's embeddings, and returns the network's logits."""
+        dense = batch.dense
+        sparse = batch.sparse
+        row_count = len(batch.labels)
+        if self._is_distributed and row_count < self._batch_rows:
+            # TorchRec needs the same batch size on every rank, so rows of zeros are appended.
+            padding = (0, 0, 0, self._batch_rows - row_count)
+            dense = nn.functional.pad(dense, padding)
+            sparse = nn.functional.pad(sparse, padding)
         logits: Tensor = network(dense, self._tables.look_up(sparse))
-        return logits[:rows]
+        return logits[:row_count]
 
     def _save_tables(self, path: Path, tables: dict[int, Tensor]) -> FileFingerprint:
-        """Each rank writes its own tables to their places in the one file."""
-        shape, head = self._shape, tensors.header({MATRIX: self._shape.matrix})
-        path.touch()
-        file_fingerprints = np.zeros((1 + len(shape.offsets), 2), np.int64)
-        pieces = {0: (0, iter([head]))} if self._rank == 0 else {}
+        """Writes this rank's tables into a file that all ranks share, and returns its fingerprint.
+
+        The file consists of sections: the header, which rank 0 writes, and then the tables in
+        column order. The ranks exchange the fingerprints of their sections, so none reads it back.
+        """
+        shape = self._shape
+        header = tensors.header({MATRIX: shape.matrix})
+        own_sections: list[tuple[int, int, Iterator[Any]]] = []
+        if self._rank == 0:
+            own_sections.append((0, 0, iter([header])))
         for index, table in tables.items():
-            offset = len(head) + shape.table(index).start * shape.width * tensors.CELL_BYTES
-            pieces[1 + index] = offset, _buffers(table)
-        for place, (offset, buffers) in pieces.items():
-            file_fingerprint = write_at(
-                path, offset, buffers, durable=place == next(reversed(pieces))
-            )
-            file_fingerprints[place] = file_fingerprint.size, file_fingerprint.checksum
-        return reduce(
-            joined, (FileFingerprint(*each) for each in self.total(file_fingerprints).tolist())
-        )
+            offset = len(header) + shape.table(index).start * shape.width * tensors.CELL_BYTES
+            own_sections.append((1 + index, offset, _byte_chunks(table)))
+
+        path.touch()
+        # Each row is a size and a checksum. Other ranks' rows stay 0 until the all-reduce.
+        fingerprints = np.zeros((1 + len(shape.offsets), 2), np.int64)
+        for position, (section, offset, chunks) in enumerate(own_sections):
+            is_last = position == len(own_sections) - 1
+            fingerprint = write_at(path, offset, chunks, durable=is_last)
+            fingerprints[section] = fingerprint.size, fingerprint.checksum
+        all_sections = self.all_reduce(fingerprints).tolist()
+        return reduce(joined, (FileFingerprint(size, checksum) for size, checksum in all_sections))
 
     def _load_tables(self, path: Path, tables: dict[int, Tensor]) -> None:
+        """Copies this rank's tables from the file that holds the tables of all ranks."""
         for index, table in tables.items():
             stored = tensors.map_tensors(path)[MATRIX][self._shape.table(index)]
-            for first in range(0, len(table), COPY_ROWS):
-                table[first : first + COPY_ROWS] = torch.tensor(stored[first : first + COPY_ROWS])
+            for start in range(0, len(table), COPY_ROWS):
+                rows = slice(start, start + COPY_ROWS)
+                table[rows] = torch.tensor(stored[rows])
 
 
-def _buffers(table: Tensor) -> Iterator[Any]:
-    for some in torch.split(table, COPY_ROWS):
-        yield some.cpu().contiguous().numpy().data.cast("B")
+def _uses_bfloat16(precision: str, device: torch.device) -> bool:
+    """Returns whether to train in bfloat16. `auto` does so on a GPU that has it in hardware."""
+    if precision == "auto" and device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return precision == "bfloat16"
+
+
+def _flatten(state: OptimizerState) -> dict[str, Tensor]:
+    """Returns an optimizer's tensors under the names that they are stored with: "INDEX.NAME"."""
+    return {
+        f"{index}.{name}": tensor
+        for index, parameter_state in state.items()
+        for name, tensor in parameter_state.items()
+    }
+
+
+def _unflatten(arrays: Mapping[str, Array]) -> OptimizerState:
+    """Returns the optimizer state that `_flatten` made these arrays from."""
+    state: OptimizerState = {}
+    for key, array in arrays.items():
+        index, name = key.split(".")
+        state.setdefault(int(index), {})[name] = torch.tensor(array)
+    return state
+
+
+def _save_tensors(path: Path, state: Mapping[str, Tensor | None]) -> FileFingerprint:
+    arrays = {name: tensor.cpu().numpy() for name, tensor in state.items() if tensor is not None}
+    return tensors.write_tensors(path, arrays)
+
+
+def _byte_chunks(table: Tensor) -> Iterator[Any]:
+    """Yields a table's bytes in host memory, `COPY_ROWS` rows at a time."""
+    for chunk in torch.split(table, COPY_ROWS):
+        yield chunk.cpu().contiguous().numpy().data.cast("B")

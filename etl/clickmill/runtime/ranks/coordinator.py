@@ -1,111 +1,181 @@
-"""Runs a gang from its first node, alone or with the other nodes of a Slurm step."""
+"""This module runs a process group from its first node, alone or with others in a Slurm step."""
 
 import os
 import socket
 import tempfile
 import time
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from clickmill.errors import ResourceError
 from clickmill.runtime.allocation import granted_cores, granted_memory
 from clickmill.runtime.executors.local import LOOPBACK
 from clickmill.runtime.progress import Progress, Stage
-from clickmill.runtime.ranks.node import TORCH_REMEDY, MemberLostError, Members, Muster, Offer
+from clickmill.runtime.ranks.node import LaunchSpec, LocalRanks, RankLostError
+from clickmill.runtime.ranks.rank import StoreAddress
+from clickmill.runtime.ranks.resources import TORCH_REMEDY, NodeResources
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.stopping import uninterrupted
 
-STOP_SECONDS = 25
-"""For a last checkpoint. Slurm warns 30 s before the end."""
+STOP_TIMEOUT_SECONDS = 25
+"""The time that ranks get for a last checkpoint. Slurm warns a job 30 s before it ends it."""
+
+Launcher = Callable[[LaunchSpec, Sequence[NodeResources]], None]
+"""A function that runs all ranks of a process group, and returns when they have finished."""
+
+_custom_launcher: ContextVar[Launcher | None] = ContextVar("custom_launcher", default=None)
+
+
+@contextmanager
+def use_launcher(launcher: Launcher) -> Iterator[None]:
+    """Makes process groups in this block call `launcher` instead of starting child processes.
+
+    A launcher can run a single rank in the calling process, for example, which avoids importing
+    torch again for each of many small runs.
+    """
+    token = _custom_launcher.set(launcher)
+    try:
+        yield
+    finally:
+        _custom_launcher.reset(token)
 
 
 class Nodes:
-    """Just this one, on loopback."""
+    """The nodes that a process group runs on.
+
+    This class stands for the local machine alone. `SlurmNodes` extends it to a Slurm step.
+    """
 
     host = LOOPBACK
-    spans_nodes = False
+    """The address that this node's ranks listen on."""
+    is_multi_node = False
     private_folder: Path | None = None
-    """A folder that all ranks on this node see. None stands for the system's temporary folder."""
+    """A folder that all ranks on this node see. None means the system's temporary folder."""
 
-    def gather(self, settings: RuntimeSettings) -> list[Offer]:
-        return [Offer.here(settings, granted_cores(), granted_memory())]
+    def gather_resources(self, settings: RuntimeSettings) -> list[NodeResources]:
+        """Returns the resources of every node, in rank order, once all nodes have joined."""
+        return [NodeResources.detect(settings, granted_cores(), granted_memory())]
 
-    def call(self, muster: Muster, offers: list[Offer]) -> None:
-        return
+    def start_other_nodes(self, spec: LaunchSpec, resources: Sequence[NodeResources]) -> None:
+        """Tells every other node to start its ranks."""
 
-    def check(self, *, after_loss: bool = False) -> None:
-        return
+    def check_other_nodes(self, *, wait_for_reports: bool = False) -> None:
+        """Raises an error if another node has reported a failure or has stopped responding.
+
+        With `wait_for_reports`, it first gives the nodes time to report a failure that has only
+        just happened.
+        """
 
 
 class Gang:
+    """A process group, which consists of all ranks of a run on all of its nodes.
+
+    Creating one waits for the nodes to join, and `run` starts the ranks.
+    """
+
     def __init__(self, settings: RuntimeSettings, nodes: Nodes) -> None:
-        self._settings, self._nodes = settings, nodes
-        self.offers = nodes.gather(settings)
-        gpus = [gpu for offer in self.offers for gpu in offer.gpus]
-        if gpus and gpus != [rank % (max(gpus) + 1) for rank in range(self.size)]:
-            counts = ", ".join(f"{offer.node} has {len(offer.gpus)}" for offer in self.offers)
-            raise ResourceError(
-                f"Every node needs as many GPUs, and {counts}.\nUse --gpus, or --backend cpu."
-            )
+        self._settings = settings
+        self._nodes = nodes
+        self.offers = nodes.gather_resources(settings)
+        self._check_gpu_layout()
 
     @property
     def size(self) -> int:
-        return sum(offer.members for offer in self.offers)
+        """Returns the number of ranks on all nodes together."""
+        return sum(resources.members for resources in self.offers)
 
     def run(self, module: str, folder: Path, logs: Path, progress: Progress, name: str) -> None:
-        if unused := sorted({offer.node for offer in self.offers if offer.has_unused_gpu}):
-            nodes = ", ".join(unused)
-            progress.warn(f"torch cannot use the GPU of {nodes}, so the CPU trains. {TORCH_REMEDY}")
-        members = Members(self._settings, self.offers[0], self._nodes.host, logs)
+        """Runs the Python module `module` in every rank, and returns when all have finished.
+
+        The ranks work in `folder`, and those on this node write their logs to the folder `logs`.
+        `name` labels the progress bar. After a stop signal, to this process or to a rank, the ranks
+        get time to save a checkpoint, and then `KeyboardInterrupt` is raised.
+        """
+        self._warn_of_unused_gpus(progress)
         with ExitStack() as stack:
             store, listener = self._open_store(stack)
-            stack.enter_context(closing(members))
+            spec = LaunchSpec(module, str(folder), self.size, store)
+            if launcher := _custom_launcher.get():
+                launcher(spec, self.offers)
+                return
+            ranks = LocalRanks(self._settings, self.offers[0], self._nodes.host, logs)
+            stack.enter_context(closing(ranks))
             stage = stack.enter_context(progress.stage(name, [1]))
-            muster = Muster(module, str(folder), self.size, store)
-            members.start(muster, 0, listener)
+            ranks.start(spec, first_rank=0, listener=listener)
             if listener:
-                listener.close()  # The first rank has it now.
-            self._nodes.call(muster, self.offers)
+                listener.close()  # Rank 0 has its own copy now.
+            self._nodes.start_other_nodes(spec, self.offers)
             try:
-                self._watch(members, progress, stage)
-            except MemberLostError:
-                self._nodes.check(after_loss=True)
+                self._wait_for_ranks(ranks, progress, stage)
+            except RankLostError:
+                # The cause may be on another node, whose error then replaces this one.
+                self._nodes.check_other_nodes(wait_for_reports=True)
                 raise
             except KeyboardInterrupt:
-                _await_checkpoint(members)
+                _stop_with_checkpoint(ranks)
                 raise
             stage.note = ""
-            if members.were_stopped:
+            if ranks.were_stopped:
                 raise KeyboardInterrupt
 
-    def _open_store(self, stack: ExitStack) -> tuple[str | tuple[str, int], socket.socket | None]:
-        """Returns where the ranks find each other, and the socket if that is a port."""
+    def _check_gpu_layout(self) -> None:
+        """Checks TorchRec's assumption that a rank's GPU is its rank modulo the GPUs per node."""
+        gpus = [gpu for resources in self.offers for gpu in resources.gpus]
+        if not gpus:
+            return
+        gpus_per_node = max(gpus) + 1
+        if gpus != [rank % gpus_per_node for rank in range(self.size)]:
+            counts = ", ".join(
+                f"{resources.node} has {len(resources.gpus)}" for resources in self.offers
+            )
+            raise ResourceError(
+                f"Every node needs the same number of GPUs, but {counts}.\n"
+                "Set the number with --gpus, or use --backend cpu."
+            )
+
+    def _warn_of_unused_gpus(self, progress: Progress) -> None:
+        node_names = {resources.node for resources in self.offers if resources.has_unused_gpu}
+        if node_names:
+            progress.warn(
+                f"torch cannot use the GPU of {', '.join(sorted(node_names))}, so training runs on "
+                f"the CPU. {TORCH_REMEDY}"
+            )
+
+    def _open_store(self, stack: ExitStack) -> tuple[StoreAddress, socket.socket | None]:
+        """Returns the address of the ranks' store, and its listening socket if it uses TCP."""
         if self.size == 1:
-            return os.devnull, None
-        if self._nodes.spans_nodes:
-            # torch would listen on every interface, so it is given a socket that is bound already.
+            return os.devnull, None  # A single rank never opens the store.
+        if self._nodes.is_multi_node:
+            # torch would listen on every interface, so it is given a socket that is already bound.
             listener = socket.create_server((self._nodes.host, 0), backlog=socket.SOMAXCONN)
-            return stack.enter_context(listener).getsockname(), listener
+            stack.enter_context(listener)
+            return listener.getsockname(), listener
         folder = tempfile.TemporaryDirectory(
             prefix="clickmill-", dir=self._nodes.private_folder, ignore_cleanup_errors=True
         )
         return os.path.join(stack.enter_context(folder), "store"), None
 
-    def _watch(self, members: Members, progress: Progress, stage: Stage) -> None:
-        while members.are_running:
-            for word in members.poll():
-                if word.progress:
-                    stage.note = word.text
-                    stage.update(0, *word.progress)
+    def _wait_for_ranks(self, ranks: LocalRanks, progress: Progress, stage: Stage) -> None:
+        """Shows rank 0's progress and messages until this node's ranks have exited."""
+        while ranks.are_running:
+            for message in ranks.poll():
+                if message.progress:
+                    rows, fraction_done = message.progress
+                    stage.note = message.text
+                    stage.update(0, rows, fraction_done)
                 else:
-                    progress.say(word.text)
-            self._nodes.check()
+                    progress.say(message.text)
+            self._nodes.check_other_nodes()
 
 
-def _await_checkpoint(members: Members) -> None:
-    deadline = time.monotonic() + STOP_SECONDS
+def _stop_with_checkpoint(ranks: LocalRanks) -> None:
+    """Asks the ranks to save a checkpoint, and waits up to `STOP_TIMEOUT_SECONDS` for them."""
+    deadline = time.monotonic() + STOP_TIMEOUT_SECONDS
     with uninterrupted(), suppress(ResourceError):
-        members.ask_to_stop()
-        while members.are_running and time.monotonic() < deadline:
-            with suppress(KeyboardInterrupt):  # A second Ctrl-C in a user's own program.
-                list(members.poll())
+        ranks.request_stop()
+        while ranks.are_running and time.monotonic() < deadline:
+            # In a user's own program, `uninterrupted` does not hold back a second Ctrl-C.
+            with suppress(KeyboardInterrupt):
+                list(ranks.poll())

@@ -1,9 +1,9 @@
-"""Closes gloo's listener to other users of the machine, once the ranks have connected.
+"""This module closes gloo's listener to other users of the machine, once the ranks have connected.
 
-gloo asks its peers for no secret, and listens for as long as it runs. So the ranks tell each other,
-through a store that only their user can read, which connections they made. Each rank then closes
-its listener, and shuts down every other connection that the listener accepted. No tensor has been
-sent by then. If a stranger took a rank's place, the first collective operation fails.
+gloo does not authenticate its peers, and it listens for as long as it runs. So the ranks tell each
+other which connections they made, through a store that only their user can read. Each rank then
+closes its listener, and shuts down every other connection that the listener accepted. No tensor has
+been sent by then. If an outsider connected in a rank's place, the first collective operation fails.
 """
 
 import contextlib
@@ -14,61 +14,75 @@ from collections.abc import Iterator
 
 Address = tuple[str, int]
 Connection = tuple[Address, Address]
-"""The address of the end that is in the reporting process, and then that of the other end."""
+"""The local and the remote address of a TCP connection, as the process that reports it sees it."""
 
 
 def own_connections() -> list[Connection]:
-    """Returns this process's TCP connections."""
-    return [ends for _, each in _tcp_sockets() if (ends := _ends_of(each))]
+    """Returns the TCP connections that this process has open."""
+    connections = []
+    for _, tcp_socket in _tcp_sockets():
+        if connection := _connection_of(tcp_socket):
+            connections.append(connection)
+    return connections
 
 
-def seal(of_ranks: set[Connection]) -> None:
-    """Closes this process's TCP listeners, and the connections to them that no rank made."""
-    listening = set()
-    for descriptor, each in _tcp_sockets():
-        if each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-            listening.add(each.getsockname()[:2])
+def close_listeners(rank_connections: set[Connection]) -> None:
+    """Closes this process's TCP listeners, and every connection to them that no rank made.
+
+    `rank_connections` is the union of what `own_connections` returned in all ranks.
+    """
+    listening_addresses = set()
+    for descriptor, tcp_socket in _tcp_sockets():
+        if tcp_socket.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+            listening_addresses.add(tcp_socket.getsockname()[:2])
             _replace_listener(descriptor)
-    for _, each in _tcp_sockets():
-        ends = _ends_of(each)
-        if ends and ends[0] in listening and (ends[1], ends[0]) not in of_ranks:
-            with contextlib.suppress(OSError):  # The stranger may just have left.
-                each.shutdown(socket.SHUT_RDWR)
+    for _, tcp_socket in _tcp_sockets():
+        connection = _connection_of(tcp_socket)
+        if connection is None:
+            continue
+        local, remote = connection
+        # The rank at the other end reported the same two addresses in the opposite order.
+        if local in listening_addresses and (remote, local) not in rank_connections:
+            with contextlib.suppress(OSError):  # The client may just have disconnected.
+                tcp_socket.shutdown(socket.SHUT_RDWR)
 
 
 def _replace_listener(descriptor: int) -> None:
-    """gloo's thread may be about to accept on the descriptor, and aborts unless that would block.
+    """Replaces a listening socket with one that refuses every client.
 
-    So a listener that refuses every client takes its place.
+    Closing the descriptor would not do. gloo's thread may be about to call `accept` on it, and
+    aborts the process on any error but "would block".
     """
-    with socket.socket(socket.AF_UNIX) as closed:
-        closed.setblocking(False)
-        closed.bind("")  # Linux makes up a name.
-        closed.listen()
-        closed.shutdown(socket.SHUT_RD)
-        os.dup2(closed.fileno(), descriptor, inheritable=False)
+    with socket.socket(socket.AF_UNIX) as replacement:
+        replacement.setblocking(False)
+        replacement.bind("")  # Linux picks an unused name.
+        replacement.listen()
+        replacement.shutdown(socket.SHUT_RD)
+        os.dup2(replacement.fileno(), descriptor, inheritable=False)
 
 
 def _tcp_sockets() -> Iterator[tuple[int, socket.socket]]:
-    """Yields each descriptor with a copy of its socket.
+    """Yields the descriptor of each TCP socket in this process, with a duplicate of the socket.
 
-    psutil reads the whole machine's table of sockets, and misses some while that table changes.
+    psutil is not used, because it reads the whole machine's table of sockets, and misses some while
+    that table changes.
     """
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         try:
             if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
                 continue
-            copy = socket.socket(fileno=os.dup(descriptor))
-        except OSError:  # It has been closed since.
+            duplicate = socket.socket(fileno=os.dup(descriptor))
+        except OSError:  # The descriptor was closed after the listing.
             continue
-        with copy:
-            if copy.family in (socket.AF_INET, socket.AF_INET6) and copy.type == socket.SOCK_STREAM:
-                yield descriptor, copy
+        with duplicate:
+            is_internet = duplicate.family in (socket.AF_INET, socket.AF_INET6)
+            if is_internet and duplicate.type == socket.SOCK_STREAM:
+                yield descriptor, duplicate
 
 
-def _ends_of(each: socket.socket) -> Connection | None:
-    """Returns None for a socket that is not connected."""
+def _connection_of(tcp_socket: socket.socket) -> Connection | None:
+    """Returns a socket's local and remote address, or None if it is not connected."""
     try:
-        return each.getsockname()[:2], each.getpeername()[:2]
+        return tcp_socket.getsockname()[:2], tcp_socket.getpeername()[:2]
     except OSError:
         return None

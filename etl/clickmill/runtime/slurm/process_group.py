@@ -1,11 +1,16 @@
-"""A gang over the ranks of a Slurm step. The first leads, and the others follow its call."""
+"""This module runs a process group across the tasks of a Slurm step.
+
+Each task, usually one per node, starts its own training ranks. Task 0 is the coordinator: it also
+runs the job, and tells the others when to start. The tasks communicate only through heartbeat files
+in the rendezvous directory.
+"""
 
 import itertools
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +21,14 @@ from clickmill.errors import ClickmillError, ResourceError, WorkspaceError
 from clickmill.runtime import trust
 from clickmill.runtime.process import WARNING_SIGNALS
 from clickmill.runtime.ranks.coordinator import Nodes
-from clickmill.runtime.ranks.node import SILENCE_SECONDS, MemberLostError, Members, Muster, Offer
+from clickmill.runtime.ranks.node import (
+    HEARTBEAT_TIMEOUT_SECONDS,
+    RESUME_ADVICE,
+    LaunchSpec,
+    LocalRanks,
+    RankLostError,
+)
+from clickmill.runtime.ranks.resources import NodeResources
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm import network
 from clickmill.runtime.slurm.gpus import own_gpus
@@ -27,145 +39,204 @@ from clickmill.runtime.stopping import ending_quietly
 
 Result = TypeVar("Result")
 
-MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.3, 5
+COORDINATOR_TASK = 0
+# The time between polls grows with the number of tasks, within these bounds, to spare the
+# shared filesystem.
+MIN_POLL_SECONDS = 0.3
+MAX_POLL_SECONDS = 5
+POLLS_FOR_A_REPORT = 3
+"""The number of poll intervals to wait for another task to report a failure that it has seen."""
 
 
 @dataclass(frozen=True)
-class Note:
-    """Each rank posts its own again and again, so that the others can tell that it is alive."""
+class Heartbeat:
+    """The state of one task, which it writes again and again to show that it is alive."""
 
-    beat: int = 0
-    offer: Offer | None = None
-    muster: Muster | None = None
+    sequence_number: int = 0
+    """This grows with every write, so a heartbeat that stays the same means a lost task."""
+    resources: NodeResources | None = None
+    """The task's resources, once it has detected them. The coordinator does not send its own."""
+    launch_spec: LaunchSpec | None = None
+    """The coordinator sets this to make the other tasks start their ranks."""
     first_ranks: tuple[int, ...] = ()
-    problem: str | None = None
+    """The first training rank of each task. The coordinator sets it along with `launch_spec`."""
+    error: str | None = None
+    """The message of the error that made the task fail, for the coordinator to show."""
 
 
 class SlurmNodes(Nodes):
-    def __init__(self, runs: Path, slurm: SlurmSettings) -> None:
-        self._place, self._slurm = Place.find(), slurm
-        self._meeting = Meeting(runs / f"{PREFIX}{self._place.launch}")
-        nodes = self._place.nodes or expand_hosts(os.environ["SLURM_STEP_NODELIST"])
-        self._peers = [node for node in nodes if node != self._place.node]
-        self.spans_nodes = len(nodes) > 1
-        if self._place.size > 1:  # Each task may be in a container with its own temporary folder.
-            self.private_folder = self._meeting.private
-        self._pause = min(
-            max(MIN_PAUSE_SECONDS, self._place.size / POLLS_PER_SECOND), MAX_PAUSE_SECONDS
-        )
-        self._note, self._deadline = Note(), time.monotonic() + slurm.join_timeout
-        self._heard: dict[int, tuple[Note, float]] = {}
-        self._listened_at = 0.0
+    """The nodes of the current Slurm step, as one of its tasks sees them."""
+
+    def __init__(self, runs_folder: Path, slurm: SlurmSettings) -> None:
+        self._task = Place.find()
+        self._slurm = slurm
+        self._rendezvous = Meeting(runs_folder / f"{PREFIX}{self._task.launch}")
+        node_names = self._task.nodes or expand_hosts(os.environ["SLURM_STEP_NODELIST"])
+        self._other_node_names = [name for name in node_names if name != self._task.node]
+        self.is_multi_node = len(node_names) > 1
+        if self._task.size > 1:  # Each task may be in a container with its own temporary folder.
+            self.private_folder = self._rendezvous.private
+        poll_seconds = self._task.size / POLLS_PER_SECOND
+        self._poll_seconds = min(max(MIN_POLL_SECONDS, poll_seconds), MAX_POLL_SECONDS)
+        self._join_deadline = time.monotonic() + slurm.join_timeout
+        self._own_heartbeat = Heartbeat()
+        self._heartbeats: dict[int, Heartbeat] = {}
+        self._last_heard_at: dict[int, float] = {}
+        self._last_read_at = 0.0
 
     def run(self, settings: RuntimeSettings, job: Callable[[Nodes], Result]) -> Result | None:
-        """None on every rank but the first, so that the step's status is the job's."""
-        if self.spans_nodes:
-            if self._place.rank and not settings.trusted_network:
-                return None  # The first rank says why.
+        """Runs `job` on the coordinator and returns its result. Other tasks only run their ranks.
+
+        The other tasks return None even after a failure, which the coordinator reports. The step's
+        exit status is therefore the job's.
+        """
+        is_coordinator = self._task.rank == COORDINATOR_TASK
+        if self.is_multi_node:
+            if not is_coordinator and not settings.trusted_network:
+                return None  # The coordinator prints the error, once.
             trust.require_trusted_network(trust.TRAINING, settings.trusted_network)
-        over = threading.Event()
-        beating = threading.Thread(target=self._beat, args=[over], daemon=True)
+        finished = threading.Event()
+        heartbeats = threading.Thread(target=self._write_heartbeats, args=[finished], daemon=True)
         try:
-            if self._place.rank == 0:
-                self._meeting.open()
-                beating.start()
+            if is_coordinator:
+                self._rendezvous.open()
+                heartbeats.start()
                 return job(self)
-            for number in *WARNING_SIGNALS, signal.SIGTERM:  # The members need time to save.
-                signal.signal(number, signal.SIG_IGN)
-            beating.start()
+            # The ranks get these signals too, and this task must stay while they save a checkpoint.
+            for signal_number in (*WARNING_SIGNALS, signal.SIGTERM):
+                signal.signal(signal_number, signal.SIG_IGN)
+            heartbeats.start()
             with ending_quietly():
-                self._follow(settings)
+                self._follow_coordinator(settings)
             return None
         finally:
-            over.set()
-            if self._place.rank == 0:
-                self._meeting.end()
+            finished.set()
+            if is_coordinator:
+                self._rendezvous.end()
 
-    def gather(self, settings: RuntimeSettings) -> list[Offer]:
-        offers, others = [self._offer(settings)], range(1, self._place.size)
+    def gather_resources(self, settings: RuntimeSettings) -> list[NodeResources]:
+        own_resources = self._detect_resources(settings)
         while True:
-            self.check()
-            if not (
-                late := [r for r in others if r not in self._heard or not self._heard[r][0].offer]
-            ):
-                return offers + [offer for rank in others if (offer := self._heard[rank][0].offer)]
-            if time.monotonic() > self._deadline:
+            self.check_other_nodes()
+            joined = {
+                task: heartbeat.resources
+                for task, heartbeat in self._heartbeats.items()
+                if heartbeat.resources
+            }
+            missing = [task for task in self._other_tasks if task not in joined]
+            if not missing:
+                return [own_resources, *(joined[task] for task in self._other_tasks)]
+            if time.monotonic() > self._join_deadline:
+                names = ", ".join(self._task.name_of(task) for task in missing)
                 raise ResourceError(
-                    f"{', '.join(map(self._place.name_of, late))} did not join within "
-                    f"{self._slurm.join_timeout:g} s.\nCheck that every node sees the workspace."
+                    f"{names} did not join within {self._slurm.join_timeout:g} s.\n"
+                    "Check that every node sees the workspace."
                 )
-            time.sleep(self._pause)
+            time.sleep(self._poll_seconds)
 
-    def call(self, muster: Muster, offers: list[Offer]) -> None:
-        firsts = itertools.accumulate((offer.members for offer in offers), initial=0)
-        self._note = replace(self._note, muster=muster, first_ranks=tuple(firsts))
+    def start_other_nodes(self, spec: LaunchSpec, resources: Sequence[NodeResources]) -> None:
+        rank_counts = [task_resources.members for task_resources in resources]
+        first_ranks = tuple(itertools.accumulate(rank_counts, initial=0))
+        self._own_heartbeat = replace(
+            self._own_heartbeat, launch_spec=spec, first_ranks=first_ranks
+        )
 
-    def check(self, *, after_loss: bool = False) -> None:
-        time.sleep(3 * self._pause * after_loss)  # For the node that saw the cause to report it.
-        for rank, note in self._listen(range(1, self._place.size)).items():
-            if note.problem:
-                raise ResourceError(f"On {self._place.name_of(rank)}: {note.problem}")
+    def check_other_nodes(self, *, wait_for_reports: bool = False) -> None:
+        if wait_for_reports:
+            time.sleep(POLLS_FOR_A_REPORT * self._poll_seconds)
+        self._read_heartbeats(self._other_tasks)
+        for task, heartbeat in self._heartbeats.items():
+            if heartbeat.error:
+                raise ResourceError(f"On {self._task.name_of(task)}: {heartbeat.error}")
 
-    def _offer(self, settings: RuntimeSettings) -> Offer:
-        place, trusted = self._place, settings.trusted_network
-        if self.spans_nodes and trusted == trust.ALL_NETWORKS:
-            self.host = network.own_address(place.node, self._slurm.interface, self._peers)
-        elif self.spans_nodes and trusted:
-            self.host = trust.address_of(place.node, trusted, "--trusted-network")
-        among = slice(None) if settings.backend == CPU else own_gpus(place)
-        return Offer.here(settings, place.cores(), place.memory(), among)
+    @property
+    def _other_tasks(self) -> range:
+        """Returns the numbers of all tasks but the coordinator."""
+        return range(COORDINATOR_TASK + 1, self._task.size)
 
-    def _follow(self, settings: RuntimeSettings) -> None:
+    def _detect_resources(self, settings: RuntimeSettings) -> NodeResources:
+        """Returns this task's resources. On several nodes, it also sets `host`."""
+        task = self._task
+        trusted_network = settings.trusted_network
+        if self.is_multi_node and trusted_network == trust.ALL_NETWORKS:
+            self.host = network.own_address(
+                task.node, self._slurm.interface, self._other_node_names
+            )
+        elif self.is_multi_node and trusted_network:
+            self.host = trust.address_of(task.node, trusted_network, "--trusted-network")
+        gpu_slice = slice(None) if settings.backend == CPU else own_gpus(task)
+        return NodeResources.detect(settings, task.cores(), task.memory(), gpu_slice)
+
+    def _follow_coordinator(self, settings: RuntimeSettings) -> None:
+        """Starts this task's ranks when the coordinator says so, and watches them to the end."""
         try:
-            offer = self._offer(settings)
-            self._note = replace(self._note, offer=offer)
-            with closing(Members(settings, offer, self.host, self._meeting.folder)) as members:
+            resources = self._detect_resources(settings)
+            self._own_heartbeat = replace(self._own_heartbeat, resources=resources)
+            ranks = LocalRanks(settings, resources, self.host, self._rendezvous.folder)
+            with closing(ranks):
                 is_started = False
-                while leader := self._leader():
-                    if leader.muster and not is_started:
-                        members.start(leader.muster, leader.first_ranks[self._place.rank])
+                while coordinator := self._coordinator_heartbeat():
+                    if coordinator.launch_spec and not is_started:
+                        first_rank = coordinator.first_ranks[self._task.rank]
+                        ranks.start(coordinator.launch_spec, first_rank)
                         is_started = True
-                    list(members.poll())
+                    list(ranks.poll())
         except ClickmillError as error:
-            self._note = replace(self._note, problem=str(error))
-            while self._leader():
-                time.sleep(self._pause)
+            # The task stays until the coordinator has read the error and ended the job.
+            self._own_heartbeat = replace(self._own_heartbeat, error=str(error))
+            while self._coordinator_heartbeat():
+                time.sleep(self._poll_seconds)
 
-    def _leader(self) -> Note | None:
-        """Its note, or None once the job is over or it is gone."""
-        with suppress(MemberLostError):
-            notes = self._listen(range(1))
-            if not notes and time.monotonic() > self._deadline and not self._meeting.has_ended:
-                raise WorkspaceError(
-                    f"{self._place.node} cannot see the workspace, or the first node did not start."
-                    "\nPut the workspace on a filesystem that all nodes share."
-                )
-            return None if self._meeting.has_ended else notes.get(0, Note())
-        return None
+    def _coordinator_heartbeat(self) -> Heartbeat | None:
+        """Returns the coordinator's latest heartbeat, or an empty one before its first arrives.
 
-    def _listen(self, ranks: range) -> dict[int, Note]:
+        Returns None once the job has ended or the coordinator is lost.
+        """
+        try:
+            self._read_heartbeats([COORDINATOR_TASK])
+        except RankLostError:
+            return None
+        if self._rendezvous.has_ended:
+            return None
+        if COORDINATOR_TASK in self._heartbeats:
+            return self._heartbeats[COORDINATOR_TASK]
+        if time.monotonic() > self._join_deadline:
+            raise WorkspaceError(
+                f"{self._task.node} cannot see the workspace, or the first node did not start.\n"
+                "Put the workspace on a filesystem that all nodes share."
+            )
+        return Heartbeat()
+
+    def _read_heartbeats(self, tasks: Sequence[int]) -> None:
+        """Reads these tasks' heartbeats, at most once per poll interval.
+
+        Raises `RankLostError` if a heartbeat has not changed for `HEARTBEAT_TIMEOUT_SECONDS`.
+        """
         now = time.monotonic()
-        if now - self._listened_at >= self._pause:
-            was_suspended, self._listened_at = now - self._listened_at > SILENCE_SECONDS / 2, now
-            for name, note in self._meeting.read([str(rank) for rank in ranks], Note).items():
-                if (
-                    was_suspended
-                    or int(name) not in self._heard
-                    or note != self._heard[int(name)][0]
-                ):
-                    self._heard[int(name)] = note, now
-        for rank, (_, heard_at) in self._heard.items():
-            if self._listened_at - heard_at > SILENCE_SECONDS:
-                raise MemberLostError(
-                    f"{self._place.name_of(rank)} was lost: it has been silent for "
-                    f"{SILENCE_SECONDS} s.\nThe same command goes on from the last checkpoint."
+        seconds_since_read = now - self._last_read_at
+        if seconds_since_read >= self._poll_seconds:
+            self._last_read_at = now
+            # If this task was suspended, so probably were the others. Their timeouts restart.
+            was_suspended = seconds_since_read > HEARTBEAT_TIMEOUT_SECONDS / 2
+            names = [str(task) for task in tasks]
+            for name, heartbeat in self._rendezvous.read(names, Heartbeat).items():
+                task = int(name)
+                if was_suspended or heartbeat != self._heartbeats.get(task):
+                    self._heartbeats[task] = heartbeat
+                    self._last_heard_at[task] = now
+        for task, heard_at in self._last_heard_at.items():
+            if self._last_read_at - heard_at > HEARTBEAT_TIMEOUT_SECONDS:
+                raise RankLostError(
+                    f"{self._task.name_of(task)} was lost: it has been silent for "
+                    f"{HEARTBEAT_TIMEOUT_SECONDS} s.\n{RESUME_ADVICE}"
                 )
-        return {rank: note for rank, (note, _) in self._heard.items()}
 
-    def _beat(self, over: threading.Event) -> None:
-        for beat in itertools.count():
-            with suppress(OSError):  # A full disk shows elsewhere, in better words.
-                self._meeting.post(str(self._place.rank), replace(self._note, beat=beat))
-            self._meeting.beat()
-            if over.wait(self._pause):
+    def _write_heartbeats(self, finished: threading.Event) -> None:
+        """Writes this task's heartbeat once per poll interval, until `finished` is set."""
+        for sequence_number in itertools.count():
+            heartbeat = replace(self._own_heartbeat, sequence_number=sequence_number)
+            with suppress(OSError):  # Another write will report a full disk, with a clearer error.
+                self._rendezvous.post(str(self._task.rank), heartbeat)
+            self._rendezvous.beat()
+            if finished.wait(self._poll_seconds):
                 return

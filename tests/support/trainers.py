@@ -1,4 +1,4 @@
-"""Small learners and random batches, for tests of single steps. Importing this loads torch."""
+"""This module makes small trainers and random batches to test single steps. It imports torch."""
 
 import numpy as np
 import torch
@@ -12,7 +12,9 @@ from clickmill.training.graphed_trainer import GraphedTrainer
 from clickmill.training.loader import Batch
 from clickmill.training.trainer import Trainer
 
-BATCH_ROWS, SHORT_STEP = 256, 3
+BATCH_ROWS = 256
+SHORT_BATCH_ROWS = 37
+SHORT_STEP = 3
 INPUTS = Inputs(
     [Column("I1", "int32"), Column("I2", "float32")],
     [Column("C1", "int32", 3), Column("C2", "int32", 50), Column("C3", "int32", 2000)],
@@ -26,42 +28,43 @@ def shape_of(model, **options):
 
 def eager(shape, device, backend):
     trainer = Trainer(shape, torch.device(device), BATCH_ROWS, backend)
-    trainer.start(0.3)
+    trainer.initialize(0.3)
     return trainer
 
 
 def graphed(shape, device):
     trainer = GraphedTrainer(shape, torch.device(device), BATCH_ROWS, BATCH_ROWS)
-    trainer.start(0.3)
+    trainer.initialize(0.3)
     return trainer
 
 
-def learn(trainer, device, steps):
+def take_steps(trainer, device, steps):
     """Takes these steps, with a short batch and an evaluation among them, and returns the loss."""
     for step in steps:
-        random, rows = np.random.default_rng(step), 37 if step == SHORT_STEP else BATCH_ROWS
+        random = np.random.default_rng(step)
+        rows = SHORT_BATCH_ROWS if step == SHORT_STEP else BATCH_ROWS
         dense = random.normal(size=(rows, len(INPUTS.dense))).astype(np.float32)
         sparse = random.integers(INPUTS.limits, size=(rows, len(INPUTS.sparse))).astype(np.int32)
         labels = (dense[:, 0] + sparse[:, 0] > 1.5).astype(np.float32)
-        batch = TensorBatch.of(Batch(dense, sparse, labels), torch.device(device))
-        trainer.learn(batch, step)
+        batch = TensorBatch.from_numpy(Batch(dense, sparse, labels), torch.device(device))
+        trainer.train_step(batch, step)
         if step == SHORT_STEP:
-            trainer.score(batch)
-    return trainer.take_loss()
+            trainer.predict_logits(batch)
+    return trainer.pop_loss()
 
 
 def saved_weights(trainer, folder):
     """Saves a checkpoint, and returns its network and its embeddings as one vector each."""
     trainer.save(folder, with_optimizer=True)
     files = (map_tensors(folder / f"{name}.safetensors") for name in ("network", "embeddings"))
-    return [np.concatenate([each.ravel() for each in file.values()]) for file in files]
+    return [np.concatenate([array.ravel() for array in file.values()]) for file in files]
 
 
-def disagreement(found, expected, start):
-    """Returns how far two sets of weights are apart, as a share of how far training moved them."""
+def disagreement(actual, expected, start):
+    """Returns the distance between two sets of weights, relative to how far training moved them."""
     return np.max(
         [
             np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - before)
-            for ours, theirs, before in zip(found, expected, start, strict=True)
+            for ours, theirs, before in zip(actual, expected, start, strict=True)
         ]
     )

@@ -1,4 +1,4 @@
-"""Two real gloo ranks on this machine, with a client beside them that is no rank."""
+"""Two real gloo ranks on this machine, with a client beside them that is not a rank."""
 
 import os
 import socket
@@ -11,17 +11,17 @@ import psutil
 import pytest
 
 from clickmill.runtime.ranks import gloo_listener
-from clickmill.runtime.ranks.rank import Seat
+from clickmill.runtime.ranks.rank import RankConfig
 from tests.support.commands import PATIENCE_SECONDS, wait_until
 from tests.support.listeners import listeners
 
 pytestmark = pytest.mark.slow
 
-RANK = """
+RANK_PROGRAM = """
 import os, sys, msgspec, torch
-from clickmill.models.process_group import join_process_group
-from clickmill.runtime.gang.member import Seat
-join_process_group(msgspec.json.decode(sys.argv[1], type=Seat))
+from clickmill.training.process_group import join_process_group
+from clickmill.runtime.ranks.rank import RankConfig
+join_process_group(msgspec.json.decode(sys.argv[1], type=RankConfig))
 total = torch.ones(1)
 torch.distributed.all_reduce(total)
 print(int(total), flush=True)
@@ -35,9 +35,11 @@ def test_ranks_drop_a_client_that_came_early_and_then_listen_no_more(tmp_path):
     with ExitStack() as stack:
 
         def start(rank):
-            seat = Seat("", rank, 2, "cpu", None, 1, str(tmp_path / "store"), None)
+            config = RankConfig(
+                "", rank, 2, "cpu", gpu=None, threads=1, store=str(tmp_path / "store")
+            )
             process = subprocess.Popen(
-                [sys.executable, "-c", RANK, msgspec.json.encode(seat)],
+                [sys.executable, "-c", RANK_PROGRAM, msgspec.json.encode(config)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
