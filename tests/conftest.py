@@ -48,11 +48,12 @@ def real_data():
 
 
 @pytest.fixture
-def training(monkeypatch):
+def training():
     from tests.support.training import in_this_process
 
     pytest.importorskip("torch", reason="needs the train extra")
-    in_this_process(monkeypatch)
+    with in_this_process():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -14,11 +14,17 @@ from clickmill import DataError, ResourceError, UsageError, WorkspaceError
 from clickmill.backends import host
 from clickmill.models.settings import parse_settings, presets
 from clickmill.models.stored import Model
-from clickmill.runtime.ranks.rank import Link
 from tests.support import oracle
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, with_cell, write, write_gzip, write_hub, write_text
-from tests.support.training import MODELS, TINY, checkpointed_step, metrics_of, scores_in
+from tests.support.training import (
+    MODELS,
+    TINY,
+    checkpointed_step,
+    in_this_process,
+    metrics_of,
+    scores_in,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("training")]
 
@@ -172,21 +178,21 @@ def test_early_stopping_publishes_the_best_weights(mill, days):
     assert mill.train(**options | {"epochs": 1}).log_loss == found["log_loss"]
 
 
-def test_progress_begins_before_any_checkpoint_and_counts_this_runs_rows(
-    mill, base, days, monkeypatch
-):
+def test_progress_begins_before_any_checkpoint_and_counts_this_runs_rows(mill, base, days):
     """The node takes a rank's first report as its promise to stay in touch."""
     reports, options = [], TINY | {"model": "lr", "valid_days": 2, "holdout_rows": 0}
 
-    def report(link, rows, share, note):
-        reports.append((checkpointed_step(base), rows, share))
+    def report(message):
+        if not message.progress:
+            return
+        reports.append((checkpointed_step(base), *message.progress))
         if len(reports) == 2:
             raise ResourceError("Lost.")
 
-    monkeypatch.setattr(Link, "progress", report)
-    with pytest.raises(ResourceError, match="Lost"):
+    with in_this_process(on_message=report):
+        with pytest.raises(ResourceError, match="Lost"):
+            mill.train(checkpoint_seconds=1e-6, **options)
         mill.train(checkpoint_seconds=1e-6, **options)
-    mill.train(checkpoint_seconds=1e-6, **options)
     # An epoch has 12 steps of 50 rows, and the first evaluation follows the third.
     assert reports[:4] == [(0, 0, 0), (3, 150, 3 / 24), (3, 0, 0), (6, 150, 3 / 21)]
     assert reports[-1][1:] == (21 * 50, 1)

@@ -46,8 +46,7 @@ def zoo(tmp_path_factory, client):
         *plain.items(),
         ("deepfm", ("default", {"model": "deepfm", "seed": 1})),
     ]
-    with pytest.MonkeyPatch.context() as patch:
-        in_this_process(patch)
+    with pytest.MonkeyPatch.context() as patch, in_this_process():
         patch.chdir(base)
         for name, (recipe, options) in runs:
             clickmill.prepare(recipe=recipe, fit_days=0, min_count=2, client=client)

@@ -102,7 +102,7 @@ def test_file_in_the_way_of_the_last_job_undoes_the_earlier_ones(mill, base, job
     write(base / "report.html", b"mine")
     write_text(base / "crit_orig/day_2", ROWS[400:])
     before = contents(base, RESULTS)
-    with pytest.raises(ClickmillError, match=r"report\.html is in the way"):
+    with pytest.raises(ClickmillError, match=r"Will not overwrite .*report\.html"):
         getattr(mill, job)()
     assert contents(base, RESULTS) == before
 

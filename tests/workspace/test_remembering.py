@@ -221,7 +221,7 @@ def test_users_files_are_never_deleted(mill, base, tmp_path, finished):
 def test_file_in_a_results_place_is_not_overwritten(mill, base):
     write_text(base / "crit_orig/day_0", ROWS)
     mine = write(base / "stats.json", b"mine")
-    with pytest.raises(WorkspaceError, match=r"stats\.json is in the way"):
+    with pytest.raises(WorkspaceError, match=r"Will not overwrite .*stats\.json"):
         mill.stats()
     assert mine.read_bytes() == b"mine"
 
@@ -230,7 +230,7 @@ def test_file_in_a_results_place_is_not_overwritten(mill, base):
 def test_file_in_a_folders_place_is_refused_before_any_work(mill, base, name):
     write_text(base / "crit_orig/day_0", ROWS)
     mine = write(base / name, b"mine")
-    with pytest.raises(WorkspaceError, match=f"{name}, which is no folder"):
+    with pytest.raises(WorkspaceError, match=f"{name}, which is not a folder"):
         mill.run()
     assert mine.read_bytes() == b"mine"
     mine.unlink()

@@ -88,6 +88,8 @@ def check_room(session: Session, job: str, needs: Needs, downloads: int = 0) -> 
     if not needs.scratch_bytes and not needs.output_bytes:
         return
     work_dir = session.work_directory(job)
+    if job == "prepare":
+        work_dir.follow_parquet_link()
     demands = {work_dir.parquet_drafts: needs.output_bytes, work_dir.scratch: needs.scratch_bytes}
     demands = {folder: size - bytes_in(folder) for folder, size in demands.items()}
     if _disk(work_dir.scratch) == _disk(work_dir.parquet_drafts):

@@ -114,6 +114,7 @@ class Preparation:
         session, needs = self._session, self.needs()
         check_room(session, "prepare", needs)
         with session.job("prepare") as work_dir, ExitStack() as stack:
+            work_dir.follow_parquet_link()
             stager = Stager(session, work_dir, keep_rows=True)
             if self._settings.engine != NATIVE:
                 self._engine = stack.enter_context(closing(Nvtabular(session, work_dir, stager)))
