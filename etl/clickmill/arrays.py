@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 
 Array = NDArray[Any]
 
@@ -44,8 +44,9 @@ class Block:
     labelled: bool
 
     @classmethod
-    def empty(cls, rows: int, *, labelled: bool) -> "Block":
-        shape = len(CRITEO.features), rows
+    def empty(cls, schema: Schema, rows: int, *, labelled: bool) -> "Block":
+        """Returns a block with room for so many rows, whose features are not filled in."""
+        shape = len(schema.features), rows
         keys, missing = np.empty(shape, np.uint32), np.empty(shape, np.bool_)
         return cls(np.zeros(rows, np.uint8), keys, missing, labelled)
 

@@ -11,6 +11,7 @@ import pytest
 
 from clickmill import DataError
 from clickmill.arrays import Block
+from clickmill.criteo import CRITEO
 from clickmill.sources.parquet.columns import fill_rows
 from tests.support import plain_reader
 from tests.support.fuzzing import SEEDS
@@ -57,7 +58,7 @@ def test_arrow_strings_are_read_like_the_plain_reader(seed):
             damaged(spelled(row["C1"], "C1", chance), chance, PIECES[:25])
             for row in chance.sample(CELLS, chance.choice([1, 2, 50]))
         ]
-        block, short_hashes = Block.empty(len(cells), labelled=False), chance.random() < 0.5
+        block, short_hashes = Block.empty(CRITEO, len(cells), labelled=False), chance.random() < 0.5
         batch = pa.record_batch({"C1": pa.array([b"x", *cells], pa.binary())[1:]})
         faults = fill_rows(block, 0, batch, {13: "C1"}, short_hashes=short_hashes)
         for row, cell in enumerate(cells):

@@ -79,7 +79,7 @@ def test_parquet_is_read_back_equal_by_three_readers(size, tmp_path):
             outputs.append(OutputColumn(name, name, values))
             expected[name] = (keys.astype(np.int64) // 2 - 50).astype(kind)
     path = tmp_path / "part.parquet"
-    schema = Schema("label", (), tuple(expected), ())
+    schema = Schema("label", tuple(expected)[:1], tuple(expected)[1:])
     path.write_bytes(b"".join(cpu.write_parquet(codes, schema, outputs, {"key": "value"})))
     by_duckdb = duckdb.execute("from read_parquet(?)", [str(path)]).fetchnumpy()
     for table in pq.read_table(path), pl.read_parquet(path), by_duckdb:
@@ -98,7 +98,7 @@ def test_parquet_footer_follows_the_format(tmp_path):
         OutputColumn("zero", "key", np.array([-1.0, -0.0], np.float32)),
         OutputColumn("hash", "key", np.array([1, 2**32 - 1], np.uint32)),
     ]
-    path, schema = tmp_path / "part.parquet", Schema("label", (), ("key",), ())
+    path, schema = tmp_path / "part.parquet", Schema("label", ("key",), ("unused",))
     path.write_bytes(b"".join(cpu.write_parquet([codes], schema, outputs, {"key": "value"})))
     assert pq.read_metadata(path).format_version == "1.0"
     assert math.copysign(1, pq.read_metadata(path).row_group(0).column(0).statistics.max) == 1

@@ -8,9 +8,9 @@ from clickmill.arrays import Counts
 from clickmill.counts import merging, runs
 from clickmill.counts.moments import Moments
 from clickmill.counts.parts import PartSummary
+from clickmill.criteo import CRITEO
 from clickmill.jobs.stats.columns import _Common
 from clickmill.jobs.stats.summary import describe_dense
-from clickmill.schema import CRITEO
 from clickmill.storage.array_file import write_arrays
 
 
@@ -33,11 +33,11 @@ def test_merge_is_exact_and_bounded_however_keys_are_spread(span, tmp_path, monk
     for path, run in parts.items():
         write_arrays(path, [("C1", runs.StoredRun.of(run))])
     distinct = [300_000 * (name == "C1") for name in CRITEO.features]
-    shares = merging.plan_merge([PartSummary(1, 0, [], distinct)] * len(parts))
+    shares = merging.plan_merge([PartSummary(1, 0, [], distinct)] * len(parts), CRITEO)
     assert len(shares) >= 9
     merged = [tmp_path / f"share-{n}" for n in range(len(shares))]
     for share, path in zip(shares, merged, strict=True):
-        merging.merge_share(list(parts), share, path)
+        merging.merge_share(list(parts), share, path, CRITEO)
 
     expected = as_frame(parts.values()).groupby("keys", as_index=False).sum()
     for files in parts, merged:

@@ -19,10 +19,10 @@ from clickmill import DataError, ResourceError
 from clickmill.backends import BackendSettings, parity
 from clickmill.backends.gpu import counting, devices, kmeans
 from clickmill.backends.gpu.backend import GpuBackend
+from clickmill.criteo import CRITEO
 from clickmill.jobs.cluster import job as cluster
 from clickmill.jobs.cluster.profile_sample import SAMPLE_ROWS
 from clickmill.runtime.backend_choice import ON_HOST_NOTE
-from clickmill.schema import CRITEO
 from tests.support import strict_device
 from tests.support.commands import Command, clickmill_command, contents, last_log, write_times
 from tests.support.same_results import assert_same_results, on_both

@@ -18,6 +18,7 @@ import pytest
 import clickmill
 from clickmill import DataError, ResourceError
 from clickmill.backends import CPU, GPU
+from clickmill.criteo import CRITEO
 from clickmill.models.shape import Inputs
 from clickmill.prepared.splits import Draw
 from clickmill.runtime.ranks.rank import Link
@@ -29,7 +30,9 @@ from tests.support.training import MODELS, checkpointed_step, in_this_process, m
 
 FILE_ROWS = [300, 1, 45, 700, 2, 130, 260, 63]
 INPUTS = Inputs(
-    [Column("I1", "int32"), Column("I2", "float32")], [Column("C1", "int32", sum(FILE_ROWS))]
+    [Column("I1", "int32"), Column("I2", "float32")],
+    [Column("C1", "int32", sum(FILE_ROWS))],
+    CRITEO,
 )
 OPTIONS = {"model": "dlrm", "valid_days": 2, "hidden": [32], "epochs": 2, "batch_size": 512}
 
@@ -89,7 +92,7 @@ def test_the_device_gets_exactly_the_cpus_batches(device, rows):
         (rows, INPUTS, 90, Share(), (1, 0)),
         (rows, INPUTS, 90, Share(), (1, 0), 7),
         (rows, INPUTS, 4000, Share(), (1, 1)),
-        (rows, Inputs([], INPUTS.sparse), 7, Share(1, 3), (4, 0)),
+        (rows, Inputs([], INPUTS.sparse, CRITEO), 7, Share(1, 3), (4, 0)),
         (rows.between(100, 1200), INPUTS, 64, Share(), (2, 0)),
         (rows.between(0, 2), INPUTS, 1, Share(0, 3), (2, 0)),
         (Rows(spans, draw, 1), INPUTS, 32, Share(), (5, 0)),
@@ -103,7 +106,9 @@ def test_the_device_gets_exactly_the_cpus_batches(device, rows):
 
 def test_a_wrong_id_and_a_changed_file_are_refused(device, rows):
     with pytest.raises(DataError, match="column C1: the id 1400 is not from 0 to 1399"):
-        loaded_on(device, rows, Inputs([], [Column("C1", "int32", 1400)]), 50, Share(), (0, 0))
+        loaded_on(
+            device, rows, Inputs([], [Column("C1", "int32", 1400)], CRITEO), 50, Share(), (0, 0)
+        )
     path = rows.spans[3].path
     pq.write_table(pq.read_table(path), path, compression="zstd")
     with pytest.raises(DataError, match="prepared anew"):

@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from clickmill import DataError
+from clickmill.criteo import CRITEO
 from clickmill.jobs.train.rows import hold_out, sample_of
 from clickmill.models.shape import Inputs
 from clickmill.prepared.splits import Draw
@@ -20,7 +21,7 @@ from tests.support.rows import write_parquet
 
 SIZES = [300, 1, 45, 700, 2, 130, 260, 63]
 TOTAL = sum(SIZES)
-INPUTS = Inputs([Column("I1", "int32")], [Column("C1", "int32", TOTAL)])
+INPUTS = Inputs([Column("I1", "int32")], [Column("C1", "int32", TOTAL)], CRITEO)
 
 
 @pytest.fixture
@@ -122,7 +123,7 @@ def test_held_out_rows_that_also_train_are_not_judged(rows):
 
 def test_an_id_outside_its_table_is_refused(rows):
     with pytest.raises(DataError, match="column C1: the id 9 is not from 0 to 8"):
-        list(loader.batches(rows, Inputs([], [Column("C1", "int32", 9)]), 5, Share()))
+        list(loader.batches(rows, Inputs([], [Column("C1", "int32", 9)], CRITEO), 5, Share()))
 
 
 @pytest.mark.parametrize("spread", [0.02, 1, 4])

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 import clickmill
+from clickmill.criteo import CRITEO
 from tests.support import oracle
 from tests.support.commands import wait_until
 from tests.support.serving import Server, lines_request
@@ -238,7 +239,7 @@ def test_lines_are_encoded_as_prepare_would_at_the_edges_of_the_tables(zoo):
     from clickmill.models.stored import Model
     from clickmill.serving.encoding import MIN_VALUE, TABLE_CELLS, LineEncoder
 
-    random, block = np.random.default_rng(0), Block.empty(300, labelled=False)
+    random, block = np.random.default_rng(0), Block.empty(CRITEO, 300, labelled=False)
     edges = [-(2**31), MIN_VALUE, 0, MIN_VALUE + TABLE_CELLS, 2**31 - 1]
     values = np.add.outer(edges, [-1, 0, 1]).ravel()[1:-1].astype(np.int32)
     hashes = [int(cell or "0", 16) for line in zoo.lines[:9] for cell in line.split("\t")[14:]]

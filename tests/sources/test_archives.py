@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from clickmill import DataError
+from clickmill.criteo import CRITEO
 from clickmill.runtime.runtime import Runtime
 from clickmill.sources import archives
 from clickmill.sources.discovery.days import Finder
@@ -43,8 +44,8 @@ def test_each_members_header_is_parsed_only_a_few_times(tmp_path, monkeypatch, p
     path = write(tmp_path / "days", pack(shuffled_days()))
     headers = counting_calls(monkeypatch, tarfile.TarInfo, "__init__")
     starts = counting_calls(monkeypatch, archives._OpenArchive, "__init__")
-    days = Finder().find([str(path)])
-    splits = {name: cut_day(day, 100)[0] for name, day in days.items()}
+    days = Finder(CRITEO).find([str(path)])
+    splits = {name: cut_day(day, 100, CRITEO)[0] for name, day in days.items()}
     names = sorted(splits, key=lambda name: splits[name].file.reading_order)
     # A worker takes its tasks nearly in order.
     for name in (name for at in range(0, 60, 3) for name in reversed(names[at : at + 3])):

@@ -47,7 +47,7 @@ def test_ordinary_files_are_decoded_without_pyarrows_arrays(
 ):
     WRITERS[writer](tmp_path / "day")
     monkeypatch.delattr(columns, "fill_rows")
-    monkeypatch.setattr("clickmill.sources.parquet.fast_path.MAX_GROUP_BYTES_PER_PART_ROW", 1000)
+    monkeypatch.setattr("clickmill.sources.parquet.fast_path.MAX_GROUP_BYTES_PER_PART_CELL", 25)
     assert read(tmp_path / "day", part_rows) == KEYS
 
 

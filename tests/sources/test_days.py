@@ -3,13 +3,14 @@ import os
 import pytest
 
 from clickmill import DataError, UsageError
+from clickmill.criteo import CRITEO
 from clickmill.sources.discovery.days import Finder
 from clickmill.sources.discovery.names import in_day_order, part_file_name, select_days
 from tests.support.rows import write
 
 
 def found(root, *inputs):
-    days = Finder().find([str(root / each) for each in inputs])
+    days = Finder(CRITEO).find([str(root / each) for each in inputs])
     return {name: [path.name for path in days[name].files] for name in in_day_order(days)}
 
 

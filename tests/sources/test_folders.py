@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickmill import DataError
+from clickmill.criteo import CRITEO
 from clickmill.sources.discovery.days import Finder
 from tests.support.oracle import CATEGORICAL
 from tests.support.reading import keys_of, read, read_days
@@ -84,7 +85,7 @@ def sorted_days(*inputs):
 
 
 def names_in(*inputs):
-    return list(Finder().find(list(map(str, inputs))))
+    return list(Finder(CRITEO).find(list(map(str, inputs))))
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -209,7 +210,11 @@ def test_side_files_are_passed_over_and_a_log_with_an_underscore_is_read(tmp_pat
     for name in "day_0", "_day_1", "_old/day_0", "parts/part-0", "parts/_part-1":
         write(tmp_path / name, as_text(ROWS))
     said = []
-    assert sorted(Finder(say=said.append).find([str(tmp_path)])) == ["_day_1", "day_0", "parts"]
+    assert sorted(Finder(CRITEO, say=said.append).find([str(tmp_path)])) == [
+        "_day_1",
+        "day_0",
+        "parts",
+    ]
     assert sorted(line.split()[0].removeprefix(f"{tmp_path}/") for line in said) == [
         "_notes.txt",
         "_old",
@@ -342,5 +347,5 @@ def test_inputs_in_order_leave_out_side_files_and_parts_without_rows(tmp_path):
         write_parquet(tmp_path / "logs/part-0", PLAIN),
         write(tmp_path / "day_0", b""),  # This is no part, so reading it is an error.
     ]
-    days = Finder().find_in_order(list(map(str, inputs)))
+    days = Finder(CRITEO).find_in_order(list(map(str, inputs)))
     assert [file.name for day in days for file in day.files] == ["part-2", "part-0", "day_0"]

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from clickmill import DataError
+from clickmill.criteo import CRITEO
 from clickmill.sources.discovery.days import Finder
 from tests.support import oracle
 from tests.support.oracle import CATEGORICAL, NAMES
@@ -162,14 +163,14 @@ def test_kaggles_archive_holds_two_days_and_gives_way_to_unpacked_copies(tmp_pat
     members = {"readme.txt": b"x", "test.txt": TEXT[2:], "train.txt": TEXT}
     archive = write(tmp_path / "dac.tar.gz", gzip.compress(tarred(members)))
     write(tmp_path / "train.txt", TEXT)
-    days = Finder().find([str(tmp_path)])
+    days = Finder(CRITEO).find([str(tmp_path)])
     assert {name: str(day) for name, day in days.items()} == {
         "test": f"test.txt in {archive}",
         "train": str(tmp_path / "train.txt"),
     }
     write(tmp_path / "train.txt", TEXT[:-9])
     with pytest.raises(DataError, match='would be the day "train"'):
-        Finder().find([str(tmp_path)])
+        Finder(CRITEO).find([str(tmp_path)])
 
 
 def stripped(rows):

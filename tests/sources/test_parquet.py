@@ -13,6 +13,7 @@ import pytest
 from clickmill import DataError, Transform
 from clickmill.backends.cpu.parquet import prefixes
 from clickmill.backends.steps import RowGroups
+from clickmill.criteo import CRITEO
 from clickmill.sources.parquet import files, long_cells
 from tests.support import oracle
 from tests.support.oracle import CATEGORICAL
@@ -201,7 +202,7 @@ def test_shared_prefix_is_measured_although_the_footer_shows_only_hashes(
 
     def refused():
         with pytest.raises(DataError, match="day, column C1: a cell is over 64 KB long"):
-            long_cells.safe_batch_rows(stored, len(cells))
+            long_cells.safe_batch_rows(stored, len(cells), CRITEO)
 
     assert decoded_bytes(refused) < 10_000_000  # All of the cells take 21 MB.
 

@@ -7,8 +7,8 @@ from sklearn.preprocessing import OneHotEncoder, scale
 from clickmill import KMeans
 from clickmill.arrays import dense_values
 from clickmill.backends import host
+from clickmill.criteo import CRITEO
 from clickmill.jobs.synth.rows import draw_block
-from clickmill.schema import CRITEO
 
 BLOCK, SEGMENTS = draw_block(seed=0, day=0, index=0, rows=100_000)
 KEYS = dict(zip(CRITEO.features, BLOCK.keys, strict=True))
@@ -17,7 +17,7 @@ MISSING = dict(zip(CRITEO.features, BLOCK.missing, strict=True))
 
 def test_click_rate_and_row_length_are_the_published_ones():
     assert BLOCK.labels.mean() == pytest.approx(0.033, abs=0.003)
-    assert len(host().format_lines(BLOCK)) / len(BLOCK) == pytest.approx(253.7, abs=2)
+    assert len(host().format_lines(BLOCK, CRITEO)) / len(BLOCK) == pytest.approx(253.7, abs=2)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import pytest
 from clickmill import DataError
 from clickmill.backends import host
 from clickmill.backends.steps import Position, RefusedLine
-from clickmill.schema import CRITEO, LABEL_ROLE, LineRules
+from clickmill.criteo import CRITEO
+from clickmill.schema import LABEL_ROLE, LineRules
 from tests.support.oracle import NAMES
 from tests.support.reading import keys_of, read, splits_of
 from tests.support.rows import as_text, make_rows, write

@@ -11,7 +11,7 @@ import numpy as np
 from clickmill.backends import GPU, BackendSettings, host, parity
 from clickmill.backends.gpu.environment import is_simulated
 from clickmill.backends.gpu.source import kmeans_source, prepare_source
-from clickmill.schema import CRITEO
+from clickmill.criteo import CRITEO
 from tests.support.strict_device import signatures
 
 MANY_CENTERS = 300

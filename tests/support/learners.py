@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from clickmill.criteo import CRITEO
 from clickmill.models.settings import Settings
 from clickmill.models.shape import Inputs, Shape
 from clickmill.schema import Column
@@ -16,6 +17,7 @@ BATCH_ROWS, SHORT_STEP = 256, 3
 INPUTS = Inputs(
     [Column("I1", "int32"), Column("I2", "float32")],
     [Column("C1", "int32", 3), Column("C2", "int32", 50), Column("C3", "int32", 2000)],
+    CRITEO,
 )
 
 

@@ -7,7 +7,8 @@ import random
 
 from clickmill.backends import backend
 from clickmill.backends.steps import Position
-from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
+from clickmill.criteo import CRITEO
+from clickmill.schema import BLANK_ROLE, IGNORED_ROLE, LABEL_ROLE, LineRules
 from clickmill.sources.problems import Rejection
 from clickmill.sources.readers.text import parse_text
 from clickmill.sources.text.cells import integer
@@ -47,7 +48,9 @@ def damaged(content, chance, pieces):
 def kernel_lines(text, rules, rows):
     """The rows, and the numbers of the rejected lines."""
     found, rejected, stream = [], [], io.BytesIO(text)
-    for item in parse_text(backend(), stream, rules, rows, Position(), str, skip_bad_rows=True):
+    for item in parse_text(
+        backend(), stream, rules, rows, Position(), str, CRITEO, skip_bad_rows=True
+    ):
         if isinstance(item, Rejection):
             rejected.append(item.line)
         else:

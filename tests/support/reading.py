@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from clickmill.backends import backend
+from clickmill.criteo import CRITEO
 from clickmill.sources.discovery.days import Finder
 from clickmill.sources.input_splits import cut_day
 from clickmill.sources.problems import Rejection
@@ -22,14 +23,14 @@ def block_rows(block):
 
 
 def splits_of(path, part_rows=10_000):
-    [day] = Finder().find([str(path)]).values()
-    return cut_day(day, part_rows)
+    [day] = Finder(CRITEO).find([str(path)]).values()
+    return cut_day(day, part_rows, CRITEO)
 
 
 def read_days(*inputs):
     """Returns the rows of each day that the inputs name."""
-    days = Finder().find(list(map(str, inputs)))
-    return {name: _rows_of(cut_day(day, 10_000), 10_000) for name, day in days.items()}
+    days = Finder(CRITEO).find(list(map(str, inputs)))
+    return {name: _rows_of(cut_day(day, 10_000, CRITEO), 10_000) for name, day in days.items()}
 
 
 def read(path, part_rows=10_000, **options):

@@ -12,6 +12,7 @@ import pytest
 
 import clickmill
 from clickmill import DataError, Transform, UsageError
+from clickmill.criteo import CRITEO
 from clickmill.transform.recipe import built_in_recipe, built_in_recipes, parse_recipe
 from tests.support import oracle, recipes
 from tests.support.commands import clickmill_command, contents, last_log
@@ -169,7 +170,7 @@ def test_a_given_transform_brings_its_recipe(mill, base, client, days, tmp_path)
 
 
 def test_printed_recipe_gives_the_built_in_rows(mill, base, days, tmp_path):
-    assert built_in_recipe("default").rules == parse_recipe("", "").rules
+    assert built_in_recipe("default", CRITEO).rules == parse_recipe("", "", CRITEO).rules
     printed = clickmill_command("recipe", "bars-x4").stdout
     mill.prepare(days, recipe="bars-x4")
     before = contents(base, ["crit_parquet"])
@@ -212,7 +213,7 @@ def test_printed_recipe_gives_the_built_in_rows(mill, base, days, tmp_path):
 )
 def test_a_wrong_recipe_is_told_what_is_valid(text, message):
     with pytest.raises(UsageError, match=re.escape(message)):
-        parse_recipe(text, "my.toml")
+        parse_recipe(text, "my.toml", CRITEO)
 
 
 def test_a_wrong_recipe_leaves_nothing_behind(mill, days, tmp_path):

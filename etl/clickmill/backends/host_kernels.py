@@ -81,11 +81,11 @@ class Host(Backend, Protocol):
         least_key: int,
         tables: Sequence[tuple[Array, Array, Array, int]],
         fillings: Array,
-    ) -> Callable[[Block], tuple[Array, int]]:
+    ) -> Callable[[Block], tuple[Array, list[int]]]:
         """A function that gives a block's 32-bit outputs, column by column.
 
         `near` has each dense column's outputs for the keys from `least_key` on. The function also
-        gives a bit for each column with a key beyond those, whose output is then left to do.
+        lists the dense columns that have a key beyond those, which the caller must finish.
         `tables` has each other column's keys, ids, directory and default id.
         """
 
@@ -111,7 +111,7 @@ class Host(Backend, Protocol):
     def unpack_codes(self, codes: Codes) -> Array:
         """As integers, valid until this thread next counts or unpacks."""
 
-    def format_lines(self, block: Block) -> Array:
+    def format_lines(self, block: Block, schema: Schema) -> Array:
         """Labelled rows as tab-separated text."""
 
     def format_hashes(self, keys: Array) -> Array:

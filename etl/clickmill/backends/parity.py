@@ -26,8 +26,9 @@ from clickmill.backends.steps import (
     RowGroups,
     Rows,
 )
+from clickmill.criteo import CRITEO
 from clickmill.errors import ResourceError
-from clickmill.schema import CRITEO, LABEL_ROLE, LineRules
+from clickmill.schema import LABEL_ROLE, LineRules
 from clickmill.units import format_count
 
 USUAL_STEPS = PARSE, COUNT, WRITE, KMEANS
@@ -104,7 +105,7 @@ def _difference(step: Step, settings: BackendSettings, block: Block) -> str | No
 
 def _sample(size: int) -> Block:
     """The later columns have more distinct values, and so wider codes."""
-    random, block = np.random.default_rng(0), Block.empty(size, labelled=True)
+    random, block = np.random.default_rng(0), Block.empty(CRITEO, size, labelled=True)
     extremes = np.array([0, DENSE_ZERO_KEY - 1, DENSE_ZERO_KEY, KEY_SPACE - 1], np.uint32)
     for index, keys in enumerate(block.keys):
         others = random.integers(KEY_SPACE, size=index**3 // 8, dtype=np.uint32)
@@ -131,7 +132,7 @@ def _counted(backend: Backend, rows: Rows) -> Outcome:
 
 
 def _text(block: Block, odd_lines: Sequence[bytes] = ()) -> io.BytesIO:
-    lines = bytes(host().format_lines(block)).splitlines()
+    lines = bytes(host().format_lines(block, CRITEO)).splitlines()
     return io.BytesIO(b"\n".join([*lines[:3], *odd_lines, *lines[3:], b""]))
 
 

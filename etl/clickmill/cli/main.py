@@ -100,12 +100,12 @@ def prepare(**given: Any) -> None:
 @click.argument("name", required=False)
 def recipe(name: str | None) -> None:
     """List the built-in recipes, or print one as a file to edit and give to --recipe."""
-    from clickmill.transform.recipe import built_in_recipe, built_in_recipes
+    from clickmill.transform.recipe import built_in_description, built_in_recipes
 
     texts = built_in_recipes()
     if name is None:
         for each in texts:
-            click.echo(f"{each:<11}{built_in_recipe(each).description}")
+            click.echo(f"{each:<11}{built_in_description(each)}")
     elif name in texts:
         click.echo(texts[name], nl=False)
     else:

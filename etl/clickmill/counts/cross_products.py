@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.schema import CRITEO
+from clickmill.schema import PAIRS_GROUP, Schema
 from clickmill.storage.array_file import map_arrays
 
-GROUP = "pairs"
 LOW_BITS = 32
 
 
@@ -29,11 +28,11 @@ class Pairs:
         return [each.astype(np.int64).ravel() for each in (*halves, self.missing_together)]
 
 
-def read_pairs(paths: Iterable[Path]) -> Pairs:
-    products = np.zeros((len(CRITEO.dense) + 1,) * 2, object)
-    together = np.zeros((len(CRITEO.features),) * 2, np.int64)
+def read_pairs(paths: Iterable[Path], schema: Schema) -> Pairs:
+    products = np.zeros((len(schema.dense) + 1,) * 2, object)
+    together = np.zeros((len(schema.features),) * 2, np.int64)
     for path in paths:
-        for high, low, missing in map_arrays(path, [GROUP])[GROUP]:
+        for high, low, missing in map_arrays(path, [PAIRS_GROUP])[PAIRS_GROUP]:
             both = (high.astype(object) << LOW_BITS) + low.astype(object)
             products += both.reshape(products.shape)
             together += missing.reshape(together.shape)

@@ -14,12 +14,9 @@ from clickmill.arrays import Array, Codes, SeenCounts
 from clickmill.backends.steps import CodedColumn, CodesHandle, CountedPart
 from clickmill.counts import cross_products
 from clickmill.counts.runs import StoredRun, run_groups
-from clickmill.schema import CRITEO
+from clickmill.schema import PAIRS_GROUP, Schema
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.storage.files import FileFingerprint
-
-_NAMES = (*CRITEO.features, CRITEO.label)
-"""The columns, in the order in which a backend counts them."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,11 @@ StagedPart = dict[str, StagedColumn]
 
 
 def stage_part(
-    counted: CountedPart, rows: int, path: Path, pack: Callable[[CodesHandle], Array] | None
+    counted: CountedPart,
+    rows: int,
+    path: Path,
+    pack: Callable[[CodesHandle], Array] | None,
+    schema: Schema,
 ) -> tuple[FileFingerprint, PartSummary]:
     """Writes the counts, column by column as they come.
 
@@ -56,12 +57,14 @@ def stage_part(
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
         yield (
-            cross_products.GROUP,
+            PAIRS_GROUP,
             cross_products.Pairs(counted.products, counted.missing_together).arrays(),
         )
-        for name, column in zip(_NAMES if pack else CRITEO.features, counted.columns, strict=False):
+        for name, column in zip(
+            _counting_order(schema) if pack else schema.features, counted.columns, strict=False
+        ):
             nulls = rows - int(column.counts.rows.sum())
-            if name != CRITEO.label:
+            if name != schema.label:
                 summary.nulls.append(nulls)
                 summary.distinct.append(len(column.counts))
             if isinstance(column.counts, SeenCounts):
@@ -75,17 +78,17 @@ def stage_part(
     return write_arrays(path, groups()), summary
 
 
-def as_staged(columns: Iterable[CodedColumn], rows: int) -> StagedPart:
+def as_staged(columns: Iterable[CodedColumn], rows: int, schema: Schema) -> StagedPart:
     """Returns what `read_part` would, for columns that were just counted."""
     return {
         name: StagedColumn(each.counts.keys, each.codes, int(each.counts.rows.sum()) < rows)
-        for name, each in zip(_NAMES, columns, strict=False)
+        for name, each in zip(_counting_order(schema), columns, strict=False)
     }
 
 
-def read_part(path: Path) -> StagedPart:
+def read_part(path: Path, schema: Schema) -> StagedPart:
     """Returns the columns of a file that is for writing Parquet, in the order of the output."""
-    names = CRITEO.fields(labelled=True)
+    names = schema.fields(labelled=True)
     groups = map_arrays(path, [*names, *map(_codes_name, names)])
     columns = {}
     for name in names:
@@ -96,9 +99,17 @@ def read_part(path: Path) -> StagedPart:
     return columns
 
 
-def with_codes(part: StagedPart, codes: Sequence[CodesHandle]) -> StagedPart:
+def with_codes(part: StagedPart, codes: Sequence[CodesHandle], schema: Schema) -> StagedPart:
     """Joins the columns of a file that has no codes with those that a GPU has held."""
-    return {name: replace(part[name], codes=own) for name, own in zip(_NAMES, codes, strict=False)}
+    return {
+        name: replace(part[name], codes=own)
+        for name, own in zip(_counting_order(schema), codes, strict=False)
+    }
+
+
+def _counting_order(schema: Schema) -> tuple[str, ...]:
+    """Returns the columns in the order in which a backend counts them."""
+    return (*schema.features, schema.label)
 
 
 def _codes_name(column: str) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from clickmill.schema import CRITEO
 from clickmill.transform.recipe import ALL_DAYS, DEFAULT
 
 PathLike = str | os.PathLike[str]
@@ -244,7 +243,8 @@ class ClusterSettings:
     seed: int = 100
     max_iter: int = 300
     tol: float = 1e-4
-    columns: Sequence[str] = CRITEO.dense
+    columns: Sequence[str] = ()
+    """`kmeans_settings` fills in all dense columns of the schema, unless some were chosen."""
     labels: bool = False
     algorithm: str = KMEANS
     n_init: int = 0

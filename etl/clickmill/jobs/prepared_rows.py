@@ -7,7 +7,6 @@ from clickmill.prepared.days import (
     others_files,
 )
 from clickmill.prepared.table import Prepared, Table, find_table
-from clickmill.schema import LABEL_COLUMN
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.transform.metadata import read_metadata
 from clickmill.workspace.layout import PARQUET, TRANSFORM
@@ -45,9 +44,9 @@ def find_prepared(session: Session) -> Prepared:
     mention_table(session, table)
     fit = read_metadata(folder)
     with open_parquet(table.files[0].path) as file:
-        is_labelled = LABEL_COLUMN.name in file.schema_arrow.names
+        labels = [fit.schema.label_column] if fit.schema.label in file.schema_arrow.names else []
     keys = {day: workspace.manifest.results[DAY_RESULT + day].key for day in table.days}
-    return Prepared(table, fit, [*[LABEL_COLUMN] * is_labelled, *fit.columns], keys)
+    return Prepared(table, fit, [*labels, *fit.columns], keys)
 
 
 def mention_table(session: Session, table: Table) -> None:

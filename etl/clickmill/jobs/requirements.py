@@ -14,14 +14,17 @@ from clickmill.jobs.plan import PlannedDay
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session
 from clickmill.runtime import sizing
+from clickmill.schema import Schema
 from clickmill.units import format_bytes
 from clickmill.workspace.layout import PARQUET, RAW
 
-CODES_BYTES_PER_ROW = 55
-PART_COUNTS_BYTES_PER_ROW = 9
-PARQUET_BYTES_PER_ROW = 41
-NVTABULAR_BYTES_PER_ROW = 10
+CODES_BYTES_PER_CELL = 1.375
+PART_COUNTS_BYTES_PER_CELL = 0.225
+PARQUET_BYTES_PER_CELL = 1.025
+NVTABULAR_BYTES_PER_CELL = 0.25
 """What its raw Parquet takes beyond the staged parts that it replaces."""
+DISTINCT_VALUES_PER_COLUMN = 0.425
+"""The factor in Heaps' law for an average column."""
 COUNT_BYTES = 6
 VOCABULARY_BYTES = 13
 FILE_BYTES = 8192
@@ -48,6 +51,7 @@ def day_needs(
     session: Session, work: Sequence[DayWork], vocabulary: tuple[Sequence[DayState], int] | None
 ) -> Needs:
     """`vocabulary` is the days and the min_count of a fit that is due."""
+    schema = session.workspace.manifest.schema
     days = tuple(map(_planned_day, work))
     reading = [each.source for each in work if each.rows_to_write or each.source.needs_counting]
     if not reading and not vocabulary:
@@ -59,26 +63,30 @@ def day_needs(
     files = FILE_BYTES * sum(
         day.parts for day, each in zip(days, work, strict=True) if each.rows_to_write
     )
-    codes = writing * CODES_BYTES_PER_ROW + files
-    parquet = writing * PARQUET_BYTES_PER_ROW + files
-    kept = COUNT_BYTES * sum(map(_distinct_values, counting))
+    codes = writing * schema.row_bytes(CODES_BYTES_PER_CELL) + files
+    parquet = writing * schema.row_bytes(PARQUET_BYTES_PER_CELL) + files
+    kept = COUNT_BYTES * sum(_distinct_values(rows, schema) for rows in counting)
     if vocabulary:
         sources, min_count = vocabulary
-        kept += VOCABULARY_BYTES * _distinct_values(sum(s.rows for s in sources) // min_count)
-    scratch = codes + max(writing, sum(counting)) * PART_COUNTS_BYTES_PER_ROW
+        kept += VOCABULARY_BYTES * _distinct_values(
+            sum(s.rows for s in sources) // min_count, schema
+        )
+    scratch = codes + max(writing, sum(counting)) * schema.row_bytes(PART_COUNTS_BYTES_PER_CELL)
     memory = sizing.CLIENT_BYTES + sizing.workers_bytes(workers, part_rows)
     return Needs(days, memory, scratch, parquet + kept, freed_bytes=parquet)
 
 
 def new_rows_needs(session: Session, days: Sequence[PlannedDay]) -> Needs:
     """For preparing days that are not on disk yet."""
+    schema = session.workspace.manifest.schema
     rows, capacity = sum(day.rows for day in days), session.runtime.capacity()
-    parquet = rows * PARQUET_BYTES_PER_ROW
+    parquet = rows * schema.row_bytes(PARQUET_BYTES_PER_CELL)
     return Needs(
         tuple(replace(day, work=f"{day.work}, count, write") for day in days),
         sizing.CLIENT_BYTES + sizing.workers_bytes(capacity.slots, min(rows, capacity.part_rows)),
-        rows * (CODES_BYTES_PER_ROW + PART_COUNTS_BYTES_PER_ROW),
-        parquet + COUNT_BYTES * sum(_distinct_values(day.rows) for day in days),
+        rows
+        * (schema.row_bytes(CODES_BYTES_PER_CELL) + schema.row_bytes(PART_COUNTS_BYTES_PER_CELL)),
+        parquet + COUNT_BYTES * sum(_distinct_values(day.rows, schema) for day in days),
         freed_bytes=parquet,
     )
 
@@ -134,9 +142,9 @@ def _planned_day(work: DayWork) -> PlannedDay:
     )
 
 
-def _distinct_values(rows: int) -> int:
-    """Heaps' law, through the published 74 million values of day 0 and 883 million of all days."""
-    return int(17 * rows**0.8)
+def _distinct_values(rows: int, schema: Schema) -> int:
+    """Heaps' law, through Criteo's 74 million values in day 0 and 883 million in all days."""
+    return int(DISTINCT_VALUES_PER_COLUMN * schema.width * rows**0.8)
 
 
 def _existing(path: Path) -> Path:

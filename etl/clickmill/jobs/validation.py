@@ -29,9 +29,8 @@ from clickmill.models.settings import MODEL_NAME, Settings, presets
 from clickmill.prepared import splits
 from clickmill.runtime.executors.cuda import UCX_TRANSPORTS
 from clickmill.runtime.trust import ALL_NETWORKS, UCX_REFUSAL
-from clickmill.schema import CRITEO
 from clickmill.storage import toml
-from clickmill.transform.recipe import ALL_DAYS, built_in_recipes
+from clickmill.transform.recipe import built_in_recipes
 from clickmill.units import parse_bytes
 
 MAX_PART_ROWS = 1 << 26
@@ -241,11 +240,10 @@ def _cluster_counts(value: Any) -> int | tuple[int, ...]:
 
 
 def _columns(value: Any) -> tuple[str, ...]:
-    names = tuple(name.strip().upper() for name in _listed(value).split(","))
-    if names == (ALL_DAYS.upper(),):
-        return CRITEO.dense
-    if not set(names) <= set(CRITEO.dense) or len(set(names)) < len(names):
-        raise _Unfit(f"all, or different columns from {CRITEO.dense[0]} to {CRITEO.dense[-1]}")
+    """Splits the list. Only the workspace's schema can tell whether the columns exist."""
+    names = tuple(name.strip() for name in _listed(value).split(","))
+    if len({name.lower() for name in names}) < len(names):
+        raise _Unfit("all, or different dense columns")
     return names
 
 

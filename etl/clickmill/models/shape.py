@@ -9,7 +9,7 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.errors import DataError
 from clickmill.models.settings import Settings
-from clickmill.schema import Column
+from clickmill.schema import Column, Schema
 from clickmill.transform.metadata import TransformMetadata
 
 
@@ -17,6 +17,8 @@ from clickmill.transform.metadata import TransformMetadata
 class Inputs:
     dense: list[Column]
     sparse: list[Column]
+    schema: Schema
+    """The schema of the raw rows that these columns are prepared from."""
 
     @classmethod
     def of(cls, fit: TransformMetadata) -> "Inputs":
@@ -25,7 +27,9 @@ class Inputs:
                 f"A model needs ids and no nulls, and the rows were prepared with {fit.recipe}.\n"
                 "Run `clickmill prepare --recipe default` first."
             )
-        return cls(*([c for c in fit.columns if bool(c.ids) == are_ids] for are_ids in (0, 1)))
+        dense = [column for column in fit.columns if not column.ids]
+        sparse = [column for column in fit.columns if column.ids]
+        return cls(dense, sparse, fit.schema)
 
     @property
     def are_counts(self) -> list[bool]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from clickmill.errors import WorkspaceError
 from clickmill.prepared.days import DAY_RESULT, days_in_parquet, dense_rows_key, foreign_parquet
-from clickmill.schema import Column
+from clickmill.schema import Column, Schema
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.documents import digest
 from clickmill.storage.files import times_of
@@ -28,6 +28,7 @@ class RowFile:
     rows: int
     is_foreign: bool
     """Another tool wrote it, so it may have missing values. They count as 0."""
+    schema: Schema
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Table:
     synthetic: bool
     days: list[str]
     """Of each file."""
+    schema: Schema
 
     @property
     def rows(self) -> int:
@@ -71,16 +73,24 @@ class Prepared:
     day_keys: dict[str, str]
     """Each stands for a day's files."""
 
+    @property
+    def has_labels(self) -> bool:
+        """Returns whether the rows have the label column."""
+        return self.fit.schema.label_column in self.columns
+
 
 def find_table(workspace: Workspace) -> Table:
     folder = workspace.root / PARQUET
+    schema = workspace.manifest.schema
     if paths := foreign_parquet(workspace):
         # A tool can restore a file's modification time, but not its change time.
         file_fingerprints = [
             (path.name, path.stat().st_size, *times_of(path.stat())) for path in paths
         ]
-        files = _row_files(folder, {path: _count_rows(path) for path in paths}, is_foreign=True)
-        return Table(files, digest(file_fingerprints), None, False, [PARQUET] * len(files))
+        files = _row_files(
+            folder, {path: _count_rows(path) for path in paths}, schema, is_foreign=True
+        )
+        return Table(files, digest(file_fingerprints), None, False, [PARQUET] * len(files), schema)
     days = days_in_parquet(workspace.manifest.results)
     if not days:
         raise WorkspaceError(
@@ -93,7 +103,9 @@ def find_table(workspace: Workspace) -> Table:
                 f"{workspace.root / name} is missing or changed.\n`clickmill run` rebuilds it."
             )
     sizes = dict(sorted(item for day in days for item in day.details["rows"].items()))
-    files = _row_files(folder, {workspace.root / name: rows for name, rows in sizes.items()})
+    files = _row_files(
+        folder, {workspace.root / name: rows for name, rows in sizes.items()}, schema
+    )
     day_of = {
         file: name.removeprefix(DAY_RESULT)
         for name, result in workspace.manifest.results.items()
@@ -106,6 +118,7 @@ def find_table(workspace: Workspace) -> Table:
         days[0].details["scales"],
         days[0].details["synthetic"],
         [day_of[name] for name in sizes],
+        schema,
     )
 
 
@@ -114,9 +127,11 @@ def _count_rows(path: Path) -> int:
         return int(file.metadata.num_rows)
 
 
-def _row_files(folder: Path, sizes: dict[Path, int], *, is_foreign: bool = False) -> list[RowFile]:
+def _row_files(
+    folder: Path, sizes: dict[Path, int], schema: Schema, *, is_foreign: bool = False
+) -> list[RowFile]:
     firsts = itertools.accumulate(sizes.values(), initial=0)
     return [
-        RowFile(path, str(path.relative_to(folder)), first, rows, is_foreign)
+        RowFile(path, str(path.relative_to(folder)), first, rows, is_foreign, schema)
         for (path, rows), first in zip(sizes.items(), firsts, strict=False)
     ]

@@ -5,13 +5,11 @@ import numpy as np
 from clickmill.arrays import Array, Block, dense_keys
 from clickmill.backends import host
 from clickmill.models.stored import Model
-from clickmill.schema import CRITEO
+from clickmill.schema import FLAG_SUFFIX
 from clickmill.serving.inputs import Prepared
 from clickmill.transform.encoder import Ids
-from clickmill.transform.metadata import FLAG_SUFFIX
 
 MIN_VALUE, TABLE_CELLS = -16, 1 << 16
-_DENSE = len(CRITEO.dense)
 _NO_TABLE = np.empty(0, np.uint32), np.empty(0, np.int32), np.zeros(2, np.uint32), 0
 
 
@@ -20,11 +18,15 @@ class LineEncoder:
 
     def __init__(self, model: Model) -> None:
         inputs, self._columns = model.shape.inputs, list(model.encoder.columns.values())
+        schema = inputs.schema
+        dense_count = len(schema.dense)
         keys = dense_keys(np.arange(MIN_VALUE, MIN_VALUE + TABLE_CELLS, dtype=np.int32))
-        near = np.array([each(keys).view(np.int32) for each in self._columns[:_DENSE]])
+        near = np.array([each(keys).view(np.int32) for each in self._columns[:dense_count]])
         self._least_key = keys[0]
-        tables = [each.table if isinstance(each, Ids) else None for each in self._columns[_DENSE:]]
-        self._others = [at for at, table in enumerate(tables, _DENSE) if not table]
+        tables = [
+            each.table if isinstance(each, Ids) else None for each in self._columns[dense_count:]
+        ]
+        self._others = [at for at, table in enumerate(tables, dense_count) if not table]
         fillings = [each.missing for each in self._columns if each.missing is not None]
         self._look_up = host().block_look_up(
             near,
@@ -33,12 +35,12 @@ class LineEncoder:
             np.concatenate([each.view(np.int32) for each in fillings]),
         )
         places = [
-            CRITEO.features.index(each.name.removesuffix(FLAG_SUFFIX)) for each in inputs.dense
+            schema.features.index(each.name.removesuffix(FLAG_SUFFIX)) for each in inputs.dense
         ]
         flags = sum(each.name.endswith(FLAG_SUFFIX) for each in inputs.dense)
         self._numbers, self._flags = np.split(np.array(places, np.intp), [len(places) - flags])
         self._counts = np.flatnonzero(inputs.are_counts)
-        self._ids = np.array([CRITEO.features.index(each.name) for each in inputs.sparse])
+        self._ids = np.array([schema.features.index(each.name) for each in inputs.sparse])
 
     def __call__(self, block: Block) -> Prepared:
         words = self._words(block)
@@ -52,10 +54,9 @@ class LineEncoder:
     def _words(self, block: Block) -> Array:
         words, unfinished = self._look_up(block)
         left = [(at, ~block.missing[at]) for at in self._others]
-        for at in range(unfinished.bit_length()):
-            if unfinished >> at & 1:
-                is_beyond = block.keys[at] - self._least_key >= TABLE_CELLS
-                left.append((at, is_beyond & ~block.missing[at]))
+        for at in unfinished:
+            is_beyond = block.keys[at] - self._least_key >= TABLE_CELLS
+            left.append((at, is_beyond & ~block.missing[at]))
         for at, rows in left:
             words[at, rows] = self._columns[at](block.keys[at, rows]).view(np.int32)
         return words

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from clickmill.arrays import DENSE_ZERO_KEY, Array, Block
 from clickmill.backends import host
 from clickmill.backends.text import TEXT_PADDING
 from clickmill.models.shape import Inputs
-from clickmill.schema import CRITEO, LABEL_ROLE, MAX_LINE_BYTES, LineRules
+from clickmill.schema import LABEL_ROLE, MAX_LINE_BYTES, LineRules, Schema
 from clickmill.serving import protocol
 from clickmill.serving.protocol import DENSE, LENGTH_BYTES, LINES, SPARSE, Refusal, Request, Tensor
 from clickmill.sources.problems import line_problem, shown
@@ -21,13 +22,7 @@ About two in three of Kaggle's rows do so without their label. A labelled line t
 does so only if the label was that field.
 """
 
-_FEATURES = tuple(range(len(CRITEO.features)))
 _NEWLINE = ord("\n")
-_RULES = {
-    (separator, labelled): LineRules(separator, (LABEL_ROLE, *_FEATURES) if labelled else _FEATURES)
-    for separator in (b"\t", b",")
-    for labelled in (False, True)
-}
 
 
 @dataclass(slots=True)
@@ -67,7 +62,7 @@ def rows_of(request: Request, inputs: Inputs, most: int, labelled: bool | None =
         count = protocol.count_rows(tensors[LINES], None, most)
         if request.labelled is not None:
             labelled = request.labelled
-        return _parsed(tensors[LINES], count, labelled)
+        return _parsed(tensors[LINES], count, labelled, inputs.schema)
     rows = protocol.count_rows(tensors[SPARSE], len(inputs.sparse), most)
     if inputs.dense and protocol.count_rows(tensors[DENSE], len(inputs.dense), most) != rows:
         raise Refusal(400, f"{DENSE} and {SPARSE} differ in shape: they must have as many rows.")
@@ -85,41 +80,41 @@ def rows_of(request: Request, inputs: Inputs, most: int, labelled: bool | None =
     return Prepared(dense, sparse)
 
 
-def _parsed(tensor: Tensor, count: int, labelled: bool | None) -> Block:
+def _parsed(tensor: Tensor, count: int, labelled: bool | None, schema: Schema) -> Block:
     """Each line may have its own separator, but either all have a label or none has."""
     text, ends = _joined(tensor, count)
-    block, row, is_inferred = Block.empty(count, labelled=False), 0, labelled is None
+    block, row, is_inferred = Block.empty(schema, count, labelled=False), 0, labelled is None
     if labelled is None:
         first_line = text[: ends[0] if count else 0].tobytes()
-        labelled = first_line.count(_separator_of(first_line)) >= len(_FEATURES)
+        labelled = first_line.count(_separator_of(first_line)) >= len(schema.features)
     if np.count_nonzero(text == _NEWLINE) != count:
-        raise _first_fault(text, ends, 0, labelled, is_inferred)
+        raise _first_fault(text, ends, 0, labelled, is_inferred, schema)
     while row < count:
         start = int(ends[row - 1]) if row else 0
-        rules = _RULES[_separator_of(text[start : ends[row] - 1].tobytes()), labelled]
+        rules = _rules(schema, _separator_of(text[start : ends[row] - 1].tobytes()), labelled)
         _, after, passed, _ = host().parse_lines(
-            text, start, int(ends[-1]), CRITEO, rules, block, row
+            text, start, int(ends[-1]), schema, rules, block, row
         )
         if after == row or passed > after - row:
-            raise _first_fault(text, ends, row, labelled, is_inferred)
+            raise _first_fault(text, ends, row, labelled, is_inferred, schema)
         row = after
     if is_inferred and not labelled:
-        _refuse_possible_labels(block)
+        _refuse_possible_labels(block, schema)
     return block
 
 
-def _refuse_possible_labels(block: Block) -> None:
-    """A labelled line that lost a field looks just like an unlabelled one whose I1 is 0 or 1."""
+def _refuse_possible_labels(block: Block, schema: Schema) -> None:
+    """A labelled line that lost a field looks just like an unlabelled one starting with 0 or 1."""
     may_be_label = (block.keys[0] >> 1 == DENSE_ZERO_KEY >> 1) & ~block.missing[0]
     doubtful = np.count_nonzero(may_be_label)
     needed = max(MIN_UNLABELLED_LINES, MIN_UNLABELLED_SHARE * len(block))
     if doubtful and len(block) - doubtful < needed:
         raise Refusal(
             400,
-            f"{LINES}, line {may_be_label.argmax() + 1}: it has {len(_FEATURES)} fields and starts "
-            "with 0 or 1, so it may be a labelled line that lost a field. If these lines have no "
-            'labels, give the request "parameters": {"labelled": false}, or start the server with '
-            "--unlabelled.",
+            f"{LINES}, line {may_be_label.argmax() + 1}: it has {len(schema.features)} fields and "
+            "starts with 0 or 1, so it may be a labelled line that lost a field. If these lines "
+            'have no labels, give the request "parameters": {"labelled": false}, or start the '
+            "server with --unlabelled.",
         )
 
 
@@ -135,26 +130,33 @@ def _joined(tensor: Tensor, count: int) -> tuple[Array, Array]:
     return text, ends
 
 
+@lru_cache(maxsize=64)
+def _rules(schema: Schema, separator: bytes, labelled: bool) -> LineRules:
+    """Returns the rules for lines that have the schema's fields in their usual order."""
+    features = tuple(range(len(schema.features)))
+    return LineRules(separator, (LABEL_ROLE, *features) if labelled else features)
+
+
 def _separator_of(line: bytes) -> bytes:
     return b"," if b"\t" not in line and b"," in line else b"\t"
 
 
 def _first_fault(
-    text: Array, ends: Array, first: int, labelled: bool, is_inferred: bool
+    text: Array, ends: Array, first: int, labelled: bool, is_inferred: bool, schema: Schema
 ) -> Refusal:
     for row in range(first, len(ends)):
         line = text[ends[row - 1] if row else 0 : ends[row] - 1].tobytes()
-        place, rules = f"{LINES}, line {row + 1}", _RULES[_separator_of(line), labelled]
+        place, rules = f"{LINES}, line {row + 1}", _rules(schema, _separator_of(line), labelled)
         if _NEWLINE in line or len(line) >= MAX_LINE_BYTES:
             return Refusal(
                 400, f"{place}: it holds a line break or is over 64 KB long. Send one row in each."
             )
-        if problem := line_problem(line, rules):
+        if problem := line_problem(line, rules, schema):
             message = f"{place}, column {problem.column}: {problem.reason}."
             if is_inferred and not labelled:
                 message += (
                     " It was read without a label, because line 1 has fewer than "
-                    f"{len(_FEATURES) + 1} fields."
+                    f"{len(schema.features) + 1} fields."
                 )
             return Refusal(400, message)
     return Refusal(400, f"{LINES}, from line {first + 1} on: a line is blank.")

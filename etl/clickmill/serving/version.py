@@ -108,7 +108,7 @@ class Version:
 
     def _warm(self) -> None:
         """With the first ids, which are the commonest, and with a line."""
-        block = Block.empty(WARM_ROWS, labelled=False)
+        block = Block.empty(self.inputs.schema, WARM_ROWS, labelled=False)
         block.keys[:], block.missing[:] = 0, True
         sparse = np.minimum(np.arange(WARM_ROWS)[:, None], self.inputs.limits - 1)
         try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clickmill.errors import DataError
+from clickmill.schema import Schema
 from clickmill.sources import compression
 from clickmill.sources.archives import Member, open_member
 from clickmill.sources.discovery.partitions import Partitions
@@ -81,13 +82,13 @@ def read_head(file: RawFile, most: int = MAX_INFLATED_HEAD_BYTES) -> Head:
     return Head(tuple(codecs), content, size, is_whole)
 
 
-def text_form(file: RawFile) -> TextForm:
+def text_form(file: RawFile, schema: Schema) -> TextForm:
     head = read_head(file)
     if kind := compression.kind_of(head.content):
         raise DataError(f"{file} holds a {kind} file, which cannot be read there.\nUnpack it.")
     is_whole = head.is_whole and len(head.content) <= HEAD_BYTES
     sample = head.content[:HEAD_BYTES]
-    dialect = recognise(sample, str(file), is_whole=is_whole, partitions=file.partitions)
+    dialect = recognise(sample, str(file), schema, is_whole=is_whole, partitions=file.partitions)
     if dialect is None:
         return TextForm(head.codecs, None, 0)
     lines = max(head.content.count(b"\n"), head.content.count(b"\r") if dialect.encoding else 0)
@@ -96,17 +97,20 @@ def text_form(file: RawFile) -> TextForm:
 
 
 class MemberForms:
-    """The forms of an archive's members. When one is asked for, one pass finds all of them."""
+    """The forms of an archive's members. When one is asked for, one pass finds all of them.
+
+    All calls on one instance must give the same schema, as those of one job do.
+    """
 
     def __init__(self, files: Sequence[RawFile]) -> None:
         self._files = files
         self._found: dict[Member | None, TextForm | DataError] = {}
 
-    def form_of(self, file: RawFile) -> TextForm:
+    def form_of(self, file: RawFile, schema: Schema) -> TextForm:
         if not self._found:
             for each in sorted(self._files, key=lambda each: each.reading_order):
                 try:
-                    self._found[each.member] = text_form(each)
+                    self._found[each.member] = text_form(each, schema)
                 except DataError as error:  # It matters only if that member is read.
                     self._found[each.member] = DataError(str(error))
         if isinstance(form := self._found[file.member], DataError):

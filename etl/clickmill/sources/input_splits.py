@@ -12,7 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from clickmill.errors import DataError
-from clickmill.schema import CRITEO, LABEL_ROLE
+from clickmill.schema import LABEL_ROLE, Schema
 from clickmill.sources import file_format
 from clickmill.sources.discovery.day import Day
 from clickmill.sources.file_format import RawFile, TextForm
@@ -27,13 +27,14 @@ from clickmill.sources.text.dialects import Dialect
 from clickmill.sources.text.row_numbers import refuse_guessed_labels
 from clickmill.storage.files import times_of
 
-SHORT_ROW_BYTES = 230
-"""Real rows average 243 to 254 bytes, so a range of this many bytes a row fits one part."""
+SHORT_CELL_BYTES = 5.75
+"""Real cells average 6.1 to 6.4 bytes, so a range with this many for each cell fits one part."""
 REQUEST_THREADS = 16
 
 
 @dataclass(frozen=True)
 class InputSplit:
+    schema: Schema
     file: RawFile
     text: TextForm | None
     """None for Parquet."""
@@ -65,13 +66,13 @@ class InputSplit:
             facts = [*(self.file.member.layers if self.file.member else ()), *self.text.codecs]
             facts.append(self.text.dialect.description if self.text.dialect else "empty")
         if self.constants:
-            names = " and ".join(CRITEO.role_name(each.role) for each in self.constants)
+            names = " and ".join(self.schema.role_name(each.role) for each in self.constants)
             facts.append(f"{names} from the folders' names")
         return ", ".join(facts)
 
 
-def cut_day(day: Day, part_rows: int) -> list[InputSplit]:
-    cut = partial(_cut_file, day, part_rows)
+def cut_day(day: Day, part_rows: int, schema: Schema) -> list[InputSplit]:
+    cut = partial(_cut_file, day, part_rows, schema=schema)
     if isinstance(day.location, Path) or day.members:
         by_file = list(map(cut, day.contents))
     else:
@@ -83,25 +84,27 @@ def cut_day(day: Day, part_rows: int) -> list[InputSplit]:
         raise no_rows(day)
     for split in with_rows:
         if split.labelled != with_rows[0].labelled:
-            refuse_guessed_labels(dialects_of(with_rows))  # That would be the likelier cause.
+            refuse_guessed_labels(
+                dialects_of(with_rows), schema
+            )  # That would be the likelier cause.
             raise DataError(
                 f"Of {with_rows[0].file} and {split.file}, only one has labels.\n"
                 "Move the parts without labels to a folder of their own."
             )
     _refuse_lost_header(with_rows)
     if not with_rows[0].labelled:
-        refuse_unknown_label([file.partitions for file in day.contents], str(day))
+        refuse_unknown_label([file.partitions for file in day.contents], str(day), schema)
     files = {split.file.path: split.names for split in with_rows} if day.is_foreign else {}
-    if any(parquet.is_normalized(path, names) for path, names in files.items()):
+    if any(parquet.is_normalized(path, names, schema) for path, names in files.items()):
         return [replace(split, fractional=True) for split in splits]
     return splits
 
 
-def has_rows(file: RawFile) -> bool:
+def has_rows(file: RawFile, schema: Schema) -> bool:
     """Raises a DataError for a file that is no click log, or is damaged."""
     if file_format.is_parquet(file):
-        return any(parquet.describe_parquet(file.path, file.partitions).group_rows)
-    return file_format.text_form(file).dialect is not None
+        return any(parquet.describe_parquet(file.path, schema, file.partitions).group_rows)
+    return file_format.text_form(file, schema).dialect is not None
 
 
 def dialects_of(splits: Iterable[InputSplit]) -> dict[str, Dialect]:
@@ -134,41 +137,47 @@ def _is_sequential(file: RawFile, text: TextForm) -> bool:
     )
 
 
-def _cut_file(day: Day, part_rows: int, file: RawFile) -> list[InputSplit]:
+def _cut_file(day: Day, part_rows: int, file: RawFile, schema: Schema) -> list[InputSplit]:
     status, text = file.path.stat(), None
     names: Names = {}
     if file_format.is_parquet(file):
         names, group_rows, constants = parquet.describe_parquet(
-            file.path, file.partitions, may_be_prepared=day.is_foreign
+            file.path, schema, file.partitions, may_be_prepared=day.is_foreign
         )
         roles, spans = list(names), _join_groups(group_rows, part_rows)
     else:
-        text = day.member_forms.form_of(file) if day.member_forms else file_format.text_form(file)
+        text = (
+            day.member_forms.form_of(file, schema)
+            if day.member_forms
+            else file_format.text_form(file, schema)
+        )
         roles = list(text.dialect.rules.roles) if text.dialect else []
-        constants = _text_constants(file, text)
-        spans = _text_spans(file, text, status.st_size, part_rows)
+        constants = _text_constants(file, text, schema)
+        spans = _text_spans(file, text, status.st_size, part_rows, schema)
     labelled = LABEL_ROLE in roles or any(each.role == LABEL_ROLE for each in constants)
     version = status.st_size, times_of(status)
     return [
-        InputSplit(file, text, labelled, *span, part_rows, *version, False, names, constants)
+        InputSplit(
+            schema, file, text, labelled, *span, part_rows, *version, False, names, constants
+        )
         for span in spans
     ]
 
 
-def _text_constants(file: RawFile, text: TextForm) -> Constants:
+def _text_constants(file: RawFile, text: TextForm, schema: Schema) -> Constants:
     if text.dialect is None:
         return ()
     short_hashes = text.dialect.rules.short_hashes
-    return constants_of(text.dialect.partition_values, str(file), short_hashes=short_hashes)
+    return constants_of(text.dialect.partition_values, str(file), schema, short_hashes=short_hashes)
 
 
 def _text_spans(
-    file: RawFile, text: TextForm, size: int, part_rows: int
+    file: RawFile, text: TextForm, size: int, part_rows: int, schema: Schema
 ) -> list[tuple[int, int, int]]:
     if text.dialect is None or _is_sequential(file, text):
         return [(0, size, text.expected_rows)]
     head = text.dialect.head_bytes
-    count = max(1, -(-(size - head) // (part_rows * SHORT_ROW_BYTES)))
+    count = max(1, -(-(size - head) // (part_rows * schema.row_bytes(SHORT_CELL_BYTES))))
     cuts = [0, *(head + (size - head) * index // count for index in range(1, count + 1))]
     return [(start, stop, -(-text.expected_rows // count)) for start, stop in pairwise(cuts)]
 

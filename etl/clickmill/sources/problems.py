@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 
 from clickmill.arrays import DENSE_ZERO_KEY
 from clickmill.errors import DataError
-from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, LineRules
+from clickmill.schema import BLANK_ROLE, IGNORED_ROLE, LABEL_ROLE, LineRules, Schema
 from clickmill.sources.text.cells import (
     BLANKS,
     bare,
-    is_category,
     is_hash,
     is_missing,
     is_short_hash,
@@ -18,6 +17,8 @@ from clickmill.sources.text.cells import (
 )
 
 SHOWN_CHARACTERS = 40
+USUAL_CELL_BYTES = 6.25
+"""The average size of a cell of real text, with its separator."""
 MAX_TITLE_CELLS = 5
 """A spreadsheet pads a title with separators, but fills no more of its cells than this."""
 
@@ -65,9 +66,10 @@ def shown(cell: object) -> str:
     return f'"{text[:SHOWN_CHARACTERS]}{"..." * (len(text) > SHOWN_CHARACTERS)}"'
 
 
-def long_line(place: str) -> DataError:
+def long_line(place: str, schema: Schema) -> DataError:
     return DataError(
-        f"{place}: the line is over 64 KB long, where a row has about 250 bytes.\n"
+        f"{place}: the line is over 64 KB long, where a row has about "
+        f"{schema.row_bytes(USUAL_CELL_BYTES)} bytes.\n"
         "Check that this is a click log, with a newline after each row."
     )
 
@@ -84,10 +86,10 @@ def is_title(cells: Sequence[bytes]) -> bool:
     return bool(has_words) and not re.search(rb"[\0-\x08]", filled[0])
 
 
-def line_problem(line: bytes, rules: LineRules) -> Problem | None:
+def line_problem(line: bytes, rules: LineRules, schema: Schema) -> Problem | None:
     """Returns why the line is no row, or None if it is one."""
     cells = list(map(bare, line.split(rules.separator)))
-    problem = _cells_problem(cells, rules)
+    problem = _cells_problem(cells, rules, schema)
     if not problem or problem.remedy == _REMOVE_HEADER:
         return problem
     if len(cells) > 1 and cells[0] and is_title(cells):
@@ -102,61 +104,65 @@ def line_problem(line: bytes, rules: LineRules) -> Problem | None:
     return problem
 
 
-def _cells_problem(cells: list[bytes], rules: LineRules) -> Problem | None:
+def _cells_problem(cells: list[bytes], rules: LineRules, schema: Schema) -> Problem | None:
     roles = rules.roles
     if len(cells) != len(roles) and not (rules.pad_short_rows and 1 < len(cells) < len(roles)):
-        column = _field_name(roles, min(len(cells), len(roles) - 1))
+        column = _field_name(roles, min(len(cells), len(roles) - 1), schema)
         fields = f"{separator_name(rules.separator)}-separated field{'s' * (len(cells) > 1)}"
         reason = f"the line has {len(cells)} {fields}, not {len(roles)}"
         return Problem(column, reason, _field_count_remedy(len(cells), rules))
     cells = cells + [b""] * (len(roles) - len(cells))
     for field, (role, cell) in enumerate(zip(roles, cells, strict=True)):
-        if role == BLANK_ROLE and not is_valid(role, cell):
+        if role == BLANK_ROLE and not is_valid(role, cell, schema):
             reason = f"{shown(cell)} follows the last column, where other lines have nothing"
-            return Problem(_field_name(roles, field), reason, _RESTORE)
-        if not is_valid(role, cell, short_hashes=rules.short_hashes):
-            return cell_problem(role, cell)
+            return Problem(_field_name(roles, field, schema), reason, _RESTORE)
+        if not is_valid(role, cell, schema, short_hashes=rules.short_hashes):
+            return cell_problem(role, cell, schema)
     return None
 
 
-def cut_line_problem(line: bytes, rules: LineRules) -> Problem | None:
+def cut_line_problem(line: bytes, rules: LineRules, schema: Schema) -> Problem | None:
     """For a last line without a newline, which the rules may allow although it is cut short."""
     *before, last = line.split(rules.separator)
     if len(before) >= len(rules.roles):
         return None
     role, is_short = rules.roles[len(before)], len(before) + 1 < len(rules.roles)
-    if is_category(role) and is_short_hash(last.lstrip().lower().removeprefix(b"0x")):
+    if schema.is_categorical(role) and is_short_hash(last.lstrip().lower().removeprefix(b"0x")):
         what = f"{shown(last)}, which may be a hash that was cut short"
-    elif is_short and not (is_category(role) and last):  # Losing trailing tabs leaves a hash last.
+    elif is_short and not (
+        schema.is_categorical(role) and last
+    ):  # Losing trailing tabs leaves a hash last.
         what = "the middle of a row"
     else:
         return None
     return Problem(
-        _field_name(rules.roles, len(before)),
+        _field_name(rules.roles, len(before), schema),
         f"the file ends in {what}",
         "Get the file again, or end it with a newline if it is whole.",
     )
 
 
-def cell_problem(role: int, cell: object) -> Problem:
+def cell_problem(role: int, cell: object, schema: Schema) -> Problem:
     if role == LABEL_ROLE:
         wanted = "a label, 0 or 1"
-    elif not is_category(role):
+    elif not schema.is_categorical(role):
         wanted = "a 32-bit integer"
     else:
         wanted = "a hex value of eight digits" if isinstance(cell, bytes) else "a 32-bit hash"
     text = as_text(cell) if isinstance(cell, bytes) else str(cell)
-    return Problem(CRITEO.role_name(role), f"{shown(cell)} is not {wanted}", _remedy(role, text))
+    return Problem(
+        schema.role_name(role), f"{shown(cell)} is not {wanted}", _remedy(role, text, schema)
+    )
 
 
-def _remedy(role: int, text: str) -> str:
-    if is_category(role) and re.fullmatch(r"[0-9.,]+E[+-][0-9]+", text):
+def _remedy(role: int, text: str, schema: Schema) -> str:
+    if schema.is_categorical(role) and re.fullmatch(r"[0-9.,]+E[+-][0-9]+", text):
         return "A spreadsheet may have rewritten it. Use the original file."
-    if re.fullmatch(r"label|click|id|i1", text, re.IGNORECASE):
+    if text.lower() in ("label", "click", "id", schema.label.lower(), schema.features[0].lower()):
         return _REMOVE_HEADER
     if role == LABEL_ROLE:
         return "If this field is no label, add a header that names it. Else correct it."
-    if not is_category(role):
+    if not schema.is_categorical(role):
         return _dense_remedy(text)
     if re.fullmatch(r"-?[0-9]+(\.0)?", text):
         return (
@@ -187,9 +193,9 @@ def _dense_remedy(text: str) -> str:
     return f"The file may be damaged. {_RESTORE}"
 
 
-def _field_name(roles: tuple[int, ...], field: int) -> str:
+def _field_name(roles: tuple[int, ...], field: int, schema: Schema) -> str:
     ours = roles[field] not in (IGNORED_ROLE, BLANK_ROLE)
-    return CRITEO.role_name(roles[field]) if ours else str(field + 1)
+    return schema.role_name(roles[field]) if ours else str(field + 1)
 
 
 def _field_count_remedy(count: int, rules: LineRules) -> str:

@@ -22,8 +22,8 @@ from clickmill.storage import documents
 from clickmill.storage.files import UNREAD, FileFingerprint, fingerprint_file, joined, times_of
 
 SHORTEST_LINE_BYTES = 2
-READ_AHEAD_ROW_BYTES = 160
-"""About what is inflated in the time that a row is counted."""
+READ_AHEAD_CELL_BYTES = 4
+"""About this many bytes are inflated in the time that it takes to count one cell."""
 DAMAGE_SEARCH_BYTES = 1 << 28
 """How far past a bad line a packed stream is read, to learn if the packing is to blame."""
 
@@ -99,6 +99,7 @@ class SplitReader:
                 groups,
                 split.part_rows,
                 self.position,
+                split.schema,
                 skip_bad_rows=self._skip_bad_rows,
                 fractional=split.fractional,
             )
@@ -145,7 +146,8 @@ class SplitReader:
             if form.dialect.encoding:
                 stream = Utf8Reader(stream, form.dialect.encoding)
             if self._spare_core and split.is_sequential:
-                stream = stack.enter_context(ReadAhead(stream, rows * READ_AHEAD_ROW_BYTES))
+                ahead_bytes = rows * split.schema.row_bytes(READ_AHEAD_CELL_BYTES)
+                stream = stack.enter_context(ReadAhead(stream, ahead_bytes))
             yield from text.parse_text(
                 self._backend,
                 stream,
@@ -153,5 +155,6 @@ class SplitReader:
                 rows,
                 self.position,
                 place,
+                split.schema,
                 skip_bad_rows=self._skip_bad_rows,
             )

@@ -19,7 +19,6 @@ from clickmill.errors import DataError
 from clickmill.models.shape import Inputs
 from clickmill.prepared.permutation import Permutation
 from clickmill.prepared.splits import Draw
-from clickmill.schema import CRITEO
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.sources.text.read_ahead import one_ahead
 from clickmill.storage.arrow import values_of
@@ -267,7 +266,9 @@ def _read(
 ) -> Generator[Array, None, None]:
     """Yields rows of words, which lie in memory column by column, as Parquet has them."""
     skip, left, floats = span.skip, span.rows, 1 + len(inputs.dense)
-    types = {CRITEO.label: "int32"} | {c.name: c.dtype for c in (*inputs.dense, *inputs.sparse)}
+    types = {inputs.schema.label: "int32"} | {
+        c.name: c.dtype for c in (*inputs.dense, *inputs.sparse)
+    }
     sampled = span.sample.positions() if span.sample else np.empty(0, np.int64)
     with open_parquet(Path(span.path)) as file:
         if span.identity not in (None, identity_of(Path(span.path))):

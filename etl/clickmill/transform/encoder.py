@@ -8,11 +8,11 @@ import numpy as np
 from clickmill.arrays import Array, Block, dense_values
 from clickmill.backends.steps import Backend, OutputColumn
 from clickmill.counts.parts import StagedPart
-from clickmill.schema import CRITEO
+from clickmill.schema import FLAG_SUFFIX
 from clickmill.storage.files import FileFingerprint, write_file
 from clickmill.transform.keys import KeyMapper, whole_numbers
 from clickmill.transform.look_up import LookUp
-from clickmill.transform.metadata import FLAG_SUFFIX, TransformMetadata
+from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.rules import Dense
 from clickmill.transform.steps import Learned, apply_steps
 from clickmill.transform.vocabulary import vocabulary_files
@@ -82,8 +82,11 @@ def column_encoder(description: TransformMetadata, folder: Path, name: str) -> N
 class Encoder:
     def __init__(self, description: TransformMetadata, folder: Path) -> None:
         self.description, rules = description, description.rules
+        self.schema = description.schema
         self._flagged = [name for name, dense in rules.dense.items() if dense.missing_flag]
-        self.columns = {name: column_encoder(description, folder, name) for name in CRITEO.features}
+        self.columns = {
+            name: column_encoder(description, folder, name) for name in self.schema.features
+        }
 
     def encode(self, block: Block) -> dict[str, Array]:
         """The output's columns without the label. The value of a null is arbitrary."""
@@ -94,7 +97,7 @@ class Encoder:
             values, filling = encode(keys), encode.missing
             columns[name] = values if filling is None else np.where(missing, filling, values)
         for name in self._flagged:
-            missing = block.missing[CRITEO.features.index(name)]
+            missing = block.missing[self.schema.features.index(name)]
             columns[name + FLAG_SUFFIX] = missing.astype(np.float32)
         return columns
 
@@ -103,8 +106,10 @@ class Encoder:
     ) -> FileFingerprint:
         """Encodes each column's distinct values. The backend then spreads them over the rows."""
         outputs = []
-        if label := part.get(CRITEO.label):
-            outputs.append(OutputColumn(CRITEO.label, CRITEO.label, label.keys.astype(np.int32)))
+        if label := part.get(self.schema.label):
+            outputs.append(
+                OutputColumn(self.schema.label, self.schema.label, label.keys.astype(np.int32))
+            )
         for name, encode in self.columns.items():
             values = encode(part[name].keys)
             if part[name].has_missing and encode.missing is not None:
@@ -114,5 +119,7 @@ class Encoder:
             flags = np.zeros(len(part[name].keys) + part[name].has_missing, np.float32)
             flags[len(part[name].keys) :] = 1
             outputs.append(OutputColumn(name + FLAG_SUFFIX, name, flags))
-        codes = [part[name].codes for name in (*CRITEO.features, CRITEO.label) if name in part]
-        return write_file(path, backend.write_parquet(codes, CRITEO, outputs, metadata))
+        codes = [
+            part[name].codes for name in (*self.schema.features, self.schema.label) if name in part
+        ]
+        return write_file(path, backend.write_parquet(codes, self.schema, outputs, metadata))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from clickmill.arrays import Block
 from clickmill.errors import UsageError
-from clickmill.schema import CRITEO, LABEL_ROLE
+from clickmill.schema import LABEL_ROLE
 from clickmill.sources.column_names import match_names
 from clickmill.sources.parquet.columns import fill_rows, row_problem, typed_columns
 from clickmill.sources.parquet.prepared_ids import refuse_ids_in_table
@@ -46,20 +46,21 @@ class Transform:
         """
         if not isinstance(table, pa.Table):
             raise UsageError(f"apply takes a pyarrow.Table, not {type(table).__name__}.")
-        roles = match_names(table.column_names, "The table")
-        names = typed_columns(table.schema, roles, "The table")
-        refuse_ids_in_table(table, names, "The table")
-        block, row = Block.empty(table.num_rows, labelled=LABEL_ROLE in names), 0
+        schema = self._encoder.schema
+        roles = match_names(table.column_names, "The table", schema)
+        names = typed_columns(table.schema, roles, "The table", schema)
+        refuse_ids_in_table(table, names, "The table", schema)
+        block, row = Block.empty(schema, table.num_rows, labelled=LABEL_ROLE in names), 0
         for batch in table.to_batches():
-            if faults := fill_rows(block, row, batch, names):
+            if faults := fill_rows(block, row, batch, names, schema):
                 first = min(int(bad.argmax()) for bad in faults.values())
                 place = f"The table, row {row + first + 1:,}"
-                raise row_problem(batch, names, faults, first).at(place, skippable=False)
+                raise row_problem(batch, names, faults, first, schema).at(place, skippable=False)
             row += batch.num_rows
-        columns = {CRITEO.label: block.labels.astype(np.int32)} if block.labelled else {}
+        columns = {schema.label: block.labels.astype(np.int32)} if block.labelled else {}
         columns |= self._encoder.encode(block)
         optional = {each.name for each in self._encoder.description.columns if each.is_optional}
-        missing = dict(zip(CRITEO.features, block.missing, strict=True))
+        missing = dict(zip(schema.features, block.missing, strict=True))
         arrays = [
             numbers_array(values, missing[name] if name in optional else None)
             for name, values in columns.items()

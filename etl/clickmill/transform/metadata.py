@@ -7,9 +7,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 
+from clickmill.criteo import CRITEO
 from clickmill.errors import WorkspaceError
-from clickmill.schema import CRITEO, Column
+from clickmill.schema import FLAG_SUFFIX, Column, Schema
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, intact
 from clickmill.transform.recipe import built_in_recipe
@@ -20,7 +22,6 @@ from clickmill.transform.vocabulary import Vocabulary, vocabulary_files
 FORMAT = 2
 OLDEST_FORMAT = 2
 FILE_NAME = "transform.json"
-FLAG_SUFFIX = "_missing"
 
 _REMEDY = "Copy the whole transform/ folder again, or run `clickmill prepare` where it was fitted."
 _REMEDY_IF_OLDER = "Fit it again: delete this file and run `clickmill prepare` where it was fitted."
@@ -40,6 +41,13 @@ class TransformMetadata:
     categorical: dict[str, Vocabulary]
     files: dict[str, FileFingerprint]
     rules: Rules
+    custom_schema: Schema | UnsetType = UNSET
+    """The schema, unless it is Criteo's. The stored file leaves this field out if it is unset."""
+
+    @property
+    def schema(self) -> Schema:
+        """Returns the schema of the rows that this transform takes."""
+        return CRITEO if self.custom_schema is UNSET else self.custom_schema
 
     # In both digests, rules count only where they differ from the default recipe's. Workspaces,
     # Parquet files and models store these digests, so the formulas must not change.
@@ -48,21 +56,23 @@ class TransformMetadata:
         """Equal for two fits only if they turn every row into the same output."""
         own = {name: rules for name, rules in self._numbering.items() if rules != Categorical()}
         others = [*self.dense_basis[1:], *[own] * bool(own)]
-        return documents.digest(self.dense, self._look_ups(CRITEO.categorical), *others)
+        if self.custom_schema is not UNSET:
+            others.append(self.custom_schema)
+        return documents.digest(self.dense, self._look_ups(self.schema.categorical), *others)
 
     @property
     def dense_basis(self) -> list[Any]:
         """All that the values in the dense columns depend on."""
         if set(self.rules.dense.values()) == {Dense()}:
             return [self.dense]
-        numbering = [self._numbering.get(name) for name in CRITEO.dense]
-        return [self.dense, self.rules.dense, numbering, self._look_ups(CRITEO.dense)]
+        numbering = [self._numbering.get(name) for name in self.schema.dense]
+        return [self.dense, self.rules.dense, numbering, self._look_ups(self.schema.dense)]
 
     @cached_property
     def columns(self) -> list[Column]:
         """Of the output, without the label."""
         columns = []
-        for name in CRITEO.features:
+        for name in self.schema.features:
             dense, rules = self.rules.dense.get(name), self.rules.categorical.get(name)
             if rules is None:
                 assert dense
@@ -85,7 +95,7 @@ class TransformMetadata:
     @property
     def keeps_values(self) -> bool:
         """Whether the output is still a click log, which can be prepared again."""
-        return self.rules == built_in_recipe("raw").rules
+        return self.rules == built_in_recipe("raw", self.schema).rules
 
     @property
     def look_up_files(self) -> list[str]:
@@ -131,15 +141,25 @@ def check_files(folder: Path, description: TransformMetadata, names: list[str]) 
         raise WorkspaceError(f"{damaged[0]} is missing or damaged.\n{_REMEDY}")
 
 
+def check_schema(folder: Path, metadata: TransformMetadata, schema: Schema) -> None:
+    """Raises a WorkspaceError unless the transform in `folder` is for rows with this schema."""
+    if metadata.schema != schema:
+        raise WorkspaceError(
+            f"{folder} was fitted on the columns {metadata.schema.label}, "
+            f"{metadata.schema.describe_features()}, but this workspace has {schema.label}, "
+            f"{schema.describe_features()}.\nName a transform that was fitted on these columns."
+        )
+
+
 def _is_complete(found: TransformMetadata) -> bool:
     rules = found.rules
     categories = [name for name, dense in rules.dense.items() if dense.type == "category"]
     if (
-        not found.dense.keys() == rules.dense.keys() == set(CRITEO.dense)
-        or rules.categorical.keys() != {*categories, *CRITEO.categorical}
+        not found.dense.keys() == rules.dense.keys() == set(found.schema.dense)
+        or rules.categorical.keys() != {*categories, *found.schema.categorical}
         or found.categorical.keys() != set(rules.with_vocabulary)
         or found.files.keys() != {f for name in found.categorical for f in vocabulary_files(name)}
-        or any(map(rules.problems, CRITEO.features))
+        or any(map(rules.problems, found.schema.features))
     ):
         return False
     try:

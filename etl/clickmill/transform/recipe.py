@@ -1,5 +1,6 @@
 """Recipes: TOML files that give each column its rules. The built-in ones are in recipes/."""
 
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -7,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 from clickmill.storage import toml
 from clickmill.transform.rules import Categorical, Dense, Rules
 
@@ -40,26 +41,33 @@ def built_in_recipes() -> dict[str, str]:
     return toml.built_in("clickmill.transform", "recipes")
 
 
+def built_in_description(name: str) -> str:
+    """Returns the one-line description of a built-in recipe, which needs no schema."""
+    return str(tomllib.loads(built_in_recipes()[name])["description"])
+
+
 @cache
-def built_in_recipe(name: str) -> Recipe:
-    return parse_recipe(built_in_recipes()[name], name)
+def built_in_recipe(name: str, schema: Schema) -> Recipe:
+    return parse_recipe(built_in_recipes()[name], name, schema)
 
 
-def parse_recipe(text: str, source: str, limits: Mapping[str, int] | None = None) -> Recipe:
+def parse_recipe(
+    text: str, source: str, schema: Schema, limits: Mapping[str, int] | None = None
+) -> Recipe:
     """`limits` replace entries of [categorical]. A column's own entries still stand."""
     reader = toml.Reader(text, source)
     file = toml.build(_File, reader.fields(reader.content, "", _File))
     common = reader.fields(file.dense, "[dense]", Dense)
     common |= reader.fields(file.categorical, "[categorical]", Categorical) | dict(limits or {})
-    for name in sorted(file.columns.keys() - set(CRITEO.features)):
-        valid = " and ".join(f"{n[0]} to {n[-1]}" for n in (CRITEO.dense, CRITEO.categorical))
+    for name in sorted(file.columns.keys() - set(schema.features)):
+        valid = schema.describe_features()
         reader.complain("[columns]", f'there is no column "{name}". The columns are {valid}.')
     rules = Rules({}, {})
-    for name in CRITEO.features:
+    for name in schema.features:
         table = file.columns.get(name, {})
-        kinds: list[type[msgspec.Struct]] = [Dense] if name in CRITEO.dense else [Categorical]
+        kinds: list[type[msgspec.Struct]] = [Dense] if name in schema.dense else [Categorical]
         own_type = table.get("type") if isinstance(table, dict) else None
-        if name in CRITEO.dense and (own_type or common.get("type")) == "category":
+        if name in schema.dense and (own_type or common.get("type")) == "category":
             kinds.append(Categorical)
         given = common | reader.fields(table, f"[columns.{name}]", *kinds)
         if Dense in kinds:
@@ -68,7 +76,7 @@ def parse_recipe(text: str, source: str, limits: Mapping[str, int] | None = None
             rules.categorical[name] = toml.build(Categorical, given).without_idle_limits()
     reader.finish()
     columns_with: dict[str, list[str]] = {}
-    for name in CRITEO.features:
+    for name in schema.features:
         for problem in rules.problems(name):
             columns_with.setdefault(problem, []).append(name)
     for problem, (first, *others) in columns_with.items():

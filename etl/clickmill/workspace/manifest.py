@@ -4,10 +4,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET, UnsetType
+
+from clickmill.criteo import CRITEO
+from clickmill.errors import WorkspaceError
+from clickmill.schema import Schema
 from clickmill.sources.archives import Member
 from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, write_file
+from clickmill.workspace.layout import Layout
 
 FORMAT = 3
 OLDEST_FORMAT = 2
@@ -112,6 +118,24 @@ class Manifest:
     scratch_dir: str | None = None
     scratch_owner: str = ""
     """Where unfinished work was last left, and where the workspace then was."""
+    custom_schema: Schema | UnsetType = UNSET
+    """The schema, unless it is Criteo's. The stored file leaves this field out if it is unset."""
+
+    @property
+    def schema(self) -> Schema:
+        """Returns the schema of all of the workspace's days."""
+        return CRITEO if self.custom_schema is UNSET else self.custom_schema
+
+
+def create_workspace(root: Path, schema: Schema) -> None:
+    """Starts an empty workspace for days with this schema, which cannot be changed later.
+
+    A command that finds no manifest starts a workspace for Criteo's schema.
+    """
+    path = Layout.at(root).manifest
+    if path.exists():
+        raise WorkspaceError(f"{root} is a workspace already.\nUse another folder.")
+    save_manifest(Manifest(custom_schema=UNSET if schema == CRITEO else schema), path)
 
 
 def load_manifest(path: Path) -> Manifest:

@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
+from numba.np.arrayobj import populate_array
 
 from clickmill.backends.cpu.jit import helper
 
@@ -37,6 +38,33 @@ def pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, to: Any)
         for index in at, builder.add(at, I64(items - 1)):
             cgutils.do_boundscheck(context, builder, index, view.nitems)
     return builder.bitcast(builder.gep(view.data, [at]), to.as_pointer())
+
+
+@intrinsic
+def uint32_array_at(_: Any, address: Any, size: Any) -> Any:
+    """Returns a read-only view of `size` uint32 values in memory that the caller keeps alive."""
+    return _array_at(types.uint32)
+
+
+@intrinsic
+def int32_array_at(_: Any, address: Any, size: Any) -> Any:
+    """Returns a read-only view of `size` int32 values in memory that the caller keeps alive."""
+    return _array_at(types.int32)
+
+
+def _array_at(dtype: Any) -> Any:
+    """Does the work of Numba's `carray`, which needs the reference counting that kernels lack."""
+    array_type = types.Array(dtype, 1, "C", readonly=True)
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address, size = args
+        view = context.make_array(array_type)(context, builder)
+        data = builder.inttoptr(address, view.data.type)
+        item_bytes = I64(dtype.bitwidth // 8)
+        populate_array(view, data, [size], [item_bytes], item_bytes, meminfo=None)
+        return view._getvalue()
+
+    return array_type(types.int64, types.int64), generate
 
 
 @intrinsic

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.errors import DataError, WorkspaceError
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 from clickmill.storage import documents
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 
@@ -26,12 +26,12 @@ class Centers:
     """Stands for their other steps, under a recipe whose dense steps are not the default's."""
 
 
-def read_centers(path: Path) -> Centers:
+def read_centers(path: Path, schema: Schema) -> Centers:
     if not path.is_file():
         raise WorkspaceError(f"There is no file {path}.\n{_REMEDY}")
     found = documents.decode(path.read_bytes(), Centers, newest=FORMAT, path=path, remedy=_REMEDY)
     widths, cells = set(map(len, found.centers)), [x for center in found.centers for x in center]
-    are_dense = 0 < len(found.columns) == len(set(found.columns) & set(CRITEO.dense))
+    are_dense = 0 < len(found.columns) == len(set(found.columns) & set(schema.dense))
     if widths != {len(found.columns)} or not are_dense or math.hypot(*cells) > 1e15:
         raise WorkspaceError(f"{path} is damaged: its centers do not fit its columns.\n{_REMEDY}")
     return found

@@ -19,6 +19,7 @@ from clickmill.clustering.lloyd import (
 )
 from clickmill.jobs.cluster import tasks
 from clickmill.jobs.cluster.centers import Centers, check_scales, normalization, read_centers
+from clickmill.jobs.cluster.columns import match_columns
 from clickmill.jobs.cluster.kmeans import Fitting
 from clickmill.jobs.cluster.observations import nearest_centers, note_shard
 from clickmill.jobs.cluster.profiles import describe_clusters, fit_of
@@ -64,12 +65,20 @@ def cluster_needs(
 def kmeans_settings(session: Session) -> ClusterSettings:
     """Asking about a fit ends the use of saved centers, and a single k ends a sweep."""
     options, changes = session.options, dict[str, Any]()
+    schema = session.workspace.manifest.schema
+    if "columns" in options:
+        changes["columns"] = match_columns(options["columns"], schema)
+    elif not session.workspace.manifest.request.options.get("cluster", {}).get("columns"):
+        changes["columns"] = schema.dense
     if "k" in options:
         many = options["k"] if isinstance(options["k"], tuple) else ()
-        changes = {"k": many[0] if many else options["k"], "sweep": many}
+        changes |= {"k": many[0] if many else options["k"], "sweep": many}
     if "centers" in options:
         path = Path(options["centers"])
-        changes |= {"centers": session.layout.stored(path), "saved": asdict(read_centers(path))}
+        changes |= {
+            "centers": session.layout.stored(path),
+            "saved": asdict(read_centers(path, schema)),
+        }
     elif KMEANS_FIT_OPTIONS & options.keys():
         changes |= {"centers": "", "saved": None}
     return session.settings("cluster", ClusterSettings, **changes)
@@ -218,7 +227,10 @@ class Clustering:
         if not self._given or not result or result.details["dense_rows"] != self._table.key:
             return None
         is_whole = self._workspace.current(KMEANS, result.key)
-        is_same = is_whole and read_centers(self._workspace.root / KMEANS) == self._given
+        is_same = (
+            is_whole
+            and read_centers(self._workspace.root / KMEANS, self._table.schema) == self._given
+        )
         return result.key if is_same else None
 
     def _load(

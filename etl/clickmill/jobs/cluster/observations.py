@@ -12,7 +12,6 @@ from clickmill.backends import backend, host
 from clickmill.clustering.shards import Shard
 from clickmill.jobs.cluster.parquet import label_writer, take_cells
 from clickmill.prepared.table import RowFile
-from clickmill.schema import CRITEO
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.arrow import floats_of
 from clickmill.storage.files import FileFingerprint, fingerprint_file
@@ -69,8 +68,8 @@ def _note_pieces(
 def _clicked(file: RowFile) -> Array | None:
     """Marks the rows that were clicked, if the file has labels."""
     with open_parquet(file.path) as parquet:
-        if CRITEO.label in parquet.schema_arrow.names and file.rows:
-            column = parquet.read([CRITEO.label], use_threads=False)[0].combine_chunks()
+        if file.schema.label in parquet.schema_arrow.names and file.rows:
+            column = parquet.read([file.schema.label], use_threads=False)[0].combine_chunks()
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # It holds no numbers.
                 return np.asarray(floats_of(column) == 1)
     return None
@@ -91,8 +90,8 @@ def count_ids(file: RowFile, numbers: Array, places: Array, clusters: int) -> Ar
 
     `places` has each row's cluster, below `clusters`. All ids but the common ones count as one.
     """
-    counts = np.zeros((clusters, len(CRITEO.categorical), COMMON_IDS + 1), np.int64)
-    ids = take_cells(file, CRITEO.categorical, numbers, np.uint32)
+    counts = np.zeros((clusters, len(file.schema.categorical), COMMON_IDS + 1), np.int64)
+    ids = take_cells(file, file.schema.categorical, numbers, np.uint32)
     for column, cells in enumerate(np.minimum(ids, COMMON_IDS).T):
         np.add.at(counts[:, column], (places, cells), 1)
     return counts

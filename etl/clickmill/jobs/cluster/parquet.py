@@ -16,7 +16,6 @@ from clickmill.backends.tiles import Tiles
 from clickmill.clustering.shards import Piece, Shard, StoredPiece
 from clickmill.errors import DataError
 from clickmill.prepared.table import RowFile
-from clickmill.schema import CRITEO
 from clickmill.sources.column_names import match_names
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.arrow import floats_of, nulls_of, numbers_array, values_of
@@ -61,7 +60,7 @@ def read_columns(
     first_row = file.first_row
     with open_parquet(file.path) as parquet:
         numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]
-        names = _stored_names(columns, numeric, file.path)
+        names = _stored_names(columns, numeric, file)
         for batch in parquet.iter_batches(piece_rows, columns=names, use_threads=False):
             cells = [floats_of(batch.column(name)) for name in names]
             if file.is_foreign or any(column.null_count for column in batch.columns):
@@ -86,7 +85,7 @@ def _take_decoded_cells(
     cells, first_row, done = np.zeros((len(columns), len(numbers)), dtype), file.first_row, 0
     with open_parquet(file.path) as parquet:
         numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]
-        names = _stored_names(columns, numeric, file.path)
+        names = _stored_names(columns, numeric, file)
         for batch in parquet.iter_batches(TAKE_ROWS, columns=names, use_threads=False):
             stop = numbers.searchsorted(first_row + batch.num_rows)
             rows = numbers[done:stop] - first_row
@@ -106,14 +105,15 @@ def _is_numeric(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind))
 
 
-def _stored_names(columns: Sequence[str], numeric: list[str], path: Path) -> list[str]:
+def _stored_names(columns: Sequence[str], numeric: list[str], file: RowFile) -> list[str]:
     """Another tool may have named them otherwise, as the Hub does."""
+    path, schema = file.path, file.schema
     stored = {name: name for name in numeric}
     if not stored.keys() >= set(columns):
         with suppress(DataError), open_parquet(path) as parquet:
             names = parquet.schema_arrow.names
-            roles = zip(match_names(names, str(path)), names, strict=True)
-            stored = {CRITEO.features[r]: name for r, name in roles if r >= 0 and name in numeric}
+            roles = zip(match_names(names, str(path), schema), names, strict=True)
+            stored = {schema.features[r]: name for r, name in roles if r >= 0 and name in numeric}
     if absent := [name for name in columns if name not in stored]:
         raise DataError(f"{path} has no numeric column {absent[0]}.\nChoose others with --columns.")
     return [stored[name] for name in columns]

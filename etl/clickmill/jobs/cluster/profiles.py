@@ -18,7 +18,7 @@ from clickmill.jobs.cluster.profile_sample import (
 )
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import Table
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.transform.steps import undo_steps
@@ -94,7 +94,9 @@ def describe_clusters(
                     {"column": columns[at], "deviation": float(deviations[at])}
                     for at in np.argsort(-np.abs(deviations), kind="stable")[:DISTINCTIVE_COLUMNS]
                 ],
-                "categories": None if ids is None else _over_represented(ids, place, values),
+                "categories": None
+                if ids is None
+                else _over_represented(ids, place, values, table.schema),
                 "days": {day: int(n[cluster]) / int(n.sum() or 1) for day, n in days.items()},
             }
         )
@@ -124,7 +126,7 @@ def _raw(fit: TransformMetadata | None, column: str, value: float) -> float:
 def _common_values(session: Session, fit: TransformMetadata) -> list[dict[int, str | None]]:
     """For each column, by id. None is missing. What counts as rare changes, so that is left out."""
     found: list[dict[int, str | None]] = []
-    for column in CRITEO.categorical:
+    for column in fit.schema.categorical:
         rules, named = fit.rules.categorical[column], dict[int, str | None]()
         if isinstance(rules.missing, int) and (rules.has_vocabulary or rules.modulus):
             named[rules.missing] = None
@@ -140,7 +142,9 @@ def _common_values(session: Session, fit: TransformMetadata) -> list[dict[int, s
     return found
 
 
-def _over_represented(ids: Array, place: int, values: list[dict[int, str | None]]) -> list[Any]:
+def _over_represented(
+    ids: Array, place: int, values: list[dict[int, str | None]], schema: Schema
+) -> list[Any]:
     """A column's one value that gains most share in the cluster, for the columns that gain most."""
     size, usual = int(ids[place, 0].sum()), ids.sum(axis=0) / ids[:, 0].sum()
     shares, found = ids[place] / max(size, 1), []
@@ -154,7 +158,7 @@ def _over_represented(ids: Array, place: int, values: list[dict[int, str | None]
                 float(shares[column, id_] / usual[column, id_]),
             )
             entry = {
-                "column": CRITEO.categorical[column],
+                "column": schema.categorical[column],
                 "value": named[id_],
                 "share": share,
                 "lift": lift,

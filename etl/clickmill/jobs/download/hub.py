@@ -18,6 +18,7 @@ import huggingface_hub as hf
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from clickmill import __version__
+from clickmill.criteo import CRITEO
 from clickmill.errors import DataError
 from clickmill.jobs.download.published import PARQUET_BYTES_PER_ROW
 from clickmill.jobs.download.transfer import Checked, Wanted
@@ -57,7 +58,7 @@ class HubPart(Wanted):
             self.check_digest(path, "sha256", self.sha256)
         if path.stat().st_size != self.size:
             raise DataError(f"{path} does not have the size that the Hub lists.\nTry again later.")
-        return Checked(sum(describe_parquet(path)[1]))
+        return Checked(sum(describe_parquet(path, CRITEO)[1]))
 
     def expected_rows(self) -> int:
         return self.size // PARQUET_BYTES_PER_ROW

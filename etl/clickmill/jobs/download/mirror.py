@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from clickmill.criteo import CRITEO
 from clickmill.errors import DataError, ResourceError, UsageError
 from clickmill.jobs.download.published import GZIP_BYTES_PER_ROW
 from clickmill.jobs.download.transfer import Checked, Wanted
@@ -41,7 +42,7 @@ class MirrorDay(Wanted):
                 self.check_digest(path, algorithm, expected)
         except ResourceError as error:
             warning = f"{self.name} passed its CRC, but {str(error).splitlines()[0]}"
-        dialect = text_form(RawFile(path)).dialect
+        dialect = text_form(RawFile(path), CRITEO).dialect
         if dialect is None:
             raise DataError(f"{path} holds no rows.\nName another mirror with --source.")
         return Checked(lines + (last != b"\n") - dialect.head_lines, warning)

@@ -13,7 +13,7 @@ import numpy as np
 from clickmill.errors import UsageError
 from clickmill.jobs.export.encodings import Csv, Encoding, Matrix, Parquet
 from clickmill.prepared import splits
-from clickmill.schema import CRITEO, LABEL_COLUMN, Column
+from clickmill.schema import Column, Schema
 from clickmill.storage.documents import encode_readably
 from clickmill.units import format_count
 
@@ -33,6 +33,7 @@ class Contents:
     shards: int | None
     folder: Path
     metadata: Mapping[str, str]
+    schema: Schema
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Format:
 
 
 def _torchrec(contents: Contents) -> Files:
-    dense, sparse = len(CRITEO.dense), len(CRITEO.categorical)
+    dense, sparse = len(contents.schema.dense), len(contents.schema.categorical)
     kinds = {
         "dense": Matrix(1, dense, "float32"),
         "sparse": Matrix(1 + dense, sparse, "int32"),
@@ -121,7 +122,8 @@ def _csv(contents: Contents) -> Files:
 
 
 def _merlin(contents: Contents) -> Files:
-    schema = encode_readably({"feature": list(map(_merlin_feature, contents.columns))})
+    features = [_merlin_feature(column, contents.schema) for column in contents.columns]
+    schema = encode_readably({"feature": features})
     small = {str(Path(split, ".merlin", "schema.json")): schema for split in contents.sizes}
     return replace(_parquet(contents), small=small)
 
@@ -131,7 +133,13 @@ def _hugectr(contents: Contents) -> Files:
     stored = [replace(column, dtype="int64" if column.ids else "float32") for column in columns]
     roles: dict[str, list[Any]] = {"cats": [], "conts": [], "labels": []}
     for index, column in enumerate(columns):
-        role = "labels" if column == LABEL_COLUMN else "cats" if column.ids else "conts"
+        role = (
+            "labels"
+            if column == contents.schema.label_column
+            else "cats"
+            if column.ids
+            else "conts"
+        )
         roles[role].append({"col_name": column.name, "index": index})
     for split, files in _shards(contents, "parquet", Parquet(columns, stored, contents.metadata)):
         stats = [{"file_name": Path(file.name).name, "num_rows": file.rows} for file in files]
@@ -204,12 +212,12 @@ def _npz(key: str, array: Any) -> bytes:
     return content.getvalue()
 
 
-def _merlin_feature(column: Column) -> dict[str, Any]:
+def _merlin_feature(column: Column, schema: Schema) -> dict[str, Any]:
     """A feature of TensorFlow Metadata's schema, with the properties that Merlin adds."""
     about: dict[str, Any] = {"is_list": False, "is_ragged": False, "dtype_item_size": 32}
     feature: dict[str, Any] = {"name": column.name}
     feature["type"] = "FLOAT" if column.dtype == "float32" else "INT"
-    tags = ["target", "binary_classification"] if column == LABEL_COLUMN else ["continuous"]
+    tags = ["target", "binary_classification"] if column == schema.label_column else ["continuous"]
     if column.ids:
         tags, width = ["categorical"], min(max(16, round(1.6 * column.ids**0.56)), 512)
         about["embedding_sizes"] = {

@@ -18,7 +18,6 @@ from clickmill.jobs.prepared_rows import find_prepared
 from clickmill.jobs.requirements import bytes_in, check_disks
 from clickmill.jobs.session import Session
 from clickmill.prepared import splits
-from clickmill.schema import CRITEO, LABEL_COLUMN
 from clickmill.sources.discovery.names import select_days
 from clickmill.storage.documents import digest
 from clickmill.storage.files import FileFingerprint, copy_file, write_file
@@ -107,7 +106,7 @@ class Export:
             column.is_optional or column.dtype == "uint32" for column in fit.columns
         )
         if wanted.recipe and wanted.needs_its_steps:
-            is_fit &= fit.rules.dense == built_in_recipe(wanted.recipe).rules.dense
+            is_fit &= fit.rules.dense == built_in_recipe(wanted.recipe, fit.schema).rules.dense
         if not is_fit:
             others = "has its [dense]" if wanted.needs_its_steps else "gives ids and no nulls"
             raise DataError(
@@ -115,10 +114,10 @@ class Export:
                 f"and the rows were prepared with {fit.recipe}.\n"
                 f"Run `clickmill prepare --recipe {wanted.recipe}` first."
             )
-        if wanted.needs_labels and LABEL_COLUMN not in self._prepared.columns:
+        if wanted.needs_labels and not self._prepared.has_labels:
             raise DataError(
-                f"The format {name} needs the column {CRITEO.label}, and these days have none.\n"
-                "Prepare days with labels, or export parquet or csv."
+                f"The format {name} needs the column {fit.schema.label}, and these days have "
+                "none.\nPrepare days with labels, or export parquet or csv."
             )
 
     def _key(self) -> str:
@@ -180,6 +179,7 @@ class Export:
         if not self._prepared.fit.keeps_values:
             metadata["clickmill.transform"] = self._prepared.fit.fingerprint
         return Contents(
+            schema=self._prepared.fit.schema,
             columns=self._prepared.columns,
             days=self._days,
             sizes=self._sizes,

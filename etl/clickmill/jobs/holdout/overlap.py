@@ -21,7 +21,7 @@ from clickmill.prepared.permutation import Permutation
 from clickmill.prepared.row_matrix import read_rows
 from clickmill.prepared.table import Prepared
 from clickmill.runtime.tasks import Task
-from clickmill.schema import CRITEO, Column
+from clickmill.schema import Column, Schema
 from clickmill.units import format_names
 
 SAMPLE_SIZE = 2000
@@ -58,7 +58,11 @@ def _refuse_copied(
     original_counts, samples = known.count_files(originals), {}
     for day in days:
         counts = known.count_files([day])
-        if not (counts and original_counts and _has_new_values(counts, original_counts)):
+        if not (
+            counts
+            and original_counts
+            and _has_new_values(counts, original_counts, prepared.fit.schema)
+        ):
             samples[day] = _sample_hashes(session, prepared, day)
     if not samples:
         return
@@ -79,9 +83,9 @@ def _refuse_copied(
             )
 
 
-def _has_new_values(counts: Sequence[Path], other_counts: Sequence[Path]) -> bool:
+def _has_new_values(counts: Sequence[Path], other_counts: Sequence[Path], schema: Schema) -> bool:
     """Returns whether some column has many values that occur once, and not in the others."""
-    for column in reversed(CRITEO.features):
+    for column in reversed(schema.features):
         samples = []
         for run in map_runs(counts, [column])[column]:
             stride = 1 + len(run.keys) // SAMPLE_SIZE

@@ -18,7 +18,6 @@ from clickmill.jobs.options import PrepareSettings
 from clickmill.jobs.prepare.recipes import recipe_name
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import Prepared, RowFile
-from clickmill.schema import LABEL_COLUMN
 from clickmill.storage.documents import digest
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 from clickmill.transform.recipe import built_in_recipes, parse_recipe
@@ -47,7 +46,7 @@ def fits_on_validation(workspace: Workspace, fit: TransformMetadata) -> bool:
     settings = PrepareSettings(**workspace.manifest.request.options.get("prepare", {}))
     is_own = settings.recipe_text and recipe_name(settings) == fit.recipe
     text = settings.recipe_text if is_own else built_in_recipes().get(fit.recipe, "")
-    return parse_recipe(text, fit.recipe).fit_on_validation
+    return parse_recipe(text, fit.recipe, fit.schema).fit_on_validation
 
 
 class Refit:
@@ -159,10 +158,10 @@ class Refit:
         fit = read_metadata(transform)
         firsts = itertools.accumulate((rows for _, rows in parts), initial=0)
         files = [
-            RowFile(folder / name, name, first, rows, False)
+            RowFile(folder / name, name, first, rows, False, fit.schema)
             for name, first, (_, rows) in zip(file_names(days), firsts, parts, strict=False)
         ]
-        labels = [column for column in self._prepared.columns if column == LABEL_COLUMN]
+        labels = [column for column in self._prepared.columns if column == fit.schema.label_column]
         day_keys = {day: digest(self._prepared.day_keys[day], fit.fingerprint) for day in days}
         table = replace(self._prepared.table, files=files, days=days)
         return FittedRows(Prepared(table, fit, [*labels, *fit.columns], day_keys), transform)

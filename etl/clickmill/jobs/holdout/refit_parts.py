@@ -14,7 +14,6 @@ from clickmill.jobs.scan.inputs import counted_by_name, find_counted, named_days
 from clickmill.jobs.scan.staging import Staged, Staging, part_path
 from clickmill.jobs.session import Session, Step
 from clickmill.runtime.tasks import Task
-from clickmill.schema import CRITEO
 from clickmill.storage.documents import digest
 from clickmill.transform.decoding import ColumnDecoder
 from clickmill.transform.metadata import TransformMetadata
@@ -29,7 +28,14 @@ def raw_sources(session: Session, days: Sequence[CountedDay]) -> dict[str, DaySt
     for counted in days:
         day = named.get(counted.name)
         if day and day.available and find_counted(day, counts, session.workspace) is counted:
-            sources[day.name] = DayState(day, counted, False, counted.part_rows, counted.reading)
+            sources[day.name] = DayState(
+                day,
+                counted,
+                False,
+                counted.part_rows,
+                counted.reading,
+                session.workspace.manifest.schema,
+            )
     return sources
 
 
@@ -55,7 +61,7 @@ def stage_raw_parts(
             steps.append(Step(key, Task(partial(tasks.stage, staging), split.expected_rows)))
     task_results = session.perform(work_dir.journal, "read", steps)
     return [
-        RawPart(day, part.rows, part_path(staging.prefix, number))
+        RawPart(day, part.rows, part_path(staging.prefix, number), staging.split.schema)
         for (day, staging), task_result in zip(stagings, task_results, strict=True)
         for number, part in enumerate(msgspec.convert(task_result.details, Staged).parts)
     ]
@@ -73,11 +79,12 @@ class Decoding:
     ) -> None:
         """Builds each column's table. `fit` is that of the workspace's transform/."""
         self._session, self._work_dir, self._days = session, work_dir, days
+        self._schema = fit.schema
         root = session.layout.root
         self._counts = [root / file for day in days for file in day.files]
         self.decoders = {
             name: ColumnDecoder(name, fit, root / TRANSFORM, work_dir.scratch / "decoding" / name)
-            for name in CRITEO.features
+            for name in fit.schema.features
         }
         calls = {
             name: partial(refit_tasks.write_decoding_table, decoder, self._counts)
@@ -88,7 +95,9 @@ class Decoding:
 
     def suits(self, fit: TransformMetadata, folder: Path) -> bool:
         """Returns whether this Transform makes the same of the decoded rows as of the raw ones."""
-        nulls = {name: sum(day.nulls[name] for day in self._days) for name in CRITEO.features}
+        if fit.schema != self._schema:
+            return False
+        nulls = {name: sum(day.nulls[name] for day in self._days) for name in self.decoders}
         calls = {
             name: partial(refit_tasks.check_decoding, each, fit, folder, self._counts, nulls[name])
             for name, each in self.decoders.items()

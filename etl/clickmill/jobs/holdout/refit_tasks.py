@@ -12,11 +12,11 @@ from clickmill.counts.parts import StagedPart, as_staged, read_part
 from clickmill.counts.runs import run_groups
 from clickmill.prepared.row_matrix import column_of, read_rows
 from clickmill.prepared.splits import Draw
-from clickmill.schema import CRITEO, LABEL_COLUMN, Column
+from clickmill.schema import FLAG_SUFFIX, Column, Schema
 from clickmill.storage.array_file import write_arrays
 from clickmill.transform.decoding import MISSING, ColumnDecoder
 from clickmill.transform.encoder import Encoder
-from clickmill.transform.metadata import FLAG_SUFFIX, TransformMetadata
+from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.journal import TaskResult
 
 
@@ -27,9 +27,10 @@ class RawPart:
     day: str
     rows: int
     path: Path
+    schema: Schema
 
     def load(self) -> StagedPart:
-        return read_part(self.path)
+        return read_part(self.path, self.schema)
 
     def countable(self, column: str, keys: Array) -> Array:
         return np.ones(len(keys), np.bool_)
@@ -44,18 +45,21 @@ class DecodedPart:
     path: Path
     columns: Sequence[Column]
     decoders: Mapping[str, ColumnDecoder]
+    schema: Schema
 
     def load(self) -> StagedPart:
-        counted = host().count(self.decode(), CRITEO, first_rows=False)
-        return as_staged(list(counted.columns), self.rows)
+        counted = host().count(self.decode(), self.schema, first_rows=False)
+        return as_staged(list(counted.columns), self.rows, self.schema)
 
     def decode(self) -> Block:
         words = read_rows(self.path, self.columns)
         cells = {c.name: column_of(words, self.columns, at) for at, c in enumerate(self.columns)}
-        block = Block.empty(self.rows, labelled=LABEL_COLUMN in self.columns)
+        block = Block.empty(
+            self.schema, self.rows, labelled=self.schema.label_column in self.columns
+        )
         if block.labelled:
-            block.labels[:] = cells[CRITEO.label][0]
-        for index, name in enumerate(CRITEO.features):
+            block.labels[:] = cells[self.schema.label][0]
+        for index, name in enumerate(self.schema.features):
             values, nulls = cells[name]
             keys = self.decoders[name].load()(values)
             if name + FLAG_SUFFIX in cells:
@@ -90,12 +94,12 @@ def count_training_rows(
     columns = part.load()
     chosen = np.flatnonzero(draw.of(first_row, part.rows) == 0) if draw else np.arange(part.rows)
     is_click = np.zeros(len(chosen), np.bool_)
-    if label := columns.get(CRITEO.label):
+    if label := columns.get(part.schema.label):
         is_click = label.keys[host().unpack_codes(label.codes)[chosen]] == 1
     found = PartCounts(len(chosen), {}, {}, {})
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
-        for name in CRITEO.features:
+        for name in part.schema.features:
             keys, codes = columns[name].keys, host().unpack_codes(columns[name].codes)[chosen]
             size = len(keys) + 1  # Missing cells have the code after the last key's.
             rows, clicks = (np.bincount(each, minlength=size) for each in (codes, codes[is_click]))

@@ -15,9 +15,9 @@ from clickmill.jobs.holdout.split import Division, PreparedDays
 from clickmill.jobs.prepare import tasks
 from clickmill.jobs.prepare.fit import CountedRows, column_fits, fitted_columns
 from clickmill.jobs.requirements import (
-    CODES_BYTES_PER_ROW,
-    PARQUET_BYTES_PER_ROW,
-    PART_COUNTS_BYTES_PER_ROW,
+    CODES_BYTES_PER_CELL,
+    PARQUET_BYTES_PER_CELL,
+    PART_COUNTS_BYTES_PER_CELL,
     bytes_in,
     check_disks,
 )
@@ -102,7 +102,9 @@ class RefitWriter:
                 f"rows do not keep all the values that {wanted} needs.\nPut the raw files back, or "
                 "name their new place with `clickmill prepare INPUT`."
             )
-        self._check_room(CODES_BYTES_PER_ROW + PART_COUNTS_BYTES_PER_ROW)
+        self._check_room(
+            self._prepared.fit.schema.row_bytes(CODES_BYTES_PER_CELL + PART_COUNTS_BYTES_PER_CELL)
+        )
         parts = stage_raw_parts(self._session, self._work_dir, list(self._sources.values()))
         return self._fit(parts, "raw")
 
@@ -118,7 +120,9 @@ class RefitWriter:
         prepared, days = self._prepared, [self._known.counted[day] for day in self._division.days]
         decoding = Decoding(self._session, self._work_dir, prepared.fit, days)
         parts = [
-            DecodedPart(day, file.rows, file.path, prepared.columns, decoding.decoders)
+            DecodedPart(
+                day, file.rows, file.path, prepared.columns, decoding.decoders, prepared.fit.schema
+            )
             for day, file in zip(prepared.table.days, prepared.table.files, strict=True)
         ]
         fitted = self._fit(parts, "decoded")
@@ -197,9 +201,12 @@ class RefitWriter:
 
     def _check_room(self, scratch_bytes_per_row: int) -> None:
         if self._needs_counting:
-            scratch_bytes_per_row += PART_COUNTS_BYTES_PER_ROW
+            scratch_bytes_per_row += self._prepared.fit.schema.row_bytes(PART_COUNTS_BYTES_PER_CELL)
         rows, work_dir = self._prepared.table.rows, self._work_dir
-        sizes = {work_dir.drafts: PARQUET_BYTES_PER_ROW, work_dir.scratch: scratch_bytes_per_row}
+        sizes = {
+            work_dir.drafts: self._prepared.fit.schema.row_bytes(PARQUET_BYTES_PER_CELL),
+            work_dir.scratch: scratch_bytes_per_row,
+        }
         demands = {folder: rows * size - bytes_in(folder) for folder, size in sizes.items()}
         remedy = "Make room."
         if self._given:

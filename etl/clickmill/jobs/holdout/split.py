@@ -14,7 +14,6 @@ from clickmill.counts.runs import column_counts
 from clickmill.errors import DataError
 from clickmill.prepared.splits import TEST, Draw
 from clickmill.prepared.table import Prepared, Table
-from clickmill.schema import CRITEO
 from clickmill.storage.documents import digest
 from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.workspace.layout import PARQUET
@@ -92,7 +91,7 @@ class PreparedDays:
         if (files := self.count_files([day.name])) is None:
             return day.key
         sums = [0, 0, 0]
-        for column in CRITEO.features:
+        for column in self._workspace.manifest.schema.features:
             for counts in column_counts(files, column):
                 arrays = (
                     each.astype(np.int64) for each in (counts.keys, counts.rows, counts.clicks)

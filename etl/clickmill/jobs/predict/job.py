@@ -46,7 +46,7 @@ def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
         require_extra("train", "torch")
     began, options, root = time.monotonic(), session.options, session.layout.root
     model, out = find_model(root / MODELS, options["model"]).check(), Path(options["out"])
-    days = _days(session, inputs)
+    days = _days(session, inputs, model)
     folder = out.with_name(f".{out.name}.pieces")
     _refuse_to_replace_inputs(days, model, out, folder)
     _check_out(session, out)
@@ -85,11 +85,11 @@ def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
     )
 
 
-def _days(session: Session, inputs: Sequence[str]) -> list[Day]:
+def _days(session: Session, inputs: Sequence[str], model: Model) -> list[Day]:
     """In the order of the inputs, and in natural order within each."""
     if not inputs:
         raise UsageError("There is nothing to score. Name click logs as INPUT.")
-    finder = Finder([session.layout.root / name for name in OUTPUTS])
+    finder = Finder(model.fit.schema, [session.layout.root / name for name in OUTPUTS])
     return finder.find_in_order(inputs)
 
 
@@ -157,7 +157,7 @@ def _fits_of(day: Day) -> set[bytes | None]:
 def _raw_steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Iterator[Step]:
     check_copies(day)
     checked = CheckedModel.of(model)
-    for split in cut_day(day, PART_ROWS):
+    for split in cut_day(day, PART_ROWS, model.fit.schema):
         file = str(split.file), split.file_size, split.file_times
         key = digest(PIECE_FORMAT, model.identity, (*file, split.start, split.stop), reading)
         piece = folder / f"{key}.parquet"

@@ -100,7 +100,10 @@ def _decoded(
     decoding = Decoding(session, work_dir, fit, days)
     if not decoding.suits(model.fit, model.folder / TRANSFORM):
         return None
-    return [DecodedPart(f.day.name, f.rows, f.path, fit.columns, decoding.decoders) for f in files]
+    return [
+        DecodedPart(f.day.name, f.rows, f.path, fit.columns, decoding.decoders, fit.schema)
+        for f in files
+    ]
 
 
 def _raw_days(session: Session, files: Sequence[_PreparedFile]) -> list[DayState] | None:

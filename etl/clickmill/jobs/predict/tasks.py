@@ -17,7 +17,6 @@ from clickmill.jobs.holdout.refit_tasks import DecodedPart
 from clickmill.models.scoring import Scorer
 from clickmill.models.stored import Model
 from clickmill.runtime.tasks import report
-from clickmill.schema import CRITEO
 from clickmill.sources.input_splits import InputSplit
 from clickmill.sources.problems import Rejection
 from clickmill.sources.readers.parquet import BATCH_ROWS, open_parquet
@@ -136,9 +135,9 @@ def score_decoded(checked: CheckedModel, part: DecodedPart, piece: Path) -> Task
 def _holds_ids(block: Block, split: InputSplit) -> bool:
     """Tools that copy Parquet drop the metadata that would tell.
 
-    Half of all hashes are above 2**31, so not even one row of 26 is likely to pass for ids.
+    Half of all hashes are above 2**31, and hardly any is small, so hashes do not pass for ids.
     """
-    categories = block.keys[len(CRITEO.dense) :]
+    categories = block.keys[len(split.schema.dense) :]
     is_judged = not split.text or len(block) >= MIN_JUDGED_ROWS
     is_complete = is_judged and not block.missing.any()
     return bool(

@@ -17,7 +17,6 @@ from clickmill.jobs.prepare.tasks import fit_column
 from clickmill.jobs.scan.count import count_files
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session
-from clickmill.schema import CRITEO
 from clickmill.sources.discovery.names import select_days
 from clickmill.storage.documents import digest
 from clickmill.storage.files import FileFingerprint, copy_file
@@ -27,6 +26,7 @@ from clickmill.transform.metadata import (
     FORMAT,
     TransformMetadata,
     check_files,
+    check_schema,
     read_metadata,
 )
 from clickmill.transform.recipe import ALL_BUT_LAST, ALL_DAYS, DEFAULT
@@ -74,12 +74,14 @@ class Fitter:
         self._workspace = session.workspace
         self.sources = [] if settings.transform else _fit_sources(settings.fit_days, sources)
         self._given: TransformMetadata | None = None
-        self._rules = rules_of(settings)
+        self._schema = session.workspace.manifest.schema
+        self._rules = rules_of(settings, self._schema)
         if settings.transform:
             self._given_folder = session.layout.root / settings.transform
             # A remembered Transform is read again only to repair the workspace's copy.
             if "transform" in session.options or not self._workspace.current(TRANSFORM, self._key):
                 self._given = read_metadata(self._given_folder)
+                check_schema(self._given_folder, self._given, self._schema)
         elif self._rules.needs_first_rows and not self._workspace.current(TRANSFORM, self._key):
             for source in self.sources:
                 if not source.known or source.known.first_nulls is None:
@@ -181,6 +183,7 @@ class Fitter:
             categorical=vocabularies,
             files=files,
             rules=self._rules,
+            custom_schema=self._workspace.manifest.custom_schema,
         )
         return description, files
 
@@ -193,7 +196,8 @@ def column_fits(
     placed = list(zip(counted, firsts, strict=False))
     counts = [file for each in counted for file in each.files]
     starts = [start for each, start in placed for _ in each.files]
-    for column in *CRITEO.categorical, *CRITEO.dense:  # The longest come first.
+    hashed = [name for name in rules.categorical if name not in rules.dense]
+    for column in *hashed, *rules.dense:  # The longest come first.
         first_nulls = (
             start + each.first_nulls[column] for each, start in placed if column in each.first_nulls
         )
@@ -217,7 +221,7 @@ def fitted_columns(
     columns = rules.with_vocabulary
     names = [name for column in columns for name in vocabulary_files(column)]
     return (
-        {name: fitted.details[name]["learned"] for name in CRITEO.dense},
+        {name: fitted.details[name]["learned"] for name in rules.dense},
         {name: Vocabulary(**fitted.details[name]["vocabulary"]) for name in columns},
         {name: fitted.files[folder / name] for name in names},
     )

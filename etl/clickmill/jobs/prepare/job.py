@@ -17,7 +17,7 @@ from clickmill.jobs.prepare.result import PrepareResult
 from clickmill.jobs.prepare.write import PartWriter, Pending, Wanted
 from clickmill.jobs.prepared_rows import mention_others_files
 from clickmill.jobs.requirements import (
-    NVTABULAR_BYTES_PER_ROW,
+    NVTABULAR_BYTES_PER_CELL,
     DayWork,
     Needs,
     check_room,
@@ -106,7 +106,8 @@ class Preparation:
         needs = day_needs(self._session, work, vocabulary)
         if self._settings.engine == NATIVE:
             return needs
-        extra = NVTABULAR_BYTES_PER_ROW * sum(each.rows_to_write for each in work)
+        row_bytes = self._workspace.manifest.schema.row_bytes(NVTABULAR_BYTES_PER_CELL)
+        extra = row_bytes * sum(each.rows_to_write for each in work)
         return replace(needs, scratch_bytes=needs.scratch_bytes + extra)
 
     def run(self, centers: Centers | None = None) -> PrepareResult:

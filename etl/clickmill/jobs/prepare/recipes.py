@@ -8,6 +8,7 @@ from typing import Any
 from clickmill.errors import UsageError
 from clickmill.jobs.options import FIT_OPTIONS, NVTABULAR, PrepareSettings
 from clickmill.jobs.session import Session
+from clickmill.schema import Schema
 from clickmill.storage import toml
 from clickmill.transform.metadata import read_metadata
 from clickmill.transform.recipe import DEFAULT, Recipe, built_in_recipes, parse_recipe
@@ -35,13 +36,15 @@ def recipe_name(settings: PrepareSettings) -> str:
     return Path(settings.recipe).name
 
 
-def rules_of(settings: PrepareSettings) -> Rules:
-    return _parsed(settings, min_count=settings.min_count, max_vocab=settings.max_vocab).rules
+def rules_of(settings: PrepareSettings, schema: Schema) -> Rules:
+    return _parsed(
+        settings, schema, min_count=settings.min_count, max_vocab=settings.max_vocab
+    ).rules
 
 
-def _parsed(settings: PrepareSettings, **limits: int) -> Recipe:
+def _parsed(settings: PrepareSettings, schema: Schema, **limits: int) -> Recipe:
     text = built_in_recipes().get(settings.recipe, settings.recipe_text)
-    return parse_recipe(text, f"recipe {settings.recipe}", limits)
+    return parse_recipe(text, f"recipe {settings.recipe}", schema, limits)
 
 
 def _named_recipe(session: Session, before: PrepareSettings) -> dict[str, Any]:
@@ -57,7 +60,8 @@ def _named_recipe(session: Session, before: PrepareSettings) -> dict[str, Any]:
         changes["transform"] = ""
     if (name, text) == (before.recipe, before.recipe_text):
         return changes
-    old, new = _parsed(before).options, _parsed(replace(before, **changes)).options
+    schema = session.workspace.manifest.schema
+    old, new = _parsed(before, schema).options, _parsed(replace(before, **changes), schema).options
     for option in sorted(new.keys() - session.options.keys()):
         was_chosen = getattr(before, option) != old[option]
         if was_chosen and option == "fit_days":
@@ -86,7 +90,7 @@ def _check(session: Session, settings: PrepareSettings) -> None:
             "Use --engine native, or --recipe default."
         )
     if not settings.transform:
-        _mention_limits(session, rules_of(settings), name)
+        _mention_limits(session, rules_of(settings, session.workspace.manifest.schema), name)
     file = session.layout.root / settings.recipe
     is_remembered = settings.recipe not in built_in_recipes() and "recipe" not in options
     with suppress(UsageError):  # It may be gone.

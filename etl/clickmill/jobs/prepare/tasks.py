@@ -29,7 +29,7 @@ def fit_result(fit: ColumnFit, learned: Learned, vocabulary: Vocabulary | None) 
 
 def write_part(target: ParquetTarget, staged: Path, path: Path) -> TaskResult:
     file_fingerprint = shared_encoder(target.run, target.description, target.transform).write_part(
-        backend(), read_part(staged), path, target.metadata
+        backend(), read_part(staged, target.description.schema), path, target.metadata
     )
     return TaskResult({path: file_fingerprint})
 
@@ -38,7 +38,8 @@ def write_held_part(target: ParquetTarget, counts: Path, path: Path) -> TaskResu
     """The receipt is empty if this worker does not hold the rows, as after a restart."""
     if not (codes := backend().take_codes(counts)):
         return TaskResult()
-    part = with_codes(read_part(counts), codes)
+    schema = target.description.schema
+    part = with_codes(read_part(counts, schema), codes, schema)
     return TaskResult(
         {
             path: shared_encoder(target.run, target.description, target.transform).write_part(

@@ -29,7 +29,7 @@ from clickmill.jobs.scan.staging import (
 )
 from clickmill.jobs.session import Session, Step
 from clickmill.runtime.tasks import Task
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 from clickmill.sources.file_format import RawFile
 from clickmill.sources.input_splits import no_rows
 from clickmill.storage import array_file, documents
@@ -213,15 +213,15 @@ class Stager:
             clicks=sum(part.clicks for part in parts),
             nulls={
                 name: sum(part.nulls[index] for part in parts)
-                for index, name in enumerate(CRITEO.features)
+                for index, name in enumerate(source.schema.features)
             },
             part_rows=source.part_rows,
             cut=source.cut,
             parts=[[part.rows for part in split.parts] for split in staged],
             files={},
             fractional=source.splits[0].fractional,
-            first_nulls=_first_nulls(parts) if source.needs_firsts else None,
-            partitions=source.day.partitions_key,
+            first_nulls=_first_nulls(parts, source.schema) if source.needs_firsts else None,
+            partitions=source.day.partitions_key(source.schema),
         )
 
     def _rejections(
@@ -259,12 +259,12 @@ class Stager:
             for index, part in enumerate(split.parts):
                 path = counts_path(prefix, index)
                 parts[path if path in files else part_path(prefix, index)] = part
-        shares = plan_merge(list(parts.values()))
+        shares = plan_merge(list(parts.values()), source.schema)
         starts = _starts(list(parts.values())) if source.needs_firsts else []
         for share in shares:
             key = digest(day.name, day.key, day.cut, share, array_file.FORMAT, *_firsts(source))
             path = self._session.layout.counts / f"{key}.counts"
-            call = partial(tasks.merge_counts, list(parts), share, path, starts)
+            call = partial(tasks.merge_counts, list(parts), share, path, source.schema, starts)
             yield Step(key, Task(call, day.rows / len(shares)))
 
     def _mention_twins(self, sources: Sequence[DayState], new: Sequence[DayState]) -> None:
@@ -307,10 +307,10 @@ def _starts(parts: Sequence[PartSummary]) -> list[int]:
     return [0, *itertools.accumulate(part.rows for part in parts[:-1])]
 
 
-def _first_nulls(parts: Sequence[PartSummary]) -> dict[str, int]:
+def _first_nulls(parts: Sequence[PartSummary], schema: Schema) -> dict[str, int]:
     found: dict[str, int] = {}
     for part, start in zip(parts, _starts(parts), strict=True):
-        for name, nulls, first in zip(CRITEO.features, part.nulls, part.first_nulls, strict=True):
+        for name, nulls, first in zip(schema.features, part.nulls, part.first_nulls, strict=True):
             if nulls:
                 found.setdefault(name, start + first)
     return found

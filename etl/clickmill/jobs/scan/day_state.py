@@ -8,6 +8,7 @@ from typing import Any
 from clickmill.errors import DataError
 from clickmill.jobs.scan.inputs import CountedByName, counted_by_name, find_counted
 from clickmill.jobs.session import Session
+from clickmill.schema import Schema
 from clickmill.sources.discovery.day import Day, check_copies
 from clickmill.sources.download_records import is_partial
 from clickmill.sources.input_splits import InputSplit, cut_day, dialects_of
@@ -34,6 +35,7 @@ class DayState:
     needs_counting: bool
     part_rows: int
     reading: ReadSettings
+    schema: Schema
     needs_firsts: bool = False
     """Whether its counts must tell where each value first stands."""
 
@@ -45,7 +47,7 @@ class DayState:
     @cached_property
     def splits(self) -> list[InputSplit]:
         self.require_files()
-        return cut_day(self.day, self.part_rows)
+        return cut_day(self.day, self.part_rows, self.schema)
 
     @cached_property
     def cut(self) -> str:
@@ -134,7 +136,7 @@ def describe_days(session: Session, sources: Sequence[DayState]) -> dict[str, An
 def _source(session: Session, day: Day, counts: CountedByName, reading: ReadSettings) -> DayState:
     workspace, known = session.workspace, find_counted(day, counts, session.workspace)
     if known is None or not known.holds_under(reading):
-        source = DayState(day, None, True, 0, reading)
+        source = DayState(day, None, True, 0, reading, workspace.manifest.schema)
         source.require_files()
         check_copies(day)
         source.part_rows = session.options.get("part_rows") or _part_rows(session)
@@ -145,7 +147,9 @@ def _source(session: Session, day: Day, counts: CountedByName, reading: ReadSett
             f"them out, name {day.location} as INPUT."
         )
     whole = len(workspace.intact(known.files)) == len(known.files)
-    return DayState(day, known, day.available and not whole, known.part_rows, reading)
+    return DayState(
+        day, known, day.available and not whole, known.part_rows, reading, workspace.manifest.schema
+    )
 
 
 def _check_short_files(sources: Sequence[DayState]) -> None:
@@ -158,7 +162,7 @@ def _check_short_files(sources: Sequence[DayState]) -> None:
         return
     suspects = (s for s in sources if not s.known or s.known.rows < MIN_RISING_IDS)
     if any(dialect.may_be_numbered for dialect in dialects(suspects).values()):
-        refuse_guessed_labels(dialects(sources))
+        refuse_guessed_labels(dialects(sources), sources[0].schema)
 
 
 def _part_rows(session: Session) -> int:

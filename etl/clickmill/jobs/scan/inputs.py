@@ -25,7 +25,13 @@ def finder(session: Session) -> Finder:
     outputs = [session.layout.root / name for name in OUTPUTS]
     kept_names = KeptNames(_remembered_days(session.workspace).values())
     say = cache(session.progress.say)  # crit_orig/ may be searched twice, and be an input too.
-    return Finder(outputs, partial(_members_of, session.workspace), kept_names, say)
+    return Finder(
+        session.workspace.manifest.schema,
+        outputs,
+        partial(_members_of, session.workspace),
+        kept_names,
+        say,
+    )
 
 
 def named_days(session: Session) -> dict[str, Day]:
@@ -204,7 +210,7 @@ def find_counted(day: Day, counts: CountedByName, workspace: Workspace) -> Count
 
 def _adopt(counted: CountedDay, day: Day, workspace: Workspace) -> bool:
     """Whether the day's files are those that were counted, or their unpacked copies."""
-    if counted.partitions != day.partitions_key:
+    if counted.partitions != day.partitions_key(workspace.manifest.schema):
         return False
     for file_fingerprints in (
         list(counted.sources.values()),

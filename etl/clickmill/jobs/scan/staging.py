@@ -17,7 +17,6 @@ from clickmill.arrays import Array
 from clickmill.backends.steps import Backend, CodesHandle, CountedPart, Position
 from clickmill.counts.parts import PartSummary, as_staged, stage_part
 from clickmill.runtime.tasks import report
-from clickmill.schema import CRITEO
 from clickmill.sources.input_splits import InputSplit
 from clickmill.sources.problems import Rejection
 from clickmill.sources.reading import ReadSettings, SplitReader
@@ -105,7 +104,9 @@ class Staging:
                     assert not isinstance(part, Rejection)
                     number, summary, drafts = len(done), None, dict[Path, FileFingerprint]()
                     if self._wants(number):
-                        counted = backend.count(part, CRITEO, first_rows=self.keep_firsts)
+                        counted = backend.count(
+                            part, self.split.schema, first_rows=self.keep_firsts
+                        )
                         if encoder:
                             counted, drafts = self._write(
                                 backend, encoder, counted, len(part), number
@@ -132,7 +133,7 @@ class Staging:
         assert self.target
         columns, path = list(counted.columns), self.target.path(self.prefix, number)
         file_fingerprint = encoder.write_part(
-            backend, as_staged(columns, rows), path, self.target.metadata
+            backend, as_staged(columns, rows, self.split.schema), path, self.target.metadata
         )
         return replace(counted, columns=iter(columns)), {path: file_fingerprint}
 
@@ -154,7 +155,7 @@ class Staging:
             if not is_held:
                 path = part_path(self.prefix, number)
             pack = _no_bytes if is_held else packed
-        file_fingerprint, summary = stage_part(counted, rows, path, pack)
+        file_fingerprint, summary = stage_part(counted, rows, path, pack, self.split.schema)
         return {path: file_fingerprint}, summary
 
     def _wants(self, part: int) -> bool:

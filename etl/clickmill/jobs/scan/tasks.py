@@ -7,6 +7,7 @@ from clickmill.backends import backend
 from clickmill.counts.merging import KeyRange, merge_share
 from clickmill.jobs.scan.staging import Staging
 from clickmill.jobs.tasks import begin_activity, shared_encoder
+from clickmill.schema import Schema
 from clickmill.workspace.journal import TaskResult
 
 
@@ -20,7 +21,11 @@ def stage(staging: Staging) -> TaskResult:
 
 
 def merge_counts(
-    parts: Sequence[Path], share: Sequence[KeyRange], path: Path, starts: Sequence[int]
+    parts: Sequence[Path],
+    share: Sequence[KeyRange],
+    path: Path,
+    schema: Schema,
+    starts: Sequence[int],
 ) -> TaskResult:
     begin_activity("merge")
-    return TaskResult({path: merge_share(parts, share, path, starts)})
+    return TaskResult({path: merge_share(parts, share, path, schema, starts)})

@@ -12,7 +12,6 @@ from clickmill.jobs.stats import measures
 from clickmill.jobs.stats.days import DayColumn, DayFacts, Novelty
 from clickmill.jobs.stats.frequencies import Frequencies
 from clickmill.jobs.stats.summary import TOP_VALUES, describe_dense, numbers_of
-from clickmill.schema import CRITEO
 
 MIN_POOLED_ROWS = 30
 EVEN_BINS = 20
@@ -41,7 +40,9 @@ class _Common:
             yield counts
 
 
-def describe_column(column: str, facts: Sequence[DayFacts], *, fractional: bool) -> dict[str, Any]:
+def describe_column(
+    column: str, facts: Sequence[DayFacts], *, fractional: bool, is_dense: bool
+) -> dict[str, Any]:
     """Its entry in stats.json, its figures by day, and how many values have each count."""
     days = [DayColumn(each, column) for each in facts]
     rows, nulls = sum(day.rows for day in facts), sum(day.nulls for day in facts)
@@ -50,7 +51,7 @@ def describe_column(column: str, facts: Sequence[DayFacts], *, fractional: bool)
     frequencies, novelty, common = Frequencies(), Novelty(days), _Common(pooled_below)
     merged = merge_runs([run for day in days for run in day.runs])
     ranges = frequencies.watch(novelty.watch(common.watch(merged)))
-    if column in CRITEO.dense:
+    if is_dense:
         entry, deciles = describe_dense(ranges, rows - nulls, fractional=fractional)
         entry |= _dense_shape(days, entry, rows - nulls, fractional)
         binned = [day.in_bins(deciles) for day in days]
@@ -69,16 +70,14 @@ def describe_column(column: str, facts: Sequence[DayFacts], *, fractional: bool)
             "by_value": _rates("value", name(top), by_value),
             "missing": measures.click_rate(*by_value[:, -1].tolist()),
         }
-        if column in CRITEO.dense:
+        if is_dense:
             entry["click_rates"]["by_quantile"] = _rates(
                 "to", name(deciles), _labelled(facts, binned)
             )
     return {
         "entry": {"nulls": nulls, **entry},
-        "daily": _daily(
-            days, novelty, [rows for rows, _ in binned], pool=column not in CRITEO.dense
-        ),
-        "frequencies": sorted(frequencies.values_by_count.items()) * (column not in CRITEO.dense),
+        "daily": _daily(days, novelty, [rows for rows, _ in binned], pool=not is_dense),
+        "frequencies": [] if is_dense else sorted(frequencies.values_by_count.items()),
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from clickmill.counts.cross_products import Pairs
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 
 DIGITS = 5
 """The logarithms were summed in steps of a millionth."""
@@ -14,7 +14,7 @@ TOGETHER_SHARE = 0.99
 """Of the rows in which either of two columns is missing."""
 
 
-def correlations(pairs: Pairs) -> dict[str, Any]:
+def correlations(pairs: Pairs, schema: Schema) -> dict[str, Any]:
     """Pearson's. A column that is constant has none."""
     sums = pairs.products[-1, :-1]
     spread = pairs.products[:-1, :-1] * pairs.rows - np.outer(sums, sums)
@@ -27,10 +27,10 @@ def correlations(pairs: Pairs) -> dict[str, Any]:
         ]
         for a, row in enumerate(spread)
     ]
-    return {"columns": CRITEO.dense, "matrix": matrix}
+    return {"columns": schema.dense, "matrix": matrix}
 
 
-def missing_groups(pairs: Pairs) -> list[dict[str, Any]]:
+def missing_groups(pairs: Pairs, schema: Schema) -> list[dict[str, Any]]:
     """A column joins the first group with all of whose columns it is missing."""
     both, groups = pairs.missing_together, list[list[int]]()
     either = both.diagonal()[:, None] + both.diagonal() - both
@@ -42,7 +42,7 @@ def missing_groups(pairs: Pairs) -> list[dict[str, Any]]:
             groups.append([column])
     return [
         {
-            "columns": [CRITEO.features[column] for column in group],
+            "columns": [schema.features[column] for column in group],
             "rows": int(both[np.ix_(group, group)].min()),
             "exactly": bool((both == either)[np.ix_(group, group)].all()),
         }

@@ -20,7 +20,6 @@ from clickmill.jobs.stats.findings import StatsSettings, find
 from clickmill.jobs.stats.result import StatsResult
 from clickmill.jobs.stats.vocabulary_sizes import plan_vocabulary
 from clickmill.prepared.days import foreign_parquet
-from clickmill.schema import CRITEO
 from clickmill.sources.discovery.days import Day
 from clickmill.storage.documents import digest, read_json
 from clickmill.workspace.layout import DESCRIBED, PARQUET, STATS
@@ -131,12 +130,16 @@ def _describe(
             for day, paths in zip(days, files, strict=True)
         ]
 
-    longest_first = *CRITEO.categorical, *CRITEO.dense
-    calls = {name: partial(tasks.describe, name, facts(name), fractional) for name in longest_first}
+    schema = session.workspace.manifest.schema
+    longest_first = *schema.categorical, *schema.dense
+    calls = {
+        name: partial(tasks.describe, name, facts(name), fractional, name in schema.dense)
+        for name in longest_first
+    }
     described = session.perform_by_column(
         work_dir, "describe", totals["rows"], calls, digest(key, DESCRIBED)
     ).details
-    pairs = read_pairs(path for paths in files for path in paths)
+    pairs = read_pairs((path for paths in files for path in paths), schema)
     has_pairs = pairs.rows == totals["rows"]  # Counts may have been stored without them.
     return {
         "format": FORMAT,
@@ -146,15 +149,15 @@ def _describe(
         "rejected_rows": sum(day.rejected for day in days),
         **totals,
         "days": {day.name: _totals([day]) for day in days},
-        "columns": {name: described[name]["entry"] for name in CRITEO.features},
+        "columns": {name: described[name]["entry"] for name in schema.features},
         "daily": {
             day.name: {
                 "click_rate": day.clicks / day.rows if day.labelled else None,
-                "columns": {name: described[name]["daily"][index] for name in CRITEO.features},
+                "columns": {name: described[name]["daily"][index] for name in schema.features},
             }
             for index, day in enumerate(days)
         },
-        "correlations": correlations(pairs) if has_pairs and not fractional else None,
-        "missing_together": missing_groups(pairs) if has_pairs else None,
-        "frequencies": [described[name]["frequencies"] for name in CRITEO.categorical],
+        "correlations": correlations(pairs, schema) if has_pairs and not fractional else None,
+        "missing_together": missing_groups(pairs, schema) if has_pairs else None,
+        "frequencies": [described[name]["frequencies"] for name in schema.categorical],
     }

@@ -7,5 +7,7 @@ from clickmill.jobs.stats.days import DayFacts
 from clickmill.workspace.journal import TaskResult
 
 
-def describe(column: str, days: Sequence[DayFacts], fractional: bool) -> TaskResult:
-    return TaskResult(details=describe_column(column, days, fractional=fractional))
+def describe(column: str, days: Sequence[DayFacts], fractional: bool, is_dense: bool) -> TaskResult:
+    return TaskResult(
+        details=describe_column(column, days, fractional=fractional, is_dense=is_dense)
+    )

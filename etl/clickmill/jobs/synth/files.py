@@ -12,8 +12,8 @@ from isal import isal_zlib
 
 from clickmill.arrays import Block, dense_values
 from clickmill.backends import host
+from clickmill.criteo import CRITEO
 from clickmill.jobs.synth.rows import BLOCK_ROWS, draw_rows
-from clickmill.schema import CRITEO
 from clickmill.sources.discovery.names import hub_folder
 from clickmill.storage.arrow import hashes_array, numbers_array
 from clickmill.storage.files import FileFingerprint, fingerprint_file, replacing, write_file
@@ -64,7 +64,7 @@ def write_synthetic(
         with replacing(path) as temporary:
             pq.write_table(table, temporary, **SPARK_DEFAULTS)
         return fingerprint_file(path)
-    text = (host().format_lines(block).data for block in blocks())
+    text = (host().format_lines(block, CRITEO).data for block in blocks())
     return write_file(path, _gzipped(text) if file.form == "gzip" else text)
 
 

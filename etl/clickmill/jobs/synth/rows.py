@@ -12,8 +12,8 @@ from functools import cache
 import numpy as np
 
 from clickmill.arrays import DENSE_ZERO_KEY, Array, Block
+from clickmill.criteo import CRITEO
 from clickmill.jobs.synth.shape import CATEGORIES, DENSE, NULL_GROUPS, CategoryShape, DenseShape
-from clickmill.schema import CRITEO
 
 BLOCK_ROWS = 1 << 15
 TABLE_CELLS = 1 << 14
@@ -44,7 +44,7 @@ def draw_block(seed: int, day: int, index: int, rows: int) -> tuple[Block, Array
     """One block, and the segment of each row."""
     random = np.random.default_rng([seed, day, index])
     segments = np.searchsorted(np.cumsum(SEGMENT_SHARES)[:-1], random.random(rows))
-    block = Block.empty(rows, labelled=True)
+    block = Block.empty(CRITEO, rows, labelled=True)
     keys = dict(zip(CRITEO.features, block.keys, strict=True))
     missing = dict(zip(CRITEO.features, block.missing, strict=True))
 

@@ -17,13 +17,13 @@ from clickmill.arrays import Array
 from clickmill.jobs.export.encodings import Parquet
 from clickmill.jobs.export.placement import SHUFFLE_ROWS, Shuffle, placed_rows, shuffle_bytes
 from clickmill.jobs.export.tasks import ShuffledRows
-from clickmill.jobs.requirements import PARQUET_BYTES_PER_ROW, bytes_in, check_disks
+from clickmill.jobs.requirements import PARQUET_BYTES_PER_CELL, bytes_in, check_disks
 from clickmill.jobs.session import Session, Step
 from clickmill.prepared.row_matrix import picked, read_rows
 from clickmill.prepared.splits import Draw, Spans
 from clickmill.prepared.table import Table
 from clickmill.runtime.tasks import Task
-from clickmill.schema import CRITEO, Column
+from clickmill.schema import Column
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.arrow import values_of
 from clickmill.training import loader
@@ -57,7 +57,11 @@ class ClickCounts:
 def count_clicks(session: Session, table: Table, draw: Draw | None) -> ClickCounts:
     """Reads the labels of the rows that the draw gives to training, or of all rows."""
     tasks = [
-        Task(partial(_count_clicks, file.path, file.first_row, draw), file.rows, file.rows)
+        Task(
+            partial(_count_clicks, file.path, table.schema.label, file.first_row, draw),
+            file.rows,
+            file.rows,
+        )
         for file in table.files
     ]
     by_file = dict(session.runtime.run("check the order", tasks))
@@ -90,7 +94,7 @@ def shuffled_copy(
     ]
     if len(work_dir.journal.finished(step.key for step in steps)) < len(steps):
         demands = {
-            drafts: split.sizes[0] * PARQUET_BYTES_PER_ROW,
+            drafts: split.sizes[0] * table.schema.row_bytes(PARQUET_BYTES_PER_CELL),
             scratch: shuffle_bytes(table, columns, split),
         }
         demands = {folder: size - bytes_in(folder) for folder, size in demands.items()}
@@ -112,9 +116,11 @@ def gathered_copy(session: Session, rows: Rows, columns: Sequence[Column], path:
     return Rows([Span(str(path), 0, 0, rows.total)])
 
 
-def _count_clicks(path: Path, first_row: int, draw: Draw | None) -> list[tuple[int, int]]:
+def _count_clicks(
+    path: Path, label: str, first_row: int, draw: Draw | None
+) -> list[tuple[int, int]]:
     with open_parquet(path) as file:
-        chunks = file.read([CRITEO.label], use_threads=False)[0].chunks
+        chunks = file.read([label], use_threads=False)[0].chunks
         labels = np.concatenate([values_of(chunk, np.int32) for chunk in chunks])
     if draw:
         labels = labels[draw.of(first_row, len(labels)) == 0]

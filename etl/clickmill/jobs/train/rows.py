@@ -9,7 +9,6 @@ from clickmill.errors import DataError, UsageError
 from clickmill.jobs.holdout.split import Division, days_for_testing
 from clickmill.prepared.splits import Draw
 from clickmill.prepared.table import Prepared, Table
-from clickmill.schema import CRITEO, LABEL_COLUMN
 from clickmill.sources.discovery.names import select_days
 from clickmill.training.loader import Rows, Sample, Span, identity_of
 from clickmill.units import format_names
@@ -32,9 +31,10 @@ def rows_of(table: Table, days: Collection[str], draw: Draw | None = None) -> li
 
 
 def require_labels(prepared: Prepared) -> None:
-    if LABEL_COLUMN not in prepared.columns:
+    if not prepared.has_labels:
         raise DataError(
-            f"The prepared rows have no column {CRITEO.label}.\nPrepare days with labels."
+            f"The prepared rows have no column {prepared.fit.schema.label}.\n"
+            "Prepare days with labels."
         )
 
 

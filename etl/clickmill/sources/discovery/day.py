@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import PurePosixPath
 
 from clickmill.errors import DataError
+from clickmill.schema import Schema
 from clickmill.sources import compression
 from clickmill.sources.archives import Member
 from clickmill.sources.discovery.names import part_order
@@ -56,11 +57,11 @@ class Day:
             found += [RawFile(path, None, partitions) for path in (first, *others)]
         return found
 
-    @cached_property
-    def partitions_key(self) -> str:
+    def partitions_key(self, schema: Schema) -> str:
         """Stands for the partitions that can be columns. It is empty if there are none."""
         found = [
-            [pair for pair in file.partitions if may_be_column(pair[0])] for file in self.contents
+            [pair for pair in file.partitions if may_be_column(pair[0], schema)]
+            for file in self.contents
         ]
         return digest(found) if any(found) else ""
 

@@ -11,6 +11,7 @@ from itertools import chain, dropwhile
 from pathlib import Path, PurePosixPath
 
 from clickmill.errors import DataError
+from clickmill.schema import Schema
 from clickmill.sources import archives
 from clickmill.sources.archives import Member
 from clickmill.sources.discovery.day import Day, by_name, check_copies, member_file
@@ -30,6 +31,7 @@ ARCHIVE_EXTENSIONS = {".zip", ".tar", ".tgz"}
 
 @dataclass(frozen=True)
 class Finder:
+    schema: Schema
     passed_over: Collection[Path] = ()
     members_of: Callable[[Location], Sequence[Member] | None] = archives.read_members
     kept_names: KeptNames = field(default_factory=KeptNames)
@@ -48,7 +50,7 @@ class Finder:
         """
         by_input = (by_name(found) for found in self._found_by_input(inputs, ()))
         days = [each[name] for each in by_input for name in sorted(each, key=natural_key)]
-        return [day for day in days if not (day.folder and _has_no_rows(day))] or days
+        return [day for day in days if not (day.folder and _has_no_rows(day, self.schema))] or days
 
     def days_in(self, folder: Path) -> dict[str, Day]:
         """The days in a folder, which may be empty or absent."""
@@ -141,7 +143,7 @@ class Finder:
         reason = "its name starts with an underscore"
         if may_be_day:
             try:
-                if has_rows(file):
+                if has_rows(file, self.schema):
                     return True
                 reason += " and it has no rows"
             except DataError:
@@ -154,7 +156,7 @@ class Finder:
         kept = {
             name: day
             for name, day in days.items()
-            if name in self.kept_names.days or not _is_empty_partition(day)
+            if name in self.kept_names.days or not _is_empty_partition(day, self.schema)
         }
         for name in (name for name in days if kept and name not in kept):
             self.say(f"{name} is passed over, as its parts have no rows.")
@@ -170,15 +172,15 @@ def _may_be_packed(path: Location) -> bool:
     return bool(ARCHIVE_EXTENSIONS.intersection(PurePosixPath(path.name).suffixes))
 
 
-def _is_empty_partition(day: Day) -> bool:
+def _is_empty_partition(day: Day, schema: Schema) -> bool:
     if day.members or not any(key.lower() in DAY_KEYS for key, _ in day.contents[0].partitions):
         return False
-    return _has_no_rows(day)
+    return _has_no_rows(day, schema)
 
 
-def _has_no_rows(day: Day) -> bool:
+def _has_no_rows(day: Day, schema: Schema) -> bool:
     try:
-        if any(map(has_rows, day.contents)):
+        if any(has_rows(file, schema) for file in day.contents):
             return False
     except DataError:  # Reading the day will say what is wrong.
         return False

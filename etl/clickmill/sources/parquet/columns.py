@@ -10,9 +10,9 @@ import pyarrow as pa
 from clickmill.arrays import DENSE_ZERO_KEY, KEY_SPACE, Array, Block
 from clickmill.backends import host
 from clickmill.errors import DataError
-from clickmill.schema import CRITEO, IGNORED_ROLE, LABEL_ROLE
+from clickmill.schema import IGNORED_ROLE, LABEL_ROLE, Schema
 from clickmill.sources.problems import Problem, cell_problem
-from clickmill.sources.text.cells import bare, integer, is_category, is_missing, zeros_were_dropped
+from clickmill.sources.text.cells import bare, integer, is_missing, zeros_were_dropped
 from clickmill.storage.arrow import floats_of, nulls_of, numbers_array, values_of
 
 Names = Mapping[int, str]
@@ -23,51 +23,62 @@ Faults = dict[int, Array]
 
 
 def typed_columns(
-    schema: pa.Schema,
+    arrow_schema: pa.Schema,
     roles: Sequence[int],
     where: str,
+    schema: Schema,
     is_empty: Callable[[str], bool] = lambda _: False,
 ) -> Names:
     """Checks each column's type, which may be any for a column that `is_empty`."""
-    fields = {role: each for role, each in zip(roles, schema, strict=True) if role != IGNORED_ROLE}
+    fields = {
+        role: each for role, each in zip(roles, arrow_schema, strict=True) if role != IGNORED_ROLE
+    }
     for role, field in fields.items():
-        if not _is_readable(role, field.type) and not is_empty(field.name):
-            wanted = "hex strings or integers" if is_category(role) else "integers"
+        if not _is_readable(role, field.type, schema) and not is_empty(field.name):
+            wanted = "hex strings or integers" if schema.is_categorical(role) else "integers"
             raise DataError(
-                f"{where}, column {CRITEO.role_name(role)}: its type is {field.type}.\n"
+                f"{where}, column {schema.role_name(role)}: its type is {field.type}.\n"
                 f"Store it as {wanted}."
             )
     return {role: fields[role].name for role in sorted(fields)}
 
 
 def fill_rows(
-    block: Block, row: int, batch: pa.RecordBatch, names: Names, *, short_hashes: bool = False
+    block: Block,
+    row: int,
+    batch: pa.RecordBatch,
+    names: Names,
+    schema: Schema,
+    *,
+    short_hashes: bool = False,
 ) -> Faults:
     """Store the batch in the block, from `row` on."""
     rows, faults = slice(row, row + batch.num_rows), {}
     for role, name in names.items():
         if role == LABEL_ROLE:
             keys, missing = np.empty(len(batch), np.uint32), np.empty(len(batch), np.bool_)
-            bad = _convert(role, batch.column(name), keys, missing, short_hashes) | missing
+            bad = _convert(role, batch.column(name), keys, missing, short_hashes, schema) | missing
             block.labels[rows] = keys
         else:
             column = block.keys[role, rows], block.missing[role, rows]
-            bad = _convert(role, batch.column(name), *column, short_hashes)
+            bad = _convert(role, batch.column(name), *column, short_hashes, schema)
         if bad.any():
             faults[role] = bad.copy()
     return faults
 
 
-def row_problem(batch: pa.RecordBatch, names: Names, faults: Faults, row: int) -> Problem:
+def row_problem(
+    batch: pa.RecordBatch, names: Names, faults: Faults, row: int, schema: Schema
+) -> Problem:
     role = next(role for role, bad in faults.items() if bad[row])
-    return cell_problem(role, cells_of(batch.column(names[role]).slice(row, 1))[0])
+    return cell_problem(role, cells_of(batch.column(names[role]).slice(row, 1))[0], schema)
 
 
-def has_short_hashes(batch: pa.RecordBatch, names: Names, where: str) -> bool:
+def has_short_hashes(batch: pa.RecordBatch, names: Names, where: str, schema: Schema) -> bool:
     columns = {
-        CRITEO.role_name(role): cells_of(batch.column(name))
+        schema.role_name(role): cells_of(batch.column(name))
         for role, name in names.items()
-        if is_category(role)
+        if schema.is_categorical(role)
     }
     texts = {
         name: [bare(cell) for cell in cells if isinstance(cell, bytes)]
@@ -109,9 +120,12 @@ def _value_type(kind: pa.DataType) -> pa.DataType:
 
 
 @lru_cache(maxsize=1024)
-def _is_readable(role: int, kind: pa.DataType) -> bool:
+def _is_readable(role: int, kind: pa.DataType, schema: Schema) -> bool:
     kind = _value_type(kind)
-    if is_category(role) and kind in (pa.float16(), pa.float32()):  # These cannot hold a hash.
+    if schema.is_categorical(role) and kind in (
+        pa.float16(),
+        pa.float32(),
+    ):  # These cannot hold a hash.
         return False
     is_flag = role == LABEL_ROLE and kind == pa.bool_()
     return is_flag or is_number(kind) or is_text(kind) or bool(pa.types.is_null(kind))
@@ -121,27 +135,29 @@ _NONE_BAD = np.zeros(1, np.bool_)
 """Broadcasts to any number of rows."""
 
 
-def _convert(role: int, array: pa.Array, keys: Array, missing: Array, short_hashes: bool) -> Array:
+def _convert(
+    role: int, array: pa.Array, keys: Array, missing: Array, short_hashes: bool, schema: Schema
+) -> Array:
     """Returns which cells are bad."""
     if pa.types.is_null(array.type) or array.null_count == len(array):
         keys[:], missing[:] = 0, True
         return _NONE_BAD
     if pa.types.is_dictionary(array.type):
-        return _convert_dictionary(role, array, keys, missing, short_hashes)
-    if is_text(array.type) and is_category(role):
+        return _convert_dictionary(role, array, keys, missing, short_hashes, schema)
+    if is_text(array.type) and schema.is_categorical(role):
         return _convert_hashes(array, keys, missing, short_hashes)
     if is_text(array.type) or pa.types.is_decimal(array.type):
         array = _parsed_numbers(array)
-    return _convert_numbers(role, array, keys, missing)
+    return _convert_numbers(role, array, keys, missing, schema)
 
 
 def _convert_dictionary(
-    role: int, array: pa.Array, keys: Array, missing: Array, short_hashes: bool
+    role: int, array: pa.Array, keys: Array, missing: Array, short_hashes: bool, schema: Schema
 ) -> Array:
     size = len(array.dictionary)
     known, absent = np.empty(size, np.uint32), np.empty(size, np.bool_)
-    if _convert(role, array.dictionary, known, absent, short_hashes).any():
-        return _convert(role, array.dictionary_decode(), keys, missing, short_hashes)
+    if _convert(role, array.dictionary, known, absent, short_hashes, schema).any():
+        return _convert(role, array.dictionary_decode(), keys, missing, short_hashes, schema)
     places = values_of(array.indices, array.indices.type.to_pandas_dtype())
     # The index of a null is arbitrary.
     np.take(known, places, out=keys, mode="clip")
@@ -181,7 +197,9 @@ def _parsed_number(cell: bytes | Decimal) -> float:
     return np.inf if (value := integer(cell)) is None else value
 
 
-def _convert_numbers(role: int, array: pa.Array, keys: Array, missing: Array) -> Array:
+def _convert_numbers(
+    role: int, array: pa.Array, keys: Array, missing: Array, schema: Schema
+) -> Array:
     if array.type == pa.bool_():
         array = array.cast(pa.int32())
     values = values_of(array, array.type.to_pandas_dtype())
@@ -190,7 +208,7 @@ def _convert_numbers(role: int, array: pa.Array, keys: Array, missing: Array) ->
     missing[:] = nulls_of(array)
     if role == LABEL_ROLE:
         low, high, zero_key = 0, 2, 0
-    elif is_category(role):  # Some tools store hashes as signed, some as unsigned.
+    elif schema.is_categorical(role):  # Some tools store hashes as signed, some as unsigned.
         low, high, zero_key = -DENSE_ZERO_KEY, KEY_SPACE, 0
     else:
         low, high, zero_key = -DENSE_ZERO_KEY, DENSE_ZERO_KEY, DENSE_ZERO_KEY

@@ -5,24 +5,24 @@ import pyarrow as pa
 
 from clickmill.arrays import flip_negatives
 from clickmill.errors import DataError
-from clickmill.schema import CRITEO, LABEL_ROLE
+from clickmill.schema import Schema
 from clickmill.sources.parquet.columns import Names
 from clickmill.storage.arrow import floats_of, numbers_array
 
 
-def _dense(names: Names) -> list[str]:
-    return [name for role, name in names.items() if LABEL_ROLE < role < len(CRITEO.dense)]
+def _dense(names: Names, schema: Schema) -> list[str]:
+    return [name for role, name in names.items() if schema.is_dense(role)]
 
 
-def has_fractions(batch: pa.RecordBatch, names: Names) -> bool:
-    columns = map(batch.column, _dense(names))
+def has_fractions(batch: pa.RecordBatch, names: Names, schema: Schema) -> bool:
+    columns = map(batch.column, _dense(names, schema))
     floats = (floats_of(column) for column in columns if pa.types.is_floating(column.type))
     return any((values > np.floor(values)).any() for values in floats)
 
 
-def as_integers(batch: pa.RecordBatch, names: Names, where: str) -> pa.RecordBatch:
+def as_integers(batch: pa.RecordBatch, names: Names, where: str, schema: Schema) -> pa.RecordBatch:
     """The dense columns become integers that are in the same order."""
-    for name in _dense(names):
+    for name in _dense(names, schema):
         values = floats_of(batch.column(name)) + np.float32(0)  # -0.0 is no value of its own.
         if np.isinf(values).any():
             raise DataError(

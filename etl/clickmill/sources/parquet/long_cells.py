@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from clickmill.backends import host
 from clickmill.backends.steps import RowGroups, UnsupportedEncodingError
 from clickmill.errors import DataError
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 from clickmill.sources.parquet.files import open_parquet
 
 MAX_CELL_BYTES = 1 << 16
@@ -29,13 +29,13 @@ SMALL_CHUNK_BYTES = 1 << 20
 """A column chunk that cannot decode to more than this is not measured."""
 
 
-def safe_batch_rows(stored: RowGroups, wanted: int) -> int:
+def safe_batch_rows(stored: RowGroups, wanted: int, schema: Schema) -> int:
     """Returns how many rows can be decoded at once. A cell past the limit raises a DataError."""
-    schema = stored.metadata.schema
+    columns = stored.metadata.schema
     roles = {name: role for role, name in stored.names.items()}
     indices = {
         roles[column.path]: index
-        for index, column in enumerate(map(schema.column, range(len(schema))))
+        for index, column in enumerate(map(columns.column, range(len(columns))))
         if column.path in roles and column.physical_type.endswith("BYTE_ARRAY")
     }
     longest = dict.fromkeys(indices, 0)
@@ -44,20 +44,20 @@ def safe_batch_rows(stored: RowGroups, wanted: int) -> int:
             group = stored.metadata.row_group(number)
             excess = {role: _excess_bytes(group.column(index)) for role, index in indices.items()}
             if sum(excess.values()) > MAX_EXCESS_BYTES:
-                raise _too_large(stored, max(excess, key=excess.__getitem__))
+                raise _too_large(stored, max(excess, key=excess.__getitem__), schema)
             for role, index in indices.items():
                 for length in _cell_lengths(stored, file, number, index):
                     if length > MAX_CELL_BYTES:
-                        raise _too_long(stored, role)
+                        raise _too_long(stored, role, schema)
                     longest[role] = max(longest[role], length)
     return max(1, min(wanted, MAX_BATCH_BYTES // max(1, sum(longest.values()))))
 
 
-def checked(batch: pa.RecordBatch, stored: RowGroups) -> pa.RecordBatch:
+def checked(batch: pa.RecordBatch, stored: RowGroups, schema: Schema) -> pa.RecordBatch:
     """Applies the limit also to the cells that are stored one by one, and were not measured."""
     for role, name in stored.names.items():
         if _longest(batch.column(name)) > MAX_CELL_BYTES:
-            raise _too_long(stored, role)
+            raise _too_long(stored, role, schema)
     return batch
 
 
@@ -117,15 +117,15 @@ def _longest(array: pa.Array) -> int:
     return int(np.diff(offsets[array.offset :][: len(array) + 1]).max())
 
 
-def _too_long(stored: RowGroups, role: int) -> DataError:
+def _too_long(stored: RowGroups, role: int, schema: Schema) -> DataError:
     return DataError(
-        f"{stored.path}, column {CRITEO.role_name(role)}: a cell is over 64 KB long, where a hash "
+        f"{stored.path}, column {schema.role_name(role)}: a cell is over 64 KB long, where a hash "
         "has 8 bytes.\nCheck that this is a click log, and that the column has the right name."
     )
 
 
-def _too_large(stored: RowGroups, role: int) -> DataError:
+def _too_large(stored: RowGroups, role: int, schema: Schema) -> DataError:
     return DataError(
-        f"{stored.path}, column {CRITEO.role_name(role)}: its cells take over 64 MB more than "
+        f"{stored.path}, column {schema.role_name(role)}: its cells take over 64 MB more than "
         "hashes would.\nCheck that this is a click log, and that the column has the right name."
     )

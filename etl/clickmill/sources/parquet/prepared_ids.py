@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from clickmill.arrays import KEY_SPACE
 from clickmill.errors import DataError
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 from clickmill.sources.parquet.columns import Names, is_number, is_text
-from clickmill.sources.text.cells import HASH_DIGITS, is_category
+from clickmill.sources.text.cells import HASH_DIGITS
 from clickmill.storage.arrow import floats_of
 
 MAX_ID = 1 << 29
@@ -60,22 +60,30 @@ class _Column:
 
 
 def refuse_ids(
-    schema: pa.Schema, names: Names, read: Callable[[str], Iterable[pa.Array]], where: str
+    arrow_schema: pa.Schema,
+    names: Names,
+    read: Callable[[str], Iterable[pa.Array]],
+    where: str,
+    schema: Schema,
 ) -> None:
     """Raises a DataError if the categories hold ids, or hex digits that were read as decimal.
 
     `read` gives a column in small batches. Of a column of hashes, only the first is taken.
     """
-    types = {role: schema.field(name).type for role, name in names.items() if is_category(role)}
+    types = {
+        role: arrow_schema.field(name).type
+        for role, name in names.items()
+        if schema.is_categorical(role)
+    }
     is_mostly_text = 2 * sum(map(is_text, types.values())) > len(types)
     columns = []
     for role in (role for role, kind in types.items() if is_number(kind)):
         column = _Column(role, iter(read(names[role])))
         is_small = column.stays_below(MAX_ID_AMONG_HASHES)
         if is_small and column.filled_cells >= MIN_CELLS and column.chance < MAX_CHANCE:
-            raise _ids_error(column, where)
+            raise _ids_error(column, where, schema)
         if is_mostly_text and column.stays_below(10**HASH_DIGITS) and column.values - {0}:
-            raise _decimal_error(column, where)
+            raise _decimal_error(column, where, schema)
         columns.append(column)
     if len(columns) < 2 or any(column.greatest >= MAX_ID for column in columns):
         return
@@ -83,29 +91,29 @@ def refuse_ids(
         # Under some recipes, the first row's id is 0 in every column.
         is_all_zero = all(column.values == {0} for column in columns)
         if is_all_zero or np.prod([column.chance for column in columns]) < MAX_CHANCE:
-            raise _ids_error(min(columns, key=lambda column: column.chance), where)
+            raise _ids_error(min(columns, key=lambda column: column.chance), where, schema)
 
 
-def refuse_ids_in_table(table: pa.Table, names: Names, where: str) -> None:
+def refuse_ids_in_table(table: pa.Table, names: Names, where: str, schema: Schema) -> None:
     def read(name: str) -> Iterator[pa.Array]:
         for chunk in table.column(name).iterchunks():
             yield from (chunk.slice(at, BATCH_ROWS) for at in range(0, len(chunk), BATCH_ROWS))
 
-    refuse_ids(table.schema, names, read, where)
+    refuse_ids(table.schema, names, read, where, schema)
 
 
-def _ids_error(column: _Column, where: str) -> DataError:
+def _ids_error(column: _Column, where: str, schema: Schema) -> DataError:
     return DataError(
-        f"{where}, column {CRITEO.role_name(column.role)}: it seems to be prepared already, with "
+        f"{where}, column {schema.role_name(column.role)}: it seems to be prepared already, with "
         f"small ids such as {min(column.values - {0}, default=0):.0f} where 32-bit hashes belong."
         "\nGive the raw logs. If these are raw values, store them as strings of eight hex digits."
     )
 
 
-def _decimal_error(column: _Column, where: str) -> DataError:
+def _decimal_error(column: _Column, where: str, schema: Schema) -> DataError:
     """A tool that infers types makes numbers of a part's hashes if none of them has a letter."""
     return DataError(
-        f"{where}, column {CRITEO.role_name(column.role)}: it holds numbers of at most eight "
+        f"{where}, column {schema.role_name(column.role)}: it holds numbers of at most eight "
         "digits among columns of strings. They may be ids, or hex hashes that a tool read as "
         "decimal.\nWrite the file again, with strings in every category column."
     )

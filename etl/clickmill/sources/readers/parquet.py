@@ -13,7 +13,7 @@ from clickmill.arrays import Block
 from clickmill.backends import host
 from clickmill.backends.steps import Backend, Position, RowGroups, Rows, UnsupportedEncodingError
 from clickmill.errors import DataError
-from clickmill.schema import CRITEO, LABEL_ROLE
+from clickmill.schema import LABEL_ROLE, Schema
 from clickmill.sources.discovery.partitions import Partitions
 from clickmill.sources.parquet import columns, float_columns, long_cells
 from clickmill.sources.parquet.fast_path import is_ordinary
@@ -22,7 +22,6 @@ from clickmill.sources.parquet.names import match_parquet_names
 from clickmill.sources.parquet.partition_columns import Constants, constants_of
 from clickmill.sources.parquet.prepared_ids import refuse_ids
 from clickmill.sources.problems import Rejection, as_text
-from clickmill.sources.text.cells import is_category
 from clickmill.storage.remote.urls import Location
 
 __all__ = ["BATCH_ROWS", "open_parquet"]
@@ -44,7 +43,7 @@ class ParquetForm(NamedTuple):
 
 
 def describe_parquet(
-    path: Location, partitions: Partitions = (), *, may_be_prepared: bool = False
+    path: Location, schema: Schema, partitions: Partitions = (), *, may_be_prepared: bool = False
 ) -> ParquetForm:
     """Finds the column of each role, in the file or in the partitions above it."""
     footer, where = read_footer(path), str(path)
@@ -57,16 +56,18 @@ def describe_parquet(
         group_rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
         if not any(group_rows):
             return ParquetForm({}, group_rows)
-        schema = file.schema_arrow
-        match = match_parquet_names(schema, partitions, where)
-        names = columns.typed_columns(schema, match.roles, where, partial(_is_empty, file))
+        arrow_schema = file.schema_arrow
+        match = match_parquet_names(arrow_schema, partitions, where, schema)
+        names = columns.typed_columns(
+            arrow_schema, match.roles, where, schema, partial(_is_empty, file)
+        )
         if not may_be_prepared:
-            refuse_ids(schema, names, partial(_read_column, file), where)
+            refuse_ids(arrow_schema, names, partial(_read_column, file), where, schema)
     if match.is_numbered and LABEL_ROLE not in {*names, *match.partition_values}:
-        _refuse_hidden_label(path, names)
-    categories = (name for role, name in names.items() if is_category(role))
-    has_hex = any(columns.is_text(schema.field(name).type) for name in categories)
-    constants = constants_of(match.partition_values, where, has_decimal_hashes=not has_hex)
+        _refuse_hidden_label(path, names, schema)
+    categories = (name for role, name in names.items() if schema.is_categorical(role))
+    has_hex = any(columns.is_text(arrow_schema.field(name).type) for name in categories)
+    constants = constants_of(match.partition_values, where, schema, has_decimal_hashes=not has_hex)
     return ParquetForm(names, group_rows, constants)
 
 
@@ -74,19 +75,18 @@ def is_synthetic(path: Location) -> bool:
     return bool((read_footer(path).metadata or {}).get(b"clickmill.synthetic") == b"true")
 
 
-def is_normalized(path: Location, names: columns.Names) -> bool:
+def is_normalized(path: Location, names: columns.Names, schema: Schema) -> bool:
     """Tells whether any row has a fraction. Normalized rows, as a rule, show one at once."""
     with open_parquet(path) as file:
         floats = {
             role: name
             for role, name in names.items()
-            if LABEL_ROLE < role < len(CRITEO.dense)
-            and pa.types.is_floating(file.schema_arrow.field(name).type)
+            if schema.is_dense(role) and pa.types.is_floating(file.schema_arrow.field(name).type)
         }
         if not floats:
             return False
         batches = file.iter_batches(BATCH_ROWS, columns=list(floats.values()), use_threads=False)
-        return any(float_columns.has_fractions(batch, floats) for batch in batches)
+        return any(float_columns.has_fractions(batch, floats, schema) for batch in batches)
 
 
 def read_row_groups(
@@ -96,6 +96,7 @@ def read_row_groups(
     groups: range,
     part_rows: int,
     position: Position,
+    schema: Schema,
     *,
     skip_bad_rows: bool,
     fractional: bool = False,
@@ -104,35 +105,37 @@ def read_row_groups(
     metadata = read_footer(path)
     stored = RowGroups(path, metadata, groups, names)
     block_rows = -(-stored.rows // -(-stored.rows // part_rows))
-    if not fractional and is_ordinary(stored, part_rows):
+    if not fractional and is_ordinary(stored, part_rows, schema):
         with suppress(UnsupportedEncodingError):
-            for part in backend.read_parquet(stored, CRITEO, block_rows, part_rows):
+            for part in backend.read_parquet(stored, schema, block_rows, part_rows):
                 position.lines += len(part)
                 yield part
             return
-    block, row = host().scratch_block(CRITEO, block_rows, labelled=LABEL_ROLE in names), 0
+    block, row = host().scratch_block(schema, block_rows, labelled=LABEL_ROLE in names), 0
     # This is decided from the file's first rows, whichever of its stretches asks.
     short_hashes = cache(
-        lambda: columns.has_short_hashes(_first_rows(path, names), names, str(path))
+        lambda: columns.has_short_hashes(_first_rows(path, names, schema), names, str(path), schema)
     )
-    batch_rows = long_cells.safe_batch_rows(stored, min(BATCH_ROWS, block_rows))
+    batch_rows = long_cells.safe_batch_rows(stored, min(BATCH_ROWS, block_rows), schema)
     with open_parquet(path, metadata=metadata, read_dictionary=_coded(metadata, groups)) as file:
         batches = file.iter_batches(
             batch_rows, list(groups), list(names.values()), use_threads=False
         )
-        batches = (long_cells.checked(batch, stored) for batch in batches)
+        batches = (long_cells.checked(batch, stored, schema) for batch in batches)
         if fractional:
-            batches = (float_columns.as_integers(batch, names, str(path)) for batch in batches)
+            batches = (
+                float_columns.as_integers(batch, names, str(path), schema) for batch in batches
+            )
         for rest in _after(batches, position.lines):
             while rest.num_rows:
                 batch, rest = rest.slice(0, block_rows - row), rest.slice(block_rows - row)
-                faults = columns.fill_rows(block, row, batch, names)
+                faults = columns.fill_rows(block, row, batch, names, schema)
                 if faults and short_hashes():
-                    faults = columns.fill_rows(block, row, batch, names, short_hashes=True)
+                    faults = columns.fill_rows(block, row, batch, names, schema, short_hashes=True)
                 bad = np.flatnonzero(np.any(list(faults.values()), axis=0))
                 for index in map(int, bad):
                     line = position.lines + index + 1
-                    problem = columns.row_problem(batch, names, faults, index)
+                    problem = columns.row_problem(batch, names, faults, index, schema)
                     if not skip_bad_rows:
                         rows_before = RowGroups(path, metadata, range(groups.start), names).rows
                         raise problem.at(f"{path}, row {rows_before + line:,}")
@@ -165,23 +168,25 @@ def _is_empty(file: pq.ParquetFile, name: str) -> bool:
     return all(map(columns.is_all_missing, _read_column(file, name)))
 
 
-def _first_rows(path: Location, names: columns.Names) -> pa.RecordBatch:
+def _first_rows(path: Location, names: columns.Names, schema: Schema) -> pa.RecordBatch:
     footer, groups, rows = read_footer(path), 0, 0
     while rows < SAMPLE_ROWS and groups < footer.num_row_groups:
         groups, rows = groups + 1, rows + footer.row_group(groups).num_rows
-    size = long_cells.safe_batch_rows(RowGroups(path, footer, range(groups), names), SAMPLE_ROWS)
+    size = long_cells.safe_batch_rows(
+        RowGroups(path, footer, range(groups), names), SAMPLE_ROWS, schema
+    )
     with open_parquet(path, metadata=footer) as file:
         return next(
             file.iter_batches(size, list(range(groups)), list(names.values()), use_threads=False)
         )
 
 
-def _refuse_hidden_label(path: Location, names: columns.Names) -> None:
+def _refuse_hidden_label(path: Location, names: columns.Names, schema: Schema) -> None:
     first = min(names)
-    cells = columns.cells_of(_first_rows(path, {first: names[first]}).column(0))
+    cells = columns.cells_of(_first_rows(path, {first: names[first]}, schema).column(0))
     if len(cells) >= MIN_LABELS and all(cell in (0, 1, b"0", b"1") for cell in cells):
         raise DataError(
-            f"{path} has the {len(CRITEO.features)} numbered columns of a log without labels, but "
+            f"{path} has the {len(schema.features)} numbered columns of a log without labels, but "
             "the first is always 0 or 1, so it may have labels and lack a column.\nRestore the "
             "column, or give the columns their names."
         )

@@ -9,7 +9,7 @@ from isal import isal_zlib
 
 from clickmill.backends.steps import Backend, Position, RefusedLine, Rows
 from clickmill.backends.text import CHUNK_BYTES
-from clickmill.schema import CRITEO, MAX_LINE_BYTES, LineRules
+from clickmill.schema import MAX_LINE_BYTES, LineRules, Schema
 from clickmill.sources.problems import (
     Problem,
     Rejection,
@@ -60,6 +60,7 @@ def parse_text(
     part_rows: int,
     position: Position,
     place: Callable[[int], str],
+    schema: Schema,
     *,
     skip_bad_rows: bool = False,
 ) -> Generator[Rows | Rejection, None, None]:
@@ -69,28 +70,28 @@ def parse_text(
     """
 
     def is_cut_short(line: bytes) -> bool:
-        return cut_line_problem(line, rules) is not None
+        return cut_line_problem(line, rules, schema) is not None
 
-    items = backend.read_text(stream, CRITEO, rules, part_rows, position, is_cut_short)
+    items = backend.read_text(stream, schema, rules, part_rows, position, is_cut_short)
     with closing(items):
         for item in items:
             if not isinstance(item, RefusedLine):
                 yield item
             elif len(item.text) >= MAX_LINE_BYTES:
-                raise long_line(place(position.lines))
-            elif problem := _problem_of(item, rules):
+                raise long_line(place(position.lines), schema)
+            elif problem := _problem_of(item, rules, schema):
                 if not skip_bad_rows:
                     raise problem.at(place(position.lines))
                 position.rejected += 1
                 yield Rejection(position.lines, problem.column, problem.reason, as_text(item.text))
 
 
-def _problem_of(line: RefusedLine, rules: LineRules) -> Problem | None:
+def _problem_of(line: RefusedLine, rules: LineRules, schema: Schema) -> Problem | None:
     """Returns None for a spreadsheet's empty row."""
     if not line.text.strip(BLANKS + rules.separator):
         return None
-    problem = line_problem(line.text, rules)
+    problem = line_problem(line.text, rules, schema)
     if line.is_unfinished and not problem:
-        problem = cut_line_problem(line.text, rules)
+        problem = cut_line_problem(line.text, rules, schema)
     assert problem, "the kernel refused a line that the rules allow"
     return problem

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from clickmill.arrays import DENSE_ZERO_KEY
 from clickmill.errors import DataError
-from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, MISSING_WORDS
+from clickmill.schema import BLANK_ROLE, IGNORED_ROLE, LABEL_ROLE, MISSING_WORDS, Schema
 
 BLANKS = b" \t\r"
 HASH_DIGITS = 8
@@ -62,17 +62,13 @@ def is_short_hash(cell: bytes) -> bool:
     return _SHORT_HASH.fullmatch(cell.lower()) is not None
 
 
-def is_category(role: int) -> bool:
-    return role >= len(CRITEO.dense)
-
-
-def is_valid(role: int, cell: bytes, *, short_hashes: bool = False) -> bool:
+def is_valid(role: int, cell: bytes, schema: Schema, *, short_hashes: bool = False) -> bool:
     """For a bare cell."""
     if role == LABEL_ROLE:
         return integer(cell) in (0, 1)
     if role == IGNORED_ROLE or is_missing(cell):
         return True
-    if is_category(role):
+    if schema.is_categorical(role):
         return is_hash(cell) or (short_hashes and is_short_hash(cell))
     return role != BLANK_ROLE and integer(cell) is not None
 

@@ -10,8 +10,8 @@ from itertools import chain, islice, pairwise
 from typing import Any
 
 from clickmill.errors import DataError
-from clickmill.schema import BLANK_ROLE, CRITEO, IGNORED_ROLE, LABEL_ROLE, MAX_LINE_BYTES, LineRules
-from clickmill.sources.column_names import names_for_numbers, only_count_fields
+from clickmill.schema import BLANK_ROLE, IGNORED_ROLE, LABEL_ROLE, MAX_LINE_BYTES, LineRules, Schema
+from clickmill.sources.column_names import feature_role, names_for_numbers, only_count_fields
 from clickmill.sources.discovery.partitions import Partitions
 from clickmill.sources.parquet.partition_columns import match_with_partitions, values_by_role
 from clickmill.sources.problems import (
@@ -29,17 +29,11 @@ SAMPLE_LINES = 32
 MAX_TITLE_LINES = 200
 MAX_FIELDS = 1 << 14
 """A spreadsheet has no more columns than this."""
-MIN_FIELDS = len(CRITEO.dense)
-"""Of a line that is taken for a row or a header, however damaged."""
 MIN_RISING_IDS = 3
 MIN_LABELS = 8
 """Of real I1 values, so many in a row are all 0 or 1 about once in 5,000 times."""
 MAX_NAMED_FIELDS = 8
-ADD_A_HEADER = (
-    "Add a header that names the fields, such as label or id, then I1 to I13 and C1 to C26."
-)
 
-_FEATURES = tuple(range(len(CRITEO.features)))
 _SEPARATOR = re.compile(rb"[,;|\x00-\x09\x0b\x0c\x0e-\x1f\x7f]")
 _WORD = re.compile(rb"[A-Za-z_].*")
 # Where NUL is the separator, a row never has so many cells of one character in a run.
@@ -86,7 +80,7 @@ def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
 
 
 def recognise(
-    head: bytes, where: str, *, is_whole: bool, partitions: Partitions = ()
+    head: bytes, where: str, schema: Schema, *, is_whole: bool, partitions: Partitions = ()
 ) -> Dialect | None:
     """None for a file without rows."""
     encoding = _encoding(head)
@@ -100,29 +94,33 @@ def recognise(
     sample = dict(islice(filled, MAX_TITLE_LINES + SAMPLE_LINES))
     if not sample and is_whole:
         return None
-    separator = _separator(sample, where)
-    first, names = _find_header(sample, separator)
-    _refuse_many_fields(sample, separator, where)
+    separator = _separator(sample, where, schema)
+    first, names = _find_header(sample, separator, schema)
+    _refuse_many_fields(sample, separator, where, schema)
     numbers = [n for n in sample if n >= first and sample[n].strip(cells.BLANKS + separator)]
     numbers = numbers or [n for n in sample if n >= first]
     # A title is refused when the rows are read, but it must not sway how they are read.
     numbers = [n for n in numbers if not is_title(_split(sample[n], separator))] or numbers
     rows = [_split(sample[number], separator) for number in numbers[:SAMPLE_LINES]]
-    named, supplied = None, values_by_role(partitions)
+    named, supplied = None, values_by_role(partitions, schema)
     if names:
-        named, supplied = match_with_partitions(names, partitions, f"{where}, line {first:,},")
+        named, supplied = match_with_partitions(
+            names, partitions, f"{where}, line {first:,},", schema
+        )
     if not rows and is_whole:
         return None
-    rules = LineRules(separator, _best_layout(rows, named, supplied))
+    rules = LineRules(separator, _best_layout(rows, named, supplied, schema))
     supplied = {role: value for role, value in supplied.items() if role not in rules.roles}
-    if 2 * _wrong_cells(rows, rules.roles) > sum(bool(cell) for row in rows for cell in row):
-        _refuse({number: sample[number] for number in numbers}, rules, where)
+    if 2 * _wrong_cells(rows, rules.roles, schema) > sum(
+        bool(cell) for row in rows for cell in row
+    ):
+        _refuse({number: sample[number] for number in numbers}, rules, where, schema)
     if not named:
-        _refuse_shifted_index(rows, rules.roles, supplied, where)
+        _refuse_shifted_index(rows, rules.roles, supplied, where, schema)
     if not named and LABEL_ROLE not in supplied:
-        _refuse_hidden_label(all_lines[first:], rules, where)
+        _refuse_hidden_label(all_lines[first:], rules, where, schema)
     # Only a line with its newline is sure not to end in half a hash.
-    rules = replace(rules, short_hashes=_has_short_hashes(lines[first:], rules, where))
+    rules = replace(rules, short_hashes=_has_short_hashes(lines[first:], rules, where, schema))
     facts = [
         f"{separator_name(separator)}-separated text",
         *["UTF-16"] * ("16" in (encoding or "")),
@@ -137,6 +135,19 @@ def recognise(
     return Dialect(
         rules, encoding, may_be_numbered, as_published, head_bytes, first, description, supplied
     )
+
+
+def header_advice(schema: Schema) -> str:
+    """Returns the remedy for a file whose fields cannot be told apart."""
+    return (
+        f"Add a header that names the fields, such as {schema.label} or id, then "
+        f"{schema.describe_features()}."
+    )
+
+
+def _min_fields(schema: Schema) -> int:
+    """Returns the number of fields that a line must exceed to pass for a damaged row or header."""
+    return max(1, len(schema.features) // 3)
 
 
 def _encoding(head: bytes) -> str | None:
@@ -156,12 +167,14 @@ def _refuse_wide_characters(text: bytes, where: str) -> None:
         )
 
 
-def _refuse_many_fields(sample: dict[int, bytes], separator: bytes, where: str) -> None:
+def _refuse_many_fields(
+    sample: dict[int, bytes], separator: bytes, where: str, schema: Schema
+) -> None:
     for number, line in sample.items():
         if line.count(separator) >= MAX_FIELDS:
             place = f"{where}, line {number + 1:,}"
             if len(line) >= MAX_LINE_BYTES:
-                raise long_line(place)
+                raise long_line(place, schema)
             raise DataError(
                 f"{place}: the line has {line.count(separator) + 1:,} fields, and the limit is "
                 f"{MAX_FIELDS:,} columns.\nRemove the columns that are no part of the click log."
@@ -172,7 +185,7 @@ def _split(line: bytes, separator: bytes) -> Cells:
     return list(map(cells.bare, line.split(separator)))
 
 
-def _separator(sample: dict[int, bytes], where: str) -> bytes:
+def _separator(sample: dict[int, bytes], where: str, schema: Schema) -> bytes:
     """Spaces may also stand round cells, so they separate only where nothing else does."""
     lines = [line for line in sample.values() if len(line) < MAX_LINE_BYTES]
     # The last lines lie below any titles, but in a short file they may be notes below the rows.
@@ -181,12 +194,14 @@ def _separator(sample: dict[int, bytes], where: str) -> bytes:
     )
     commonest = (each for used in counts for each, _ in used.most_common(1))
     for separator in chain(commonest, [b" "]):
-        wide = (line.split(separator) for line in lines if line.count(separator) >= MIN_FIELDS)
-        if any(_is_row(line) or _is_header(line) for line in wide):
+        wide = (
+            line.split(separator) for line in lines if line.count(separator) >= _min_fields(schema)
+        )
+        if any(_is_row(line, schema) or _is_header(line, schema) for line in wide):
             return separator
     for number, line in sample.items():
         if len(line) >= MAX_LINE_BYTES:
-            raise long_line(f"{where}, line {number + 1:,}")
+            raise long_line(f"{where}, line {number + 1:,}", schema)
     if not sample:
         raise DataError(f"{where} starts with over 1 MB of blank lines.\nRemove them.")
     number, line = next(iter(sample.items()))
@@ -197,38 +212,43 @@ def _separator(sample: dict[int, bytes], where: str) -> bytes:
         cause = "It is a Git LFS pointer, and `git lfs pull` fetches the data. "
     raise DataError(
         f"{where}, line {number + 1:,}: {shown(line)} is no row of a click log.\n{cause}Give files "
-        f"whose rows have {len(CRITEO.dense)} integers and {len(CRITEO.categorical)} hashes, or "
+        f"whose rows have {len(schema.dense)} integers and {len(schema.categorical)} hashes, or "
         "move this one out of the input."
     )
 
 
-def _is_row(line: Cells) -> bool:
+def _is_row(line: Cells, schema: Schema) -> bool:
     filled = [cell for cell in map(cells.bare, line) if not cells.is_missing(cell)]
     data = sum(cells.is_hash(cell) or bool(re.fullmatch(rb"[-+.,0-9eE]+", cell)) for cell in filled)
-    return len(line) > MIN_FIELDS and 2 * data >= len(filled)
+    return len(line) > _min_fields(schema) and 2 * data >= len(filled)
 
 
-def _is_header(line: Cells) -> bool:
-    """Most names end in a number, which tells a header from a sentence."""
+def _is_header(line: Cells, schema: Schema) -> bool:
+    """Most names end in a number or are the schema's, which tells a header from a sentence."""
     names = [cell for cell in map(cells.bare, line) if _WORD.fullmatch(cell)]
-    numbered = sum(name[-1:].isdigit() and not cells.is_hash(name) for name in names)
-    return numbered > MIN_FIELDS and not any(map(cells.is_hash, map(cells.bare, line)))
+    known = sum(
+        name[-1:].isdigit() or feature_role(as_text(name), schema) is not None for name in names
+    )
+    return known > _min_fields(schema) and not any(map(cells.is_hash, map(cells.bare, line)))
 
 
-def _find_header(sample: dict[int, bytes], separator: bytes) -> tuple[int, list[str] | None]:
+def _find_header(
+    sample: dict[int, bytes], separator: bytes, schema: Schema
+) -> tuple[int, list[str] | None]:
     """How many lines stand above the rows, and the header's names if they tell the order."""
     commented, first_other = None, None
+    max_title_cells = min(MAX_TITLE_CELLS, _min_fields(schema))
     for number, line in sample.items():
         found = _split(line.removeprefix(b"# ").removeprefix(b"#"), separator)
         names, is_comment = list(map(as_text, found)), line.startswith(b"#")
-        is_numbering = only_count_fields(names)
-        if is_numbering or _is_header(found):
-            header = number + 1, names_for_numbers(names) if is_numbering else names
+        is_numbering = only_count_fields(names, schema)
+        if is_numbering or _is_header(found, schema):
+            header = number + 1, names_for_numbers(names, schema) if is_numbering else names
             if not is_comment:
                 return header
             commented = header  # NumPy writes headers so, but a plain one may yet follow.
         # A title that a spreadsheet padded with separators has few cells filled.
-        is_row = _is_row(found) and sum(map(bool, found)) > MAX_TITLE_CELLS
+        is_row = _is_row(found, schema) and sum(map(bool, found)) > max_title_cells
         if first_other is None and (is_row or not is_comment):
             first_other = number
         if is_row and not is_numbering:
@@ -238,10 +258,10 @@ def _find_header(sample: dict[int, bytes], separator: bytes) -> tuple[int, list[
 
 
 def _layouts(
-    rows: Sequence[Cells], named: Roles | None, supplied: Collection[int]
+    rows: Sequence[Cells], named: Roles | None, supplied: Collection[int], schema: Schema
 ) -> Iterator[Roles]:
     """The ways to read the fields, the plainest first."""
-    ids = [cells.integer(row[0]) for row in rows if len(row) > MIN_FIELDS]
+    ids = [cells.integer(row[0]) for row in rows if len(row) > _min_fields(schema)]
     known = [each for each in ids if each is not None]
     has_ids = len(set(known)) == len(ids)
     if named:
@@ -252,7 +272,7 @@ def _layouts(
         starts: list[Roles] = [(LABEL_ROLE,), ()]
         starts += [(IGNORED_ROLE, LABEL_ROLE), (IGNORED_ROLE, IGNORED_ROLE, LABEL_ROLE)] * has_ids
         starts += [(IGNORED_ROLE,)] * (has_ids and (rising or len(known) >= MIN_LABELS))
-        layouts = [(*start, *_FEATURES) for start in starts]
+        layouts = [(*start, *range(len(schema.features))) for start in starts]
         if supplied:  # Most writers leave a partition's column out of its files.
             layouts[:0] = [tuple(r for r in each if r not in supplied) for each in layouts]
     yield from layouts
@@ -260,28 +280,33 @@ def _layouts(
     yield from ((*each, BLANK_ROLE) for each in layouts if all(len(r) > len(each) for r in rows))
 
 
-def _best_layout(rows: Sequence[Cells], named: Roles | None, supplied: Collection[int]) -> Roles:
+def _best_layout(
+    rows: Sequence[Cells], named: Roles | None, supplied: Collection[int], schema: Schema
+) -> Roles:
     faults = {}
-    for roles in _layouts(rows, named, supplied):
-        faults[roles] = _wrong_cells(rows, roles), sum(len(row) != len(roles) for row in rows)
+    for roles in _layouts(rows, named, supplied, schema):
+        faults[roles] = (
+            _wrong_cells(rows, roles, schema),
+            sum(len(row) != len(roles) for row in rows),
+        )
         if not any(faults[roles]):
             break
     return min(faults, key=faults.__getitem__)
 
 
-def _wrong_cells(rows: Sequence[Cells], roles: Roles) -> int:
+def _wrong_cells(rows: Sequence[Cells], roles: Roles, schema: Schema) -> int:
     return sum(
-        not cells.is_valid(roles[field] if field < len(roles) else BLANK_ROLE, cell)
+        not cells.is_valid(roles[field] if field < len(roles) else BLANK_ROLE, cell, schema)
         for row in rows
         for field, cell in enumerate(row)
         if cell
     )
 
 
-def _refuse(lines: dict[int, bytes], rules: LineRules, where: str) -> None:
+def _refuse(lines: dict[int, bytes], rules: LineRules, where: str, schema: Schema) -> None:
     """For a file with too little right in it for --bad-rows skip to help."""
     for number, line in lines.items():
-        if problem := line_problem(line, replace(rules, pad_short_rows=True)):
+        if problem := line_problem(line, replace(rules, pad_short_rows=True), schema):
             raise problem.at(f"{where}, line {number + 1:,}", skippable=False)
 
 
@@ -299,55 +324,65 @@ def _may_be_numbered(rows: Sequence[Cells], roles: Roles) -> bool:
 
 
 def _refuse_shifted_index(
-    rows: Sequence[Cells], roles: Roles, supplied: Collection[int], where: str
+    rows: Sequence[Cells], roles: Roles, supplied: Collection[int], where: str, schema: Schema
 ) -> None:
     """Refuses to read the features from other fields than an index before them would leave.
 
-    Where the right cells are missing, an index can pass for I1, or I1 for a label after the index.
+    Where the right cells are missing, an index can pass for the first feature, or that feature for
+    a label after the index.
     """
-    numbered = (IGNORED_ROLE, *(role for role in _FEATURES if role not in supplied))
+    numbered = (
+        IGNORED_ROLE,
+        *(role for role in range(len(schema.features)) if role not in supplied),
+    )
     if roles[1:] == numbered[1:] or not _may_be_index(rows):
         return
-    if all(len(row) == len(numbered) for row in rows) and not _wrong_cells(rows, numbered):
+    if all(len(row) == len(numbered) for row in rows) and not _wrong_cells(rows, numbered, schema):
         raise DataError(
             f"{where} has too few rows to tell whether its first field is an index, and which "
-            f"fields follow.\n{ADD_A_HEADER}"
+            f"fields follow.\n{header_advice(schema)}"
         )
 
 
-def _refuse_hidden_label(lines: Sequence[bytes], rules: LineRules, where: str) -> None:
+def _refuse_hidden_label(
+    lines: Sequence[bytes], rules: LineRules, where: str, schema: Schema
+) -> None:
     if rules.roles[0] != 0:
         return
-    firsts = (cells.bare(line.partition(rules.separator)[0]) for line in _wide(lines, rules))
+    firsts = (
+        cells.bare(line.partition(rules.separator)[0]) for line in _wide(lines, rules, schema)
+    )
     labels = 0
     for cell in firsts:
-        if cells.is_valid(LABEL_ROLE, cell):
+        if cells.is_valid(LABEL_ROLE, cell, schema):
             labels += 1
-        elif cells.is_valid(0, cell):
+        elif cells.is_valid(0, cell, schema):
             return
     if labels >= MIN_LABELS:
         raise DataError(
-            f"{where} has the {len(_FEATURES)} fields of a log without labels, but its first field "
-            "is always 0 or 1, so it may have labels and lack a column.\nRestore the column, or "
-            "add a header that names the fields."
+            f"{where} has the {len(schema.features)} fields of a log without labels, but its "
+            "first field is always 0 or 1, so it may have labels and lack a column.\nRestore the "
+            "column, or add a header that names the fields."
         )
 
 
-def _wide(lines: Sequence[bytes], rules: LineRules) -> Iterator[bytes]:
+def _wide(lines: Sequence[bytes], rules: LineRules, schema: Schema) -> Iterator[bytes]:
     """Yields the lines that have enough fields to be rows, and a filled cell."""
     for line in lines:
-        if line.count(rules.separator) >= MIN_FIELDS and line.strip(cells.BLANKS + rules.separator):
+        if line.count(rules.separator) >= _min_fields(schema) and line.strip(
+            cells.BLANKS + rules.separator
+        ):
             yield line
 
 
-def _has_short_hashes(lines: Sequence[bytes], rules: LineRules, where: str) -> bool:
+def _has_short_hashes(lines: Sequence[bytes], rules: LineRules, where: str, schema: Schema) -> bool:
     def columns(sample: Sequence[bytes]) -> dict[str, Cells]:
-        rows = [_split(line, rules.separator) for line in _wide(sample, rules)]
+        rows = [_split(line, rules.separator) for line in _wide(sample, rules, schema)]
         rows = [row for row in rows if len(row) <= len(rules.roles)]
         return {
-            CRITEO.role_name(role): [row[field] for row in rows if field < len(row)]
+            schema.role_name(role): [row[field] for row in rows if field < len(row)]
             for field, role in enumerate(rules.roles)
-            if cells.is_category(role)
+            if schema.is_categorical(role)
         }
 
     first = [cell for column in columns(lines[:SAMPLE_LINES]).values() for cell in column]

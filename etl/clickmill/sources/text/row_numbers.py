@@ -7,11 +7,11 @@ files of the job settle it where they can.
 from collections.abc import Mapping
 
 from clickmill.errors import DataError
-from clickmill.schema import IGNORED_ROLE
-from clickmill.sources.text.dialects import ADD_A_HEADER, Dialect
+from clickmill.schema import IGNORED_ROLE, Schema
+from clickmill.sources.text.dialects import Dialect, header_advice
 
 
-def refuse_guessed_labels(dialects: Mapping[str, Dialect]) -> None:
+def refuse_guessed_labels(dialects: Mapping[str, Dialect], schema: Schema) -> None:
     """Raises a DataError for a file whose labels may be row numbers. The keys name the files."""
     numbered = {
         dialect.rules.separator: file
@@ -28,13 +28,13 @@ def refuse_guessed_labels(dialects: Mapping[str, Dialect]) -> None:
             continue
         separator, roles = dialect.rules.separator, dialect.rules.roles
         if separator in numbered:
-            raise _error(file, f", as in {numbered[separator]}")
+            raise _error(file, f", as in {numbered[separator]}", schema)
         if not dialect.is_as_published and (separator, roles) not in sure_forms:
-            raise _error(file, "")
+            raise _error(file, "", schema)
 
 
-def _error(file: str, evidence: str) -> DataError:
+def _error(file: str, evidence: str, schema: Schema) -> DataError:
     return DataError(
         f"{file} has too few rows to tell whether its first field is a label or an index"
-        f"{evidence}.\n{ADD_A_HEADER}"
+        f"{evidence}.\n{header_advice(schema)}"
     )

@@ -6,22 +6,21 @@ import numpy as np
 
 from clickmill.arrays import DENSE_ZERO_KEY, Array, Block
 from clickmill.backends.cpu.intrinsics import store_word
-from clickmill.backends.cpu.jit import helper, kernel, reads, writes
+from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.text.cells import MINUS, TAB, ZERO
 from clickmill.backends.cpu.text.fields import WORD_BYTES
 from clickmill.backends.cpu.text.lines import NEWLINE
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 
-DENSE_COLUMNS = len(CRITEO.dense)
 MAX_INTEGER_BYTES = len(str(-DENSE_ZERO_KEY))
 # The two hex digits of each byte, the first of them lowest.
 HEX_PAIRS = np.frombuffer(bytes(range(256)).hex().encode(), "<u2").astype(np.uint64)
 
 
-def format_lines(block: Block) -> Array:
+def format_lines(block: Block, schema: Schema) -> Array:
     text = np.empty(len(block) * (len(block.keys) + 1) * (MAX_INTEGER_BYTES + 1), np.uint8)
     keys, missing = np.ascontiguousarray(block.keys), np.ascontiguousarray(block.missing)
-    return text[: _format_lines(block.labels, keys, missing, text)]
+    return text[: _format_lines(block.labels, keys, missing, len(schema.dense), text)]
 
 
 def format_hashes(keys: Array) -> Array:
@@ -58,8 +57,10 @@ def _format_hashes(keys: Array, text: Array) -> None:
         _put_hash(text, row * WORD_BYTES, keys[row])
 
 
-@kernel((reads("uint8"), reads("uint32", 2), reads("boolean", 2), writes("uint8")))
-def _format_lines(labels: Array, keys: Array, missing: Array, text: Array) -> int:
+@kernel((reads("uint8"), reads("uint32", 2), reads("boolean", 2), INT, writes("uint8")))
+def _format_lines(
+    labels: Array, keys: Array, missing: Array, dense_columns: int, text: Array
+) -> int:
     at = 0
     for row in range(len(labels)):
         text[at] = ZERO + labels[row]
@@ -69,7 +70,7 @@ def _format_lines(labels: Array, keys: Array, missing: Array, text: Array) -> in
             at += 1
             if missing[column, row]:
                 continue
-            if column < DENSE_COLUMNS:
+            if column < dense_columns:
                 at = _put_integer(text, at, np.int64(keys[column, row]) - DENSE_ZERO_KEY)
             else:
                 _put_hash(text, at, keys[column, row])

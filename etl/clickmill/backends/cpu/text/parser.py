@@ -45,7 +45,9 @@ class HostLineParser:
 def parse_lines(
     text: Array, start: int, stop: int, schema: Schema, rules: LineRules, block: Block, row: int
 ) -> tuple[int, int, int, int]:
-    window_rows = min(WINDOW_BYTES // len(schema.features), MAX_TABLE_CELLS // len(rules.roles)) + 1
+    # A whole line has a byte for each field. Files under partition folders lack some features.
+    min_line_bytes = min(len(schema.features), len(rules.roles))
+    window_rows = min(WINDOW_BYTES // min_line_bytes, MAX_TABLE_CELLS // len(rules.roles)) + 1
     return _parse_lines(
         text,
         start,

@@ -117,6 +117,8 @@ function pairsSection({ stats }) {
 
 function vocabularySection({ stats }) {
   const { plans, budget, embedding_dim: width } = stats.vocabulary;
+  // Only a dense column has a share of zeros.
+  const categories = Object.values(stats.columns).filter((c) => !("zero_share" in c)).length;
   const fitting = budget?.plan
     ? `--min-count ${budget.plan.min_count} is the least that fits ${bytes(budget.bytes)}.`
     : budget && `No --min-count fits ${bytes(budget.bytes)}.`;
@@ -135,5 +137,6 @@ function vocabularySection({ stats }) {
     ["Cells covered", (plan) => plan.covered_share, percent(1)],
     ["Embeddings", (plan) => plan.embedding_bytes, bytes],
   ]);
-  return [note(`For all 26 columns, with ${width} float32 for each id. `, fitting), pair(cost, table)];
+  const scope = `For all ${categories} columns, with ${width} float32 for each id. `;
+  return [note(scope, fitting), pair(cost, table)];
 }

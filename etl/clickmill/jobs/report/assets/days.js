@@ -12,7 +12,9 @@ function daysSection({ stats, days }) {
   const columns = Object.keys(stats.columns);
   const nulls = (day) => columns.reduce((sum, name) => sum + day.columns[name].nulls, 0);
   const worst = (figure) => (day) =>
-    day.columns.I1.psi === null ? null : Math.max(...columns.map((c) => day.columns[c][figure]));
+    day.columns[columns[0]].psi === null
+      ? null
+      : Math.max(...columns.map((c) => day.columns[c][figure]));
   const table = sortableTable(daily, [
     ["Day", (day) => day.name],
     ["Rows", (day) => day.rows, whole],

@@ -19,7 +19,6 @@ from clickmill.jobs.session import Session, Step
 from clickmill.runtime.allocation import granted_cores
 from clickmill.runtime.backend_choice import check_granted
 from clickmill.runtime.tasks import Task
-from clickmill.schema import CRITEO
 from clickmill.storage.documents import digest
 from clickmill.storage.files import fingerprint_file
 from clickmill.transform.metadata import TransformMetadata
@@ -35,6 +34,7 @@ class Nvtabular:
     def __init__(self, session: Session, work_dir: WorkDirectory, stager: Stager) -> None:
         self._session, self._work_dir, self._stager = session, work_dir, stager
         self._folder = work_dir.scratch / "nvtabular"
+        self._schema = session.workspace.manifest.schema
         self._script: Script | None = None
         self.backend = CPU
 
@@ -63,7 +63,7 @@ class Nvtabular:
         self._folder.mkdir(parents=True, exist_ok=True)
         script = self._script = Script(python, variables, self._folder, log)
         script.order(
-            dense=CRITEO.dense,
+            dense=self._schema.dense,
             backend=options.get("backend"),
             gpus=gpus if isinstance(gpus, int) else None,
             workers=runtime.capacity().slots if runtime.is_local else granted_cores(),
@@ -96,7 +96,7 @@ class Nvtabular:
             script, folder = self.start(), self._emptied("fit")
             days = [source.counted for source in sources]
             # Categorify cannot fit a column that has no value at all.
-            filled = [c for c in CRITEO.categorical if any(d.nulls[c] < d.rows for d in days)]
+            filled = [c for c in self._schema.categorical if any(d.nulls[c] < d.rows for d in days)]
             with self._session.progress.stage("NVTabular's fit", []):
                 script.order(
                     order="fit", parts=parts, min_count=min_count, folder=folder, categorical=filled
@@ -142,12 +142,14 @@ class Nvtabular:
     def _applying(
         self, fit: TransformMetadata, transform: Path, *, labelled: bool
     ) -> dict[str, Any]:
-        names = CRITEO.fields(labelled=labelled)
+        names = self._schema.fields(labelled=labelled)
         return {
             "order": "apply",
             "folder": self._emptied(f"apply-{labelled}".lower()),
-            "label": CRITEO.label,
-            "columns": [(name, "float32" if name in CRITEO.dense else "int32") for name in names],
+            "label": self._schema.label,
+            "columns": [
+                (name, "float32" if name in self._schema.dense else "int32") for name in names
+            ],
             "means": {name: scale["mean"] for name, scale in fit.dense.items()},
             "stds": {name: scale["std"] or 0 for name, scale in fit.dense.items()},
             "vocabularies": {
@@ -167,7 +169,7 @@ class Nvtabular:
         pending = [index for index, key in enumerate(keys) if key not in done]
         staged = self._stager.staged([wanted[index] for index in pending])
         steps = [
-            Step(keys[index], Task(partial(tasks.write_raw_part, part, paths[index])))
+            Step(keys[index], Task(partial(tasks.write_raw_part, part, paths[index], self._schema)))
             for index, part in zip(pending, staged, strict=True)
         ]
         self._session.perform(

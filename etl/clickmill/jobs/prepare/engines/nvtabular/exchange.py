@@ -10,16 +10,16 @@ import pyarrow.parquet as pq
 from clickmill.arrays import Counts, dense_values
 from clickmill.backends import host
 from clickmill.counts.parts import read_part
-from clickmill.schema import CRITEO
+from clickmill.schema import Schema
 from clickmill.storage.arrow import numbers_array, values_of
 from clickmill.storage.files import FileFingerprint, fingerprint_file, replacing
 
 
-def write_raw_part(staged: Path, path: Path) -> FileFingerprint:
+def write_raw_part(staged: Path, path: Path, schema: Schema) -> FileFingerprint:
     """The checked rows with their nulls, as float64, which holds every value exactly."""
     arrays = {}
-    for name, column in read_part(staged).items():
-        values = dense_values(column.keys) if name in CRITEO.dense else column.keys
+    for name, column in read_part(staged, schema).items():
+        values = dense_values(column.keys) if name in schema.dense else column.keys
         places = host().unpack_codes(column.codes)
         cells = np.append(values.astype(np.float64), 0)[places]
         arrays[name] = numbers_array(cells, places == len(values))

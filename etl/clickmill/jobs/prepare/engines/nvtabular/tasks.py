@@ -6,6 +6,7 @@ from pathlib import Path
 from clickmill.jobs.prepare.engines.nvtabular import exchange
 from clickmill.jobs.prepare.tasks import fit_result
 from clickmill.jobs.tasks import begin_activity
+from clickmill.schema import Schema
 from clickmill.transform.fitting import ColumnFit
 from clickmill.transform.keys import KeyMapper
 from clickmill.transform.vocabulary import build_vocabulary
@@ -22,6 +23,6 @@ def renumber(categories: Path, fit: ColumnFit, rows: int) -> TaskResult:
     return fit_result(fit, {}, replace(built, rare_rows=built.rare_rows + below_threshold))
 
 
-def write_raw_part(staged: Path, path: Path) -> TaskResult:
+def write_raw_part(staged: Path, path: Path, schema: Schema) -> TaskResult:
     begin_activity("convert")
-    return TaskResult({path: exchange.write_raw_part(staged, path)})
+    return TaskResult({path: exchange.write_raw_part(staged, path, schema)})
