@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from clickmill.criteo import CRITEO
 from clickmill.models.settings import Settings
 from clickmill.models.shape import Inputs, Shape
 from clickmill.schema import Column
@@ -18,6 +19,7 @@ SHORT_STEP = 3
 INPUTS = Inputs(
     [Column("I1", "int32"), Column("I2", "float32")],
     [Column("C1", "int32", 3), Column("C2", "int32", 50), Column("C3", "int32", 2000)],
+    CRITEO,
 )
 
 

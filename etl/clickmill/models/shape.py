@@ -9,7 +9,7 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.errors import DataError
 from clickmill.models.settings import Settings
-from clickmill.schema import Column
+from clickmill.schema import Column, Schema
 from clickmill.transform.metadata import TransformMetadata
 
 
@@ -19,6 +19,8 @@ class Inputs:
 
     dense: list[Column]
     sparse: list[Column]
+    schema: Schema
+    """The schema of the raw rows that these columns are prepared from."""
 
     @classmethod
     def of(cls, transform: TransformMetadata) -> "Inputs":
@@ -32,6 +34,7 @@ class Inputs:
         return cls(
             dense=[column for column in columns if not column.ids],
             sparse=[column for column in columns if column.ids],
+            schema=transform.schema,
         )
 
     @property

@@ -132,7 +132,7 @@ class LoadedVersion:
 
     def _warm_up(self) -> None:
         """Encodes empty lines and scores the most frequent ids, and raises if that fails."""
-        block = Block.empty(WARM_UP_ROWS, labelled=False)
+        block = Block.empty(self.inputs.schema, WARM_UP_ROWS, labelled=False)
         block.keys[:] = 0
         block.missing[:] = True
         first_ids = np.minimum(np.arange(WARM_UP_ROWS)[:, None], self.inputs.limits - 1)

@@ -19,6 +19,7 @@ import huggingface_hub as hf
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from clickmill import __version__
+from clickmill.criteo import CRITEO
 from clickmill.errors import DataError
 from clickmill.jobs.download.published import PARQUET_BYTES_PER_ROW
 from clickmill.jobs.download.transfer import CheckResult, Wanted
@@ -63,7 +64,7 @@ class HubFile(Wanted):
             self.verify_checksum(path, "sha256", self.sha256)
         if path.stat().st_size != self.size:
             raise DataError(f"{path} does not have the size that the Hub lists.\nTry again later.")
-        row_group_sizes = describe_parquet(path)[1]
+        row_group_sizes = describe_parquet(path, CRITEO).group_rows
         return CheckResult(sum(row_group_sizes))
 
     def expected_rows(self) -> int:

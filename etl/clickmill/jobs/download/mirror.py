@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from clickmill.criteo import CRITEO
 from clickmill.errors import DataError, ResourceError, UsageError
 from clickmill.jobs.download.published import GZIP_BYTES_PER_ROW
 from clickmill.jobs.download.transfer import CheckResult, Wanted
@@ -32,7 +33,7 @@ class MirrorFile(Wanted):
                 self.verify_checksum(path, algorithm, expected)
         except ResourceError as error:  # The checksum file could not be fetched.
             warning = f"{self.name} passed its CRC, but {str(error).splitlines()[0]}"
-        dialect = text_form(RawFile(path)).dialect
+        dialect = text_form(RawFile(path), CRITEO).dialect
         if dialect is None:
             raise DataError(f"{path} contains no rows.\nName another mirror with --source.")
         return CheckResult(line_count - dialect.head_lines, warning)

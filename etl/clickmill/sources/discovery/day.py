@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import PurePosixPath
 
 from clickmill.errors import DataError
+from clickmill.schema import Schema
 from clickmill.sources import compression
 from clickmill.sources.archives import Member
 from clickmill.sources.discovery.names import part_file_sort_key
@@ -62,11 +63,10 @@ class Day:
             raw_files += [RawFile(path, None, partitions) for path in paths]
         return raw_files
 
-    @cached_property
-    def partitions_key(self) -> str:
+    def partitions_key(self, schema: Schema) -> str:
         """Returns a digest of the partitions that may supply columns, or "" if there are none."""
         partitions_by_file = [
-            [(key, value) for key, value in file.partitions if may_be_column(key)]
+            [(key, value) for key, value in file.partitions if may_be_column(key, schema)]
             for file in self.contents
         ]
         return digest(partitions_by_file) if any(partitions_by_file) else ""

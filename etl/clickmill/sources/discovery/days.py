@@ -11,6 +11,7 @@ from itertools import chain, takewhile
 from pathlib import Path, PurePosixPath
 
 from clickmill.errors import DataError
+from clickmill.schema import Schema
 from clickmill.sources import archives
 from clickmill.sources.archives import Member
 from clickmill.sources.discovery.day import Day, check_copies, member_file, merge_by_name
@@ -43,6 +44,7 @@ _INPUT_REMEDY = "Name click logs, or a folder of them."
 class Finder:
     """A search that finds input files and groups them into days."""
 
+    schema: Schema
     excluded: Collection[Path] = ()
     """The files and folders to skip inside any folder, such as the workspace's own outputs."""
     members_of: Callable[[Location], Sequence[Member] | None] = archives.read_members
@@ -69,7 +71,7 @@ class Finder:
         for input_days in self._days_by_input(inputs, ()):
             by_name = merge_by_name(input_days)
             days += [by_name[name] for name in sorted(by_name, key=natural_key)]
-        nonempty_days = [day for day in days if not (day.folder and _has_no_rows(day))]
+        nonempty_days = [day for day in days if not (day.folder and _has_no_rows(day, self.schema))]
         return nonempty_days or days
 
     def days_in(self, folder: Path) -> dict[str, Day]:
@@ -192,7 +194,7 @@ class Finder:
         reason = "its name starts with an underscore"
         if may_be_day:
             try:
-                if has_rows(file):
+                if has_rows(file, self.schema):
                     return True
                 reason += " and it has no rows"
             except DataError:
@@ -208,7 +210,7 @@ class Finder:
         remaining = {
             name: day
             for name, day in days.items()
-            if name in self.known_names.day_names or not _is_empty_partition(day)
+            if name in self.known_names.day_names or not _is_empty_partition(day, self.schema)
         }
         if not remaining:
             return days
@@ -234,17 +236,17 @@ def _has_archive_extension(path: Location) -> bool:
     return not ARCHIVE_EXTENSIONS.isdisjoint(PurePosixPath(path.name).suffixes)
 
 
-def _is_empty_partition(day: Day) -> bool:
+def _is_empty_partition(day: Day, schema: Schema) -> bool:
     if day.members:
         return False
     is_day_partition = any(key.lower() in DAY_KEYS for key, _ in day.contents[0].partitions)
-    return is_day_partition and _has_no_rows(day)
+    return is_day_partition and _has_no_rows(day, schema)
 
 
-def _has_no_rows(day: Day) -> bool:
+def _has_no_rows(day: Day, schema: Schema) -> bool:
     """Returns whether the day is valid but empty. A damaged day is left for reading to report."""
     try:
-        if any(map(has_rows, day.contents)):
+        if any(has_rows(file, schema) for file in day.contents):
             return False
     except DataError:
         return False
