@@ -53,21 +53,23 @@ def test_every_section_is_drawn_and_the_table_sorts(browser, mill, base, viewpor
         assert page.locator("section").count() == 8
         for chart in page.locator(".chart").all():
             assert chart.locator(".trace, .hm").count()
-        ink = page.evaluate("getComputedStyle(document.body).color")
-        assert (ink == "rgb(232, 234, 237)") == (scheme == "dark")
+        text_color = page.evaluate("getComputedStyle(document.body).color")
+        assert (text_color == "rgb(232, 234, 237)") == (scheme == "dark")
         assert "9,600 synthetic rows in 24 days" in page.inner_text("main")
-        assert "Approximate: from a sample of 2,000 rows" in page.inner_text("#dbscan")
+        assert "approximate, since the fit used a sample of 2,000 rows" in page.inner_text(
+            "#dbscan"
+        )
 
         def distinct():
             page.click("#columns th:has-text('Distinct')")
             cells = page.locator("#columns tbody td:nth-child(5)").all_inner_texts()
             return [int(cell.replace(",", "")) for cell in cells]
 
-        falling = distinct()
-        assert falling == sorted(falling, reverse=True) == distinct()[::-1]
-        assert len(set(falling)) > 30
+        descending = distinct()
+        assert descending == sorted(descending, reverse=True) == distinct()[::-1]
+        assert len(set(descending)) > 30
         page.click("#columns td:text-is('C9')")
-        page.wait_for_selector("#columns .xtitle:has-text('C9: commonest values')")
+        page.wait_for_selector("#columns .xtitle:has-text('C9: most frequent values')")
         page.select_option("#days select", "unseen")
 
 
@@ -80,6 +82,18 @@ def test_names_stay_text_for_days_without_labels(browser, mill, tmp_path):
         assert set(page.locator("#days tbody td:first-child").all_inner_texts()) == set(names)
         assert page.locator("main img, main b").count() == 0
         assert "no labels" in page.inner_text("main")
+
+
+@pytest.mark.slow
+def test_page_does_not_depend_on_criteos_column_names(browser, mill, base, tmp_path):
+    mill.stats([write_text(tmp_path / f"day_{day}", make_rows(20, day)) for day in range(2)])
+    renamed = tmp_path / "renamed.html"
+    renamed.write_bytes(mill.report().path.read_bytes().replace(b'"I1"', b'"price"'))
+    with opened(browser, renamed) as page:
+        assert page.locator("#columns td:text-is('price')").count() == 1
+        first, second = page.locator("#days tbody td:nth-child(5)").all_inner_texts()
+        assert first == "\N{EN DASH}"
+        assert float(second) > 0
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
-"""The host build, made to refuse what would go wrong on a GPU.
+"""This module makes the host build reject what would go wrong on a real GPU.
 
 With plain NumPy, a host array that reaches a kernel or a copy that nobody waits for would go
 unnoticed. Here device arrays are a class of their own, launches are checked against the kernels'
-signatures, new memory is filled with rubbish, and copies are complete only after a wait.
+signatures, new memory is filled with garbage, and copies are complete only after a wait.
 """
 
 import functools
@@ -15,8 +15,8 @@ import numpy as np
 from clickmill.backends.gpu.host_device import HostDevice
 
 PROVEN_FUNCTIONS = {"argsort", "cumsum", "empty", "flatnonzero", "full", "zeros"}
-"""The GPU backend keeps to these of CuPy's functions."""
-RUBBISH = 0xCD
+"""The GPU backend may use only these CuPy functions, which have run on a GPU."""
+GARBAGE = 0xCD
 DTYPES = {
     "bool": ["bool"],
     "u8": ["uint8"],
@@ -33,12 +33,13 @@ DTYPES = {
 
 
 class Memory:
-    """The bytes that device arrays take now, and the most that they have taken."""
+    """A record of the bytes in each live device array, and of their peak total."""
 
     def __init__(self):
-        self.sizes, self.peak = {}, 0
+        self.sizes = {}
+        self.peak = 0
 
-    def note(self, array):
+    def track(self, array):
         self.sizes[id(array)] = array.nbytes
         self.peak = max(self.peak, sum(self.sizes.copy().values()))
         weakref.finalize(array, self.sizes.pop, id(array))
@@ -47,16 +48,18 @@ class Memory:
 memory = Memory()
 
 
-def _plain(value):
+def _unwrap(value):
+    """Unwraps device arrays for NumPy, and rejects host arrays."""
     if isinstance(value, list | tuple):
-        return type(value)(map(_plain, value))
+        return type(value)(map(_unwrap, value))
     if type(value) is np.ndarray and value.ndim:
         raise TypeError("A host array was used on the device.")
     return value.view(np.ndarray) if isinstance(value, DeviceArray) else value
 
 
 def _on_device(function, *arguments, **options):
-    result = function(*_plain(arguments), **{name: _plain(v) for name, v in options.items()})
+    """Calls a NumPy function on device arrays, and returns the result as a new device array."""
+    result = function(*_unwrap(arguments), **{name: _unwrap(v) for name, v in options.items()})
     if "out" in options:
         return options["out"][0]
     if not isinstance(result, np.ndarray):
@@ -64,8 +67,8 @@ def _on_device(function, *arguments, **options):
     owner = DeviceArray(result.shape, result.dtype)
     owner.view(np.ndarray)[...] = result
     if function is np.empty:
-        owner.view(np.ndarray).reshape(-1).view(np.uint8)[:] = RUBBISH
-    memory.note(owner)
+        owner.view(np.ndarray).reshape(-1).view(np.uint8)[:] = GARBAGE
+    memory.track(owner)
     return owner
 
 
@@ -74,6 +77,8 @@ def _refuse(*_):
 
 
 class DeviceArray(np.ndarray):
+    """A NumPy array that, like memory on a GPU, cannot be read without a download."""
+
     __bool__ = __int__ = __index__ = __iter__ = tolist = tobytes = item = _refuse
     data = property(_refuse)
 
@@ -81,16 +86,16 @@ class DeviceArray(np.ndarray):
         return _on_device(getattr(ufunc, method), *arguments, **options)
 
     def __array_function__(self, function, *_):
-        raise TypeError(f"A device array was given to NumPy's {function.__name__}.")
+        raise TypeError(f"A device array was passed to NumPy's {function.__name__}.")
 
-    def __getitem__(self, where):
-        if isinstance(where, np.ndarray):
-            return _on_device(np.ndarray.__getitem__, self, where)
-        found = super().__getitem__(where)
-        return found if isinstance(found, DeviceArray) else _refuse()
+    def __getitem__(self, index):
+        if isinstance(index, np.ndarray):
+            return _on_device(np.ndarray.__getitem__, self, index)
+        item = super().__getitem__(index)
+        return item if isinstance(item, DeviceArray) else _refuse()
 
-    def __setitem__(self, where, value):
-        _plain(self)[_plain(where)] = _plain(value)
+    def __setitem__(self, index, value):
+        _unwrap(self)[_unwrap(index)] = _unwrap(value)
 
 
 class _ArrayModule:
@@ -110,30 +115,32 @@ def signatures(source):
 
 
 class StrictDevice(HostDevice):
+    """A simulated GPU that checks every launch, and completes copies only in `wait`."""
+
     xp = _ArrayModule()
 
     def __init__(self, index):
         super().__init__(index)
-        self._unfinished = threading.local()
+        self._pending = threading.local()
 
     def launch(self, source, name, items, *arguments):
         assert self.stream
         assert items > 0, name
-        for (kind, is_pointer, parameter), given in zip(
+        for (c_type, is_pointer, parameter), argument in zip(
             signatures(source)[name], arguments, strict=True
         ):
             if not is_pointer:
-                assert (kind, type(given)) == ("i64", int), (name, parameter)
-            elif type(given) is int:
-                assert given == 0, (name, parameter)
+                assert (c_type, type(argument)) == ("i64", int), (name, parameter)
+            elif type(argument) is int:
+                assert argument == 0, (name, parameter)
             else:
-                assert isinstance(given, DeviceArray), (name, parameter)
-                assert given.dtype.name in DTYPES[kind], (name, parameter)
-                assert given.flags.c_contiguous or parameter in ("keys", "missing"), name
+                assert isinstance(argument, DeviceArray), (name, parameter)
+                assert argument.dtype.name in DTYPES[c_type], (name, parameter)
+                assert argument.flags.c_contiguous or parameter in ("keys", "missing"), name
         super().launch(source, name, items, *arguments)
 
     def wait(self):
-        for source, target, content in vars(self._unfinished).pop("copies", []):
+        for source, target, content in vars(self._pending).pop("copies", []):
             if isinstance(source, DeviceArray):
                 target[:] = content
             else:
@@ -146,7 +153,7 @@ class StrictDevice(HostDevice):
         assert isinstance(array, DeviceArray)
         if hasattr(self._thread, "stream"):
             self.wait()
-        return _plain(array).copy()
+        return _unwrap(array).copy()
 
     def _copy(self, source, target):
         assert isinstance(source, DeviceArray) != isinstance(target, DeviceArray)
@@ -154,5 +161,5 @@ class StrictDevice(HostDevice):
         assert target.flags.c_contiguous
         assert source.nbytes == target.nbytes
         content = source.view(np.ndarray).copy()
-        target.view(np.ndarray)[:] = RUBBISH if isinstance(source, DeviceArray) else content
-        vars(self._unfinished).setdefault("copies", []).append((source, target, content))
+        target.view(np.ndarray)[:] = GARBAGE if isinstance(source, DeviceArray) else content
+        vars(self._pending).setdefault("copies", []).append((source, target, content))

@@ -1,4 +1,8 @@
-"""The layouts in which the clustering kernels hold rows and their state."""
+"""This module defines the memory layouts that the clustering kernels work on.
+
+A tile is a group of TILE_ROWS rows that is stored column by column, so that one vector instruction
+works on the same column of many rows. A row's position within its tile is called its lane.
+"""
 
 from dataclasses import dataclass
 
@@ -12,48 +16,72 @@ TILE_ROWS = 32
 
 @dataclass(frozen=True)
 class Tiles:
-    """Rows of numbers for clustering, TILE_ROWS at a time, each tile stored column by column."""
+    """A float matrix that is stored as consecutive tiles."""
 
     values: Array
-    """Shaped (tiles, columns, TILE_ROWS). Copies of the last row fill the last tile."""
+    """The shape is (tiles, columns, TILE_ROWS). Copies of the last row pad the last tile."""
     rows: int
+    """The number of rows, without the padding."""
 
     @property
     def room(self) -> int:
+        """Returns the number of rows, with the padding."""
         return len(self.values) * TILE_ROWS
 
-    def take(self, rows: Array) -> Array:
-        return self.values[rows // TILE_ROWS, :, rows % TILE_ROWS]
+    def take(self, indices: Array) -> Array:
+        """Returns the rows at these indices, as an array of shape (len(indices), columns)."""
+        return self.values[indices // TILE_ROWS, :, indices % TILE_ROWS]
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Rows in tiles, and above them tiles of the boxes round 32 tiles each. The root is last."""
+    """A k-d tree in which every node is one tile.
+
+    A leaf holds up to TILE_ROWS rows, and an inner node holds the bounding boxes of up to TILE_ROWS
+    children. Nodes are numbered level by level: the leaves come first, and the root is last. An
+    unused lane has a low of infinity and a high of minus infinity, so it is near no point.
+
+    DBSCAN writes the fields to a scratch file, and reads them back, in this order.
+    """
 
     rows: NDArray[np.float64]
+    """The rows, in the order of the leaves."""
     lows: NDArray[np.float64]
-    """Shaped (nodes, columns, TILE_ROWS): first the rows, then the boxes' least values."""
+    """The leaves' rows, and then the boxes' lower corners, shaped (nodes, columns, TILE_ROWS)."""
     highs: NDArray[np.float64]
-    """For the boxes alone. An empty lane reaches from infinity down to minus infinity."""
+    """The boxes' upper corners. Leaves have no entry here, since a row is its own box."""
     first_children: NDArray[np.int64]
+    """The index of each inner node's first child, which the other children follow. A leaf has 0."""
 
 
 @dataclass
 class Assignment:
-    """What one Lloyd pass over a table leaves for the next."""
+    """The state that one Lloyd pass over a matrix leaves for the next pass."""
 
     centers: Array
+    """The centers that `drift` was last measured at."""
     labels: NDArray[np.int32]
+    """Each row's cluster, or -1 before the first pass."""
     sums: NDArray[np.int64]
-    travel: Array
-    """For each cluster, how much of a margin all moves of the centers so far may have used up."""
+    """Each cluster's fixed-point column sums, followed by its number of rows."""
+    drift: Array
+    """Each cluster's cumulative center drift.
+
+    Every pass adds the distance that the cluster's own center moved, and the longest distance that
+    any other center moved.
+    """
     limits: NDArray[np.float32]
-    """For each row, the travel at which it has to be looked at again."""
-    noise: float = 0
-    """The rounding error that the limits allow for."""
+    """Each row's Hamerly bound: its label cannot change until its cluster's drift reaches this."""
+    rounding_error: float = 0
+    """The error in a squared distance that the bounds allow for."""
 
     @classmethod
-    def blank(cls, rows: int, centers: Array) -> "Assignment":
-        sums = np.zeros((len(centers), centers.shape[1] + 1), np.int64)
-        labels, limits = np.full(rows, -1, np.int32), np.zeros(rows, np.float32)
-        return cls(centers, labels, sums, np.zeros(len(centers)), limits)
+    def blank(cls, row_count: int, centers: Array) -> "Assignment":
+        """Returns the state before the first pass, in which no row belongs to a cluster."""
+        return cls(
+            centers=centers,
+            labels=np.full(row_count, -1, np.int32),
+            sums=np.zeros((len(centers), centers.shape[1] + 1), np.int64),
+            drift=np.zeros(len(centers)),
+            limits=np.zeros(row_count, np.float32),
+        )

@@ -1,206 +1,290 @@
-"""KMeans over all rows: a start, then Lloyd iterations as scikit-learn does them."""
+"""This module drives a KMeans fit over sharded rows.
+
+It chooses initial centers from a sample, and then runs Lloyd's algorithm over all rows, with
+scikit-learn's rules for convergence and for empty clusters. The work on the rows themselves is done
+by the tasks in `shards`.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.clustering import shards
-from clickmill.clustering.fixed_point import Grid
+from clickmill.clustering.fixed_point import FixedPointScale
 from clickmill.clustering.pools import Pool
 from clickmill.clustering.sampling import draw_rows
 from clickmill.clustering.seeding import Trial, run_trial
-from clickmill.clustering.shards import FarRows
+from clickmill.clustering.shards import FarthestRows, ShardMetrics
 from clickmill.errors import DataError, ResourceError
 
-MIN_SAMPLE_ROWS = 1 << 16
 SAMPLE_ROWS_PER_CLUSTER = 1 << 11
+"""The trials' sample has this many rows for each cluster, within the next two limits."""
+MIN_SAMPLE_ROWS = 1 << 16
 MAX_SAMPLE_ROWS = 1 << 18
-MAX_TRIALS = 12
+MIN_SAMPLE_ROWS_PER_CLUSTER = 4
+"""For a very large k, this overrides MAX_SAMPLE_ROWS."""
 TRIAL_BUDGET = 256
-"""Clusters over all trials. Many clusters vary less from start to start, and need fewer trials."""
+"""By default there are TRIAL_BUDGET // k trials, within the next two limits.
+
+Fits with many clusters vary less from start to start, so they need fewer trials.
+"""
+MIN_TRIALS = 2
+MAX_TRIALS = 12
 OUTLIER_ROWS = 1024
-OUTLIER_SHARE = 0.005
-"""Below this share of the inertia, the farthest rows are not worth another start."""
-LARGEST_VALUE = 1e15
+"""This many of the farthest rows are examined for a cluster that the sample has missed."""
+MIN_OUTLIER_FRACTION = 0.005
+"""Outliers that cause less than this fraction of the inertia are not worth more trials."""
+MAX_ABS_VALUE = 1e15
 """Squares of larger values could overflow float32."""
-FIRST_BATCH, LARGEST_BATCH = 4, 32
-"""Iterations between two checkpoints. A start from a sample often needs only a few."""
+ROUNDING_VARIANCE_FRACTION = 1e-13
+"""A squared distance below this fraction of the mean variance is taken for rounding error."""
+FIRST_BATCH_ITERATIONS = 4
+"""An external solver's first batch is short, since a start from a sample often needs no more."""
+MAX_BATCH_ITERATIONS = 32
+"""Batches double up to this length, which bounds the work between two checkpoints."""
 
 Solver = Callable[[Array, int], tuple[Array, int]]
-"""From centers and a most of iterations, to centers and the iterations that it took."""
+"""An external solver, such as cuML. It maps (centers, max_iter) to (centers, iterations run)."""
 
 
 @dataclass(frozen=True)
 class State:
-    """All that a fit needs to go on."""
+    """The state from which a KMeans fit can resume. The field names are stored in checkpoints."""
 
     centers: Array
     iterations: int = 0
+    """The number of Lloyd iterations that have run over all rows."""
     converged: bool = False
 
 
 @dataclass(frozen=True)
 class Quality:
+    """The metrics of one set of centers, over all rows."""
+
     inertia: float
     sizes: Array
+    """The number of rows in each cluster."""
     distances: Array
-    """The sum for each cluster, if it was asked for."""
-    far: FarRows | None
+    """Each cluster's sum of distances to its center. It is 0 unless `with_distances` was set."""
+    farthest: FarthestRows | None
+    """The rows that are farthest from their centers, or None if none were requested."""
 
 
-def check_enough_rows(rows: int, clusters: int) -> None:
-    if clusters > rows:
+def check_enough_rows(row_count: int, cluster_count: int) -> None:
+    """Raises a DataError if there are fewer rows than clusters."""
+    if cluster_count > row_count:
         raise DataError(
-            f"{clusters:,} clusters need at least as many rows, and there are {rows:,}.\n"
+            f"{cluster_count:,} clusters need at least as many rows, and there are {row_count:,}.\n"
             "Choose fewer clusters, or add rows."
         )
 
 
 def check_usable(magnitudes: Array, names: Sequence[str]) -> None:
-    if not (usable := magnitudes <= LARGEST_VALUE).all():
+    """Raises a DataError if a column's largest absolute value is NaN or too large to cluster."""
+    is_usable = magnitudes <= MAX_ABS_VALUE
+    if not is_usable.all():
+        name = names[int(is_usable.argmin())]
         raise DataError(
-            f"Column {names[int(usable.argmin())]} holds missing values, NaN, or numbers beyond "
-            f"{LARGEST_VALUE:g}.\nFill or rescale them, or leave the column out."
+            f"Column {name} holds missing values, NaN, or numbers beyond {MAX_ABS_VALUE:g}.\n"
+            "Fill or rescale them, or leave the column out."
         )
-
-
-def _sample_size(k: int) -> int:
-    return max(min(max(MIN_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * k), MAX_SAMPLE_ROWS), 4 * k)
-
-
-def _cheapest_merge(centers: Array, sizes: Array) -> float:
-    """The inertia that it would cost to free a center, by joining two clusters (Ward's formula)."""
-    costs = (
-        sizes[:index]
-        * (size / np.maximum(sizes[:index] + size, 1))
-        * ((centers[:index] - center) ** 2).sum(axis=1)
-        for index, (center, size) in enumerate(zip(centers, sizes, strict=True))
-    )
-    return min(float(cost.min(initial=math.inf)) for cost in costs)
 
 
 class Rows:
-    """The shards of a fit, as futures in a pool."""
+    """The rows of a KMeans fit, which a pool holds as shards, and the passes that run over them."""
+
+    futures: Sequence[Any]
+    """The future of each `Shard`, in row order."""
+    count: int
+    """The total number of rows."""
+    moments: tuple[Array, Array]
+    """Each column's mean, and each column's standard deviation."""
 
     def __init__(self, pool: Pool, futures: Sequence[Any], names: Sequence[str]) -> None:
-        self._pool, self.futures = pool, futures
-        profiles = [each for found in self._each(shards.profiles) for each in found]
-        for _, (least, most, mean, _) in profiles:
-            check_usable(np.where(np.isfinite(mean), np.maximum(-least, most), np.nan), names)
-        self._grid = Grid.over(profiles)
-        self.count, self.moments = self._grid.rows, (self._grid.center, self._grid.deviations)
+        """Waits for the shards, and checks their values. Errors name a column from `names`."""
+        self._pool = pool
+        self.futures = futures
+        profiles = list(chain.from_iterable(self._each(shards.profiles)))
+        for _, (minima, maxima, means, _) in profiles:
+            # A NaN shows in the mean, but not always in the minimum or the maximum.
+            magnitudes = np.where(np.isfinite(means), np.maximum(-minima, maxima), np.nan)
+            check_usable(magnitudes, names)
+        self._scale = FixedPointScale.from_profiles(profiles)
+        self.count = self._scale.row_count
+        self.moments = self._scale.column_means, self._scale.column_stds
 
-    def sample(self, numbers: Array) -> list[Any]:
-        return [self._pool.submit(shards.take, shard, numbers) for shard in self.futures]
+    def sample(self, indices: Array) -> list[Any]:
+        """Returns, for each shard, a future of its rows among these ascending row indices."""
+        return [self._pool.submit(shards.take, shard, indices) for shard in self.futures]
 
     def start(
-        self, all_k: Sequence[int], seed: int, max_iter: int, tol: float, starts: int | None = None
+        self, all_k: Sequence[int], seed: int, max_iter: int, tol: float, trials: int | None = None
     ) -> list[State]:
-        """For each k, the best of several fits to a sample, which spares most passes."""
+        """Returns an initial state for each k, from the best of several trial fits to a sample.
+
+        Such a start saves most of the passes over all rows. A sample can miss a tiny, distant
+        cluster, so if the farthest rows cause much of the inertia, the trials are repeated with
+        those rows added, and the better result is kept.
+        """
         sizes = {k: min(self.count, _sample_size(k)) for k in all_k}
-        numbers = {size: draw_rows(self.count, size, seed) for size in set(sizes.values())}
-        samples = {size: self.sample(drawn) for size, drawn in numbers.items()}
+        indices = {size: draw_rows(self.count, size, seed) for size in set(sizes.values())}
+        samples = {size: self.sample(drawn) for size, drawn in indices.items()}
+        tolerance = tol * self._scale.mean_variance
 
-        def best(k: int, sample: list[Any], outliers: Array | None) -> Array:
-            count = starts or max(2, min(MAX_TRIALS, TRIAL_BUDGET // k))
-            limits = max_iter, tol * self._grid.variance, sizes[k] / self.count
-            trials = [Trial(k, (seed, index), *limits) for index in range(count)]
-            fits = [self._pool.submit(run_trial, trial, sample, outliers) for trial in trials]
-            return min(self._pool.gather(fits), key=lambda fit: fit[0])[1]  # type: ignore[no-any-return]
+        def best_centers(k: int, sample: list[Any], outliers: Array | None) -> Array:
+            futures = []
+            for index in range(trials or _default_trial_count(k)):
+                trial = Trial(k, (seed, index), max_iter, tolerance, sizes[k] / self.count)
+                futures.append(self._pool.submit(run_trial, trial, sample, outliers))
+            results: list[tuple[float, Array]] = self._pool.gather(futures)
+            _, best = min(results, key=lambda result: result[0])
+            return best
 
-        centers = {k: best(k, samples[sizes[k]], None) for k in all_k}
-        sampled, others = [k for k in all_k if sizes[k] < self.count], {}
-        qualities = dict(
-            zip(sampled, self.measure([centers[k] for k in sampled], OUTLIER_ROWS), strict=True)
-        )
+        centers = {k: best_centers(k, samples[sizes[k]], None) for k in all_k}
+
+        sampled_k = [k for k in all_k if sizes[k] < self.count]
+        measured = self.measure([centers[k] for k in sampled_k], OUTLIER_ROWS)
+        qualities = dict(zip(sampled_k, measured, strict=True))
+        retried = {}
         for k, quality in qualities.items():
-            assert quality.far
-            bar = max(
-                OUTLIER_SHARE * quality.inertia, _cheapest_merge(centers[k], quality.sizes) / 2
+            outliers = quality.farthest
+            assert outliers is not None
+            threshold = max(
+                MIN_OUTLIER_FRACTION * quality.inertia,
+                _cheapest_merge_cost(centers[k], quality.sizes) / 2,
             )
-            if quality.far.distances.sum() > bar:
-                rest = self.sample(np.setdiff1d(numbers[sizes[k]], quality.far.numbers))
-                others[k] = best(k, rest, quality.far.values)
-        for (k, other), quality in zip(
-            others.items(), self.measure([*others.values()]), strict=True
-        ):
+            if outliers.squared_distances.sum() > threshold:
+                inliers = self.sample(np.setdiff1d(indices[sizes[k]], outliers.indices))
+                retried[k] = best_centers(k, inliers, outliers.values)
+
+        for k, quality in zip(retried, self.measure(list(retried.values())), strict=True):
             if quality.inertia < qualities[k].inertia:
-                centers[k] = other
+                centers[k] = retried[k]
         return [State(centers[k]) for k in all_k]
 
     def iterate(self, states: Sequence[State], max_iter: int, tol: float) -> Iterator[list[State]]:
-        """Each pass over the rows serves all the fits that go on."""
+        """Runs Lloyd iterations until every fit has ended, and yields all states after each one.
+
+        One pass over the rows serves all the fits that are still running.
+        """
         states = list(states)
-        while going := [
-            at
-            for at, each in enumerate(states)
-            if not each.converged and each.iterations < max_iter
-        ]:
-            fits = tuple(states[at].centers for at in going)
-            by_fit = zip(*self._each(shards.sums, fits, self._grid.lines), strict=True)
-            for at, before, by_shard in zip(going, fits, by_fit, strict=True):
-                sums = np.sum(by_shard, axis=0)
-                self._reseed_empty(sums, before)
-                centers = self._grid.means(sums, before)
-                is_still = ((centers - before) ** 2).sum() <= tol * self._grid.variance
-                states[at] = State(centers, states[at].iterations + 1, bool(is_still))
+        while True:
+            running = [
+                index
+                for index, state in enumerate(states)
+                if not state.converged and state.iterations < max_iter
+            ]
+            if not running:
+                return
+            fits = tuple(states[index].centers for index in running)
+            sums_by_shard = self._each(shards.sums, fits, self._scale.scaling)
+            sums_by_fit = zip(*sums_by_shard, strict=True)
+            for index, shard_sums in zip(running, sums_by_fit, strict=True):
+                states[index] = self._next_state(states[index], np.sum(shard_sums, axis=0), tol)
             yield list(states)
 
     def iterate_with(
         self, solver: Solver, state: State, max_iter: int, tol: float
     ) -> Iterator[list[State]]:
-        """Another solver's iterations, in batches. One of ours after each judges convergence."""
-        batch, is_at_rest = FIRST_BATCH, False
-        while not (is_at_rest or state.converged) and state.iterations < max_iter:
-            wanted = min(batch, max_iter - state.iterations)
-            centers, done = solver(state.centers, wanted)
+        """Runs an external solver's iterations in batches, and yields the state after each batch.
+
+        One native iteration follows each batch, and decides whether the fit has converged.
+        """
+        batch_size = FIRST_BATCH_ITERATIONS
+        solver_converged = False
+        while not (solver_converged or state.converged) and state.iterations < max_iter:
+            requested = min(batch_size, max_iter - state.iterations)
+            centers, completed = solver(state.centers, requested)
             if centers.shape != state.centers.shape or not np.isfinite(centers).all():
                 raise ResourceError(
-                    "The solver gave centers that are not finite numbers.\nUse --solver native."
+                    "The solver returned centers that are not finite, or have the wrong shape.\n"
+                    "Use --solver native."
                 )
-            state = State(centers.astype(np.float64), state.iterations + min(max(done, 1), wanted))
+            iterations = state.iterations + min(max(completed, 1), requested)
+            state = State(centers.astype(np.float64), iterations)
             [state] = next(self.iterate([state], max_iter, tol), [state])
-            batch, is_at_rest = min(2 * batch, LARGEST_BATCH), done < wanted
+            batch_size = min(2 * batch_size, MAX_BATCH_ITERATIONS)
+            solver_converged = completed < requested
             yield [state]
-        # The two round differently, so taking turns they might never both come to rest.
+        # Native iterations finish the fit. The two solvers round differently, so if they kept
+        # taking turns, they might never both converge.
         yield from self.iterate([state], max_iter, tol)
 
     def measure(
-        self, fits: Sequence[Array], far_count: int = 0, *, with_distances: bool = False
+        self, fits: Sequence[Array], farthest_count: int = 0, *, with_distances: bool = False
     ) -> list[Quality]:
-        by_shard = (
-            self._each(shards.measure, tuple(fits), far_count, with_distances) if fits else []
-        )
-        return [
-            Quality(
-                math.fsum(inertia for each in found for inertia in each.inertias),
-                np.sum([each.sizes for each in found], axis=0),
-                np.sum([sums for each in found for sums in each.distances], axis=0),
-                FarRows.farthest([far for each in found for far in each.far], far_count)
-                if far_count
-                else None,
-            )
-            for found in zip(*by_shard, strict=True)
-        ]
+        """Returns the metrics of each set of centers in `fits`, from one pass over the rows."""
+        if not fits:
+            return []
+        by_shard = self._each(shards.measure, tuple(fits), farthest_count, with_distances)
+        return [_combine(metrics, farthest_count) for metrics in zip(*by_shard, strict=True)]
 
-    def _reseed_empty(self, sums: Array, centers: Array) -> None:
-        """Move the rows that are farthest from their centers into the empty clusters."""
-        empty = np.flatnonzero(sums[:, -1] == 0)
-        far = self.measure([centers], len(empty))[0].far if len(empty) else None
-        if far is None:
+    def _next_state(self, state: State, sums: Array, tol: float) -> State:
+        """Moves the centers to the means of their clusters, and tests for convergence."""
+        self._reseed_empty_clusters(sums, state.centers)
+        centers = self._scale.centers_from(sums, state.centers)
+        squared_shift = ((centers - state.centers) ** 2).sum()
+        converged = bool(squared_shift <= tol * self._scale.mean_variance)
+        return State(centers, state.iterations + 1, converged)
+
+    def _reseed_empty_clusters(self, sums: Array, centers: Array) -> None:
+        """Moves the rows that are farthest from their centers into the empty clusters of `sums`."""
+        empty_clusters = np.flatnonzero(sums[:, -1] == 0)
+        if not len(empty_clusters):
             return
-        # With fewer distinct rows than clusters, all that is left to move is rounding error.
-        noise = ((1 / self._grid.lines[1]) ** 2).sum() + 1e-13 * self._grid.variance
-        for index, cluster in enumerate(empty):
-            if far.distances[index] > noise:
-                row = self._grid.sums_of(far.values[index])
-                sums[far.labels[index]] -= row
+        [quality] = self.measure([centers], len(empty_clusters))
+        farthest = quality.farthest
+        assert farthest is not None
+        # With fewer distinct rows than clusters, the largest distances are only rounding error.
+        _, steps = self._scale.scaling
+        float_error = ROUNDING_VARIANCE_FRACTION * self._scale.mean_variance
+        rounding_error = ((1 / steps) ** 2).sum() + float_error
+        for rank, cluster in enumerate(empty_clusters):
+            if farthest.squared_distances[rank] > rounding_error:
+                row = self._scale.encode(farthest.values[rank])
+                sums[farthest.labels[rank]] -= row
                 sums[cluster] = row
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        submit = self._pool.submit
-        return self._pool.gather([submit(function, shard, *arguments) for shard in self.futures])
+        """Runs `function(shard, *arguments)` on every shard, and returns the results in order."""
+        futures = [self._pool.submit(function, shard, *arguments) for shard in self.futures]
+        return self._pool.gather(futures)
+
+
+def _sample_size(k: int) -> int:
+    size = min(max(MIN_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * k), MAX_SAMPLE_ROWS)
+    return max(size, MIN_SAMPLE_ROWS_PER_CLUSTER * k)
+
+
+def _default_trial_count(k: int) -> int:
+    return max(MIN_TRIALS, min(MAX_TRIALS, TRIAL_BUDGET // k))
+
+
+def _cheapest_merge_cost(centers: Array, sizes: Array) -> float:
+    """Returns the least inertia that freeing a center by merging two clusters would add.
+
+    The cost of a merge is given by Ward's formula. With only one cluster, the result is infinite.
+    """
+    cheapest = math.inf
+    for index, (center, size) in enumerate(zip(centers, sizes, strict=True)):
+        weights = sizes[:index] * (size / np.maximum(sizes[:index] + size, 1))
+        costs = weights * ((centers[:index] - center) ** 2).sum(axis=1)
+        cheapest = min(cheapest, float(costs.min(initial=math.inf)))
+    return cheapest
+
+
+def _combine(by_shard: Sequence[ShardMetrics], farthest_count: int) -> Quality:
+    """Adds up the shards' metrics for one set of centers."""
+    inertias = [inertia for shard in by_shard for inertia in shard.inertias]
+    distance_sums = [sums for shard in by_shard for sums in shard.distance_sums]
+    farthest = None
+    if farthest_count:
+        candidates = [rows for shard in by_shard for rows in shard.farthest]
+        farthest = FarthestRows.merge(candidates, farthest_count)
+    sizes = np.sum([shard.sizes for shard in by_shard], axis=0)
+    return Quality(math.fsum(inertias), sizes, np.sum(distance_sums, axis=0), farthest)

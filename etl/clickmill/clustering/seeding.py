@@ -1,4 +1,4 @@
-"""One trial start: greedy k-means++ on a sample, then Lloyd iterations on that sample."""
+"""This module runs one trial start of KMeans: greedy k-means++ and Lloyd iterations on a sample."""
 
 import math
 from dataclasses import dataclass
@@ -9,67 +9,89 @@ from clickmill.arrays import Array
 from clickmill.backends import backend, host
 from clickmill.backends.matrices import Matrix, Seeding
 from clickmill.backends.tiles import TILE_ROWS
-from clickmill.clustering.fixed_point import Grid
+from clickmill.clustering.fixed_point import FixedPointScale
 
 
 @dataclass(frozen=True)
 class Trial:
-    clusters: int
+    """The settings of one trial fit to a sample."""
+
+    cluster_count: int
     seed: tuple[int, ...]
     max_iter: int
     tolerance: float
-    """On the squared movement of all centers together."""
-    sampled_share: float
+    """The trial has converged when the centers' squared shifts add up to at most this."""
+    sample_fraction: float
+    """The size of the sample, as a fraction of all rows."""
 
 
 def run_trial(
-    trial: Trial, found: list[list[Array]], outliers: Array | None
+    trial: Trial, sample_by_shard: list[list[Array]], outliers: Array | None
 ) -> tuple[float, Array]:
-    """The estimated inertia and the centers.
+    """Fits centers to the sample, and returns the estimated inertia of all rows and the centers.
 
-    `outliers` are rows too few for the sample to show. Each stands for itself alone, where a
-    sampled row stands for many.
+    `outliers` are distant rows that are too rare for the sample to show. Each stands only for
+    itself, whereas a sampled row stands for many, so they get a lower weight. They take part in
+    k-means++ and in the inertia, but not in the Lloyd iterations.
     """
-    sample = np.concatenate([rows for shard in found for rows in shard])
-    on_host, weights = host().matrix(host().tile(sample.T)), np.ones(len(sample), sample.dtype)
-    matrix = everything = backend().load_matrix(on_host)
+    sample = np.concatenate([rows for shard in sample_by_shard for rows in shard])
+    host_matrix = host().matrix(host().tile(sample.T))
+    matrix = backend().load_matrix(host_matrix)
+
+    candidates = matrix
+    weights = np.ones(len(sample), sample.dtype)
     if outliers is not None:
-        everything = _matrix(np.concatenate([sample, outliers]))
-        weights = np.append(weights, np.full(len(outliers), trial.sampled_share, sample.dtype))
-    centers = everything.take(_choose_centers(everything, weights, trial)).astype(np.float64)
-    grid, state = Grid.over([(len(sample), on_host.profile)]), None
+        candidates = _load(np.concatenate([sample, outliers]))
+        weights = np.append(weights, np.full(len(outliers), trial.sample_fraction, sample.dtype))
+    centers = candidates.take(_kmeans_plus_plus(candidates, weights, trial)).astype(np.float64)
+
+    scale = FixedPointScale.from_profiles([(len(sample), host_matrix.profile)])
+    state = None
     for _ in range(trial.max_iter):
-        lloyd = backend().lloyd_pass(centers, grid.lines)
+        lloyd = backend().lloyd_pass(centers, scale.scaling)
         state = lloyd.update(matrix, state)
-        before, centers = centers, grid.means(lloyd.sums(), centers)
-        if ((centers - before) ** 2).sum() <= trial.tolerance:
+        old_centers = centers
+        centers = scale.centers_from(lloyd.sums(), old_centers)
+        if ((centers - old_centers) ** 2).sum() <= trial.tolerance:
             break
-    inertia = matrix.nearest(centers).inertia() / trial.sampled_share
+
+    inertia = matrix.nearest(centers).inertia() / trial.sample_fraction
     if outliers is not None:
-        inertia += _matrix(outliers).nearest(centers).inertia()
+        inertia += _load(outliers).nearest(centers).inertia()
     return inertia, centers
 
 
-def _matrix(rows: Array) -> Matrix:
+def _load(rows: Array) -> Matrix:
+    """Copies the rows to where the current backend's kernels run."""
     return backend().load_matrix(host().matrix(host().tile(rows.T)))
 
 
-def _choose_centers(matrix: Matrix, weights: Array, trial: Trial) -> Array:
-    """Returns the centers' rows. Each is the best of a few, drawn in proportion to their cost."""
-    random, seeding = np.random.default_rng(trial.seed), matrix.seeding(weights)
+def _kmeans_plus_plus(matrix: Matrix, weights: Array, trial: Trial) -> Array:
+    """Returns the indices of the rows that greedy k-means++ chooses as centers.
+
+    Each center after the first is the best of 2 + ln(k) candidates, as in scikit-learn.
+    """
+    random = np.random.default_rng(trial.seed)
+    seeding = matrix.seeding(weights)
     chosen: list[int] = []
-    for _ in range(trial.clusters):
-        draws = 2 + int(math.log(trial.clusters)) if chosen else 1
-        chosen.append(seeding.add_best(np.minimum(_draw(seeding, draws, random), matrix.rows - 1)))
+    for _ in range(trial.cluster_count):
+        candidate_count = 2 + int(math.log(trial.cluster_count)) if chosen else 1
+        candidates = _draw_candidates(seeding, candidate_count, random)
+        # If every cost is 0, a draw can land in the padding after the last row.
+        chosen.append(seeding.add_best(np.minimum(candidates, matrix.rows - 1)))
     return np.array(chosen)
 
 
-def _draw(seeding: Seeding, count: int, random: np.random.Generator) -> Array:
-    """First a tile, then a row in it: a running total over all rows would take longest of all."""
-    totals = np.cumsum(seeding.tile_costs(), dtype=np.float64)
-    tiles = np.minimum(
-        totals.searchsorted(random.random(count) * totals[-1], "right"), len(totals) - 1
-    )
-    within = np.cumsum(seeding.costs_in(tiles), axis=1, dtype=np.float64)
-    lanes = (within <= random.random((count, 1)) * within[:, -1:]).sum(axis=1)
-    return tiles * TILE_ROWS + np.minimum(lanes, TILE_ROWS - 1)  # type: ignore[no-any-return]
+def _draw_candidates(seeding: Seeding, count: int, random: np.random.Generator) -> Array:
+    """Draws row indices with a probability in proportion to each row's cost.
+
+    It draws a tile first, and then a row in that tile, because a cumulative sum over all rows
+    would be the slowest step of k-means++.
+    """
+    tile_totals = np.cumsum(seeding.tile_costs(), dtype=np.float64)
+    tiles = tile_totals.searchsorted(random.random(count) * tile_totals[-1], "right")
+    tiles = np.minimum(tiles, len(tile_totals) - 1)
+    lane_totals = np.cumsum(seeding.costs_in(tiles), axis=1, dtype=np.float64)
+    lanes = (lane_totals <= random.random((count, 1)) * lane_totals[:, -1:]).sum(axis=1)
+    rows: Array = tiles * TILE_ROWS + np.minimum(lanes, TILE_ROWS - 1)
+    return rows

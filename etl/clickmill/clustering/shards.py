@@ -1,7 +1,8 @@
-"""The rows of a fit, and the passes over them that run where the rows are.
+"""This module holds the rows of a KMeans fit, and the tasks that run where those rows are.
 
-A shard is one task's rows, as a list of pieces. Pieces follow from the data alone, and all that is
-added up across them is exact or added in piece order. So the number of shards never shows.
+A chunk is a run of consecutive rows, and a shard is the list of chunks that one task works on. The
+chunks depend only on the data, and every total across chunks is either exact or added in chunk
+order. The number of shards therefore never affects a result.
 """
 
 from collections.abc import Sequence
@@ -18,37 +19,46 @@ from clickmill.backends.tiles import TILE_ROWS, Tiles
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.storage.files import FileFingerprint
 
-PROFILE_FIGURES = 4
+PROFILE_ROWS = 4
+"""A profile has a row each for the columns' minima, maxima, means and squared deviations."""
+STORED_NAME = "piece"
+"""A scratch file keeps a chunk's arrays under this name."""
 
 
-class _Rows:
-    """Consecutive rows. Their cache is only that: a piece that is rebuilt gives the same sums."""
+class _BaseChunk:
+    """A run of `size` consecutive rows, which starts at the index `first_row` of the whole fit."""
 
     def __init__(self, first_row: int, size: int, profile: Array) -> None:
-        self.first_row, self.size, self.profile = first_row, size, profile
+        self.first_row = first_row
+        self.size = size
+        self.profile = profile
+        # The cache only saves time. A chunk that is rebuilt without it gives the same sums.
         self.cache: dict[str, Any] = {}
 
     @property
     def matrix(self) -> Matrix:
-        """The rows where they rest: on a GPU if that has room for them, and else on the host."""
+        """Returns the rows, which are on the GPU if it has room, and otherwise on the host."""
         raise NotImplementedError
 
     def nearest(self, centers: Array) -> Nearest:
+        """Finds each row's nearest center, with the current backend."""
         return backend().load_matrix(self.matrix).nearest(centers)
 
     def __getstate__(self) -> dict[str, object]:
-        """A copy made in the middle of a pass must not take half-updated labels along."""
+        """Drops the cache, since a copy made during a pass would have half-updated labels."""
         return vars(self) | {"cache": {}}
 
 
-class Piece(_Rows):
-    """Rows in memory. The host keeps no copy of those that a GPU holds."""
+class Piece(_BaseChunk):
+    """A chunk that stays in memory. If a GPU holds its rows, the host keeps no copy."""
 
     def __init__(self, first_row: int, rows: Tiles | Array) -> None:
-        on_host = host().matrix(rows)
-        super().__init__(first_row, on_host.rows, on_host.profile)
-        self._matrix = backend().hold_matrix(on_host) or on_host
-        self.held_bytes = (rows.values if isinstance(rows, Tiles) else rows).nbytes
+        host_matrix = host().matrix(rows)
+        super().__init__(first_row, host_matrix.rows, host_matrix.profile)
+        device_matrix = backend().hold_matrix(host_matrix)
+        self._matrix = host_matrix if device_matrix is None else device_matrix
+        values = rows.values if isinstance(rows, Tiles) else rows
+        self.memory_bytes = values.nbytes
 
     @property
     def matrix(self) -> Matrix:
@@ -56,127 +66,154 @@ class Piece(_Rows):
 
     @property
     def is_in_memory(self) -> bool:
+        """Returns whether the rows stay in memory between passes, which they always do."""
         return True
 
 
-class StoredPiece(_Rows):
-    """Rows in a scratch file, mapped only while a pass is on them, unless a GPU holds them."""
+class StoredPiece(_BaseChunk):
+    """A chunk in a scratch file. It is mapped only during a pass, unless a GPU can cache it."""
 
-    held_bytes = 0
+    memory_bytes = 0
 
     def __init__(self, path: Path) -> None:
-        [[_, place, profile]] = map_arrays(path, ["piece"])["piece"]
-        super().__init__(int(place[0]), int(place[1]), profile.reshape(PROFILE_FIGURES, -1).copy())
+        [[_, extent, profile]] = map_arrays(path, [STORED_NAME])[STORED_NAME]
+        first_row, size = extent.tolist()
+        super().__init__(first_row, size, profile.reshape(PROFILE_ROWS, -1).copy())
         self.path = path
 
     @classmethod
     def write(
         cls, first_row: int, tiles: Tiles, path: Path
     ) -> tuple["StoredPiece", FileFingerprint]:
-        about = np.array([first_row, tiles.rows]), host().matrix(tiles).profile.reshape(-1)
-        file_fingerprint = write_arrays(path, [("piece", [tiles.values.reshape(-1), *about])])
-        return cls(path), file_fingerprint
+        """Writes the tiles to a scratch file, and returns the chunk and the file's fingerprint."""
+        extent = np.array([first_row, tiles.rows])
+        profile = host().matrix(tiles).profile
+        arrays = [tiles.values.reshape(-1), extent, profile.reshape(-1)]
+        fingerprint = write_arrays(path, [(STORED_NAME, arrays)])
+        return cls(path), fingerprint
 
     @property
     def matrix(self) -> Matrix:
-        held: Matrix | None = self.cache.get("held")
-        if held:
-            return held
-        [[values, *_]] = map_arrays(self.path, ["piece"])["piece"]
+        device_matrix: Matrix | None = self.cache.get("device_matrix")
+        if device_matrix is not None:
+            return device_matrix
+        [[values, *_]] = map_arrays(self.path, [STORED_NAME])[STORED_NAME]
         tiles = Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
-        held = self.cache["held"] = backend().hold_matrix(on_host := host().matrix(tiles))
-        return held or on_host
+        host_matrix = host().matrix(tiles)
+        device_matrix = backend().hold_matrix(host_matrix)
+        self.cache["device_matrix"] = device_matrix
+        return host_matrix if device_matrix is None else device_matrix
 
     @property
     def is_in_memory(self) -> bool:
-        return self.cache.get("held") is not None
+        """Returns whether the rows stay in memory between passes, which they do only on a GPU."""
+        return self.cache.get("device_matrix") is not None
 
 
 @dataclass(frozen=True)
 class Shard:
+    """The chunks that one task works on, in row order."""
+
     pieces: Sequence[Piece | StoredPiece]
 
     def __sizeof__(self) -> int:
-        """Dask keeps large results where they are, and sends the tasks to them."""
-        return sum(piece.held_bytes for piece in self.pieces)
+        """Reports the size of the rows, so that Dask sends tasks to them instead of moving them."""
+        return sum(chunk.memory_bytes for chunk in self.pieces)
 
 
 @dataclass(frozen=True)
-class FarRows:
-    """Rows by falling distance to their center, ties by rising row number."""
+class FarthestRows:
+    """Some rows that are far from their nearest centers. Each array has one entry for each row."""
 
-    numbers: Array
-    distances: Array
+    indices: Array
+    """The rows' indices in the whole fit."""
+    squared_distances: Array
     labels: Array
     values: Array
 
     @classmethod
-    def farthest(cls, found: Sequence["FarRows"], count: int) -> "FarRows":
-        columns = [np.concatenate(arrays) for arrays in zip(*map(_fields, found), strict=True)]
-        order = np.lexsort((columns[0], -columns[1]))[:count]
-        return cls(*(column[order] for column in columns))
-
-
-def _fields(rows: FarRows) -> tuple[Array, ...]:
-    return rows.numbers, rows.distances, rows.labels, rows.values
-
-
-def profiles(shard: Shard) -> list[tuple[int, Array]]:
-    return [(piece.size, piece.profile) for piece in shard.pieces]
-
-
-def sums(shard: Shard, fits: Sequence[Array], grid: Array) -> list[Array]:
-    """For each set of centers. A piece is read once for all of them."""
-    passes, states = [backend().lloyd_pass(centers, grid) for centers in fits], []
-    for piece in shard.pieces:
-        resting = piece.matrix
-        matrix = backend().load_matrix(resting)
-        # Labels are kept from pass to pass only beside rows that stay where the kernels run.
-        if len(passes) == 1 and matrix is resting and piece.is_in_memory:
-            # The state is taken out while in use. Should a pass run twice, the other starts afresh.
-            states.append((piece, passes[0].update(matrix, piece.cache.pop("state", None))))
-        else:
-            for each in passes:
-                each.add(matrix)
-    totals = [each.sums() for each in passes]
-    for piece, state in states:
-        piece.cache["state"] = state
-    return totals
-
-
-def take(shard: Shard, numbers: Array) -> list[Array]:
-    """Those of the rows with these rising numbers that the shard holds."""
-    found = []
-    for piece in shard.pieces:
-        first, last = numbers.searchsorted([piece.first_row, piece.first_row + piece.size])
-        found.append(piece.matrix.take(numbers[first:last] - piece.first_row))
-    return found
+    def merge(cls, groups: Sequence["FarthestRows"], count: int) -> "FarthestRows":
+        """Returns the `count` farthest rows of all groups, farthest first and ties in row order."""
+        indices = np.concatenate([group.indices for group in groups])
+        squared_distances = np.concatenate([group.squared_distances for group in groups])
+        labels = np.concatenate([group.labels for group in groups])
+        values = np.concatenate([group.values for group in groups])
+        order = np.lexsort((indices, -squared_distances))[:count]
+        return cls(indices[order], squared_distances[order], labels[order], values[order])
 
 
 @dataclass
-class Measured:
+class ShardMetrics:
+    """The metrics of one set of centers on one shard.
+
+    Floats are kept for each chunk, so that the client adds them up the same way for any shards.
+    """
+
     sizes: Array
+    """The number of the shard's rows in each cluster."""
     inertias: list[float] = field(default_factory=list)
-    distances: list[Array] = field(default_factory=list)
-    """Like `inertias` for each piece: the sum of each cluster's distances."""
-    far: list[FarRows] = field(default_factory=list)
+    """The inertia of each chunk."""
+    distance_sums: list[Array] = field(default_factory=list)
+    """For each chunk, each cluster's sum of distances. It is empty unless they were requested."""
+    farthest: list[FarthestRows] = field(default_factory=list)
+    """The shard's farthest rows, as one entry. It is empty if there are none to report."""
+
+
+def profiles(shard: Shard) -> list[tuple[int, Array]]:
+    """Returns each chunk's number of rows and its column profile."""
+    return [(chunk.size, chunk.profile) for chunk in shard.pieces]
+
+
+def sums(shard: Shard, fits: Sequence[Array], scaling: Array) -> list[Array]:
+    """Runs a Lloyd pass for each set of centers in `fits`, and returns its fixed-point sums.
+
+    Each chunk is loaded once for all of the fits.
+    """
+    passes = [backend().lloyd_pass(centers, scaling) for centers in fits]
+    new_states = []
+    for chunk in shard.pieces:
+        stored_matrix = chunk.matrix
+        matrix = backend().load_matrix(stored_matrix)
+        # Labels are kept between passes only beside rows that stay where the kernels run.
+        if len(passes) == 1 and matrix is stored_matrix and chunk.is_in_memory:
+            # The state leaves the cache while it is in use. If Dask runs this task twice at once,
+            # the second run starts without one.
+            state = chunk.cache.pop("state", None)
+            new_states.append((chunk, passes[0].update(matrix, state)))
+        else:
+            for lloyd in passes:
+                lloyd.add(matrix)
+    totals = [lloyd.sums() for lloyd in passes]
+    for chunk, state in new_states:  # The states are complete only now that `sums` has returned.
+        chunk.cache["state"] = state
+    return totals
+
+
+def take(shard: Shard, indices: Array) -> list[Array]:
+    """Returns, for each chunk, its rows among these ascending indices of the whole fit."""
+    rows = []
+    for chunk in shard.pieces:
+        start, stop = indices.searchsorted([chunk.first_row, chunk.first_row + chunk.size])
+        rows.append(chunk.matrix.take(indices[start:stop] - chunk.first_row))
+    return rows
 
 
 def measure(
-    shard: Shard, fits: Sequence[Array], far_count: int, with_distances: bool
-) -> list[Measured]:
-    """For each set of centers."""
-    totals = [Measured(np.zeros(len(centers), np.int64)) for centers in fits]
-    for piece in shard.pieces:
-        matrix = backend().load_matrix(piece.matrix)
-        for total, centers in zip(totals, fits, strict=True):
+    shard: Shard, fits: Sequence[Array], farthest_count: int, with_distances: bool
+) -> list[ShardMetrics]:
+    """Returns the shard's metrics for each set of centers in `fits`."""
+    by_fit = [ShardMetrics(np.zeros(len(centers), np.int64)) for centers in fits]
+    for chunk in shard.pieces:
+        matrix = backend().load_matrix(chunk.matrix)
+        for metrics, centers in zip(by_fit, fits, strict=True):
             nearest = matrix.nearest(centers)
-            total.inertias.append(nearest.inertia())
-            total.sizes += nearest.sizes()
+            metrics.inertias.append(nearest.inertia())
+            metrics.sizes += nearest.sizes()
             if with_distances:
-                total.distances.append(nearest.distance_sums())
-            if far_count:
-                rows, squares, labels = nearest.farthest(far_count)
-                far = FarRows(rows + piece.first_row, squares, labels, matrix.take(rows))
-                total.far = [FarRows.farthest([*total.far, far], far_count)]
-    return totals
+                metrics.distance_sums.append(nearest.distance_sums())
+            if farthest_count:
+                rows, squares, labels = nearest.farthest(farthest_count)
+                farthest = FarthestRows(rows + chunk.first_row, squares, labels, matrix.take(rows))
+                candidates = [*metrics.farthest, farthest]
+                metrics.farthest = [FarthestRows.merge(candidates, farthest_count)]
+    return by_fit

@@ -1,4 +1,4 @@
-"""A real GPU, through CuPy."""
+"""This module implements `Device` for a real GPU, through CuPy."""
 
 import threading
 from typing import Any
@@ -10,42 +10,46 @@ from numpy.typing import DTypeLike
 from clickmill.arrays import Array
 from clickmill.backends.gpu.device import Device, DeviceArray
 
-BLOCK_THREADS, MAX_BLOCKS = 256, 1 << 16
+BLOCK_THREADS = 256
+MAX_BLOCKS = 1 << 16
+"""A launch has at most this many blocks. Kernels loop over any items beyond them."""
 
 
 class CudaDevice(Device):
-    """The visible GPU with this index."""
+    """A GPU that is visible to this process."""
 
     xp = cupy
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
-        self._lasting_pool = cupy.cuda.MemoryPool()
+        self._persistent_pool = cupy.cuda.MemoryPool()
         self._modules: dict[str, Any] = {}
         self._kernels: dict[tuple[str, str], Any] = {}
-        self._building = threading.Lock()
+        self._compile_lock = threading.Lock()
 
     @staticmethod
-    def cards() -> list[tuple[str, int]]:
+    def list_gpus() -> list[tuple[str, int]]:
         count = cupy.cuda.runtime.getDeviceCount()
-        found = [cupy.cuda.runtime.getDeviceProperties(index) for index in range(count)]
-        return [(each["name"].decode(), each["totalGlobalMem"]) for each in found]
+        properties = [cupy.cuda.runtime.getDeviceProperties(index) for index in range(count)]
+        return [(gpu["name"].decode(), gpu["totalGlobalMem"]) for gpu in properties]
 
     @staticmethod
     def driver_version() -> str:
-        version = cupy.cuda.runtime.driverGetVersion()
+        version = cupy.cuda.runtime.driverGetVersion()  # This is 1000 * major + 10 * minor.
         return f"CUDA {version // 1000}.{version % 1000 // 10}"
 
     def launch(self, source: str, name: str, items: int, *arguments: DeviceArray | int) -> None:
-        blocks = min(MAX_BLOCKS, max(1, -(-items // BLOCK_THREADS)))
+        blocks = min(MAX_BLOCKS, max(1, (items + BLOCK_THREADS - 1) // BLOCK_THREADS))
         # CuPy passes a Python integer as 64 bits, but a bool or a NumPy integer at its own width.
-        words = tuple(each if isinstance(each, cupy.ndarray) else int(each) for each in arguments)
-        kernel = self._kernels.get((source, name)) or self._build(source, name)
-        kernel((blocks,), (BLOCK_THREADS,), words)
+        values = tuple(arg if isinstance(arg, cupy.ndarray) else int(arg) for arg in arguments)
+        kernel = self._kernels.get((source, name))
+        if kernel is None:
+            kernel = self._compile(source, name)
+        kernel((blocks,), (BLOCK_THREADS,), values)
 
-    def _build(self, source: str, name: str) -> Any:
-        """NVRTC builds each source once for a kind of GPU, and CuPy keeps the result on disk."""
-        with self._building:
+    def _compile(self, source: str, name: str) -> Any:
+        """Returns a kernel. NVRTC compiles once for each GPU type, and CuPy caches that on disk."""
+        with self._compile_lock:
             if source not in self._modules:
                 self._modules[source] = cupy.RawModule(code=source)
             self._kernels[source, name] = self._modules[source].get_function(name)
@@ -57,8 +61,8 @@ class CudaDevice(Device):
     def address(self, array: DeviceArray) -> int:
         return int(array.data.ptr)
 
-    def lasting_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
-        with cupy.cuda.using_allocator(self._lasting_pool.malloc):
+    def persistent_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        with cupy.cuda.using_allocator(self._persistent_pool.malloc):
             return cupy.empty(shape, dtype)
 
     def free_bytes(self) -> int:
@@ -67,11 +71,11 @@ class CudaDevice(Device):
 
     def free_unused_memory(self) -> None:
         self.select()
-        self._lasting_pool.free_all_blocks()
+        self._persistent_pool.free_all_blocks()
         cupy.get_default_memory_pool().free_all_blocks()
 
     def select(self) -> None:
-        # Leaving a `with` block would select GPU 0 again, and so start CUDA on that one too.
+        # This is not a `with` block, whose end would select GPU 0 and initialize CUDA there too.
         cupy.cuda.Device(self.index).use()
 
     def new_stream(self) -> Any:
@@ -89,9 +93,14 @@ class CudaDevice(Device):
         return copy
 
     def _copy(self, source: Any, target: Any) -> None:
-        to, start = (
-            each.ctypes.data if isinstance(each, np.ndarray) else each.data.ptr
-            for each in (target, source)
+        direction = cupy.cuda.runtime.memcpyDefault  # CUDA infers it from the addresses.
+        stream = self.stream.native.ptr
+        cupy.cuda.runtime.memcpyAsync(
+            _pointer(target), _pointer(source), source.nbytes, direction, stream
         )
-        kind, stream = cupy.cuda.runtime.memcpyDefault, self.stream.native.ptr
-        cupy.cuda.runtime.memcpyAsync(to, start, source.nbytes, kind, stream)
+
+
+def _pointer(array: Any) -> int:
+    """Returns the address of a NumPy or CuPy array's first element."""
+    address: int = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+    return address

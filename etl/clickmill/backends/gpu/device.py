@@ -1,7 +1,8 @@
-"""What the GPU backend needs of a device: arrays, launches, streams and copies.
+"""This module defines what the GPU backend needs of a device: arrays, kernels and copies.
 
-Every byte that passes between the host and the device goes through `upload`, `download` or one of
-the two pinned copies here, which count it.
+`cuda_device` implements it for a real GPU, and `host_device` simulates one on the CPU. Every byte
+that passes between the host and the device goes through `upload`, `download`, `copy_from_pinned` or
+`copy_to_pinned`, which count it.
 """
 
 import math
@@ -20,61 +21,69 @@ from numpy.typing import DTypeLike
 from clickmill.arrays import Array
 
 DeviceArray = Any
-"""A CuPy array, or in the host build a NumPy array."""
+"""This is a CuPy array on a real GPU, and a NumPy array in the host build."""
 
 PINNED_BYTES = 1 << 23
-"""Pinning is slow, so buffers have this size, and large copies go through them piece by piece."""
+"""Pinning is slow, so pinned buffers have this size, and large copies reuse them in chunks."""
 SMALL_UPLOAD_BYTES = 1 << 20
-"""Up to this size, CuPy's own pinned pool carries an upload, which then needs no wait."""
+"""An upload of up to this size goes through CuPy's own pinned pool, and so needs no wait."""
+SIZE_CLASS_BITS = 4
+"""`part_array` rounds a size up to this many significant bits, which adds at most an eighth."""
 
 
 @dataclass
 class Traffic:
-    """The bytes that have crossed in each direction since the process started."""
+    """A count of the bytes that this process has copied to and from a device."""
 
     uploaded: int = 0
     downloaded: int = 0
 
 
 class Stream:
-    """A CUDA stream with its pinned buffers. A task has one to itself while it runs."""
+    """A CUDA stream with its pinned buffers. Only one task uses it at a time."""
 
     def __init__(self, device: "Device") -> None:
-        self._device, self.native = device, device.new_stream()
+        self._device = device
+        self.native = device.new_stream()
 
     @cached_property
     def text_buffer(self) -> Array:
-        """Files are read straight into this buffer."""
+        """Returns the pinned buffer that text files are read straight into."""
         return self._device.pinned(PINNED_BYTES)
 
     @cached_property
     def transfer_buffer(self) -> Array:
-        """Large uploads and finished pages pass through this buffer."""
+        """Returns the pinned buffer that large uploads and finished Parquet pages pass through."""
         return self._device.pinned(PINNED_BYTES)
 
 
 class Device(ABC):
-    """One GPU, or the host build that stands in for one."""
+    """An interface to one GPU, or to the host build that simulates one."""
 
     xp: Any
-    """The array module: CuPy or NumPy."""
+    """The module that creates device arrays, which is CuPy or NumPy."""
 
     def __init__(self, index: int) -> None:
-        """`index` is its position among the GPUs that this process sees."""
-        self.index, self.traffic, self._counting = index, Traffic(), threading.Lock()
+        """Opens the GPU that has this position among those that are visible to the process."""
+        self.index = index
+        self.traffic = Traffic()
+        self._traffic_lock = threading.Lock()
         self._thread = threading.local()
         # CuPy keeps a memory pool for each stream, so streams outlive their tasks and are reused.
         self._idle_streams: queue.LifoQueue[Stream] = queue.LifoQueue()
 
     @property
     def stream(self) -> Stream:
-        """The stream of the task that this thread runs."""
+        """Returns the stream of this thread's task. It exists only within `streaming`."""
         stream: Stream = self._thread.stream
         return stream
 
     @contextmanager
     def streaming(self) -> Iterator[None]:
-        """Gives this thread a stream, so that its copies overlap the kernels of other threads."""
+        """Gives this thread its own stream, and waits for that stream at the end of the block.
+
+        Separate streams let one thread's copies overlap the kernels of other threads.
+        """
         self.select()
         try:
             stream = self._idle_streams.get_nowait()
@@ -95,67 +104,77 @@ class Device(ABC):
             self._idle_streams.put(stream)
 
     def part_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
-        """Returns an empty array whose size follows that of a part.
+        """Returns an uninitialized array, for data whose size depends on the rows in a part.
 
-        The pool would keep a block for each new largest part, so sizes are rounded up by up to an
-        eighth, and parts that are nearly equal reuse one block.
+        The memory pool would keep another block for each new largest part. The allocation is
+        therefore rounded up, so that parts of nearly equal size reuse one block.
         """
         size = math.prod(shape)
-        step = 1 << max(0, size.bit_length() - 4)
-        return self.xp.empty(-(-size // step) * step, dtype)[:size].reshape(shape)
+        step = 1 << max(0, size.bit_length() - SIZE_CLASS_BITS)
+        rounded_size = (size + step - 1) // step * step
+        return self.xp.empty(rounded_size, dtype)[:size].reshape(shape)
 
     def upload(self, array: Array, target: DeviceArray | None = None) -> DeviceArray:
-        """Copies an array into `target` or a new device array. The caller may then reuse it."""
+        """Copies a host array into `target`, or into a new device array, and returns the copy.
+
+        The caller may overwrite the host array as soon as this returns.
+        """
         array = np.ascontiguousarray(array)
         if target is None and array.nbytes <= SMALL_UPLOAD_BYTES:
-            self._count(uploaded=array.nbytes)
+            self._record_traffic(uploaded=array.nbytes)
             return self._upload_small(array)
         if target is None:
             target = self.part_array(array.shape, array.dtype)
-        source, room = array.reshape(-1).view(np.uint8), target.reshape(-1).view(np.uint8)
+        source_bytes = array.reshape(-1).view(np.uint8)
+        target_bytes = target.reshape(-1).view(np.uint8)
+        # This is double buffering: the host fills one half while the device reads the other.
         halves = self.stream.transfer_buffer.reshape(2, -1)
-        for turn, first in enumerate(range(0, len(source), halves.shape[1])):
-            piece = source[first : first + halves.shape[1]]
-            half = halves[turn % 2, : len(piece)]
-            half[:] = piece
-            self.wait()  # The copy from the other half has run while this one was filled.
-            self.copy_from_pinned(half, room[first : first + len(piece)])
+        chunk_bytes = halves.shape[1]
+        for index, start in enumerate(range(0, len(source_bytes), chunk_bytes)):
+            chunk = source_bytes[start : start + chunk_bytes]
+            half = halves[index % 2, : len(chunk)]
+            half[:] = chunk
+            self.wait()
+            self.copy_from_pinned(half, target_bytes[start : start + len(chunk)])
         self.wait()
         return target
 
     def download(self, array: DeviceArray) -> Array:
-        """Waits for the stream, and returns a copy of the array."""
-        self._count(downloaded=array.nbytes)
+        """Waits for the stream, and returns a copy of the array in host memory."""
+        self._record_traffic(downloaded=array.nbytes)
         return self._download(array)
 
     def copy_from_pinned(self, source: Array, target: DeviceArray) -> None:
-        """Starts a copy. `source` must stay as it is until this thread next waits."""
-        self._count(uploaded=source.nbytes)
+        """Starts an upload. `source` must not change until this thread next calls `wait`."""
+        self._record_traffic(uploaded=source.nbytes)
         self._copy(source, target)
 
     def copy_to_pinned(self, source: DeviceArray, target: Array) -> None:
-        """Starts a copy. `target` is complete once this thread has waited."""
-        self._count(downloaded=source.nbytes)
+        """Starts a download. `target` is complete once this thread has called `wait`."""
+        self._record_traffic(downloaded=source.nbytes)
         self._copy(source, target)
 
-    def _count(self, uploaded: int = 0, downloaded: int = 0) -> None:
-        with self._counting:
+    def _record_traffic(self, uploaded: int = 0, downloaded: int = 0) -> None:
+        with self._traffic_lock:
             self.traffic.uploaded += uploaded
             self.traffic.downloaded += downloaded
 
     @staticmethod
     @abstractmethod
-    def cards() -> list[tuple[str, int]]:
-        """Returns the model and the memory of each visible GPU, without taking memory on any."""
+    def list_gpus() -> list[tuple[str, int]]:
+        """Returns each visible GPU's model and bytes of memory, without allocating on any."""
 
     @staticmethod
     @abstractmethod
     def driver_version() -> str | None:
-        """Returns the newest CUDA that the driver supports."""
+        """Returns the newest CUDA version that the driver supports, or None for the host build."""
 
     @abstractmethod
     def launch(self, source: str, name: str, items: int, *arguments: DeviceArray | int) -> None:
-        """Starts a kernel of `source` with a thread for each item. A null pointer is given as 0."""
+        """Queues the kernel `name` of the CUDA code `source`, with about one thread for each item.
+
+        The source is compiled on first use. To pass a null pointer, pass 0.
+        """
 
     @abstractmethod
     def wait(self) -> None:
@@ -166,14 +185,15 @@ class Device(ABC):
         """Returns the address of the array's first element."""
 
     @abstractmethod
-    def lasting_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
-        """Returns an empty array that outlives its task, from a memory pool of its own.
+    def persistent_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        """Returns an uninitialized array that may outlive its task, from a separate memory pool.
 
-        In the tasks' pool, it would take part of a large free block and make the rest useless.
+        In the tasks' pool, it would take part of a large free block and make the rest unusable.
         """
 
     @abstractmethod
-    def free_bytes(self) -> int: ...
+    def free_bytes(self) -> int:
+        """Returns the number of bytes that the driver reports as free."""
 
     @abstractmethod
     def free_unused_memory(self) -> None:
@@ -189,13 +209,16 @@ class Device(ABC):
 
     @abstractmethod
     def pinned(self, size: int) -> Array:
-        """Returns host memory that the device reads and writes without a copy by the driver."""
+        """Returns `size` bytes of pinned host memory, which the device can copy directly."""
 
     @abstractmethod
-    def _upload_small(self, array: Array) -> DeviceArray: ...
+    def _upload_small(self, array: Array) -> DeviceArray:
+        """Returns a device copy of a small host array, without waiting for the stream."""
 
     @abstractmethod
-    def _download(self, array: DeviceArray) -> Array: ...
+    def _download(self, array: DeviceArray) -> Array:
+        """Does the work of `download`, without counting the bytes."""
 
     @abstractmethod
-    def _copy(self, source: Any, target: Any) -> None: ...
+    def _copy(self, source: Any, target: Any) -> None:
+        """Starts a copy between pinned memory and the device, in either direction."""

@@ -1,36 +1,43 @@
-"""What the environment says about GPUs. Nothing here loads one of NVIDIA's libraries."""
+"""This module reads what environment variables and installed packages say about GPUs.
+
+It loads none of NVIDIA's libraries, so it is fast, and safe on a machine without a driver.
+"""
 
 import os
 from importlib.util import find_spec
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 ON_HOST = "CLICKMILL_CUDA_ON_HOST"
-INSTALL = "Install clickmill's extra cupy-cu12 or cupy-cu13, to suit the driver."
+"""Setting this variable runs the CUDA kernels on the CPU. See `host_device`."""
+INSTALL = "Install clickmill's extra cupy-cu12 or cupy-cu13, whichever matches the driver."
 
-_OPTIONAL = {
+_OPTIONAL_LIBRARIES = {
     "cuDF": ["pylibcudf"],
     "cuML": ["cuml", "raft_dask"],
     "Dask-CUDA": ["dask_cuda"],
     "RMM": ["rmm"],
     "UCX": ["dask_cuda", "distributed_ucxx"],
 }
+"""Each optional library counts as installed if all of these modules are."""
 
 
 def is_simulated() -> bool:
-    """Tells whether the GPU code is to run on the host, where it is only checked."""
+    """Returns whether the GPU code runs as the host build, which is only for checking it."""
     return os.environ.get(ON_HOST, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 def visible_ids() -> list[str] | None:
-    """Returns None where every GPU is granted."""
-    listed = os.environ.get(VISIBLE)
-    return None if listed is None else [each.strip() for each in listed.split(",") if each.strip()]
+    """Returns the ids in CUDA_VISIBLE_DEVICES, or None if it is unset and all GPUs are visible."""
+    value = os.environ.get(VISIBLE)
+    if value is None:
+        return None
+    return [gpu_id.strip() for gpu_id in value.split(",") if gpu_id.strip()]
 
 
 def index_of(gpu_id: str) -> int | None:
-    """Returns the number by which this process knows a granted GPU, if the id tells it."""
-    if granted := visible_ids():
-        return granted.index(gpu_id)
+    """Returns a visible GPU's CUDA index in this process, or None if the id does not reveal it."""
+    if ids := visible_ids():
+        return ids.index(gpu_id)
     return int(gpu_id) if gpu_id.isdigit() else None
 
 
@@ -38,11 +45,13 @@ def libraries() -> tuple[str, ...]:
     """Returns the optional libraries that are installed. The host build can use none of them."""
     if is_simulated():
         return ()
-    return tuple(name for name, modules in _OPTIONAL.items() if all(map(find_spec, modules)))
+    return tuple(
+        name for name, modules in _OPTIONAL_LIBRARIES.items() if all(map(find_spec, modules))
+    )
 
 
 def obstacle() -> str | None:
-    """Returns what rules a GPU out at a glance."""
+    """Returns why no GPU can be used, if the environment alone shows that, and otherwise None."""
     if not is_simulated() and not find_spec("cupy"):
         return "CuPy is not installed"
     if visible_ids() == []:
@@ -51,5 +60,10 @@ def obstacle() -> str | None:
 
 
 def glance() -> tuple[str | None, str]:
-    """Returns the obstacle, and a name for the GPU that this process would take."""
-    return obstacle(), f"{os.uname().nodename} {(visible_ids() or ['0'])[0]}"
+    """Returns the result of `obstacle`, and the host name and id of the GPU that would be used.
+
+    Two workers that return the same name would share a GPU.
+    """
+    ids = visible_ids()
+    gpu_id = ids[0] if ids else "0"
+    return obstacle(), f"{os.uname().nodename} {gpu_id}"

@@ -1,4 +1,7 @@
-"""The GPU's handles for KMeans, as backends/matrices.py describes them."""
+"""This module implements the KMeans interfaces of `backends/matrices.py` on the GPU.
+
+The kernels that it launches are in `kernels/kmeans.cu`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,95 +18,114 @@ from clickmill.backends.matrices import Matrix
 from clickmill.backends.tiles import TILE_ROWS, Tiles
 
 NULL = 0
+"""A kernel receives this as a null pointer."""
 ROWS_PER_THREAD = 4
-INERTIA_RUN = 256
-"""The device adds up this many squared distances in turn, and the host adds up those sums."""
+"""A thread of `lloyd_pass` or `find_nearest` works on this many rows, which is one float4."""
+INERTIA_RUN_LENGTH = 256
+"""The device adds up runs of this many squared distances, and the host adds up the runs' sums."""
 DISTANCE_SUM_BITS = 62
+"""A cluster's fixed-point sum of distances fits in this many bits, and so in an int64."""
 
 
 @dataclass(frozen=True, eq=False)
 class DeviceMatrix:
-    """Float32 `Tiles` on the device."""
+    """A `Matrix` whose rows are stored as float32 tiles on the device."""
 
     device: Device
     values: DeviceArray
+    """The shape is (tiles, columns, TILE_ROWS), as in `Tiles`."""
     rows: int
 
     @property
     def columns(self) -> int:
+        """Returns the number of columns."""
         return int(self.values.shape[1])
 
+    @property
+    def thread_count(self) -> int:
+        """Returns how many threads cover the matrix if each takes ROWS_PER_THREAD rows."""
+        return math.ceil(self.rows / ROWS_PER_THREAD)
+
     def launch(self, kernel: str, items: int, *arguments: DeviceArray | int) -> None:
+        """Launches a kernel of kmeans.cu, compiled for this matrix's number of columns."""
         self.device.launch(kmeans_source(self.columns), kernel, items, *arguments)
 
     def take(self, indices: Array) -> Array:
         if not len(indices):
             return np.empty((0, self.columns), np.float32)
-        taken = self.device.xp.empty((len(indices), self.columns), np.float32)
-        wanted = self.device.upload(indices.astype(np.int64))
-        self.launch("take_rows", taken.size, self.values, wanted, len(indices), taken)
-        return self.device.download(taken)
+        output = self.device.xp.empty((len(indices), self.columns), np.float32)
+        device_indices = self.device.upload(indices.astype(np.int64))
+        self.launch("take_rows", output.size, self.values, device_indices, len(indices), output)
+        return self.device.download(output)
 
-    def nearest(self, centers: Array) -> "_Nearest":
-        xp, near = self.device.xp, self.device.upload(centers.astype(np.float32))
-        labels, squares = xp.empty(self.rows, np.int32), xp.empty(self.rows, np.float32)
-        arguments = self.values, self.rows, near, len(centers), labels, squares
-        self.launch("find_nearest", -(-self.rows // ROWS_PER_THREAD), *arguments)
-        return _Nearest(self, len(centers), labels, squares)
+    def nearest(self, centers: Array) -> "_DeviceNearest":
+        device_centers = self.device.upload(centers.astype(np.float32))
+        labels = self.device.xp.empty(self.rows, np.int32)
+        squared_distances = self.device.xp.empty(self.rows, np.float32)
+        arguments = self.values, self.rows, device_centers, len(centers), labels, squared_distances
+        self.launch("find_nearest", self.thread_count, *arguments)
+        return _DeviceNearest(self, len(centers), labels, squared_distances)
 
-    def seeding(self, weights: Array) -> "_Seeding":
-        return _Seeding(self, weights)
+    def seeding(self, weights: Array) -> "_DeviceSeeding":
+        return _DeviceSeeding(self, weights)
 
     def sum_runs(self, values: DeviceArray, length: int) -> Array:
-        """Returns the sum of each `length` consecutive float32 values, in float64."""
-        sums = self.device.xp.empty(-(-values.size // length), np.float64)
+        """Returns the float64 sum of each run of `length` consecutive float32 values."""
+        sums = self.device.xp.empty(math.ceil(values.size / length), np.float64)
         self.launch("sum_runs", len(sums), values, values.size, length, sums)
         return self.device.download(sums)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """If Dask moves the rows to another worker, they arrive in that worker's host memory."""
+        """Downloads the rows, so that if Dask moves them, they arrive in a worker's host memory."""
         return TiledMatrix, (Tiles(self.device.download(self.values), self.rows),)
 
 
 def as_table(matrices: Sequence[Matrix], load: Callable[[Matrix], Matrix]) -> DeviceArray:
-    """Returns one C-ordered device array of all the rows, as cuML takes them."""
-    table, row = None, 0
+    """Concatenates the matrices into one C-contiguous device array, which is what cuML takes.
+
+    `load` brings each matrix to the device in turn, so they need not all be there at once.
+    """
+    row_count = sum(matrix.rows for matrix in matrices)
+    table = None
+    start = 0
     for matrix in map(load, matrices):
         assert isinstance(matrix, DeviceMatrix)
         if table is None:
-            shape = sum(each.rows for each in matrices), matrix.columns
-            table = matrix.device.xp.empty(shape, np.float32)
-        some = table[row : row + matrix.rows]
-        matrix.launch("take_rows", some.size, matrix.values, NULL, matrix.rows, some)
-        row += matrix.rows
+            table = matrix.device.xp.empty((row_count, matrix.columns), np.float32)
+        output = table[start : start + matrix.rows]
+        matrix.launch("take_rows", output.size, matrix.values, NULL, matrix.rows, output)
+        start += matrix.rows
     return table
 
 
 @dataclass(frozen=True)
-class _Assignment:
-    """Each row's cluster in the last pass, and the sums that those labels give."""
+class _DeviceAssignment:
+    """The state after a Lloyd pass: each row's cluster, and the sums that those labels give."""
 
     labels: DeviceArray
     sums: DeviceArray
 
 
 class DeviceLloydPass:
-    """Nothing waits for the device until the sums are asked for."""
+    """A `LloydPass` on the device. It only queues kernels, and waits for them in `sums`."""
 
-    def __init__(self, device: Device, centers: Array, grid: Array) -> None:
-        self._device, self._shape = device, (len(centers), centers.shape[1] + 1)
+    def __init__(self, device: Device, centers: Array, scaling: Array) -> None:
+        self._device = device
+        self._sums_shape = (len(centers), centers.shape[1] + 1)
         self._centers = device.upload(centers.astype(np.float32))
-        self._grid = device.upload(grid.astype(np.float64))
-        self._sums = device.xp.zeros(self._shape, np.int64)
+        self._scaling = device.upload(scaling.astype(np.float64))
+        self._sums = device.xp.zeros(self._sums_shape, np.int64)
 
     def add(self, matrix: Matrix) -> None:
         self._launch(matrix, NULL, self._sums)
 
-    def update(self, matrix: Matrix, state: Any) -> _Assignment:
-        if state is None or state.sums.shape != self._shape:
-            xp = self._device.xp
-            state = _Assignment(xp.full(matrix.rows, -1, np.int32), xp.zeros(self._shape, np.int64))
-        assert isinstance(state, _Assignment)
+    def update(self, matrix: Matrix, state: Any) -> _DeviceAssignment:
+        if state is None or state.sums.shape != self._sums_shape:
+            state = _DeviceAssignment(
+                labels=self._device.xp.full(matrix.rows, -1, np.int32),
+                sums=self._device.xp.zeros(self._sums_shape, np.int64),
+            )
+        assert isinstance(state, _DeviceAssignment)
         self._launch(matrix, state.labels, state.sums)
         self._sums += state.sums
         return state
@@ -113,55 +135,74 @@ class DeviceLloydPass:
 
     def _launch(self, matrix: Matrix, labels: DeviceArray, sums: DeviceArray) -> None:
         assert isinstance(matrix, DeviceMatrix)
-        centers = self._centers, len(self._centers), self._grid
-        items = -(-matrix.rows // ROWS_PER_THREAD)
-        matrix.launch("lloyd_pass", items, matrix.values, matrix.rows, *centers, labels, sums)
+        matrix.launch(
+            "lloyd_pass",
+            matrix.thread_count,
+            matrix.values,
+            matrix.rows,
+            self._centers,
+            len(self._centers),
+            self._scaling,
+            labels,
+            sums,
+        )
 
 
 @dataclass(frozen=True)
-class _Nearest:
+class _DeviceNearest:
     matrix: DeviceMatrix
-    clusters: int
-    found: DeviceArray
-    squares: DeviceArray
+    cluster_count: int
+    row_labels: DeviceArray
+    squared_distances: DeviceArray
 
     def labels(self) -> Array:
-        return self.matrix.device.download(self.found)
+        return self.matrix.device.download(self.row_labels)
 
     def inertia(self) -> float:
-        return float(self.matrix.sum_runs(self.squares, INERTIA_RUN).sum())
+        return float(self.matrix.sum_runs(self.squared_distances, INERTIA_RUN_LENGTH).sum())
 
-    def sizes(self, chosen: Array | None = None) -> Array:
-        device, rows = self.matrix.device, self.matrix.rows
-        counts = device.xp.zeros(self.clusters, np.int64)
-        marks = NULL if chosen is None else device.upload(chosen)
-        self.matrix.launch("count_labels", rows, self.found, rows, marks, counts)
+    def sizes(self, mask: Array | None = None) -> Array:
+        device = self.matrix.device
+        rows = self.matrix.rows
+        counts = device.xp.zeros(self.cluster_count, np.int64)
+        device_mask = NULL if mask is None else device.upload(mask)
+        self.matrix.launch("count_labels", rows, self.row_labels, rows, device_mask, counts)
         return device.download(counts)
 
     def distance_sums(self) -> Array:
-        """The sums are integers, so that the order of the threads does not show."""
-        device, rows = self.matrix.device, self.matrix.rows
-        # No cluster's sum can exceed this bound (Cauchy and Schwarz).
-        bits = DISTANCE_SUM_BITS - math.frexp(math.sqrt(rows * self.inertia()))[1]
-        sums = device.xp.zeros(self.clusters, np.int64)
-        self.matrix.launch("sum_distances", rows, self.found, self.squares, rows, bits, sums)
-        return np.asarray(np.ldexp(device.download(sums).astype(np.float64), -bits))
+        """Adds the distances in fixed point, so that the order of the threads has no effect."""
+        device = self.matrix.device
+        rows = self.matrix.rows
+        # By the Cauchy-Schwarz inequality, no cluster's sum exceeds sqrt(rows * inertia).
+        _, integer_bits = math.frexp(math.sqrt(rows * self.inertia()))
+        fraction_bits = DISTANCE_SUM_BITS - integer_bits
+        sums = device.xp.zeros(self.cluster_count, np.int64)
+        arguments = self.row_labels, self.squared_distances, rows, fraction_bits, sums
+        self.matrix.launch("sum_distances", rows, *arguments)
+        return np.asarray(np.ldexp(device.download(sums).astype(np.float64), -fraction_bits))
 
     def farthest(self, count: int) -> tuple[Array, Array, Array]:
-        device, size = self.matrix.device, self.matrix.rows
-        keys = device.xp.empty(size, np.uint64)
-        self.matrix.launch("make_distance_keys", size, self.squares.view(np.uint32), size, keys)
-        rows = device.xp.argsort(keys)[:count]
-        download = device.download
-        return download(rows), download(self.squares[rows]), download(self.found[rows])
+        device = self.matrix.device
+        rows = self.matrix.rows
+        keys = device.xp.empty(rows, np.uint64)
+        distance_bits = self.squared_distances.view(np.uint32)
+        self.matrix.launch("make_distance_keys", rows, distance_bits, rows, keys)
+        indices = device.xp.argsort(keys)[:count]
+        return (
+            device.download(indices),
+            device.download(self.squared_distances[indices]),
+            device.download(self.row_labels[indices]),
+        )
 
 
-class _Seeding:
+class _DeviceSeeding:
     def __init__(self, matrix: DeviceMatrix, weights: Array) -> None:
-        padded = np.zeros(len(matrix.values) * TILE_ROWS, np.float32)
-        padded[: matrix.rows] = weights
-        self._matrix, self._has_center = matrix, False
-        self._weights = self._costs = matrix.device.upload(padded)
+        padded_weights = np.zeros(len(matrix.values) * TILE_ROWS, np.float32)
+        padded_weights[: matrix.rows] = weights
+        self._matrix = matrix
+        self._has_center = False
+        self._weights = matrix.device.upload(padded_weights)
+        self._costs = self._weights
         self._tile_costs = matrix.sum_runs(self._costs, TILE_ROWS)
 
     def tile_costs(self) -> Array:
@@ -172,12 +213,24 @@ class _Seeding:
         return device.download(self._costs.reshape(-1, TILE_ROWS)[device.upload(tiles)])
 
     def add_best(self, candidates: Array) -> int:
-        matrix, size, count = self._matrix, len(self._weights), len(candidates)
-        costs = matrix.device.xp.empty((count, size), np.float32)
-        state = matrix.values, size, self._weights, self._costs if self._has_center else NULL
-        rows = matrix.device.upload(candidates.astype(np.int64))
-        matrix.launch("try_candidates", costs.size, *state, rows, count, costs)
-        tile_costs = matrix.sum_runs(costs, TILE_ROWS).reshape(count, -1)
+        matrix = self._matrix
+        padded_rows = len(self._weights)
+        costs = matrix.device.xp.empty((len(candidates), padded_rows), np.float32)
+        device_candidates = matrix.device.upload(candidates.astype(np.int64))
+        matrix.launch(
+            "try_candidates",
+            costs.size,
+            matrix.values,
+            padded_rows,
+            self._weights,
+            self._costs if self._has_center else NULL,
+            device_candidates,
+            len(candidates),
+            costs,
+        )
+        tile_costs = matrix.sum_runs(costs, TILE_ROWS).reshape(len(candidates), -1)
         best = int(tile_costs.sum(axis=1).argmin())
-        self._costs, self._tile_costs, self._has_center = costs[best], tile_costs[best], True
+        self._costs = costs[best]
+        self._tile_costs = tile_costs[best]
+        self._has_center = True
         return int(candidates[best])

@@ -1,4 +1,4 @@
-"""Keeps the jobs of a process within their share of a GPU's memory."""
+"""This module keeps the jobs of a process within their budget of GPU memory."""
 
 import math
 import threading
@@ -14,47 +14,66 @@ from clickmill.backends.gpu.device import Device, DeviceArray
 
 
 class DeviceMemory:
-    """Admits tasks and arrays of waiting rows, each up to their half of the budget."""
+    """A memory accountant that admits running tasks and device-resident arrays.
+
+    Each of the two may use half of the budget. A device-resident array holds rows that stay on the
+    GPU between tasks.
+    """
 
     def __init__(self, device: Device, limit: int | None) -> None:
-        free = device.free_bytes()
-        self.device, self.budget = device, Budget(min(free, limit or int(free * DEFAULT_SHARE)))
-        self._lock = threading.Condition()
-        self._held: dict[object, int] = {}
-        self.running_tasks = self._running_bytes = 0
+        """Sets the budget to `limit` bytes, or to most of the free memory if there is no limit."""
+        free_bytes = device.free_bytes()
+        if not limit:
+            limit = int(free_bytes * DEFAULT_SHARE)
+        self.device = device
+        self.budget = Budget(min(free_bytes, limit))
+        self.running_tasks = 0
+        self._running_bytes = 0
+        self._resident_bytes: dict[object, int] = {}
+        self._condition = threading.Condition()
 
     @contextmanager
     def task(self, part_rows: int) -> Iterator[None]:
-        """Waits for room, since a worker may have more threads than its GPU has memory for."""
-        size, room = Budget.task_bytes(part_rows), self.budget.limit - self.budget.held_bytes
-        with self._lock:
-            self._lock.wait_for(
-                lambda: not self.running_tasks or self._running_bytes + size <= room
+        """Waits until one more task fits in the budget, and reserves its memory within the block.
+
+        A worker may have more threads than its GPU has memory for. One task may always run.
+        """
+        size = Budget.task_bytes(part_rows)
+        capacity = self.budget.limit - self.budget.held_bytes
+        with self._condition:
+            self._condition.wait_for(
+                lambda: self.running_tasks == 0 or self._running_bytes + size <= capacity
             )
             self.running_tasks += 1
             self._running_bytes += size
         try:
             yield
         finally:
-            with self._lock:
+            with self._condition:
                 self.running_tasks -= 1
                 self._running_bytes -= size
-                self._lock.notify_all()
+                self._condition.notify_all()
 
     def held_array(
         self, shape: tuple[int, ...], dtype: DTypeLike, extra_bytes: int
     ) -> DeviceArray | None:
-        """Returns an empty array that counts until it is dropped, or None if there is no room."""
-        size, token = math.prod(shape) * np.dtype(dtype).itemsize + extra_bytes, object()
-        with self._lock:
-            if sum(self._held.copy().values()) + size > self.budget.held_bytes:
+        """Returns an uninitialized array that outlives its task, or None if it does not fit.
+
+        Until it is garbage-collected, the array counts against the budget, and so do `extra_bytes`
+        for what the caller keeps beside it.
+        """
+        size = math.prod(shape) * np.dtype(dtype).itemsize + extra_bytes
+        token = object()
+        with self._condition:
+            # The sum is over a copy, since a finalizer may remove an entry at any moment.
+            if sum(self._resident_bytes.copy().values()) + size > self.budget.held_bytes:
                 return None
-            self._held[token] = size
+            self._resident_bytes[token] = size
         try:
-            array = self.device.lasting_array(shape, dtype)
+            array = self.device.persistent_array(shape, dtype)
         except MemoryError:  # Another program has taken part of the GPU.
-            del self._held[token]
+            del self._resident_bytes[token]
             return None
         # The finalizer may run in any thread at any time, so it must not take the lock.
-        weakref.finalize(array, self._held.pop, token)
+        weakref.finalize(array, self._resident_bytes.pop, token)
         return array

@@ -1,7 +1,8 @@
-"""Finds out whether a GPU really works. CuPy imports without one, so that proves nothing.
+"""This module finds out whether a GPU really works. Importing CuPy succeeds even without one.
 
-`python -m clickmill.backends.gpu.probe [--compare]` prints the findings as a last line of JSON. A
-client that may go on without a GPU looks in this way, so that it outlives a driver that crashes.
+`python -m clickmill.backends.gpu.probe` prints the result as JSON, on the last line of its output.
+A client that could fall back to the CPU probes in such a child process, so that it survives a
+driver that crashes. With `--compare`, the GPU backend is also checked against the CPU backend.
 """
 
 import sys
@@ -17,58 +18,82 @@ from clickmill.backends.gpu.source import SPAN_BYTES, prepare_source
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU that the probe has found."""
+
     id: str
-    """As CUDA_VISIBLE_DEVICES names it."""
+    """The GPU's index or UUID, as CUDA_VISIBLE_DEVICES would name it."""
     model: str
     memory_bytes: int
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The result of probing the GPUs that one process can see."""
+
     problem: str | None = None
-    """Why no GPU can be used."""
+    """The reason why no GPU can be used, or None if one can."""
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
+    """The newest CUDA version that the driver supports."""
     libraries: tuple[str, ...] = ()
-    """The optional ones that are there."""
+    """The optional RAPIDS libraries that are installed."""
     simulated: bool = False
+    """This is true if the GPUs are those of the host build."""
     differences: dict[str, str | None] = field(default_factory=dict)
-    """By step, where the backends were compared."""
+    """For each step that `--compare` ran, how the backends differ, or None if they agree."""
 
 
 def examine(*, with_trial: bool = True) -> Findings:
-    """Lists this process's GPUs. The trial runs on the first one, and takes memory there."""
+    """Returns the GPUs that this process can see, or the reason why it can use none.
+
+    If `with_trial` is set, a smoke test runs on the first GPU, which allocates memory there.
+    """
     if problem := obstacle():
         return Findings(problem)
     try:
-        kind = device_class()
-        cards = kind.cards()
+        device_type = device_class()
+        listed = device_type.list_gpus()
         if with_trial:
             try_out(0)
-        ids = visible_ids() or list(map(str, range(len(cards))))
-        gpus = tuple(Gpu(id_, *card) for id_, card in zip(ids, cards, strict=False))
-        return Findings(None, gpus, kind.driver_version(), libraries(), is_simulated())
+        ids = visible_ids()
+        if not ids:
+            ids = [str(index) for index in range(len(listed))]
+        gpus = tuple(
+            Gpu(gpu_id, model, memory_bytes)
+            for gpu_id, (model, memory_bytes) in zip(ids, listed, strict=False)
+        )
+        return Findings(
+            gpus=gpus,
+            driver=device_type.driver_version(),
+            libraries=libraries(),
+            simulated=is_simulated(),
+        )
     except Exception as error:  # Each library has errors of its own for a missing driver.
-        return Findings(_explained(error))
+        return Findings(_describe_failure(error))
 
 
 def try_out(index: int) -> None:
-    """Runs one of our kernels and a sort. That also starts CUDA and builds the other kernels."""
+    """Runs a kernel and a sort on a GPU, and raises an error if the result is wrong.
+
+    This also serves as a warm-up, since it initializes CUDA and compiles the kernels of `prepare`.
+    """
     device = open_device(index)
     with device.streaming():
+        # The text is two spans long. The first span has two newlines, and the second has one.
         text = device.upload(np.frombuffer(b"\n\n".ljust(2 * SPAN_BYTES - 1) + b"\n", np.uint8))
         counts = device.xp.empty(2, np.int32)
         device.launch(prepare_source(), "count_newlines", 2, text, len(text), counts)
-        found = device.download(counts[device.xp.argsort(counts)]).tolist()
-    if found != [1, 2]:
-        raise ArithmeticError(f"the sorted counts came out as {found}, and not as [1, 2]")
+        result = device.download(counts[device.xp.argsort(counts)]).tolist()
+    if result != [1, 2]:
+        raise ArithmeticError(f"the sorted counts are {result}, but should be [1, 2]")
 
 
-def _explained(error: Exception) -> str:
+def _describe_failure(error: Exception) -> str:
+    """Returns the reason for a failed probe, as a clause for a longer message."""
     if "cudaErrorInsufficientDriver" in str(error):
         return "there is no NVIDIA driver, or it is older than the installed CUDA libraries"
     if "cudaErrorNoDevice" in str(error):
-        return "the NVIDIA driver shows no GPU"
+        return "the NVIDIA driver reports no GPU"
     return f"a trial on the GPU failed ({first_line(error)})"
 
 

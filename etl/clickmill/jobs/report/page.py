@@ -1,7 +1,8 @@
-"""Puts the results, our scripts and plotly.js in one file.
+"""This module renders report.html, one self-contained file of results, scripts and plotly.js.
 
-Results go in as JSON alone, and the scripts write them only as text. plotly.js comes from Plotly's
-Python package, and is packed, since it would fill the page's 5 MB by itself.
+The results are embedded only as JSON, and the scripts insert them only as text, so no name in the
+data is ever read as markup. plotly.js comes from Plotly's Python package. It is embedded with gzip,
+since it would otherwise use up the page's size limit of 5 MB by itself.
 """
 
 import base64
@@ -16,40 +17,67 @@ from clickmill.errors import ResourceError
 from clickmill.storage import documents
 
 FORMAT = 1
-FOLDER = Path(__file__).parent / "assets"
+"""The version of the page's format. It is part of the report's cache key."""
+ASSETS = Path(__file__).parent / "assets"
 SCRIPTS = "elements.js", "charts.js", "columns.js", "days.js", "clusters.js", "models.js", "main.js"
+"""These files are joined in this order into one script, so they share their top-level names."""
 MAX_DAYS = 200
-"""The figures of each column in each day are shown for the latest days, to bound the page."""
+"""To bound the page's size, it has daily metrics for only this many of the latest days."""
+SIGNIFICANT_DIGITS = 6
+"""Floats are rounded to this many digits, which also keeps the page small."""
+GZIP_LEVEL = 3
+"""This is ISA-L's highest level of compression."""
+GZIP_WBITS = 31
+"""This value of `wbits` selects the gzip container and a 32 KB window."""
 
 
 def render(content: dict[str, Any]) -> bytes:
+    """Returns the page for these results, as UTF-8.
+
+    The page does not show the centers of a KMeans sweep, and they are deleted from `content`.
+    """
     stats = content["stats"]
-    slim = content | {"stats": stats | {"daily": dict(list(stats["daily"].items())[-MAX_DAYS:])}}
-    slim["days"] = list(stats["days"])  # JavaScript would put names that are numbers first.
-    for fit in (slim.get("kmeans", {}).get("sweep") or {}).get("fits", ()):
-        del fit["centers"]
-    page = Template((FOLDER / "page.html").read_text("utf-8")).substitute(
-        style=(FOLDER / "page.css").read_text("utf-8"),
-        script="\n".join((FOLDER / name).read_text("utf-8") for name in SCRIPTS),
-        # No "<", so that no name can end the element.
-        results=documents.encode(_rounded(slim)).decode().replace("<", "\\u003c"),
-        plotly=base64.b64encode(isal_zlib.compress(_plotly(), 3, 31)).decode(),
+    latest_days = dict(list(stats["daily"].items())[-MAX_DAYS:])
+    results = content | {"stats": stats | {"daily": latest_days}}
+    # The order of days needs a list, since a JavaScript object puts numeric keys first.
+    results["days"] = list(stats["days"])
+    if sweep := results.get("kmeans", {}).get("sweep"):
+        for fit in sweep.get("fits", ()):
+            del fit["centers"]
+    # Every "<" is escaped, so that no name in the data can end the script element.
+    results_json = documents.encode(_round_floats(results)).decode().replace("<", "\\u003c")
+    compressed_plotly = isal_zlib.compress(_read_plotly(), GZIP_LEVEL, GZIP_WBITS)
+    page = Template(_read_asset("page.html")).substitute(
+        style=_read_asset("page.css"),
+        script="\n".join(map(_read_asset, SCRIPTS)),
+        results=results_json,
+        plotly=base64.b64encode(compressed_plotly).decode(),
     )
     return page.encode()
 
 
-def _plotly() -> bytes:
-    """Without importing the package, which would take longer than all else here."""
+def _read_asset(name: str) -> str:
+    return (ASSETS / name).read_text("utf-8")
+
+
+def _read_plotly() -> bytes:
+    """Returns plotly.min.js without importing Plotly, which would take longer than all the rest."""
     spec = find_spec("plotly")
-    path = Path(spec.origin).parent / "package_data/plotly.min.js" if spec and spec.origin else None
-    if path is None or not path.is_file():
-        raise ResourceError("The report needs plotly.min.js.\nInstall the Python package plotly.")
-    return path.read_bytes()
+    if spec and spec.origin:
+        path = Path(spec.origin).parent / "package_data/plotly.min.js"
+        if path.is_file():
+            return path.read_bytes()
+    raise ResourceError(
+        "The report needs plotly.min.js, which was not found.\nInstall the Python package plotly."
+    )
 
 
-def _rounded(value: Any) -> Any:
+def _round_floats(value: Any) -> Any:
+    """Returns a copy of a JSON document, with every float rounded to SIGNIFICANT_DIGITS."""
     if isinstance(value, dict):
-        return {key: _rounded(each) for key, each in value.items()}
+        return {key: _round_floats(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_rounded, value))
-    return float(f"{value:.6g}") if isinstance(value, float) else value
+        return [_round_floats(item) for item in value]
+    if isinstance(value, float):
+        return float(f"{value:.{SIGNIFICANT_DIGITS}g}")
+    return value

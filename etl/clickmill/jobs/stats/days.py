@@ -1,4 +1,4 @@
-"""One column's counts in one day, and what can be read off them without merging."""
+"""This module reads one column's counts for one day, without merging them with other days."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,85 +12,119 @@ from clickmill.counts.runs import StoredRun, map_runs
 
 @dataclass(frozen=True)
 class DayFacts:
+    """What a task needs to know about one column in one day."""
+
     files: Sequence[Path]
+    """The files that hold the day's counts."""
     rows: int
     clicks: int | None
+    """The day's number of clicks, or None if it has no labels."""
     nulls: int
+    """The number of missing cells in the column."""
 
 
 class DayColumn:
-    """Its runs are for different ranges of keys."""
+    """One column's counts for one day, as memory-mapped sorted runs whose keys do not overlap."""
 
     def __init__(self, facts: DayFacts, column: str) -> None:
-        self.facts, self.runs = facts, map_runs(facts.files, [column])[column]
+        self.facts = facts
+        self.runs = map_runs(facts.files, [column])[column]
 
-    def between(self, least: Array, most: Array) -> Iterator[Counts]:
+    def counts_between(self, min_key: Array, max_key: Array) -> Iterator[Counts]:
+        """Yields, run by run, the counts of the keys from `min_key` to `max_key` inclusive."""
         for run in self.runs:
-            start, stop = run.keys.searchsorted(least), run.keys.searchsorted(most, "right")
+            start = run.keys.searchsorted(min_key)
+            stop = run.keys.searchsorted(max_key, "right")
             if start < stop:
                 yield run.read(int(start), int(stop))
 
-    def in_bins(self, tops: Array) -> Array:
-        """The rows and the clicks of each bin, and last of the missing cells.
+    def in_bins(self, upper_keys: Array) -> Array:
+        """Returns the rows and the clicks in each bin, as an array of shape (2, bins + 1).
 
-        A bin takes the keys up to its top, and the last top is the greatest key.
+        `upper_keys` holds each bin's largest key, in ascending order. The extra last entry is for
+        the rows in no bin. If the bins reach the column's largest key, those are the missing cells.
         """
-        totals = np.zeros((2, len(tops) + 1), np.int64)
+        totals = np.zeros((2, len(upper_keys) + 1), np.int64)
         for run in self.runs:
-            counts, edges = run.read(0, len(run.keys)), run.keys.searchsorted(tops, "right")
-            for total, figures in zip(totals, (counts.rows, counts.clicks), strict=True):
-                sums = np.concatenate([[0], np.cumsum(figures, dtype=np.int64)])
-                total[:-1] += np.diff(sums[edges], prepend=0)
-        totals[:, -1] = self._totals() - totals.sum(axis=1)
+            counts = run.read(0, len(run.keys))
+            edges = run.keys.searchsorted(upper_keys, "right")
+            for total, by_key in zip(totals, (counts.rows, counts.clicks), strict=True):
+                cumulative = np.concatenate([[0], np.cumsum(by_key, dtype=np.int64)])
+                total[:-1] += np.diff(cumulative[edges], prepend=0)
+        totals[:, -1] = self._day_totals() - totals.sum(axis=1)
         return totals
 
     def of_values(self, keys: Array) -> Array:
-        """The rows and clicks of each key, then of all others, and last of the missing cells."""
-        totals = np.zeros((2, len(keys) + 2), np.int64)
-        for run in self.runs:
-            places = np.minimum(run.keys.searchsorted(keys), len(run.keys) - 1)
-            found = np.flatnonzero(run.keys[places] == keys)
-            totals[:, found] += _figures_at(run, places[found])
-            totals[:, -2] += _run_totals(run)
-        totals[:, -1] = self._totals() - totals[:, -2]
-        totals[:, -2] -= totals[:, :-2].sum(axis=1)
-        return totals
+        """Returns the rows and the clicks of each key, as an array of shape (2, len(keys) + 2).
 
-    def _totals(self) -> Array:
+        The two extra entries are for all other keys together, and then for the missing cells.
+        """
+        by_key = np.zeros((2, len(keys)), np.int64)
+        non_null = np.zeros(2, np.int64)
+        for run in self.runs:
+            positions = np.minimum(run.keys.searchsorted(keys), len(run.keys) - 1)
+            present = np.flatnonzero(run.keys[positions] == keys)
+            by_key[:, present] += _counts_at(run, positions[present])
+            non_null += _run_totals(run)
+        others = non_null - by_key.sum(axis=1)
+        missing = self._day_totals() - non_null
+        return np.column_stack([by_key, others, missing])
+
+    def _day_totals(self) -> Array:
+        """Returns the day's rows and clicks. A day without labels has 0 clicks."""
         return np.array([self.facts.rows, self.facts.clicks or 0])
 
 
-def _figures_at(run: StoredRun, places: Array) -> Array:
-    figures = np.stack([run.small_rows[places], run.small_clicks[places]]).astype(np.int64)
-    is_large = np.isin(places, run.large_places)
-    large = run.large_places.searchsorted(places[is_large])
-    figures[:, is_large] = run.large_rows[large], run.large_clicks[large]
-    return figures
+def _counts_at(run: StoredRun, positions: Array) -> Array:
+    """Returns the rows and the clicks at these positions of a run, without reading all of it.
+
+    A run stores each count in one byte, and keeps the few larger counts in separate arrays.
+    """
+    counts = np.stack([run.small_rows[positions], run.small_clicks[positions]]).astype(np.int64)
+    is_large = np.isin(positions, run.large_places)
+    large = run.large_places.searchsorted(positions[is_large])
+    counts[:, is_large] = run.large_rows[large], run.large_clicks[large]
+    return counts
 
 
 def _run_totals(run: StoredRun) -> list[int]:
-    pairs = (run.small_rows, run.large_rows), (run.small_clicks, run.large_clicks)
-    return [
-        int(small.sum(dtype=np.int64) - small[run.large_places].sum(dtype=np.int64) + large.sum())
-        for small, large in pairs
-    ]
+    """Returns the total rows and the total clicks of a run."""
+    totals = []
+    for small, large in (run.small_rows, run.large_rows), (run.small_clicks, run.large_clicks):
+        truncated = small[run.large_places].sum(dtype=np.int64)  # `large` replaces these bytes.
+        totals.append(int(small.sum(dtype=np.int64) - truncated + large.sum()))
+    return totals
 
 
 class Novelty:
-    """For each day, the rows and the values that no earlier day has."""
+    """A counter of the values that are new in each day, which means that no earlier day has them.
+
+    With only one day there is nothing to compare, and the counts stay 0.
+    """
+
+    new_values: list[int]
+    """For each day, the number of distinct new values."""
+    new_rows: list[int]
+    """For each day, the number of rows that hold a new value."""
 
     def __init__(self, days: Sequence[DayColumn]) -> None:
         self._days = days
-        self.new_rows, self.new_values = [0] * len(days), [0] * len(days)
+        self.new_values = [0] * len(days)
+        self.new_rows = [0] * len(days)
 
     def watch(self, ranges: Iterable[Counts]) -> Iterator[Counts]:
-        for counts in ranges:
-            unseen = np.ones(len(counts), np.bool_)
-            for index, day in enumerate(self._days if len(self._days) > 1 else []):
-                for own in day.between(counts.keys[0], counts.keys[-1]):
-                    places = counts.keys.searchsorted(own.keys)
-                    is_new = unseen[places]
-                    self.new_rows[index] += int(own.rows[is_new].sum(dtype=np.int64))
-                    self.new_values[index] += int(np.count_nonzero(is_new))
-                    unseen[places] = False
-            yield counts
+        """Yields each key range of all days' merged counts unchanged, and counts its new values."""
+        for merged in ranges:
+            if len(self._days) > 1:
+                self._count_new(merged.keys)
+            yield merged
+
+    def _count_new(self, keys: Array) -> None:
+        is_unseen = np.ones(len(keys), np.bool_)
+        for index, day in enumerate(self._days):
+            for counts in day.counts_between(keys[0], keys[-1]):
+                positions = keys.searchsorted(counts.keys)
+                is_new = is_unseen[positions]
+                self.new_rows[index] += int(counts.rows[is_new].sum(dtype=np.int64))
+                self.new_values[index] += int(np.count_nonzero(is_new))
+                is_unseen[positions] = False

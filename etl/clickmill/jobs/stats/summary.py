@@ -1,4 +1,4 @@
-"""A dense column's moments and quantiles, from its counts."""
+"""This module computes a dense column's exact moments and quantiles from its counts."""
 
 import math
 from collections.abc import Iterable
@@ -11,39 +11,50 @@ from clickmill.arrays import DENSE_ZERO_KEY, Array, Counts, dense_values, flip_n
 from clickmill.counts.moments import FloatMoments, Moments
 
 QUANTILES = "0.01", "0.25", "0.5", "0.75", "0.99"
+"""stats.json reports these quantiles, with these strings as their keys."""
 DECILES = tuple(f"{tenths}/10" for tenths in range(1, 11))
+"""These quantiles are the upper edges of the bins for click rates and drift."""
 TOP_VALUES = 20
+"""stats.json lists this many of a column's most frequent values."""
 
 
 def numbers_of(keys: Array, fractional: bool) -> Array:
+    """Returns the values of a dense column's keys: float32 if `fractional`, or else integers."""
     integers = dense_values(keys)
     return flip_negatives(integers).view(np.float32) if fractional else integers
 
 
 def describe_dense(
-    ranges: Iterable[Counts], filled_rows: int, *, fractional: bool
+    ranges: Iterable[Counts], non_null_rows: int, *, fractional: bool
 ) -> tuple[dict[str, Any], Array]:
-    """Its figures, and the distinct keys of its deciles."""
-    # Fractions, because 0.01 * 700 is above 7 in floating point.
-    ranks = {share: math.ceil(Fraction(share) * filled_rows) for share in (*QUANTILES, *DECILES)}
+    """Returns a dense column's summary for stats.json, and the distinct keys of its deciles.
+
+    `ranges` yields the column's counts in ascending order of key. `fractional` says that the column
+    holds floats. The quantile q is the value of rank ceil(q * non_null_rows), counted from 1.
+    """
+    # Ranks are computed with fractions, because 0.01 * 700 is above 7 in floating point.
+    ranks = {name: math.ceil(Fraction(name) * non_null_rows) for name in (*QUANTILES, *DECILES)}
     ranks["min"] = 1
     keys: dict[str, Array] = {}
-    moments, distinct = FloatMoments() if fractional else Moments(), 0
+    moments = FloatMoments() if fractional else Moments()
+    distinct = 0
     for counts in ranges:
-        rows_up_to = moments.rows + np.cumsum(counts.rows)
+        cumulative_rows = moments.rows + np.cumsum(counts.rows)
         for name, rank in ranks.items():
-            if moments.rows < rank <= rows_up_to[-1]:
-                keys[name] = counts.keys[rows_up_to.searchsorted([rank])]
+            if moments.rows < rank <= cumulative_rows[-1]:
+                keys[name] = counts.keys[cumulative_rows.searchsorted([rank])]
+        # An integer column's keys are its values plus DENSE_ZERO_KEY, which `mean` subtracts below.
         numbers = numbers_of(counts.keys, True) if fractional else counts.keys.astype(np.int64)
         moments.add(numbers, counts.rows)
         distinct += len(counts)
     values = {name: numbers_of(key, fractional).item() for name, key in keys.items()}
-    figures = {
+    summary = {
         "distinct": distinct,
         "min": values.get("min"),
         "max": values.get(DECILES[-1]),
         "mean": moments.mean(origin=0 if fractional else DENSE_ZERO_KEY),
         "std": moments.std(),
-        "quantiles": {share: values.get(share) for share in QUANTILES},
+        "quantiles": {name: values.get(name) for name in QUANTILES},
     }
-    return figures, np.unique(np.array([keys[n] for n in DECILES if n in keys], np.uint32))
+    decile_keys = np.array([keys[name] for name in DECILES if name in keys], np.uint32)
+    return summary, np.unique(decile_keys)

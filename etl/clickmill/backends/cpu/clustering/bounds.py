@@ -1,8 +1,12 @@
-"""A Lloyd pass over a table that reads only the rows whose cluster may have changed.
+"""This module runs a Lloyd pass that uses Hamerly bounds to skip rows whose label cannot change.
 
-A row's margin is how much nearer its center is than the next one. By the triangle inequality, a
-move of the centers uses up at most the step of its own center plus the longest other step (Hamerly,
-2010). Margins leave room for rounding, so each label is the very one that a full pass would give.
+A row's margin is the distance to its second nearest center minus the distance to its nearest one.
+By the triangle inequality, an update of the centers shrinks the margin by at most the distance that
+the row's own center moved plus the longest distance that another center moved (Hamerly, 2010). The
+running total of that amount is the cluster's drift. Each row stores the drift at which its margin
+runs out, so a row that is skipped needs no update at all.
+
+Margins allow for rounding, so every label is exactly the one that a full pass would give.
 """
 
 from typing import Any
@@ -14,13 +18,18 @@ from numba.core import cgutils
 from numpy import uint64
 
 from clickmill.arrays import Array
-from clickmill.backends.cpu.clustering.kmeans import STEPS, move_row, round_to_grid, score_weights
+from clickmill.backends.cpu.clustering.kmeans import (
+    FIXED_POINT_BUFFER_TYPES,
+    move_row,
+    score_weights,
+    to_fixed_point,
+)
 from clickmill.backends.cpu.clustering.nearest import (
     differing_labels,
-    least_distances,
-    two_least_dot_products,
+    min_distances,
+    two_min_dot_products,
 )
-from clickmill.backends.cpu.clustering.tiling import FLOATS, SQUARE, transpose_tile
+from clickmill.backends.cpu.clustering.tiling import FLOAT_DTYPES, TRANSPOSE_SIZE, transpose_tile
 from clickmill.backends.cpu.intrinsics import (
     I64,
     intrinsic,
@@ -34,180 +43,212 @@ from clickmill.backends.cpu.scratch import scratch
 from clickmill.backends.tiles import TILE_ROWS, Assignment
 
 MASK_ROWS = 64
+"""One 64-bit mask describes this many rows."""
 PREFETCH_ROWS = 2 * TILE_ROWS
-SHRINK = 1 - 2**-20
-"""Covers the rounding of the square roots, and of storing a limit as float32."""
+INDEX_PADDING = TILE_ROWS + PREFETCH_ROWS
+"""This many zeros follow the row indices, since the kernel reads whole tiles and looks ahead."""
+SAFETY_FACTOR = 1 - 2**-20
+"""This factor covers the rounding of the square roots, and of storing a bound as float32."""
 
 
-def reassign(table: Array, extent: Array, centers: Array, state: Assignment, grid: Array) -> None:
-    middle, weights, by_differences = score_weights(centers, table.dtype)
-    if by_differences:  # Margins come from dot products, so this pass reads every row.
+def reassign(
+    table: Array, extent: Array, centers: Array, state: Assignment, scaling: Array
+) -> None:
+    """Assigns each row of `table` to its nearest center, and updates `state` in place.
+
+    `extent[0]` and `extent[1]` are each column's minimum and maximum. `scaling` is the fixed-point
+    scale of the sums, as `backends.matrices.LloydPass` describes it.
+    """
+    median, weights, by_differences = score_weights(centers, table.dtype)
+    if by_differences:  # Margins come from dot products, so this pass must read every row.
         state.limits[:] = 0
-    elif (noise := _noise(weights[: len(centers)], extent, middle)) > state.noise:
-        # The margins were cut for less.
-        state.noise, state.limits[:] = 2 * noise, 0
-    steps = np.linalg.norm(centers - state.centers, axis=1)
-    second, longest = np.sort([0, *steps])[-2:]
-    state.travel += steps + np.where(steps == longest, second, longest)
+    else:
+        error = _max_rounding_error(weights[: len(centers)], extent, median)
+        if error > state.rounding_error:
+            # The stored bounds allow for a smaller error, so they no longer hold.
+            state.rounding_error = 2 * error
+            state.limits[:] = 0
+
+    moves = np.linalg.norm(centers - state.centers, axis=1)
+    second_longest, longest = np.sort([0, *moves])[-2:]
+    state.drift += moves + np.where(moves == longest, second_longest, longest)
     state.centers = centers
-    numbers = scratch("row numbers", len(table) + TILE_ROWS + PREFETCH_ROWS, np.uint32)
-    count = _due_rows(state.labels, state.limits, np.append(0, state.travel), numbers)
-    numbers[count:][: TILE_ROWS + PREFETCH_ROWS] = 0
-    steps = np.empty((table.shape[1], TILE_ROWS))
+
+    indices = scratch("row numbers", len(table) + INDEX_PADDING, np.uint32)
+    count = _find_expired_rows(state.labels, state.limits, np.append(0, state.drift), indices)
+    indices[count : count + INDEX_PADDING] = 0
+    fixed = np.empty((table.shape[1], TILE_ROWS))
     _reassign(
         table,
-        table.flags.c_contiguous and table.shape[1] >= SQUARE,
-        numbers[: count + TILE_ROWS + PREFETCH_ROWS],
+        table.flags.c_contiguous and table.shape[1] >= TRANSPOSE_SIZE,
+        indices[: count + INDEX_PADDING],
         weights,
         by_differences,
-        np.append(middle, state.noise).astype(table.dtype),
-        grid,
-        state.travel * SHRINK,
+        np.append(median, state.rounding_error).astype(table.dtype),
+        scaling,
+        state.drift * SAFETY_FACTOR,
         state.labels,
         state.limits,
         state.sums,
         np.empty((2, TILE_ROWS), np.int32),
-        np.empty(steps.shape, table.dtype),
+        np.empty(fixed.shape, table.dtype),
         np.empty(3 * TILE_ROWS, table.dtype),
-        steps,
-        steps.view(np.int64),
+        fixed,
+        fixed.view(np.int64),
     )
 
 
-def _noise(weights: Array, extent: Array, middle: Array) -> float:
-    """The most that rounding adds to a squared distance, for rows within `extent`."""
+def _max_rounding_error(weights: Array, extent: Array, median: Array) -> float:
+    """Returns an upper bound on the error of a squared distance, for rows within `extent`."""
     terms = np.abs(weights.astype(np.float64)) @ np.append(np.abs(extent).max(axis=0), 1)
-    spread = (np.abs(extent - middle).max(axis=0) ** 2).sum()
+    spread = (np.abs(extent - median).max(axis=0) ** 2).sum()
     precision = np.finfo(weights.dtype)
-    return float((len(middle) + 3) * (precision.eps * (terms.max() + spread) + precision.tiny))
+    return float((len(median) + 3) * (precision.eps * (terms.max() + spread) + precision.tiny))
 
 
 @kernel((reads("int32"), reads("float32"), reads("float64"), writes("uint32")))
-def _due_rows(labels: Array, limits: Array, travel: Array, numbers: Array) -> int:
-    """`travel` starts with an entry for label -1."""
+def _find_expired_rows(labels: Array, limits: Array, drift: Array, indices: Array) -> int:
+    """Lists in `indices` the rows whose bound has run out, and returns how many there are.
+
+    `drift` starts with an extra entry for the label -1.
+    """
     count = 0
-    for first in range(0, len(labels), MASK_ROWS):
-        # A store whose place depends on each row's outcome would hold up the next row's loads.
-        due, some_labels, some_limits = uint64(0), labels[first:], limits[first:]
-        for lane in range(min(MASK_ROWS, len(some_labels))):
-            due |= uint64(some_limits[lane] <= travel[uint64(some_labels[lane] + 1)]) << lane
-        while due:
-            numbers[uint64(count)] = first + trailing_zeros(due)
-            count, due = count + 1, due & (due - uint64(1))
+    for start in range(0, len(labels), MASK_ROWS):
+        # The outcomes are collected in a mask first. A store whose address depends on each row's
+        # outcome would hold up the next row's loads.
+        expired = uint64(0)
+        next_labels = labels[start:]
+        next_limits = limits[start:]
+        for lane in range(min(MASK_ROWS, len(next_labels))):
+            expired |= uint64(next_limits[lane] <= drift[uint64(next_labels[lane] + 1)]) << lane
+        while expired:
+            indices[uint64(count)] = start + trailing_zeros(expired)
+            count += 1
+            expired &= expired - uint64(1)  # This clears the lowest set bit.
     return count
 
 
 @helper
-def _gather_tile(table: Array, is_packed: bool, numbers: Array, cells: Array) -> None:
+def _gather_tile(table: Array, can_transpose: bool, indices: Array, cells: Array) -> None:
+    """Copies the rows at the first TILE_ROWS of `indices` into the tile `cells`."""
     columns = len(cells)
-    if is_packed:
-        for lane in range(TILE_ROWS):  # The CPU follows a longer row by itself.
-            first = np.int64(numbers[lane + PREFETCH_ROWS]) * columns
-            prefetch(table, first)
-            prefetch(table, first + columns - 1)
-        transpose_tile(table, numbers, cells)
+    if can_transpose:
+        # Only the two ends of a row are prefetched. The CPU fetches the rest of a long row itself.
+        for lane in range(TILE_ROWS):
+            start = np.int64(indices[lane + PREFETCH_ROWS]) * columns
+            prefetch(table, start)
+            prefetch(table, start + columns - 1)
+        transpose_tile(table, indices, cells)
         return
     for column in range(columns):
         for lane in range(TILE_ROWS):
-            cells[column, lane] = table[numbers[lane], column]
+            cells[column, lane] = table[indices[lane], column]
 
 
 @intrinsic
-def _find_margins(_: Any, cells: Any, middle: Any, scores: Any) -> Any:
-    """From a tile's two least scores, which lack the squared distance to the middle.
+def _find_margins(_: Any, cells: Any, median_and_error: Any, scores: Any) -> Any:
+    """Computes the margin of each row in a tile from its two lowest scores.
 
-    `middle` ends in the noise. The margins follow the scores in their array.
+    `scores` has three sections of TILE_ROWS values: the lowest scores, the second lowest scores,
+    and the margins that are written here. A score becomes a squared distance once the row's
+    squared distance to the centers' median is added to it.
     """
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        number = context.get_value_type(cells.dtype)
-        numbers = ir.VectorType(number, TILE_ROWS)
-        name, kind = (
+        scalar = context.get_value_type(cells.dtype)
+        vector = ir.VectorType(scalar, TILE_ROWS)
+        sqrt = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(vector, [vector]),
             f"llvm.sqrt.v{TILE_ROWS}f{cells.dtype.bitwidth}",
-            ir.FunctionType(numbers, [numbers]),
         )
-        root = cgutils.get_or_insert_function(builder.module, kind, name)
 
-        def given(at: Any) -> Any:
-            return splat(
-                builder,
-                builder.load(pointer(context, builder, middle, args[1], at, number)),
-                TILE_ROWS,
-            )
+        def broadcast(index: Any) -> Any:
+            address = pointer(context, builder, median_and_error, args[1], index, scalar)
+            return splat(builder, builder.load(address), TILE_ROWS)
 
-        def score(tile: int) -> Any:
-            return pointer(context, builder, scores, args[2], I64(tile * TILE_ROWS), numbers)
+        def section(index: int) -> Any:
+            return pointer(context, builder, scores, args[2], I64(index * TILE_ROWS), vector)
 
-        columns = builder.extract_value(
-            context.make_array(cells)(context, builder, args[0]).shape, 0
-        )
-        total = cgutils.alloca_once_value(builder, ir.Constant(numbers, None))
+        shape = context.make_array(cells)(context, builder, args[0]).shape
+        columns = builder.extract_value(shape, 0)
+        total = cgutils.alloca_once_value(builder, ir.Constant(vector, None))
         with cgutils.for_range(builder, columns) as column:
-            at = builder.mul(column.index, I64(TILE_ROWS))
-            cell = builder.load(pointer(context, builder, cells, args[0], at, numbers), align=4)
-            offset = builder.fsub(cell, given(column.index))
+            start = builder.mul(column.index, I64(TILE_ROWS))
+            cell = builder.load(pointer(context, builder, cells, args[0], start, vector), align=4)
+            offset = builder.fsub(cell, broadcast(column.index))
             builder.store(builder.fadd(builder.load(total), builder.fmul(offset, offset)), total)
-        own, other = (
-            builder.fadd(builder.load(score(n), align=4), builder.load(total)) for n in (0, 1)
-        )
-        noise = given(columns)
-        own = builder.fadd(own, builder.fmul(noise, splat(builder, number(3), TILE_ROWS)))
-        other = builder.select(builder.fcmp_ordered(">", other, noise), other, noise)
-        own, other = builder.call(root, [own]), builder.call(root, [builder.fsub(other, noise)])
-        other = builder.fmul(other, splat(builder, number(SHRINK), TILE_ROWS))
-        builder.store(builder.fsub(other, own), score(2), align=4)
+        nearest = builder.fadd(builder.load(section(0), align=4), builder.load(total))
+        second = builder.fadd(builder.load(section(1), align=4), builder.load(total))
+
+        # margin = SAFETY_FACTOR * sqrt(max(second, error) - error) - sqrt(nearest + 3 * error)
+        error = broadcast(columns)
+        nearest = builder.fadd(nearest, builder.fmul(error, splat(builder, scalar(3), TILE_ROWS)))
+        second = builder.select(builder.fcmp_ordered(">", second, error), second, error)
+        nearest = builder.call(sqrt, [nearest])
+        second = builder.call(sqrt, [builder.fsub(second, error)])
+        second = builder.fmul(second, splat(builder, scalar(SAFETY_FACTOR), TILE_ROWS))
+        builder.store(builder.fsub(second, nearest), section(2), align=4)
         return context.get_dummy_value()
 
-    return types.void(cells, middle, scores), generate
+    return types.void(cells, median_and_error, scores), generate
 
 
-def _signature(kind: str) -> tuple[Any, ...]:
-    rows = reads(kind, 2).copy(layout="A"), FLAG, reads("uint32")
-    given = reads(kind, 2), FLAG, reads(kind), reads("float64", 2), reads("float64")
+def _reassign_signature(dtype: str) -> tuple[Any, ...]:
+    rows = reads(dtype, 2).copy(layout="A"), FLAG, reads("uint32")
+    parameters = reads(dtype, 2), FLAG, reads(dtype), reads("float64", 2), reads("float64")
     state = writes("int32"), writes("float32"), writes("int64", 2)
-    return *rows, *given, *state, writes("int32", 2), writes(kind, 2), writes(kind), *STEPS
+    buffers = writes("int32", 2), writes(dtype, 2), writes(dtype), *FIXED_POINT_BUFFER_TYPES
+    return *rows, *parameters, *state, *buffers
 
 
-@kernel(*map(_signature, FLOATS))
+@kernel(*map(_reassign_signature, FLOAT_DTYPES))
 def _reassign(
     table: Array,
-    is_packed: bool,
-    numbers: Array,
+    can_transpose: bool,
+    indices: Array,
     weights: Array,
     by_differences: bool,
-    middle: Array,
-    grid: Array,
-    travel: Array,
+    median_and_error: Array,
+    scaling: Array,
+    drift: Array,
     labels: Array,
     limits: Array,
     sums: Array,
     tile_labels: Array,
     cells: Array,
     scores: Array,
-    steps: Array,
-    step_bits: Array,
+    fixed: Array,
+    fixed_bits: Array,
 ) -> None:
-    old, new, margins = tile_labels[0], tile_labels[1], scores[2 * TILE_ROWS :]
-    count = len(numbers) - TILE_ROWS - PREFETCH_ROWS
-    for first in range(0, count, TILE_ROWS):
-        rows, filled = numbers[first:], min(TILE_ROWS, count - first)
-        _gather_tile(table, is_packed, rows, cells)
+    """Relabels the rows at `indices`, a tile at a time, and updates their bounds and the sums.
+
+    The arguments from `tile_labels` on are buffers for one tile, since kernels do not allocate.
+    """
+    old_labels = tile_labels[0]
+    new_labels = tile_labels[1]
+    margins = scores[2 * TILE_ROWS :]
+    count = len(indices) - INDEX_PADDING
+    for start in range(0, count, TILE_ROWS):
+        rows = indices[start:]
+        used_lanes = min(TILE_ROWS, count - start)
+        _gather_tile(table, can_transpose, rows, cells)
         if by_differences:
-            least_distances(cells, weights, new, scores)
+            min_distances(cells, weights, new_labels, scores)
             margins[:] = 0
         else:
-            two_least_dot_products(cells, weights, new, scores)
-            _find_margins(cells, middle, scores)
-        for lane in range(filled):
-            old[lane] = labels[rows[lane]]
-            margins[lane] += travel[uint64(new[lane])]
-        for lane in range(filled):
+            two_min_dot_products(cells, weights, new_labels, scores)
+            _find_margins(cells, median_and_error, scores)
+        for lane in range(used_lanes):
+            old_labels[lane] = labels[rows[lane]]
+            margins[lane] += drift[uint64(new_labels[lane])]
+        for lane in range(used_lanes):
             limits[rows[lane]] = margins[lane]
-        changed = differing_labels(old, new) & ((uint64(1) << filled) - uint64(1))
+        changed = differing_labels(old_labels, new_labels) & ((uint64(1) << used_lanes) - uint64(1))
         if changed:
-            round_to_grid(cells, grid, steps)
+            to_fixed_point(cells, scaling, fixed)
         while changed:
             lane = trailing_zeros(changed)
             changed &= changed - uint64(1)
-            labels[rows[lane]] = new[lane]
-            move_row(step_bits, lane, old[lane], new[lane], sums)
+            labels[rows[lane]] = new_labels[lane]
+            move_row(fixed_bits, lane, old_labels[lane], new_labels[lane], sums)

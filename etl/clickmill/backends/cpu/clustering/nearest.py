@@ -1,6 +1,8 @@
-"""The inner loop of KMeans, written with explicit vectors: one lane for each row of a tile.
+"""This module generates the inner loop of KMeans, which finds the nearest center for a tile's rows.
 
-Left to itself, LLVM vectorizes across the 13 columns, and reaches a quarter of this speed.
+The loop is written in LLVM IR with explicit vectors, one lane for each row of the tile. Left to
+itself, LLVM vectorizes across the columns instead, and with 13 columns reaches a quarter of this
+speed.
 """
 
 from collections.abc import Callable
@@ -13,94 +15,121 @@ from numba.core import cgutils
 from clickmill.backends.cpu.intrinsics import I32, I64, intrinsic, pointer, splat
 from clickmill.backends.tiles import TILE_ROWS
 
-CENTER_GROUP = 4
-"""The number of centers must be a multiple of this."""
+CENTER_GROUP_SIZE = 4
+"""Callers must pad the number of centers to a multiple of this."""
 
 
-def _centers_at_once(bits: int) -> int:
-    """As many running scores as the vector registers hold. The result does not depend on it."""
-    wide = binding.get_host_cpu_features().get("avx512f", False)
-    return (CENTER_GROUP if wide else CENTER_GROUP // 2) * 32 // bits
+def _centers_per_step(float_bits: int) -> int:
+    """Returns how many centers' running scores fit in the vector registers.
+
+    The number affects only the speed, and never the result.
+    """
+    has_avx512 = binding.get_host_cpu_features().get("avx512f", False)
+    float32_centers = CENTER_GROUP_SIZE if has_avx512 else CENTER_GROUP_SIZE // 2
+    return float32_centers * 32 // float_bits
 
 
-def _least_scores(
+def _min_score_intrinsic(
     factors: Callable[[Any, Any, Any], list[Any]], *, with_second: bool = False
 ) -> Callable[..., Any]:
-    """Stores each row's least score in `scores`, and the first center that has it in `labels`.
+    """Builds an intrinsic that kernels call as `function(tile, weights, labels, scores)`.
 
-    `weights` is shaped (centers, columns + 1). A score starts as the center's last weight, and each
-    column adds the product of the two `factors` of its cell and its weight. `with_second` stores
-    each row's second least score too, a tile further on in `scores`.
+    It stores each row's lowest score in `scores`, and the first center with that score in `labels`.
+    If `with_second` is set, it also stores the second lowest scores, from `scores[TILE_ROWS]` on.
+
+    `weights` has the shape (centers, columns + 1). A score starts as the center's last weight. For
+    each column, `factors(builder, cell, weight)` gives two values, whose product is added to it.
     """
 
     def define(_: Any, tile: Any, weights: Any, labels: Any, scores: Any) -> Any:
         return types.void(tile, weights, labels, scores), generate
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # Each of these four is a pair of a Numba type and an LLVM value.
         tile, weights, labels, scores = zip(signature.args, args, strict=True)
-        number, bits = context.get_value_type(tile[0].dtype), tile[0].dtype.bitwidth
-        numbers, integers = ir.VectorType(number, TILE_ROWS), ir.VectorType(I32, TILE_ROWS)
+        scalar = context.get_value_type(tile[0].dtype)
+        float_bits = tile[0].dtype.bitwidth
+        vector = ir.VectorType(scalar, TILE_ROWS)
+        label_vector = ir.VectorType(I32, TILE_ROWS)
         multiply_add = cgutils.get_or_insert_function(
             builder.module,
-            ir.FunctionType(numbers, [numbers] * 3),
-            f"llvm.fmuladd.v{TILE_ROWS}f{bits}",
+            ir.FunctionType(vector, [vector] * 3),
+            f"llvm.fmuladd.v{TILE_ROWS}f{float_bits}",
         )
         shape = context.make_array(weights[0])(context, builder, weights[1]).shape
-        centers, stride = cgutils.unpack_tuple(builder, shape)
+        center_count, stride = cgutils.unpack_tuple(builder, shape)
         columns = builder.sub(stride, I64(1))
 
         def weight(center: Any, column: Any) -> Any:
-            at = builder.add(builder.mul(center, stride), column)
-            value = builder.load(pointer(context, builder, *weights, at, number))
+            offset = builder.add(builder.mul(center, stride), column)
+            value = builder.load(pointer(context, builder, *weights, offset, scalar))
             return splat(builder, value, TILE_ROWS)
 
-        infinity = splat(builder, number(float("inf")), TILE_ROWS)
-        least, second = (cgutils.alloca_once_value(builder, infinity) for _ in range(2))
-        best = cgutils.alloca_once_value(builder, ir.Constant(integers, None))
-        step = _centers_at_once(bits)
-        with cgutils.for_range_slice(builder, I64(0), centers, I64(step)) as (first, _):
+        infinity = splat(builder, scalar(float("inf")), TILE_ROWS)
+        lowest = cgutils.alloca_once_value(builder, infinity)
+        second_lowest = cgutils.alloca_once_value(builder, infinity)
+        best_labels = cgutils.alloca_once_value(builder, ir.Constant(label_vector, None))
+        step = _centers_per_step(float_bits)
+        with cgutils.for_range_slice(builder, I64(0), center_count, I64(step)) as (first, _):
+            # Score a few centers together, so that each column is loaded once for all of them.
             group = [builder.add(first, I64(index)) for index in range(step)]
-            totals = [cgutils.alloca_once_value(builder, weight(each, columns)) for each in group]
+            totals = [
+                cgutils.alloca_once_value(builder, weight(center, columns)) for center in group
+            ]
             with cgutils.for_range(builder, columns) as column:
-                at = builder.mul(column.index, I64(TILE_ROWS))
-                cells = builder.load(pointer(context, builder, *tile, at, numbers), align=4)
+                offset = builder.mul(column.index, I64(TILE_ROWS))
+                cells = builder.load(pointer(context, builder, *tile, offset, vector), align=4)
                 for center, total in zip(group, totals, strict=True):
                     terms = factors(builder, cells, weight(center, column.index))
                     builder.store(builder.call(multiply_add, [*terms, builder.load(total)]), total)
+            # Keep the lowest score of each lane.
             for center, total in zip(group, totals, strict=True):
-                value, so_far = builder.load(total), builder.load(least)
-                closer = builder.fcmp_ordered("<", value, so_far)
+                score = builder.load(total)
+                old_lowest = builder.load(lowest)
+                is_lower = builder.fcmp_ordered("<", score, old_lowest)
                 if with_second:
-                    loser, next_best = builder.select(closer, so_far, value), builder.load(second)
-                    is_next = builder.fcmp_ordered("<", loser, next_best)
-                    builder.store(builder.select(is_next, loser, next_best), second)
+                    higher = builder.select(is_lower, old_lowest, score)
+                    old_second = builder.load(second_lowest)
+                    is_second = builder.fcmp_ordered("<", higher, old_second)
+                    builder.store(builder.select(is_second, higher, old_second), second_lowest)
                 label = splat(builder, builder.trunc(center, I32), TILE_ROWS)
-                builder.store(builder.select(closer, value, so_far), least)
-                builder.store(builder.select(closer, label, builder.load(best)), best)
+                builder.store(builder.select(is_lower, score, old_lowest), lowest)
+                new_labels = builder.select(is_lower, label, builder.load(best_labels))
+                builder.store(new_labels, best_labels)
 
-        outputs = [(best, labels, 0, integers), (least, scores, 0, numbers)]
-        outputs += [(second, scores, TILE_ROWS, numbers)] * with_second
-        for found, array, start, kind in outputs:
-            place = pointer(context, builder, *array, I64(start), kind)
-            builder.store(builder.load(found), place, align=4)
+        outputs = [(best_labels, labels, 0, label_vector), (lowest, scores, 0, vector)]
+        if with_second:
+            outputs.append((second_lowest, scores, TILE_ROWS, vector))
+        for variable, array, start, vector_type in outputs:
+            address = pointer(context, builder, *array, I64(start), vector_type)
+            builder.store(builder.load(variable), address, align=4)
         return context.get_dummy_value()
 
     return intrinsic(define)
 
 
-least_dot_products = _least_scores(lambda _, cell, weight: [cell, weight])
-two_least_dot_products = _least_scores(lambda _, cell, weight: [cell, weight], with_second=True)
-least_distances = _least_scores(lambda builder, cell, center: [builder.fsub(cell, center)] * 2)
+def _product_factors(builder: Any, cell: Any, weight: Any) -> list[Any]:
+    return [cell, weight]
+
+
+def _squared_difference_factors(builder: Any, cell: Any, center: Any) -> list[Any]:
+    difference = builder.fsub(cell, center)
+    return [difference, difference]
+
+
+min_dot_products = _min_score_intrinsic(_product_factors)
+two_min_dot_products = _min_score_intrinsic(_product_factors, with_second=True)
+min_distances = _min_score_intrinsic(_squared_difference_factors)
 
 
 @intrinsic
 def differing_labels(_: Any, first: Any, second: Any) -> Any:
-    """Bit i tells whether `first[i]` differs from `second[i]`, for the rows of one tile."""
+    """Returns a mask for one tile, in which bit i is set if `first[i]` differs from `second[i]`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        integers = ir.VectorType(I32, TILE_ROWS)
+        label_vector = ir.VectorType(I32, TILE_ROWS)
         vectors = [
-            builder.load(pointer(context, builder, *array, I64(0), integers), align=4)
+            builder.load(pointer(context, builder, *array, I64(0), label_vector), align=4)
             for array in zip(signature.args, args, strict=True)
         ]
         flags = builder.icmp_signed("!=", *vectors)

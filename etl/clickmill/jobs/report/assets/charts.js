@@ -1,54 +1,70 @@
-// Charts in the page's colours. Each is drawn again when those or its own choices change.
+// This file draws Plotly charts in the page's colors. A chart is redrawn when the color scheme
+// changes, or when the user chooses other data for it.
 
 const PALETTE = ["#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#b07aa1", "#17becf", "#d4b106",
   "#ff9da7", "#9c755f", "#8cd17d", "#7b6fde", "#d37295"];
+const NOISE_COLOR = "#8888";
+const MAX_LABEL_LENGTH = 18;
+const PIXELS_PER_LABEL = 22;  // A label that is turned upright needs this much of an x axis.
 const charts = [];
 
-const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
-const clusterColour = (cluster) => (cluster < 0 ? "#8888" : PALETTE[cluster % PALETTE.length]);
+// Returns the current value of one of the color variables in page.css.
+const themeColor = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 
-// Plotly reads some tags in its labels.
-const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const shortened = (text) => plain(text.length > 18 ? `${text.slice(0, 8)}…${text.slice(-9)}` : text);
+// Returns the color of a cluster or a model. DBSCAN's noise has the index -1.
+const seriesColor = (index) => (index < 0 ? NOISE_COLOR : PALETTE[index % PALETTE.length]);
 
-// By position, since Plotly would join equal names, and take some for numbers or dates.
-function namedAxis(names, most = 40) {
-  const step = Math.ceil(names.length / most);
+// Plotly interprets some HTML tags in its labels, so names from the data must be escaped.
+const escapeLabel = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+// Escapes a name for an axis, and cuts out its middle if it is too long.
+function tickLabel(text) {
+  if (text.length <= MAX_LABEL_LENGTH) return escapeLabel(text);
+  return escapeLabel(`${text.slice(0, 8)}…${text.slice(-9)}`);
+}
+
+// Returns an axis that labels the positions 0, 1, 2 and so on with names. Given the names
+// themselves, Plotly would merge equal ones, and take some for numbers or dates.
+function namedAxis(names, maxLabels = 40) {
+  const step = Math.ceil(names.length / maxLabels);
   const tickvals = names.map((_, index) => index).filter((index) => index % step === 0);
-  const ticktext = tickvals.map((at) => shortened(names[at]));
+  const ticktext = tickvals.map((index) => tickLabel(names[index]));
   return { tickvals, ticktext, ticklabeloverflow: "allow", showgrid: false };
 }
 
+// Returns an empty element whose draw() method draws a chart in it. Each time, describe(width) is
+// called for the traces, the x and y axes, and any other entries of Plotly's layout.
 function chart(height, describe) {
-  const box = element("div", { className: "chart" });
-  box.style.height = `${height}px`;
-  box.draw = () => {
-    const { traces, x, y, ...more } = describe(box.clientWidth);
-    const axis = { gridcolor: colour("line"), zeroline: false, automargin: true, fixedrange: true };
+  const container = element("div", { className: "chart" });
+  container.style.height = `${height}px`;
+  container.draw = () => {
+    const { traces, x, y, ...overrides } = describe(container.clientWidth);
+    const axis = { gridcolor: themeColor("line"), zeroline: false, automargin: true, fixedrange: true };
     const layout = {
-      font: { color: colour("faint"), family: "system-ui, sans-serif", size: 12 },
+      font: { color: themeColor("muted"), family: "system-ui, sans-serif", size: 12 },
       paper_bgcolor: "rgba(0,0,0,0)",
       plot_bgcolor: "rgba(0,0,0,0)",
       margin: { l: 10, r: 10, t: 10, b: 10 },
       showlegend: false,
       xaxis: { ...axis, ...x },
       yaxis: { ...axis, ...y },
-      ...more,
+      ...overrides,
     };
-    return Plotly.react(box, traces, layout, { displayModeBar: false, responsive: true });
+    return Plotly.react(container, traces, layout, { displayModeBar: false, responsive: true });
   };
-  charts.push(box);
-  return box;
+  charts.push(container);
+  return container;
 }
 
-const drawAll = () => Promise.all(charts.map((box) => box.draw()));
+const drawAll = () => Promise.all(charts.map((container) => container.draw()));
 const axisTitle = (text) => ({ title: { text, standoff: 8 } });
-const curve = (x, y, more) =>
-  ({ x, y, mode: "lines+markers", line: { color: colour("accent") }, ...more });
+const lineTrace = (x, y, overrides) =>
+  ({ x, y, mode: "lines+markers", line: { color: themeColor("accent") }, ...overrides });
 
+// Decompresses and runs the copy of plotly.js that page.py embeds as base64 of gzip.
 async function loadPlotly() {
-  const packed = atob(document.getElementById("plotly").textContent);
-  const stream = new Blob([Uint8Array.from(packed, (letter) => letter.charCodeAt(0))]).stream();
+  const compressed = atob(document.getElementById("plotly").textContent);
+  const stream = new Blob([Uint8Array.from(compressed, (char) => char.charCodeAt(0))]).stream();
   const source = await new Response(stream.pipeThrough(new DecompressionStream("gzip"))).text();
   document.head.append(element("script", { textContent: source }));
 }

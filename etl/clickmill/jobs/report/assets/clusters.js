@@ -1,99 +1,138 @@
-// The sections on clusters: profiles, the map of a sample, and how k or eps was chosen.
+// This file builds the KMeans and DBSCAN sections: the clusters' profiles, a scatter plot of a
+// sample, and the charts that show how k or eps was chosen.
+
+const CATEGORIES_SHOWN = 3;  // The table lists this many over-represented values for a cluster.
+const MAX_K_TICKS = 20;
 
 function kmeansSection({ kmeans, days }) {
   if (!kmeans) return null;
-  const ending = kmeans.iterations
-    ? `${kmeans.converged ? "converged" : "not converged"} after ${counted(kmeans.iterations, "iteration")}`
-    : "from saved centers";
+  let outcome = "It used saved centers.";
+  if (kmeans.iterations) {
+    const iterations = plural(kmeans.iterations, "iteration");
+    outcome = kmeans.converged ? `It converged after ${iterations}.` : `It had not converged after ${iterations}.`;
+  }
   return [
-    note(`${counted(kmeans.sizes.length, "cluster")} of ${counted(kmeans.rows, "row")}, ${ending}. `
-      + `Inertia ${whole(kmeans.inertia)}.`),
-    ...profiles(kmeans, days),
-    kmeans.sweep && sweep(kmeans.sweep),
+    note(`KMeans put ${plural(kmeans.rows, "row")} into ${plural(kmeans.sizes.length, "cluster")}. ${outcome} `
+      + `The inertia is ${integer(kmeans.inertia)}.`),
+    ...clusterProfiles(kmeans, days),
+    kmeans.sweep ? sweepCharts(kmeans.sweep) : null,
   ];
 }
 
 function dbscanSection({ dbscan, days }) {
   if (!dbscan) return null;
-  const distances = dbscan.k_distances;
-  const knee = distances && chart(220, () => ({
-    traces: [curve(distances.map((_, at) => at / 100), distances, { mode: "lines" })],
-    x: { tickformat: ".0%", ...axisTitle("of rows") },
-    shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: dbscan.eps, y1: dbscan.eps,
-      line: { color: colour("warm"), dash: "dot" } }],
-  }));
   return [
-    note(`${counted(dbscan.clusters, "cluster")} and ${percent(1)(dbscan.noise / dbscan.rows)} noise, `
-      + `with eps ${brief(dbscan.eps)} and min-samples ${dbscan.min_samples}. `,
-    dbscan.approximate && `Approximate: from a sample of ${counted(dbscan.sample_rows, "row")}.`),
-    ...profiles(dbscan, days),
-    knee && titled(`Distance to neighbour ${dbscan.min_samples}, and the chosen eps`, knee),
+    note(
+      `With eps ${compact(dbscan.eps)} and min-samples ${dbscan.min_samples}, DBSCAN found `
+        + `${plural(dbscan.clusters, "cluster")}, and ${percent(1)(dbscan.noise / dbscan.rows)} of the rows are noise. `,
+      dbscan.approximate ? `The result is approximate, since the fit used a sample of ${plural(dbscan.sample_rows, "row")}.` : null,
+    ),
+    ...clusterProfiles(dbscan, days),
+    dbscan.k_distances ? kDistanceChart(dbscan) : null,
   ];
 }
 
-function profiles(fit, days) {
+// Plots the percentiles of the k-distance curve, with the eps that was chosen at its knee.
+function kDistanceChart({ k_distances: distances, eps, min_samples: minSamples }) {
+  const fractions = distances.map((_, percentile) => percentile / 100);
+  return titled(`Distance to the kth nearest row (k = ${minSamples}), and the chosen eps`, chart(220, () => ({
+    traces: [lineTrace(fractions, distances, { mode: "lines" })],
+    x: { tickformat: ".0%", ...axisTitle("percentile of rows") },
+    shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: eps, y1: eps,
+      line: { color: themeColor("warning"), dash: "dot" } }],
+  })));
+}
+
+// Returns the elements that describe the clusters of either algorithm, if the fit has profiles.
+function clusterProfiles(fit, days) {
   if (!fit.profiles) return [];
-  const standsOut = ({ distinctive, center }) => distinctive
-    .map(({ column, deviation }) => `${column} ${deviation > 0 ? "↑" : "↓"} ${brief(center[column])}`);
-  const values = ({ categories }) => (categories ?? []).slice(0, 3)
-    .map(({ column, value, lift }) => `${column} ${value ?? "missing"} ×${lift.toFixed(1)}`);
-  const table = sortableTable(fit.profiles, [
-    ["Cluster", (p) => p.cluster, whole],
-    ["Rows", (p) => p.size, whole],
-    ["Click rate", (p) => p.click_rate, percent(2)],
-    ["Lift", (p) => p.lift, fixed(2)],
-    ["Stands out by, with its center", (p) => standsOut(p).join(", ")],
-    ["Over-represented", (p) => values(p).join(", ") || "–"],
-  ], (row, { cluster }) => (row.cells[0].style.borderLeft = `8px solid ${clusterColour(cluster)}`));
-  const all = fit.sizes.length;
-  const sampled = fit.profile_sample_rows < fit.rows;
-  const { x, y, cluster, variance_share: share } = fit.map;
-  const map = chart(340, () => ({
+  const caveats = [];
+  if (fit.profiles.length < fit.sizes.length) {
+    caveats.push(`The table shows the largest ${fit.profiles.length} of ${integer(fit.sizes.length)} clusters. `);
+  }
+  if (fit.profile_sample_rows < fit.rows) {
+    caveats.push("The scatter plot and the over-represented values come from a sample of "
+      + `${plural(fit.profile_sample_rows, "row")}.`);
+  }
+  return [
+    pair(scatterPlot(fit.map), clustersByDay(fit, days)),
+    fit.profiles.length > 0 ? profileTable(fit.profiles) : null,
+    note(...caveats),
+  ];
+}
+
+function profileTable(profiles) {
+  const distinctiveColumns = ({ distinctive, center }) => distinctive
+    .map(({ column, deviation }) => `${column} ${deviation > 0 ? "↑" : "↓"} ${compact(center[column])}`)
+    .join(", ");
+  const overRepresented = ({ categories }) => {
+    if (!categories?.length) return "–";
+    return categories.slice(0, CATEGORIES_SHOWN)
+      .map(({ column, value, lift }) => `${column} ${value ?? "missing"} ×${lift.toFixed(1)}`)
+      .join(", ");
+  };
+  return sortableTable(profiles, [
+    ["Cluster", (profile) => profile.cluster, integer],
+    ["Rows", (profile) => profile.size, integer],
+    ["Click rate", (profile) => profile.click_rate, percent(2)],
+    ["Lift", (profile) => profile.lift, fixed(2)],
+    ["Distinctive columns (value at center)", distinctiveColumns],
+    ["Over-represented values", overRepresented],
+  ], (row, { cluster }) => {
+    row.cells[0].style.borderLeft = `8px solid ${seriesColor(cluster)}`;
+  });
+}
+
+// Plots a sample of rows in a two-dimensional projection, colored by cluster.
+function scatterPlot({ x, y, cluster: labels, variance_share: varianceFraction }) {
+  const title = `A sample of ${plural(x.length, "row")}, on two axes that explain `
+    + `${percent(0)(varianceFraction)} of the variance`;
+  return titled(title, chart(340, () => ({
     traces: [{
       x, y, mode: "markers", hoverinfo: "text",
-      hovertext: cluster.map((each) => (each < 0 ? "noise" : `cluster ${each}`)),
-      marker: { size: 4, opacity: 0.75, color: cluster.map(clusterColour) },
+      hovertext: labels.map((label) => (label < 0 ? "noise" : `cluster ${label}`)),
+      marker: { size: 4, opacity: 0.75, color: labels.map(seriesColor) },
     }],
     x: { showticklabels: false, showgrid: false },
     y: { showticklabels: false, showgrid: false },
-  }));
-  const title = `A sample of ${counted(x.length, "row")}, on two axes with ${percent(0)(share)} of the variance`;
-  return [
-    pair(titled(title, map), sharesByDay(fit, days)),
-    fit.profiles.length > 0 && table,
-    note(fit.profiles.length < all && `These are the largest ${fit.profiles.length} of ${whole(all)}. `,
-      sampled && `The map and the over-represented values are from a sample of `
-        + `${counted(fit.profile_sample_rows, "row")}.`),
-  ];
+  })));
 }
 
-function sharesByDay(fit, allDays) {
-  const known = Object.keys(fit.profiles[0]?.days ?? {});
-  if (!known.length) return null;
-  const days = [...new Set([...allDays.filter((day) => known.includes(day)), ...known])];
-  return titled("Share of each day", chart(340, (width) => ({
+// Plots each cluster's share of each day as stacked bars, or returns null if the fit has no days.
+function clustersByDay(fit, orderedDays) {
+  const fitDays = Object.keys(fit.profiles[0]?.days ?? {});
+  if (!fitDays.length) return null;
+  // The days follow the order of the statistics. Any that only the fit knows come last.
+  const days = [...new Set([...orderedDays.filter((day) => fitDays.includes(day)), ...fitDays])];
+  return titled("Each cluster's share of each day", chart(340, (width) => ({
     traces: fit.profiles.map((profile) => ({
       type: "bar", y: days.map((day) => profile.days[day]), name: `cluster ${profile.cluster}`,
-      marker: { color: clusterColour(profile.cluster) }, hoverinfo: "name+y",
+      marker: { color: seriesColor(profile.cluster) }, hoverinfo: "name+y",
     })),
     barmode: "stack",
-    x: namedAxis(days, width / 22),
+    x: namedAxis(days, width / PIXELS_PER_LABEL),
     y: { tickformat: ".0%", range: [0, 1] },
   })));
 }
 
-function sweep({ fits, suggested_k: suggested, silhouette_rows: rows }) {
-  const figures = [
-    ["silhouette", `Silhouette, on a sample of ${counted(rows, "row")} (higher is better)`],
-    ["davies_bouldin", "Davies-Bouldin (lower is better)"],
+// Plots each metric against k, with a dotted line at the suggested k.
+function sweepCharts({ fits, suggested_k: suggestedK, silhouette_rows: sampleRows }) {
+  const metrics = [
+    ["silhouette", `Silhouette, on a sample of ${plural(sampleRows, "row")} (higher is better)`],
+    ["davies_bouldin", "Davies-Bouldin index (lower is better)"],
     ["inertia", "Inertia"],
   ];
   const ks = fits.map((fit) => fit.k);
-  const drawn = figures.map(([figure, title]) => titled(title, chart(190, () => ({
-    traces: [curve(ks, fits.map((fit) => fit[figure]), { hoverinfo: "x+y" })],
-    x: { ...axisTitle("k"), tickvals: ks.length <= 20 ? ks : undefined },
-    shapes: suggested === null ? [] : [{ type: "line", yref: "paper", y0: 0, y1: 1, x0: suggested, x1: suggested,
-      line: { color: colour("warm"), dash: "dot" } }],
+  const suggestionLines = () => {
+    if (suggestedK === null) return [];
+    return [{ type: "line", yref: "paper", y0: 0, y1: 1, x0: suggestedK, x1: suggestedK,
+      line: { color: themeColor("warning"), dash: "dot" } }];
+  };
+  const plots = metrics.map(([metric, title]) => titled(title, chart(190, () => ({
+    traces: [lineTrace(ks, fits.map((fit) => fit[metric]), { hoverinfo: "x+y" })],
+    x: { ...axisTitle("k"), tickvals: ks.length <= MAX_K_TICKS ? ks : undefined },
+    shapes: suggestionLines(),
   }))));
-  return titled(suggested ? `The silhouette suggests k = ${suggested}` : "No k has a silhouette", pair(drawn));
+  const heading = suggestedK ? `The silhouette suggests k = ${suggestedK}` : "The silhouette is undefined for every k";
+  return titled(heading, pair(plots));
 }

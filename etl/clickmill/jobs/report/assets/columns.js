@@ -1,137 +1,161 @@
-// The sections on columns: their table and charts, their pairs, and the vocabulary planner.
+// This file builds the three sections on columns: their table and charts, pairs of columns, and the
+// vocabulary planner.
 
 function columnsSection({ stats }) {
   const columns = Object.entries(stats.columns).map(([name, column]) => ({ name, ...column }));
   const hasLabels = stats.clicks !== null;
-  const rows = new Map();
-  let shown = columns.reduce((a, b) => (b.mutual_information > a.mutual_information ? b : a));
+  const rowsByName = new Map();
+  // The charts start with the column that tells most about the label.
+  let selected = columns.reduce((best, column) =>
+    (column.mutual_information > best.mutual_information ? column : best));
 
-  const histogram = chart(260, () => histogramOf(shown));
-  const rates = hasLabels && chart(260, () => clickRatesOf(shown, stats));
-  const { select, label } = picker("Column", columns.map(({ name }) => [name, name]), show);
+  const histogram = chart(260, () => histogramChart(selected));
+  const clickRates = hasLabels ? chart(260, () => clickRateChart(selected, stats)) : null;
+  const { select, label } = dropdown("Column", columns.map(({ name }) => [name, name]), selectAndDraw);
 
-  function show(name, draw = true) {
-    rows.get(shown.name).classList.remove("chosen");
-    shown = columns.find((column) => column.name === name);
-    rows.get(name).classList.add("chosen");
+  function selectColumn(name) {
+    rowsByName.get(selected.name).classList.remove("selected");
+    selected = columns.find((column) => column.name === name);
+    rowsByName.get(name).classList.add("selected");
     select.value = name;
-    if (draw) [histogram, rates].forEach((box) => box && box.draw());
   }
 
-  const signal = [
-    ["Information value", (c) => c.information_value, fixed(4)],
-    ["Mutual information", (c) => c.mutual_information, fixed(5)],
+  function selectAndDraw(name) {
+    selectColumn(name);
+    histogram.draw();
+    clickRates?.draw();
+  }
+
+  const labelFields = [
+    ["Information value", (column) => column.information_value, fixed(4)],
+    ["Mutual information", (column) => column.mutual_information, fixed(5)],
   ];
   const table = sortableTable(columns, [
-    ["Column", (c) => c.name],
-    ...(hasLabels ? signal : []),
-    ["Missing", (c) => c.nulls / stats.rows, percent(1)],
-    ["Distinct", (c) => c.distinct, whole],
-    ["Seen once", (c) => c.singletons, whole],
-    ["For 90%", (c) => c.coverage["0.9"], whole],
-    ["Entropy", (c) => c.entropy, fixed(2)],
-    ["Zero", (c) => c.zero_share, percent(1)],
-    ["Median", (c) => c.quantiles?.["0.5"], brief],
-    ["Max", (c) => c.max, brief],
+    ["Column", (column) => column.name],
+    ...(hasLabels ? labelFields : []),
+    ["Missing", (column) => column.nulls / stats.rows, percent(1)],
+    ["Distinct", (column) => column.distinct, integer],
+    ["Seen once", (column) => column.singletons, integer],
+    ["90% coverage", (column) => column.coverage["0.9"], integer],
+    ["Entropy", (column) => column.entropy, fixed(2)],
+    ["Zeros", (column) => column.zero_share, percent(1)],
+    ["Median", (column) => column.quantiles?.["0.5"], compact],
+    ["Max", (column) => column.max, compact],
   ], (row, { name }) => {
-    rows.set(name, row);
-    row.onclick = () => show(name);
+    rowsByName.set(name, row);
+    row.onclick = () => selectAndDraw(name);
   });
-  table.classList.add("pickable");
-  show(shown.name, false);
+  table.classList.add("selectable");
+  selectColumn(selected.name);
   return [
-    note("Exact, over all rows. Click a heading to sort, and a row for its charts. Entropy and "
-      + "mutual information are in bits. “For 90%” is how many values cover 90% of the rows."),
+    note("These statistics are exact, over all rows. Click a heading to sort the table, or a row to see its "
+      + "charts. Entropy and mutual information are in bits. “90% coverage” is the number of values that "
+      + "cover 90% of the cells that are not missing."),
     label,
-    pair(titled("Histogram", histogram), rates && titled("Click rate, with 95% intervals", rates)),
+    pair(
+      titled("Histogram", histogram),
+      clickRates ? titled("Click rate, with 95% confidence intervals", clickRates) : null,
+    ),
     table,
   ];
 }
 
-function histogramOf(column) {
-  const range = ({ from, to }) => (from === to ? brief(to) : `${brief(from)} to ${brief(to)}`);
-  const names = column.histogram.map(range);
-  const what = column.quantiles ? "value" : "times that a value occurs";
+// Describes a column's histogram. A dense column, which has quantiles, is binned by value. A
+// categorical column is binned by how often each value occurs.
+function histogramChart(column) {
+  const binName = ({ from, to }) => (from === to ? compact(to) : `${compact(from)} to ${compact(to)}`);
+  const names = column.histogram.map(binName);
+  const quantity = column.quantiles ? "value" : "occurrences of a value";
   return {
     traces: [{
       type: "bar", y: column.histogram.map((bin) => bin.rows), hovertext: names,
-      hoverinfo: "text+y", marker: { color: colour("accent") },
+      hoverinfo: "text+y", marker: { color: themeColor("accent") },
     }],
-    x: { ...namedAxis(names, 12), ...axisTitle(`${column.name}: ${what}`) },
+    x: { ...namedAxis(names, 12), ...axisTitle(`${column.name}: ${quantity}`) },
     y: axisTitle("rows"),
   };
 }
 
-function clickRatesOf(column, stats) {
+// Describes the chart of click rates: by decile for a dense column, and for the most frequent values
+// of a categorical one. Missing cells come last, and a dotted line marks the overall rate.
+function clickRateChart(column, stats) {
   const { by_quantile: quantiles, by_value: values, missing } = column.click_rates;
-  const named = quantiles?.map((bin) => ({ ...bin, name: `≤ ${brief(bin.to)}` }))
-    ?? values.map((bin) => ({ ...bin, name: bin.value }));
-  const series = [[named, "accent"], [missing.rows ? [{ ...missing, name: "missing" }] : [], "warm"]];
-  const traces = series.map(([bins, ink], index) => ({
-    x: bins.map((_, at) => at + index * named.length),
+  const valueBins = quantiles
+    ? quantiles.map((bin) => ({ ...bin, name: `≤ ${compact(bin.to)}` }))
+    : values.map((bin) => ({ ...bin, name: bin.value }));
+  const missingBins = missing.rows ? [{ ...missing, name: "missing" }] : [];
+  const trace = (bins, firstPosition, color) => ({
+    x: bins.map((_, index) => firstPosition + index),
     y: bins.map((bin) => bin.rate),
     mode: quantiles ? "lines+markers" : "markers",
-    marker: { color: colour(ink) },
-    hovertext: bins.map((bin) => `${bin.name}: ${percent(2)(bin.rate)} of ${counted(bin.rows, "row")}`),
+    marker: { color },
+    hovertext: bins.map((bin) => `${bin.name}: ${percent(2)(bin.rate)} of ${plural(bin.rows, "row")}`),
     hoverinfo: "text",
     error_y: {
-      array: bins.map((bin) => bin.high - bin.rate), arrayminus: bins.map((bin) => bin.rate - bin.low),
-      color: colour(ink), thickness: 1, width: 2,
+      array: bins.map((bin) => bin.high - bin.rate),
+      arrayminus: bins.map((bin) => bin.rate - bin.low),
+      color, thickness: 1, width: 2,
     },
-  }));
-  const days = Object.values(stats.days).filter((day) => day.clicks !== null);
-  const overall = stats.clicks / days.reduce((sum, day) => sum + day.rows, 0);
-  const names = series.flatMap(([bins]) => bins.map((bin) => bin.name));
+  });
+  const labelledDays = Object.values(stats.days).filter((day) => day.clicks !== null);
+  const overallRate = stats.clicks / labelledDays.reduce((sum, day) => sum + day.rows, 0);
+  const names = [...valueBins, ...missingBins].map((bin) => bin.name);
   return {
-    traces,
-    x: { ...namedAxis(names), ...axisTitle(`${column.name}: ${quantiles ? "deciles" : "commonest values"}`) },
+    traces: [trace(valueBins, 0, themeColor("accent")), trace(missingBins, valueBins.length, themeColor("warning"))],
+    x: { ...namedAxis(names), ...axisTitle(`${column.name}: ${quantiles ? "deciles" : "most frequent values"}`) },
     y: { tickformat: ".1%", rangemode: "tozero" },
-    shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: overall, y1: overall,
-      line: { color: colour("faint"), dash: "dot", width: 1 } }],
+    shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: overallRate, y1: overallRate,
+      line: { color: themeColor("muted"), dash: "dot", width: 1 } }],
   };
 }
 
 function pairsSection({ stats }) {
   const { correlations, missing_together: groups } = stats;
   if (!groups) return null;
-  const map = correlations && chart(380, () => ({
+  const table = sortableTable(groups, [
+    ["Columns", (group) => group.columns.join(", ")],
+    ["Rows", (group) => group.rows / stats.rows, percent(1)],
+    ["Overlap", (group) => (group.exactly ? "exact" : "99% or more")],
+  ]);
+  return [pair(
+    correlations ? titled("Correlations of the dense columns, after ln(1 + max(x, 0))", correlationHeatmap(correlations)) : null,
+    titled("Columns that are missing together", groups.length ? table : note("No two columns are missing in the same rows.")),
+  )];
+}
+
+function correlationHeatmap({ columns, matrix }) {
+  return chart(380, () => ({
     traces: [{
-      type: "heatmap", x: correlations.columns, y: correlations.columns, z: correlations.matrix,
+      type: "heatmap", x: columns, y: columns, z: matrix,
       zmin: -1, zmax: 1, xgap: 1, ygap: 1, hovertemplate: "%{x}, %{y}: %{z:.2f}<extra></extra>",
-      colorscale: [[0, colour("warm")], [0.5, colour("page")], [1, colour("accent")]],
+      colorscale: [[0, themeColor("warning")], [0.5, themeColor("page")], [1, themeColor("accent")]],
       colorbar: { thickness: 10, outlinewidth: 0 },
     }],
     x: { showgrid: false, dtick: 1 },
     y: { showgrid: false, dtick: 1, autorange: "reversed" },
   }));
-  const table = sortableTable(groups, [
-    ["Columns", (group) => group.columns.join(", ")],
-    ["Rows", (group) => group.rows / stats.rows, percent(1)],
-    ["In the same rows", (group) => (group.exactly ? "exactly" : "99% or more")],
-  ]);
-  return [pair(
-    map && titled("Correlations of the normalized dense columns", map),
-    titled("Missing together", groups.length ? table : note("No two columns are.")),
-  )];
 }
 
 function vocabularySection({ stats }) {
   const { plans, budget, embedding_dim: width } = stats.vocabulary;
-  const fitting = budget?.plan
-    ? `--min-count ${budget.plan.min_count} is the least that fits ${bytes(budget.bytes)}.`
-    : budget && `No --min-count fits ${bytes(budget.bytes)}.`;
+  let fitting = null;
+  if (budget?.plan) {
+    fitting = `The smallest --min-count that fits in ${bytes(budget.bytes)} is ${budget.plan.min_count}.`;
+  } else if (budget) {
+    fitting = `No --min-count makes the embeddings fit in ${bytes(budget.bytes)}.`;
+  }
   const cost = chart(330, () => ({
-    traces: [curve(plans.map((p) => p.embedding_bytes), plans.map((p) => p.covered_share), {
-      mode: "lines+markers+text", text: plans.map((p) => p.min_count), textposition: "top left",
+    traces: [lineTrace(plans.map((plan) => plan.embedding_bytes), plans.map((plan) => plan.covered_share), {
+      mode: "lines+markers+text", text: plans.map((plan) => plan.min_count), textposition: "top left",
       hoverinfo: "x+y", cliponaxis: false,
     })],
-    x: { type: "log", exponentformat: "SI", ...axisTitle("bytes of embeddings, by --min-count") },
+    x: { type: "log", exponentformat: "SI", ...axisTitle("embedding size in bytes (labels show --min-count)") },
     y: { tickformat: ".0%", ...axisTitle("cells covered") },
     margin: { l: 10, r: 10, t: 24, b: 10 },
   }));
   const table = sortableTable(plans, [
-    ["--min-count", (plan) => plan.min_count, whole],
-    ["Ids", (plan) => plan.ids, whole],
+    ["--min-count", (plan) => plan.min_count, integer],
+    ["Ids", (plan) => plan.ids, integer],
     ["Cells covered", (plan) => plan.covered_share, percent(1)],
     ["Embeddings", (plan) => plan.embedding_bytes, bytes],
   ]);

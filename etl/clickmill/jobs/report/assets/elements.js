@@ -1,64 +1,87 @@
-// Builds elements. Strings become text nodes, so no name is ever read as markup.
+// This file builds the page's HTML elements, and formats numbers. Strings always become text
+// nodes, so no name in the data is ever read as markup.
 
+// Creates an element. Arrays of children are flattened, and null, false and "" are skipped, so a
+// caller can pass null for an optional child.
 function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.flat().filter((child) => child || child === 0));
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.flat().filter((child) => child || child === 0));
+  return node;
 }
 
-const note = (...words) => element("p", {}, ...words);
-const pair = (...parts) => element("div", { className: "pair" }, ...parts);
-const titled = (title, ...parts) => element("div", {}, element("h3", {}, title), ...parts);
-const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const note = (...sentences) => element("p", {}, ...sentences);
+const titled = (title, ...children) => element("div", {}, element("h3", {}, title), ...children);
 
-const orDash = (format) => (value) => (value === null || value === undefined ? "–" : format(value));
-const whole = orDash((value) => Math.round(value).toLocaleString("en-US"));
-const fixed = (digits) => orDash((value) => value.toFixed(digits));
-const percent = (digits) => orDash((share) => `${(100 * share).toFixed(digits)}%`);
-const brief = orDash((value) =>
+// Lays its children out in two columns, or in one on a narrow screen.
+const pair = (...children) => element("div", { className: "pair" }, ...children);
+
+const isMissing = (value) => value === null || value === undefined;
+
+// Wraps a format, so that it shows a missing value as a dash.
+const orDash = (format) => (value) => (isMissing(value) ? "–" : format(value));
+
+// These format a number: 1,234,567 as an integer, and 1.23M in compact form.
+const integer = orDash((value) => Math.round(value).toLocaleString("en-US"));
+const compact = orDash((value) =>
   value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
+
+// These return a format with so many decimals, as in percent(1)(0.25), which gives "25.0%".
+const fixed = (decimals) => orDash((value) => value.toFixed(decimals));
+const percent = (decimals) => orDash((fraction) => `${(100 * fraction).toFixed(decimals)}%`);
+
+const BYTE_UNITS = ["B", "KB", "MB", "GB", "TB"];
 const bytes = orDash((size) => {
-  const power = Math.min(4, Math.floor(Math.log10(size || 1) / 3));
-  return `${Number((size / 1000 ** power).toPrecision(3))} ${["B", "KB", "MB", "GB", "TB"][power]}`;
+  const power = Math.min(BYTE_UNITS.length - 1, Math.floor(Math.log10(Math.max(size, 1)) / 3));
+  return `${Number((size / 1000 ** power).toPrecision(3))} ${BYTE_UNITS[power]}`;
 });
 
-// Each field is [title, value of an item, format]. One without a format holds words.
+// Returns a count with its noun, such as "1 row" or "2,000 rows".
+const plural = (count, noun) => `${integer(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+// Builds a table with a row for each item, which sorts when a heading is clicked.
+//
+// Each field is [title, getValue, format], and a field without a format holds text. The first click
+// sorts numbers in descending order, and text in ascending order. onRow(row, item) is called once
+// for each row, and may decorate it.
 function sortableTable(items, fields, onRow = () => {}) {
-  const look = (format) => ({ className: format ? "" : "words" });
+  const cellProperties = (format) => ({ className: format ? "" : "text" });
   const rows = items.map((item) => {
-    const cells = fields.map(([, value, format]) =>
-      element("td", look(format), (format ?? String)(value(item))));
+    const cells = fields.map(([, getValue, format]) =>
+      element("td", cellProperties(format), (format ?? String)(getValue(item))));
     const row = element("tr", {}, cells);
     onRow(row, item);
     return { item, row };
   });
   const body = element("tbody", {}, rows.map(({ row }) => row));
-  const heads = fields.map(([title, value, format]) => {
-    const head = element("th", look(format), element("button", { type: "button" }, title));
-    head.onclick = () => {
-      const before = head.getAttribute("aria-sort");
-      const falling = before ? before === "ascending" : Boolean(format);
-      heads.forEach((other) => other.removeAttribute("aria-sort"));
-      head.setAttribute("aria-sort", falling ? "descending" : "ascending");
-      const sorted = [...rows].sort((a, b) => compare(value(a.item), value(b.item), falling));
+  const headings = fields.map(([title, getValue, format]) => {
+    const heading = element("th", cellProperties(format), element("button", { type: "button" }, title));
+    heading.onclick = () => {
+      const oldOrder = heading.getAttribute("aria-sort");
+      const descending = oldOrder ? oldOrder === "ascending" : Boolean(format);
+      headings.forEach((other) => other.removeAttribute("aria-sort"));
+      heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+      const sorted = [...rows].sort((a, b) => compare(getValue(a.item), getValue(b.item), descending));
       body.append(...sorted.map(({ row }) => row));
     };
-    return head;
+    return heading;
   });
-  const table = element("table", {}, element("thead", {}, element("tr", {}, heads)), body);
+  const table = element("table", {}, element("thead", {}, element("tr", {}, headings)), body);
   return element("div", { className: "scroll" }, table);
 }
 
-// What is undefined comes last either way.
-function compare(a, b, falling) {
-  const lacking = [a, b].map((value) => value === null || value === undefined);
-  if (lacking[0] || lacking[1]) return lacking[0] - lacking[1];
+// Compares two cells for sorting. Missing values come last in either direction.
+function compare(a, b, descending) {
+  if (isMissing(a) && isMissing(b)) return 0;
+  if (isMissing(a)) return 1;
+  if (isMissing(b)) return -1;
   const order = typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b;
-  return falling ? -order : order;
+  return descending ? -order : order;
 }
 
-function picker(label, choices, onPick) {
+// Builds a drop-down list from [value, text] choices. It returns the list, and the label that
+// contains it.
+function dropdown(caption, choices, onChange) {
   const options = choices.map(([value, text]) => element("option", { value }, text));
-  const select = element("select", { onchange: () => onPick(select.value) }, options);
-  return { select, label: element("label", {}, `${label} `, select) };
+  const select = element("select", { onchange: () => onChange(select.value) }, options);
+  return { select, label: element("label", {}, `${caption} `, select) };
 }

@@ -1,41 +1,80 @@
-// The section that compares the workspace's models.
+// This file builds the section that compares the workspace's model versions.
 
 function modelsSection({ models }) {
   if (!models?.length) return null;
-  const lines = (trace) => models.map((model, at) => ({
-    ...trace(model), mode: "lines+markers", marker: { size: 4 }, line: { color: clusterColour(at) },
-    name: plain(model.name), hoverinfo: "name+x+y",
+  const traceForEachModel = (points) => models.map((model, index) => ({
+    ...points(model), mode: "lines+markers", marker: { size: 4 }, line: { color: seriesColor(index) },
+    name: escapeLabel(model.name), hoverinfo: "name+x+y",
   }));
-  const validated = (m) => (m.valid_fraction ? `${percent(1)(m.valid_fraction)} of ` : "") + m.valid_days.join(", ");
   const table = sortableTable(models, [
-    ["Version", (m) => m.name + (m.withdrawn ? " (rolled back)" : "")],
-    ["Model", (m) => m.model],
-    ["AUC", (m) => m.auc, fixed(4)],
-    ["Log loss", (m) => m.log_loss, fixed(4)],
-    ["Calibration", (m) => m.calibration, fixed(3)],
-    ["Epochs", (m) => m.best_epoch, fixed(2)],
-    ["Samples/s", (m) => m.samples_per_second, whole],
-    ["Trained on", (m) => m.train_rows, whole],
-    ["Validated on", (m) => `${validated(m)}${m.transform_saw_validation ? " *" : ""}${m.model_saw_validation ? " †" : ""}`],
-  ], (row, model) => (row.cells[0].style.borderLeft = `8px solid ${clusterColour(models.indexOf(model))}`));
-  const curves = chart(280, () => ({
-    traces: lines(({ curve }) => ({ x: curve.map((p) => p.epoch), y: curve.map((p) => p.log_loss) })),
+    ["Version", (model) => (model.withdrawn ? `${model.name} (rolled back)` : model.name)],
+    ["Model", (model) => model.model],
+    ["AUC", (model) => model.auc, fixed(4)],
+    ["Log loss", (model) => model.log_loss, fixed(4)],
+    ["Calibration", (model) => model.calibration, fixed(3)],
+    ["Epochs", (model) => model.best_epoch, fixed(2)],
+    ["Samples/s", (model) => model.samples_per_second, integer],
+    ["Training rows", (model) => model.train_rows, integer],
+    ["Validated on", (model) => validationSet(model) + footnoteMarks(model)],
+  ], (row, model) => {
+    row.cells[0].style.borderLeft = `8px solid ${seriesColor(models.indexOf(model))}`;
+  });
+  const learningCurves = chart(280, () => ({
+    traces: traceForEachModel(({ curve }) => ({
+      x: curve.map((point) => point.epoch),
+      y: curve.map((point) => point.log_loss),
+    })),
     x: axisTitle("epoch"),
   }));
-  const most = Math.max(...models.flatMap((m) => m.reliability.map((g) => g.predicted)));
-  const reliability = chart(280, () => ({
-    traces: lines((m) => ({ x: m.reliability.map((g) => g.predicted), y: m.reliability.map((g) => g.observed) })),
-    x: { tickformat: ".0%", ...axisTitle("predicted") },
+  const maxPredicted = Math.max(...models.flatMap((model) => model.reliability.map((bin) => bin.predicted)));
+  const reliabilityDiagram = chart(280, () => ({
+    traces: traceForEachModel(({ reliability }) => ({
+      x: reliability.map((bin) => bin.predicted),
+      y: reliability.map((bin) => bin.observed),
+    })),
+    x: { tickformat: ".0%", ...axisTitle("predicted click rate") },
     y: { tickformat: ".0%" },
-    shapes: [{ type: "line", x0: 0, y0: 0, x1: most, y1: most, line: { color: colour("faint"), dash: "dot" } }],
+    // A perfectly calibrated model lies on this diagonal.
+    shapes: [{ type: "line", x0: 0, y0: 0, x1: maxPredicted, y1: maxPredicted,
+      line: { color: themeColor("muted"), dash: "dot" } }],
   }));
   return [
     table,
-    note("Calibration is predicted over observed clicks. ",
-      new Set(models.map((m) => `${validated(m)} ${m.rows}`)).size > 1 && "The validation rows differ, so not all figures compare. ",
-      models.some((m) => m.transform_saw_validation) && "* The Transform was fitted on these rows too. ",
-      models.some((m) => m.model_saw_validation) && "† The model had learned from these days. ",
-      models.some((m) => m.synthetic) && "Figures from synthetic rows say nothing of real ones."),
-    pair(titled("Log loss while learning", curves), titled("Observed click rate, by tenths of the score", reliability)),
+    note(...modelFootnotes(models)),
+    pair(
+      titled("Log loss during training", learningCurves),
+      titled("Observed click rate, by decile of the score", reliabilityDiagram),
+    ),
   ];
+}
+
+// Describes the rows that a model was validated on, such as "day_23" or "10.0% of day_0".
+function validationSet(model) {
+  const days = model.valid_days.join(", ");
+  return model.valid_fraction ? `${percent(1)(model.valid_fraction)} of ${days}` : days;
+}
+
+function footnoteMarks(model) {
+  let marks = "";
+  if (model.transform_saw_validation) marks += " *";
+  if (model.model_saw_validation) marks += " †";
+  return marks;
+}
+
+function modelFootnotes(models) {
+  const sentences = ["Calibration is the number of predicted clicks divided by the number of observed clicks. "];
+  const validationSets = new Set(models.map((model) => `${validationSet(model)} ${model.rows}`));
+  if (validationSets.size > 1) {
+    sentences.push("The models were validated on different rows, so not all metrics are comparable. ");
+  }
+  if (models.some((model) => model.transform_saw_validation)) {
+    sentences.push("* The Transform was fitted on these rows too. ");
+  }
+  if (models.some((model) => model.model_saw_validation)) {
+    sentences.push("† The model had already been trained on these days. ");
+  }
+  if (models.some((model) => model.synthetic)) {
+    sentences.push("Metrics from synthetic rows say nothing about real data.");
+  }
+  return sentences;
 }
