@@ -108,11 +108,9 @@ def _next_leaf(
             lanes &= lanes - uint64(1)  # This clears the lowest set bit.
             slot = stack_size
             while slot > bottom and bounds[slot - 1] < squares[lane]:
-                nodes[slot] = nodes[slot - 1]
-                bounds[slot] = bounds[slot - 1]
+                nodes[slot], bounds[slot] = nodes[slot - 1], bounds[slot - 1]
                 slot -= 1
-            nodes[slot] = first_children[node] + lane
-            bounds[slot] = squares[lane]
+            nodes[slot], bounds[slot] = first_children[node] + lane, squares[lane]
             stack_size += 1
     return 0, 0, uint64(0)
 
@@ -258,8 +256,8 @@ def _nearest_within(
                 lane = trailing_zeros(remaining)
                 remaining &= remaining - uint64(1)
                 if squares[lane] <= squared_radius:
-                    nearest[row] = first_row + lane
                     squared_radius = squares[lane]
+                    nearest[row] = first_row + lane
 
 
 @helper
