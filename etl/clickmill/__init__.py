@@ -1,6 +1,7 @@
-"""Criteo click logs to normalized Parquet, exact statistics and clusters.
+"""clickmill turns Criteo click logs into normalized Parquet, statistics, clusters and models.
 
-Only the names in `__all__` are public. They load on first use, so that importing is instant.
+Only the names in `__all__` are public. Each is imported when it is first used, so that
+`import clickmill` itself loads no other library.
 """
 
 from importlib import import_module
@@ -60,13 +61,14 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {"KMeans": "clustering.estimator", "Transform": "transform.fitted"}
+_CLASS_MODULES = {"KMeans": "clustering.estimator", "Transform": "transform.fitted"}
+"""The module of each public class. The public functions are all in `api`."""
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'clickmill' has no attribute {name!r}")
-    return getattr(import_module(f"clickmill.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"clickmill.{_CLASS_MODULES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,15 +1,24 @@
-"""The public functions. Their options are the command line's, with underscores for hyphens.
+"""The public functions. Their keywords are the command line's options, with underscores.
 
-Each imports its own job: loading them all would add a fifth of a second to every command.
+None always means "not given". A workspace remembers its days and its data options, so such an
+option then keeps its last value. Any other option takes its default.
+
+Each function validates its arguments, and calls `execute` in `jobs/<command>/job.py`. It imports
+only that job, because loading all of them would add a fifth of a second to every call.
+
+`**unknown: Never` lets a type checker flag a misspelt keyword, and lets the call itself raise a
+`UsageError` that lists the keywords that exist.
 """
 
-import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+# `format` is the name of an option.
+# ruff: noqa: A002
 
-from clickmill.errors import UsageError, explaining_os_errors
-from clickmill.jobs import options as kinds
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal, Never, get_args
+
+from clickmill.errors import UsageError
 from clickmill.jobs.cluster.result import ClusterResult, DbscanResult
+from clickmill.jobs.command import load_command
 from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.doctor.result import DoctorResult
 from clickmill.jobs.download.result import DownloadResult
@@ -22,11 +31,9 @@ from clickmill.jobs.publish.result import PublishResult
 from clickmill.jobs.report.result import ReportResult
 from clickmill.jobs.rollback.result import RollbackResult
 from clickmill.jobs.run.result import RunResult
-from clickmill.jobs.session import open_session, root_of
 from clickmill.jobs.stats.result import StatsResult
 from clickmill.jobs.synth.result import SynthResult
 from clickmill.jobs.train.result import TrainResult
-from clickmill.jobs.validation import checked
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -34,14 +41,7 @@ if TYPE_CHECKING:
     from clickmill.training.dataset import ClickDataset
 
 Inputs = PathLike | Iterable[PathLike] | None
-
-_PLANNED = {
-    "run": kinds.RunOptions,
-    "download": kinds.DownloadOptions,
-    "prepare": kinds.PrepareOptions,
-    "stats": kinds.StatsOptions,
-    "cluster": kinds.ClusterOptions,
-}
+PlannedCommand = Literal["run", "download", "prepare", "stats", "cluster"]
 
 
 def download(
@@ -49,30 +49,118 @@ def download(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.SourceOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    source: PathLike | None = None,
+    max_parts: int | None = None,
+    revision: str | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> DownloadResult:
-    """Fetch days into crit_orig/, from the Hugging Face Hub or from the mirror in `source`."""
-    from clickmill.jobs.download.job import Download
+    """Downloads days into crit_orig/, from the Hugging Face Hub or from a mirror.
 
-    given = checked({**options, "days": days}, kinds.DownloadOptions)
-    with open_session("download", base_dir, client, given) as session:
-        job = Download(session)
-        job.announce()
-        return job.run()
+    Files that are already there are kept, and an interrupted download continues.
+
+    Args:
+        days: Download these days, such as 0-3.
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        source: Download day_N.gz files from this mirror. Default: the Hugging Face Hub.
+        max_parts: Download at most this many of each day's files from the Hub.
+        revision: Download this commit or branch from the Hub. Default: the one used before, or
+            main.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The days, their folder, and the number of bytes that were downloaded.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: The source lacks a day, or a file does not verify.
+        WorkspaceError: The workspace cannot be read or written, or another command is using it.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("download").bind(locals())
+    from clickmill.jobs.download.job import execute
+
+    return execute(invocation)
 
 
 def decompress(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.DecompressOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    keep: bool | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> DecompressResult:
-    """Unpack the archives in crit_orig/, and remove them unless `keep`."""
-    from clickmill.jobs.decompress.job import run_decompress
+    """Unpacks the archives and compressed files in crit_orig/, and deletes them unless `keep`.
 
-    given = checked(options, kinds.DecompressOptions)
-    with open_session("decompress", base_dir, client, given) as session:
-        return run_decompress(session)
+    Args:
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        keep: Keep each archive beside its unpacked files.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The unpacked files and their total size.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: An archive is damaged.
+        WorkspaceError: The workspace cannot be read or written, or another command is using it.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("decompress").bind(locals())
+    from clickmill.jobs.decompress.job import execute
+
+    return execute(invocation)
 
 
 def prepare(
@@ -80,20 +168,89 @@ def prepare(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.PrepareOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    recipe: PathLike | None = None,
+    engine: str | None = None,
+    nvtabular_python: PathLike | None = None,
+    min_count: int | None = None,
+    max_vocab: int | None = None,
+    fit_days: str | int | Iterable[str | int] | None = None,
+    transform: PathLike | None = None,
+    replace: bool | None = None,
+    bad_rows: str | None = None,
+    pad_short_rows: bool | None = None,
+    part_rows: int | None = None,
+    scratch_dir: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> PrepareResult:
-    """Turn the workspace's days, and those in `inputs`, into normalized Parquet and a Transform."""
-    from clickmill.jobs.prepare.job import Preparation, mention_outdated
-    from clickmill.jobs.scan.day_state import survey
-    from clickmill.jobs.scan.inputs import workspace_days
+    """Turns the workspace's days, and those in `inputs`, into normalized Parquet.
 
-    with open_session(
-        "prepare", base_dir, client, checked(options, kinds.PrepareOptions)
-    ) as session:
-        sources = survey(session, workspace_days(session, _names(inputs)))
-        result = Preparation(session, sources).run()
-        mention_outdated(session, sources)
-        return result
+    It counts every value, fits a Transform on the counts, and writes the transformed rows to
+    crit_parquet/. Work that is already up to date is not repeated.
+
+    Args:
+        inputs: Read these files, folders, globs or URLs, of text, archives or Parquet.
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        recipe: Use this built-in recipe or TOML file. `clickmill recipe` lists the built-in ones.
+            Default: default.
+        engine: Fit and apply the recipe with this engine. Choices: native, nvtabular. Default:
+            native.
+        nvtabular_python: Run NVTabular with this Python interpreter. Default: one that clickmill
+            sets up.
+        min_count: Give a categorical value its own id only if it occurs this often. Rarer values
+            share one. Default: the recipe's.
+        max_vocab: Give each categorical column at most this many ids. 0 means no limit. Default:
+            the recipe's.
+        fit_days: Fit the Transform on these days only, such as 0-22, and apply it to all days.
+            Default: the recipe's.
+        transform: Apply the Transform in this folder instead of fitting one.
+        replace: Drop every day from the workspace that the inputs do not name.
+        bad_rows: Choose whether a malformed row stops the command, or is set aside and skipped.
+            Choices: stop, skip. Default: stop.
+        pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
+        part_rows: Put at most this many rows in a part, which is what one task processes. Default:
+            chosen to fit the memory.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The paths of the Parquet files and of the Transform, and the settings that were used.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: An input is missing, damaged or not a click log.
+        WorkspaceError: The workspace cannot be read or written, or another command is using it.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("prepare").bind(locals())
+    from clickmill.jobs.prepare.job import execute
+
+    return execute(invocation)
 
 
 def stats(
@@ -101,75 +258,421 @@ def stats(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.StatsOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    embedding_budget: int | str | None = None,
+    embedding_dim: int | None = None,
+    min_day_share: float | None = None,
+    max_click_change: float | None = None,
+    max_null_change: float | None = None,
+    max_psi: float | None = None,
+    max_unseen: float | None = None,
+    replace: bool | None = None,
+    bad_rows: str | None = None,
+    pad_short_rows: bool | None = None,
+    part_rows: int | None = None,
+    scratch_dir: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> StatsResult:
-    """Write exact statistics of the raw values to stats.json."""
-    from clickmill.jobs.stats.job import run_stats, stats_sources
+    """Writes exact statistics of the raw values to stats.json.
 
-    with open_session("stats", base_dir, client, checked(options, kinds.StatsOptions)) as session:
-        return run_stats(session, stats_sources(session, _names(inputs)))
+    They cover the workspace's days and those in `inputs`.
+
+    Args:
+        inputs: Read these files, folders, globs or URLs, of text, archives or Parquet.
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        embedding_budget: Report the lowest --min-count whose embeddings fit in this size, such as
+            8GB.
+        embedding_dim: Assume this many floats in each embedding. Default: 128.
+        min_day_share: Report a day whose rows are fewer than this share of the other days' median.
+            Default: 0.5.
+        max_click_change: Report a day whose click rate differs from the earlier days' by over this
+            share of it. Default: 0.25.
+        max_null_change: Report a column whose share of missing values changes by more than this.
+            Default: 0.1.
+        max_psi: Report a column whose drift, as a population stability index, is above this.
+            Default: 0.25.
+        max_unseen: Report a column whose share of values that no earlier day had is above this.
+            Default: 0.9.
+        replace: Drop every day from the workspace that the inputs do not name.
+        bad_rows: Choose whether a malformed row stops the command, or is set aside and skipped.
+            Choices: stop, skip. Default: stop.
+        pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
+        part_rows: Put at most this many rows in a part, which is what one task processes. Default:
+            chosen to fit the memory.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The path of stats.json, and the findings that stand out in it.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: An input is missing, damaged or not a click log.
+        WorkspaceError: The workspace cannot be read or written, or another command is using it.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("stats").bind(locals())
+    from clickmill.jobs.stats.job import execute
+
+    return execute(invocation)
 
 
 def cluster(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.ClusterOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    algorithm: str | None = None,
+    solver: str | None = None,
+    k: int | str | Iterable[int] | None = None,
+    n_init: int | None = None,
+    centers: PathLike | None = None,
+    seed: int | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    eps: float | None = None,
+    min_samples: int | None = None,
+    sample: int | None = None,
+    columns: str | Sequence[str] | None = None,
+    labels: bool | None = None,
+    scratch_dir: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> ClusterResult | DbscanResult:
-    """Cluster the dense columns of all prepared rows, by KMeans or DBSCAN, into clusters/."""
-    from clickmill.jobs.run.job import clustering_job
+    """Clusters all prepared rows by their dense columns, and writes the result to clusters/.
 
-    with open_session(
-        "cluster", base_dir, client, checked(options, kinds.ClusterOptions)
-    ) as session:
-        return clustering_job(session).run()
+    Args:
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        algorithm: Cluster the rows with this algorithm. Choices: kmeans, dbscan. Default: kmeans.
+        solver: Choose between clickmill's own kernels and cuML, on GPUs. Choices: auto, native,
+            cuml. Default: auto.
+        k: Find this many clusters with KMeans, or compare several counts, such as 4,8 or 2-20.
+            Default: 8.
+        n_init: Start KMeans this many times, and keep the best fit. 0 chooses up to 12 starts.
+            Default: 0.
+        centers: Use the centers in this kmeans.json instead of fitting any.
+        seed: Seed the starts of KMeans, or the sample of DBSCAN. Default: 100.
+        max_iter: Stop KMeans after this many passes over all rows. Default: 300.
+        tol: Stop KMeans at this convergence tolerance, which is defined as in scikit-learn.
+            Default: 0.0001.
+        eps: Use this radius for DBSCAN. 0 chooses one from the rows. Default: 0.
+        min_samples: Make a row a core point of DBSCAN if this many rows are within `eps` of it.
+            Default: 5.
+        sample: Fit DBSCAN on at most this many rows. The sample then labels any other rows.
+            Default: 200000.
+        columns: Cluster by these dense columns, such as I1,I2. Default: all.
+        labels: Write the cluster of each row.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The clusters' sizes and the paths of the result. The type depends on the algorithm.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: The prepared rows are missing or damaged, or do not suit the options.
+        WorkspaceError: The workspace cannot be read or written, or another command is using it.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("cluster").bind(locals())
+    from clickmill.jobs.cluster.job import execute
+
+    return execute(invocation)
 
 
 def report(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.WorkOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    scratch_dir: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> ReportResult:
-    """Bring the statistics up to date, and write report.html with them and any clusters."""
-    from clickmill.jobs.report.job import run_report
-    from clickmill.jobs.stats.job import run_stats, stats_sources
+    """Brings the statistics up to date, and writes them to report.html with any clusters.
 
-    given = checked(options, kinds.WorkOptions)
-    with open_session("report", base_dir, client, given) as session, session.transaction():
-        return run_report(session, run_stats(session, stats_sources(session, [])))
+    Args:
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The path of report.html.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: An input is missing, damaged or not a click log.
+        WorkspaceError: The workspace cannot be read or written, or another command is using it.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("report").bind(locals())
+    from clickmill.jobs.report.job import execute
+
+    return execute(invocation)
 
 
 def export(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.ExportOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    format: str | None = None,
+    model: PathLike | None = None,
+    out: PathLike | None = None,
+    split: str | Iterable[float] | None = None,
+    valid_days: str | int | Iterable[str | int] | None = None,
+    shuffle: bool | None = None,
+    seed: int | None = None,
+    shards: int | None = None,
+    scratch_dir: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> ExportResult:
-    """Write the prepared rows to the folder `out`, in the `format` that a trainer reads."""
-    from clickmill.jobs.export.job import Export
+    """Writes the prepared rows to the folder `out`, in the format that another trainer reads.
 
-    given = checked(options, kinds.ExportOptions)
-    with open_session("export", base_dir, client, given) as session:
-        if given["format"] == kinds.TRITON:
-            from clickmill.jobs.export.triton import run_triton_export
+    With `format="triton"`, it writes a model repository for Triton instead.
 
-            return run_triton_export(session)
-        return Export(session).run()
+    Args:
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        format: Write this output format. Choices: torchrec, dlrm, merlin, hugectr, parquet, csv,
+            triton. This is required.
+        model: Export this model, as NAME or NAME/VERSION. This is only for `format` triton.
+        out: Write to this folder, which must be new, empty, or that of an earlier export. This is
+            required.
+        split: Split the rows into training, validation and test sets in this way. Default: the
+            format's.
+        valid_days: Use these days for validation. Default: the last day.
+        shuffle: Shuffle the training rows across all days.
+        seed: Seed the shuffle, and a split by shares. Default: 0.
+        shards: Write each set as this many files with equal numbers of rows. Default: one for every
+            10 million rows.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The files that were written, and the number of rows in each set.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: The prepared rows are missing or damaged, or do not suit the options.
+        WorkspaceError: The workspace cannot be used, or `out` holds files of someone else's.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("export").bind(locals())
+    from clickmill.jobs.export.job import execute
+
+    return execute(invocation)
 
 
 def train(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.TrainOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    model: str | None = None,
+    valid_days: str | int | Iterable[str | int] | None = None,
+    valid_fraction: float | None = None,
+    valid_rows: int | None = None,
+    train_days: str | int | Iterable[str | int] | None = None,
+    name: str | None = None,
+    from_model: PathLike | None = None,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    embedding_dim: int | None = None,
+    hidden: str | Iterable[int] | None = None,
+    bottom: str | Iterable[int] | None = None,
+    cross_layers: int | None = None,
+    cross_rank: int | None = None,
+    stacked: bool | None = None,
+    max_table_rows: int | None = None,
+    batch_size: int | None = None,
+    epochs: int | None = None,
+    holdout_rows: int | None = None,
+    patience: int | None = None,
+    dropout: float | None = None,
+    optimizer: str | None = None,
+    learning_rate: float | None = None,
+    embedding_optimizer: str | None = None,
+    embedding_learning_rate: float | None = None,
+    embedding_epsilon: float | None = None,
+    embedding_std: float | None = None,
+    precision: str | None = None,
+    seed: int | None = None,
+    checkpoint_seconds: float | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> TrainResult:
-    """Train a model on the prepared days, and publish it in models/. It has no use for `client`."""
-    from clickmill.jobs.train.job import Training
-    from clickmill.runtime.ranks.coordinator import Nodes
+    """Trains a model on the prepared days, and publishes it as a new version in models/.
 
-    with open_session("train", base_dir, None, checked(options, kinds.TrainOptions)) as session:
-        return Training(session).run(Nodes())
+    Either `valid_days` or `valid_fraction` is required. An interrupted run continues from its last
+    checkpoint. Training does not use Dask, so it ignores `client`.
+
+    Args:
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        model: Train this architecture. Choices: dcn, dcnv2, deepfm, dlrm, fm, lr, wdl.
+        valid_days: Evaluate the model on these days.
+        valid_fraction: Evaluate the model on this share of the rows instead, drawn at random.
+        valid_rows: Evaluate on a sample of at most this many of the validation rows.
+        train_days: Train on these days. Default: all other days but those kept for testing.
+        name: Store the model under this name in models/. Default: the architecture.
+        from_model: Continue training this model, on days that are new to it.
+        preset: Start from these published settings. Choices: bars, mlperf-dcnv2, mlperf-dlrm.
+        config: Read model settings from this TOML file. An option overrides the same setting in it.
+        embedding_dim: Use this many floats in each embedding. Default: 16.
+        hidden: Give the MLP layers of these widths. Default: 256,128.
+        bottom: Pass the dense columns through layers of these widths. Default: 64 in dlrm.
+        cross_layers: Use this many cross layers in dcn and dcnv2. Default: 2.
+        cross_rank: Use cross matrices of this rank in dcnv2. 0 means full matrices. Default: 64.
+        stacked: Put the MLP after the cross layers. By default, it runs beside them.
+        max_table_rows: Limit each embedding table by taking ids modulo this. 0 means no limit.
+            Default: 0.
+        batch_size: Use this many rows in a step, over all ranks. Default: chosen from the row
+            count.
+        epochs: Train for at most this many epochs. Default: chosen from the row count.
+        holdout_rows: Set this many training rows aside to decide when to stop. Default: a tenth, up
+            to a limit.
+        patience: Stop after this many evaluations without an improvement. Default: 6.
+        dropout: Use this dropout rate in the MLP. Default: 0.1.
+        optimizer: Update the dense layers with this optimizer. Choices: adagrad, adam, sgd.
+            Default: adam.
+        learning_rate: Use this learning rate for the dense layers. Default: 0.0015.
+        embedding_optimizer: Update the embeddings with this optimizer. Choices: adagrad, sgd.
+            Default: adagrad.
+        embedding_learning_rate: Use this learning rate for the embeddings. Default: 0.05, or 0.02
+            in lr and fm.
+        embedding_epsilon: Use this epsilon in the embeddings' Adagrad. Default: 1 / the batch size.
+        embedding_std: Initialize embeddings with this standard deviation. 0 uses DLRM's rule.
+            Default: 0.01.
+        precision: Compute in this precision. auto uses bfloat16 on GPUs that have it. Choices:
+            auto, bfloat16, float32. Default: auto.
+        seed: Seed the initial weights, the row order and the samples. Default: 0.
+        checkpoint_seconds: Write a checkpoint at this interval. Default: chosen to cost 3% of the
+            time.
+        workers: Start this many ranks on each node. Default: 1, or one for each GPU.
+        memory_limit: Refuse a model that needs more memory than this on a node.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The new version's path and its validation metrics.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: The prepared rows are missing or damaged, or do not suit the options.
+        WorkspaceError: The workspace cannot be read or written, or another command is using it.
+        ResourceError: The `train` extra is not installed, or the model does not fit.
+    """
+    invocation = load_command("train").bind(locals())
+    from clickmill.jobs.train.job import execute
+
+    return execute(invocation)
 
 
 def predict(
@@ -177,49 +680,229 @@ def predict(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.PredictOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    model: PathLike | None = None,
+    out: PathLike | None = None,
+    bad_rows: str | None = None,
+    pad_short_rows: bool | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> PredictResult:
-    """Score the rows of `inputs` with a `model`, into the Parquet file `out`."""
-    from clickmill.jobs.predict.job import run_predict
+    """Scores the rows of `inputs` with a model, and writes the scores to the Parquet file `out`.
 
-    given = checked(options, kinds.PredictOptions)
-    with open_session("predict", base_dir, client, given, read_only=True) as session:
-        return run_predict(session, _names(inputs))
+    The inputs do not become days of the workspace.
+
+    Args:
+        inputs: Read these files, folders, globs or URLs, of text, archives or Parquet.
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        model: Score with this model, as NAME, NAME/VERSION, or the folder of a version. This is
+            required.
+        out: Write this Parquet file, with a column `score` in the order of the input rows. This is
+            required.
+        bad_rows: Choose whether a malformed row stops the command, or gets a null score. Default:
+            stop.
+        pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The path of the scores, and the number of rows.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: An input is missing, damaged or not a click log.
+        WorkspaceError: The model is missing or damaged, or `out` cannot be written.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("predict").bind(locals())
+    from clickmill.jobs.predict.job import execute
+
+    return execute(invocation)
 
 
-def dataset(*, base_dir: PathLike = ".", **options: Unpack[kinds.DatasetOptions]) -> "ClickDataset":
-    """The prepared rows as a PyTorch IterableDataset of (dense, sparse, labels) batches."""
-    from clickmill.jobs.dataset.job import open_dataset
+def dataset(
+    *,
+    base_dir: PathLike = ".",
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    days: str | int | Iterable[str | int] | None = None,
+    batch_size: int | None = None,
+    shuffle: bool | None = None,
+    seed: int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    **unknown: Never,
+) -> "ClickDataset":
+    """Opens the prepared rows for a training loop of your own.
 
-    given = checked(options, kinds.DatasetOptions)
-    with open_session("dataset", base_dir, None, given, read_only=True) as session:
-        return open_dataset(session)
+    Args:
+        base_dir: Use this folder as the workspace.
+        days: Read these days. Default: all days but those kept for testing.
+        batch_size: Yield this many rows in a batch. Default: 2048.
+        shuffle: Shuffle the rows. Default: True.
+        seed: Seed the shuffle. Default: 0.
+        rank: Yield only this rank's rows. This needs world_size.
+        world_size: Divide the rows among this many ranks. This needs rank.
+
+    Returns:
+        A PyTorch `IterableDataset` of `(dense, sparse, labels)` batches.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: The prepared rows are missing or damaged, or do not suit the options.
+        WorkspaceError: The workspace cannot be read.
+        ResourceError: The `train` extra is not installed, or there is no room for a shuffled copy.
+    """
+    invocation = load_command("dataset").bind(locals())
+    from clickmill.jobs.dataset.job import execute
+
+    return execute(invocation)
 
 
-def serve(*, base_dir: PathLike = ".", **options: Unpack[kinds.ServeOptions]) -> None:
-    """Serve every model in models/, until SIGTERM or SIGINT."""
-    from clickmill.jobs.serve.job import run_serve
+def serve(
+    *,
+    base_dir: PathLike = ".",
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    host: str | None = None,
+    port: int | None = None,
+    workers: int | None = None,
+    token: str | None = None,
+    token_file: PathLike | None = None,
+    no_auth: bool | None = None,
+    tls_cert: PathLike | None = None,
+    tls_key: PathLike | None = None,
+    labelled: bool | None = None,
+    scratch_dir: PathLike | None = None,
+    store: str | None = None,
+    cache_size: int | str | None = None,
+    max_body: int | str | None = None,
+    max_rows: int | None = None,
+    max_queue: int | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> None:
+    """Serves every model in models/ over the Open Inference Protocol, until SIGTERM or SIGINT.
 
-    with explaining_os_errors():
-        run_serve(root_of(base_dir), checked(options, kinds.ServeOptions))
+    Args:
+        base_dir: Use this folder as the workspace.
+        host: Listen on this address. Default: 127.0.0.1.
+        port: Listen on this port. 0 takes any free port. Default: 8000.
+        workers: Start this many server processes. Default: one for every four cores.
+        token: Require this bearer token in requests. Other users can read a command line, so prefer
+            CLICKMILL_TOKEN or `token_file`.
+        token_file: Read the token from this file.
+        no_auth: Serve other machines without requiring a token.
+        tls_cert: Serve HTTPS with this certificate.
+        tls_key: Read the private key from this file, if the certificate's file lacks it.
+        labelled: Choose whether raw lines start with a label, for requests that do not say.
+        scratch_dir: Keep copies of the models in use in this folder. Default: $TMPDIR or /var/tmp.
+        store: Read the embeddings from this Redis or Redis Cluster.
+        cache_size: Cache this much of the store's embeddings, for each model version in each
+            worker. Default: 256 MB.
+        max_body: Refuse a request whose body is larger than this once it is decompressed. Default:
+            8.0 MB.
+        max_rows: Refuse a request with more rows than this. Default: 10000.
+        max_queue: Let each worker hold at most this many requests. Default: 256.
+        quiet: Print only warnings and errors.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        WorkspaceError: The workspace does not exist or cannot be read.
+        ResourceError: The `serve` extra is not installed, or the server cannot start.
+    """
+    invocation = load_command("serve").bind(locals())
+    from clickmill.jobs.serve.job import execute
+
+    execute(invocation)
 
 
-def publish(*, base_dir: PathLike = ".", **options: Unpack[kinds.PublishOptions]) -> PublishResult:
-    """Load the embeddings of a `model` into the Redis at `store`."""
-    from clickmill.jobs.publish.job import run_publish
+def publish(
+    *,
+    base_dir: PathLike = ".",
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    store: str | None = None,
+    model: PathLike | None = None,
+    remove: bool | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> PublishResult:
+    """Loads the embeddings of a model into Redis, where `serve` can read them.
 
-    with explaining_os_errors():
-        return run_publish(root_of(base_dir), checked(options, kinds.PublishOptions))
+    Args:
+        base_dir: Use this folder as the workspace.
+        store: Load the embeddings into this Redis or Redis Cluster. This is required.
+        model: Publish this model, as NAME or NAME/VERSION. Default: the newest version of each
+            model.
+        remove: Remove that version from the store instead.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The model versions, and the number of their embeddings.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        WorkspaceError: The model is missing or damaged.
+        ResourceError: The `serve` extra is not installed, or the store cannot be used.
+    """
+    invocation = load_command("publish").bind(locals())
+    from clickmill.jobs.publish.job import execute
+
+    return execute(invocation)
 
 
 def rollback(
-    *, base_dir: PathLike = ".", **options: Unpack[kinds.RollbackOptions]
+    *,
+    base_dir: PathLike = ".",
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    model: str | None = None,
+    to: int | None = None,
+    store: str | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> RollbackResult:
-    """Make an earlier version of a `model` the one in use."""
-    from clickmill.jobs.rollback.job import run_rollback
+    """Makes an earlier version of a model the one in use. Running servers follow.
 
-    with explaining_os_errors():
-        return run_rollback(root_of(base_dir), checked(options, kinds.RollbackOptions))
+    Args:
+        base_dir: Use this folder as the workspace.
+        model: Roll back the model with this name. This is required.
+        to: Go to this version, which may be one that was rolled back before. Default: the previous
+            version.
+        store: Accept only a version whose embeddings are in this Redis or Redis Cluster.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The version that is now in use, and the newer versions that no longer are.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or there is no earlier version.
+        WorkspaceError: The model or the version is missing or damaged, or is not in the store.
+    """
+    invocation = load_command("rollback").bind(locals())
+    from clickmill.jobs.rollback.job import execute
+
+    return execute(invocation)
 
 
 def run(
@@ -227,57 +910,389 @@ def run(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.RunOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    days: str | int | Iterable[int] | None = None,
+    source: PathLike | None = None,
+    max_parts: int | None = None,
+    revision: str | None = None,
+    recipe: PathLike | None = None,
+    engine: str | None = None,
+    nvtabular_python: PathLike | None = None,
+    min_count: int | None = None,
+    max_vocab: int | None = None,
+    fit_days: str | int | Iterable[str | int] | None = None,
+    transform: PathLike | None = None,
+    embedding_budget: int | str | None = None,
+    embedding_dim: int | None = None,
+    min_day_share: float | None = None,
+    max_click_change: float | None = None,
+    max_null_change: float | None = None,
+    max_psi: float | None = None,
+    max_unseen: float | None = None,
+    replace: bool | None = None,
+    bad_rows: str | None = None,
+    pad_short_rows: bool | None = None,
+    part_rows: int | None = None,
+    algorithm: str | None = None,
+    solver: str | None = None,
+    k: int | str | Iterable[int] | None = None,
+    n_init: int | None = None,
+    centers: PathLike | None = None,
+    seed: int | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    eps: float | None = None,
+    min_samples: int | None = None,
+    sample: int | None = None,
+    columns: str | Sequence[str] | None = None,
+    labels: bool | None = None,
+    scratch_dir: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> RunResult:
-    """Do whatever is not done yet of `download` (of `days`) and of every later job."""
-    from clickmill.jobs.run.job import run_all
+    """Does whatever is not done yet of `download`, `prepare`, `stats`, `cluster` and `report`.
 
-    given = checked(options, kinds.RunOptions)
-    with open_session("run", base_dir, client, given) as session, session.transaction():
-        return run_all(session, _names(inputs))
+    It downloads only if `days` is given. If one of the jobs fails, the earlier results stay.
+
+    Args:
+        inputs: Read these files, folders, globs or URLs, of text, archives or Parquet.
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        days: Download these days, such as 0-3.
+        source: Download day_N.gz files from this mirror. Default: the Hugging Face Hub.
+        max_parts: Download at most this many of each day's files from the Hub.
+        revision: Download this commit or branch from the Hub. Default: the one used before, or
+            main.
+        recipe: Use this built-in recipe or TOML file. `clickmill recipe` lists the built-in ones.
+            Default: default.
+        engine: Fit and apply the recipe with this engine. Choices: native, nvtabular. Default:
+            native.
+        nvtabular_python: Run NVTabular with this Python interpreter. Default: one that clickmill
+            sets up.
+        min_count: Give a categorical value its own id only if it occurs this often. Rarer values
+            share one. Default: the recipe's.
+        max_vocab: Give each categorical column at most this many ids. 0 means no limit. Default:
+            the recipe's.
+        fit_days: Fit the Transform on these days only, such as 0-22, and apply it to all days.
+            Default: the recipe's.
+        transform: Apply the Transform in this folder instead of fitting one.
+        embedding_budget: Report the lowest `min_count` whose embeddings fit in this size, such as
+            8GB.
+        embedding_dim: Assume this many floats in each embedding. Default: 128.
+        min_day_share: Report a day whose rows are fewer than this share of the other days' median.
+            Default: 0.5.
+        max_click_change: Report a day whose click rate differs from the earlier days' by over this
+            share of it. Default: 0.25.
+        max_null_change: Report a column whose share of missing values changes by more than this.
+            Default: 0.1.
+        max_psi: Report a column whose drift, as a population stability index, is above this.
+            Default: 0.25.
+        max_unseen: Report a column whose share of values that no earlier day had is above this.
+            Default: 0.9.
+        replace: Drop every day from the workspace that the inputs do not name.
+        bad_rows: Choose whether a malformed row stops the command, or is set aside and skipped.
+            Choices: stop, skip. Default: stop.
+        pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
+        part_rows: Put at most this many rows in a part, which is what one task processes. Default:
+            chosen to fit the memory.
+        algorithm: Cluster the rows with this algorithm. Choices: kmeans, dbscan. Default: kmeans.
+        solver: Choose between clickmill's own kernels and cuML, on GPUs. Choices: auto, native,
+            cuml. Default: auto.
+        k: Find this many clusters with KMeans, or compare several counts, such as 4,8 or 2-20.
+            Default: 8.
+        n_init: Start KMeans this many times, and keep the best fit. 0 chooses up to 12 starts.
+            Default: 0.
+        centers: Use the centers in this kmeans.json instead of fitting any.
+        seed: Seed the starts of KMeans, or the sample of DBSCAN. Default: 100.
+        max_iter: Stop KMeans after this many passes over all rows. Default: 300.
+        tol: Stop KMeans at this convergence tolerance, which is defined as in scikit-learn.
+            Default: 0.0001.
+        eps: Use this radius for DBSCAN. 0 chooses one from the rows. Default: 0.
+        min_samples: Make a row a core point of DBSCAN if this many rows are within `eps` of it.
+            Default: 5.
+        sample: Fit DBSCAN on at most this many rows. The sample then labels any other rows.
+            Default: 200000.
+        columns: Cluster by these dense columns, such as I1,I2. Default: all.
+        labels: Write the cluster of each row.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The result of each job.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: An input is missing, damaged or not a click log.
+        WorkspaceError: The workspace cannot be read or written, or another command is using it.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("run").bind(locals())
+    from clickmill.jobs.run.job import execute
+
+    return execute(invocation)
 
 
 def plan(
     inputs: Inputs = None,
     *,
-    job: Literal["run", "download", "prepare", "stats", "cluster"] = "run",
+    job: PlannedCommand = "run",
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.RunOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    days: str | int | Iterable[int] | None = None,
+    source: PathLike | None = None,
+    max_parts: int | None = None,
+    revision: str | None = None,
+    recipe: PathLike | None = None,
+    engine: str | None = None,
+    nvtabular_python: PathLike | None = None,
+    min_count: int | None = None,
+    max_vocab: int | None = None,
+    fit_days: str | int | Iterable[str | int] | None = None,
+    transform: PathLike | None = None,
+    embedding_budget: int | str | None = None,
+    embedding_dim: int | None = None,
+    min_day_share: float | None = None,
+    max_click_change: float | None = None,
+    max_null_change: float | None = None,
+    max_psi: float | None = None,
+    max_unseen: float | None = None,
+    replace: bool | None = None,
+    bad_rows: str | None = None,
+    pad_short_rows: bool | None = None,
+    part_rows: int | None = None,
+    algorithm: str | None = None,
+    solver: str | None = None,
+    k: int | str | Iterable[int] | None = None,
+    n_init: int | None = None,
+    centers: PathLike | None = None,
+    seed: int | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    eps: float | None = None,
+    min_samples: int | None = None,
+    sample: int | None = None,
+    columns: str | Sequence[str] | None = None,
+    labels: bool | None = None,
+    scratch_dir: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> Plan:
-    """What `job` would need. Nothing is written, and a job that cannot fit raises as it would."""
-    from clickmill.jobs.run.job import plan_job
+    """Estimates what a command would need, and writes nothing. This is `--dry-run`.
 
-    if job not in _PLANNED:
-        raise UsageError(f"job must be one of {', '.join(_PLANNED)}, not {job!r}.")
-    given = checked(options, _PLANNED[job])
-    with open_session(job, base_dir, client, given, read_only=True) as session:
-        return plan_job(session, job, _names(inputs))
+    Args:
+        inputs: Read these files, folders, globs or URLs, of text, archives or Parquet.
+        job: Plan this command. Only its own options may be given.
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        days: Download these days, such as 0-3.
+        source: Download day_N.gz files from this mirror. Default: the Hugging Face Hub.
+        max_parts: Download at most this many of each day's files from the Hub.
+        revision: Download this commit or branch from the Hub. Default: the one used before, or
+            main.
+        recipe: Use this built-in recipe or TOML file. `clickmill recipe` lists the built-in ones.
+            Default: default.
+        engine: Fit and apply the recipe with this engine. Choices: native, nvtabular. Default:
+            native.
+        nvtabular_python: Run NVTabular with this Python interpreter. Default: one that clickmill
+            sets up.
+        min_count: Give a categorical value its own id only if it occurs this often. Rarer values
+            share one. Default: the recipe's.
+        max_vocab: Give each categorical column at most this many ids. 0 means no limit. Default:
+            the recipe's.
+        fit_days: Fit the Transform on these days only, such as 0-22, and apply it to all days.
+            Default: the recipe's.
+        transform: Apply the Transform in this folder instead of fitting one.
+        embedding_budget: Report the lowest `min_count` whose embeddings fit in this size, such as
+            8GB.
+        embedding_dim: Assume this many floats in each embedding. Default: 128.
+        min_day_share: Report a day whose rows are fewer than this share of the other days' median.
+            Default: 0.5.
+        max_click_change: Report a day whose click rate differs from the earlier days' by over this
+            share of it. Default: 0.25.
+        max_null_change: Report a column whose share of missing values changes by more than this.
+            Default: 0.1.
+        max_psi: Report a column whose drift, as a population stability index, is above this.
+            Default: 0.25.
+        max_unseen: Report a column whose share of values that no earlier day had is above this.
+            Default: 0.9.
+        replace: Drop every day from the workspace that the inputs do not name.
+        bad_rows: Choose whether a malformed row stops the command, or is set aside and skipped.
+            Choices: stop, skip. Default: stop.
+        pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
+        part_rows: Put at most this many rows in a part, which is what one task processes. Default:
+            chosen to fit the memory.
+        algorithm: Cluster the rows with this algorithm. Choices: kmeans, dbscan. Default: kmeans.
+        solver: Choose between clickmill's own kernels and cuML, on GPUs. Choices: auto, native,
+            cuml. Default: auto.
+        k: Find this many clusters with KMeans, or compare several counts, such as 4,8 or 2-20.
+            Default: 8.
+        n_init: Start KMeans this many times, and keep the best fit. 0 chooses up to 12 starts.
+            Default: 0.
+        centers: Use the centers in this kmeans.json instead of fitting any.
+        seed: Seed the starts of KMeans, or the sample of DBSCAN. Default: 100.
+        max_iter: Stop KMeans after this many passes over all rows. Default: 300.
+        tol: Stop KMeans at this convergence tolerance, which is defined as in scikit-learn.
+            Default: 0.0001.
+        eps: Use this radius for DBSCAN. 0 chooses one from the rows. Default: 0.
+        min_samples: Make a row a core point of DBSCAN if this many rows are within `eps` of it.
+            Default: 5.
+        sample: Fit DBSCAN on at most this many rows. The sample then labels any other rows.
+            Default: 200000.
+        columns: Cluster by these dense columns, such as I1,I2. Default: all.
+        labels: Write the cluster of each row.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The work that is left for each day, and the memory and disk space that it would take.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: An input is missing, damaged or not a click log.
+        WorkspaceError: The workspace cannot be read.
+        ResourceError: The command would not fit in memory or on disk.
+    """
+    arguments = dict(locals())
+    del arguments["job"]
+    if job not in get_args(PlannedCommand):
+        raise UsageError(f"job must be one of {', '.join(get_args(PlannedCommand))}, not {job!r}.")
+    command = load_command(job)
+    invocation = command.bind(arguments)
+    return command.load_plan()(invocation)
 
 
 def synth(
     *,
     base_dir: PathLike = ".",
     client: "Client | None" = None,
-    **options: Unpack[kinds.SynthOptions],
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    days: str | int | Iterable[int] | None = None,
+    rows: int | None = None,
+    format: str | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
 ) -> SynthResult:
-    """Write synthetic days to crit_orig/. `rows` is the number in each day."""
-    from clickmill.jobs.synth.job import run_synth
+    """Writes synthetic days to crit_orig/, shaped like the Criteo Terabyte logs.
 
-    with open_session("synth", base_dir, client, checked(options, kinds.SynthOptions)) as session:
-        return run_synth(session)
+    Args:
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        days: Write the days with these numbers. Default: 0-1.
+        rows: Write this many rows in each day. Default: 1000000.
+        format: Store the days in this file format. Choices: text, gzip, parquet. Default: text.
+        seed: Seed the generator. The same seed gives the same rows. Default: 0.
+        workers: Start this many worker processes. Default: one for each allocated core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The days, their folder, and their total number of rows.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        WorkspaceError: The workspace cannot be used, or holds days that `synth` did not write.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("synth").bind(locals())
+    from clickmill.jobs.synth.job import execute
+
+    return execute(invocation)
 
 
-def doctor(*, base_dir: PathLike = ".", **options: Unpack[kinds.DoctorOptions]) -> DoctorResult:
-    """Describe this machine, and compare each step on each of its GPUs with the CPU."""
-    from clickmill.jobs.doctor.job import run_doctor
+def doctor(
+    *,
+    base_dir: PathLike = ".",
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> DoctorResult:
+    """Describes this machine, and compares each step on each of its GPUs with the CPU.
 
-    return run_doctor(base_dir, checked(options, kinds.DoctorOptions))
+    Args:
+        base_dir: Use this folder as the workspace.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
 
+    Returns:
+        The machine's resources and library versions, and any differences that were found.
 
-def _names(inputs: Any) -> list[str]:
-    several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
-    try:
-        return [os.fsdecode(each) for each in (inputs if several else [inputs]) if each is not None]
-    except TypeError:
-        raise UsageError(f"inputs must be a path or a list of paths, not {inputs!r}.") from None
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+    """
+    invocation = load_command("doctor").bind(locals())
+    from clickmill.jobs.doctor.job import execute
+
+    return execute(invocation)

@@ -157,6 +157,7 @@ def test_help_imports_nothing_heavy():
     imported = set(re.findall(r"\| +(\w+)", traced.stderr))
     assert "click" in imported
     assert not imported & {"numpy", "pyarrow", "numba", "dask", "distributed", "rich"}
+    assert "clickmill.jobs" not in traced.stderr
 
 
 @pytest.mark.slow

@@ -1,1 +1,1 @@
-"""The command line: parse options, call the API, print."""
+"""The command line, which parses options, runs a job, and prints its result."""

@@ -1,99 +1,146 @@
-"""The commands. Nothing heavy is imported until one of them runs."""
+"""The commands of the `clickmill` program, and its entry point.
+
+A command here is its name and its help. Its options and its work are in `jobs/<command>/`, and
+none of that is imported until the command is used.
+"""
 
 import gc
 import io
 import logging
 import os
 import sys
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import clickmill
-from clickmill.cli import models, options, serving
-from clickmill.cli.dask_main import dask_main
-from clickmill.cli.running import FAILED, carry_out
-from clickmill.cli.slurm import slurm
+from clickmill.cli.parameters import DeclaredCommand, parse_options
+
+if TYPE_CHECKING:
+    from clickmill.jobs.declaration import Options
+    from clickmill.jobs.stats.result import StatsResult
 
 GC_THRESHOLD = 50_000
-"""At the default of 700, collections take a tenth of the time that imports do."""
+"""At Python's default of 700, garbage collection takes a tenth of the time that imports do."""
 
-DEMO_FOLDER = "clickmill-demo"
-DEMO_DAYS, DEMO_ROWS = "0-2", 300_000
+_optional_inputs = click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+
+Callback = Callable[[], None]
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(clickmill.__version__, prog_name="clickmill")
 def commands() -> None:
-    """Criteo click logs to normalized Parquet, exact statistics and clusters.
+    """Turn Criteo click logs into normalized Parquet, exact statistics, clusters and models.
 
     Start with `clickmill demo`. A workspace remembers its days and data options, so an option that
-    is left out keeps its last value. Any option can also come from a variable, such as
+    is left out keeps its last value. Any option can also come from an environment variable, such as
     CLICKMILL_MIN_COUNT.
     """
 
 
-@commands.command()
-@options.common(DEMO_FOLDER)
-def demo(**given: Any) -> None:
-    """Make synthetic days, and run the whole job on them."""
+def _job_command(
+    *,
+    dry_run: bool = False,
+    check: bool = False,
+    json: bool = True,
+    own_workspace: bool = False,
+) -> Callable[[Callback], click.Command]:
+    """Returns a decorator that adds the command in `jobs/<the function's name>/`.
 
-    def job(**common: Any) -> Any:
-        clickmill.synth(days=DEMO_DAYS, rows=DEMO_ROWS, **common)
-        return clickmill.run(**common)
+    `dry_run`, `check` and `json` say whether the command has the flag of that name. With
+    `own_workspace`, its default workspace is a subfolder instead of the current folder.
+    """
 
-    carry_out("demo", given, job)
+    def decorate(callback: Callback) -> click.Command:
+        def load_options() -> list[type["Options"]]:
+            from clickmill.cli import options
+            from clickmill.jobs.command import load_command
+
+            command = load_command(callback.__name__)
+            classes: list[type[Options]] = [command.options_type]
+            classes.append(
+                options.DemoWorkspaceOptions if own_workspace else options.WorkspaceOptions
+            )
+            if dry_run:
+                classes.append(options.DryRunOptions)
+            if check:
+                classes.append(options.CheckOptions)
+            if json:
+                classes.append(options.JsonOptions)
+            if command.slurm_options_type:
+                classes.append(command.slurm_options_type)
+            return classes
+
+        add = commands.command(cls=DeclaredCommand, load_options=load_options)
+        command: click.Command = add(callback)
+        return command
+
+    return decorate
 
 
-@commands.command()
-@options.inputs
-@options.downloading
-@options.preparing
-@options.describing
-@options.clustering
-@options.working
-@options.common()
-def run(**given: Any) -> None:
+def _run(name: str) -> Any:
+    from clickmill.cli.running import run_command
+    from clickmill.jobs.command import load_command
+
+    return run_command(load_command(name))
+
+
+def _apply_check(stats: "StatsResult | None") -> None:
+    """Exits with the status for a crossed limit, if --check was given and there is one."""
+    from clickmill.cli.options import CheckOptions
+    from clickmill.cli.running import LIMIT_CROSSED
+
+    # The result of a dry run has no limits.
+    crossed = getattr(stats, "crossed", ())
+    if crossed and parse_options(CheckOptions).check:
+        click.echo("\n".join(f"Limit crossed: {finding}" for finding in crossed), err=True)
+        sys.exit(LIMIT_CROSSED)
+
+
+@_job_command(own_workspace=True)
+def demo() -> None:
+    """Write synthetic days, and run the whole pipeline on them."""
+    _run("demo")
+
+
+@_job_command(dry_run=True, check=True)
+@_optional_inputs
+def run() -> None:
     """Do whatever is not done yet of download, prepare, stats, cluster and report.
 
-    INPUT is files, folders, globs or URLs of text, archives or Parquet. It adds to the days in
-    crit_orig/ and those named before.
+    Each INPUT is a file, a folder, a glob or a URL, of text, archives or Parquet. The inputs add to
+    the days in crit_orig/ and to those that earlier commands named.
     """
-    carry_out("run", given)
+    _apply_check(getattr(_run("run"), "stats", None))
 
 
-@commands.command()
-@options.downloading
-@options.dry_run
-@options.common()
-def download(**given: Any) -> None:
-    """Fetch days into crit_orig/, and check them.
+@_job_command(dry_run=True)
+def download() -> None:
+    """Download days into crit_orig/, and verify them.
 
-    It honours HF_TOKEN and HF_ENDPOINT. In --source, {day} stands for the day's number.
+    It uses HF_TOKEN and HF_ENDPOINT if they are set. In --source, {day} stands for a day's number.
     """
-    carry_out("download", given)
+    _run("download")
 
 
-@commands.command()
-@options.option("--keep", "Keep each archive beside its unpacked files.", is_flag=True)
-@options.common()
-def decompress(**given: Any) -> None:
+@_job_command()
+def decompress() -> None:
     """Unpack the archives in crit_orig/. Other commands can also read them as they are."""
-    carry_out("decompress", given)
+    _run("decompress")
 
 
-@commands.command()
-@options.inputs
-@options.preparing
-@options.working
-@options.common()
-def prepare(**given: Any) -> None:
+@_job_command(dry_run=True)
+@_optional_inputs
+def prepare() -> None:
     """Write normalized Parquet, and the Transform that made it.
 
-    INPUT is files, folders, globs or URLs of text, archives or Parquet. It adds to the days in
-    crit_orig/ and those named before.
+    Each INPUT is a file, a folder, a glob or a URL, of text, archives or Parquet. The inputs add to
+    the days in crit_orig/ and to those that earlier commands named.
     """
-    carry_out("prepare", given)
+    _run("prepare")
 
 
 @commands.command()
@@ -104,86 +151,164 @@ def recipe(name: str | None) -> None:
 
     texts = built_in_recipes()
     if name is None:
-        for each in texts:
-            click.echo(f"{each:<11}{built_in_recipe(each).description}")
+        for recipe_name in texts:
+            click.echo(f"{recipe_name:<11}{built_in_recipe(recipe_name).description}")
     elif name in texts:
         click.echo(texts[name], nl=False)
     else:
         raise click.BadParameter(f"Choose from: {', '.join(texts)}.", param_hint="NAME")
 
 
-@commands.command()
-@options.inputs
-@options.describing
-@options.working
-@options.common()
-def stats(**given: Any) -> None:
+@_job_command(dry_run=True, check=True)
+@_optional_inputs
+def stats() -> None:
     """Write and show exact statistics of the raw values."""
-    carry_out("stats", given)
+    _apply_check(_run("stats"))
 
 
-@commands.command()
-@options.clustering
-@options.working
-@options.common()
-def cluster(**given: Any) -> None:
-    """Cluster all prepared rows, by KMeans or DBSCAN."""
-    carry_out("cluster", given)
+@_job_command(dry_run=True)
+def cluster() -> None:
+    """Cluster all prepared rows, with KMeans or DBSCAN."""
+    _run("cluster")
 
 
-@commands.command()
-@options.scratch
-@options.common()
-def report(**given: Any) -> None:
-    """Write report.html: the statistics and any clusters, in one file that needs no network."""
-    carry_out("report", given)
+@_job_command()
+def report() -> None:
+    """Write the statistics and any clusters to report.html, which opens without a network."""
+    _run("report")
 
 
-@commands.command()
-@options.exporting
-@options.scratch
-@options.common()
-def export(**given: Any) -> None:
-    """Write the prepared rows in the files that another trainer reads, or a model for Triton."""
-    carry_out("export", given)
+@_job_command()
+def export() -> None:
+    """Write the prepared rows in another trainer's format, or write a model for Triton."""
+    _run("export")
 
 
-@commands.command()
-@options.option("--days", "Day numbers.  [default: 0-1]", "DAYS")
-@options.option("--rows", "Rows in each day.  [default: 1000000]", "N", type=int)
-@options.option("--format", "How days are stored.  [default: text]", "text|gzip|parquet")
-@options.option("--seed", "The same seed gives the same rows.  [default: 0]", "N", type=int)
-@options.common()
-def synth(**given: Any) -> None:
-    """Write synthetic, Terabyte-shaped days to crit_orig/."""
-    carry_out("synth", given)
+@_job_command()
+def synth() -> None:
+    """Write synthetic days to crit_orig/, shaped like the Criteo Terabyte logs."""
+    _run("synth")
 
 
-@commands.command()
-@options.workspace()
-@options.backend
-@options.printing
-def doctor(**given: Any) -> None:
+@_job_command()
+def doctor() -> None:
     """Describe this machine, and compare its GPUs with its CPU in every step.
 
-    The status is 1 if they differ, or if --backend gpu finds no GPU that works.
+    The exit status is 1 if they differ, or if --backend gpu finds no GPU that works.
     """
-    if not carry_out("doctor", given).healthy:
+    from clickmill.cli.running import FAILED
+
+    if not _run("doctor").healthy:
         sys.exit(FAILED)
 
 
-for command in slurm, dask_main, *models.COMMANDS, *serving.COMMANDS:
-    commands.add_command(command)
+@_job_command()
+def train() -> None:
+    """Train a click model on the prepared days, and publish a new version in models/."""
+    _run("train")
+
+
+@_job_command()
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+def predict() -> None:
+    """Score click logs, with or without labels."""
+    _run("predict")
+
+
+@_job_command(json=False)
+def serve() -> None:
+    """Serve every model in models/ over the Open Inference Protocol, as Triton does."""
+    from clickmill.cli.running import exiting_on_errors, parse_invocation
+    from clickmill.jobs.serve.options import COMMAND
+    from clickmill.runtime.stopping import stoppable
+    from clickmill.serving.settings import STOP_SIGNALS
+
+    # A signal is how a server is meant to end, so it counts as success.
+    with exiting_on_errors(), suppress(KeyboardInterrupt):
+        invocation = parse_invocation(COMMAND)
+        stoppable(lambda: COMMAND.load_execute()(invocation), STOP_SIGNALS)
+
+
+@_job_command()
+def publish() -> None:
+    """Load a model's embeddings into Redis, for `serve --store`."""
+    _run("publish")
+
+
+@_job_command()
+def rollback() -> None:
+    """Make an earlier version of a model the one in use. Running servers follow."""
+    _run("rollback")
+
+
+def _dask_main_options() -> list[type["Options"]]:
+    from clickmill.cli.dask_main import DaskMainOptions, DaskMainSlurmOptions
+    from clickmill.cli.options import JsonOptions, WorkspaceOptions
+
+    return [DaskMainOptions, WorkspaceOptions, JsonOptions, DaskMainSlurmOptions]
+
+
+@commands.command("dask-main", cls=DeclaredCommand, load_options=_dask_main_options)
+def dask_main() -> None:
+    """Cluster crit_parquet/ as dask_main.py did: with k = 8 and seed 100, or with eps 0.5."""
+    from clickmill.cli.dask_main import run_dask_main
+
+    run_dask_main()
+
+
+@commands.group()
+def slurm() -> None:
+    """Run any command on the nodes of a Slurm cluster."""
+
+
+def _script_options() -> list[type["Options"]]:
+    from clickmill.cli.slurm_options import BatchOptions
+
+    return [BatchOptions]
+
+
+def _submit_options() -> list[type["Options"]]:
+    from clickmill.cli.slurm_options import SubmitOptions
+
+    return [SubmitOptions]
+
+
+_job_argument = click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+_UP_TO_COMMAND = {"allow_interspersed_args": False}
+"""Makes click leave the flags after COMMAND to that command."""
+
+
+@slurm.command(cls=DeclaredCommand, load_options=_script_options, context_settings=_UP_TO_COMMAND)
+@_job_argument
+def script() -> None:
+    """Print the batch script that `submit` would submit."""
+    from clickmill.cli.slurm import print_script
+
+    print_script()
+
+
+@slurm.command(cls=DeclaredCommand, load_options=_submit_options, context_settings=_UP_TO_COMMAND)
+@_job_argument
+def submit() -> None:
+    """Submit a command as a batch job, and print the job's id.
+
+    For example: clickmill slurm submit --nodes 4 --gpus-per-node 8 -- run --base-dir DIR
+    """
+    from clickmill.cli.slurm import submit_job
+
+    submit_job()
 
 
 def main() -> None:
+    """Runs the command that `sys.argv` names, and exits with its status."""
     gc.set_threshold(GC_THRESHOLD)
     # Dask logs tracebacks for a stop or a lost connection, which the commands explain themselves.
     logging.getLogger().addHandler(logging.NullHandler())
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the letters of a name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The terminal's encoding may lack some letters of a file's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         commands(prog_name="clickmill")
     finally:
-        gc.freeze()  # Spares the interpreter a last walk through all that Dask imported.
+        gc.freeze()  # This saves the interpreter a last walk through all that Dask imported.

@@ -1,4 +1,4 @@
-"""Carries a command out: signals, the runtime, the printed result and the exit status."""
+"""Runs a job for the command line: its signals, its Slurm role, its summary and its exit status."""
 
 import contextlib
 import signal
@@ -8,86 +8,123 @@ from typing import Any
 
 import click
 
-import clickmill
-from clickmill.cli.options import SLURM_OPTIONS
+from clickmill.cli.options import DryRunOptions, JsonOptions, WorkspaceOptions
+from clickmill.cli.parameters import DeclaredCommand, parse_options, was_typed
+from clickmill.errors import ClickmillError, UsageError
+from clickmill.jobs.command import Command, Invocation
+from clickmill.jobs.options import QuietOptions, RuntimeOptions, SlurmClusterOptions
 from clickmill.runtime.executors.local import standing_by
 from clickmill.runtime.stopping import stoppable
 
-FAILED, BAD_USAGE, CROSSED, STOPPED = 1, 2, 3, 75
+# The exit statuses. STOPPED is EX_TEMPFAIL, which tells a batch script to try again.
+FAILED = 1
+BAD_USAGE = 2
+LIMIT_CROSSED = 3
+STOPPED = 75
+
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP
-WITHOUT_KERNELS = (
-    "download",
-    "decompress",
-    "doctor",
-    "export",
-    "plan",
-    "publish",
-    "rollback",
-    "train",
-)
+
+Job = Callable[[Invocation[Any]], Any]
 
 
-def carry_out(name: str, given: dict[str, Any], job: Callable[..., Any] | None = None) -> Any:
-    """`job` is the API's function of that name, unless one is given."""
-    as_json, is_ranked = given.pop("json"), given.pop("slurm", None)
-    is_check = given.pop("check", None)
-    if given.pop("dry_run", None):
-        name, given, job = "plan", given | {"job": name}, None
+def run_command(command: Command[Any]) -> Any:
+    """Runs a command with the options on the command line, prints its result, and returns it."""
+    with exiting_on_errors():
+        invocation = parse_invocation(command)
+        slurm_options = parse_options(SlurmClusterOptions)
+    return run_job(invocation, slurm_options)
 
-    def work() -> Any:
-        result = _call(name, given, job, is_ranked=bool(is_ranked))
+
+def parse_invocation(command: Command[Any]) -> Invocation[Any]:
+    """Returns the call of the command that the command line describes."""
+    context = click.get_current_context()
+    options = parse_options(command.options_type)
+    return Invocation(command, options, parse_base_dir(context), context.params.get("inputs", ()))
+
+
+def parse_base_dir(context: click.Context) -> str:
+    """Returns --base-dir, or the default that the context's command has for it."""
+    assert isinstance(context.command, DeclaredCommand)
+    classes = context.command.load_options()
+    [options_type] = [cls for cls in classes if issubclass(cls, WorkspaceOptions)]
+    return parse_options(options_type, context).base_dir
+
+
+def run_job(
+    invocation: Invocation[Any], slurm_options: SlurmClusterOptions, job: Job | None = None
+) -> Any:
+    """Runs a job until it ends or a signal stops it, prints its result, and returns it.
+
+    The job is the command's `execute`, unless another is passed. The result is None on every Slurm
+    rank but one.
+    """
+
+    def run_and_show() -> Any:
+        result = _dispatch(invocation, slurm_options, job)
         if result is not None:
             from clickmill.cli.summary import show
 
-            show(result, as_json=as_json, quiet=given["quiet"])
+            quiet = invocation.options.select(QuietOptions).quiet
+            show(result, as_json=parse_options(JsonOptions).json, quiet=quiet)
         return result
 
-    with reporting():
-        result = stoppable(work, STOP_SIGNALS)
-    if is_check and (crossed := getattr(getattr(result, "stats", result), "crossed", ())):
-        click.echo("\n".join(f"Limit crossed: {text}" for text in crossed), err=True)
-        sys.exit(CROSSED)
-    return result
-
-
-def _call(
-    name: str, given: dict[str, Any], job: Callable[..., Any] | None, *, is_ranked: bool
-) -> Any:
-    if given.get("nvtabular_python") and _was_typed("nvtabular_python"):
-        given["engine"] = given["engine"] or "nvtabular"
-    if is_ranked and given.get("scheduler"):
-        raise clickmill.UsageError("Give either --slurm or --scheduler, not both.")
-    if is_ranked and name != "plan":
-        from clickmill.jobs.under_slurm import run_ranked
-
-        return run_ranked(name, job or getattr(clickmill, name), given)
-    if is_ranked:  # One rank plans, as for one node.
-        from clickmill.runtime.slurm.rank_info import Place
-
-        if Place.find().rank:
-            return None
-    for option in SLURM_OPTIONS:
-        if given.pop(option, None) and not is_ranked and _was_typed(option):
-            raise clickmill.UsageError(f"--{option.replace('_', '-')} is for --slurm. Add that.")
-    is_elsewhere = given.get("scheduler") or given.get("backend") == "gpu" or given.get("gpus")
-    uses_local_workers = name not in WITHOUT_KERNELS and not is_elsewhere
-    with standing_by() if uses_local_workers else contextlib.nullcontext():
-        return (job or getattr(clickmill, name))(**given)
-
-
-def _was_typed(option: str) -> bool:
-    """A site may set a variable for all jobs, also for those on one machine."""
-    source = click.get_current_context().get_parameter_source(option)
-    return source == click.core.ParameterSource.COMMANDLINE
+    with exiting_on_errors():
+        return stoppable(run_and_show, STOP_SIGNALS)
 
 
 @contextlib.contextmanager
-def reporting() -> Iterator[None]:
+def exiting_on_errors() -> Iterator[None]:
+    """Turns clickmill's errors and a stop into a message and an exit status, with no traceback."""
     try:
         yield
-    except clickmill.ClickmillError as error:
+    except ClickmillError as error:
         click.echo(f"Error: {error}", err=True)
-        sys.exit(BAD_USAGE if isinstance(error, clickmill.UsageError) else FAILED)
+        sys.exit(BAD_USAGE if isinstance(error, UsageError) else FAILED)
     except KeyboardInterrupt:
         click.echo("Stopped. Finished work is kept, and the same command continues.", err=True)
         sys.exit(STOPPED)
+
+
+def _dispatch(
+    invocation: Invocation[Any], slurm_options: SlurmClusterOptions, job: Job | None
+) -> Any:
+    """Runs the job as a dry run, as a Slurm rank, or from this process alone."""
+    command = invocation.command
+    runtime_options = invocation.options.select(RuntimeOptions)
+    _check_slurm_options(slurm_options, runtime_options)
+
+    if parse_options(DryRunOptions).dry_run:
+        if slurm_options.slurm and not _is_first_rank():
+            return None  # One rank plans, as it would for a single node.
+        return command.load_plan()(invocation)
+
+    def execute(call: Invocation[Any]) -> Any:
+        # The job is imported only now, while the workers start, and only on a rank that runs it.
+        return (job or command.load_execute())(call)
+
+    if slurm_options.slurm:
+        from clickmill.jobs.under_slurm import run_as_rank
+
+        return run_as_rank(execute, invocation, slurm_options)
+
+    uses_local_cpus = not runtime_options.scheduler and not runtime_options.requires_gpu
+    if command.preloads_workers and uses_local_cpus:
+        with standing_by():
+            return execute(invocation)
+    return execute(invocation)
+
+
+def _check_slurm_options(options: SlurmClusterOptions, runtime_options: RuntimeOptions) -> None:
+    if options.slurm:
+        if runtime_options.scheduler:
+            raise UsageError("Give either --slurm or --scheduler, not both.")
+        return
+    for name, declaration in options.declared().items():
+        if getattr(options, name) and was_typed(name):
+            raise UsageError(f"{declaration.flag} is for --slurm. Add that, or leave it out.")
+
+
+def _is_first_rank() -> bool:
+    from clickmill.runtime.slurm.rank_info import Place
+
+    return Place.find().rank == 0

@@ -1,7 +1,8 @@
-"""The tables of `stats` and `cluster`, for a terminal of 80 columns."""
+"""Lays out stats.json and the clusters' JSON files as tables for a terminal of 80 columns."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from rich import box
 from rich.table import Table
@@ -10,102 +11,45 @@ from clickmill.units import format_bytes
 
 BARS = "▁▂▃▄▅▆▇█"
 MAX_BARS = 16
-MAX_PAIRS, MAX_PROFILES = 5, 20
+"""The widest histogram, in characters."""
+MAX_CORRELATIONS = 5
+MAX_PROFILES = 20
 
 Document = dict[str, Any]
+Alignment = Literal["left", "right"]
 
 
-def table(titles: Sequence[str], rows: Iterable[Sequence[str]], last: Any = "right") -> Table:
-    made = Table(box=box.SIMPLE_HEAD, padding=0, pad_edge=False)
-    for index, title in enumerate(titles):
-        side: Any = "left" if not index else last if index == len(titles) - 1 else "right"
-        made.add_column(title, justify=side, overflow="fold")
+def make_table(
+    titles: Sequence[str], rows: Iterable[Sequence[str]], last_alignment: Alignment = "right"
+) -> Table:
+    """Returns a table whose first column is aligned left, and whose middle ones are aligned right."""
+    table = Table(box=box.SIMPLE_HEAD, padding=0, pad_edge=False)
+    table.add_column(titles[0], justify="left", overflow="fold")
+    for title in titles[1:-1]:
+        table.add_column(title, justify="right", overflow="fold")
+    table.add_column(titles[-1], justify=last_alignment, overflow="fold")
     for row in rows:
-        made.add_row(*row)
-    return made
+        table.add_row(*row)
+    return table
 
 
 def stats_tables(stats: Document, *, with_bars: bool) -> Iterator[Table | str]:
-    yield from _columns(stats)
-    yield _shapes(stats, with_bars)
-    yield _days(stats)
-    plans = [
-        (
-            _number(plan["min_count"]),
-            _number(plan["ids"]),
-            _percent(plan["covered_share"]),
-            format_bytes(plan["embedding_bytes"]),
-        )
-        for plan in stats["vocabulary"]["plans"]
-    ]
-    width = stats["vocabulary"]["embedding_dim"]
-    yield table(["min-count", "ids", "cells covered", f"embeddings of {width}"], plans)
-    if found := stats["correlations"]:
-        names, rows = found["columns"], enumerate(found["matrix"])
-        pairs = [(r, names[b], names[a]) for a, row in rows for b, r in enumerate(row[:a]) if r]
-        strongest = sorted(pairs, key=lambda pair: -abs(pair[0]))[:MAX_PAIRS]
-        yield "Correlations: " + ", ".join(f"{a}~{b} {r:+.2f}" for r, a, b in strongest)
+    """Yields the tables and lines for stats.json. Histograms need a terminal that shows Unicode."""
+    yield from _column_tables(stats)
+    yield _distribution_table(stats, with_bars)
+    yield _day_table(stats)
+    yield _vocabulary_table(stats["vocabulary"])
+    if stats["correlations"]:
+        yield _strongest_correlations(stats["correlations"])
     for group in stats["missing_together"] or ():
         share = _share(group["rows"], stats["rows"])
         yield f"Missing together in {share} of rows: {', '.join(group['columns'])}"
 
 
-def _columns(stats: Document) -> Iterator[Table]:
-    dense, categorical = [], []
-    for name, column in stats["columns"].items():
-        start = name, _share(column["nulls"], stats["rows"]), _number(column["distinct"])
-        if "quantiles" in column:
-            figures = column["min"], *map(column["quantiles"].get, ("0.5", "0.99"))
-            figures += column["max"], column["mean"], column["std"]
-            dense.append((*start, *map(_number, figures)))
-        else:
-            filled = stats["rows"] - column["nulls"]
-            top = [entry["count"] for entry in column["top"]]
-            value = column["top"][0]["value"] if top else "-"
-            shares = _share(sum(top[:1]), filled), _share(sum(top), filled)
-            categorical.append((*start, value, *shares, _number(column["singletons"])))
-    head = ["", "missing", "distinct"]
-    yield table([*head, "min", "median", "p99", "max", "mean", "std"], dense)
-    yield table([*head, "top value", "its share", "top 20", "seen once"], categorical)
-
-
-def _shapes(stats: Document, with_bars: bool) -> Table:
-    rows = [
-        (
-            name,
-            _percent(column.get("zero_share")),
-            _number(column["entropy"]),
-            *map(_number, column["coverage"].values()),
-            *(_fixed(column[figure], 4) for figure in ("information_value", "mutual_information")),
-            _bars([each["rows"] for each in column["histogram"]]) * with_bars,
-        )
-        for name, column in stats["columns"].items()
-    ]
-    titles = "", "zero", "entropy", "for 50%", "90%", "99%", "IV", "MI", "histogram" * with_bars
-    return table(titles, rows, last="left")
-
-
-def _days(stats: Document) -> Table:
-    rows: list[Sequence[str]] = []
-    for name, day in stats["days"].items():
-        columns = stats["daily"][name]["columns"]
-        nulls = _share(sum(each["nulls"] for each in columns.values()), day["rows"] * len(columns))
-        unseen, psi = (max(columns, key=lambda n: columns[n][f] or 0) for f in ("unseen", "psi"))
-        worst = (
-            f"{unseen} {_percent(columns[unseen]['unseen'])}",
-            f"{psi} {_fixed(columns[psi]['psi'], 3)}",
-        )
-        rate = _share(day["clicks"], day["rows"], 2)
-        shown = worst if rows else ("-", "-")
-        rows.append((name, _number(day["rows"]), _number(day["clicks"]), rate, nulls, *shown))
-    return table(
-        ["day", "rows", "clicks", "click rate", "missing", "most unseen", "most PSI"], rows
-    )
-
-
-def cluster_tables(found: Document) -> Iterator[Table]:
-    if sweep := found.get("sweep"):
-        rows = [
+def cluster_tables(clusters: Document) -> Iterator[Table]:
+    """Yields a table of the values of k that were compared, if any, and of the largest clusters."""
+    if sweep := clusters.get("sweep"):
+        fits = [
             (
                 str(fit["k"]),
                 _number(fit["inertia"]),
@@ -115,25 +59,125 @@ def cluster_tables(found: Document) -> Iterator[Table]:
             for fit in sweep["fits"]
         ]
         silhouette = f"silhouette, on {sweep['silhouette_rows']:,} rows"
-        yield table(["k", "inertia", "Davies-Bouldin", silhouette], rows)
-    profiles = [
+        yield make_table(["k", "inertia", "Davies-Bouldin", silhouette], fits)
+    by_size = sorted(clusters.get("profiles", ()), key=lambda profile: -profile["size"])
+    if by_size:
+        titles = ["cluster", "rows", "click rate", "lift", "stands out by"]
+        yield make_table(titles, map(_profile_row, by_size[:MAX_PROFILES]), "left")
+
+
+def _profile_row(profile: Document) -> Sequence[str]:
+    deviations = [f"{item['column']} {item['deviation']:+.1f}" for item in profile["distinctive"]]
+    return (
+        str(profile["cluster"]),
+        _number(profile["size"]),
+        _percent(profile["click_rate"], 2),
+        _number(profile["lift"]),
+        ", ".join(deviations),
+    )
+
+
+def _column_tables(stats: Document) -> Iterator[Table]:
+    """Yields one table of the dense columns, and one of the categorical columns."""
+    dense = []
+    categorical = []
+    for name, column in stats["columns"].items():
+        common = name, _share(column["nulls"], stats["rows"]), _number(column["distinct"])
+        if "quantiles" in column:
+            median = column["quantiles"].get("0.5")
+            p99 = column["quantiles"].get("0.99")
+            values = column["min"], median, p99, column["max"], column["mean"], column["std"]
+            dense.append((*common, *map(_number, values)))
+        else:
+            present = stats["rows"] - column["nulls"]
+            top_counts = [entry["count"] for entry in column["top"]]
+            top_value = column["top"][0]["value"] if top_counts else "-"
+            shares = _share(sum(top_counts[:1]), present), _share(sum(top_counts), present)
+            categorical.append((*common, top_value, *shares, _number(column["singletons"])))
+    titles = ["", "missing", "distinct"]
+    yield make_table([*titles, "min", "median", "p99", "max", "mean", "std"], dense)
+    yield make_table([*titles, "top value", "its share", "top 20", "seen once"], categorical)
+
+
+def _distribution_table(stats: Document, with_bars: bool) -> Table:
+    """Returns a table of how each column's values are spread, and what they say about clicks."""
+    rows = [
         (
-            str(each["cluster"]),
-            _number(each["size"]),
-            _percent(each["click_rate"], 2),
-            _number(each["lift"]),
-            ", ".join(f"{c['column']} {c['deviation']:+.1f}" for c in each["distinctive"]),
+            name,
+            _percent(column.get("zero_share")),
+            _number(column["entropy"]),
+            *map(_number, column["coverage"].values()),
+            _fixed(column["information_value"], 4),
+            _fixed(column["mutual_information"], 4),
+            _bars([bucket["rows"] for bucket in column["histogram"]]) if with_bars else "",
         )
-        for each in sorted(found.get("profiles", ()), key=lambda p: -p["size"])[:MAX_PROFILES]
+        for name, column in stats["columns"].items()
     ]
-    if profiles:
-        yield table(["cluster", "rows", "click rate", "lift", "stands out by"], profiles, "left")
+    histogram = "histogram" if with_bars else ""
+    titles = "", "zero", "entropy", "for 50%", "90%", "99%", "IV", "MI", histogram
+    return make_table(titles, rows, "left")
+
+
+def _day_table(stats: Document) -> Table:
+    rows = []
+    for index, (name, day) in enumerate(stats["days"].items()):
+        columns = stats["daily"][name]["columns"]
+        nulls = sum(column["nulls"] for column in columns.values())
+        missing = _share(nulls, day["rows"] * len(columns))
+        click_rate = _share(day["clicks"], day["rows"], 2)
+        # The first day has no earlier days to be compared with.
+        drift = _largest_drift(columns) if index > 0 else ("-", "-")
+        rows.append(
+            (name, _number(day["rows"]), _number(day["clicks"]), click_rate, missing, *drift)
+        )
+    titles = ["day", "rows", "clicks", "click rate", "missing", "most unseen", "most PSI"]
+    return make_table(titles, rows)
+
+
+def _largest_drift(columns: Document) -> tuple[str, str]:
+    """Returns the cells for a day's column with the most unseen values, and with the most PSI."""
+    most_unseen = max(columns, key=lambda name: columns[name]["unseen"] or 0)
+    most_psi = max(columns, key=lambda name: columns[name]["psi"] or 0)
+    return (
+        f"{most_unseen} {_percent(columns[most_unseen]['unseen'])}",
+        f"{most_psi} {_fixed(columns[most_psi]['psi'], 3)}",
+    )
+
+
+def _vocabulary_table(vocabulary: Document) -> Table:
+    rows = [
+        (
+            _number(plan["min_count"]),
+            _number(plan["ids"]),
+            _percent(plan["covered_share"]),
+            format_bytes(plan["embedding_bytes"]),
+        )
+        for plan in vocabulary["plans"]
+    ]
+    embeddings = f"embeddings of {vocabulary['embedding_dim']}"
+    return make_table(["min-count", "ids", "cells covered", embeddings], rows)
+
+
+def _strongest_correlations(correlations: Document) -> str:
+    names = correlations["columns"]
+    pairs = [
+        (coefficient, f"{names[column]}~{names[row]}")
+        for row, coefficients in enumerate(correlations["matrix"])
+        for column, coefficient in enumerate(coefficients[:row])
+        if coefficient
+    ]
+    pairs.sort(key=lambda pair: -abs(pair[0]))
+    shown = [f"{label} {coefficient:+.2f}" for coefficient, label in pairs[:MAX_CORRELATIONS]]
+    return f"Correlations: {', '.join(shown)}"
 
 
 def _bars(counts: list[int]) -> str:
-    step = -(-len(counts) // MAX_BARS)
-    sums = [sum(counts[at : at + step]) for at in range(0, len(counts), step or 1)]
-    return "".join(BARS[round(each / max(sums) * (len(BARS) - 1))] for each in sums)
+    """Returns a histogram as block characters. Neighboring bins are merged to fit `MAX_BARS`."""
+    if not counts:
+        return ""
+    bins_per_bar = math.ceil(len(counts) / MAX_BARS)
+    sums = [sum(counts[i : i + bins_per_bar]) for i in range(0, len(counts), bins_per_bar)]
+    return "".join(BARS[round(total / max(sums) * (len(BARS) - 1))] for total in sums)
 
 
 def _number(value: float | None) -> str:
@@ -149,4 +193,6 @@ def _percent(share: float | None, digits: int = 1) -> str:
 
 
 def _share(part: int | None, whole: int, digits: int = 1) -> str:
-    return _percent(part / whole if whole and part is not None else None, digits)
+    if part is None or not whole:
+        return "-"
+    return _percent(part / whole, digits)

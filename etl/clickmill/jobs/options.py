@@ -1,269 +1,242 @@
-"""The options of every job. None always means "as before, or the default"."""
+"""The options that several commands share: output, runtime, reading and Slurm.
+
+A command's own options are in `jobs/<command>/options.py`, in a class that inherits from these.
+"""
 
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, Self
 
-from clickmill.schema import CRITEO
-from clickmill.transform.recipe import ALL_DAYS, DEFAULT
+from clickmill.jobs.declaration import InvalidValueError, Mount, Options, ValueType, option
+from clickmill.jobs.validation import (
+    LOCATION,
+    PATH,
+    SIZE,
+    SWITCH,
+    TEXT,
+    comma_separated,
+    one_of,
+    whole_number,
+)
+from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.trust import ALL_NETWORKS, UCX_REFUSAL
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 PathLike = str | os.PathLike[str]
 
-NATIVE, NVTABULAR = "native", "nvtabular"
-TRITON = "triton"
-KMEANS, DBSCAN = "kmeans", "dbscan"
-FIT_OPTIONS = {"min_count", "max_vocab", "fit_days"}
-KMEANS_FIT_OPTIONS = {"k", "n_init", "max_iter", "tol", "seed", "columns"}
+AUTO = "auto"
+MAX_PART_ROWS = 1 << 26
+
+# These repeat the names in clickmill.backends, because importing that package loads NumPy.
+_CPU, _GPU = "cpu", "gpu"
 
 
-class DoctorOptions(TypedDict, total=False):
-    backend: str | None
-    gpus: int | str | Iterable[int | str] | None
-    quiet: bool | None
+def _parse_gpus(value: Any) -> int | tuple[str, ...]:
+    """Returns a number of GPUs, or their ids. A trailing comma makes one number an id."""
+    text = comma_separated(value)
+    if re.fullmatch("[1-9][0-9]{0,3}", text) and isinstance(value, str | int):
+        return int(text)
+    ids = tuple(gpu.strip() for gpu in text.removesuffix(",").split(","))
+    are_ids = all(re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", gpu) for gpu in ids)
+    if not are_ids or len(set(ids)) < len(ids) or value in (0, "0"):
+        raise InvalidValueError('a number of GPUs, or a list of their ids, such as "0,2" or "0,"')
+    return ids
 
 
-class CommonOptions(DoctorOptions, total=False):
-    workers: int | None
-    memory_limit: int | str | None
-    scheduler: PathLike | None
-    device_memory_limit: int | str | None
-    rmm_pool_size: int | str | None
-    ucx: str | Iterable[str] | None
-    trusted_network: str | None
+def _parse_transports(value: Any) -> tuple[str, ...]:
+    from clickmill.runtime.executors.cuda import UCX_TRANSPORTS
+
+    names = tuple(name.strip() for name in comma_separated(value).split(","))
+    if not set(names) <= set(UCX_TRANSPORTS):
+        raise InvalidValueError(f"a list of {', '.join(UCX_TRANSPORTS)}")
+    return names
 
 
-class WorkOptions(CommonOptions, total=False):
-    scratch_dir: PathLike | None
+def default_bad_rows() -> str:
+    """Returns what a command does with a bad row unless it is told otherwise."""
+    from clickmill.sources.reading import ReadSettings
+
+    return ReadSettings.bad_rows
 
 
-class ReadOptions(WorkOptions, total=False):
-    replace: bool | None
-    part_rows: int | None
-    bad_rows: str | None
-    pad_short_rows: bool | None
+def _default_join_timeout() -> float:
+    from clickmill.runtime.slurm.roles import SlurmSettings
+
+    return SlurmSettings.join_timeout
 
 
-class StatsOptions(ReadOptions, total=False):
-    embedding_dim: int | None
-    embedding_budget: int | str | None
-    min_day_share: float | None
-    max_click_change: float | None
-    max_null_change: float | None
-    max_psi: float | None
-    max_unseen: float | None
+@dataclass(frozen=True, kw_only=True)
+class QuietOptions(Options):
+    """The option of every command that reports its progress."""
+
+    quiet: bool = option(SWITCH, "Print only warnings and errors.", default=False)
 
 
-class PrepareOptions(ReadOptions, total=False):
-    recipe: PathLike | None
-    engine: str | None
-    nvtabular_python: PathLike | None
-    min_count: int | None
-    max_vocab: int | None
-    fit_days: str | int | Iterable[str | int] | None
-    transform: PathLike | None
+@dataclass(frozen=True, kw_only=True)
+class BackendOptions(QuietOptions):
+    """The options that choose between the CPU and GPUs."""
 
-
-class ClusterOptions(WorkOptions, total=False):
-    algorithm: str | None
-    solver: str | None
-    k: int | str | Iterable[int] | None
-    n_init: int | None
-    centers: PathLike | None
-    seed: int | None
-    max_iter: int | None
-    tol: float | None
-    eps: float | None
-    min_samples: int | None
-    sample: int | None
-    columns: str | Sequence[str] | None
-    labels: bool | None
-
-
-class SourceOptions(CommonOptions, total=False):
-    source: PathLike | None
-    max_parts: int | None
-    revision: str | None
-
-
-class DownloadOptions(SourceOptions, total=False):
-    days: str | int | Iterable[int] | None
-
-
-class DecompressOptions(CommonOptions, total=False):
-    keep: bool | None
-
-
-class RunOptions(DownloadOptions, PrepareOptions, StatsOptions, ClusterOptions, total=False):
-    pass
-
-
-class SynthOptions(CommonOptions, total=False):
-    days: str | int | Iterable[int] | None
-    rows: int | None
-    format: str | None
-    seed: int | None
-
-
-class ExportOptions(WorkOptions, total=False):
-    format: str | None
-    out: PathLike | None
-    split: str | Iterable[float] | None
-    valid_days: str | int | Iterable[str | int] | None
-    shuffle: bool | None
-    seed: int | None
-    shards: int | None
-    model: PathLike | None
-
-
-class TrainOptions(DoctorOptions, total=False):
-    workers: int | None
-    memory_limit: int | str | None
-    trusted_network: str | None
-    valid_days: str | int | Iterable[str | int] | None
-    valid_fraction: float | None
-    valid_rows: int | None
-    train_days: str | int | Iterable[str | int] | None
-    name: str | None
-    from_model: PathLike | None
-    preset: str | None
-    config: PathLike | None
-    checkpoint_seconds: float | None
-    model: str | None
-    embedding_dim: int | None
-    hidden: str | Iterable[int] | None
-    bottom: str | Iterable[int] | None
-    cross_layers: int | None
-    cross_rank: int | None
-    stacked: bool | None
-    max_table_rows: int | None
-    dropout: float | None
-    batch_size: int | None
-    epochs: int | None
-    holdout_rows: int | None
-    patience: int | None
-    optimizer: str | None
-    learning_rate: float | None
-    embedding_optimizer: str | None
-    embedding_learning_rate: float | None
-    embedding_epsilon: float | None
-    embedding_std: float | None
-    precision: str | None
-    seed: int | None
-
-
-class PredictOptions(CommonOptions, total=False):
-    model: PathLike | None
-    out: PathLike | None
-    bad_rows: str | None
-    pad_short_rows: bool | None
-
-
-class DatasetOptions(TypedDict, total=False):
-    days: str | int | Iterable[str | int] | None
-    batch_size: int | None
-    shuffle: bool | None
-    seed: int | None
-    rank: int | None
-    world_size: int | None
-
-
-class ServeOptions(TypedDict, total=False):
-    host: str | None
-    port: int | None
-    workers: int | None
-    token: str | None
-    token_file: PathLike | None
-    no_auth: bool | None
-    labelled: bool | None
-    scratch_dir: PathLike | None
-    tls_cert: PathLike | None
-    tls_key: PathLike | None
-    store: str | None
-    cache_size: int | str | None
-    max_body: int | str | None
-    max_rows: int | None
-    max_queue: int | None
-    quiet: bool | None
-
-
-class PublishOptions(TypedDict, total=False):
-    store: str | None
-    model: PathLike | None
-    remove: bool | None
-    quiet: bool | None
-
-
-class RollbackOptions(TypedDict, total=False):
-    model: str | None
-    to: int | None
-    store: str | None
-    quiet: bool | None
-
-
-class RankOptions(CommonOptions, total=False):
-    """What every rank of a Slurm step must know."""
-
-    engine: str | None
-
-
-OF_COMMAND: dict[str, Any] = {
-    "decompress": DecompressOptions,
-    "export": ExportOptions,
-    "predict": PredictOptions,
-    "synth": SynthOptions,
-    "train": TrainOptions,
-}
-"""Any other command's options are among those of `run`."""
-NEEDED = {
-    ExportOptions: ("format", "out"),
-    PredictOptions: ("model", "out"),
-    PublishOptions: ("store",),
-    RollbackOptions: ("model",),
-}
-
-
-@dataclass(frozen=True)
-class PrepareSettings:
-    min_count: int = 15
-    max_vocab: int = 0
-    """0 for no cap."""
-    fit_days: str = ALL_DAYS
-    transform: str = ""
-    """Empty to fit one."""
-    engine: str = NATIVE
-    recipe: str = DEFAULT
-    """The name of a built-in one, or the path of a file."""
-    recipe_text: str = ""
-    """What that file held when it was named."""
-
-
-@dataclass(frozen=True)
-class ClusterSettings:
-    k: int = 8
-    seed: int = 100
-    max_iter: int = 300
-    tol: float = 1e-4
-    columns: Sequence[str] = CRITEO.dense
-    labels: bool = False
-    algorithm: str = KMEANS
-    n_init: int = 0
-    """0 for as many starts as suit k."""
-    sweep: Sequence[int] = ()
-    """Every k, where there are several."""
-    centers: str = ""
-    """Empty to fit some."""
-    saved: dict[str, Any] | None = None
-    """What that file held when it was named: it may be one that a later command replaces."""
+    backend: str | None = option(
+        one_of(AUTO, _CPU, _GPU),
+        "Choose whether to compute on the CPU or GPUs.",
+        shown_default=AUTO,
+    )
+    gpus: int | tuple[str, ...] | None = option(
+        ValueType(_parse_gpus, "int | str | Iterable[int | str]", "N|LIST"),
+        "Use this many GPUs, or those with these ids, such as 0,2.",
+        shown_default="all allocated GPUs",
+    )
 
     @property
-    def all_k(self) -> Sequence[int]:
-        return self.sweep or (self.k,)
+    def requires_gpu(self) -> bool:
+        """Whether the caller asked for the GPU backend, or for something that only it has."""
+        return self.backend == _GPU
+
+    def gpu_flags(self) -> list[str]:
+        """Returns the given flags that only make sense on a GPU."""
+        return self.given_flags("gpus")
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if self.backend == _CPU:
+            for flag in self.gpu_flags():
+                yield f"{flag} needs a GPU, and --backend is cpu."
+
+    def with_implied_values(self) -> Self:
+        return self.with_values(backend=_GPU) if self.gpu_flags() else self
 
 
-@dataclass(frozen=True)
-class DbscanSettings:
-    eps: float = 0
-    """0 to choose it."""
-    min_samples: int = 5
-    sample: int = 200_000
+@dataclass(frozen=True, kw_only=True)
+class RuntimeOptions(BackendOptions):
+    """The options that say where a command's tasks run, and with what resources."""
+
+    workers: int | None = option(
+        whole_number(1),
+        "Start this many worker processes.",
+        shown_default="one for each allocated core",
+    )
+    memory_limit: int | None = option(
+        SIZE,
+        "Limit the memory that all processes on this node use together.",
+        shown_default="80% of the allocated memory",
+    )
+    scheduler: str | None = option(
+        LOCATION,
+        "Run on the Dask cluster with this scheduler address or scheduler file.",
+        metavar="ADDRESS_OR_FILE",
+    )
+    device_memory_limit: int | None = option(
+        SIZE, "Limit the memory that is used on each GPU.", shown_default="80% of its free memory"
+    )
+    rmm_pool_size: int | None = option(
+        SIZE, "Start each GPU's RMM memory pool at this size.", shown_default="a quarter"
+    )
+    ucx: tuple[str, ...] = option(
+        ValueType(_parse_transports, "str | Iterable[str]", "auto|nvlink|infiniband"),
+        "Connect the GPU workers by UCX, with these transports. This needs --trusted-network all.",
+        default=(),
+    )
+    trusted_network: str | None = option(
+        TEXT,
+        "Declare that you trust every user of this network. Training and cuML need such a network "
+        "to run on several nodes.",
+        metavar="INTERFACE|all",
+    )
+
+    def gpu_flags(self) -> list[str]:
+        return super().gpu_flags() + self.given_flags("rmm_pool_size", "ucx", "device_memory_limit")
+
+    def problems(self) -> Iterator[str]:
+        if self.scheduler:
+            for flag in self.given_flags("gpus", "rmm_pool_size", "ucx"):
+                yield (
+                    f"{flag} is for workers that clickmill starts, and --scheduler names others. "
+                    "Leave one of them out."
+                )
+        if self.ucx and self.trusted_network != ALL_NETWORKS:
+            yield UCX_REFUSAL
+        yield from super().problems()
+
+    def runtime_settings(self, client: "Client | None" = None) -> RuntimeSettings:
+        """Returns these options as the runtime takes them. `backend` is None unless given."""
+        return RuntimeSettings(
+            client=client,
+            scheduler=self.scheduler,
+            workers=self.workers,
+            memory_limit=self.memory_limit,
+            backend=self.backend,
+            gpus=self.gpus,
+            device_memory_limit=self.device_memory_limit,
+            rmm_pool_size=self.rmm_pool_size,
+            ucx=self.ucx,
+            trusted_network=self.trusted_network,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScratchOptions(RuntimeOptions):
+    """The options of a command that writes temporary files."""
+
+    scratch_dir: str | None = option(
+        PATH,
+        "Write temporary files to this folder.",
+        metavar="DIR",
+        shown_default="in the workspace",
+        mount=Mount.FOLDER,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(ScratchOptions):
+    """The options of a command that reads raw days into a workspace."""
+
+    replace: bool = option(
+        SWITCH, "Drop every day from the workspace that the inputs do not name.", default=False
+    )
+    bad_rows: str | None = option(
+        one_of("stop", "skip"),
+        "Choose whether a malformed row stops the command, or is set aside and skipped.",
+        shown_default=default_bad_rows,
+    )
+    pad_short_rows: bool | None = option(
+        SWITCH,
+        "Accept a row with too few cells, and treat its last cells as missing.",
+        negative_flag="--no-pad-short-rows",
+    )
+    part_rows: int | None = option(
+        whole_number(1, MAX_PART_ROWS),
+        "Put at most this many rows in a part, which is what one task processes.",
+        shown_default="chosen to fit the memory",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmOptions(Options):
+    """The options that run a command on the nodes of an srun step. Python has none of them."""
+
+    slurm: bool = option(SWITCH, "Run as one rank of the current srun step.", default=False)
+    interface: str | None = option(
+        TEXT, "Connect the nodes over this network interface, such as ib0.", metavar="NAME"
+    )
+    join_timeout: int | None = option(
+        whole_number(1),
+        "Wait this long for all nodes to join.",
+        metavar="SECONDS",
+        shown_default=_default_join_timeout,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmClusterOptions(SlurmOptions):
+    """The Slurm options of a command whose ranks form a Dask cluster."""
+
+    dedicated_head: bool = option(
+        SWITCH, "Start no workers on the scheduler's node.", default=False
+    )
+    dedicated_client: bool = option(
+        SWITCH, "Reserve the second node for the client.", default=False
+    )

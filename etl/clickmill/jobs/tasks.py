@@ -1,4 +1,8 @@
-"""What workers run. Each task reads files, writes whole files, and returns something small."""
+"""Helpers for the tasks that workers run.
+
+A task reads files, writes whole files, and returns something small. Each command keeps its own
+tasks in its folder.
+"""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -10,24 +14,30 @@ from clickmill.transform.encoder import Encoder
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.journal import TaskResult
 
-_thread = threading.local()
-_loading = threading.Lock()
+_thread_state = threading.local()
+_encoders_lock = threading.Lock()
 _encoders: dict[str, Encoder] = {}
-"""For the run that is writing. Threads share it."""
+"""The encoder of the run that is writing, by the run's id. A worker's threads share it."""
 
 
 def begin_activity(activity: str) -> None:
-    """A thread keeps its memory between tasks of one activity. Another activity frees it."""
-    if getattr(_thread, "activity", None) != activity:
+    """Frees the memory of this thread's previous task, unless that had the same activity.
+
+    An activity is any name for a series of similar tasks, which reuse each other's buffers.
+    """
+    if getattr(_thread_state, "activity", None) != activity:
         host().release_scratch()
-        _thread.activity = activity
-        with _loading:
+        _thread_state.activity = activity
+        with _encoders_lock:
             for other in _encoders.keys() - {activity}:
                 del _encoders[other]
 
 
-def durably(call: Callable[[], TaskResult]) -> TaskResult:
-    """On Lustre, a closed file may be only in its writer's memory, and be lost with that node."""
+def run_and_flush(call: Callable[[], TaskResult]) -> TaskResult:
+    """Runs a task, and flushes the files that it wrote to disk.
+
+    On Lustre, a closed file may exist only in its writer's memory, and be lost with that node.
+    """
     task_result = call()
     for path in task_result.files:
         flush_to_disk(path)
@@ -36,28 +46,27 @@ def durably(call: Callable[[], TaskResult]) -> TaskResult:
 
 def end_job(settings: BackendSettings) -> list[str]:
     """Frees what a job has left on a GPU's worker, and returns the fallbacks that it took."""
-    with _loading:
+    with _encoders_lock:
         _encoders.clear()
     return settings.load().end_job()
 
 
-def for_columns(calls: Mapping[str, Callable[[], TaskResult]]) -> TaskResult:
+def run_columns(calls: Mapping[str, Callable[[], TaskResult]]) -> TaskResult:
+    """Runs one call for each column, and returns all their files, and their details by column."""
     begin_activity("merge")
-    task_results = {name: call() for name, call in calls.items()}
-    files = {
-        path: file_fingerprint
-        for each in task_results.values()
-        for path, file_fingerprint in each.files.items()
-    }
-    return TaskResult(
-        files, {name: task_result.details for name, task_result in task_results.items()}
-    )
+    results = {column: call() for column, call in calls.items()}
+    files = dict(item for result in results.values() for item in result.files.items())
+    details = {column: result.details for column, result in results.items()}
+    return TaskResult(files, details)
 
 
 def shared_encoder(run: str, description: TransformMetadata, transform: Path) -> Encoder:
-    # Mapping a large vocabulary anew for each part would cost a page fault for each look-up.
+    """Returns the run's encoder, which each worker process loads only once.
+
+    Mapping a large vocabulary again for each part would cost a page fault for each look-up.
+    """
     begin_activity(run)
-    with _loading:
+    with _encoders_lock:
         if run not in _encoders:
             _encoders[run] = Encoder(description, transform)
         return _encoders[run]

@@ -1,52 +1,63 @@
-"""`--slurm`: runs a job with the ranks of the current step as its runtime."""
+"""Runs a command with `--slurm`, on the ranks of the current srun step."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from clickmill.errors import explaining_os_errors
-from clickmill.jobs.options import RankOptions, TrainOptions
-from clickmill.jobs.session import open_session, runtime_settings
-from clickmill.jobs.validation import checked
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.lifecycle import runtime_settings
+from clickmill.jobs.options import RuntimeOptions, SlurmClusterOptions
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.ranks.coordinator import Nodes
-from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm.process_group import SlurmNodes
 from clickmill.runtime.slurm.roles import Rank, SlurmSettings
 from clickmill.workspace.layout import RUNS, Layout
 from clickmill.workspace.lease import await_dead_holder
 
-_FOR_EACH_RANK = "workers", "memory_limit", "gpus", "rmm_pool_size", "ucx"
+if TYPE_CHECKING:
+    from distributed import Client
+
+Result = TypeVar("Result")
+
+_WORKER_OPTIONS = "workers", "memory_limit", "gpus", "rmm_pool_size", "ucx"
+"""Each rank applies these to the workers that it starts, so the job itself must not see them."""
 
 
-def run_ranked(command: str, job: Callable[..., Any], given: Mapping[str, Any]) -> Any:
-    """The job's result on the client's rank, and None on the others."""
-    slurm_names = {field.name for field in fields(SlurmSettings)}
+def run_as_rank(
+    job: Callable[[Invocation[Any]], Result],
+    invocation: Invocation[Any],
+    slurm_options: SlurmClusterOptions,
+) -> Result | None:
+    """Takes this process's role in the step.
+
+    Returns the job's result on the one rank that runs the job, and None on all other ranks.
+    """
+    layout = Layout.at(invocation.base_dir)
     slurm = SlurmSettings(
-        **{name: given[name] for name in slurm_names if given.get(name) is not None}
+        interface=slurm_options.interface,
+        dedicated_head=slurm_options.dedicated_head,
+        dedicated_client=slurm_options.dedicated_client,
+        join_timeout=slurm_options.join_timeout or SlurmSettings.join_timeout,
     )
-    options = checked(
-        {n: given[n] for n in given if n in RankOptions.__optional_keys__}, RankOptions
-    )
-    layout = Layout.at(given["base_dir"])
-    rest = {name: given[name] for name in given.keys() - slurm_names - set(_FOR_EACH_RANK)}
-    rest["backend"] = options.get("backend")
-    progress = Progress(quiet=bool(given["quiet"]))
+    runtime_options: RuntimeOptions = invocation.options.select(RuntimeOptions)
+    progress = Progress(quiet=runtime_options.quiet)
 
-    def run(client: Any) -> Any:
-        await_dead_holder(layout.state, progress.say)  # A refusal would cost the allocation.
-        return job(**rest, client=client)
-
-    def train(nodes: Nodes) -> Any:
-        from clickmill.jobs.train.job import Training
-
+    def run_job(connected: Invocation[Any]) -> Result:
+        # Failing on the lease of a job that has just died would waste the whole allocation.
         await_dead_holder(layout.state, progress.say)
-        asked = {name: given[name] for name in given.keys() - slurm_names - {"base_dir"}}
-        with open_session(command, layout.root, None, checked(asked, TrainOptions)) as session:
-            return Training(session).run(nodes)
+        return job(connected)
+
+    def run_on_nodes(nodes: Nodes) -> Result:
+        return run_job(replace(invocation, nodes=nodes))
+
+    def run_on_cluster(client: "Client") -> Result:
+        options = invocation.options.without(*_WORKER_OPTIONS)
+        return run_job(replace(invocation, options=options, client=client))
 
     with explaining_os_errors():
-        if command == "train":
-            return SlurmNodes(layout.root / RUNS, slurm).run(RuntimeSettings.of(options), train)
-        settings = runtime_settings(command, layout, None, options)
-        return Rank(layout.root / RUNS, slurm, settings, progress).run(run)
+        if invocation.command.uses_process_group:
+            settings = runtime_options.runtime_settings()
+            return SlurmNodes(layout.root / RUNS, slurm).run(settings, run_on_nodes)
+        settings = runtime_settings(invocation, layout)
+        return Rank(layout.root / RUNS, slurm, settings, progress).run(run_on_cluster)

@@ -12,10 +12,10 @@ from clickmill.clustering.lloyd import check_enough_rows
 from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import ResourceError
 from clickmill.jobs.cluster.dbscan_tasks import fit_cores, label_file, label_rows, sample_rows
-from clickmill.jobs.cluster.job import kmeans_settings
+from clickmill.jobs.cluster.options import DBSCAN, ClusterOptions, DbscanSettings
 from clickmill.jobs.cluster.profiles import count_tallies, describe_clusters, fit_of
 from clickmill.jobs.cluster.result import DbscanResult
-from clickmill.jobs.options import DBSCAN, DbscanSettings
+from clickmill.jobs.cluster.settings import kmeans_settings
 from clickmill.jobs.prepared_rows import mention_table
 from clickmill.jobs.requirements import Needs, check_room
 from clickmill.jobs.session import Session, Step
@@ -51,7 +51,7 @@ def dbscan_needs(session: Session, settings: DbscanSettings, columns: int, rows:
 
 
 class Dbscan:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session[ClusterOptions]) -> None:
         self._session, self._workspace = session, session.workspace
         self._shared = kmeans_settings(session)
         self._settings = session.settings(DBSCAN, DbscanSettings)
@@ -74,7 +74,7 @@ class Dbscan:
         workspace.check_folders([layout.DBSCAN_LABELS])
         if not self._up_to_date:
             fit_of(session, self._table)
-        with session.job(DBSCAN, also_agreed=["cluster"]) as work_dir:
+        with session.job(DBSCAN, shared_settings=["cluster"]) as work_dir:
             drafts: dict[str, StagedOutput | None] = (
                 {} if self._up_to_date else {**self._compute(work_dir)}
             )
@@ -179,7 +179,7 @@ class Dbscan:
         return session.perform(work_dir.journal, DBSCAN, [Step(self._key, Task(call))])[0].details
 
     def _takes_cuml(self) -> bool:
-        choice, wanted = self._session.runtime.choice, self._session.options.get("solver", "auto")
+        choice, wanted = self._session.runtime.choice, self._session.options.solver
         takes = choice.backend == GPU and wanted != "native" and "cuML" in choice.libraries
         if wanted == "cuml" and not takes:
             raise ResourceError(

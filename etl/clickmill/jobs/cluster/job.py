@@ -4,7 +4,7 @@ import itertools
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,18 @@ from clickmill.clustering.lloyd import (
 )
 from clickmill.jobs.cluster import tasks
 from clickmill.jobs.cluster.centers import Centers, check_scales, normalization, read_centers
+from clickmill.jobs.cluster.dbscan import Dbscan
 from clickmill.jobs.cluster.kmeans import Fitting
 from clickmill.jobs.cluster.observations import nearest_centers, note_shard
+from clickmill.jobs.cluster.options import DBSCAN, ClusterOptions, ClusterSettings
 from clickmill.jobs.cluster.profiles import describe_clusters, fit_of
-from clickmill.jobs.cluster.result import ClusterResult
+from clickmill.jobs.cluster.result import ClusterResult, DbscanResult
+from clickmill.jobs.cluster.settings import cluster_settings, kmeans_settings
 from clickmill.jobs.cluster.solver import cuml_solver, takes_cuml
-from clickmill.jobs.options import KMEANS_FIT_OPTIONS, ClusterSettings
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.lifecycle import open_session
+from clickmill.jobs.plan import Plan
+from clickmill.jobs.planning import make_plan
 from clickmill.jobs.prepared_rows import mention_table
 from clickmill.jobs.requirements import Needs, check_room
 from clickmill.jobs.session import Session
@@ -40,6 +46,26 @@ FORMAT = 1
 CELL_BYTES = LABEL_BYTES = 4
 WORKING_BYTES = 90_000_000
 """For each worker, besides the rows: decoding a piece, or fitting the sample."""
+
+
+def execute(invocation: Invocation[ClusterOptions]) -> ClusterResult | DbscanResult:
+    """Clusters the prepared rows, unless the stored clusters are up to date."""
+    with open_session(invocation) as session:
+        return clustering_job(session).run()
+
+
+def plan(invocation: Invocation[ClusterOptions]) -> Plan:
+    """Returns what `cluster` would need, and writes nothing."""
+    with open_session(invocation, dry_run=True) as session:
+        job = clustering_job(session)
+        return make_plan(session, {"cluster": job.needs()}, job.rows, job.synthetic)
+
+
+def clustering_job(session: Session[ClusterOptions]) -> "Clustering | Dbscan":
+    """Returns the job of the current algorithm."""
+    if cluster_settings(session).algorithm == DBSCAN:
+        return Dbscan(session)
+    return Clustering(session)
 
 
 def cluster_needs(
@@ -61,22 +87,8 @@ def cluster_needs(
     return Needs(memory_bytes=memory, scratch_bytes=cells, output_bytes=labels)
 
 
-def kmeans_settings(session: Session) -> ClusterSettings:
-    """Asking about a fit ends the use of saved centers, and a single k ends a sweep."""
-    options, changes = session.options, dict[str, Any]()
-    if "k" in options:
-        many = options["k"] if isinstance(options["k"], tuple) else ()
-        changes = {"k": many[0] if many else options["k"], "sweep": many}
-    if "centers" in options:
-        path = Path(options["centers"])
-        changes |= {"centers": session.layout.stored(path), "saved": asdict(read_centers(path))}
-    elif KMEANS_FIT_OPTIONS & options.keys():
-        changes |= {"centers": "", "saved": None}
-    return session.settings("cluster", ClusterSettings, **changes)
-
-
 class Clustering:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session[ClusterOptions]) -> None:
         self._session, self._workspace = session, session.workspace
         self._table, self._settings = find_table(session.workspace), kmeans_settings(session)
         self._given: Centers | None = None

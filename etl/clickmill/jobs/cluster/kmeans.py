@@ -11,7 +11,7 @@ from clickmill.arrays import Array
 from clickmill.clustering import scores
 from clickmill.clustering.lloyd import MAX_SAMPLE_ROWS, MAX_TRIALS, Quality, Rows, Solver, State
 from clickmill.clustering.sampling import draw_rows
-from clickmill.jobs.options import ClusterSettings
+from clickmill.jobs.cluster.options import ClusterSettings
 from clickmill.jobs.session import Session
 from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.work_directory import WorkDirectory

@@ -12,6 +12,7 @@ from clickmill.backends.gpu.environment import VISIBLE
 from clickmill.clustering.lloyd import Solver
 from clickmill.errors import ResourceError, UsageError
 from clickmill.jobs.cluster import tasks
+from clickmill.jobs.cluster.options import ClusterOptions
 from clickmill.jobs.session import Session
 from clickmill.runtime.backend_choice import Choice, look_here
 from clickmill.runtime.dask_arrays import stacked
@@ -37,11 +38,11 @@ def cuml_obstacle(choice: Choice, rows: int, columns: int, limit: int | None = N
     return None
 
 
-def takes_cuml(session: Session, rows: int, columns: int, fits: int) -> bool:
+def takes_cuml(session: Session[ClusterOptions], rows: int, columns: int, fits: int) -> bool:
     """cuML runs only on request, since it needs a Dask cluster and a second copy of the rows."""
-    if session.options.get("solver") != "cuml":
+    if session.options.solver != "cuml":
         return False
-    choice, limit = session.runtime.choice, session.options.get("device_memory_limit")
+    choice, limit = session.runtime.choice, session.options.device_memory_limit
     if choice.backend != GPU:
         raise UsageError(
             "With --engine nvtabular, `run` leaves the GPUs to NVTabular.\n"

@@ -7,8 +7,11 @@ import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clickmill.errors import UsageError, require_extra
+from clickmill.errors import require_extra
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.dataset.options import DatasetOptions
 from clickmill.jobs.holdout.split import days_for_testing, table_of_days
+from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.prepared_rows import find_prepared
 from clickmill.jobs.session import Session
 from clickmill.jobs.train.row_order import count_clicks, shuffled_copy
@@ -22,27 +25,29 @@ from clickmill.workspace.work_directory import WorkDirectory
 if TYPE_CHECKING:
     from clickmill.training.dataset import ClickDataset
 
-BATCH_SIZE = 2048
+
+def execute(invocation: Invocation[DatasetOptions]) -> "ClickDataset":
+    """Returns the prepared rows as a PyTorch dataset."""
+    with open_session(invocation) as session:
+        return open_dataset(session)
 
 
-def open_dataset(session: Session) -> "ClickDataset":
+def open_dataset(session: Session[DatasetOptions]) -> "ClickDataset":
     require_extra("train", "torch")
     from clickmill.training.dataset import ClickDataset
 
     prepared, options = find_prepared(session), session.options
     require_labels(prepared)
     days = list(prepared.table.rows_by_day)
-    if "days" in options:
-        days = select_days(options["days"], days)
+    if options.days is not None:
+        days = select_days(options.days, days)
     else:
         days = [day for day in days if day not in days_for_testing(days)]
     share = None
-    if options.keys() & {"rank", "world_size"}:
-        share = Share(options.get("rank", -1), options.get("world_size", 0))
-        if not 0 <= share.index < share.count:
-            raise UsageError("Give both rank and world_size, with rank below world_size.")
-    seed = options.get("seed", 0) if options.get("shuffle", True) else None
-    inputs, batch_size = Inputs.of(prepared.fit), options.get("batch_size", BATCH_SIZE)
+    if options.rank is not None and options.world_size is not None:
+        share = Share(options.rank, options.world_size)
+    seed = options.seed if options.shuffle else None
+    inputs, batch_size = Inputs.of(prepared.fit), options.batch_size
     table = table_of_days(prepared.table, days)
     session.runtime.spare_dask()
     if seed is None or not count_clicks(session, table, None).needs_shuffling:

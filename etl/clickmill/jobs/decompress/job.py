@@ -8,8 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from clickmill.errors import DataError
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.decompress.options import DecompressOptions
 from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.decompress.unpacking import Unpacking, plan_unpacking, unpack
+from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.requirements import check_disk
 from clickmill.jobs.scan.inputs import finder
 from clickmill.jobs.session import Session
@@ -21,8 +24,14 @@ from clickmill.storage.files import FileFingerprint
 from clickmill.workspace.layout import RAW
 
 
-def run_decompress(session: Session) -> DecompressResult:
-    folder, keep = session.layout.root / RAW, session.options.get("keep", False)
+def execute(invocation: Invocation[DecompressOptions]) -> DecompressResult:
+    """Unpacks the archives and compressed files in crit_orig/."""
+    with open_session(invocation) as session:
+        return run_decompress(session)
+
+
+def run_decompress(session: Session[DecompressOptions]) -> DecompressResult:
+    folder, keep = session.layout.root / RAW, session.options.keep
     # Beside the days, because crit_orig/ may be a link to another filesystem.
     drafts = folder / ".clickmill-unpacking"
     shutil.rmtree(drafts, ignore_errors=True)

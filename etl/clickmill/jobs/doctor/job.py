@@ -3,12 +3,12 @@
 import platform
 import re
 from importlib.metadata import distributions
-from typing import Any
 
 from clickmill import __version__
 from clickmill.backends import GPU
+from clickmill.jobs.command import Invocation
 from clickmill.jobs.doctor.result import DoctorResult, GpuReport
-from clickmill.jobs.options import PathLike
+from clickmill.jobs.options import BackendOptions
 from clickmill.jobs.requirements import free_bytes
 from clickmill.runtime.allocation import granted_cores, granted_memory
 from clickmill.runtime.backend_choice import look_here
@@ -18,8 +18,10 @@ _CORE = "dask", "distributed", "numba", "numpy", "pyarrow"
 _GPU = "cupy", "cudf", "cuml", "raft-dask", "dask-cuda", "rmm", "distributed-ucxx"
 
 
-def run_doctor(base_dir: PathLike, options: dict[str, Any]) -> DoctorResult:
-    found = look_here(options.get("gpus"))
+def execute(invocation: Invocation[BackendOptions]) -> DoctorResult:
+    """Describes this machine, and compares each of its GPUs with the CPU."""
+    options = invocation.options
+    found = look_here(options.gpus)
     reports = []
     for gpu in found.gpus:
         own = look_here((gpu.id,), compare=True)
@@ -27,11 +29,11 @@ def run_doctor(base_dir: PathLike, options: dict[str, Any]) -> DoctorResult:
         reports.append(
             GpuReport(id=gpu.id, model=gpu.model, memory_bytes=gpu.memory_bytes, differences=steps)
         )
-    lacks_gpu = bool(found.problem) and options.get("backend") == GPU
+    lacks_gpu = bool(found.problem) and options.backend == GPU
     return DoctorResult(
         cores=granted_cores(),
         memory_bytes=granted_memory(),
-        free_disk_bytes=free_bytes(Layout.at(base_dir).root),
+        free_disk_bytes=free_bytes(Layout.at(invocation.base_dir).root),
         versions=_versions(),
         driver=found.driver,
         gpus=tuple(reports),

@@ -8,12 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from clickmill.errors import DataError, UsageError, WorkspaceError
+from clickmill.jobs.command import Invocation
 from clickmill.jobs.download.mirror import mirror_day
+from clickmill.jobs.download.options import DownloadOptions
 from clickmill.jobs.download.published import DAY_ROWS, LICENCE
 from clickmill.jobs.download.result import DownloadResult
 from clickmill.jobs.download.transfer import Fetched, Wanted, fetch, put_in_place
-from clickmill.jobs.plan import PlannedDay
-from clickmill.jobs.requirements import check_disk
+from clickmill.jobs.lifecycle import open_session
+from clickmill.jobs.plan import Plan, PlannedDay
+from clickmill.jobs.planning import make_plan
+from clickmill.jobs.requirements import Needs, check_disk
 from clickmill.jobs.scan.inputs import finder, named_days
 from clickmill.jobs.session import Session
 from clickmill.runtime.tasks import Outcome, Task, report
@@ -26,6 +30,24 @@ from clickmill.units import format_bytes
 from clickmill.workspace.layout import RAW
 
 THREADS = 8
+
+
+def execute(invocation: Invocation[DownloadOptions]) -> DownloadResult:
+    """Downloads the files of the requested days that crit_orig/ lacks."""
+    with open_session(invocation) as session:
+        download = Download(session)
+        download.announce()
+        return download.run()
+
+
+def plan(invocation: Invocation[DownloadOptions]) -> Plan:
+    """Returns what `download` would need, and writes nothing."""
+    with open_session(invocation, dry_run=True) as session:
+        download = Download(session)
+        download.announce()
+        days = download.planned_days
+        rows = sum(day.rows for day in days)
+        return make_plan(session, {"prepare": Needs(days)}, rows, False, download.size)
 
 
 @dataclass(frozen=True)
@@ -48,13 +70,13 @@ class _DueDay:
 class Download:
     """Creating this asks the source what is missing. With nothing missing, it asks nothing."""
 
-    def __init__(self, session: Session, spared: Collection[str] = ()) -> None:
+    def __init__(self, session: Session[DownloadOptions], spared: Collection[str] = ()) -> None:
         """`spared` are days that need not be on disk."""
         self._session, options = session, session.options
-        if "days" not in options:
+        if options.days is None:
             raise UsageError("Name the days to download, such as --days 0-3.")
-        self._numbers = day_numbers(options["days"])
-        if "source" not in options and self._numbers[-1] >= len(DAY_ROWS):
+        self._numbers = day_numbers(options.days)
+        if options.source is None and self._numbers[-1] >= len(DAY_ROWS):
             raise UsageError(f"The Hub has days 0-{len(DAY_ROWS) - 1}, not {self._numbers[-1]}.")
         self._folder = session.layout.root / RAW
         self._drafts = self._folder / ".clickmill-downloads"
@@ -62,7 +84,7 @@ class Download:
         self._present = elsewhere | finder(session).days_in(self._folder)
         self._refuse_synthetic()
         numbers = [n for n in self._numbers if f"day_{n}" not in spared and self._is_missing(n)]
-        if "source" in options:
+        if options.source is not None:
             self._due = [self._from_mirror(number) for number in numbers]
         else:
             self._due = self._from_hub(numbers) if numbers else []
@@ -158,7 +180,7 @@ class Download:
         day, options = self._present.get(f"day_{number}"), self._session.options
         if day is None:
             return True
-        target = f"day_{number}.gz" if "source" in options else hub_folder(number)
+        target = f"day_{number}.gz" if options.source is not None else hub_folder(number)
         if day.location != self._folder / target:
             if download_records.is_partial(day):
                 raise WorkspaceError(
@@ -170,8 +192,8 @@ class Download:
         record = read_record(self._folder, day.name)
         if record is None:  # What another tool fetched is checked, and completed.
             return True
-        enough = min(record.parts, options.get("max_parts", record.parts))
-        moved_on = options.get("revision", record.revision) != record.revision
+        enough = min(record.parts, options.max_parts or record.parts)
+        moved_on = options.revision not in (None, record.revision)
         return moved_on or len(self._whole(record)) < max(enough, len(record.files))
 
     def _whole(self, record: Record) -> set[str]:
@@ -181,7 +203,8 @@ class Download:
         return {name for name in record.files if self._folder / name in held}
 
     def _from_mirror(self, number: int) -> _DueDay:
-        source, is_only_day = self._session.options["source"], len(self._numbers) == 1
+        source, is_only_day = self._session.options.source, len(self._numbers) == 1
+        assert source is not None
         file = mirror_day(source, number, is_only_day=is_only_day)
         earlier = read_record(self._folder, f"day_{number}")
         record = Record(
@@ -194,7 +217,7 @@ class Download:
         from clickmill.jobs.download.hub import Hub
 
         options, due = self._session.options, []
-        hub = Hub(options.get("revision") or download_records.recorded_revision(self._folder))
+        hub = Hub(options.revision or download_records.recorded_revision(self._folder))
         for number in numbers:
             parts, earlier = hub.parts(number), read_record(self._folder, f"day_{number}")
             ours = earlier.files if earlier else {}
@@ -202,7 +225,7 @@ class Download:
                 download_records.FORMAT, str(hub.url), hub.revision, len(parts), dict(ours)
             )
             whole = self._whole(earlier) if earlier and earlier.revision == hub.revision else set()
-            taste = parts[: options.get("max_parts")]
+            taste = parts[: options.max_parts]
             wanted = [
                 part
                 for place, part in enumerate(parts)

@@ -2,18 +2,20 @@
 
 import os
 import shutil
-from dataclasses import dataclass, fields
 from pathlib import Path
 
 from clickmill.errors import DataError, UsageError
+from clickmill.jobs.command import Invocation
 from clickmill.jobs.destination import Destination
 from clickmill.jobs.export.files import Filling
 from clickmill.jobs.export.formats import FORMATS, Contents
+from clickmill.jobs.export.options import TRITON, ExportOptions
 from clickmill.jobs.export.placement import SHUFFLE_ROWS, Shuffle, placed_rows, shuffle_bytes
 from clickmill.jobs.export.result import ExportResult
 from clickmill.jobs.holdout.overlap import refuse_overlap
 from clickmill.jobs.holdout.refit import Refit
 from clickmill.jobs.holdout.split import Division, PreparedDays, days_for_testing, table_of_days
+from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.prepared_rows import find_prepared
 from clickmill.jobs.requirements import bytes_in, check_disks
 from clickmill.jobs.session import Session
@@ -36,23 +38,22 @@ OWN_TRANSFORM = "_transform"
 """The folder of a Transform that was fitted for the export. Parquet readers pass over this name."""
 
 
-@dataclass(frozen=True)
-class ExportSettings:
-    format: str
-    split: str | None = None
-    valid_days: str | None = None
-    shuffle: bool = False
-    seed: int = 0
-    shards: int | None = None
+def execute(invocation: Invocation[ExportOptions]) -> ExportResult:
+    """Writes the prepared rows, or a model for Triton, to the output folder."""
+    with open_session(invocation) as session:
+        if session.options.format == TRITON:
+            from clickmill.jobs.export.triton import run_triton_export
+
+            return run_triton_export(session)
+        return Export(session).run()
 
 
 class Export:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session[ExportOptions]) -> None:
         self._session, options = session, session.options
-        names = {field.name for field in fields(ExportSettings)} & options.keys()
-        self._settings = ExportSettings(**{name: options[name] for name in names})
+        self._settings = options.export_settings()
         self._format = FORMATS[self._settings.format]
-        self._destination = Destination(session.workspace, options["out"], "export")
+        self._destination = Destination(session.workspace, options.out, "export")
         self._prepared = find_prepared(session)
         self._check_rows()
         default = splits.BY_DAY if self._settings.valid_days else self._format.split

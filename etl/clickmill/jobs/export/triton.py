@@ -4,6 +4,7 @@ from pathlib import Path
 
 from clickmill.errors import require_extra
 from clickmill.jobs.destination import Destination
+from clickmill.jobs.export.options import ExportOptions
 from clickmill.jobs.export.result import ExportResult
 from clickmill.jobs.requirements import check_disk
 from clickmill.jobs.session import Session
@@ -35,13 +36,14 @@ output [
 _ON_THE_CPU = "instance_group [{ kind: KIND_CPU }]\n"
 
 
-def run_triton_export(session: Session) -> ExportResult:
+def run_triton_export(session: Session[ExportOptions]) -> ExportResult:
     require_extra("serve", "onnx")
     from clickmill.models.onnx_graph import whole_graph
 
-    model = find_model(session.layout.root / MODELS, session.options["model"]).check()
+    assert session.options.model is not None
+    model = find_model(session.layout.root / MODELS, session.options.model).check()
     name, version = _named(model)
-    destination = Destination(session.workspace, session.options["out"], "export")
+    destination = Destination(session.workspace, session.options.out, "export")
     names = f"{name}/config.pbtxt", f"{name}/{version}/model.onnx", f"{name}/{version}/{EMBEDDINGS}"
     is_too_large = model.embeddings.size > MAX_GPU_CELLS
     # Without an instance group, Triton puts the whole matrix on each GPU.

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from clickmill.jobs.holdout.refit_write import REFIT, RefitWriter, file_names
 from clickmill.jobs.holdout.split import Division, PreparedDays, table_of_days
-from clickmill.jobs.options import PrepareSettings
 from clickmill.jobs.prepare.recipes import recipe_name
+from clickmill.jobs.prepare.settings import PrepareSettings
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import Prepared, RowFile
 from clickmill.schema import LABEL_COLUMN

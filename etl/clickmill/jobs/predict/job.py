@@ -11,9 +11,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from clickmill.errors import DataError, UsageError, WorkspaceError, require_extra
+from clickmill.jobs.command import Invocation
 from clickmill.jobs.destination import check_outside_results
 from clickmill.jobs.holdout.refit_tasks import DecodedPart
+from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.predict import tasks
+from clickmill.jobs.predict.options import PredictOptions
 from clickmill.jobs.predict.origins import find_origins
 from clickmill.jobs.predict.result import PredictResult
 from clickmill.jobs.predict.tasks import SCORES, CheckedModel
@@ -41,18 +44,24 @@ PIECE_FORMAT = 2
 """Pieces of format 1 have no null in the place of a bad row."""
 
 
-def run_predict(session: Session, inputs: Sequence[str]) -> PredictResult:
+def execute(invocation: Invocation[PredictOptions]) -> PredictResult:
+    """Scores the rows of the inputs, and writes the scores to one Parquet file."""
+    with open_session(invocation) as session:
+        return run_predict(session, invocation.inputs)
+
+
+def run_predict(session: Session[PredictOptions], inputs: Sequence[str]) -> PredictResult:
     if not find_spec("onnxruntime") or not find_spec("onnx"):
         require_extra("train", "torch")
     began, options, root = time.monotonic(), session.options, session.layout.root
-    model, out = find_model(root / MODELS, options["model"]).check(), Path(options["out"])
+    model, out = find_model(root / MODELS, options.model).check(), Path(options.out)
     days = _days(session, inputs)
     folder = out.with_name(f".{out.name}.pieces")
     _refuse_to_replace_inputs(days, model, out, folder)
     _check_out(session, out)
     # Leaving a row out would move every later score, so `skip` also writes a null in its place.
-    bad_rows = "stop" if options.get("bad_rows", "stop") == "stop" else "skip"
-    reading = ReadSettings(bad_rows, options.get("pad_short_rows", False))
+    bad_rows = "skip" if options.bad_rows == "null" else options.bad_rows
+    reading = ReadSettings(bad_rows or ReadSettings.bad_rows, bool(options.pad_short_rows))
     replace_hard_links(root / MODELS, session.progress.warn)
     folder.mkdir(parents=True, exist_ok=True)
     session.runtime.shared_folders = [folder, model.folder]

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.errors import UsageError, WorkspaceError
-from clickmill.jobs.options import NATIVE, PrepareSettings
 from clickmill.jobs.prepare.engines.nvtabular.engine import Nvtabular, checked_scale
 from clickmill.jobs.prepare.engines.nvtabular.exchange import categories_file
 from clickmill.jobs.prepare.engines.nvtabular.tasks import renumber
+from clickmill.jobs.prepare.options import NATIVE
 from clickmill.jobs.prepare.recipes import recipe_name, rules_of
+from clickmill.jobs.prepare.settings import PrepareSettings
 from clickmill.jobs.prepare.tasks import fit_column
 from clickmill.jobs.scan.count import count_files
 from clickmill.jobs.scan.day_state import DayState
@@ -78,7 +79,9 @@ class Fitter:
         if settings.transform:
             self._given_folder = session.layout.root / settings.transform
             # A remembered Transform is read again only to repair the workspace's copy.
-            if "transform" in session.options or not self._workspace.current(TRANSFORM, self._key):
+            if "transform" in session.options.given or not self._workspace.current(
+                TRANSFORM, self._key
+            ):
                 self._given = read_metadata(self._given_folder)
         elif self._rules.needs_first_rows and not self._workspace.current(TRANSFORM, self._key):
             for source in self.sources:

@@ -8,10 +8,15 @@ from pathlib import Path
 from clickmill.backends import GPU
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.cluster.centers import Centers, check_scales
+from clickmill.jobs.cluster.options import ClusterOptions
+from clickmill.jobs.command import Invocation
 from clickmill.jobs.holdout.refit_write import REFIT
-from clickmill.jobs.options import NATIVE
+from clickmill.jobs.lifecycle import open_session
+from clickmill.jobs.plan import Plan
+from clickmill.jobs.planning import make_plan
 from clickmill.jobs.prepare.engines.nvtabular.engine import Nvtabular
 from clickmill.jobs.prepare.fit import Fit, Fitter
+from clickmill.jobs.prepare.options import NATIVE, PrepareOptions
 from clickmill.jobs.prepare.recipes import prepare_settings
 from clickmill.jobs.prepare.result import PrepareResult
 from clickmill.jobs.prepare.write import PartWriter, Pending, Wanted
@@ -24,7 +29,8 @@ from clickmill.jobs.requirements import (
     day_needs,
 )
 from clickmill.jobs.scan.count import Part, Stager, keep_counts
-from clickmill.jobs.scan.day_state import DayState, describe_days
+from clickmill.jobs.scan.day_state import DayState, describe_days, survey
+from clickmill.jobs.scan.inputs import workspace_days
 from clickmill.jobs.scan.staging import ParquetTarget
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats.job import days_key
@@ -41,6 +47,24 @@ from clickmill.workspace.work_directory import WorkDirectory
 FOLDERS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, layout.KMEANS_LABELS, layout.DBSCAN_LABELS
 
 
+def execute(invocation: Invocation[PrepareOptions]) -> PrepareResult:
+    """Counts the days, fits the Transform, and writes the Parquet files that are out of date."""
+    with open_session(invocation) as session:
+        sources = survey(session, workspace_days(session, invocation.inputs))
+        result = Preparation(session, sources).run()
+        mention_outdated(session, sources)
+        return result
+
+
+def plan(invocation: Invocation[PrepareOptions]) -> Plan:
+    """Returns what `prepare` would need, and writes nothing."""
+    with open_session(invocation, dry_run=True) as session:
+        sources = survey(session, workspace_days(session, invocation.inputs))
+        needs = {"prepare": Preparation(session, sources).needs()}
+        rows = sum(source.rows for source in sources)
+        return make_plan(session, needs, rows, sources[0].synthetic)
+
+
 @dataclass(frozen=True)
 class _Output:
     name: str
@@ -51,7 +75,7 @@ class _Output:
 
 
 class Preparation:
-    def __init__(self, session: Session, sources: Sequence[DayState]) -> None:
+    def __init__(self, session: Session[PrepareOptions], sources: Sequence[DayState]) -> None:
         self._session, self._workspace, self._sources = session, session.workspace, sources
         self._settings = prepare_settings(session)
         self._some_labelled = any(source.labelled for source in sources)
@@ -67,7 +91,7 @@ class Preparation:
         self._engine: Nvtabular | None = None
         for source in sources:
             if source.known and source.day.available:
-                source.part_rows = session.options.get("part_rows") or source.part_rows
+                source.part_rows = session.options.part_rows or source.part_rows
 
     def _refuse_own_results(self) -> None:
         """This job replaces or removes those files, and an input must stay as it is."""
@@ -265,7 +289,7 @@ class Preparation:
         of_rows = layout.KMEANS_LABELS, layout.DBSCAN, layout.DBSCAN_LABELS
         standing = dict.fromkeys(of_rows, ("dense_rows", dense_rows_key({**results, **drafts})))
         standing[layout.KMEANS] = "scales", digest(*fit.description.dense_basis)
-        if self._holds_input(layout.KMEANS, "centers"):
+        if self._holds_input(layout.KMEANS, self._session.options.select(ClusterOptions).centers):
             del standing[layout.KMEANS]
         withdrawn = [
             name
@@ -274,13 +298,13 @@ class Preparation:
         ]
         for name in withdrawn:
             self._session.progress.say(f"{name} belongs to the earlier rows, and is removed.")
-        if REFIT in results and not self._holds_input(REFIT, "transform"):
+        if REFIT in results and not self._holds_input(REFIT, self._session.options.transform):
             withdrawn.append(REFIT)  # This copy of the earlier rows would only take room.
         return dict.fromkeys(withdrawn)
 
-    def _holds_input(self, result: str, option: str) -> bool:
-        """Returns whether the option names the result, or a part of it, which then has to stay."""
-        given, place = self._session.options.get(option), self._workspace.root / result
+    def _holds_input(self, result: str, given: str | None) -> bool:
+        """Returns whether the path names the result, or a part of it, which then has to stay."""
+        place = self._workspace.root / result
         return given is not None and Path(given).resolve().is_relative_to(place.resolve())
 
     def _warn(self, fit: Fit) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.errors import UsageError
-from clickmill.jobs.options import FIT_OPTIONS, NVTABULAR, PrepareSettings
+from clickmill.jobs.prepare.options import FIT_OPTIONS, NVTABULAR, PrepareOptions
+from clickmill.jobs.prepare.settings import PrepareSettings
 from clickmill.jobs.session import Session
 from clickmill.storage import toml
 from clickmill.transform.metadata import read_metadata
@@ -15,16 +16,16 @@ from clickmill.transform.rules import Rules
 from clickmill.workspace.layout import TRANSFORM
 
 
-def prepare_settings(session: Session) -> PrepareSettings:
+def prepare_settings(session: Session[PrepareOptions]) -> PrepareSettings:
     options, changes = session.options, dict[str, Any]()
     before = PrepareSettings(**session.workspace.manifest.request.options.get("prepare", {}))
-    if "recipe" in options:
-        changes = _named_recipe(session, before)
-    if "transform" in options:
-        changes["transform"] = session.layout.stored(Path(options["transform"]))
-    elif FIT_OPTIONS & options.keys():  # Asking about a fit ends the use of a given one.
+    if options.recipe is not None:
+        changes = _named_recipe(session, options.recipe, before)
+    if options.transform is not None:
+        changes["transform"] = session.layout.stored(Path(options.transform))
+    elif options.given_flags(*FIT_OPTIONS):  # Asking about a fit ends the use of a given one.
         changes["transform"] = ""
-        if before.transform and "recipe" not in options:
+        if before.transform and options.recipe is None:
             session.progress.warn(f"This ends --transform, and fits the recipe {before.recipe}.")
     settings = session.settings("prepare", PrepareSettings, **changes)
     _check(session, settings)
@@ -44,9 +45,9 @@ def _parsed(settings: PrepareSettings, **limits: int) -> Recipe:
     return parse_recipe(text, f"recipe {settings.recipe}", limits)
 
 
-def _named_recipe(session: Session, before: PrepareSettings) -> dict[str, Any]:
+def _named_recipe(session: Session, name: str, before: PrepareSettings) -> dict[str, Any]:
     """Another recipe brings its own limits. Days that the user chose for the fit stay."""
-    name, text = session.options["recipe"], ""
+    text = ""
     if name not in built_in_recipes():
         # With a folder in it, the path of a file is never taken for a built-in name.
         stored, text = session.layout.stored(Path(name)), toml.read_text(Path(name))
@@ -58,7 +59,7 @@ def _named_recipe(session: Session, before: PrepareSettings) -> dict[str, Any]:
     if (name, text) == (before.recipe, before.recipe_text):
         return changes
     old, new = _parsed(before).options, _parsed(replace(before, **changes)).options
-    for option in sorted(new.keys() - session.options.keys()):
+    for option in sorted(new.keys() - set(session.options.given)):
         was_chosen = getattr(before, option) != old[option]
         if was_chosen and option == "fit_days":
             continue
@@ -69,11 +70,11 @@ def _named_recipe(session: Session, before: PrepareSettings) -> dict[str, Any]:
     return changes | {"transform": ""}
 
 
-def _check(session: Session, settings: PrepareSettings) -> None:
+def _check(session: Session[PrepareOptions], settings: PrepareSettings) -> None:
     options, name = session.options, recipe_name(settings)
-    if "transform" in options:
-        name = read_metadata(Path(options["transform"])).recipe
-        if "recipe" in options and name != recipe_name(settings):
+    if options.transform is not None:
+        name = read_metadata(Path(options.transform)).recipe
+        if options.recipe is not None and name != recipe_name(settings):
             raise UsageError(
                 f"--transform was fitted with the recipe {name}, so --recipe would have no effect. "
                 "Leave one of them out."
@@ -88,17 +89,17 @@ def _check(session: Session, settings: PrepareSettings) -> None:
     if not settings.transform:
         _mention_limits(session, rules_of(settings), name)
     file = session.layout.root / settings.recipe
-    is_remembered = settings.recipe not in built_in_recipes() and "recipe" not in options
+    is_remembered = settings.recipe not in built_in_recipes() and options.recipe is None
     with suppress(UsageError):  # It may be gone.
         if is_remembered and toml.read_text(file) != settings.recipe_text:
             session.progress.warn(f"{file} has changed. It is read again only with --recipe.")
 
 
-def _mention_limits(session: Session, rules: Rules, name: str) -> None:
+def _mention_limits(session: Session[PrepareOptions], rules: Rules, name: str) -> None:
     columns, warn = rules.categorical.values(), session.progress.warn
-    if "min_count" in session.options and not rules.with_vocabulary:
+    if session.options.min_count is not None and not rules.with_vocabulary:
         warn(f"The recipe {name} has no vocabulary, so --min-count has no effect.")
-    if session.options.get("max_vocab") and not any(each.max_vocab for each in columns):
+    if session.options.max_vocab and not any(each.max_vocab for each in columns):
         warn(f"The recipe {name} gives no ids, so --max-vocab has no effect.")
     sharing = (each for each in columns if each.has_vocabulary and each.rare == each.first_id)
     if any(each.min_count > 1 or each.max_vocab for each in sharing):

@@ -1,12 +1,19 @@
 """`publish` loads a model's embeddings into Redis."""
 
 import time
-from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
-from clickmill.errors import ClickmillError, UsageError, WorkspaceError, require_extra
+from clickmill.errors import (
+    ClickmillError,
+    UsageError,
+    WorkspaceError,
+    explaining_os_errors,
+    require_extra,
+)
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.lifecycle import workspace_root
+from clickmill.jobs.publish.options import PublishOptions
 from clickmill.jobs.publish.result import PublishResult
 from clickmill.jobs.serve.job import WRITE_KEYS, WRITE_SECONDS
 from clickmill.models import versions
@@ -16,24 +23,30 @@ from clickmill.runtime.progress import Progress
 from clickmill.workspace.layout import MODELS
 
 
-def run_publish(root: Path, options: Mapping[str, Any]) -> PublishResult:
+def execute(invocation: Invocation[PublishOptions]) -> PublishResult:
+    """Loads the models' embeddings into the store, or removes them from it."""
+    with explaining_os_errors():
+        return run_publish(workspace_root(invocation.base_dir), invocation.options)
+
+
+def run_publish(root: Path, options: PublishOptions) -> PublishResult:
     require_extra("serve", "redis")
     from clickmill.serving.store import Layout, Store
 
-    began, folder, removes = time.monotonic(), root / MODELS, options.get("remove", False)
-    names = [options["model"]] if "model" in options else versions.names_in(folder)
-    if removes and not versions.VERSION.fullmatch(Path(options.get("model", "")).name):
+    began, folder, removes = time.monotonic(), root / MODELS, options.remove
+    names = [options.model] if options.model is not None else versions.names_in(folder)
+    if removes and not versions.VERSION.fullmatch(Path(options.model or "").name):
         raise UsageError("--remove needs the version to remove, as --model NAME/VERSION.")
     if not names:
         raise WorkspaceError(f"There is no model in {folder}.\nRun `clickmill train` first.")
     models = [
         versions.find_model(folder, name).check(with_embeddings=not removes) for name in names
     ]
-    progress = Progress(quiet=options.get("quiet", False))
+    progress = Progress(quiet=options.quiet)
     if removes:
         _refuse_shared_keys(folder, models[0])
     replace_hard_links(folder, progress.warn)
-    with closing(Store(options["store"], WRITE_SECONDS)) as store:
+    with closing(Store(options.store, WRITE_SECONDS)) as store:
         if not removes:
             store.check_eviction()
         for model in models:

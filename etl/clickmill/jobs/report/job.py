@@ -8,9 +8,13 @@ import msgspec
 
 from clickmill import __version__
 from clickmill.errors import WorkspaceError
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.lifecycle import open_session
+from clickmill.jobs.options import ScratchOptions
 from clickmill.jobs.report.page import FORMAT, render
 from clickmill.jobs.report.result import ReportResult
 from clickmill.jobs.session import Session
+from clickmill.jobs.stats.job import run_stats, stats_sources
 from clickmill.jobs.stats.result import StatsResult
 from clickmill.models import stored, versions
 from clickmill.prepared.days import dense_rows_key
@@ -22,6 +26,13 @@ from clickmill.workspace.store import StagedOutput
 MAX_RUNS, MAX_VERSIONS = 8, 5
 WORTH_SECONDS = 0.05
 """A stage that took less had nothing to do."""
+
+
+def execute(invocation: Invocation[ScratchOptions]) -> ReportResult:
+    """Brings the statistics up to date, and writes report.html."""
+    with open_session(invocation) as session, session.transaction():
+        stats = run_stats(session, stats_sources(session, []))
+        return run_report(session, stats)
 
 
 def run_report(session: Session, stats: StatsResult) -> ReportResult:

@@ -1,12 +1,13 @@
 """`rollback` makes an earlier version of a model the live one."""
 
 import time
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from clickmill.errors import UsageError, WorkspaceError, require_extra
+from clickmill.errors import UsageError, WorkspaceError, explaining_os_errors, require_extra
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.lifecycle import workspace_root
+from clickmill.jobs.rollback.options import RollbackOptions
 from clickmill.jobs.rollback.result import RollbackResult
 from clickmill.jobs.serve.job import WRITE_SECONDS
 from clickmill.models import versions
@@ -16,12 +17,18 @@ from clickmill.runtime.progress import Progress
 from clickmill.workspace.layout import MODELS
 
 
-def run_rollback(root: Path, options: Mapping[str, Any]) -> RollbackResult:
-    began, name = time.monotonic(), options["model"]
+def execute(invocation: Invocation[RollbackOptions]) -> RollbackResult:
+    """Makes an earlier version of the model the one in use."""
+    with explaining_os_errors():
+        return run_rollback(workspace_root(invocation.base_dir), invocation.options)
+
+
+def run_rollback(root: Path, options: RollbackOptions) -> RollbackResult:
+    began, name = time.monotonic(), options.model
     if name not in versions.names_in(root / MODELS):
         raise versions.unknown_model(root / MODELS, name)
     folder = root / MODELS / name
-    target, store = options.get("to"), options.get("store")
+    target, store = options.to, options.store
     if target is None:
         standing = reversed(versions.standing_versions(folder))
         usable = (number for number in standing if not _hindrance(folder / str(number), store))

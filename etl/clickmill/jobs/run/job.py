@@ -1,53 +1,64 @@
-"""`run` and `--dry-run`: the jobs taken together."""
+"""`run` does whatever is not done yet of download, prepare, stats, cluster and report."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from clickmill.jobs.cluster.centers import Centers
-from clickmill.jobs.cluster.dbscan import Dbscan, dbscan_needs
-from clickmill.jobs.cluster.job import Clustering, cluster_needs, kmeans_settings
+from clickmill.jobs.cluster.dbscan import dbscan_needs
+from clickmill.jobs.cluster.job import cluster_needs, clustering_job
+from clickmill.jobs.cluster.options import DBSCAN, KMEANS, DbscanSettings
+from clickmill.jobs.cluster.settings import cluster_settings, resolve_columns
+from clickmill.jobs.command import Invocation
 from clickmill.jobs.download.job import Download
 from clickmill.jobs.download.result import DownloadResult
-from clickmill.jobs.options import DBSCAN, FIT_OPTIONS, KMEANS, ClusterSettings, DbscanSettings
+from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.plan import Plan
+from clickmill.jobs.planning import make_plan
 from clickmill.jobs.prepare.job import Preparation
+from clickmill.jobs.prepare.options import FIT_OPTIONS
 from clickmill.jobs.report.job import run_report
 from clickmill.jobs.requirements import Needs, check_room, new_rows_needs
+from clickmill.jobs.run.options import RunOptions
 from clickmill.jobs.run.result import RunResult
-from clickmill.jobs.scan.day_state import RawFilesGoneError, survey
-from clickmill.jobs.scan.inputs import named_days, workspace_days
+from clickmill.jobs.scan.day_state import RawFilesGoneError
+from clickmill.jobs.scan.inputs import named_days
 from clickmill.jobs.session import Session
-from clickmill.jobs.stats.findings import StatsSettings
 from clickmill.jobs.stats.job import UndescribableError, run_stats, stats_needs, stats_sources
-from clickmill.jobs.validation import check_algorithm
+from clickmill.jobs.stats.options import StatsSettings
 from clickmill.prepared.days import foreign_parquet
 
-_PREPARING = {"days", "recipe", "engine", "transform", *FIT_OPTIONS}
+_PREPARING = "days", "recipe", "engine", "transform", *FIT_OPTIONS
 
 
-def clustering_job(session: Session) -> Clustering | Dbscan:
-    return (
-        Dbscan(session) if _cluster_settings(session).algorithm == DBSCAN else Clustering(session)
-    )
+def execute(invocation: Invocation[RunOptions]) -> RunResult:
+    """Runs the jobs in one transaction, so that a failure leaves the earlier results in place."""
+    with open_session(invocation) as session, session.transaction():
+        return run_all(session, invocation.inputs)
 
 
-def _cluster_settings(session: Session) -> ClusterSettings:
-    settings = kmeans_settings(session)
-    check_algorithm(settings.algorithm, session.options)
-    if settings.algorithm == DBSCAN:  # Remembered from now on, should the command be killed.
-        session.settings(DBSCAN, DbscanSettings)
-    return settings
+def plan(invocation: Invocation[RunOptions]) -> Plan:
+    """Returns what `run` would need, and writes nothing."""
+    with open_session(invocation, dry_run=True) as session:
+        resolve_columns(session)
+        if session.options.days is not None:
+            download = Download(session, _counted_whole(session))
+            if download.planned_days:
+                return _plan_download(session, download)
+        pipeline = Pipeline(session, invocation.inputs)
+        needs = pipeline.needs()
+        rows = sum(source.rows for source in pipeline.sources)
+        return make_plan(session, needs, rows, pipeline.sources[0].synthetic)
 
 
 class Pipeline:
-    def __init__(self, session: Session, inputs: Sequence[str]) -> None:
+    def __init__(self, session: Session[RunOptions], inputs: Sequence[str]) -> None:
         self._session = session
-        self._cluster_settings = _cluster_settings(session)
+        self._cluster_settings = cluster_settings(session)
         session.settings("stats", StatsSettings)  # Remembered, should the command be killed.
         self.sources = stats_sources(session, inputs)
         has_raw_days = bool(session.workspace.manifest.request.days)
         # Where the user asks for anything of `prepare`, that says why it will not write there.
-        asks = bool(inputs or session.options.keys() & _PREPARING)
+        asks = bool(inputs or session.options.given_flags(*_PREPARING))
         prepares = has_raw_days and (asks or not foreign_parquet(session.workspace))
         self._preparation = Preparation(session, self.sources) if prepares else None
 
@@ -95,8 +106,9 @@ class Pipeline:
         )
 
 
-def run_all(session: Session, inputs: Sequence[str]) -> RunResult:
-    if "days" not in session.options:
+def run_all(session: Session[RunOptions], inputs: Sequence[str]) -> RunResult:
+    resolve_columns(session)  # A wrong name must not show only after a long download.
+    if session.options.days is None:
         try:
             return Pipeline(session, inputs).run(None)
         except UndescribableError as error:
@@ -109,7 +121,7 @@ def run_all(session: Session, inputs: Sequence[str]) -> RunResult:
         return Pipeline(session, inputs).run(downloaded)
 
 
-def _cluster_alone(session: Session, why: UndescribableError) -> RunResult:
+def _cluster_alone(session: Session[RunOptions], why: UndescribableError) -> RunResult:
     session.progress.warn(str(why).splitlines()[0])
     clustered = clustering_job(session).run()
     return RunResult(
@@ -124,26 +136,6 @@ def _cluster_alone(session: Session, why: UndescribableError) -> RunResult:
     )
 
 
-def plan_job(session: Session, job: str, inputs: Sequence[str]) -> Plan:
-    if "days" in session.options or job == "download":
-        download = Download(session, _counted_whole(session) if job == "run" else ())
-        if download.planned_days or job == "download":
-            return _plan_download(session, download, job)
-    if job == "cluster":
-        clustering = clustering_job(session)
-        return _plan(session, {job: clustering.needs()}, clustering.rows, clustering.synthetic)
-    if job == "run":
-        pipeline = Pipeline(session, inputs)
-        sources, needs = pipeline.sources, pipeline.needs()
-    elif job == "stats":
-        sources = stats_sources(session, inputs)
-        needs = {job: stats_needs(session, sources)}
-    else:
-        sources = survey(session, workspace_days(session, inputs))
-        needs = {job: Preparation(session, sources).needs()}
-    return _plan(session, needs, sum(source.rows for source in sources), sources[0].synthetic)
-
-
 def _counted_whole(session: Session) -> set[str]:
     """Days whose results do not need their raw files, which may be gone."""
     gone = {name for name, day in named_days(session).items() if not day.available}
@@ -152,32 +144,13 @@ def _counted_whole(session: Session) -> set[str]:
 
 def _download(session: Session, download: Download) -> DownloadResult:
     if download.planned_days:
-        _plan_download(session, download, "run")
+        _plan_download(session, download)
     return download.run()
 
 
-def _plan_download(session: Session, download: Download, job: str) -> Plan:
+def _plan_download(session: Session, download: Download) -> Plan:
+    """Returns the plan for downloading the days and then preparing them."""
     download.announce()
     days = download.planned_days
-    needs = new_rows_needs(session, days) if job == "run" else Needs(days)
-    return _plan(session, {"prepare": needs}, sum(day.rows for day in days), False, download.size)
-
-
-def _plan(
-    session: Session, needs: dict[str, Needs], rows: int, synthetic: bool, downloads: int = 0
-) -> Plan:
-    for job, each in needs.items():
-        check_room(session, job, each, downloads)
-    days = next(iter(needs.values())).days
-    memory = max(each.memory_bytes for each in needs.values())
-    return Plan(
-        days=days,
-        rows=rows,
-        parts=sum(day.parts for day in days),
-        workers=session.runtime.capacity().slots if memory else 0,
-        download_bytes=downloads,
-        memory_bytes=memory,
-        scratch_bytes=max(each.scratch_bytes for each in needs.values()),
-        output_bytes=sum(each.output_bytes for each in needs.values()),
-        synthetic=synthetic,
-    )
+    needs = {"prepare": new_rows_needs(session, days)}
+    return make_plan(session, needs, sum(day.rows for day in days), False, download.size)

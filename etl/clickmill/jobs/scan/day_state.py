@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from clickmill.errors import DataError
+from clickmill.jobs.options import ReadOptions
 from clickmill.jobs.scan.inputs import CountedByName, counted_by_name, find_counted
-from clickmill.jobs.session import Session
+from clickmill.jobs.session import READ_SETTINGS, Session
 from clickmill.sources.discovery.day import Day, check_copies
 from clickmill.sources.download_records import is_partial
 from clickmill.sources.input_splits import InputSplit, cut_day, dialects_of
@@ -92,7 +93,7 @@ def survey(session: Session, days: Sequence[Day]) -> list[DayState]:
             f"There are no days in {session.layout.root}.\nName click logs as INPUT, put them in "
             f"{RAW}/, fetch some with `clickmill download --days 0`, or try `clickmill demo`."
         )
-    reading = session.settings("read", ReadSettings)
+    reading = session.settings(READ_SETTINGS, ReadSettings)
     counts = counted_by_name(session.workspace)
     sources = [_source(session, day, counts, reading) for day in days]
     kinds = {source.synthetic: source.day.name for source in sources}
@@ -137,7 +138,7 @@ def _source(session: Session, day: Day, counts: CountedByName, reading: ReadSett
         source = DayState(day, None, True, 0, reading)
         source.require_files()
         check_copies(day)
-        source.part_rows = session.options.get("part_rows") or _part_rows(session)
+        source.part_rows = session.options.select(ReadOptions).part_rows or _part_rows(session)
         return source
     if not day.available and any(path.is_file() for path in day.files):
         session.progress.warn(

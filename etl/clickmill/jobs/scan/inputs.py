@@ -6,6 +6,7 @@ from functools import cache, partial
 from pathlib import PurePosixPath
 
 from clickmill.errors import DataError
+from clickmill.jobs.options import ReadOptions
 from clickmill.jobs.session import Session
 from clickmill.sources.archives import Member, read_members
 from clickmill.sources.discovery.day import Day, check_no_file_twice, joined, name_clash
@@ -52,12 +53,13 @@ def workspace_days(session: Session, inputs: Sequence[str]) -> list[Day]:
     """The days in force, which the workspace then remembers."""
     workspace, search = session.workspace, finder(session)
     request, counted = workspace.manifest.request, counted_by_name(workspace)
+    replaces = session.options.select(ReadOptions).replace
     # A day that is about to be dropped is not searched again, so it cannot be in the way.
-    days = _remembered_days(workspace) if session.options.get("replace") else named_days(session)
+    days = _remembered_days(workspace) if replaces else named_days(session)
     gone = [day for day in days.values() if not day.available]
     named = search.find(inputs, gone)
     in_raw = search.days_in(session.layout.root / RAW)
-    if session.options.get("replace"):
+    if replaces:
         days = named or in_raw
         request.dropped = [n for n in in_raw if n not in days or not joined(days[n], in_raw[n])]
     else:

@@ -1,12 +1,12 @@
 """`serve`, `publish` and `rollback`. None takes the workspace's lease, so training can go on."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
-from clickmill.errors import UsageError, WorkspaceError, require_extra
+from clickmill.errors import UsageError, WorkspaceError, explaining_os_errors, require_extra
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.lifecycle import workspace_root
+from clickmill.jobs.serve.options import ServeOptions
 from clickmill.models.hard_links import replace_hard_links
 from clickmill.runtime.allocation import granted_cores
 from clickmill.runtime.progress import Progress
@@ -17,36 +17,49 @@ CORES_PER_WORKER = 4
 WRITE_KEYS, WRITE_SECONDS = 1 << 14, 30
 
 
-def run_serve(root: Path, options: Mapping[str, Any]) -> None:
-    require_extra(
-        "serve",
-        "httptools",
-        "onnx",
-        "onnxruntime",
-        "prometheus_client",
-        "uvicorn",
-        *["redis"] * ("store" in options),
-    )
+def execute(invocation: Invocation[ServeOptions]) -> None:
+    """Serves every model in the workspace, until a signal stops the server."""
+    with explaining_os_errors():
+        run_serve(workspace_root(invocation.base_dir), invocation.options)
+
+
+def run_serve(root: Path, options: ServeOptions) -> None:
+    require_extra("serve", "httptools", "onnx", "onnxruntime", "prometheus_client", "uvicorn")
+    if options.store:
+        require_extra("serve", "redis")
     from clickmill.serving.server import run_server
 
     if not root.is_dir():
         raise WorkspaceError(
             f"There is no folder {root}.\nGive the workspace with the models as --base-dir."
         )
-    given = {
-        name: options[name] for name in {f.name for f in fields(ServeSettings)} & options.keys()
-    }
-    if "token_file" in options:
-        given["token"] = _token_in(Path(options["token_file"]))
-    if "store" in options:
+    token = _token_in(Path(options.token_file)) if options.token_file else options.token
+    if options.store is not None:
         from clickmill.serving.store import Store
 
-        Store(options["store"], WRITE_SECONDS)  # A wrong address is told once, and at once.
+        Store(options.store, WRITE_SECONDS)  # A wrong address is told once, and at once.
     replace_hard_links(root / MODELS, Progress(quiet=True).warn)
-    workers = given.setdefault("workers", max(1, granted_cores() // CORES_PER_WORKER))
-    run_server(
-        ServeSettings(str(root / MODELS), threads=max(1, granted_cores() // workers), **given)
+    workers = options.workers or max(1, granted_cores() // CORES_PER_WORKER)
+    settings = ServeSettings(
+        models=str(root / MODELS),
+        workers=workers,
+        threads=max(1, granted_cores() // workers),
+        token=token,
+        host=options.host,
+        port=options.port,
+        no_auth=options.no_auth,
+        tls_cert=options.tls_cert,
+        tls_key=options.tls_key,
+        store=options.store,
+        scratch_dir=options.scratch_dir,
+        labelled=options.labelled,
+        cache_size=options.cache_size,
+        max_body=options.max_body,
+        max_rows=options.max_rows,
+        max_queue=options.max_queue,
+        quiet=options.quiet,
     )
+    run_server(settings)
 
 
 def _token_in(path: Path) -> str:

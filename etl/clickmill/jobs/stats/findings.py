@@ -3,8 +3,9 @@
 import math
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from clickmill.jobs.stats.options import StatsSettings
 
 MIN_Z = 4
 """A change of a share must be this many standard errors, or a small day would raise alarms."""
@@ -15,20 +16,6 @@ MIN_ROWS = 100
 MAX_NAMES = 6
 
 Document = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class StatsSettings:
-    embedding_dim: int = 128
-    embedding_budget: int = 0
-    """0 for none."""
-    min_day_share: float = 0.5
-    """Of the median rows of the other days."""
-    max_click_change: float = 0.25
-    """As a share of the earlier days' rate."""
-    max_null_change: float = 0.1
-    max_psi: float = 0.25
-    max_unseen: float = 0.9
 
 
 def find(document: Document, limits: StatsSettings) -> list[Document]:

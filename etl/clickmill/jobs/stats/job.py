@@ -7,6 +7,10 @@ from typing import Any
 
 from clickmill.counts.cross_products import read_pairs
 from clickmill.errors import DataError
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.lifecycle import open_session
+from clickmill.jobs.plan import Plan
+from clickmill.jobs.planning import make_plan
 from clickmill.jobs.prepared_rows import mention_other_days
 from clickmill.jobs.requirements import DayWork, Needs, check_room, day_needs
 from clickmill.jobs.scan.count import Stager, count_files, keep_counts
@@ -16,7 +20,8 @@ from clickmill.jobs.session import Session
 from clickmill.jobs.stats import tasks
 from clickmill.jobs.stats.correlations import correlations, missing_groups
 from clickmill.jobs.stats.days import DayFacts
-from clickmill.jobs.stats.findings import StatsSettings, find
+from clickmill.jobs.stats.findings import find
+from clickmill.jobs.stats.options import StatsOptions, StatsSettings
 from clickmill.jobs.stats.result import StatsResult
 from clickmill.jobs.stats.vocabulary_sizes import plan_vocabulary
 from clickmill.prepared.days import foreign_parquet
@@ -29,6 +34,21 @@ from clickmill.workspace.store import StagedOutput
 from clickmill.workspace.work_directory import WorkDirectory
 
 FORMAT = 1
+
+
+def execute(invocation: Invocation[StatsOptions]) -> StatsResult:
+    """Counts the days that are not counted yet, and writes stats.json."""
+    with open_session(invocation) as session:
+        return run_stats(session, stats_sources(session, invocation.inputs))
+
+
+def plan(invocation: Invocation[StatsOptions]) -> Plan:
+    """Returns what `stats` would need, and writes nothing."""
+    with open_session(invocation, dry_run=True) as session:
+        sources = stats_sources(session, invocation.inputs)
+        needs = {"stats": stats_needs(session, sources)}
+        rows = sum(source.rows for source in sources)
+        return make_plan(session, needs, rows, sources[0].synthetic)
 
 
 class UndescribableError(DataError):

@@ -8,10 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from clickmill.errors import WorkspaceError
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.scan.inputs import finder
 from clickmill.jobs.session import Session, Step
 from clickmill.jobs.synth import tasks
 from clickmill.jobs.synth.files import files_of_day
+from clickmill.jobs.synth.options import SynthOptions
 from clickmill.jobs.synth.result import SynthResult
 from clickmill.runtime.tasks import Task
 from clickmill.sources.discovery.days import Day
@@ -27,12 +30,17 @@ from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, flush_to_disk, intact, write_file
 from clickmill.workspace.layout import RAW
 
-DEFAULTS = {"days": "0-1", "rows": 1_000_000, "format": "text", "seed": 0}
+
+def execute(invocation: Invocation[SynthOptions]) -> SynthResult:
+    """Writes the synthetic days that crit_orig/ does not hold yet."""
+    with open_session(invocation) as session:
+        return run_synth(session)
 
 
-def run_synth(session: Session) -> SynthResult:
-    days, rows, form, seed = (session.options.get(name, value) for name, value in DEFAULTS.items())
-    numbers, folder = day_numbers(days), session.layout.root / RAW
+def run_synth(session: Session[SynthOptions]) -> SynthResult:
+    options = session.options
+    rows, form, seed = options.rows, options.format, options.seed
+    numbers, folder = day_numbers(options.days), session.layout.root / RAW
     present = finder(session).days_in(folder)
     markers = _markers(session, present)
     keys = {f"day_{n}": documents.digest(FORMAT, n, rows, form, seed) for n in numbers}

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -11,13 +11,17 @@ import msgspec
 from clickmill.arrays import KEY_SPACE
 from clickmill.backends import GPU
 from clickmill.errors import ResourceError, WorkspaceError, require_extra
+from clickmill.jobs.command import Invocation
 from clickmill.jobs.holdout.overlap import refuse_overlap
 from clickmill.jobs.holdout.refit import FittedRows, Refit, fits_on_validation
 from clickmill.jobs.holdout.split import PreparedDays, table_of_days
+from clickmill.jobs.lifecycle import open_session
+from clickmill.jobs.options import RuntimeOptions
 from clickmill.jobs.prepared_rows import find_prepared
 from clickmill.jobs.requirements import bytes_in, check_disk
 from clickmill.jobs.session import Session
 from clickmill.jobs.train.from_model import check_validation_is_new, learned_days
+from clickmill.jobs.train.options import TrainOptions
 from clickmill.jobs.train.result import TrainResult
 from clickmill.jobs.train.row_order import count_clicks, gathered_copy, shuffled_copy
 from clickmill.jobs.train.rows import divide, hold_out, require_labels, rows_of, sample_of
@@ -52,6 +56,12 @@ MLPERF_PRESETS = "mlperf-dlrm", "mlperf-dcnv2"
 _SMALLER = "lower --embedding-dim or --max-table-rows, or prepare with a higher --min-count"
 
 
+def execute(invocation: Invocation[TrainOptions]) -> TrainResult:
+    """Trains a model, and publishes a new version. Training has no use for a Dask client."""
+    with open_session(replace(invocation, client=None)) as session:
+        return Training(session).run(invocation.nodes or Nodes())
+
+
 @dataclass(frozen=True)
 class _RunRows:
     """The rows of a run, under the Transform that it really uses."""
@@ -71,7 +81,7 @@ class _RunRows:
 class Training:
     """Plans a run. Whatever can be refused without reading rows is refused here."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session[TrainOptions]) -> None:
         require_extra("train", "torch")
         self._session, options = session, session.options
         self._models = session.layout.root / MODELS
@@ -95,16 +105,14 @@ class Training:
         self._settings = suited_settings(settings, rows)
         inherited = self._parent and self._parent.folder.parent
         is_ours = inherited and inherited.parent == self._models
-        self._name = options.get("name") or (
-            inherited.name if inherited and is_ours else settings.model
-        )
+        self._name = options.name or (inherited.name if inherited and is_ours else settings.model)
 
     def run(self, nodes: Nodes) -> TrainResult:
         session = self._session
         session.workspace.check_folders([f"{MODELS}/{self._name}"])
         self._mention_days()
         with session.job("train") as work_dir, _on_threads(session) as local:
-            gang = Gang(RuntimeSettings.of(session.options), nodes)
+            gang = Gang(session.options.select(RuntimeOptions).runtime_settings(), nodes)
             backend = gang.offers[0].backend
             given = self._parent.folder / TRANSFORM if self._parent else None
             refit = Refit(local, self._prepared, self._known, self._division, given)
@@ -152,9 +160,9 @@ class Training:
         )
 
     def _find_parent(self) -> Model | None:
-        if "from_model" not in self._session.options:
+        if self._session.options.from_model is None:
             return None
-        parent = find_model(self._models, self._session.options["from_model"]).check()
+        parent = find_model(self._models, self._session.options.from_model).check()
         check_files(parent.folder / TRANSFORM, parent.fit, list(parent.fit.files))
         return parent
 
@@ -166,7 +174,7 @@ class Training:
             self._parent,
             self._known,
             self._valid_days,
-            self._session.options.get("valid_fraction"),
+            self._session.options.valid_fraction,
             seed,
             may_be_fitted=fits_on_validation(self._session.workspace, self._parent.fit),
         )
@@ -174,7 +182,7 @@ class Training:
     def _mention_days(self) -> None:
         division, say = self._division, self._session.progress.say
         tests = [day for day in division.held_out_days if day not in self._valid_days]
-        if tests and "train_days" not in self._session.options:
+        if tests and self._session.options.train_days is None:
             say(f"{format_names(tests)}: kept for testing. Only --train-days trains on such a day.")
         if {*division.train_days} <= self._seen:
             say("No training day is new to the model, so it learns from the same ones again.")
@@ -196,8 +204,8 @@ class Training:
         else:
             [training] = rows_of(table, division.train_days)
             [validation] = rows_of(table, self._valid_days)
-        count = options.get("valid_rows", validation.total)
-        if options.get("preset") in MLPERF_PRESETS:
+        count = options.valid_rows or validation.total
+        if options.preset in MLPERF_PRESETS:
             validation = validation.between(0, count)
         else:
             validation = sample_of(validation, count, self._settings.seed)
@@ -223,7 +231,7 @@ class Training:
             validation=rows.validation,
             click_rate=(int(counts.clicks.sum()) + 1) / (int(counts.rows.sum()) + 2),
             parent=str(self._parent.folder) if self._parent else None,
-            checkpoint_seconds=self._session.options.get("checkpoint_seconds"),
+            checkpoint_seconds=self._session.options.checkpoint_seconds,
         )
 
     def _key(self, rows: _RunRows) -> str:
@@ -259,7 +267,7 @@ class Training:
             rank_bytes = RANK_BYTES + (GPU_LOADER_BYTES if offer.backend == GPU else 0)
             needed = offer.members * rank_bytes + rows * row_bytes * (not offer.gpus)
             limit, first = (
-                min(offer.memory, self._session.options.get("memory_limit", offer.memory)),
+                min(offer.memory, self._session.options.memory_limit or offer.memory),
                 first + offer.members,
             )
             if needed > limit or shape.matrix[0] >= KEY_SPACE:
@@ -299,7 +307,7 @@ class Training:
             train_rows=rows.learned_rows,
             train_days=division.train_days,
             valid_days=self._valid_days,
-            valid_fraction=self._session.options.get("valid_fraction"),
+            valid_fraction=self._session.options.valid_fraction,
             transform_saw_validation=rows.transform_saw_validation,
             model_saw_validation=False,
             synthetic=synthetic,
@@ -327,9 +335,9 @@ class Training:
 
 
 @contextmanager
-def _on_threads(session: Session) -> Iterator[Session]:
+def _on_threads(session: Session[TrainOptions]) -> Iterator[Session]:
     """Yields a session whose tasks run in this process. `--workers` and `--gpus` are the ranks'."""
-    settings = RuntimeSettings(memory_limit=session.options.get("memory_limit"))
+    settings = RuntimeSettings(memory_limit=session.options.memory_limit)
     with closing(Runtime(settings, session.progress)) as runtime:
         runtime.spare_dask()
         yield Session(session.workspace, runtime, session.progress, session.options)

@@ -1,12 +1,12 @@
 """Chooses the rows that a model learns from, stops by, and is judged on."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
 from clickmill.errors import DataError, UsageError
 from clickmill.jobs.holdout.split import Division, days_for_testing
+from clickmill.jobs.train.options import TrainOptions
 from clickmill.prepared.splits import Draw
 from clickmill.prepared.table import Prepared, Table
 from clickmill.schema import CRITEO, LABEL_COLUMN
@@ -39,20 +39,20 @@ def require_labels(prepared: Prepared) -> None:
 
 
 def divide(
-    table: Table, options: Mapping[str, Any], seen: Collection[str], seed: int
+    table: Table, options: TrainOptions, seen: Collection[str], seed: int
 ) -> tuple[Division, list[str]]:
     """Returns the division and the days that validate.
 
     `seen` are the days that the continued model has learned from.
     """
     sizes = table.rows_by_day
-    names, fraction = list(sizes), options.get("valid_fraction")
-    valid = select_days(options["valid_days"], names) if not fraction else []
+    names, fraction = list(sizes), options.valid_fraction
+    valid = select_days(options.valid_days, names) if options.valid_days is not None else []
     tests = [name for name in days_for_testing(names) if name not in valid]
     others = [name for name in names if name not in (*valid, *tests)]
     days = [name for name in others if name not in seen] or others
-    if "train_days" in options:
-        days = select_days(options["train_days"], names)
+    if options.train_days is not None:
+        days = select_days(options.train_days, names)
     if both := [name for name in days if name in valid]:
         raise UsageError(
             f"{both[0]} is among both --train-days and --valid-days. Leave it out of one."

@@ -1,25 +1,27 @@
 """Works out the settings of a training run."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from clickmill.errors import UsageError
+from clickmill.jobs.train.options import TrainOptions
 from clickmill.models.settings import SIZES, Settings, parse_settings, presets
 from clickmill.models.stored import Model
 from clickmill.storage import toml
 
 
-def given_settings(options: Mapping[str, Any], parent: Model | None) -> Settings:
+def given_settings(options: TrainOptions, parent: Model | None) -> Settings:
     """A flag overrides the file, the file the preset, and the preset the model to continue."""
     values: dict[str, Any] = {}
-    if "preset" in options:
-        values |= parse_settings(presets()[options["preset"]], options["preset"])
-    if "config" in options:
-        values |= parse_settings(toml.read_text(Path(options["config"])), options["config"])
-    values |= {name: options[name] for name in Settings.__struct_fields__ if name in options}
+    if options.preset is not None:
+        values |= parse_settings(presets()[options.preset], options.preset)
+    if options.config is not None:
+        values |= parse_settings(toml.read_text(Path(options.config)), options.config)
+    values |= {
+        name: getattr(options, name) for name in Settings.__struct_fields__ if name in options.given
+    }
     if parent is None:
         if "model" not in values:
             raise UsageError("--model is needed: lr, fm, wdl, deepfm, dcn, dcnv2 or dlrm.")

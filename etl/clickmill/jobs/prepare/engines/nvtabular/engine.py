@@ -13,6 +13,7 @@ from clickmill.backends.gpu.environment import VISIBLE
 from clickmill.errors import DataError, ResourceError
 from clickmill.jobs.prepare.engines.nvtabular import environment, tasks
 from clickmill.jobs.prepare.engines.nvtabular.process import Script
+from clickmill.jobs.prepare.options import PrepareOptions
 from clickmill.jobs.scan.count import Part, Stager
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session, Step
@@ -32,7 +33,9 @@ STD_MARGIN = 0.01
 
 
 class Nvtabular:
-    def __init__(self, session: Session, work_dir: WorkDirectory, stager: Stager) -> None:
+    def __init__(
+        self, session: Session[PrepareOptions], work_dir: WorkDirectory, stager: Stager
+    ) -> None:
         self._session, self._work_dir, self._stager = session, work_dir, stager
         self._folder = work_dir.scratch / "nvtabular"
         self._script: Script | None = None
@@ -40,7 +43,7 @@ class Nvtabular:
 
     def announce(self, *, has_work: bool) -> None:
         """An environment that does not work, or has no GPU, must not show after the reading."""
-        progress, wants_gpu = self._session.progress, self._session.options.get("backend") == GPU
+        progress, wants_gpu = self._session.progress, self._session.options.backend == GPU
         if has_work or wants_gpu:
             self.start()
         (progress.warn if wants_gpu else progress.say)(
@@ -51,10 +54,10 @@ class Nvtabular:
         if self._script:
             return self._script
         session, options, runtime = self._session, self._session.options, self._session.runtime
-        log, gpus = session.run_folder / "nvtabular.log", options.get("gpus")
-        python, variables = options.get("nvtabular_python"), dict(os.environ)
+        log, gpus = session.run_folder / "nvtabular.log", options.gpus
+        python, variables = options.nvtabular_python, dict(os.environ)
         check_granted(gpus)
-        if not python and options.get("backend") == GPU:
+        if not python and options.backend == GPU:
             raise _no_gpu("the environment that clickmill builds for it is for the CPU")
         if not python:
             python = str(environment.built_python(log, session.progress.say))
@@ -64,7 +67,7 @@ class Nvtabular:
         script = self._script = Script(python, variables, self._folder, log)
         script.order(
             dense=CRITEO.dense,
-            backend=options.get("backend"),
+            backend=options.backend,
             gpus=gpus if isinstance(gpus, int) else None,
             workers=runtime.capacity().slots if runtime.is_local else granted_cores(),
             memory_limit=runtime.memory_limit,
@@ -72,7 +75,7 @@ class Nvtabular:
         )
         found = script.answer()
         self.backend = GPU if found["on_gpu"] else CPU
-        if options.get("backend") == GPU and self.backend != GPU:
+        if options.backend == GPU and self.backend != GPU:
             raise _no_gpu(f"NVTabular finds no GPU or no cuDF under {python}")
         session.progress.say(f"NVTabular {found['version']} runs on the {self.backend.upper()}.")
         return script

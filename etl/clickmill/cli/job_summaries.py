@@ -1,0 +1,168 @@
+"""Describes each job's result in the few lines that the command line prints for it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import singledispatch
+from pathlib import Path
+
+from clickmill.jobs.cluster.result import ClusterResult, DbscanResult
+from clickmill.jobs.decompress.result import DecompressResult
+from clickmill.jobs.download.result import DownloadResult
+from clickmill.jobs.export.result import ExportResult
+from clickmill.jobs.predict.result import PredictResult
+from clickmill.jobs.prepare.options import NATIVE
+from clickmill.jobs.prepare.result import PrepareResult
+from clickmill.jobs.publish.result import PublishResult
+from clickmill.jobs.report.result import ReportResult
+from clickmill.jobs.rollback.result import RollbackResult
+from clickmill.jobs.stats.result import StatsResult
+from clickmill.jobs.synth.result import SynthResult
+from clickmill.jobs.train.result import TrainResult
+from clickmill.units import format_bytes, format_count, format_names
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    """What the summary shows for one job."""
+
+    name: str
+    paths: Sequence[Path | None]
+    """The job's outputs. None stands for an optional output that was not written."""
+    notes: Sequence[str] = ()
+    """The lines below the paths, with the job's main settings and metrics."""
+
+
+def short_path(path: Path) -> str:
+    """Returns a path relative to the current folder if it is inside, with a slash after a folder."""
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return f"{shown}{os.sep}" if path.is_dir() else str(shown)
+
+
+@singledispatch
+def summarize(result: object) -> JobSummary:
+    """Returns the summary of a job's result. Each type of result has its own function below."""
+    raise TypeError(f"There is no summary for a {type(result).__name__}.")
+
+
+@summarize.register
+def _download(result: DownloadResult) -> JobSummary:
+    note = format_bytes(result.downloaded_bytes)
+    if result.revision:
+        note += f", revision {result.revision}"
+    return JobSummary("download", [result.folder], [note])
+
+
+@summarize.register
+def _decompress(result: DecompressResult) -> JobSummary:
+    return JobSummary("unpack", [result.folder], [format_bytes(result.unpacked_bytes)])
+
+
+@summarize.register
+def _synth(result: SynthResult) -> JobSummary:
+    return JobSummary("synth", [result.folder], [f"format {result.format}, seed {result.seed}"])
+
+
+@summarize.register
+def _prepare(result: PrepareResult) -> JobSummary:
+    limits = f"max-vocab {result.max_vocab or 'none'}"
+    if result.has_vocabulary:
+        limits = f"min-count {result.min_count}, {limits}"
+    notes = [f"recipe {result.recipe}, {limits}, fitted on {format_names(result.fit_days)}"]
+    if result.engine != NATIVE:
+        notes.append(f"engine {result.engine}")
+    if result.transform_source:
+        notes.append(f"transform from {short_path(result.transform_source)}")
+    return JobSummary(
+        "prepare", [result.parquet, result.unlabelled_parquet, result.transform], notes
+    )
+
+
+@summarize.register
+def _stats(result: StatsResult) -> JobSummary:
+    notes = ["no labels" if result.clicks is None else f"{result.clicks:,} clicks"]
+    if result.embedding_budget:
+        count = result.fitting_min_count
+        flag = f"--min-count {count}" if count else "no --min-count"
+        notes.append(f"{flag} fits an embedding-budget of {format_bytes(result.embedding_budget)}")
+    return JobSummary("stats", [result.path], notes)
+
+
+@summarize.register
+def _kmeans(result: ClusterResult) -> JobSummary:
+    paths = [result.path, result.labels]
+    if result.centers_source:
+        note = f"centers from {short_path(result.centers_source)}, inertia {result.inertia:,.1f}"
+        return JobSummary("cluster", paths, [note])
+    ending = "converged" if result.converged else "did not converge"
+    notes = [
+        f"k {result.k}, seed {result.seed}, max-iter {result.max_iter}, tol {result.tol:g}, "
+        f"columns {','.join(result.columns)}",
+        f"{ending} in {format_count(result.iterations, 'iteration')}, "
+        f"inertia {result.inertia:,.1f}, sizes {min(result.sizes):,} to {max(result.sizes):,}",
+    ]
+    if result.swept_k:
+        notes.append(f"k {result.k} is chosen from {len(result.swept_k)} tried")
+    return JobSummary("cluster", paths, notes)
+
+
+@summarize.register
+def _dbscan(result: DbscanResult) -> JobSummary:
+    eps = f"eps {result.eps:g}"
+    if result.eps_was_chosen:
+        eps += " (chosen)"
+    notes = [
+        f"dbscan, {eps}, min-samples {result.min_samples}, columns {','.join(result.columns)}",
+        f"{format_count(len(result.sizes), 'cluster')}, the largest of "
+        f"{format_count(max(result.sizes, default=0), 'row')}, and {result.noise:,} of noise",
+    ]
+    if result.approximate:
+        notes.append(f"approximate: from a sample of {result.sample_rows:,}, seed {result.seed}")
+    return JobSummary("cluster", [result.path, result.labels], notes)
+
+
+@summarize.register
+def _report(result: ReportResult) -> JobSummary:
+    return JobSummary("report", [result.path])
+
+
+@summarize.register
+def _export(result: ExportResult) -> JobSummary:
+    notes = [f"{result.format}, recipe {result.recipe}, {format_count(len(result.files), 'file')}"]
+    notes += [f"{name}: {format_count(rows, 'row')}" for name, rows in result.split_rows.items()]
+    if result.shuffle:
+        notes.append(f"shuffled, seed {result.seed}")
+    return JobSummary("export", [result.folder], notes)
+
+
+@summarize.register
+def _train(result: TrainResult) -> JobSummary:
+    auc = "undefined" if result.auc is None else f"{result.auc:.4f}"
+    notes = [
+        f"AUC {auc} and log loss {result.log_loss:.4f} on {result.valid_rows:,} validation rows",
+        f"{result.model} as of epoch {result.best_epoch:.3g}, "
+        f"{result.samples_per_second:,.0f} samples/s",
+    ]
+    if result.transform_saw_validation:
+        notes.append("the Transform was fitted on those rows too")
+    return JobSummary("train", [result.path], notes)
+
+
+@summarize.register
+def _predict(result: PredictResult) -> JobSummary:
+    note = f"by {short_path(result.model)}"
+    if result.synthetic_model:
+        note += ", trained on synthetic rows"
+    return JobSummary("predict", [result.path], [note])
+
+
+@summarize.register
+def _publish(result: PublishResult) -> JobSummary:
+    direction = "removed from" if result.removed else "into"
+    return JobSummary("publish", result.models, [f"{direction} {result.store}"])
+
+
+@summarize.register
+def _rollback(result: RollbackResult) -> JobSummary:
+    versions = format_names([str(version) for version in result.withdrawn])
+    return JobSummary("rollback", [result.path], [f"withdrawn: {versions or 'none'}"])

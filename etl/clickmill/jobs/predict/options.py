@@ -1,0 +1,44 @@
+"""The options of `predict`."""
+
+from dataclasses import dataclass
+
+from clickmill.jobs.command import BackendUse, Command
+from clickmill.jobs.declaration import Mount, option, same_as
+from clickmill.jobs.options import ReadOptions, RuntimeOptions, default_bad_rows
+from clickmill.jobs.validation import LOCATION, OUTPUT_PATH, one_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(RuntimeOptions):
+    """The options that say which model scores the rows, and where the scores go."""
+
+    model: str = option(
+        LOCATION,
+        "Score with this model, as NAME, NAME/VERSION, or the folder of a version.",
+        metavar="MODEL",
+        mount=Mount.IF_LOCAL,
+        required=True,
+    )
+    out: str = option(
+        OUTPUT_PATH,
+        "Write this Parquet file, with a column `score` in the order of the input rows.",
+        metavar="FILE.parquet",
+        mount=Mount.PARENT,
+        required=True,
+    )
+    bad_rows: str | None = option(
+        one_of("stop", "null", "skip"),
+        "Choose whether a malformed row stops the command, or gets a null score.",
+        metavar="stop|null",
+        shown_default=default_bad_rows,
+    )
+    pad_short_rows: bool | None = same_as(ReadOptions, "pad_short_rows")
+
+
+COMMAND = Command(
+    "predict",
+    PredictOptions,
+    backend_use=BackendUse.CPU_ONLY,
+    read_only=True,
+    preloads_workers=True,
+)

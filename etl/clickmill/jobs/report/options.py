@@ -1,0 +1,6 @@
+"""The options of `report`, which are only those of the runtime."""
+
+from clickmill.jobs.command import Command
+from clickmill.jobs.options import ScratchOptions
+
+COMMAND = Command("report", ScratchOptions, preloads_workers=True)

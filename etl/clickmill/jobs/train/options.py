@@ -1,0 +1,221 @@
+"""The options of `train`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from clickmill.jobs.command import BackendUse, Command
+from clickmill.jobs.declaration import InvalidValueError, Mount, ValueType, option, same_as
+from clickmill.jobs.options import (
+    BackendOptions,
+    RuntimeOptions,
+)
+from clickmill.jobs.validation import (
+    DAY_SELECTION,
+    LOCATION,
+    PATH,
+    SIZE,
+    comma_separated,
+    one_of_loaded,
+    real_number,
+    whole_number,
+)
+from clickmill.models.settings import MODEL_NAME, Settings, presets
+from clickmill.runtime import trust
+from clickmill.storage import toml
+
+_SETTINGS = {field.name: field for field in msgspec.structs.fields(Settings)}
+
+
+def _setting_type(annotation: Any) -> ValueType:
+    """Returns the value type of a model setting, which accepts what a settings file would.
+
+    In addition, a number may be text, and a list may be text with commas.
+    """
+    info = msgspec.inspect.type_info(annotation)
+    if isinstance(info, msgspec.inspect.UnionType):
+        [info] = [
+            member for member in info.types if not isinstance(member, msgspec.inspect.NoneType)
+        ]
+
+    def parse(value: Any) -> Any:
+        if isinstance(info, msgspec.inspect.VarTupleType):
+            value = [item.strip() for item in comma_separated(value).split(",") if item]
+        elif hasattr(value, "item"):  # It is a NumPy scalar.
+            value = value.item()
+        try:
+            return msgspec.convert(value, annotation, strict=False)
+        except msgspec.ValidationError:
+            raise InvalidValueError(toml.describe(info)) from None
+
+    match info:
+        case msgspec.inspect.LiteralType(values=choices):
+            return ValueType(parse, "str", "|".join(map(str, choices)))
+        case msgspec.inspect.VarTupleType():
+            return ValueType(parse, "str | Iterable[int]", "LIST")
+        case msgspec.inspect.BoolType():
+            return ValueType(parse, "bool", "", is_flag=True)
+        case msgspec.inspect.IntType():
+            return ValueType(parse, "int", "N")
+    return ValueType(parse, "float", "X")
+
+
+def _setting(
+    name: str, help_text: str, *, auto_tuned: str | None = None, negative_flag: str | None = None
+) -> Any:
+    """Declares the option for a field of the model's `Settings`, which has its range and default.
+
+    `auto_tuned` describes the default of a setting that depends on the rows or the architecture.
+    """
+    field = _SETTINGS[name]
+    shown_default = auto_tuned if field.required or field.default is None else field.default
+    return option(
+        _setting_type(field.type),
+        help_text,
+        shown_default=shown_default,
+        negative_flag=negative_flag,
+    )
+
+
+def _parse_name(value: Any) -> str:
+    if not isinstance(value, str) or not MODEL_NAME.fullmatch(value):
+        raise InvalidValueError(
+            "a letter or digit, then up to 99 of those, dots, hyphens or underscores"
+        )
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(BackendOptions):
+    """The options that say what to train, on which rows, and with what resources.
+
+    A model setting is None unless it is given, because its value may then come from --config,
+    --preset or --from.
+    """
+
+    model: str | None = _setting("model", "Train this architecture.")
+
+    valid_days: str | None = option(DAY_SELECTION, "Evaluate the model on these days.")
+    valid_fraction: float | None = option(
+        real_number(lambda share: 0 < share < 1, "a number between 0 and 1"),
+        "Evaluate the model on this share of the rows instead, drawn at random.",
+        metavar="F",
+    )
+    valid_rows: int | None = option(
+        whole_number(1), "Evaluate on a sample of at most this many of the validation rows."
+    )
+    train_days: str | None = option(
+        DAY_SELECTION,
+        "Train on these days.",
+        shown_default="all other days but those kept for testing",
+    )
+    name: str | None = option(
+        ValueType(_parse_name, "str", "NAME"),
+        "Store the model under this name in models/.",
+        shown_default="the architecture",
+    )
+    from_model: str | None = option(
+        LOCATION,
+        "Continue training this model, on days that are new to it.",
+        metavar="MODEL",
+        flag="--from",
+        mount=Mount.IF_LOCAL,
+    )
+    preset: str | None = option(one_of_loaded(presets), "Start from these published settings.")
+    config: str | None = option(
+        PATH,
+        "Read model settings from this TOML file. An option overrides the same setting in it.",
+        metavar="FILE",
+        mount=Mount.IF_LOCAL,
+    )
+
+    embedding_dim: int | None = _setting("embedding_dim", "Use this many floats in each embedding.")
+    hidden: tuple[int, ...] | None = _setting("hidden", "Give the MLP layers of these widths.")
+    bottom: tuple[int, ...] | None = _setting(
+        "bottom", "Pass the dense columns through layers of these widths.", auto_tuned="64 in dlrm"
+    )
+    cross_layers: int | None = _setting(
+        "cross_layers", "Use this many cross layers in dcn and dcnv2."
+    )
+    cross_rank: int | None = _setting(
+        "cross_rank", "Use cross matrices of this rank in dcnv2. 0 means full matrices."
+    )
+    stacked: bool | None = _setting(
+        "stacked",
+        "Put the MLP after the cross layers. By default, it runs beside them.",
+        negative_flag="--parallel",
+    )
+    max_table_rows: int | None = _setting(
+        "max_table_rows", "Limit each embedding table by taking ids modulo this. 0 means no limit."
+    )
+
+    batch_size: int | None = _setting(
+        "batch_size",
+        "Use this many rows in a step, over all ranks.",
+        auto_tuned="chosen from the row count",
+    )
+    epochs: int | None = _setting(
+        "epochs", "Train for at most this many epochs.", auto_tuned="chosen from the row count"
+    )
+    holdout_rows: int | None = _setting(
+        "holdout_rows",
+        "Set this many training rows aside to decide when to stop.",
+        auto_tuned="a tenth, up to a limit",
+    )
+    patience: int | None = _setting(
+        "patience", "Stop after this many evaluations without an improvement."
+    )
+    dropout: float | None = _setting("dropout", "Use this dropout rate in the MLP.")
+    optimizer: str | None = _setting("optimizer", "Update the dense layers with this optimizer.")
+    learning_rate: float | None = _setting(
+        "learning_rate", "Use this learning rate for the dense layers."
+    )
+    embedding_optimizer: str | None = _setting(
+        "embedding_optimizer", "Update the embeddings with this optimizer."
+    )
+    embedding_learning_rate: float | None = _setting(
+        "embedding_learning_rate",
+        "Use this learning rate for the embeddings.",
+        auto_tuned="0.05, or 0.02 in lr and fm",
+    )
+    embedding_epsilon: float | None = _setting(
+        "embedding_epsilon",
+        "Use this epsilon in the embeddings' Adagrad.",
+        auto_tuned="1 / the batch size",
+    )
+    embedding_std: float | None = _setting(
+        "embedding_std", "Initialize embeddings with this standard deviation. 0 uses DLRM's rule."
+    )
+    precision: str | None = _setting(
+        "precision", "Compute in this precision. auto uses bfloat16 on GPUs that have it."
+    )
+    seed: int | None = _setting("seed", "Seed the initial weights, the row order and the samples.")
+    checkpoint_seconds: float | None = option(
+        real_number(lambda seconds: 0 < seconds < math.inf, "a number above 0"),
+        "Write a checkpoint at this interval.",
+        shown_default="chosen to cost 3% of the time",
+    )
+
+    workers: int | None = option(
+        whole_number(1),
+        "Start this many ranks on each node.",
+        shown_default="1, or one for each GPU",
+    )
+    memory_limit: int | None = option(
+        SIZE, "Refuse a model that needs more memory than this on a node."
+    )
+    trusted_network: str | None = same_as(RuntimeOptions, "trusted_network")
+
+    def problems(self) -> Iterator[str]:
+        if len(self.given_flags("valid_days", "valid_fraction")) != 1:
+            yield "Give either --valid-days or --valid-fraction."
+        yield from super().problems()
+
+    def check_several_nodes(self) -> None:
+        trust.require_trusted_network(trust.TRAINING, self.trusted_network)
+
+
+COMMAND = Command("train", TrainOptions, backend_use=BackendUse.DELEGATED, uses_process_group=True)
