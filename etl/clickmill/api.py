@@ -83,7 +83,8 @@ def download(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -138,7 +139,8 @@ def decompress(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -228,7 +230,8 @@ def prepare(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -317,7 +320,8 @@ def stats(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -404,7 +408,8 @@ def cluster(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -459,7 +464,8 @@ def report(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -536,7 +542,8 @@ def export(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -718,7 +725,8 @@ def predict(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -1030,7 +1038,8 @@ def run(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -1180,7 +1189,8 @@ def plan(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
@@ -1244,7 +1254,8 @@ def synth(
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
         device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
             memory.
-        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
         ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
             all.
         trusted_network: Declare that you trust every user of this network. Training and cuML need

@@ -2,11 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import clickmill
 from clickmill.cli.main import commands
+from clickmill.jobs.run.options import RunOptions
 from tests.support.rows import make_rows, write_text
 from tools import sync_api
 
@@ -48,3 +50,9 @@ def test_run_record_holds_only_given_options_and_the_real_column_names(mill, bas
     assert not options.keys() & {"tol", "solver", "replace", "base_dir", "inputs"}
     with pytest.raises(clickmill.UsageError, match="different columns from I1 to I13, not 'I14'"):
         mill.cluster(columns="I14")
+
+
+def test_numpy_arrays_are_lists_or_usage_errors():
+    assert RunOptions.parse({"gpus": np.array([0, 2])}).gpus == ("0", "2")
+    with pytest.raises(clickmill.UsageError, match="--labels must be true or false"):
+        RunOptions.parse({"labels": np.array([0, 2])})

@@ -34,7 +34,7 @@ class JobSummary:
 
 
 def short_path(path: Path) -> str:
-    """Returns a path relative to the current folder if it is inside, with a slash after a folder."""
+    """Returns a path relative to the current folder if possible, with a slash after a folder."""
     shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     return f"{shown}{os.sep}" if path.is_dir() else str(shown)
 

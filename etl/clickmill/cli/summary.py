@@ -29,8 +29,9 @@ _NOTE_INDENT = " " * 23
 
 
 def show(result: Any, *, as_json: bool, quiet: bool) -> None:
-    """Prints the summary of a result. With `as_json`, JSON goes to stdout and the summary to stderr.
+    """Prints the summary of a result.
 
+    With `as_json`, the whole result goes to stdout as JSON, and the summary goes to stderr.
     `quiet` leaves out the summary, unless `doctor` has found a fault.
     """
     if as_json:

@@ -22,7 +22,7 @@ Alignment = Literal["left", "right"]
 def make_table(
     titles: Sequence[str], rows: Iterable[Sequence[str]], last_alignment: Alignment = "right"
 ) -> Table:
-    """Returns a table whose first column is aligned left, and whose middle ones are aligned right."""
+    """Returns a table with the first column aligned left, and the middle ones aligned right."""
     table = Table(box=box.SIMPLE_HEAD, padding=0, pad_edge=False)
     table.add_column(titles[0], justify="left", overflow="fold")
     for title in titles[1:-1]:

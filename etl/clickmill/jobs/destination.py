@@ -77,7 +77,8 @@ class Destination:
                 if path in new_files or is_read_only:
                     raise WorkspaceError(
                         f"Will not write the export: the folder {self.folder / name} is in the "
-                        "way, or is read-only.\nDelete it, or name a new or empty folder with --out."
+                        "way, or is read-only.\n"
+                        "Delete it, or name a new or empty folder with --out."
                     )
             elif path not in own_files and os.path.lexists(path):
                 is_hidden = any(part.startswith(".") for part in name.parts)

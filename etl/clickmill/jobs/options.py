@@ -5,7 +5,7 @@ A command's own options are in `jobs/<command>/options.py`, in a class that inhe
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,11 +38,12 @@ _CPU, _GPU = "cpu", "gpu"
 def _parse_gpus(value: Any) -> int | tuple[str, ...]:
     """Returns a number of GPUs, or their ids. A trailing comma makes one number an id."""
     text = comma_separated(value)
+    is_scalar = isinstance(value, str) or not isinstance(value, Iterable)
     if re.fullmatch("[1-9][0-9]{0,3}", text) and isinstance(value, str | int):
         return int(text)
     ids = tuple(gpu.strip() for gpu in text.removesuffix(",").split(","))
     are_ids = all(re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", gpu) for gpu in ids)
-    if not are_ids or len(set(ids)) < len(ids) or value in (0, "0"):
+    if not are_ids or len(set(ids)) < len(ids) or (text == "0" and is_scalar):
         raise InvalidValueError('a number of GPUs, or a list of their ids, such as "0,2" or "0,"')
     return ids
 
@@ -133,7 +134,9 @@ class RuntimeOptions(BackendOptions):
         SIZE, "Limit the memory that is used on each GPU.", shown_default="80% of its free memory"
     )
     rmm_pool_size: int | None = option(
-        SIZE, "Start each GPU's RMM memory pool at this size.", shown_default="a quarter"
+        SIZE,
+        "Start each GPU's RMM memory pool at this size.",
+        shown_default="a quarter of its memory",
     )
     ucx: tuple[str, ...] = option(
         ValueType(_parse_transports, "str | Iterable[str]", "auto|nvlink|infiniband"),

@@ -65,7 +65,7 @@ def one_of_loaded(load_choices: Callable[[], Iterable[str]]) -> ValueType:
 
     def parse(value: Any) -> str:
         choices = tuple(load_choices())
-        if value not in choices:
+        if not isinstance(value, str) or value not in choices:
             raise InvalidValueError(" or ".join(choices))
         return str(value)
 
@@ -73,7 +73,7 @@ def one_of_loaded(load_choices: Callable[[], Iterable[str]]) -> ValueType:
 
 
 def _parse_switch(value: Any) -> bool:
-    if value not in (True, False):
+    if isinstance(value, Iterable) or value not in (True, False):
         raise InvalidValueError("true or false")
     return bool(value)
 

@@ -26,7 +26,7 @@ class StatsSettings:
 
 
 def _parse_budget(value: Any) -> int:
-    return 0 if value in (0, "0") else int(SIZE.parse(value))
+    return 0 if str(value) == "0" else int(SIZE.parse(value))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,7 +44,7 @@ def _setting_type(annotation: Any) -> ValueType:
     def parse(value: Any) -> Any:
         if isinstance(info, msgspec.inspect.VarTupleType):
             value = [item.strip() for item in comma_separated(value).split(",") if item]
-        elif hasattr(value, "item"):  # It is a NumPy scalar.
+        elif getattr(value, "size", None) == 1:  # It is a NumPy scalar.
             value = value.item()
         try:
             return msgspec.convert(value, annotation, strict=False)
