@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from clickmill.runtime.executors.local import LOOPBACK
+from clickmill.runtime.dask_config import LOOPBACK
 from clickmill.runtime.ranks import node, resources
 from clickmill.runtime.ranks.node import LaunchSpec, LocalRanks, RankLostError
 from clickmill.runtime.ranks.resources import NodeResources

@@ -73,7 +73,7 @@ def test_container_sees_the_workspace_and_the_inputs(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("-- runn", "is no clickmill job"),
+        ("-- runn", "is not a clickmill job"),
         ("-- run --min-cout 3", "No such option"),
         ("-- run --min-count 0", "--min-count must be"),
         ("-- run --scheduler a:1", "Leave out --scheduler"),

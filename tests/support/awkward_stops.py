@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import clickmill
 from clickmill.cli.main import main
+from clickmill.jobs.command import Command
 from clickmill.runtime import stopping
 
 WORK_SECONDS, SHORT_SECONDS = 20, 1
@@ -136,5 +137,5 @@ if __name__ == "__main__":
     if moment == "in_dask":
         stop_in_a_finalizer_of_dask()
     else:
-        clickmill.download = clickmill.serve = lambda **_: globals()[moment]() or work()
+        Command.load_execute = lambda _: lambda invocation: globals()[moment]() or work()
     main()

@@ -1,8 +1,7 @@
 """This module holds the settings that say where a job runs and which resources it may use."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -39,12 +38,6 @@ class RuntimeSettings:
     """An interface, or "all". Libraries that cannot authenticate their peers may listen there."""
     preload: tuple[str, ...] = ()
     """The modules to import once before workers are forked, so that the workers share them."""
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any], **others: Any) -> "RuntimeSettings":
-        """Returns the settings named in `options`, ignoring its other keys. Keywords override."""
-        names = {field.name for field in fields(cls)} & options.keys()
-        return cls(**{name: options[name] for name in names} | others)
 
     @property
     def is_local(self) -> bool:

@@ -19,7 +19,7 @@ from pathlib import Path
 import msgspec
 
 from clickmill.errors import ResourceError
-from clickmill.runtime.executors.local import module_command, same_imports
+from clickmill.runtime.process import module_command, same_imports
 from clickmill.runtime.progress import Progress
 from clickmill.serving.settings import STOP_SIGNALS, ServeSettings
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from clickmill.runtime.cuda_workers import CudaWorkerConfig, CudaWorkers
 from clickmill.runtime.executors.local import LocalExecutor
 from clickmill.runtime.monitor import FIRST_START_SECONDS
-from clickmill.runtime.settings import UCX_TRANSPORTS as UCX_TRANSPORTS
 
 if TYPE_CHECKING:
     from distributed import Client

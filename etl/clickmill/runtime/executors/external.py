@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime import sizing
-from clickmill.runtime.allocation import granted_memory
-from clickmill.runtime.allocation import node_name as node_name
+from clickmill.runtime.allocation import granted_memory, node_name
 from clickmill.runtime.backend_choice import Choice, choose_on_cluster
 from clickmill.runtime.executors.dask_base import DaskExecutor
 

@@ -5,13 +5,9 @@ from typing import TYPE_CHECKING
 
 from clickmill.runtime import sizing
 from clickmill.runtime.backend_choice import Choice
-from clickmill.runtime.dask_config import LOOPBACK as LOOPBACK
 from clickmill.runtime.executors.dask_base import DaskExecutor
 from clickmill.runtime.local_workers import acquire_local_workers
-from clickmill.runtime.local_workers import standing_by as standing_by
 from clickmill.runtime.monitor import Monitor
-from clickmill.runtime.process import module_command as module_command
-from clickmill.runtime.process import same_imports as same_imports
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from clickmill.errors import ResourceError
 from clickmill.runtime.allocation import granted_cores, granted_memory
-from clickmill.runtime.executors.local import LOOPBACK
+from clickmill.runtime.dask_config import LOOPBACK
 from clickmill.runtime.progress import Progress, Stage
 from clickmill.runtime.ranks.node import LaunchSpec, LocalRanks, RankLostError
 from clickmill.runtime.ranks.rank import StoreAddress

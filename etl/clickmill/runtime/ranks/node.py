@@ -17,7 +17,7 @@ import psutil
 from clickmill import errors
 from clickmill.errors import ResourceError
 from clickmill.runtime import nccl, trust
-from clickmill.runtime.executors.local import module_command, same_imports
+from clickmill.runtime.process import module_command, same_imports
 from clickmill.runtime.ranks.rank import EXIT_DONE, EXIT_STOPPED, Message, RankConfig, StoreAddress
 from clickmill.runtime.ranks.resources import NodeResources, visible_gpu_variables
 from clickmill.runtime.settings import RuntimeSettings

@@ -9,8 +9,8 @@ from typing import Self
 from clickmill.backends import CPU, GPU
 from clickmill.backends.gpu.environment import VISIBLE, is_simulated, visible_ids
 from clickmill.errors import ResourceError
+from clickmill.runtime.allocation import node_name
 from clickmill.runtime.backend_choice import DRIVER_FILE, PROBE_SECONDS, check_granted
-from clickmill.runtime.executors.external import node_name
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.units import format_count
 
