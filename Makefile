@@ -45,12 +45,12 @@ test-containers: $(VENV)/.dev
 	$(BIN)/python -m pytest --no-skips -m containers $(ARGS)
 
 test-rapids: $(RAPIDS)
-	$(RAPIDS_PYTHON) -m pytest --no-skips tests/rapids $(ARGS)
+	$(RAPIDS_PYTHON) -m pytest --no-skips tests/backends/rapids $(ARGS)
 
 test-gpu: $(RAPIDS)
 	$(RAPIDS_PYTHON) -m clickmill doctor --backend gpu
-	$(RAPIDS_PYTHON) -m pytest --gpu -m '' tests/gpu $(ARGS)
-	$(RAPIDS_PYTHON) -m pytest -m hardware tests/models/test_gpu_training.py
+	$(RAPIDS_PYTHON) -m pytest --gpu -m '' tests/backends/gpu $(ARGS)
+	$(RAPIDS_PYTHON) -m pytest -m hardware tests/training/test_gpu_training.py
 
 gpu-check:
 	$(FROM_CHECKOUT) -m benchmarks.gpu_check $(ARGS)

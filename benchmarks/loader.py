@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.measure import CLICKMILL, Report, describe_machine, emptied, run, synthetic_days
-from clickmill.models.shape import Inputs
-from clickmill.prepared.splits import Draw
-from clickmill.training.device_loader import BUFFERS, _decoded_windows
+from clickmill.models.shape import ModelInputs
+from clickmill.prepared.splits import RandomSplit
+from clickmill.training.device_loader import BUFFER_COUNT, _decoded_windows
 from clickmill.training.loader import Epoch, Rows, Share, Span, batches, words_per_row
 from clickmill.transform.metadata import read_metadata
 
@@ -38,15 +38,15 @@ def all_rows(base: Path) -> Rows:
 
 def training_split(rows: Rows) -> Rows:
     """Returns the rows that --valid-fraction leaves for training."""
-    draw = Draw.by([1 - VALID_FRACTION, VALID_FRACTION], rows.total, 0)
+    draw = RandomSplit.from_fractions([1 - VALID_FRACTION, VALID_FRACTION], rows.total, 0)
     spans = [replace(span, rows=draw.counts(span.first_row, span.rows)[0]) for span in rows.spans]
     return Rows(spans, draw, 0)
 
 
-def gpu_loader(rows: Rows, inputs: Inputs) -> Loader:
+def gpu_loader(rows: Rows, inputs: ModelInputs) -> Loader:
     epoch = Epoch(rows, BATCH_ROWS, Share(), SEED, 0)
     words = words_per_row(inputs) * epoch.max_window_rows
-    buffers = [np.empty(words, np.int32) for _ in range(BUFFERS)]
+    buffers = [np.empty(words, np.int32) for _ in range(BUFFER_COUNT)]
     return partial(_decoded_windows, epoch, inputs, buffers)
 
 
@@ -72,7 +72,7 @@ def main() -> None:
     raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
     base = emptied(options.data / "out-clickmill")
     run([*CLICKMILL, "prepare", raw, "--base-dir", base, "--quiet"])
-    rows, inputs = all_rows(base), Inputs.of(read_metadata(base / "transform"))
+    rows, inputs = all_rows(base), ModelInputs.from_transform(read_metadata(base / "transform"))
     split, cpu_loader = (
         training_split(rows),
         partial(batches, rows, inputs, BATCH_ROWS, Share(), SEED),

@@ -21,7 +21,7 @@ from benchmarks.load import LoadResult, build_request, run_load, running_server
 from benchmarks.measure import CLICKMILL, Report, describe_machine, memory_of, run
 from benchmarks.training import prepared, train
 from clickmill.models.stored import Model
-from clickmill.runtime.allocation import granted_cores
+from clickmill.runtime.allocation import allocated_cores
 
 BASELINE_SCRIPT = Path(__file__).parent / "peers/server.py"
 SAMPLE_ROWS = 20_000
@@ -175,7 +175,7 @@ class ServingBenchmark:
             (clickmill, tensor_requests),
             (clickmill, self.requests(row_count, as_lines=True)),
             (partial(baseline, threads=1), tensor_requests),
-            (partial(baseline, threads=granted_cores() // workers), tensor_requests),
+            (partial(baseline, threads=allocated_cores() // workers), tensor_requests),
         ]
         results = [[] for _ in servers]
         first_scores = []
@@ -290,7 +290,7 @@ def main() -> None:
     benchmark.measure_throughput(1, CLIENT_COUNT)
     benchmark.measure_throughput(LARGE_REQUEST_ROWS, 1)
     benchmark.measure_throughput(LARGE_REQUEST_ROWS, 4)
-    benchmark.measure_throughput(1, CLIENT_COUNT, workers=granted_cores())
+    benchmark.measure_throughput(1, CLIENT_COUNT, workers=allocated_cores())
     benchmark.measure_version_switches()
     benchmark.report.finish()
 

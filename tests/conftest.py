@@ -18,7 +18,7 @@ os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
-    parser.addoption("--gpu", action="store_true", help="run tests/gpu on a GPU, not on the host")
+    parser.addoption("--gpu", action="store_true", help="run the GPU tests on a real GPU")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.gpu.options import DAYS, Options
 from benchmarks.measure import CLICKMILL, ENVIRONMENT, Run
 from benchmarks.processes import CHECKOUT, importing_from, run_within
-from clickmill.backends.gpu.environment import ON_HOST, VISIBLE, is_simulated, visible_ids
+from clickmill.backends.gpu.environment import ON_HOST, VISIBLE_DEVICES, is_simulated, visible_ids
 
 MAX_SECONDS, MAX_SECONDS_IF_SHORT = 1800, 120
 """A process that takes longer than this is taken to hang."""
@@ -44,7 +44,7 @@ class Bench:
             return variables | {ON_HOST: "1"}
         granted = visible_ids()
         ids = list(map(str, range(self.options.gpus))) if granted is None else granted
-        return variables | {VISIBLE: ",".join(ids[: self.options.gpus])}
+        return variables | {VISIBLE_DEVICES: ",".join(ids[: self.options.gpus])}
 
     @property
     def baseline_environment(self) -> dict[str, str]:

@@ -27,13 +27,17 @@ def all_sections(benchmark: Sequence[object], figures: Path, patience: float) ->
     """`benchmark` holds the benchmark's options, and `patience` multiplies every time limit."""
     no_gpu = f"It needs a real GPU, and {ON_HOST} is set." if is_simulated() else None
     on_gpu = [] if is_simulated() else ["--gpu"]
-    rapids = ["--gpu", "-m", "hardware", "tests/gpu", "-k"]
-    training = ["-m", "hardware", "tests/models/test_gpu_training.py"]
+    rapids = ["--gpu", "-m", "hardware", "tests/backends/gpu", "-k"]
+    training = ["-m", "hardware", "tests/training/test_gpu_training.py"]
     bench = [*PYTHON, "benchmarks.gpu", *benchmark]
     # doctor compiles the kernels, which the sections that wait for it then find in the caches.
     sections = [
         Section("doctor", [*PYTHON, "clickmill", "doctor", "--backend", "gpu"], DOCTOR_SECONDS),
-        _at_once(_tests("parity", [*on_gpu, "-m", "not hardware and not slow", "tests/gpu"], None)),
+        _at_once(
+            _tests(
+                "parity", [*on_gpu, "-m", "not hardware and not slow", "tests/backends/gpu"], None
+            )
+        ),
         _tests("cuDF", [*rapids, "cudf"], no_gpu or _lacking("cuDF", "pylibcudf")),
         _tests("cuML", [*rapids, "cuml"], no_gpu or _lacking("cuML", "cuml", "raft_dask")),
         _at_once(_tests("training", training, no_gpu or _lacking("torch", "torch"))),

@@ -39,7 +39,7 @@ def require_extra(extra: str, *modules: str) -> None:
 
 
 @contextlib.contextmanager
-def explaining_os_errors() -> Iterator[None]:
+def translate_os_errors() -> Iterator[None]:
     """Turns a MemoryError or an OSError in the block into a ClickmillError with a remedy."""
     try:
         yield

@@ -129,7 +129,7 @@ def test_cluster_too_small_for_the_sample_is_found():
 def test_same_seed_gives_the_same_centers_for_any_threads_and_chunks(monkeypatch, client):
     rows, found = blobs(300_000, columns=8).astype(np.float32), []
     for threads in 1, 3:
-        monkeypatch.setattr(estimator, "granted_cores", lambda threads=threads: threads)
+        monkeypatch.setattr(estimator, "allocated_cores", lambda threads=threads: threads)
         found.append(KMeans(8, random_state=5).fit(rows).cluster_centers_)
     with client.as_current():
         found.append(KMeans(8, random_state=5).fit(da.from_array(rows, 70_001)).cluster_centers_)

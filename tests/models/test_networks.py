@@ -5,9 +5,9 @@ pytestmark = pytest.mark.slow
 
 def test_dropout_keeps_its_share_and_the_mean():
     torch = pytest.importorskip("torch", reason="needs the train extra")
-    from clickmill.models.networks import _dropped
+    from clickmill.models.networks import _apply_dropout
 
-    kept = _dropped(torch.ones(1001, 333), 0.2)
+    kept = _apply_dropout(torch.ones(1001, 333), 0.2)
     assert kept.unique().tolist() == [0, 1.25]
     assert kept.mean().item() == pytest.approx(1, abs=0.01)
 

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from clickmill import ResourceError
-from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.backend_choice import BackendChoice
 from clickmill.runtime.executors.base import Executor
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime
@@ -24,7 +24,7 @@ class BackwardsExecutor(Executor):
         self.events = []
 
     def choose_backend(self):
-        return Choice("cpu", "It has no GPU.")
+        return BackendChoice("cpu", "It has no GPU.")
 
     def capacity(self, part_rows):
         return Capacity(slots=1, slot_bytes=10**9)
@@ -62,7 +62,7 @@ def test_own_executor_starts_once_there_is_work_and_gets_all_of_it():
         assert list(runtime.run("square", SQUARES)) == [(2, 4), (1, 1), (0, 0)]
         assert runtime.gather([runtime.submit(abs, -3)]) == [3]
     assert executor.events == ["start", "close"]
-    assert runtime.steps_by_node == {"far": 3}
+    assert runtime.tasks_by_node == {"far": 3}
 
 
 def test_folder_that_is_shared_after_the_start_is_still_checked(tmp_path):

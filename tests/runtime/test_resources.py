@@ -4,7 +4,7 @@ import pytest
 
 from clickmill import ResourceError
 from clickmill.runtime import sizing
-from clickmill.runtime.allocation import granted_cores, granted_memory
+from clickmill.runtime.allocation import allocated_cores, allocated_memory
 from clickmill.units import format_bytes, parse_bytes
 from tests.support.rows import write
 
@@ -31,9 +31,9 @@ def test_limits_anywhere_above_the_process_count(files, tmp_path, monkeypatch):
     for name, text in files.items():
         write(tmp_path / name, f"{text}\n".encode())
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    assert (granted_cores(tmp_path), granted_memory(tmp_path)) == (3, 700_000_000)
+    assert (allocated_cores(tmp_path), allocated_memory(tmp_path)) == (3, 700_000_000)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {5, 6})
-    assert granted_cores(tmp_path) == 2
+    assert allocated_cores(tmp_path) == 2
 
 
 @pytest.mark.parametrize("limit", [500_000_000, 2 * 10**9, 32 * 10**9])

@@ -9,7 +9,7 @@ import pytest
 
 from clickmill.serving.batching import Batcher
 from clickmill.serving.inputs import Prepared
-from clickmill.serving.protocol import Refusal
+from clickmill.serving.protocol import HttpError
 
 REFUSED = -1
 
@@ -21,7 +21,7 @@ def ask(requests, *, may_block=False):
     def score(batch):
         if threading.current_thread() is loop_thread:
             in_loop.extend(map(len, batch))
-        return [Refusal(503, "") if REFUSED in each.dense else each.dense for each in batch]
+        return [HttpError(503, "") if REFUSED in each.dense else each.dense for each in batch]
 
     async def together():
         batcher = Batcher(pool, 2, may_block=may_block)
@@ -39,7 +39,9 @@ def test_requests_keep_their_rows_and_errors(sizes):
         first = requests[0].copy()
         first[position] = REFUSED
         outcomes, _ = ask([first, *requests[1:]])
-        assert [isinstance(each, Refusal) for each in outcomes] == [True] + [False] * len(sizes[1:])
+        assert [isinstance(each, HttpError) for each in outcomes] == [True] + [False] * len(
+            sizes[1:]
+        )
 
 
 def test_the_event_loop_scores_a_chunk_only_when_that_cannot_wait_for_a_store():

@@ -121,7 +121,7 @@ def test_a_copy_stays_while_it_is_in_use_and_needs_room(add_version, tmp_path, m
             del held[:1]
             gc.collect()
         shutil.rmtree(tmp_path / "scratch")  # As a cleaner of temporary files may.
-        assert one.open(model, with_embeddings=True).embeddings.shape == model.shape.matrix
+        assert one.open(model, with_embeddings=True).embeddings.shape == model.shape.matrix_shape
         full = shutil.disk_usage(folder)._replace(free=1000)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
         with pytest.raises(ResourceError, match="--scratch-dir"):

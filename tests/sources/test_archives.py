@@ -12,7 +12,7 @@ from clickmill import DataError
 from clickmill.criteo import CRITEO
 from clickmill.runtime.runtime import Runtime
 from clickmill.sources import archives
-from clickmill.sources.discovery.days import Finder
+from clickmill.sources.discovery.finder import DayFinder
 from clickmill.sources.input_splits import cut_day
 from clickmill.sources.reading import ReadSettings, SplitReader
 from tests.support.reading import block_rows, keys_of, read
@@ -44,7 +44,7 @@ def test_each_members_header_is_parsed_only_a_few_times(tmp_path, monkeypatch, p
     path = write(tmp_path / "days", pack(shuffled_days()))
     headers = counting_calls(monkeypatch, tarfile.TarInfo, "__init__")
     starts = counting_calls(monkeypatch, archives._OpenArchive, "__init__")
-    days = Finder(CRITEO).find([str(path)])
+    days = DayFinder(CRITEO).find([str(path)])
     splits = {name: cut_day(day, 100, CRITEO)[0] for name, day in days.items()}
     names = sorted(splits, key=lambda name: splits[name].file.reading_order)
     # A worker takes its tasks nearly in order.

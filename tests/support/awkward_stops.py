@@ -104,7 +104,7 @@ def before_long_cleaning_up():
 
 
 def as_the_normal_end():
-    with stopping.ending_quietly():
+    with stopping.suppress_stop():
         stop()
     time.sleep(SHORT_SECONDS)
     sys.exit()

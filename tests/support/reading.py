@@ -5,7 +5,7 @@ import pandas as pd
 
 from clickmill.backends import backend
 from clickmill.criteo import CRITEO
-from clickmill.sources.discovery.days import Finder
+from clickmill.sources.discovery.finder import DayFinder
 from clickmill.sources.input_splits import cut_day
 from clickmill.sources.problems import Rejection
 from clickmill.sources.reading import ReadSettings, SplitReader
@@ -23,13 +23,13 @@ def block_rows(block):
 
 
 def splits_of(path, part_rows=10_000):
-    [day] = Finder(CRITEO).find([str(path)]).values()
+    [day] = DayFinder(CRITEO).find([str(path)]).values()
     return cut_day(day, part_rows, CRITEO)
 
 
 def read_days(*inputs):
     """Returns the rows of each day that the inputs name."""
-    days = Finder(CRITEO).find(list(map(str, inputs)))
+    days = DayFinder(CRITEO).find(list(map(str, inputs)))
     return {name: _rows_of(cut_day(day, 10_000, CRITEO), 10_000) for name, day in days.items()}
 
 

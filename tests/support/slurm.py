@@ -12,7 +12,7 @@ import psutil
 
 from tests.support.commands import Command, wait_until
 
-SCRIPT = Path(__file__).parent.parent / "slurm/mini-slurm.sh"
+SCRIPT = Path(__file__).parent.parent / "runtime/slurm/mini-slurm.sh"
 NODES = [f"node{n}" for n in range(1, 5)]
 ASK_SECONDS = 0.2
 """Tests ask in loops, which must leave the cores to the job."""

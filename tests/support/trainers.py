@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from clickmill.criteo import CRITEO
-from clickmill.models.settings import Settings
-from clickmill.models.shape import Inputs, Shape
+from clickmill.models.settings import ModelSettings
+from clickmill.models.shape import ModelInputs, ModelShape
 from clickmill.schema import Column
 from clickmill.storage.tensors import map_tensors
 from clickmill.training.device_loader import TensorBatch
@@ -16,7 +16,7 @@ from clickmill.training.trainer import Trainer
 BATCH_ROWS = 256
 SHORT_BATCH_ROWS = 37
 SHORT_STEP = 3
-INPUTS = Inputs(
+INPUTS = ModelInputs(
     [Column("I1", "int32"), Column("I2", "float32")],
     [Column("C1", "int32", 3), Column("C2", "int32", 50), Column("C3", "int32", 2000)],
     CRITEO,
@@ -25,7 +25,7 @@ INPUTS = Inputs(
 
 def shape_of(model, **options):
     sizes = {"embedding_dim": 8, "hidden": (16, 8), "cross_rank": 4, "batch_size": BATCH_ROWS}
-    return Shape(INPUTS, Settings(model, **sizes | options).suited_to(BATCH_ROWS))
+    return ModelShape(INPUTS, ModelSettings(model, **sizes | options).auto_tuned(BATCH_ROWS))
 
 
 def eager(shape, device, backend):
@@ -46,7 +46,7 @@ def take_steps(trainer, device, steps):
         random = np.random.default_rng(step)
         rows = SHORT_BATCH_ROWS if step == SHORT_STEP else BATCH_ROWS
         dense = random.normal(size=(rows, len(INPUTS.dense))).astype(np.float32)
-        sparse = random.integers(INPUTS.limits, size=(rows, len(INPUTS.sparse))).astype(np.int32)
+        sparse = random.integers(INPUTS.id_counts, size=(rows, len(INPUTS.sparse))).astype(np.int32)
         labels = (dense[:, 0] + sparse[:, 0] > 1.5).astype(np.float32)
         batch = TensorBatch.from_numpy(Batch(dense, sparse, labels), torch.device(device))
         trainer.train_step(batch, step)

@@ -7,7 +7,7 @@ from clickmill.arrays import Array, Block, Codes, Counts
 from clickmill.backends.matrices import Matrix
 from clickmill.backends.parquet_chunks import ChunkFacts
 from clickmill.backends.steps import Backend
-from clickmill.backends.tiles import Tiles, Tree
+from clickmill.backends.tiles import KdTree, Tiles
 from clickmill.schema import Column, LineRules, Schema
 
 
@@ -137,14 +137,14 @@ class Host(Backend, Protocol):
     ) -> None:
         """A step of Adagrad, or with no `squares` of SGD. Gradients of one row add up first."""
 
-    def are_crowded(self, tree: Tree, weights: Array, eps: float, least: int) -> Array:
+    def are_core_points(self, tree: KdTree, weights: Array, eps: float, least: int) -> Array:
         """Whether the weights within eps of each of the tree's rows, its own too, reach `least`."""
 
-    def connect(self, tree: Tree, eps: float) -> Array:
+    def connected_components(self, tree: KdTree, eps: float) -> Array:
         """A number for each of the tree's rows, shared by those that steps of eps lead to."""
 
-    def nearest_within(self, tree: Tree, points: Array, eps: float) -> Array:
+    def nearest_within(self, tree: KdTree, points: Array, eps: float) -> Array:
         """The tree's nearest row to each point, or -1 where none is within eps."""
 
-    def kth_distances(self, tree: Tree, weights: Array, points: Array, k: int) -> Array:
+    def kth_distances(self, tree: KdTree, weights: Array, points: Array, k: int) -> Array:
         """The distance from each point within which the weights reach k."""

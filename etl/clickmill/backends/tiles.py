@@ -24,7 +24,7 @@ class Tiles:
     """The number of rows, without the padding."""
 
     @property
-    def room(self) -> int:
+    def padded_rows(self) -> int:
         """Returns the number of rows, with the padding."""
         return len(self.values) * TILE_ROWS
 
@@ -34,7 +34,7 @@ class Tiles:
 
 
 @dataclass(frozen=True)
-class Tree:
+class KdTree:
     """A k-d tree in which every node is one tile.
 
     A leaf holds up to TILE_ROWS rows, and an inner node holds the bounding boxes of up to TILE_ROWS
@@ -76,7 +76,7 @@ class Assignment:
     """The error in a squared distance that the bounds allow for."""
 
     @classmethod
-    def blank(cls, row_count: int, centers: Array) -> "Assignment":
+    def initial(cls, row_count: int, centers: Array) -> "Assignment":
         """Returns the state before the first pass, in which no row belongs to a cluster."""
         return cls(
             centers=centers,

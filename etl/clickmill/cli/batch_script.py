@@ -20,7 +20,7 @@ from clickmill.errors import UsageError
 from clickmill.jobs.declaration import Mount, Options
 from clickmill.jobs.options import ScratchOptions, SlurmClusterOptions
 from clickmill.jobs.validation import comma_separated
-from clickmill.runtime.slurm.batch import Batch
+from clickmill.runtime.slurm.batch import BatchScript
 from clickmill.runtime.slurm.containers import container_prefix, runtime_for
 from clickmill.runtime.slurm.rank_info import Roles
 
@@ -81,8 +81,8 @@ def batch_script(batch: BatchOptions, arguments: Sequence[str]) -> str:
         ]
         setup.append(shlex.join(["mkdir", "-p", *map(str, _folders_to_create(job))]))
 
-    roles = Roles.among(nodes, dedicated_head=dedicated_head, dedicated_client=dedicated_client)
-    return Batch(
+    roles = Roles.assign(nodes, dedicated_head=dedicated_head, dedicated_client=dedicated_client)
+    return BatchScript(
         command=[*program, *arguments],
         directives=directives,
         variables=_variables(batch),
@@ -90,7 +90,7 @@ def batch_script(batch: BatchOptions, arguments: Sequence[str]) -> str:
         dropped=batch.drop_sbatch,
         setup=setup,
         client_rank=roles.client,
-    ).script()
+    ).render()
 
 
 def _forwarded_values(batch: BatchOptions) -> dict[str, object]:

@@ -108,8 +108,8 @@ def _limit_visible_gpus(count: int) -> None:
 
     Unlike --gpus, this does not insist on a GPU, because old job scripts always give the flag.
     """
-    from clickmill.backends.gpu.environment import VISIBLE, visible_ids
+    from clickmill.backends.gpu.environment import VISIBLE_DEVICES, visible_ids
 
     allocated = visible_ids()
     ids = range(count) if allocated is None else allocated[:count]
-    os.environ[VISIBLE] = ",".join(map(str, ids))
+    os.environ[VISIBLE_DEVICES] = ",".join(map(str, ids))

@@ -220,13 +220,13 @@ def serve() -> None:
     """Serve every model in models/ over the Open Inference Protocol, as Triton does."""
     from clickmill.cli.running import exiting_on_errors, parse_invocation
     from clickmill.jobs.serve.options import COMMAND
-    from clickmill.runtime.stopping import stoppable
+    from clickmill.runtime.stopping import run_stoppable
     from clickmill.serving.settings import STOP_SIGNALS
 
     # A signal is how a server is meant to end, so it counts as success.
     with exiting_on_errors(), suppress(KeyboardInterrupt):
         invocation = parse_invocation(COMMAND)
-        stoppable(lambda: COMMAND.load_execute()(invocation), STOP_SIGNALS)
+        run_stoppable(lambda: COMMAND.load_execute()(invocation), STOP_SIGNALS)
 
 
 @_job_command()

@@ -14,8 +14,8 @@ from clickmill.errors import ClickmillError, UsageError
 from clickmill.jobs.command import Command, Invocation
 from clickmill.jobs.options import QuietOptions, RuntimeOptions, SlurmClusterOptions
 from clickmill.jobs.preload import TASK_MODULES
-from clickmill.runtime.local_workers import standing_by
-from clickmill.runtime.stopping import stoppable
+from clickmill.runtime.local_workers import start_workers_early
+from clickmill.runtime.stopping import run_stoppable
 
 # The exit statuses. STOPPED is EX_TEMPFAIL, which tells a batch script to try again.
 FAILED = 1
@@ -70,7 +70,7 @@ def run_job(
         return result
 
     with exiting_on_errors():
-        return stoppable(run_and_show, STOP_SIGNALS)
+        return run_stoppable(run_and_show, STOP_SIGNALS)
 
 
 @contextlib.contextmanager
@@ -110,7 +110,7 @@ def _dispatch(
 
     uses_local_cpus = not runtime_options.scheduler and not runtime_options.requires_gpu
     if command.preloads_workers and uses_local_cpus:
-        with standing_by(TASK_MODULES):
+        with start_workers_early(TASK_MODULES):
             return execute(invocation)
     return execute(invocation)
 
@@ -126,6 +126,6 @@ def _check_slurm_options(options: SlurmClusterOptions, runtime_options: RuntimeO
 
 
 def _is_first_rank() -> bool:
-    from clickmill.runtime.slurm.rank_info import Place
+    from clickmill.runtime.slurm.rank_info import RankInfo
 
-    return Place.find().rank == 0
+    return RankInfo.from_environment().rank == 0

@@ -11,7 +11,7 @@ from clickmill.cli.batch_script import batch_script
 from clickmill.cli.parameters import parse_options
 from clickmill.cli.running import STOPPED, exiting_on_errors
 from clickmill.cli.slurm_options import BatchOptions, SubmitOptions
-from clickmill.runtime.stopping import stoppable
+from clickmill.runtime.stopping import run_stoppable
 
 
 def print_script() -> None:
@@ -38,7 +38,7 @@ def submit_job() -> None:
         if "%" in os.path.basename(log):
             click.echo("Warning: only a log whose name has no % but %j can be followed.", err=True)
         try:
-            sys.exit(stoppable(lambda: submitting.follow(job), [signal.SIGINT]))
+            sys.exit(run_stoppable(lambda: submitting.follow(job), [signal.SIGINT]))
         except KeyboardInterrupt:
             cancel = shlex.join(job.command("scancel"))
             click.echo(f"Job {job.id} goes on. `{cancel}` stops it.", err=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends import host
-from clickmill.backends.tiles import Tree
+from clickmill.backends.tiles import KdTree
 from clickmill.clustering.sampling import draw_rows
 from clickmill.clustering.trees import build_tree
 from clickmill.errors import ResourceError
@@ -38,7 +38,7 @@ It returns a group number for each core point, and NOISE for every other row.
 
 
 @dataclass(frozen=True)
-class Summary:
+class DbscanSummary:
     """The outcome of a DBSCAN fit. The field names are keys in clusters/dbscan.json."""
 
     eps: float
@@ -51,11 +51,11 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Cores:
+class CorePoints:
     """A fitted DBSCAN model, which consists of the distinct core points and their clusters."""
 
-    summary: Summary
-    tree: Tree | None
+    summary: DbscanSummary
+    tree: KdTree | None
     """The k-d tree of the core points, or None if there are none."""
     clusters: Array
     """The cluster of each core point, in the order of the tree's rows."""
@@ -80,20 +80,22 @@ def group_on_cpu(rows: Array, weights: Array, eps: float, min_samples: int) -> A
 
 def _group_and_build_tree(
     rows: Array, weights: Array, eps: float, min_samples: int
-) -> tuple[Array, tuple[Tree, Array] | None]:
+) -> tuple[Array, tuple[KdTree, Array] | None]:
     """Returns the groups, and `build_tree`'s result for the core points, which `fit` reuses."""
     tree, order = build_tree(rows)
-    is_core = host().are_crowded(tree, weights[order], eps, min_samples)
+    is_core = host().are_core_points(tree, weights[order], eps, min_samples)
     cores = np.sort(order[is_core])
     groups = np.full(len(rows), NOISE, np.int32)
     if not len(cores):
         return groups, None
     core_tree, core_order = build_tree(rows[cores])
-    groups[cores[core_order]] = host().connect(core_tree, eps)
+    groups[cores[core_order]] = host().connected_components(core_tree, eps)
     return groups, (core_tree, core_order)
 
 
-def fit(sample: Array, eps: float | None, min_samples: int, group: Grouper = group_on_cpu) -> Cores:
+def fit(
+    sample: Array, eps: float | None, min_samples: int, group: Grouper = group_on_cpu
+) -> CorePoints:
     """Runs DBSCAN on the sample, and returns its core points.
 
     If `eps` is None, it is chosen at the knee of the k-distance curve. Clusters are numbered in the
@@ -115,18 +117,18 @@ def fit(sample: Array, eps: float | None, min_samples: int, group: Grouper = gro
 
     cores = np.flatnonzero(groups != NOISE)
     clusters = _renumber_by_first_appearance(groups[cores])
-    summary = Summary(
+    summary = DbscanSummary(
         eps=eps,
         clusters=int(clusters.max(initial=-1)) + 1,
         core_rows=int(weights[cores].sum()),
         k_distances=k_distances,
     )
     if not len(cores):
-        return Cores(summary, None, clusters)
+        return CorePoints(summary, None, clusters)
     if tree_and_order is None:
         tree_and_order = build_tree(rows[cores])
     tree, order = tree_and_order
-    return Cores(summary, tree, clusters[order])
+    return CorePoints(summary, tree, clusters[order])
 
 
 def _distinct_rows(sample: Array) -> tuple[Array, Array]:

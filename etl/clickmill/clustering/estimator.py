@@ -15,9 +15,9 @@ from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.backends.tiles import Tiles
 from clickmill.clustering.conventions import Clusterer, convergence_warning, not_fitted_error
-from clickmill.clustering.lloyd import MAX_ABS_VALUE, Rows, State, check_enough_rows
+from clickmill.clustering.lloyd import MAX_ABS_VALUE, KMeansState, ShardedRows, check_enough_rows
 from clickmill.clustering.pools import Pool
-from clickmill.clustering.shards import Piece, Shard
+from clickmill.clustering.shards import Chunk, Shard
 from clickmill.clustering.tables import (
     ColumnNames,
     are_strings,
@@ -27,7 +27,7 @@ from clickmill.clustering.tables import (
     reorder_columns,
 )
 from clickmill.errors import DataError, UsageError
-from clickmill.runtime.allocation import granted_cores
+from clickmill.runtime.allocation import allocated_cores
 from clickmill.runtime.executors.threads import ThreadPool
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime
@@ -130,7 +130,7 @@ class KMeans(Clusterer):
         check_enough_rows(len(table), self.n_clusters)
 
         with _distribute(table) as (pool, shards):
-            rows = Rows(pool, shards, [str(name) for name in names or range(column_count)])
+            rows = ShardedRows(pool, shards, [str(name) for name in names or range(column_count)])
             state = self._converge(rows, initial_centers)
             centers = state.centers.astype(table.dtype)
             if is_dask(table):
@@ -231,13 +231,13 @@ class KMeans(Clusterer):
         self._check_fitted()
         return np.array([f"kmeans{index}" for index in range(len(self.cluster_centers_))], object)
 
-    def _converge(self, rows: Rows, initial_centers: Array | None) -> State:
+    def _converge(self, rows: ShardedRows, initial_centers: Array | None) -> KMeansState:
         """Returns the state after the last Lloyd iteration. Without centers, it runs the trials."""
         if initial_centers is None:
             trials = None if self.n_init == "auto" else int(self.n_init)
             [state] = rows.start([self.n_clusters], self._seed(), self.max_iter, self.tol, trials)
         else:
-            state = State(initial_centers)
+            state = KMeansState(initial_centers)
         for states in rows.iterate([state], self.max_iter, self.tol):
             [state] = states
         return state
@@ -310,7 +310,7 @@ def _distribute(table: Any) -> Iterator[tuple[Pool, list[Any]]]:
             yield runtime, shards
         return
     table = np.asarray(table)
-    threads = granted_cores()
+    threads = allocated_cores()
     # Shards consist of whole chunks, so the chunks are the same for any number of threads.
     chunks_per_shard = max(1, len(table) // (SHARDS_PER_THREAD * threads * CHUNK_ROWS))
     shard_rows = chunks_per_shard * CHUNK_ROWS
@@ -331,7 +331,7 @@ def _open_dask_client() -> Any:
 
 def _make_shard(table: Array, first_row: int) -> Shard:
     chunks = [
-        Piece(first_row + start, table[start : start + CHUNK_ROWS])
+        Chunk(first_row + start, table[start : start + CHUNK_ROWS])
         for start in range(0, len(table), CHUNK_ROWS)
     ]
     return Shard(chunks)
@@ -340,7 +340,7 @@ def _make_shard(table: Array, first_row: int) -> Shard:
 def _label_shard(shard: Shard, centers: Array, labels: Array) -> list[float]:
     """Writes the shard's part of `labels`, and returns each chunk's inertia."""
     inertias = []
-    for chunk in shard.pieces:
+    for chunk in shard.chunks:
         nearest = chunk.nearest(centers)
         labels[chunk.first_row : chunk.first_row + chunk.size] = nearest.labels()
         inertias.append(nearest.inertia())

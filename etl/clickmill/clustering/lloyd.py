@@ -53,8 +53,8 @@ Solver = Callable[[Array, int], tuple[Array, int]]
 
 
 @dataclass(frozen=True)
-class State:
-    """The state from which a KMeans fit can resume. The field names are stored in checkpoints."""
+class KMeansState:
+    """The state from which a KMeans fit can resume."""
 
     centers: Array
     iterations: int = 0
@@ -63,13 +63,13 @@ class State:
 
 
 @dataclass(frozen=True)
-class Quality:
+class FitMetrics:
     """The metrics of one set of centers, over all rows."""
 
     inertia: float
     sizes: Array
     """The number of rows in each cluster."""
-    distances: Array
+    distance_sums: Array
     """Each cluster's sum of distances to its center. It is 0 unless `with_distances` was set."""
     farthest: FarthestRows | None
     """The rows that are farthest from their centers, or None if none were requested."""
@@ -95,7 +95,7 @@ def check_usable(magnitudes: Array, names: Sequence[str]) -> None:
         )
 
 
-class Rows:
+class ShardedRows:
     """The rows of a KMeans fit, which a pool holds as shards, and the passes that run over them."""
 
     futures: Sequence[Any]
@@ -109,7 +109,7 @@ class Rows:
         """Waits for the shards, and checks their values. Errors name a column from `names`."""
         self._pool = pool
         self.futures = futures
-        profiles = list(chain.from_iterable(self._each(shards.profiles)))
+        profiles = list(chain.from_iterable(self._map_shards(shards.profiles)))
         for _, (minima, maxima, means, _) in profiles:
             # A NaN shows in the mean, but not always in the minimum or the maximum.
             magnitudes = np.where(np.isfinite(means), np.maximum(-minima, maxima), np.nan)
@@ -124,7 +124,7 @@ class Rows:
 
     def start(
         self, all_k: Sequence[int], seed: int, max_iter: int, tol: float, trials: int | None = None
-    ) -> list[State]:
+    ) -> list[KMeansState]:
         """Returns an initial state for each k, from the best of several trial fits to a sample.
 
         Such a start saves most of the passes over all rows. A sample can miss a tiny, distant
@@ -165,9 +165,11 @@ class Rows:
         for k, quality in zip(retried, self.measure(list(retried.values())), strict=True):
             if quality.inertia < qualities[k].inertia:
                 centers[k] = retried[k]
-        return [State(centers[k]) for k in all_k]
+        return [KMeansState(centers[k]) for k in all_k]
 
-    def iterate(self, states: Sequence[State], max_iter: int, tol: float) -> Iterator[list[State]]:
+    def iterate(
+        self, states: Sequence[KMeansState], max_iter: int, tol: float
+    ) -> Iterator[list[KMeansState]]:
         """Runs Lloyd iterations until every fit has ended, and yields all states after each one.
 
         One pass over the rows serves all the fits that are still running.
@@ -182,15 +184,15 @@ class Rows:
             if not running:
                 return
             fits = tuple(states[index].centers for index in running)
-            sums_by_shard = self._each(shards.sums, fits, self._scale.scaling)
+            sums_by_shard = self._map_shards(shards.sums, fits, self._scale.scaling)
             sums_by_fit = zip(*sums_by_shard, strict=True)
             for index, shard_sums in zip(running, sums_by_fit, strict=True):
                 states[index] = self._next_state(states[index], np.sum(shard_sums, axis=0), tol)
             yield list(states)
 
     def iterate_with(
-        self, solver: Solver, state: State, max_iter: int, tol: float
-    ) -> Iterator[list[State]]:
+        self, solver: Solver, state: KMeansState, max_iter: int, tol: float
+    ) -> Iterator[list[KMeansState]]:
         """Runs an external solver's iterations in batches, and yields the state after each batch.
 
         One native iteration follows each batch, and decides whether the fit has converged.
@@ -206,7 +208,7 @@ class Rows:
                     "Use --solver native."
                 )
             iterations = state.iterations + min(max(completed, 1), requested)
-            state = State(centers.astype(np.float64), iterations)
+            state = KMeansState(centers.astype(np.float64), iterations)
             [state] = next(self.iterate([state], max_iter, tol), [state])
             batch_size = min(2 * batch_size, MAX_BATCH_ITERATIONS)
             solver_converged = completed < requested
@@ -217,20 +219,20 @@ class Rows:
 
     def measure(
         self, fits: Sequence[Array], farthest_count: int = 0, *, with_distances: bool = False
-    ) -> list[Quality]:
+    ) -> list[FitMetrics]:
         """Returns the metrics of each set of centers in `fits`, from one pass over the rows."""
         if not fits:
             return []
-        by_shard = self._each(shards.measure, tuple(fits), farthest_count, with_distances)
+        by_shard = self._map_shards(shards.measure, tuple(fits), farthest_count, with_distances)
         return [_combine(metrics, farthest_count) for metrics in zip(*by_shard, strict=True)]
 
-    def _next_state(self, state: State, sums: Array, tol: float) -> State:
+    def _next_state(self, state: KMeansState, sums: Array, tol: float) -> KMeansState:
         """Moves the centers to the means of their clusters, and tests for convergence."""
         self._reseed_empty_clusters(sums, state.centers)
         centers = self._scale.centers_from(sums, state.centers)
         squared_shift = ((centers - state.centers) ** 2).sum()
         converged = bool(squared_shift <= tol * self._scale.mean_variance)
-        return State(centers, state.iterations + 1, converged)
+        return KMeansState(centers, state.iterations + 1, converged)
 
     def _reseed_empty_clusters(self, sums: Array, centers: Array) -> None:
         """Moves the rows that are farthest from their centers into the empty clusters of `sums`."""
@@ -250,7 +252,7 @@ class Rows:
                 sums[farthest.labels[rank]] -= row
                 sums[cluster] = row
 
-    def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def _map_shards(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Runs `function(shard, *arguments)` on every shard, and returns the results in order."""
         futures = [self._pool.submit(function, shard, *arguments) for shard in self.futures]
         return self._pool.gather(futures)
@@ -278,7 +280,7 @@ def _cheapest_merge_cost(centers: Array, sizes: Array) -> float:
     return cheapest
 
 
-def _combine(by_shard: Sequence[ShardMetrics], farthest_count: int) -> Quality:
+def _combine(by_shard: Sequence[ShardMetrics], farthest_count: int) -> FitMetrics:
     """Adds up the shards' metrics for one set of centers."""
     inertias = [inertia for shard in by_shard for inertia in shard.inertias]
     distance_sums = [sums for shard in by_shard for sums in shard.distance_sums]
@@ -287,4 +289,4 @@ def _combine(by_shard: Sequence[ShardMetrics], farthest_count: int) -> Quality:
         candidates = [rows for shard in by_shard for rows in shard.farthest]
         farthest = FarthestRows.merge(candidates, farthest_count)
     sizes = np.sum([shard.sizes for shard in by_shard], axis=0)
-    return Quality(math.fsum(inertias), sizes, np.sum(distance_sums, axis=0), farthest)
+    return FitMetrics(math.fsum(inertias), sizes, np.sum(distance_sums, axis=0), farthest)

@@ -49,7 +49,7 @@ class _BaseChunk:
         return vars(self) | {"cache": {}}
 
 
-class Piece(_BaseChunk):
+class Chunk(_BaseChunk):
     """A chunk that stays in memory. If a GPU holds its rows, the host keeps no copy."""
 
     def __init__(self, first_row: int, rows: Tiles | Array) -> None:
@@ -70,7 +70,7 @@ class Piece(_BaseChunk):
         return True
 
 
-class StoredPiece(_BaseChunk):
+class StoredChunk(_BaseChunk):
     """A chunk in a scratch file. It is mapped only during a pass, unless a GPU can cache it."""
 
     memory_bytes = 0
@@ -84,7 +84,7 @@ class StoredPiece(_BaseChunk):
     @classmethod
     def write(
         cls, first_row: int, tiles: Tiles, path: Path
-    ) -> tuple["StoredPiece", FileFingerprint]:
+    ) -> tuple["StoredChunk", FileFingerprint]:
         """Writes the tiles to a scratch file, and returns the chunk and the file's fingerprint."""
         extent = np.array([first_row, tiles.rows])
         profile = host().matrix(tiles).profile
@@ -114,11 +114,11 @@ class StoredPiece(_BaseChunk):
 class Shard:
     """The chunks that one task works on, in row order."""
 
-    pieces: Sequence[Piece | StoredPiece]
+    chunks: Sequence[Chunk | StoredChunk]
 
     def __sizeof__(self) -> int:
         """Reports the size of the rows, so that Dask sends tasks to them instead of moving them."""
-        return sum(chunk.memory_bytes for chunk in self.pieces)
+        return sum(chunk.memory_bytes for chunk in self.chunks)
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class ShardMetrics:
 
 def profiles(shard: Shard) -> list[tuple[int, Array]]:
     """Returns each chunk's number of rows and its column profile."""
-    return [(chunk.size, chunk.profile) for chunk in shard.pieces]
+    return [(chunk.size, chunk.profile) for chunk in shard.chunks]
 
 
 def sums(shard: Shard, fits: Sequence[Array], scaling: Array) -> list[Array]:
@@ -171,7 +171,7 @@ def sums(shard: Shard, fits: Sequence[Array], scaling: Array) -> list[Array]:
     """
     passes = [backend().lloyd_pass(centers, scaling) for centers in fits]
     new_states = []
-    for chunk in shard.pieces:
+    for chunk in shard.chunks:
         stored_matrix = chunk.matrix
         matrix = backend().load_matrix(stored_matrix)
         # Labels are kept between passes only beside rows that stay where the kernels run.
@@ -192,7 +192,7 @@ def sums(shard: Shard, fits: Sequence[Array], scaling: Array) -> list[Array]:
 def take(shard: Shard, indices: Array) -> list[Array]:
     """Returns, for each chunk, its rows among these ascending indices of the whole fit."""
     rows = []
-    for chunk in shard.pieces:
+    for chunk in shard.chunks:
         start, stop = indices.searchsorted([chunk.first_row, chunk.first_row + chunk.size])
         rows.append(chunk.matrix.take(indices[start:stop] - chunk.first_row))
     return rows
@@ -203,7 +203,7 @@ def measure(
 ) -> list[ShardMetrics]:
     """Returns the shard's metrics for each set of centers in `fits`."""
     by_fit = [ShardMetrics(np.zeros(len(centers), np.int64)) for centers in fits]
-    for chunk in shard.pieces:
+    for chunk in shard.chunks:
         matrix = backend().load_matrix(chunk.matrix)
         for metrics, centers in zip(by_fit, fits, strict=True):
             nearest = matrix.nearest(centers)

@@ -9,13 +9,13 @@ import math
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.backends.tiles import TILE_ROWS, Tree
+from clickmill.backends.tiles import TILE_ROWS, KdTree
 
 VARIANCE_SAMPLE_ROWS = 512
 """This many rows are enough to tell which column has the largest variance."""
 
 
-def build_tree(rows: Array) -> tuple[Tree, Array]:
+def build_tree(rows: Array) -> tuple[KdTree, Array]:
     """Returns a k-d tree of the rows, and the index in `rows` of each of the tree's rows."""
     order = _kd_order(rows)
     rows = rows[order].astype(np.float64)
@@ -31,7 +31,7 @@ def build_tree(rows: Array) -> tuple[Tree, Array]:
         level_start += level_size
     # The leaves need no upper corners. Their empty slice gives the shape if the root is a leaf.
     inner_highs = np.concatenate([highs[0][:0], *highs[1:]])
-    return Tree(rows, np.concatenate(lows), inner_highs, np.concatenate(first_children)), order
+    return KdTree(rows, np.concatenate(lows), inner_highs, np.concatenate(first_children)), order
 
 
 def _kd_order(rows: Array) -> Array:

@@ -61,7 +61,7 @@ class Destination:
         """
         workspace = self._workspace
         result = workspace.manifest.results.get(self.result)
-        unchanged = workspace.intact(result.files if result else {})
+        unchanged = workspace.intact_files(result.files if result else {})
         own_files = {(workspace.root / name).resolve() for name in unchanged}
         new_files = {self._real_path / name for name in names}
         new_folders = {
@@ -105,7 +105,9 @@ class Destination:
         previous = self._workspace.manifest.results.get(self.result)
         new_files = {f"{self._stored_path}/{name}": file for name, file in files.items()}
         swapped_folders = [self._stored_path] if self._is_swapped else []
-        self._workspace.publish({self.result: StagedOutput(key, new=new_files)}, swapped_folders)
+        self._workspace.commit(
+            {self.result: StagedOutput(key, new_files=new_files)}, swapped_folders
+        )
         if previous is None:
             return
         for name in previous.files:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.backends import GPU
-from clickmill.errors import ClickmillError, ResourceError, UsageError, explaining_os_errors
+from clickmill.errors import ClickmillError, ResourceError, UsageError, translate_os_errors
 from clickmill.jobs.command import BackendUse, CommandOptions, Invocation
 from clickmill.jobs.options import AUTO, PathLike, QuietOptions, RuntimeOptions, ScratchOptions
 from clickmill.jobs.run_record import recording_run
@@ -38,7 +38,7 @@ def open_session(
     _check_client(invocation)
     layout = Layout(workspace_root(invocation.base_dir))
     progress = Progress(quiet=options.select(QuietOptions).quiet)
-    with explaining_os_errors(), contextlib.ExitStack() as stack:
+    with translate_os_errors(), contextlib.ExitStack() as stack:
         settings = runtime_settings(invocation, layout)
         _check_requested_gpu(invocation, layout, settings)
         workspace = stack.enter_context(contextlib.closing(Workspace(layout, read_only=read_only)))
@@ -53,7 +53,7 @@ def open_session(
             runtime.shared_folders = shared_folders
             stack.enter_context(recording_run(invocation.command.name, session))
         try:
-            with explaining_os_errors():
+            with translate_os_errors():
                 yield session
         except ResourceError:  # The request was sound, and the next command may finish it.
             raise
@@ -66,7 +66,7 @@ def workspace_root(base_dir: PathLike) -> Path:
     """Returns the absolute path of the workspace, and refuses one that pyarrow could not open."""
     if not isinstance(base_dir, str | os.PathLike):
         raise UsageError(f"base_dir must be a path, not {base_dir!r}.")
-    root = Layout.at(base_dir).root
+    root = Layout.from_base_dir(base_dir).root
     if not is_utf8(str(root)):
         raise UsageError(
             f"The workspace's path, {root}, is not UTF-8 text.\nUse another --base-dir or rename "
@@ -109,7 +109,7 @@ def _check_requested_gpu(
         return
     use = _backend_use(invocation, layout)
     if use is not BackendUse.DELEGATED:
-        choose_locally(replace(settings, backend=GPU), may_run_here=use is BackendUse.CHOSEN)
+        choose_locally(replace(settings, backend=GPU), allow_in_process=use is BackendUse.CHOSEN)
 
 
 def _move_scratch(workspace: Workspace, scratch_dir: str | None) -> None:

@@ -22,7 +22,7 @@ from clickmill.jobs.validation import (
     whole_number,
 )
 from clickmill.runtime.settings import RuntimeSettings
-from clickmill.runtime.trust import ALL_NETWORKS, UCX_REFUSAL
+from clickmill.runtime.trust import ALL_NETWORKS, UCX_UNTRUSTED_MESSAGE
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -162,7 +162,7 @@ class RuntimeOptions(BackendOptions):
                     "Leave one of them out."
                 )
         if self.ucx and self.trusted_network != ALL_NETWORKS:
-            yield UCX_REFUSAL
+            yield UCX_UNTRUSTED_MESSAGE
         yield from super().problems()
 
     def runtime_settings(self, client: "Client | None" = None) -> RuntimeSettings:

@@ -36,7 +36,7 @@ def find_prepared(session: Session) -> Prepared:
             "mean.\nPrepare the raw logs in another --base-dir."
         )
     folder = workspace.root / TRANSFORM
-    if not workspace.is_whole(TRANSFORM):
+    if not workspace.is_intact(TRANSFORM):
         raise WorkspaceError(
             f"{folder} is damaged, or is another fit than the one that prepared the rows.\n"
             "`clickmill prepare` rebuilds it."
@@ -51,7 +51,7 @@ def find_prepared(session: Session) -> Prepared:
 
 def mention_table(session: Session, table: Table) -> None:
     if not table.scales:
-        session.progress.say(
+        session.progress.info(
             f"{PARQUET}/ is another tool's, and is read as it is. Missing values count as 0."
         )
     elif "prepare" not in session.seconds:

@@ -98,11 +98,16 @@ def check_room(session: Session, job: str, needs: Needs, downloads: int = 0) -> 
     work_dir = session.work_directory(job)
     if job == "prepare":
         work_dir.follow_parquet_link()
-    demands = {work_dir.parquet_drafts: needs.output_bytes, work_dir.scratch: needs.scratch_bytes}
+    demands = {
+        work_dir.parquet_staging_dir: needs.output_bytes,
+        work_dir.scratch: needs.scratch_bytes,
+    }
     demands = {folder: size - bytes_in(folder) for folder, size in demands.items()}
-    if _disk(work_dir.scratch) == _disk(work_dir.parquet_drafts):
+    if _disk(work_dir.scratch) == _disk(work_dir.parquet_staging_dir):
         demands[work_dir.scratch] -= needs.freed_bytes
-    if job == "prepare" and _disk(session.layout.root / PARQUET) != _disk(work_dir.parquet_drafts):
+    if job == "prepare" and _disk(session.layout.root / PARQUET) != _disk(
+        work_dir.parquet_staging_dir
+    ):
         demands[session.layout.root / PARQUET] = needs.output_bytes
     demands[session.layout.root / RAW] = downloads
     remedy = (

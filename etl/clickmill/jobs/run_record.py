@@ -22,7 +22,7 @@ def recording_run(command: str, session: Session) -> Iterator[None]:
     folder = _create_unique_folder(session.run_folder / f"{started}-{command}")
     session.run_folder = folder
     session.progress.log_file = folder / "log.txt"
-    session.runtime.watch.log = folder / "workers.log"
+    session.runtime.monitor.log = folder / "workers.log"
     outcome = "done"
     try:
         yield
@@ -33,7 +33,7 @@ def recording_run(command: str, session: Session) -> Iterator[None]:
     finally:
         record = _record(command, outcome, session)
         with contextlib.suppress(OSError):
-            (folder / "run.json").write_bytes(documents.encode_readably(record))
+            (folder / "run.json").write_bytes(documents.encode_indented(record))
 
 
 def _record(command: str, outcome: str, session: Session) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def _record(command: str, outcome: str, session: Session) -> dict[str, Any]:
         "settings": session.workspace.manifest.request.options,
         "backend": session.runtime.backend,
         "fallbacks": {job: notes for job, notes in session.fallbacks.items() if notes},
-        "steps_by_node": dict(session.runtime.steps_by_node),
+        "steps_by_node": dict(session.runtime.tasks_by_node),
         "seconds": session.seconds,
         "stage_seconds": session.progress.stage_seconds,
         "versions": versions | session.runtime.versions,

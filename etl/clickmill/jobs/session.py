@@ -121,7 +121,7 @@ class Session(Generic[SessionOptions]):
             self.progress.log(sentence)
         work_dir.clear_scratch()
         if self._finished_in_transaction is None:
-            work_dir.clear_drafts()
+            work_dir.clear_staging_dir()
         else:
             self._finished_in_transaction.append(work_dir)
         self.workspace.save()
@@ -149,7 +149,7 @@ class Session(Generic[SessionOptions]):
         finally:
             self._finished_in_transaction = None
             for work_dir in finished:
-                work_dir.clear_drafts()
+                work_dir.clear_staging_dir()
 
     def fall_back(self, sentence: str) -> None:
         """Records that the running job did not run wholly on the GPU. The summary shows it."""
@@ -166,11 +166,11 @@ class Session(Generic[SessionOptions]):
 
         `on_task_result` is called with the index and the result of each step that runs now.
         """
-        task_results = journal.finished(step.key for step in steps)
+        task_results = journal.finished_results(step.key for step in steps)
         pending = [index for index, step in enumerate(steps) if step.key not in task_results]
         pending.sort(key=lambda index: steps[index].order)
         if len(pending) < len(steps):
-            self.progress.say(
+            self.progress.info(
                 f"{stage}: {len(task_results):,} of {len(steps):,} steps were done before"
             )
         tasks = [steps[index].task for index in pending]

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from clickmill.errors import explaining_os_errors
+from clickmill.errors import translate_os_errors
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import runtime_settings
 from clickmill.jobs.options import RuntimeOptions, SlurmClusterOptions
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.ranks.coordinator import Nodes
 from clickmill.runtime.slurm.process_group import SlurmNodes
-from clickmill.runtime.slurm.roles import Rank, SlurmSettings
+from clickmill.runtime.slurm.roles import DaskRank, SlurmSettings
 from clickmill.workspace.layout import RUNS, Layout
-from clickmill.workspace.lease import await_dead_holder
+from clickmill.workspace.lease import wait_for_free_lease
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -33,7 +33,7 @@ def run_as_rank(
 
     Returns the job's result on the one rank that runs the job, and None on all other ranks.
     """
-    layout = Layout.at(invocation.base_dir)
+    layout = Layout.from_base_dir(invocation.base_dir)
     slurm = SlurmSettings(
         interface=slurm_options.interface,
         dedicated_head=slurm_options.dedicated_head,
@@ -45,7 +45,7 @@ def run_as_rank(
 
     def run_job(connected: Invocation[Any]) -> Result:
         # Failing on the lease of a job that has just died would waste the whole allocation.
-        await_dead_holder(layout.state, progress.say)
+        wait_for_free_lease(layout.state, progress.info)
         return job(connected)
 
     def run_on_nodes(nodes: Nodes) -> Result:
@@ -55,9 +55,9 @@ def run_as_rank(
         options = invocation.options.without(*_WORKER_OPTIONS)
         return run_job(replace(invocation, options=options, client=client))
 
-    with explaining_os_errors():
+    with translate_os_errors():
         if invocation.command.uses_process_group:
             settings = runtime_options.runtime_settings()
             return SlurmNodes(layout.root / RUNS, slurm).run(settings, run_on_nodes)
         settings = runtime_settings(invocation, layout)
-        return Rank(layout.root / RUNS, slurm, settings, progress).run(run_on_cluster)
+        return DaskRank(layout.root / RUNS, slurm, settings, progress).run(run_on_cluster)

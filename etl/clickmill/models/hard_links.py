@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from clickmill.storage.files import flush_to_disk, replacing
+from clickmill.storage.files import atomic_write_path, flush_to_disk
 from clickmill.workspace.layout import TRANSFORM
 
 _READ_ONLY_OR_GONE = errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOENT
@@ -64,7 +64,7 @@ def _linked_files(models_folder: Path) -> Iterator[Path]:
 
 
 def _replace_with_copy(path: Path, original: os.stat_result) -> None:
-    with replacing(path) as copy:
+    with atomic_write_path(path) as copy:
         shutil.copy2(path, copy)
         if (copy.stat().st_uid, copy.stat().st_gid) != (original.st_uid, original.st_gid):
             os.chown(copy, original.st_uid, original.st_gid)

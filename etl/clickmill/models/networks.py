@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from clickmill.models.shape import Shape
+from clickmill.models.shape import ModelShape
 
 _INT16_PER_INT64 = 4
 
@@ -34,11 +34,11 @@ class Mlp(nn.ModuleList):
         for layer in self:
             values = layer(values).relu_()
             if self.training and self._dropout:
-                values = _dropped(values, self._dropout)
+                values = _apply_dropout(values, self._dropout)
         return values
 
 
-def _dropped(values: Tensor, probability: float) -> Tensor:
+def _apply_dropout(values: Tensor, probability: float) -> Tensor:
     """Applies dropout, with fewer random draws than torch needs on a CPU."""
     if values.is_cuda:
         return nn.functional.dropout(values, probability)
@@ -53,7 +53,7 @@ def _dropped(values: Tensor, probability: float) -> Tensor:
 class Network(nn.Module):
     """The base class of all architectures. A subclass implements `build` and `logits`."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: ModelShape) -> None:
         super().__init__()
         self.settings = shape.settings
         self.dim = shape.dim
@@ -61,8 +61,10 @@ class Network(nn.Module):
         self.dense_count = len(shape.inputs.dense)
         self.sparse_count = len(shape.inputs.sparse)
         self.bias = nn.Parameter(torch.zeros(()))
-        self._has_integer_columns = any(shape.inputs.are_counts)
-        self.is_integer_column = nn.Buffer(torch.tensor(shape.inputs.are_counts), persistent=False)
+        self._has_integer_columns = any(shape.inputs.is_integer_column)
+        self.is_integer_column = nn.Buffer(
+            torch.tensor(shape.inputs.is_integer_column), persistent=False
+        )
         self.build()
 
     def build(self) -> None:
@@ -286,7 +288,7 @@ _NETWORKS = {
 }
 
 
-def network_for(shape: Shape) -> Network:
+def build_network(shape: ModelShape) -> Network:
     """Returns a newly initialized network of the architecture that the settings name."""
     return _NETWORKS[shape.settings.model](shape)
 

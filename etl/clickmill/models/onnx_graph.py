@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from clickmill.arrays import Array
-from clickmill.models.stored import EMBEDDINGS, MATRIX, Model
+from clickmill.models.stored import EMBEDDINGS_FILE, EMBEDDINGS_TENSOR, Model
 
 # These versions are old enough for every Triton release since 2023.
 OPSET = 17
@@ -32,7 +32,7 @@ class _GraphBuilder:
 
     def __init__(self, model: Model) -> None:
         self._shape = model.shape
-        self._settings = model.card.settings
+        self._settings = model.metadata.settings
         self._weights = model.weights
         self._dense_count = len(model.shape.inputs.dense)
         self._nodes: list[Any] = []
@@ -48,7 +48,7 @@ class _GraphBuilder:
     def add_network(self, embedded: str, name: str = "") -> str:
         """Adds the nodes from the dense input and `embedded` to the scores, and returns those."""
         dense = DENSE
-        is_integer_column = self._shape.inputs.are_counts
+        is_integer_column = self._shape.inputs.is_integer_column
         if any(is_integer_column):
             magnitude = self.op("Log", self.op("Add", self.op("Abs", dense), np.float32(1)))
             signed_log = self.op("Mul", self.op("Sign", dense), magnitude)
@@ -172,7 +172,7 @@ def network_graph(model: Model) -> onnx.ModelProto:
     return builder.finish(helper.make_tensor_value_info(EMBEDDED, TensorProto.FLOAT, dimensions))
 
 
-def whole_graph(model: Model) -> onnx.ModelProto:
+def graph_with_embeddings(model: Model) -> onnx.ModelProto:
     """Returns a graph that scores dense columns and ids, and looks the embeddings up itself.
 
     The graph refers to embeddings.safetensors as external data, so that file must lie beside it.
@@ -183,11 +183,13 @@ def whole_graph(model: Model) -> onnx.ModelProto:
     builder.constants.append(_external_embeddings(model))
     op = builder.op
     ids = op("Cast", SPARSE, to=TensorProto.INT64)
-    clamped_ids = op("Max", op("Min", ids, shape.inputs.limits.astype(np.int64) - 1), [0])
+    clamped_ids = op("Max", op("Min", ids, shape.inputs.id_counts.astype(np.int64) - 1), [0])
     table_rows = clamped_ids
     if shape.settings.max_table_rows:
         table_rows = op("Mod", clamped_ids, shape.table_rows)
-    scores = builder.add_network(op("Gather", MATRIX, op("Add", table_rows, shape.offsets)))
+    scores = builder.add_network(
+        op("Gather", EMBEDDINGS_TENSOR, op("Add", table_rows, shape.offsets))
+    )
     out_of_range = op("ReduceSum", op("Abs", op("Sub", ids, clamped_ids)), [1], keepdims=0)
     op("Where", op("Equal", out_of_range, 0), scores, np.float32("nan"), name=SCORE)
     return builder.finish(
@@ -198,10 +200,12 @@ def whole_graph(model: Model) -> onnx.ModelProto:
 def _external_embeddings(model: Model) -> TensorProto:
     """Returns a tensor that points to the matrix at the end of embeddings.safetensors."""
     matrix_bytes = model.embeddings.nbytes
-    header_bytes = model.card.files[EMBEDDINGS].size - matrix_bytes
-    tensor = TensorProto(name=MATRIX, data_type=TensorProto.FLOAT, dims=model.shape.matrix)
+    header_bytes = model.metadata.files[EMBEDDINGS_FILE].size - matrix_bytes
+    tensor = TensorProto(
+        name=EMBEDDINGS_TENSOR, data_type=TensorProto.FLOAT, dims=model.shape.matrix_shape
+    )
     tensor.data_location = TensorProto.EXTERNAL
-    tensor.external_data.add(key="location", value=EMBEDDINGS)
+    tensor.external_data.add(key="location", value=EMBEDDINGS_FILE)
     tensor.external_data.add(key="offset", value=str(header_bytes))
     tensor.external_data.add(key="length", value=str(matrix_bytes))
     return tensor
@@ -224,7 +228,7 @@ def onnx_forward(model: Model) -> Callable[[Array, Array], Array]:
         graph = network_graph(model).SerializeToString()
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors have no narrower base class.
-        raise model.damaged(f"its network does not match its settings ({error})") from None
+        raise model.damaged_error(f"its network does not match its settings ({error})") from None
 
     def forward(dense: Array, embedded: Array) -> Array:
         inputs = {DENSE: dense, EMBEDDED: embedded} if dense.shape[1] else {EMBEDDED: embedded}

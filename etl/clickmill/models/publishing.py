@@ -7,10 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from clickmill.errors import WorkspaceError
-from clickmill.models.stored import CARD, METRICS, Metrics, ModelMetadata
+from clickmill.models.stored import METADATA_FILE, METRICS_FILE, ModelMetadata, TrainingMetrics
 from clickmill.models.versions import next_version
 from clickmill.storage import documents
-from clickmill.storage.files import FileFingerprint, copy_file, flush_to_disk, times_of, write_file
+from clickmill.storage.files import (
+    FileFingerprint,
+    copy_file,
+    flush_to_disk,
+    stat_times,
+    write_file,
+)
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.workspace.layout import TRANSFORM
 
@@ -20,7 +26,7 @@ def publish_version(
     metadata: ModelMetadata,
     weights_folder: Path,
     transform: tuple[Path, TransformMetadata],
-    metrics: Metrics,
+    metrics: TrainingMetrics,
 ) -> Path:
     """Adds the next version to `model_folder`, and returns the version's folder.
 
@@ -33,13 +39,17 @@ def publish_version(
         fingerprints = metadata.files | _copy_transform(*transform, staging_folder)
         for name in metadata.files:
             _link_or_copy(weights_folder / name, staging_folder / name)
-        write_file(staging_folder / METRICS, [documents.encode_readably(metrics)], durable=True)
+        write_file(
+            staging_folder / METRICS_FILE, [documents.encode_indented(metrics)], durable=True
+        )
         files = {
-            name: replace(fingerprint, times=times_of((staging_folder / name).stat()))
+            name: replace(fingerprint, times=stat_times((staging_folder / name).stat()))
             for name, fingerprint in fingerprints.items()
         }
         metadata = replace(metadata, files=files)
-        write_file(staging_folder / CARD, [documents.encode_readably(metadata)], durable=True)
+        write_file(
+            staging_folder / METADATA_FILE, [documents.encode_indented(metadata)], durable=True
+        )
         for folder in {path.parent for path in staging_folder.rglob("*")}:
             flush_to_disk(folder)
         model_folder.mkdir(exist_ok=True)

@@ -32,25 +32,25 @@ class Scorer:
         scores = np.empty(len(sparse), np.float32)
         for start in range(0, len(scores), BATCH_ROWS):
             batch = slice(start, start + BATCH_ROWS)
-            embedded = model.look_up(model.shape.rows_of(sparse[batch]))
+            embedded = model.look_up(model.shape.rows_in_matrix(sparse[batch]))
             scores[batch] = self._forward(np.array(dense[batch], order="C"), embedded)
         if not np.isfinite(scores).all():
-            raise model.damaged("some of its scores are not finite")
+            raise model.damaged_error("some of its scores are not finite")
         return scores
 
 
 def _torch_forward(model: Model) -> Forward:
     import torch
 
-    from clickmill.models.networks import load_weights, network_for
+    from clickmill.models.networks import build_network, load_weights
 
     # Building a network draws random weights, which must not advance the caller's generator.
     with torch.random.fork_rng([]):
-        network = network_for(model.shape).eval()
+        network = build_network(model.shape).eval()
     try:
         load_weights(network, model.weights)
     except RuntimeError:
-        raise model.damaged("its network does not match its settings") from None
+        raise model.damaged_error("its network does not match its settings") from None
 
     def forward(dense: Array, embedded: Array) -> Array:
         with torch.no_grad():

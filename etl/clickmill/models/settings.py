@@ -26,7 +26,7 @@ MAX_SAMPLES = 400_000_000
 HOLDOUT_FRACTION = 0.1
 MAX_HOLDOUT_ROWS = 200_000
 
-SIZES = (
+SHAPE_SETTINGS = (
     "model",
     "embedding_dim",
     "hidden",
@@ -39,7 +39,7 @@ SIZES = (
 """These settings determine the shapes of the weights."""
 
 
-class Settings(msgspec.Struct, frozen=True):
+class ModelSettings(msgspec.Struct, frozen=True):
     """The hyperparameters of a model and its training. `auto_tuned` fills in those that are None.
 
     The fields are a stored format: model.json holds them, and `Model.identity` is a digest of them.
@@ -79,7 +79,7 @@ class Settings(msgspec.Struct, frozen=True):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed: _Count = 0
 
-    def suited_to(self, row_count: int) -> "Settings":
+    def auto_tuned(self, row_count: int) -> "ModelSettings":
         """Returns a copy with each None replaced by a value that suits this many training rows."""
         batch_size = self.batch_size
         if batch_size is None:
@@ -102,12 +102,12 @@ class Settings(msgspec.Struct, frozen=True):
 @cache
 def presets() -> dict[str, str]:
     """Returns the TOML text of each built-in preset, by name."""
-    return toml.built_in("clickmill.models", "presets")
+    return toml.read_built_in_files("clickmill.models", "presets")
 
 
 def parse_settings(text: str, source: str) -> dict[str, Any]:
     """Returns the validated settings in a TOML text. Error messages call the text `source`."""
-    reader = toml.Reader(text, source)
-    values = reader.fields(reader.content, "", Settings)
-    reader.finish()
+    reader = toml.SettingsParser(text, source)
+    values = reader.parse_table(reader.content, "", ModelSettings)
+    reader.raise_problems()
     return values

@@ -8,13 +8,13 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.errors import DataError
-from clickmill.models.settings import Settings
+from clickmill.models.settings import ModelSettings
 from clickmill.schema import Column, Schema
 from clickmill.transform.metadata import TransformMetadata
 
 
 @dataclass(frozen=True)
-class Inputs:
+class ModelInputs:
     """The prepared columns that a model reads: `dense` ones hold numbers, and `sparse` ones ids."""
 
     dense: list[Column]
@@ -23,7 +23,7 @@ class Inputs:
     """The schema of the raw rows that these columns are prepared from."""
 
     @classmethod
-    def of(cls, transform: TransformMetadata) -> "Inputs":
+    def from_transform(cls, transform: TransformMetadata) -> "ModelInputs":
         """Returns a transform's output columns, or raises if they can hold nulls or raw hashes."""
         columns = transform.columns
         if any(column.is_optional or column.dtype == "uint32" for column in columns):
@@ -38,7 +38,7 @@ class Inputs:
         )
 
     @property
-    def are_counts(self) -> list[bool]:
+    def is_integer_column(self) -> list[bool]:
         """Returns whether each dense column holds integers.
 
         Those can be huge, so the network takes their logarithms first, as DLRM does.
@@ -46,7 +46,7 @@ class Inputs:
         return [column.dtype == "int32" for column in self.dense]
 
     @cached_property
-    def limits(self) -> Array:
+    def id_counts(self) -> Array:
         """Returns the number of ids in each sparse column. Ids start at 0."""
         return np.array([column.ids for column in self.sparse], np.uint32)
 
@@ -58,27 +58,27 @@ class Inputs:
         # The reshape gives a model without dense columns a matrix of the right height.
         return dense.reshape(len(self.dense), row_count).T, sparse.T
 
-    def id_problem(self, sparse: Array) -> tuple[int, str] | None:
+    def find_invalid_id(self, sparse: Array) -> tuple[int, str] | None:
         """Returns the first row with an id out of range and a message about it, or None."""
-        is_invalid = sparse.view(np.uint32) >= self.limits  # As unsigned, a negative id is huge.
+        is_invalid = sparse.view(np.uint32) >= self.id_counts  # As unsigned, a negative id is huge.
         if not np.count_nonzero(is_invalid):
             return None
         row, column = np.argwhere(is_invalid)[0].tolist()
         name = self.sparse[column].name
-        max_id = self.limits[column] - 1
+        max_id = self.id_counts[column] - 1
         return row, f"column {name}: the id {sparse[row, column]} is not from 0 to {max_id}"
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
     """The dimensions of a model, which follow from its inputs and settings.
 
     Each sparse column has an embedding table, and the tables are stacked in one matrix. A row of it
     holds an id's embedding vector, followed by its linear weight if the architecture has those.
     """
 
-    inputs: Inputs
-    settings: Settings
+    inputs: ModelInputs
+    settings: ModelSettings
 
     @property
     def dim(self) -> int:
@@ -107,7 +107,7 @@ class Shape:
     @cached_property
     def table_rows(self) -> Array:
         """Returns the number of rows in each table."""
-        id_counts = self.inputs.limits.astype(np.int64)
+        id_counts = self.inputs.id_counts.astype(np.int64)
         if self.settings.max_table_rows:
             return np.minimum(id_counts, self.settings.max_table_rows)
         return id_counts
@@ -118,16 +118,16 @@ class Shape:
         return np.asarray(np.cumsum(self.table_rows) - self.table_rows)
 
     @property
-    def matrix(self) -> tuple[int, int]:
+    def matrix_shape(self) -> tuple[int, int]:
         """Returns the numbers of rows and columns in the embedding matrix."""
         return int(self.table_rows.sum()), self.width
 
-    def table(self, index: int) -> slice:
+    def table_slice(self, index: int) -> slice:
         """Returns the matrix rows that belong to one table."""
         start = int(self.offsets[index])
         return slice(start, start + int(self.table_rows[index]))
 
-    def owners(self, rank_count: int) -> list[int]:
+    def table_ranks(self, rank_count: int) -> list[int]:
         """Returns the rank that holds each table in distributed training.
 
         Tables are assigned from largest to smallest. A large one goes to the rank with the fewest
@@ -135,7 +135,7 @@ class Shape:
         look-ups.
         """
         table_count = len(self.table_rows)
-        max_small_rows = self.matrix[0] / (rank_count * table_count)
+        max_small_rows = self.matrix_shape[0] / (rank_count * table_count)
         rows_per_rank = [0] * rank_count
         tables_per_rank = [0] * rank_count
         ranks = [0] * table_count
@@ -148,10 +148,10 @@ class Shape:
             tables_per_rank[rank] += 1
         return ranks
 
-    def folded(self, sparse: Array) -> Array:
+    def rows_in_tables(self, sparse: Array) -> Array:
         """Returns each id's row within its own table. Ids wrap around at `max_table_rows`."""
         return sparse % self.table_rows if self.settings.max_table_rows else sparse
 
-    def rows_of(self, sparse: Array) -> Array:
+    def rows_in_matrix(self, sparse: Array) -> Array:
         """Returns each id's row in the embedding matrix."""
-        return np.asarray(self.folded(sparse) + self.offsets)
+        return np.asarray(self.rows_in_tables(sparse) + self.offsets)

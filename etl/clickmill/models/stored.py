@@ -19,21 +19,21 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.errors import WorkspaceError
-from clickmill.models.settings import Settings
-from clickmill.models.shape import Inputs, Shape
+from clickmill.models.settings import ModelSettings
+from clickmill.models.shape import ModelInputs, ModelShape
 from clickmill.storage import documents
-from clickmill.storage.files import FileFingerprint, copy_file, intact
-from clickmill.storage.tensors import CELL_BYTES, map_tensors
+from clickmill.storage.files import FileFingerprint, copy_file, find_intact_files
+from clickmill.storage.tensors import FLOAT32_BYTES, map_tensors
 from clickmill.transform.encoder import Encoder
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.workspace.layout import TRANSFORM
 
 FORMAT = 1
-CARD = "model.json"
-METRICS = "metrics.json"
-NETWORK = "network.safetensors"
-EMBEDDINGS = "embeddings.safetensors"
-MATRIX = "embeddings"
+METADATA_FILE = "model.json"
+METRICS_FILE = "metrics.json"
+NETWORK_FILE = "network.safetensors"
+EMBEDDINGS_FILE = "embeddings.safetensors"
+EMBEDDINGS_TENSOR = "embeddings"
 """This is the name of the only tensor in embeddings.safetensors."""
 
 _REMEDY = "Delete it and copy the whole version again, or use another."
@@ -47,7 +47,7 @@ class ModelMetadata:
     """
 
     format: int
-    settings: Settings
+    settings: ModelSettings
     transform: str
     """The fingerprint of the transform."""
     suited: list[str]
@@ -61,7 +61,7 @@ class ModelMetadata:
 
 
 @dataclass(frozen=True)
-class Metrics:
+class TrainingMetrics:
     """The contents of metrics.json. The field names are a stored format.
 
     The fields from `auc` to `reliability` cover all validation rows.
@@ -100,10 +100,12 @@ class Metrics:
     format: int = FORMAT
 
 
-def read_metrics(folder: Path) -> Metrics:
+def read_metrics(folder: Path) -> TrainingMetrics:
     """Returns the contents of the metrics.json in a version's folder."""
-    path = folder / METRICS
-    return documents.decode(path.read_bytes(), Metrics, newest=FORMAT, path=path, remedy=_REMEDY)
+    path = folder / METRICS_FILE
+    return documents.decode(
+        path.read_bytes(), TrainingMetrics, newest=FORMAT, path=path, remedy=_REMEDY
+    )
 
 
 class Model:
@@ -113,45 +115,49 @@ class Model:
         """Opens the version in `folder`. Pass `metadata` if model.json was read already."""
         self.folder = folder
         self._files_folder = folder  # `read_from` points this at a copy.
-        self.card = metadata or _read_model_metadata(folder)
+        self.metadata = metadata or _read_model_metadata(folder)
         self.checked: Mapping[str, FileFingerprint] = {}
         """These are the files that `check` verified, with the times that they had then."""
 
     @property
     def identity(self) -> str:
         """Returns a digest that is equal for all copies of the version. Redis keys contain it."""
-        contents = [(file.size, file.checksum) for file in self.card.files.values()]
-        return documents.digest(self.card.settings, contents)
+        contents = [(file.size, file.checksum) for file in self.metadata.files.values()]
+        return documents.digest(self.metadata.settings, contents)
 
     @cached_property
-    def fit(self) -> TransformMetadata:
+    def transform_metadata(self) -> TransformMetadata:
         """Returns the metadata of the version's own transform."""
         return read_metadata(self._files_folder / TRANSFORM)
 
     @cached_property
-    def shape(self) -> Shape:
+    def shape(self) -> ModelShape:
         """Returns the model's inputs and the layout of its embedding matrix."""
-        return Shape(Inputs.of(self.fit), self.card.settings)
+        return ModelShape(
+            ModelInputs.from_transform(self.transform_metadata), self.metadata.settings
+        )
 
     @cached_property
     def encoder(self) -> Encoder:
         """Returns an encoder that applies the version's own transform to raw rows."""
-        return Encoder(self.fit, self._files_folder / TRANSFORM)
+        return Encoder(self.transform_metadata, self._files_folder / TRANSFORM)
 
     @cached_property
     def embeddings(self) -> Array:
         """Returns the embedding matrix, memory-mapped for random access."""
-        matrix = map_tensors(self._files_folder / EMBEDDINGS, is_scattered=True).get(MATRIX)
-        if matrix is None or matrix.shape != self.shape.matrix:
-            raise self.damaged(f"{EMBEDDINGS} does not match its settings")
+        matrix = map_tensors(self._files_folder / EMBEDDINGS_FILE, random_access=True).get(
+            EMBEDDINGS_TENSOR
+        )
+        if matrix is None or matrix.shape != self.shape.matrix_shape:
+            raise self.damaged_error(f"{EMBEDDINGS_FILE} does not match its settings")
         return matrix
 
     def read_embeddings(self, start: int, stop: int) -> Array:
         """Reads a range of matrix rows into memory, and raises if a file changed since `check`."""
         row_count, width = self.embeddings.shape
-        row_bytes = width * CELL_BYTES
-        header_bytes = self.card.files[EMBEDDINGS].size - row_count * row_bytes
-        with (self._files_folder / EMBEDDINGS).open("rb") as file:
+        row_bytes = width * FLOAT32_BYTES
+        header_bytes = self.metadata.files[EMBEDDINGS_FILE].size - row_count * row_bytes
+        with (self._files_folder / EMBEDDINGS_FILE).open("rb") as file:
             file.seek(header_bytes + start * row_bytes)
             content = file.read((stop - start) * row_bytes)
         self.check_unchanged()
@@ -164,7 +170,7 @@ class Model:
     @property
     def weights(self) -> dict[str, Array]:
         """Returns the network's memory-mapped weights, by their names in torch's state dict."""
-        return map_tensors(self._files_folder / NETWORK)
+        return map_tensors(self._files_folder / NETWORK_FILE)
 
     def scoring_files(self, *, with_embeddings: bool = True) -> list[str]:
         """Returns the names of the files that scores depend on.
@@ -173,15 +179,15 @@ class Model:
         """
         transform_json = f"{TRANSFORM}/{FILE_NAME}"
         self._verify_checksums([transform_json])
-        if self.fit.fingerprint != self.card.transform:
-            raise self.damaged("its transform is not the one that it was trained with")
-        names = [transform_json, NETWORK]
-        names += [f"{TRANSFORM}/{name}" for name in self.fit.look_up_files]
+        if self.transform_metadata.fingerprint != self.metadata.transform:
+            raise self.damaged_error("its transform is not the one that it was trained with")
+        names = [transform_json, NETWORK_FILE]
+        names += [f"{TRANSFORM}/{name}" for name in self.transform_metadata.look_up_files]
         if with_embeddings:
-            names.append(EMBEDDINGS)
+            names.append(EMBEDDINGS_FILE)
         for name in names:
             path = self._files_folder / name
-            expected = self.card.files.get(name)
+            expected = self.metadata.files.get(name)
             if not expected or not path.is_file() or path.stat().st_size != expected.size:
                 raise self._changed_error(name)
         return names
@@ -213,34 +219,34 @@ class Model:
     def copy_file(self, name: str, target: Path) -> FileFingerprint:
         """Copies one of the version's files, and verifies the checksum of the bytes it copied."""
         fingerprint = copy_file(self._files_folder / name, target)
-        if not fingerprint.same_content(self.card.files[name]):
+        if not fingerprint.same_content(self.metadata.files[name]):
             target.unlink()
             raise self._changed_error(name)
         return fingerprint
 
     def read_from(self, copy_folder: Path) -> "Model":
         """Returns a model with the same `folder` that reads its files from `copy_folder`."""
-        model = Model(self.folder, self.card)
+        model = Model(self.folder, self.metadata)
         model._files_folder = copy_folder
         return model
 
-    def damaged(self, reason: str) -> WorkspaceError:
+    def damaged_error(self, reason: str) -> WorkspaceError:
         """Returns the error to raise when this version turns out to be damaged."""
         return WorkspaceError(f"The model in {self.folder} is damaged: {reason}.\n{_REMEDY}")
 
     def _changed_error(self, name: str) -> WorkspaceError:
-        return self.damaged(f"{name} is missing or changed")
+        return self.damaged_error(f"{name} is missing or changed")
 
     def _verify_checksums(self, names: list[str]) -> dict[str, FileFingerprint]:
         """Returns the files' fingerprints with their current times, or raises if one differs."""
         paths = {name: self._files_folder / name for name in names}
         # Without the stored times, `intact` has to compare the checksums.
         expected = {
-            path: replace(self.card.files[name], times=None)
+            path: replace(self.metadata.files[name], times=None)
             for name, path in paths.items()
-            if name in self.card.files
+            if name in self.metadata.files
         }
-        verified = intact(expected)
+        verified = find_intact_files(expected)
         for name, path in paths.items():
             if path not in verified:
                 raise self._changed_error(name)
@@ -248,9 +254,11 @@ class Model:
 
 
 def _read_model_metadata(folder: Path) -> ModelMetadata:
-    path = folder / CARD
+    path = folder / METADATA_FILE
     if not path.is_file():
-        raise WorkspaceError(f"{folder} is not a model version: it has no {CARD}.\n{_REMEDY}")
+        raise WorkspaceError(
+            f"{folder} is not a model version: it has no {METADATA_FILE}.\n{_REMEDY}"
+        )
     return documents.decode(
         path.read_bytes(), ModelMetadata, newest=FORMAT, path=path, remedy=_REMEDY
     )

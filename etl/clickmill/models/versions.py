@@ -11,13 +11,13 @@ from pathlib import Path
 
 from clickmill.errors import UsageError, WorkspaceError
 from clickmill.models.settings import MODEL_NAME
-from clickmill.models.stored import CARD, Model
+from clickmill.models.stored import METADATA_FILE, Model
 from clickmill.storage import documents
 from clickmill.storage.files import write_file
 
 FORMAT = 1
 WITHDRAWN = "withdrawn.json"
-VERSION = re.compile(r"[1-9][0-9]{0,17}")
+VERSION_NAME = re.compile(r"[1-9][0-9]{0,17}")
 """A folder is a version only if its name matches this."""
 
 
@@ -29,19 +29,19 @@ class _RolledBack:
     versions: list[int]
 
 
-def names_in(models_folder: Path) -> list[str]:
+def list_models(models_folder: Path) -> list[str]:
     """Returns the names of all models, in alphabetical order."""
     names = _subfolder_names(models_folder)
     return sorted(name for name in names if MODEL_NAME.fullmatch(name))
 
 
-def versions_of(model_folder: Path) -> list[int]:
+def list_versions(model_folder: Path) -> list[int]:
     """Returns a model's version numbers in ascending order, including those rolled back."""
     names = _subfolder_names(model_folder)
-    return sorted(int(name) for name in names if VERSION.fullmatch(name))
+    return sorted(int(name) for name in names if VERSION_NAME.fullmatch(name))
 
 
-def withdrawn_versions(model_folder: Path) -> list[int]:
+def rolled_back_versions(model_folder: Path) -> list[int]:
     """Returns the numbers of the versions that were rolled back."""
     path = model_folder / WITHDRAWN
     if not path.exists():
@@ -53,14 +53,14 @@ def withdrawn_versions(model_folder: Path) -> list[int]:
     return content.versions
 
 
-def standing_versions(model_folder: Path) -> list[int]:
+def active_versions(model_folder: Path) -> list[int]:
     """Returns the numbers of the versions that were not rolled back, in ascending order."""
-    return sorted(set(versions_of(model_folder)) - set(withdrawn_versions(model_folder)))
+    return sorted(set(list_versions(model_folder)) - set(rolled_back_versions(model_folder)))
 
 
-def set_withdrawn(model_folder: Path, versions: Collection[int]) -> None:
+def set_rolled_back(model_folder: Path, versions: Collection[int]) -> None:
     """Records that exactly these versions are rolled back."""
-    content = documents.encode_readably(_RolledBack(FORMAT, sorted(versions)))
+    content = documents.encode_indented(_RolledBack(FORMAT, sorted(versions)))
     write_file(model_folder / WITHDRAWN, [content], durable=True)
 
 
@@ -70,12 +70,12 @@ def next_version(model_folder: Path) -> int:
     A rolled-back number is not reused even if its folder is gone, because the new version would
     then be inactive.
     """
-    return max([0, *versions_of(model_folder), *withdrawn_versions(model_folder)]) + 1
+    return max([0, *list_versions(model_folder), *rolled_back_versions(model_folder)]) + 1
 
 
-def unknown_model(models_folder: Path, name: str) -> UsageError:
+def unknown_model_error(models_folder: Path, name: str) -> UsageError:
     """Returns the error for a model that does not exist, which lists those that do."""
-    known = ", ".join(names_in(models_folder))
+    known = ", ".join(list_models(models_folder))
     remedy = f"Choose from: {known}." if known else "Run `clickmill train` first."
     return UsageError(f'There is no model "{name}" in {models_folder}.\n{remedy}')
 
@@ -86,15 +86,15 @@ def find_model(models_folder: Path, reference: str) -> Model:
     NAME, or the path of a model's folder, stands for the newest active version.
     """
     name, _, number = reference.partition("/")
-    if name in names_in(models_folder) and (not number or VERSION.fullmatch(number)):
+    if name in list_models(models_folder) and (not number or VERSION_NAME.fullmatch(number)):
         path = models_folder / reference
     else:
         path = Path(reference).expanduser().absolute()
     if not path.is_dir():
-        raise unknown_model(models_folder, reference)
-    if (path / CARD).exists() or not versions_of(path):
+        raise unknown_model_error(models_folder, reference)
+    if (path / METADATA_FILE).exists() or not list_versions(path):
         return Model(path)
-    active = standing_versions(path)
+    active = active_versions(path)
     if not active:
         raise WorkspaceError(
             f"Every version in {path} was rolled back.\nName one, as NAME/VERSION."

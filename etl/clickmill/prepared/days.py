@@ -32,11 +32,11 @@ def dense_rows_key(results: Mapping[str, Result | StagedOutput | None]) -> str:
 
 def others_files(workspace: Workspace, folder: str) -> list[Path]:
     """The visible files in a Parquet folder that this workspace did not write."""
-    own, top = workspace.own_files(), workspace.root / folder
+    own, top = workspace.owned_files(), workspace.root / folder
     found = [
         path
         for path in top.rglob("*")
-        if workspace.layout.stored(path) not in own
+        if workspace.layout.stored_path(path) not in own
         and not any(part.startswith((".", "_")) for part in path.relative_to(top).parts)
         and path.is_file()
     ]
@@ -45,14 +45,14 @@ def others_files(workspace: Workspace, folder: str) -> list[Path]:
 
 def foreign_parquet(workspace: Workspace, folder: str = PARQUET) -> list[Path]:
     """The folder's Parquet files, if another tool wrote all of them."""
-    own = (name for name in workspace.own_files() if name.startswith(f"{folder}/"))
+    own = (name for name in workspace.owned_files() if name.startswith(f"{folder}/"))
     if any((workspace.root / name).exists() for name in own):
         return []
     return [path for path in others_files(workspace, folder) if _is_parquet(path)]
 
 
 def has_foreign_parquet(base_dir: str | Path) -> bool:
-    with closing(Workspace(Layout.at(base_dir), read_only=True)) as workspace:
+    with closing(Workspace(Layout.from_base_dir(base_dir), read_only=True)) as workspace:
         return bool(foreign_parquet(workspace))
 
 

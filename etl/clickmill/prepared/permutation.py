@@ -27,7 +27,7 @@ class Permutation:
     size: int
     seed: tuple[int, ...]
 
-    def of(self, first: int, count: int) -> Array:
+    def positions(self, first: int, count: int) -> Array:
         """Returns the new position of each of the `count` indices that start at `first`."""
         round_keys = np.random.SeedSequence(self.seed).generate_state(ROUNDS, np.uint64)
         positions = np.arange(first, first + count, dtype=np.uint64)

@@ -22,8 +22,8 @@ HALVES = "halves"
 TRAIN = "train"
 VALID = "valid"
 TEST = "test"
-NAMES = TRAIN, VALID, TEST
-_TRAIN_INDEX, _VALID_INDEX, _TEST_INDEX = range(len(NAMES))
+SPLIT_NAMES = TRAIN, VALID, TEST
+_TRAIN_INDEX, _VALID_INDEX, _TEST_INDEX = range(len(SPLIT_NAMES))
 
 _SPLIT_SEED_SALT = 1
 """Makes the permutation of a random split differ from that of a shuffle with the same seed."""
@@ -38,7 +38,7 @@ def parse_fractions(text: str) -> list[Fraction] | None:
     if not all(re.fullmatch(r"[0-9]{0,20}\.?[0-9]{1,20}", item) for item in items):
         return None
     weights = list(map(Fraction, items))
-    if not 1 < len(weights) <= len(NAMES) or 0 in weights:
+    if not 1 < len(weights) <= len(SPLIT_NAMES) or 0 in weights:
         return None
     total = sum(weights)
     if total != 1 and any(weight.denominator != 1 for weight in weights):
@@ -47,7 +47,7 @@ def parse_fractions(text: str) -> list[Fraction] | None:
 
 
 @dataclass(frozen=True)
-class Spans:
+class RangeSplit:
     """A split that assigns whole ranges of consecutive rows, such as days."""
 
     spans: tuple[tuple[int, int, int], ...]
@@ -66,7 +66,7 @@ class Spans:
             counts[split] += max(0, min(end, first + rows) - max(start, first))
         return counts
 
-    def of(self, first: int, rows: int) -> Array:
+    def assign(self, first: int, rows: int) -> Array:
         """Returns the split index of each of the `rows` rows that start at `first`."""
         splits, _, ends = np.array(self.spans).T
         lengths = np.diff(np.clip(ends, first, first + rows), prepend=first)
@@ -74,7 +74,7 @@ class Spans:
 
 
 @dataclass(frozen=True)
-class Draw:
+class RandomSplit:
     """A seeded random split with exact sizes.
 
     A row's split depends on its row number, and not on how the rows are divided into parts.
@@ -85,22 +85,24 @@ class Draw:
     seed: int
 
     @classmethod
-    def by(cls, fractions: Sequence[Fraction], rows: int, seed: int) -> "Draw":
+    def from_fractions(cls, fractions: Sequence[Fraction], rows: int, seed: int) -> "RandomSplit":
         """Returns a split with these fractions. Training takes the rows left after rounding."""
         held_out_sizes = [round(fraction * rows) for fraction in fractions[1:]]
         return cls([rows - sum(held_out_sizes), *held_out_sizes], seed)
 
     def counts(self, first: int, rows: int) -> list[int]:
         """Returns how many of the `rows` rows that start at `first` are in each split."""
-        return list(np.bincount(self.of(first, rows), minlength=len(self.sizes)).tolist())
+        return list(np.bincount(self.assign(first, rows), minlength=len(self.sizes)).tolist())
 
-    def of(self, first: int, rows: int) -> Array:
+    def assign(self, first: int, rows: int) -> Array:
         """Returns the split index of each of the `rows` rows that start at `first`.
 
         The permuted rows are cut into training, test and validation, in that order. Validation
         comes last so that the same fraction selects the same rows with or without a test split.
         """
-        positions = Permutation(sum(self.sizes), (self.seed, _SPLIT_SEED_SALT)).of(first, rows)
+        positions = Permutation(sum(self.sizes), (self.seed, _SPLIT_SEED_SALT)).positions(
+            first, rows
+        )
         order = np.array([_TRAIN_INDEX, *reversed(range(1, len(self.sizes)))], np.uint8)
         ends = np.cumsum([self.sizes[split] for split in order])
         return np.asarray(order[ends.searchsorted(positions, "right")])
@@ -110,13 +112,13 @@ class Draw:
 class WithTestDays:
     """A split that divides the first rows by `split`, and tests on the `test_rows` that follow."""
 
-    split: Spans | Draw
+    split: RangeSplit | RandomSplit
     test_rows: int
 
     @property
     def sizes(self) -> list[int]:
         """Returns the total number of rows in each of the three splits."""
-        sizes = [0] * len(NAMES)
+        sizes = [0] * len(SPLIT_NAMES)
         for index, size in enumerate(self.split.sizes):
             sizes[index] = size
         sizes[_TEST_INDEX] += self.test_rows
@@ -124,37 +126,37 @@ class WithTestDays:
 
     def counts(self, first: int, rows: int) -> list[int]:
         """Returns how many of the `rows` rows that start at `first` are in each split."""
-        return list(np.bincount(self.of(first, rows), minlength=len(NAMES)).tolist())
+        return list(np.bincount(self.assign(first, rows), minlength=len(SPLIT_NAMES)).tolist())
 
-    def of(self, first: int, rows: int) -> Array:
+    def assign(self, first: int, rows: int) -> Array:
         """Returns the split index of each of the `rows` rows that start at `first`."""
         splits = np.full(rows, _TEST_INDEX, np.uint8)
         rows_before_test_days = min(rows, sum(self.split.sizes) - first)
         if rows_before_test_days > 0:
-            splits[:rows_before_test_days] = self.split.of(first, rows_before_test_days)
+            splits[:rows_before_test_days] = self.split.assign(first, rows_before_test_days)
         return splits
 
 
-Split = Spans | Draw | WithTestDays
+Split = RangeSplit | RandomSplit | WithTestDays
 
 
-def by_day(days: Mapping[str, int], valid: Sequence[str]) -> Spans:
+def split_by_day(days: Mapping[str, int], valid: Sequence[str]) -> RangeSplit:
     """Validates on the days in `valid`, and trains on the others. `days` has each day's rows."""
     spans = []
     for name, start, end in _day_ranges(days):
         split = _VALID_INDEX if name in valid else _TRAIN_INDEX
         spans.append((split, start, end))
-    return Spans(tuple(spans))
+    return RangeSplit(tuple(spans))
 
 
-def by_halves(days: Mapping[str, int]) -> Spans:
+def split_last_day(days: Mapping[str, int]) -> RangeSplit:
     """Validates on the first half of the last day, tests on its second, and trains on the rest.
 
     If the last day has an odd number of rows, validation gets the extra one.
     """
     _, start, end = list(_day_ranges(days))[-1]
     middle = start + (end - start + 1) // 2
-    return Spans(
+    return RangeSplit(
         ((_TRAIN_INDEX, 0, start), (_VALID_INDEX, start, middle), (_TEST_INDEX, middle, end))
     )
 

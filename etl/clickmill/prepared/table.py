@@ -9,7 +9,7 @@ from clickmill.prepared.days import DAY_RESULT, days_in_parquet, dense_rows_key,
 from clickmill.schema import Column, Schema
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.documents import digest
-from clickmill.storage.files import times_of
+from clickmill.storage.files import stat_times
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.layout import PARQUET
 from clickmill.workspace.manifest import Result
@@ -85,7 +85,7 @@ def find_table(workspace: Workspace) -> Table:
     if paths := foreign_parquet(workspace):
         # A tool can restore a file's modification time, but not its change time.
         file_fingerprints = [
-            (path.name, path.stat().st_size, *times_of(path.stat())) for path in paths
+            (path.name, path.stat().st_size, *stat_times(path.stat())) for path in paths
         ]
         files = _row_files(
             folder, {path: _count_rows(path) for path in paths}, schema, is_foreign=True
@@ -98,7 +98,7 @@ def find_table(workspace: Workspace) -> Table:
         )
     for day in days:
         assert isinstance(day, Result)
-        for name in day.files.keys() - workspace.intact(day.files).keys():
+        for name in day.files.keys() - workspace.intact_files(day.files).keys():
             raise WorkspaceError(
                 f"{workspace.root / name} is missing or changed.\n`clickmill run` rebuilds it."
             )

@@ -16,7 +16,7 @@ def node_name() -> str:
     return os.environ.get("SLURMD_NODENAME") or os.uname().nodename
 
 
-def granted_cores(root: Path = ROOT) -> int:
+def allocated_cores(root: Path = ROOT) -> int:
     """Returns the number of cores that the CPU affinity and all cgroup quotas allow.
 
     `root` is the folder that holds proc/ and sys/.
@@ -33,7 +33,7 @@ def granted_cores(root: Path = ROOT) -> int:
     return cores
 
 
-def granted_memory(root: Path = ROOT) -> int:
+def allocated_memory(root: Path = ROOT) -> int:
     """Returns the bytes of memory that the machine and all cgroup limits allow.
 
     `root` is the folder that holds proc/ and sys/.

@@ -15,8 +15,8 @@ import msgspec
 from clickmill.backends import CPU, GPU, host
 from clickmill.backends.gpu import environment, probe
 from clickmill.backends.gpu.budget import DEFAULT_SHARE, Budget
-from clickmill.backends.gpu.environment import INSTALL, ON_HOST, VISIBLE
-from clickmill.backends.gpu.probe import Findings, Gpu
+from clickmill.backends.gpu.environment import INSTALL_HINT, ON_HOST, VISIBLE_DEVICES
+from clickmill.backends.gpu.probe import Gpu, ProbeResult
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime.executors.threads import ThreadPool
 from clickmill.runtime.preflight import OnEachWorker
@@ -41,7 +41,7 @@ _FALLBACK_BY_MISSING_LIBRARY = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class BackendChoice:
     """The backend that a job runs on, the GPUs that it uses, and the reason for the choice."""
 
     backend: str
@@ -74,13 +74,13 @@ class Choice:
         return Budget(min(memory, limit or int(memory * DEFAULT_SHARE)))
 
 
-_CPU_REQUESTED = Choice(CPU, "It was asked for.")
-_HOST_BUILD_NOT_REQUESTED = Choice(
+_CPU_REQUESTED = BackendChoice(CPU, "It was asked for.")
+_HOST_BUILD_NOT_REQUESTED = BackendChoice(
     CPU, f"{ON_HOST} is set, and only --backend gpu uses the host build."
 )
 
 
-def choose_locally(settings: RuntimeSettings, *, may_run_here: bool = False) -> Choice:
+def choose_locally(settings: RuntimeSettings, *, allow_in_process: bool = False) -> BackendChoice:
     """Chooses the backend for workers on this machine.
 
     With `may_run_here`, a job that gets exactly one GPU runs in this process. If the settings
@@ -91,12 +91,12 @@ def choose_locally(settings: RuntimeSettings, *, may_run_here: bool = False) -> 
     if environment.is_simulated() and settings.backend != GPU:
         return _HOST_BUILD_NOT_REQUESTED
     if settings.needs_cuda_cluster:
-        may_run_here = False
+        allow_in_process = False
 
     # If the job cannot go on without a GPU anyway, a trial in another process would only cost time.
-    skip_trial = may_run_here and settings.backend == GPU
-    find_gpus = partial(look_here, settings.gpus, in_process=skip_trial)
-    if may_run_here and DRIVER_FILE.exists() and not environment.obstacle():
+    skip_trial = allow_in_process and settings.backend == GPU
+    find_gpus = partial(find_local_gpus, settings.gpus, in_process=skip_trial)
+    if allow_in_process and DRIVER_FILE.exists() and not environment.obstacle():
         findings = _while_loading_kernels(find_gpus)
     else:
         findings = find_gpus()
@@ -110,7 +110,7 @@ def choose_locally(settings: RuntimeSettings, *, may_run_here: bool = False) -> 
         )
 
     choice = _gpu_choice([replace(findings, gpus=findings.gpus[: settings.workers])])
-    if may_run_here and len(choice.gpus) == 1:
+    if allow_in_process and len(choice.gpus) == 1:
         choice = replace(choice, in_process_gpu=environment.index_of(choice.gpus[0].id))
     if choice.in_process_gpu is not None or findings.simulated:
         return choice
@@ -124,7 +124,7 @@ def choose_locally(settings: RuntimeSettings, *, may_run_here: bool = False) -> 
 
 def choose_on_cluster(
     client: "Client", settings: RuntimeSettings, on_each_worker: OnEachWorker
-) -> Choice:
+) -> BackendChoice:
     """Chooses the backend for a running cluster. The GPU backend needs a GPU on every worker."""
     if settings.backend in (None, CPU):
         return _CPU_REQUESTED
@@ -135,7 +135,7 @@ def choose_on_cluster(
             return _fall_back_to_cpu(settings, f"on worker {address}, {problem}")
     gpu_names = {gpu_name for _, gpu_name in quick_checks.values()}
     if settings.backend != GPU and len(gpu_names) < len(quick_checks):
-        return Choice(CPU, "The workers do not each have a GPU of their own.")
+        return BackendChoice(CPU, "The workers do not each have a GPU of their own.")
 
     findings_by_worker = on_each_worker(probe.examine)
     for address, findings in findings_by_worker.items():
@@ -151,18 +151,18 @@ def choose_on_cluster(
 
 def _quick_gpu_check() -> tuple[str | None, str]:
     """Returns why this worker cannot use a GPU, if it cannot, and a name for the one it would."""
-    problem, gpu_name = environment.glance()
+    problem, gpu_name = environment.quick_check()
     if gpu_binding():  # Slurm may number each task's GPUs from 0, so the name includes the task.
         gpu_name = f"{gpu_name} {os.environ.get('SLURM_PROCID')}"
     return problem, gpu_name
 
 
-def look_here(
+def find_local_gpus(
     requested: int | tuple[str, ...] | None = None,
     *,
     compare: bool = False,
     in_process: bool = False,
-) -> Findings:
+) -> ProbeResult:
     """Returns this machine's usable GPUs, or the reason why there are none.
 
     `requested` is a number of GPUs or their ids. By default a child process tries the first GPU, so
@@ -170,8 +170,8 @@ def look_here(
     CPU's. `in_process` lists the GPUs without that trial where it can.
     """
     if problem := environment.obstacle():
-        return Findings(problem)
-    check_granted(requested)
+        return ProbeResult(problem)
+    check_gpus_visible(requested)
     findings = _list_in_process(requested) if in_process else None
     if findings is None:
         ids = requested if isinstance(requested, tuple) else environment.visible_ids()
@@ -179,23 +179,23 @@ def look_here(
     count = len(requested) if isinstance(requested, tuple) else requested
     if count and not findings.problem and len(findings.gpus) < count:
         available = format_count(len(findings.gpus), "GPU")
-        return Findings(f"--gpus asks for {count}, and CUDA shows {available}")
+        return ProbeResult(f"--gpus asks for {count}, and CUDA shows {available}")
     return replace(findings, gpus=findings.gpus[:count])
 
 
-def check_granted(requested: int | tuple[str, ...] | None) -> None:
+def check_gpus_visible(requested: int | tuple[str, ...] | None) -> None:
     """Raises UsageError if --gpus names a GPU that CUDA_VISIBLE_DEVICES does not include."""
     visible = environment.visible_ids()
     if not isinstance(requested, tuple) or visible is None:
         return
     if hidden := set(requested) - set(visible):
         raise UsageError(
-            f"--gpus names {min(hidden)}, and {VISIBLE} grants only "
+            f"--gpus names {min(hidden)}, and {VISIBLE_DEVICES} grants only "
             f"{','.join(visible) or 'none'}.\nName some of those, or give a number of GPUs."
         )
 
 
-def _list_in_process(requested: int | tuple[str, ...] | None) -> Findings | None:
+def _list_in_process(requested: int | tuple[str, ...] | None) -> ProbeResult | None:
     """Lists the GPUs without a trial. Returns None if a requested id is not in that list."""
     findings = probe.examine(with_trial=False)
     if findings.problem or not isinstance(requested, tuple):
@@ -206,17 +206,17 @@ def _list_in_process(requested: int | tuple[str, ...] | None) -> Findings | None
     return replace(findings, gpus=tuple(gpu_by_id[gpu_id] for gpu_id in requested))
 
 
-def _while_loading_kernels(find_gpus: Callable[[], Findings]) -> Findings:
+def _while_loading_kernels(find_gpus: Callable[[], ProbeResult]) -> ProbeResult:
     """Loads the CPU's kernels, which a job in this process needs, while the slow driver starts."""
     with closing(ThreadPool(1)) as pool:
         future = pool.submit(find_gpus)
         host()
-        findings: Findings = future.result()
+        findings: ProbeResult = future.result()
     return findings
 
 
 @cache
-def _probe(visible_ids: str, compare: bool, on_host: bool) -> Findings:
+def _probe(visible_ids: str, compare: bool, on_host: bool) -> ProbeResult:
     """Examines the GPUs in a child process.
 
     The child inherits `on_host` through the environment. Here it is only part of the cache key.
@@ -224,39 +224,39 @@ def _probe(visible_ids: str, compare: bool, on_host: bool) -> Findings:
     command = module_command(probe.__name__)
     if compare:
         command.append("--compare")
-    env = child_environment({VISIBLE: visible_ids} if visible_ids else {})
+    env = child_environment({VISIBLE_DEVICES: visible_ids} if visible_ids else {})
     try:
         result = subprocess.run(command, env=env, capture_output=True, timeout=PROBE_SECONDS)
     except subprocess.TimeoutExpired:
-        return Findings(f"a trial on the GPU did not finish within {PROBE_SECONDS} s")
+        return ProbeResult(f"a trial on the GPU did not finish within {PROBE_SECONDS} s")
     try:
         last_line = result.stdout.rstrip().rpartition(b"\n")[2]
-        return msgspec.json.decode(last_line, type=Findings)
+        return msgspec.json.decode(last_line, type=ProbeResult)
     except msgspec.DecodeError:
         last_error = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         cause = last_error or f"status {result.returncode}"
-        return Findings(f"a trial on the GPU crashed ({cause})")
+        return ProbeResult(f"a trial on the GPU crashed ({cause})")
 
 
 def _fall_back_to_cpu(
     settings: RuntimeSettings, problem: str, *, is_warning: bool = False
-) -> Choice:
+) -> BackendChoice:
     """Returns the CPU backend, or raises ResourceError if the user asked for the GPU backend."""
     if settings.backend != GPU:
-        return Choice(CPU, f"No GPU can be used: {problem}.", is_warning=is_warning)
-    remedy = INSTALL if problem.endswith("not installed") else "See `clickmill doctor`."
+        return BackendChoice(CPU, f"No GPU can be used: {problem}.", is_warning=is_warning)
+    remedy = INSTALL_HINT if problem.endswith("not installed") else "See `clickmill doctor`."
     raise ResourceError(
         f"The GPU backend was asked for, but {problem}.\n{remedy} Or use --backend cpu."
     )
 
 
-def _gpu_choice(all_findings: Sequence[Findings]) -> Choice:
+def _gpu_choice(all_findings: Sequence[ProbeResult]) -> BackendChoice:
     """Returns the GPU backend on all of these GPUs, with the libraries that all workers have."""
     gpus = tuple(gpu for findings in all_findings for gpu in findings.gpus)
     libraries = set.intersection(*(set(findings.libraries) for findings in all_findings))
     if any(findings.simulated for findings in all_findings):
         reason = f"{ON_HOST} is set, so the CUDA kernels run on the host, and no GPU is used."
-        return Choice(GPU, reason, gpus, fallbacks=(ON_HOST_NOTE,))
+        return BackendChoice(GPU, reason, gpus, fallbacks=(ON_HOST_NOTE,))
     models = Counter(f"{gpu.model} ({format_bytes(gpu.memory_bytes)})" for gpu in gpus)
     summary = ", ".join(f"{count} x {model}" for model, count in models.items())
-    return Choice(GPU, f"It runs on {summary}.", gpus, tuple(sorted(libraries)))
+    return BackendChoice(GPU, f"It runs on {summary}.", gpus, tuple(sorted(libraries)))

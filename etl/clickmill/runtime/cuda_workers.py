@@ -24,7 +24,7 @@ import msgspec
 
 from clickmill.errors import ResourceError
 from clickmill.runtime import dask_config
-from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.backend_choice import BackendChoice
 from clickmill.runtime.process import STOP_SECONDS, ChildProcess, child_environment, module_command
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.tls import Credentials
@@ -49,7 +49,9 @@ class CudaWorkerConfig:
     ucx: tuple[str, ...]
 
     @classmethod
-    def for_job(cls, settings: RuntimeSettings, choice: Choice, slots: int) -> "CudaWorkerConfig":
+    def for_job(
+        cls, settings: RuntimeSettings, choice: BackendChoice, slots: int
+    ) -> "CudaWorkerConfig":
         """Returns the config that divides `slots` concurrent tasks among the chosen GPUs."""
         pool_size = None
         if "RMM" in choice.libraries:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 
-def stacked(chunks: Sequence[Any], rows: Sequence[int], columns: int, meta: Any) -> Any:
+def array_from_futures(chunks: Sequence[Any], rows: Sequence[int], columns: int, meta: Any) -> Any:
     """Returns one Dask array whose row chunks are the values of the futures in `chunks`.
 
     `rows` has the row count of each chunk, and `meta` is an empty array of the chunks' type.

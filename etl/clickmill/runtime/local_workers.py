@@ -89,7 +89,7 @@ class LocalWorkers:
 
 
 @contextlib.contextmanager
-def standing_by(preload: Sequence[str] = ()) -> Iterator[None]:
+def start_workers_early(preload: Sequence[str] = ()) -> Iterator[None]:
     """Starts a supervisor early, so that it imports while the caller finds out if there is work.
 
     The next `acquire_local_workers` takes it over. If none does, it stops when the block ends.

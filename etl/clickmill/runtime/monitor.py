@@ -40,7 +40,7 @@ class Monitor:
         self._workers_seen_at = 0.0
 
     @contextmanager
-    def patience(self, seconds: float) -> Iterator[None]:
+    def stall_timeout(self, seconds: float) -> Iterator[None]:
         """Makes it an error, within the block, to wait longer than this for any one outcome."""
         previous = self._stall_timeout
         self._stall_timeout = seconds
@@ -84,7 +84,7 @@ class Monitor:
         while not self._has_workers(client, count, timeout):
             time.sleep(WORKER_POLL_SECONDS)
             if should_explain and time.monotonic() - self._workers_seen_at > SLOW_START_SECONDS:
-                progress.say("Starting workers. The first start compiles the kernels.")
+                progress.info("Starting workers. The first start compiles the kernels.")
                 should_explain = False
 
     @contextmanager

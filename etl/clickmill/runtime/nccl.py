@@ -60,6 +60,6 @@ def confine_on_cluster(client: "Client", trusted_network: str | None) -> None:
 def _set_variables(interface: str | None, magic: int) -> None:
     """Checks that this node has the interface, and sets NCCL's variables in this process."""
     if interface:
-        trust.address_of(node_name(), interface, "--trusted-network")
+        trust.interface_address(node_name(), interface, "--trusted-network")
     os.environ.pop(COMM_ID_VARIABLE, None)
     os.environ.update(nccl_variables(interface, magic))

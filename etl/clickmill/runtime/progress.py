@@ -81,7 +81,7 @@ class Progress:
         self.stage_seconds: dict[str, float] = {}
         """The total duration of the finished stages, by stage name."""
 
-    def say(self, message: str) -> None:
+    def info(self, message: str) -> None:
         """Logs a message, and shows it unless the command is quiet."""
         self._write(message, show=not self._quiet)
 
@@ -120,7 +120,7 @@ class Progress:
             yield stage
         seconds = time.monotonic() - started_at
         self.stage_seconds[name] = self.stage_seconds.get(name, 0) + seconds
-        self.say(f"{name}: {stage.describe(finished=True)}")
+        self.info(f"{name}: {stage.describe(finished=True)}")
 
     def _write(self, message: str, *, show: bool) -> None:
         # Neither a closed pipe nor a full disk should end a job because of a message.

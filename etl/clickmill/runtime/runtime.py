@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from clickmill.backends import GPU, BackendSettings
 from clickmill.runtime import nccl, preflight, sizing
-from clickmill.runtime.allocation import granted_memory
-from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.allocation import allocated_memory
+from clickmill.runtime.backend_choice import BackendChoice
 from clickmill.runtime.executors.base import Executor
 from clickmill.runtime.executors.dask_base import DaskExecutor
 from clickmill.runtime.executors.selection import select_executor
@@ -44,16 +44,16 @@ class Runtime:
         """Creates a runtime. If `executor` is given, the runtime uses and closes that one."""
         self.is_local = settings.is_local
         """Whether the job runs on this machine rather than on an existing cluster."""
-        self.watch = Monitor()
+        self.monitor = Monitor()
         """The monitor that turns stalls and lost workers into errors."""
-        self.steps_by_node: Counter[str] = Counter()
+        self.tasks_by_node: Counter[str] = Counter()
         """The number of tasks from `run` that each node's workers have finished."""
         self.shared_folders: list[Path] = []
         """The folders that every worker must see. Each is checked before the next task starts."""
         self._settings = settings
         self._progress = progress
         self._selected_executor = executor
-        self._choice: Choice | None = None
+        self._choice: BackendChoice | None = None
         self._part_rows: int | None = None
         self._job_id = uuid.uuid4().hex
         self._checked_folders: set[Path] = set()
@@ -79,7 +79,7 @@ class Runtime:
             self._selected_executor.close()
 
     @property
-    def choice(self) -> Choice:
+    def backend_choice(self) -> BackendChoice:
         """Returns the job's backend and GPUs. The first use chooses them and tells the user."""
         return self._choose_backend()
 
@@ -102,7 +102,7 @@ class Runtime:
     @property
     def memory_limit(self) -> int:
         """Returns the host memory that the job may use on this machine, in bytes."""
-        return sizing.memory_limit(granted_memory(), self._settings.memory_limit)
+        return sizing.memory_limit(allocated_memory(), self._settings.memory_limit)
 
     def capacity(self, part_rows: int | None = None) -> sizing.Capacity:
         """Returns how many tasks can run at once, and how much memory each may use.
@@ -114,12 +114,12 @@ class Runtime:
         self._choose_backend()
         return self._executor.capacity(self._part_rows)
 
-    def holds(self, part_rows: int) -> bool:
+    def fits(self, part_rows: int) -> bool:
         """Returns whether the workers have enough memory for parts of this many rows."""
         self._choose_backend()
         return self._executor.fits(part_rows)
 
-    def spare_dask(self) -> None:
+    def prefer_threads(self) -> None:
         """Makes `run` use threads, for a job that takes less time than Dask does to start.
 
         It has no effect if the user asked for workers or named a cluster.
@@ -147,7 +147,7 @@ class Runtime:
             closing(self._executor.run(tasks, self.capacity().slots, stage)) as outcomes,
         ):
             for index, outcome, node in outcomes:
-                self.steps_by_node[node] += 1
+                self.tasks_by_node[node] += 1
                 yield index, outcome
 
     def transfer(
@@ -191,14 +191,14 @@ class Runtime:
         A job calls this before it passes rows to the steps. On the CPU backend it does nothing.
         """
         unchecked = tuple(step for step in steps if step not in self._compared_steps)
-        if self.choice.backend != GPU or not unchecked:
+        if self.backend_choice.backend != GPU or not unchecked:
             return
         backend = self._begin_work()  # The time that workers take to start is not the stage's.
         with self._progress.stage("compare with the CPU", []):
             preflight.check_backends_agree(self._executor.on_each_worker, backend, unchecked)
         self._compared_steps.update(unchecked)
 
-    def ask_gpus(self, function: Callable[[BackendSettings], Outcome]) -> dict[str, Outcome]:
+    def query_workers(self, function: Callable[[BackendSettings], Outcome]) -> dict[str, Outcome]:
         """Returns each live worker's answer by its address. The function must be quick."""
         self.start()
         return self._executor.query_workers(function, self._backend_settings)
@@ -211,7 +211,7 @@ class Runtime:
         if not self._has_used_gpus:
             return ()
         self._has_used_gpus = False
-        fallbacks = list(self.choice.fallbacks)
+        fallbacks = list(self.backend_choice.fallbacks)
         # This also runs after a failure, whose own error must not be hidden or delayed.
         with suppress(Exception):
             by_worker = self._executor.query_workers(
@@ -229,7 +229,7 @@ class Runtime:
 
     def confine_nccl(self) -> None:
         """Restricts where NCCL listens. A job calls this before cuML connects the workers."""
-        with self.watch.translating_errors():
+        with self.monitor.translating_errors():
             nccl.confine_on_cluster(self.client, self._settings.trusted_network)
 
     def wait_for(self, call: Callable[[], Outcome]) -> Outcome:
@@ -239,32 +239,32 @@ class Runtime:
     @property
     def _executor(self) -> Executor:
         if self._selected_executor is None:
-            self._selected_executor = select_executor(self._settings, self.watch, self._progress)
+            self._selected_executor = select_executor(self._settings, self.monitor, self._progress)
         return self._selected_executor
 
     @property
     def _backend_settings(self) -> BackendSettings:
         return BackendSettings(
-            self.choice.backend,
-            self.choice.in_process_gpu or 0,  # A Dask worker sees its own GPU as number 0.
+            self.backend_choice.backend,
+            self.backend_choice.in_process_gpu or 0,  # A Dask worker sees its own GPU as number 0.
             self._settings.device_memory_limit,
             self._job_id,
             self._part_rows or FULL_PART_ROWS,
         )
 
-    def _choose_backend(self) -> Choice:
+    def _choose_backend(self) -> BackendChoice:
         """Returns the executor's backend, and announces it the first time."""
         if self._choice is None:
             self._choice = self._executor.choose_backend()
             if self._settings.backend:
-                announce = self._progress.warn if self._choice.is_warning else self._progress.say
+                announce = self._progress.warn if self._choice.is_warning else self._progress.info
                 announce(str(self._choice))
         return self._choice
 
     def _begin_work(self) -> BackendSettings:
         """Starts the executor, notes any use of GPUs, and returns the backend for the tasks."""
         self.start()
-        self._has_used_gpus = self.choice.backend == GPU
+        self._has_used_gpus = self.backend_choice.backend == GPU
         return self._backend_settings
 
     def _started_dask_executor(self) -> DaskExecutor:

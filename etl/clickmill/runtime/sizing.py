@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from clickmill.backends.gpu.budget import MIN_LIMIT, Budget
 from clickmill.errors import ResourceError
-from clickmill.runtime.allocation import granted_cores, granted_memory
+from clickmill.runtime.allocation import allocated_cores, allocated_memory
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.schema import FULL_PART_ROWS
 from clickmill.units import format_bytes, format_count
 
 if TYPE_CHECKING:
-    from clickmill.runtime.backend_choice import Choice
+    from clickmill.runtime.backend_choice import BackendChoice
 
 CLIENT_BYTES = 120_000_000
 """The memory of the command's own process, including the scheduler."""
@@ -78,7 +78,7 @@ def memory_limit(allocated: int, requested: int | None) -> int:
 
 def machine_capacity(
     settings: RuntimeSettings,
-    choice: "Choice",
+    choice: "BackendChoice",
     part_rows: int | None,
     started: Capacity | None = None,
 ) -> Capacity:
@@ -86,14 +86,14 @@ def machine_capacity(
 
     `started` is the capacity that running workers were sized for, since their number is then fixed.
     """
-    limit = memory_limit(granted_memory(), settings.memory_limit)
+    limit = memory_limit(allocated_memory(), settings.memory_limit)
     if not choice.gpus:
         workers = started.slots if started else settings.workers
-        return local_capacity(limit, granted_cores(), workers, part_rows)
+        return local_capacity(limit, allocated_cores(), workers, part_rows)
     budget = choice.budget(settings.device_memory_limit)
     if started:
         return with_gpus(started, len(choice.gpus), budget, part_rows)
-    return gpu_capacity(limit, granted_cores(), len(choice.gpus), budget, part_rows)
+    return gpu_capacity(limit, allocated_cores(), len(choice.gpus), budget, part_rows)
 
 
 def local_capacity(limit: int, cores: int, workers: int | None, part_rows: int | None) -> Capacity:

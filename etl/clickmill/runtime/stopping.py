@@ -34,7 +34,7 @@ class _StopState:
 _state = _StopState()
 
 
-def stoppable(call: Callable[[], Result], signals: Sequence[int]) -> Result:
+def run_stoppable(call: Callable[[], Result], signals: Sequence[int]) -> Result:
     """Runs `call`, and interrupts it with KeyboardInterrupt when one of the signals arrives.
 
     The call must be the process's whole work. Afterwards the signals are ignored, so that a late
@@ -65,7 +65,7 @@ def stoppable(call: Callable[[], Result], signals: Sequence[int]) -> Result:
 
 
 @contextmanager
-def ending_quietly() -> Iterator[None]:
+def suppress_stop() -> Iterator[None]:
     """Treats a stop within the block as a normal end, for a process that runs until stopped."""
     try:
         yield

@@ -54,7 +54,7 @@ def run_task(call: Callable[[], Any], listener: Listener) -> tuple[Any, int]:
     return outcome, _current_task.rows
 
 
-def report(rows: int, fraction: float) -> None:
+def report_progress(rows: int, fraction: float) -> None:
     """Reports the total rows that the running task has done, and the fraction of its work.
 
     This is also where a task stops: it raises CancelledError if the outcome is no longer wanted.

@@ -17,7 +17,7 @@ TRAINING = "Training"
 CUML = "--solver cuml"
 _LIBRARY_OF_FEATURE = {TRAINING: "torch.distributed", CUML: "NCCL"}
 
-UCX_REFUSAL = (
+UCX_UNTRUSTED_MESSAGE = (
     "UCX listens on every network and asks for no password, so whoever can reach the job could run "
     "code as you.\nLeave out --ucx to connect the workers by TLS. If you trust everyone on these "
     f"machines and their networks, add --trusted-network {ALL_NETWORKS}."
@@ -40,7 +40,7 @@ def require_trusted_network(feature: str, network: str | None) -> str:
     return network
 
 
-def address_of(node: str, interface: str, flag: str) -> str:
+def interface_address(node: str, interface: str, flag: str) -> str:
     """Returns this node's first IPv4 address on a network interface.
 
     The error for a missing interface names this node as `node`, and the user's option as `flag`.

@@ -18,7 +18,7 @@ from clickmill.serving import protocol
 from clickmill.serving.bodies import Headers, Receive, read_body, read_length_header
 from clickmill.serving.inputs import rows_of
 from clickmill.serving.metrics import ServerMetrics
-from clickmill.serving.protocol import DATATYPES, DENSE, LINES, SCORE, SPARSE, Refusal
+from clickmill.serving.protocol import DATATYPES, DENSE, LINES, SCORE, SPARSE, HttpError
 from clickmill.serving.registry import Registry
 from clickmill.serving.settings import ServeSettings
 from clickmill.serving.version import LoadedVersion
@@ -80,7 +80,7 @@ class App:
             reply = await self._route(
                 scope["method"], scope["path"], dict(scope["headers"]), receive
             )
-        except Refusal as error:
+        except HttpError as error:
             reply = _error_reply(error)
         headers = [
             (b"content-type", reply.content_type),
@@ -103,12 +103,12 @@ class App:
             return self._server_reply(path)
         match = _MODEL_PATH.fullmatch(path)
         if not match:
-            raise Refusal(404, f"There is no route {shown(path)}.")
+            raise HttpError(404, f"There is no route {shown(path)}.")
         name, number, action = match.groups()
         _check_method(method, "POST" if action == "infer" else "GET")
         try:
             version = await self._find_version(name, number)
-        except Refusal as error:
+        except HttpError as error:
             if action == "ready" and error.status == 503:
                 error.status = NOT_READY_STATUS
             raise
@@ -117,7 +117,7 @@ class App:
         start_time = time.perf_counter()
         try:
             reply = await self._infer(version, headers, receive)
-        except Refusal as error:
+        except HttpError as error:
             reply = _error_reply(error)
         self._metrics.models[name].record_request(reply.status, time.perf_counter() - start_time)
         return reply
@@ -125,7 +125,7 @@ class App:
     def _check_token(self, headers: Headers) -> None:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._token):
-            raise Refusal(401, "Send this server's token in the header Authorization: Bearer.")
+            raise HttpError(401, "Send this server's token in the header Authorization: Bearer.")
 
     async def _find_version(self, name: str, number: str | None) -> LoadedVersion:
         """Returns the version that a request names, or else the model's current version.
@@ -147,16 +147,16 @@ class App:
             return version
         for (other_name, other_number), reason in list(registry.unavailable.items()):
             if other_name == name and number in (None, other_number):
-                raise Refusal(503, f"Version {other_number} of {name} cannot be loaded. {reason}")
+                raise HttpError(503, f"Version {other_number} of {name} cannot be loaded. {reason}")
         if number and name in registry.current:
-            raise Refusal(404, f"Version {shown(number)} of {name} is not served.")
-        raise Refusal(404, f"No model {shown(name)} is served.")
+            raise HttpError(404, f"Version {shown(number)} of {name} is not served.")
+        raise HttpError(404, f"No model {shown(name)} is served.")
 
     def _enter_queue(self) -> None:
         """Counts one more request in progress, or raises if the queue is full."""
         max_queue = self._settings.max_queue
         if self._queue_length >= max_queue:
-            raise Refusal(429, f"The queue of {max_queue:,} requests is full. Try again.")
+            raise HttpError(429, f"The queue of {max_queue:,} requests is full. Try again.")
         self._queue_length += 1
 
     async def _infer(self, version: LoadedVersion, headers: Headers, receive: Receive) -> Reply:
@@ -170,7 +170,7 @@ class App:
             outcome = await version.batcher.submit(rows, version.score)
         finally:
             self._queue_length -= 1
-        if isinstance(outcome, Refusal):
+        if isinstance(outcome, HttpError):
             return _error_reply(outcome)
         protocol.check_scores(outcome)
         body, json_length = protocol.write_reply(request, version.name, version.number, outcome)
@@ -184,7 +184,7 @@ class App:
             return _json_reply({"live": True})
         if path == READY_PATH:
             if not self._registry.current:
-                raise Refusal(NOT_READY_STATUS, "No model is loaded yet.")
+                raise HttpError(NOT_READY_STATUS, "No model is loaded yet.")
             return _json_reply({"ready": True})
         if path == INDEX_PATH:
             index = [
@@ -226,14 +226,14 @@ def _check_method(method: str, allowed: str) -> None:
     if method == "HEAD":
         method = "GET"
     if method != allowed:
-        raise Refusal(405, f"This route only accepts {allowed}.")
+        raise HttpError(405, f"This route only accepts {allowed}.")
 
 
 def _json_reply(content: Any) -> Reply:
     return Reply(msgspec.json.encode(content))
 
 
-def _error_reply(error: Refusal) -> Reply:
+def _error_reply(error: HttpError) -> Reply:
     # The message may quote a lone surrogate from the request, which UTF-8 cannot encode.
     message = str(error).encode(errors="replace").decode()
     return Reply(msgspec.json.encode({"error": message}), status=error.status)

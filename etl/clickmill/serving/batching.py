@@ -15,7 +15,7 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.serving.inputs import Rows
-from clickmill.serving.protocol import Refusal
+from clickmill.serving.protocol import HttpError
 
 MAX_CHUNK_ROWS = 512
 """A larger chunk would not fit a core's cache."""
@@ -24,7 +24,7 @@ MAX_MERGED_ROWS = 256
 MAX_INLINE_ROWS = 128
 """The event loop scores this few rows itself: handing them to a thread would take longer."""
 
-Outcome = Array | Refusal
+Outcome = Array | HttpError
 """A request's outcome is its scores, or the error to answer it with."""
 ScoreFunction = Callable[[Sequence[Rows]], list[Outcome]]
 """A function that scores several requests as one batch, and returns the outcome of each."""
@@ -58,7 +58,7 @@ class Batcher:
             outcomes = await self._score_directly(chunks, score)
         scores = []
         for outcome in outcomes:
-            if isinstance(outcome, Refusal):
+            if isinstance(outcome, HttpError):
                 return outcome
             scores.append(outcome)
         return np.concatenate(scores)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from clickmill.serving.protocol import Refusal
+from clickmill.serving.protocol import HttpError
 from clickmill.units import format_bytes
 
 BODY_TIMEOUT_SECONDS = 30
@@ -24,7 +24,7 @@ def read_length_header(headers: Headers, name: bytes) -> int | None:
     if value is None:
         return None
     if not value.isdigit() or len(value) > MAX_LENGTH_DIGITS:
-        raise Refusal(400, f"The header {name.decode()} must be a number of bytes.")
+        raise HttpError(400, f"The header {name.decode()} must be a number of bytes.")
     return int(value)
 
 
@@ -40,7 +40,7 @@ async def read_body(receive: Receive, headers: Headers, max_bytes: int) -> bytes
             while True:
                 message = await receive()
                 if message["type"] != "http.request":
-                    raise Refusal(400, "The connection closed before the body was complete.")
+                    raise HttpError(400, "The connection closed before the body was complete.")
                 chunk = message.get("body", b"")
                 chunks.append(chunk)
                 size += len(chunk)
@@ -49,7 +49,7 @@ async def read_body(receive: Receive, headers: Headers, max_bytes: int) -> bytes
                 if not message.get("more_body"):
                     break
     except TimeoutError:
-        raise Refusal(408, f"The body did not arrive within {BODY_TIMEOUT_SECONDS} s.") from None
+        raise HttpError(408, f"The body did not arrive within {BODY_TIMEOUT_SECONDS} s.") from None
     encoding = headers.get(b"content-encoding", b"identity").lower()
     return _decompress(b"".join(chunks), encoding, max_bytes)
 
@@ -58,20 +58,20 @@ def _decompress(body: bytes, encoding: bytes, max_bytes: int) -> bytes:
     if encoding == b"identity":
         return body
     if encoding not in (b"gzip", b"deflate"):
-        raise Refusal(415, "Content-Encoding must be gzip or deflate.")
+        raise HttpError(415, "Content-Encoding must be gzip or deflate.")
     decompressor = zlib.decompressobj(GZIP_OR_ZLIB)
     try:
         body = decompressor.decompress(body, max_bytes + 1)
     except zlib.error as error:
-        raise Refusal(400, f"The body cannot be decompressed ({error}).") from None
+        raise HttpError(400, f"The body cannot be decompressed ({error}).") from None
     if len(body) > max_bytes:
         raise _too_large_error(max_bytes)
     if not decompressor.eof:
-        raise Refusal(400, "The compressed body is truncated.")
+        raise HttpError(400, "The compressed body is truncated.")
     return body
 
 
-def _too_large_error(max_bytes: int) -> Refusal:
-    return Refusal(
+def _too_large_error(max_bytes: int) -> HttpError:
+    return HttpError(
         413, f"The body is over the limit of {format_bytes(max_bytes)}. Send fewer rows at a time."
     )

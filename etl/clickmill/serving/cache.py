@@ -9,8 +9,8 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.models.stored import Model
 from clickmill.runtime.progress import Progress
-from clickmill.serving.store import Layout, Store, StoreError
-from clickmill.storage.tensors import CELL_BYTES
+from clickmill.serving.store import KeyLayout, Store, StoreError
+from clickmill.storage.tensors import FLOAT32_BYTES
 
 SLOT_OVERHEAD_BYTES = 9
 """Besides its vector, a slot holds an int64 row number and an int8 credit."""
@@ -38,7 +38,7 @@ class _Outage(NamedTuple):
 
 def require_published(model: Model, store: Store) -> None:
     """Raises unless all of the model's embeddings have been published to the store."""
-    if not store.holds(Layout(model)):
+    if not store.is_published(KeyLayout(model)):
         raise StoreError(f"The store at {store.name} does not hold it.\nRun `clickmill publish`.")
 
 
@@ -52,11 +52,11 @@ class CachedEmbeddings:
 
     def __init__(self, model: Model, store: Store, max_bytes: int, progress: Progress) -> None:
         self._store = store
-        self._layout = Layout(model)
+        self._layout = KeyLayout(model)
         self._progress = progress
         self._name = f"{model.folder.parent.name}/{model.folder.name}"
-        row_count, width = model.shape.matrix
-        slot_bytes = CELL_BYTES * width + SLOT_OVERHEAD_BYTES
+        row_count, width = model.shape.matrix_shape
+        slot_bytes = FLOAT32_BYTES * width + SLOT_OVERHEAD_BYTES
         slot_count = max(1, min(row_count, max_bytes // slot_bytes))
         self._vectors = np.zeros((slot_count, width), np.float32)
         self._row_in_slot = np.full(slot_count, _EMPTY_SLOT)
@@ -96,7 +96,7 @@ class CachedEmbeddings:
             with suppress(StoreError):
                 self._store.read(self._layout, self._outage.rows)
                 self._outage = None
-                self._progress.say(f"The store serves {self._name} again.")
+                self._progress.info(f"The store serves {self._name} again.")
 
     def _fetch(self, missed_rows: Array, is_miss: Array) -> Array:
         """Reads rows from the store. During an outage it raises at once, without asking."""

@@ -118,7 +118,7 @@ class VersionCopies:
         incomplete = self._folder / INCOMPLETE
         shutil.rmtree(incomplete, ignore_errors=True)
         names = model.scoring_files(with_embeddings=with_embeddings)
-        needed_bytes = sum(model.card.files[name].size for name in names)
+        needed_bytes = sum(model.metadata.files[name].size for name in names)
         no_room_error = ResourceError(
             f"Copying it needs {format_bytes(needed_bytes)} in {self._folder.parents[1]}, which "
             f"has less free space.\n{_REMEDY}"

@@ -39,7 +39,7 @@ class LineEncoder:
         ]
         flags = sum(each.name.endswith(FLAG_SUFFIX) for each in inputs.dense)
         self._numbers, self._flags = np.split(np.array(places, np.intp), [len(places) - flags])
-        self._counts = np.flatnonzero(inputs.are_counts)
+        self._counts = np.flatnonzero(inputs.is_integer_column)
         self._ids = np.array([schema.features.index(each.name) for each in inputs.sparse])
 
     def __call__(self, block: Block) -> Prepared:

@@ -9,10 +9,18 @@ import numpy as np
 from clickmill.arrays import DENSE_ZERO_KEY, Array, Block
 from clickmill.backends import host
 from clickmill.backends.text import TEXT_PADDING
-from clickmill.models.shape import Inputs
+from clickmill.models.shape import ModelInputs
 from clickmill.schema import LABEL_ROLE, MAX_LINE_BYTES, LineRules, Schema
 from clickmill.serving import protocol
-from clickmill.serving.protocol import DENSE, LENGTH_BYTES, LINES, SPARSE, Refusal, Request, Tensor
+from clickmill.serving.protocol import (
+    DENSE,
+    LENGTH_BYTES,
+    LINES,
+    SPARSE,
+    HttpError,
+    InferenceRequest,
+    Tensor,
+)
 from clickmill.sources.problems import line_problem, shown
 
 MIN_UNLABELLED_LINES, MIN_UNLABELLED_SHARE = 2, 0.25
@@ -47,13 +55,15 @@ class Prepared:
 Rows = Block | Prepared
 
 
-def rows_of(request: Request, inputs: Inputs, most: int, labelled: bool | None = None) -> Rows:
+def rows_of(
+    request: InferenceRequest, inputs: ModelInputs, most: int, labelled: bool | None = None
+) -> Rows:
     """`labelled` is the server's setting, which the request's own parameter overrides."""
     tensors = {tensor.name: tensor for tensor in request.inputs}
     names = {DENSE, SPARSE} if inputs.dense else {SPARSE}
     if len(tensors) < len(request.inputs) or tensors.keys() not in ({LINES}, names):
         given = ", ".join(shown(tensor.name) for tensor in request.inputs[:5]) or "none"
-        raise Refusal(
+        raise HttpError(
             400,
             f"The inputs must be either {LINES}, or {' and '.join(sorted(names))}. "
             f"They are: {given}.",
@@ -65,18 +75,22 @@ def rows_of(request: Request, inputs: Inputs, most: int, labelled: bool | None =
         return _parsed(tensors[LINES], count, labelled, inputs.schema)
     rows = protocol.count_rows(tensors[SPARSE], len(inputs.sparse), most)
     if inputs.dense and protocol.count_rows(tensors[DENSE], len(inputs.dense), most) != rows:
-        raise Refusal(400, f"{DENSE} and {SPARSE} differ in shape: they must have as many rows.")
-    dense = protocol.numbers_of(tensors[DENSE]) if inputs.dense else np.empty((rows, 0), np.float32)
-    sparse = protocol.numbers_of(tensors[SPARSE])
+        raise HttpError(400, f"{DENSE} and {SPARSE} differ in shape: they must have as many rows.")
+    dense = (
+        protocol.tensor_to_array(tensors[DENSE])
+        if inputs.dense
+        else np.empty((rows, 0), np.float32)
+    )
+    sparse = protocol.tensor_to_array(tensors[SPARSE])
     # Counting is several times as quick as `all`, for few rows.
     if np.count_nonzero(np.isfinite(dense)) < dense.size:
         row, at = np.argwhere(~np.isfinite(dense))[0]
         what = "NaN" if np.isnan(dense[row, at]) else "an infinite value"
-        raise Refusal(
+        raise HttpError(
             400, f"{DENSE}, row {row + 1}, column {inputs.dense[at].name}: {what} cannot be scored."
         )
-    if problem := inputs.id_problem(sparse):
-        raise Refusal(400, f"{SPARSE}, row {problem[0] + 1}, {problem[1]}.")
+    if problem := inputs.find_invalid_id(sparse):
+        raise HttpError(400, f"{SPARSE}, row {problem[0] + 1}, {problem[1]}.")
     return Prepared(dense, sparse)
 
 
@@ -109,7 +123,7 @@ def _refuse_possible_labels(block: Block, schema: Schema) -> None:
     doubtful = np.count_nonzero(may_be_label)
     needed = max(MIN_UNLABELLED_LINES, MIN_UNLABELLED_SHARE * len(block))
     if doubtful and len(block) - doubtful < needed:
-        raise Refusal(
+        raise HttpError(
             400,
             f"{LINES}, line {may_be_label.argmax() + 1}: it has {len(schema.features)} fields and "
             "starts with 0 or 1, so it may be a labelled line that lost a field. If these lines "
@@ -122,11 +136,11 @@ def _joined(tensor: Tensor, count: int) -> tuple[Array, Array]:
     """The lines as one text, and where each ends."""
     framed = tensor.data
     if not isinstance(framed, memoryview):
-        lines = (line.encode(errors="replace") for line in protocol.cells_of(tensor))
+        lines = (line.encode(errors="replace") for line in protocol.json_values(tensor))
         framed = b"".join(len(line).to_bytes(LENGTH_BYTES, "little") + line for line in lines)
     text, ends = np.zeros(len(framed) + TEXT_PADDING, np.uint8), np.empty(count, np.int64)
     if not host().join_lines(np.frombuffer(framed, np.uint8), text, ends):
-        raise Refusal(400, f"{LINES}: its binary data does not fit the shape [{count}].")
+        raise HttpError(400, f"{LINES}: its binary data does not fit the shape [{count}].")
     return text, ends
 
 
@@ -143,12 +157,12 @@ def _separator_of(line: bytes) -> bytes:
 
 def _first_fault(
     text: Array, ends: Array, first: int, labelled: bool, is_inferred: bool, schema: Schema
-) -> Refusal:
+) -> HttpError:
     for row in range(first, len(ends)):
         line = text[ends[row - 1] if row else 0 : ends[row] - 1].tobytes()
         place, rules = f"{LINES}, line {row + 1}", _rules(schema, _separator_of(line), labelled)
         if _NEWLINE in line or len(line) >= MAX_LINE_BYTES:
-            return Refusal(
+            return HttpError(
                 400, f"{place}: it holds a line break or is over 64 KB long. Send one row in each."
             )
         if problem := line_problem(line, rules, schema):
@@ -158,5 +172,5 @@ def _first_fault(
                     " It was read without a label, because line 1 has fewer than "
                     f"{len(schema.features) + 1} fields."
                 )
-            return Refusal(400, message)
-    return Refusal(400, f"{LINES}, from line {first + 1} on: a line is blank.")
+            return HttpError(400, message)
+    return HttpError(400, f"{LINES}, from line {first + 1} on: a line is blank.")

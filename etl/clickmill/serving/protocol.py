@@ -25,7 +25,7 @@ _MAX_QUOTED_DIMENSIONS = 8
 _MAX_QUOTED_CHARACTERS = 200
 
 
-class Refusal(Exception):  # noqa: N818
+class HttpError(Exception):
     """An error that the server answers with the HTTP status `status` and a JSON message."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -60,7 +60,7 @@ class Tensor(msgspec.Struct):
     """This is the list from the JSON. For a binary tensor, `read_request` sets a memoryview."""
 
 
-class Request(msgspec.Struct):
+class InferenceRequest(msgspec.Struct):
     """A decoded inference request."""
 
     inputs: list[Tensor]
@@ -82,17 +82,17 @@ class Request(msgspec.Struct):
         return bool(self.parameters and self.parameters.binary_data_output)
 
 
-_decoder = msgspec.json.Decoder(Request)
+_decoder = msgspec.json.Decoder(InferenceRequest)
 
 
-def read_request(body: bytes, json_length: int | None) -> Request:
+def read_request(body: bytes, json_length: int | None) -> InferenceRequest:
     """Decodes a request body, and gives each binary tensor its part of the body without copying.
 
     `json_length` is the length of the JSON at the start of the body, or None if it is all JSON.
     """
     offset = len(body) if json_length is None else json_length
     if offset > len(body):
-        raise Refusal(400, "Inference-Header-Content-Length is longer than the body.")
+        raise HttpError(400, "Inference-Header-Content-Length is longer than the body.")
     request = _decode_json(body[:offset])
     view = memoryview(body)
     for tensor in request.inputs:
@@ -100,19 +100,19 @@ def read_request(body: bytes, json_length: int | None) -> Request:
         if size is None:
             continue
         if not 0 <= size <= len(body) - offset:
-            raise Refusal(
+            raise HttpError(
                 400, f"{shown(tensor.name)}: the body lacks its {size:,} bytes of binary data."
             )
         tensor.data = view[offset : offset + size]
         offset += size
     if offset < len(body):
-        raise Refusal(400, f"The body has {len(body) - offset:,} bytes that belong to no input.")
+        raise HttpError(400, f"The body has {len(body) - offset:,} bytes that belong to no input.")
     for output in request.outputs or ():
         if output.name != SCORE:
-            raise Refusal(400, f'There is no output {shown(output.name)}. Ask for "{SCORE}".')
+            raise HttpError(400, f'There is no output {shown(output.name)}. Ask for "{SCORE}".')
         parameters = output.parameters
         if parameters and (parameters.classification or parameters.shared_memory_region):
-            raise Refusal(400, "This server supports neither classification nor shared memory.")
+            raise HttpError(400, "This server supports neither classification nor shared memory.")
     return request
 
 
@@ -123,25 +123,25 @@ def count_rows(tensor: Tensor, column_count: int | None, max_rows: int) -> int:
     """
     name, shape = tensor.name, tensor.shape
     if tensor.datatype != DATATYPES[name]:
-        raise Refusal(
+        raise HttpError(
             400, f"{name}: the datatype must be {DATATYPES[name]}, not {shown(tensor.datatype)}."
         )
     row_shape = [] if column_count is None else [column_count]
     if not shape or shape[0] < 0 or shape[1:] != row_shape:
         expected = "[n]" if column_count is None else f"[n, {column_count}]"
-        raise Refusal(
+        raise HttpError(
             400, f"{name}: the shape must be {expected}, not {shape[:_MAX_QUOTED_DIMENSIONS]}."
         )
     row_count = shape[0]
     if row_count > max_rows:
-        raise Refusal(
+        raise HttpError(
             413,
             f"{name} has {row_count:,} rows, and the limit is {max_rows:,}. Send fewer at a time.",
         )
     return row_count
 
 
-def numbers_of(tensor: Tensor) -> Array:
+def tensor_to_array(tensor: Tensor) -> Array:
     """Returns the data of an FP32 or INT32 tensor as an array of the tensor's shape."""
     is_float = tensor.datatype == "FP32"
     dtype = np.dtype(np.float32 if is_float else np.int32)
@@ -149,14 +149,14 @@ def numbers_of(tensor: Tensor) -> Array:
         if len(tensor.data) != math.prod(tensor.shape) * dtype.itemsize:
             raise _wrong_size_error(tensor, f"{len(tensor.data):,} bytes")
         return np.frombuffer(tensor.data, dtype).reshape(tensor.shape)
-    values = cells_of(tensor)
+    values = json_values(tensor)
     if not is_float:
         _check_int32_range(tensor, values)
     with np.errstate(over="ignore"):  # Too large a float becomes infinite, and is rejected later.
         return np.array(values, dtype).reshape(tensor.shape)
 
 
-def cells_of(tensor: Tensor) -> list[Any]:
+def json_values(tensor: Tensor) -> list[Any]:
     """Returns a tensor's JSON data as a flat list, after checking its type and length.
 
     A matrix may be sent either flat or as a list of rows.
@@ -169,7 +169,9 @@ def cells_of(tensor: Tensor) -> list[Any]:
     try:
         values: list[Any] = msgspec.convert(data, list_type)
     except (msgspec.ValidationError, OverflowError) as error:
-        raise Refusal(400, f"{tensor.name}: its data is not {tensor.datatype} ({error}).") from None
+        raise HttpError(
+            400, f"{tensor.name}: its data is not {tensor.datatype} ({error})."
+        ) from None
     if is_nested:
         if set(map(len, values)) != {tensor.shape[1]}:
             raise _wrong_size_error(tensor, "rows of another length")
@@ -184,13 +186,13 @@ def check_scores(scores: Array) -> None:
     is_finite = np.isfinite(scores)
     if np.count_nonzero(is_finite) < len(scores):
         row = is_finite.argmin() + 1
-        raise Refusal(
+        raise HttpError(
             400, f"{DENSE}, row {row}: a value is so large that the model gives no score."
         )
 
 
 def write_reply(
-    request: Request, name: str, version: str, scores: Array
+    request: InferenceRequest, name: str, version: str, scores: Array
 ) -> tuple[bytes, int | None]:
     """Returns the reply's body, and the length of its JSON if binary data follows that."""
     output: dict[str, Any] = {"name": SCORE, "datatype": "FP32", "shape": [len(scores)]}
@@ -205,17 +207,17 @@ def write_reply(
     return json_part + scores.tobytes(), len(json_part)
 
 
-def _decode_json(text: bytes) -> Request:
+def _decode_json(text: bytes) -> InferenceRequest:
     try:
         try:
             return _decoder.decode(text)
         except msgspec.DecodeError:
             # Python clients write NaN, which is not valid JSON. The standard library reads it, so
             # that validation can name the row and column instead of reporting a syntax error.
-            return msgspec.convert(json.loads(text), Request)
+            return msgspec.convert(json.loads(text), InferenceRequest)
     except (ValueError, RecursionError) as error:
         reason = str(error)[:_MAX_QUOTED_CHARACTERS]
-        raise Refusal(400, f"The body is not an inference request: {reason}.") from None
+        raise HttpError(400, f"The body is not an inference request: {reason}.") from None
 
 
 def _check_int32_range(tensor: Tensor, values: list[int]) -> None:
@@ -225,10 +227,10 @@ def _check_int32_range(tensor: Tensor, values: list[int]) -> None:
         if not _INT32.min <= value <= _INT32.max:
             row, column = divmod(index, tensor.shape[1])
             location = f"{tensor.name}, row {row + 1}, id {column + 1}"
-            raise Refusal(400, f"{location}: it is out of the range of INT32.")
+            raise HttpError(400, f"{location}: it is out of the range of INT32.")
 
 
-def _wrong_size_error(tensor: Tensor, actual: str) -> Refusal:
-    return Refusal(
+def _wrong_size_error(tensor: Tensor, actual: str) -> HttpError:
+    return HttpError(
         400, f"{tensor.name}: its data has {actual}, which does not fit the shape {tensor.shape}."
     )

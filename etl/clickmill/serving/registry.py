@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from clickmill.errors import ClickmillError, ResourceError
-from clickmill.models.stored import CARD
-from clickmill.models.versions import names_in, standing_versions
+from clickmill.models.stored import METADATA_FILE
+from clickmill.models.versions import active_versions, list_models
 from clickmill.serving.metrics import ServerMetrics
 from clickmill.serving.version import LoadedVersion, WorkerContext
-from clickmill.storage.files import times_of
+from clickmill.storage.files import stat_times
 
 POLL_SECONDS = 0.25
 MAX_OLDER_VERSIONS = 2
@@ -73,7 +73,7 @@ class Registry:
         with self._lock:
             previously_loaded = set(self.loaded)
             try:
-                names = set(names_in(self._folder))
+                names = set(list_models(self._folder))
             except OSError as error:  # The loaded versions keep serving.
                 self._warn_once(self._folder, str(error))
                 return
@@ -118,7 +118,7 @@ class Registry:
     def _refresh_model(self, name: str) -> None:
         folder = self._folder / name
         previous = self.current.get(name)
-        numbers = [str(number) for number in standing_versions(folder)]
+        numbers = [str(number) for number in active_versions(folder)]
         for key in self._loaded_keys(name):
             if self.loaded[key] is not previous and not self._is_up_to_date(key):
                 del self.loaded[key]  # It is loaded again when a request names it.
@@ -129,7 +129,7 @@ class Registry:
             self.current[name] = newest
             self._last_warnings.pop(folder, None)
             if newest is not previous:
-                self._progress.say(f"Serving {name}, version {newest.number}.")
+                self._progress.info(f"Serving {name}, version {newest.number}.")
         elif previous and numbers and (name, previous.number) in self.loaded:
             self._warn_once(
                 folder, f"{name} stays at version {previous.number}: no other can be loaded."
@@ -168,8 +168,8 @@ class Registry:
         return offered
 
     def _read_metadata_times(self, key: VersionKey) -> FileTimes | None:
-        path = self._folder.joinpath(*key, CARD)
-        return times_of(path.stat()) if path.exists() else None
+        path = self._folder.joinpath(*key, METADATA_FILE)
+        return stat_times(path.stat()) if path.exists() else None
 
     def _is_up_to_date(self, key: VersionKey) -> bool:
         """Returns whether a version is loaded, and no other has been copied over it since.
@@ -194,7 +194,7 @@ class Registry:
             if self._is_up_to_date(key):
                 return self.loaded[key]
             metadata_times = self._read_metadata_times(key)
-            file_times = {path: times_of(path.stat()) for path in folder.rglob("*")}
+            file_times = {path: stat_times(path.stat()) for path in folder.rglob("*")}
             if self._damaged.get(folder) == file_times:
                 return self.loaded.get(key)
             version = LoadedVersion(folder, self._context, self._metrics.models[name])

@@ -29,7 +29,7 @@ def run_server(settings: ServeSettings) -> None:
             )
 
         def announce() -> None:
-            progress.say(f"Listening on {_url(host, port, uses_tls=bool(settings.tls_cert))}")
+            progress.info(f"Listening on {_url(host, port, uses_tls=bool(settings.tls_cert))}")
 
         if settings.workers > 1:
             supervise_workers(settings, listener, copies_folder, progress, announce)

@@ -29,7 +29,7 @@ from redis.retry import Retry
 from clickmill.arrays import Array
 from clickmill.errors import ResourceError, UsageError
 from clickmill.models.stored import Model
-from clickmill.storage.tensors import CELL_BYTES
+from clickmill.storage.tensors import FLOAT32_BYTES
 
 FORMAT = 1
 TARGET_VALUE_BYTES = 1024
@@ -49,14 +49,14 @@ class StoreError(ResourceError):
     """An error that says that Redis failed, or lacks embeddings that are needed."""
 
 
-class Layout:
+class KeyLayout:
     """A mapping from the rows of one version's embedding matrix to numbered Redis keys."""
 
     def __init__(self, model: Model) -> None:
-        self.rows, self.width = model.shape.matrix
-        self.key_rows = max(1, TARGET_VALUE_BYTES // (CELL_BYTES * self.width))
-        self.keys = math.ceil(self.rows / self.key_rows)
-        self.value_bytes = self.key_rows * self.width * CELL_BYTES
+        self.row_count, self.width = model.shape.matrix_shape
+        self.rows_per_key = max(1, TARGET_VALUE_BYTES // (FLOAT32_BYTES * self.width))
+        self.key_count = math.ceil(self.row_count / self.rows_per_key)
+        self.value_bytes = self.rows_per_key * self.width * FLOAT32_BYTES
         self._prefix = f"clickmill:{FORMAT}:{model.identity}"
         self.complete_key = f"{self._prefix}:complete"
 
@@ -93,7 +93,7 @@ class Store:
         if self._client:
             self._client.close()
 
-    def holds(self, layout: Layout) -> bool:
+    def is_published(self, layout: KeyLayout) -> bool:
         """Returns whether a version has been published completely."""
         failure_time, message = self._last_failure
         if time.monotonic() < failure_time + RETRY_SECONDS:
@@ -105,9 +105,9 @@ class Store:
             raise
         return bool(exists)
 
-    def read(self, layout: Layout, rows: Array) -> Array:
+    def read(self, layout: KeyLayout, rows: Array) -> Array:
         """Returns these rows of the embedding matrix."""
-        unique_numbers, key_indices = np.unique(rows // layout.key_rows, return_inverse=True)
+        unique_numbers, key_indices = np.unique(rows // layout.rows_per_key, return_inverse=True)
         key_numbers = unique_numbers.tolist()
         groups = layout.group_by_tag(key_numbers)
         replies = self._send_with_deadline(["MGET", *group] for group in groups)
@@ -121,26 +121,26 @@ class Store:
             )
         content = b"".join([values[number] for number in key_numbers])
         fetched = np.frombuffer(content, np.float32).reshape(-1, layout.width)
-        return np.asarray(fetched[key_indices * layout.key_rows + rows % layout.key_rows])
+        return np.asarray(fetched[key_indices * layout.rows_per_key + rows % layout.rows_per_key])
 
-    def write(self, layout: Layout, key_numbers: range, vectors: Array) -> None:
+    def write(self, layout: KeyLayout, key_numbers: range, vectors: Array) -> None:
         """Writes a range of keys. `vectors` holds their rows, starting with the first key's."""
 
         def mset_command(group: dict[str, int]) -> list[Any]:
             command: list[Any] = ["MSET"]
             for key, number in group.items():
-                start = (number - key_numbers.start) * layout.key_rows
-                value = vectors[start : start + layout.key_rows].tobytes()
+                start = (number - key_numbers.start) * layout.rows_per_key
+                value = vectors[start : start + layout.rows_per_key].tobytes()
                 command += [key, value.ljust(layout.value_bytes, b"\0")]
             return command
 
         self._send(mset_command(group) for group in layout.group_by_tag(key_numbers))
 
-    def delete(self, layout: Layout, key_numbers: range) -> None:
+    def delete(self, layout: KeyLayout, key_numbers: range) -> None:
         """Deletes a range of keys. Redis frees their memory in the background."""
         self._send(["UNLINK", *group] for group in layout.group_by_tag(key_numbers))
 
-    def mark(self, layout: Layout, *, is_complete: bool) -> None:
+    def mark(self, layout: KeyLayout, *, is_complete: bool) -> None:
         """Sets or deletes the key that tells servers that a version is published."""
         if is_complete:
             self._send([["SET", layout.complete_key, 1]])
@@ -159,7 +159,7 @@ class Store:
                         "delete embeddings that are in use.\nSet that policy to noeviction."
                     )
 
-    def await_replicas(self) -> bool:
+    def wait_for_replicas(self) -> bool:
         """Waits for every connected replica to catch up, and returns whether all did in time."""
         with self._connection() as client:
             for node in _primaries(client):

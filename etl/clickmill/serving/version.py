@@ -17,7 +17,7 @@ from clickmill.serving.copies import VersionCopies
 from clickmill.serving.encoding import LineEncoder
 from clickmill.serving.inputs import Prepared, Rows
 from clickmill.serving.metrics import ModelMetrics
-from clickmill.serving.protocol import Refusal
+from clickmill.serving.protocol import HttpError
 from clickmill.serving.settings import ServeSettings
 
 WARM_UP_ROWS = 8
@@ -76,7 +76,7 @@ class LoadedVersion:
             return self._score_batch(requests)
         except Exception as error:
             self._progress.warn(f"Scoring failed in {self.name}.\n{traceback.format_exc()}")
-            return [Refusal(500, f"Scoring failed ({error!r}).")] * len(requests)
+            return [HttpError(500, f"Scoring failed ({error!r}).")] * len(requests)
 
     def _score_batch(self, requests: Sequence[Rows]) -> list[Outcome]:
         rows, slices = self._concatenate(requests)
@@ -88,7 +88,7 @@ class LoadedVersion:
             outcomes: list[Outcome] = []
             for request, request_rows in zip(requests, slices, strict=True):
                 if needs_store[request_rows].any():
-                    outcomes.append(Refusal(503, str(error)))
+                    outcomes.append(HttpError(503, str(error)))
                 else:
                     outcomes += self.score([request])
             return outcomes
@@ -122,7 +122,7 @@ class LoadedVersion:
     def _score_rows(self, rows: Prepared, metrics: ModelMetrics) -> Array:
         if not len(rows):
             return np.empty(0, np.float32)
-        matrix_rows = self.model.shape.rows_of(rows.sparse)
+        matrix_rows = self.model.shape.rows_in_matrix(rows.sparse)
         if self.cache:
             embedded, is_miss = self.cache.look_up(matrix_rows)
             metrics.record_cache_lookups(is_miss.size, int(np.count_nonzero(is_miss)))
@@ -135,16 +135,16 @@ class LoadedVersion:
         block = Block.empty(self.inputs.schema, WARM_UP_ROWS, labelled=False)
         block.keys[:] = 0
         block.missing[:] = True
-        first_ids = np.minimum(np.arange(WARM_UP_ROWS)[:, None], self.inputs.limits - 1)
+        first_ids = np.minimum(np.arange(WARM_UP_ROWS)[:, None], self.inputs.id_counts - 1)
         try:
             rows = Prepared(self._encode(block).dense, first_ids)
             scores = self._score_rows(rows, ModelMetrics())  # These metrics are not reported.
         except ResourceError:
             raise
         except Exception as error:  # ONNX Runtime's errors have no narrower base class.
-            raise self.model.damaged(f"it does not run ({error})") from None
+            raise self.model.damaged_error(f"it does not run ({error})") from None
         if not np.isfinite(scores).all():
-            raise self.model.damaged("its scores are not finite")
+            raise self.model.damaged_error("its scores are not finite")
 
 
 class _UnseenCounter:
@@ -160,8 +160,8 @@ class _UnseenCounter:
         self._first_rare_ids = np.zeros(len(columns), np.int32)
         self._rare_id_counts = np.zeros(len(columns), np.uint32)
         for index, column in enumerate(columns):
-            rules = model.fit.rules.categorical[column.name]
-            vocabulary = model.fit.categorical.get(column.name)
+            rules = model.transform_metadata.rules.categorical[column.name]
+            vocabulary = model.transform_metadata.categorical.get(column.name)
             if vocabulary and rules.rare != rules.first_id:
                 names[index] = column.name
                 self._first_rare_ids[index] = rules.rare_id(vocabulary.values)

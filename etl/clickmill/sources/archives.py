@@ -16,7 +16,7 @@ from typing import Any
 
 from clickmill.errors import DataError
 from clickmill.sources import compression
-from clickmill.storage.files import times_of
+from clickmill.storage.files import stat_times
 from clickmill.storage.remote.urls import Location
 
 MAX_MEMBERS = 100_000
@@ -36,7 +36,7 @@ _OFFICE_DOCUMENT_MEMBER = "[Content_Types].xml"
 
 
 @dataclass(frozen=True)
-class Member:
+class ArchiveMember:
     """A file inside an archive. The field names are stored in the manifest."""
 
     name: str
@@ -48,7 +48,7 @@ class Member:
     """The byte offset in the decompressed tar where the search for the member's header starts."""
 
 
-def read_members(path: Location) -> list[Member] | None:
+def read_members(path: Location) -> list[ArchiveMember] | None:
     """Returns the archive's files in stored order, or None if the file is not an archive.
 
     A compressed tar is read to its end, which verifies its checksum.
@@ -61,7 +61,7 @@ def read_members(path: Location) -> list[Member] | None:
         *codecs, container = layers
         with (
             compression.translate_corruption_errors(path, container),
-            compression.inflated(file, codecs, path) as stream,
+            compression.open_decompressed(file, codecs, path) as stream,
         ):
             if container == "zip":
                 listed = _list_zip(stream, path)
@@ -75,10 +75,10 @@ def read_members(path: Location) -> list[Member] | None:
 
 
 @contextmanager
-def open_member(path: Location, member: Member, display_name: object) -> Iterator[Any]:
+def open_member(path: Location, member: ArchiveMember, display_name: object) -> Iterator[Any]:
     """Yields a binary stream of the member's content. Errors refer to it as `display_name`."""
     status = path.stat()
-    version = str(path), status.st_size, times_of(status)
+    version = str(path), status.st_size, stat_times(status)
     with (
         path.open("rb") as file,
         compression.translate_corruption_errors(display_name, member.layers[-1]),
@@ -122,7 +122,7 @@ class _OpenArchive:
         self._file_position = file.tell()
         self._source.file = None
 
-    def open(self, member: Member) -> Any:
+    def open(self, member: ArchiveMember) -> Any:
         """Returns a stream of the member's content. In a tar, it must not be before `position`."""
         if self._layers[-1] == "zip":
             if self._zip is None:
@@ -142,7 +142,7 @@ _idle_archives: list[_OpenArchive] = []
 _idle_lock = threading.Lock()
 
 
-def _take_idle_archive(version: object, member: Member) -> _OpenArchive | None:
+def _take_idle_archive(version: object, member: ArchiveMember) -> _OpenArchive | None:
     """Removes and returns the cached archive whose position is closest before the member."""
     with _idle_lock:
         usable = [
@@ -157,7 +157,7 @@ def _take_idle_archive(version: object, member: Member) -> _OpenArchive | None:
         return closest
 
 
-def _open_in_tar(stream: Any, member: Member) -> Any:
+def _open_in_tar(stream: Any, member: ArchiveMember) -> Any:
     stream.seek(member.offset)
     tar = tarfile.TarFile(fileobj=stream)
     for entry in tar:
@@ -168,29 +168,29 @@ def _open_in_tar(stream: Any, member: Member) -> Any:
 
 def _detect_layers(file: Any, path: Location) -> tuple[str, ...]:
     """Returns the formats, such as ("gzip", "tar"), or () if the file is not an archive."""
-    outer_format = compression.kind_of(file.read(compression.SIGNATURE_BYTES))
+    outer_format = compression.detect_format(file.read(compression.SIGNATURE_BYTES))
     file.seek(0)
     if outer_format == "zip" or outer_format == "tar":
         return (outer_format,)
     if outer_format is None or outer_format not in compression.CODECS:
         return ()
     # If the stream is damaged, reading its rows will report that.
-    with suppress(DataError), compression.inflated(file, [outer_format], path) as stream:
-        if compression.kind_of(stream.read(compression.SIGNATURE_BYTES)) == "tar":
+    with suppress(DataError), compression.open_decompressed(file, [outer_format], path) as stream:
+        if compression.detect_format(stream.read(compression.SIGNATURE_BYTES)) == "tar":
             return outer_format, "tar"
     return ()
 
 
-def _list_zip(file: Any, path: Location) -> list[Member]:
+def _list_zip(file: Any, path: Location) -> list[ArchiveMember]:
     with zipfile.ZipFile(_ZipDirectoryLimit(file, path)) as archive:
         entries = archive.infolist()
     if len(entries) > MAX_MEMBERS:
         raise _too_many_members_error(path)
     files = [entry for entry in entries if not entry.is_dir()]
-    return [Member(entry.filename, entry.file_size, ("zip",)) for entry in files]
+    return [ArchiveMember(entry.filename, entry.file_size, ("zip",)) for entry in files]
 
 
-def _list_tar(stream: Any, layers: tuple[str, ...], path: Location) -> list[Member]:
+def _list_tar(stream: Any, layers: tuple[str, ...], path: Location) -> list[ArchiveMember]:
     is_compressed = len(layers) > 1
     seekable: Any = _ForwardSeekStream(stream) if is_compressed else stream
     tar = tarfile.TarFile(fileobj=seekable)
@@ -204,7 +204,7 @@ def _list_tar(stream: Any, layers: tuple[str, ...], path: Location) -> list[Memb
                 "Extract the archive with tar, or create it again with --dereference."
             )
         if entry.isfile():
-            members.append(Member(entry.name, entry.size, layers, entry.offset))
+            members.append(ArchiveMember(entry.name, entry.size, layers, entry.offset))
     # tarfile mistakes a damaged header for the end of the archive. A real end has only zeros.
     if not is_compressed:
         stream.seek(tar.offset)

@@ -64,7 +64,7 @@ _CORRUPTION_ERRORS: tuple[Any, ...] = (
 )
 
 
-def kind_of(head: bytes) -> str | None:
+def detect_format(head: bytes) -> str | None:
     """Returns the format of a file that starts with these bytes, or None if it has no signature.
 
     The format is one of CODECS, or "zip", "tar" or "Parquet".
@@ -99,7 +99,7 @@ def translate_corruption_errors(display_name: object, file_format: str) -> Itera
 
 
 @contextmanager
-def inflated(source: Any, codecs: Sequence[str], display_name: object) -> Iterator[Any]:
+def open_decompressed(source: Any, codecs: Sequence[str], display_name: object) -> Iterator[Any]:
     """Yields a stream of the content under all the codecs, which are listed outermost first.
 
     Reading damaged data raises a DataError that refers to the file as `display_name`.
@@ -120,7 +120,7 @@ def open_codec(source: Any, codec: str) -> Any:
     return io.BufferedReader(_MultiStreamReader(source, _DECOMPRESSORS[codec]))
 
 
-def inflate_head(
+def decompress_head(
     head: bytes, codec: str, max_bytes: int, display_name: object
 ) -> tuple[bytes, int]:
     """Decompresses the first bytes of a file, and stops at their end or soon after `max_bytes`.
@@ -129,7 +129,7 @@ def inflate_head(
     """
     source = io.BytesIO(head)
     content = bytearray()
-    with inflated(source, [codec], display_name) as stream, suppress(EOFError):
+    with open_decompressed(source, [codec], display_name) as stream, suppress(EOFError):
         while len(content) < max_bytes and (chunk := stream.read1(min(max_bytes, HEAD_READ_BYTES))):
             content += chunk
     return bytes(content), source.tell()

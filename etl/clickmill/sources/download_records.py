@@ -12,7 +12,7 @@ import msgspec
 from clickmill.sources.discovery.day import Day
 from clickmill.sources.discovery.names import is_part_file
 from clickmill.storage import documents
-from clickmill.storage.files import UNREAD, FileFingerprint, write_file
+from clickmill.storage.files import NO_CHECKSUM, FileFingerprint, write_file
 
 FORMAT = 1
 _SUFFIX = ".download.json"
@@ -21,17 +21,17 @@ _SUFFIX = ".download.json"
 class DownloadedFile(msgspec.Struct, frozen=True):
     """A file that has been downloaded and verified."""
 
-    file_fingerprint: FileFingerprint = msgspec.field(name="stamp")
+    fingerprint: FileFingerprint = msgspec.field(name="stamp")
     """The file's fingerprint, which is stored under the key "stamp"."""
     rows: int
 
-    def doubted(self) -> "DownloadedFile":
+    def as_unverified(self) -> "DownloadedFile":
         """Returns a copy that no file matches, so that the file is verified again at its source."""
-        return DownloadedFile(FileFingerprint(self.file_fingerprint.size, UNREAD), self.rows)
+        return DownloadedFile(FileFingerprint(self.fingerprint.size, NO_CHECKSUM), self.rows)
 
 
 @dataclass
-class Record:
+class DownloadRecord:
     """A record of where one day came from, and of which of its files have arrived."""
 
     format: int
@@ -45,18 +45,20 @@ class Record:
     """The files that have arrived, by their paths relative to the folder of raw days."""
 
 
-def read_record(folder: Path, day: str) -> Record | None:
+def read_record(folder: Path, day: str) -> DownloadRecord | None:
     """Returns the day's record from the folder of raw days, or None if it has none."""
     path = _record_path(folder, day)
     if not path.is_file():
         return None
     remedy = "Delete it and run `clickmill download` again, which will verify the existing files."
-    return documents.decode(path.read_bytes(), Record, newest=FORMAT, path=path, remedy=remedy)
+    return documents.decode(
+        path.read_bytes(), DownloadRecord, newest=FORMAT, path=path, remedy=remedy
+    )
 
 
-def write_record(folder: Path, day: str, record: Record) -> None:
+def write_record(folder: Path, day: str, record: DownloadRecord) -> None:
     """Writes the day's record into the folder of raw days, atomically and durably."""
-    write_file(_record_path(folder, day), [documents.encode_readably(record)], durable=True)
+    write_file(_record_path(folder, day), [documents.encode_indented(record)], durable=True)
 
 
 def recorded_revision(folder: Path) -> str | None:

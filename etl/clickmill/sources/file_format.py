@@ -9,7 +9,7 @@ from typing import Any
 from clickmill.errors import DataError
 from clickmill.schema import Schema
 from clickmill.sources import compression
-from clickmill.sources.archives import Member, open_member
+from clickmill.sources.archives import ArchiveMember, open_member
 from clickmill.sources.discovery.partitions import Partitions
 from clickmill.sources.text.dialects import Dialect, recognise
 from clickmill.storage.remote.urls import Location
@@ -22,7 +22,7 @@ MAX_CODECS = 3
 @dataclass(frozen=True)
 class RawFile:
     path: Location
-    member: Member | None = None
+    member: ArchiveMember | None = None
     partitions: Partitions = ()
     """The columns that the folders above the file stand for."""
 
@@ -62,7 +62,7 @@ def is_parquet(file: RawFile) -> bool:
     if file.member:
         return False
     with file.opened() as stream:
-        return compression.kind_of(stream.read(compression.SIGNATURE_BYTES)) == "Parquet"
+        return compression.detect_format(stream.read(compression.SIGNATURE_BYTES)) == "Parquet"
 
 
 def read_head(file: RawFile, most: int = MAX_INFLATED_HEAD_BYTES) -> Head:
@@ -71,20 +71,22 @@ def read_head(file: RawFile, most: int = MAX_INFLATED_HEAD_BYTES) -> Head:
         content = stored = stream.read(HEAD_BYTES)
     codecs: list[str] = []
     is_whole = len(content) >= size
-    while (kind := compression.kind_of(content)) in compression.CODECS and len(codecs) < MAX_CODECS:
+    while (kind := compression.detect_format(content)) in compression.CODECS and len(
+        codecs
+    ) < MAX_CODECS:
         assert kind
         codecs.append(kind)
         if is_whole:  # So that a small file that is cut or corrupt says so before all else.
-            with compression.inflated(io.BytesIO(stored), codecs, file) as text:
+            with compression.open_decompressed(io.BytesIO(stored), codecs, file) as text:
                 compression.drain(text, most)
-        content, taken = compression.inflate_head(content, kind, most, file)
+        content, taken = compression.decompress_head(content, kind, most, file)
         size, is_whole = size * len(content) // taken, is_whole and len(content) < most
     return Head(tuple(codecs), content, size, is_whole)
 
 
 def text_form(file: RawFile, schema: Schema) -> TextForm:
     head = read_head(file)
-    if kind := compression.kind_of(head.content):
+    if kind := compression.detect_format(head.content):
         raise DataError(f"{file} holds a {kind} file, which cannot be read there.\nUnpack it.")
     is_whole = head.is_whole and len(head.content) <= HEAD_BYTES
     sample = head.content[:HEAD_BYTES]
@@ -104,7 +106,7 @@ class MemberForms:
 
     def __init__(self, files: Sequence[RawFile]) -> None:
         self._files = files
-        self._found: dict[Member | None, TextForm | DataError] = {}
+        self._found: dict[ArchiveMember | None, TextForm | DataError] = {}
 
     def form_of(self, file: RawFile, schema: Schema) -> TextForm:
         if not self._found:
@@ -121,11 +123,11 @@ class MemberForms:
 def may_unpack_to(path: Location, size: int) -> bool:
     """True also for a damaged file, which can prove nothing."""
     with path.open("rb") as file, suppress(DataError):
-        kind = compression.kind_of(file.read(compression.SIGNATURE_BYTES))
+        kind = compression.detect_format(file.read(compression.SIGNATURE_BYTES))
         # A gzip member ends in the low 32 bits of its size, which settles most cases at once.
         file.seek(max(0, path.stat().st_size - 4))
         if kind in compression.CODECS and int.from_bytes(file.read(), "little") != size % (1 << 32):
             file.seek(0)
-            with compression.inflated(file, [str(kind)], path) as stream:
+            with compression.open_decompressed(file, [str(kind)], path) as stream:
                 return compression.drain(stream, size + 1) == size
     return True

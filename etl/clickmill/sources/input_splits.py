@@ -25,7 +25,7 @@ from clickmill.sources.parquet.partition_columns import (
 from clickmill.sources.readers import parquet
 from clickmill.sources.text.dialects import Dialect
 from clickmill.sources.text.row_numbers import refuse_guessed_labels
-from clickmill.storage.files import times_of
+from clickmill.storage.files import stat_times
 
 SHORT_CELL_BYTES = 5.75
 """Real cells average 6.1 to 6.4 bytes, so a range with this many for each cell fits one part."""
@@ -74,10 +74,10 @@ class InputSplit:
 def cut_day(day: Day, part_rows: int, schema: Schema) -> list[InputSplit]:
     cut = partial(_cut_file, day, part_rows, schema=schema)
     if isinstance(day.location, Path) or day.members:
-        by_file = list(map(cut, day.contents))
+        by_file = list(map(cut, day.raw_files))
     else:
         with ThreadPoolExecutor(REQUEST_THREADS) as threads:
-            by_file = list(threads.map(cut, day.contents))
+            by_file = list(threads.map(cut, day.raw_files))
     splits = [split for of_file in by_file for split in of_file]
     with_rows = [split for split in splits if split.expected_rows]
     if not with_rows:
@@ -93,8 +93,8 @@ def cut_day(day: Day, part_rows: int, schema: Schema) -> list[InputSplit]:
             )
     _refuse_lost_header(with_rows)
     if not with_rows[0].labelled:
-        refuse_unknown_label([file.partitions for file in day.contents], str(day), schema)
-    files = {split.file.path: split.names for split in with_rows} if day.is_foreign else {}
+        refuse_unknown_label([file.partitions for file in day.raw_files], str(day), schema)
+    files = {split.file.path: split.names for split in with_rows} if day.is_external else {}
     if any(parquet.is_normalized(path, names, schema) for path, names in files.items()):
         return [replace(split, fractional=True) for split in splits]
     return splits
@@ -142,20 +142,20 @@ def _cut_file(day: Day, part_rows: int, file: RawFile, schema: Schema) -> list[I
     names: Names = {}
     if file_format.is_parquet(file):
         names, group_rows, constants = parquet.describe_parquet(
-            file.path, schema, file.partitions, may_be_prepared=day.is_foreign
+            file.path, schema, file.partitions, may_be_prepared=day.is_external
         )
         roles, spans = list(names), _join_groups(group_rows, part_rows)
     else:
         text = (
-            day.member_forms.form_of(file, schema)
-            if day.member_forms
+            day.member_formats.form_of(file, schema)
+            if day.member_formats
             else file_format.text_form(file, schema)
         )
         roles = list(text.dialect.rules.roles) if text.dialect else []
         constants = _text_constants(file, text, schema)
         spans = _text_spans(file, text, status.st_size, part_rows, schema)
     labelled = LABEL_ROLE in roles or any(each.role == LABEL_ROLE for each in constants)
-    version = status.st_size, times_of(status)
+    version = status.st_size, stat_times(status)
     return [
         InputSplit(
             schema, file, text, labelled, *span, part_rows, *version, False, names, constants

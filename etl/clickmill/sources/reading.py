@@ -19,7 +19,13 @@ from clickmill.sources.readers.text import ChecksumReader
 from clickmill.sources.text.dialects import Utf8Reader
 from clickmill.sources.text.read_ahead import ReadAhead
 from clickmill.storage import documents
-from clickmill.storage.files import UNREAD, FileFingerprint, fingerprint_file, joined, times_of
+from clickmill.storage.files import (
+    NO_CHECKSUM,
+    FileFingerprint,
+    concat_fingerprints,
+    fingerprint_file,
+    stat_times,
+)
 
 SHORTEST_LINE_BYTES = 2
 READ_AHEAD_CELL_BYTES = 4
@@ -74,9 +80,11 @@ class SplitReader:
                 yield item if is_whole else with_constants(item, split.constants)
         if split.constants and split.start == 0:  # In another partition, these are other rows.
             values = documents.encode(split.constants)
-            self.content = joined(FileFingerprint(len(values), crc32(values)), self.content)
+            self.content = concat_fingerprints(
+                FileFingerprint(len(values), crc32(values)), self.content
+            )
         status = path.stat() if isinstance(path, Path) else path.refreshed().stat()
-        if (status.st_size, times_of(status)[0]) != (split.file_size, split.file_times[0]):
+        if (status.st_size, stat_times(status)[0]) != (split.file_size, split.file_times[0]):
             raise DataError(
                 f"{path} changed while it was being read.\n"
                 "Wait until it is complete, then run the command again."
@@ -88,7 +96,7 @@ class SplitReader:
         if split.start == 0 and not is_tagged:
             self.stored = self.content = fingerprint_file(path)
         elif split.start == 0:  # A checksum would cost a second transfer.
-            self.stored = FileFingerprint(split.file_size, UNREAD)
+            self.stored = FileFingerprint(split.file_size, NO_CHECKSUM)
             self.content = FileFingerprint(split.file_size, split.file_times[0])
         if split.expected_rows:
             groups = range(split.start, split.stop)
@@ -119,7 +127,9 @@ class SplitReader:
                 rows = min(rows, (stop - start) // SHORTEST_LINE_BYTES + 1)
             content = stored
             if form.codecs:
-                inflated = stack.enter_context(compression.inflated(stored, form.codecs, file))
+                inflated = stack.enter_context(
+                    compression.open_decompressed(stored, form.codecs, file)
+                )
                 content = ChecksumReader(inflated)
             try:
                 yield from self._parsed(content, rows, start)
@@ -130,7 +140,7 @@ class SplitReader:
         self.content = FileFingerprint(content.bytes_read, content.checksum)
         self.stored = FileFingerprint(stored.bytes_read, stored.checksum)
         if file.member:
-            self.stored = FileFingerprint(split.file_size, UNREAD)
+            self.stored = FileFingerprint(split.file_size, NO_CHECKSUM)
 
     def _parsed(self, stream: Any, rows: int, start: int) -> Items:
         split, file, form = self._split, self._split.file, self._split.text

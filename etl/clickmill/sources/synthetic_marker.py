@@ -9,7 +9,7 @@ from clickmill.errors import DataError
 from clickmill.sources.discovery.day import Day
 from clickmill.sources.file_format import RawFile, read_head
 from clickmill.storage import documents
-from clickmill.storage.files import UNREAD, FileFingerprint
+from clickmill.storage.files import NO_CHECKSUM, FileFingerprint
 from clickmill.storage.remote.urls import Location
 
 FORMAT = 1
@@ -19,7 +19,7 @@ HEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Marker:
+class SyntheticMarker:
     """The content of a marker file. The field names are a stored format."""
 
     format: int
@@ -35,7 +35,7 @@ def marker_path(location: Location, day: str) -> Any:
     return location.with_name(f".{day}.synthetic.json")
 
 
-def read_marker(day: Day) -> Marker | None:
+def read_marker(day: Day) -> SyntheticMarker | None:
     """Returns the day's marker, or None if it has none or its files have all been replaced."""
     path = marker_path(day.location, day.name)
     # A web server may answer for a file that does not exist, so it is not asked.
@@ -43,7 +43,9 @@ def read_marker(day: Day) -> Marker | None:
         return None
     remedy = f"Delete it and {day.location}, and run `clickmill synth` again."
     with path.open("rb") as file:
-        marker = documents.decode(file.read(), Marker, newest=FORMAT, path=path, remedy=remedy)
+        marker = documents.decode(
+            file.read(), SyntheticMarker, newest=FORMAT, path=path, remedy=remedy
+        )
     if any(head_checksum(file) in marker.heads for file in day.files):
         return marker
     return None
@@ -56,4 +58,4 @@ def head_checksum(path: Location) -> int:
     """
     with suppress(DataError):
         return zlib.crc32(read_head(RawFile(path), HEAD_BYTES).content[:HEAD_BYTES])
-    return UNREAD
+    return NO_CHECKSUM

@@ -23,7 +23,7 @@ def encode(document: Any) -> bytes:
     return msgspec.json.encode(document, enc_hook=str)
 
 
-def encode_readably(document: Any) -> bytes:
+def encode_indented(document: Any) -> bytes:
     """Returns indented JSON with a final newline, for a file that people may read."""
     return msgspec.json.format(encode(document), indent=1) + b"\n"
 

@@ -13,7 +13,7 @@ from isal.isal_zlib import crc32, crc32_combine
 
 READ_BYTES = 1 << 20
 MAX_CHECKSUM_THREADS = 8
-UNREAD = -1
+NO_CHECKSUM = -1
 """Takes the place of the checksum for a file that is identified by its size and times alone."""
 
 
@@ -51,7 +51,7 @@ class FileFingerprint:
         return (self.size, self.checksum) == (other.size, other.checksum)
 
 
-def joined(first: FileFingerprint, second: FileFingerprint) -> FileFingerprint:
+def concat_fingerprints(first: FileFingerprint, second: FileFingerprint) -> FileFingerprint:
     """Returns the fingerprint of the first content followed by the second."""
     if not second.size:
         return first
@@ -59,7 +59,7 @@ def joined(first: FileFingerprint, second: FileFingerprint) -> FileFingerprint:
     return FileFingerprint(first.size + second.size, checksum)
 
 
-def times_of(status: Any) -> tuple[int, int]:
+def stat_times(status: Any) -> tuple[int, int]:
     """Returns the mtime and ctime of a `stat` result, in nanoseconds."""
     return status.st_mtime_ns, status.st_ctime_ns
 
@@ -74,7 +74,7 @@ def fingerprint_file(path: Readable) -> FileFingerprint:
     return FileFingerprint(size, checksum)
 
 
-def intact(fingerprints: Mapping[File, FileFingerprint]) -> dict[File, FileFingerprint]:
+def find_intact_files(fingerprints: Mapping[File, FileFingerprint]) -> dict[File, FileFingerprint]:
     """Returns the files that still match their fingerprints, each with its current times.
 
     A file is read only if it has the recorded size but not the recorded times.
@@ -88,10 +88,10 @@ def intact(fingerprints: Mapping[File, FileFingerprint]) -> dict[File, FileFinge
             continue
         if status.st_size != fingerprint.size:
             continue
-        if fingerprint.times == times_of(status):
+        if fingerprint.times == stat_times(status):
             unchanged[path] = fingerprint
-        elif fingerprint.checksum != UNREAD:
-            to_verify[path] = replace(fingerprint, times=times_of(status))
+        elif fingerprint.checksum != NO_CHECKSUM:
+            to_verify[path] = replace(fingerprint, times=stat_times(status))
     pool = ThreadPoolExecutor(min(MAX_CHECKSUM_THREADS, os.cpu_count() or 1))
     try:
         for path, actual in zip(to_verify, pool.map(fingerprint_file, to_verify), strict=True):
@@ -118,7 +118,7 @@ def flush_to_disk(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, staging_dir: Path | None = None) -> Iterator[Path]:
+def atomic_write_path(path: Path, staging_dir: Path | None = None) -> Iterator[Path]:
     """Yields a temporary path to write to, and renames it to `path` if the block succeeds.
 
     The temporary file is in `staging_dir`, or else beside `path`. Missing folders are created.
@@ -143,7 +143,7 @@ def write_file(path: Path, buffers: Iterable[Any], *, durable: bool = False) -> 
 
     With `durable`, the file and its name have reached the disk when this returns.
     """
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with atomic_write_path(path) as temporary, temporary.open("wb") as file:
         fingerprint = _write_buffers(file, buffers, durable=durable)
     if durable:
         flush_to_disk(path.parent)

@@ -20,7 +20,7 @@ from clickmill.storage.files import FileFingerprint, write_file
 LENGTH_BYTES = 8
 ALIGNMENT = 64
 """The header is padded so that the values start at a multiple of this many bytes."""
-CELL_BYTES = 4
+FLOAT32_BYTES = 4
 MAX_PRELOADED_BYTES = 1 << 29
 """A smaller file that is opened for random access is read into the page cache in advance."""
 
@@ -32,12 +32,12 @@ class _HeaderEntry(msgspec.Struct):
     """The tensor's start and end in bytes, counted from the end of the header."""
 
 
-def header(shapes: Mapping[str, Sequence[int]]) -> bytes:
+def encode_header(shapes: Mapping[str, Sequence[int]]) -> bytes:
     """Returns all the bytes that come before the values, for tensors of these names and shapes."""
     entries = {}
     start = 0
     for name, shape in shapes.items():
-        end = start + CELL_BYTES * math.prod(shape)
+        end = start + FLOAT32_BYTES * math.prod(shape)
         entries[name] = _HeaderEntry("F32", list(shape), (start, end))
         start = end
     text = msgspec.json.encode(entries)
@@ -50,17 +50,17 @@ def write_tensors(path: Path, tensors: Mapping[str, Array]) -> FileFingerprint:
     """Writes the tensors as float32, atomically and durably, and returns the file's fingerprint."""
     values = (np.asarray(tensor, "<f4").tobytes() for tensor in tensors.values())
     shapes = {name: tensor.shape for name, tensor in tensors.items()}
-    return write_file(path, [header(shapes), *values], durable=True)
+    return write_file(path, [encode_header(shapes), *values], durable=True)
 
 
-def map_tensors(path: Path, *, is_scattered: bool = False) -> dict[str, Array]:
+def map_tensors(path: Path, *, random_access: bool = False) -> dict[str, Array]:
     """Memory-maps the file, and returns its tensors as read-only arrays by name.
 
     Set `random_access` if single rows will be read from all over the file.
     """
     with path.open("rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    if is_scattered:
+    if random_access:
         # In a file too large for memory, read-ahead would evict the rows that are in use.
         is_small = len(mapped) < MAX_PRELOADED_BYTES
         mapped.madvise(mmap.MADV_WILLNEED if is_small else mmap.MADV_RANDOM)

@@ -21,7 +21,7 @@ MAX_BYTES = 1 << 20
 """A larger file is taken to be something other than settings, and is not read."""
 
 
-def built_in(package: str, folder: str) -> dict[str, str]:
+def read_built_in_files(package: str, folder: str) -> dict[str, str]:
     """Returns the text of each TOML file in a folder of the package, by name without ".toml"."""
     paths = sorted(files(package).joinpath(folder).iterdir(), key=lambda path: path.name)
     return {path.name.removesuffix(".toml"): path.read_text("utf-8") for path in paths}
@@ -43,7 +43,7 @@ def read_text(path: Path) -> str:
     raise UsageError(f"{path} cannot be read as TOML: {reason}.\nName another file.")
 
 
-class Reader:
+class SettingsParser:
     """A parser for one TOML file that collects its problems, so that they are raised together.
 
     `source` names the file in messages, and `content` is the parsed document.
@@ -57,23 +57,25 @@ class Reader:
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{source} is not valid TOML: {error}.\nCorrect the syntax.") from None
 
-    def complain(self, section: str, problem: str) -> None:
+    def add_problem(self, section: str, problem: str) -> None:
         """Records a problem. `section` says where it is, and is empty for the top level."""
         location = ", ".join(filter(None, [self._source, section]))
         self._problems.append(f"{location}: {problem}")
 
-    def finish(self) -> None:
+    def raise_problems(self) -> None:
         """Raises one UsageError that lists each recorded problem once, if there are any."""
         if self._problems:
             raise UsageError("\n".join(dict.fromkeys(self._problems)))
 
-    def fields(self, table: Any, section: str, *structs: type[msgspec.Struct]) -> dict[str, Any]:
+    def parse_table(
+        self, table: Any, section: str, *structs: type[msgspec.Struct]
+    ) -> dict[str, Any]:
         """Returns the valid entries of a table whose keys should be fields of these structs.
 
         An unknown key or an invalid value is recorded as a problem, and left out.
         """
         if not isinstance(table, dict):
-            self.complain(section, f"this must be a table, not {_format_value(table)}.")
+            self.add_problem(section, f"this must be a table, not {_format_value(table)}.")
             return {}
         known = {
             field.name: field for struct in structs for field in msgspec.structs.fields(struct)
@@ -82,7 +84,7 @@ class Reader:
         for key, value in table.items():
             if key not in known:
                 hint = f"The keys are: {', '.join(known)}." if known else "It takes no keys."
-                self.complain(section, f'there is no key "{key}". {hint}')
+                self.add_problem(section, f'there is no key "{key}". {hint}')
                 continue
             field_type = inspect.type_info(known[key].type)
             if item_types := _tagged_item_types(field_type):
@@ -91,8 +93,8 @@ class Reader:
             try:
                 values[key] = msgspec.convert(value, known[key].type)
             except msgspec.ValidationError:
-                problem = f"{key} must be {describe(field_type)}, not {_format_value(value)}."
-                self.complain(section, problem)
+                problem = f"{key} must be {describe_type(field_type)}, not {_format_value(value)}."
+                self.add_problem(section, problem)
         return values
 
     def _parse_tagged_list(
@@ -103,7 +105,7 @@ class Reader:
         types_by_tag = {str(item_type.tag): item_type for item_type in item_types}
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             example = f'[{{ {tag_field} = "{item_types[0].tag}" }}]'
-            self.complain(section, f"this must be a list of tables, such as {example}.")
+            self.add_problem(section, f"this must be a list of tables, such as {example}.")
             return ()
         parsed = []
         for number, item in enumerate(items, 1):
@@ -112,25 +114,25 @@ class Reader:
             if str(tag) not in types_by_tag:
                 choices = _format_choices(types_by_tag)
                 problem = f"{tag_field} must be {choices}, not {_format_value(tag)}."
-                self.complain(item_section, problem)
+                self.add_problem(item_section, problem)
                 continue
             struct = types_by_tag[tag].cls
             untagged = {key: value for key, value in item.items() if key != tag_field}
-            parsed.append(struct(**self.fields(untagged, item_section, struct)))
+            parsed.append(struct(**self.parse_table(untagged, item_section, struct)))
         return tuple(parsed)
 
 
-def build(struct: type[Settings], values: Mapping[str, Any]) -> Settings:
+def build_struct(struct: type[Settings], values: Mapping[str, Any]) -> Settings:
     """Creates the struct from those of the values that are its fields, and ignores the others."""
     return struct(**{name: values[name] for name in struct.__struct_fields__ if name in values})
 
 
-def describe(field_type: inspect.Type) -> str:
+def describe_type(field_type: inspect.Type) -> str:
     """Describes the valid values of a type, in words that can follow "must be"."""
     match field_type:
         case inspect.UnionType(types=types):
             members = [member for member in types if not isinstance(member, inspect.NoneType)]
-            return ", or ".join(map(describe, members))
+            return ", or ".join(map(describe_type, members))
         case inspect.LiteralType(values=values):
             return _format_choices(values)
         case inspect.IntType(ge=int(minimum), le=int(maximum)):
@@ -140,7 +142,7 @@ def describe(field_type: inspect.Type) -> str:
         case inspect.BoolType():
             return "true or false"
         case inspect.VarTupleType(item_type=item_type):
-            return f"a list in which each item is {describe(item_type)}"
+            return f"a list in which each item is {describe_type(item_type)}"
         case inspect.DictType():
             return "a table"
     return "text"

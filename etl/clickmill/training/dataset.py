@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
-from clickmill.models.shape import Inputs
+from clickmill.models.shape import ModelInputs
 from clickmill.training.loader import Rows, Share, batches
 
 
@@ -26,7 +26,12 @@ class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
     """
 
     def __init__(
-        self, rows: Rows, inputs: Inputs, batch_size: int, seed: int | None, share: Share | None
+        self,
+        rows: Rows,
+        inputs: ModelInputs,
+        batch_size: int,
+        seed: int | None,
+        share: Share | None,
     ) -> None:
         """Creates the dataset. Without a `seed`, the rows are not shuffled.
 

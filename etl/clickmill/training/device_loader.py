@@ -17,11 +17,11 @@ import torch
 from torch import Tensor
 
 from clickmill.arrays import Array
-from clickmill.models.shape import Inputs
+from clickmill.models.shape import ModelInputs
 from clickmill.sources.text.read_ahead import one_ahead
 from clickmill.training.loader import MIXED_FILES, Batch, Cutter, Epoch, Rows, Share, words_per_row
 
-BUFFERS = 2
+BUFFER_COUNT = 2
 """The number of host buffers. The host's threads fill one while the other is uploaded."""
 
 
@@ -41,7 +41,7 @@ class TensorBatch(NamedTuple):
 def device_batches(
     device: torch.device,
     rows: Rows,
-    inputs: Inputs,
+    inputs: ModelInputs,
     batch_rows: int,
     partition: Share,
     seed: Sequence[int] | None = None,
@@ -57,7 +57,7 @@ def device_batches(
     pin_memory = device.type == "cuda"
     buffers = [
         torch.empty(width * epoch.max_window_rows, dtype=torch.int32, pin_memory=pin_memory)
-        for _ in range(BUFFERS)
+        for _ in range(BUFFER_COUNT)
     ]
     buffer_arrays = [buffer.numpy() for buffer in buffers]
     with (
@@ -81,7 +81,7 @@ def device_batches(
 
 
 def _decoded_windows(
-    epoch: Epoch, inputs: Inputs, buffers: Sequence[Array]
+    epoch: Epoch, inputs: ModelInputs, buffers: Sequence[Array]
 ) -> Generator[tuple[int, Array], None, None]:
     """Decodes each shuffle window into the next of `buffers`, in column-major order.
 

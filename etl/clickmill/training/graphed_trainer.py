@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 from clickmill.backends import GPU
-from clickmill.models.shape import Shape
+from clickmill.models.shape import ModelShape
 from clickmill.training import cuda_graph
 from clickmill.training.device_loader import TensorBatch
 from clickmill.training.trainer import OptimizerState, Trainer
@@ -21,7 +21,7 @@ class GraphedTrainer(Trainer):
     """
 
     def __init__(
-        self, shape: Shape, device: torch.device, batch_rows: int, graph_rows: int
+        self, shape: ModelShape, device: torch.device, batch_rows: int, graph_rows: int
     ) -> None:
         """Captures the step for batches of `graph_rows` rows. Any other batch runs eagerly."""
         super().__init__(shape, device, batch_rows, GPU, is_capturable=device.type == "cuda")

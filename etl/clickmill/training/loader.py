@@ -16,12 +16,12 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.errors import DataError
-from clickmill.models.shape import Inputs
+from clickmill.models.shape import ModelInputs
 from clickmill.prepared.permutation import Permutation
-from clickmill.prepared.splits import Draw
+from clickmill.prepared.splits import RandomSplit
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.sources.text.read_ahead import one_ahead
-from clickmill.storage.arrow import values_of
+from clickmill.storage.arrow import arrow_values
 
 MIXED_FILES, MAX_OPEN_FILES = 4, 64
 WINDOW_ROWS = 1 << 18
@@ -49,7 +49,7 @@ class Sample:
 
     def positions(self) -> Array:
         """Returns the sampled rows in rising order. A smaller size gives some of the same rows."""
-        return np.sort(Permutation(self.population, self.seed).of(0, self.size))
+        return np.sort(Permutation(self.population, self.seed).positions(0, self.size))
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Share:
 @dataclass(frozen=True)
 class Rows:
     spans: list[Span]
-    draw: Draw | None = None
+    draw: RandomSplit | None = None
     split: int = 0
 
     @property
@@ -99,7 +99,7 @@ def identity_of(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def words_per_row(inputs: Inputs) -> int:
+def words_per_row(inputs: ModelInputs) -> int:
     return 1 + len(inputs.dense) + len(inputs.sparse)
 
 
@@ -178,7 +178,7 @@ class Epoch:
         for step in range(self._first_step, self._steps):
             yield self._rows_before(step + 1) - self._rows_before(step)
 
-    def windows(self, inputs: Inputs, *, use_threads: bool) -> Generator[Window, None, None]:
+    def windows(self, inputs: ModelInputs, *, use_threads: bool) -> Generator[Window, None, None]:
         """With `use_threads`, Arrow's thread pool decodes the columns of a file side by side."""
         skip, empty = self._rows_before(self._first_step), _no_rows(inputs)
         groups = _groups(self._rows.spans, 1 if self._seed is None else MIXED_FILES)
@@ -208,7 +208,7 @@ class Epoch:
 
 def batches(
     rows: Rows,
-    inputs: Inputs,
+    inputs: ModelInputs,
     batch_rows: int,
     share: Share,
     seed: Sequence[int] | None = None,
@@ -225,7 +225,7 @@ def batches(
             yield Batch(floats[:, 1:].copy(), words[:, first_id:].copy(), floats[:, 0].copy())
 
 
-def _shuffled_windows(epoch: Epoch, inputs: Inputs) -> Iterator[Array]:
+def _shuffled_windows(epoch: Epoch, inputs: ModelInputs) -> Iterator[Array]:
     with closing(epoch.windows(inputs, use_threads=False)) as windows:
         for window in windows:
             words = np.empty((len(window), words_per_row(inputs)), np.int32)
@@ -237,7 +237,7 @@ def _shuffled_windows(epoch: Epoch, inputs: Inputs) -> Iterator[Array]:
             yield words
 
 
-def _no_rows(inputs: Inputs) -> Array:
+def _no_rows(inputs: ModelInputs) -> Array:
     return np.empty((0, words_per_row(inputs)), np.int32)
 
 
@@ -262,7 +262,7 @@ def _groups(spans: Sequence[Span], least: int) -> Iterator[list[Span]]:
 
 
 def _read(
-    span: Span, rows: Rows, inputs: Inputs, use_threads: bool
+    span: Span, rows: Rows, inputs: ModelInputs, use_threads: bool
 ) -> Generator[Array, None, None]:
     """Yields rows of words, which lie in memory column by column, as Parquet has them."""
     skip, left, floats = span.skip, span.rows, 1 + len(inputs.dense)
@@ -278,11 +278,11 @@ def _read(
             words = np.empty((len(types), len(chunk)), np.int32)
             for index, (name, dtype) in enumerate(types.items()):
                 target = words[index].view(np.float32) if index < floats else words[index]
-                target[:] = values_of(chunk[name], dtype)
-            if problem := inputs.id_problem(words[floats:].T):
+                target[:] = arrow_values(chunk[name], dtype)
+            if problem := inputs.find_invalid_id(words[floats:].T):
                 raise DataError(f"{span.path}, {problem[1]}.\n`clickmill prepare` rebuilds it.")
             if rows.draw:
-                words = words.compress(rows.draw.of(first, len(chunk)) == rows.split, axis=1)
+                words = words.compress(rows.draw.assign(first, len(chunk)) == rows.split, axis=1)
             if span.sample:
                 here, sampled = np.split(sampled, [sampled.searchsorted(words.shape[1])])
                 sampled = sampled - words.shape[1]

@@ -21,9 +21,9 @@ from clickmill.training import cuda_graph
 from clickmill.training.device_loader import TensorBatch, device_batches
 from clickmill.training.graphed_trainer import GraphedTrainer
 from clickmill.training.loader import CHUNK_ROWS, Rows, Share, batches
-from clickmill.training.metrics import COARSE_BINS, FINE_BINS, Tally
-from clickmill.training.plan import COURSE, Checkpoint, Course, read_state, write_state
-from clickmill.training.repeated_rows import MAX_SEARCHED_ROWS, unrepeated
+from clickmill.training.metrics import COARSE_BINS, FINE_BINS, MetricHistogram
+from clickmill.training.plan import PLAN_FILE, Checkpoint, TrainingPlan, read_state, write_state
+from clickmill.training.repeated_rows import MAX_SEARCHED_ROWS, unseen_row_masks
 from clickmill.training.trainer import Trainer
 
 SYNC_STEPS = 10
@@ -62,7 +62,7 @@ class TrainingLoop:
         self._rank = config.rank
         self._world_size = config.world_size
         self._partition = Share(config.rank, config.world_size)
-        self._plan = msgspec.json.decode((self._folder / COURSE).read_bytes(), type=Course)
+        self._plan = msgspec.json.decode((self._folder / PLAN_FILE).read_bytes(), type=TrainingPlan)
         self._settings = self._plan.shape.settings
         self._state = read_state(self._folder)
 
@@ -139,7 +139,7 @@ class TrainingLoop:
         inputs = plan.shape.inputs
         holdout = list(batches(plan.holdout, inputs, self._batch_rows, self._partition))
         if plan.stops_early and plan.training.total <= MAX_SEARCHED_ROWS:
-            masks = unrepeated(holdout, batches(plan.training, inputs, CHUNK_ROWS, Share()))
+            masks = unseen_row_masks(holdout, batches(plan.training, inputs, CHUNK_ROWS, Share()))
             return [
                 (TensorBatch.from_numpy(batch, self._device), mask)
                 for batch, mask in zip(holdout, masks, strict=True)
@@ -244,7 +244,7 @@ class TrainingLoop:
         the first epoch has ended, so that the model has seen every row.
         """
         state = self._state
-        metrics = self._score(self._holdout, COARSE_BINS).figures()
+        metrics = self._score(self._holdout, COARSE_BINS).metrics()
         loss: float = metrics["log_loss"]
         if not math.isfinite(loss):
             self._end_after_divergence()
@@ -307,7 +307,7 @@ class TrainingLoop:
         """Writes the training state, and deletes the checkpoints that it no longer refers to."""
         if self._rank == 0:
             write_state(self._folder, self._state)
-            in_use = {checkpoint.folder(self._folder) for checkpoint in self._state.snapshots}
+            in_use = {checkpoint.folder(self._folder) for checkpoint in self._state.checkpoints}
             for folder in set(self._folder.glob(f"{Checkpoint.FOLDER_PREFIX}*")) - in_use:
                 shutil.rmtree(folder, ignore_errors=True)
         # This is a barrier: no rank may begin the next checkpoint while rank 0 deletes folders.
@@ -331,7 +331,7 @@ class TrainingLoop:
         histogram = self._score(validation, FINE_BINS)
         if not np.isfinite(histogram.sums).all():
             raise _divergence_error(state.step)
-        state.metrics = histogram.figures() | {
+        state.metrics = histogram.metrics() | {
             "reliability": histogram.reliability(),
             "epochs": self._epoch,
             "best_epoch": state.best_epoch or self._epoch,
@@ -358,9 +358,9 @@ class TrainingLoop:
                 self._device, rows, inputs, self._batch_rows, self._partition, seed, first_step
             )
 
-    def _score(self, masked_batches: Iterable[MaskedBatch], bin_count: int) -> Tally:
+    def _score(self, masked_batches: Iterable[MaskedBatch], bin_count: int) -> MetricHistogram:
         """Scores this rank's batches, and returns the histogram summed over all ranks."""
-        histogram = Tally(bin_count)
+        histogram = MetricHistogram(bin_count)
         for batch, mask in masked_batches:
             logits = self._trainer.predict_logits(batch)
             labels = batch.labels.cpu().numpy()

@@ -20,7 +20,7 @@ RELIABILITY_GROUPS = 10
 ROWS, CLICKS, PREDICTED, LOSS = range(4)
 
 
-class Tally:
+class MetricHistogram:
     """A histogram of logits, from which the metrics of a set of predictions are computed.
 
     `sums` has a column for each bin. It holds the number of rows, the number of clicks, the sum of
@@ -45,7 +45,7 @@ class Tally:
         np.add.at(self.sums[PREDICTED], bins, probabilities)
         np.add.at(self.sums[LOSS], bins, losses)
 
-    def figures(self) -> dict[str, Any]:
+    def metrics(self) -> dict[str, Any]:
         """Returns the AUC, the log loss, the calibration and the numbers of rows and clicks.
 
         Calibration is predicted clicks over observed clicks, and is None if there are no clicks.

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from clickmill.models.shape import Shape
+from clickmill.models.shape import ModelShape
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, write_file
 from clickmill.training.loader import Rows
 
 FORMAT = 1
 """The version of the state file's format."""
-COURSE = "course.json"
+PLAN_FILE = "course.json"
 """The file that holds the `TrainingPlan`."""
-STATE = "state.json"
+STATE_FILE = "state.json"
 """The file that holds the `TrainingState`."""
-HOLDOUT = "holdout.parquet"
+HOLDOUT_FILE = "holdout.parquet"
 """The file that holds a copy of the rows on which the learning curve is measured."""
 OPTIMIZER_FILE = "optimizer.safetensors"
 """The file of a checkpoint that holds the state of the dense layers' optimizer."""
@@ -28,10 +28,10 @@ ADAGRAD_SUMS_FILE = "squares.safetensors"
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingPlan:
     """A training plan, which tells the ranks what model to train and on which rows."""
 
-    shape: Shape
+    shape: ModelShape
     training: Rows
     holdout: Rows
     """The rows on which the learning curve is measured."""
@@ -64,7 +64,7 @@ class Checkpoint:
 
 
 @dataclass
-class State:
+class TrainingState:
     """The state of a training run, which rank 0 writes with every checkpoint."""
 
     format: int = FORMAT
@@ -90,20 +90,22 @@ class State:
     """The validation metrics of `best`. They are None until the run has finished."""
 
     @property
-    def snapshots(self) -> list[Checkpoint]:
+    def checkpoints(self) -> list[Checkpoint]:
         """Returns the checkpoints that are still needed: the latest and the best, if they exist."""
         return [checkpoint for checkpoint in (self.latest, self.best) if checkpoint]
 
 
-def read_state(folder: Path) -> State:
+def read_state(folder: Path) -> TrainingState:
     """Returns the state of the run in `folder`, or a new state if none has been written."""
-    path = folder / STATE
+    path = folder / STATE_FILE
     if not path.exists():
-        return State()
+        return TrainingState()
     remedy = f"Delete {folder} to train from the start."
-    return documents.decode(path.read_bytes(), State, newest=FORMAT, path=path, remedy=remedy)
+    return documents.decode(
+        path.read_bytes(), TrainingState, newest=FORMAT, path=path, remedy=remedy
+    )
 
 
-def write_state(folder: Path, state: State) -> None:
+def write_state(folder: Path, state: TrainingState) -> None:
     """Replaces the state file atomically, and flushes it to the disk."""
-    write_file(folder / STATE, [documents.encode(state)], durable=True)
+    write_file(folder / STATE_FILE, [documents.encode(state)], durable=True)

@@ -16,7 +16,7 @@ MAX_SEARCHED_ROWS = 5_000_000
 _MAX_HASH = np.array([2**64 - 1], np.uint64)
 
 
-def unrepeated(holdout: Sequence[Batch], training: Iterable[Batch]) -> list[Array]:
+def unseen_row_masks(holdout: Sequence[Batch], training: Iterable[Batch]) -> list[Array]:
     """Returns a mask for each holdout batch, which is True for the rows that training lacks.
 
     Rows are compared by their features, not their labels. If every holdout row occurs in training,

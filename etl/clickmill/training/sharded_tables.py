@@ -11,7 +11,7 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.sharding_plan import construct_module_sharding_plan, table_wise
 from torchrec.distributed.types import ShardingEnv
 
-from clickmill.models.shape import Shape
+from clickmill.models.shape import ModelShape
 from clickmill.training.tables import wrap_ids
 
 WIDTH_MULTIPLE = 4
@@ -22,7 +22,7 @@ _OPTIMIZERS = {"adagrad": EmbOptimType.EXACT_ADAGRAD, "sgd": EmbOptimType.EXACT_
 class ShardedTables:
     """The `EmbeddingTables` of a run with several ranks, where each table lives on one rank."""
 
-    def __init__(self, shape: Shape, device: torch.device) -> None:
+    def __init__(self, shape: ModelShape, device: torch.device) -> None:
         self._shape = shape
         self._device = device
         self._names = [column.name for column in shape.inputs.sparse]
@@ -78,7 +78,7 @@ class ShardedTables:
         )
         sharding = {
             name: table_wise(rank, compute_kernel="fused")
-            for name, rank in zip(self._names, shape.owners(world_size), strict=True)
+            for name, rank in zip(self._names, shape.table_ranks(world_size), strict=True)
         }
         # TorchRec takes a rank's GPU index to be its rank modulo the number of GPUs per node.
         gpus_per_node = torch.tensor((self._device.index or 0) + 1, device=self._device)

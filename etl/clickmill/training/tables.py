@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from clickmill.backends import CPU, host
-from clickmill.models.shape import Shape
+from clickmill.models.shape import ModelShape
 
 TABLE_SEED_STRIDE = 1 << 20
 """The seeds of neighbouring tables are this far apart, so that nearby run seeds share none."""
@@ -31,7 +31,7 @@ class EmbeddingTables(Protocol):
 class LocalTables:
     """The `EmbeddingTables` of a run with one rank, which are slices of a single matrix."""
 
-    def __init__(self, shape: Shape, device: torch.device, backend: str) -> None:
+    def __init__(self, shape: ModelShape, device: torch.device, backend: str) -> None:
         settings = shape.settings
         self._shape = shape
         self._backend = backend
@@ -40,11 +40,11 @@ class LocalTables:
         self._table_rows = torch.tensor(shape.table_rows, device=device)
         self._offsets = torch.tensor(shape.offsets, device=device)
 
-        table_slices = {index: shape.table(index) for index in range(len(shape.offsets))}
-        self._all_weights = torch.empty(shape.matrix, device=device)
+        table_slices = {index: shape.table_slice(index) for index in range(len(shape.offsets))}
+        self._all_weights = torch.empty(shape.matrix_shape, device=device)
         self.weights = {index: self._all_weights[rows] for index, rows in table_slices.items()}
         if settings.embedding_optimizer == "adagrad":
-            self._all_sums = torch.zeros(shape.matrix, device=device)
+            self._all_sums = torch.zeros(shape.matrix_shape, device=device)
             self.adagrad_sums = {
                 index: self._all_sums[rows] for index, rows in table_slices.items()
             }
@@ -72,10 +72,10 @@ class LocalTables:
                 weights, sums, rows, gradient_array, self._learning_rate, self._epsilon
             )
         else:
-            update_rows(*tensors, self._learning_rate, self._epsilon, owners=self._scratch)
+            update_rows(*tensors, self._learning_rate, self._epsilon, scratch=self._scratch)
 
 
-def wrap_ids(sparse: Tensor, table_rows: Tensor, shape: Shape) -> Tensor:
+def wrap_ids(sparse: Tensor, table_rows: Tensor, shape: ModelShape) -> Tensor:
     """Returns each id's row in its table. With `max_table_rows`, ids wrap around at its end."""
     if shape.settings.max_table_rows:
         return sparse % table_rows
@@ -90,7 +90,7 @@ def update_rows(
     learning_rate: float,
     epsilon: float,
     *,
-    owners: Tensor,
+    scratch: Tensor,
 ) -> None:
     """Takes an Adagrad step on some rows of `weights`, or an SGD step if `adagrad_sums` is empty.
 
@@ -100,8 +100,8 @@ def update_rows(
     """
     # Every occurrence of a row writes its position to the row's scratch cell, and one write wins.
     # The row's gradients are then summed at the winning position.
-    owners[rows] = torch.arange(len(rows), dtype=torch.int32, device=rows.device)
-    winning_positions = owners[rows]
+    scratch[rows] = torch.arange(len(rows), dtype=torch.int32, device=rows.device)
+    winning_positions = scratch[rows]
     summed = torch.zeros_like(gradients).index_add_(0, winning_positions, gradients)
     row_gradients = summed[winning_positions]
     # Every occurrence now computes and stores the same result, so any store may come last.
@@ -115,7 +115,7 @@ def update_rows(
         weights[rows] = weights[rows].add_(row_gradients, alpha=-learning_rate)
 
 
-def initialize_tables(tables: EmbeddingTables, shape: Shape) -> None:
+def initialize_tables(tables: EmbeddingTables, shape: ModelShape) -> None:
     """Fills the embedding vectors with uniform random values, and sets any linear weights to 0.
 
     Each table has its own seed, so it starts the same whichever rank holds it.

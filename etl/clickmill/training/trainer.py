@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, distributed, nn
 
 from clickmill.arrays import Array
-from clickmill.models.networks import load_weights, network_for
-from clickmill.models.shape import Shape
-from clickmill.models.stored import EMBEDDINGS, MATRIX, NETWORK
+from clickmill.models.networks import build_network, load_weights
+from clickmill.models.shape import ModelShape
+from clickmill.models.stored import EMBEDDINGS_FILE, EMBEDDINGS_TENSOR, NETWORK_FILE
 from clickmill.storage import tensors
-from clickmill.storage.files import FileFingerprint, joined, write_at
+from clickmill.storage.files import FileFingerprint, concat_fingerprints, write_at
 from clickmill.training.device_loader import TensorBatch
 from clickmill.training.plan import ADAGRAD_SUMS_FILE, OPTIMIZER_FILE
 from clickmill.training.tables import EmbeddingTables, LocalTables, initialize_tables
@@ -41,7 +41,7 @@ class Trainer:
 
     def __init__(
         self,
-        shape: Shape,
+        shape: ModelShape,
         device: torch.device,
         batch_rows: int,
         backend: str,
@@ -61,7 +61,7 @@ class Trainer:
         self._is_distributed = distributed.is_initialized()
         self._rank = distributed.get_rank() if self._is_distributed else 0
         torch.manual_seed(settings.seed)
-        self._network = network_for(shape).to(device)
+        self._network = build_network(shape).to(device)
         self._training_network: nn.Module = self._network
         self._tables: EmbeddingTables
         if self._is_distributed:
@@ -125,13 +125,17 @@ class Trainer:
         Only rank 0 writes the dense network and its optimizer, so only its result has every file.
         """
         folder.mkdir(exist_ok=True)
-        fingerprints = {EMBEDDINGS: self._save_tables(folder / EMBEDDINGS, self._tables.weights)}
+        fingerprints = {
+            EMBEDDINGS_FILE: self._save_tables(folder / EMBEDDINGS_FILE, self._tables.weights)
+        }
         if with_optimizer and self._shape.settings.embedding_optimizer == "adagrad":
             fingerprints[ADAGRAD_SUMS_FILE] = self._save_tables(
                 folder / ADAGRAD_SUMS_FILE, self._tables.adagrad_sums
             )
         if self._rank == 0:
-            fingerprints[NETWORK] = _save_tensors(folder / NETWORK, self._network.state_dict())
+            fingerprints[NETWORK_FILE] = _save_tensors(
+                folder / NETWORK_FILE, self._network.state_dict()
+            )
             if with_optimizer:
                 flat_state = _flatten(self._optimizer.state_dict()["state"])
                 fingerprints[OPTIMIZER_FILE] = _save_tensors(folder / OPTIMIZER_FILE, flat_state)
@@ -139,8 +143,8 @@ class Trainer:
 
     def load(self, folder: Path, *, with_optimizer: bool) -> None:
         """Loads a checkpoint. Without the optimizer, `folder` may also be a published model."""
-        load_weights(self._network, tensors.map_tensors(folder / NETWORK))
-        self._load_tables(folder / EMBEDDINGS, self._tables.weights)
+        load_weights(self._network, tensors.map_tensors(folder / NETWORK_FILE))
+        self._load_tables(folder / EMBEDDINGS_FILE, self._tables.weights)
         if with_optimizer:
             self._load_tables(folder / ADAGRAD_SUMS_FILE, self._tables.adagrad_sums)
             self._load_optimizer_state(_unflatten(tensors.map_tensors(folder / OPTIMIZER_FILE)))
@@ -184,12 +188,14 @@ class Trainer:
         column order. The ranks exchange the fingerprints of their sections, so none reads it back.
         """
         shape = self._shape
-        header = tensors.header({MATRIX: shape.matrix})
+        header = tensors.encode_header({EMBEDDINGS_TENSOR: shape.matrix_shape})
         own_sections: list[tuple[int, int, Iterator[Any]]] = []
         if self._rank == 0:
             own_sections.append((0, 0, iter([header])))
         for index, table in tables.items():
-            offset = len(header) + shape.table(index).start * shape.width * tensors.CELL_BYTES
+            offset = (
+                len(header) + shape.table_slice(index).start * shape.width * tensors.FLOAT32_BYTES
+            )
             own_sections.append((1 + index, offset, _byte_chunks(table)))
 
         path.touch()
@@ -200,12 +206,15 @@ class Trainer:
             fingerprint = write_at(path, offset, chunks, durable=is_last)
             fingerprints[section] = fingerprint.size, fingerprint.checksum
         all_sections = self.all_reduce(fingerprints).tolist()
-        return reduce(joined, (FileFingerprint(size, checksum) for size, checksum in all_sections))
+        return reduce(
+            concat_fingerprints,
+            (FileFingerprint(size, checksum) for size, checksum in all_sections),
+        )
 
     def _load_tables(self, path: Path, tables: dict[int, Tensor]) -> None:
         """Copies this rank's tables from the file that holds the tables of all ranks."""
         for index, table in tables.items():
-            stored = tensors.map_tensors(path)[MATRIX][self._shape.table(index)]
+            stored = tensors.map_tensors(path)[EMBEDDINGS_TENSOR][self._shape.table_slice(index)]
             for start in range(0, len(table), COPY_ROWS):
                 rows = slice(start, start + COPY_ROWS)
                 table[rows] = torch.tensor(stored[rows])

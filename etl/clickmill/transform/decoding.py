@@ -15,7 +15,7 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.counts.runs import map_runs
 from clickmill.storage.array_file import create_mapped, map_arrays, write_arrays
-from clickmill.storage.files import FileFingerprint, fingerprint_file, replacing
+from clickmill.storage.files import FileFingerprint, atomic_write_path, fingerprint_file
 from clickmill.transform.encoder import Ids, Numbers, column_encoder
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.steps import LEARNING_STEPS, MinMax, Standardize
@@ -46,7 +46,7 @@ class ColumnDecoder:
             return write_arrays(self.path, [(self.name, [values, keys])])
         if not self._ids:  # The hashes are kept as they are.
             return write_arrays(self.path, [])
-        with replacing(self.path) as temporary:
+        with atomic_write_path(self.path) as temporary:
             table = create_mapped(temporary, self._ids, np.int64)
             table[:] = MISSING
             for keys in self._keys(counts):

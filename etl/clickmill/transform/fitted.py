@@ -13,7 +13,7 @@ from clickmill.schema import LABEL_ROLE
 from clickmill.sources.column_names import match_names
 from clickmill.sources.parquet.columns import fill_rows, row_problem, typed_columns
 from clickmill.sources.parquet.prepared_ids import refuse_ids_in_table
-from clickmill.storage.arrow import numbers_array
+from clickmill.storage.arrow import numbers_to_arrow
 from clickmill.transform.encoder import Encoder
 from clickmill.transform.metadata import check_files, read_metadata
 
@@ -62,7 +62,7 @@ class Transform:
         optional = {each.name for each in self._encoder.description.columns if each.is_optional}
         missing = dict(zip(schema.features, block.missing, strict=True))
         arrays = [
-            numbers_array(values, missing[name] if name in optional else None)
+            numbers_to_arrow(values, missing[name] if name in optional else None)
             for name, values in columns.items()
         ]
         fields = [

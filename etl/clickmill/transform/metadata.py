@@ -13,7 +13,7 @@ from clickmill.criteo import CRITEO
 from clickmill.errors import WorkspaceError
 from clickmill.schema import FLAG_SUFFIX, Column, Schema
 from clickmill.storage import documents
-from clickmill.storage.files import FileFingerprint, intact
+from clickmill.storage.files import FileFingerprint, find_intact_files
 from clickmill.transform.recipe import built_in_recipe
 from clickmill.transform.rules import Categorical, Dense, Rules
 from clickmill.transform.steps import apply_steps
@@ -137,7 +137,7 @@ def read_metadata(folder: Path) -> TransformMetadata:
 
 def check_files(folder: Path, description: TransformMetadata, names: list[str]) -> None:
     file_fingerprints = {folder / name: description.files[name] for name in names}
-    if damaged := sorted(file_fingerprints.keys() - intact(file_fingerprints).keys()):
+    if damaged := sorted(file_fingerprints.keys() - find_intact_files(file_fingerprints).keys()):
         raise WorkspaceError(f"{damaged[0]} is missing or damaged.\n{_REMEDY}")
 
 

@@ -38,7 +38,7 @@ class Recipe:
 
 @cache
 def built_in_recipes() -> dict[str, str]:
-    return toml.built_in("clickmill.transform", "recipes")
+    return toml.read_built_in_files("clickmill.transform", "recipes")
 
 
 def built_in_description(name: str) -> str:
@@ -55,13 +55,15 @@ def parse_recipe(
     text: str, source: str, schema: Schema, limits: Mapping[str, int] | None = None
 ) -> Recipe:
     """`limits` replace entries of [categorical]. A column's own entries still stand."""
-    reader = toml.Reader(text, source)
-    file = toml.build(_File, reader.fields(reader.content, "", _File))
-    common = reader.fields(file.dense, "[dense]", Dense)
-    common |= reader.fields(file.categorical, "[categorical]", Categorical) | dict(limits or {})
+    reader = toml.SettingsParser(text, source)
+    file = toml.build_struct(_File, reader.parse_table(reader.content, "", _File))
+    common = reader.parse_table(file.dense, "[dense]", Dense)
+    common |= reader.parse_table(file.categorical, "[categorical]", Categorical) | dict(
+        limits or {}
+    )
     for name in sorted(file.columns.keys() - set(schema.features)):
         valid = schema.describe_features()
-        reader.complain("[columns]", f'there is no column "{name}". The columns are {valid}.')
+        reader.add_problem("[columns]", f'there is no column "{name}". The columns are {valid}.')
     rules = Rules({}, {})
     for name in schema.features:
         table = file.columns.get(name, {})
@@ -69,20 +71,20 @@ def parse_recipe(
         own_type = table.get("type") if isinstance(table, dict) else None
         if name in schema.dense and (own_type or common.get("type")) == "category":
             kinds.append(Categorical)
-        given = common | reader.fields(table, f"[columns.{name}]", *kinds)
+        given = common | reader.parse_table(table, f"[columns.{name}]", *kinds)
         if Dense in kinds:
-            rules.dense[name] = toml.build(Dense, given)
+            rules.dense[name] = toml.build_struct(Dense, given)
         if Categorical in kinds:
-            rules.categorical[name] = toml.build(Categorical, given).without_idle_limits()
-    reader.finish()
+            rules.categorical[name] = toml.build_struct(Categorical, given).without_idle_limits()
+    reader.raise_problems()
     columns_with: dict[str, list[str]] = {}
     for name in schema.features:
         for problem in rules.problems(name):
             columns_with.setdefault(problem, []).append(name)
     for problem, (first, *others) in columns_with.items():
-        reader.complain(f"column {first}" + f" and {len(others)} more" * bool(others), problem)
-    reader.finish()
-    usual = toml.build(Categorical, common)
+        reader.add_problem(f"column {first}" + f" and {len(others)} more" * bool(others), problem)
+    reader.raise_problems()
+    usual = toml.build_struct(Categorical, common)
     options: dict[str, Any] = {"min_count": usual.min_count, "max_vocab": usual.max_vocab}
     options |= {"fit_days": file.fit_days}
     return Recipe(file.description, rules, options, file.fit_on_validation)

@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 
 from clickmill.arrays import Array, Counts, SeenCounts, dense_values
 from clickmill.storage.array_file import create_mapped
-from clickmill.storage.arrow import hashes_array, numbers_array
-from clickmill.storage.files import replacing
+from clickmill.storage.arrow import keys_to_arrow_hex, numbers_to_arrow
+from clickmill.storage.files import atomic_write_path
 from clickmill.transform.first_seen import first_seen_ranks
 from clickmill.transform.keys import KeyMapper
 from clickmill.transform.look_up import LookUp
@@ -64,7 +64,7 @@ def build_vocabulary(
     with (
         tempfile.TemporaryDirectory(dir=scratch) as name,
         Path(name, "frequent").open("w+b") as frequent,
-        replacing(look_up_path) as temporary,
+        atomic_write_path(look_up_path) as temporary,
     ):
         histogram, filled_rows = _store_frequent(ranges, rules.min_count, frequent)
         size, folder = histogram.total(), Path(name)
@@ -103,15 +103,20 @@ class _ById:
             "column_encoding": {"id": "DELTA_BINARY_PACKED"},
             "write_statistics": ["id", "count"],
         }
-        with replacing(path) as temporary, pq.ParquetWriter(temporary, _TABLE, **options) as writer:
+        with (
+            atomic_write_path(path) as temporary,
+            pq.ParquetWriter(temporary, _TABLE, **options) as writer,
+        ):
             for first in range(0, len(self._keys), BATCH_ENTRIES):
                 keys = self._keys[first : first + BATCH_ENTRIES]
                 ids = np.arange(len(keys), dtype=np.int32) + np.int32(first + self._start)
-                values = hashes_array(keys) if as_hashes else numbers_array(dense_values(keys))
+                values = (
+                    keys_to_arrow_hex(keys) if as_hashes else numbers_to_arrow(dense_values(keys))
+                )
                 columns = [
-                    numbers_array(ids),
+                    numbers_to_arrow(ids),
                     values if as_hashes else values.cast(pa.string()),
-                    numbers_array(self.rows[first : first + BATCH_ENTRIES]),
+                    numbers_to_arrow(self.rows[first : first + BATCH_ENTRIES]),
                 ]
                 writer.write_table(pa.Table.from_arrays(columns, schema=_TABLE))
 

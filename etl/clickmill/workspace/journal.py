@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from clickmill.storage import documents
-from clickmill.storage.files import FileFingerprint, intact
+from clickmill.storage.files import FileFingerprint, find_intact_files
 from clickmill.workspace.layout import Layout
 
 FORMAT = 1
@@ -49,7 +49,7 @@ class Journal:
         if path.exists():
             self._load()
 
-    def whole(self, paths: Iterable[Path]) -> dict[Path, FileFingerprint]:
+    def intact_files(self, paths: Iterable[Path]) -> dict[Path, FileFingerprint]:
         """Returns those of the files that a task wrote and that are still intact.
 
         Each file's content is verified at most once. Later calls only check that it exists.
@@ -58,14 +58,14 @@ class Journal:
         unverified = {
             path: self._unverified.pop(path) for path in requested if path in self._unverified
         }
-        self._verified.update(intact(unverified))
+        self._verified.update(find_intact_files(unverified))
         return {
             path: self._verified[path]
             for path in requested
             if path in self._verified and path.exists()
         }
 
-    def recorded(self, key: str) -> TaskResult | None:
+    def recorded_result(self, key: str) -> TaskResult | None:
         """Returns the task's result without checking its files, or None if it has not finished."""
         return self._results.get(key)
 
@@ -73,10 +73,10 @@ class Journal:
         """Drops the task's result from memory, so that it runs again even with intact files."""
         del self._results[key]
 
-    def finished(self, keys: Iterable[str]) -> dict[str, TaskResult]:
+    def finished_results(self, keys: Iterable[str]) -> dict[str, TaskResult]:
         """Returns the results of those of the tasks that have finished and have intact files."""
         results = {key: self._results[key] for key in keys if key in self._results}
-        on_disk = self.whole(path for result in results.values() for path in result.files)
+        on_disk = self.intact_files(path for result in results.values() for path in result.files)
 
         def has_its_files(result: TaskResult) -> bool:
             # A later task may have overwritten a path with other content.
@@ -90,7 +90,7 @@ class Journal:
     def record(self, key: str, task_result: TaskResult) -> None:
         """Appends a task's result to the journal. It replaces any earlier result with this key."""
         files = {
-            self._layout.stored(path): fingerprint
+            self._layout.stored_path(path): fingerprint
             for path, fingerprint in task_result.files.items()
         }
         line = _JournalLine(FORMAT, key, files, task_result.details)

@@ -24,7 +24,7 @@ MODELS = "models"
 RUNS = "runs"
 STATE = ".clickmill"
 """The hidden folder for clickmill's own state, such as the manifest, the lease and the counts."""
-DESCRIBED = f"{STATE}/described.json"
+STATS_CACHE = f"{STATE}/described.json"
 """The cached statistics, from which stats.json can be rebuilt with other thresholds."""
 REPORT = "report.html"
 
@@ -39,7 +39,7 @@ class Layout:
     root: Path
 
     @classmethod
-    def at(cls, base_dir: str | os.PathLike[str]) -> "Layout":
+    def from_base_dir(cls, base_dir: str | os.PathLike[str]) -> "Layout":
         """Returns the layout for a folder that may be relative or start with "~"."""
         return cls(Path(os.path.abspath(os.path.expanduser(base_dir))))
 
@@ -65,7 +65,7 @@ class Layout:
         # Several workspaces may share `scratch_dir`, so each gets its own folder in it.
         return Path(scratch_dir, f"clickmill-{digest(str(self.root.resolve()))}")
 
-    def stored(self, path: Location) -> str:
+    def stored_path(self, path: Location) -> str:
         """Returns the path as the manifest and the journal store it.
 
         A path inside the workspace becomes relative to it, so that the workspace can be moved.

@@ -149,7 +149,7 @@ class Lease:
                 os.utime(self._path)
 
 
-def await_dead_holder(folder: Path, log: Callable[[str], None]) -> None:
+def wait_for_free_lease(folder: Path, log: Callable[[str], None]) -> None:
     """Waits until the lease is free, or for as long as that of a killed run could take to expire.
 
     It returns in both cases, and leaves the lease for the caller to acquire.

@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType
 from clickmill.criteo import CRITEO
 from clickmill.errors import WorkspaceError
 from clickmill.schema import Schema
-from clickmill.sources.archives import Member
+from clickmill.sources.archives import ArchiveMember
 from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, write_file
@@ -23,7 +23,7 @@ OLDEST_FORMAT = 2
 class NamedDay:
     files: tuple[str, ...]
     whole_folder: bool
-    members: tuple[Member, ...]
+    members: tuple[ArchiveMember, ...]
     folder: str | None = None
     """For a day of parts, the folder that they all lie under. Version 2 lacks this."""
 
@@ -32,7 +32,7 @@ class NamedDay:
 class Listing:
     of: tuple[int, ...]
     """The archive's size and times."""
-    members: list[Member]
+    members: list[ArchiveMember]
 
 
 @dataclass
@@ -132,7 +132,7 @@ def create_workspace(root: Path, schema: Schema) -> None:
 
     A command that finds no manifest starts a workspace for Criteo's schema.
     """
-    path = Layout.at(root).manifest
+    path = Layout.from_base_dir(root).manifest
     if path.exists():
         raise WorkspaceError(f"{root} is a workspace already.\nUse another folder.")
     save_manifest(Manifest(custom_schema=UNSET if schema == CRITEO else schema), path)

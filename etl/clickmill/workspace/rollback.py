@@ -62,7 +62,7 @@ class Rollback:
             if backup is None:
                 removals.append(name)
             else:
-                moves[name] = self._layout.stored(backup)
+                moves[name] = self._layout.stored_path(backup)
         return Publication(list(self._hidden_folders), removals, moves)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from clickmill.errors import WorkspaceError
 from clickmill.storage import documents
-from clickmill.storage.files import FileFingerprint, flush_to_disk, intact, times_of
+from clickmill.storage.files import FileFingerprint, find_intact_files, flush_to_disk, stat_times
 from clickmill.workspace.commit import apply_commit
 from clickmill.workspace.layout import Layout
 from clickmill.workspace.lease import Lease
@@ -31,9 +31,9 @@ class StagedOutput:
     """The cache key, which is a digest of everything that the result depends on."""
     details: dict[str, Any] = field(default_factory=dict)
     """Data about the result, which is stored with it in the manifest."""
-    kept: dict[str, FileFingerprint] = field(default_factory=dict)
+    reused_files: dict[str, FileFingerprint] = field(default_factory=dict)
     """The files that are already at their final paths, and stay there."""
-    new: dict[str, tuple[Path, FileFingerprint]] = field(default_factory=dict)
+    new_files: dict[str, tuple[Path, FileFingerprint]] = field(default_factory=dict)
     """The files that the commit moves into place, each with its staged path and fingerprint."""
 
 
@@ -82,31 +82,33 @@ class Workspace:
             save_manifest(self.manifest, self.layout.manifest)
             self._saved_manifest = encoded
 
-    def intact(self, files: dict[str, FileFingerprint]) -> dict[str, FileFingerprint]:
+    def intact_files(self, files: dict[str, FileFingerprint]) -> dict[str, FileFingerprint]:
         """Returns the files that still match their fingerprints.
 
         It also updates their times in `files`, so that the next check need not read them again.
         """
-        by_path = intact({self.root / name: fingerprint for name, fingerprint in files.items()})
+        by_path = find_intact_files(
+            {self.root / name: fingerprint for name, fingerprint in files.items()}
+        )
         by_name = {name: by_path[self.root / name] for name in files if self.root / name in by_path}
         files.update(by_name)
         return by_name
 
-    def current(self, name: str, key: str) -> Result | None:
+    def current_result(self, name: str, key: str) -> Result | None:
         """Returns the result if it has this cache key and all its files are intact, else None."""
         result = self.manifest.results.get(name)
         if result is None or result.key != key:
             return None
-        if len(self.intact(result.files)) != len(result.files):
+        if len(self.intact_files(result.files)) != len(result.files):
             return None
         return result
 
-    def is_whole(self, name: str) -> bool:
+    def is_intact(self, name: str) -> bool:
         """Returns whether the result exists and all its files are intact, whatever its key."""
         result = self.manifest.results.get(name)
-        return result is not None and self.current(name, result.key) is not None
+        return result is not None and self.current_result(name, result.key) is not None
 
-    def own_files(self) -> set[str]:
+    def owned_files(self) -> set[str]:
         """Returns the names of all files that belong to a committed result."""
         return {name for result in self.manifest.results.values() for name in result.files}
 
@@ -131,7 +133,7 @@ class Workspace:
         for path in paths:
             self._pending_flushes[path] = self._flush_pool.submit(flush_to_disk, path)
 
-    def publish(
+    def commit(
         self, outputs: Mapping[str, StagedOutput | None], hidden_folders: Sequence[str] = ()
     ) -> None:
         """Replaces the named results with the staged outputs, all together. None invalidates one.
@@ -143,15 +145,15 @@ class Workspace:
         new_files: dict[str, tuple[Path, FileFingerprint]] = {}
         for output in outputs.values():
             if output is not None:
-                new_files |= output.new
+                new_files |= output.new_files
         self.check_folders(hidden_folders)
         self._refuse_to_overwrite(_fingerprints(new_files))
         self._finish_flushing(path for path, _ in new_files.values())
 
-        files_before = self.own_files()
+        files_before = self.owned_files()
         self._replace_results(outputs)
-        removals = sorted(files_before - self.own_files())
-        moves = {name: self.layout.stored(path) for name, (path, _) in new_files.items()}
+        removals = sorted(files_before - self.owned_files())
+        moves = {name: self.layout.stored_path(path) for name, (path, _) in new_files.items()}
         changed_files = [*removals, *moves]
         changed_folders = [
             folder
@@ -190,7 +192,7 @@ class Workspace:
                 delete_backups(self.layout)
         self.remove_unused_counts()
 
-    def settle(self, files: dict[str, FileFingerprint]) -> None:
+    def flush_in_place(self, files: dict[str, FileFingerprint]) -> None:
         """Finishes flushing files that were written in place, and records their times in `files`.
 
         It affects only the files that were passed to `start_flushing`. With their times recorded,
@@ -215,7 +217,7 @@ class Workspace:
         for name, output in outputs.items():
             results.pop(name, None)
             if output is not None:
-                files = output.kept | _fingerprints(output.new)
+                files = output.reused_files | _fingerprints(output.new_files)
                 results[name] = Result(output.key, dict(sorted(files.items())), output.details)
 
     def _apply_pending_commit(self, backups: Mapping[str, Path]) -> None:
@@ -233,9 +235,9 @@ class Workspace:
 
     def _refuse_to_overwrite(self, new_files: dict[str, FileFingerprint]) -> None:
         """Raises if a new file would replace a user's file that has different content."""
-        unowned = new_files.keys() - self.own_files()
+        unowned = new_files.keys() - self.owned_files()
         existing = {name: new_files[name] for name in unowned if (self.root / name).exists()}
-        if conflicts := existing.keys() - self.intact(existing).keys():
+        if conflicts := existing.keys() - self.intact_files(existing).keys():
             raise WorkspaceError(
                 f"Will not overwrite {self.root / min(conflicts)}: this workspace did not write "
                 "it.\nMove it away and run the command again, or use another --base-dir."
@@ -249,7 +251,7 @@ class Workspace:
 
     def _record_times(self, files: dict[str, FileFingerprint], names: Iterable[str]) -> None:
         for name in names:
-            files[name] = replace(files[name], times=times_of((self.root / name).stat()))
+            files[name] = replace(files[name], times=stat_times((self.root / name).stat()))
 
 
 def _fingerprints(staged: Mapping[str, tuple[Path, FileFingerprint]]) -> dict[str, FileFingerprint]:

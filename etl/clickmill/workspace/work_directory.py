@@ -26,11 +26,11 @@ class WorkDirectory:
         self._layout = layout
         self.scratch = layout.scratch(scratch_dir) / job
         """The folder for intermediate files, which may be on another disk."""
-        self.drafts = layout.state / STAGING_FOLDER / job
+        self.staging_dir = layout.state / STAGING_FOLDER / job
         """The folder for staged outputs. It is inside the workspace, so a commit is a rename."""
-        self.parquet_drafts = self.drafts
+        self.parquet_staging_dir = self.staging_dir
         """The folder for staged files that will be committed to crit_parquet/."""
-        self.journal = Journal(self.drafts / JOURNAL_FILE, layout)
+        self.journal = Journal(self.staging_dir / JOURNAL_FILE, layout)
 
     def follow_parquet_link(self) -> None:
         """Stages Parquet files on the disk that crit_parquet/ links to, if it is a symbolic link.
@@ -38,27 +38,29 @@ class WorkDirectory:
         Committing them is then a rename instead of a copy. There is only one such folder for each
         workspace, so only the job that writes crit_parquet/ may call this.
         """
-        self.parquet_drafts = beside_linked_parquet(self._layout, STAGING_FOLDER) or self.drafts
+        self.parquet_staging_dir = (
+            beside_linked_parquet(self._layout, STAGING_FOLDER) or self.staging_dir
+        )
 
-    def draft_document(self, name: str, document: Any) -> dict[str, tuple[Path, FileFingerprint]]:
+    def stage_document(self, name: str, document: Any) -> dict[str, tuple[Path, FileFingerprint]]:
         """Stages a JSON document, and returns its entry for `StagedOutput.new_files`."""
-        path = self.drafts / name
-        fingerprint = write_file(path, [documents.encode_readably(document)])
+        path = self.staging_dir / name
+        fingerprint = write_file(path, [documents.encode_indented(document)])
         return {name: (path, fingerprint)}
 
     def clear(self) -> None:
         """Deletes all of the job's unfinished work."""
         self.clear_scratch()
-        self.clear_drafts()
+        self.clear_staging_dir()
 
     def clear_scratch(self) -> None:
         """Deletes the intermediate files."""
         _remove_job_folder(self.scratch)
 
-    def clear_drafts(self) -> None:
+    def clear_staging_dir(self) -> None:
         """Deletes the staged outputs and the journal's file."""
-        shutil.rmtree(self.parquet_drafts, ignore_errors=True)
-        _remove_job_folder(self.drafts)
+        shutil.rmtree(self.parquet_staging_dir, ignore_errors=True)
+        _remove_job_folder(self.staging_dir)
 
 
 def beside_linked_parquet(layout: Layout, suffix: str) -> Path | None:

@@ -3,8 +3,8 @@
 from clickmill.backends.cpu.clustering.kmeans import nearest
 from clickmill.backends.cpu.clustering.matrices import hold_matrix, lloyd_pass, load_matrix, matrix
 from clickmill.backends.cpu.clustering.neighbours import (
-    are_crowded,
-    connect,
+    are_core_points,
+    connected_components,
     kth_distances,
     nearest_within,
 )
@@ -37,10 +37,10 @@ from clickmill.backends.cpu.text.framing import join_lines
 from clickmill.backends.cpu.text.parser import parse_hashes, parse_lines
 
 __all__ = [
-    "are_crowded",
+    "are_core_points",
     "block_look_up",
     "codes_to_host",
-    "connect",
+    "connected_components",
     "count",
     "encode_column",
     "end_job",

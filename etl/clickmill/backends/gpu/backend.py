@@ -200,14 +200,14 @@ class GpuBackend:
         self, shape: tuple[int, ...], dtype: DTypeLike, extra_bytes: int = 0
     ) -> DeviceArray | None:
         """Where there is no room, the parts of other jobs make way: their clients may be dead."""
-        array = self._memory.held_array(shape, dtype, extra_bytes)
+        array = self._memory.resident_array(shape, dtype, extra_bytes)
         if array is not None:
             return array
         with _lock:
             for (memory, job), other in _backends.items():
                 if memory is self._memory and job != self._job:
                     other._parts.clear()
-        return self._memory.held_array(shape, dtype, extra_bytes)
+        return self._memory.resident_array(shape, dtype, extra_bytes)
 
     def _compress_all(self, compress: Callable[..., Page], *pages: Iterable[Any]) -> list[Page]:
         """Where tasks are too few to keep the cores busy, as for one gzip day, threads help."""

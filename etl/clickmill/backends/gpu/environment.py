@@ -6,10 +6,10 @@ It loads none of NVIDIA's libraries, so it is fast, and safe on a machine withou
 import os
 from importlib.util import find_spec
 
-VISIBLE = "CUDA_VISIBLE_DEVICES"
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 ON_HOST = "CLICKMILL_CUDA_ON_HOST"
 """Setting this variable runs the CUDA kernels on the CPU. See `host_device`."""
-INSTALL = "Install clickmill's extra cupy-cu12 or cupy-cu13, whichever matches the driver."
+INSTALL_HINT = "Install clickmill's extra cupy-cu12 or cupy-cu13, whichever matches the driver."
 
 _OPTIONAL_LIBRARIES = {
     "cuDF": ["pylibcudf"],
@@ -28,7 +28,7 @@ def is_simulated() -> bool:
 
 def visible_ids() -> list[str] | None:
     """Returns the ids in CUDA_VISIBLE_DEVICES, or None if it is unset and all GPUs are visible."""
-    value = os.environ.get(VISIBLE)
+    value = os.environ.get(VISIBLE_DEVICES)
     if value is None:
         return None
     return [gpu_id.strip() for gpu_id in value.split(",") if gpu_id.strip()]
@@ -55,11 +55,11 @@ def obstacle() -> str | None:
     if not is_simulated() and not find_spec("cupy"):
         return "CuPy is not installed"
     if visible_ids() == []:
-        return f"{VISIBLE} is empty"
+        return f"{VISIBLE_DEVICES} is empty"
     return None
 
 
-def glance() -> tuple[str | None, str]:
+def quick_check() -> tuple[str | None, str]:
     """Returns the result of `obstacle`, and the host name and id of the GPU that would be used.
 
     Two workers that return the same name would share a GPU.

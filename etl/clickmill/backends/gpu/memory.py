@@ -54,7 +54,7 @@ class DeviceMemory:
                 self._running_bytes -= size
                 self._condition.notify_all()
 
-    def held_array(
+    def resident_array(
         self, shape: tuple[int, ...], dtype: DTypeLike, extra_bytes: int
     ) -> DeviceArray | None:
         """Returns an uninitialized array that outlives its task, or None if it does not fit.

@@ -27,7 +27,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Findings:
+class ProbeResult:
     """The result of probing the GPUs that one process can see."""
 
     problem: str | None = None
@@ -43,18 +43,18 @@ class Findings:
     """For each step that `--compare` ran, how the backends differ, or None if they agree."""
 
 
-def examine(*, with_trial: bool = True) -> Findings:
+def examine(*, with_trial: bool = True) -> ProbeResult:
     """Returns the GPUs that this process can see, or the reason why it can use none.
 
     If `with_trial` is set, a smoke test runs on the first GPU, which allocates memory there.
     """
     if problem := obstacle():
-        return Findings(problem)
+        return ProbeResult(problem)
     try:
         device_type = device_class()
         listed = device_type.list_gpus()
         if with_trial:
-            try_out(0)
+            smoke_test(0)
         ids = visible_ids()
         if not ids:
             ids = [str(index) for index in range(len(listed))]
@@ -62,17 +62,17 @@ def examine(*, with_trial: bool = True) -> Findings:
             Gpu(gpu_id, model, memory_bytes)
             for gpu_id, (model, memory_bytes) in zip(ids, listed, strict=False)
         )
-        return Findings(
+        return ProbeResult(
             gpus=gpus,
             driver=device_type.driver_version(),
             libraries=libraries(),
             simulated=is_simulated(),
         )
     except Exception as error:  # Each library has errors of its own for a missing driver.
-        return Findings(_describe_failure(error))
+        return ProbeResult(_describe_failure(error))
 
 
-def try_out(index: int) -> None:
+def smoke_test(index: int) -> None:
     """Runs a kernel and a sort on a GPU, and raises an error if the result is wrong.
 
     This also serves as a warm-up, since it initializes CUDA and compiles the kernels of `prepare`.

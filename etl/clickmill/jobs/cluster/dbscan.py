@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from clickmill.backends import GPU
-from clickmill.clustering.dbscan import Summary
+from clickmill.clustering.dbscan import DbscanSummary
 from clickmill.clustering.lloyd import check_enough_rows
 from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import ResourceError
@@ -61,7 +61,7 @@ class Dbscan:
         shared = self._shared.seed, self._shared.columns
         self._key = digest(FORMAT, DBSCAN, table.key, self._settings, shared)
         wanted = [layout.DBSCAN, *[layout.DBSCAN_LABELS] * self._shared.labels]
-        self._up_to_date = all(self._workspace.current(name, self._key) for name in wanted)
+        self._up_to_date = all(self._workspace.current_result(name, self._key) for name in wanted)
 
     def needs(self) -> Needs:
         if self._up_to_date:
@@ -81,7 +81,7 @@ class Dbscan:
             if layout.DBSCAN_LABELS in workspace.manifest.results and not labels:
                 drafts[layout.DBSCAN_LABELS] = None
             if drafts:
-                workspace.publish(drafts, [layout.DBSCAN_LABELS])
+                workspace.commit(drafts, [layout.DBSCAN_LABELS])
         mention_table(session, self._table)
         path = session.layout.root / layout.DBSCAN
         found = read_json(path)
@@ -104,9 +104,10 @@ class Dbscan:
         session, table, shared, settings = self._session, self._table, self._shared, self._settings
         size, cores = min(self.rows, settings.sample), work_dir.scratch / f"{self._key}.cores"
         summary = self._fit(work_dir, size, cores)
-        files, label = table.files, partial(label_file, cores, Summary(**summary))
+        files, label = table.files, partial(label_file, cores, DbscanSummary(**summary))
         outputs = [
-            work_dir.drafts / self._key / file.name if shared.labels else None for file in files
+            work_dir.staging_dir / self._key / file.name if shared.labels else None
+            for file in files
         ]
         steps = [
             Step(
@@ -126,7 +127,7 @@ class Dbscan:
             np.sum([task_result.details[2] for task_result in task_results], axis=0) / self.rows
         )
         moments = means, np.sqrt(np.maximum(squares - means**2, 0))
-        relabel = partial(label_rows, cores, Summary(**summary))
+        relabel = partial(label_rows, cores, DbscanSummary(**summary))
         document = {
             "format": FORMAT,
             "synthetic": self.synthetic,
@@ -144,7 +145,7 @@ class Dbscan:
         details = {"scales": table.scales, "dense_rows": table.key}
         drafts = {
             layout.DBSCAN: StagedOutput(
-                self._key, details, new=work_dir.draft_document(layout.DBSCAN, document)
+                self._key, details, new_files=work_dir.stage_document(layout.DBSCAN, document)
             )
         }
         if shared.labels:
@@ -152,12 +153,12 @@ class Dbscan:
                 f"{layout.DBSCAN_LABELS}/{file.name}": next(iter(task_result.files.items()))
                 for file, task_result in zip(files, task_results, strict=True)
             }
-            drafts[layout.DBSCAN_LABELS] = StagedOutput(self._key, details, new=new)
+            drafts[layout.DBSCAN_LABELS] = StagedOutput(self._key, details, new_files=new)
         return drafts
 
     def _fit(self, work_dir: WorkDirectory, size: int, cores: Path) -> Any:
         session, table, columns = self._session, self._table, self._shared.columns
-        if done := work_dir.journal.finished([self._key]).get(self._key):
+        if done := work_dir.journal.finished_results([self._key]).get(self._key):
             return done.details
         numbers = draw_rows(self.rows, size, self._shared.seed)
         steps = []
@@ -179,7 +180,7 @@ class Dbscan:
         return session.perform(work_dir.journal, DBSCAN, [Step(self._key, Task(call))])[0].details
 
     def _takes_cuml(self) -> bool:
-        choice, wanted = self._session.runtime.choice, self._session.options.solver
+        choice, wanted = self._session.runtime.backend_choice, self._session.options.solver
         takes = choice.backend == GPU and wanted != "native" and "cuML" in choice.libraries
         if wanted == "cuml" and not takes:
             raise ResourceError(

@@ -9,13 +9,13 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends import backend
-from clickmill.backends.tiles import TILE_ROWS, Tree
+from clickmill.backends.tiles import TILE_ROWS, KdTree
 from clickmill.clustering import dbscan
 from clickmill.clustering.lloyd import check_usable
 from clickmill.jobs.cluster.observations import note_file
 from clickmill.jobs.cluster.parquet import read_columns
 from clickmill.prepared.table import RowFile
-from clickmill.runtime.tasks import report
+from clickmill.runtime.tasks import report_progress
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.workspace.journal import TaskResult
 
@@ -58,7 +58,11 @@ def fit_cores(
 
 
 def label_file(
-    fit: Path, summary: dbscan.Summary, file: RowFile, columns: Sequence[str], path: Path | None
+    fit: Path,
+    summary: dbscan.DbscanSummary,
+    file: RowFile,
+    columns: Sequence[str],
+    path: Path | None,
 ) -> TaskResult:
     """Its details are the file's tally, each cluster's column sums, and the columns' squares."""
     cores = _open_cores(fit, summary, len(columns))
@@ -71,7 +75,7 @@ def label_file(
                 sums[:, at] += np.roll(np.bincount(labels + 1, column, len(sums)), -1)
                 squares[at] += np.square(column, dtype=np.float64).sum()
             done = first_row - file.first_row + len(labels)
-            report(done, done / file.rows)
+            report_progress(done, done / file.rows)
             yield labels
 
     tally, file_fingerprint = note_file(file, pieces(), path)
@@ -79,13 +83,13 @@ def label_file(
     return TaskResult({path: file_fingerprint} if path and file_fingerprint else {}, details)
 
 
-def label_rows(fit: Path, summary: dbscan.Summary, rows: Array) -> Array:
+def label_rows(fit: Path, summary: dbscan.DbscanSummary, rows: Array) -> Array:
     return _open_cores(fit, summary, rows.shape[1]).label(rows)
 
 
-def _open_cores(path: Path, summary: dbscan.Summary, columns: int) -> dbscan.Cores:
+def _open_cores(path: Path, summary: dbscan.DbscanSummary, columns: int) -> dbscan.CorePoints:
     stored, tree = map_arrays(path, ["clusters", "tree"]), None
     for rows, lows, highs, first_children in stored["tree"]:
         boxes = (each.reshape(-1, columns, TILE_ROWS) for each in (lows, highs))
-        tree = Tree(rows.reshape(-1, columns), next(boxes), next(boxes), first_children)
-    return dbscan.Cores(summary, tree, stored["clusters"][0][0])
+        tree = KdTree(rows.reshape(-1, columns), next(boxes), next(boxes), first_children)
+    return dbscan.CorePoints(summary, tree, stored["clusters"][0][0])

@@ -13,8 +13,8 @@ import numpy as np
 
 from clickmill.backends import steps
 from clickmill.clustering.lloyd import (
-    Rows,
-    State,
+    KMeansState,
+    ShardedRows,
     check_enough_rows,
 )
 from clickmill.jobs.cluster import tasks
@@ -100,8 +100,10 @@ class Clustering:
         check_enough_rows(self._table.rows, 1 if self._given else max(self._settings.all_k))
         fit = replace(self._settings, labels=False, centers="")
         self._key = self._key_of_same_fit() or digest(FORMAT, self._table.key, self._given or fit)
-        self._fitted = self._workspace.current(KMEANS, self._key) is not None
-        self._labelled = self._fitted and bool(self._workspace.current(KMEANS_LABELS, self._key))
+        self._fitted = self._workspace.current_result(KMEANS, self._key) is not None
+        self._labelled = self._fitted and bool(
+            self._workspace.current_result(KMEANS_LABELS, self._key)
+        )
         self._up_to_date = self._labelled if self._settings.labels else self._fitted
 
     @property
@@ -129,7 +131,7 @@ class Clustering:
                 session.runtime.compare_with_cpu(steps.KMEANS)
                 drafts |= self._compute(work_dir, stream=self._needs_scratch(needs))
             if drafts:
-                self._workspace.publish(drafts, [KMEANS_LABELS])
+                self._workspace.commit(drafts, [KMEANS_LABELS])
         mention_table(session, self._table)
         found = self._published()
         if empty := found["sizes"].count(0):
@@ -156,9 +158,9 @@ class Clustering:
     def _needs_scratch(self, planned: Needs) -> bool:
         """Only once the GPUs have started is it known how much of them other programs have left."""
         session = self._session
-        if not session.runtime.choice.gpus:
+        if not session.runtime.backend_choice.gpus:
             return planned.scratch_bytes > 0
-        room = sum(session.runtime.ask_gpus(tasks.room_for_rows).values())
+        room = sum(session.runtime.query_workers(tasks.room_for_rows).values())
         needs = cluster_needs(session, self._settings, self.rows, room)
         check_room(session, "cluster", needs)
         return needs.scratch_bytes > 0
@@ -182,12 +184,12 @@ class Clustering:
         if self._fitted:
             found = self._published()
         elif self._given:
-            found = fitting.judge([State(np.array(self._given.centers), 0, True)])
+            found = fitting.judge([KMeansState(np.array(self._given.centers), 0, True)])
         else:
             solver = cuml_solver(session, rows.futures, sizes, columns) if with_cuml else None
             found = fitting.judge(fitting.fit(solver, work_dir, self._key))
         centers, drafts = np.array(found["centers"], np.float32), {}
-        folder = work_dir.drafts / self._key if settings.labels else None
+        folder = work_dir.staging_dir / self._key if settings.labels else None
         with session.progress.stage("profile", []), fitting.patience():
             shards = zip(rows.futures, groups, strict=True)
             futures = [runtime.submit(note_shard, *each, centers, folder) for each in shards]
@@ -205,7 +207,9 @@ class Clustering:
                 f"{KMEANS_LABELS}/{file.name}": (folder / file.name, file_fingerprint)
                 for file, file_fingerprint in zip(table.files, file_fingerprints, strict=True)
             }
-            drafts[KMEANS_LABELS] = StagedOutput(self._key, {"dense_rows": table.key}, new=new)
+            drafts[KMEANS_LABELS] = StagedOutput(
+                self._key, {"dense_rows": table.key}, new_files=new
+            )
         return drafts
 
     def _draft(
@@ -222,14 +226,14 @@ class Clustering:
             **found,
         }
         details = {"scales": table.scales, "dense_rows": table.key}
-        return StagedOutput(self._key, details, new=work_dir.draft_document(KMEANS, document))
+        return StagedOutput(self._key, details, new_files=work_dir.stage_document(KMEANS, document))
 
     def _key_of_same_fit(self) -> str | None:
         """A fit that is given its own centers for its own rows stays as it is."""
         result = self._workspace.manifest.results.get(KMEANS)
         if not self._given or not result or result.details["dense_rows"] != self._table.key:
             return None
-        is_whole = self._workspace.current(KMEANS, result.key)
+        is_whole = self._workspace.current_result(KMEANS, result.key)
         is_same = (
             is_whole
             and read_centers(self._workspace.root / KMEANS, self._table.schema) == self._given
@@ -238,7 +242,7 @@ class Clustering:
 
     def _load(
         self, groups: Sequence[Sequence[RowFile]], sizes: Sequence[int], scratch: Path | None
-    ) -> Rows:
+    ) -> ShardedRows:
         runtime, columns = self._session.runtime, self._settings.columns
         runtime.start()  # Starting must not count against the rows per second.
         with self._session.progress.stage("load", sizes) as stage:
@@ -250,4 +254,4 @@ class Clustering:
                 future.add_done_callback(
                     lambda _, index=index: stage.update(index, sizes[index], 1)
                 )
-            return Rows(runtime, futures, columns)
+            return ShardedRows(runtime, futures, columns)

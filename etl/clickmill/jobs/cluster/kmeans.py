@@ -2,14 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.clustering import scores
-from clickmill.clustering.lloyd import MAX_SAMPLE_ROWS, MAX_TRIALS, Quality, Rows, Solver, State
+from clickmill.clustering.lloyd import (
+    MAX_SAMPLE_ROWS,
+    MAX_TRIALS,
+    FitMetrics,
+    KMeansState,
+    ShardedRows,
+    Solver,
+)
 from clickmill.clustering.sampling import draw_rows
 from clickmill.jobs.cluster.options import ClusterSettings
 from clickmill.jobs.session import Session
@@ -26,7 +33,7 @@ SILHOUETTE_ROWS = 5000
 class Fitting:
     session: Session
     settings: ClusterSettings
-    rows: Rows
+    rows: ShardedRows
     load_seconds: float
 
     def patience(self, extra_rows: int = 0) -> AbstractContextManager[None]:
@@ -34,21 +41,23 @@ class Fitting:
         runtime, settings = self.session.runtime, self.settings
         cells = (self.rows.count + extra_rows) * sum(settings.all_k) * len(settings.columns)
         computing = cells / SLOWEST_CELLS_PER_SECOND / runtime.capacity().slots
-        return runtime.watch.patience(STALL_SECONDS + STALL_LOADS * self.load_seconds + computing)
+        return runtime.monitor.stall_timeout(
+            STALL_SECONDS + STALL_LOADS * self.load_seconds + computing
+        )
 
-    def fit(self, solver: Solver | None, work_dir: WorkDirectory, key: str) -> list[State]:
+    def fit(self, solver: Solver | None, work_dir: WorkDirectory, key: str) -> list[KMeansState]:
         session, settings, rows = self.session, self.settings, self.rows
         limits = settings.max_iter, settings.tol
 
-        def checkpoint(states: Sequence[State]) -> None:
+        def checkpoint(states: Sequence[KMeansState]) -> None:
             session.workspace.check_lease()
-            saved = [asdict(state) | {"centers": state.centers.tolist()} for state in states]
+            saved = [_to_checkpoint(state) for state in states]
             work_dir.journal.record(key, TaskResult(details=saved))
 
         with session.progress.stage("kmeans", []) as stage, self.patience():
-            if saved := work_dir.journal.finished([key]).get(key):
-                states = [State(**s | {"centers": np.array(s["centers"])}) for s in saved.details]
-                session.progress.say(f"kmeans: going on from iteration {_passes(states)}")
+            if saved := work_dir.journal.finished_results([key]).get(key):
+                states = [_from_checkpoint(entry) for entry in saved.details]
+                session.progress.info(f"kmeans: going on from iteration {_passes(states)}")
             else:
                 stage.note, trials = "choosing a start", settings.n_init or None
                 with self.patience(MAX_SAMPLE_ROWS * (trials or MAX_TRIALS) * settings.max_iter):
@@ -66,7 +75,7 @@ class Fitting:
                 stage.update(0, (_passes(states) - first) * rows.count, 0)
         return states
 
-    def judge(self, states: Sequence[State]) -> dict[str, Any]:
+    def judge(self, states: Sequence[KMeansState]) -> dict[str, Any]:
         """The figures of the one fit, or of the one with the best silhouette."""
         # As precise as the rows, so that the sizes and inertia are of these very numbers.
         fits, is_sweep = [state.centers.astype(np.float32) for state in states], len(states) > 1
@@ -85,7 +94,7 @@ class Fitting:
         }
 
     def _sweep(
-        self, fits: Sequence[Array], qualities: Sequence[Quality], states: Sequence[State]
+        self, fits: Sequence[Array], qualities: Sequence[FitMetrics], states: Sequence[KMeansState]
     ) -> dict[str, Any]:
         runtime, size = self.session.runtime, min(self.rows.count, SILHOUETTE_ROWS)
         sample = self.rows.sample(draw_rows(self.rows.count, size, self.settings.seed))
@@ -94,7 +103,9 @@ class Fitting:
             {
                 "k": len(centers),
                 "inertia": quality.inertia,
-                "davies_bouldin": scores.davies_bouldin(centers, quality.sizes, quality.distances),
+                "davies_bouldin": scores.davies_bouldin(
+                    centers, quality.sizes, quality.distance_sums
+                ),
                 "silhouette": silhouette,
                 "iterations": state.iterations,
                 "converged": state.converged,
@@ -109,5 +120,18 @@ class Fitting:
         return {"suggested_k": best, "silhouette_rows": size, "fits": table}
 
 
-def _passes(states: Sequence[State]) -> int:
+def _passes(states: Sequence[KMeansState]) -> int:
     return max(state.iterations for state in states)
+
+
+def _to_checkpoint(state: KMeansState) -> dict[str, Any]:
+    """Returns a state as the task journal stores it. The stored key is spelt "centres"."""
+    return {
+        "centres": state.centers.tolist(),
+        "iterations": state.iterations,
+        "converged": state.converged,
+    }
+
+
+def _from_checkpoint(entry: dict[str, Any]) -> KMeansState:
+    return KMeansState(np.array(entry["centres"]), entry["iterations"], entry["converged"])

@@ -13,7 +13,7 @@ from clickmill.clustering.shards import Shard
 from clickmill.jobs.cluster.parquet import label_writer, take_cells
 from clickmill.prepared.table import RowFile
 from clickmill.sources.readers.parquet import open_parquet
-from clickmill.storage.arrow import floats_of
+from clickmill.storage.arrow import arrow_to_float32
 from clickmill.storage.files import FileFingerprint, fingerprint_file
 
 COMMON_IDS = 64
@@ -51,7 +51,7 @@ def _note_pieces(
 ) -> tuple[Tally, FileFingerprint | None]:
     clicked, (rows, clicks) = _clicked(file), np.zeros((2, len(centers)), np.int64)
     with label_writer(path) if path else nullcontext() as write:
-        for piece in shard.pieces:
+        for piece in shard.chunks:
             if not 0 <= (first := piece.first_row - file.first_row) < file.rows:
                 continue
             nearest = piece.nearest(centers)
@@ -71,7 +71,7 @@ def _clicked(file: RowFile) -> Array | None:
         if file.schema.label in parquet.schema_arrow.names and file.rows:
             column = parquet.read([file.schema.label], use_threads=False)[0].combine_chunks()
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # It holds no numbers.
-                return np.asarray(floats_of(column) == 1)
+                return np.asarray(arrow_to_float32(column) == 1)
     return None
 
 

@@ -13,13 +13,18 @@ from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.backends.steps import UnsupportedEncodingError
 from clickmill.backends.tiles import Tiles
-from clickmill.clustering.shards import Piece, Shard, StoredPiece
+from clickmill.clustering.shards import Chunk, Shard, StoredChunk
 from clickmill.errors import DataError
 from clickmill.prepared.table import RowFile
 from clickmill.sources.column_names import match_names
 from clickmill.sources.readers.parquet import open_parquet
-from clickmill.storage.arrow import floats_of, nulls_of, numbers_array, values_of
-from clickmill.storage.files import FileFingerprint, replacing
+from clickmill.storage.arrow import (
+    arrow_null_mask,
+    arrow_to_float32,
+    arrow_values,
+    numbers_to_arrow,
+)
+from clickmill.storage.files import FileFingerprint, atomic_write_path
 
 PIECE_ROWS = 1 << 18
 TAKE_ROWS = 1 << 16
@@ -27,24 +32,24 @@ _LABELS = pa.schema([pa.field("cluster", pa.int32(), nullable=False)])
 
 
 def load_shard(files: Sequence[RowFile], columns: Sequence[str]) -> Shard:
-    return Shard([Piece(*each) for file in files for each in _tiles(file, columns)])
+    return Shard([Chunk(*each) for file in files for each in _tiles(file, columns)])
 
 
 def store_pieces(
     file: RowFile, columns: Sequence[str], scratch: Path
-) -> Iterator[tuple[StoredPiece, FileFingerprint]]:
+) -> Iterator[tuple[StoredChunk, FileFingerprint]]:
     for first_row, tiles in _tiles(file, columns):
-        yield StoredPiece.write(first_row, tiles, scratch / f"{first_row}.tiles")
+        yield StoredChunk.write(first_row, tiles, scratch / f"{first_row}.tiles")
 
 
 @contextmanager
 def label_writer(path: Path) -> Iterator[Callable[[Array], None]]:
     with (
-        replacing(path) as temporary,
+        atomic_write_path(path) as temporary,
         pq.ParquetWriter(temporary, _LABELS, compression="zstd") as writer,
     ):
         yield lambda labels: writer.write_table(
-            pa.Table.from_arrays([numbers_array(labels)], schema=_LABELS)
+            pa.Table.from_arrays([numbers_to_arrow(labels)], schema=_LABELS)
         )
 
 
@@ -62,7 +67,7 @@ def read_columns(
         numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]
         names = _stored_names(columns, numeric, file)
         for batch in parquet.iter_batches(piece_rows, columns=names, use_threads=False):
-            cells = [floats_of(batch.column(name)) for name in names]
+            cells = [arrow_to_float32(batch.column(name)) for name in names]
             if file.is_foreign or any(column.null_count for column in batch.columns):
                 cells = [np.where(np.isnan(each), np.float32(0), each) for each in cells]
             yield first_row, cells
@@ -91,9 +96,9 @@ def _take_decoded_cells(
             rows = numbers[done:stop] - first_row
             for taken, column in zip(cells, map(batch.column, names), strict=True):
                 if column.null_count < len(column):
-                    values = values_of(column, column.type.to_pandas_dtype())[rows]
+                    values = arrow_values(column, column.type.to_pandas_dtype())[rows]
                     taken[done:stop] = np.where(
-                        nulls_of(column)[rows] | np.isnan(values), 0, values
+                        arrow_null_mask(column)[rows] | np.isnan(values), 0, values
                     )
             first_row, done = first_row + batch.num_rows, stop
             if done == len(numbers):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from clickmill.arrays import Array
-from clickmill.clustering.lloyd import Rows
+from clickmill.clustering.lloyd import ShardedRows
 from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import DataError
 from clickmill.jobs.cluster.observations import count_ids
@@ -35,7 +35,7 @@ def draw_sample(
     table: Table,
     columns: Sequence[str],
     label: Callable[[Array], Array],
-    loaded: Rows | None,
+    loaded: ShardedRows | None,
 ) -> Sample:
     """Draws by row number, so neither the files nor the workers show in the result.
 

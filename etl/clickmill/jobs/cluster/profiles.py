@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.clustering.lloyd import Rows
+from clickmill.clustering.lloyd import ShardedRows
 from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.cluster.observations import COMMON_IDS
@@ -54,7 +54,7 @@ def describe_clusters(
     tallies: Sequence[list[list[int]]],
     label: Callable[[Array], Array],
     moments: tuple[Array, Array],
-    loaded: Rows | None = None,
+    loaded: ShardedRows | None = None,
 ) -> dict[str, Any]:
     """`moments` is each column's mean and deviation over all rows. `label` runs on the workers.
 

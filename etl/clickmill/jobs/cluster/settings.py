@@ -42,12 +42,13 @@ def kmeans_settings(session: Session[ClusterOptions]) -> ClusterSettings:
         changes = {"k": options.k[0], "sweep": options.k}
     elif options.k is not None:
         changes = {"k": options.k, "sweep": ()}
-    if options.columns is None and not manifest.request.options.get("cluster", {}).get("columns"):
+    remembered = manifest.request.options.get("cluster", {})
+    if options.columns is None and not remembered.get("columns"):
         changes["columns"] = manifest.schema.dense
     if options.centers:
         path = Path(options.centers)
         changes |= {
-            "centers": session.layout.stored(path),
+            "centers": session.layout.stored_path(path),
             "saved": asdict(read_centers(path, manifest.schema)),
         }
     elif options.given_flags(*KMEANS_FIT_OPTIONS):

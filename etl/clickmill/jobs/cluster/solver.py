@@ -8,14 +8,14 @@ from typing import Any
 
 from clickmill.arrays import Array
 from clickmill.backends import GPU
-from clickmill.backends.gpu.environment import VISIBLE
+from clickmill.backends.gpu.environment import VISIBLE_DEVICES
 from clickmill.clustering.lloyd import Solver
 from clickmill.errors import ResourceError, UsageError
 from clickmill.jobs.cluster import tasks
 from clickmill.jobs.cluster.options import ClusterOptions
 from clickmill.jobs.session import Session
-from clickmill.runtime.backend_choice import Choice, look_here
-from clickmill.runtime.dask_arrays import stacked
+from clickmill.runtime.backend_choice import BackendChoice, find_local_gpus
+from clickmill.runtime.dask_arrays import array_from_futures
 from clickmill.units import format_bytes
 
 CUML_SHARE = 0.45
@@ -24,7 +24,9 @@ CUML_BYTES_PER_ROW = 32
 """Beside the rows: a label, a weight, a norm and a nearest center. An estimate, with a margin."""
 
 
-def cuml_obstacle(choice: Choice, rows: int, columns: int, limit: int | None = None) -> str | None:
+def cuml_obstacle(
+    choice: BackendChoice, rows: int, columns: int, limit: int | None = None
+) -> str | None:
     needed = rows * (4 * columns + CUML_BYTES_PER_ROW)
     memory = min(gpu.memory_bytes for gpu in choice.gpus)
     room = CUML_SHARE * len(choice.gpus) * min(memory, limit or memory)
@@ -42,7 +44,7 @@ def takes_cuml(session: Session[ClusterOptions], rows: int, columns: int, fits: 
     """cuML runs only on request, since it needs a Dask cluster and a second copy of the rows."""
     if session.options.solver != "cuml":
         return False
-    choice, limit = session.runtime.choice, session.options.device_memory_limit
+    choice, limit = session.runtime.backend_choice, session.options.device_memory_limit
     if choice.backend != GPU:
         raise UsageError(
             "With --engine nvtabular, `run` leaves the GPUs to NVTabular.\n"
@@ -51,7 +53,7 @@ def takes_cuml(session: Session[ClusterOptions], rows: int, columns: int, fits: 
     obstacle = cuml_obstacle(choice, rows, columns, limit)
     if not obstacle and fits > 1:
         obstacle = "several k share their passes, which cuML cannot do"
-    if not obstacle and not session.runtime.is_local and "cuML" not in look_here().libraries:
+    if not obstacle and not session.runtime.is_local and "cuML" not in find_local_gpus().libraries:
         obstacle = "cuML needs a GPU on the client's machine too"
     if obstacle:
         raise ResourceError(f"--solver cuml was asked for, and {obstacle}.\nUse --solver native.")
@@ -61,12 +63,12 @@ def takes_cuml(session: Session[ClusterOptions], rows: int, columns: int, fits: 
 def cuml_solver(session: Session, shards: Sequence[Any], sizes: list[int], columns: int) -> Solver:
     runtime = session.runtime
     runtime.confine_nccl()
-    with _showing_only(runtime.choice.gpus[0].id) if runtime.is_local else nullcontext():
+    with _showing_only(runtime.backend_choice.gpus[0].id) if runtime.is_local else nullcontext():
         from clickmill.backends.gpu import cuml_kmeans
 
         blank = cuml_kmeans.blank_table()
     chunks = [runtime.submit(tasks.device_table, shard) for shard in shards]
-    table = stacked(chunks, sizes, columns, blank)
+    table = array_from_futures(chunks, sizes, columns, blank)
 
     def solve(centers: Array, iterations: int) -> tuple[Array, int]:
         call = partial(cuml_kmeans.iterate, runtime.client, table, centers, iterations)
@@ -85,9 +87,9 @@ def cuml_solver(session: Session, shards: Sequence[Any], sizes: list[int], colum
 @contextmanager
 def _showing_only(gpu: str) -> Iterator[None]:
     """cuML brings each fitted model to the client, so CUDA must start there on a GPU of ours."""
-    before, os.environ[VISIBLE] = os.environ.get(VISIBLE), gpu
+    before, os.environ[VISIBLE_DEVICES] = os.environ.get(VISIBLE_DEVICES), gpu
     try:
         yield
     finally:
-        del os.environ[VISIBLE]
-        os.environ.update({} if before is None else {VISIBLE: before})
+        del os.environ[VISIBLE_DEVICES]
+        os.environ.update({} if before is None else {VISIBLE_DEVICES: before})

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.backends import BackendSettings, backend
-from clickmill.clustering.shards import Shard, StoredPiece
+from clickmill.clustering.shards import Shard, StoredChunk
 from clickmill.jobs.cluster import parquet as clustering
 from clickmill.jobs.tasks import begin_activity
 from clickmill.prepared.table import RowFile
@@ -27,11 +27,11 @@ def load_shard(files: Sequence[RowFile], columns: Sequence[str], scratch: Path |
     if scratch is None:
         return clustering.load_shard(files, columns)
     # Scratch files outlive a stopped run and a lost worker, so each has a receipt.
-    pieces: list[StoredPiece] = []
+    pieces: list[StoredChunk] = []
     for file in files:
         journal = Journal(scratch / f"{file.first_row}.jsonl", Layout(scratch))
-        if task_result := journal.finished([file.name]).get(file.name):
-            pieces += map(StoredPiece, task_result.files)
+        if task_result := journal.finished_results([file.name]).get(file.name):
+            pieces += map(StoredChunk, task_result.files)
         else:
             stored = list(clustering.store_pieces(file, columns, scratch))
             journal.record(
@@ -45,4 +45,4 @@ def load_shard(files: Sequence[RowFile], columns: Sequence[str], scratch: Path |
 def device_table(shard: Shard) -> Any:
     from clickmill.backends.gpu.kmeans import as_table
 
-    return as_table([piece.matrix for piece in shard.pieces], backend().load_matrix)
+    return as_table([piece.matrix for piece in shard.chunks], backend().load_matrix)

@@ -16,7 +16,7 @@ from clickmill.jobs.prepared_rows import find_prepared
 from clickmill.jobs.session import Session
 from clickmill.jobs.train.row_order import count_clicks, shuffled_copy
 from clickmill.jobs.train.rows import require_labels, rows_of
-from clickmill.models.shape import Inputs
+from clickmill.models.shape import ModelInputs
 from clickmill.sources.discovery.names import select_days
 from clickmill.training.loader import Share
 from clickmill.workspace.layout import Layout
@@ -47,9 +47,9 @@ def open_dataset(session: Session[DatasetOptions]) -> "ClickDataset":
     if options.rank is not None and options.world_size is not None:
         share = Share(options.rank, options.world_size)
     seed = options.seed if options.shuffle else None
-    inputs, batch_size = Inputs.of(prepared.fit), options.batch_size
+    inputs, batch_size = ModelInputs.from_transform(prepared.fit), options.batch_size
     table = table_of_days(prepared.table, days)
-    session.runtime.spare_dask()
+    session.runtime.prefer_threads()
     if seed is None or not count_clicks(session, table, None).needs_shuffling:
         return ClickDataset(rows_of(table, days)[0], inputs, batch_size, seed, share)
     # The workspace is only read, so the copy lies in the temporary folder while the dataset lives.

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from clickmill.errors import DataError
 from clickmill.jobs.command import Invocation
+from clickmill.jobs.decompress.extraction import Extraction, extract_file, plan_extraction
 from clickmill.jobs.decompress.options import DecompressOptions
 from clickmill.jobs.decompress.result import DecompressResult
-from clickmill.jobs.decompress.unpacking import Unpacking, plan_unpacking, unpack
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.requirements import check_disk
 from clickmill.jobs.scan.inputs import finder
 from clickmill.jobs.session import Session
-from clickmill.runtime.allocation import granted_cores
-from clickmill.runtime.tasks import Task, report
+from clickmill.runtime.allocation import allocated_cores
+from clickmill.runtime.tasks import Task, report_progress
 from clickmill.sources import compression
 from clickmill.sources.file_format import RawFile
 from clickmill.storage.files import FileFingerprint
@@ -35,11 +35,14 @@ def run_decompress(session: Session[DecompressOptions]) -> DecompressResult:
     # Beside the days, because crit_orig/ may be a link to another filesystem.
     drafts = folder / ".clickmill-unpacking"
     shutil.rmtree(drafts, ignore_errors=True)
-    work, threads = _find_work(session, folder), granted_cores()
+    work, threads = _find_work(session, folder), allocated_cores()
     _check_room(folder, work, kept=len(work) if keep else threads)
     file_counts, size = Counter(map(_archive, work)), 0
     unpacked: dict[Path, list[FileFingerprint]] = defaultdict(list)
-    tasks = [Task(partial(unpack, each, drafts, report), each.expected_size) for each in work]
+    tasks = [
+        Task(partial(extract_file, each, drafts, report_progress), each.expected_size)
+        for each in work
+    ]
     try:
         with session.job("decompress"):
             for index, file_fingerprint in session.runtime.transfer("decompress", tasks, threads):
@@ -60,25 +63,25 @@ def run_decompress(session: Session[DecompressOptions]) -> DecompressResult:
     )
 
 
-def _archive(work: Unpacking) -> Path:
+def _archive(work: Extraction) -> Path:
     return Path(str(work.file.path))
 
 
-def _find_work(session: Session, folder: Path) -> list[Unpacking]:
+def _find_work(session: Session, folder: Path) -> list[Extraction]:
     found, work = finder(session), []
     for path in found.files_in(folder):
-        members = found.members_of(path)
+        members = found.list_members(path)
         if members is not None:
-            work += [plan_unpacking(path, RawFile(path, member)) for member in members]
+            work += [plan_extraction(path, RawFile(path, member)) for member in members]
         elif path.suffix in compression.SUFFIXES:
-            plan = plan_unpacking(path, RawFile(path))
+            plan = plan_extraction(path, RawFile(path))
             if not plan.codecs:
                 raise DataError(
                     f"{path} is not compressed, whatever its name says.\n"
                     "If it is a failed download, get it again. If it holds rows, rename it."
                 )
             work.append(plan)
-    targets: dict[Path, Unpacking] = {}
+    targets: dict[Path, Extraction] = {}
     for each in work:
         if (other := targets.setdefault(each.target, each)) is not each:
             raise DataError(
@@ -88,7 +91,7 @@ def _find_work(session: Session, folder: Path) -> list[Unpacking]:
     return work
 
 
-def _check_room(folder: Path, work: Sequence[Unpacking], kept: int) -> None:
+def _check_room(folder: Path, work: Sequence[Extraction], kept: int) -> None:
     """All but `kept` archives are gone by the time that the last one is unpacked."""
     sizes = sorted(archive.stat().st_size for archive in set(map(_archive, work)))
     needed = sum(each.expected_size for each in work if not each.target.exists())

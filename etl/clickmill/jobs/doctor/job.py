@@ -10,8 +10,8 @@ from clickmill.jobs.command import Invocation
 from clickmill.jobs.doctor.result import DoctorResult, GpuReport
 from clickmill.jobs.options import BackendOptions
 from clickmill.jobs.requirements import free_bytes
-from clickmill.runtime.allocation import granted_cores, granted_memory
-from clickmill.runtime.backend_choice import look_here
+from clickmill.runtime.allocation import allocated_cores, allocated_memory
+from clickmill.runtime.backend_choice import find_local_gpus
 from clickmill.workspace.layout import Layout
 
 _CORE = "dask", "distributed", "numba", "numpy", "pyarrow"
@@ -21,19 +21,19 @@ _GPU = "cupy", "cudf", "cuml", "raft-dask", "dask-cuda", "rmm", "distributed-ucx
 def execute(invocation: Invocation[BackendOptions]) -> DoctorResult:
     """Describes this machine, and compares each of its GPUs with the CPU."""
     options = invocation.options
-    found = look_here(options.gpus)
+    found = find_local_gpus(options.gpus)
     reports = []
     for gpu in found.gpus:
-        own = look_here((gpu.id,), compare=True)
+        own = find_local_gpus((gpu.id,), compare=True)
         steps = own.differences or {"start": own.problem}
         reports.append(
             GpuReport(id=gpu.id, model=gpu.model, memory_bytes=gpu.memory_bytes, differences=steps)
         )
     lacks_gpu = bool(found.problem) and options.backend == GPU
     return DoctorResult(
-        cores=granted_cores(),
-        memory_bytes=granted_memory(),
-        free_disk_bytes=free_bytes(Layout.at(invocation.base_dir).root),
+        cores=allocated_cores(),
+        memory_bytes=allocated_memory(),
+        free_disk_bytes=free_bytes(Layout.from_base_dir(invocation.base_dir).root),
         versions=_versions(),
         driver=found.driver,
         gpus=tuple(reports),

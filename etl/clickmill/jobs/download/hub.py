@@ -22,7 +22,7 @@ from clickmill import __version__
 from clickmill.criteo import CRITEO
 from clickmill.errors import DataError
 from clickmill.jobs.download.published import PARQUET_BYTES_PER_ROW
-from clickmill.jobs.download.transfer import CheckResult, Wanted
+from clickmill.jobs.download.transfer import CheckResult, SourceFile
 from clickmill.sources.discovery.names import hub_folder, is_part_file
 from clickmill.sources.readers.parquet import describe_parquet
 from clickmill.storage.files import ProgressCallback
@@ -53,7 +53,7 @@ class HubUrl(HttpUrl):
 
 
 @dataclass(frozen=True)
-class HubFile(Wanted):
+class HubFile(SourceFile):
     """One of a day's Parquet files on the Hub."""
 
     sha256: str | None
@@ -87,7 +87,7 @@ class Hub:
         info = self._call_api(lambda: self._api.dataset_info(REPOSITORY, revision=self.revision))
         self.revision = str(info.sha)
 
-    def parts(self, day: int) -> list[HubFile]:
+    def list_day_files(self, day: int) -> list[HubFile]:
         """Returns the day's Parquet files in name order, or raises a DataError if it has none."""
         folder = f"data/{hub_folder(day)}"
 

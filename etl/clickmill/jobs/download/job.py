@@ -9,23 +9,23 @@ from pathlib import Path
 
 from clickmill.errors import DataError, UsageError, WorkspaceError
 from clickmill.jobs.command import Invocation
-from clickmill.jobs.download.mirror import mirror_day
+from clickmill.jobs.download.mirror import find_mirror_file
 from clickmill.jobs.download.options import DownloadOptions
 from clickmill.jobs.download.published import DAY_ROWS, LICENCE
 from clickmill.jobs.download.result import DownloadResult
-from clickmill.jobs.download.transfer import Fetched, Wanted, fetch, put_in_place
+from clickmill.jobs.download.transfer import FetchResult, SourceFile, fetch, move_into_place
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.plan import Plan, PlannedDay
 from clickmill.jobs.planning import make_plan
 from clickmill.jobs.requirements import Needs, check_disk
 from clickmill.jobs.scan.inputs import finder, named_days
 from clickmill.jobs.session import Session
-from clickmill.runtime.tasks import Outcome, Task, report
+from clickmill.runtime.tasks import Outcome, Task, report_progress
 from clickmill.sources import download_records
 from clickmill.sources.discovery.names import day_numbers, hub_folder
-from clickmill.sources.download_records import Record, read_record, write_record
+from clickmill.sources.download_records import DownloadRecord, read_record, write_record
 from clickmill.sources.synthetic_marker import read_marker
-from clickmill.storage.files import intact
+from clickmill.storage.files import find_intact_files
 from clickmill.units import format_bytes
 from clickmill.workspace.layout import RAW
 
@@ -53,8 +53,8 @@ def plan(invocation: Invocation[DownloadOptions]) -> Plan:
 @dataclass(frozen=True)
 class _DueDay:
     number: int
-    record: Record
-    files: Sequence[Wanted]
+    record: DownloadRecord
+    files: Sequence[SourceFile]
     ours: Collection[str]
     """The files of earlier downloads."""
     unlisted: Collection[str] = ()
@@ -94,7 +94,9 @@ class Download:
         """The bytes that are still to come."""
         files = [file for day in self._due for file in day.files]
         held = (
-            path for file in files for path in (file.draft(self._drafts), self._folder / file.name)
+            path
+            for file in files
+            for path in (file.staged_path(self._drafts), self._folder / file.name)
         )
         return max(0, sum(file.size for file in files) - sum(map(_size_of, held)))
 
@@ -113,7 +115,7 @@ class Download:
 
     def announce(self) -> None:
         if files := sum(len(day.files) for day in self._due):
-            self._session.progress.say(
+            self._session.progress.info(
                 f"download: {format_bytes(self.size)} in {files:,} file{'s' * (files > 1)} from "
                 f"{self._due[0].record.source}\n{LICENCE}"
             )
@@ -128,7 +130,7 @@ class Download:
                 if not day.is_replacement:
                     self._begin(day)
             tasks = [self._task(day, file) for day, file in work]
-            waiting: dict[str, list[tuple[Wanted, Fetched]]] = defaultdict(list)
+            waiting: dict[str, list[tuple[SourceFile, FetchResult]]] = defaultdict(list)
             for index, fetched in self._transfer(tasks):
                 day, file = work[index]
                 session.workspace.check_lease()
@@ -148,8 +150,8 @@ class Download:
                 shutil.rmtree(self._drafts)
         return self._result(size, reused=not work)
 
-    def _task(self, day: _DueDay, file: Wanted) -> Task[Fetched]:
-        call = partial(fetch, file, self._folder, self._drafts, report)
+    def _task(self, day: _DueDay, file: SourceFile) -> Task[FetchResult]:
+        call = partial(fetch, file, self._folder, self._drafts, report_progress)
         call = partial(call, is_ours=file.name in day.ours, as_draft=day.is_replacement)
         return Task(call, max(1, file.size))
 
@@ -160,10 +162,10 @@ class Download:
         if day.record.revision:  # So that no part is ever found without the day's record.
             write_record(self._folder, day.name, day.record)
 
-    def _record(self, day: _DueDay, file: Wanted, fetched: Fetched) -> None:
-        landed = fetched.landed
-        if fetched.is_draft:
-            landed = put_in_place(file, landed, self._folder, self._drafts)
+    def _record(self, day: _DueDay, file: SourceFile, fetched: FetchResult) -> None:
+        landed = fetched.downloaded
+        if fetched.is_staged:
+            landed = move_into_place(file, landed, self._folder, self._drafts)
         day.record.files[file.name] = landed
         write_record(self._folder, day.name, day.record)
 
@@ -187,7 +189,7 @@ class Download:
                     f"Some parts of {day.name} are in {day}.\nLeave out --source to complete "
                     "them, or delete them first."
                 )
-            self._session.progress.say(f"{day.name} is there already, as {day}")
+            self._session.progress.info(f"{day.name} is there already, as {day}")
             return False
         record = read_record(self._folder, day.name)
         if record is None:  # What another tool fetched is checked, and completed.
@@ -196,18 +198,18 @@ class Download:
         moved_on = options.revision not in (None, record.revision)
         return moved_on or len(self._whole(record)) < max(enough, len(record.files))
 
-    def _whole(self, record: Record) -> set[str]:
-        held = intact(
-            {self._folder / name: file.file_fingerprint for name, file in record.files.items()}
+    def _whole(self, record: DownloadRecord) -> set[str]:
+        held = find_intact_files(
+            {self._folder / name: file.fingerprint for name, file in record.files.items()}
         )
         return {name for name in record.files if self._folder / name in held}
 
     def _from_mirror(self, number: int) -> _DueDay:
         source, is_only_day = self._session.options.source, len(self._numbers) == 1
         assert source is not None
-        file = mirror_day(source, number, is_only_day=is_only_day)
+        file = find_mirror_file(source, number, is_only_day=is_only_day)
         earlier = read_record(self._folder, f"day_{number}")
-        record = Record(
+        record = DownloadRecord(
             download_records.FORMAT, str(file.url), None, 1, earlier.files if earlier else {}
         )
         unlisted = record.files.keys() - {file.name}
@@ -219,9 +221,9 @@ class Download:
         options, due = self._session.options, []
         hub = Hub(options.revision or download_records.recorded_revision(self._folder))
         for number in numbers:
-            parts, earlier = hub.parts(number), read_record(self._folder, f"day_{number}")
+            parts, earlier = hub.list_day_files(number), read_record(self._folder, f"day_{number}")
             ours = earlier.files if earlier else {}
-            record = Record(
+            record = DownloadRecord(
                 download_records.FORMAT, str(hub.url), hub.revision, len(parts), dict(ours)
             )
             whole = self._whole(earlier) if earlier and earlier.revision == hub.revision else set()
@@ -234,7 +236,7 @@ class Download:
             ]
             unlisted = ours.keys() - {part.name for part in parts}
             for name in ours.keys() - whole - unlisted:  # Ours still, but not to be trusted.
-                record.files[name] = ours[name].doubted()
+                record.files[name] = ours[name].as_unverified()
             is_replacement = bool(earlier and ours and earlier.revision != hub.revision)
             due.append(_DueDay(number, record, wanted, set(ours), unlisted, is_replacement))
         return due

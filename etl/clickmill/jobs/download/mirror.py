@@ -8,11 +8,11 @@ from pathlib import Path
 from clickmill.criteo import CRITEO
 from clickmill.errors import DataError, ResourceError, UsageError
 from clickmill.jobs.download.published import GZIP_BYTES_PER_ROW
-from clickmill.jobs.download.transfer import CheckResult, Wanted
+from clickmill.jobs.download.transfer import CheckResult, SourceFile
 from clickmill.sources import compression
 from clickmill.sources.file_format import RawFile, text_form
 from clickmill.storage.files import READ_BYTES, ProgressCallback
-from clickmill.storage.remote.urls import Location, place_at, without_secrets
+from clickmill.storage.remote.urls import Location, parse_location, without_secrets
 
 MAX_CHECKSUM_FILE_BYTES = 1 << 16
 _HEX_DIGITS_BY_ALGORITHM = {"sha256": 64, "md5": 32}
@@ -20,7 +20,7 @@ _HEX_DIGITS_BY_ALGORITHM = {"sha256": 64, "md5": 32}
 
 
 @dataclass(frozen=True)
-class MirrorFile(Wanted):
+class MirrorFile(SourceFile):
     """One day's gzip file on a mirror."""
 
     def check(self, path: Path, report: ProgressCallback) -> CheckResult:
@@ -42,13 +42,13 @@ class MirrorFile(Wanted):
         return max(0, self.size) // GZIP_BYTES_PER_ROW
 
 
-def mirror_day(source: str, day: int, *, is_only_day: bool) -> MirrorFile:
+def find_mirror_file(source: str, day: int, *, is_only_day: bool) -> MirrorFile:
     """Returns the mirror's file for a day, after asking the mirror for its size and version.
 
     `source` is a template that contains {day}, or a folder of day_N.gz files. If only one day is
     being downloaded, it may also be that day's .gz file.
     """
-    url = place_at(source.replace("{day}", str(day)))
+    url = parse_location(source.replace("{day}", str(day)))
     if "{day}" not in source:
         if not url.name.endswith(".gz"):
             url /= f"day_{day}.gz"
@@ -67,7 +67,7 @@ def _count_gzip_lines(path: Path, report: ProgressCallback) -> int:
     """Decompresses the whole file, which verifies its CRC, and returns its number of lines."""
     with path.open("rb") as file:
         head = file.read(compression.SIGNATURE_BYTES)
-        if compression.kind_of(head) != "gzip":
+        if compression.detect_format(head) != "gzip":
             hint = " It looks like a web page." if head.lstrip().startswith(b"<") else ""
             raise DataError(
                 f"{path} is not a gzip file.{hint}\n"
@@ -76,7 +76,7 @@ def _count_gzip_lines(path: Path, report: ProgressCallback) -> int:
         file.seek(0)
         line_count = 0
         ends_with_newline = True
-        with compression.inflated(file, ["gzip"], path) as stream:
+        with compression.open_decompressed(file, ["gzip"], path) as stream:
             while chunk := stream.read(READ_BYTES):
                 line_count += chunk.count(b"\n")
                 ends_with_newline = chunk.endswith(b"\n")

@@ -15,7 +15,7 @@ from clickmill.storage.files import (
     ProgressCallback,
     fingerprint_file,
     flush_to_disk,
-    times_of,
+    stat_times,
 )
 from clickmill.storage.remote.urls import Location
 
@@ -32,7 +32,7 @@ class CheckResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wanted(ABC):
+class SourceFile(ABC):
     """A file to download. Each source has a subclass that knows how to verify its files."""
 
     url: Location
@@ -51,7 +51,7 @@ class Wanted(ABC):
     def expected_rows(self) -> int:
         """Returns an estimate of the number of rows, from the size alone."""
 
-    def draft(self, staging_dir: Path) -> Path:
+    def staged_path(self, staging_dir: Path) -> Path:
         """Returns the path that the file is downloaded to before it is moved into place.
 
         Each version of the file has its own path, so a resumed download never mixes two versions.
@@ -71,25 +71,25 @@ class Wanted(ABC):
             )
 
 
-class Fetched(NamedTuple):
+class FetchResult(NamedTuple):
     """The outcome of `fetch`."""
 
-    landed: DownloadedFile
+    downloaded: DownloadedFile
     warning: str
     """A message for the user, which is usually empty."""
-    is_draft: bool = False
+    is_staged: bool = False
     """Whether the file is still in the staging folder, waiting for `move_into_place`."""
 
 
 def fetch(
-    file: Wanted,
+    file: SourceFile,
     folder: Path,
     staging_dir: Path,
     report: ProgressCallback,
     *,
-    is_ours: bool,
-    as_draft: bool,
-) -> Fetched:
+    may_replace: bool,
+    keep_staged: bool,
+) -> FetchResult:
     """Downloads a file into the folder of raw days, unless a valid copy is already there.
 
     An invalid copy is replaced only with `may_replace`, which says that clickmill downloaded it.
@@ -100,33 +100,35 @@ def fetch(
         try:
             return _fetch_result(target, file.check(target, report))
         except DataError as error:
-            if not is_ours:
+            if not may_replace:
                 problem = str(error).partition("\n")[0].replace(str(file.url), str(target))
                 raise WorkspaceError(
                     f"{problem}\nWill not overwrite it, because clickmill did not write it. Move "
                     "it away, and run the command again."
                 ) from None
-    staged_path = file.draft(staging_dir)
+    staged_path = file.staged_path(staging_dir)
     check_result = _download_and_verify(file, staged_path, report)
     flush_to_disk(staged_path)
     result = _fetch_result(staged_path, check_result)
-    if as_draft:
-        return Fetched(result.landed, result.warning, is_draft=True)
-    return Fetched(put_in_place(file, result.landed, folder, staging_dir), result.warning)
+    if keep_staged:
+        return FetchResult(result.downloaded, result.warning, is_staged=True)
+    return FetchResult(
+        move_into_place(file, result.downloaded, folder, staging_dir), result.warning
+    )
 
 
-def put_in_place(
-    file: Wanted, downloaded: DownloadedFile, folder: Path, staging_dir: Path
+def move_into_place(
+    file: SourceFile, downloaded: DownloadedFile, folder: Path, staging_dir: Path
 ) -> DownloadedFile:
     """Moves a staged download to its destination, and returns its record with the new times."""
     target = folder / file.name
     target.parent.mkdir(exist_ok=True)
-    file.draft(staging_dir).replace(target)
-    fingerprint = replace(downloaded.file_fingerprint, times=times_of(target.stat()))
+    file.staged_path(staging_dir).replace(target)
+    fingerprint = replace(downloaded.fingerprint, times=stat_times(target.stat()))
     return DownloadedFile(fingerprint, downloaded.rows)
 
 
-def _download_and_verify(file: Wanted, path: Path, report: ProgressCallback) -> CheckResult:
+def _download_and_verify(file: SourceFile, path: Path, report: ProgressCallback) -> CheckResult:
     """Downloads the file to `path`, and starts again from the beginning if it is invalid."""
     download_count = 0
     while True:
@@ -141,7 +143,7 @@ def _download_and_verify(file: Wanted, path: Path, report: ProgressCallback) -> 
                 raise DataError(f"{message} The download was discarded.") from None
 
 
-def _download(file: Wanted, path: Path, report: ProgressCallback) -> None:
+def _download(file: SourceFile, path: Path, report: ProgressCallback) -> None:
     """Downloads the bytes that `path` does not have yet."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # This avoids append mode. If Dask runs the task twice at once, both then write the same bytes
@@ -155,6 +157,6 @@ def _download(file: Wanted, path: Path, report: ProgressCallback) -> None:
             report(size, size / max(size, file.size))
 
 
-def _fetch_result(path: Path, check_result: CheckResult) -> Fetched:
-    fingerprint = replace(fingerprint_file(path), times=times_of(path.stat()))
-    return Fetched(DownloadedFile(fingerprint, check_result.rows), check_result.warning)
+def _fetch_result(path: Path, check_result: CheckResult) -> FetchResult:
+    fingerprint = replace(fingerprint_file(path), times=stat_times(path.stat()))
+    return FetchResult(DownloadedFile(fingerprint, check_result.rows), check_result.warning)

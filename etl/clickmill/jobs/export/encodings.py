@@ -12,9 +12,9 @@ import pyarrow as pa
 from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.backends.parquet_chunks import PARQUET_MAGIC, ChunkFacts
-from clickmill.prepared.row_matrix import column_of, laid_out
+from clickmill.prepared.row_matrix import extract_column, with_memory_order
 from clickmill.schema import Column
-from clickmill.storage.arrow import hashes_array, numbers_array
+from clickmill.storage.arrow import keys_to_arrow_hex, numbers_to_arrow
 from clickmill.storage.files import FileFingerprint, write_file
 
 BATCH_ROWS = 1 << 13
@@ -63,9 +63,9 @@ class Parquet:
         return PARQUET_MAGIC
 
     def encode(self, rows: Array, facts: list[ChunkFacts]) -> Iterator[Any]:
-        rows = laid_out(rows, by_column=True)
+        rows = with_memory_order(rows, by_column=True)
         for index, column in enumerate(self.stored):
-            values, nulls = column_of(rows, self.columns, index)
+            values, nulls = extract_column(rows, self.columns, index)
             present = None if nulls is None else ~nulls
             buffers, found = host().encode_column(values, present, column.dtype)
             facts.append(found)
@@ -103,7 +103,7 @@ class Csv:
         )
         for first in range(0, len(rows), BATCH_ROWS):
             some, text = rows[first : first + BATCH_ROWS], pa.BufferOutputStream()
-            arrays = [_as_text(*column_of(some, self.columns, at)) for at in range(len(names))]
+            arrays = [_as_text(*extract_column(some, self.columns, at)) for at in range(len(names))]
             batch = pa.RecordBatch.from_arrays(arrays, names)
             csv.write_csv(batch, text, options)
             yield text.getvalue()
@@ -114,7 +114,7 @@ class Csv:
 
 def _as_text(values: Array, nulls: Array | None) -> pa.Array:
     is_hash = values.dtype == np.uint32
-    return (hashes_array if is_hash else numbers_array)(np.ascontiguousarray(values), nulls)
+    return (keys_to_arrow_hex if is_hash else numbers_to_arrow)(np.ascontiguousarray(values), nulls)
 
 
 Encoding = Matrix | Parquet | Csv

@@ -26,7 +26,7 @@ from clickmill.jobs.export.tasks import (
 )
 from clickmill.jobs.session import Session
 from clickmill.runtime.tasks import Task
-from clickmill.storage.files import FileFingerprint, joined, write_at
+from clickmill.storage.files import FileFingerprint, concat_fingerprints, write_at
 from clickmill.workspace.journal import Journal, TaskResult
 
 Location = tuple[int, int]
@@ -56,7 +56,7 @@ class Filling:
         """Each file's draft, by its name."""
         encoded = {} if self._files[0].encoding.row_bytes else self._encode()
         known = self._noted("write", FileFingerprint) | {
-            at: each.file_fingerprint for at, each in encoded.items()
+            at: each.stamp for at, each in encoded.items()
         }
         targets: dict[Location, Target] = {}
         heads = []
@@ -79,10 +79,12 @@ class Filling:
         for file, places, head in zip(self._files, self._places, heads, strict=True):
             draft = targets[places[0]].draft
             file_fingerprint = reduce(
-                joined, (file_fingerprints[place] for place in places), write_at(draft, 0, [head])
+                concat_fingerprints,
+                (file_fingerprints[place] for place in places),
+                write_at(draft, 0, [head]),
             )
             if tail := file.encoding.tail([encoded[at].facts for at in places if encoded]):
-                file_fingerprint = joined(
+                file_fingerprint = concat_fingerprints(
                     file_fingerprint, write_at(draft, file_fingerprint.size, [tail])
                 )
             found[file.name] = draft, file_fingerprint
@@ -124,13 +126,15 @@ class Filling:
         calls = {
             index: partial(batch.encode, [self._blob((index, n)) for n in range(len(batch.pieces))])
             for index, batch in enumerate(self._batches)
-            if not self._journal.recorded(f"encode {index}")
+            if not self._journal.recorded_result(f"encode {index}")
         }
         self._perform("encode", calls)
         return self._noted("encode", Encoded)
 
     def _noted(self, stage: str, kind: Any) -> dict[Location, Any]:
-        task_results = (self._journal.recorded(f"{stage} {at}") for at in range(len(self._batches)))
+        task_results = (
+            self._journal.recorded_result(f"{stage} {at}") for at in range(len(self._batches))
+        )
         return {
             (index, number): each
             for index, task_result in enumerate(task_results)
@@ -140,8 +144,8 @@ class Filling:
 
     def _perform(self, stage: str, calls: Mapping[int, Callable[[], Any]]) -> None:
         session, indices, total = self._session, list(calls), len(self._batches)
-        if done := sum(bool(self._journal.recorded(f"{stage} {at}")) for at in range(total)):
-            session.progress.say(f"{stage}: {done:,} of {total:,} steps were done before")
+        if done := sum(bool(self._journal.recorded_result(f"{stage} {at}")) for at in range(total)):
+            session.progress.info(f"{stage}: {done:,} of {total:,} steps were done before")
         tasks = [Task(calls[at], self._batches[at].rows, self._batches[at].rows) for at in indices]
         with closing(session.runtime.run(stage, tasks)) as outcomes:
             for at, outcome in outcomes:

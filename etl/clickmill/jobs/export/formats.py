@@ -14,7 +14,7 @@ from clickmill.errors import UsageError
 from clickmill.jobs.export.encodings import Csv, Encoding, Matrix, Parquet
 from clickmill.prepared import splits
 from clickmill.schema import Column, Schema
-from clickmill.storage.documents import encode_readably
+from clickmill.storage.documents import encode_indented
 from clickmill.units import format_count
 
 FILE_ROWS = 10_000_000
@@ -89,7 +89,7 @@ def _torchrec(contents: Contents) -> Files:
 
 
 def _dlrm(contents: Contents) -> Files:
-    if len(contents.sizes) != len(splits.NAMES):
+    if len(contents.sizes) != len(splits.SPLIT_NAMES):
         raise UsageError(
             "The format dlrm has three files of rows.\nUse --split halves, or --split 8:1:1."
         )
@@ -123,7 +123,7 @@ def _csv(contents: Contents) -> Files:
 
 def _merlin(contents: Contents) -> Files:
     features = [_merlin_feature(column, contents.schema) for column in contents.columns]
-    schema = encode_readably({"feature": features})
+    schema = encode_indented({"feature": features})
     small = {str(Path(split, ".merlin", "schema.json")): schema for split in contents.sizes}
     return replace(_parquet(contents), small=small)
 
@@ -146,12 +146,12 @@ def _hugectr(contents: Contents) -> Files:
         lines = [len(files), *(contents.folder / file.name for file in files)]
         found.of_rows += files
         found.small[str(Path(split, "_file_list.txt"))] = "".join(f"{n}\n" for n in lines).encode()
-        found.small[str(Path(split, "_metadata.json"))] = encode_readably(
+        found.small[str(Path(split, "_metadata.json"))] = encode_indented(
             {"file_stats": stats, **roles}
         )
     sizes = {column.name: column.ids for column in columns if column.ids}
     slots = {"slot_size_array": list(sizes.values()), "slot_sizes": sizes}
-    found.small["_slot_sizes.json"] = encode_readably(slots)
+    found.small["_slot_sizes.json"] = encode_indented(slots)
     return found
 
 

@@ -68,14 +68,14 @@ class Export:
         session, destination, settings = self._session, self._destination, self._settings
         # The files' names do not depend on the fit, so they are known before any new one.
         files, key = self._format.files(self._contents()), self._key()
-        reused = session.workspace.current(destination.result, key) is not None
+        reused = session.workspace.current_result(destination.result, key) is not None
         names = [*(file.name for file in files.of_rows), *files.small, *files.aliases]
         names += self._own_transform_files()
         if not reused:
             _check_holds_no_input(session, destination.folder)
         destination.check_free(names)
         if self._table.rows <= THREAD_ROWS:
-            session.runtime.spare_dask()
+            session.runtime.prefer_threads()
         with session.job("export") as work_dir:
             if not reused:
                 destination.publish(key, self._write(work_dir, key))
@@ -124,7 +124,9 @@ class Export:
     def _key(self) -> str:
         """Returns a digest of all that the files depend on. Extras count only where they apply."""
         extras: list[object] = [self._refit.key] if self._refit.is_needed else []
-        if isinstance(self._split, splits.Draw) and len(self._split.sizes) == len(splits.NAMES):
+        if isinstance(self._split, splits.RandomSplit) and len(self._split.sizes) == len(
+            splits.SPLIT_NAMES
+        ):
             extras.append(DRAW_VERSION)
         if tests := days_for_testing(list(self._days)):
             extras.append(tests)
@@ -145,24 +147,34 @@ class Export:
         named = select_days(settings.valid_days, list(rows)) if settings.valid_days else []
         tests = [day for day in days_for_testing(list(rows)) if day not in named]
         if name == splits.NONE and settings.format != "torchrec":
-            return splits.by_day(rows, []), {"": sum(rows.values())}, Division([*rows], [*rows], [])
+            return (
+                splits.split_by_day(rows, []),
+                {"": sum(rows.values())},
+                Division([*rows], [*rows], []),
+            )
         days = {day: count for day, count in rows.items() if day not in tests}
         order, valid, draw = [*days, *tests], named or list(days)[-1:], None
         if name == splits.NONE:
             # TorchRec's last day is for evaluation, though its files do not show that.
             kept = [*valid, *tests] if len(days) > 1 else tests
             division = Division(order, [day for day in days if day not in kept], kept)
-            by_day = splits.by_day({day: rows[day] for day in order}, kept)
+            by_day = splits.split_by_day({day: rows[day] for day in order}, kept)
             return by_day, {"": sum(rows.values())}, division
         split: splits.Split
         if shares := splits.parse_fractions(name):
-            split = draw = splits.Draw.by(shares, sum(days.values()), settings.seed)
+            split = draw = splits.RandomSplit.from_fractions(
+                shares, sum(days.values()), settings.seed
+            )
             valid = list(days)
         else:
-            split = splits.by_halves(days) if name == splits.HALVES else splits.by_day(days, valid)
+            split = (
+                splits.split_last_day(days)
+                if name == splits.HALVES
+                else splits.split_by_day(days, valid)
+            )
         if tests:
             split = splits.WithTestDays(split, sum(rows[day] for day in tests))
-        sizes = dict(zip(splits.NAMES, split.sizes, strict=False))
+        sizes = dict(zip(splits.SPLIT_NAMES, split.sizes, strict=False))
         for empty in (each for each, count in sizes.items() if count <= 0):
             remedy = "Prepare more rows." if shares else "Prepare more days, or use --split 8:1:1."
             if tests and not shares:

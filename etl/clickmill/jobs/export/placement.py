@@ -12,8 +12,8 @@ from clickmill.jobs.export.shuffle import Chunk, Run
 from clickmill.jobs.export.tasks import FileRows, InputSplit, ShuffledRows
 from clickmill.jobs.session import Session, Step
 from clickmill.prepared.permutation import Permutation
-from clickmill.prepared.row_matrix import width_of
-from clickmill.prepared.splits import Spans, Split
+from clickmill.prepared.row_matrix import count_row_words
+from clickmill.prepared.splits import RangeSplit, Split
 from clickmill.prepared.table import Table
 from clickmill.runtime.tasks import Task
 from clickmill.schema import Column
@@ -29,7 +29,7 @@ SHUFFLE_ROWS = 3 * shuffle.SPAN_ROWS // 2
 def shuffle_bytes(table: Table, columns: Sequence[Column], split: Split) -> int:
     """Returns the scratch that shuffling the first split takes."""
     levels = 1 + (len(table.files) > shuffle.FAN_IN)  # Two levels stand side by side.
-    return levels * split.sizes[0] * (4 * width_of(columns) + PLACE_BYTES)
+    return levels * split.sizes[0] * (4 * count_row_words(columns) + PLACE_BYTES)
 
 
 def placed_rows(
@@ -37,7 +37,7 @@ def placed_rows(
 ) -> list[FileRows]:
     """In input order within each split."""
     calls = [partial(split.counts, file.first_row, file.rows) for file in table.files]
-    if isinstance(split, Spans):
+    if isinstance(split, RangeSplit):
         counts = {index: call() for index, call in enumerate(calls)}
     else:
         counts = dict(session.runtime.run("split", list(map(Task, calls))))
@@ -54,7 +54,7 @@ class Shuffle:
     """Of the first split. `origins` then give all rows, once `carry_out` has run."""
 
     def __init__(self, files: Sequence[FileRows], seed: int, folder: Path) -> None:
-        self._folder, self._width = folder, width_of(files[0].columns)
+        self._folder, self._width = folder, count_row_words(files[0].columns)
         total = files[0].split.sizes[0]
         runs = self._plan_scatter(_only(files, training=True), Permutation(total, (seed,)))
         while len(runs) > shuffle.FAN_IN:
@@ -72,7 +72,7 @@ class Shuffle:
         """Each level replaces the one before, so a stopped run goes on from the last whole one."""
         first = 0
         for level, steps in enumerate(self._levels):
-            if len(work_dir.journal.finished(step.key for step in steps)) == len(steps):
+            if len(work_dir.journal.finished_results(step.key for step in steps)) == len(steps):
                 first = level
         for level, steps in list(enumerate(self._levels))[first:]:
             session.perform(work_dir.journal, "shuffle", steps)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.prepared.row_matrix import laid_out
+from clickmill.prepared.row_matrix import with_memory_order
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.storage.files import FileFingerprint
 
@@ -38,7 +38,7 @@ class Run:
 
 def write_chunk(path: Path, rows: Array, places: Array) -> FileFingerprint:
     order = np.argsort(places)
-    ordered = laid_out(rows, by_column=False).take(order, axis=0)
+    ordered = with_memory_order(rows, by_column=False).take(order, axis=0)
     return write_arrays(path, [("rows", [places[order], ordered.ravel()])])
 
 

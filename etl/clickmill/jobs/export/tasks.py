@@ -15,10 +15,16 @@ from clickmill.errors import WorkspaceError
 from clickmill.jobs.export import shuffle
 from clickmill.jobs.export.encodings import Encoding
 from clickmill.prepared.permutation import Permutation
-from clickmill.prepared.row_matrix import picked, read_rows
+from clickmill.prepared.row_matrix import read_rows, take_rows
 from clickmill.prepared.splits import Split
 from clickmill.schema import Column
-from clickmill.storage.files import READ_BYTES, FileFingerprint, intact, write_at, write_file
+from clickmill.storage.files import (
+    READ_BYTES,
+    FileFingerprint,
+    find_intact_files,
+    write_at,
+    write_file,
+)
 
 
 @dataclass(frozen=True)
@@ -42,17 +48,17 @@ class FileRows:
 
     def load(self) -> Callable[[InputSplit], Array]:
         rows = read_rows(self.path, self.columns)
-        splits = cache(lambda: self.split.of(self.first_row, len(rows)))
+        splits = cache(lambda: self.split.assign(self.first_row, len(rows)))
 
         def of(span: InputSplit) -> Array:
             is_all = span.rows == len(rows)
-            return rows if is_all else picked(rows, np.flatnonzero(splits() == span.split))
+            return rows if is_all else take_rows(rows, np.flatnonzero(splits() == span.split))
 
         return of
 
     def scatter(self, permutation: Permutation, path: Path) -> FileFingerprint:
         [span] = self.spans
-        places = permutation.of(span.start, span.rows)
+        places = permutation.positions(span.start, span.rows)
         return shuffle.write_chunk(path, self.load()(span), places)
 
 
@@ -79,7 +85,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Encoded:
-    file_fingerprint: FileFingerprint
+    stamp: FileFingerprint
     facts: list[ChunkFacts]
 
 
@@ -126,7 +132,7 @@ class Batch:
         buffers_of, file_fingerprints = self._encoder(), []
         for piece, target in zip(self.pieces, targets, strict=True):
             file_fingerprint = target.expected
-            if file_fingerprint and intact({target.blob: file_fingerprint}):
+            if file_fingerprint and find_intact_files({target.blob: file_fingerprint}):
                 write_at(target.draft, target.offset, _read(target.blob, 0, file_fingerprint.size))
             elif not file_fingerprint or not is_in_place(target):
                 file_fingerprint = write_at(target.draft, target.offset, buffers_of(piece, []))

@@ -9,8 +9,8 @@ from clickmill.jobs.export.result import ExportResult
 from clickmill.jobs.requirements import check_disk
 from clickmill.jobs.session import Session
 from clickmill.models.settings import MODEL_NAME
-from clickmill.models.stored import EMBEDDINGS, Model
-from clickmill.models.versions import VERSION, find_model
+from clickmill.models.stored import EMBEDDINGS_FILE, Model
+from clickmill.models.versions import VERSION_NAME, find_model
 from clickmill.storage.documents import digest
 from clickmill.storage.files import write_file
 from clickmill.units import format_bytes
@@ -38,18 +38,22 @@ _ON_THE_CPU = "instance_group [{ kind: KIND_CPU }]\n"
 
 def run_triton_export(session: Session[ExportOptions]) -> ExportResult:
     require_extra("serve", "onnx")
-    from clickmill.models.onnx_graph import whole_graph
+    from clickmill.models.onnx_graph import graph_with_embeddings
 
     assert session.options.model is not None
     model = find_model(session.layout.root / MODELS, session.options.model).check()
     name, version = _named(model)
     destination = Destination(session.workspace, session.options.out, "export")
-    names = f"{name}/config.pbtxt", f"{name}/{version}/model.onnx", f"{name}/{version}/{EMBEDDINGS}"
+    names = (
+        f"{name}/config.pbtxt",
+        f"{name}/{version}/model.onnx",
+        f"{name}/{version}/{EMBEDDINGS_FILE}",
+    )
     is_too_large = model.embeddings.size > MAX_GPU_CELLS
     # Without an instance group, Triton puts the whole matrix on each GPU.
     placement = [_ON_THE_CPU] if is_too_large else []
     key = digest(FORMAT, model.identity, names, *placement)
-    reused = session.workspace.current(destination.result, key) is not None
+    reused = session.workspace.current_result(destination.result, key) is not None
     destination.check_free(names)
     with session.job("export"):
         if not reused:
@@ -59,8 +63,8 @@ def run_triton_export(session: Session[ExportOptions]) -> ExportResult:
             )
             file_fingerprints = [
                 write_file(drafts[0], map(str.encode, [_config(model, name), *placement])),
-                write_file(drafts[1], [whole_graph(model).SerializeToString()]),
-                model.copy_file(EMBEDDINGS, drafts[2]),
+                write_file(drafts[1], [graph_with_embeddings(model).SerializeToString()]),
+                model.copy_file(EMBEDDINGS_FILE, drafts[2]),
             ]
             model.check_unchanged()
             destination.publish(
@@ -68,22 +72,22 @@ def run_triton_export(session: Session[ExportOptions]) -> ExportResult:
             )
         destination.clear()
     if is_too_large:
-        session.progress.say(
+        session.progress.info(
             f"config.pbtxt keeps the model on the CPU: its {format_bytes(model.embeddings.nbytes)} "
             "of embeddings are more than some releases of Triton can index on a GPU."
         )
     return ExportResult(
-        rows=model.shape.matrix[0],
+        rows=model.shape.matrix_shape[0],
         days=(),
         format="triton",
-        recipe=model.fit.recipe,
+        recipe=model.transform_metadata.recipe,
         folder=destination.folder,
         files=tuple(destination.folder / each for each in names),
         split="none",
         split_rows={},
         shuffle=False,
         seed=0,
-        synthetic=model.card.synthetic,
+        synthetic=model.metadata.synthetic,
         reused=reused,
         seconds=session.seconds["export"],
     )
@@ -92,8 +96,8 @@ def run_triton_export(session: Session[ExportOptions]) -> ExportResult:
 def _named(model: Model) -> tuple[str, str]:
     """A version that was copied elsewhere has neither."""
     name, version = model.folder.parent.name, model.folder.name
-    is_named = MODEL_NAME.fullmatch(name) and VERSION.fullmatch(version)
-    return (name, version) if is_named else (model.card.settings.model, "1")
+    is_named = MODEL_NAME.fullmatch(name) and VERSION_NAME.fullmatch(version)
+    return (name, version) if is_named else (model.metadata.settings.model, "1")
 
 
 def _config(model: Model, name: str) -> str:

@@ -105,7 +105,7 @@ def _has_new_values(counts: Sequence[Path], other_counts: Sequence[Path], schema
 def _sample_hashes(session: Session, prepared: Prepared, day: str) -> Array:
     """Returns the distinct hashes of a uniform sample of the day's rows, in rising order."""
     table = table_of_days(prepared.table, [day])
-    sampled = Permutation(table.rows, (0,)).of(0, min(table.rows, SAMPLE_SIZE))
+    sampled = Permutation(table.rows, (0,)).positions(0, min(table.rows, SAMPLE_SIZE))
     tasks = []
     for file in table.files:
         positions = sampled[(sampled >= file.first_row) & (sampled < file.first_row + file.rows)]

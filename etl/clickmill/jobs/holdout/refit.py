@@ -91,7 +91,7 @@ class Refit:
 
     def provide(self, job: str) -> FittedRows:
         """Returns the division's days. A new copy stays among the job's drafts until `clear`."""
-        root, say = self._workspace.root, self._session.progress.say
+        root, say = self._workspace.root, self._session.progress.info
         if not self.is_needed:
             if self.seen_days and not self._given:
                 say(
@@ -109,27 +109,28 @@ class Refit:
         if kept := self._find_kept():
             return self._rows_in(root / REFIT, kept.details["parts"])
         work_dir = self._work_directory(job)
-        written = work_dir.journal.finished([_WRITTEN]).get(_WRITTEN)
+        written = work_dir.journal.finished_results([_WRITTEN]).get(_WRITTEN)
         if not written:
             plan = self._prepared, self._known, self._division, self._given
             parts, files = RefitWriter(self._session, work_dir, *plan).run()
             written = TaskResult(files, parts)
             work_dir.journal.record(_WRITTEN, written)
         work_dir.clear_scratch()
-        rows = self._rows_in(work_dir.drafts, written.details)
+        rows = self._rows_in(work_dir.staging_dir, written.details)
         fingerprint = rows.prepared.fit.fingerprint
         details = {"fingerprint": fingerprint, "days": self._day_keys, "parts": written.details}
         new = {
-            f"{REFIT}/{p.relative_to(work_dir.drafts)}": (p, s) for p, s in written.files.items()
+            f"{REFIT}/{p.relative_to(work_dir.staging_dir)}": (p, s)
+            for p, s in written.files.items()
         }
-        self._new_copy = StagedOutput(self.key, details, new=new)
+        self._new_copy = StagedOutput(self.key, details, new_files=new)
         return rows
 
     def keep(self) -> None:
         """Puts a new copy in the place of the kept one. Call this once the job has succeeded."""
         if self._new_copy:
             shutil.rmtree(self._workspace.root / REFIT, ignore_errors=True)
-            self._workspace.publish({REFIT: self._new_copy})
+            self._workspace.commit({REFIT: self._new_copy})
 
     def clear(self, job: str) -> None:
         self._session.work_directory(f"{job}-refit").clear()
@@ -137,7 +138,7 @@ class Refit:
     def _work_directory(self, job: str) -> WorkDirectory:
         """Returns the job's unfinished work, without any that was begun for other rows."""
         work_dir = self._session.work_directory(f"{job}-refit")
-        if not work_dir.journal.recorded(self.key):
+        if not work_dir.journal.recorded_result(self.key):
             work_dir.clear()
             work_dir = self._session.work_directory(f"{job}-refit")
             work_dir.journal.record(self.key, TaskResult())
@@ -151,7 +152,7 @@ class Refit:
         # The copy may be the very one that the continued model was trained on.
         holds = kept.details["fingerprint"], kept.details["days"]
         is_models = self._given and holds == (self._fit.fingerprint, self._day_keys)
-        return self._workspace.current(REFIT, kept.key if is_models else self.key)
+        return self._workspace.current_result(REFIT, kept.key if is_models else self.key)
 
     def _rows_in(self, folder: Path, parts: Sequence[tuple[str, int]]) -> FittedRows:
         transform, days = self._given or folder / TRANSFORM, [day for day, _ in parts]

@@ -10,8 +10,8 @@ from clickmill.arrays import Array, Block, Counts, SeenCounts
 from clickmill.backends import host
 from clickmill.counts.parts import StagedPart, as_staged, read_part
 from clickmill.counts.runs import run_groups
-from clickmill.prepared.row_matrix import column_of, read_rows
-from clickmill.prepared.splits import Draw
+from clickmill.prepared.row_matrix import extract_column, read_rows
+from clickmill.prepared.splits import RandomSplit
 from clickmill.schema import FLAG_SUFFIX, Column, Schema
 from clickmill.storage.array_file import write_arrays
 from clickmill.transform.decoding import MISSING, ColumnDecoder
@@ -53,7 +53,9 @@ class DecodedPart:
 
     def decode(self) -> Block:
         words = read_rows(self.path, self.columns)
-        cells = {c.name: column_of(words, self.columns, at) for at, c in enumerate(self.columns)}
+        cells = {
+            c.name: extract_column(words, self.columns, at) for at, c in enumerate(self.columns)
+        }
         block = Block.empty(
             self.schema, self.rows, labelled=self.schema.label_column in self.columns
         )
@@ -88,11 +90,13 @@ class PartCounts:
 
 
 def count_training_rows(
-    part: Part, draw: Draw | None, first_row: int, path: Path, *, with_firsts: bool
+    part: Part, draw: RandomSplit | None, first_row: int, path: Path, *, with_firsts: bool
 ) -> TaskResult:
     """Writes the counts of the rows that the draw gives to its first split."""
     columns = part.load()
-    chosen = np.flatnonzero(draw.of(first_row, part.rows) == 0) if draw else np.arange(part.rows)
+    chosen = (
+        np.flatnonzero(draw.assign(first_row, part.rows) == 0) if draw else np.arange(part.rows)
+    )
     is_click = np.zeros(len(chosen), np.bool_)
     if label := columns.get(part.schema.label):
         is_click = label.keys[host().unpack_codes(label.codes)[chosen]] == 1

@@ -26,7 +26,7 @@ from clickmill.jobs.session import Session, Step
 from clickmill.prepared.table import Prepared
 from clickmill.runtime.tasks import Task
 from clickmill.sources.discovery.names import part_file_name
-from clickmill.storage.documents import digest, encode_readably
+from clickmill.storage.documents import digest, encode_indented
 from clickmill.storage.files import FileFingerprint, write_file
 from clickmill.transform.decoding import can_be_fitted_again
 from clickmill.transform.encoder import PARQUET_FORMAT
@@ -64,7 +64,7 @@ class RefitWriter:
         """`prepared` has the division's days, in its order."""
         self._session, self._work_dir, self._prepared = session, work_dir, prepared
         self._known, self._division, self._given = known, division, given
-        self._folder = given or work_dir.drafts / TRANSFORM
+        self._folder = given or work_dir.staging_dir / TRANSFORM
 
     def run(self) -> tuple[list[tuple[str, int]], dict[Path, FileFingerprint]]:
         """Returns the day and the number of rows of each new part, and all new files."""
@@ -160,7 +160,7 @@ class RefitWriter:
         )
         path = self._folder / FILE_NAME
         return _Fitted(
-            parts, fit, {**task_result.files, path: write_file(path, [encode_readably(fit)])}
+            parts, fit, {**task_result.files, path: write_file(path, [encode_indented(fit)])}
         )
 
     def _count(self, parts: Sequence[Part], origin: str) -> tuple[list[CountedRows], Counter[str]]:
@@ -188,7 +188,7 @@ class RefitWriter:
         }
         names = file_names([part.day for part in fitted.parts])
         for part, name in zip(fitted.parts, names, strict=True):
-            path = self._work_dir.drafts / name
+            path = self._work_dir.staging_dir / name
             call = partial(refit_tasks.write_part, part, fit, self._folder, metadata, path)
             key = digest("write", name, fit.fingerprint, part.path.name)
             steps.append(Step(key, Task(call, part.rows, part.rows)))
@@ -204,7 +204,7 @@ class RefitWriter:
             scratch_bytes_per_row += self._prepared.fit.schema.row_bytes(PART_COUNTS_BYTES_PER_CELL)
         rows, work_dir = self._prepared.table.rows, self._work_dir
         sizes = {
-            work_dir.drafts: self._prepared.fit.schema.row_bytes(PARQUET_BYTES_PER_CELL),
+            work_dir.staging_dir: self._prepared.fit.schema.row_bytes(PARQUET_BYTES_PER_CELL),
             work_dir.scratch: scratch_bytes_per_row,
         }
         demands = {folder: rows * size - bytes_in(folder) for folder, size in sizes.items()}

@@ -12,7 +12,7 @@ from isal.isal_zlib import crc32
 
 from clickmill.counts.runs import column_counts
 from clickmill.errors import DataError
-from clickmill.prepared.splits import TEST, Draw
+from clickmill.prepared.splits import TEST, RandomSplit
 from clickmill.prepared.table import Prepared, Table
 from clickmill.storage.documents import digest
 from clickmill.transform.encoder import PARQUET_FORMAT
@@ -30,7 +30,7 @@ class Division:
     train_days: list[str]
     held_out_days: list[str]
     """The days that have validation or test rows. With a draw, the training days are among them."""
-    draw: Draw | None = None
+    draw: RandomSplit | None = None
     """If set, it divides the rows of the training days, and only its first split trains."""
 
 
@@ -52,7 +52,7 @@ class PreparedDays:
         files = []
         for name in days:
             day = self.counted.get(name)
-            if not day or len(self._workspace.intact(day.files)) < len(day.files):
+            if not day or len(self._workspace.intact_files(day.files)) < len(day.files):
                 return None
             files += [self._workspace.root / file for file in day.files]
         return files

@@ -27,12 +27,12 @@ from clickmill.models.stored import Model
 from clickmill.models.versions import find_model
 from clickmill.runtime.tasks import Task
 from clickmill.sources import file_format
-from clickmill.sources.discovery.days import Day, Finder, check_copies
+from clickmill.sources.discovery.finder import Day, DayFinder, check_decompressed_copies
 from clickmill.sources.input_splits import cut_day
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.sources.reading import ReadSettings
 from clickmill.storage.documents import digest
-from clickmill.storage.files import flush_to_disk, replacing, times_of
+from clickmill.storage.files import atomic_write_path, flush_to_disk, stat_times
 from clickmill.storage.remote.urls import Location
 from clickmill.units import format_count
 from clickmill.workspace.journal import Journal
@@ -88,7 +88,7 @@ def run_predict(session: Session[PredictOptions], inputs: Sequence[str]) -> Pred
         rejected_rows=rejected,
         model=model.folder,
         path=out,
-        synthetic_model=model.card.synthetic,
+        synthetic_model=model.metadata.synthetic,
         reused=False,
         seconds=time.monotonic() - began,
     )
@@ -98,13 +98,15 @@ def _days(session: Session, inputs: Sequence[str], model: Model) -> list[Day]:
     """In the order of the inputs, and in natural order within each."""
     if not inputs:
         raise UsageError("There is nothing to score. Name click logs as INPUT.")
-    finder = Finder(model.fit.schema, [session.layout.root / name for name in OUTPUTS])
+    finder = DayFinder(
+        model.transform_metadata.schema, [session.layout.root / name for name in OUTPUTS]
+    )
     return finder.find_in_order(inputs)
 
 
 def _refuse_to_replace_inputs(days: Sequence[Day], model: Model, out: Path, pieces: Path) -> None:
     """`out` will be replaced, and the folder `pieces` deleted."""
-    files = [path for day in days for path in (*day.files, *day.packed_copies)]
+    files = [path for day in days for path in (*day.files, *day.compressed_copies)]
     replaced, deleted = out.resolve(), pieces.resolve()
     for path in model.folder, *files:
         if isinstance(path, Path) and (
@@ -149,7 +151,7 @@ def _steps(
                 yield from _raw_steps(model, day, reading, folder)
             continue
         files = [file for day in alike for file in day.files]
-        is_models = fits == {model.card.transform.encode()}
+        is_models = fits == {model.metadata.transform.encode()}
         for origin in files if is_models else find_origins(session, model, files, folder):
             if isinstance(origin, DayState):
                 yield from _raw_steps(model, origin.day, origin.reading, folder)
@@ -164,9 +166,9 @@ def _fits_of(day: Day) -> set[bytes | None]:
 
 
 def _raw_steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> Iterator[Step]:
-    check_copies(day)
+    check_decompressed_copies(day)
     checked = CheckedModel.of(model)
-    for split in cut_day(day, PART_ROWS, model.fit.schema):
+    for split in cut_day(day, PART_ROWS, model.transform_metadata.schema):
         file = str(split.file), split.file_size, split.file_times
         key = digest(PIECE_FORMAT, model.identity, (*file, split.start, split.stop), reading)
         piece = folder / f"{key}.parquet"
@@ -177,7 +179,7 @@ def _raw_steps(model: Model, day: Day, reading: ReadSettings, folder: Path) -> I
 def _prepared_step(model: Model, file: Location | DecodedPart, folder: Path) -> Step:
     checked, path = CheckedModel.of(model), file.path if isinstance(file, DecodedPart) else file
     status = path.stat()
-    key = digest(PIECE_FORMAT, model.identity, str(path), status.st_size, times_of(status))
+    key = digest(PIECE_FORMAT, model.identity, str(path), status.st_size, stat_times(status))
     if isinstance(file, DecodedPart):
         call = partial(tasks.score_decoded, checked, file, folder / f"{key}.parquet")
     else:
@@ -187,7 +189,7 @@ def _prepared_step(model: Model, file: Location | DecodedPart, folder: Path) -> 
 
 def _join(pieces: Sequence[Path], out: Path, model: Model) -> None:
     about = {MARK: model.identity, "clickmill.format": "1"}
-    with replacing(out) as draft:
+    with atomic_write_path(out) as draft:
         with pq.ParquetWriter(draft, SCORES.with_metadata(about), use_dictionary=False) as writer:
             for piece in pieces:
                 with open_parquet(piece) as file:

@@ -17,7 +17,7 @@ from clickmill.jobs.session import Session
 from clickmill.models.stored import Model
 from clickmill.prepared.days import DAY_RESULT
 from clickmill.storage.documents import digest
-from clickmill.storage.files import intact
+from clickmill.storage.files import find_intact_files
 from clickmill.storage.remote.urls import Location
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 from clickmill.workspace.layout import TRANSFORM, Layout
@@ -46,7 +46,7 @@ def find_origins(
     if isinstance(first, Path) and Layout(first.absolute().parent.parent).manifest.is_file():
         layout = Layout(first.absolute().parent.parent)  # This need not be --base-dir.
     with closing(Workspace(layout, read_only=True)) as workspace:
-        if not workspace.is_whole(TRANSFORM):
+        if not workspace.is_intact(TRANSFORM):
             raise _another_fit(first, model)
         fit = read_metadata(layout.root / TRANSFORM)
         own = _own_files(workspace, fit, places)
@@ -78,7 +78,7 @@ def _own_files(
             for number, (name, rows) in enumerate(sorted(result.details["rows"].items())):
                 written[Path(name).name] = result.files[name], (day, number, rows)
     paths = [place for place in places if isinstance(place, Path) and place.name in written]
-    whole = intact({path: written[path.name][0] for path in paths})
+    whole = find_intact_files({path: written[path.name][0] for path in paths})
     return {path: _PreparedFile(path, *written[path.name][1]) for path in whole}
 
 
@@ -91,14 +91,14 @@ def _decoded(
 ) -> list[DecodedPart] | None:
     """Returns None if the files have lost something that the model's Transform needs."""
     days = list({file.day.name: file.day for file in files}.values())
-    if any(len(session.workspace.intact(day.files)) < len(day.files) for day in days):
+    if any(len(session.workspace.intact_files(day.files)) < len(day.files) for day in days):
         return None
     session.runtime.capacity(max(file.rows for file in files))
     work_dir = WorkDirectory(
         digest(fit.fingerprint, [day.key for day in days]), Layout(scratch), None
     )
     decoding = Decoding(session, work_dir, fit, days)
-    if not decoding.suits(model.fit, model.folder / TRANSFORM):
+    if not decoding.suits(model.transform_metadata, model.folder / TRANSFORM):
         return None
     return [
         DecodedPart(f.day.name, f.rows, f.path, fit.columns, decoding.decoders, fit.schema)

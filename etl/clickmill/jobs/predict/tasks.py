@@ -16,13 +16,13 @@ from clickmill.errors import DataError, WorkspaceError
 from clickmill.jobs.holdout.refit_tasks import DecodedPart
 from clickmill.models.scoring import Scorer
 from clickmill.models.stored import Model
-from clickmill.runtime.tasks import report
+from clickmill.runtime.tasks import report_progress
 from clickmill.sources.input_splits import InputSplit
 from clickmill.sources.problems import Rejection
 from clickmill.sources.readers.parquet import BATCH_ROWS, open_parquet
 from clickmill.sources.reading import ReadSettings, SplitReader
-from clickmill.storage.arrow import numbers_array, values_of
-from clickmill.storage.files import FileFingerprint, fingerprint_file, replacing
+from clickmill.storage.arrow import arrow_values, numbers_to_arrow
+from clickmill.storage.files import FileFingerprint, atomic_write_path, fingerprint_file
 from clickmill.storage.remote.urls import Location
 from clickmill.workspace.journal import TaskResult
 
@@ -68,7 +68,7 @@ def score_raw(
                 found = scorer(*model.shape.inputs.matrices(model.encoder.encode(item)))
                 yield _with_nulls(found, gaps)
                 scored, gaps = scored + len(item), []
-                report(reader.position.lines, reader.done)
+                report_progress(reader.position.lines, reader.done)
         if gaps:
             yield _with_nulls(np.empty(0, np.float32), gaps)
 
@@ -82,9 +82,9 @@ def score_raw(
 
 def _with_nulls(scores: Array, gaps: list[int]) -> pa.Array:
     if not gaps:
-        return numbers_array(scores)
+        return numbers_to_arrow(scores)
     is_null = np.insert(np.zeros(len(scores), np.bool_), gaps, True)
-    return numbers_array(np.insert(scores, gaps, 0), is_null)
+    return numbers_to_arrow(np.insert(scores, gaps, 0), is_null)
 
 
 def score_prepared(checked: CheckedModel, path: Location, piece: Path) -> TaskResult:
@@ -107,15 +107,15 @@ def score_prepared(checked: CheckedModel, path: Location, piece: Path) -> TaskRe
                         "Give the raw logs."
                     )
                 dense, sparse = inputs.matrices(
-                    {c.name: values_of(batch[c.name], c.dtype) for c in columns}
+                    {c.name: arrow_values(batch[c.name], c.dtype) for c in columns}
                 )
-                if problem := inputs.id_problem(sparse):
+                if problem := inputs.find_invalid_id(sparse):
                     raise DataError(f"{path}, {problem[1]}.\nGive the raw logs.")
-                yield numbers_array(scorer(dense, sparse))
+                yield numbers_to_arrow(scorer(dense, sparse))
 
     with _scoring(checked) as scorer:
         rows = _write(piece, scores(scorer))
-    report(rows, 1)
+    report_progress(rows, 1)
     return TaskResult({piece: fingerprint_file(piece)}, {"rows": rows, "rejected": 0})
 
 
@@ -124,11 +124,11 @@ def score_decoded(checked: CheckedModel, part: DecodedPart, piece: Path) -> Task
         model, block = scorer.model, part.decode()
         for first in range(0, len(block), BATCH_ROWS):
             columns = model.encoder.encode(block[first : first + BATCH_ROWS])
-            yield numbers_array(scorer(*model.shape.inputs.matrices(columns)))
+            yield numbers_to_arrow(scorer(*model.shape.inputs.matrices(columns)))
 
     with _scoring(checked) as scorer:
         rows = _write(piece, scores(scorer))
-    report(rows, 1)
+    report_progress(rows, 1)
     return TaskResult({piece: fingerprint_file(piece)}, {"rows": rows, "rejected": 0})
 
 
@@ -175,7 +175,10 @@ def _scorer(model: Model) -> Scorer:
 
 def _write(path: Path, scores: Iterable[pa.Array]) -> int:
     rows = 0
-    with replacing(path) as draft, pq.ParquetWriter(draft, SCORES, use_dictionary=False) as writer:
+    with (
+        atomic_write_path(path) as draft,
+        pq.ParquetWriter(draft, SCORES, use_dictionary=False) as writer,
+    ):
         for some in scores:
             writer.write_table(pa.Table.from_arrays([some], schema=SCORES))
             rows += len(some)

@@ -80,12 +80,14 @@ class Fitter:
         if settings.transform:
             self._given_folder = session.layout.root / settings.transform
             # A remembered Transform is read again only to repair the workspace's copy.
-            if "transform" in session.options.given or not self._workspace.current(
+            if "transform" in session.options.given or not self._workspace.current_result(
                 TRANSFORM, self._key
             ):
                 self._given = read_metadata(self._given_folder)
                 check_schema(self._given_folder, self._given, self._schema)
-        elif self._rules.needs_first_rows and not self._workspace.current(TRANSFORM, self._key):
+        elif self._rules.needs_first_rows and not self._workspace.current_result(
+            TRANSFORM, self._key
+        ):
             for source in self.sources:
                 if not source.known or source.known.first_nulls is None:
                     source.needs_counting = True
@@ -114,15 +116,15 @@ class Fitter:
         """Whether the Transform can be provided before any more days are counted."""
         if any(source.needs_counting for source in self.sources):
             return False
-        return bool(self._given or self._workspace.current(TRANSFORM, self._key))
+        return bool(self._given or self._workspace.current_result(TRANSFORM, self._key))
 
     def provide(self, work_dir: WorkDirectory, engine: Nvtabular | None) -> Fit:
         in_place = self._session.layout.root / TRANSFORM
-        if self._workspace.current(TRANSFORM, self._key):
+        if self._workspace.current_result(TRANSFORM, self._key):
             description = read_metadata(in_place)
             if self._given in (None, description):
                 return Fit(description, in_place, None)
-        folder, is_users = work_dir.drafts / self._key, self._is_users(in_place)
+        folder, is_users = work_dir.staging_dir / self._key, self._is_users(in_place)
         if is_users and not (self._given and self._given_folder.resolve() == in_place.resolve()):
             raise WorkspaceError(
                 f"{in_place} was not fitted here, and clickmill does not write over it.\n"
@@ -136,11 +138,11 @@ class Fitter:
             f"{TRANSFORM}/{name}": (folder / name, file_fingerprint)
             for name, file_fingerprint in files.items()
         }
-        new |= work_dir.draft_document(f"{TRANSFORM}/{FILE_NAME}", description)
+        new |= work_dir.stage_document(f"{TRANSFORM}/{FILE_NAME}", description)
         self._workspace.start_flushing(path for path, _ in new.values())
         details = {"fingerprint": description.fingerprint, "is_users": is_users}
         details["recipe"] = description.recipe
-        return Fit(description, folder, StagedOutput(self._key, details, new=new))
+        return Fit(description, folder, StagedOutput(self._key, details, new_files=new))
 
     def _is_users(self, in_place: Path) -> bool:
         result = self._workspace.manifest.results.get(TRANSFORM)

@@ -99,7 +99,7 @@ class Preparation:
         folders = {name: (root / name).resolve() for name in FOLDERS}
         results = {
             folder / name.removeprefix(f"{top}/")
-            for name in self._workspace.own_files()
+            for name in self._workspace.owned_files()
             for top, folder in folders.items()
             if name.startswith(f"{top}/")
         }
@@ -150,18 +150,22 @@ class Preparation:
             drafts = self._write_days(work_dir, stager, fit)
             if drafts:
                 drafts |= self._outdated(drafts, fit)
-                self._workspace.publish(drafts, FOLDERS)
+                self._workspace.commit(drafts, FOLDERS)
             keep_counts(session, self._sources)
         self._warn(fit)
         return self._result(fit, reused=not drafts)
 
     def _transform_in_place(self) -> Path | None:
-        return self._workspace.root / TRANSFORM if self._workspace.is_whole(TRANSFORM) else None
+        return self._workspace.root / TRANSFORM if self._workspace.is_intact(TRANSFORM) else None
 
     def _count_and_fit(self, work_dir: WorkDirectory, stager: Stager) -> Fit:
         """With a fixed Transform, a GPU writes each part as soon as it has counted it."""
         has_new_days = any(source.needs_counting for source in self._sources)
-        if has_new_days and self._session.runtime.choice.backend == GPU and self._fitter.is_fixed:
+        if (
+            has_new_days
+            and self._session.runtime.backend_choice.backend == GPU
+            and self._fitter.is_fixed
+        ):
             fit = self._fitter.provide(work_dir, None)
             target_of, fingerprint = (
                 self._targets(work_dir, stager, fit),
@@ -200,7 +204,11 @@ class Preparation:
         return metadata
 
     def _drafts(self, work_dir: WorkDirectory, source: DayState) -> Path:
-        return work_dir.parquet_drafts if self._folder(source) == PARQUET else work_dir.drafts
+        return (
+            work_dir.parquet_staging_dir
+            if self._folder(source) == PARQUET
+            else work_dir.staging_dir
+        )
 
     def _folder(self, source: DayState) -> str:
         return PARQUET if source.labelled == self._some_labelled else UNLABELLED_PARQUET
@@ -213,7 +221,7 @@ class Preparation:
         )
         result = self._workspace.manifest.results.get(DAY_RESULT + day.name)
         if result and result.key == draft.key:
-            draft.kept = self._workspace.intact(result.files)
+            draft.reused_files = self._workspace.intact_files(result.files)
         parts = [
             ((split, part), rows)
             for split, sizes in enumerate(day.parts)
@@ -224,7 +232,7 @@ class Preparation:
             for number, (part, rows) in enumerate(parts)
         ]
         draft.details = {"folder": folder, "rows": {output.name: output.rows for output in outputs}}
-        return draft, [output for output in outputs if output.name not in draft.kept]
+        return draft, [output for output in outputs if output.name not in draft.reused_files]
 
     def _write_days(
         self, work_dir: WorkDirectory, stager: Stager, fit: Fit
@@ -253,14 +261,14 @@ class Preparation:
         self, work_dir: WorkDirectory, stager: Stager, fit: Fit, outputs: Sequence[_Output]
     ) -> None:
         keys = [digest(output.draft.key, output.name) for output in outputs]
-        task_results = work_dir.journal.finished(keys)
+        task_results = work_dir.journal.finished_results(keys)
         pending = {
             key: Wanted(o.source, o.part, o.rows, self._drafts(work_dir, o.source) / f"{key}.draft")
             for key, o in zip(keys, outputs, strict=True)
             if key not in task_results
         }
         if task_results:
-            self._session.progress.say(
+            self._session.progress.info(
                 f"write: {len(task_results):,} of {len(keys):,} steps were done before"
             )
         if self._engine:
@@ -271,7 +279,7 @@ class Preparation:
                 pending
             )
         for key, output in zip(keys, outputs, strict=True):
-            [output.draft.new[output.name]] = task_results[key].files.items()
+            [output.draft.new_files[output.name]] = task_results[key].files.items()
 
     def _write_by(
         self, engine: Nvtabular, work_dir: WorkDirectory, fit: Fit, pending: Pending
@@ -299,7 +307,7 @@ class Preparation:
             if name in results and results[name].details.get(basis) != value
         ]
         for name in withdrawn:
-            self._session.progress.say(f"{name} belongs to the earlier rows, and is removed.")
+            self._session.progress.info(f"{name} belongs to the earlier rows, and is removed.")
         if REFIT in results and not self._holds_input(REFIT, self._session.options.transform):
             withdrawn.append(REFIT)  # This copy of the earlier rows would only take room.
         return dict.fromkeys(withdrawn)

@@ -23,7 +23,7 @@ def prepare_settings(session: Session[PrepareOptions]) -> PrepareSettings:
     if options.recipe is not None:
         changes = _named_recipe(session, options.recipe, before)
     if options.transform is not None:
-        changes["transform"] = session.layout.stored(Path(options.transform))
+        changes["transform"] = session.layout.stored_path(Path(options.transform))
     elif options.given_flags(*FIT_OPTIONS):  # Asking about a fit ends the use of a given one.
         changes["transform"] = ""
         if before.transform and options.recipe is None:
@@ -53,7 +53,7 @@ def _named_recipe(session: Session, name: str, before: PrepareSettings) -> dict[
     text = ""
     if name not in built_in_recipes():
         # With a folder in it, the path of a file is never taken for a built-in name.
-        stored, text = session.layout.stored(Path(name)), toml.read_text(Path(name))
+        stored, text = session.layout.stored_path(Path(name)), toml.read_text(Path(name))
         name = f"./{stored}" if stored in built_in_recipes() else stored
     changes: dict[str, Any] = {"recipe": name, "recipe_text": text}
     fitted = session.workspace.manifest.results.get(TRANSFORM)

@@ -53,7 +53,7 @@ class PartWriter:
         def rest() -> Pending:
             return {key: each for key, each in pending.items() if key not in task_results}
 
-        if rest() and self.session.runtime.choice.backend == GPU:
+        if rest() and self.session.runtime.backend_choice.backend == GPU:
             self.session.runtime.compare_with_cpu(WRITE)
             task_results |= self._from_gpus_and_files(rest())
             parts = [(each.source, each.part) for each in rest().values()]
@@ -68,7 +68,7 @@ class PartWriter:
         paths = {
             key: self._path(self.target_of(each.source).path, each) for key, each in pending.items()
         }
-        file_fingerprints = self.journal.whole(paths.values())
+        file_fingerprints = self.journal.intact_files(paths.values())
         task_results = {
             k: TaskResult({path: file_fingerprints[path]})
             for k, path in paths.items()
@@ -79,9 +79,11 @@ class PartWriter:
         return task_results
 
     def _from_gpus_and_files(self, pending: Pending) -> dict[str, TaskResult]:
-        held = self.session.runtime.ask_gpus(tasks.held_parts)
+        held = self.session.runtime.query_workers(tasks.held_parts)
         holders = {path: worker for worker, paths in held.items() for path in paths}
-        in_files = self.journal.whole(self._path(part_path, each) for each in pending.values())
+        in_files = self.journal.intact_files(
+            self._path(part_path, each) for each in pending.values()
+        )
         staged, workers = {}, {}
         for key, each in pending.items():
             if (path := self._path(counts_path, each)) in holders:

@@ -8,8 +8,8 @@ from clickmill.errors import (
     ClickmillError,
     UsageError,
     WorkspaceError,
-    explaining_os_errors,
     require_extra,
+    translate_os_errors,
 )
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import workspace_root
@@ -25,17 +25,17 @@ from clickmill.workspace.layout import MODELS
 
 def execute(invocation: Invocation[PublishOptions]) -> PublishResult:
     """Loads the models' embeddings into the store, or removes them from it."""
-    with explaining_os_errors():
+    with translate_os_errors():
         return run_publish(workspace_root(invocation.base_dir), invocation.options)
 
 
 def run_publish(root: Path, options: PublishOptions) -> PublishResult:
     require_extra("serve", "redis")
-    from clickmill.serving.store import Layout, Store
+    from clickmill.serving.store import KeyLayout, Store
 
     began, folder, removes = time.monotonic(), root / MODELS, options.remove
-    names = [options.model] if options.model is not None else versions.names_in(folder)
-    if removes and not versions.VERSION.fullmatch(Path(options.model or "").name):
+    names = [options.model] if options.model is not None else versions.list_models(folder)
+    if removes and not versions.VERSION_NAME.fullmatch(Path(options.model or "").name):
         raise UsageError("--remove needs the version to remove, as --model NAME/VERSION.")
     if not names:
         raise WorkspaceError(f"There is no model in {folder}.\nRun `clickmill train` first.")
@@ -50,29 +50,29 @@ def run_publish(root: Path, options: PublishOptions) -> PublishResult:
         if not removes:
             store.check_eviction()
         for model in models:
-            layout = Layout(model)
+            layout = KeyLayout(model)
             if removes:
                 store.mark(layout, is_complete=False)
                 if _is_in_use(model):
                     progress.warn("That version is the one in use, so servers will answer 503.")
             with progress.stage(f"{model.folder.parent.name}/{model.folder.name}", [1]) as stage:
-                for first in range(0, layout.keys, WRITE_KEYS):
-                    keys = range(first, min(first + WRITE_KEYS, layout.keys))
-                    rows = min(layout.rows, keys.stop * layout.key_rows)
+                for first in range(0, layout.key_count, WRITE_KEYS):
+                    keys = range(first, min(first + WRITE_KEYS, layout.key_count))
+                    rows = min(layout.row_count, keys.stop * layout.rows_per_key)
                     if removes:
                         store.delete(layout, keys)
                     else:
-                        vectors = model.read_embeddings(first * layout.key_rows, rows)
+                        vectors = model.read_embeddings(first * layout.rows_per_key, rows)
                         store.write(layout, keys, vectors)
-                    stage.update(0, rows, keys.stop / layout.keys)
+                    stage.update(0, rows, keys.stop / layout.key_count)
             if not removes:
                 store.mark(layout, is_complete=True)
-        if not store.await_replicas():
+        if not store.wait_for_replicas():
             progress.warn(
                 "Some replicas have not caught up, so a failover now would lose embeddings."
             )
     return PublishResult(
-        rows=sum(model.shape.matrix[0] for model in models),
+        rows=sum(model.shape.matrix_shape[0] for model in models),
         models=tuple(model.folder for model in models),
         store=store.name,
         removed=removes,
@@ -83,7 +83,7 @@ def run_publish(root: Path, options: PublishOptions) -> PublishResult:
 
 def _refuse_shared_keys(models: Path, removed: Model) -> None:
     """Copies of a version share their keys in a store, so removing one removes all."""
-    for name in versions.names_in(models):
+    for name in versions.list_models(models):
         try:
             in_use = versions.find_model(models, name)
         except ClickmillError:

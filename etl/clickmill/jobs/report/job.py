@@ -40,7 +40,7 @@ def run_report(session: Session, stats: StatsResult) -> ReportResult:
     shown = {
         kind: name
         for kind, name in {"stats": STATS, "kmeans": KMEANS, "dbscan": DBSCAN}.items()
-        if workspace.is_whole(name)
+        if workspace.is_intact(name)
     }
     settings, cautions = workspace.manifest.request.options, _cautions(session, shown)
     for caution in cautions:
@@ -58,16 +58,16 @@ def run_report(session: Session, stats: StatsResult) -> ReportResult:
         settings.get("prepare"),
         settings.get("read"),
     )
-    reused = workspace.current(REPORT, key) is not None
+    reused = workspace.current_result(REPORT, key) is not None
     with session.job("report") as work_dir:
         if not reused:
             content = {kind: read_json(workspace.root / name) for kind, name in shown.items()}
             about = {"version": __version__, "settings": settings, "runs": _runs(session)}
             about["models"] = models
             page = render(content | about | {"name": workspace.root.name, "cautions": cautions})
-            draft = work_dir.drafts / REPORT
-            workspace.publish(
-                {REPORT: StagedOutput(key, new={REPORT: (draft, write_file(draft, [page]))})}
+            draft = work_dir.staging_dir / REPORT
+            workspace.commit(
+                {REPORT: StagedOutput(key, new_files={REPORT: (draft, write_file(draft, [page]))})}
             )
     return ReportResult(
         rows=stats.rows,
@@ -92,14 +92,16 @@ def _cautions(session: Session, shown: dict[str, str]) -> list[str]:
 def _models(session: Session) -> list[dict[str, Any]]:
     """The metrics of each model's latest versions."""
     folder, found = session.layout.root / MODELS, []
-    for name in versions.names_in(folder):
-        for version in versions.versions_of(folder / name)[-MAX_VERSIONS:]:
+    for name in versions.list_models(folder):
+        for version in versions.list_versions(folder / name)[-MAX_VERSIONS:]:
             path = folder / name / str(version)
             try:
                 metrics = stored.read_metrics(path)
-                is_withdrawn = version in versions.withdrawn_versions(folder / name)
+                is_withdrawn = version in versions.rolled_back_versions(folder / name)
             except (OSError, WorkspaceError):
-                session.progress.warn(f"{path / stored.METRICS} cannot be read, and is left out.")
+                session.progress.warn(
+                    f"{path / stored.METRICS_FILE} cannot be read, and is left out."
+                )
                 continue
             about = {"name": f"{name}/{version}", "withdrawn": is_withdrawn}
             found.append(asdict(metrics) | about)

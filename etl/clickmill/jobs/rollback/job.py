@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from clickmill.errors import UsageError, WorkspaceError, explaining_os_errors, require_extra
+from clickmill.errors import UsageError, WorkspaceError, require_extra, translate_os_errors
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import workspace_root
 from clickmill.jobs.rollback.options import RollbackOptions
@@ -19,18 +19,18 @@ from clickmill.workspace.layout import MODELS
 
 def execute(invocation: Invocation[RollbackOptions]) -> RollbackResult:
     """Makes an earlier version of the model the one in use."""
-    with explaining_os_errors():
+    with translate_os_errors():
         return run_rollback(workspace_root(invocation.base_dir), invocation.options)
 
 
 def run_rollback(root: Path, options: RollbackOptions) -> RollbackResult:
     began, name = time.monotonic(), options.model
-    if name not in versions.names_in(root / MODELS):
-        raise versions.unknown_model(root / MODELS, name)
+    if name not in versions.list_models(root / MODELS):
+        raise versions.unknown_model_error(root / MODELS, name)
     folder = root / MODELS / name
     target, store = options.to, options.store
     if target is None:
-        standing = reversed(versions.standing_versions(folder))
+        standing = reversed(versions.active_versions(folder))
         usable = (number for number in standing if not _hindrance(folder / str(number), store))
         _, target = next(usable, None), next(usable, None)
         if target is None:
@@ -41,8 +41,8 @@ def run_rollback(root: Path, options: RollbackOptions) -> RollbackResult:
     elif hindrance := _hindrance(folder / str(target), store):
         raise hindrance
     replace_hard_links(root / MODELS, Progress(quiet=True).warn)
-    newer = [number for number in versions.versions_of(folder) if number > target]
-    versions.set_withdrawn(folder, {*versions.withdrawn_versions(folder), *newer} - {target})
+    newer = [number for number in versions.list_versions(folder) if number > target]
+    versions.set_rolled_back(folder, {*versions.rolled_back_versions(folder), *newer} - {target})
     return RollbackResult(
         name=name,
         version=target,
@@ -62,9 +62,9 @@ def _hindrance(folder: Path, url: str | None) -> WorkspaceError | None:
     if not url:
         return None
     require_extra("serve", "redis")
-    from clickmill.serving.store import Layout, Store
+    from clickmill.serving.store import KeyLayout, Store
 
     with closing(Store(url, WRITE_SECONDS)) as store:
         remedy = f"Run `clickmill publish --model {folder.parent.name}/{folder.name}` first."
         lack = WorkspaceError(f"The store at {store.name} does not hold that version.\n{remedy}")
-        return None if store.holds(Layout(model)) else lack
+        return None if store.is_published(KeyLayout(model)) else lack

@@ -34,7 +34,7 @@ from clickmill.sources.file_format import RawFile
 from clickmill.sources.input_splits import no_rows
 from clickmill.storage import array_file, documents
 from clickmill.storage.documents import digest
-from clickmill.storage.files import FileFingerprint, joined, write_file
+from clickmill.storage.files import FileFingerprint, concat_fingerprints, write_file
 from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.work_directory import WorkDirectory
@@ -78,7 +78,7 @@ class Stager:
             owners, session.perform(self._work_dir.journal, "count", steps), strict=True
         ):
             day.files |= {
-                session.layout.stored(path): file_fingerprint
+                session.layout.stored_path(path): file_fingerprint
                 for path, file_fingerprint in task_result.files.items()
             }
             workspace.start_flushing(task_result.files)
@@ -93,7 +93,7 @@ class Stager:
     def staged(self, wanted: Sequence[tuple[DayState, Part]]) -> list[Path]:
         """The staged file of each part. Those that are not there are read again."""
         paths = [part_path(self.prefix(source, at), part) for source, (at, part) in wanted]
-        whole = self._work_dir.journal.whole(paths)
+        whole = self._work_dir.journal.intact_files(paths)
         pairs = zip(wanted, paths, strict=True)
         self.read_again([each for each, path in pairs if path not in whole], None)
         return paths
@@ -109,7 +109,7 @@ class Stager:
 
     def prefix(self, source: DayState, index: int) -> Path:
         """What was staged from other files or with other settings is of no use, and goes."""
-        name, stored = source.day.name, self._session.layout.stored
+        name, stored = source.day.name, self._session.layout.stored_path
         if name not in self._folders:
             files = [(stored(s.file.path), s.file_size, s.file_times) for s in source.splits]
             key = digest(files, source.cut, source.reading, array_file.FORMAT, *_firsts(source))
@@ -137,7 +137,7 @@ class Stager:
         # A gzip stream is read by one task, so with few of them a second core has nothing to do.
         spare_core = 2 * len(work) <= runtime.capacity().slots
         has_parquet = any(source.splits[index].text is None for source, index, _ in work)
-        with_cudf = [READ] if has_parquet and "cuDF" in runtime.choice.libraries else []
+        with_cudf = [READ] if has_parquet and "cuDF" in runtime.backend_choice.libraries else []
         runtime.compare_with_cpu(PARSE, COUNT, *([WRITE] if self._keep_rows else []), *with_cudf)
         for source, index, only in work:
             split, prefix = source.splits[index], self.prefix(source, index)
@@ -149,8 +149,8 @@ class Stager:
                 keep_firsts=source.needs_firsts,
                 spare_core=spare_core,
                 keep_rows=self._keep_rows,
-                draft_folders=(self._work_dir.parquet_drafts, self._work_dir.drafts),
-                may_hold=runtime.choice.backend == GPU and only is None,
+                draft_folders=(self._work_dir.parquet_staging_dir, self._work_dir.staging_dir),
+                may_hold=runtime.backend_choice.backend == GPU and only is None,
                 target=target_of(source) if target_of else None,
             )
             # For counting, a finished step will do, whatever it did with the rows.
@@ -169,7 +169,7 @@ class Stager:
 
     def _forget_if_staged_elsewhere(self, key: str, prefix: Path) -> None:
         """The ledger of a copied workspace still names the original's files in --scratch-dir."""
-        task_result = self._work_dir.journal.recorded(key)
+        task_result = self._work_dir.journal.recorded_result(key)
         if (
             task_result
             and task_result.files
@@ -189,7 +189,7 @@ class Stager:
                 f"{rejected:,} row{'s' * (rejected > 1)} of {source.day.name} rejected, and kept "
                 f"in {rejected_file}"
             )
-        stored, files = self._session.layout.stored, [each.file for each in source.splits]
+        stored, files = self._session.layout.stored_path, [each.file for each in source.splits]
         contents = _joined_file_fingerprints(
             zip(files, (each.content for each in staged), strict=True)
         )
@@ -283,7 +283,7 @@ def count_files(session: Session, sources: Sequence[DayState]) -> list[Path]:
     for source in sources:
         if not source.day.available:
             files = source.counted.files
-            if len(session.workspace.intact(files)) < len(files):
+            if len(session.workspace.intact_files(files)) < len(files):
                 source.require_files()
     return [session.layout.root / name for source in sources for name in source.counted.files]
 
@@ -293,7 +293,7 @@ def keep_counts(session: Session, sources: Sequence[DayState]) -> None:
     workspace = session.workspace
     workspace.manifest.counted = [source.counted for source in sources]
     for day in workspace.manifest.counted:
-        workspace.settle(day.files)
+        workspace.flush_in_place(day.files)
     workspace.save()
     workspace.remove_unused_counts()
 
@@ -323,6 +323,8 @@ def _joined_file_fingerprints(
     file_fingerprints: dict[RawFile, FileFingerprint] = {}
     for file, share in shares:
         file_fingerprints[file] = (
-            joined(file_fingerprints[file], share) if file in file_fingerprints else share
+            concat_fingerprints(file_fingerprints[file], share)
+            if file in file_fingerprints
+            else share
         )
     return file_fingerprints

@@ -10,7 +10,7 @@ from clickmill.jobs.options import ReadOptions
 from clickmill.jobs.scan.inputs import CountedByName, counted_by_name, find_counted
 from clickmill.jobs.session import READ_SETTINGS, Session
 from clickmill.schema import Schema
-from clickmill.sources.discovery.day import Day, check_copies
+from clickmill.sources.discovery.day import Day, check_decompressed_copies
 from clickmill.sources.download_records import is_partial
 from clickmill.sources.input_splits import InputSplit, cut_day, dialects_of
 from clickmill.sources.readers.parquet import is_synthetic
@@ -108,7 +108,7 @@ def survey(session: Session, days: Sequence[Day]) -> list[DayState]:
     for source in sources:
         if not source.known:
             forms = dict.fromkeys(each.description for each in source.splits)
-            session.progress.say(f"{source.day.name}: {'; '.join(forms)}")
+            session.progress.info(f"{source.day.name}: {'; '.join(forms)}")
     if names := [source.day.name for source in sources if source.partial]:
         session.progress.warn(
             f"Only some parts of {', '.join(names)} are here. `clickmill download` adds the rest."
@@ -139,7 +139,7 @@ def _source(session: Session, day: Day, counts: CountedByName, reading: ReadSett
     if known is None or not known.holds_under(reading):
         source = DayState(day, None, True, 0, reading, workspace.manifest.schema)
         source.require_files()
-        check_copies(day)
+        check_decompressed_copies(day)
         source.part_rows = session.options.select(ReadOptions).part_rows or _part_rows(session)
         return source
     if not day.available and any(path.is_file() for path in day.files):
@@ -147,7 +147,7 @@ def _source(session: Session, day: Day, counts: CountedByName, reading: ReadSett
             f"Some parts of {day.name} are gone, and its results still include them. To leave "
             f"them out, name {day.location} as INPUT."
         )
-    whole = len(workspace.intact(known.files)) == len(known.files)
+    whole = len(workspace.intact_files(known.files)) == len(known.files)
     return DayState(
         day, known, day.available and not whole, known.part_rows, reading, workspace.manifest.schema
     )
@@ -169,4 +169,4 @@ def _check_short_files(sources: Sequence[DayState]) -> None:
 def _part_rows(session: Session) -> int:
     """The parts that a stopped run has read are of use only at its size."""
     begun = session.workspace.manifest.begun_part_rows
-    return begun if begun and session.runtime.holds(begun) else session.runtime.capacity().part_rows
+    return begun if begun and session.runtime.fits(begun) else session.runtime.capacity().part_rows

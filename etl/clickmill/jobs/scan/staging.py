@@ -16,12 +16,12 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.backends.steps import Backend, CodesHandle, CountedPart, Position
 from clickmill.counts.parts import PartSummary, as_staged, stage_part
-from clickmill.runtime.tasks import report
+from clickmill.runtime.tasks import report_progress
 from clickmill.sources.input_splits import InputSplit
 from clickmill.sources.problems import Rejection
 from clickmill.sources.reading import ReadSettings, SplitReader
 from clickmill.storage import documents
-from clickmill.storage.files import FileFingerprint, intact, write_file
+from clickmill.storage.files import FileFingerprint, find_intact_files, write_file
 from clickmill.transform.encoder import Encoder
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.journal import Journal, TaskResult
@@ -121,7 +121,7 @@ class Staging:
                         journal.record(str(number), TaskResult(fresh, checkpoint))
                     done.append(checkpoint)
                     files, fresh, rows = files | fresh | drafts, {}, rows + len(part)
-                    report(rows, reader.done)
+                    report_progress(rows, reader.done)
         parts = [each.part for each in done if each.part]
         staged = Staged(parts, reader.position, reader.stored, reader.content)
         return TaskResult(files | fresh, msgspec.to_builtins(staged))
@@ -166,7 +166,7 @@ class Staging:
     ) -> Iterator[_Checkpoint]:
         """Those before the first wanted part that is not whole. Their files join `files`."""
         for part in itertools.count():
-            task_result = journal.recorded(str(part))
+            task_result = journal.recorded_result(str(part))
             if task_result is None:
                 return
             checkpoint = msgspec.convert(task_result.details, _Checkpoint)
@@ -177,9 +177,12 @@ class Staging:
                     for n, file_fingerprint in drafts
                     for folder in self.draft_folders
                 }
-                found = {**task_result.files, **{path: maybe[path] for path in intact(maybe)}}
+                found = {
+                    **task_result.files,
+                    **{path: maybe[path] for path in find_intact_files(maybe)},
+                }
                 is_enough = checkpoint.part and self._has_rows_if_needed(part, found)
-                if not is_enough or not journal.finished([str(part)]):
+                if not is_enough or not journal.finished_results([str(part)]):
                     return
                 files.update(found)
             yield checkpoint

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
-from clickmill.errors import UsageError, WorkspaceError, explaining_os_errors, require_extra
+from clickmill.errors import UsageError, WorkspaceError, require_extra, translate_os_errors
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import workspace_root
 from clickmill.jobs.serve.options import ServeOptions
 from clickmill.models.hard_links import replace_hard_links
-from clickmill.runtime.allocation import granted_cores
+from clickmill.runtime.allocation import allocated_cores
 from clickmill.runtime.progress import Progress
 from clickmill.serving.settings import ServeSettings
 from clickmill.workspace.layout import MODELS
@@ -19,7 +19,7 @@ WRITE_KEYS, WRITE_SECONDS = 1 << 14, 30
 
 def execute(invocation: Invocation[ServeOptions]) -> None:
     """Serves every model in the workspace, until a signal stops the server."""
-    with explaining_os_errors():
+    with translate_os_errors():
         run_serve(workspace_root(invocation.base_dir), invocation.options)
 
 
@@ -39,11 +39,11 @@ def run_serve(root: Path, options: ServeOptions) -> None:
 
         Store(options.store, WRITE_SECONDS)  # A wrong address is told once, and at once.
     replace_hard_links(root / MODELS, Progress(quiet=True).warn)
-    workers = options.workers or max(1, granted_cores() // CORES_PER_WORKER)
+    workers = options.workers or max(1, allocated_cores() // CORES_PER_WORKER)
     settings = ServeSettings(
         models=str(root / MODELS),
         workers=workers,
-        threads=max(1, granted_cores() // workers),
+        threads=max(1, allocated_cores() // workers),
         token=token,
         host=options.host,
         port=options.port,

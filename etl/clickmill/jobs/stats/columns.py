@@ -9,9 +9,9 @@ import numpy as np
 from clickmill.arrays import Array, Counts, dense_keys, flip_negatives
 from clickmill.counts.runs import merge_runs
 from clickmill.jobs.stats import measures
-from clickmill.jobs.stats.days import DayColumn, DayFacts, Novelty
+from clickmill.jobs.stats.days import DayColumn, DayColumnInfo, NewValueCounter
 from clickmill.jobs.stats.frequencies import Frequencies
-from clickmill.jobs.stats.summary import TOP_VALUES, describe_dense, numbers_of
+from clickmill.jobs.stats.summary import TOP_VALUES, describe_dense, values_of_keys
 
 MIN_POOLED_ROWS = 30
 EVEN_BINS = 20
@@ -41,31 +41,31 @@ class _Common:
 
 
 def describe_column(
-    column: str, facts: Sequence[DayFacts], *, fractional: bool, is_dense: bool
+    column: str, facts: Sequence[DayColumnInfo], *, fractional: bool, is_dense: bool
 ) -> dict[str, Any]:
     """Its entry in stats.json, its figures by day, and how many values have each count."""
     days = [DayColumn(each, column) for each in facts]
     rows, nulls = sum(day.rows for day in facts), sum(day.nulls for day in facts)
     # At most sqrt(rows) values then stand alone, so what they could memorise tends to nothing.
     pooled_below = max(MIN_POOLED_ROWS, math.isqrt(rows))
-    frequencies, novelty, common = Frequencies(), Novelty(days), _Common(pooled_below)
+    frequencies, novelty, common = Frequencies(), NewValueCounter(days), _Common(pooled_below)
     merged = merge_runs([run for day in days for run in day.runs])
     ranges = frequencies.watch(novelty.watch(common.watch(merged)))
     if is_dense:
         entry, deciles = describe_dense(ranges, rows - nulls, fractional=fractional)
         entry |= _dense_shape(days, entry, rows - nulls, fractional)
-        binned = [day.in_bins(deciles) for day in days]
-        name: Callable[[Array], list[Any]] = lambda keys: numbers_of(keys, fractional).tolist()  # noqa: E731
+        binned = [day.totals_by_bin(deciles) for day in days]
+        name: Callable[[Array], list[Any]] = lambda keys: values_of_keys(keys, fractional).tolist()  # noqa: E731
     else:
         entry, name = _categorical(ranges, common, facts), _hex
         entry["histogram"] = frequencies.histogram()
         kept = common.counts.keys[common.counts.rows >= pooled_below]
-        binned = [day.of_values(kept) for day in days]
+        binned = [day.totals_by_key(kept) for day in days]
     entry |= frequencies.describe() | _signal(facts, binned)
     entry["click_rates"] = None
     if any(day.clicks is not None for day in facts):
         top = common.counts.keys[:TOP_VALUES]
-        by_value = _labelled(facts, [day.of_values(top) for day in days])
+        by_value = _labelled(facts, [day.totals_by_key(top) for day in days])
         entry["click_rates"] = {
             "by_value": _rates("value", name(top), by_value),
             "missing": measures.click_rate(*by_value[:, -1].tolist()),
@@ -86,7 +86,7 @@ def _hex(keys: Array) -> list[str]:
 
 
 def _categorical(
-    ranges: Iterable[Counts], common: _Common, facts: Sequence[DayFacts]
+    ranges: Iterable[Counts], common: _Common, facts: Sequence[DayColumnInfo]
 ) -> dict[str, Any]:
     for _ in ranges:
         pass
@@ -115,9 +115,9 @@ def _dense_shape(
         )
         tops = np.append(edges[(edges >= least) & (edges < most)], most).astype(np.int32)
         keys, starts = dense_keys(tops), [least, *(tops[:-1] + 1).tolist()]
-    rows = np.sum([day.in_bins(keys)[0, :-1] for day in days], axis=0)
+    rows = np.sum([day.totals_by_bin(keys)[0, :-1] for day in days], axis=0)
     up_to_zero = dense_keys(np.array([-1, 0], np.int32))
-    negative, zero, _ = np.sum([day.in_bins(up_to_zero)[0] for day in days], axis=0)
+    negative, zero, _ = np.sum([day.totals_by_bin(up_to_zero)[0] for day in days], axis=0)
     bins = zip(starts, tops.tolist(), rows.tolist(), strict=True)
     return {
         "zero_share": int(zero) / filled,
@@ -133,12 +133,12 @@ def _pooled(table: Array) -> Array:
     return np.column_stack([table[:, :values], table[:, values:-1].sum(axis=1), table[:, -1]])
 
 
-def _labelled(facts: Sequence[DayFacts], tables: Sequence[Array]) -> Array:
+def _labelled(facts: Sequence[DayColumnInfo], tables: Sequence[Array]) -> Array:
     pairs = zip(facts, tables, strict=True)
     return sum((table for day, table in pairs if day.clicks is not None), np.zeros_like(tables[0]))
 
 
-def _signal(facts: Sequence[DayFacts], tables: Sequence[Array]) -> dict[str, float | None]:
+def _signal(facts: Sequence[DayColumnInfo], tables: Sequence[Array]) -> dict[str, float | None]:
     rows, clicks = _labelled(facts, tables)
     if not 0 < clicks.sum() < rows.sum():
         return {"information_value": None, "mutual_information": None}
@@ -156,7 +156,7 @@ def _rates(key: str, names: list[Any], table: Array) -> list[dict[str, Any]]:
 
 
 def _daily(
-    days: Sequence[DayColumn], novelty: Novelty, bins: list[Array], *, pool: bool
+    days: Sequence[DayColumn], novelty: NewValueCounter, bins: list[Array], *, pool: bool
 ) -> list[dict[str, Any]]:
     daily = []
     for index, day in enumerate(days):

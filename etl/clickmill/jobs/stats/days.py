@@ -11,7 +11,7 @@ from clickmill.counts.runs import StoredRun, map_runs
 
 
 @dataclass(frozen=True)
-class DayFacts:
+class DayColumnInfo:
     """What a task needs to know about one column in one day."""
 
     files: Sequence[Path]
@@ -26,7 +26,7 @@ class DayFacts:
 class DayColumn:
     """One column's counts for one day, as memory-mapped sorted runs whose keys do not overlap."""
 
-    def __init__(self, facts: DayFacts, column: str) -> None:
+    def __init__(self, facts: DayColumnInfo, column: str) -> None:
         self.facts = facts
         self.runs = map_runs(facts.files, [column])[column]
 
@@ -38,7 +38,7 @@ class DayColumn:
             if start < stop:
                 yield run.read(int(start), int(stop))
 
-    def in_bins(self, upper_keys: Array) -> Array:
+    def totals_by_bin(self, upper_keys: Array) -> Array:
         """Returns the rows and the clicks in each bin, as an array of shape (2, bins + 1).
 
         `upper_keys` holds each bin's largest key, in ascending order. The extra last entry is for
@@ -54,7 +54,7 @@ class DayColumn:
         totals[:, -1] = self._day_totals() - totals.sum(axis=1)
         return totals
 
-    def of_values(self, keys: Array) -> Array:
+    def totals_by_key(self, keys: Array) -> Array:
         """Returns the rows and the clicks of each key, as an array of shape (2, len(keys) + 2).
 
         The two extra entries are for all other keys together, and then for the missing cells.
@@ -96,7 +96,7 @@ def _run_totals(run: StoredRun) -> list[int]:
     return totals
 
 
-class Novelty:
+class NewValueCounter:
     """A counter of the values that are new in each day, which means that no earlier day has them.
 
     With only one day there is nothing to compare, and the counts stay 0.

@@ -19,15 +19,15 @@ from clickmill.jobs.scan.inputs import workspace_days
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats import tasks
 from clickmill.jobs.stats.correlations import correlations, missing_groups
-from clickmill.jobs.stats.days import DayFacts
+from clickmill.jobs.stats.days import DayColumnInfo
 from clickmill.jobs.stats.findings import find
 from clickmill.jobs.stats.options import StatsOptions, StatsSettings
 from clickmill.jobs.stats.result import StatsResult
 from clickmill.jobs.stats.vocabulary_sizes import plan_vocabulary
 from clickmill.prepared.days import foreign_parquet
-from clickmill.sources.discovery.days import Day
+from clickmill.sources.discovery.finder import Day
 from clickmill.storage.documents import digest, read_json
-from clickmill.workspace.layout import DESCRIBED, PARQUET, STATS
+from clickmill.workspace.layout import PARQUET, STATS, STATS_CACHE
 from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.store import StagedOutput
 from clickmill.workspace.work_directory import WorkDirectory
@@ -73,7 +73,7 @@ def stats_sources(session: Session, inputs: Sequence[str]) -> list[DayState]:
     """The workspace's days, or else a crit_parquet/ that another tool wrote."""
     days = workspace_days(session, inputs)
     if not days and (files := foreign_parquet(session.workspace)):
-        days = [Day(PARQUET, tuple(files), is_foreign=True)]
+        days = [Day(PARQUET, tuple(files), is_external=True)]
     with explaining_foreign_errors(session):
         return survey(session, days)
 
@@ -93,21 +93,21 @@ def run_stats(session: Session, sources: Sequence[DayState]) -> StatsResult:
         Stager(session, work_dir, keep_rows=False).count(sources)
         days = days_key(sources)
         key = digest(days, settings)
-        reused = workspace.current(STATS, key) is not None
+        reused = workspace.current_result(STATS, key) is not None
         if not reused:
             # Kept apart, so that other limits or another budget need no counts to be merged.
-            if not workspace.current(DESCRIBED, days):
-                described = work_dir.draft_document(
-                    DESCRIBED, _describe(session, work_dir, sources, days)
+            if not workspace.current_result(STATS_CACHE, days):
+                described = work_dir.stage_document(
+                    STATS_CACHE, _describe(session, work_dir, sources, days)
                 )
-                workspace.publish({DESCRIBED: StagedOutput(days, new=described)})
-            document = _judged(read_json(workspace.root / DESCRIBED), settings)
-            new = work_dir.draft_document(STATS, document)
-            workspace.publish({STATS: StagedOutput(key, {"days": days}, new=new)})
+                workspace.commit({STATS_CACHE: StagedOutput(days, new_files=described)})
+            document = _judged(read_json(workspace.root / STATS_CACHE), settings)
+            new = work_dir.stage_document(STATS, document)
+            workspace.commit({STATS: StagedOutput(key, {"days": days}, new_files=new)})
         keep_counts(session, sources)
     mention_other_days(session)
     if sources[0].counted.fractional:
-        session.progress.say(f"{PARQUET}/ is normalized already, so these are not the raw values.")
+        session.progress.info(f"{PARQUET}/ is normalized already, so these are not the raw values.")
     found = read_json(workspace.root / STATS)
     budget = found["vocabulary"].get("budget")
     return StatsResult(
@@ -144,9 +144,9 @@ def _describe(
     totals, fractional = _totals(days), days[0].fractional
     files = [count_files(session, [source]) for source in sources]
 
-    def facts(column: str) -> list[DayFacts]:
+    def facts(column: str) -> list[DayColumnInfo]:
         return [
-            DayFacts(paths, day.rows, day.clicks if day.labelled else None, day.nulls[column])
+            DayColumnInfo(paths, day.rows, day.clicks if day.labelled else None, day.nulls[column])
             for day, paths in zip(days, files, strict=True)
         ]
 
@@ -157,7 +157,7 @@ def _describe(
         for name in longest_first
     }
     described = session.perform_by_column(
-        work_dir, "describe", totals["rows"], calls, digest(key, DESCRIBED)
+        work_dir, "describe", totals["rows"], calls, digest(key, STATS_CACHE)
     ).details
     pairs = read_pairs((path for paths in files for path in paths), schema)
     has_pairs = pairs.rows == totals["rows"]  # Counts may have been stored without them.

@@ -18,7 +18,7 @@ TOP_VALUES = 20
 """stats.json lists this many of a column's most frequent values."""
 
 
-def numbers_of(keys: Array, fractional: bool) -> Array:
+def values_of_keys(keys: Array, fractional: bool) -> Array:
     """Returns the values of a dense column's keys: float32 if `fractional`, or else integers."""
     integers = dense_values(keys)
     return flip_negatives(integers).view(np.float32) if fractional else integers
@@ -44,10 +44,10 @@ def describe_dense(
             if moments.rows < rank <= cumulative_rows[-1]:
                 keys[name] = counts.keys[cumulative_rows.searchsorted([rank])]
         # An integer column's keys are its values plus DENSE_ZERO_KEY, which `mean` subtracts below.
-        numbers = numbers_of(counts.keys, True) if fractional else counts.keys.astype(np.int64)
+        numbers = values_of_keys(counts.keys, True) if fractional else counts.keys.astype(np.int64)
         moments.add(numbers, counts.rows)
         distinct += len(counts)
-    values = {name: numbers_of(key, fractional).item() for name, key in keys.items()}
+    values = {name: values_of_keys(key, fractional).item() for name, key in keys.items()}
     summary = {
         "distinct": distinct,
         "min": values.get("min"),

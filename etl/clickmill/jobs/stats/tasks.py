@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from clickmill.jobs.stats.columns import describe_column
-from clickmill.jobs.stats.days import DayFacts
+from clickmill.jobs.stats.days import DayColumnInfo
 from clickmill.workspace.journal import TaskResult
 
 
-def describe(column: str, days: Sequence[DayFacts], fractional: bool, is_dense: bool) -> TaskResult:
+def describe(
+    column: str, days: Sequence[DayColumnInfo], fractional: bool, is_dense: bool
+) -> TaskResult:
     return TaskResult(
         details=describe_column(column, days, fractional=fractional, is_dense=is_dense)
     )

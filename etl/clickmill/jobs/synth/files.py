@@ -15,8 +15,8 @@ from clickmill.backends import host
 from clickmill.criteo import CRITEO
 from clickmill.jobs.synth.rows import BLOCK_ROWS, draw_rows
 from clickmill.sources.discovery.names import hub_folder
-from clickmill.storage.arrow import hashes_array, numbers_array
-from clickmill.storage.files import FileFingerprint, fingerprint_file, replacing, write_file
+from clickmill.storage.arrow import keys_to_arrow_hex, numbers_to_arrow
+from clickmill.storage.files import FileFingerprint, atomic_write_path, fingerprint_file, write_file
 
 FORMS = "text", "gzip", "parquet"
 HUB_PART_ROWS = 22 * BLOCK_ROWS
@@ -61,7 +61,7 @@ def write_synthetic(
 
     if file.form == "parquet":
         table = pa.concat_tables(map(_published_table, blocks()))
-        with replacing(path) as temporary:
+        with atomic_write_path(path) as temporary:
             pq.write_table(table, temporary, **SPARK_DEFAULTS)
         return fingerprint_file(path)
     text = (host().format_lines(block, CRITEO).data for block in blocks())
@@ -75,11 +75,11 @@ def _gzipped(buffers: Iterable[Any]) -> Iterator[bytes]:
 
 
 def _published_table(block: Block) -> pa.Table:
-    columns = {CRITEO.label: numbers_array(block.labels.astype("int32"))}
+    columns = {CRITEO.label: numbers_to_arrow(block.labels.astype("int32"))}
     for index, name in enumerate(CRITEO.published_names):
         keys, missing = block.keys[index], block.missing[index]
         if index < len(CRITEO.dense):
-            columns[name] = numbers_array(dense_values(keys), missing)
+            columns[name] = numbers_to_arrow(dense_values(keys), missing)
         else:
-            columns[name] = hashes_array(keys, missing)
+            columns[name] = keys_to_arrow_hex(keys, missing)
     return pa.Table.from_arrays(list(columns.values()), list(columns))

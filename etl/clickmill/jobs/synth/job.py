@@ -17,17 +17,17 @@ from clickmill.jobs.synth.files import files_of_day
 from clickmill.jobs.synth.options import SynthOptions
 from clickmill.jobs.synth.result import SynthResult
 from clickmill.runtime.tasks import Task
-from clickmill.sources.discovery.days import Day
+from clickmill.sources.discovery.finder import Day
 from clickmill.sources.discovery.names import day_numbers
 from clickmill.sources.synthetic_marker import (
     FORMAT,
-    Marker,
+    SyntheticMarker,
     head_checksum,
     marker_path,
     read_marker,
 )
 from clickmill.storage import documents
-from clickmill.storage.files import FileFingerprint, flush_to_disk, intact, write_file
+from clickmill.storage.files import FileFingerprint, find_intact_files, flush_to_disk, write_file
 from clickmill.workspace.layout import RAW
 
 
@@ -86,7 +86,7 @@ def run_synth(session: Session[SynthOptions]) -> SynthResult:
     )
 
 
-def _markers(session: Session, present: Mapping[str, Day]) -> dict[str, Marker]:
+def _markers(session: Session, present: Mapping[str, Day]) -> dict[str, SyntheticMarker]:
     found = {name: read_marker(day) for name, day in present.items()}
     real = [name for name, marker in found.items() if marker is None]
     real += [day.name for day in session.workspace.manifest.counted if not day.synthetic]
@@ -98,18 +98,20 @@ def _markers(session: Session, present: Mapping[str, Day]) -> dict[str, Marker]:
     return {name: marker for name, marker in found.items() if marker}
 
 
-def _refuse_if_edited(day: Day, marker: Marker) -> None:
+def _refuse_if_edited(day: Day, marker: SyntheticMarker) -> None:
     file_fingerprints = {
         path: marker.files.get(path.name, FileFingerprint(-1, 0)) for path in day.files
     }
-    for path in sorted(file_fingerprints.keys() - intact(file_fingerprints).keys(), key=str):
+    for path in sorted(
+        file_fingerprints.keys() - find_intact_files(file_fingerprints).keys(), key=str
+    ):
         raise WorkspaceError(
             f"{path} is not as `clickmill synth` wrote it, so it is left alone.\n"
             "Delete it to have it made again."
         )
 
 
-def _is_complete(day: Day, marker: Marker, key: str) -> bool:
+def _is_complete(day: Day, marker: SyntheticMarker, key: str) -> bool:
     return marker.key == key and len(day.files) == len(marker.files)
 
 
@@ -131,7 +133,7 @@ def _place(
     """The marker comes first, so that a synthetic day is never found without one."""
     [draft] = {drafts / path.relative_to(drafts).parts[0] for path in file_fingerprints}
     files = {path.name: file_fingerprint for path, file_fingerprint in file_fingerprints.items()}
-    marker = Marker(FORMAT, key, files, list(map(head_checksum, file_fingerprints)))
+    marker = SyntheticMarker(FORMAT, key, files, list(map(head_checksum, file_fingerprints)))
     write_file(marker_path(folder / draft.name, name), [documents.encode(marker)], durable=True)
     for path in file_fingerprints:
         flush_to_disk(path)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from clickmill.jobs.synth.files import SyntheticFile, write_synthetic
 from clickmill.jobs.tasks import begin_activity
-from clickmill.runtime.tasks import report
+from clickmill.runtime.tasks import report_progress
 from clickmill.workspace.journal import TaskResult
 
 
 def synthesize(file: SyntheticFile, path: Path) -> TaskResult:
     begin_activity("synth")
-    return TaskResult({path: write_synthetic(file, path, report)})
+    return TaskResult({path: write_synthetic(file, path, report_progress)})

@@ -12,7 +12,9 @@ _REMEDY = "Validate on a day that is new to it, with --valid-days, or train a ne
 
 def learned_days(parent: Model, known: PreparedDays) -> set[str]:
     """Returns the prepared days that the model has learned from, under any name."""
-    return known.with_copies([n for n, day in known.counted.items() if day.key in parent.card.days])
+    return known.with_copies(
+        [n for n, day in known.counted.items() if day.key in parent.metadata.days]
+    )
 
 
 def fitted_days(parent: Model, known: PreparedDays) -> set[str]:
@@ -22,10 +24,10 @@ def fitted_days(parent: Model, known: PreparedDays) -> set[str]:
     learned from, which tells whether a name has since been given to other rows.
     """
     learned = learned_days(parent, known)
-    reused_names = {*parent.card.days.values()} - learned
+    reused_names = {*parent.metadata.days.values()} - learned
     return (
-        known.with_copies({*parent.fit.fit_days} - reused_names)
-        if parent.fit.has_learned
+        known.with_copies({*parent.transform_metadata.fit_days} - reused_names)
+        if parent.transform_metadata.has_learned
         else set()
     )
 
@@ -47,7 +49,7 @@ def check_validation_is_new(
     fitted = [day for day in valid_days if day in fitted_days(parent, known)]
     if fraction and learned == list(valid_days):
         before = read_metrics(parent.folder)
-        draw = before.valid_fraction, before.valid_days, parent.card.settings.seed
+        draw = before.valid_fraction, before.valid_days, parent.metadata.settings.seed
         if draw == (fraction, learned, seed) and not before.model_saw_validation:
             # The same rows are drawn again, and they were held out then too.
             learned, fitted = [], fitted if before.transform_saw_validation else []

@@ -28,19 +28,26 @@ from clickmill.jobs.train.rows import divide, hold_out, require_labels, rows_of,
 from clickmill.jobs.train.settings import given_settings, suited_settings
 from clickmill.models import stored
 from clickmill.models.publishing import publish_version
-from clickmill.models.settings import MAX_HOLDOUT_ROWS, SIZES
-from clickmill.models.shape import Inputs, Shape
-from clickmill.models.stored import EMBEDDINGS, NETWORK, Model, ModelMetadata
+from clickmill.models.settings import MAX_HOLDOUT_ROWS, SHAPE_SETTINGS
+from clickmill.models.shape import ModelInputs, ModelShape
+from clickmill.models.stored import EMBEDDINGS_FILE, NETWORK_FILE, Model, ModelMetadata
 from clickmill.models.versions import find_model
 from clickmill.runtime.backend_choice import ON_HOST_NOTE
-from clickmill.runtime.ranks.coordinator import Gang, Nodes
+from clickmill.runtime.ranks.coordinator import Nodes, ProcessGroup
 from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.storage import documents
-from clickmill.storage.files import intact, write_file
-from clickmill.storage.tensors import CELL_BYTES
+from clickmill.storage.files import find_intact_files, write_file
+from clickmill.storage.tensors import FLOAT32_BYTES
 from clickmill.training.loader import Rows
-from clickmill.training.plan import COURSE, HOLDOUT, STATE, Course, State, read_state
+from clickmill.training.plan import (
+    HOLDOUT_FILE,
+    PLAN_FILE,
+    STATE_FILE,
+    TrainingPlan,
+    TrainingState,
+    read_state,
+)
 from clickmill.transform.metadata import check_files
 from clickmill.units import format_bytes, format_count, format_names
 from clickmill.workspace.layout import MODELS, TRANSFORM
@@ -67,7 +74,7 @@ class _RunRows:
     """The rows of a run, under the Transform that it really uses."""
 
     fitted: FittedRows
-    shape: Shape
+    shape: ModelShape
     training: Rows
     """These include the holdout."""
     validation: Rows
@@ -89,10 +96,14 @@ class Training:
         require_labels(self._prepared)
         self._parent = self._find_parent()
         # This refuses a recipe that gives no ids.
-        Inputs.of(self._parent.fit if self._parent else self._prepared.fit)
+        ModelInputs.from_transform(
+            self._parent.transform_metadata if self._parent else self._prepared.fit
+        )
         settings = given_settings(options, self._parent)
         self._suited = [
-            n for n, v in msgspec.structs.asdict(settings).items() if v is None and n not in SIZES
+            n
+            for n, v in msgspec.structs.asdict(settings).items()
+            if v is None and n not in SHAPE_SETTINGS
         ]
         self._known = PreparedDays(session.workspace, self._prepared)
         self._seen = learned_days(self._parent, self._known) if self._parent else set()
@@ -112,8 +123,8 @@ class Training:
         session.workspace.check_folders([f"{MODELS}/{self._name}"])
         self._mention_days()
         with session.job("train") as work_dir, _on_threads(session) as local:
-            gang = Gang(session.options.select(RuntimeOptions).runtime_settings(), nodes)
-            backend = gang.offers[0].backend
+            gang = ProcessGroup(session.options.select(RuntimeOptions).runtime_settings(), nodes)
+            backend = gang.node_resources[0].backend
             given = self._parent.folder / TRANSFORM if self._parent else None
             refit = Refit(local, self._prepared, self._known, self._division, given)
             rows = self._provide_rows(local, refit)
@@ -123,9 +134,9 @@ class Training:
                 self._check_room(rows.shape, gang, folder)
                 course = self._course(local, work_dir, rows, folder)
                 self._announce(course, gang)
-                write_file(folder / COURSE, [documents.encode(course)])
+                write_file(folder / PLAN_FILE, [documents.encode(course)])
                 gang.run(RANK_MODULE, folder, session.run_folder, session.progress, "train")
-                if len(gang.offers) > 1 and not self._checked_state(folder).metrics:
+                if len(gang.node_resources) > 1 and not self._checked_state(folder).metrics:
                     raise WorkspaceError(
                         "The weights that several nodes wrote to one file do not read back.\n"
                         "Put the workspace on a filesystem that allows that, such as Lustre."
@@ -136,8 +147,8 @@ class Training:
             version, metrics = self._publish(rows, folder, backend)
             refit.keep()
             refit.clear("train")
-        for other in folder.parent.glob(f"{self._name}-{'?' * len(key)}/{STATE}"):
-            session.progress.say(
+        for other in folder.parent.glob(f"{self._name}-{'?' * len(key)}/{STATE_FILE}"):
+            session.progress.info(
                 f"{other.parent} holds another unfinished run, until you delete it."
             )
         names = "auc", "log_loss", "calibration", "best_epoch", "samples_per_second", "ranks"
@@ -163,7 +174,11 @@ class Training:
         if self._session.options.from_model is None:
             return None
         parent = find_model(self._models, self._session.options.from_model).check()
-        check_files(parent.folder / TRANSFORM, parent.fit, list(parent.fit.files))
+        check_files(
+            parent.folder / TRANSFORM,
+            parent.transform_metadata,
+            list(parent.transform_metadata.files),
+        )
         return parent
 
     def _check_parent(self, seed: int) -> bool:
@@ -176,11 +191,13 @@ class Training:
             self._valid_days,
             self._session.options.valid_fraction,
             seed,
-            may_be_fitted=fits_on_validation(self._session.workspace, self._parent.fit),
+            may_be_fitted=fits_on_validation(
+                self._session.workspace, self._parent.transform_metadata
+            ),
         )
 
     def _mention_days(self) -> None:
-        division, say = self._division, self._session.progress.say
+        division, say = self._division, self._session.progress.info
         tests = [day for day in division.held_out_days if day not in self._valid_days]
         if tests and self._session.options.train_days is None:
             say(f"{format_names(tests)}: kept for testing. Only --train-days trains on such a day.")
@@ -209,12 +226,12 @@ class Training:
             validation = validation.between(0, count)
         else:
             validation = sample_of(validation, count, self._settings.seed)
-        shape = Shape(Inputs.of(fitted.prepared.fit), self._settings)
+        shape = ModelShape(ModelInputs.from_transform(fitted.prepared.fit), self._settings)
         return _RunRows(fitted, shape, training, validation, saw_validation)
 
     def _course(
         self, local: Session, work_dir: WorkDirectory, rows: _RunRows, folder: Path
-    ) -> Course:
+    ) -> TrainingPlan:
         prepared, seed, draw = rows.fitted.prepared, self._settings.seed, self._division.draw
         table, training = table_of_days(prepared.table, self._division.train_days), rows.training
         counts = count_clicks(local, table, draw)
@@ -223,10 +240,10 @@ class Training:
             training = shuffled_copy(local, work_dir, key, table, prepared.columns, draw, seed)
         training, holdout = hold_out(training, self._settings.holdout_rows or 0, seed)
         curve = holdout if holdout.total else sample_of(rows.validation, MAX_HOLDOUT_ROWS, seed)
-        return Course(
+        return TrainingPlan(
             shape=rows.shape,
             training=training,
-            holdout=gathered_copy(local, curve, prepared.columns, folder / HOLDOUT),
+            holdout=gathered_copy(local, curve, prepared.columns, folder / HOLDOUT_FILE),
             stops_early=bool(holdout.total),
             validation=rows.validation,
             click_rate=(int(counts.clicks.sum()) + 1) / (int(counts.rows.sum()) + 2),
@@ -241,65 +258,69 @@ class Training:
         totals = [rows.learned_rows, rows.validation.total]
         return documents.digest(self._settings, days, totals, parent)
 
-    def _checked_state(self, folder: Path) -> State:
+    def _checked_state(self, folder: Path) -> TrainingState:
         state = read_state(folder)
         file_fingerprints = {
             snapshot.folder(folder) / name: file_fingerprint
-            for snapshot in state.snapshots
+            for snapshot in state.checkpoints
             for name, file_fingerprint in snapshot.files.items()
         }
-        if damaged := file_fingerprints.keys() - intact(file_fingerprints).keys():
+        if damaged := file_fingerprints.keys() - find_intact_files(file_fingerprints).keys():
             self._session.progress.warn(
                 f"{min(damaged)} is gone or damaged, so training starts anew."
             )
             shutil.rmtree(folder)
-            return State()
+            return TrainingState()
         return state
 
-    def _check_room(self, shape: Shape, gang: Gang, folder: Path) -> None:
+    def _check_room(self, shape: ModelShape, gang: ProcessGroup, folder: Path) -> None:
         first = 0
         row_bytes = (
-            CELL_BYTES * shape.width * (1 + (shape.settings.embedding_optimizer == "adagrad"))
+            FLOAT32_BYTES * shape.width * (1 + (shape.settings.embedding_optimizer == "adagrad"))
         )
-        owners = list(zip(shape.owners(gang.size), shape.table_rows.tolist(), strict=True))
-        for offer in gang.offers:
-            rows = sum(rows for rank, rows in owners if 0 <= rank - first < offer.members)
+        owners = list(
+            zip(shape.table_ranks(gang.world_size), shape.table_rows.tolist(), strict=True)
+        )
+        for offer in gang.node_resources:
+            rows = sum(rows for rank, rows in owners if 0 <= rank - first < offer.rank_count)
             rank_bytes = RANK_BYTES + (GPU_LOADER_BYTES if offer.backend == GPU else 0)
-            needed = offer.members * rank_bytes + rows * row_bytes * (not offer.gpus)
+            needed = offer.rank_count * rank_bytes + rows * row_bytes * (not offer.gpus)
             limit, first = (
                 min(offer.memory, self._session.options.memory_limit or offer.memory),
-                first + offer.members,
+                first + offer.rank_count,
             )
-            if needed > limit or shape.matrix[0] >= KEY_SPACE:
+            if needed > limit or shape.matrix_shape[0] >= KEY_SPACE:
                 raise ResourceError(
                     f"With {rows:,} embedding rows, {offer.node} would need "
                     f"{format_bytes(needed)} of memory, and the limit is {format_bytes(limit)}.\n"
                     f"Use more nodes or memory, {_SMALLER}."
                 )
         # The best weights, the last checkpoint, and the one that is being written.
-        needed = (2 + bool(shape.settings.holdout_rows)) * shape.matrix[0] * row_bytes
+        needed = (2 + bool(shape.settings.holdout_rows)) * shape.matrix_shape[0] * row_bytes
         check_disk(
             "train", folder, needed - bytes_in(folder), f"Make room for checkpoints, or {_SMALLER}."
         )
 
-    def _announce(self, course: Course, gang: Gang) -> None:
+    def _announce(self, course: TrainingPlan, gang: ProcessGroup) -> None:
         settings, held = self._settings, self._settings.holdout_rows
-        has_gpus = bool(gang.offers[0].gpus)
-        self._session.progress.say(
-            f"{settings.model}: {course.shape.matrix[0]:,} embedding rows, batches of "
+        has_gpus = bool(gang.node_resources[0].gpus)
+        self._session.progress.info(
+            f"{settings.model}: {course.shape.matrix_shape[0]:,} embedding rows, batches of "
             f"{settings.batch_size:,}, at most {format_count(settings.epochs or 0, 'epoch')}, "
-            f"{format_count(gang.size, 'rank')} on the {'GPU' if has_gpus else 'CPU'}\n"
+            f"{format_count(gang.world_size, 'rank')} on the {'GPU' if has_gpus else 'CPU'}\n"
             f"{course.training.total:,} rows train, "
             f"{f'{held:,} decide when to stop, ' * bool(held)}"
             f"and {course.validation.total:,} validate"
         )
 
-    def _publish(self, rows: _RunRows, folder: Path, backend: str) -> tuple[Path, stored.Metrics]:
+    def _publish(
+        self, rows: _RunRows, folder: Path, backend: str
+    ) -> tuple[Path, stored.TrainingMetrics]:
         state, fit, division = read_state(folder), rows.fitted.prepared.fit, self._division
         assert state.best
         assert state.metrics
         synthetic = self._prepared.table.synthetic
-        metrics = stored.Metrics(
+        metrics = stored.TrainingMetrics(
             **state.metrics,
             curve_rows="holdout" if self._settings.holdout_rows else "validation",
             model=self._settings.model,
@@ -312,7 +333,7 @@ class Training:
             model_saw_validation=False,
             synthetic=synthetic,
         )
-        files = {name: state.best.files[name] for name in (NETWORK, EMBEDDINGS)}
+        files = {name: state.best.files[name] for name in (NETWORK_FILE, EMBEDDINGS_FILE)}
         contents = {name: day.key for name, day in self._known.counted.items()}
         days = {contents.get(name, name): name for name in division.train_days}
         card = ModelMetadata(
@@ -320,7 +341,7 @@ class Training:
             self._settings,
             fit.fingerprint,
             self._suited,
-            (self._parent.card.days if self._parent else {}) | days,
+            (self._parent.metadata.days if self._parent else {}) | days,
             synthetic,
             files,
         )
@@ -339,14 +360,14 @@ def _on_threads(session: Session[TrainOptions]) -> Iterator[Session]:
     """Yields a session whose tasks run in this process. `--workers` and `--gpus` are the ranks'."""
     settings = RuntimeSettings(memory_limit=session.options.memory_limit)
     with closing(Runtime(settings, session.progress)) as runtime:
-        runtime.spare_dask()
+        runtime.prefer_threads()
         yield Session(session.workspace, runtime, session.progress, session.options)
 
 
-def _fallbacks(gang: Gang) -> Iterator[str]:
-    if gang.offers[0].backend != GPU:
+def _fallbacks(gang: ProcessGroup) -> Iterator[str]:
+    if gang.node_resources[0].backend != GPU:
         return
-    if not gang.offers[0].gpus:
+    if not gang.node_resources[0].gpus:
         yield ON_HOST_NOTE
-    if gang.size > 1:
+    if gang.world_size > 1:
         yield "With several ranks, the training step ran without a CUDA graph."

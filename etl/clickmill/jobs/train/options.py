@@ -23,11 +23,11 @@ from clickmill.jobs.validation import (
     real_number,
     whole_number,
 )
-from clickmill.models.settings import MODEL_NAME, Settings, presets
+from clickmill.models.settings import MODEL_NAME, ModelSettings, presets
 from clickmill.runtime import trust
 from clickmill.storage import toml
 
-_SETTINGS = {field.name: field for field in msgspec.structs.fields(Settings)}
+_SETTINGS = {field.name: field for field in msgspec.structs.fields(ModelSettings)}
 
 
 def _setting_type(annotation: Any) -> ValueType:
@@ -49,7 +49,7 @@ def _setting_type(annotation: Any) -> ValueType:
         try:
             return msgspec.convert(value, annotation, strict=False)
         except msgspec.ValidationError:
-            raise InvalidValueError(toml.describe(info)) from None
+            raise InvalidValueError(toml.describe_type(info)) from None
 
     match info:
         case msgspec.inspect.LiteralType(values=choices):

@@ -19,13 +19,13 @@ from clickmill.jobs.export.placement import SHUFFLE_ROWS, Shuffle, placed_rows, 
 from clickmill.jobs.export.tasks import ShuffledRows
 from clickmill.jobs.requirements import PARQUET_BYTES_PER_CELL, bytes_in, check_disks
 from clickmill.jobs.session import Session, Step
-from clickmill.prepared.row_matrix import picked, read_rows
-from clickmill.prepared.splits import Draw, Spans
+from clickmill.prepared.row_matrix import read_rows, take_rows
+from clickmill.prepared.splits import RandomSplit, RangeSplit
 from clickmill.prepared.table import Table
 from clickmill.runtime.tasks import Task
 from clickmill.schema import Column
 from clickmill.sources.readers.parquet import open_parquet
-from clickmill.storage.arrow import values_of
+from clickmill.storage.arrow import arrow_values
 from clickmill.training import loader
 from clickmill.training.loader import Rows, Span, identity_of
 from clickmill.transform.encoder import PARQUET_FORMAT
@@ -54,7 +54,7 @@ class ClickCounts:
         return bool(variance - by_chance > (MAX_CLICK_RATE_SPREAD * min(rate, 1 - rate)) ** 2)
 
 
-def count_clicks(session: Session, table: Table, draw: Draw | None) -> ClickCounts:
+def count_clicks(session: Session, table: Table, draw: RandomSplit | None) -> ClickCounts:
     """Reads the labels of the rows that the draw gives to training, or of all rows."""
     tasks = [
         Task(
@@ -75,15 +75,18 @@ def shuffled_copy(
     key: str,
     table: Table,
     columns: Sequence[Column],
-    draw: Draw | None,
+    draw: RandomSplit | None,
     seed: int,
 ) -> Rows:
     """Writes the training rows in a random order, as drafts of `site` in a folder named `key`."""
-    session.progress.say("The click rate changes along the input, so the rows are shuffled first.")
-    drafts, scratch = work_dir.drafts / key, work_dir.scratch / key
-    for other in {*work_dir.drafts.glob("*/"), *work_dir.scratch.glob("*/")} - {drafts, scratch}:
+    session.progress.info("The click rate changes along the input, so the rows are shuffled first.")
+    drafts, scratch = work_dir.staging_dir / key, work_dir.scratch / key
+    for other in {*work_dir.staging_dir.glob("*/"), *work_dir.scratch.glob("*/")} - {
+        drafts,
+        scratch,
+    }:
         shutil.rmtree(other, ignore_errors=True)
-    split = draw or Spans(((0, 0, table.rows),))
+    split = draw or RangeSplit(((0, 0, table.rows),))
     session.runtime.capacity(max(min(table.rows, SHUFFLE_ROWS), *(f.rows for f in table.files)))
     shuffle = Shuffle(placed_rows(session, table, columns, split), seed, scratch)
     origins = [origin for origin in shuffle.origins if isinstance(origin, ShuffledRows)]
@@ -92,7 +95,7 @@ def shuffled_copy(
         Step(f"{key} {path.name}", Task(partial(_write, origin, columns, path), at.rows, at.rows))
         for origin, (path, at) in zip(origins, spans.items(), strict=True)
     ]
-    if len(work_dir.journal.finished(step.key for step in steps)) < len(steps):
+    if len(work_dir.journal.finished_results(step.key for step in steps)) < len(steps):
         demands = {
             drafts: split.sizes[0] * table.schema.row_bytes(PARQUET_BYTES_PER_CELL),
             scratch: shuffle_bytes(table, columns, split),
@@ -117,13 +120,13 @@ def gathered_copy(session: Session, rows: Rows, columns: Sequence[Column], path:
 
 
 def _count_clicks(
-    path: Path, label: str, first_row: int, draw: Draw | None
+    path: Path, label: str, first_row: int, draw: RandomSplit | None
 ) -> list[tuple[int, int]]:
     with open_parquet(path) as file:
         chunks = file.read([label], use_threads=False)[0].chunks
-        labels = np.concatenate([values_of(chunk, np.int32) for chunk in chunks])
+        labels = np.concatenate([arrow_values(chunk, np.int32) for chunk in chunks])
     if draw:
-        labels = labels[draw.of(first_row, len(labels)) == 0]
+        labels = labels[draw.assign(first_row, len(labels)) == 0]
     spans = np.array_split(labels, max(1, -(-len(labels) // loader.CHUNK_ROWS)))
     return [(len(each), int(each.sum())) for each in spans if len(each)]
 
@@ -137,7 +140,7 @@ def _gather(span: Span, rows: Rows, columns: Sequence[Column]) -> Array:
     words = read_rows(Path(span.path), columns)
     positions = np.arange(len(words))
     if rows.draw:
-        positions = np.flatnonzero(rows.draw.of(span.first_row, len(words)) == rows.split)
+        positions = np.flatnonzero(rows.draw.assign(span.first_row, len(words)) == rows.split)
     if span.sample:
         positions = positions[span.sample.positions()]
-    return picked(words, positions[span.skip : span.skip + span.rows])
+    return take_rows(words, positions[span.skip : span.skip + span.rows])

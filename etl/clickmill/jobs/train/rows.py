@@ -7,7 +7,7 @@ from fractions import Fraction
 from clickmill.errors import DataError, UsageError
 from clickmill.jobs.holdout.split import Division, days_for_testing
 from clickmill.jobs.train.options import TrainOptions
-from clickmill.prepared.splits import Draw
+from clickmill.prepared.splits import RandomSplit
 from clickmill.prepared.table import Prepared, Table
 from clickmill.sources.discovery.names import select_days
 from clickmill.training.loader import Rows, Sample, Span, identity_of
@@ -17,7 +17,7 @@ _SAMPLING = 2
 """Sets the permutation of a sample apart from those of a draw and a shuffle with the same seed."""
 
 
-def rows_of(table: Table, days: Collection[str], draw: Draw | None = None) -> list[Rows]:
+def rows_of(table: Table, days: Collection[str], draw: RandomSplit | None = None) -> list[Rows]:
     """Returns the rows of these days: one `Rows` for each split of the draw."""
     splits = [Rows([], draw, split) for split in range(len(draw.sizes) if draw else 1)]
     first_row = 0
@@ -65,7 +65,10 @@ def divide(
     draw = None
     if fraction:
         share = Fraction(str(fraction))
-        draw, valid = Draw.by([1 - share, share], sum(sizes[name] for name in days), seed), days
+        draw, valid = (
+            RandomSplit.from_fractions([1 - share, share], sum(sizes[name] for name in days), seed),
+            days,
+        )
         if min(draw.sizes) < 1:
             raise UsageError(
                 f"--valid-fraction {fraction} leaves one side without rows. Give another."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from clickmill.errors import ResourceError
-from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.backend_choice import BackendChoice
 from clickmill.runtime.progress import Stage
 from clickmill.runtime.sizing import Capacity
 from clickmill.runtime.tasks import Outcome, Task
@@ -19,7 +19,7 @@ class Executor(ABC):
     """
 
     @abstractmethod
-    def choose_backend(self) -> Choice:
+    def choose_backend(self) -> BackendChoice:
         """Returns the backend and the GPUs that tasks will use. The answer must never change."""
 
     @abstractmethod

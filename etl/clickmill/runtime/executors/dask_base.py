@@ -82,7 +82,7 @@ class DaskExecutor(Executor):
         self, function: Callable[..., Outcome], *arguments: Any
     ) -> dict[str, Outcome]:
         client = self.client
-        with self._monitor.translating_errors(), self._monitor.patience(FIRST_START_SECONDS):
+        with self._monitor.translating_errors(), self._monitor.stall_timeout(FIRST_START_SECONDS):
             futures = {
                 address: client.submit(
                     function, *arguments, pure=False, workers=[address], allow_other_workers=True

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from clickmill.errors import ResourceError, UsageError
 from clickmill.runtime import sizing
-from clickmill.runtime.allocation import granted_memory, node_name
-from clickmill.runtime.backend_choice import Choice, choose_on_cluster
+from clickmill.runtime.allocation import allocated_memory, node_name
+from clickmill.runtime.backend_choice import BackendChoice, choose_on_cluster
 from clickmill.runtime.executors.dask_base import DaskExecutor
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class ExternalExecutor(DaskExecutor):
     def start(self, part_rows: int | None) -> None:
         self.client  # noqa: B018  (Reading the property connects.)
 
-    def choose_backend(self) -> Choice:
+    def choose_backend(self) -> BackendChoice:
         return self._choice
 
     def capacity(self, part_rows: int | None) -> sizing.Capacity:
@@ -47,7 +47,7 @@ class ExternalExecutor(DaskExecutor):
         return set(self.query_workers(node_name).values()) != {node_name()}
 
     @cached_property
-    def _choice(self) -> Choice:
+    def _choice(self) -> BackendChoice:
         with self._monitor.translating_errors():
             return choose_on_cluster(self.client, self._settings, self.on_each_worker)
 
@@ -74,7 +74,7 @@ class ExternalExecutor(DaskExecutor):
             threads_by_host: Counter[str] = Counter()
             for worker in workers:
                 threads_by_host[worker["host"]] += worker["nthreads"]
-            node_bytes = sizing.memory_limit(granted_memory(), self._settings.memory_limit)
+            node_bytes = sizing.memory_limit(allocated_memory(), self._settings.memory_limit)
             limits.append(node_bytes // max(threads_by_host.values()))
         return max(0, min(limits) - sizing.WORKER_BYTES)
 

@@ -9,7 +9,7 @@ from clickmill.backends import host
 from clickmill.backends.gpu import probe
 from clickmill.runtime import sizing
 from clickmill.runtime.allocation import node_name
-from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.backend_choice import BackendChoice
 from clickmill.runtime.executors.base import Executor
 from clickmill.runtime.executors.threads import ThreadPool, run_on_threads
 from clickmill.runtime.monitor import FIRST_START_SECONDS, Monitor
@@ -24,13 +24,13 @@ THIS_PROCESS = "this process"
 class InProcessExecutor(Executor):
     """An executor whose only worker is this process."""
 
-    def __init__(self, settings: RuntimeSettings, choice: Choice, monitor: Monitor) -> None:
+    def __init__(self, settings: RuntimeSettings, choice: BackendChoice, monitor: Monitor) -> None:
         self._settings = settings
         self._choice = choice
         self._monitor = monitor
         self._pool: ThreadPool | None = None
 
-    def choose_backend(self) -> Choice:
+    def choose_backend(self) -> BackendChoice:
         return self._choice
 
     def capacity(self, part_rows: int | None) -> sizing.Capacity:
@@ -39,7 +39,7 @@ class InProcessExecutor(Executor):
     def start(self, part_rows: int | None) -> None:
         self._pool = ThreadPool(self.capacity(part_rows).slots)
         # CUDA starts while the CPU's kernels load. If it fails, the comparison with them says why.
-        self._pool.submit(probe.try_out, self._choice.in_process_gpu)
+        self._pool.submit(probe.smoke_test, self._choice.in_process_gpu)
 
     def run(
         self, tasks: Sequence[Task[Outcome]], slots: int, stage: Stage
@@ -67,7 +67,7 @@ class InProcessExecutor(Executor):
         self, function: Callable[..., Outcome], *arguments: Any
     ) -> dict[str, Outcome]:
         host()  # Compiling the CPU's kernels may take long, and must not count as a stall.
-        with self._monitor.patience(FIRST_START_SECONDS):
+        with self._monitor.stall_timeout(FIRST_START_SECONDS):
             [outcome] = self.gather([self.submit(function, *arguments, name="on_each_worker")])
         return {THIS_PROCESS: outcome}
 

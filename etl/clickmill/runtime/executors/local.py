@@ -4,7 +4,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from clickmill.runtime import sizing
-from clickmill.runtime.backend_choice import Choice
+from clickmill.runtime.backend_choice import BackendChoice
 from clickmill.runtime.executors.dask_base import DaskExecutor
 from clickmill.runtime.local_workers import acquire_local_workers
 from clickmill.runtime.monitor import Monitor
@@ -22,7 +22,7 @@ class LocalExecutor(DaskExecutor):
     """
 
     def __init__(
-        self, settings: RuntimeSettings, choice: Choice, monitor: Monitor, progress: Progress
+        self, settings: RuntimeSettings, choice: BackendChoice, monitor: Monitor, progress: Progress
     ) -> None:
         super().__init__(settings, monitor, progress)
         self._choice = choice
@@ -34,7 +34,7 @@ class LocalExecutor(DaskExecutor):
         assert self._client is not None, "The executor has not been started."
         return self._client
 
-    def choose_backend(self) -> Choice:
+    def choose_backend(self) -> BackendChoice:
         return self._choice
 
     def capacity(self, part_rows: int | None) -> sizing.Capacity:

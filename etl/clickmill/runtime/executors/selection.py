@@ -18,7 +18,7 @@ def select_executor(settings: RuntimeSettings, monitor: Monitor, progress: Progr
         return SlurmExecutor(settings, monitor, progress)
     if not settings.is_local:
         return ExternalExecutor(settings, monitor, progress)
-    choice = choose_locally(settings, may_run_here=True)
+    choice = choose_locally(settings, allow_in_process=True)
     if choice.in_process_gpu is not None:
         return InProcessExecutor(settings, choice, monitor)
     if "Dask-CUDA" in choice.libraries:

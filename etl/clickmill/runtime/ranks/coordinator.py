@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from clickmill.errors import ResourceError
-from clickmill.runtime.allocation import granted_cores, granted_memory
+from clickmill.runtime.allocation import allocated_cores, allocated_memory
 from clickmill.runtime.dask_config import LOOPBACK
 from clickmill.runtime.progress import Progress, Stage
 from clickmill.runtime.ranks.node import LaunchSpec, LocalRanks, RankLostError
@@ -56,7 +56,7 @@ class Nodes:
 
     def gather_resources(self, settings: RuntimeSettings) -> list[NodeResources]:
         """Returns the resources of every node, in rank order, once all nodes have joined."""
-        return [NodeResources.detect(settings, granted_cores(), granted_memory())]
+        return [NodeResources.detect(settings, allocated_cores(), allocated_memory())]
 
     def start_other_nodes(self, spec: LaunchSpec, resources: Sequence[NodeResources]) -> None:
         """Tells every other node to start its ranks."""
@@ -69,7 +69,7 @@ class Nodes:
         """
 
 
-class Gang:
+class ProcessGroup:
     """A process group, which consists of all ranks of a run on all of its nodes.
 
     Creating one waits for the nodes to join, and `run` starts the ranks.
@@ -78,13 +78,13 @@ class Gang:
     def __init__(self, settings: RuntimeSettings, nodes: Nodes) -> None:
         self._settings = settings
         self._nodes = nodes
-        self.offers = nodes.gather_resources(settings)
+        self.node_resources = nodes.gather_resources(settings)
         self._check_gpu_layout()
 
     @property
-    def size(self) -> int:
+    def world_size(self) -> int:
         """Returns the number of ranks on all nodes together."""
-        return sum(resources.members for resources in self.offers)
+        return sum(resources.rank_count for resources in self.node_resources)
 
     def run(self, module: str, folder: Path, logs: Path, progress: Progress, name: str) -> None:
         """Runs the Python module `module` in every rank, and returns when all have finished.
@@ -96,17 +96,17 @@ class Gang:
         self._warn_of_unused_gpus(progress)
         with ExitStack() as stack:
             store, listener = self._open_store(stack)
-            spec = LaunchSpec(module, str(folder), self.size, store)
+            spec = LaunchSpec(module, str(folder), self.world_size, store)
             if launcher := _custom_launcher.get():
-                launcher(spec, self.offers)
+                launcher(spec, self.node_resources)
                 return
-            ranks = LocalRanks(self._settings, self.offers[0], self._nodes.host, logs)
+            ranks = LocalRanks(self._settings, self.node_resources[0], self._nodes.host, logs)
             stack.enter_context(closing(ranks))
             stage = stack.enter_context(progress.stage(name, [1]))
             ranks.start(spec, first_rank=0, listener=listener)
             if listener:
                 listener.close()  # Rank 0 has its own copy now.
-            self._nodes.start_other_nodes(spec, self.offers)
+            self._nodes.start_other_nodes(spec, self.node_resources)
             try:
                 self._wait_for_ranks(ranks, progress, stage)
             except RankLostError:
@@ -122,13 +122,13 @@ class Gang:
 
     def _check_gpu_layout(self) -> None:
         """Checks TorchRec's assumption that a rank's GPU is its rank modulo the GPUs per node."""
-        gpus = [gpu for resources in self.offers for gpu in resources.gpus]
+        gpus = [gpu for resources in self.node_resources for gpu in resources.gpus]
         if not gpus:
             return
         gpus_per_node = max(gpus) + 1
-        if gpus != [rank % gpus_per_node for rank in range(self.size)]:
+        if gpus != [rank % gpus_per_node for rank in range(self.world_size)]:
             counts = ", ".join(
-                f"{resources.node} has {len(resources.gpus)}" for resources in self.offers
+                f"{resources.node} has {len(resources.gpus)}" for resources in self.node_resources
             )
             raise ResourceError(
                 f"Every node needs the same number of GPUs, but {counts}.\n"
@@ -136,7 +136,9 @@ class Gang:
             )
 
     def _warn_of_unused_gpus(self, progress: Progress) -> None:
-        node_names = {resources.node for resources in self.offers if resources.has_unused_gpu}
+        node_names = {
+            resources.node for resources in self.node_resources if resources.has_unused_gpu
+        }
         if node_names:
             progress.warn(
                 f"torch cannot use the GPU of {', '.join(sorted(node_names))}, so training runs on "
@@ -145,7 +147,7 @@ class Gang:
 
     def _open_store(self, stack: ExitStack) -> tuple[StoreAddress, socket.socket | None]:
         """Returns the address of the ranks' store, and its listening socket if it uses TCP."""
-        if self.size == 1:
+        if self.world_size == 1:
             return os.devnull, None  # A single rank never opens the store.
         if self._nodes.is_multi_node:
             # torch would listen on every interface, so it is given a socket that is already bound.
@@ -166,7 +168,7 @@ class Gang:
                     stage.note = message.text
                     stage.update(0, rows, fraction_done)
                 else:
-                    progress.say(message.text)
+                    progress.info(message.text)
             self._nodes.check_other_nodes()
 
 

@@ -62,7 +62,7 @@ class LaunchSpec:
                 threads=resources.threads_per_rank,
                 store=self.store,
             )
-            for local_rank in range(resources.members)
+            for local_rank in range(resources.rank_count)
         ]
 
 

@@ -18,7 +18,7 @@ from typing import NoReturn
 
 import msgspec
 
-from clickmill.errors import ClickmillError, explaining_os_errors
+from clickmill.errors import ClickmillError, translate_os_errors
 
 HEARTBEAT_SECONDS = 1
 STALL_SECONDS = 1800
@@ -98,7 +98,7 @@ def run_rank(work: Callable[[RankConfig, Channel], bool]) -> NoReturn:
     threading.Thread(target=_watch_parent, args=[channel], daemon=True).start()
     threading.Thread(target=_send_heartbeats, args=[channel], daemon=True).start()
     try:
-        with explaining_os_errors():
+        with translate_os_errors():
             config = msgspec.json.decode(sys.argv[1], type=RankConfig)
             is_finished = work(config, channel)
         os._exit(EXIT_DONE if is_finished else EXIT_STOPPED)

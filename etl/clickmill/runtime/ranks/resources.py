@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from clickmill.backends import CPU, GPU
-from clickmill.backends.gpu.environment import VISIBLE, is_simulated, visible_ids
+from clickmill.backends.gpu.environment import VISIBLE_DEVICES, is_simulated, visible_ids
 from clickmill.errors import ResourceError
 from clickmill.runtime.allocation import node_name
-from clickmill.runtime.backend_choice import DRIVER_FILE, PROBE_SECONDS, check_granted
+from clickmill.runtime.backend_choice import DRIVER_FILE, PROBE_SECONDS, check_gpus_visible
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.units import format_count
 
@@ -29,7 +29,7 @@ class NodeResources:
 
     node: str
     """The name of the node."""
-    members: int
+    rank_count: int
     """The number of ranks that the node runs."""
     gpus: list[int]
     """The CUDA device index of each rank. The list is empty if the ranks use no GPU."""
@@ -82,9 +82,9 @@ class NodeResources:
 
 def visible_gpu_variables(settings: RuntimeSettings) -> dict[str, str]:
     """Returns the environment variables that limit a child process to the GPUs in `--gpus`."""
-    check_granted(settings.gpus)
+    check_gpus_visible(settings.gpus)
     if isinstance(settings.gpus, tuple):
-        return {VISIBLE: ",".join(settings.gpus)}
+        return {VISIBLE_DEVICES: ",".join(settings.gpus)}
     return {}
 
 

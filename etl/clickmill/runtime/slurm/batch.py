@@ -72,7 +72,7 @@ _REQUEUE = f"""\
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchScript:
     """A batch script that runs one rank of a command on each node of the job."""
 
     command: Sequence[str]
@@ -90,7 +90,7 @@ class Batch:
     client_rank: int = 0
     """The rank whose exit status becomes the job's."""
 
-    def script(self) -> str:
+    def render(self) -> str:
         """Returns the text of the script. Raises UsageError for a bad added or dropped line."""
         directives = self._directive_lines()
         header = ["#!/bin/bash", *(f"#SBATCH {line}" for line in directives)]

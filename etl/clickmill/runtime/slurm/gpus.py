@@ -6,10 +6,10 @@ import re
 
 from clickmill.backends.gpu.environment import visible_ids
 from clickmill.errors import ResourceError
-from clickmill.runtime.slurm.rank_info import Place
+from clickmill.runtime.slurm.rank_info import RankInfo
 
 
-def own_gpus(info: Place) -> slice:
+def own_gpus(info: RankInfo) -> slice:
     """Returns the slice of this task's visible GPUs that it may use. No GPU goes to two tasks."""
     binding = gpu_binding()
     round_robin = slice(info.local_rank, None, info.ranks_on_node)

@@ -10,7 +10,7 @@ from clickmill.errors import ResourceError
 from clickmill.runtime.executors.external import list_workers
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.slurm.node_workers import rank_resource
-from clickmill.runtime.slurm.rendezvous import SCHEDULER, Meeting, NodeReport, report_name
+from clickmill.runtime.slurm.rendezvous import SCHEDULER, NodeReport, Rendezvous, report_name
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -25,7 +25,7 @@ INTERFACE_HINT = (
 class WorkerWait:
     """The client's wait for each worker rank's node report, and for the workers it announces."""
 
-    rendezvous: Meeting
+    rendezvous: Rendezvous
     rank_names: dict[int, str]
     """The name to use in messages for each rank that runs workers."""
     timeout: float
@@ -36,7 +36,7 @@ class WorkerWait:
     def until_joined(self, client: "Client", progress: Progress) -> None:
         """Returns once all workers have joined. Raises ResourceError on a problem or a timeout."""
         rendezvous = self.rendezvous
-        progress.say(
+        progress.info(
             f"Waiting up to {self.timeout:g} s for workers. Their logs: {rendezvous.folder}"
         )
         reports: dict[int, NodeReport] = {}
@@ -76,7 +76,7 @@ class WorkerWait:
         )
 
 
-def scheduler_error(rendezvous: Meeting) -> ResourceError:
+def scheduler_error(rendezvous: Rendezvous) -> ResourceError:
     """Returns the error for a scheduler that is not running, with the last line of its log."""
     log = rendezvous.log(SCHEDULER)
     detail = ""
@@ -103,5 +103,5 @@ def _show_reports(reports: dict[int, NodeReport], progress: Progress) -> None:
     for _, report in sorted(reports.items()):
         nodes_by_summary.setdefault((report.summary, report.is_warning), []).append(report.node)
     for (summary, is_warning), nodes in nodes_by_summary.items():
-        show = progress.warn if is_warning else progress.say
+        show = progress.warn if is_warning else progress.info
         show(f"{', '.join(nodes)}: {summary}")

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from clickmill.errors import ResourceError
 from clickmill.runtime import trust
 from clickmill.runtime.dask_config import LOOPBACK
-from clickmill.runtime.slurm.rendezvous import Meeting
+from clickmill.runtime.slurm.rendezvous import Rendezvous
 from clickmill.runtime.tls import Credentials
 
 PING_TIMEOUT_SECONDS = 3
@@ -24,7 +24,7 @@ def own_address(node: str, interface: str | None, peers: Sequence[str]) -> str:
     Without an interface or any peers, it is the loopback address. `node` is used in errors.
     """
     if interface:
-        return trust.address_of(node, interface, "--interface")
+        return trust.interface_address(node, interface, "--interface")
     if not peers:
         return LOOPBACK
     for peer in peers:
@@ -54,7 +54,7 @@ def ping(address: str) -> OSError | None:
     return None
 
 
-def tls_options(rendezvous: Meeting) -> dict[str, Any]:
+def tls_options(rendezvous: Rendezvous) -> dict[str, Any]:
     """Returns the keywords of Dask's `Security` for every role of this launch."""
     credentials = Credentials(_path_or_pem(rendezvous.certificate), _path_or_pem(rendezvous.key))
     return credentials.security_options()

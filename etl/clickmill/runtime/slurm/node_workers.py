@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from clickmill.backends import CPU
-from clickmill.backends.gpu.environment import VISIBLE
+from clickmill.backends.gpu.environment import VISIBLE_DEVICES
 from clickmill.runtime import sizing
 from clickmill.runtime.backend_choice import choose_locally
 from clickmill.runtime.cuda_workers import CudaWorkerConfig
@@ -17,15 +17,15 @@ from clickmill.runtime.process import ChildProcess, child_environment
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm.gpus import own_gpus
 from clickmill.runtime.slurm.network import tls_options
-from clickmill.runtime.slurm.rank_info import Place
-from clickmill.runtime.slurm.rendezvous import Meeting, NodeReport
+from clickmill.runtime.slurm.rank_info import RankInfo
+from clickmill.runtime.slurm.rendezvous import NodeReport, Rendezvous
 from clickmill.units import format_bytes, format_count
 
 
 class NodeWorkers:
     """One rank's workers: one for each of its GPUs, or as many as its cores and memory allow."""
 
-    def __init__(self, info: Place, settings: RuntimeSettings) -> None:
+    def __init__(self, info: RankInfo, settings: RuntimeSettings) -> None:
         """Chooses the backend and sizes the workers, without starting them."""
         self._info = info
         self._settings = settings
@@ -56,7 +56,7 @@ class NodeWorkers:
         )
         """The report that tells the client what to expect from this rank."""
 
-    def ensure_running(self, rendezvous: Meeting, scheduler_address: str, host: str) -> None:
+    def ensure_running(self, rendezvous: Rendezvous, scheduler_address: str, host: str) -> None:
         """Starts the workers' parent process, unless it is running. They listen on `host`.
 
         That process replaces single workers by itself.
@@ -80,7 +80,7 @@ class NodeWorkers:
             self._temporary_folder = None
 
     def _start_cuda_workers(
-        self, rendezvous: Meeting, scheduler_address: str, host: str, log: Path
+        self, rendezvous: Rendezvous, scheduler_address: str, host: str, log: Path
     ) -> None:
         self._temporary_folder = tempfile.mkdtemp(prefix="clickmill-")
         config = CudaWorkerConfig.for_job(self._settings, self._choice, self._capacity.slots)
@@ -93,11 +93,11 @@ class NodeWorkers:
             command += ["--tls-ca-file", certificate, "--tls-cert", certificate]
             command += ["--tls-key", str(rendezvous.key)]
         command.append(scheduler_address)
-        env = child_environment(DASK_ENVIRONMENT | {VISIBLE: ",".join(config.gpu_ids)})
+        env = child_environment(DASK_ENVIRONMENT | {VISIBLE_DEVICES: ",".join(config.gpu_ids)})
         self._process = ChildProcess(command, env=env, log=log, under_slurm=True)
 
     def _start_forked_workers(
-        self, rendezvous: Meeting, scheduler_address: str, host: str, log: Path
+        self, rendezvous: Rendezvous, scheduler_address: str, host: str, log: Path
     ) -> None:
         supervisor = Supervisor(self._settings.preload, log, under_slurm=True)
         self._process = supervisor

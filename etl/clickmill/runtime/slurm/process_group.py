@@ -32,10 +32,10 @@ from clickmill.runtime.ranks.resources import NodeResources
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm import network
 from clickmill.runtime.slurm.gpus import own_gpus
-from clickmill.runtime.slurm.rank_info import Place, expand_hosts
-from clickmill.runtime.slurm.rendezvous import PREFIX, Meeting
+from clickmill.runtime.slurm.rank_info import RankInfo, expand_hosts
+from clickmill.runtime.slurm.rendezvous import PREFIX, Rendezvous
 from clickmill.runtime.slurm.roles import POLLS_PER_SECOND, SlurmSettings
-from clickmill.runtime.stopping import ending_quietly
+from clickmill.runtime.stopping import suppress_stop
 
 Result = TypeVar("Result")
 
@@ -68,9 +68,9 @@ class SlurmNodes(Nodes):
     """The nodes of the current Slurm step, as one of its tasks sees them."""
 
     def __init__(self, runs_folder: Path, slurm: SlurmSettings) -> None:
-        self._task = Place.find()
+        self._task = RankInfo.from_environment()
         self._slurm = slurm
-        self._rendezvous = Meeting(runs_folder / f"{PREFIX}{self._task.launch}")
+        self._rendezvous = Rendezvous(runs_folder / f"{PREFIX}{self._task.launch_id}")
         node_names = self._task.nodes or expand_hosts(os.environ["SLURM_STEP_NODELIST"])
         self._other_node_names = [name for name in node_names if name != self._task.node]
         self.is_multi_node = len(node_names) > 1
@@ -99,14 +99,14 @@ class SlurmNodes(Nodes):
         heartbeats = threading.Thread(target=self._write_heartbeats, args=[finished], daemon=True)
         try:
             if is_coordinator:
-                self._rendezvous.open()
+                self._rendezvous.create()
                 heartbeats.start()
                 return job(self)
             # The ranks get these signals too, and this task must stay while they save a checkpoint.
             for signal_number in (*WARNING_SIGNALS, signal.SIGTERM):
                 signal.signal(signal_number, signal.SIG_IGN)
             heartbeats.start()
-            with ending_quietly():
+            with suppress_stop():
                 self._follow_coordinator(settings)
             return None
         finally:
@@ -135,7 +135,7 @@ class SlurmNodes(Nodes):
             time.sleep(self._poll_seconds)
 
     def start_other_nodes(self, spec: LaunchSpec, resources: Sequence[NodeResources]) -> None:
-        rank_counts = [task_resources.members for task_resources in resources]
+        rank_counts = [task_resources.rank_count for task_resources in resources]
         first_ranks = tuple(itertools.accumulate(rank_counts, initial=0))
         self._own_heartbeat = replace(
             self._own_heartbeat, launch_spec=spec, first_ranks=first_ranks
@@ -163,7 +163,7 @@ class SlurmNodes(Nodes):
                 task.node, self._slurm.interface, self._other_node_names
             )
         elif self.is_multi_node and trusted_network:
-            self.host = trust.address_of(task.node, trusted_network, "--trusted-network")
+            self.host = trust.interface_address(task.node, trusted_network, "--trusted-network")
         gpu_slice = slice(None) if settings.backend == CPU else own_gpus(task)
         return NodeResources.detect(settings, task.cores(), task.memory(), gpu_slice)
 
@@ -237,6 +237,6 @@ class SlurmNodes(Nodes):
             heartbeat = replace(self._own_heartbeat, sequence_number=sequence_number)
             with suppress(OSError):  # Another write will report a full disk, with a clearer error.
                 self._rendezvous.post(str(self._task.rank), heartbeat)
-            self._rendezvous.beat()
+            self._rendezvous.heartbeat()
             if finished.wait(self._poll_seconds):
                 return

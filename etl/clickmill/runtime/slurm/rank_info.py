@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from clickmill.errors import UsageError
-from clickmill.runtime.allocation import granted_cores, granted_memory, node_name
+from clickmill.runtime.allocation import allocated_cores, allocated_memory, node_name
 
 RANK_VARIABLE = "CLICKMILL_SLURM_PLACE"
 """Our batch script starts each rank as its own step, and sets this to `LAUNCH RANK NODELIST`."""
@@ -21,10 +21,10 @@ SCONTROL_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Place:
+class RankInfo:
     """The position of this process among the ranks of a Slurm job."""
 
-    launch: str
+    launch_id: str
     """An id that all ranks share, and that no earlier start of this or another job had."""
     rank: int
     size: int
@@ -39,7 +39,7 @@ class Place:
     """The number of ranks on this node, including this one."""
 
     @classmethod
-    def find(cls, variables: Mapping[str, str] = os.environ) -> "Place":
+    def from_environment(cls, variables: Mapping[str, str] = os.environ) -> "RankInfo":
         """Reads the rank from the environment. Raises UsageError outside an srun step."""
         try:
             if variables.get(RANK_VARIABLE):
@@ -52,20 +52,20 @@ class Place:
             ) from None
 
     @classmethod
-    def _from_batch_script(cls, value: str) -> "Place":
+    def _from_batch_script(cls, value: str) -> "RankInfo":
         launch, rank, node_list = value.split()
         nodes = tuple(expand_hosts(node_list))
         return cls(launch, int(rank), len(nodes), nodes, node_name())
 
     @classmethod
-    def _from_step(cls, variables: Mapping[str, str]) -> "Place":
+    def _from_step(cls, variables: Mapping[str, str]) -> "RankInfo":
         size = int(variables["SLURM_STEP_NUM_TASKS"])
         hosts = expand_hosts(variables["SLURM_STEP_NODELIST"])
         tasks_per_node = _expand_counts(variables["SLURM_STEP_TASKS_PER_NODE"])
         # Slurm reuses job ids in the end, and srun's port tells such launches apart.
         id_parts = "JOB_ID", "RESTART_COUNT", "STEP_ID", "SRUN_COMM_PORT"
         return cls(
-            launch="-".join(variables.get(f"SLURM_{name}", "0") for name in id_parts),
+            launch_id="-".join(variables.get(f"SLURM_{name}", "0") for name in id_parts),
             rank=int(variables["SLURM_PROCID"]),
             size=size,
             nodes=tuple(hosts) if len(hosts) == size else (),
@@ -83,8 +83,8 @@ class Place:
 
         Not every site enforces allocations by affinity or cgroups, so Slurm's variables count too.
         """
-        node_cores = _int_or_zero(variables, "SLURM_CPUS_ON_NODE") or granted_cores()
-        return max(1, min(granted_cores(), node_cores // self.ranks_on_node))
+        node_cores = _int_or_zero(variables, "SLURM_CPUS_ON_NODE") or allocated_cores()
+        return max(1, min(allocated_cores(), node_cores // self.ranks_on_node))
 
     def memory(self, variables: Mapping[str, str] = os.environ) -> int:
         """Returns this rank's equal part of the node's allocated memory, in bytes."""
@@ -95,7 +95,7 @@ class Place:
             mib_per_node, mib_per_cpu = _memory_from_scontrol(variables["SLURM_JOB_ID"])
         if not mib_per_node:
             mib_per_node = mib_per_cpu * _int_or_zero(variables, "SLURM_CPUS_ON_NODE")
-        node_bytes = granted_memory()
+        node_bytes = allocated_memory()
         if mib_per_node:
             node_bytes = min(node_bytes, mib_per_node * MIB)
         return node_bytes // self.ranks_on_node
@@ -109,7 +109,7 @@ class Roles:
     workers: tuple[int, ...]
 
     @classmethod
-    def among(cls, size: int, *, dedicated_head: bool, dedicated_client: bool) -> "Roles":
+    def assign(cls, size: int, *, dedicated_head: bool, dedicated_client: bool) -> "Roles":
         """Assigns the roles to `size` ranks. Raises UsageError if no rank is left for workers."""
         client = 1 if dedicated_client else 0
         flag_by_reserved_rank = {}

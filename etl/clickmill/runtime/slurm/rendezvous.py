@@ -60,7 +60,7 @@ def report_name(rank: int) -> str:
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     """The rendezvous directory of one launch."""
 
     folder: Path
@@ -94,7 +94,7 @@ class Meeting:
         """Returns the path of the named log, which remains after the launch."""
         return self.folder / f"{name}.log"
 
-    def open(self) -> None:
+    def create(self) -> None:
         """Creates the directory and new TLS credentials. Only rank 0 calls this."""
         self.folder.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(self.private, ignore_errors=True)
@@ -111,20 +111,20 @@ class Meeting:
             (self.folder / ENDED_FILE).touch()
         shutil.rmtree(self.private, ignore_errors=True)
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         """Records a heartbeat, which shows other launches that this one is alive."""
         with contextlib.suppress(OSError):
             os.utime(self.certificate)
 
     def end_dead_launches(self) -> None:
         """Ends the workspace's launches that were killed outright, which removes their keys."""
-        self.beat()  # This reads the filesystem's clock, which the other heartbeats also used.
+        self.heartbeat()  # This reads the filesystem's clock, which the other heartbeats also used.
         with contextlib.suppress(OSError):
             now = self.certificate.stat().st_mtime
             pattern = f"{PREFIX}*/{self.certificate.relative_to(self.folder)}"
             for certificate in self.folder.parent.glob(pattern):
                 if now - certificate.stat().st_mtime > DEAD_SECONDS:
-                    Meeting(certificate.parent.parent).end()
+                    Rendezvous(certificate.parent.parent).end()
 
     def post(self, name: str, message: object) -> None:
         """Writes a message atomically as JSON. After the launch has ended, this does nothing."""

@@ -38,16 +38,16 @@ from clickmill.runtime.slurm.joining import (
     scheduler_error,
 )
 from clickmill.runtime.slurm.node_workers import NodeWorkers
-from clickmill.runtime.slurm.rank_info import Place, Roles, expand_hosts
+from clickmill.runtime.slurm.rank_info import RankInfo, Roles, expand_hosts
 from clickmill.runtime.slurm.rendezvous import (
     PREFIX,
     SCHEDULER,
-    Meeting,
     NodeReport,
+    Rendezvous,
     SchedulerAddress,
     report_name,
 )
-from clickmill.runtime.stopping import ending_quietly
+from clickmill.runtime.stopping import suppress_stop
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -78,7 +78,7 @@ class SlurmSettings:
     """How long the ranks have to join, in seconds."""
 
 
-class Rank:
+class DaskRank:
     """This process's part in the job's Dask cluster: any of scheduler, workers and client."""
 
     def __init__(
@@ -88,13 +88,13 @@ class Rank:
         self._slurm = slurm
         self._settings = settings
         self._progress = progress
-        self._info = Place.find()
-        self._roles = Roles.among(
+        self._info = RankInfo.from_environment()
+        self._roles = Roles.assign(
             self._info.size,
             dedicated_head=slurm.dedicated_head,
             dedicated_client=slurm.dedicated_client,
         )
-        self._rendezvous = Meeting(runs / f"{PREFIX}{self._info.launch}")
+        self._rendezvous = Rendezvous(runs / f"{PREFIX}{self._info.launch_id}")
         self._join_deadline = time.monotonic() + slurm.join_timeout
         poll_seconds = max(POLL_SECONDS, self._info.size / POLLS_PER_SECOND)
         self._poll_seconds = min(poll_seconds, PING_INTERVAL_SECONDS)
@@ -113,7 +113,7 @@ class Rank:
             return self._run_client(job)
         for number in WARNING_SIGNALS:  # The client still needs its workers while it stops.
             signal.signal(number, signal.SIG_IGN)
-        with ending_quietly(), ExitStack() as stack:
+        with suppress_stop(), ExitStack() as stack:
             if self._start_roles(stack):
                 self._supervise(threading.Event())
         return None
@@ -146,7 +146,7 @@ class Rank:
         rendezvous = self._rendezvous
         if info.rank == 0:
             stack.callback(rendezvous.end)
-            rendezvous.open()
+            rendezvous.create()
             self._scheduler = stack.enter_context(closing(self._start_scheduler()))
             if info.size > 1:
                 stack.callback(time.sleep, SHUTDOWN_POLLS * self._poll_seconds)

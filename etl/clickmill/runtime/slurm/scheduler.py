@@ -24,7 +24,7 @@ from clickmill.runtime.slurm.network import tls_options
 from clickmill.runtime.slurm.rendezvous import (
     HEARTBEAT_SECONDS,
     SCHEDULER,
-    Meeting,
+    Rendezvous,
     SchedulerAddress,
 )
 
@@ -43,7 +43,7 @@ class SchedulerConfig:
     """How long to wait for the client, in seconds."""
 
 
-async def _serve(config: SchedulerConfig, rendezvous: Meeting, temporary_folder: str) -> None:
+async def _serve(config: SchedulerConfig, rendezvous: Rendezvous, temporary_folder: str) -> None:
     import dask
     from distributed import Scheduler, Security
 
@@ -75,7 +75,7 @@ async def _serve(config: SchedulerConfig, rendezvous: Meeting, temporary_folder:
 
 
 def _main(config: SchedulerConfig) -> None:
-    rendezvous = Meeting(Path(config.rendezvous_folder))
+    rendezvous = Rendezvous(Path(config.rendezvous_folder))
     temporary_folder = tempfile.mkdtemp(prefix="clickmill-")
 
     def stop(*_: object) -> None:
@@ -85,7 +85,7 @@ def _main(config: SchedulerConfig) -> None:
 
     def send_heartbeats() -> None:
         while True:
-            rendezvous.beat()
+            rendezvous.heartbeat()
             time.sleep(HEARTBEAT_SECONDS)
 
     signal.signal(signal.SIGTERM, stop)

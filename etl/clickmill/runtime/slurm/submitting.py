@@ -31,7 +31,7 @@ _FINAL_STATES = *_STOPPED_STATES, "COMPLETED", "FAILED", "NODE_FAIL", "BOOT_FAIL
 
 
 @dataclass(frozen=True)
-class Job:
+class SlurmJob:
     """A job that sbatch has accepted."""
 
     id: str
@@ -44,7 +44,7 @@ class Job:
         return [program, *cluster_option, *arguments, self.id]
 
 
-def submit(script: str) -> Job:
+def submit(script: str) -> SlurmJob:
     """Submits the text of a batch script. Raises ResourceError if sbatch is missing or refuses."""
     try:
         result = subprocess.run(
@@ -63,10 +63,10 @@ def submit(script: str) -> Job:
             "#SBATCH lines."
         )
     sys.stderr.write(result.stderr)
-    return Job(id=match[1], cluster=match[2])
+    return SlurmJob(id=match[1], cluster=match[2])
 
 
-def describe(job: Job) -> dict[str, str] | None:
+def describe(job: SlurmJob) -> dict[str, str] | None:
     """Returns what scontrol says about the job, or None if Slurm does not answer.
 
     The keys are "state", "reason", "status" and "signal", and the log paths "StdOut" and "StdErr"
@@ -84,7 +84,7 @@ def describe(job: Job) -> dict[str, str] | None:
     return info
 
 
-def follow(job: Job) -> int:
+def follow(job: SlurmJob) -> int:
     """Copies the job's output as it appears, through any requeue, and returns its exit status."""
     logs = _JobLogs()
     query_seconds = MIN_QUERY_SECONDS
@@ -123,7 +123,7 @@ def follow(job: Job) -> int:
         query_seconds = min(MAX_QUERY_SECONDS, query_seconds * QUERY_BACKOFF)
 
 
-def _exit_status(info: dict[str, str], job: Job) -> int:
+def _exit_status(info: dict[str, str], job: SlurmJob) -> int:
     """Returns the exit status for a job in a final state, and reports any state but success."""
     state = info["state"]
     if state != "COMPLETED":

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from clickmill.errors import DataError
 from clickmill.schema import Schema
 from clickmill.sources import compression
-from clickmill.sources.archives import Member
+from clickmill.sources.archives import ArchiveMember
 from clickmill.sources.discovery.names import part_file_sort_key
 from clickmill.sources.discovery.partitions import parse_partition, partitions_above
 from clickmill.sources.discovery.table_logs import LiveFiles
@@ -29,21 +29,21 @@ class Day:
     """The files in reading order. For a day inside an archive, this is just the archive."""
     whole_folder: bool = False
     """Whether the day takes all of its part files in `folder`, including those added later."""
-    members: tuple[Member, ...] = ()
+    members: tuple[ArchiveMember, ...] = ()
     """The members that hold the rows, if the day is inside an archive."""
     folder: Location | None = None
     """The folder that contains all the part files, or None if the day has no part files."""
-    packed_copies: tuple[Location, ...] = ()
+    compressed_copies: tuple[Location, ...] = ()
     """The compressed files that are skipped, because by their names they duplicate `files`."""
-    is_foreign: bool = False
+    is_external: bool = False
     """Whether the day is another tool's crit_parquet/, whose rows may already be normalized."""
     live_files: LiveFiles | None = field(default=None, compare=False)
     """The files that the table's log lists, if the day belongs to a table that has a log."""
-    member_forms: MemberForms | None = field(default=None, compare=False)
+    member_formats: MemberForms | None = field(default=None, compare=False)
     """A cache of the file formats of the archive's members, which all of its days share."""
 
     def __str__(self) -> str:
-        return str(self.contents[0] if self.members else self.location)
+        return str(self.raw_files[0] if self.members else self.location)
 
     @property
     def location(self) -> Location:
@@ -51,7 +51,7 @@ class Day:
         return self.folder or self.files[0]
 
     @cached_property
-    def contents(self) -> list[RawFile]:
+    def raw_files(self) -> list[RawFile]:
         """Returns the files or archive members to read, in order, each with its partitions."""
         if self.members:
             return [member_file(self.files[0], member) for member in self.members]
@@ -67,7 +67,7 @@ class Day:
         """Returns a digest of the partitions that may supply columns, or "" if there are none."""
         partitions_by_file = [
             [(key, value) for key, value in file.partitions if may_be_column(key, schema)]
-            for file in self.contents
+            for file in self.raw_files
         ]
         return digest(partitions_by_file) if any(partitions_by_file) else ""
 
@@ -77,7 +77,7 @@ class Day:
         return all(path.is_file() for path in self.files)
 
 
-def member_file(archive: Location, member: Member) -> RawFile:
+def member_file(archive: Location, member: ArchiveMember) -> RawFile:
     """Returns the member as a file to read, with the partitions above and inside the archive."""
     inner_partitions = filter(None, map(parse_partition, PurePosixPath(member.name).parent.parts))
     return RawFile(archive, member, (*partitions_above(archive, None), *inner_partitions))
@@ -87,20 +87,20 @@ def merge_by_name(found_days: Iterable[Day]) -> dict[str, Day]:
     """Merges the days that have the same name, or raises a DataError if they are different days."""
     # The search yields each part file as a separate day. Grouping them first merges a folder in one
     # step, instead of once for each file.
-    groups: dict[tuple[str, Location, tuple[Member, ...]], list[Day]] = defaultdict(list)
+    groups: dict[tuple[str, Location, tuple[ArchiveMember, ...]], list[Day]] = defaultdict(list)
     for day in found_days:
         groups[day.name, day.location, day.members].append(day)
     days: dict[str, Day] = {}
     for day in map(_merge_part_files, groups.values()):
         known = days.get(day.name)
-        merged = joined(known, day) if known else day
+        merged = merge_days(known, day) if known else day
         if merged is None:
-            raise name_clash(days[day.name], day, "Rename one of them, or leave it out.")
+            raise name_clash_error(days[day.name], day, "Rename one of them, or leave it out.")
         days[day.name] = merged
     return days
 
 
-def joined(first: Day, second: Day) -> Day | None:
+def merge_days(first: Day, second: Day) -> Day | None:
     """Merges two days of the same name, or returns None if they are different days.
 
     They are the same day if they are in the same location, or if one is a decompressed copy of the
@@ -114,16 +114,16 @@ def joined(first: Day, second: Day) -> Day | None:
         return second if first_names == second_names else None
     for compressed, copy in (first, second), (second, first):
         if _is_decompressed_copy(copy, compressed):
-            return copy if compressed.members else replace(copy, packed_copies=compressed.files)
+            return copy if compressed.members else replace(copy, compressed_copies=compressed.files)
     return None
 
 
-def check_copies(day: Day) -> None:
+def check_decompressed_copies(day: Day) -> None:
     """Raises a DataError if a decompressed file does not have the size of its original's content.
 
     Such a file may be left over from an interrupted gunzip.
     """
-    for compressed in day.packed_copies:
+    for compressed in day.compressed_copies:
         copy = compressed.with_name(compressed.name.rpartition(".")[0])
         if compressed.is_file() and not may_unpack_to(compressed, copy.stat().st_size):
             raise DataError(
@@ -137,9 +137,9 @@ def check_no_file_twice(days: Iterable[Day]) -> None:
 
     That can happen when the user names both a folder and one of its parents.
     """
-    day_by_file: dict[tuple[Location, Member | None], Day] = {}
+    day_by_file: dict[tuple[Location, ArchiveMember | None], Day] = {}
     for day in days:
-        for file in day.contents:
+        for file in day.raw_files:
             other = day_by_file.setdefault((file.path, file.member), day)
             if other is not day:
                 raise DataError(
@@ -148,7 +148,7 @@ def check_no_file_twice(days: Iterable[Day]) -> None:
                 )
 
 
-def name_clash(first: Day, second: Day, remedy: str) -> DataError:
+def name_clash_error(first: Day, second: Day, remedy: str) -> DataError:
     """Returns the error to raise for two different days that have the same name."""
     return DataError(f'Both {first} and {second} would be the day "{first.name}".\n{remedy}')
 
@@ -177,7 +177,7 @@ def _merge_part_files(days: Sequence[Day]) -> Day:
         return latest
     # Each key is a file's path relative to its day's folder, with a leading slash.
     files = {str(path).removeprefix(str(day.folder)): path for day in days for path in day.files}
-    compressed_copies = {path for day in days for path in day.packed_copies}
+    compressed_copies = {path for day in days for path in day.compressed_copies}
     compressed_names = {name + suffix for name in files for suffix in compression.SUFFIXES}
     for name in compressed_names & files.keys():
         compressed_copies.add(files.pop(name))
@@ -191,7 +191,7 @@ def _merge_part_files(days: Sequence[Day]) -> Day:
         latest,
         files=tuple(ordered_files),
         whole_folder=any(day.whole_folder for day in days),
-        packed_copies=tuple(compressed_copies),
+        compressed_copies=tuple(compressed_copies),
     )
 
 

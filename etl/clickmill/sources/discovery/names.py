@@ -88,7 +88,7 @@ def part_file_name(day: str, part: int) -> str:
     return f"{_file_stem(day)}-{part:0{PADDED_DIGITS}}.parquet"
 
 
-def in_day_order(names: Iterable[str]) -> list[str]:
+def sort_day_names(names: Iterable[str]) -> list[str]:
     """Sorts day names in natural order, which is also the order of their Parquet files.
 
     It raises a DataError for names that would make those files too long, collide or sort wrongly.

@@ -13,7 +13,12 @@ from clickmill.errors import DataError
 from clickmill.schema import IGNORED_ROLE, LABEL_ROLE, Schema
 from clickmill.sources.problems import Problem, cell_problem
 from clickmill.sources.text.cells import bare, integer, is_missing, zeros_were_dropped
-from clickmill.storage.arrow import floats_of, nulls_of, numbers_array, values_of
+from clickmill.storage.arrow import (
+    arrow_null_mask,
+    arrow_to_float32,
+    arrow_values,
+    numbers_to_arrow,
+)
 
 Names = Mapping[int, str]
 """The stored name of the column that has each role."""
@@ -112,7 +117,7 @@ def is_number(kind: pa.DataType) -> bool:
 def is_all_missing(array: pa.Array) -> bool:
     if array.null_count == len(array):
         return True
-    return bool(pa.types.is_floating(array.type) and np.isnan(floats_of(array)).all())
+    return bool(pa.types.is_floating(array.type) and np.isnan(arrow_to_float32(array)).all())
 
 
 def _value_type(kind: pa.DataType) -> pa.DataType:
@@ -158,10 +163,10 @@ def _convert_dictionary(
     known, absent = np.empty(size, np.uint32), np.empty(size, np.bool_)
     if _convert(role, array.dictionary, known, absent, short_hashes, schema).any():
         return _convert(role, array.dictionary_decode(), keys, missing, short_hashes, schema)
-    places = values_of(array.indices, array.indices.type.to_pandas_dtype())
+    places = arrow_values(array.indices, array.indices.type.to_pandas_dtype())
     # The index of a null is arbitrary.
     np.take(known, places, out=keys, mode="clip")
-    missing[:] = nulls_of(array.indices)
+    missing[:] = arrow_null_mask(array.indices)
     if absent.any():
         missing |= np.take(absent, places, mode="clip")
     return _NONE_BAD
@@ -176,7 +181,7 @@ def _convert_hashes(array: pa.Array, keys: Array, missing: Array, short_hashes: 
     bad = host().parse_hashes(offsets, text, keys, missing, short_hashes=short_hashes)
     if not array.null_count:
         return bad
-    nulls = nulls_of(array)
+    nulls = arrow_null_mask(array)
     missing |= nulls
     return bad & ~nulls  # Arrow lets a null keep any text.
 
@@ -185,8 +190,8 @@ def _parsed_numbers(array: pa.Array) -> pa.Array:
     """Returns text or decimals as float64, with infinity for a cell that is no whole number."""
     coded = (array.cast(pa.binary()) if is_text(array.type) else array).dictionary_encode()
     values = np.array(list(map(_parsed_number, coded.dictionary.to_pylist())), np.float64)
-    places = values_of(coded.indices, np.int32)
-    return numbers_array(np.take(values, places, mode="clip"), nulls_of(coded.indices))
+    places = arrow_values(coded.indices, np.int32)
+    return numbers_to_arrow(np.take(values, places, mode="clip"), arrow_null_mask(coded.indices))
 
 
 def _parsed_number(cell: bytes | Decimal) -> float:
@@ -202,10 +207,10 @@ def _convert_numbers(
 ) -> Array:
     if array.type == pa.bool_():
         array = array.cast(pa.int32())
-    values = values_of(array, array.type.to_pandas_dtype())
+    values = arrow_values(array, array.type.to_pandas_dtype())
     if values.dtype == np.float16:  # The limits below are beyond its range.
         values = values.astype(np.float32)
-    missing[:] = nulls_of(array)
+    missing[:] = arrow_null_mask(array)
     if role == LABEL_ROLE:
         low, high, zero_key = 0, 2, 0
     elif schema.is_categorical(role):  # Some tools store hashes as signed, some as unsigned.

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from clickmill.backends.parquet_chunks import PARQUET_MAGIC
 from clickmill.errors import DataError
-from clickmill.storage.files import times_of
+from clickmill.storage.files import stat_times
 from clickmill.storage.remote.urls import Location
 
 READ_BUFFER_BYTES = 1 << 18
@@ -62,7 +62,7 @@ def open_parquet(path: Location, **options: object) -> Iterator[pq.ParquetFile]:
 def read_footer(path: Location) -> pq.FileMetaData:
     """Returns a raw file's footer. A process parses it once for all tasks that read the file."""
     status = path.stat()
-    return _cached_footer(path, status.st_size, times_of(status))
+    return _cached_footer(path, status.st_size, stat_times(status))
 
 
 @lru_cache(maxsize=1)

@@ -7,7 +7,7 @@ from clickmill.arrays import flip_negatives
 from clickmill.errors import DataError
 from clickmill.schema import Schema
 from clickmill.sources.parquet.columns import Names
-from clickmill.storage.arrow import floats_of, numbers_array
+from clickmill.storage.arrow import arrow_to_float32, numbers_to_arrow
 
 
 def _dense(names: Names, schema: Schema) -> list[str]:
@@ -16,19 +16,21 @@ def _dense(names: Names, schema: Schema) -> list[str]:
 
 def has_fractions(batch: pa.RecordBatch, names: Names, schema: Schema) -> bool:
     columns = map(batch.column, _dense(names, schema))
-    floats = (floats_of(column) for column in columns if pa.types.is_floating(column.type))
+    floats = (arrow_to_float32(column) for column in columns if pa.types.is_floating(column.type))
     return any((values > np.floor(values)).any() for values in floats)
 
 
 def as_integers(batch: pa.RecordBatch, names: Names, where: str, schema: Schema) -> pa.RecordBatch:
     """The dense columns become integers that are in the same order."""
     for name in _dense(names, schema):
-        values = floats_of(batch.column(name)) + np.float32(0)  # -0.0 is no value of its own.
+        values = arrow_to_float32(batch.column(name)) + np.float32(
+            0
+        )  # -0.0 is no value of its own.
         if np.isinf(values).any():
             raise DataError(
                 f"{where}, column {name}: a value is infinite, or beyond float32.\n"
                 "Prepare the raw logs again, in another --base-dir."
             )
-        integers = numbers_array(flip_negatives(values.view(np.int32)), np.isnan(values))
+        integers = numbers_to_arrow(flip_negatives(values.view(np.int32)), np.isnan(values))
         batch = batch.set_column(batch.schema.get_field_index(name), name, integers)
     return batch

@@ -15,7 +15,7 @@ from clickmill.errors import DataError
 from clickmill.schema import Schema
 from clickmill.sources.parquet.columns import Names, is_number, is_text
 from clickmill.sources.text.cells import HASH_DIGITS
-from clickmill.storage.arrow import floats_of
+from clickmill.storage.arrow import arrow_to_float32
 
 MAX_ID = 1 << 29
 """The largest vocabulary of the Terabyte logs has 293 million values."""
@@ -45,7 +45,7 @@ class _Column:
     def stays_below(self, bound: int) -> bool:
         """Reads on until a value is negative or too large, or the column ends."""
         while self.greatest < bound and (batch := next(self.batches, None)) is not None:
-            numbers = floats_of(batch)
+            numbers = arrow_to_float32(batch)
             if len(numbers := numbers[~np.isnan(numbers) & (numbers != MISSING_CODE)]):
                 self.filled_cells += len(numbers)
                 self.greatest = max(self.greatest, numbers.max() if numbers.min() >= 0 else np.inf)

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from clickmill.errors import UsageError
 from clickmill.storage.remote.base import Url, without_secrets
 
-__all__ = ["Location", "Url", "place_at", "without_secrets"]
+__all__ = ["Location", "Url", "parse_location", "without_secrets"]
 
 Location = Path | Url
 """A file or folder, local or remote. Both types have the methods that reading a day needs."""
@@ -17,7 +17,7 @@ _SCHEME = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
 _CHAINED_URL = re.compile(r"[a-z0-9]+::.*://")
 
 
-def place_at(name: str, root: Path | None = None) -> Location:
+def parse_location(name: str, root: Path | None = None) -> Location:
     """Returns the URL or the absolute path that a name stands for.
 
     A relative path starts at `root`, or else at the current folder. A file:// URL becomes a path.

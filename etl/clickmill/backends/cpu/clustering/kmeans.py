@@ -241,8 +241,8 @@ def nearest(tiles: Tiles, centers: Array) -> tuple[Array, Array]:
     Distances are sums of squared differences, which are more accurate than dot products.
     """
     dtype = tiles.values.dtype
-    labels = np.empty(tiles.room, np.int32)
-    squared_distances = np.empty(tiles.room, dtype)
+    labels = np.empty(tiles.padded_rows, np.int32)
+    squared_distances = np.empty(tiles.padded_rows, dtype)
     _nearest(tiles.values, _padded_weights(centers, 0, dtype), labels, squared_distances)
     return labels[: tiles.rows], squared_distances[: tiles.rows]
 

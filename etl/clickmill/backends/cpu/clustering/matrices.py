@@ -44,7 +44,7 @@ class TiledMatrix:
     def assign(self, centers: Array, state: Assignment | None, scaling: Array) -> Assignment:
         """Runs a Lloyd pass, and returns the updated `state`, or a new one if that is None."""
         if state is None:
-            state = Assignment.blank(self.tiles.room, centers)
+            state = Assignment.initial(self.tiles.padded_rows, centers)
         kmeans.assign(self.tiles, centers, state, scaling)
         return state
 
@@ -66,7 +66,7 @@ class ArrayMatrix(TiledMatrix):
 
     def assign(self, centers: Array, state: Assignment | None, scaling: Array) -> Assignment:
         if state is None:
-            state = Assignment.blank(self.rows, centers)
+            state = Assignment.initial(self.rows, centers)
         extent = self.profile[:2]
         reassign(self._table, extent, centers, state, scaling)
         return state
@@ -95,7 +95,7 @@ class _HostLloydPass:
     def __init__(self, centers: Array, scaling: Array) -> None:
         self._centers = centers
         self._scaling = scaling
-        self._sums = Assignment.blank(0, centers).sums
+        self._sums = Assignment.initial(0, centers).sums
 
     def add(self, matrix: Matrix) -> None:
         self.update(matrix, None)
@@ -149,7 +149,7 @@ class _HostSeeding:
         self._tiles = tiles
         self._weights = weights
         self._min_costs = np.full(tiles.rows, np.inf, weights.dtype)
-        self._padded_costs = np.zeros(tiles.room, weights.dtype)
+        self._padded_costs = np.zeros(tiles.padded_rows, weights.dtype)
         self._padded_costs[: tiles.rows] = weights
 
     def tile_costs(self) -> Array:

@@ -23,7 +23,7 @@ from numpy import uint64
 from clickmill.arrays import Array
 from clickmill.backends.cpu.intrinsics import I64, intrinsic, pointer, splat, trailing_zeros
 from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
-from clickmill.backends.tiles import TILE_ROWS, Tree
+from clickmill.backends.tiles import TILE_ROWS, KdTree
 
 MAX_STACK_SIZE = 8 * TILE_ROWS
 """Each level of the tree pushes at most TILE_ROWS nodes, and eight levels hold 2^40 rows."""
@@ -115,7 +115,7 @@ def _next_leaf(
     return 0, 0, uint64(0)
 
 
-def _search_arguments(tree: Tree, points: Array) -> tuple[Any, Any, Array, Array]:
+def _search_arguments(tree: KdTree, points: Array) -> tuple[Any, Any, Array, Array]:
     """Returns the kernels' first four arguments: `tree`, `search`, `active_lanes` and `points`."""
     search = np.empty(MAX_STACK_SIZE, np.int64), np.empty(MAX_STACK_SIZE), np.empty(TILE_ROWS)
     active_lanes = np.full(len(tree.lows), ALL_LANES)
@@ -134,7 +134,7 @@ _SEARCH_TYPES = (
 )
 
 
-def are_crowded(tree: Tree, weights: Array, eps: float, min_samples: int) -> Array:
+def are_core_points(tree: KdTree, weights: Array, eps: float, min_samples: int) -> Array:
     """Returns whether each of the tree's rows is a core point.
 
     A row is one if the weights of the rows within eps of it, its own included, add up to at least
@@ -171,7 +171,7 @@ def _mark_core_points(
         is_core[row] = total >= min_samples
 
 
-def connect(tree: Tree, eps: float) -> Array:
+def connected_components(tree: KdTree, eps: float) -> Array:
     """Returns the connected component of each of the tree's rows. Rows within eps are connected."""
     tree_arrays, search, active_lanes, points = _search_arguments(tree, tree.rows)
     is_used = np.isfinite(tree.lows[:, 0])
@@ -231,7 +231,7 @@ def _flood_fill(
         component += 1
 
 
-def nearest_within(tree: Tree, points: Array, eps: float) -> Array:
+def nearest_within(tree: KdTree, points: Array, eps: float) -> Array:
     """Returns the index of the tree's nearest row to each point, or -1 if none is within eps."""
     nearest = np.full(len(points), -1, np.int64)
     _nearest_within(*_search_arguments(tree, points), eps * eps, nearest)
@@ -276,7 +276,7 @@ def _replace_largest(heap: Array, value: float) -> None:
     heap[parent] = value
 
 
-def kth_distances(tree: Tree, weights: Array, points: Array, k: int) -> Array:
+def kth_distances(tree: KdTree, weights: Array, points: Array, k: int) -> Array:
     """Returns each point's distance to its kth nearest row. A row of weight w counts w times."""
     kth_squares = np.empty(len(points))
     _kth_distances(*_search_arguments(tree, points), weights, np.empty(k), kth_squares)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.backends import CPU, GPU
-from clickmill.backends.gpu.environment import VISIBLE
+from clickmill.backends.gpu.environment import VISIBLE_DEVICES
 from clickmill.errors import DataError, ResourceError
 from clickmill.jobs.prepare.engines.nvtabular import environment, tasks
 from clickmill.jobs.prepare.engines.nvtabular.process import Script
@@ -17,8 +17,8 @@ from clickmill.jobs.prepare.options import PrepareOptions
 from clickmill.jobs.scan.count import Part, Stager
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session, Step
-from clickmill.runtime.allocation import granted_cores
-from clickmill.runtime.backend_choice import check_granted
+from clickmill.runtime.allocation import allocated_cores
+from clickmill.runtime.backend_choice import check_gpus_visible
 from clickmill.runtime.tasks import Task
 from clickmill.storage.documents import digest
 from clickmill.storage.files import fingerprint_file
@@ -46,7 +46,7 @@ class Nvtabular:
         progress, wants_gpu = self._session.progress, self._session.options.backend == GPU
         if has_work or wants_gpu:
             self.start()
-        (progress.warn if wants_gpu else progress.say)(
+        (progress.warn if wants_gpu else progress.info)(
             "The engine is NVTabular, so clickmill's own steps in this command run on the CPU."
         )
 
@@ -56,20 +56,20 @@ class Nvtabular:
         session, options, runtime = self._session, self._session.options, self._session.runtime
         log, gpus = session.run_folder / "nvtabular.log", options.gpus
         python, variables = options.nvtabular_python, dict(os.environ)
-        check_granted(gpus)
+        check_gpus_visible(gpus)
         if not python and options.backend == GPU:
             raise _no_gpu("the environment that clickmill builds for it is for the CPU")
         if not python:
-            python = str(environment.built_python(log, session.progress.say))
+            python = str(environment.built_python(log, session.progress.info))
             variables = environment.own_variables()
-        variables |= {VISIBLE: ",".join(gpus)} if isinstance(gpus, tuple) else {}
+        variables |= {VISIBLE_DEVICES: ",".join(gpus)} if isinstance(gpus, tuple) else {}
         self._folder.mkdir(parents=True, exist_ok=True)
         script = self._script = Script(python, variables, self._folder, log)
         script.order(
             dense=self._schema.dense,
             backend=options.backend,
             gpus=gpus if isinstance(gpus, int) else None,
-            workers=runtime.capacity().slots if runtime.is_local else granted_cores(),
+            workers=runtime.capacity().slots if runtime.is_local else allocated_cores(),
             memory_limit=runtime.memory_limit,
             scratch="dask",
         )
@@ -77,7 +77,7 @@ class Nvtabular:
         self.backend = GPU if found["on_gpu"] else CPU
         if options.backend == GPU and self.backend != GPU:
             raise _no_gpu(f"NVTabular finds no GPU or no cuDF under {python}")
-        session.progress.say(f"NVTabular {found['version']} runs on the {self.backend.upper()}.")
+        session.progress.info(f"NVTabular {found['version']} runs on the {self.backend.upper()}.")
         return script
 
     def close(self) -> None:
@@ -87,7 +87,7 @@ class Nvtabular:
     def fit(self, sources: Sequence[DayState], min_count: int, key: str) -> tuple[Any, Path]:
         """NVTabular's means and deviations, and the folder of its categories."""
         journal, step = self._work_dir.journal, digest("nvtabular", key)
-        if not (task_result := journal.finished([step]).get(step)):
+        if not (task_result := journal.finished_results([step]).get(step)):
             parts = self._raw_parts(
                 [
                     (source, (split, part))
@@ -168,7 +168,7 @@ class Nvtabular:
     def _raw_parts(self, wanted: Sequence[tuple[DayState, Part]]) -> list[Path]:
         keys = [digest("raw", s.day.name, s.counted.key, s.counted.parts, p) for s, p in wanted]
         paths = [self._folder / f"{key}.parquet" for key in keys]
-        done = self._work_dir.journal.finished(keys)
+        done = self._work_dir.journal.finished_results(keys)
         pending = [index for index, key in enumerate(keys) if key not in done]
         staged = self._stager.staged([wanted[index] for index in pending])
         steps = [

@@ -11,8 +11,8 @@ from clickmill.arrays import Counts, dense_values
 from clickmill.backends import host
 from clickmill.counts.parts import read_part
 from clickmill.schema import Schema
-from clickmill.storage.arrow import numbers_array, values_of
-from clickmill.storage.files import FileFingerprint, fingerprint_file, replacing
+from clickmill.storage.arrow import arrow_values, numbers_to_arrow
+from clickmill.storage.files import FileFingerprint, atomic_write_path, fingerprint_file
 
 
 def write_raw_part(staged: Path, path: Path, schema: Schema) -> FileFingerprint:
@@ -22,10 +22,10 @@ def write_raw_part(staged: Path, path: Path, schema: Schema) -> FileFingerprint:
         values = dense_values(column.keys) if name in schema.dense else column.keys
         places = host().unpack_codes(column.codes)
         cells = np.append(values.astype(np.float64), 0)[places]
-        arrays[name] = numbers_array(cells, places == len(values))
+        arrays[name] = numbers_to_arrow(cells, places == len(values))
     # The oldest page format, for the pyarrow 10 of Merlin's containers.
     options = {"compression": "zstd", "data_page_version": "1.0", "write_statistics": False}
-    with replacing(path) as temporary:
+    with atomic_write_path(path) as temporary:
         pq.write_table(pa.table(arrays), temporary, row_group_size=len(places), **options)
     return fingerprint_file(path)
 
@@ -39,6 +39,6 @@ def read_categories(path: Path, column: str) -> Iterator[Counts]:
     with pq.ParquetFile(path) as file:
         table = file.read()
     if table:
-        keys = values_of(table[column].cast(pa.uint32()).combine_chunks(), np.uint32)
-        rows = values_of(table[f"{column}_size"].cast(pa.int64()).combine_chunks(), np.int64)
+        keys = arrow_values(table[column].cast(pa.uint32()).combine_chunks(), np.uint32)
+        rows = arrow_values(table[f"{column}_size"].cast(pa.int64()).combine_chunks(), np.int64)
         yield Counts(keys, rows, np.zeros_like(rows))[np.argsort(keys)]
