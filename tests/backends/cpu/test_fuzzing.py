@@ -60,7 +60,7 @@ def test_arrow_strings_are_read_like_the_plain_reader(seed):
         ]
         block, short_hashes = Block.empty(CRITEO, len(cells), labelled=False), chance.random() < 0.5
         batch = pa.record_batch({"C1": pa.array([b"x", *cells], pa.binary())[1:]})
-        faults = fill_rows(block, 0, batch, {13: "C1"}, short_hashes=short_hashes)
+        faults = fill_rows(block, 0, batch, {13: "C1"}, CRITEO, short_hashes=short_hashes)
         for row, cell in enumerate(cells):
             expected = None
             with contextlib.suppress(plain_reader.BadCellError):

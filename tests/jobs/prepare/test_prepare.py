@@ -206,7 +206,7 @@ def test_all_bad_options_are_reported_together(mill):
             k=1.5,
             memory_limit="lots",
             colour=1,
-            columns="I1,i1",
+            tol=-1,
             backend="tpu",
         )
     assert len(str(error.value).splitlines()) == 7

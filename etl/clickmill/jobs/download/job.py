@@ -152,7 +152,7 @@ class Download:
 
     def _task(self, day: _DueDay, file: SourceFile) -> Task[FetchResult]:
         call = partial(fetch, file, self._folder, self._drafts, report_progress)
-        call = partial(call, is_ours=file.name in day.ours, as_draft=day.is_replacement)
+        call = partial(call, may_replace=file.name in day.ours, keep_staged=day.is_replacement)
         return Task(call, max(1, file.size))
 
     def _begin(self, day: _DueDay) -> None:
