@@ -13,7 +13,6 @@ from clickmill.cli.parameters import DeclaredCommand, parse_options, was_typed
 from clickmill.errors import ClickmillError, UsageError
 from clickmill.jobs.command import Command, Invocation
 from clickmill.jobs.options import QuietOptions, RuntimeOptions, SlurmClusterOptions
-from clickmill.jobs.preload import TASK_MODULES
 from clickmill.runtime.local_workers import start_workers_early
 from clickmill.runtime.stopping import run_stoppable
 
@@ -109,8 +108,8 @@ def _dispatch(
         return run_as_rank(execute, invocation, slurm_options)
 
     uses_local_cpus = not runtime_options.scheduler and not runtime_options.requires_gpu
-    if command.preloads_workers and uses_local_cpus:
-        with start_workers_early(TASK_MODULES):
+    if command.starts_workers_early and uses_local_cpus:
+        with start_workers_early(command.task_modules):
             return execute(invocation)
     return execute(invocation)
 

@@ -53,8 +53,10 @@ class Command(Generic[CommandOptions]):
     """Whether the command only reads the workspace, and so needs no lease and leaves no record."""
     uses_process_group: bool = False
     """Whether the ranks of a Slurm step form a process group instead of a Dask cluster."""
-    preloads_workers: bool = False
-    """Whether the command line should load the local workers' kernels while the job starts."""
+    task_modules: tuple[str, ...] = ()
+    """The modules with the command's tasks. Workers are forked after these have been imported."""
+    starts_workers_early: bool = False
+    """Whether the command line starts the local workers while it is still importing the job."""
 
     @property
     def slurm_options_type(self) -> type[SlurmOptions] | None:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from clickmill.jobs.declaration import InvalidValueError, Mount, Options, ValueType, option
-from clickmill.jobs.preload import TASK_MODULES
 from clickmill.jobs.validation import (
     LOCATION,
     PATH,
@@ -178,7 +177,6 @@ class RuntimeOptions(BackendOptions):
             rmm_pool_size=self.rmm_pool_size,
             ucx=self.ucx,
             trusted_network=self.trusted_network,
-            preload=TASK_MODULES,
         )
 
 

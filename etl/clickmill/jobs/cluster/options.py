@@ -211,4 +211,9 @@ class ClusterOptions(ScratchOptions):
         return replace(super().runtime_settings(client), solver=solver)
 
 
-COMMAND = Command("cluster", ClusterOptions, preloads_workers=True)
+COMMAND = Command(
+    "cluster",
+    ClusterOptions,
+    task_modules=("clickmill.jobs.cluster.tasks",),
+    starts_workers_early=True,
+)

@@ -112,4 +112,9 @@ class ExportOptions(ScratchOptions):
         )
 
 
-COMMAND = Command("export", ExportOptions, backend_use=BackendUse.CPU_ONLY)
+COMMAND = Command(
+    "export",
+    ExportOptions,
+    backend_use=BackendUse.CPU_ONLY,
+    task_modules=("clickmill.jobs.export.tasks",),
+)

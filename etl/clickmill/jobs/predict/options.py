@@ -40,5 +40,6 @@ COMMAND = Command(
     PredictOptions,
     backend_use=BackendUse.CPU_ONLY,
     read_only=True,
-    preloads_workers=True,
+    task_modules=("clickmill.jobs.predict.tasks",),
+    starts_workers_early=True,
 )

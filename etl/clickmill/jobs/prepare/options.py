@@ -123,4 +123,10 @@ def backend_use(options: PrepareOptions, layout: "Layout") -> BackendUse:
     return BackendUse.DELEGATED if engine == NVTABULAR else BackendUse.CHOSEN
 
 
-COMMAND = Command("prepare", PrepareOptions, backend_use=backend_use, preloads_workers=True)
+COMMAND = Command(
+    "prepare",
+    PrepareOptions,
+    backend_use=backend_use,
+    task_modules=("clickmill.jobs.scan.tasks", "clickmill.jobs.prepare.tasks"),
+    starts_workers_early=True,
+)

@@ -3,4 +3,9 @@
 from clickmill.jobs.command import Command
 from clickmill.jobs.options import ScratchOptions
 
-COMMAND = Command("report", ScratchOptions, preloads_workers=True)
+COMMAND = Command(
+    "report",
+    ScratchOptions,
+    task_modules=("clickmill.jobs.scan.tasks", "clickmill.jobs.stats.tasks"),
+    starts_workers_early=True,
+)

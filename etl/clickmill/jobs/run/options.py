@@ -14,4 +14,15 @@ class RunOptions(DownloadOptions, PrepareOptions, StatsOptions, ClusterOptions):
     """The options of all the commands that `run` combines."""
 
 
-COMMAND = Command("run", RunOptions, backend_use=backend_use, preloads_workers=True)
+COMMAND = Command(
+    "run",
+    RunOptions,
+    backend_use=backend_use,
+    task_modules=(
+        "clickmill.jobs.scan.tasks",
+        "clickmill.jobs.prepare.tasks",
+        "clickmill.jobs.stats.tasks",
+        "clickmill.jobs.cluster.tasks",
+    ),
+    starts_workers_early=True,
+)

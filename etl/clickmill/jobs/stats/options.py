@@ -69,4 +69,9 @@ class StatsOptions(ReadOptions):
     )
 
 
-COMMAND = Command("stats", StatsOptions, preloads_workers=True)
+COMMAND = Command(
+    "stats",
+    StatsOptions,
+    task_modules=("clickmill.jobs.scan.tasks", "clickmill.jobs.stats.tasks"),
+    starts_workers_early=True,
+)

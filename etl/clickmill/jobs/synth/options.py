@@ -20,4 +20,10 @@ class SynthOptions(RuntimeOptions):
     seed: int = option(SEED, "Seed the generator. The same seed gives the same rows.", default=0)
 
 
-COMMAND = Command("synth", SynthOptions, backend_use=BackendUse.CPU_ONLY, preloads_workers=True)
+COMMAND = Command(
+    "synth",
+    SynthOptions,
+    backend_use=BackendUse.CPU_ONLY,
+    task_modules=("clickmill.jobs.synth.tasks",),
+    starts_workers_early=True,
+)
