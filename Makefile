@@ -4,6 +4,11 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start hundreds of processes, which without bytecode would each compile the source.
 TEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --dist loadgroup --durations 10
+# Many long tests wait for Slurm or a timeout, so a third process keeps two cores busy. They start
+# in the order that tests/conftest.py gives them.
+LONG_TEST := $(TEST) --numprocesses 3 --no-loadscope-reorder
+# The tests with these markers have targets of their own.
+SEPARATE := soak or fuzz or hardware
 
 # RAPIDS has an environment of its own. Where it is installed already, name its interpreter.
 CUDA ?= 12
@@ -25,21 +30,21 @@ GPU_PYTHON = $(or $(call has_cupy,$(BIN)/python),$(call has_cupy,$(RAPIDS_PYTHON
 endif
 FROM_CHECKOUT = PYTHONPATH="$(CURDIR)/etl$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON)
 
-.PHONY: demo test test-slow test-release test-containers test-rapids test-gpu gpu-check
+.PHONY: demo test test-slow test-all test-containers test-rapids test-gpu gpu-check
 .PHONY: soak fuzz lint bench bench-serve bench-scale bench-loader bench-gpu clean
 
 demo: $(VENV)/.core
 	$(BIN)/clickmill demo
 
+# This installs no torch. The quick training and serving tests run if their extras are there.
 test: $(VENV)/.dev
 	$(TEST) --numprocesses 2 $(ARGS)
 
-# Many of these tests wait for Slurm or a timeout, so a third process keeps two cores busy.
 test-slow: $(VENV)/.dev $(VENV)/.extras
-	$(TEST) --numprocesses 3 -m 'slow and not release' $(ARGS)
+	$(LONG_TEST) -m 'slow and not (extended or containers or $(SEPARATE))' $(ARGS)
 
-test-release: $(VENV)/.dev $(VENV)/.extras
-	$(TEST) --numprocesses 3 -m release $(ARGS)
+test-all: $(VENV)/.dev $(VENV)/.extras
+	$(LONG_TEST) -m 'not ($(SEPARATE))' $(ARGS)
 
 test-containers: $(VENV)/.dev
 	$(BIN)/python -m pytest --no-skips -m containers $(ARGS)

@@ -15,6 +15,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Tests run side by side, and torch's threads would spin on the cores that the others need.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
+LONGEST_GROUPS = "cpu.test_compiling", "prepare.test_nvtabular", "training.test_ranks", "slurm"
+"""These groups take minutes. They start first, so that no process ends long after the others."""
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
@@ -26,9 +29,14 @@ def pytest_collection_modifyitems(config, items):
     """Tests that share a costly fixture, or the one Slurm cluster, go to the same process."""
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:
-            folder = item.path.parent.name
-            group = folder if folder in ("serving", "slurm") else f"{folder}.{item.path.stem}"
-            item.add_marker(pytest.mark.xdist_group(group))
+            item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        ranks = {group: rank for rank, group in enumerate(LONGEST_GROUPS)}
+        items.sort(key=lambda item: ranks.get(group_of(item), len(ranks)))
+
+
+def group_of(item):
+    folder = item.path.parent.name
+    return folder if folder in ("serving", "slurm") else f"{folder}.{item.path.stem}"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,6 +8,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -46,7 +48,6 @@ def test_transform_gives_the_ids_that_prepare_wrote(pipeline):
     assert sum(json.loads(printed["Cluster sizes"])) == day_rows
 
 
-@pytest.mark.slow
 def test_predicted_scores_have_the_auc_that_training_reported(pipeline):
     pytest.importorskip("torch", reason="needs the train extra")
     from sklearn.metrics import roc_auc_score

@@ -11,8 +11,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.release)])
+@pytest.mark.extended
+@pytest.mark.parametrize("way", ["wheel", "git"])
 def test_installed_demo_works(way, tmp_path):
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
     if way == "wheel":  # With the newest dependencies that the package admits.

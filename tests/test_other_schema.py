@@ -135,10 +135,12 @@ def test_gpu_backend_writes_the_same_bytes(mill, base, days, tmp_path, monkeypat
     assert contents(tmp_path / "gpu") == contents(base)
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("training")
 def test_model_is_trained_and_scores_files_and_requests(mill, base, days, tmp_path):
     from safetensors.numpy import load_file
+
+    for module in "onnxruntime", "uvicorn":
+        pytest.importorskip(module, reason="needs the serve extra")
 
     mill.prepare(days, min_count=MIN_COUNT)
     version = mill.train(model="lr", valid_days=2, epochs=3, batch_size=50).path

@@ -21,6 +21,8 @@ SANITIZER = "compute-sanitizer"
 SANITIZER_STATUS = 86
 """This status tells the sanitizer's findings from a failure of the program that it watches."""
 PYTHON = sys.executable, "-m"
+PARITY_TESTS = "(gpu_check or not slow) and not (extended or fuzz or hardware)"
+"""The markers that select the quick GPU tests, and the slow ones that are marked for this check."""
 
 
 def all_sections(benchmark: Sequence[object], figures: Path, patience: float) -> list[Section]:
@@ -33,11 +35,7 @@ def all_sections(benchmark: Sequence[object], figures: Path, patience: float) ->
     # doctor compiles the kernels, which the sections that wait for it then find in the caches.
     sections = [
         Section("doctor", [*PYTHON, "clickmill", "doctor", "--backend", "gpu"], DOCTOR_SECONDS),
-        _at_once(
-            _tests(
-                "parity", [*on_gpu, "-m", "not hardware and not slow", "tests/backends/gpu"], None
-            )
-        ),
+        _at_once(_tests("parity", [*on_gpu, "-m", PARITY_TESTS, "tests/backends/gpu"], None)),
         _tests("cuDF", [*rapids, "cudf"], no_gpu or _lacking("cuDF", "pylibcudf")),
         _tests("cuML", [*rapids, "cuml"], no_gpu or _lacking("cuML", "cuml", "raft_dask")),
         _at_once(_tests("training", training, no_gpu or _lacking("torch", "torch"))),

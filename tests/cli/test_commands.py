@@ -18,6 +18,7 @@ from tests.support.rows import make_rows, with_cell, write, write_gzip, write_te
 ROWS = make_rows(500)
 
 
+@pytest.mark.slow
 def test_demo_runs_the_whole_job_and_says_that_it_is_synthetic(tmp_path):
     demo = clickmill_command("demo", cwd=tmp_path)
     assert "900,000 synthetic rows in 3 days" in demo.stdout

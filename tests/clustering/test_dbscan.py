@@ -95,6 +95,7 @@ def test_other_solver_is_compared_first():
         dbscan.fit(rows, 1.5, 6, lambda *given: np.minimum(by_sklearn(*given), 0))
 
 
+@pytest.mark.slow
 def test_real_rows_equal_sklearn(mill, base, real_data):
     mill.prepare(real_data / "kaggle_train_head10k.tsv", part_rows=3000)
     result = mill.cluster(algorithm="dbscan", eps=1.0, labels=True)

@@ -1,7 +1,5 @@
 import pytest
 
-pytestmark = pytest.mark.slow
-
 
 def test_dropout_keeps_its_share_and_the_mean():
     torch = pytest.importorskip("torch", reason="needs the train extra")

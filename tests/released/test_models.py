@@ -79,18 +79,15 @@ def test_report_shows_the_metrics_of_every_version(mill):
     assert [version for version in DIGESTS["models"] if f'"{version}"' not in page] == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_predict_gives_the_stored_scores(predict, assert_scores, model):
     assert_scores(predict(model), f"{model}/1")
 
 
-@pytest.mark.slow
 def test_withdrawn_version_still_scores_when_it_is_named(predict, assert_scores):
     assert_scores(predict("deepfm/2"), "deepfm/2")
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("training")
 @pytest.mark.parametrize("model", MODELS)
 def test_training_continues_from_the_stored_weights(mill, base, predict, assert_scores, model):
@@ -103,7 +100,6 @@ def test_training_continues_from_the_stored_weights(mill, base, predict, assert_
     assert contents(base, ["models"]).items() >= before.items()
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("serve_extra")
 def test_server_gives_the_stored_scores_on_the_released_routes(base, lines, assert_scores):
     with Server(base, "--workers", 1) as server:
@@ -116,7 +112,6 @@ def test_server_gives_the_stored_scores_on_the_released_routes(base, lines, asse
         assert set(names) - set(found[route]) == set(), route
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("serve_extra")
 def test_server_reads_the_released_redis_keys(base, store, released_keys, lines, assert_scores):
     url, connection = store
@@ -130,7 +125,6 @@ def test_server_reads_the_released_redis_keys(base, store, released_keys, lines,
             assert_scores(scores, f"{model}/1")
 
 
-@pytest.mark.slow
 def test_publish_writes_the_keys_that_a_released_server_reads(base, store, released_keys):
     url, connection = store
     clickmill.publish(base_dir=base, store=url)

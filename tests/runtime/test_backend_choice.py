@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -16,6 +18,16 @@ from tests.support.rows import make_rows, write, write_text
 
 NO_DRIVER = "cudaErrorInsufficientDriver: CUDA driver version is insufficient"
 GB = 10**9
+
+CHOOSE_WITH_DRIVER = """
+import json, pathlib, sys
+from clickmill.runtime import backend_choice
+from clickmill.runtime.settings import RuntimeSettings
+backend_choice.DRIVER_FILE = pathlib.Path.cwd()
+sys.path.insert(0, str(pathlib.Path.cwd()))
+chosen = backend_choice.choose_locally(RuntimeSettings(backend="auto"))
+print(json.dumps([chosen.backend, chosen.is_warning, chosen.reason]))
+"""
 
 
 @pytest.fixture
@@ -67,14 +79,13 @@ def test_workers_without_a_gpu_are_named(mill, base, day):
         ("import os; os.abort()", "a trial on the GPU crashed"),
     ],
 )
-def test_library_that_imports_but_does_not_work_is_no_gpu(tmp_path, monkeypatch, on_use, words):
+def test_library_that_imports_but_does_not_work_is_no_gpu(tmp_path, on_use, words):
     write(tmp_path / "cupy.py", f"def __getattr__(name):\n    {on_use}\n".encode())
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(backend_choice, "DRIVER_FILE", tmp_path)
-    monkeypatch.setattr(backend_choice, "_probe", backend_choice._probe.__wrapped__)
-    chosen = backend_choice.choose_locally(RuntimeSettings(backend="auto"))
-    assert (chosen.backend, chosen.is_warning) == ("cpu", True)
-    assert words in chosen.reason
+    # A process probes the GPUs only once, so each case needs a new one.
+    output = subprocess.check_output([sys.executable, "-c", CHOOSE_WITH_DRIVER], cwd=tmp_path)
+    backend, is_warning, reason = json.loads(output)
+    assert (backend, is_warning) == ("cpu", True)
+    assert words in reason
 
 
 def test_host_build_is_never_taken_for_a_gpu(monkeypatch):

@@ -1,15 +1,22 @@
+from contextlib import closing
+
+from distributed import Client
+
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 
 
-def test_workers_are_counted_while_the_client_refreshes_its_copy(client, monkeypatch):
-    refresh = client._update_scheduler_info
+class JustRefreshedClient(Client):
+    """A client whose timer has just removed the workers from its copy of the cluster's state."""
 
-    async def then_the_timer(n_workers=0):
-        await refresh(n_workers)
-        await refresh()
+    def scheduler_info(self, *arguments, **options):
+        return super().scheduler_info(*arguments, **options) | {"workers": {}}
 
-    monkeypatch.setattr(client, "_update_scheduler_info", then_the_timer)
-    assert not client.scheduler_info(n_workers=-1)["workers"]
-    assert Runtime(RuntimeSettings(client), Progress(quiet=True)).capacity().slots == 2
+
+def test_workers_are_counted_while_the_client_refreshes_its_copy(client):
+    with (
+        JustRefreshedClient(client.scheduler.address, set_as_default=False) as refreshed,
+        closing(Runtime(RuntimeSettings(refreshed), Progress(quiet=True))) as runtime,
+    ):
+        assert runtime.capacity().slots == 2

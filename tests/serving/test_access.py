@@ -11,8 +11,6 @@ import clickmill
 from tests.support.commands import clickmill_command, wait_until
 from tests.support.serving import Server
 
-pytestmark = pytest.mark.slow
-
 PUBLIC = "127.0.0.2"
 
 
@@ -43,6 +41,7 @@ def test_python_refuses_a_public_address_without_a_token(base, monkeypatch):
         clickmill.serve(base_dir=base, host=PUBLIC, port=0, token="word", no_auth=True)
 
 
+@pytest.mark.slow
 def test_a_public_address_needs_a_token_or_no_auth(base):
     options = "--host", PUBLIC, "--workers", 1
     refused = clickmill_command(
@@ -57,6 +56,7 @@ def test_a_public_address_needs_a_token_or_no_auth(base):
             assert server.ask("/v2/")[0] == status
 
 
+@pytest.mark.slow
 def test_connections_that_make_no_progress_are_closed(base):
     def is_closed(connection):
         try:

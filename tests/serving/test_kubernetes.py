@@ -12,7 +12,7 @@ from clickmill.cli.main import commands
 from tests.support.commands import wait_until
 from tests.support.serving import free_ports
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 FOLDER = Path(__file__).parents[2] / "containers/kubernetes"
 

@@ -11,11 +11,10 @@ import pytest
 import clickmill
 from clickmill.errors import DataError, UsageError, WorkspaceError
 from clickmill.jobs.predict import job as predict_job
+from tests.support.clients import WatchedClient
 from tests.support.commands import clickmill_command, contents
 from tests.support.rows import as_table, make_rows, write, write_parquet
 from tests.support.training import scores_in
-
-pytestmark = pytest.mark.slow
 
 BAD_ROWS = [0, 1, 15, 16, 17, *range(60, 110), 150, 199]
 
@@ -23,8 +22,8 @@ BAD_ROWS = [0, 1, 15, 16, 17, *range(60, 110), 150, 199]
 @pytest.fixture
 def predict(zoo, client, tmp_path):
     def run(inputs, **options):
-        options = {"model": "lr", "out": tmp_path / "scores.parquet"} | options
-        return clickmill.predict(inputs, base_dir=zoo.base, client=client, **options)
+        options = {"model": "lr", "out": tmp_path / "scores.parquet", "client": client} | options
+        return clickmill.predict(inputs, base_dir=zoo.base, **options)
 
     return run
 
@@ -123,22 +122,18 @@ def test_prepared_rows_that_were_edited_are_refused(zoo, predict, tmp_path):
         predict(write_parquet(tmp_path / "one.parquet", pa.table(whole_numbers)[:1]))
 
 
-def test_no_score_comes_from_a_version_that_is_written_over(
-    zoo, predict, add_version, tmp_path, monkeypatch
-):
-    from clickmill.jobs.session import Session
-
+def test_no_score_comes_from_a_version_that_is_written_over(zoo, predict, add_version, client):
     embeddings = (version := add_version(1)) / "embeddings.safetensors"
     day, whole = zoo.base / "crit_orig/day_1", embeddings.read_bytes()
 
-    def damage_and_perform(*arguments, perform=Session.perform):
+    def damage():
         embeddings.write_bytes(whole[:200].ljust(len(whole), b"\0"))
-        return perform(*arguments)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Session, "perform", damage_and_perform)
-        with pytest.raises(WorkspaceError, match="changed while the model was in use"):
-            predict(day, model=version)
+    with (
+        WatchedClient(client, before_task=damage) as damaging,
+        pytest.raises(WorkspaceError, match="changed while the model was in use"),
+    ):
+        predict(day, model=version, client=damaging)
     embeddings.write_bytes(whole)
     found = scores_in(predict(day, model=version).path)
     np.testing.assert_allclose(found, zoo.scores["deepfm", "1"], 0, 1e-6)

@@ -21,8 +21,6 @@ from tests.support import oracle
 from tests.support.commands import wait_until
 from tests.support.serving import Server, lines_request
 
-pytestmark = pytest.mark.slow
-
 INFER = "/v2/models/dlrm/infer"
 
 
@@ -335,6 +333,7 @@ def test_it_loads_neither_torch_nor_dask_and_maps_its_tables(server, zoo):
     assert server.address.startswith("127.0.0.1:")
 
 
+@pytest.mark.slow
 def test_predict_works_without_torch(zoo):
     program = """
 import sys

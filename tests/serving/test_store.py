@@ -10,8 +10,6 @@ import clickmill
 from tests.support.commands import clickmill_command, wait_until
 from tests.support.serving import Redis, Server, under_load
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(autouse=True)
 def needs_redis():
@@ -19,6 +17,7 @@ def needs_redis():
         pytest.skip("needs redis-server on the PATH")
 
 
+@pytest.mark.slow
 def test_without_its_store_only_cached_rows_are_scored(zoo, base, add_version, tmp_path):
     version, expected = add_version(1), zoo.scores["deepfm", "1"]
     with Redis(tmp_path, 1) as redis, Server(base, "--store", redis.url) as server:
@@ -48,6 +47,7 @@ def test_without_its_store_only_cached_rows_are_scored(zoo, base, add_version, t
         assert redis.call(redis.ports[0], "dbsize").strip() == "0"
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_master_gives_503_and_then_right_scores(
     zoo, base, add_version, tmp_path
 ):
@@ -69,6 +69,7 @@ def test_a_cluster_that_loses_a_master_gives_503_and_then_right_scores(
         np.testing.assert_allclose(scores, zoo.scores["deepfm", "1"], 0, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_store_that_is_down_or_frozen_gives_503_and_is_logged(zoo, base, add_version, tmp_path):
     add_version(1), add_version(2, 2)
     with Redis(tmp_path, 1) as redis:
@@ -90,6 +91,7 @@ def test_a_store_that_is_down_or_frozen_gives_503_and_is_logged(zoo, base, add_v
     assert server.log.count("that need it get 503") == 1
 
 
+@pytest.mark.slow
 def test_rollback_counts_only_the_versions_in_the_store(base, add_version, tmp_path):
     add_version(1), add_version(2, 2)
     with Redis(tmp_path, 1) as redis:

@@ -17,8 +17,6 @@ from tests.support.commands import contents, wait_until
 from tests.support.serving import Server
 from tests.support.training import TINY
 
-pytestmark = pytest.mark.slow
-
 
 def zero_second_half(path):
     """Damages a file, and keeps its size and modification time."""
@@ -39,6 +37,7 @@ def workspace(zoo, base, mill):
     mill.prepare(fit_days=0, min_count=2)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("training")
 def test_large_damaged_weights_are_refused_by_every_command(zoo, base, mill, tmp_path):
     shutil.copytree(zoo.base / "crit_orig", base / "crit_orig")
@@ -85,6 +84,7 @@ def test_copying_over_a_version_harms_nothing_else(zoo, base, mill):
     assert links_in(base) == []
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("workspace")
 @pytest.mark.parametrize("command", ["stats", "predict", "rollback", "serve"])
 def test_hard_links_of_an_earlier_release_become_copies(base, mill, add_version, tmp_path, command):
@@ -128,6 +128,7 @@ def test_a_copy_stays_while_it_is_in_use_and_needs_room(add_version, tmp_path, m
             one.open(Model(add_version(2, 2)), with_embeddings=True)
 
 
+@pytest.mark.slow
 def test_a_killed_server_leaves_no_worker_and_the_next_deletes_its_files(
     base, add_version, tmp_path
 ):

@@ -10,7 +10,6 @@ import pytest
 
 from clickmill import DataError
 from clickmill.criteo import CRITEO
-from clickmill.runtime.runtime import Runtime
 from clickmill.sources import archives
 from clickmill.sources.discovery.finder import DayFinder
 from clickmill.sources.input_splits import cut_day
@@ -55,19 +54,17 @@ def test_each_members_header_is_parsed_only_a_few_times(tmp_path, monkeypatch, p
     assert len(starts) <= 4
 
 
-@pytest.mark.slow
-def test_job_takes_a_compressed_tars_members_in_stored_order(mill, base, tmp_path, monkeypatch):
-    members = dict(list(shuffled_days().items())[:6])
-    read_first, run = [], Runtime.run
-
-    def noting(self, name, tasks, **options):
-        if name == "read":
-            read_first.extend(task.call.args[0].split.file.member.name for task in tasks)
-        return run(self, name, tasks, **options)
-
-    monkeypatch.setattr(Runtime, "run", noting)
-    assert mill.stats(write(tmp_path / "days.tgz", gzip.compress(tarred(members)))).rows == 18
-    assert read_first == list(members)
+def test_job_takes_a_compressed_tars_members_in_stored_order(mill, tmp_path):
+    """A job reports the error of its earliest task, so the error shows which member came first."""
+    members = dict(list(shuffled_days().items())[:4])
+    names = list(members)
+    assert names != sorted(names)
+    for first_bad, name in enumerate(names):
+        damaged = {later: members[later] + b"1\t2\n" for later in names[first_bad:]}
+        path = write(tmp_path / f"{first_bad}.tgz", gzip.compress(tarred(members | damaged)))
+        with pytest.raises(DataError, match=rf"{name}\b.*line 4"):
+            mill.stats(path)
+    assert mill.stats(write(tmp_path / "days.tgz", gzip.compress(tarred(members)))).rows == 12
 
 
 def test_member_that_was_added_again_replaces_the_earlier_one(tmp_path):

@@ -97,5 +97,17 @@ def write_times(folder):
     return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
 
 
+def finished_steps(base, job, containing=""):
+    """Returns how many results an unfinished job has in its task journal, or 0 if it has none.
+
+    With `containing`, only results with that text count, such as the suffix of a file they wrote.
+    """
+    try:
+        journal = (base / ".clickmill/drafts" / job / "ledger.jsonl").read_bytes()
+    except FileNotFoundError:
+        return 0
+    return sum(containing.encode() in line for line in journal.splitlines() if line)
+
+
 def last_log(base):
     return max(base.glob("runs/*/log.txt"), key=lambda path: path.stat().st_mtime_ns).read_text()

@@ -102,6 +102,8 @@ class HubServer(WebServer):
     def __init__(self, cdn):
         super().__init__()
         self.cdn, self.commits, self.token = cdn, {}, None
+        self.claimed_size = None
+        """If this is set, listings give it as the size of every file."""
 
     def commit(self, files):
         """`files` maps paths in the repository to their content."""
@@ -133,17 +135,19 @@ class HubServer(WebServer):
             return 302, {"Location": f"{self.cdn.url}{self.blob(files[path])}?Signature=s"}, b""
         first = int(parse_qs(request.query).get("cursor", [0])[0])
         link = f'<{self.url}{quote(request.path)}?cursor={first + self.PAGE}>; rel="next"'
-        entries = [self._entry(name, files[name]) for name in names[first:][: self.PAGE]]
+        entries = [self.entry(name, files[name]) for name in names[first:][: self.PAGE]]
         return (
             200,
             {"Link": link} if names[first + self.PAGE :] else {},
             json.dumps(entries).encode(),
         )
 
-    def _entry(self, name, content):
+    def entry(self, name, content):
+        """Returns the record of one file in the listing of a folder."""
+        size = self.claimed_size or len(content)
         lfs = {"oid": self.blob(content)[1:], "size": len(content), "pointerSize": 133}
         oid = hashlib.sha1(content).hexdigest()
-        return {"type": "file", "path": name, "size": len(content), "oid": oid, "lfs": lfs}
+        return {"type": "file", "path": name, "size": size, "oid": oid, "lfs": lfs}
 
 
 @contextlib.contextmanager

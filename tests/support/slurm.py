@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.commands import Command, wait_until
+from tests.support.commands import Command, finished_steps, wait_until
 
 SCRIPT = Path(__file__).parent.parent / "runtime/slurm/mini-slurm.sh"
 NODES = [f"node{n}" for n in range(1, 5)]
@@ -94,8 +94,7 @@ class Job(Command):
 
     def await_steps(self, base, count=5):
         """Returns once the job is well under way."""
-        journal = base / ".clickmill/drafts/prepare/ledger.jsonl"
-        self.await_state(lambda: journal.exists() and journal.read_text().count("\n") >= count)
+        self.await_state(lambda: finished_steps(base, "prepare") >= count)
 
     @contextlib.contextmanager
     def held(self):

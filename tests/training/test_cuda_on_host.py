@@ -11,7 +11,7 @@ from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text
 from tests.support.training import MODELS, TINY, in_this_process, metrics_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("training")]
+pytestmark = pytest.mark.usefixtures("training")
 
 OPTIONS = TINY | {"model": "deepfm", "valid_days": 2}
 
@@ -77,6 +77,7 @@ def test_the_stand_in_notices_what_a_gpu_cannot_capture():
         assert len(graph.hazards) == 1
 
 
+@pytest.mark.slow
 def test_early_stopping_drawn_rows_and_from_give_the_cpus_models(graphs, mill, days):
     stopping = OPTIONS | {"valid_days": None, "valid_fraction": 0.3, "epochs": 50, "patience": 2}
     stopping["train_days"] = "0-1"  # The continued model is evaluated on day 2.
@@ -89,6 +90,7 @@ def test_early_stopping_drawn_rows_and_from_give_the_cpus_models(graphs, mill, d
     assert [graph.replays > 0 for graph in graphs] == [True, True]
 
 
+@pytest.mark.slow
 def test_only_an_explicit_gpu_backend_runs_on_the_host(graphs, mill, base, days):
     assert mill.train(backend="auto", **OPTIONS).backend == CPU
     assert not graphs
@@ -99,6 +101,7 @@ def test_only_an_explicit_gpu_backend_runs_on_the_host(graphs, mill, base, days)
     assert "1 rank on the CPU" in last_log(base)
 
 
+@pytest.mark.slow
 def test_the_memory_check_counts_the_gpus_loader(graphs, mill, days):
     limit = job.RANK_BYTES + job.GPU_LOADER_BYTES // 2
     assert mill.train(backend=CPU, memory_limit=limit, **OPTIONS).backend == CPU
@@ -106,6 +109,7 @@ def test_the_memory_check_counts_the_gpus_loader(graphs, mill, days):
         mill.train(backend=GPU, memory_limit=limit, **OPTIONS)
 
 
+@pytest.mark.slow
 def test_a_failed_capture_names_the_switch_that_trains_without_it(graphs, mill, days, monkeypatch):
     from tests.support.recorded_graphs import RecordedGraph
 

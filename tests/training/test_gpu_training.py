@@ -39,7 +39,7 @@ OPTIONS = {"model": "dlrm", "valid_days": 2, "hidden": [32], "epochs": 2, "batch
 @pytest.fixture(
     params=[
         pytest.param("cuda", marks=pytest.mark.hardware),
-        pytest.param("cpu", marks=pytest.mark.slow),
+        "cpu",
     ]
 )
 def device(request, monkeypatch):
@@ -119,6 +119,7 @@ def test_a_wrong_id_and_a_changed_file_are_refused(device, rows):
         loaded_on(device, rows, INPUTS, 50, Share(), (0, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "options"),
     [
@@ -145,6 +146,7 @@ def test_the_graph_takes_the_eager_steps(device, tmp_path, model, options):
     assert losses[1] == pytest.approx(losses[0], rel=tolerance / 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "embedding_optimizer"),
     [("adam", "adagrad"), ("adagrad", "adagrad"), ("sgd", "sgd")],
@@ -187,6 +189,7 @@ def train(prepared, base):
     return lambda **options: clickmill.train(base_dir=base, workers=1, **OPTIONS | options)
 
 
+@pytest.mark.slow
 def test_the_whole_job_reaches_the_cpus_auc(device, train, base):
     actual = train(backend=GPU)
     assert ("No GPU was used" in last_log(base)) == (device == "cpu")
@@ -202,6 +205,7 @@ def test_the_whole_job_reaches_the_cpus_auc(device, train, base):
         assert ours["train_log_loss"] == pytest.approx(theirs["train_log_loss"], rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_job_that_changes_backend_twice_reaches_the_cpus_auc(device, train, base):
     options = {"dropout": 0, "precision": "float32", "checkpoint_seconds": 1e-6}
     with in_this_process():

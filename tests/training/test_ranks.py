@@ -67,7 +67,7 @@ def test_two_ranks_listen_nowhere_report_a_lost_one_and_resume(train, base):
     )
 
 
-@pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adagrad", pytest.param("sgd", marks=pytest.mark.extended)])
 def test_two_ranks_take_the_steps_that_one_does(train, base, optimizer):
     """With all rows in each batch, their order cannot matter."""
     options = OPTIONS | {"batch_size": 50_002, "holdout_rows": 0, "dropout": 0, "optimizer": "sgd"}
@@ -83,6 +83,7 @@ def test_two_ranks_take_the_steps_that_one_does(train, base, optimizer):
     assert two.auc == pytest.approx(one.auc, abs=1e-4)
 
 
+@pytest.mark.extended
 def test_a_frozen_rank_is_an_error_and_another_number_of_ranks_resumes(train, base, monkeypatch):
     def freeze():
         wait_until(lambda: checkpointed_step(base))
@@ -100,6 +101,7 @@ def test_a_frozen_rank_is_an_error_and_another_number_of_ranks_resumes(train, ba
     assert "number of ranks has changed" in clickmill_command(*train).stderr
 
 
+@pytest.mark.extended
 def test_two_ranks_take_the_gpus_loader_and_say_that_steps_are_eager(train, base):
     options = "--workers=2", "--epochs=1", "--batch-size=2048", "--max-table-rows=100"
     clickmill_command(*train, *options, "--backend=cpu")

@@ -44,7 +44,7 @@ def test_kernels_are_cached_outside_the_install_even_without_a_home(install, tmp
     assert sorted(install.rglob("*")) == before
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_damaged_cache_and_changed_helper_each_cost_one_compilation(install, tmp_path):
     where = {"PYTHONPATH": install, "HOME": tmp_path}
     assert compilations(**where) == 1
@@ -60,7 +60,8 @@ def test_damaged_cache_and_changed_helper_each_cost_one_compilation(install, tmp
 def test_kernels_stay_within_their_arrays():
     names = "test_kernels.py", "test_fuzzing.py", "test_parquet_pages.py"
     tests = [Path(__file__).with_name(name) for name in names]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    command += ["-m", "not fuzz", *tests]
     found = subprocess.run(
         command, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, capture_output=True
     )

@@ -45,6 +45,7 @@ def test_numbers_with_exponents_are_judged_like_the_plain_reader():
     check_exponents()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_damaged_text_is_read_like_the_plain_reader(seed):
     check_damaged_text(seed)

@@ -60,6 +60,7 @@ def build(nvrtc, source, target):
     return status == 0, log.value.decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["sm_80", "sm_90", "sm_100"])
 @pytest.mark.parametrize("columns", [None, 1, 13])
 def test_nvrtc_builds_every_kernel_without_spills(nvrtc, target, columns):

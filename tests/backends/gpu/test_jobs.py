@@ -71,6 +71,8 @@ def test_real_rows_give_the_cpus_results(on, real_data):
     assert fallbacks(result.prepare) == fallbacks(result.cluster) == []
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 def test_real_files_of_every_form_give_the_cpus_results(on, real_data):
     names = "kaggle_w261_a.csv", "kaggle_test_head10k_nolabel.tsv", "tb_day0_head1000.gz"
     names += "kaggle_train_tiny_id_crlf.csv", "kaggle_deepctr200_floats.csv"
@@ -78,6 +80,8 @@ def test_real_files_of_every_form_give_the_cpus_results(on, real_data):
     assert on_both(on, "run", days, bad_rows="skip", part_rows=3000).prepare.rejected_rows
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 def test_text_as_people_save_it_gives_the_cpus_results(on, synthetic, tmp_path):
     lines = synthetic(3000)[0].read_bytes().splitlines(True)
     header = "\t".join(CRITEO.fields(labelled=True)).encode() + b"\n"
@@ -113,6 +117,8 @@ def test_bad_rows_give_the_cpus_errors_and_rejections(on, synthetic, tmp_path):
     assert (result.rejected_rows, result.padded_rows) == (4, 1)
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 @pytest.mark.parametrize("recipe", ["nvtabular", "dlrm", "torchrec", "bars-x4", "hash", "raw"])
 def test_each_recipe_gives_the_cpus_files(on, synthetic, recipe):
     assert not fallbacks(on_both(on, "prepare", synthetic(3000), recipe=recipe, part_rows=1700))
@@ -133,6 +139,8 @@ def test_stats_alone_keeps_no_rows(on, synthetic, monkeypatch):
     assert on_both(on, "stats", synthetic(3000), part_rows=1700).rows == 6000
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 def test_a_million_rows_stay_on_the_device(on, synthetic):
     """Besides the text, only counts, dictionaries and pages cross, and KMeans's rows cross once."""
     days, cpu, gpu = synthetic(MILLION // 2), on("cpu"), on("gpu")
@@ -160,9 +168,9 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
     assert (down - 52 * SAMPLE_ROWS) / MILLION < 15
 
 
-@pytest.mark.parametrize(
-    "host_streams", [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.release])]
-)
+@pytest.mark.slow
+@pytest.mark.gpu_check
+@pytest.mark.parametrize("host_streams", [False, pytest.param(True, marks=pytest.mark.extended)])
 def test_a_million_rows_spill_within_a_small_budget(
     on, synthetic, monkeypatch, is_real, host_streams
 ):
@@ -219,6 +227,8 @@ def test_rows_go_to_scratch_if_other_programs_fill_the_gpu_and_the_host_is_small
     assert fallbacks(result) == [STREAMED]
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 @pytest.mark.parametrize("form", ["text", "gzip", "parquet"])
 def test_fixed_transform_reads_and_writes_in_one_task(on, synthetic, monkeypatch, form):
     days = synthetic(3000, form)

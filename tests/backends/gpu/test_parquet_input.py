@@ -85,6 +85,8 @@ def test_checked_pages_are_decoded_on_the_device(
     assert "day" in decoded_files
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 @pytest.mark.parametrize(
     ("change", "options", "words"),
     [

@@ -39,7 +39,7 @@ def is_draft(path):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("cpu", "gpu"), ("gpu", "cpu"), pytest.param("gpu", "gpu", marks=pytest.mark.slow)],
+    [("cpu", "gpu"), ("gpu", "cpu"), pytest.param("gpu", "gpu", marks=pytest.mark.extended)],
 )
 @pytest.mark.parametrize(
     ("form", "is_counted", "is_fixed"),
@@ -95,6 +95,8 @@ def test_moved_workspace_keeps_what_was_written_of_a_gzip_day(on, synthetic, mon
     assert_same_results(on("gpu").base, on("cpu").base)
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_copy_of_a_stopped_workspace_does_without_the_originals_scratch(
     on, synthetic, tmp_path, backend

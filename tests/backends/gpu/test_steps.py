@@ -104,6 +104,8 @@ def test_every_byte_in_every_place_is_judged_like_the_plain_reader(gpu):
     lines.check_every_byte()
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_damaged_text_is_read_like_the_plain_reader(gpu, seed):
     pytest.importorskip("pandas")

@@ -8,14 +8,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickmill import DataError, WorkspaceError
-from clickmill.clustering.lloyd import ShardedRows
 from clickmill.runtime import sizing
 from tests.support import oracle
-from tests.support.commands import contents, last_log, write_times
+from tests.support.clients import WatchedClient
+from tests.support.commands import contents, finished_steps, last_log, write_times
 from tests.support.rows import make_rows, write, write_parquet, write_text
 
 ROWS = make_rows(1050)
-MEASURE = ShardedRows.measure
 
 
 def assert_clusters(base, columns=oracle.DENSE):
@@ -69,22 +68,22 @@ def test_rows_streamed_from_scratch_give_the_same_result(mill, base, tmp_path, m
     assert not list((tmp_path / "scratch").iterdir())
 
 
-def test_streamed_rows_are_not_decoded_again_after_a_stop(mill, base, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_streamed_rows_are_not_decoded_again_after_a_stop(mill, base, client, monkeypatch):
+    def interrupt():
+        if finished_steps(base, "cluster", containing='"iterations"') > checkpoints:
+            raise KeyboardInterrupt
 
     write_text(base / "crit_orig/day_0", ROWS)
     mill.prepare(part_rows=200)
     monkeypatch.setattr(sizing, "SMALL_BYTES", 0)
-    monkeypatch.setattr(ShardedRows, "measure", interrupt)
     scratch, seen = base / ".clickmill/scratch", []
     for _ in range(2):
-        with pytest.raises(KeyboardInterrupt):
-            mill.cluster(memory_limit="200MB", labels=True)
+        checkpoints = finished_steps(base, "cluster", containing='"iterations"')
+        with WatchedClient(client, interrupt) as interrupting, pytest.raises(KeyboardInterrupt):
+            mill.cluster(memory_limit="200MB", labels=True, client=interrupting)
         seen.append(write_times(scratch))
     assert seen[0] == seen[1]
     write(next(scratch.rglob("*.tiles")), b"garbled")
-    monkeypatch.setattr(ShardedRows, "measure", MEASURE)
     mill.cluster(memory_limit="200MB")
     assert_clusters(base)
 

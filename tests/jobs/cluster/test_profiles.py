@@ -10,10 +10,10 @@ from sklearn import metrics
 from sklearn.decomposition import PCA
 
 import clickmill
-from clickmill.clustering.lloyd import ShardedRows
 from clickmill.jobs.cluster import profile_sample
 from clickmill.jobs.synth import rows as planted
 from tests.support import oracle
+from tests.support.clients import WatchedClient
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text
 
@@ -83,16 +83,16 @@ def test_profiles_and_map_speak_for_all_of_a_sorted_day(mill, tmp_path, monkeypa
     assert (again["profiles"], again["map"]) == (found["profiles"], found["map"])
 
 
-def test_sweep_shares_its_passes_and_equals_single_fits(mill, base, real_data, monkeypatch):
+def test_sweep_shares_its_passes_and_equals_single_fits(mill, base, client, real_data):
     mill.prepare(real_data / "kaggle_train_head10k.tsv", part_rows=4000)
-    passes, each = [], ShardedRows._map_shards
-    monkeypatch.setattr(
-        ShardedRows, "_map_shards", lambda *given: passes.append(given[1]) or each(*given)
-    )
-    result = mill.cluster(k="1-3,6", n_init=2)
+    with WatchedClient(client) as shorter, WatchedClient(client) as longer:
+        mill.cluster(k="1-3,6", n_init=2, max_iter=1, client=shorter)
+        fits = json.loads(mill.cluster(max_iter=2, client=longer).path.read_text())["sweep"]["fits"]
+    # Several fits took a second iteration, which cost one more task on each worker in all.
+    assert sum(fit["iterations"] == 2 for fit in fits) > 1
+    assert longer.task_count - shorter.task_count == len(client.nthreads())
+    result = mill.cluster(max_iter=300)
     sweep = json.loads(result.path.read_text())["sweep"]
-    # One pass for the columns' ranges, and one for the figures.
-    assert len(passes) == max(fit["iterations"] for fit in sweep["fits"]) + 2
     rows = pd.read_parquet(base / "crit_parquet", columns=oracle.DENSE).to_numpy(float)
     sample = np.sort(np.random.default_rng(100).choice(10_000, 5000, False, shuffle=False))
     assert sweep["fits"][0]["silhouette"] is sweep["fits"][0]["davies_bouldin"] is None

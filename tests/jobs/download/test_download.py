@@ -161,7 +161,7 @@ def test_token_does_not_follow_a_page_to_another_host(hub, web, download, base):
     hub.faults[f"/api/datasets/{REPOSITORY}/tree/{hub.main}/data/day=2015-02-16"] = [
         (200, link, b"[]")
     ]
-    web.files["/more"] = json.dumps([hub._entry(*list(PARTS.items())[-1])]).encode()
+    web.files["/more"] = json.dumps([hub.entry(*list(PARTS.items())[-1])]).encode()
     assert download("day_1").rows == 100
     assert "authorization" not in web.gets("/more")[0].headers
 
@@ -189,12 +189,11 @@ def test_hub_failures_name_the_address_and_a_way_out(hub, download, monkeypatch)
         download()
 
 
-def test_dry_run_and_a_small_disk_fetch_nothing(hub, web, mill, base, monkeypatch):
+def test_dry_run_and_a_small_disk_fetch_nothing(hub, web, mill, base):
     plan = mill.plan(days="0-1")
     assert (plan.download_bytes, plan.parts) == (sum(map(len, PARTS.values())), 6)
     assert not base.exists()
-    entry = hub._entry
-    monkeypatch.setattr(hub, "_entry", lambda *file: entry(*file) | {"size": 10**15})
+    hub.claimed_size = 10**15
     with pytest.raises(ResourceError, match=r"download needs about 5000 TB .* is free"):
         mill.download(0)
     assert not web.requests

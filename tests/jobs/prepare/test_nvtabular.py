@@ -91,8 +91,7 @@ def test_engine_leaves_the_native_workspace_from_real_files(python, client, real
     assert contents(theirs) == contents(native)
 
 
-@pytest.mark.slow
-@pytest.mark.release
+@pytest.mark.extended
 def test_what_nvtabular_cannot_do_is_worked_round(python, mill, base, client, tmp_path):
     rows, later = make_rows(900), make_rows(200, seed=1)
     rows["C1"], rows["I1"], rows["I2"] = pd.array([None] * 900, "string"), pd.NA, 7
@@ -113,7 +112,7 @@ def test_what_nvtabular_cannot_do_is_worked_round(python, mill, base, client, tm
     assert_close(pq.read_table(base / "crit_parquet"), applied)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_what_cannot_be_worked_round_is_refused(python, mill, base, tmp_path):
     rows = make_rows(300)
     rows["I5"] = 25304793 + np.arange(300) % 2
@@ -127,7 +126,7 @@ def test_what_cannot_be_worked_round_is_refused(python, mill, base, tmp_path):
     assert not (base / "crit_parquet").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_engine_refuses_strangers_at_every_port(python, base, tmp_path):
     day, journal = (
         write_text(tmp_path / "day_0", make_rows(3000)),
@@ -146,8 +145,7 @@ def test_engine_refuses_strangers_at_every_port(python, base, tmp_path):
     command.finish()
 
 
-@pytest.mark.slow
-@pytest.mark.release
+@pytest.mark.extended
 def test_killed_engine_leaves_no_process_and_goes_on(python, base, tmp_path):
     rows = make_rows(3000)
     day, journal = write_text(tmp_path / "day_0", rows), base / ".clickmill/drafts/prepare"

@@ -43,7 +43,7 @@ def opened(browser, path, **options):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("viewport", "scheme"),
-    [(LAPTOP, "light"), pytest.param(PHONE, "dark", marks=pytest.mark.release)],
+    [(LAPTOP, "light"), pytest.param(PHONE, "dark", marks=pytest.mark.extended)],
 )
 def test_every_section_is_drawn_and_the_table_sorts(browser, mill, base, viewport, scheme):
     mill.synth(days="0-23", rows=400)

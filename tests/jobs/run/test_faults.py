@@ -14,17 +14,29 @@ import pytest
 
 import clickmill
 from tests.support import oracle
-from tests.support.commands import Command, clickmill_command, contents, kill, wait_until
+from tests.support.commands import (
+    Command,
+    clickmill_command,
+    contents,
+    finished_steps,
+    kill,
+    wait_until,
+)
 from tests.support.rows import make_rows, write, write_gzip, write_text
 
-OPTIONS = ["--part-rows=10000", "--workers=2", "--labels", "-k20", "--tol=0", "--max-iter=25"]
-ROWS = 80_000
+FORMS = "text", "gzip", "parquet"
+ROWS, PART_ROWS, ITERATIONS = 80_000, 10_000, 25
+PARTS = len(FORMS) * ROWS // PART_ROWS
+LATE_ITERATION = ITERATIONS - 5
+"""A command that is seen at this iteration is still running when a signal reaches it."""
+OPTIONS = [f"--part-rows={PART_ROWS}", "--workers=2", "--labels", "-k20", "--tol=0"]
+OPTIONS += [f"--max-iter={ITERATIONS}"]
 
 
 @pytest.fixture(scope="module")
 def raw(tmp_path_factory, client):
     base = tmp_path_factory.mktemp("raw")
-    for day, form in enumerate(["text", "gzip", "parquet"]):
+    for day, form in enumerate(FORMS):
         clickmill.synth(base_dir=base, client=client, days=day, rows=ROWS, format=form)
     return base / "crit_orig"
 
@@ -43,18 +55,24 @@ def start(raw, base):
     )
 
 
-def steps_done(base, job):
-    with contextlib.suppress(FileNotFoundError):
-        return (base / ".clickmill/drafts" / job / "ledger.jsonl").read_bytes().count(b"\n")
-    return 0
+def parts_written(base):
+    return finished_steps(base, "prepare", containing=".draft")
 
 
 def await_random_moment(command, base, seed):
     """The moment is counted in finished steps, so it does not depend on the machine."""
     chance = random.Random(seed)
-    job, steps = chance.choice([("prepare", 44)] * 3 + [("stats", 3), ("cluster", 20)])
-    wanted = chance.randrange(1, steps)
-    command.await_state(lambda: steps_done(base, job) >= wanted or steps_done(base, "cluster") > 20)
+    # Each is a job, the text in the steps that count, and a number of steps that it surely takes.
+    phases = [("prepare", "", PARTS)] * 2
+    phases += [("prepare", ".draft", PARTS), ("stats", "", 2), ("cluster", "", LATE_ITERATION)]
+    job, containing, steps = chance.choice(phases)
+    wanted = chance.randint(1, steps)
+    command.await_state(
+        lambda: (
+            finished_steps(base, job, containing) >= wanted
+            or finished_steps(base, "cluster") > LATE_ITERATION
+        )
+    )
     time.sleep(chance.random() * 0.02)
 
 
@@ -79,7 +97,10 @@ def assert_finished(base, undisturbed):
     }
 
 
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 31))]
+SEEDS = [
+    pytest.param(0, marks=pytest.mark.slow),
+    *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 31)),
+]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -103,9 +124,9 @@ def test_rerun_after_kill_gives_identical_results(start, base, undisturbed, seed
 )
 def test_lost_workers_change_nothing(start, base, undisturbed, seed):
     command = start()
-    for job, steps in ("prepare", 40), ("cluster", 15):
+    for job, steps in ("prepare", PARTS), ("cluster", ITERATIONS // 2):
         wanted = random.Random(seed).randrange(1, steps)
-        command.await_state(lambda job=job, wanted=wanted: steps_done(base, job) >= wanted)
+        command.await_state(lambda job=job, wanted=wanted: finished_steps(base, job) >= wanted)
         kill(command.workers()[: 1 + seed % 2])
     command.finish()
     assert_finished(base, undisturbed)
@@ -122,21 +143,21 @@ def test_outcome_that_is_lost_just_after_it_finished_is_no_failure(mill, base, m
 
 @pytest.mark.slow
 def test_signals_stop_with_75_and_each_rerun_does_only_what_is_missing(start, base, undisturbed):
-    def stopped(command, job, steps, number):
-        command.await_state(lambda: steps_done(base, job) >= steps)
+    def stopped(command, condition, number):
+        command.await_state(condition)
         command.process.send_signal(number)
         assert "the same command continues" in command.finish(75).stderr
         assert not command.processes()
         assert_nothing_partial(base, undisturbed)
         return command.stderr
 
-    stopped(start(), "prepare", 5, signal.SIGINT)
-    assert re.search(
-        r"read: \d+ of 11 steps were done", stopped(start(), "prepare", 25, signal.SIGTERM)
-    )
+    stopped(start(), lambda: finished_steps(base, "prepare") >= 5, signal.SIGINT)
+    log = stopped(start(), lambda: parts_written(base) >= PARTS // 4, signal.SIGTERM)
+    assert re.search(r"read: \d+ of \d+ steps were done", log)
     clickmill_command("stats", "--base-dir", base)  # Another job must leave that work alone.
-    log = stopped(Command("run", "--base-dir", base), "cluster", 9, signal.SIGUSR1)
-    assert re.search(r"write: \d+ of 25 steps were done", log)
+    bare_run = Command("run", "--base-dir", base)
+    log = stopped(bare_run, lambda: finished_steps(base, "cluster") >= 9, signal.SIGUSR1)
+    assert int(re.search(r"write: (\d+) of \d+ steps were done", log)[1]) >= PARTS // 4
     assert "read:" not in log
     assert int(re.search(r"going on from iteration (\d+)", start().finish().stderr)[1]) >= 8
     assert_finished(base, undisturbed)
@@ -163,7 +184,7 @@ def test_stop_within_a_gzip_day_keeps_its_parts_and_their_size(base):
 @pytest.mark.slow
 def test_files_that_a_power_cut_garbled_are_made_again(start, base, undisturbed):
     command = start()
-    command.await_state(lambda: steps_done(base, "prepare") >= 25)
+    command.await_state(lambda: parts_written(base) >= PARTS // 4)
     command.process.kill()
     command.finish(-signal.SIGKILL)
     wait_until(lambda: not command.processes())
@@ -176,7 +197,7 @@ def test_files_that_a_power_cut_garbled_are_made_again(start, base, undisturbed)
     assert_finished(base, undisturbed)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_file_size_limit_leaves_the_earlier_result_and_the_rerun_finishes(start, base, undisturbed):
     start("--min-count", 2).finish()
     earlier = contents(base)
@@ -198,7 +219,7 @@ def test_small_disk_is_refused_and_one_that_fills_up_is_survived(
     assert re.search(r"prepare needs about [\d.]+ MB .* and [\d.]+ MB is free", refused.stderr)
     filler.unlink()
     command = Command(*arguments)
-    command.await_state(lambda: steps_done(base, "prepare") >= 3)
+    command.await_state(lambda: finished_steps(base, "prepare") >= 3)
     command.process.send_signal(signal.SIGSTOP)
     subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=64k"], capture_output=True)
     command.process.send_signal(signal.SIGCONT)
@@ -212,7 +233,7 @@ def test_small_disk_is_refused_and_one_that_fills_up_is_survived(
 @pytest.mark.slow
 def test_second_writer_is_refused_and_the_first_is_unharmed(start, base, undisturbed):
     first = start()
-    first.await_state(lambda: steps_done(base, "prepare") >= 1)
+    first.await_state(lambda: finished_steps(base, "prepare") >= 1)
     first.process.send_signal(signal.SIGSTOP)
     try:
         second = start("--min-count", 1).finish(1)
@@ -238,7 +259,7 @@ def test_lost_scheduler_is_an_error_and_not_a_hang(start, base, tmp_path, undist
             stack.callback(processes[-1].kill)
             wait_until(lambda: address.exists() and address.stat().st_size)
         command = start("--scheduler", address, "--workers", 1)
-        command.await_state(lambda: steps_done(base, "prepare") >= 5)
+        command.await_state(lambda: finished_steps(base, "prepare") >= 5)
         processes[0].kill()
         assert "connection to the Dask scheduler was lost" in command.finish(1).stderr
     start().finish()

@@ -171,6 +171,7 @@ def test_deleted_day_gives_way_to_a_file_beside_it_but_not_to_a_stranger(
     oracle.assert_workspace(base, pd.concat([DAYS[2], DAYS[1]]), min_count=2)
 
 
+@pytest.mark.slow
 def test_dropping_a_day_needs_none_of_its_files(mill, base, finished):
     mill.run(fit_days=0)
     (base / "crit_parquet/day_000001-000000.parquet").unlink()
@@ -226,6 +227,7 @@ def test_file_in_a_results_place_is_not_overwritten(mill, base):
     assert mine.read_bytes() == b"mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["transform", "clusters", "crit_parquet"])
 def test_file_in_a_folders_place_is_refused_before_any_work(mill, base, name):
     write_text(base / "crit_orig/day_0", ROWS)

@@ -18,8 +18,6 @@ from tests.support.rows import (
     write_text,
 )
 
-pytestmark = pytest.mark.slow
-
 ROWS = make_rows(90)
 UNLABELLED = ROWS.drop(columns="label")
 NO_DASK = {"client": None, "scheduler": "no such scheduler file"}

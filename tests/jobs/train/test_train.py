@@ -26,7 +26,7 @@ from tests.support.training import (
     scores_in,
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("training")]
+pytestmark = pytest.mark.usefixtures("training")
 
 ROWS = make_rows(900)
 
@@ -147,6 +147,7 @@ def test_dlrms_own_gradient_equals_the_numerical_one(mill, days):
     assert torch.autograd.gradcheck(network.double().eval().logits, tuple(inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "preset"),
     [("dlrm", "mlperf-dlrm"), ("torchrec", "mlperf-dcnv2"), ("bars-x4", "bars")],
@@ -285,6 +286,7 @@ def test_what_cannot_be_trained_is_refused(mill, base, days, tmp_path):
     assert not (base / "models").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_dataset_shares_rows_among_ranks_and_their_workers(mill, base, days, monkeypatch):
     import torch
@@ -309,12 +311,14 @@ def test_dataset_shares_rows_among_ranks_and_their_workers(mill, base, days, mon
         list(rows)
 
 
+@pytest.mark.slow
 def test_the_core_never_loads_torch(base, days):
     program = "import sys; from clickmill import *; run(base_dir=sys.argv[1]); "
     program += "assert 'torch' not in sys.modules"
     subprocess.check_call([sys.executable, "-c", program, base])
 
 
+@pytest.mark.slow
 def test_default_settings_reach_their_scores_on_real_rows(mill, real_data, tmp_path):
     names = "kaggle_train_head10k.tsv", "kaggle_w261_a.csv", "kaggle_w261_b.csv"
     *seen, new = ((real_data / name).read_text().replace(",", "\t").splitlines() for name in names)
@@ -330,6 +334,7 @@ def test_default_settings_reach_their_scores_on_real_rows(mill, real_data, tmp_p
         assert result.log_loss <= 0.465
 
 
+@pytest.mark.extended
 def test_deep_models_find_the_planted_interaction(mill):
     mill.synth(days="0-2", rows=100_000)
     mill.prepare(fit_days="0-1")

@@ -12,7 +12,7 @@ from tests.support.rows import make_rows, with_cell, write
 pytestmark = pytest.mark.slow
 
 both_forms = pytest.mark.parametrize(
-    "form", ["submit", pytest.param("srun", marks=pytest.mark.release)]
+    "form", ["submit", pytest.param("srun", marks=pytest.mark.extended)]
 )
 
 
@@ -52,6 +52,7 @@ def test_killed_workers_change_nothing(slurm, run, base, assert_right, tmp_path,
     assert_right()
 
 
+@pytest.mark.extended
 def test_lost_node_changes_nothing(slurm, run, base, assert_right, tmp_path):
     job = slurm.submit(tmp_path, [], *run)
     job.await_steps(base)
@@ -82,6 +83,7 @@ def test_ended_job_leaves_no_process_and_no_secret(
     assert_no_secret(base)
 
 
+@pytest.mark.extended
 def test_killed_client_on_a_node_of_its_own_ends_the_step(slurm, run, base, tmp_path):
     job = slurm.srun(tmp_path, ["--nodes=3"], *run, "--dedicated-client")
     job.await_steps(base)
@@ -91,6 +93,7 @@ def test_killed_client_on_a_node_of_its_own_ends_the_step(slurm, run, base, tmp_
     assert_no_secret(base)
 
 
+@pytest.mark.extended
 def test_warning_to_every_process_stops_only_the_client(slurm, run, base, assert_right, tmp_path):
     job = slurm.srun(tmp_path, [], *run)
     job.await_steps(base)
@@ -103,6 +106,7 @@ def test_warning_to_every_process_stops_only_the_client(slurm, run, base, assert
     assert_right()
 
 
+@pytest.mark.extended
 def test_job_waits_out_the_lease_of_one_that_was_killed(slurm, run, base, assert_right, tmp_path):
     job = slurm.srun(tmp_path, ["--nodes=1", "--nodelist=node4"], *run)
     job.await_steps(base)
@@ -114,6 +118,7 @@ def test_job_waits_out_the_lease_of_one_that_was_killed(slurm, run, base, assert
     assert_right()
 
 
+@pytest.mark.extended
 def test_job_stops_before_its_time_limit_and_goes_on(slurm, run, base, assert_right, tmp_path):
     job = slurm.submit(tmp_path, ["--nodes=2", "--time", 10, "--requeue"], *run)
     job.await_steps(base)
@@ -129,6 +134,7 @@ def test_job_stops_before_its_time_limit_and_goes_on(slurm, run, base, assert_ri
     assert_right()
 
 
+@pytest.mark.extended
 @both_forms
 def test_workers_that_never_join_are_reported(slurm, run, base, tmp_path, form):
     flags = "--interface", "lo", "--join-timeout", 12
@@ -156,6 +162,7 @@ def test_what_a_node_lacks_is_reported_at_once(slurm, run, base, tmp_path, flags
     assert_no_secret(base)
 
 
+@pytest.mark.extended
 def test_workspace_that_a_node_cannot_see_is_reported_first(slurm, run, base, tmp_path):
     with hidden_from(slurm, "node2", base):
         job = slurm.submit(tmp_path, ["--nodes=2", "--join-timeout", 10], *run).finish(1)
@@ -163,6 +170,7 @@ def test_workspace_that_a_node_cannot_see_is_reported_first(slurm, run, base, tm
     assert not (base / ".clickmill").exists()
 
 
+@pytest.mark.extended
 def test_scratch_that_a_node_cannot_see_is_reported_first(slurm, run, base, tmp_path):
     scratch = tmp_path / "scratch"
     with hidden_from(slurm, "node2", scratch):

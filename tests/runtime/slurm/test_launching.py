@@ -87,6 +87,7 @@ def test_one_line_form_equals_a_local_run_despite_stale_files(
     assert working_nodes(base) == NODES
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("options", "nodes"),
     [
@@ -104,6 +105,7 @@ def test_layouts_and_literal_arguments(slurm, run, assert_right, tmp_path, optio
     assert not (tmp_path / "x").exists()
 
 
+@pytest.mark.extended
 def test_several_ranks_on_a_node_share_its_grant(slurm, run, base, assert_right, tmp_path):
     job = slurm.srun(tmp_path, ["--nodes=2", "--ntasks=3", "--mem=2000M"], *run).finish()
     assert "node1, node1: 1 CPU worker in 839 MB" in job.stderr
@@ -122,6 +124,7 @@ def test_each_granted_gpu_gets_a_worker(slurm, base, tmp_path):
     oracle.assert_workspace(base, rows)
 
 
+@pytest.mark.extended
 def test_tasks_that_are_bound_to_a_gpu_each_get_a_worker(slurm, base, tmp_path):
     day = write_text(tmp_path / "day_0", make_rows(100))
     options = ["--nodes=1", "--ntasks=2", "--gpus=2", "--gpu-bind=single:1"]
@@ -130,6 +133,7 @@ def test_tasks_that_are_bound_to_a_gpu_each_get_a_worker(slurm, base, tmp_path):
     assert "node1, node1: 1 GPU worker" in job.stderr
 
 
+@pytest.mark.extended
 def test_ready_script_passes_its_variables_on_where_sbatch_exports_few(slurm, base, tmp_path):
     day = write_text(tmp_path / "day_0", make_rows(500))
     options = "--nodes=2", "--export=PATH,SLURM_CONF,XDG_CACHE_HOME"

@@ -8,6 +8,7 @@ from tests.support.training import checkpointed_step, flags, metrics_of
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("torchrec")]
 
 
+@pytest.mark.extended
 def test_two_nodes_train_and_resume_after_one_is_killed(slurm, mill, base, tmp_path):
     mill.synth(days="0-1", rows=40_000)
     mill.prepare()
