@@ -21,7 +21,7 @@ import sys
 import tarfile
 import tempfile
 import typing
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -67,6 +67,7 @@ def main():
         refuse_paths(root, [root, checkout, HERE, Path(sys.prefix), Path.home()])
         out.mkdir(exist_ok=True)
         pack(root, out / "stored.tar.xz")
+    record_interrupted_jobs(clickmill, checkout, out / "interrupted.tar.xz")
     write_json(out / "digests.json", digests)
     write_json(out / "surface.json", surface(clickmill) | {"routes": routes})
 
@@ -119,23 +120,47 @@ def write_packed_workspace(clickmill, base, workspace):
 
 def write_stopped_workspace(clickmill, base, expected):
     """Interrupt `prepare` after its first Parquet file, and finish a copy for the expected rows."""
-    ledger = importlib.import_module("clickmill.workspace.ledger").Ledger
-    record = ledger.record
-
-    def record_then_interrupt(self, key, receipt):
-        record(self, key, receipt)
-        if any(path.suffix == ".draft" for path in receipt.files):
-            raise KeyboardInterrupt
-
     clickmill.synth(base_dir=base, days="0-1", rows=ROWS_PER_DAY, **LOCAL)
-    with mock.patch.object(ledger, "record", record_then_interrupt), suppress(KeyboardInterrupt):
+    with interrupted_after(lambda _, result: any(path.suffix == ".draft" for path in result.files)):
         clickmill.prepare(base_dir=base, min_count=2, part_rows=PART_ROWS, **LOCAL)
-    if (base / "crit_parquet").exists():
-        sys.exit("`prepare` finished, though it was to be interrupted.")
     with tempfile.TemporaryDirectory() as temporary:
         copy = shutil.copytree(base, Path(temporary, "copy"))
         clickmill.prepare(base_dir=copy, **LOCAL)
         shutil.copytree(copy / "crit_parquet", expected / "resumed")
+
+
+def record_interrupted_jobs(clickmill, checkout, archive):
+    """Pack a KMeans fit that stopped at a checkpoint, and an export that stopped while encoding."""
+    with tempfile.TemporaryDirectory() as temporary:
+        root = Path(temporary)
+        clickmill.synth(base_dir=root / "kmeans", days="0-1", rows=ROWS_PER_DAY, **LOCAL)
+        clickmill.prepare(base_dir=root / "kmeans", part_rows=PART_ROWS, **LOCAL)
+        base = shutil.copytree(root / "kmeans", root / "export")
+        with interrupted_after(lambda _, result: result.details[0]["iterations"] == 1):
+            # With more iterations, the fit would already converge on the sample that it starts on.
+            clickmill.cluster(base_dir=root / "kmeans", k=3, n_init=1, max_iter=2, seed=0, **LOCAL)
+        with interrupted_after(lambda key, _: key.startswith("encode")):
+            clickmill.export(base_dir=base, format="parquet", out=base / "out", **LOCAL)
+        for folder in list(root.rglob("runs")):
+            shutil.rmtree(folder)
+        refuse_paths(root, [root, checkout, HERE, Path(sys.prefix), Path.home()])
+        pack(root, archive)
+
+
+@contextmanager
+def interrupted_after(is_last):
+    """Interrupt a job once its journal holds a result for which `is_last(key, result)` is true."""
+    ledger = importlib.import_module("clickmill.workspace.ledger").Ledger
+    record = ledger.record
+
+    def record_then_interrupt(self, key, result):
+        record(self, key, result)
+        if is_last(key, result):
+            raise KeyboardInterrupt
+
+    with mock.patch.object(ledger, "record", record_then_interrupt), suppress(KeyboardInterrupt):
+        yield
+        sys.exit("A job finished, though it was to be interrupted.")
 
 
 def write_models(clickmill, base, expected):
