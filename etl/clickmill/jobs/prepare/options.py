@@ -46,15 +46,13 @@ def _parse_max_vocab(value: Any) -> int:
 
 
 def _default_recipe() -> str:
-    from clickmill.jobs.prepare.settings import PrepareSettings
+    from clickmill.transform.recipe import DEFAULT
 
-    return PrepareSettings.recipe
+    return DEFAULT
 
 
 def _default_engine() -> str:
-    from clickmill.jobs.prepare.settings import PrepareSettings
-
-    return PrepareSettings.engine
+    return NATIVE
 
 
 @dataclass(frozen=True, kw_only=True)

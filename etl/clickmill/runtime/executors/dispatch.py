@@ -21,7 +21,8 @@ class Submitter(Protocol):
     """The methods of `DaskExecutor` that a `Dispatcher` uses. They are documented there."""
 
     @property
-    def client(self) -> "Client": ...
+    def client(self) -> "Client":
+        """Returns the client of the running cluster."""
 
     def submit(
         self, function: Callable[..., Any], *arguments: Any, name: str, worker: str | None = None
