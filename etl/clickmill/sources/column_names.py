@@ -1,4 +1,7 @@
-"""Knows the usual names of the columns, in a header line or a Parquet schema."""
+"""Matches the column names of a header line or a Parquet file to the schema.
+
+The result is a role for each name: the index of a feature, LABEL_ROLE or IGNORED_ROLE.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,89 +10,82 @@ from functools import lru_cache
 from clickmill.errors import DataError
 from clickmill.schema import IGNORED_ROLE, LABEL_ROLE, Schema
 
-_LABEL = re.compile(r"labels?|clicks?|clicked|isclick|target|y")
-_ROW_NAME = re.compile(r"|id|rowid|row|index|unnamed\d+|indexlevel\d+|level0|day|date")
-_FEATURE = r"(?:{})(?:feature|feat|col|column)?(\d{{1,3}})"
-_NUMBERED_DENSE = re.compile(_FEATURE.format("i|int|integer|dense|num|numeric|numerical"))
-_NUMBERED_CATEGORICAL = re.compile(_FEATURE.format("c|cat|category|categorical|sparse"))
+MIN_LABEL_ROWS = 8
+"""The number of rows needed before an unnamed first column of 0 and 1 is taken for a label.
+
+Eight real I1 values are all 0 or 1 about once in 5,000 files.
+"""
+
+# These patterns match normalized names, which are in lower case and have no punctuation.
+_LABEL_NAME = re.compile(r"labels?|clicks?|clicked|isclick|target|y")
+_INDEX_NAME = re.compile(r"|id|rowid|row|index|unnamed\d+|indexlevel\d+|level0|day|date")
+_NUMBERED_FEATURE = r"(?:{})(?:feature|feat|col|column)?(\d{{1,3}})"
+_NUMBERED_DENSE = re.compile(_NUMBERED_FEATURE.format("i|int|integer|dense|num|numeric|numerical"))
+_NUMBERED_CATEGORICAL = re.compile(_NUMBERED_FEATURE.format("c|cat|category|categorical|sparse"))
 
 
-def match_names(names: Sequence[str], where: str, schema: Schema) -> tuple[int, ...]:
+def match_names(names: Sequence[str], location: str, schema: Schema) -> tuple[int, ...]:
     """Returns the role of each name. Only the label may be absent, and unknown names are ignored.
 
     Case and punctuation do not matter. Columns that the schema merely numbers, as I1, I2 and so
-    on, also go by the other usual spellings of their kind, such as dense_0 or int_1.
+    on, also match the other usual spellings, such as dense_0 or int_1. `location` names the file in
+    error messages.
     """
-    plain = list(map(_plain, names))
     roles = [LABEL_ROLE if is_label_name(name, schema) else IGNORED_ROLE for name in names]
     for pattern, columns in (
         (_NUMBERED_DENSE, schema.dense),
         (_NUMBERED_CATEGORICAL, schema.categorical),
     ):
-        if not _are_numbered(columns, pattern):
-            for field, name in enumerate(plain):
-                role = _roles_by_plain_name(schema).get(name)
-                if role is not None and schema.features[role] in columns:
-                    roles[field] = role
-            continue
-        matches = enumerate(map(pattern.fullmatch, plain))
-        numbers = {field: int(match[1]) for field, match in matches if match}
-        first = _first_number(set(numbers.values()), len(columns))
-        for field, number in numbers.items():
-            if not 0 <= number - first < len(columns):
-                raise _error(
-                    where, f"a column {names[field]}, but only {len(columns)} of its kind", schema
-                )
-            roles[field] = schema.features.index(columns[number - first])
-    for role in range(LABEL_ROLE, len(schema.features)):
-        found = [name for name, each in zip(names, roles, strict=True) if each == role]
-        if len(found) > 1:
-            raise _error(
-                where, f"both {found[0]} and {found[1]} for {schema.role_name(role)}", schema
-            )
-        if not found and role != LABEL_ROLE:
-            spellings = schema.features[role]
-            if schema.published_names:
-                spellings += f" or {schema.published_names[role]}"
-            raise _error(where, f"no column {spellings}", schema)
+        if _are_numbered(columns, pattern):
+            roles_by_field = _match_by_number(names, columns, pattern, location, schema)
+        else:
+            roles_by_field = _match_by_name(names, columns, schema)
+        for field, role in roles_by_field.items():
+            roles[field] = role
+    _check_each_role_once(names, roles, location, schema)
     return tuple(roles)
 
 
-def match_file_names(names: Sequence[str], where: str, schema: Schema) -> tuple[int, ...]:
-    """The same, but a label under an unknown name must not be lost without a word."""
-    roles = match_names(names, where, schema)
+def match_file_names(names: Sequence[str], location: str, schema: Schema) -> tuple[int, ...]:
+    """Returns what `match_names` does, but refuses a file whose label may have an unknown name."""
+    roles = match_names(names, location, schema)
     if LABEL_ROLE in roles:
         return roles
     for name, role in zip(names, roles, strict=True):
-        if role == IGNORED_ROLE and not _is_row_name(name):
+        if role == IGNORED_ROLE and not _is_index_name(name):
             raise DataError(
-                f"{where} has no label, but a column {name!r} that might be one.\n"
-                f"Rename that column to {schema.label}, or to id if it is none."
+                f"{location} has no label, but a column {name!r} that might be one.\n"
+                f"Rename that column to {schema.label}, or to id if it is not the label."
             )
     return roles
 
 
-def only_count_fields(names: Sequence[str], schema: Schema) -> bool:
-    """Whether the names just number the fields, as those that pandas and Spark make up do."""
-    plain = [_plain(name) for name in names if not _is_row_name(name)]
-    if plain and is_label_name(plain[0], schema):
-        del plain[0]
-    start = re.fullmatch(r"([a-z]*)(\d{1,3})", plain[0]) if plain else None
-    if not start or len(plain) < len(schema.features):
+def are_field_numbers(names: Sequence[str], schema: Schema) -> bool:
+    """Returns whether the names only number the fields, like the defaults of pandas and Spark."""
+    normalized = [_normalize(name) for name in names if not _is_index_name(name)]
+    if normalized and is_label_name(normalized[0], schema):
+        del normalized[0]
+    if not normalized or len(normalized) < len(schema.features):
         return False
-    return plain == [f"{start[1]}{int(start[2]) + step}" for step in range(len(plain))]
+    first = re.fullmatch(r"([a-z]*)(\d{1,3})", normalized[0])
+    if not first:
+        return False
+    prefix = first[1]
+    first_number = int(first[2])
+    return normalized == [f"{prefix}{first_number + step}" for step in range(len(normalized))]
 
 
-def names_for_numbers(names: Sequence[str], schema: Schema) -> list[str]:
-    """Returns the usual names for a header that numbers the features, or none if it is unclear.
+def names_for_field_numbers(names: Sequence[str], schema: Schema) -> list[str]:
+    """Replaces the numbers in a header with the features' names, or returns [] if that is unsafe.
 
-    It is clear where all the fields before the numbered ones are named as an index or a label.
+    It is safe if there are fields before the features, and each is named as an index or a label.
     """
-    before, numbered = names[: -len(schema.features)], names[-len(schema.features) :]
-    is_named = all(_is_row_name(name) or is_label_name(name, schema) for name in before)
-    if not before or not is_named or any(map(_is_row_name, numbered)):
+    leading = names[: -len(schema.features)]
+    numbered = names[-len(schema.features) :]
+    are_known = all(_is_index_name(name) or is_label_name(name, schema) for name in leading)
+    if not leading or not are_known or any(map(_is_index_name, numbered)):
         return []
-    return [*before, *schema.features]
+    return [*leading, *schema.features]
 
 
 def is_label_name(name: str, schema: Schema) -> bool:
@@ -97,15 +93,63 @@ def is_label_name(name: str, schema: Schema) -> bool:
 
     If the schema's label has one of the usual names, such as "click", then all of those match.
     """
-    plain, label = _plain(name), _plain(schema.label)
-    if _LABEL.fullmatch(plain) and _LABEL.fullmatch(label):
-        return plain not in _roles_by_plain_name(schema)
-    return plain == label
+    normalized = _normalize(name)
+    label = _normalize(schema.label)
+    if _LABEL_NAME.fullmatch(normalized) and _LABEL_NAME.fullmatch(label):
+        return normalized not in _roles_by_normalized_name(schema)
+    return normalized == label
 
 
 def feature_role(name: str, schema: Schema) -> int | None:
     """Returns the role of the feature with exactly this name or published name, in any case."""
     return _roles_by_lower_name(schema).get(name.lower())
+
+
+def _match_by_name(
+    names: Sequence[str], columns: tuple[str, ...], schema: Schema
+) -> dict[int, int]:
+    """Returns the role of each field that is named as one of `columns`, by the field's index."""
+    roles = {}
+    for field, name in enumerate(names):
+        role = _roles_by_normalized_name(schema).get(_normalize(name))
+        if role is not None and schema.features[role] in columns:
+            roles[field] = role
+    return roles
+
+
+def _match_by_number(
+    names: Sequence[str],
+    columns: tuple[str, ...],
+    pattern: re.Pattern[str],
+    location: str,
+    schema: Schema,
+) -> dict[int, int]:
+    """Returns the role of each field whose name fits the pattern, by the field's index."""
+    matches = [pattern.fullmatch(_normalize(name)) for name in names]
+    numbers = {field: int(match[1]) for field, match in enumerate(matches) if match}
+    first_number = _first_number(set(numbers.values()), len(columns))
+    roles = {}
+    for field, number in numbers.items():
+        if not 0 <= number - first_number < len(columns):
+            problem = f"a column {names[field]}, but only {len(columns)} of that type are expected"
+            raise _columns_error(location, problem, schema)
+        roles[field] = schema.features.index(columns[number - first_number])
+    return roles
+
+
+def _check_each_role_once(
+    names: Sequence[str], roles: Sequence[int], location: str, schema: Schema
+) -> None:
+    for role in range(LABEL_ROLE, len(schema.features)):
+        matches = [name for name, matched in zip(names, roles, strict=True) if matched == role]
+        if len(matches) > 1:
+            problem = f"both {matches[0]} and {matches[1]} for {schema.role_name(role)}"
+            raise _columns_error(location, problem, schema)
+        if not matches and role != LABEL_ROLE:
+            expected = schema.features[role]
+            if schema.published_names:
+                expected += f" or {schema.published_names[role]}"
+            raise _columns_error(location, f"no column {expected}", schema)
 
 
 @lru_cache(maxsize=8)
@@ -115,34 +159,36 @@ def _roles_by_lower_name(schema: Schema) -> dict[str, int]:
 
 
 @lru_cache(maxsize=8)
-def _roles_by_plain_name(schema: Schema) -> dict[str, int]:
-    return {_plain(name): role for name, role in _roles_by_lower_name(schema).items()}
+def _roles_by_normalized_name(schema: Schema) -> dict[str, int]:
+    return {_normalize(name): role for name, role in _roles_by_lower_name(schema).items()}
 
 
 @lru_cache(maxsize=8)
 def _are_numbered(columns: tuple[str, ...], pattern: re.Pattern[str]) -> bool:
     """Returns whether the names fit the pattern, with the numbers 1, 2 and so on."""
-    matches = (pattern.fullmatch(_plain(name)) for name in columns)
+    matches = (pattern.fullmatch(_normalize(name)) for name in columns)
     return all(match and int(match[1]) == number for number, match in enumerate(matches, 1))
 
 
-def _plain(name: str) -> str:
+def _normalize(name: str) -> str:
+    """Returns the name in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def _is_row_name(name: str) -> bool:
-    return _ROW_NAME.fullmatch(_plain(name)) is not None
+def _is_index_name(name: str) -> bool:
+    """Returns whether the name is empty, or is that of a row index, an id or a date."""
+    return _INDEX_NAME.fullmatch(_normalize(name)) is not None
 
 
-def _first_number(numbers: set[int], count: int) -> int:
-    """Numbers start at 0, at 1, or where those of the other kind end."""
-    if len(numbers) == count == max(numbers) - min(numbers) + 1:
+def _first_number(numbers: set[int], column_count: int) -> int:
+    """Returns the first column's number: 0, 1, or the one after those of the other column type."""
+    if len(numbers) == column_count == max(numbers) - min(numbers) + 1:
         return min(numbers)
     return 0 if 0 in numbers else 1
 
 
-def _error(where: str, problem: str, schema: Schema) -> DataError:
+def _columns_error(location: str, problem: str, schema: Schema) -> DataError:
     return DataError(
-        f"{where} has {problem}.\nGive raw click logs, with the columns "
-        f"{schema.describe_features()} once each."
+        f"{location} has {problem}.\nUse raw click logs that have each of the columns "
+        f"{schema.describe_features()} once."
     )

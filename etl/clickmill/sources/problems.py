@@ -1,4 +1,4 @@
-"""Says in words why a line or cell was refused. The kernels only know that it was."""
+"""Explains why a line or a cell is bad. The parsing kernels only detect that it is."""
 
 import re
 from collections.abc import Sequence
@@ -9,200 +9,242 @@ from clickmill.errors import DataError
 from clickmill.schema import BLANK_ROLE, IGNORED_ROLE, LABEL_ROLE, LineRules, Schema
 from clickmill.sources.text.cells import (
     BLANKS,
-    bare,
     is_hash,
     is_missing,
     is_short_hash,
     is_valid,
+    split_cells,
 )
 
-SHOWN_CHARACTERS = 40
-USUAL_CELL_BYTES = 6.25
+MAX_QUOTED_CHARACTERS = 40
+AVERAGE_CELL_BYTES = 6.25
 """The average size of a cell of real text, with its separator."""
 MAX_TITLE_CELLS = 5
 """A spreadsheet pads a title with separators, but fills no more of its cells than this."""
 
-_RESTORE = "Correct it, or get the file again."
+_CORRECT_IT = "Correct it, or get the file again."
 _REMOVE_HEADER = "This looks like a header among the rows. Remove it."
-_REMOVE_TITLE = "Remove it. Above the rows, it may stay if it starts with # or a header follows it."
-_SEPARATORS = {b"\t": "tab", b",": "comma", b";": "semicolon", b" ": "space", b"|": "bar"}
+_REMOVE_TITLE = (
+    "Remove it. A title is allowed only above the rows, if it starts with # or a header follows it."
+)
+_SEPARATOR_NAMES = {b"\t": "tab", b",": "comma", b";": "semicolon", b" ": "space", b"|": "bar"}
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+(\.0)?")
 
 
 @dataclass(frozen=True)
 class Problem:
-    column: str
-    reason: str
-    remedy: str
+    """An explanation of what is wrong with a row."""
 
-    def at(self, place: str, *, skippable: bool = True) -> DataError:
-        """`place` names the file and the line."""
-        skip = " --bad-rows skip goes on past such rows." * skippable
-        return DataError(f"{place}, column {self.column}: {self.reason}.\n{self.remedy}{skip}")
+    column: str
+    """The name of the column, or the number of the field if it is not in the schema."""
+    reason: str
+    """A clause that says what is wrong."""
+    remedy: str
+    """One or more sentences that say what the user can do."""
+
+    def at(self, location: str, *, skippable: bool = True) -> DataError:
+        """Returns the error to raise. `location` names the file and the line or row.
+
+        With `skippable`, the message also suggests --bad-rows skip.
+        """
+        message = f"{location}, column {self.column}: {self.reason}.\n{self.remedy}"
+        if skippable:
+            message += " To leave such rows out, use --bad-rows skip."
+        return DataError(message)
 
 
 @dataclass(frozen=True)
 class Rejection:
-    """A row that --bad-rows skip left out."""
+    """A row that --bad-rows skip left out. The field names are stored in JSON files."""
 
     line: int
-    """From 1, within its stretch. In Parquet, each row counts as a line."""
+    """The line's number in its input split, from 1. In formats other than text, it counts rows."""
     column: str
+    """The column of the first bad cell, as in `Problem`."""
     reason: str
+    """A clause that says what is wrong, as in `Problem`."""
     text: str
+    """The whole row as text."""
 
 
 def separator_name(separator: bytes) -> str:
-    return _SEPARATORS.get(separator, f"0x{separator.hex()}")
+    """Returns a word for the separator, such as "tab", or else its code in hex."""
+    return _SEPARATOR_NAMES.get(separator, f"0x{separator.hex()}")
 
 
 def as_text(raw: bytes) -> str:
+    """Decodes UTF-8, and shows any invalid byte as a backslash escape."""
     return raw.decode(errors="backslashreplace")
 
 
+def cell_text(cell: object) -> str:
+    """Returns a cell of any type as text, which is empty for a null."""
+    if cell is None:
+        return ""
+    return as_text(cell) if isinstance(cell, bytes) else str(cell)
+
+
 def shown(cell: object) -> str:
-    """Short, and with nothing that a terminal would act on."""
-    text = "" if cell is None else as_text(cell) if isinstance(cell, bytes) else str(cell)
-    text = text[: SHOWN_CHARACTERS + 1].encode("unicode_escape").decode()
-    return f'"{text[:SHOWN_CHARACTERS]}{"..." * (len(text) > SHOWN_CHARACTERS)}"'
+    """Quotes a value for a message. It is shortened, and control characters are escaped."""
+    text = cell_text(cell)[: MAX_QUOTED_CHARACTERS + 1].encode("unicode_escape").decode()
+    if len(text) > MAX_QUOTED_CHARACTERS:
+        return f'"{text[:MAX_QUOTED_CHARACTERS]}..."'
+    return f'"{text}"'
 
 
-def long_line(place: str, schema: Schema) -> DataError:
+def long_line_error(location: str, schema: Schema) -> DataError:
+    """Returns the error to raise for a line that exceeds the length limit."""
     return DataError(
-        f"{place}: the line is over 64 KB long, where a row has about "
-        f"{schema.row_bytes(USUAL_CELL_BYTES)} bytes.\n"
+        f"{location}: the line is over 64 KB long, but a row has only about "
+        f"{schema.row_bytes(AVERAGE_CELL_BYTES)} bytes.\n"
         "Check that this is a click log, with a newline after each row."
     )
 
 
 def is_title(cells: Sequence[bytes]) -> bool:
-    """Tells whether a line's bare cells are words or a date, and no piece of a row."""
+    """Returns whether a line's stripped cells are words or a date, rather than part of a row."""
     filled = [cell for cell in cells if not is_missing(cell)]
     if not filled or any(map(is_hash, filled)):
         return False
     if len(filled) > MAX_TITLE_CELLS:  # A line of units fills many cells, but has no digit.
         return not re.search(rb"[0-9\0-\x08]", b"".join(filled))
-    # The first cell must hold a date or a letter that is no hex digit, and no binary data.
+    # The first cell must have a date or a letter that is not a hex digit, and no binary data.
     has_words = re.search(rb"[G-Zg-z\x80-\xff]|[0-9][-/][0-9]{1,2}[-/][0-9]", filled[0])
     return bool(has_words) and not re.search(rb"[\0-\x08]", filled[0])
 
 
 def line_problem(line: bytes, rules: LineRules, schema: Schema) -> Problem | None:
-    """Returns why the line is no row, or None if it is one."""
-    cells = list(map(bare, line.split(rules.separator)))
-    problem = _cells_problem(cells, rules, schema)
+    """Returns why the line is not a valid row, or None if it is one."""
+    cells = split_cells(line, rules.separator)
+    problem = _first_problem(cells, rules, schema)
     if not problem or problem.remedy == _REMOVE_HEADER:
         return problem
     if len(cells) > 1 and cells[0] and is_title(cells):
         reason = f"{shown(line.rstrip(rules.separator + BLANKS))} looks like a title, not a row"
         return Problem("1", reason, _REMOVE_TITLE)
-    if any(cell.startswith(b'"') and cell.count(b'"') % 2 for cell in cells):
+    has_unclosed_quote = any(cell.startswith(b'"') and cell.count(b'"') % 2 for cell in cells)
+    if has_unclosed_quote:
         remedy = (
             "A quoted cell may not hold the separator or a newline. Save numbers without thousands "
-            "separators, and remove any other such column."
+            "separators, and remove any other column with such cells."
         )
         return replace(problem, remedy=remedy)
     return problem
 
 
-def _cells_problem(cells: list[bytes], rules: LineRules, schema: Schema) -> Problem | None:
+def truncation_problem(line: bytes, rules: LineRules, schema: Schema) -> Problem | None:
+    """Returns a problem if a last line without a newline seems to be truncated.
+
+    Such a line can still be valid under rules that allow short hashes or pad short rows.
+    """
+    cells = line.split(rules.separator)
+    if len(cells) > len(rules.roles):
+        return None
+    last_field = len(cells) - 1
+    last_cell = cells[last_field]
+    is_categorical = schema.is_categorical(rules.roles[last_field])
+    # A row that has only lost its trailing separators ends in a hash.
+    ends_in_hash = is_categorical and bool(last_cell)
+    if is_categorical and is_short_hash(last_cell.lstrip().lower().removeprefix(b"0x")):
+        ending = f"{shown(last_cell)}, which may be a hash that was cut short"
+    elif len(cells) < len(rules.roles) and not ends_in_hash:
+        ending = "the middle of a row"
+    else:
+        return None
+    return Problem(
+        _field_name(rules.roles, last_field, schema),
+        f"the file ends in {ending}",
+        "Get the file again. If it is complete, add a newline at its end.",
+    )
+
+
+def cell_problem(role: int, cell: object, schema: Schema) -> Problem:
+    """Explains why a cell, which is known to be bad, is not valid in its role."""
+    if role == LABEL_ROLE:
+        expected = "a label, 0 or 1"
+    elif not schema.is_categorical(role):
+        expected = "a 32-bit integer"
+    elif isinstance(cell, bytes):
+        expected = "a hex value of eight digits"
+    else:
+        expected = "a 32-bit hash"
+    remedy = _cell_remedy(role, cell_text(cell), schema)
+    return Problem(schema.role_name(role), f"{shown(cell)} is not {expected}", remedy)
+
+
+def _first_problem(cells: list[bytes], rules: LineRules, schema: Schema) -> Problem | None:
+    """Checks the number of fields, and then each cell in turn."""
     roles = rules.roles
-    if len(cells) != len(roles) and not (rules.pad_short_rows and 1 < len(cells) < len(roles)):
+    can_be_padded = rules.pad_short_rows and 1 < len(cells) < len(roles)
+    if len(cells) != len(roles) and not can_be_padded:
         column = _field_name(roles, min(len(cells), len(roles) - 1), schema)
-        fields = f"{separator_name(rules.separator)}-separated field{'s' * (len(cells) > 1)}"
-        reason = f"the line has {len(cells)} {fields}, not {len(roles)}"
+        noun = "fields" if len(cells) > 1 else "field"
+        separator = separator_name(rules.separator)
+        reason = f"the line has {len(cells)} {separator}-separated {noun}, not {len(roles)}"
         return Problem(column, reason, _field_count_remedy(len(cells), rules))
-    cells = cells + [b""] * (len(roles) - len(cells))
-    for field, (role, cell) in enumerate(zip(roles, cells, strict=True)):
+    padded_cells = cells + [b""] * (len(roles) - len(cells))
+    for field, (role, cell) in enumerate(zip(roles, padded_cells, strict=True)):
         if role == BLANK_ROLE and not is_valid(role, cell, schema):
             reason = f"{shown(cell)} follows the last column, where other lines have nothing"
-            return Problem(_field_name(roles, field, schema), reason, _RESTORE)
+            return Problem(_field_name(roles, field, schema), reason, _CORRECT_IT)
         if not is_valid(role, cell, schema, short_hashes=rules.short_hashes):
             return cell_problem(role, cell, schema)
     return None
 
 
-def cut_line_problem(line: bytes, rules: LineRules, schema: Schema) -> Problem | None:
-    """For a last line without a newline, which the rules may allow although it is cut short."""
-    *before, last = line.split(rules.separator)
-    if len(before) >= len(rules.roles):
-        return None
-    role, is_short = rules.roles[len(before)], len(before) + 1 < len(rules.roles)
-    if schema.is_categorical(role) and is_short_hash(last.lstrip().lower().removeprefix(b"0x")):
-        what = f"{shown(last)}, which may be a hash that was cut short"
-    elif is_short and not (
-        schema.is_categorical(role) and last
-    ):  # Losing trailing tabs leaves a hash last.
-        what = "the middle of a row"
-    else:
-        return None
-    return Problem(
-        _field_name(rules.roles, len(before), schema),
-        f"the file ends in {what}",
-        "Get the file again, or end it with a newline if it is whole.",
-    )
-
-
-def cell_problem(role: int, cell: object, schema: Schema) -> Problem:
-    if role == LABEL_ROLE:
-        wanted = "a label, 0 or 1"
-    elif not schema.is_categorical(role):
-        wanted = "a 32-bit integer"
-    else:
-        wanted = "a hex value of eight digits" if isinstance(cell, bytes) else "a 32-bit hash"
-    text = as_text(cell) if isinstance(cell, bytes) else str(cell)
-    return Problem(
-        schema.role_name(role), f"{shown(cell)} is not {wanted}", _remedy(role, text, schema)
-    )
-
-
-def _remedy(role: int, text: str, schema: Schema) -> str:
+def _cell_remedy(role: int, text: str, schema: Schema) -> str:
     if schema.is_categorical(role) and re.fullmatch(r"[0-9.,]+E[+-][0-9]+", text):
         return "A spreadsheet may have rewritten it. Use the original file."
     if text.lower() in ("label", "click", "id", schema.label.lower(), schema.features[0].lower()):
         return _REMOVE_HEADER
     if role == LABEL_ROLE:
-        return "If this field is no label, add a header that names it. Else correct it."
+        return "If this field is not the label, add a header that names it. Otherwise correct it."
     if not schema.is_categorical(role):
         return _dense_remedy(text)
-    if re.fullmatch(r"-?[0-9]+(\.0)?", text):
+    if _WHOLE_NUMBER.fullmatch(text):
         return (
             "A spreadsheet may have taken it for a number, or the data may be prepared already. "
             "Use the original file."
         )
     if is_short_hash(text.encode()):
-        return f"The file does not seem to drop leading zeros, so the hash may be cut. {_RESTORE}"
-    return f"The file may be damaged. {_RESTORE}"
+        return (
+            "The file does not seem to drop leading zeros, so the hash may be cut short. "
+            f"{_CORRECT_IT}"
+        )
+    return f"The file may be damaged. {_CORRECT_IT}"
 
 
 def _dense_remedy(text: str) -> str:
-    if re.fullmatch(r"-?[0-9]+(\.0)?", text):
-        return f"It is out of range, and two cells may have run together. {_RESTORE}"
-    if re.fullmatch(r"-?[1-9][0-9]{0,2}([, '\xa0\u202f][0-9]{3})+", text):
+    if _WHOLE_NUMBER.fullmatch(text):
+        return f"It is out of range, and two cells may have run together. {_CORRECT_IT}"
+    if re.fullmatch(r"-?[1-9][0-9]{0,2}([, '\xa0\u202f][0-9]{3})+", text):  # As in 1,234
         return "It may have a thousands separator. Save the numbers without one."
-    if re.fullmatch(r"-?[1-9][0-9]{0,2}(\.[0-9]{3})+", text):
+    if re.fullmatch(r"-?[1-9][0-9]{0,2}(\.[0-9]{3})+", text):  # As in 1.234
         return (
-            "If the point separates thousands, save the numbers without it. Else the data may be "
-            "prepared already: give the raw logs."
+            "If the point separates thousands, save the numbers without it. Otherwise the data may "
+            "be prepared already, so use the raw logs."
         )
-    if re.fullmatch(r"\([0-9]+\)|[0-9]+-|\u2212[0-9]+", text):
+    if re.fullmatch(r"\([0-9]+\)|[0-9]+-|\u2212[0-9]+", text):  # As in (5), 5- or a Unicode minus
         return "Save negative numbers with a plain minus sign in front, as in -1."
     if re.fullmatch(r"-?[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?|-?[0-9]+[eE][+-][0-9]+", text):
         if abs(float(text.replace(",", "."))) >= DENSE_ZERO_KEY:
-            return f"It is out of range. {_RESTORE}"
-        return "The data may be prepared already. Give the raw logs."
-    return f"The file may be damaged. {_RESTORE}"
+            return f"It is out of range. {_CORRECT_IT}"
+        return "The data may be prepared already. Use the raw logs."
+    return f"The file may be damaged. {_CORRECT_IT}"
 
 
 def _field_name(roles: tuple[int, ...], field: int, schema: Schema) -> str:
-    ours = roles[field] not in (IGNORED_ROLE, BLANK_ROLE)
-    return schema.role_name(roles[field]) if ours else str(field + 1)
+    """Returns the name of the field's column, or else the field's number, counted from 1."""
+    if roles[field] in (IGNORED_ROLE, BLANK_ROLE):
+        return str(field + 1)
+    return schema.role_name(roles[field])
 
 
-def _field_count_remedy(count: int, rules: LineRules) -> str:
-    if count == 1:
-        return f"It is no row of a click log, and may be a title. {_REMOVE_TITLE}"
-    if count > len(rules.roles):
-        return f"Two rows may have run together, or a cell may hold the separator. {_RESTORE}"
+def _field_count_remedy(field_count: int, rules: LineRules) -> str:
+    if field_count == 1:
+        return f"It is not a row of a click log, and may be a title. {_REMOVE_TITLE}"
+    if field_count > len(rules.roles):
+        return f"Two rows may have run together, or a cell may hold the separator. {_CORRECT_IT}"
     return (
         f"If the row lost its trailing {separator_name(rules.separator)}s, use --pad-short-rows. "
         "If the file was cut short, get it again."

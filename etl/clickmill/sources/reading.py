@@ -1,49 +1,35 @@
-"""Reads a stretch: its blocks, the rows that it rejects, and its checksums."""
+"""Reads one input split with its reader, and does what is the same for every file format."""
 
-from collections.abc import Generator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from zlib import crc32
 
 from clickmill.backends import host
-from clickmill.backends.steps import Backend, Position, Rows
+from clickmill.backends.steps import Backend, Position
 from clickmill.errors import DataError
-from clickmill.sources import compression
-from clickmill.sources.input_splits import InputSplit
-from clickmill.sources.parquet.partition_columns import with_constants
+from clickmill.sources.parquet.partition_columns import fill_constants
 from clickmill.sources.problems import Rejection
-from clickmill.sources.readers import parquet, text
-from clickmill.sources.readers.text import ChecksumReader
-from clickmill.sources.text.dialects import Utf8Reader
-from clickmill.sources.text.read_ahead import ReadAhead
+from clickmill.sources.readers.base import InputSplit, Items, ReadState
 from clickmill.storage import documents
-from clickmill.storage.files import (
-    NO_CHECKSUM,
-    FileFingerprint,
-    concat_fingerprints,
-    fingerprint_file,
-    stat_times,
-)
-
-SHORTEST_LINE_BYTES = 2
-READ_AHEAD_CELL_BYTES = 4
-"""About this many bytes are inflated in the time that it takes to count one cell."""
-DAMAGE_SEARCH_BYTES = 1 << 28
-"""How far past a bad line a packed stream is read, to learn if the packing is to blame."""
-
-Items = Generator[Rows | Rejection, None, None]
+from clickmill.storage.files import FileFingerprint, concat_fingerprints, stat_times
 
 
 @dataclass(frozen=True)
 class ReadSettings:
+    """The options that decide which rows are read.
+
+    The field names are stored in the manifest, and go into cache keys.
+    """
+
     bad_rows: str = "stop"
+    """What happens at a bad row: "stop" raises a DataError, and "skip" leaves the row out."""
     pad_short_rows: bool = False
+    """Whether a line with too few fields is completed with missing cells."""
 
 
 class SplitReader:
-    """Reads a stretch once. A part's rows are valid until the next item is taken."""
+    """One pass over an input split."""
 
     def __init__(
         self,
@@ -54,117 +40,70 @@ class SplitReader:
         start: Position | None = None,
         spare_core: bool = False,
     ) -> None:
-        """`start` is a position that an earlier reader of this text had after a block.
+        """Sets up the pass, without opening the file yet.
 
-        The rows are handles of `backend`. Without one, they are the host's blocks.
+        The blocks belong to `backend`, which is the CPU's by default. To resume an earlier pass,
+        give the position that it had after a block as `start`. With `spare_core`, the reader may
+        use a second thread.
         """
-        self._backend = backend or host()
-        self._split, self._settings, self._spare_core = split, settings, spare_core
-        self._skip_bad_rows = settings.bad_rows == "skip"
-        dialect = split.text.dialect if split.text and split.start == 0 else None
-        top = Position(dialect.head_bytes, dialect.head_lines) if dialect else Position()
-        self.position = start or top
-        self.stored = self.content = FileFingerprint(0, 0)
-        """At the end: of this stretch's share of the file, as it is stored and unpacked."""
+        self._split = split
+        self._state = ReadState(
+            backend=backend or host(),
+            position=start or Position(),
+            skip_bad_rows=settings.bad_rows == "skip",
+            pad_short_rows=settings.pad_short_rows,
+            spare_core=spare_core,
+        )
+
+    @property
+    def position(self) -> Position:
+        """Returns how far the split has been read. The object changes as reading goes on."""
+        return self._state.position
 
     @property
     def done(self) -> float:
-        """About what share has been read."""
+        """Returns an estimate of the fraction of the split that has been read."""
         return min(1, self.position.lines / max(1, self._split.expected_rows))
 
+    @property
+    def stored(self) -> FileFingerprint:
+        """Returns the fingerprint of the split's stored bytes, once `read` has finished."""
+        assert self._state.stored is not None, "the reader has not set the stored fingerprint"
+        return self._state.stored
+
+    @property
+    def content(self) -> FileFingerprint:
+        """Returns the fingerprint that identifies the split's rows, once `read` has finished."""
+        content = self._state.content
+        assert content is not None, "the reader has not set the content fingerprint"
+        constants = self._split.info.constants
+        if not constants or self._split.start > 0:
+            return content
+        # The same bytes in another partition folder are different rows.
+        encoded = documents.encode(constants)
+        return concat_fingerprints(FileFingerprint(len(encoded), crc32(encoded)), content)
+
     def read(self) -> Items:
-        split, path = self._split, self._split.file.path
-        with closing(self._text_items() if split.text else self._parquet_items()) as items:
+        """Yields the blocks and the rejected rows. A block is valid until the next item is taken.
+
+        At the end, it raises a DataError if the file has changed since it was split.
+        """
+        split = self._split
+        with closing(split.reader.read(split, self._state)) as items:
             for item in items:
-                is_whole = isinstance(item, Rejection) or not split.constants
-                yield item if is_whole else with_constants(item, split.constants)
-        if split.constants and split.start == 0:  # In another partition, these are other rows.
-            values = documents.encode(split.constants)
-            self.content = concat_fingerprints(
-                FileFingerprint(len(values), crc32(values)), self.content
-            )
+                if isinstance(item, Rejection):
+                    yield item
+                else:
+                    yield fill_constants(item, split.info.constants)
+        self._check_file_is_unchanged()
+
+    def _check_file_is_unchanged(self) -> None:
+        split = self._split
+        path = split.file.path
         status = path.stat() if isinstance(path, Path) else path.refreshed().stat()
-        if (status.st_size, stat_times(status)[0]) != (split.file_size, split.file_times[0]):
+        mtime, _ = stat_times(status)
+        if status.st_size != split.file_size or mtime != split.file_times[0]:
             raise DataError(
                 f"{path} changed while it was being read.\n"
                 "Wait until it is complete, then run the command again."
-            )
-
-    def _parquet_items(self) -> Items:
-        split, path = self._split, self._split.file.path
-        is_tagged = not isinstance(path, Path) and split.file_times[0] == split.file_times[1]
-        if split.start == 0 and not is_tagged:
-            self.stored = self.content = fingerprint_file(path)
-        elif split.start == 0:  # A checksum would cost a second transfer.
-            self.stored = FileFingerprint(split.file_size, NO_CHECKSUM)
-            self.content = FileFingerprint(split.file_size, split.file_times[0])
-        if split.expected_rows:
-            groups = range(split.start, split.stop)
-            yield from parquet.read_row_groups(
-                self._backend,
-                path,
-                split.names,
-                groups,
-                split.part_rows,
-                self.position,
-                split.schema,
-                skip_bad_rows=self._skip_bad_rows,
-                fractional=split.fractional,
-            )
-
-    def _text_items(self) -> Items:
-        split, file, form = self._split, self._split.file, self._split.text
-        assert form
-        start, rows = 0, split.part_rows
-        with ExitStack() as stack:
-            source = stack.enter_context(file.opened())
-            if split.is_sequential:
-                stored = ChecksumReader(source)
-            else:
-                start, stop = (text.line_start(source, at) for at in (split.start, split.stop))
-                source.seek(start)
-                stored = ChecksumReader(source, stop - start)
-                rows = min(rows, (stop - start) // SHORTEST_LINE_BYTES + 1)
-            content = stored
-            if form.codecs:
-                inflated = stack.enter_context(
-                    compression.open_decompressed(stored, form.codecs, file)
-                )
-                content = ChecksumReader(inflated)
-            try:
-                yield from self._parsed(content, rows, start)
-            except DataError:
-                compression.drain(content, DAMAGE_SEARCH_BYTES if form.codecs or file.member else 0)
-                raise
-            compression.drain(content)
-        self.content = FileFingerprint(content.bytes_read, content.checksum)
-        self.stored = FileFingerprint(stored.bytes_read, stored.checksum)
-        if file.member:
-            self.stored = FileFingerprint(split.file_size, NO_CHECKSUM)
-
-    def _parsed(self, stream: Any, rows: int, start: int) -> Items:
-        split, file, form = self._split, self._split.file, self._split.text
-        if not form or not form.dialect:
-            return
-
-        def place(line: int) -> str:
-            with file.path.open("rb") as lines:
-                return f"{file}, line {text.count_lines(lines, start) + line:,}"
-
-        rules = replace(form.dialect.rules, pad_short_rows=self._settings.pad_short_rows)
-        with ExitStack() as stack:
-            if form.dialect.encoding:
-                stream = Utf8Reader(stream, form.dialect.encoding)
-            if self._spare_core and split.is_sequential:
-                ahead_bytes = rows * split.schema.row_bytes(READ_AHEAD_CELL_BYTES)
-                stream = stack.enter_context(ReadAhead(stream, ahead_bytes))
-            yield from text.parse_text(
-                self._backend,
-                stream,
-                rules,
-                rows,
-                self.position,
-                place,
-                split.schema,
-                skip_bad_rows=self._skip_bad_rows,
             )

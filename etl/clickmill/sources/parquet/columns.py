@@ -1,4 +1,4 @@
-"""Checks raw Arrow columns and turns them into keys."""
+"""Checks the cells of raw Arrow columns, and converts them to the 32-bit keys of a block."""
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
@@ -12,7 +12,7 @@ from clickmill.backends import host
 from clickmill.errors import DataError
 from clickmill.schema import IGNORED_ROLE, LABEL_ROLE, Schema
 from clickmill.sources.problems import Problem, cell_problem
-from clickmill.sources.text.cells import bare, integer, is_missing, zeros_were_dropped
+from clickmill.sources.text.cells import integer, is_missing, strip_cell, zeros_were_dropped
 from clickmill.storage.arrow import (
     arrow_null_mask,
     arrow_to_float32,
@@ -20,155 +20,180 @@ from clickmill.storage.arrow import (
     numbers_to_arrow,
 )
 
-Names = Mapping[int, str]
+NamesByRole = Mapping[int, str]
 """The stored name of the column that has each role."""
 
-Faults = dict[int, Array]
-"""For each role with bad cells, the rows that they are in."""
+BadCells = dict[int, Array]
+"""For each role that has bad cells, a boolean mask of the rows that they are in."""
+
+_NONE_BAD = np.zeros(1, np.bool_)
+"""A mask without bad cells, which broadcasts to any number of rows."""
 
 
 def typed_columns(
     arrow_schema: pa.Schema,
     roles: Sequence[int],
-    where: str,
+    location: str,
     schema: Schema,
     is_empty: Callable[[str], bool] = lambda _: False,
-) -> Names:
-    """Checks each column's type, which may be any for a column that `is_empty`."""
+) -> NamesByRole:
+    """Returns the name of each role's column, or raises a DataError if its type is unsuitable.
+
+    `roles` has the role of each field of `arrow_schema`. A column for which `is_empty` returns True
+    may have any type.
+    """
     fields = {
-        role: each for role, each in zip(roles, arrow_schema, strict=True) if role != IGNORED_ROLE
+        role: field for role, field in zip(roles, arrow_schema, strict=True) if role != IGNORED_ROLE
     }
     for role, field in fields.items():
         if not _is_readable(role, field.type, schema) and not is_empty(field.name):
-            wanted = "hex strings or integers" if schema.is_categorical(role) else "integers"
+            expected = "hex strings or integers" if schema.is_categorical(role) else "integers"
             raise DataError(
-                f"{where}, column {schema.role_name(role)}: its type is {field.type}.\n"
-                f"Store it as {wanted}."
+                f"{location}, column {schema.role_name(role)}: its type is {field.type}.\n"
+                f"Store it as {expected}."
             )
     return {role: fields[role].name for role in sorted(fields)}
 
 
 def fill_rows(
     block: Block,
-    row: int,
+    start_row: int,
     batch: pa.RecordBatch,
-    names: Names,
+    names: NamesByRole,
     schema: Schema,
     *,
     short_hashes: bool = False,
-) -> Faults:
-    """Store the batch in the block, from `row` on."""
-    rows, faults = slice(row, row + batch.num_rows), {}
+) -> BadCells:
+    """Converts the batch into the block from `start_row` on, and returns which cells are bad.
+
+    With `short_hashes`, a hash may lack its leading zeros.
+    """
+    rows = slice(start_row, start_row + batch.num_rows)
+    bad_cells = {}
     for role, name in names.items():
         if role == LABEL_ROLE:
-            keys, missing = np.empty(len(batch), np.uint32), np.empty(len(batch), np.bool_)
+            keys = np.empty(len(batch), np.uint32)
+            missing = np.empty(len(batch), np.bool_)
             bad = _convert(role, batch.column(name), keys, missing, short_hashes, schema) | missing
             block.labels[rows] = keys
         else:
-            column = block.keys[role, rows], block.missing[role, rows]
-            bad = _convert(role, batch.column(name), *column, short_hashes, schema)
+            keys = block.keys[role, rows]
+            missing = block.missing[role, rows]
+            bad = _convert(role, batch.column(name), keys, missing, short_hashes, schema)
         if bad.any():
-            faults[role] = bad.copy()
-    return faults
+            bad_cells[role] = bad.copy()
+    return bad_cells
 
 
 def row_problem(
-    batch: pa.RecordBatch, names: Names, faults: Faults, row: int, schema: Schema
+    batch: pa.RecordBatch, names: NamesByRole, bad_cells: BadCells, row: int, schema: Schema
 ) -> Problem:
-    role = next(role for role, bad in faults.items() if bad[row])
-    return cell_problem(role, cells_of(batch.column(names[role]).slice(row, 1))[0], schema)
+    """Explains the first bad cell in a row of the batch."""
+    role = next(role for role, bad in bad_cells.items() if bad[row])
+    return cell_problem(role, to_cells(batch.column(names[role]).slice(row, 1))[0], schema)
 
 
-def has_short_hashes(batch: pa.RecordBatch, names: Names, where: str, schema: Schema) -> bool:
+def has_short_hashes(
+    batch: pa.RecordBatch, names: NamesByRole, location: str, schema: Schema
+) -> bool:
+    """Returns whether the hashes in a sample of rows were written without their leading zeros."""
     columns = {
-        schema.role_name(role): cells_of(batch.column(name))
+        schema.role_name(role): to_cells(batch.column(name))
         for role, name in names.items()
         if schema.is_categorical(role)
     }
     texts = {
-        name: [bare(cell) for cell in cells if isinstance(cell, bytes)]
+        name: [strip_cell(cell) for cell in cells if isinstance(cell, bytes)]
         for name, cells in columns.items()
     }
-    return zeros_were_dropped(texts, where)
+    return zeros_were_dropped(texts, location)
 
 
-def cells_of(array: pa.Array) -> list[object]:
-    """Text comes as bytes, since it may be no valid UTF-8."""
+def to_cells(array: pa.Array) -> list[object]:
+    """Returns the cells as Python objects. Strings become bytes, as they may be invalid UTF-8."""
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     return list((array.cast(pa.binary()) if is_text(array.type) else array).to_pylist())
 
 
-def is_text(kind: pa.DataType) -> bool:
-    """Tells whether the type holds strings or bytes, also as a dictionary."""
-    kind = _value_type(kind)
+def is_text(data_type: pa.DataType) -> bool:
+    """Returns whether the type is a string or binary type, or a dictionary of one."""
+    data_type = _value_type(data_type)
     strings = pa.string(), pa.large_string(), pa.string_view()
     binaries = pa.binary(), pa.large_binary(), pa.binary_view()
-    return kind in strings or kind in binaries or bool(pa.types.is_fixed_size_binary(kind))
+    return (
+        data_type in strings
+        or data_type in binaries
+        or bool(pa.types.is_fixed_size_binary(data_type))
+    )
 
 
-def is_number(kind: pa.DataType) -> bool:
-    kind = _value_type(kind)
+def is_number(data_type: pa.DataType) -> bool:
+    """Returns whether the type is an integer, float or decimal type, or a dictionary of one."""
+    data_type = _value_type(data_type)
     return bool(
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        pa.types.is_integer(data_type)
+        or pa.types.is_floating(data_type)
+        or pa.types.is_decimal(data_type)
     )
 
 
 def is_all_missing(array: pa.Array) -> bool:
+    """Returns whether every cell is null or NaN."""
     if array.null_count == len(array):
         return True
     return bool(pa.types.is_floating(array.type) and np.isnan(arrow_to_float32(array)).all())
 
 
-def _value_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+def _value_type(data_type: pa.DataType) -> pa.DataType:
+    return data_type.value_type if pa.types.is_dictionary(data_type) else data_type
 
 
 @lru_cache(maxsize=1024)
-def _is_readable(role: int, kind: pa.DataType, schema: Schema) -> bool:
-    kind = _value_type(kind)
-    if schema.is_categorical(role) and kind in (
-        pa.float16(),
-        pa.float32(),
-    ):  # These cannot hold a hash.
-        return False
-    is_flag = role == LABEL_ROLE and kind == pa.bool_()
-    return is_flag or is_number(kind) or is_text(kind) or bool(pa.types.is_null(kind))
-
-
-_NONE_BAD = np.zeros(1, np.bool_)
-"""Broadcasts to any number of rows."""
+def _is_readable(role: int, data_type: pa.DataType, schema: Schema) -> bool:
+    data_type = _value_type(data_type)
+    if schema.is_categorical(role) and data_type in (pa.float16(), pa.float32()):
+        return False  # These types cannot hold 32 bits exactly.
+    is_bool_label = role == LABEL_ROLE and data_type == pa.bool_()
+    return (
+        is_bool_label
+        or is_number(data_type)
+        or is_text(data_type)
+        or bool(pa.types.is_null(data_type))
+    )
 
 
 def _convert(
     role: int, array: pa.Array, keys: Array, missing: Array, short_hashes: bool, schema: Schema
 ) -> Array:
-    """Returns which cells are bad."""
+    """Writes a column into `keys` and `missing`, and returns a mask of its bad cells."""
     if pa.types.is_null(array.type) or array.null_count == len(array):
-        keys[:], missing[:] = 0, True
+        keys[:] = 0
+        missing[:] = True
         return _NONE_BAD
     if pa.types.is_dictionary(array.type):
         return _convert_dictionary(role, array, keys, missing, short_hashes, schema)
     if is_text(array.type) and schema.is_categorical(role):
         return _convert_hashes(array, keys, missing, short_hashes)
     if is_text(array.type) or pa.types.is_decimal(array.type):
-        array = _parsed_numbers(array)
+        array = _parse_numbers(array)
     return _convert_numbers(role, array, keys, missing, schema)
 
 
 def _convert_dictionary(
     role: int, array: pa.Array, keys: Array, missing: Array, short_hashes: bool, schema: Schema
 ) -> Array:
-    size = len(array.dictionary)
-    known, absent = np.empty(size, np.uint32), np.empty(size, np.bool_)
-    if _convert(role, array.dictionary, known, absent, short_hashes, schema).any():
+    """Converts only the distinct values, unless one of them is bad."""
+    value_keys = np.empty(len(array.dictionary), np.uint32)
+    value_missing = np.empty(len(array.dictionary), np.bool_)
+    if _convert(role, array.dictionary, value_keys, value_missing, short_hashes, schema).any():
         return _convert(role, array.dictionary_decode(), keys, missing, short_hashes, schema)
-    places = arrow_values(array.indices, array.indices.type.to_pandas_dtype())
-    # The index of a null is arbitrary.
-    np.take(known, places, out=keys, mode="clip")
+    indices = arrow_values(array.indices, array.indices.type.to_pandas_dtype())
+    # The index of a null is arbitrary, so it must be clipped.
+    np.take(value_keys, indices, out=keys, mode="clip")
     missing[:] = arrow_null_mask(array.indices)
-    if absent.any():
-        missing |= np.take(absent, places, mode="clip")
+    if value_missing.any():
+        missing |= np.take(value_missing, indices, mode="clip")
     return _NONE_BAD
 
 
@@ -183,21 +208,21 @@ def _convert_hashes(array: pa.Array, keys: Array, missing: Array, short_hashes: 
         return bad
     nulls = arrow_null_mask(array)
     missing |= nulls
-    return bad & ~nulls  # Arrow lets a null keep any text.
+    return bad & ~nulls  # Arrow allows any bytes in the slot of a null.
 
 
-def _parsed_numbers(array: pa.Array) -> pa.Array:
-    """Returns text or decimals as float64, with infinity for a cell that is no whole number."""
-    coded = (array.cast(pa.binary()) if is_text(array.type) else array).dictionary_encode()
-    values = np.array(list(map(_parsed_number, coded.dictionary.to_pylist())), np.float64)
-    places = arrow_values(coded.indices, np.int32)
-    return numbers_to_arrow(np.take(values, places, mode="clip"), arrow_null_mask(coded.indices))
+def _parse_numbers(array: pa.Array) -> pa.Array:
+    """Converts strings or decimals to float64, with infinity for what is not a whole number."""
+    encoded = (array.cast(pa.binary()) if is_text(array.type) else array).dictionary_encode()
+    values = np.array(list(map(_parse_number, encoded.dictionary.to_pylist())), np.float64)
+    indices = arrow_values(encoded.indices, np.int32)
+    return numbers_to_arrow(np.take(values, indices, mode="clip"), arrow_null_mask(encoded.indices))
 
 
-def _parsed_number(cell: bytes | Decimal) -> float:
+def _parse_number(cell: bytes | Decimal) -> float:
     if isinstance(cell, Decimal):
         return float(cell) if cell == int(cell) else np.inf
-    if is_missing(cell := bare(cell)):
+    if is_missing(cell := strip_cell(cell)):
         return np.nan
     return np.inf if (value := integer(cell)) is None else value
 
@@ -208,15 +233,15 @@ def _convert_numbers(
     if array.type == pa.bool_():
         array = array.cast(pa.int32())
     values = arrow_values(array, array.type.to_pandas_dtype())
-    if values.dtype == np.float16:  # The limits below are beyond its range.
+    if values.dtype == np.float16:  # The limits below do not fit in float16.
         values = values.astype(np.float32)
     missing[:] = arrow_null_mask(array)
     if role == LABEL_ROLE:
-        low, high, zero_key = 0, 2, 0
+        low, high = 0, 2
     elif schema.is_categorical(role):  # Some tools store hashes as signed, some as unsigned.
-        low, high, zero_key = -DENSE_ZERO_KEY, KEY_SPACE, 0
+        low, high = -DENSE_ZERO_KEY, KEY_SPACE
     else:
-        low, high, zero_key = -DENSE_ZERO_KEY, DENSE_ZERO_KEY, DENSE_ZERO_KEY
+        low, high = -DENSE_ZERO_KEY, DENSE_ZERO_KEY
     bad = _NONE_BAD
     if values.dtype != np.int32 or role == LABEL_ROLE:
         valid = (values >= low) & (values < high)
@@ -225,5 +250,7 @@ def _convert_numbers(
             valid &= values == np.floor(values)
         bad = ~(valid | missing)
         values = np.where(valid, values, 0).astype(np.int64).astype(np.int32)
+    # Flipping the sign bit of a dense value gives an unsigned key that sorts as the value does.
+    zero_key = DENSE_ZERO_KEY if schema.is_dense(role) else 0
     np.bitwise_xor(values.view(np.uint32), np.uint32(zero_key), out=keys)
     return bad

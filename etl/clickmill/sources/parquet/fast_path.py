@@ -1,4 +1,4 @@
-"""Recognises Parquet that is laid out as Criteo publishes it, which the backends can decode."""
+"""Recognizes Parquet that is laid out as Criteo publishes it, which the backends can decode."""
 
 import pyarrow as pa
 
@@ -6,21 +6,25 @@ from clickmill.backends.steps import RowGroups
 from clickmill.schema import Schema
 
 MAX_GROUP_BYTES_PER_PART_CELL = 3.75
-"""A row group is held whole, as it is stored. This admits the published parts of double size."""
+"""The limit on a row group's stored size, in bytes for each cell of a full part.
 
-_CATEGORY_TYPES = pa.string(), pa.large_string(), pa.string_view(), pa.int32(), pa.uint32()
+The fast path loads a whole row group into memory. This admits the published files of double size.
+"""
+
+_CATEGORICAL_TYPES = pa.string(), pa.large_string(), pa.string_view(), pa.int32(), pa.uint32()
 
 
-def is_ordinary(stored: RowGroups, part_rows: int, schema: Schema) -> bool:
-    """Tells whether `Backend.read_parquet` may try these row groups."""
-    fields = stored.metadata.schema.to_arrow_schema()
+def can_use_fast_path(row_groups: RowGroups, part_rows: int, schema: Schema) -> bool:
+    """Returns whether the row groups have the size and types that `Backend.read_parquet` needs."""
+    arrow_schema = row_groups.metadata.schema.to_arrow_schema()
     max_group_bytes = schema.row_bytes(MAX_GROUP_BYTES_PER_PART_CELL) * part_rows
-    for group in map(stored.metadata.row_group, stored.groups):
-        size = sum(group.column(at).total_compressed_size for at in range(group.num_columns))
-        if size > max_group_bytes or group.num_columns != len(fields):
+    for group in map(row_groups.metadata.row_group, row_groups.groups):
+        chunks = map(group.column, range(group.num_columns))
+        size = sum(chunk.total_compressed_size for chunk in chunks)
+        if size > max_group_bytes or group.num_columns != len(arrow_schema):
             return False
-    return all(
-        fields.field(name).type
-        in (_CATEGORY_TYPES if schema.is_categorical(role) else [pa.int32()])
-        for role, name in stored.names.items()
-    )
+    for role, name in row_groups.names.items():
+        allowed_types = _CATEGORICAL_TYPES if schema.is_categorical(role) else [pa.int32()]
+        if arrow_schema.field(name).type not in allowed_types:
+            return False
+    return True

@@ -1,161 +1,196 @@
-"""Reads raw rows from Parquet, matching columns by name."""
+"""Reads raw rows from Parquet files, whose columns are matched by name."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickmill.arrays import Block
-from clickmill.backends import host
-from clickmill.backends.steps import Backend, Position, RowGroups, Rows, UnsupportedEncodingError
+from clickmill.backends.parquet_chunks import PARQUET_MAGIC
+from clickmill.backends.steps import RowGroups, UnsupportedEncodingError
 from clickmill.errors import DataError
 from clickmill.schema import LABEL_ROLE, Schema
+from clickmill.sources.column_names import MIN_LABEL_ROWS
 from clickmill.sources.discovery.partitions import Partitions
-from clickmill.sources.parquet import columns, float_columns, long_cells
-from clickmill.sources.parquet.fast_path import is_ordinary
+from clickmill.sources.file_format import FileProbe, RawFile, is_parquet, nested_format_error
+from clickmill.sources.parquet import columns, float_columns
+from clickmill.sources.parquet.fast_path import can_use_fast_path
 from clickmill.sources.parquet.files import open_parquet, read_footer
 from clickmill.sources.parquet.names import match_parquet_names
-from clickmill.sources.parquet.partition_columns import Constants, constants_of
+from clickmill.sources.parquet.partition_columns import Constants, parse_constants
 from clickmill.sources.parquet.prepared_ids import refuse_ids
-from clickmill.sources.problems import Rejection, as_text
+from clickmill.sources.parquet.slow_path import (
+    BATCH_ROWS,
+    SAMPLE_ROWS,
+    read_first_rows,
+    read_with_pyarrow,
+)
+from clickmill.sources.readers.base import FileInfo, InputSplit, Items, Reader, ReadState, Span
+from clickmill.storage.files import NO_CHECKSUM, FileFingerprint, fingerprint_file
 from clickmill.storage.remote.urls import Location
 
-__all__ = ["BATCH_ROWS", "open_parquet"]
-
-BATCH_ROWS = 1 << 16
-SAMPLE_ROWS = 4096
-MIN_LABELS = 8
-"""Of real I1 values, so many in a row are all 0 or 1 about once in 5,000 times."""
-DICTIONARY_BYTES_PER_ROW = 3
-"""A column chunk this small is mostly dictionary codes, and fastest to read as such."""
-MAX_REJECTED_CELL_CHARACTERS = 1000
+__all__ = ["BATCH_ROWS", "ParquetReader", "describe_parquet", "is_synthetic", "open_parquet"]
 
 
-class ParquetForm(NamedTuple):
-    names: columns.Names
-    """This is empty for a file without rows, whose columns do not matter."""
+class ParquetFormat(NamedTuple):
+    """The columns and row groups of a Parquet file."""
+
+    names: columns.NamesByRole
+    """The name of each role's column. It is empty for a file without rows."""
     group_rows: list[int]
+    """The number of rows in each row group."""
     constants: Constants = ()
+    """The columns that the file lacks, and whose values come from its partition folders."""
+
+
+class ParquetReader(Reader):
+    """The reader for Parquet. Its input splits are ranges of row groups."""
+
+    def recognizes(self, first_bytes: bytes) -> bool:
+        return first_bytes.startswith(PARQUET_MAGIC)
+
+    def inspect(self, probe: FileProbe, schema: Schema) -> FileInfo:
+        file = probe.file
+        if probe.is_wrapped:  # Reading Parquet takes random access.
+            raise nested_format_error(file, "Parquet")
+        parquet = describe_parquet(
+            file.path, schema, file.partitions, may_be_prepared=probe.may_be_prepared
+        )
+        roles = [*parquet.names, *(constant.role for constant in parquet.constants)]
+        labelled = LABEL_ROLE in roles
+        row_count = sum(parquet.group_rows)
+        if not row_count:
+            description = "Parquet, empty"
+        elif labelled:
+            description = "Parquet, with labels"
+        else:
+            description = "Parquet, without labels"
+        return FileInfo(
+            description=description,
+            labelled=labelled,
+            expected_rows=row_count,
+            is_sequential=False,
+            constants=parquet.constants,
+            details=parquet,
+        )
+
+    def split(self, info: FileInfo, file_size: int, part_rows: int, schema: Schema) -> list[Span]:
+        """Joins consecutive row groups while they fit one part. A row group is never divided."""
+        spans = [Span(0, 0, 0)]
+        for group, row_count in enumerate(info.details.group_rows):
+            last = spans[-1]
+            if last.expected_rows and last.expected_rows + row_count > part_rows:
+                spans.append(Span(group, group + 1, row_count))
+            else:
+                spans[-1] = Span(last.start, group + 1, last.expected_rows + row_count)
+        return spans
+
+    def read(self, split: InputSplit, state: ReadState) -> Items:
+        """Lets the backend decode the pages if it can, and otherwise uses pyarrow."""
+        state.stored, state.content = _fingerprints(split)
+        if not split.expected_rows:
+            return
+        path = split.file.path
+        schema = split.schema
+        groups = range(split.start, split.stop)
+        row_groups = RowGroups(path, read_footer(path), groups, split.info.details.names)
+        # The blocks are of nearly equal size.
+        block_count = -(-row_groups.rows // split.part_rows)
+        block_rows = -(-row_groups.rows // block_count)
+        if not split.fractional and can_use_fast_path(row_groups, split.part_rows, schema):
+            # If the backend gives up midway, pyarrow continues from the position.
+            with suppress(UnsupportedEncodingError):
+                blocks = state.backend.read_parquet(row_groups, schema, block_rows, split.part_rows)
+                for block in blocks:
+                    state.position.lines += len(block)
+                    yield block
+                return
+        yield from read_with_pyarrow(
+            state.backend,
+            row_groups,
+            block_rows,
+            state.position,
+            schema,
+            skip_bad_rows=state.skip_bad_rows,
+            fractional=split.fractional,
+        )
+
+    def is_normalized(self, file: RawFile, info: FileInfo, schema: Schema) -> bool:
+        """Looks for a dense value with a fraction. Normalized rows usually show one at once."""
+        with open_parquet(file.path) as parquet:
+            arrow_schema = parquet.schema_arrow
+            float_names = {
+                role: name
+                for role, name in info.details.names.items()
+                if schema.is_dense(role) and pa.types.is_floating(arrow_schema.field(name).type)
+            }
+            if not float_names:
+                return False
+            batches = parquet.iter_batches(
+                BATCH_ROWS, columns=list(float_names.values()), use_threads=False
+            )
+            return any(float_columns.has_fractions(batch, float_names, schema) for batch in batches)
 
 
 def describe_parquet(
     path: Location, schema: Schema, partitions: Partitions = (), *, may_be_prepared: bool = False
-) -> ParquetForm:
-    """Finds the column of each role, in the file or in the partitions above it."""
-    footer, where = read_footer(path), str(path)
+) -> ParquetFormat:
+    """Finds the column of each role, in the file or in the partitions above it.
+
+    It raises a DataError if the columns do not fit the schema. Unless `may_be_prepared` is set, it
+    also refuses rows that are already prepared.
+    """
+    footer = read_footer(path)
+    file_name = str(path)
     if not may_be_prepared and b"clickmill.transform" in (footer.metadata or {}):
         raise DataError(
-            f"{path} is prepared already: clickmill wrote it.\nGive the raw logs. To cluster "
-            "these rows, give their workspace as --base-dir."
+            f"{path} is prepared already: clickmill wrote it.\nUse the raw logs. To cluster "
+            "these rows, pass their workspace as --base-dir."
         )
     with open_parquet(path, metadata=footer, pre_buffer=False) as file:
         group_rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
         if not any(group_rows):
-            return ParquetForm({}, group_rows)
+            return ParquetFormat({}, group_rows)
         arrow_schema = file.schema_arrow
-        match = match_parquet_names(arrow_schema, partitions, where, schema)
+        match = match_parquet_names(arrow_schema, partitions, file_name, schema)
         names = columns.typed_columns(
-            arrow_schema, match.roles, where, schema, partial(_is_empty, file)
+            arrow_schema, match.roles, file_name, schema, partial(_is_empty_column, file)
         )
         if not may_be_prepared:
-            refuse_ids(arrow_schema, names, partial(_read_column, file), where, schema)
+            refuse_ids(arrow_schema, names, partial(_read_column, file), file_name, schema)
     if match.is_numbered and LABEL_ROLE not in {*names, *match.partition_values}:
-        _refuse_hidden_label(path, names, schema)
-    categories = (name for role, name in names.items() if schema.is_categorical(role))
-    has_hex = any(columns.is_text(arrow_schema.field(name).type) for name in categories)
-    constants = constants_of(match.partition_values, where, schema, has_decimal_hashes=not has_hex)
-    return ParquetForm(names, group_rows, constants)
+        _check_first_column_is_not_label(path, names, schema)
+    categorical = [name for role, name in names.items() if schema.is_categorical(role)]
+    has_hex_strings = any(columns.is_text(arrow_schema.field(name).type) for name in categorical)
+    constants = parse_constants(
+        match.partition_values, file_name, schema, has_decimal_hashes=not has_hex_strings
+    )
+    return ParquetFormat(names, group_rows, constants)
 
 
 def is_synthetic(path: Location) -> bool:
+    """Returns whether the file is Parquet whose metadata says that its rows are synthetic."""
+    if not is_parquet(RawFile(path)):
+        return False
     return bool((read_footer(path).metadata or {}).get(b"clickmill.synthetic") == b"true")
 
 
-def is_normalized(path: Location, names: columns.Names, schema: Schema) -> bool:
-    """Tells whether any row has a fraction. Normalized rows, as a rule, show one at once."""
-    with open_parquet(path) as file:
-        floats = {
-            role: name
-            for role, name in names.items()
-            if schema.is_dense(role) and pa.types.is_floating(file.schema_arrow.field(name).type)
-        }
-        if not floats:
-            return False
-        batches = file.iter_batches(BATCH_ROWS, columns=list(floats.values()), use_threads=False)
-        return any(float_columns.has_fractions(batch, floats, schema) for batch in batches)
-
-
-def read_row_groups(
-    backend: Backend,
-    path: Location,
-    names: columns.Names,
-    groups: range,
-    part_rows: int,
-    position: Position,
-    schema: Schema,
-    *,
-    skip_bad_rows: bool,
-    fractional: bool = False,
-) -> Generator[Rows | Rejection, None, None]:
-    """The rows of some row groups, as blocks of nearly equal size."""
-    metadata = read_footer(path)
-    stored = RowGroups(path, metadata, groups, names)
-    block_rows = -(-stored.rows // -(-stored.rows // part_rows))
-    if not fractional and is_ordinary(stored, part_rows, schema):
-        with suppress(UnsupportedEncodingError):
-            for part in backend.read_parquet(stored, schema, block_rows, part_rows):
-                position.lines += len(part)
-                yield part
-            return
-    block, row = host().scratch_block(schema, block_rows, labelled=LABEL_ROLE in names), 0
-    # This is decided from the file's first rows, whichever of its stretches asks.
-    short_hashes = cache(
-        lambda: columns.has_short_hashes(_first_rows(path, names, schema), names, str(path), schema)
-    )
-    batch_rows = long_cells.safe_batch_rows(stored, min(BATCH_ROWS, block_rows), schema)
-    with open_parquet(path, metadata=metadata, read_dictionary=_coded(metadata, groups)) as file:
-        batches = file.iter_batches(
-            batch_rows, list(groups), list(names.values()), use_threads=False
-        )
-        batches = (long_cells.checked(batch, stored, schema) for batch in batches)
-        if fractional:
-            batches = (
-                float_columns.as_integers(batch, names, str(path), schema) for batch in batches
-            )
-        for rest in _after(batches, position.lines):
-            while rest.num_rows:
-                batch, rest = rest.slice(0, block_rows - row), rest.slice(block_rows - row)
-                faults = columns.fill_rows(block, row, batch, names, schema)
-                if faults and short_hashes():
-                    faults = columns.fill_rows(block, row, batch, names, schema, short_hashes=True)
-                bad = np.flatnonzero(np.any(list(faults.values()), axis=0))
-                for index in map(int, bad):
-                    line = position.lines + index + 1
-                    problem = columns.row_problem(batch, names, faults, index, schema)
-                    if not skip_bad_rows:
-                        rows_before = RowGroups(path, metadata, range(groups.start), names).rows
-                        raise problem.at(f"{path}, row {rows_before + line:,}")
-                    yield Rejection(line, problem.column, problem.reason, _as_line(batch, index))
-                if faults:
-                    _close_gaps(block, row, np.delete(np.arange(batch.num_rows), bad))
-                position.lines += batch.num_rows
-                position.rejected += len(bad)
-                row += batch.num_rows - len(bad)
-                if row == block_rows:
-                    yield backend.from_host(block)
-                    row = 0
-    if row:
-        yield backend.from_host(block.head(row))
-
-
-def _after(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        yield batch.slice(min(rows, batch.num_rows))
-        rows = max(0, rows - batch.num_rows)
+def _fingerprints(split: InputSplit) -> tuple[FileFingerprint, FileFingerprint]:
+    """Returns the stored and the content fingerprint. The first split covers the whole file."""
+    if split.start > 0:
+        return FileFingerprint(0, 0), FileFingerprint(0, 0)
+    path = split.file.path
+    mtime, ctime = split.file_times
+    if not isinstance(path, Path) and mtime == ctime:
+        # For a remote file, equal times stand for the server's version tag. That identifies the
+        # content, and a checksum would cost a second transfer.
+        size = split.file_size
+        return FileFingerprint(size, NO_CHECKSUM), FileFingerprint(size, mtime)
+    fingerprint = fingerprint_file(path)
+    return fingerprint, fingerprint
 
 
 def _read_column(file: pq.ParquetFile, name: str) -> Iterator[pa.Array]:
@@ -163,57 +198,21 @@ def _read_column(file: pq.ParquetFile, name: str) -> Iterator[pa.Array]:
     return (batch.column(name) for batch in batches)
 
 
-def _is_empty(file: pq.ParquetFile, name: str) -> bool:
-    """Writers give any type to a column that has no value in one part."""
+def _is_empty_column(file: pq.ParquetFile, name: str) -> bool:
+    """Returns whether the column has no value. Writers give such a column an arbitrary type."""
     return all(map(columns.is_all_missing, _read_column(file, name)))
 
 
-def _first_rows(path: Location, names: columns.Names, schema: Schema) -> pa.RecordBatch:
-    footer, groups, rows = read_footer(path), 0, 0
-    while rows < SAMPLE_ROWS and groups < footer.num_row_groups:
-        groups, rows = groups + 1, rows + footer.row_group(groups).num_rows
-    size = long_cells.safe_batch_rows(
-        RowGroups(path, footer, range(groups), names), SAMPLE_ROWS, schema
-    )
-    with open_parquet(path, metadata=footer) as file:
-        return next(
-            file.iter_batches(size, list(range(groups)), list(names.values()), use_threads=False)
-        )
-
-
-def _refuse_hidden_label(path: Location, names: columns.Names, schema: Schema) -> None:
-    first = min(names)
-    cells = columns.cells_of(_first_rows(path, {first: names[first]}, schema).column(0))
-    if len(cells) >= MIN_LABELS and all(cell in (0, 1, b"0", b"1") for cell in cells):
+def _check_first_column_is_not_label(
+    path: Location, names: columns.NamesByRole, schema: Schema
+) -> None:
+    """Raises a DataError if the column that is taken for the first feature has only 0 and 1."""
+    first_role = min(names)
+    sample = read_first_rows(path, {first_role: names[first_role]}, schema)
+    cells = columns.to_cells(sample.column(0))
+    if len(cells) >= MIN_LABEL_ROWS and all(cell in (0, 1, b"0", b"1") for cell in cells):
         raise DataError(
             f"{path} has the {len(schema.features)} numbered columns of a log without labels, but "
             "the first is always 0 or 1, so it may have labels and lack a column.\nRestore the "
-            "column, or give the columns their names."
+            "missing column, or give the columns their names."
         )
-
-
-def _coded(metadata: pq.FileMetaData, groups: range) -> list[str]:
-    """Returns the text columns that are best read as dictionaries."""
-    chosen = list(map(metadata.row_group, groups))
-    largest = max(chosen, key=lambda each: int(each.num_rows))
-    return [
-        chunk.path_in_schema
-        for index, chunk in enumerate(map(largest.column, range(largest.num_columns)))
-        if chunk.physical_type == "BYTE_ARRAY"
-        and chunk.total_uncompressed_size < DICTIONARY_BYTES_PER_ROW * largest.num_rows
-        and not any(long_cells.is_delta_encoded(group.column(index)) for group in chosen)
-    ]
-
-
-def _as_line(batch: pa.RecordBatch, index: int) -> str:
-    cells = (columns.cells_of(column)[0] for column in batch.slice(index, 1).columns)
-    texts = (
-        as_text(cell) if isinstance(cell, bytes) else "" if cell is None else str(cell)
-        for cell in cells
-    )
-    return "\t".join(text[:MAX_REJECTED_CELL_CHARACTERS] for text in texts)
-
-
-def _close_gaps(block: Block, row: int, kept: np.ndarray) -> None:
-    for array in block.labels, block.keys, block.missing:
-        array[..., row : row + len(kept)] = array[..., row + kept]

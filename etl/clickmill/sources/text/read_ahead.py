@@ -1,4 +1,4 @@
-"""Reads a stream on a thread of its own, so that one core inflates while another parses."""
+"""Prefetches on a second thread, so that one core can decompress while another parses."""
 
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -11,16 +11,16 @@ Item = TypeVar("Item")
 
 
 def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
-    """The next item is made while the caller works on this one."""
+    """Yields the items, and fetches the next while the caller works on one. None ends them."""
     with ThreadPoolExecutor(1, "read-ahead") as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
+        next_item = thread.submit(next, items, None)
+        while (item := next_item.result()) is not None:
+            next_item = thread.submit(next, items, None)
             yield item
 
 
 class ReadAhead:
-    """`readinto` must be given room for a whole chunk."""
+    """A stream that reads about `ahead_bytes` of another in advance, on a thread of its own."""
 
     def __init__(self, stream: Any, ahead_bytes: int) -> None:
         self._stream = stream
@@ -30,8 +30,9 @@ class ReadAhead:
             self._refill(memoryview(bytearray(CHUNK_BYTES)))
 
     def readinto(self, buffer: memoryview) -> int:
-        chunk, reading = self._chunks.popleft()
-        count = reading.result()
+        """Writes the next chunk to a buffer of at least CHUNK_BYTES, and returns its size."""
+        chunk, pending_read = self._chunks.popleft()
+        count = pending_read.result()
         buffer[:count] = chunk[:count]
         self._refill(chunk)
         return count
