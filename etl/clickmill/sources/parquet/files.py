@@ -19,7 +19,7 @@ READ_BUFFER_BYTES = 1 << 18
 MAX_COLUMNS = 10_000
 MAX_FOOTER_BYTES = 64_000_000
 """This admits about 15,000 row groups of 40 columns. In memory, a footer is ten times as large."""
-MAX_FOOTER_LIST_LENGTH = 100_000
+MAX_FOOTER_LIST = 100_000
 """The longest list of columns or row groups that pyarrow may build from a footer."""
 TAIL_BYTES = 8
 """A file ends in the size of its footer and the magic number, which take four bytes each."""
@@ -73,7 +73,7 @@ def _cached_footer(path: Location, size: int, times: tuple[int, int]) -> pq.File
     """Reads the footer. `size` and `times` make the cache notice that the file has changed."""
     if size > MAX_FOOTER_BYTES:
         _check_footer_size(path, size)
-    with open_parquet(path, thrift_container_size_limit=MAX_FOOTER_LIST_LENGTH) as file:
+    with open_parquet(path, thrift_container_size_limit=MAX_FOOTER_LIST) as file:
         footer = file.metadata
     if footer.num_columns > MAX_COLUMNS:
         raise DataError(

@@ -53,9 +53,9 @@ def check_no_wide_characters(text: bytes, file_name: str) -> None:
     """Raises a DataError if NUL bytes pad the characters, so they are not taken for separators."""
     if b"\0" in text and _WIDE_CHARACTERS.search(text, 0, MAX_LINE_BYTES):
         raise DataError(
-            f"{file_name} has NUL bytes between its characters, like UTF-16 without a byte-order "
-            "mark, or UTF-32.\nSave it as UTF-8. For UTF-16, use `iconv -f UTF-16LE -t UTF-8`, or "
-            "UTF-16BE if the first byte is a NUL."
+            f"{file_name} has NUL bytes between its characters, just as UTF-16 without a "
+            "byte-order mark and UTF-32 do.\nSave it as UTF-8. For UTF-16, use "
+            "`iconv -f UTF-16LE -t UTF-8`, or UTF-16BE if the first byte is a NUL."
         )
 
 
