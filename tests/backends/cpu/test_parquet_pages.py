@@ -88,7 +88,7 @@ def test_damaged_pages_are_read_as_pyarrow_reads_them(tmp_path, monkeypatch, see
         content[chance.randrange(4, pages_end)] = chance.choice([0, 255, chance.randrange(256)])
         found = outcome(write(tmp_path / "day", content))
         with monkeypatch.context() as patch:
-            patch.setattr(parquet, "is_ordinary", lambda *_: False)
+            patch.setattr(parquet, "can_use_fast_path", lambda *_: False)
             assert found == outcome(tmp_path / "day")
         changed += found != KEYS[:400]
     assert changed > 20

@@ -270,7 +270,7 @@ def test_stopped_download_goes_on_where_it_was(web, mirror, base, number):
         ({"day_0.gz": GZIP[: len(GZIP) // 10]}, "is cut short.*\n.*at its source is damaged"),
         ({"day_0.gz": GZIP[:-8] + bytes(8)}, "is a corrupt gzip file"),
         ({"day_0.gz": b"<html>Sign in</html>"}, "is not a gzip file. It looks like a web page"),
-        ({"day_0.gz": gzip.compress(b"<html>")}, "is no row of a click log"),
+        ({"day_0.gz": gzip.compress(b"<html>")}, "is not a row of a click log"),
         ({"day_0.gz.sha256": b"0" * 64}, "its SHA-256 is"),
         (
             {"MD5SUMS": b"1" * 32 + b"  day_1.gz\n" + b"0" * 32 + b" *criteo/day_0.gz\n"},

@@ -215,7 +215,7 @@ REFUSED = {
     table(ROWS.rename(columns={"I2": "i_1"})): "has both I1 and i_1 for I1",
     table(ROWS) * 2: 'line 302, column label: "label" .*\nThis looks like a header',
     TEXT[100:]: r"line 1, column C\d+: the line has \d+ tab-separated fields",
-    b"name,age\nAda,36\n": 'line 1: "name,age" is no row of a click log',
+    b"name,age\nAda,36\n": 'line 1: "name,age" is not a row of a click log',
     **{
         content.decode().encode(encoding): "as UTF-16 without a byte-order mark"
         for content in (TEXT, "\u70b9\u51fb\n".encode() + table())
@@ -223,16 +223,16 @@ REFUSED = {
     },
     b"Weekly report" + b"\t" * 39 + b"\n" + TEXT: 'line 1, .*"Weekly report" looks like a title',
     b"Clicks, 2015\n" + table(header=False): 'line 1, .*"Clicks, 2015" looks like a title',
-    b"Weekly report\n" + TEXT: "line 1, .*\nIt is no row of a click log, and may be a title",
+    b"Weekly report\n" + TEXT: "line 1, .*\nIt is not a row of a click log, and may be a title",
     TEXT + b"Total\t300" + b"\t" * 38 + b"\n": "line 301, .* looks like a title",
-    as_text(ROWS[:9]) + b"note\n" * 40: "line 10, .*\nIt is no row of a click log",
+    as_text(ROWS[:9]) + b"note\n" * 40: "line 10, .*\nIt is not a row of a click log",
     table(ROWS[:0]) + b"-" + b",count" * 39 + b"\n" + table(header=False): "line 2, .* a title",
     table(ROWS.assign(agent="KHTML, like Gecko")): "line 2, .*\nA quoted cell may not hold",
     with_cell(ROWS, 5, "I3", b"1.382"): "column I3: .*\nIf the point separates thousands",
     with_cell(ROWS, 5, "I3", b"(1)"): "column I3: .*\nSave negative numbers with a plain minus",
     b"<!DOCTYPE html>\n": "It is a web page",
     b"x" * 5_000_000: "line 1: the line is over 64 KB",
-    bytes(range(256)) * 9: "is no row of a click log",
+    bytes(range(256)) * 9: "is not a row of a click log",
     table(ROWS[:0]): "holds no rows",
     gzip.compress(b"PAR1"): "holds a Parquet file",
     zipped({"[Content_Types].xml": b""}): "is a spreadsheet",
