@@ -1,7 +1,7 @@
-"""The arrays that carry rows and their counts.
+"""This module defines the arrays that carry rows and their counts between the layers.
 
-Every value travels as a 32-bit unsigned key. A category's key is its hex value. A dense
-column's key is its integer plus 2^31, so that keys sort as the integers do.
+Every value is held as a *key*, which is a 32-bit unsigned integer. A category's key is its hex
+value. A dense column's key is its integer plus 2^31, so that keys sort as the integers do.
 """
 
 from collections.abc import Sequence
@@ -16,52 +16,75 @@ from clickmill.schema import Schema
 Array = NDArray[Any]
 
 KEY_SPACE = 1 << 32
+"""The number of possible keys."""
 
 DENSE_ZERO_KEY = 1 << 31
+"""The key of the integer 0 in a dense column."""
+
+CODE_GROUP = 8
+"""Codes are packed in groups of eight, because eight codes of any width fill whole bytes."""
+
+CODE_SLACK_BYTES = 8
+"""Packed codes end in this many spare bytes, because kernels read and write whole 64-bit words."""
 
 
 def dense_values(keys: Array) -> NDArray[np.int32]:
+    """Returns the integers that the keys of a dense column stand for."""
     return (keys ^ np.uint32(DENSE_ZERO_KEY)).view(np.int32)
 
 
 def dense_keys(values: NDArray[np.int32]) -> NDArray[np.uint32]:
+    """Returns the keys of a dense column's integers. It is the inverse of `dense_values`."""
     return values.view(np.uint32) ^ np.uint32(DENSE_ZERO_KEY)
 
 
 def flip_negatives(bits: NDArray[np.int32]) -> NDArray[np.int32]:
-    """From the bits of float32 to integers that sort as those numbers do, and back."""
+    """Converts the bits of float32 numbers to integers that sort as those numbers do.
+
+    Negative floats sort backwards when they are read as integers, so all their bits but the sign
+    are inverted. The function is its own inverse.
+    """
     return bits ^ ((bits >> 31) & np.int32(DENSE_ZERO_KEY - 1))
 
 
 @dataclass(frozen=True)
 class Block:
-    """Checked rows, column by column. The key of a missing cell means nothing."""
+    """A batch of parsed and validated rows in host memory, stored column by column."""
 
     labels: NDArray[np.uint8]
-    """All 0 where the rows have no label."""
+    """Each row's label. All of them are 0 if the rows have no label."""
     keys: NDArray[np.uint32]
+    """Each cell's key, shaped (features, rows). The key of a missing cell is arbitrary."""
     missing: NDArray[np.bool_]
+    """Whether each cell is missing, shaped like `keys`."""
     labelled: bool
+    """Whether the rows have a label."""
 
     @classmethod
     def empty(cls, schema: Schema, rows: int, *, labelled: bool) -> "Block":
-        """Returns a block with room for so many rows, whose features are not filled in."""
+        """Returns a block of `rows` rows, with labels of 0 and uninitialized features."""
         shape = len(schema.features), rows
-        keys, missing = np.empty(shape, np.uint32), np.empty(shape, np.bool_)
+        keys = np.empty(shape, np.uint32)
+        missing = np.empty(shape, np.bool_)
         return cls(np.zeros(rows, np.uint8), keys, missing, labelled)
 
     @classmethod
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
+        """Returns the rows of all blocks as one block. A single block is not copied."""
         if len(blocks) == 1:
             return blocks[0]
-        arrays = zip(*((each.labels, each.keys, each.missing) for each in blocks), strict=True)
-        labels, keys, missing = (np.concatenate(each, axis=-1) for each in arrays)
-        return cls(labels, keys, missing, all(each.labelled for each in blocks))
+        return cls(
+            labels=np.concatenate([block.labels for block in blocks]),
+            keys=np.concatenate([block.keys for block in blocks], axis=1),
+            missing=np.concatenate([block.missing for block in blocks], axis=1),
+            labelled=all(block.labelled for block in blocks),
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def head(self, rows: int) -> "Block":
+        """Returns a view of the first `rows` rows."""
         return self[:rows]
 
     def __getitem__(self, rows: slice) -> "Block":
@@ -70,7 +93,11 @@ class Block:
 
 @dataclass(frozen=True)
 class Counts:
-    """A sorted run: rising distinct keys, with the rows and clicks of each."""
+    """A table of a column's distinct keys, with the number of rows and of clicks that each has.
+
+    The keys are in ascending order, so the table is a sorted *run* that can be merged with others.
+    Missing cells are not in it.
+    """
 
     keys: NDArray[np.uint32]
     rows: Array
@@ -79,38 +106,40 @@ class Counts:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, which: slice | Array) -> "Counts":
-        return Counts(self.keys[which], self.rows[which], self.clicks[which])
+    def __getitem__(self, index: slice | Array) -> "Counts":
+        """Returns the selected entries. The result never has first rows."""
+        return Counts(self.keys[index], self.rows[index], self.clicks[index])
 
     def with_keys(self, keys: Array) -> Self:
+        """Returns a copy with other keys, which may be unsorted or repeat until it is merged."""
         return replace(self, keys=keys)
 
 
 @dataclass(frozen=True)
 class SeenCounts(Counts):
+    """Counts that also record where each key first occurs, for ids in first-seen order."""
+
     firsts: NDArray[np.int64]
-    """The row in which each key first stands."""
-
-
-CODE_GROUP = 8
-"""Eight codes always fill whole bytes."""
-
-CODE_SLACK_BYTES = 8
-"""Whole words are read and written, so packed codes end in a spare one."""
+    """The index of the first row that has each key."""
 
 
 @dataclass(frozen=True)
 class Codes:
-    """For each row, a place in some table, packed into `width` bits, lowest bit first."""
+    """A dictionary-encoded column, which holds each row's index in a table of distinct values."""
 
     packed: NDArray[np.uint8]
+    """The codes, bit-packed with the lowest bit first, as in Parquet."""
     width: int
+    """The number of bits in each code."""
     rows: int
 
     @staticmethod
     def width_for(table_size: int) -> int:
+        """Returns the number of bits that an index needs in a table of this size."""
         return max(1, (table_size - 1).bit_length())
 
     @staticmethod
     def bytes_for(rows: int, width: int) -> int:
-        return -(-rows // CODE_GROUP) * width + CODE_SLACK_BYTES
+        """Returns the length of `packed` for this many codes of `width` bits."""
+        group_count = -(-rows // CODE_GROUP)
+        return group_count * width + CODE_SLACK_BYTES

@@ -1,4 +1,4 @@
-"""The preset for Criteo's click logs, and the only module that knows their columns.
+"""This module defines the schema of Criteo's click logs. No other module knows their columns.
 
 Code takes a `Schema` as an argument. This one is imported only where a default is chosen, or where
 the data is Criteo's by definition. An import-linter contract lists those modules.
@@ -18,4 +18,4 @@ CRITEO = Schema(
         *(f"categorical_feature_{number}" for number in _CATEGORICAL_NUMBERS),
     ),
 )
-"""The published names are those of the Parquet files on the Hugging Face Hub."""
+"""Criteo's schema. Its published names are those in the Parquet files on the Hugging Face Hub."""

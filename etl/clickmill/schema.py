@@ -1,39 +1,46 @@
-"""The columns of a click log, and the arrays that carry its rows.
+"""This module describes the columns of a click log, and how the fields of a line map to them.
 
-Every value travels as a 32-bit unsigned *key*. A category's key is its hex value. A dense
-column's key is its integer plus 2^31, so that keys sort as the integers do.
+A field's *role* says which column it holds. The role is either an index into `Schema.features`, or
+one of the negative constants below.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
 MAX_LINE_BYTES = 1 << 16
+"""A line of this many bytes or more is a bad row. That bounds the memory that reading takes."""
 FULL_PART_ROWS = 800_000
-"""A part of this size holds a typical published Parquet file whole."""
+"""The default size of a part, in rows. It holds a typical published Parquet file whole."""
 LOG_STEP_BITS = 20
-"""Logarithms are summed as whole multiples of 2^-20, so that no order of adding shows."""
+"""Logarithms are summed as whole multiples of 2^-20, so a sum does not depend on their order."""
 
-# A field's *role* is its place among the features, or one of these.
-LABEL_ROLE, IGNORED_ROLE, BLANK_ROLE = -1, -2, -3
+LABEL_ROLE = -1
+"""The role of the field that holds the label."""
+IGNORED_ROLE = -2
+"""The role of a field that is skipped, whatever it holds."""
+BLANK_ROLE = -3
+"""The role of a field that must be empty, such as the one after a trailing separator."""
 
 MISSING_WORDS = b"na", b"nan", b"null", b"\\n", b"n/a", b"<na>", b"none"
-"""What tools write for a missing cell, in lower case."""
+"""The words that other tools write for a missing cell, in lower case."""
 
 FLAG_SUFFIX = "_missing"
-"""After a dense column's name, this names the output column that flags its missing cells."""
-PAIRS_GROUP = "pairs"
-"""In a file of counts, this names the sums over pairs of columns."""
+"""A dense column's name plus this suffix names the output column that flags its missing cells."""
+CROSS_PRODUCTS_GROUP = "pairs"
+"""A file of counts stores the cross-products under this name, so no column may have it."""
 
 
 @dataclass(frozen=True)
 class Column:
-    """Of prepared rows."""
+    """A column of prepared rows."""
 
     name: str
     dtype: str
+    """The name of its NumPy type."""
     ids: int | None = None
-    """For a column of ids, one more than the greatest."""
+    """The greatest possible id plus one, or None if the column does not hold ids."""
     is_optional: bool = False
+    """Whether the column can hold nulls."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,8 @@ class Schema:
             raise ValueError("The names of a schema's columns must differ by more than case")
         for name in names:
             # A column's name becomes the name of a file, and of arrays in the files of counts.
-            if not name.isidentifier() or name == PAIRS_GROUP or name.endswith(FLAG_SUFFIX):
+            is_reserved = name == CROSS_PRODUCTS_GROUP or name.endswith(FLAG_SUFFIX)
+            if is_reserved or not name.isidentifier():
                 raise ValueError(f"{name!r} cannot be the name of a column")
 
     @cached_property
@@ -98,28 +106,32 @@ class Schema:
         return max(1, round(bytes_per_cell * self.width))
 
     def describe_features(self) -> str:
-        """Returns the features as a message names them."""
+        """Returns the features for use in a message, such as "I1 to I13 and C1 to C26"."""
         return f"{describe_columns(self.dense)} and {describe_columns(self.categorical)}"
 
 
 def describe_columns(names: tuple[str, ...]) -> str:
     """Returns numbered columns as "x1 to x9", and any others as a list."""
     stem = names[0].removesuffix("1")
-    if len(names) > 1 and names == tuple(f"{stem}{n}" for n in range(1, len(names) + 1)):
+    numbered = tuple(f"{stem}{number}" for number in range(1, len(names) + 1))
+    if len(names) > 1 and names == numbered:
         return f"{names[0]} to {names[-1]}"
     return ", ".join(names)
 
 
 @dataclass(frozen=True)
 class LineRules:
-    """How a line of text becomes a row."""
+    """The settings with which a parser turns a line of text into a row."""
 
     separator: bytes
     roles: tuple[int, ...]
+    """The role of each field, in the order of the line."""
     short_hashes: bool = False
     """Whether hashes may lack their leading zeros."""
     pad_short_rows: bool = False
+    """Whether a line with too few fields is padded with missing cells, instead of rejected."""
 
     @property
     def labelled(self) -> bool:
+        """Returns whether one of the fields holds the label."""
         return LABEL_ROLE in self.roles

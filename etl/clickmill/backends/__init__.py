@@ -1,4 +1,19 @@
-"""Chooses the backend that a task runs on. steps.py describes what a backend does."""
+"""This package holds the kernels, and gives the rest of clickmill two ways to reach them.
+
+`backend()` returns the backend of the running task, which is the CPU's or a GPU's. It offers only
+the steps that both implement (steps.py): parsing text, decoding Parquet, counting a part, writing
+a prepared part, and the passes of KMeans.
+
+`host()` always returns the CPU backend. It offers the same steps, and also the kernels that only
+the CPU has (host_kernels.py). Those merge counts, look up ids, parse and encode the server's
+requests, encode exports, format synthetic rows, update embeddings in CPU training, and run DBSCAN.
+So not all work on rows goes through `backend()`, and work that goes through `host()` stays on the
+CPU even with `--backend gpu`. The calls to cuML and to torch go through neither.
+
+`host()` is a function because importing `backends.cpu` imports Numba and loads every compiled
+kernel. A process that never runs a kernel should not wait for that, so the import happens on the
+first call.
+"""
 
 import threading
 from collections.abc import Iterator
@@ -9,24 +24,29 @@ from clickmill.backends.host_kernels import Host
 from clickmill.backends.steps import Backend
 from clickmill.schema import FULL_PART_ROWS
 
-CPU, GPU = "cpu", "gpu"
+CPU = "cpu"
+GPU = "gpu"
 
-_thread = threading.local()
+_thread_state = threading.local()
 
 
 @dataclass(frozen=True)
 class BackendSettings:
-    """What a task is told about its backend."""
+    """The settings that are sent with a task, from which its worker loads the backend."""
 
     name: str
+    """Either `CPU` or `GPU`. The CPU backend ignores the other fields."""
     gpu_index: int = 0
-    """The position of its GPU among those that its process sees."""
+    """The index of the task's GPU among those that its process sees."""
     device_memory_limit: int | None = None
+    """The user's limit on GPU memory in bytes, if there is one."""
     job: str = ""
-    """Keeps apart what the jobs that share a process hold and report."""
+    """An id of the job. Jobs that share a process keep their caches and fallbacks apart by it."""
     part_rows: int = FULL_PART_ROWS
+    """The size of a part, which determines how much GPU memory a running task needs."""
 
     def load(self) -> Backend:
+        """Returns the backend, and imports it if this is its first use in the process."""
         if self.name == CPU:
             return host()
         from clickmill.backends.gpu.backend import gpu_backend
@@ -35,23 +55,23 @@ class BackendSettings:
 
 
 def host() -> Host:
-    """Loads the kernels on first use, so that a process that only schedules never pays for them."""
+    """Returns the CPU backend. The first call loads its kernels, and compiles them if need be."""
     from clickmill.backends import cpu
 
     return cpu
 
 
 def backend() -> Backend:
-    """Returns the one that this thread is `using`, and otherwise the host."""
-    return getattr(_thread, "backend", None) or host()
+    """Returns the backend that `using` has set for this thread, or else the CPU backend."""
+    return getattr(_thread_state, "backend", None) or host()
 
 
 @contextmanager
-def using(chosen: Backend) -> Iterator[Backend]:
-    """Runs a task on this backend. Tasks do not nest."""
-    _thread.backend = chosen
+def using(task_backend: Backend) -> Iterator[Backend]:
+    """Makes this the thread's backend for the length of one task. Calls must not be nested."""
+    _thread_state.backend = task_backend
     try:
-        with chosen.working():
-            yield chosen
+        with task_backend.working():
+            yield task_backend
     finally:
-        _thread.backend = None
+        _thread_state.backend = None

@@ -1,4 +1,11 @@
-"""The kernels that only the CPU has."""
+"""This module lists the kernels that only the CPU has. Callers reach them through `host()`.
+
+The package `backends.cpu` implements `Host` with its module-level functions. The protocol lets
+callers be type-checked without importing that package.
+
+Some kernels return *scratch memory*, which belongs to the calling thread and is reused. Their
+docstrings say how long such a result stays valid.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
@@ -12,25 +19,32 @@ from clickmill.schema import Column, LineRules, Schema
 
 
 class HostMatrix(Matrix, Protocol):
-    """A matrix in the host's memory. Every backend can load one."""
+    """A matrix in host memory, which every backend can load."""
 
     @property
     def tiles(self) -> Tiles:
-        """The rows as tiles. Those of a table are valid until this thread asks for more."""
+        """Returns the rows as tiles.
+
+        If the matrix wraps a plain array, the tiles are valid until this thread asks for others.
+        """
 
     @property
     def profile(self) -> Array:
-        """Each column's minimum, maximum, mean and sum of squared deviations."""
+        """Returns each column's minimum, maximum, mean and sum of squared deviations."""
 
 
 class Host(Backend, Protocol):
-    """The CPU backend. It also does the work for each distinct value, and all other jobs' work."""
+    """The CPU backend, which has these kernels in addition to the steps of every `Backend`."""
+
+    # Scratch memory
 
     def scratch_block(self, schema: Schema, rows: int, *, labelled: bool) -> Block:
-        """An unfilled block, valid until this thread asks for another."""
+        """Returns an uninitialized block, which is valid until this thread asks for another."""
 
     def release_scratch(self) -> None:
-        """Give back this thread's working memory."""
+        """Frees this thread's scratch memory."""
+
+    # Text
 
     def parse_lines(
         self,
@@ -42,63 +56,93 @@ class Host(Backend, Protocol):
         block: Block,
         row: int,
     ) -> tuple[int, int, int, int]:
-        """Does what `LineParser.parse` does, for any text and block."""
+        """Parses the lines in `text[start:stop]` into the block, from `row` on.
 
-    def merge_counts(self, runs: Sequence[Counts]) -> Counts: ...
-
-    def look_up(self, keys: Array, table: tuple[Array, Array, Array], default: int) -> Array:
-        """Returns the id of each key.
-
-        `table` has the known keys in sorted order, their ids, and where each key prefix starts.
-        """
-
-    def matrix(self, rows: Tiles | Array) -> HostMatrix:
-        """Wraps tiles or a table of rows, without a copy."""
-
-    def starts_with_dictionary_of_hashes(self, head: bytes) -> bool:
-        """Tells whether a Parquet column chunk starts with a dictionary of eight-byte values."""
-
-    def longest_prefix(self, file: Any, chunk: Any, *, is_optional: bool) -> int:
-        """Returns the most bytes that a cell shares with the one before it in DELTA_BYTE_ARRAY.
-
-        `chunk` is pyarrow's metadata of a column chunk. It may raise an UnusualChunkError.
-        """
-
-    def take_cells(self, path: Any, names: Sequence[str], rows: Array) -> list[Array]:
-        """Returns each named column's cells in these rising rows of prepared Parquet.
-
-        It raises an UnusualChunkError for a column that may have nulls, and for other layouts.
+        It stops where `LineParser.parse` does, and returns the same four numbers.
         """
 
     def parse_hashes(
         self, offsets: Array, text: Array, keys: Array, missing: Array, *, short_hashes: bool
     ) -> Array:
-        """Convert Arrow strings. Returns which of them are bad, valid until the next call."""
+        """Parses the buffers of an Arrow array of hex strings into `keys` and `missing`.
 
-    def block_look_up(
-        self,
-        near: Array,
-        least_key: int,
-        tables: Sequence[tuple[Array, Array, Array, int]],
-        fillings: Array,
-    ) -> Callable[[Block], tuple[Array, list[int]]]:
-        """A function that gives a block's 32-bit outputs, column by column.
-
-        `near` has each dense column's outputs for the keys from `least_key` on. The function also
-        lists the dense columns that have a key beyond those, which the caller must finish.
-        `tables` has each other column's keys, ids, directory and default id.
+        It returns a mask of the invalid cells, which is scratch memory until the next call.
         """
 
     def join_lines(self, framed: Array, text: Array, ends: Array) -> bool:
-        """Copy strings that each follow their 32-bit length, so that each ends in one newline.
+        """Copies length-prefixed strings from `framed` to `text`, as lines that end in a newline.
 
-        False unless there are just as many as `ends` has room for.
+        Each prefix has 32 bits. `ends` receives the offset at which each line ends. The result is
+        False unless `framed` holds exactly `len(ends)` strings.
+        """
+
+    def format_lines(self, block: Block, schema: Schema) -> Array:
+        """Returns the bytes of labelled rows as tab-separated text."""
+
+    def format_hashes(self, keys: Array) -> Array:
+        """Returns the bytes of eight lower-case hex digits for each key."""
+
+    # Counts and ids
+
+    def unpack_codes(self, codes: Codes) -> Array:
+        """Returns the codes as integers, which are valid until this thread counts or unpacks."""
+
+    def merge_counts(self, runs: Sequence[Counts]) -> Counts:
+        """Returns the total rows and clicks of each key, in ascending order of the keys.
+
+        The keys of the input may be in any order, and may repeat. First rows are not merged.
+        """
+
+    def look_up(self, keys: Array, table: tuple[Array, Array, Array], default: int) -> Array:
+        """Returns the id of each key, or `default` for a key that is not in the table.
+
+        `table` holds the known keys in ascending order, their ids, and the prefix directory that
+        transform/look_up.py describes.
+        """
+
+    def block_look_up(
+        self,
+        dense_tables: Array,
+        min_key: int,
+        id_tables: Sequence[tuple[Array, Array, Array, int]],
+        fill_values: Array,
+    ) -> Callable[[Block], tuple[Array, list[int]]]:
+        """Returns a function that encodes all columns of a small block in one kernel call.
+
+        `dense_tables` holds each dense column's outputs for consecutive keys from `min_key` on.
+        `id_tables` holds each categorical column's keys, ids, prefix directory and default id.
+        `fill_values` holds each column's output for a missing cell.
+
+        The function returns the bits of the outputs as int32, shaped (features, rows). It also
+        lists the dense columns that have a key outside their table. The caller must encode those
+        cells itself.
+        """
+
+    # Parquet
+
+    def starts_with_dictionary_of_hashes(self, head: bytes) -> bool:
+        """Returns whether a column chunk starts with a dictionary page of eight-byte values."""
+
+    def longest_prefix(self, file: Any, chunk: Any, *, is_optional: bool) -> int:
+        """Returns the most bytes that a cell shares with the one before it in DELTA_BYTE_ARRAY.
+
+        `chunk` is pyarrow's metadata of a column chunk. It may raise UnsupportedEncodingError.
+        """
+
+    def take_cells(self, path: Any, names: Sequence[str], rows: Array) -> list[Array]:
+        """Returns each named column's cells at these ascending row indices of a prepared file.
+
+        It raises UnsupportedEncodingError if a column can hold nulls, or if its pages are not laid
+        out as clickmill writes them.
         """
 
     def encode_column(
         self, values: Array, present: Array | None, dtype: str
     ) -> tuple[list[Any], ChunkFacts]:
-        """The buffers of a Parquet column chunk that stores 32-bit values as `dtype`."""
+        """Returns the buffers and metadata of a column chunk that stores 32-bit values as `dtype`.
+
+        `present` marks the cells that are not null. It is None if the column cannot hold nulls.
+        """
 
     def parquet_footer(
         self,
@@ -106,25 +150,15 @@ class Host(Backend, Protocol):
         groups: Iterable[Sequence[ChunkFacts]],
         metadata: Mapping[str, str],
     ) -> bytes:
-        """For a file in which these chunks follow the magic bytes, and each other."""
+        """Returns the footer of a file in which these chunks directly follow the magic bytes.
 
-    def unpack_codes(self, codes: Codes) -> Array:
-        """As integers, valid until this thread next counts or unpacks."""
+        `groups` lists the chunks of each row group, in the order of the file.
+        """
 
-    def format_lines(self, block: Block, schema: Schema) -> Array:
-        """Labelled rows as tab-separated text."""
-
-    def format_hashes(self, keys: Array) -> Array:
-        """Eight lower-case hex digits for each key."""
-
-    def tile(self, columns: Array | Sequence[Array], *, keep: bool = True) -> Tiles:
-        """Without `keep`, the tiles are valid only until this thread asks for more."""
-
-    def nearest(self, tiles: Tiles, centers: Array) -> tuple[Array, Array]:
-        """Each row's nearest center, and its squared distance from plain differences."""
+    # Embeddings
 
     def take_rows(self, matrix: Array, rows: Array) -> Array:
-        """`matrix[rows]`, of float32, with the reads started ahead."""
+        """Returns `matrix[rows]` for a float32 matrix, and prefetches the rows to do so faster."""
 
     def update_rows(
         self,
@@ -135,16 +169,43 @@ class Host(Backend, Protocol):
         rate: float,
         epsilon: float,
     ) -> None:
-        """A step of Adagrad, or with no `squares` of SGD. Gradients of one row add up first."""
+        """Applies one step of Adagrad to these rows of `weights`, or of SGD if `squares` is empty.
 
-    def are_core_points(self, tree: KdTree, weights: Array, eps: float, least: int) -> Array:
-        """Whether the weights within eps of each of the tree's rows, its own too, reach `least`."""
+        `squares` holds Adagrad's sums of squared gradients. If a row occurs several times, its
+        gradients are added up first.
+        """
+
+    # KMeans
+
+    def tile(self, columns: Array | Sequence[Array], *, keep: bool = True) -> Tiles:
+        """Copies the columns into tiles.
+
+        Unless `keep` is true, the tiles are valid only until this thread asks for others.
+        """
+
+    def matrix(self, rows: Tiles | Array) -> HostMatrix:
+        """Wraps tiles, or an array shaped (rows, columns), without copying them."""
+
+    def nearest(self, tiles: Tiles, centers: Array) -> tuple[Array, Array]:
+        """Returns each row's nearest center, and the sum of its squared differences from that."""
+
+    # DBSCAN
+
+    def are_core_points(self, tree: KdTree, weights: Array, eps: float, min_samples: int) -> Array:
+        """Returns whether each of the tree's rows is a core point.
+
+        It is one if the weights of the rows within `eps`, including its own, reach `min_samples`.
+        """
 
     def connected_components(self, tree: KdTree, eps: float) -> Array:
-        """A number for each of the tree's rows, shared by those that steps of eps lead to."""
+        """Returns a label for each of the tree's rows.
+
+        Two rows have the same label if a chain of steps of at most `eps` leads from one to the
+        other.
+        """
 
     def nearest_within(self, tree: KdTree, points: Array, eps: float) -> Array:
-        """The tree's nearest row to each point, or -1 where none is within eps."""
+        """Returns the tree's nearest row to each point, or -1 where none is within `eps`."""
 
     def kth_distances(self, tree: KdTree, weights: Array, points: Array, k: int) -> Array:
-        """The distance from each point within which the weights reach k."""
+        """Returns the distance from each point within which the rows' weights add up to `k`."""

@@ -1,33 +1,44 @@
-"""The parts of a Parquet file that both backends read and write."""
+"""This module defines the Parquet column chunks that the kernels decode and encode."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
+PARQUET_MAGIC = b"PAR1"
+"""A Parquet file starts and ends with these bytes."""
+
 
 @dataclass(frozen=True)
 class ColumnChunk:
-    """One column of a Parquet row group, as it is stored."""
+    """One column of a Parquet row group, as it is stored in the file."""
 
     data: bytes
+    """The chunk's pages, with their headers."""
     codec: str
+    """The compression of the pages, as pyarrow names it."""
     rows: int
     is_text: bool
-    """Hex strings, or else 32-bit integers."""
+    """Whether the cells are hex strings. Otherwise they are 32-bit integers."""
     is_optional: bool
+    """Whether the column can hold nulls."""
     zero_key: int
-    """The key of the integer 0."""
-
-
-PARQUET_MAGIC = b"PAR1"
+    """The key that the integer 0 gets in this column."""
 
 
 class ChunkFacts(NamedTuple):
-    """What a Parquet footer tells of a column chunk that was encoded."""
+    """The metadata that a Parquet footer records about an encoded column chunk.
+
+    Task journals hold it as a JSON array, so the order of the fields is a stored format.
+    """
 
     rows: int
     nulls: int
     size: int
+    """The bytes that the chunk takes in the file."""
     plain_size: int
+    """The bytes that the chunk would take without compression."""
     dictionary_size: int
+    """The bytes that its dictionary page takes in the file."""
     least: bytes
+    """The minimum in Parquet's plain encoding. It is empty if the chunk has no values."""
     most: bytes
+    """The maximum, in the same form."""

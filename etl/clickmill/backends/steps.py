@@ -1,9 +1,9 @@
-"""The seam between jobs and kernels: the steps that the CPU and the GPU backend both carry out.
+"""This module defines the steps that the CPU backend and the GPU backend both implement.
 
 A step works on a whole part. Rows pass from step to step as handles that only their backend
-understands, so they stay where it put them. What is done once for each distinct value, such as
-merging counts, ranking a vocabulary or taking logarithms, is done on the host for both backends.
-That is why their results are equal to the last bit.
+understands, so they stay in that backend's memory. Work that is done once for each distinct value,
+such as merging counts, ranking a vocabulary or taking logarithms, runs on the host for both
+backends. That is why they prepare the same rows to the last bit.
 """
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -16,107 +16,130 @@ from clickmill.arrays import Array, Block, Codes, Counts
 from clickmill.backends.matrices import LloydPass, Matrix
 from clickmill.schema import LineRules, Schema
 
-PARSE, COUNT, WRITE, KMEANS, READ = "parse text", "count", "write Parquet", "KMeans", "read Parquet"
-"""The names under which the steps of the two backends are compared."""
+# parity.py compares the steps of the two backends under these names, which users see in messages.
+PARSE = "parse text"
+COUNT = "count"
+WRITE = "write Parquet"
+KMEANS = "KMeans"
+READ = "read Parquet"
 
 Rows = Any
-"""A handle to the parsed rows of a part. `len` gives their number. The CPU's is a `Block`."""
+"""A handle to the parsed rows of a part. `len` gives their number. On the CPU it is a `Block`."""
 CodesHandle = Any
-"""A handle to the codes of one column. The CPU's is `Codes`, which every backend also takes."""
+"""A handle to the codes of one column. On the CPU it is `Codes`, which every backend accepts."""
 
 
 class UnsupportedEncodingError(Exception):
-    """A Parquet column chunk is unusual or faulty, and is left to pyarrow."""
+    """The kernels cannot decode an unusual or faulty Parquet column chunk, so pyarrow has to."""
 
 
 @dataclass
 class Position:
-    """How far a stretch has been read. Reading can go on from any such position."""
+    """A record of how far an input split has been read, from which reading can resume.
+
+    The field names are a stored format, since task journals hold positions.
+    """
 
     offset: int = 0
-    """Bytes of text."""
+    """The bytes of text that have been consumed."""
     lines: int = 0
+    """The lines of text, or the rows of Parquet, that have been consumed."""
     rejected: int = 0
+    """The bad rows that were skipped. The reader counts these, and not the backend."""
     padded: int = 0
+    """The rows that had too few fields, and were padded with missing cells."""
     parsed: int = 0
-    """Rows of text, including those of a block that is not yet full."""
+    """The rows that were parsed from text, including those in a block that is not yet full."""
 
 
 @dataclass(frozen=True)
 class RefusedLine:
-    """A line of text that did not become a row. The caller works out why."""
+    """A line of text that the parser could not turn into a row. The caller works out why."""
 
     text: bytes
     is_unfinished: bool
-    """Whether the text ended without a newline after it."""
+    """Whether the text ended without a newline after this line."""
 
 
 @dataclass(frozen=True)
 class RowGroups:
-    """Some row groups of a Parquet file whose columns hold hex strings or 32-bit integers."""
+    """A range of row groups in a Parquet file whose columns hold hex strings or 32-bit integers."""
 
     path: Any
-    """A path, or a URL that opens as a path does."""
+    """The file's path, or a URL object that has the same `open` method."""
     metadata: Any
     """The file's footer, as pyarrow has read it."""
     groups: range
+    """The indices of the row groups."""
     names: Mapping[int, str]
-    """The stored name of the column that has each role."""
+    """The name that each column has in the file, by role."""
 
     @property
     def rows(self) -> int:
+        """Returns the number of rows in these row groups."""
         return sum(self.metadata.row_group(group).num_rows for group in self.groups)
 
 
 @dataclass(frozen=True)
 class CodedColumn:
-    """A column as its counts, and each row's index in them. Missing cells come one past the end."""
+    """One column of a part, as the counts of its distinct keys and a code for each row."""
 
     counts: Counts
     codes: CodesHandle
+    """Each row's index in `counts`. A missing cell has the code `len(counts)`."""
     first_null: int
-    """If first rows were asked for, that of the missing cells. Otherwise the number of rows."""
+    """The index of the first row whose cell is missing.
+
+    It is the number of rows if no cell is missing, or if first rows were not asked for.
+    """
 
 
 @dataclass(frozen=True)
 class CountedPart:
-    """What counting a part gives."""
+    """The result of counting a part."""
 
     clicks: int
+    """The number of rows whose label is 1."""
     products: Array
-    """The sum of the products of each two dense logarithms, as Python's integers.
+    """For each pair of dense columns, the sum of the products of their logarithms.
 
-    The factors are `rint(ln(1 + x) * 2^LOG_STEP_BITS)` and a last column of ones. Missing and
-    negative values count as 0.
+    The factors are `rint(ln(1 + x) * 2^LOG_STEP_BITS)`, followed by an extra column of ones.
+    Missing and negative values count as 0. The sums are Python integers, so they cannot overflow.
     """
     missing_together: Array
-    """For each two features, the number of rows that miss both."""
+    """For each pair of features, the number of rows in which both are missing."""
     columns: Iterator[CodedColumn]
-    """The features, and then the label if there is one. The CPU counts each as it is taken."""
+    """The features, and then the label if there is one. The CPU counts each one on demand."""
 
 
 @dataclass(frozen=True)
 class OutputColumn:
-    """A column to write. Each row holds the one of `values` that its code in `source` points to."""
+    """A column to write, in which each row gets the entry of `values` that its code points to."""
 
     name: str
     source: str
+    """The name of the input column whose codes are used."""
     values: Array
+    """The output value for each code."""
     is_optional: bool = False
-    """If so, the code past the last value is a null."""
+    """Whether the column can hold nulls. If so, the code `len(values)` stands for a null."""
 
     def codes_among(self, codes: Sequence[CodesHandle], schema: Schema) -> CodesHandle:
+        """Returns the source column's codes, given all codes in the order that `count` yields."""
         return codes[(*schema.features, schema.label).index(self.source)]
 
 
 class Backend(Protocol):
-    """The steps. All but `end_job` and `held_names` must be called within `working`."""
+    """The steps that every backend implements.
+
+    All methods but `end_job` and `cached_parts` must be called inside `task_context`.
+    """
 
     def working(self) -> AbstractContextManager[object]:
-        """Surrounds each task."""
+        """Returns a context manager that must surround each task."""
 
     def end_job(self) -> list[str]:
-        """Frees what the job's tasks have left, and returns a sentence for each fallback taken."""
+        """Frees what the job has cached, and returns a sentence for each fallback that it took."""
 
     def read_text(
         self,
@@ -127,33 +150,41 @@ class Backend(Protocol):
         position: Position,
         is_cut_short: Callable[[bytes], bool],
     ) -> Generator[Rows | RefusedLine, None, None]:
-        """Parses the stream from `position` on, and keeps that up to date.
+        """Parses a binary stream, and yields up to `part_rows` rows at a time and each bad line.
 
-        Rows are valid until the next item is taken. `is_cut_short` is asked about a last line
-        that has no newline, and can have it refused.
+        It skips the first `position.offset` bytes, and updates `position` as it goes. Rows are
+        valid until the next item is requested. If the last line has no newline, it is passed to
+        `is_cut_short`, and is rejected without being parsed if that returns true.
         """
 
     def read_parquet(
         self, stored: RowGroups, schema: Schema, block_rows: int, part_rows: int
     ) -> Iterator[Rows]:
-        """Decodes the rows, `block_rows` at a time. It may raise an UnusualChunkError midway."""
+        """Decodes the row groups, and yields `block_rows` rows at a time.
+
+        It may raise UnsupportedEncodingError, even after it has yielded some rows.
+        """
 
     def from_host(self, block: Block) -> Rows:
-        """Takes over rows that pyarrow has decoded."""
+        """Returns this backend's handle to a block in host memory, such as one from pyarrow."""
 
     def count(self, rows: Rows, schema: Schema, *, first_rows: bool) -> CountedPart:
-        """With `first_rows`, the features' counts tell the row in which each key first stands."""
+        """Counts the distinct keys of each column, and replaces each cell with a code.
+
+        With `first_rows`, the features' counts also record the first row that has each key.
+        """
 
     def hold_codes(self, name: Path, codes: Sequence[CodesHandle]) -> bool:
-        """Keeps a part's codes for a later task of this job, unless there is no room for them."""
+        """Caches a part's codes for a later task of this job. Returns False if there is no room."""
 
     def held_names(self) -> list[Path]:
-        """Returns the names of the parts that this process holds for this job."""
+        """Returns the names of the parts whose codes this process has cached for this job."""
 
     def take_codes(self, name: Path) -> Sequence[CodesHandle] | None:
-        """Removes a held part's codes and returns them. It is None if they are not held here."""
+        """Removes a part's codes from the cache and returns them, or None if they are not there."""
 
-    def codes_to_host(self, codes: CodesHandle) -> Codes: ...
+    def codes_to_host(self, codes: CodesHandle) -> Codes:
+        """Returns the codes in host memory, which takes a copy if they are on a device."""
 
     def write_parquet(
         self,
@@ -162,7 +193,7 @@ class Backend(Protocol):
         outputs: Sequence[OutputColumn],
         metadata: Mapping[str, str],
     ) -> Iterator[Any]:
-        """Returns the buffers of a Parquet file. `codes` are in the order that `count` gives."""
+        """Returns the buffers of a Parquet file. `codes` are in the order that `count` yields."""
 
     def hold_matrix(self, matrix: Matrix) -> Matrix | None:
         """Returns a copy on the device that outlives this task, or None if there is no room."""
@@ -170,5 +201,5 @@ class Backend(Protocol):
     def load_matrix(self, matrix: Matrix) -> Matrix:
         """Returns the matrix if it is this backend's own, and otherwise a copy for this task."""
 
-    def lloyd_pass(self, centers: Array, grid: Array) -> LloydPass:
-        """Starts a pass. See `LloydPass` for `grid`."""
+    def lloyd_pass(self, centers: Array, scaling: Array) -> LloydPass:
+        """Starts a pass of KMeans with these centers. `LloydPass` explains `scaling`."""

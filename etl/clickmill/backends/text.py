@@ -1,4 +1,4 @@
-"""Feeds a stream of text to a backend's parser, in bounded memory."""
+"""This module feeds a stream of text to either backend's parser, in bounded memory."""
 
 import re
 from collections.abc import Callable, Generator, Iterator
@@ -11,29 +11,32 @@ from clickmill.schema import MAX_LINE_BYTES
 TEXT_PADDING = 64
 """A parser may read this many bytes past the end of the text."""
 CHUNK_BYTES = 1 << 19
-"""Text is read in multiples of this. One is small enough to be in the cache when it is parsed."""
+"""Text is read in multiples of this size. One chunk is still in the CPU cache when it is parsed."""
 SEARCH_BYTES = 1 << 12
+"""The search for a buffer's last newline goes backwards in steps of this size."""
 
 _LINE = re.compile(rb"[^\n]*")
 
 
 class LineParser(Protocol):
-    """Fills one block of rows again and again, from the text in its buffer."""
+    """A parser that owns a buffer of text and a block of rows, and reuses both."""
 
     buffer: Array
+    """The bytes in host memory that the stream is read into."""
 
     def load(self, start: int, stop: int) -> None:
-        """Announces that `buffer[start:stop]` holds new, whole lines."""
+        """Tells the parser that `buffer[start:stop]` holds new, whole lines."""
 
     def parse(self, start: int, stop: int, row: int) -> tuple[int, int, int, int]:
         """Fills the block from `row` on, with the loaded lines from byte `start` on.
 
-        Returns the next byte, the next row, the lines passed and the rows padded. It stops early
-        at a full block, or at a line that is neither a row nor blank.
+        It stops early when the block is full, or before a line that is neither a row nor blank.
+        It returns the offset of the next byte, the index of the next row, the number of lines
+        that it consumed, and the number of rows that it padded.
         """
 
     def rows(self, count: int) -> Rows:
-        """Returns the first rows of the block."""
+        """Returns the first `count` rows of the block."""
 
 
 def read_text(
@@ -43,25 +46,26 @@ def read_text(
     position: Position,
     is_cut_short: Callable[[bytes], bool],
 ) -> Generator[Rows | RefusedLine, None, None]:
-    """Carries out `Backend.read_text`. The parser's block has `part_rows` rows."""
-    row, buffer = 0, parser.buffer
+    """Implements `Backend.read_text` with a parser whose block has `part_rows` rows."""
+    buffer = parser.buffer
+    row = 0
     for start, stop, is_unfinished in _whole_lines(stream, buffer, position.offset):
-        is_refused = is_unfinished and is_cut_short(buffer[: stop - 1].tobytes())
-        if start < stop and not is_refused:
+        is_truncated = is_unfinished and is_cut_short(buffer[: stop - 1].tobytes())
+        if start < stop and not is_truncated:
             parser.load(start, stop)
         while start < stop:
-            if not is_refused:
-                position.parsed -= row
-                after, row, lines, padded = parser.parse(start, stop, row)
-                position.parsed += row
-                position.offset += after - start
-                position.lines += lines
-                position.padded += padded
-                start = after
+            if not is_truncated:
+                next_start, next_row, line_count, padded_count = parser.parse(start, stop, row)
+                position.parsed += next_row - row
+                position.offset += next_start - start
+                position.lines += line_count
+                position.padded += padded_count
+                start = next_start
+                row = next_row
             if row == part_rows:
                 yield parser.rows(row)
                 row = 0
-            elif start < stop:
+            elif start < stop:  # The block has room, so the line at `start` is a bad one.
                 line = next(_LINE.finditer(buffer.data, start))[0]
                 start += len(line) + 1
                 position.offset += len(line) + 1
@@ -71,39 +75,50 @@ def read_text(
         yield parser.rows(row)
 
 
-def _whole_lines(stream: Any, buffer: Array, skip: int) -> Iterator[tuple[int, int, bool]]:
-    """Fills the buffer again and again, and tells each time where the whole lines start and stop.
+def _whole_lines(stream: Any, buffer: Array, skip_bytes: int) -> Iterator[tuple[int, int, bool]]:
+    """Refills the buffer until the stream ends, and yields (start, stop, is_unfinished) each time.
 
-    A last line without a newline, or an endless one, is given one and marked as unfinished.
+    `buffer[start:stop]` holds whole lines. If the last line has no newline, or a line is so long
+    that reading gives up, that line gets a newline and is yielded alone, as unfinished.
     """
-    kept = buffer[:0]
+    partial_line = buffer[:0]
     while True:
-        buffer[: len(kept)] = kept
-        size = _fill(stream, buffer, len(kept))
-        if size == len(kept):
+        buffer[: len(partial_line)] = partial_line
+        size = _fill(stream, buffer, len(partial_line))
+        if size == len(partial_line):  # Nothing more was read.
             if size:
                 buffer[size] = ord("\n")
                 yield 0, size + 1, True
             return
-        start = min(skip, size)
-        stop, skip = _after_last_line(buffer, start, size), skip - start
-        kept = buffer[stop:size][:MAX_LINE_BYTES]
+        start = min(skip_bytes, size)
+        skip_bytes -= start
+        stop = _after_last_newline(buffer, start, size)
+        partial_line = buffer[stop:size][:MAX_LINE_BYTES]
         yield start, stop, False
 
 
-def _fill(stream: Any, buffer: Array, kept: int) -> int:
-    """Returns the bytes in the buffer. Nothing is read after a line that is too long already."""
-    size, end = kept, len(buffer) - TEXT_PADDING
-    while kept < MAX_LINE_BYTES and (room := (end - size) // CHUNK_BYTES * CHUNK_BYTES):
-        if not (count := stream.readinto(buffer[size : size + room].data)):
+def _fill(stream: Any, buffer: Array, partial_bytes: int) -> int:
+    """Reads into the buffer after the partial line at its start, and returns the bytes it holds.
+
+    It reads nothing if that line is already too long.
+    """
+    if partial_bytes >= MAX_LINE_BYTES:
+        return partial_bytes
+    size = partial_bytes
+    capacity = len(buffer) - TEXT_PADDING
+    while free_chunks := (capacity - size) // CHUNK_BYTES:
+        bytes_read = stream.readinto(buffer[size : size + free_chunks * CHUNK_BYTES].data)
+        if not bytes_read:
             break
-        size += count
+        size += bytes_read
     return size
 
 
-def _after_last_line(buffer: Array, start: int, stop: int) -> int:
-    for end in range(stop, start, -SEARCH_BYTES):
-        first = max(start, end - SEARCH_BYTES)
-        if length := buffer[first:end].tobytes().rfind(b"\n") + 1:
-            return first + length
+def _after_last_newline(buffer: Array, start: int, stop: int) -> int:
+    """Returns the offset after the last newline in `buffer[start:stop]`, or else `start`."""
+    for window_stop in range(stop, start, -SEARCH_BYTES):
+        window_start = max(start, window_stop - SEARCH_BYTES)
+        index = buffer[window_start:window_stop].tobytes().rfind(b"\n")
+        if index >= 0:
+            return window_start + index + 1
     return start

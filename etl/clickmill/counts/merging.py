@@ -1,4 +1,8 @@
-"""Merges the counts of a day's parts, in independent shares."""
+"""This module merges the counts of a day's parts into the counts of the day.
+
+The work is divided into partitions. Each is a list of key ranges that one task merges into one
+file, independently of the others.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,55 +12,72 @@ from clickmill.arrays import KEY_SPACE, Array
 from clickmill.counts import cross_products
 from clickmill.counts.parts import PartSummary
 from clickmill.counts.runs import map_runs, map_seen_runs, merge_runs, run_groups
-from clickmill.schema import PAIRS_GROUP, Schema
+from clickmill.schema import CROSS_PRODUCTS_GROUP, Schema
 from clickmill.storage.array_file import write_arrays
 from clickmill.storage.files import FileFingerprint
 
 SHARE_ENTRIES = 1 << 22
-"""The least that is worth a task and a file."""
+"""The number of entries that a partition aims at. Fewer are not worth a task and a file."""
+PARTITION_ENTRIES_PER_PART = 1 << 15
+"""Every partition opens every part, so a day with many parts gets fewer and larger partitions."""
 
 
 class KeyRange(NamedTuple):
+    """The keys of one column from `low` up to, but not including, `high`."""
+
     column: str
     low: int
     high: int
 
 
 def plan_merge(parts: Sequence[PartSummary], schema: Schema) -> list[list[KeyRange]]:
-    """Large columns are cut into key ranges, and small ones are put together."""
-    # Each share opens every part, so with many parts there are fewer, larger shares.
-    target = max(SHARE_ENTRIES, len(parts) << 15)
-    shares: list[list[KeyRange]] = [[]]
-    filled = 0.0
+    """Returns partitions of similar size that together cover every key of every feature.
+
+    A large column is cut into several key ranges, and small columns share a partition.
+    """
+    target_entries = max(SHARE_ENTRIES, len(parts) * PARTITION_ENTRIES_PER_PART)
+    partitions: list[list[KeyRange]] = [[]]
+    entries_in_last = 0.0
     for index, column in enumerate(schema.features):
         entries = sum(part.distinct[index] for part in parts)
-        # Hashes spread over all keys. Integers sit together, so cutting would gain nothing.
-        pieces = max(1, -(-entries // target)) if column in schema.categorical else 1
-        for piece in range(pieces):
-            if shares[-1] and filled + entries / pieces > target:
-                shares.append([])
-                filled = 0
-            low, high = (KEY_SPACE * edge // pieces for edge in (piece, piece + 1))
-            shares[-1].append(KeyRange(column, low, high))
-            filled += entries / pieces
-    return shares
+        # Hashes spread evenly over all keys. Integers lie close together, so cutting a dense column
+        # into equal key ranges would gain nothing.
+        range_count = 1
+        if column in schema.categorical:
+            range_count = max(1, -(-entries // target_entries))
+        entries_per_range = entries / range_count
+        for number in range(range_count):
+            if partitions[-1] and entries_in_last + entries_per_range > target_entries:
+                partitions.append([])
+                entries_in_last = 0
+            low = KEY_SPACE * number // range_count
+            high = KEY_SPACE * (number + 1) // range_count
+            partitions[-1].append(KeyRange(column, low, high))
+            entries_in_last += entries_per_range
+    return partitions
 
 
 def merge_share(
     parts: Sequence[Path],
-    share: Sequence[KeyRange],
+    partition: Sequence[KeyRange],
     path: Path,
     schema: Schema,
     starts: Sequence[int] = (),
 ) -> FileFingerprint:
-    """With `starts`, the row of the day at which each part starts, first rows are kept too."""
-    columns = sorted({each.column for each in share})
+    """Merges one partition of the staged parts' counts, and writes it to `path`.
+
+    `starts` holds the index of each part's first row within the day. If it is given, the file also
+    records the first row that has each key.
+    """
+    columns = sorted({key_range.column for key_range in partition})
     runs = map_seen_runs(parts, starts, columns) if starts else map_runs(parts, columns)
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
-        if share[0].column == schema.features[0]:  # Of a day's shares, just one starts with it.
-            yield PAIRS_GROUP, cross_products.read_pairs(parts, schema).arrays()
-        for column, low, high in share:
+        # Exactly one of a day's partitions starts with the first column. It also gets the
+        # cross-products.
+        if partition[0].column == schema.features[0]:
+            yield CROSS_PRODUCTS_GROUP, cross_products.read_pairs(parts, schema).arrays()
+        for column, low, high in partition:
             for counts in merge_runs(runs[column], low, high):
                 yield from run_groups(column, counts)
 

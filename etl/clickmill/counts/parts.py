@@ -1,7 +1,8 @@
-"""A staged part: one file with a part's counts and, unless they wait elsewhere, its rows as codes.
+"""This module writes and reads staged parts.
 
-Staging spares the second pass from inflating, parsing and hashing again. That pass transforms only
-each column's distinct values.
+A staged part is one scratch file with a part's counts. For `prepare` it also has the rows as codes,
+unless a GPU caches those. Staging saves the second pass from decompressing, parsing and hashing
+again: that pass only has to transform each column's distinct values.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,31 +15,40 @@ from clickmill.arrays import Array, Codes, SeenCounts
 from clickmill.backends.steps import CodedColumn, CodesHandle, CountedPart
 from clickmill.counts import cross_products
 from clickmill.counts.runs import StoredRun, run_groups
-from clickmill.schema import PAIRS_GROUP, Schema
+from clickmill.schema import CROSS_PRODUCTS_GROUP, Schema
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.storage.files import FileFingerprint
 
 
 @dataclass(frozen=True)
 class PartSummary:
+    """The totals of a staged part. The field names are a stored format, in task journals."""
+
     rows: int
     clicks: int
     nulls: list[int]
+    """The number of missing cells in each feature."""
     distinct: list[int]
-    """Like `nulls`, by column."""
+    """The number of distinct keys in each feature."""
     first_nulls: list[int] = field(default_factory=list)
-    """Where first rows are kept, that of each column's missing cells, if it has any."""
+    """The index of each feature's first missing cell, or `rows` if it has none.
+
+    The list is empty unless the counts record first rows.
+    """
 
 
 @dataclass(frozen=True)
 class StagedColumn:
+    """A column of a staged part, as its distinct keys and each row's index among them."""
+
     keys: Array
     codes: CodesHandle
     has_missing: bool
-    """If so, missing cells have the code after the last key's."""
+    """Whether any cell is missing. Those cells have the code `len(keys)`."""
 
 
 StagedPart = dict[str, StagedColumn]
+"""The columns of a part by name. The label is absent if the rows have none."""
 
 
 def stage_part(
@@ -48,63 +58,68 @@ def stage_part(
     pack: Callable[[CodesHandle], Array] | None,
     schema: Schema,
 ) -> tuple[FileFingerprint, PartSummary]:
-    """Writes the counts, column by column as they come.
+    """Writes a staged part, one column at a time as the backend counts them.
 
-    With `pack`, the file is for writing Parquet too, and gets the bytes that `pack` makes of each
-    column's codes. Where a GPU holds the codes, there are none.
+    Without `pack`, the file has only the cross-products and the features' counts. With it, the
+    file can be turned into Parquet: it also has the label, and the bytes that `pack` returns for
+    each column's codes. Those bytes are empty if a GPU caches the codes.
     """
-    summary = PartSummary(rows, counted.clicks, [], [])
+    summary = PartSummary(rows, counted.clicks, nulls=[], distinct=[])
+    names = _counting_order(schema) if pack else schema.features
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
-        yield (
-            PAIRS_GROUP,
-            cross_products.Pairs(counted.products, counted.missing_together).arrays(),
-        )
-        for name, column in zip(
-            _counting_order(schema) if pack else schema.features, counted.columns, strict=False
-        ):
-            nulls = rows - int(column.counts.rows.sum())
+        products = cross_products.Pairs(counted.products, counted.missing_together)
+        yield CROSS_PRODUCTS_GROUP, products.arrays()
+        for name, column in zip(names, counted.columns, strict=False):
+            null_count = _count_nulls(column, rows)
             if name != schema.label:
-                summary.nulls.append(nulls)
+                summary.nulls.append(null_count)
                 summary.distinct.append(len(column.counts))
             if isinstance(column.counts, SeenCounts):
                 summary.first_nulls.append(column.first_null)
             yield from run_groups(name, column.counts)
             if pack:
-                width = Codes.width_for(len(column.counts) + (nulls > 0))
-                shape = np.array([width, rows, nulls], np.int64)
-                yield _codes_name(name), (pack(column.codes), shape)
+                code_count = len(column.counts) + 1 if null_count else len(column.counts)
+                header = np.array([Codes.width_for(code_count), rows, null_count], np.int64)
+                yield _codes_name(name), (pack(column.codes), header)
 
     return write_arrays(path, groups()), summary
 
 
 def as_staged(columns: Iterable[CodedColumn], rows: int, schema: Schema) -> StagedPart:
-    """Returns what `read_part` would, for columns that were just counted."""
+    """Returns freshly counted columns as a `StagedPart`, without writing a file."""
     return {
-        name: StagedColumn(each.counts.keys, each.codes, int(each.counts.rows.sum()) < rows)
-        for name, each in zip(_counting_order(schema), columns, strict=False)
+        name: StagedColumn(column.counts.keys, column.codes, _count_nulls(column, rows) > 0)
+        for name, column in zip(_counting_order(schema), columns, strict=False)
     }
 
 
 def read_part(path: Path, schema: Schema) -> StagedPart:
-    """Returns the columns of a file that is for writing Parquet, in the order of the output."""
+    """Memory-maps a part that was staged with `pack`, and returns its columns, the label first."""
     names = schema.fields(labelled=True)
     groups = map_arrays(path, [*names, *map(_codes_name, names)])
     columns = {}
     for name in names:
-        for packed, shape in groups[_codes_name(name)]:
-            width, rows, nulls = shape.tolist()
-            keys = StoredRun(*groups[name][0]).keys
-            columns[name] = StagedColumn(keys, Codes(packed, width, rows), nulls > 0)
+        code_groups = groups[_codes_name(name)]
+        if not code_groups:  # The rows have no label.
+            continue
+        [(packed, header)] = code_groups
+        width, rows, null_count = header.tolist()
+        keys = StoredRun(*groups[name][0]).keys
+        columns[name] = StagedColumn(keys, Codes(packed, width, rows), null_count > 0)
     return columns
 
 
 def with_codes(part: StagedPart, codes: Sequence[CodesHandle], schema: Schema) -> StagedPart:
-    """Joins the columns of a file that has no codes with those that a GPU has held."""
+    """Returns a part whose file has no codes, completed with the codes that a GPU has cached."""
     return {
-        name: replace(part[name], codes=own)
-        for name, own in zip(_counting_order(schema), codes, strict=False)
+        name: replace(part[name], codes=column_codes)
+        for name, column_codes in zip(_counting_order(schema), codes, strict=False)
     }
+
+
+def _count_nulls(column: CodedColumn, rows: int) -> int:
+    return rows - int(column.counts.rows.sum())
 
 
 def _counting_order(schema: Schema) -> tuple[str, ...]:
@@ -113,4 +128,5 @@ def _counting_order(schema: Schema) -> tuple[str, ...]:
 
 
 def _codes_name(column: str) -> str:
+    """Returns the name under which a file stores a column's codes."""
     return f"{column} codes"

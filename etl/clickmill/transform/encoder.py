@@ -1,4 +1,7 @@
-"""Turns keys into output values. Batch work, `Transform.apply` and the server all go through it."""
+"""This module applies a fitted transform, by turning raw keys into output values.
+
+The jobs, `Transform.apply` and the server all use these encoders, so they give the same values.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,10 +10,10 @@ import numpy as np
 
 from clickmill.arrays import Array, Block, dense_values
 from clickmill.backends.steps import Backend, OutputColumn
-from clickmill.counts.parts import StagedPart
+from clickmill.counts.parts import StagedColumn, StagedPart
 from clickmill.schema import FLAG_SUFFIX
 from clickmill.storage.files import FileFingerprint, write_file
-from clickmill.transform.keys import KeyMapper, whole_numbers
+from clickmill.transform.keys import KeyMapper, round_to_int32
 from clickmill.transform.look_up import LookUp
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.rules import Dense
@@ -18,85 +21,121 @@ from clickmill.transform.steps import Learned, apply_steps
 from clickmill.transform.vocabulary import vocabulary_files
 
 PARQUET_FORMAT = 1
-UNKNOWN = -1
+"""The version of the format of prepared Parquet files."""
+NOT_FOUND = -1
+"""With several rare buckets, the look-up gives a rare key this id until its bucket is known."""
 
 
-class Numbers:
+class NumberEncoder:
+    """A function from a dense column's keys to its float32 or int32 outputs."""
+
     def __init__(self, rules: Dense, learned: Learned) -> None:
-        self._rules, self._learned = rules, learned
-        self.missing = None if rules.keep_nulls else self._of(np.array([np.nan]))
-        """What a missing cell becomes, or None for a null."""
+        self._rules = rules
+        self._learned = learned
+        self.missing = None if rules.keep_nulls else self._encode_values(np.array([np.nan]))
+        """The output for a missing cell as an array of one element, or None if it is a null."""
 
     def __call__(self, keys: Array) -> Array:
-        return self._of(dense_values(keys).astype(np.float64))
+        """Returns the output for each raw key."""
+        return self._encode_values(dense_values(keys).astype(np.float64))
 
-    def _of(self, values: Array) -> Array:
+    def _encode_values(self, values: Array) -> Array:
         values = apply_steps(self._rules.steps, values, self._learned)
-        return whole_numbers(values) if self._rules.type == "int32" else values.astype(np.float32)
+        return round_to_int32(values) if self._rules.type == "int32" else values.astype(np.float32)
 
 
 class Ids:
+    """A function from a column's keys to its int32 ids.
+
+    `look_up` is None if the column has no vocabulary. If it has no modulus either, the outputs are
+    the uint32 hashes themselves.
+    """
+
     def __init__(self, key_mapper: KeyMapper, look_up: LookUp | None) -> None:
-        self._keying, self._rules = key_mapper, key_mapper.rules
-        self._rare_id = self._rules.rare_id(len(look_up.keys) if look_up else 0)
-        default = self._rare_id if self._rules.rare_buckets == 1 else UNKNOWN
-        self._look_up = look_up.loaded(default) if look_up else None
-        is_plain = not key_mapper.dense and not self._rules.divisor and default != UNKNOWN
-        self.table = (
-            (look_up.keys, look_up.ids, look_up.directory, default)
-            if look_up and is_plain
-            else None
-        )
-        """Where a look-up is all that it does: the keys, ids and directory, and the rare id."""
-        self.missing: Array | None = None
-        if (key := key_mapper.missing_key) is not None:
-            self.missing = self._of(key)
-        elif (missing := self._rules.missing) != "null":
-            self.missing = np.array([self._rare_id if missing == "rare" else missing], np.int32)
+        rules = key_mapper.rules
+        self._key_mapper = key_mapper
+        self._rules = rules
+        self._rare_id = rules.rare_id(len(look_up.keys) if look_up else 0)
+        has_one_rare_id = rules.rare_buckets == 1
+        default_id = self._rare_id if has_one_rare_id else NOT_FOUND
+        self._find_ids = look_up.loaded(default_id) if look_up else None
+        self.table: tuple[Array, Array, Array, int] | None = None
+        """The keys, ids, prefix directory and rare id, if encoding is nothing but a look-up.
+
+        The server passes these to a kernel that looks up all columns in one call.
+        """
+        if look_up and has_one_rare_id and key_mapper.is_identity:
+            self.table = look_up.keys, look_up.ids, look_up.directory, default_id
+        self.missing = self._missing_id()
+        """The output for a missing cell as an array of one element, or None if it is a null."""
 
     def __call__(self, keys: Array) -> Array:
-        return self._of(self._keying(keys))
+        """Returns the output for each raw key."""
+        return self._encode_mapped(self._key_mapper(keys))
 
-    def _of(self, keys: Array) -> Array:
+    def _missing_id(self) -> Array | None:
+        missing_key = self._key_mapper.missing_key
+        if missing_key is not None:
+            return self._encode_mapped(missing_key)
+        if self._rules.missing == "null":
+            return None
+        if self._rules.missing == "rare":
+            return np.array([self._rare_id], np.int32)
+        return np.array([self._rules.missing], np.int32)
+
+    def _encode_mapped(self, keys: Array) -> Array:
+        """Returns the outputs for keys that have been through the key mapper."""
         rules = self._rules
-        if self._look_up is None:
-            values = keys ^ np.uint32(self._keying.zero_key)
-            return values.view(np.int32) + np.int32(rules.start) if rules.modulus else values
-        ids = self._look_up(keys)
+        if self._find_ids is None:
+            values = keys ^ np.uint32(self._key_mapper.zero_key)
+            if not rules.modulus:
+                return values
+            return values.view(np.int32) + np.int32(rules.start)
+        ids = self._find_ids(keys)
         if rules.rare_buckets > 1:
-            rare = np.flatnonzero(ids == UNKNOWN)
+            rare = np.flatnonzero(ids == NOT_FOUND)
             ids[rare] = self._rare_id + keys[rare] % np.uint32(rules.rare_buckets)
         return ids
 
 
-def column_encoder(description: TransformMetadata, folder: Path, name: str) -> Numbers | Ids:
-    """Returns the function from one column's raw keys to its output values."""
-    rules, learned, look_up = description.rules, description.dense.get(name, {}), None
+def column_encoder(metadata: TransformMetadata, folder: Path, name: str) -> NumberEncoder | Ids:
+    """Returns the encoder of one column of the transform that is stored in `folder`."""
+    rules = metadata.rules
+    learned = metadata.dense.get(name, {})
     if name not in rules.categorical:
-        return Numbers(rules.dense[name], learned)
-    if vocabulary := description.categorical.get(name):
-        look_up = LookUp.open(folder / vocabulary_files(name)[1], vocabulary.values)
+        return NumberEncoder(rules.dense[name], learned)
+    look_up = None
+    if vocabulary := metadata.categorical.get(name):
+        look_up = LookUp.open(folder / vocabulary_files(name).look_up, vocabulary.values)
     return Ids(KeyMapper(rules.categorical[name], rules.dense.get(name), learned), look_up)
 
 
 class Encoder:
-    def __init__(self, description: TransformMetadata, folder: Path) -> None:
-        self.description, rules = description, description.rules
-        self.schema = description.schema
-        self._flagged = [name for name, dense in rules.dense.items() if dense.missing_flag]
+    """An encoder for all columns of the transform that is stored in `folder`."""
+
+    def __init__(self, metadata: TransformMetadata, folder: Path) -> None:
+        self.metadata = metadata
+        self.schema = metadata.schema
         self.columns = {
-            name: column_encoder(description, folder, name) for name in self.schema.features
+            name: column_encoder(metadata, folder, name) for name in self.schema.features
         }
+        """The encoder of each feature, in the order of the schema."""
+        self._flagged_columns = metadata.rules.flagged_columns
 
     def encode(self, block: Block) -> dict[str, Array]:
-        """The output's columns without the label. The value of a null is arbitrary."""
+        """Returns the output columns of a block, without the label.
+
+        A cell that should be a null has an arbitrary value, and `block.missing` marks it.
+        """
         columns = {}
         for (name, encode), keys, missing in zip(
             self.columns.items(), block.keys, block.missing, strict=True
         ):
-            values, filling = encode(keys), encode.missing
-            columns[name] = values if filling is None else np.where(missing, filling, values)
-        for name in self._flagged:
+            values = encode(keys)
+            if encode.missing is not None:
+                values = np.where(missing, encode.missing, values)
+            columns[name] = values
+        for name in self._flagged_columns:
             missing = block.missing[self.schema.features.index(name)]
             columns[name + FLAG_SUFFIX] = missing.astype(np.float32)
         return columns
@@ -104,22 +143,29 @@ class Encoder:
     def write_part(
         self, backend: Backend, part: StagedPart, path: Path, metadata: Mapping[str, str]
     ) -> FileFingerprint:
-        """Encodes each column's distinct values. The backend then spreads them over the rows."""
+        """Writes a staged part as a Parquet file, with `metadata` in its footer.
+
+        Only each column's distinct keys are encoded. The backend then gives each row the value
+        that its code points to.
+        """
+        label = self.schema.label
         outputs = []
-        if label := part.get(self.schema.label):
-            outputs.append(
-                OutputColumn(self.schema.label, self.schema.label, label.keys.astype(np.int32))
-            )
+        if label in part:
+            outputs.append(OutputColumn(label, label, part[label].keys.astype(np.int32)))
         for name, encode in self.columns.items():
             values = encode(part[name].keys)
             if part[name].has_missing and encode.missing is not None:
                 values = np.concatenate([values, encode.missing])
             outputs.append(OutputColumn(name, name, values, is_optional=encode.missing is None))
-        for name in self._flagged:
-            flags = np.zeros(len(part[name].keys) + part[name].has_missing, np.float32)
-            flags[len(part[name].keys) :] = 1
-            outputs.append(OutputColumn(name + FLAG_SUFFIX, name, flags))
-        codes = [
-            part[name].codes for name in (*self.schema.features, self.schema.label) if name in part
-        ]
+        for name in self._flagged_columns:
+            outputs.append(OutputColumn(name + FLAG_SUFFIX, name, _missing_flags(part[name])))
+        codes = [part[name].codes for name in (*self.schema.features, label) if name in part]
         return write_file(path, backend.write_parquet(codes, self.schema, outputs, metadata))
+
+
+def _missing_flags(column: StagedColumn) -> Array:
+    """Returns the flag for each of a column's codes: 0 for a key, and 1 for a missing cell."""
+    flags = np.zeros(len(column.keys), np.float32)
+    if column.has_missing:
+        return np.append(flags, np.float32(1))
+    return flags

@@ -1,4 +1,4 @@
-"""A fitted Transform, ready to apply. It loads without Dask."""
+"""This module defines `clickmill.Transform`, which applies a fitted transform without Dask."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from clickmill.arrays import Block
 from clickmill.errors import UsageError
-from clickmill.schema import LABEL_ROLE
+from clickmill.schema import LABEL_ROLE, Schema
 from clickmill.sources.column_names import match_names
 from clickmill.sources.parquet.columns import fill_rows, row_problem, typed_columns
 from clickmill.sources.parquet.prepared_ids import refuse_ids_in_table
@@ -17,9 +17,25 @@ from clickmill.storage.arrow import numbers_to_arrow
 from clickmill.transform.encoder import Encoder
 from clickmill.transform.metadata import check_files, read_metadata
 
+_SOURCE = "The table"
+"""Error messages call the input this, where they would otherwise name a file."""
+
 
 class Transform:
-    """A recipe as `prepare` fitted it. Get one with `load`."""
+    """A recipe that `prepare` has fitted, which prepares further rows in the same way.
+
+    It holds what the fit learned, such as each dense column's mean and deviation, and each
+    categorical column's vocabulary. It needs only the transform/ folder, and no workspace or Dask
+    cluster. Open one with `Transform.load`, since the class cannot be called directly.
+
+    Example:
+        >>> import clickmill
+        >>> import pyarrow.parquet as pq
+        >>> transform = clickmill.Transform.load("work/transform")
+        >>> prepared = transform.apply(pq.read_table("new_rows.parquet"))
+        >>> prepared.column_names[:3]
+        ['label', 'I1', 'I2']
+    """
 
     _encoder: Encoder
 
@@ -28,45 +44,91 @@ class Transform:
 
     @classmethod
     def load(cls, dir: str | os.PathLike[str]) -> Self:  # noqa: A002
-        """Open a workspace's transform/ folder, or a copy of it, and check it."""
+        """Opens a fitted transform, and verifies the checksums of its look-up files.
+
+        Those files are memory-mapped, so processes that load the same folder share their memory.
+
+        Args:
+            dir: The transform/ folder of a prepared workspace, or a copy of that folder.
+
+        Raises:
+            UsageError: `dir` is not a path.
+            WorkspaceError: The folder is not a transform, a file in it is missing or damaged, or
+                its format is one that this version of clickmill does not read.
+
+        Example:
+            >>> transform = clickmill.Transform.load("work/transform")
+        """
         if not isinstance(dir, str | os.PathLike):
             raise UsageError(f"load takes the path of a transform/ folder, not {dir!r}.")
         folder = Path(dir).expanduser()
-        description = read_metadata(folder)
-        check_files(folder, description, description.look_up_files)
+        metadata = read_metadata(folder)
+        check_files(folder, metadata, metadata.look_up_files)
         transform = cls.__new__(cls)
-        transform._encoder = Encoder(description, folder)
+        transform._encoder = Encoder(metadata, folder)
         return transform
 
     def apply(self, table: pa.Table) -> pa.Table:
-        """Prepare raw rows, exactly as `prepare` does.
+        """Prepares raw rows, and returns exactly the values that `prepare` would write for them.
 
-        Columns go by their output names or the Hub's. Categories are hex strings or 32-bit
-        integers. The label may be absent, and any other column is left out.
+        The transform learns nothing from the rows. A category that is not in its vocabulary gets
+        the id for rare values.
+
+        Args:
+            table: The raw rows. Columns are matched by name, such as `I1` and `C1`, or the Hugging
+                Face Hub's `integer_feature_1` and `categorical_feature_1`. Dense columns hold
+                whole numbers, and categorical ones hold hex strings or 32-bit integers. A null is
+                a missing cell. The label may be absent, and any other column is ignored.
+
+        Returns:
+            A table with one row for each input row, in the same order. Its columns are the label
+            if the input has one, the dense columns, the categorical columns, and any flags for
+            missing cells that the recipe adds.
+
+        Raises:
+            UsageError: `table` is not a `pyarrow.Table`.
+            DataError: A feature is absent or has the wrong type, a cell is invalid, or the rows
+                have already been prepared.
+
+        Example:
+            >>> row = {f"I{n}": [5] for n in range(1, 14)}
+            >>> row |= {f"C{n}": ["68fd1e64"] for n in range(1, 27)}
+            >>> transform.apply(pyarrow.table(row)).shape
+            (1, 39)
         """
         if not isinstance(table, pa.Table):
             raise UsageError(f"apply takes a pyarrow.Table, not {type(table).__name__}.")
-        schema = self._encoder.schema
-        roles = match_names(table.column_names, "The table", schema)
-        names = typed_columns(table.schema, roles, "The table", schema)
-        refuse_ids_in_table(table, names, "The table", schema)
-        block, row = Block.empty(schema, table.num_rows, labelled=LABEL_ROLE in names), 0
-        for batch in table.to_batches():
-            if faults := fill_rows(block, row, batch, names, schema):
-                first = min(int(bad.argmax()) for bad in faults.values())
-                place = f"The table, row {row + first + 1:,}"
-                raise row_problem(batch, names, faults, first, schema).at(place, skippable=False)
-            row += batch.num_rows
-        columns = {schema.label: block.labels.astype(np.int32)} if block.labelled else {}
-        columns |= self._encoder.encode(block)
-        optional = {each.name for each in self._encoder.description.columns if each.is_optional}
-        missing = dict(zip(schema.features, block.missing, strict=True))
-        arrays = [
-            numbers_to_arrow(values, missing[name] if name in optional else None)
-            for name, values in columns.items()
-        ]
-        fields = [
-            pa.field(name, array.type, nullable=name in optional)
-            for name, array in zip(columns, arrays, strict=True)
-        ]
-        return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+        block = _parse_table(table, self._encoder.schema)
+        return _encode_as_table(block, self._encoder)
+
+
+def _parse_table(table: pa.Table, schema: Schema) -> Block:
+    """Validates a table of raw rows, and converts its cells to keys."""
+    roles = match_names(table.column_names, _SOURCE, schema)
+    names = typed_columns(table.schema, roles, _SOURCE, schema)
+    refuse_ids_in_table(table, names, _SOURCE, schema)
+    block = Block.empty(schema, table.num_rows, labelled=LABEL_ROLE in names)
+    start = 0
+    for batch in table.to_batches():
+        if bad_cells := fill_rows(block, start, batch, names, schema):
+            first_bad_row = min(int(is_bad.argmax()) for is_bad in bad_cells.values())
+            problem = row_problem(batch, names, bad_cells, first_bad_row, schema)
+            raise problem.at(f"{_SOURCE}, row {start + first_bad_row + 1:,}", skippable=False)
+        start += batch.num_rows
+    return block
+
+
+def _encode_as_table(block: Block, encoder: Encoder) -> pa.Table:
+    """Encodes a block as a table with the columns and types of a prepared Parquet file."""
+    schema = encoder.schema
+    columns = {schema.label: block.labels.astype(np.int32)} if block.labelled else {}
+    columns |= encoder.encode(block)
+    nullable = {column.name for column in encoder.metadata.columns if column.is_optional}
+    missing = dict(zip(schema.features, block.missing, strict=True))
+    arrays = []
+    fields = []
+    for name, values in columns.items():
+        array = numbers_to_arrow(values, missing[name] if name in nullable else None)
+        arrays.append(array)
+        fields.append(pa.field(name, array.type, nullable=name in nullable))
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))

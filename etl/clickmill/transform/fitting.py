@@ -1,10 +1,11 @@
-"""Fits one column to its counts."""
+"""This module fits one column's rules to its counts. It reads no rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from clickmill.arrays import Counts
 from clickmill.counts.runs import column_counts, map_runs, map_seen_runs
 from clickmill.transform.keys import KeyMapper
 from clickmill.transform.rules import Categorical, Dense
@@ -14,35 +15,54 @@ from clickmill.transform.vocabulary import Vocabulary, build_vocabulary, vocabul
 
 @dataclass(frozen=True)
 class ColumnFit:
+    """Everything that a task needs to fit one column.
+
+    A dense column of the type "category" has both `dense` and `categorical` rules.
+    """
+
     column: str
     dense: Dense | None
     categorical: Categorical | None
     counts: Sequence[Path]
+    """The files that hold the counts of the rows to fit on."""
     starts: Sequence[int]
-    """For each of those files, the fitted rows that come before its day."""
+    """For each of those files, the number of fitted rows that come before its day."""
     nulls: int
+    """The number of missing cells among the fitted rows."""
     first_null: int | None
+    """The row index of the first missing cell, if it is known. Only first-seen order needs it."""
     folder: Path
+    """The folder that the transform is written to."""
     scratch: Path
+    """A folder for temporary files."""
 
     @property
     def paths(self) -> tuple[Path, Path]:
-        table, look_up = vocabulary_files(self.column)
-        return self.folder / table, self.folder / look_up
+        """Returns the paths of the column's vocabulary table and of its look-up file."""
+        files = vocabulary_files(self.column)
+        return self.folder / files.table, self.folder / files.look_up
 
     def run(self) -> tuple[Learned, Vocabulary | None]:
+        """Returns what the dense steps learned, and the summary of the vocabulary if there is one.
+
+        It also writes the files of that vocabulary.
+        """
         learned: Learned = {}
         if self.dense:
-            ranges = partial(column_counts, self.counts, self.column)
-            learned = fit_steps(self.dense.steps, ranges, self.nulls, self.scratch)
+            read_counts = partial(column_counts, self.counts, self.column)
+            learned = fit_steps(self.dense.steps, read_counts, self.nulls, self.scratch)
         if not self.categorical or not self.categorical.has_vocabulary:
             return learned, None
-        key_mapper, names = KeyMapper(self.categorical, self.dense, learned), [self.column]
-        if self.categorical.order == "first-seen":
-            seen = map_seen_runs(self.counts, self.starts, names)[self.column]
-            counts = key_mapper.counts(seen, self.nulls, self.first_null, self.scratch)
-        else:
-            runs = map_runs(self.counts, names)[self.column]
-            counts = key_mapper.counts(runs, self.nulls, None, self.scratch)
-        nulls = self.nulls if key_mapper.missing_key is None else 0
-        return learned, build_vocabulary(counts, nulls, key_mapper, self.paths, self.scratch)
+        key_mapper = KeyMapper(self.categorical, self.dense, learned)
+        counts = self._mapped_counts(key_mapper)
+        # If missing cells count as a key, they are among the counts already.
+        missing_rows = self.nulls if key_mapper.missing_key is None else 0
+        return learned, build_vocabulary(counts, missing_rows, key_mapper, self.paths, self.scratch)
+
+    def _mapped_counts(self, key_mapper: KeyMapper) -> Iterator[Counts]:
+        """Returns the counts of the mapped keys, with their first rows if the order needs them."""
+        if key_mapper.rules.order == "first-seen":
+            seen_runs = map_seen_runs(self.counts, self.starts, [self.column])[self.column]
+            return key_mapper.map_counts(seen_runs, self.nulls, self.first_null, self.scratch)
+        runs = map_runs(self.counts, [self.column])[self.column]
+        return key_mapper.map_counts(runs, self.nulls, None, self.scratch)

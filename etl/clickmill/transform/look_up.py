@@ -1,8 +1,9 @@
-"""The file that finds a key's id.
+"""This module defines the file in which a key's id is looked up.
 
-It is one uint32 array: a directory, the kept keys in rising order, then their ids. The directory
-tells where each key prefix starts, so a look-up touches about three cache lines however large the
-vocabulary is.
+The file is one uint32 array in .npy format. It holds a prefix directory, then the vocabulary's keys
+in ascending order, and then their ids. A key's prefix is its highest bits, and the directory says
+where the keys with each prefix start. So the look-up of a hash touches about three cache lines,
+however large the vocabulary is.
 """
 
 from collections.abc import Callable
@@ -17,45 +18,61 @@ from clickmill.backends import host
 from clickmill.storage.array_file import create_mapped, map_bytes
 
 KEYS_PER_PREFIX_BITS = 3
+"""On average, fewer than 2^3 keys share a prefix. This is part of the stored format."""
 BATCH_PREFIXES = 1 << 18
+"""The number of directory entries that are computed at a time."""
 
 
 @dataclass(frozen=True)
 class LookUp:
+    """The three memory-mapped sections of a look-up file."""
+
     directory: Array
+    """For each prefix, the index at which its keys start. The last entry is the number of keys."""
     keys: Array
     ids: Array
 
     @classmethod
     def create(cls, path: Path, size: int) -> "LookUp":
-        return cls._over(create_mapped(path, _array_size(size), np.uint32), size)
+        """Creates a file for `size` keys. Fill in `keys` and `ids`, then call `fill_directory`."""
+        return cls._from_array(create_mapped(path, _array_size(size), np.uint32), size)
 
     @classmethod
     def open(cls, path: Path, size: int) -> "LookUp":
-        data = map_bytes(path)[-_array_size(size) * np.dtype(np.uint32).itemsize :]
-        return cls._over(data.view(np.uint32), size)
+        """Memory-maps an existing file of `size` keys for reading."""
+        # The array is at the end of the file, so the .npy header need not be parsed.
+        array_bytes = _array_size(size) * np.dtype(np.uint32).itemsize
+        return cls._from_array(map_bytes(path)[-array_bytes:].view(np.uint32), size)
 
     @classmethod
-    def _over(cls, array: Array, size: int) -> "LookUp":
-        keys = _directory_size(size)
-        return cls(array[:keys], array[keys : keys + size], array[keys + size :].view(np.int32))
+    def _from_array(cls, array: Array, size: int) -> "LookUp":
+        keys_start = _directory_size(size)
+        ids_start = keys_start + size
+        return cls(
+            directory=array[:keys_start],
+            keys=array[keys_start:ids_start],
+            ids=array[ids_start:].view(np.int32),
+        )
 
     def loaded(self, default: int) -> Callable[[Array], Array]:
-        """Returns the function from keys to ids."""
+        """Returns a function from keys to ids, which gives an unknown key the id `default`."""
         return partial(host().look_up, table=(self.keys, self.ids, self.directory), default=default)
 
     def fill_directory(self) -> None:
-        prefixes = len(self.directory) - 1
-        for first in range(0, prefixes, BATCH_PREFIXES):
-            last = min(first + BATCH_PREFIXES, prefixes)
-            least_keys = np.arange(first, last, dtype=np.int64) * (KEY_SPACE // prefixes)
-            self.directory[first:last] = self.keys.searchsorted(least_keys.astype(np.uint32))
+        """Computes the prefix directory from the keys."""
+        prefix_count = len(self.directory) - 1
+        prefix_span = KEY_SPACE // prefix_count
+        for start in range(0, prefix_count, BATCH_PREFIXES):
+            stop = min(start + BATCH_PREFIXES, prefix_count)
+            min_keys = np.arange(start, stop, dtype=np.int64) * prefix_span
+            self.directory[start:stop] = self.keys.searchsorted(min_keys.astype(np.uint32))
         self.directory[-1] = len(self.keys)
 
 
-def _directory_size(size: int) -> int:
-    return (1 << max(0, size.bit_length() - KEYS_PER_PREFIX_BITS)) + 1
+def _directory_size(key_count: int) -> int:
+    prefix_bits = max(0, key_count.bit_length() - KEYS_PER_PREFIX_BITS)
+    return (1 << prefix_bits) + 1
 
 
-def _array_size(size: int) -> int:
-    return _directory_size(size) + 2 * size
+def _array_size(key_count: int) -> int:
+    return _directory_size(key_count) + 2 * key_count

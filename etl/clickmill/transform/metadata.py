@@ -1,4 +1,4 @@
-"""transform.json: all of a fit but the vocabularies' values."""
+"""This module defines transform.json, which holds all of a transform but its vocabularies."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,9 @@ from clickmill.transform.steps import apply_steps
 from clickmill.transform.vocabulary import Vocabulary, vocabulary_files
 
 FORMAT = 2
+"""The version of transform.json that clickmill writes."""
 OLDEST_FORMAT = 2
+"""The oldest version that it still reads."""
 FILE_NAME = "transform.json"
 
 _REMEDY = "Copy the whole transform/ folder again, or run `clickmill prepare` where it was fitted."
@@ -29,17 +31,27 @@ _REMEDY_IF_OLDER = "Fit it again: delete this file and run `clickmill prepare` w
 
 @dataclass(frozen=True)
 class TransformMetadata:
+    """The content of transform.json. The field names are a stored format."""
+
     format: int
     recipe: str
+    """The name of the built-in recipe, or of the recipe's file."""
     min_count: int
+    """The recipe's general `min_count`. `rules` has the value that applies to each column."""
     max_vocab: int | None
+    """The recipe's general `max_vocab`, or None for no cap."""
     fit_days: list[str]
+    """The names of the days that the transform was fitted on."""
     rows: int
+    """The number of rows that it was fitted on."""
     synthetic: bool
+    """Whether it was fitted on synthetic rows."""
     dense: dict[str, dict[str, float | list[float] | None]]
-    """What each column's steps learned."""
+    """What the steps of each dense column learned, such as its "mean" and "std"."""
     categorical: dict[str, Vocabulary]
+    """The summary of each vocabulary, for the columns that have one."""
     files: dict[str, FileFingerprint]
+    """The fingerprints of the vocabularies' files, by their paths within the transform's folder."""
     rules: Rules
     custom_schema: Schema | UnsetType = UNSET
     """The schema, unless it is Criteo's. The stored file leaves this field out if it is unset."""
@@ -49,79 +61,97 @@ class TransformMetadata:
         """Returns the schema of the rows that this transform takes."""
         return CRITEO if self.custom_schema is UNSET else self.custom_schema
 
-    # In both digests, rules count only where they differ from the default recipe's. Workspaces,
-    # Parquet files and models store these digests, so the formulas must not change.
+    # Workspaces, Parquet files and models store digests from the next two properties, so their
+    # formulas must not change. In both, rules count only where they differ from the default recipe.
     @property
     def fingerprint(self) -> str:
-        """Equal for two fits only if they turn every row into the same output."""
-        own = {name: rules for name, rules in self._numbering.items() if rules != Categorical()}
-        others = [*self.dense_basis[1:], *[own] * bool(own)]
+        """Returns a digest that two transforms share only if they encode every row alike."""
+        inputs: list[Any] = [self.dense, self._look_up_fingerprints(self.schema.categorical)]
+        inputs += self.dense_basis[1:]  # Its first item is `self.dense` again.
+        custom_rules = {
+            name: rules for name, rules in self._id_rules.items() if rules != Categorical()
+        }
+        if custom_rules:
+            inputs.append(custom_rules)
         if self.custom_schema is not UNSET:
-            others.append(self.custom_schema)
-        return documents.digest(self.dense, self._look_ups(self.schema.categorical), *others)
+            inputs.append(self.custom_schema)
+        return documents.digest(*inputs)
 
     @property
     def dense_basis(self) -> list[Any]:
-        """All that the values in the dense columns depend on."""
+        """Returns everything that the outputs of the dense columns depend on, for use in digests.
+
+        The list has a single item exactly if all dense columns have the default rules.
+        """
         if set(self.rules.dense.values()) == {Dense()}:
             return [self.dense]
-        numbering = [self._numbering.get(name) for name in self.schema.dense]
-        return [self.dense, self.rules.dense, numbering, self._look_ups(self.schema.dense)]
+        id_rules = [self._id_rules.get(name) for name in self.schema.dense]
+        look_ups = self._look_up_fingerprints(self.schema.dense)
+        return [self.dense, self.rules.dense, id_rules, look_ups]
 
     @cached_property
     def columns(self) -> list[Column]:
-        """Of the output, without the label."""
-        columns = []
-        for name in self.schema.features:
-            dense, rules = self.rules.dense.get(name), self.rules.categorical.get(name)
-            if rules is None:
-                assert dense
-                columns.append(Column(name, dense.type, is_optional=dense.keep_nulls))
-                continue
-            is_optional = rules.missing == "null" and not (dense and dense.is_filled)
-            if rules.has_vocabulary or rules.modulus:
-                ids = self.categorical[name].ids if rules.has_vocabulary else rules.ids(0)
-                columns.append(Column(name, "int32", ids, is_optional))
-            else:
-                columns.append(Column(name, "uint32", is_optional=is_optional))
-        flagged = (name for name, dense in self.rules.dense.items() if dense.missing_flag)
-        return [*columns, *(Column(name + FLAG_SUFFIX, "float32") for name in flagged)]
+        """Returns the output columns without the label: the features, and then any flags."""
+        features = [self._output_column(name) for name in self.schema.features]
+        flags = [Column(name + FLAG_SUFFIX, "float32") for name in self.rules.flagged_columns]
+        return features + flags
 
     @property
     def has_learned(self) -> bool:
-        """Whether any output depends on the rows that it was fitted on."""
+        """Returns whether any output depends on the rows that the transform was fitted on."""
         return bool(self.categorical) or any(self.dense.values())
 
     @property
     def keeps_values(self) -> bool:
-        """Whether the output is still a click log, which can be prepared again."""
+        """Returns whether the output is still a raw click log, which can be prepared again."""
         return self.rules == built_in_recipe("raw", self.schema).rules
 
     @property
     def look_up_files(self) -> list[str]:
-        return [vocabulary_files(name)[1] for name in self.categorical]
+        """Returns the relative paths of the look-up files. Encoding needs no other files."""
+        return [vocabulary_files(name).look_up for name in self.categorical]
 
     @property
-    def _numbering(self) -> dict[str, Categorical]:
-        """The rules without the limits, where a look-up file shows what came of those."""
-        limits = {"min_count": Categorical().min_count, "max_vocab": 0}
+    def _id_rules(self) -> dict[str, Categorical]:
+        """Returns the categorical rules, with the limits of each vocabulary reset to the defaults.
+
+        Those limits affect the output only through the look-up file, which has its own fingerprint.
+        """
+        defaults = {"min_count": Categorical().min_count, "max_vocab": 0}
         return {
-            name: msgspec.structs.replace(rules, **limits) if rules.has_vocabulary else rules
+            name: msgspec.structs.replace(rules, **defaults) if rules.has_vocabulary else rules
             for name, rules in self.rules.categorical.items()
         }
 
-    def _look_ups(self, names: tuple[str, ...]) -> list[FileFingerprint]:
-        return [self.files[vocabulary_files(name)[1]] for name in names if name in self.categorical]
+    def _look_up_fingerprints(self, names: tuple[str, ...]) -> list[FileFingerprint]:
+        return [
+            self.files[vocabulary_files(name).look_up] for name in names if name in self.categorical
+        ]
+
+    def _output_column(self, name: str) -> Column:
+        dense = self.rules.dense.get(name)
+        rules = self.rules.categorical.get(name)
+        if rules is None:
+            assert dense
+            return Column(name, dense.type, is_optional=dense.keep_nulls)
+        is_filled = dense is not None and dense.is_filled
+        is_optional = rules.missing == "null" and not is_filled
+        if rules.has_vocabulary:
+            return Column(name, "int32", self.categorical[name].ids, is_optional)
+        if rules.modulus:
+            return Column(name, "int32", rules.id_count(0), is_optional)
+        return Column(name, "uint32", is_optional=is_optional)
 
 
 def read_metadata(folder: Path) -> TransformMetadata:
+    """Reads the folder's transform.json, and raises WorkspaceError if it is absent or unusable."""
     path = folder / FILE_NAME
     if not path.is_file():
         raise WorkspaceError(
             f"{folder} is not a Transform: it has no {FILE_NAME}.\n"
             "Name the transform/ folder of a prepared workspace."
         )
-    found = documents.decode(
+    metadata = documents.decode(
         path.read_bytes(),
         TransformMetadata,
         newest=FORMAT,
@@ -130,15 +160,16 @@ def read_metadata(folder: Path) -> TransformMetadata:
         oldest=OLDEST_FORMAT,
         remedy_if_older=_REMEDY_IF_OLDER,
     )
-    if not _is_complete(found):
+    if not _covers_every_column(metadata) or not _is_consistent(metadata):
         raise WorkspaceError(f"{path} is damaged: it does not describe each column.\n{_REMEDY}")
-    return found
+    return metadata
 
 
-def check_files(folder: Path, description: TransformMetadata, names: list[str]) -> None:
-    file_fingerprints = {folder / name: description.files[name] for name in names}
-    if damaged := sorted(file_fingerprints.keys() - find_intact_files(file_fingerprints).keys()):
-        raise WorkspaceError(f"{damaged[0]} is missing or damaged.\n{_REMEDY}")
+def check_files(folder: Path, metadata: TransformMetadata, names: list[str]) -> None:
+    """Raises a WorkspaceError unless each named file in `folder` has its recorded fingerprint."""
+    fingerprints = {folder / name: metadata.files[name] for name in names}
+    if damaged := fingerprints.keys() - find_intact_files(fingerprints).keys():
+        raise WorkspaceError(f"{min(damaged)} is missing or damaged.\n{_REMEDY}")
 
 
 def check_schema(folder: Path, metadata: TransformMetadata, schema: Schema) -> None:
@@ -151,20 +182,31 @@ def check_schema(folder: Path, metadata: TransformMetadata, schema: Schema) -> N
         )
 
 
-def _is_complete(found: TransformMetadata) -> bool:
-    rules = found.rules
-    categories = [name for name, dense in rules.dense.items() if dense.type == "category"]
-    if (
-        not found.dense.keys() == rules.dense.keys() == set(found.schema.dense)
-        or rules.categorical.keys() != {*categories, *found.schema.categorical}
-        or found.categorical.keys() != set(rules.with_vocabulary)
-        or found.files.keys() != {f for name in found.categorical for f in vocabulary_files(name)}
-        or any(map(rules.problems, found.schema.features))
-    ):
+def _covers_every_column(metadata: TransformMetadata) -> bool:
+    """Returns whether each section has an entry for exactly the columns that need one."""
+    rules = metadata.rules
+    schema = metadata.schema
+    dense_categories = [name for name, dense in rules.dense.items() if dense.type == "category"]
+    file_names = {path for name in metadata.categorical for path in vocabulary_files(name)}
+    return (
+        metadata.dense.keys() == rules.dense.keys() == set(schema.dense)
+        and rules.categorical.keys() == {*dense_categories, *schema.categorical}
+        and metadata.categorical.keys() == set(rules.with_vocabulary)
+        and metadata.files.keys() == file_names
+    )
+
+
+def _is_consistent(metadata: TransformMetadata) -> bool:
+    """Returns whether the rules are valid, and the fitted values are those that they need."""
+    rules = metadata.rules
+    if any(rules.problems(name) for name in metadata.schema.features):
         return False
     try:
         for name, dense in rules.dense.items():
-            apply_steps(dense.steps, np.zeros(1), found.dense[name])
+            apply_steps(dense.steps, np.zeros(1), metadata.dense[name])
     except (KeyError, TypeError, ValueError):
         return False
-    return all(v.ids == rules.categorical[n].ids(v.values) for n, v in found.categorical.items())
+    return all(
+        vocabulary.ids == rules.categorical[name].id_count(vocabulary.values)
+        for name, vocabulary in metadata.categorical.items()
+    )

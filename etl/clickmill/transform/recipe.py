@@ -1,4 +1,7 @@
-"""Recipes: TOML files that give each column its rules. The built-in ones are in recipes/."""
+"""This module parses recipes, which are TOML files that give each column its rules.
+
+The built-in recipes are in the folder recipes/, and docs/recipes.md describes the keys.
+"""
 
 import tomllib
 from collections.abc import Mapping
@@ -13,10 +16,16 @@ from clickmill.storage import toml
 from clickmill.transform.rules import Categorical, Dense, Rules
 
 DEFAULT = "default"
-ALL_DAYS, ALL_BUT_LAST = "all", "all-but-last"
+"""The name of the default recipe."""
+
+# These are the values of a recipe's `fit_days`.
+ALL_DAYS = "all"
+ALL_BUT_LAST = "all-but-last"
 
 
-class _File(msgspec.Struct):
+class _RecipeFile(msgspec.Struct):
+    """The top level of a recipe. The field names are the keys that users write."""
+
     format: Literal[1] = 1
     description: str = ""
     fit_days: Literal["all", "all-but-last"] = "all"
@@ -28,16 +37,19 @@ class _File(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Recipe:
+    """A parsed and validated recipe."""
+
     description: str
     rules: Rules
     options: dict[str, Any]
-    """The values that it gives to the options of `prepare`."""
+    """The values that it gives to `min_count`, `max_vocab` and `fit_days` of `prepare`."""
     fit_on_validation: bool
     """Whether `train` and `export` keep a fit that saw held-out rows, as some benchmarks do."""
 
 
 @cache
 def built_in_recipes() -> dict[str, str]:
+    """Returns the TOML text of each built-in recipe, by name."""
     return toml.read_built_in_files("clickmill.transform", "recipes")
 
 
@@ -48,43 +60,70 @@ def built_in_description(name: str) -> str:
 
 @cache
 def built_in_recipe(name: str, schema: Schema) -> Recipe:
+    """Returns the built-in recipe of this name, with rules for the columns of the schema."""
     return parse_recipe(built_in_recipes()[name], name, schema)
 
 
 def parse_recipe(
     text: str, source: str, schema: Schema, limits: Mapping[str, int] | None = None
 ) -> Recipe:
-    """`limits` replace entries of [categorical]. A column's own entries still stand."""
-    reader = toml.SettingsParser(text, source)
-    file = toml.build_struct(_File, reader.parse_table(reader.content, "", _File))
-    common = reader.parse_table(file.dense, "[dense]", Dense)
-    common |= reader.parse_table(file.categorical, "[categorical]", Categorical) | dict(
-        limits or {}
-    )
-    for name in sorted(file.columns.keys() - set(schema.features)):
+    """Parses a recipe for the columns of the schema, or raises a UsageError that lists its faults.
+
+    Error messages call the text `source`. `limits` holds the values of `--min-count` and
+    `--max-vocab`, which override those in [categorical], but not those in a [columns.NAME].
+    """
+    parser = toml.SettingsParser(text, source)
+    file = toml.build_struct(_RecipeFile, parser.parse_table(parser.content, "", _RecipeFile))
+    defaults = parser.parse_table(file.dense, "[dense]", Dense)
+    defaults |= parser.parse_table(file.categorical, "[categorical]", Categorical)
+    defaults.update(limits or {})
+    rules = _parse_columns(parser, file.columns, defaults, schema)
+    parser.raise_problems()
+    _add_contradictions(parser, rules, schema)
+    parser.raise_problems()
+    categorical = toml.build_struct(Categorical, defaults)
+    options: dict[str, Any] = {
+        "min_count": categorical.min_count,
+        "max_vocab": categorical.max_vocab,
+        "fit_days": file.fit_days,
+    }
+    return Recipe(file.description, rules, options, file.fit_on_validation)
+
+
+def _parse_columns(
+    parser: toml.SettingsParser, tables: dict[str, Any], defaults: dict[str, Any], schema: Schema
+) -> Rules:
+    """Returns each column's rules, which are the defaults overridden by its own table, if any."""
+    for name in sorted(tables.keys() - set(schema.features)):
         valid = schema.describe_features()
-        reader.add_problem("[columns]", f'there is no column "{name}". The columns are {valid}.')
-    rules = Rules({}, {})
+        parser.add_problem("[columns]", f'there is no column "{name}". The columns are {valid}.')
+    rules = Rules(dense={}, categorical={})
     for name in schema.features:
-        table = file.columns.get(name, {})
-        kinds: list[type[msgspec.Struct]] = [Dense] if name in schema.dense else [Categorical]
+        table = tables.get(name, {})
         own_type = table.get("type") if isinstance(table, dict) else None
-        if name in schema.dense and (own_type or common.get("type")) == "category":
-            kinds.append(Categorical)
-        given = common | reader.parse_table(table, f"[columns.{name}]", *kinds)
-        if Dense in kinds:
-            rules.dense[name] = toml.build_struct(Dense, given)
-        if Categorical in kinds:
-            rules.categorical[name] = toml.build_struct(Categorical, given).without_idle_limits()
-    reader.raise_problems()
-    columns_with: dict[str, list[str]] = {}
+        structs: list[type[msgspec.Struct]]
+        if name not in schema.dense:
+            structs = [Categorical]
+        elif (own_type or defaults.get("type")) == "category":
+            structs = [Dense, Categorical]
+        else:
+            structs = [Dense]
+        values = defaults | parser.parse_table(table, f"[columns.{name}]", *structs)
+        if Dense in structs:
+            rules.dense[name] = toml.build_struct(Dense, values)
+        if Categorical in structs:
+            rules.categorical[name] = toml.build_struct(Categorical, values).without_unused_limits()
+    return rules
+
+
+def _add_contradictions(parser: toml.SettingsParser, rules: Rules, schema: Schema) -> None:
+    """Records each contradiction within a column's rules once, however many columns have it."""
+    columns_by_problem: dict[str, list[str]] = {}
     for name in schema.features:
         for problem in rules.problems(name):
-            columns_with.setdefault(problem, []).append(name)
-    for problem, (first, *others) in columns_with.items():
-        reader.add_problem(f"column {first}" + f" and {len(others)} more" * bool(others), problem)
-    reader.raise_problems()
-    usual = toml.build_struct(Categorical, common)
-    options: dict[str, Any] = {"min_count": usual.min_count, "max_vocab": usual.max_vocab}
-    options |= {"fit_days": file.fit_days}
-    return Recipe(file.description, rules, options, file.fit_on_validation)
+            columns_by_problem.setdefault(problem, []).append(name)
+    for problem, (first, *others) in columns_by_problem.items():
+        section = f"column {first}"
+        if others:
+            section += f" and {len(others)} more"
+        parser.add_problem(section, problem)

@@ -1,4 +1,8 @@
-"""How each column is encoded. The defaults are those of the default recipe."""
+"""This module defines the rules that say how each column is encoded.
+
+The defaults are those of the default recipe. The fields, their order and their defaults are a
+stored format: they are the keys of a recipe, transform.json holds them, and they enter digests.
+"""
 
 from typing import Annotated, Literal
 
@@ -8,133 +12,194 @@ from msgspec import Meta
 from clickmill.transform.steps import LEARNING_STEPS, Clip, Fill, Log, Standardize, Step
 
 FIRST_ID = 3
+"""The default id of the first value. Id 0 is unused, 1 is for missing cells and 2 for rare ones."""
 
 # With these limits, every id fits an int32.
-_Reserved = Annotated[int, Meta(ge=0, le=1_000_000)]
-_Size = Annotated[int, Meta(ge=0, le=2_000_000_000)]
+_ReservedId = Annotated[int, Meta(ge=0, le=1_000_000)]
+_Modulus = Annotated[int, Meta(ge=0, le=2_000_000_000)]
+_BucketCount = Annotated[int, Meta(ge=1, le=100_000_000)]
+
+_MAX_INT64 = 2**63 - 1
 
 
 class Dense(msgspec.Struct, frozen=True):
+    """The rules for a column of integers."""
+
     steps: tuple[Step, ...] = Fill(), Clip(min=0.0), Log(), Standardize()
+    """The steps, in the order in which they are applied."""
     type: Literal["float32", "int32", "category"] = "float32"
+    """The type of the output. A "category" is rounded, and then gets ids by `Categorical` rules."""
     missing_flag: bool = False
+    """Whether the output has an extra column that is 1 where this one was missing."""
     keep_nulls: bool = False
+    """Whether missing cells are written as nulls."""
 
     @property
     def is_filled(self) -> bool:
+        """Returns whether a step gives the missing cells a value."""
         return any(isinstance(step, Fill) for step in self.steps)
 
 
 class Categorical(msgspec.Struct, frozen=True):
+    """The rules that give ids to the values of a column."""
+
     order: Literal["frequency", "first-seen", "value", "none"] = "frequency"
-    min_count: Annotated[int, Meta(ge=1, le=2**63 - 1)] = 15
-    max_vocab: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
-    """0 for no cap, as `modulus` is 0 for none."""
-    modulus: _Size = 0
-    first_id: _Reserved = FIRST_ID
-    missing: _Reserved | Literal["zero", "rare", "null"] = 1
-    rare: _Reserved | Literal["last"] = 2
-    rare_buckets: Annotated[int, Meta(ge=1, le=100_000_000)] = 1
+    """The order of the ids. With "none" there is no vocabulary, and ids come from the modulus."""
+    min_count: Annotated[int, Meta(ge=1, le=_MAX_INT64)] = 15
+    """A value with fewer rows than this is rare."""
+    max_vocab: Annotated[int, Meta(ge=0, le=_MAX_INT64)] = 0
+    """The maximum number of ids, including the reserved ones. With 0, there is no cap."""
+    modulus: _Modulus = 0
+    """Values are first taken modulo this number, unless it is 0."""
+    first_id: _ReservedId = FIRST_ID
+    """The id that the recipe asks for the first value. `first_value_id` is the one that it gets."""
+    missing: _ReservedId | Literal["zero", "rare", "null"] = 1
+    """What a missing cell becomes: this id, that of the value 0, that of rare values, or a null."""
+    rare: _ReservedId | Literal["last"] = 2
+    """The id of rare and unseen values. With "last", it follows the ids of the vocabulary."""
+    rare_buckets: _BucketCount = 1
+    """The number of consecutive ids that rare values are spread over."""
 
     @property
     def has_vocabulary(self) -> bool:
+        """Returns whether the ids come from a vocabulary that is fitted to the data."""
         return self.order != "none"
 
     @property
     def start(self) -> int:
-        """The id of the first value. Buckets for rare values push it up."""
+        """Returns the id of the first value: `first_id`, or more if rare buckets need the room."""
         if self.has_vocabulary and self.rare != "last" and self.rare < self.first_id:
             return max(self.first_id, self.rare + self.rare_buckets)
         return self.first_id
 
     @property
-    def reserved(self) -> int:
-        """The ids that stand for no value."""
-        return self.start + self.rare_buckets * (self.has_vocabulary and self.rare == "last")
+    def reserved_id_count(self) -> int:
+        """Returns the number of ids that do not stand for a value of their own."""
+        if self.has_vocabulary and self.rare == "last":
+            return self.start + self.rare_buckets
+        return self.start
 
     @property
-    def divisor(self) -> int:
-        """The modulus in force: with no vocabulary, only that can keep ids under the cap."""
+    def effective_modulus(self) -> int:
+        """Returns the modulus that is applied, or 0 for none.
+
+        Without a vocabulary, only a lower modulus can keep the ids within `max_vocab`.
+        """
         if self.max_vocab and self.modulus and not self.has_vocabulary:
-            return min(self.modulus, self.max_vocab - self.reserved)
+            return min(self.modulus, self.max_vocab - self.reserved_id_count)
         return self.modulus
 
-    def without_idle_limits(self) -> "Categorical":
+    def without_unused_limits(self) -> "Categorical":
+        """Returns the rules with the default for each limit that has no effect on them.
+
+        Such a limit then cannot change a digest, or make equal rules compare as different.
+        """
         if self.has_vocabulary:
             return self
-        idle = {"min_count": Categorical().min_count} | ({} if self.modulus else {"max_vocab": 0})
-        return msgspec.structs.replace(self, **idle)
+        max_vocab = self.max_vocab if self.modulus else 0
+        return msgspec.structs.replace(self, min_count=Categorical().min_count, max_vocab=max_vocab)
 
-    def rare_id(self, values: int) -> int:
-        return self.start + values if self.rare == "last" else self.rare
+    def rare_id(self, value_count: int) -> int:
+        """Returns the first id for rare values, given the number of values in the vocabulary."""
+        return self.start + value_count if self.rare == "last" else self.rare
 
-    def ids(self, values: int) -> int:
-        """The rows that an embedding table needs, for a vocabulary of so many values."""
+    def id_count(self, value_count: int) -> int:
+        """Returns the greatest id plus one, given the number of values in the vocabulary.
+
+        That is the number of rows that an embedding table needs.
+        """
         if not self.has_vocabulary:
-            return self.start + self.divisor
-        return max(self.start + values, self.rare_id(values) + self.rare_buckets)
+            return self.start + self.effective_modulus
+        return max(self.start + value_count, self.rare_id(value_count) + self.rare_buckets)
 
 
 class Rules(msgspec.Struct, frozen=True):
+    """The rules of all columns, by name. A dense column of the type "category" is in both dicts."""
+
     dense: dict[str, Dense]
     categorical: dict[str, Categorical]
-    """Also for the dense columns of type "category"."""
 
     @property
     def with_vocabulary(self) -> list[str]:
+        """Returns the names of the columns that have a vocabulary."""
         return [name for name, rules in self.categorical.items() if rules.has_vocabulary]
 
     @property
+    def flagged_columns(self) -> list[str]:
+        """Returns the names of the dense columns whose missing cells get a column of flags."""
+        return [name for name, rules in self.dense.items() if rules.missing_flag]
+
+    @property
     def needs_first_rows(self) -> bool:
+        """Returns whether the counts must record the first row of each value."""
         return any(rules.order == "first-seen" for rules in self.categorical.values())
 
     def problems(self, column: str) -> list[str]:
-        """Where the rules of a column contradict each other."""
-        found = _dense_problems(self.dense[column]) if column in self.dense else []
+        """Returns a message for each contradiction within the rules of this column."""
+        problems = []
+        if column in self.dense:
+            problems += _dense_problems(self.dense[column])
         if rules := self.categorical.get(column):
-            found += _categorical_problems(rules)
+            problems += _categorical_problems(rules)
             if column in self.dense and not rules.has_vocabulary and not rules.modulus:
-                found.append('a dense category needs a modulus, or an order other than "none".')
-        return found
+                problems.append('a dense category needs a modulus, or an order other than "none".')
+        return problems
 
 
 def _dense_problems(rules: Dense) -> list[str]:
-    found = []
+    problems = []
     if rules.type != "category" and not rules.is_filled and not rules.keep_nulls:
-        found.append('missing cells need a step { op = "fill" }, or keep_nulls = true.')
+        problems.append('missing cells need a step { op = "fill" }, or keep_nulls = true.')
     if rules.is_filled and rules.keep_nulls:
-        found.append("keep_nulls contradicts the step that fills them. Leave one out.")
+        problems.append('keep_nulls contradicts the step "fill". Remove one of them.')
     if rules.type == "category" and rules.keep_nulls:
-        found.append('a category keeps its nulls by missing = "null", not by keep_nulls.')
-    for kind in LEARNING_STEPS:
-        if sum(isinstance(step, kind) for step in rules.steps) > 1:
-            found.append(f"{kind.__struct_config__.tag} may be among the steps only once.")
+        problems.append('a category keeps its nulls by missing = "null", not by keep_nulls.')
+    # A column's steps store what they learn in one dict, so a second one would overwrite the first.
+    for step_type in LEARNING_STEPS:
+        if sum(isinstance(step, step_type) for step in rules.steps) > 1:
+            problems.append(f"the step {step_type.__struct_config__.tag} may be used only once.")
     for step in rules.steps:
-        if isinstance(step, Clip) and step.min is None and step.max is None:
-            found.append("clip needs a min, a max or both.")
-        elif isinstance(step, Clip) and None not in (step.min, step.max):
-            found += ["clip's min is above its max."] * ((step.min or 0) > (step.max or 0))
-    return found
+        if not isinstance(step, Clip):
+            continue
+        if step.min is None and step.max is None:
+            problems.append("clip needs a min, a max or both.")
+        elif step.min is not None and step.max is not None and step.min > step.max:
+            problems.append("clip's min is above its max.")
+    return problems
 
 
 def _categorical_problems(rules: Categorical) -> list[str]:
-    found = []
     if not rules.has_vocabulary and not rules.modulus:
-        are_valid = rules.missing in ("zero", "null")
-        return [] if are_valid else ['for hashes as they are, missing must be "zero" or "null".']
-    if 0 < rules.max_vocab < rules.reserved + (not rules.has_vocabulary or not rules.reserved):
-        found.append(f"max_vocab {rules.max_vocab} leaves no id for a value. Raise it.")
+        if rules.missing in ("zero", "null"):
+            return []
+        return ['with order "none" and no modulus, missing must be "zero" or "null".']
+    problems = []
+    # A vocabulary may be empty, as all values can be rare. A modulus needs at least one id.
+    if rules.has_vocabulary:
+        min_ids = max(1, rules.reserved_id_count)
+    else:
+        min_ids = rules.reserved_id_count + 1
+    if 0 < rules.max_vocab < min_ids:
+        problems.append(f"max_vocab {rules.max_vocab} leaves no id for a value. Raise it.")
     if isinstance(rules.missing, int) and rules.missing >= rules.first_id:
-        found.append(
+        problems.append(
             f'missing must be below first_id ({rules.first_id}), "zero", "rare" or "null".'
         )
-    if not rules.has_vocabulary:
-        return found + ['with order "none" nothing is rare.'] * (rules.missing == "rare")
-    if rules.rare != "last":
-        if rules.rare >= max(1, rules.first_id):
-            found.append(f'rare must be below first_id ({rules.first_id}), or "last".')
-        if isinstance(rules.missing, int) and 0 < rules.missing - rules.rare < rules.rare_buckets:
-            found.append("the rare buckets would take the id of missing. Put that below rare.")
-        if rules.rare_buckets > 1 and not rules.first_id:
-            found.append('with first_id 0, rare buckets need rare = "last".')
-    return found
+    if rules.has_vocabulary:
+        problems += _rare_id_problems(rules)
+    elif rules.missing == "rare":
+        problems.append('missing cannot be "rare" with order "none", which has no rare values.')
+    return problems
+
+
+def _rare_id_problems(rules: Categorical) -> list[str]:
+    if rules.rare == "last":
+        return []
+    problems = []
+    if rules.rare >= max(1, rules.first_id):  # If first_id is 0, rare values may share that id.
+        problems.append(f'rare must be below first_id ({rules.first_id}), or "last".')
+    if isinstance(rules.missing, int) and 0 < rules.missing - rules.rare < rules.rare_buckets:
+        problems.append("the rare buckets would take the id of missing. Put missing below rare.")
+    if rules.rare_buckets > 1 and rules.first_id == 0:
+        problems.append('with first_id 0, rare buckets need rare = "last".')
+    return problems

@@ -1,4 +1,9 @@
-"""The steps of a dense column. They work on float64, in which NaN stands for a missing cell."""
+"""This module defines the steps that a recipe can apply to a dense column.
+
+Steps work on float64 arrays, in which NaN stands for a missing cell. A step's tag is its `op` in a
+recipe, and its fields are its other keys there. Both are stored formats. docs/extending.md shows
+how to add a step.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,30 +14,47 @@ import numpy as np
 
 from clickmill.arrays import Array, Counts, dense_keys, dense_values, flip_negatives
 from clickmill.counts.moments import DoubleMoments
-from clickmill.counts.runs import regrouped
+from clickmill.counts.runs import merge_unsorted
 
-LARGEST = float(np.finfo(np.float32).max)
+MAX_FLOAT32 = float(np.finfo(np.float32).max)
 
 Number = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
+"""A number in a recipe. Its bounds rule out NaN and infinities, and keep it within float32."""
 Learned = Mapping[str, Any]
-"""What a column's steps took from the fitted rows."""
-Weighted = Iterable[tuple[Array, Array]]
-"""Values, and the rows of each."""
+"""What all steps of a column learned from the fitted rows, such as "mean" and "std"."""
+WeightedValues = Iterable[tuple[Array, Array]]
+"""Batches of values, each with the number of rows that have each value. None of them is NaN."""
 
 
 class _Step(msgspec.Struct, frozen=True, tag_field="op"):
-    def fit(self, values: Weighted, scratch: Path) -> Learned:
+    """The base class of all steps. A subclass implements at least `apply`."""
+
+    def fit(self, values: WeightedValues, scratch: Path) -> Learned:
+        """Returns what the step learns from its input, which can be iterated only once.
+
+        `scratch` is a folder for temporary files.
+        """
         return {}
 
     def apply(self, values: Array, learned: Learned) -> Array:
+        """Returns the output for each value, which must not depend on the other values.
+
+        A finite value must give an output that is finite as a float32. NaN must stay NaN, unless
+        the step is there to fill it.
+        """
         raise NotImplementedError
 
     def undo(self, value: float, learned: Learned) -> float | None:
-        """About what the value was before this step, if that can be told."""
+        """Returns roughly the input that gives this output, or None if that cannot be told.
+
+        Cluster profiles use it to show centers in the units of the raw logs.
+        """
         return value
 
 
 class Fill(_Step, frozen=True, tag="fill"):
+    """A step that replaces missing cells with `value`."""
+
     value: Number = 0.0
 
     def apply(self, values: Array, learned: Learned) -> Array:
@@ -40,19 +62,25 @@ class Fill(_Step, frozen=True, tag="fill"):
 
 
 class Clip(_Step, frozen=True, tag="clip"):
+    """A step that limits values to a range. Either end of it may be left open."""
+
     min: Number | None = None
     max: Number | None = None
 
     def apply(self, values: Array, learned: Learned) -> Array:
-        values = values if self.min is None else np.maximum(values, self.min)
-        return values if self.max is None else np.minimum(values, self.max)
+        if self.min is not None:
+            values = np.maximum(values, self.min)
+        if self.max is not None:
+            values = np.minimum(values, self.max)
+        return values
 
 
 class Log(_Step, frozen=True, tag="log"):
-    """ln(x + offset), and 0 where that has no logarithm."""
+    """A step that gives ln(x + offset), or 0 where that is undefined."""
 
     offset: Number = 1.0
     float32: bool = False
+    """Whether the logarithm is computed in float32, as in TorchRec."""
 
     def apply(self, values: Array, learned: Learned) -> Array:
         if self.offset == 1 and not self.float32:
@@ -61,11 +89,11 @@ class Log(_Step, frozen=True, tag="log"):
         return np.asarray(np.log(np.where(shifted <= 0, 1, shifted)), np.float64)
 
     def undo(self, value: float, learned: Learned) -> float:
-        return float(np.expm1(min(value, np.log(LARGEST)))) + (1 - self.offset)
+        return float(np.expm1(min(value, np.log(MAX_FLOAT32)))) + (1 - self.offset)
 
 
 class LogSquare(_Step, frozen=True, tag="log-square"):
-    """BARS's buckets: floor(ln(x)^2) above 2."""
+    """A step that gives the buckets of the BARS benchmark: floor(ln(x)^2) above 2, and else x."""
 
     def apply(self, values: Array, learned: Learned) -> Array:
         return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
@@ -75,52 +103,66 @@ class LogSquare(_Step, frozen=True, tag="log-square"):
 
 
 class Standardize(_Step, frozen=True, tag="standardize"):
-    def fit(self, values: Weighted, scratch: Path) -> Learned:
+    """A step that gives (x - mean) / std, or x - mean if the deviation is 0 or undefined."""
+
+    def fit(self, values: WeightedValues, scratch: Path) -> Learned:
         moments = DoubleMoments()
         for numbers, rows in values:
             moments.add(numbers, rows)
         return {"mean": moments.mean() or 0.0, "std": moments.std()}
 
     def apply(self, values: Array, learned: Learned) -> Array:
-        return _scaled(values, learned["mean"], learned["std"])
+        return _shift_and_scale(values, learned["mean"], learned["std"])
 
     def undo(self, value: float, learned: Learned) -> float:
         return float(value * (learned["std"] or 1) + learned["mean"])
 
 
 class MinMax(_Step, frozen=True, tag="min-max"):
-    def fit(self, values: Weighted, scratch: Path) -> Learned:
-        ends = [float(end) for numbers, _ in values for end in (numbers.min(), numbers.max())]
-        return {"min": min(ends, default=0.0), "max": max(ends, default=0.0)}
+    """A step that scales the fitted range to 0 to 1. Later values may lie outside that range."""
+
+    def fit(self, values: WeightedValues, scratch: Path) -> Learned:
+        extremes = []
+        for numbers, _ in values:
+            extremes += [float(numbers.min()), float(numbers.max())]
+        return {"min": min(extremes, default=0.0), "max": max(extremes, default=0.0)}
 
     def apply(self, values: Array, learned: Learned) -> Array:
-        return _scaled(values, learned["min"], learned["max"] - learned["min"])
+        return _shift_and_scale(values, learned["min"], learned["max"] - learned["min"])
 
     def undo(self, value: float, learned: Learned) -> float:
         return float(value * ((learned["max"] - learned["min"]) or 1) + learned["min"])
 
 
 class Quantiles(_Step, frozen=True, tag="quantiles"):
-    """The number of edges below the value. Both count as float32, which sorts as a key does."""
+    """A step that gives the number of bucket edges below each value.
+
+    The edges are exact quantiles, and equal ones merge. Values and edges are compared as float32,
+    because a float32 fits a key, and so can be sorted as counts are.
+    """
 
     buckets: Annotated[int, msgspec.Meta(ge=2, le=65_536)] = 10
 
-    def fit(self, values: Weighted, scratch: Path) -> Learned:
-        total, before, edges = 0, 0, set()
+    def fit(self, values: WeightedValues, scratch: Path) -> Learned:
+        total_rows = 0
 
-        def as_keys() -> Iterator[Counts]:
-            nonlocal total
+        def as_counts() -> Iterator[Counts]:
+            nonlocal total_rows
             for numbers, rows in values:
-                total += int(rows.sum())
-                bits = (numbers.astype(np.float32) + np.float32(0)).view(np.int32)  # No -0.
-                yield Counts(dense_keys(flip_negatives(bits)), rows, np.zeros_like(rows))
+                total_rows += int(rows.sum())
+                yield Counts(_float_keys(numbers), rows, np.zeros_like(rows))
 
-        for counts in regrouped(as_keys(), scratch):
-            wanted = -(-np.arange(1, self.buckets) * total // self.buckets)
-            reached = before + np.cumsum(counts.rows)
-            places = reached.searchsorted(wanted[(wanted > before) & (wanted <= reached[-1])])
-            edges.update(flip_negatives(dense_values(counts.keys[places])).view("f4").tolist())
-            before = int(reached[-1])
+        edges: set[float] = set()
+        rows_before = 0
+        # The merge consumes all of its input before it yields, so `total_rows` is complete here.
+        for counts in merge_unsorted(as_counts(), scratch):
+            # Edge i is the value of the row that has the rank ceil(i * total_rows / buckets).
+            edge_ranks = -(-np.arange(1, self.buckets) * total_rows // self.buckets)
+            cumulative_rows = rows_before + np.cumsum(counts.rows)
+            is_in_batch = (edge_ranks > rows_before) & (edge_ranks <= cumulative_rows[-1])
+            indices = cumulative_rows.searchsorted(edge_ranks[is_in_batch])
+            edges.update(_float_values(counts.keys[indices]).tolist())
+            rows_before = int(cumulative_rows[-1])
         return {"edges": sorted(edges)}
 
     def apply(self, values: Array, learned: Learned) -> Array:
@@ -132,41 +174,66 @@ class Quantiles(_Step, frozen=True, tag="quantiles"):
 
 
 Step = Fill | Clip | Log | LogSquare | Standardize | MinMax | Quantiles
+"""The steps that a recipe can name."""
 LEARNING_STEPS = Standardize, MinMax, Quantiles
+"""The steps that implement `fit`."""
 
 
 def apply_steps(steps: Sequence[Step], values: Array, learned: Learned) -> Array:
+    """Returns the float64 values after each of the steps in turn."""
     for step in steps:
         values = step.apply(values, learned)
     return values
 
 
 def undo_steps(steps: Sequence[Step], value: float, learned: Learned) -> float | None:
-    undone: float | None = value
+    """Returns roughly the raw value that gives this output, or None if a step cannot be undone."""
     for step in reversed(steps):
-        undone = None if undone is None else step.undo(undone, learned)
-    return undone
+        undone = step.undo(value, learned)
+        if undone is None:
+            return None
+        value = undone
+    return value
 
 
 def fit_steps(
-    steps: Sequence[Step], ranges: Callable[[], Iterable[Counts]], nulls: int, scratch: Path
+    steps: Sequence[Step],
+    read_counts: Callable[[], Iterable[Counts]],
+    null_count: int,
+    scratch: Path,
 ) -> Learned:
-    """A step learns from what the steps before it give, and leaves missing cells out."""
+    """Fits a column's steps in turn, and returns all that they learned.
+
+    Each step learns from the output of the steps before it. The missing cells take part only once
+    a step has filled them. `read_counts` is called once for each step that learns.
+    """
     learned: dict[str, Any] = {}
 
-    def values_after(earlier: Sequence[Step]) -> Weighted:
-        for counts in ranges():
+    def values_after(earlier_steps: Sequence[Step]) -> WeightedValues:
+        for counts in read_counts():
             values = dense_values(counts.keys).astype(np.float64)
-            yield apply_steps(earlier, values, learned), counts.rows
-        filled = apply_steps(earlier, np.array([np.nan]), learned)
-        if nulls and not np.isnan(filled[0]):
-            yield filled, np.array([nulls])
+            yield apply_steps(earlier_steps, values, learned), counts.rows
+        fill_value = apply_steps(earlier_steps, np.array([np.nan]), learned)
+        if null_count and not np.isnan(fill_value[0]):
+            yield fill_value, np.array([null_count])
 
     for index, step in enumerate(steps):
         learned |= step.fit(values_after(steps[:index]), scratch)
     return learned
 
 
-def _scaled(values: Array, origin: float, unit: float | None) -> Array:
+def _shift_and_scale(values: Array, origin: float, scale: float | None) -> Array:
+    """Returns (values - origin) / scale, clipped to fit float32. A scale of 0 or None means 1."""
     with np.errstate(over="ignore"):
-        return np.asarray(np.clip((values - origin) / (unit or 1), -LARGEST, LARGEST))
+        return np.asarray(np.clip((values - origin) / (scale or 1), -MAX_FLOAT32, MAX_FLOAT32))
+
+
+def _float_keys(numbers: Array) -> Array:
+    """Rounds the numbers to float32, and returns keys that sort as those do."""
+    floats = numbers.astype(np.float32) + np.float32(0)  # Adding 0 turns -0 into 0.
+    return dense_keys(flip_negatives(floats.view(np.int32)))
+
+
+def _float_values(keys: Array) -> Array:
+    """Returns the float32 numbers that `_float_keys` turned into these keys."""
+    return flip_negatives(dense_values(keys)).view(np.float32)

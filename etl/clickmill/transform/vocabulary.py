@@ -1,8 +1,9 @@
-"""Chooses the values of a column that get ids, and numbers them.
+"""This module chooses the values of a column that get ids of their own, and numbers them.
 
-A cap keeps the commonest, ties by rising value. That is a counting sort, so no step holds the
-vocabulary in memory. The first pass learns how many values have each count, and thus each count's
-first rank. The second hands out the ranks.
+Values are ranked by descending count, and ties by ascending value. A cap keeps the first of them.
+The ranking is a counting sort, so no step holds the vocabulary in memory. Its first pass finds how
+many values have each count, which gives the first rank for each count. Its second pass assigns the
+ranks.
 """
 
 import tempfile
@@ -25,78 +26,129 @@ from clickmill.transform.keys import KeyMapper
 from clickmill.transform.look_up import LookUp
 
 BATCH_ENTRIES = 1 << 18
+"""The number of values in each row group of a vocabulary table."""
 
-_TABLE = pa.schema([("id", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
+_TABLE_SCHEMA = pa.schema([("id", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
+_LENGTH_BYTES = 4
+"""In the spill file, each array follows its length in this many bytes, and its item size in one."""
 
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The summary of a column's vocabulary. Its field names are stored in transform.json.
+
+    `missing_rows`, `rare_rows` and the counts of the kept values add up to the fitted rows.
+    """
+
     ids: int
-    """One more than the greatest id: the rows that an embedding table needs."""
+    """The greatest id plus one, which is the number of rows that an embedding table needs."""
     values: int
+    """The number of values that have an id of their own."""
     missing_rows: int
+    """The number of missing cells, or 0 if the recipe counts those as a value."""
     rare_rows: int
-    """With `missing_rows` and the counts of the kept values, these add up to the fitted rows."""
+    """The number of rows whose value has no id of its own."""
 
 
-class _Kept(NamedTuple):
-    """Of one range of rising keys."""
+class VocabularyFiles(NamedTuple):
+    """The paths of a vocabulary's two files, relative to the transform's folder."""
+
+    table: str
+    """A Parquet table for users to read, with each id's value and count."""
+    look_up: str
+    """The file that encoding uses, which look_up.py describes."""
+
+
+class _FrequentBatch(NamedTuple):
+    """A batch of ascending keys that have at least `min_count` rows, as the spill file holds it."""
 
     keys: Array
+    distinct_counts: Array
+    """The distinct row counts of these keys, in ascending order."""
+    count_indices: Array
+    """The index of each key's row count in `distinct_counts`."""
+    first_rows: Array
+    """The first row of each key. It is empty if the counts do not record first rows."""
+
+
+class _KeptBatch(NamedTuple):
+    """A batch of ascending keys that get ids of their own."""
+
+    span: slice
+    """The indices of these keys among all kept keys."""
+    keys: Array
     rows: Array
-    firsts: Array
+    first_rows: Array
+    frequency_ranks: Array
 
 
-def vocabulary_files(column: str) -> tuple[str, str]:
-    return f"vocab/{column}.parquet", f"lookup/{column}.npy"
+def vocabulary_files(column: str) -> VocabularyFiles:
+    """Returns the relative paths of the files that hold a column's vocabulary."""
+    return VocabularyFiles(f"vocab/{column}.parquet", f"lookup/{column}.npy")
 
 
 def build_vocabulary(
-    ranges: Iterable[Counts],
-    nulls: int,
+    batches: Iterable[Counts],
+    missing_rows: int,
     key_mapper: KeyMapper,
     paths: tuple[Path, Path],
     scratch: Path,
 ) -> Vocabulary:
-    """Write the readable table and the look-up file. `nulls` are the rows that count as no key."""
-    rules, (table_path, look_up_path) = key_mapper.rules, paths
+    """Writes a column's vocabulary table and look-up file to `paths`, and returns their summary.
+
+    `batches` are the counts of the mapped keys, in ascending order. `missing_rows` is the number of
+    missing cells that are not among those counts.
+    """
+    rules = key_mapper.rules
+    table_path, look_up_path = paths
     scratch.mkdir(parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(dir=scratch) as name,
-        Path(name, "frequent").open("w+b") as frequent,
+        tempfile.TemporaryDirectory(dir=scratch) as folder_name,
+        Path(folder_name, "frequent").open("w+b") as spill_file,
         atomic_write_path(look_up_path) as temporary,
     ):
-        histogram, filled_rows = _store_frequent(ranges, rules.min_count, frequent)
-        size, folder = histogram.total(), Path(name)
-        size = min(size, rules.max_vocab - rules.reserved) if rules.max_vocab else size
+        folder = Path(folder_name)
+        histogram, counted_rows = _spill_frequent(batches, rules.min_count, spill_file)
+        size = histogram.total()
+        if rules.max_vocab:
+            size = min(size, rules.max_vocab - rules.reserved_id_count)
+
         look_up = LookUp.create(temporary, size)
-        by_id = _ById(folder, look_up, rules.start)
-        kept = _commonest(_stored_ranges(frequent), histogram, size)
+        assigner = _IdAssigner(folder, look_up, rules.start)
+        kept = _most_frequent(_read_spilled(spill_file), histogram, size)
         if rules.order == "first-seen":
-            _number_by_first_row(kept, look_up, by_id, folder)
+            _number_by_first_row(kept, look_up, assigner, folder)
         else:
-            for some, each, ranks in kept:
-                look_up.keys[some] = each.keys
-                by_value = np.arange(some.start, some.stop)
-                by_id.number(some, ranks if rules.order == "frequency" else by_value, each.rows)
+            for batch in kept:
+                look_up.keys[batch.span] = batch.keys
+                if rules.order == "frequency":
+                    ranks = batch.frequency_ranks
+                else:
+                    ranks = np.arange(batch.span.start, batch.span.stop)
+                assigner.assign(batch.span, ranks, batch.rows)
         look_up.fill_directory()
-        by_id.write_table(table_path, as_hashes=key_mapper.dense is None)
-        return Vocabulary(rules.ids(size), size, nulls, filled_rows - int(by_id.rows.sum()))
+        assigner.write_table(table_path, as_hashes=key_mapper.dense is None)
+        rare_rows = counted_rows - int(assigner.rows_by_rank.sum())
+        return Vocabulary(rules.id_count(size), size, missing_rows, rare_rows)
 
 
-class _ById:
-    """Hands out the ids, and collects the values in their order."""
+class _IdAssigner:
+    """A writer that puts ids in the look-up file, and collects the values in the order of those."""
 
-    def __init__(self, folder: Path, look_up: LookUp, start: int) -> None:
-        self._look_up, self._start = look_up, start
-        self._keys = create_mapped(folder / "keys.npy", len(look_up.keys), np.uint32)
-        self.rows = create_mapped(folder / "rows.npy", len(look_up.keys), np.int64)
+    def __init__(self, folder: Path, look_up: LookUp, first_id: int) -> None:
+        self._look_up = look_up
+        self._first_id = first_id
+        self._keys_by_rank = create_mapped(folder / "keys.npy", len(look_up.keys), np.uint32)
+        self.rows_by_rank = create_mapped(folder / "rows.npy", len(look_up.keys), np.int64)
 
-    def number(self, some: slice, ranks: Array, rows: Array) -> None:
-        self._look_up.ids[some] = ranks + self._start
-        self._keys[ranks], self.rows[ranks] = self._look_up.keys[some], rows
+    def assign(self, span: slice, ranks: Array, rows: Array) -> None:
+        """Gives ids to a span of the look-up file's keys, which have these ranks and row counts."""
+        self._look_up.ids[span] = ranks + self._first_id
+        self._keys_by_rank[ranks] = self._look_up.keys[span]
+        self.rows_by_rank[ranks] = rows
 
     def write_table(self, path: Path, *, as_hashes: bool) -> None:
+        """Writes the vocabulary table, whose values are hex strings or else decimal ones."""
         options = {
             "compression": "zstd",
             "use_dictionary": ["count"],
@@ -105,80 +157,105 @@ class _ById:
         }
         with (
             atomic_write_path(path) as temporary,
-            pq.ParquetWriter(temporary, _TABLE, **options) as writer,
+            pq.ParquetWriter(temporary, _TABLE_SCHEMA, **options) as writer,
         ):
-            for first in range(0, len(self._keys), BATCH_ENTRIES):
-                keys = self._keys[first : first + BATCH_ENTRIES]
-                ids = np.arange(len(keys), dtype=np.int32) + np.int32(first + self._start)
-                values = (
-                    keys_to_arrow_hex(keys) if as_hashes else numbers_to_arrow(dense_values(keys))
-                )
-                columns = [
-                    numbers_to_arrow(ids),
-                    values if as_hashes else values.cast(pa.string()),
-                    numbers_to_arrow(self.rows[first : first + BATCH_ENTRIES]),
-                ]
-                writer.write_table(pa.Table.from_arrays(columns, schema=_TABLE))
+            for start in range(0, len(self._keys_by_rank), BATCH_ENTRIES):
+                keys = self._keys_by_rank[start : start + BATCH_ENTRIES]
+                rows = self.rows_by_rank[start : start + BATCH_ENTRIES]
+                ids = np.arange(len(keys), dtype=np.int32) + np.int32(start + self._first_id)
+                if as_hashes:
+                    values = keys_to_arrow_hex(keys)
+                else:
+                    values = numbers_to_arrow(dense_values(keys)).cast(pa.string())
+                columns = [numbers_to_arrow(ids), values, numbers_to_arrow(rows)]
+                writer.write_table(pa.Table.from_arrays(columns, schema=_TABLE_SCHEMA))
 
 
-def _store_frequent(
-    ranges: Iterable[Counts], min_count: int, file: IO[bytes]
+def _spill_frequent(
+    batches: Iterable[Counts], min_count: int, file: IO[bytes]
 ) -> tuple[Counter[int], int]:
+    """Writes the keys that have at least `min_count` rows to the file. This is the first pass.
+
+    It returns how many of those keys have each row count, and the total rows of all keys.
+    """
     histogram: Counter[int] = Counter()
-    filled_rows = 0
-    for counts in ranges:
-        filled_rows += int(counts.rows.sum())
+    total_rows = 0
+    for counts in batches:
+        total_rows += int(counts.rows.sum())
         frequent = np.flatnonzero(counts.rows >= min_count)
         rows = counts.rows[frequent]
-        distinct, repeats = np.unique(rows, return_counts=True)
-        histogram.update(dict(zip(distinct.tolist(), repeats.tolist(), strict=True)))
-        places = distinct.searchsorted(rows).astype(np.min_scalar_type(len(distinct)))
-        firsts = counts.firsts[frequent] if isinstance(counts, SeenCounts) else rows[:0]
-        for array in counts.keys[frequent], distinct, places, firsts:
-            file.write(len(array).to_bytes(4, "little") + bytes([array.itemsize]))
+        distinct_counts, key_counts = np.unique(rows, return_counts=True)
+        histogram.update(dict(zip(distinct_counts.tolist(), key_counts.tolist(), strict=True)))
+        index_dtype = np.min_scalar_type(len(distinct_counts))
+        count_indices = distinct_counts.searchsorted(rows).astype(index_dtype)
+        if isinstance(counts, SeenCounts):
+            first_rows = counts.firsts[frequent]
+        else:
+            first_rows = np.empty(0, np.int64)
+        for array in counts.keys[frequent], distinct_counts, count_indices, first_rows:
+            file.write(len(array).to_bytes(_LENGTH_BYTES, "little") + bytes([array.itemsize]))
             file.write(array.data)
-    return histogram, filled_rows
+    return histogram, total_rows
 
 
-def _stored_ranges(file: IO[bytes]) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Rising keys, the distinct counts among them, each key's place in those, and first rows."""
+def _read_spilled(file: IO[bytes]) -> Iterator[_FrequentBatch]:
+    """Yields the batches that `_spill_frequent` has just written to the file."""
 
-    def read() -> Array:
-        length, itemsize = int.from_bytes(file.read(4), "little"), file.read(1)[0]
-        return np.frombuffer(file.read(length * itemsize), f"<u{itemsize}")
+    def read_array() -> Array:
+        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        item_size = file.read(1)[0]
+        return np.frombuffer(file.read(length * item_size), f"<u{item_size}")
 
     end = file.tell()
     file.seek(0)
     while file.tell() < end:
-        yield read(), read().view(np.int64), read(), read().view(np.int64)
+        yield _FrequentBatch(
+            keys=read_array(),
+            distinct_counts=read_array().view(np.int64),
+            count_indices=read_array(),
+            first_rows=read_array().view(np.int64),
+        )
 
 
-def _commonest(
-    ranges: Iterable[tuple[Array, Array, Array, Array]], histogram: Counter[int], size: int
-) -> Iterator[tuple[slice, _Kept, Array]]:
-    """The `size` commonest values: where they stand among those, and their ranks by frequency."""
-    counts = np.array(sorted(histogram, reverse=True), np.int64)
-    next_ranks, filled = np.cumsum([0, *map(histogram.__getitem__, counts.tolist())]), 0
-    for keys, distinct, places, firsts in ranges:
-        classes = (-counts).searchsorted(-distinct)
-        sizes = np.bincount(places, minlength=len(distinct))
-        # Sorted by count, each count's keys are together and still rising.
-        offsets = np.repeat(next_ranks[classes] - (np.cumsum(sizes) - sizes), sizes)
+def _most_frequent(
+    batches: Iterable[_FrequentBatch], histogram: Counter[int], size: int
+) -> Iterator[_KeptBatch]:
+    """Yields the `size` most frequent keys with their ranks. This is the second pass."""
+    descending_counts = np.array(sorted(histogram, reverse=True), np.int64)
+    # For each row count, this is the rank that the next key with that count gets.
+    next_ranks = np.cumsum([0, *(histogram[count] for count in descending_counts.tolist())])
+    kept_count = 0
+    for keys, distinct_counts, count_indices, first_rows in batches:
+        # The keys with one row count form a group, and get consecutive ranks. A stable sort by
+        # count puts each group together, with its keys still ascending.
+        groups = (-descending_counts).searchsorted(-distinct_counts)
+        group_sizes = np.bincount(count_indices, minlength=len(distinct_counts))
+        group_starts = np.cumsum(group_sizes) - group_sizes
+        rank_offsets = np.repeat(next_ranks[groups] - group_starts, group_sizes)
         ranks = np.empty(len(keys), np.int64)
-        ranks[np.argsort(places, kind="stable")] = offsets + np.arange(len(keys))
-        next_ranks[classes] += sizes
-        chosen = np.flatnonzero(ranks < size)
-        kept = _Kept(keys[chosen], distinct[places[chosen]], firsts[chosen[: len(firsts)]])
-        yield slice(filled, filled + len(chosen)), kept, ranks[chosen]
-        filled += len(chosen)
+        ranks[np.argsort(count_indices, kind="stable")] = rank_offsets + np.arange(len(keys))
+        next_ranks[groups] += group_sizes
+
+        kept = np.flatnonzero(ranks < size)
+        yield _KeptBatch(
+            span=slice(kept_count, kept_count + len(kept)),
+            keys=keys[kept],
+            rows=distinct_counts[count_indices[kept]],
+            first_rows=first_rows[kept] if len(first_rows) else first_rows,
+            frequency_ranks=ranks[kept],
+        )
+        kept_count += len(kept)
 
 
 def _number_by_first_row(
-    kept: Iterable[tuple[slice, _Kept, Array]], look_up: LookUp, by_id: _ById, folder: Path
+    kept: Iterable[_KeptBatch], look_up: LookUp, assigner: _IdAssigner, folder: Path
 ) -> None:
+    """Puts the kept keys in the look-up file, and gives them ids in first-seen order."""
     rows = create_mapped(folder / "rows by key.npy", len(look_up.keys), np.int64)
-    firsts = create_mapped(folder / "firsts.npy", len(look_up.keys), np.int64)
-    for some, each, _ in kept:
-        look_up.keys[some], rows[some], firsts[some] = each
-    for some, ranks in first_seen_ranks(firsts, folder):
-        by_id.number(some, ranks, rows[some])
+    first_rows = create_mapped(folder / "firsts.npy", len(look_up.keys), np.int64)
+    for batch in kept:
+        look_up.keys[batch.span] = batch.keys
+        rows[batch.span] = batch.rows
+        first_rows[batch.span] = batch.first_rows
+    for span, ranks in first_seen_ranks(first_rows, folder):
+        assigner.assign(span, ranks, rows[span])
