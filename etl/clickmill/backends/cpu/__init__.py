@@ -1,4 +1,8 @@
-"""The CPU backend: Numba kernels, NumPy sorting and pyarrow's codecs."""
+"""This package is the CPU backend, built on Numba kernels, NumPy's sort and pyarrow's codecs.
+
+The module itself implements the protocols in backends/steps.py and backends/host_kernels.py,
+through the functions that it exports.
+"""
 
 from clickmill.backends.cpu.clustering.kmeans import nearest
 from clickmill.backends.cpu.clustering.matrices import hold_matrix, lloyd_pass, load_matrix, matrix

@@ -1,68 +1,88 @@
-"""Reads and updates the rows of an embedding matrix that a batch uses."""
+"""This module reads and updates the rows of an embedding matrix that a batch uses."""
 
 import numpy as np
 from numpy import uint64
 
 from clickmill.arrays import Array
-from clickmill.backends.cpu.counting.hash_table import distinct
+from clickmill.backends.cpu.counting.hash_table import factorize
 from clickmill.backends.cpu.intrinsics import prefetch_range
 from clickmill.backends.cpu.jit import INT, kernel, reads, writes
 
-PREFETCH_ROWS, PREFETCH_READS = 8, 32
+# A batch's rows are scattered in memory, so the kernels prefetch this many rows ahead.
+UPDATE_PREFETCH_ROWS = 8
+READ_PREFETCH_ROWS = 32
 
 
 def take_rows(matrix: Array, rows: Array) -> Array:
-    taken = np.empty((rows.size, matrix.shape[1]), np.float32)
-    if not _take(matrix, np.ascontiguousarray(rows, np.int64).reshape(-1), taken):
-        raise IndexError(f"a row is not among the matrix's {len(matrix):,}")
-    return taken.reshape(*rows.shape, matrix.shape[1])
+    """Returns `matrix[rows]` for a float32 matrix, prefetching the rows that come next."""
+    output = np.empty((rows.size, matrix.shape[1]), np.float32)
+    if not _take(matrix, np.ascontiguousarray(rows, np.int64).reshape(-1), output):
+        raise IndexError(f"A row index is out of range for a matrix of {len(matrix):,} rows.")
+    return output.reshape(*rows.shape, matrix.shape[1])
 
 
 @kernel((reads("float32", 2), reads("int64"), writes("float32", 2)))
-def _take(matrix: Array, rows: Array, taken: Array) -> bool:
+def _take(matrix: Array, rows: Array, output: Array) -> bool:
+    """Copies the rows to `output`, and returns False if an index is out of range."""
     width = matrix.shape[1]
     for index in range(len(rows)):
-        prefetch_range(matrix, rows[min(index + PREFETCH_READS, len(rows) - 1)] * width, width)
-        row = uint64(rows[index])
+        prefetch_range(matrix, rows[min(index + READ_PREFETCH_ROWS, len(rows) - 1)] * width, width)
+        row = uint64(rows[index])  # A negative index wraps round, and so fails the check too.
         if row >= uint64(len(matrix)):
             return False
-        for cell in range(width):
-            taken[index, cell] = matrix[row, cell]
+        for column in range(width):
+            output[index, column] = matrix[row, column]
     return True
 
 
 def update_rows(
     weights: Array, squares: Array, rows: Array, gradients: Array, rate: float, epsilon: float
 ) -> None:
-    used, places = distinct(rows.astype(np.uint32))
-    sums = np.zeros((len(used), weights.shape[1]), np.float32)
-    _add_up(places, gradients, sums)
-    _step(used, sums, weights, squares, np.array([rate, epsilon], np.float32), weights.shape[1])
+    """Applies one Adagrad step in place, or an SGD step if there are no squared gradients.
+
+    The gradients of a row that occurs several times in the batch are summed first.
+    """
+    unique_rows, indices = factorize(rows.astype(np.uint32))
+    gradient_sums = np.zeros((len(unique_rows), weights.shape[1]), np.float32)
+    _sum_gradients(indices, gradients, gradient_sums)
+    hyperparameters = np.array([rate, epsilon], np.float32)
+    _apply_gradients(
+        unique_rows, gradient_sums, weights, squares, hyperparameters, weights.shape[1]
+    )
 
 
 @kernel((reads("uint32"), reads("float32", 2), writes("float32", 2)))
-def _add_up(places: Array, gradients: Array, sums: Array) -> None:
-    for index in range(len(places)):
-        total, gradient = sums[places[index]], gradients[index]
-        for cell in range(len(total)):
-            total[cell] += gradient[cell]
+def _sum_gradients(indices: Array, gradients: Array, gradient_sums: Array) -> None:
+    for index in range(len(indices)):
+        total = gradient_sums[indices[index]]
+        gradient = gradients[index]
+        for column in range(len(total)):
+            total[column] += gradient[column]
 
 
 @kernel((reads("uint32"), reads("float32", 2), *[writes("float32", 2)] * 2, reads("float32"), INT))
-def _step(
-    used: Array, sums: Array, weights: Array, squares: Array, rates: Array, width: int
+def _apply_gradients(
+    unique_rows: Array,
+    gradient_sums: Array,
+    weights: Array,
+    squared_sums: Array,
+    hyperparameters: Array,
+    width: int,
 ) -> None:
-    rate, epsilon = rates[0], rates[1]
-    for index in range(len(used)):
-        ahead = int(used[min(index + PREFETCH_ROWS, len(used) - 1)]) * width
-        prefetch_range(weights, ahead, width)
-        row, gradient = weights[used[index]], sums[index]
-        if not len(squares):
-            for cell in range(width):
-                row[cell] -= rate * gradient[cell]
+    """Updates each row by Adagrad, or by SGD if `squared_sums` is empty."""
+    rate, epsilon = hyperparameters[0], hyperparameters[1]
+    for index in range(len(unique_rows)):
+        upcoming_row = unique_rows[min(index + UPDATE_PREFETCH_ROWS, len(unique_rows) - 1)]
+        prefetch_start = int(upcoming_row) * width
+        prefetch_range(weights, prefetch_start, width)
+        row = weights[unique_rows[index]]
+        gradient = gradient_sums[index]
+        if not len(squared_sums):
+            for column in range(width):
+                row[column] -= rate * gradient[column]
             continue
-        prefetch_range(squares, ahead, width)
-        square = squares[used[index]]
-        for cell in range(width):
-            square[cell] += gradient[cell] * gradient[cell]
-            row[cell] -= rate * gradient[cell] / (np.sqrt(square[cell]) + epsilon)
+        prefetch_range(squared_sums, prefetch_start, width)
+        squared_sum = squared_sums[unique_rows[index]]
+        for column in range(width):
+            squared_sum[column] += gradient[column] * gradient[column]
+            row[column] -= rate * gradient[column] / (np.sqrt(squared_sum[column]) + epsilon)

@@ -1,4 +1,4 @@
-"""Compiles each kernel once, and loads it from a cache afterwards."""
+"""This module compiles each kernel with Numba once, and loads it from a disk cache afterwards."""
 
 import hashlib
 import os
@@ -19,24 +19,31 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing, so they need neither the GIL nor Numba's reference counting.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
-INT, FLAG = types.int64, types.boolean
+# These are the types of scalar arguments in a kernel's signature.
+INT = types.int64
+FLAG = types.boolean
 
 
 def reads(dtype: str, ndim: int = 1) -> Any:
+    """Returns the Numba type of a C-contiguous array that a kernel only reads."""
     return types.Array(getattr(types, dtype), ndim, "C", readonly=True)
 
 
 def writes(dtype: str, ndim: int = 1) -> Any:
+    """Returns the Numba type of a C-contiguous array that a kernel may write to."""
     return types.Array(getattr(types, dtype), ndim, "C")
 
 
 def helper(function: Function) -> Function:
-    """A function that only kernels call. It is compiled into them."""
+    """Marks a function that only kernels call. Numba inlines it into them."""
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
 def kernel(*signatures: tuple[Any, ...]) -> Callable[[Function], Function]:
-    """A function that Python calls, compiled for these argument types and no others."""
+    """Marks a function that Python calls, and compiles it for these argument types only.
+
+    The function is compiled, or loaded from the cache, when its module is imported.
+    """
 
     def load(function: Function) -> Function:
         dispatcher: Any = numba.njit(**_OPTIONS)(function)
@@ -51,17 +58,20 @@ def kernel(*signatures: tuple[Any, ...]) -> Callable[[Function], Function]:
 
 
 class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """A Numba cache that lives in clickmill's own folder, and survives damage or a full disk."""
+
     def __init__(self, function: Callable[..., Any], folder: Path) -> None:
         # Numba reads the folder from its global settings, which belong to the user.
         settings: Any = config
-        before, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
+        user_cache_dir = settings.CACHE_DIR
+        settings.CACHE_DIR = str(folder)
         try:
             super().__init__(function)
         finally:
-            settings.CACHE_DIR = before
+            settings.CACHE_DIR = user_cache_dir
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # Numba would first set up its whole compiler: 0.4 s that finished code does not need.
+        # The base class first spends 0.4 s setting up the compiler, which cached code never uses.
         try:
             return self._load_overload(sig, target_context)
         except Exception:  # A damaged entry costs a compilation, and is then replaced.
@@ -77,10 +87,14 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _kernel_folder() -> Path | None:
-    # Numba notices a change to a kernel's own file, but not to the helpers that it inlines.
+    """Returns the cache folder, which is named by a hash of all the source that kernels use.
+
+    Numba notices a change to a kernel's own file, but not to the helpers and constants that it
+    inlines from other files.
+    """
     package = Path(__file__).parent
-    constants = "../tiles.py", "../parquet_chunks.py", "../../arrays.py", "../../schema.py"
-    sources = [*sorted(package.rglob("*.py")), *(package / name for name in constants)]
+    constant_files = "../tiles.py", "../parquet_chunks.py", "../../arrays.py", "../../schema.py"
+    sources = [*sorted(package.rglob("*.py")), *(package / name for name in constant_files)]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     digest.update(f"{numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
     return cache_folder(digest.hexdigest()[:16], os.environ.get("NUMBA_CACHE_DIR"))

@@ -1,4 +1,8 @@
-"""Working arrays that a thread keeps between calls: fresh pages cost a fault each."""
+"""This module keeps each thread's working arrays between calls.
+
+A newly allocated array costs a page fault for every page that is touched, and a reused one does
+not.
+"""
 
 import threading
 
@@ -8,27 +12,32 @@ from numpy.typing import DTypeLike
 from clickmill.arrays import Array, Block
 from clickmill.schema import Schema
 
-_arrays = threading.local()
+_thread_arrays = threading.local()
 
 
 def scratch(name: str, size: int, dtype: DTypeLike) -> Array:
-    """An array of arbitrary content, valid until this thread next asks for `name`."""
-    array: Array | None = vars(_arrays).get(name)
+    """Returns an uninitialized array that is valid until this thread next asks for `name`.
+
+    Every call with the same name must give the same dtype.
+    """
+    array: Array | None = vars(_thread_arrays).get(name)
     if array is None or len(array) < size:
-        # Parts differ a little in size, and pages that stay untouched cost nothing.
-        array = vars(_arrays)[name] = np.empty(size + size // 4, dtype)
+        # Parts differ a little in size, so leave room to spare. Untouched pages cost nothing.
+        array = vars(_thread_arrays)[name] = np.empty(size + size // 4, dtype)
     return array[:size]
 
 
 def scratch_block(schema: Schema, rows: int, *, labelled: bool) -> Block:
-    columns = len(schema.features)
+    """Returns an unfilled block that is valid until this thread asks for another."""
+    column_count = len(schema.features)
     return Block(
         np.zeros(rows, np.uint8),
-        scratch("block keys", columns * rows, np.uint32).reshape(columns, rows),
-        scratch("block missing", columns * rows, np.bool_).reshape(columns, rows),
+        scratch("block keys", column_count * rows, np.uint32).reshape(column_count, rows),
+        scratch("block missing", column_count * rows, np.bool_).reshape(column_count, rows),
         labelled,
     )
 
 
 def release_scratch() -> None:
-    vars(_arrays).clear()
+    """Frees all of this thread's working arrays."""
+    vars(_thread_arrays).clear()

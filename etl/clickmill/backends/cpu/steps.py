@@ -1,4 +1,4 @@
-"""The CPU's side of the steps in backends/steps.py that are not in a file of their own."""
+"""This module has the CPU's versions of those `Backend` methods that need no file of their own."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import nullcontext
@@ -10,7 +10,7 @@ import numpy as np
 from clickmill.arrays import Block, Codes, SeenCounts
 from clickmill.backends import text
 from clickmill.backends.cpu.counting import bit_packing
-from clickmill.backends.cpu.counting.cross_products import pair_sums
+from clickmill.backends.cpu.counting.cross_products import sum_cross_products
 from clickmill.backends.cpu.counting.hash_table import code_column
 from clickmill.backends.cpu.text.parser import HostLineParser
 from clickmill.backends.steps import CodedColumn, CountedPart, Position, RefusedLine
@@ -18,10 +18,12 @@ from clickmill.schema import LineRules, Schema
 
 
 def working() -> nullcontext[None]:
+    """Returns a context that does nothing, since a CPU task needs no setup."""
     return nullcontext()
 
 
 def end_job() -> list[str]:
+    """Returns no fallback messages. The CPU keeps nothing for a job, and never falls back."""
     return []
 
 
@@ -33,43 +35,57 @@ def read_text(
     position: Position,
     is_cut_short: Callable[[bytes], bool],
 ) -> Generator[Block | RefusedLine, None, None]:
+    """Parses a stream of text, and yields its blocks and its bad lines."""
     parser = HostLineParser(schema, rules, part_rows)
     return text.read_text(stream, parser, part_rows, position, is_cut_short)
 
 
 def from_host(block: Block) -> Block:
+    """Returns the block unchanged, since it is already in host memory."""
     return block
 
 
 def count(rows: Block, schema: Schema, *, first_rows: bool) -> CountedPart:
+    """Counts a block. Each column is counted only when the caller iterates to it."""
     clicks = int(np.count_nonzero(rows.labels))
-    return CountedPart(clicks, *pair_sums(rows, schema), _coded_columns(rows, first_rows))
+    return CountedPart(clicks, *sum_cross_products(rows, schema), _coded_columns(rows, first_rows))
 
 
-def _coded_columns(block: Block, first_rows: bool) -> Iterator[CodedColumn]:
+def _coded_columns(block: Block, with_first_rows: bool) -> Iterator[CodedColumn]:
+    """Yields the counts and codes of each feature, and then of the label if there is one."""
     for keys, missing in zip(block.keys, block.missing, strict=True):
-        (counts, codes), first_null = code_column(keys, missing, block.labels), len(block)
-        if first_rows:
-            firsts = bit_packing.first_rows(codes, len(counts) + 1)
-            counts, first_null = SeenCounts(**vars(counts), firsts=firsts[:-1]), int(firsts[-1])
+        counts, codes = code_column(keys, missing, block.labels)
+        first_null = len(block)
+        if with_first_rows:
+            # The extra code at the end stands for missing cells.
+            first_indices = bit_packing.first_rows(codes, len(counts) + 1)
+            counts = SeenCounts(**vars(counts), firsts=first_indices[:-1])
+            first_null = int(first_indices[-1])
         yield CodedColumn(counts, codes, first_null)
     if block.labelled:
-        keys, missing = block.labels.astype(np.uint32), np.zeros(len(block), np.bool_)
-        yield CodedColumn(*code_column(keys, missing, block.labels), len(block))
+        label_keys = block.labels.astype(np.uint32)
+        none_missing = np.zeros(len(block), np.bool_)
+        counts, codes = code_column(label_keys, none_missing, block.labels)
+        yield CodedColumn(counts, codes, len(block))
 
 
 def hold_codes(name: Path, codes: Sequence[Codes]) -> bool:
-    """The CPU has no memory to spare for this. Its page cache serves the same purpose."""
+    """Declines to keep the codes in memory, so the caller writes them to a scratch file.
+
+    The host has no memory to spare for them, and its page cache serves the same purpose.
+    """
     return False
 
 
 def held_names() -> list[Path]:
+    """Returns no names, since the CPU keeps no parts in memory."""
     return []
 
 
 def take_codes(name: Path) -> None:
-    return None
+    """Returns None, since the CPU keeps no parts in memory."""
 
 
 def codes_to_host(codes: Codes) -> Codes:
+    """Returns the codes unchanged, since they are already in host memory."""
     return codes

@@ -1,4 +1,4 @@
-"""The GPU's side of the steps in backends/steps.py."""
+"""This module implements the `Backend` protocol of backends/steps.py on a GPU."""
 
 import atexit
 import os
@@ -39,21 +39,23 @@ from clickmill.backends.steps import (
 from clickmill.errors import ResourceError
 from clickmill.schema import LineRules, Schema
 
-LABEL_BYTES = 4
-FREEING_SECONDS = 10
-"""An ending process waits so long for the driver, which may hang."""
+CLUSTER_LABEL_BYTES = 4
+"""KMeans keeps a cluster label of this size beside each device-resident row."""
+FREE_TIMEOUT_SECONDS = 10
+"""An exiting process waits this long for the driver to free memory, since the driver may hang."""
 
 _lock = threading.Lock()
 _backends: dict[tuple[DeviceMemory, str], "GpuBackend"] = {}
-"""Those of the jobs that have not ended. A job whose client was killed never ends."""
+"""These are the backends of unfinished jobs. A job whose client was killed stays here for good."""
 
 
 def gpu_backend(index: int, memory_limit: int | None, job: str, part_rows: int) -> "GpuBackend":
     """Returns the backend that all of a job's tasks in this process share."""
     with _lock, reporting_failures():
-        key = _memory_of(open_device(index), memory_limit), job
+        memory = _memory_of(open_device(index), memory_limit)
+        key = memory, job
         if key not in _backends:
-            _backends[key] = GpuBackend(*key)
+            _backends[key] = GpuBackend(memory, job)
         _backends[key].part_rows = part_rows
         return _backends[key]
 
@@ -64,12 +66,15 @@ def _memory_of(device: Device, limit: int | None) -> DeviceMemory:
 
 
 @cache
-def _compressing_threads() -> ThreadPoolExecutor:
+def _compression_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="zstd")
 
 
 def cudf_decoder() -> parquet_in.Decoder | None:
-    """Loads cuDF on first use, so that a job on text never waits for it."""
+    """Returns the function that decodes Parquet with cuDF, or None if cuDF is not available.
+
+    cuDF is imported on first use, so that a job on text never waits for it.
+    """
     if "cuDF" not in libraries():
         return None
     from clickmill.backends.gpu.cudf_parquet import decode
@@ -77,35 +82,55 @@ def cudf_decoder() -> parquet_in.Decoder | None:
     return decode
 
 
+def _reason_to_avoid_cudf(groups: RowGroups, part_rows: int) -> str | None:
+    """Returns why the CPU must decode these row groups, or None if cuDF may."""
+    if not isinstance(groups.path, Path):
+        return "it is read from a URL"
+    if groups.rows > parquet_in.MAX_PARTS * part_rows:
+        return "its row groups are too large for a task on the GPU"
+    if not row_groups.verify_checksums(groups):
+        # cuDF would turn a damaged dictionary index into an empty or zero cell.
+        return "its pages have no checksums, and cuDF would not notice damage"
+    return None
+
+
 class GpuBackend:
-    """The steps of one job on one device."""
+    """A `Backend` that runs one job's steps on one device. The protocol documents its methods."""
 
     def __init__(self, memory: DeviceMemory, job: str) -> None:
-        self.device, self.budget = memory.device, memory.budget
-        self._memory, self._job = memory, job
+        self.device = memory.device
+        self.budget = memory.budget
+        self._memory = memory
+        self._job = job
         self.part_rows = 0
-        """The size of the parts that the job's tasks work on at present."""
-        self._parts: dict[Path, list[DeviceCodes]] = {}
+        """This is the number of rows in the parts that the job's tasks currently work on."""
+        self._resident_parts: dict[Path, list[DeviceCodes]] = {}
         self._fallbacks: dict[str, None] = {}
+        """The keys are the fallback messages, each once, in order of first occurrence."""
 
     @contextmanager
     def working(self) -> Iterator[None]:
+        """Waits until the memory budget has room for a task, and gives the task a CUDA stream."""
         with self._memory.task(self.part_rows), reporting_failures(), self.device.streaming():
             yield
 
     def end_job(self) -> list[str]:
-        """What a task that is still running goes on to hold is freed when that task ends."""
+        """Frees the job's device-resident parts, and returns its fallback messages.
+
+        If a task that is still running keeps a part after this, the part is freed when that task
+        ends.
+        """
         with _lock:
             _backends.pop((self._memory, self._job), None)
-        self._parts.clear()
+        self._resident_parts.clear()
         # Freeing gigabytes takes a while, and neither the job nor a worker's loop need wait for it.
-        freeing = threading.Thread(target=self._free_unused_memory, daemon=True)
-        freeing.start()
-        atexit.register(freeing.join, FREEING_SECONDS)
+        thread = threading.Thread(target=self._free_unused_memory, daemon=True)
+        thread.start()
+        atexit.register(thread.join, FREE_TIMEOUT_SECONDS)
         return list(self._fallbacks.copy())
 
     def _free_unused_memory(self) -> None:
-        with suppress(ResourceError), reporting_failures():  # A broken GPU has failed the job.
+        with suppress(ResourceError), reporting_failures():  # The job reports a broken GPU.
             self.device.free_unused_memory()
 
     def read_text(
@@ -123,46 +148,41 @@ class GpuBackend:
     def read_parquet(
         self, stored: RowGroups, schema: Schema, block_rows: int, part_rows: int
     ) -> Iterator[DeviceRows]:
-        if not (decode := cudf_decoder()):
-            reason = "cuDF is not available"
-        elif not isinstance(stored.path, Path):
-            reason = "it is read from a URL"
-        elif stored.rows > parquet_in.MAX_PARTS * part_rows:
-            reason = "its row groups are too large for a task on the GPU"
-        elif not row_groups.verify_checksums(stored):
-            # cuDF would turn a damaged dictionary index into an empty or zero cell.
-            reason = "its pages have no checksums, and cuDF would not notice damage"
-        else:
-            rows = parquet_in.decode_rows(self.device, decode, stored, schema, part_rows)
-            for first in range(0, len(rows), block_rows):
-                yield rows.between(first, first + block_rows)
+        """Decodes the rows with cuDF if it can, and otherwise on the CPU, recording the reason."""
+        decode = cudf_decoder()
+        reason = _reason_to_avoid_cudf(stored, part_rows) if decode else "cuDF is not available"
+        if decode is None or reason:
+            self._record_fallback(f"The CPU decoded Parquet input, as {reason}.")
+            for block in row_groups.read_parquet(stored, schema, block_rows, part_rows):
+                yield DeviceRows.uploaded(self.device, block)
             return
-        self._fall_back(f"The CPU decoded Parquet input, as {reason}.")
-        for block in row_groups.read_parquet(stored, schema, block_rows, part_rows):
-            yield DeviceRows.uploaded(self.device, block)
+        rows = parquet_in.decode_rows(self.device, decode, stored, schema, part_rows)
+        for first_row in range(0, len(rows), block_rows):
+            yield rows.between(first_row, first_row + block_rows)
 
     def from_host(self, block: Block) -> DeviceRows:
-        self._fall_back("pyarrow decoded Parquet input with unusual types, layouts or cells.")
+        self._record_fallback("pyarrow decoded Parquet input with unusual types, layouts or cells.")
         return DeviceRows.uploaded(self.device, block)
 
     def count(self, rows: DeviceRows, schema: Schema, *, first_rows: bool) -> CountedPart:
         return counting.count_part(self.device, rows, schema, first_rows=first_rows)
 
     def hold_codes(self, name: Path, codes: Sequence[DeviceCodes]) -> bool:
-        words = self._held_array(codes[0].words.shape, np.uint32)
+        # All columns of a part share one array, so a single copy keeps them all.
+        words = self._allocate_resident(codes[0].words.shape, np.uint32)
         if words is None:
-            self._fall_back("Rows that did not fit the GPU's memory waited in scratch files.")
+            self._record_fallback("Rows that did not fit the GPU's memory waited in scratch files.")
             return False
         words[:] = codes[0].words
         self.device.wait()  # Another task will read them, on another stream.
-        self._parts[name] = [replace(each, words=words) for each in codes]
+        self._resident_parts[name] = [replace(column, words=words) for column in codes]
         return True
 
     def held_names(self) -> list[Path]:
-        return list(self._parts.copy())
+        return list(self._resident_parts.copy())
 
     def take_codes(self, name: Path) -> list[DeviceCodes] | None:
-        return self._parts.pop(name, None)
+        return self._resident_parts.pop(name, None)
 
     def codes_to_host(self, codes: DeviceCodes) -> Codes:
         return codes.downloaded(self.device)
@@ -174,17 +194,29 @@ class GpuBackend:
         outputs: Sequence[OutputColumn],
         metadata: Mapping[str, str],
     ) -> Iterator[Any]:
-        device = self.device
-        own = [DeviceCodes.uploaded(device, c) if isinstance(c, Codes) else c for c in codes]
-        return parquet_out.write_parquet(device, own, schema, outputs, metadata, self._compress_all)
+        device_codes = [
+            DeviceCodes.uploaded(self.device, column) if isinstance(column, Codes) else column
+            for column in codes
+        ]
+        return parquet_out.write_parquet(
+            self.device, device_codes, schema, outputs, metadata, self._compress_all
+        )
 
     def hold_matrix(self, matrix: Matrix) -> DeviceMatrix | None:
-        """First come, first held: every pass visits every row, so evicting would gain nothing."""
+        """Returns a device-resident copy of the matrix, or None if there is no room for it.
+
+        No other matrix of this job is evicted: every pass visits every row, so that would gain
+        nothing.
+        """
         assert isinstance(matrix, TiledMatrix)
         tiles = matrix.tiles
-        values = self._held_array(tiles.values.shape, np.float32, LABEL_BYTES * tiles.rows)
+        values = self._allocate_resident(
+            tiles.values.shape, np.float32, CLUSTER_LABEL_BYTES * tiles.rows
+        )
         if values is None:
-            self._fall_back("Rows that did not fit the GPU's memory were sent to it in each pass.")
+            self._record_fallback(
+                "Rows that did not fit the GPU's memory were sent to it in each pass."
+            )
             return None
         return DeviceMatrix(self.device, self.device.upload(tiles.values, values), tiles.rows)
 
@@ -196,23 +228,32 @@ class GpuBackend:
     def lloyd_pass(self, centers: Array, grid: Array) -> DeviceLloydPass:
         return DeviceLloydPass(self.device, centers, grid)
 
-    def _held_array(
+    def _allocate_resident(
         self, shape: tuple[int, ...], dtype: DTypeLike, extra_bytes: int = 0
     ) -> DeviceArray | None:
-        """Where there is no room, the parts of other jobs make way: their clients may be dead."""
+        """Allocates an array that outlives the task, or returns None if there is no room.
+
+        Before giving up, it evicts the parts of other jobs, whose clients may have been killed.
+        """
         array = self._memory.resident_array(shape, dtype, extra_bytes)
         if array is not None:
             return array
         with _lock:
             for (memory, job), other in _backends.items():
                 if memory is self._memory and job != self._job:
-                    other._parts.clear()
+                    other._resident_parts.clear()
         return self._memory.resident_array(shape, dtype, extra_bytes)
 
     def _compress_all(self, compress: Callable[..., Page], *pages: Iterable[Any]) -> list[Page]:
-        """Where tasks are too few to keep the cores busy, as for one gzip day, threads help."""
-        has_idle_cores = 2 * self._memory.running_tasks <= len(os.sched_getaffinity(0))
-        return list((_compressing_threads().map if has_idle_cores else map)(compress, *pages))
+        """Compresses pages, on a thread pool if too few tasks are running to keep the cores busy.
 
-    def _fall_back(self, sentence: str) -> None:
-        self._fallbacks[sentence] = None
+        That happens with a single gzip day, for example.
+        """
+        has_idle_cores = 2 * self._memory.running_tasks <= len(os.sched_getaffinity(0))
+        if has_idle_cores:
+            return list(_compression_pool().map(compress, *pages))
+        return list(map(compress, *pages))
+
+    def _record_fallback(self, message: str) -> None:
+        """Records a message about a slower path, for `end_job` to return."""
+        self._fallbacks[message] = None

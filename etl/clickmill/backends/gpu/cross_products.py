@@ -1,43 +1,63 @@
-"""Sums over pairs of columns, on the device."""
+"""This module sums over pairs of columns on the device, as cpu/counting/cross_products.py does."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from clickmill.arrays import Array, Counts
-from clickmill.backends.cpu.counting.cross_products import log_steps
+from clickmill.backends.cpu.counting.cross_products import LOW_BITS, fixed_point_logs
 from clickmill.backends.gpu.device import Device, DeviceArray
-from clickmill.backends.gpu.packing import UNCHANGED, Packer
-from clickmill.backends.gpu.rows import WORD_BITS, DeviceRows
-from clickmill.backends.gpu.source import PAIR_LANES, prepare_source
+from clickmill.backends.gpu.packing import NO_TABLE, Packer
+from clickmill.backends.gpu.rows import BYTE_BITS, WORD_BITS, DeviceRows
+from clickmill.backends.gpu.source import THREADS_PER_PAIR, prepare_source
 
 
-def pair_sums(
-    device: Device, rows: DeviceRows, codes: DeviceArray, dense: Sequence[Counts]
+def sum_cross_products(
+    device: Device, rows: DeviceRows, codes: DeviceArray, dense_counts: Sequence[Counts]
 ) -> tuple[Array, Array]:
     """Returns the `products` and `missing_together` of a `CountedPart`.
 
     The host takes the distinct values' logarithms, since a GPU's could differ in the last bit.
     """
-    xp, size, features, packer = device.xp, len(rows), len(codes), Packer(device)
-    of_missing = np.zeros(1, np.uint32)
-    tables = [np.concatenate([log_steps(counts.keys), of_missing]) for counts in dense]
-    for index, table in enumerate(packer.upload_tables(tables) if tables else ()):
-        packer.add(device.address(codes), WORD_BITS, index * size, size, table, WORD_BITS)
-    first_flag = packer.words
-    for index in range(features):
-        packer.add(device.address(rows.missing), 8, index * rows.stride, size, UNCHANGED, 1)
+    xp = device.xp
+    row_count = len(rows)
+    feature_count = len(codes)
+    dense_count = len(dense_counts)
+
+    # One launch writes the dense columns' logarithms, and then a bitmap of missing cells for each
+    # feature. Each table ends in a 0 for the code of missing cells.
+    packer = Packer(device)
+    missing_log = np.zeros(1, np.uint32)
+    tables = [
+        np.concatenate([fixed_point_logs(counts.keys), missing_log]) for counts in dense_counts
+    ]
+    if tables:
+        for index, table in enumerate(packer.upload_tables(tables)):
+            first = index * row_count
+            packer.add(device.address(codes), WORD_BITS, first, row_count, table, WORD_BITS)
+    bitmaps_start = packer.word_count
+    for index in range(feature_count):
+        first = index * rows.stride
+        packer.add(device.address(rows.missing), BYTE_BITS, first, row_count, NO_TABLE, 1)
     words = packer.run()
 
-    halves = xp.zeros((2, len(dense) + 1, len(dense) + 1), np.uint64)
-    summing = words, size, len(dense), halves
-    device.launch(prepare_source(), "sum_products", halves.size // 2 * PAIR_LANES, *summing)
-    together = xp.zeros((features, features), np.uint64)
-    counting = words[first_flag:], -(-size // WORD_BITS), features, together
-    device.launch(prepare_source(), "count_common_flags", together.size * PAIR_LANES, *counting)
-    high, low = device.download(halves).astype(object)
-    return _mirrored((high << 32) + low), _mirrored(device.download(together).astype(np.int64))
+    factor_count = dense_count + 1  # The last factor is a column of ones.
+    halves = xp.zeros((2, factor_count, factor_count), np.uint64)
+    thread_count = factor_count**2 * THREADS_PER_PAIR
+    device.launch(
+        prepare_source(), "sum_products", thread_count, words, row_count, dense_count, halves
+    )
+
+    together = xp.zeros((feature_count, feature_count), np.uint64)
+    bitmap_words = -(-row_count // WORD_BITS)
+    thread_count = feature_count**2 * THREADS_PER_PAIR
+    arguments = words[bitmaps_start:], bitmap_words, feature_count, together
+    device.launch(prepare_source(), "count_common_flags", thread_count, *arguments)
+
+    high, low = device.download(halves).astype(object)  # Python's integers cannot overflow.
+    products = _symmetric((high << LOW_BITS) + low)
+    return products, _symmetric(device.download(together).astype(np.int64))
 
 
-def _mirrored(lower_triangle: Array) -> Array:
+def _symmetric(lower_triangle: Array) -> Array:
     return np.asarray(lower_triangle + np.tril(lower_triangle, -1).T)

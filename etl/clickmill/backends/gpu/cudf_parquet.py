@@ -1,7 +1,7 @@
-"""Decodes Parquet with cuDF.
+"""This module decodes Parquet with cuDF.
 
-This goes through pylibcudf, cuDF's thin layer: unlike the DataFrame one, it takes a stream, and
-does not read a file's name as a pattern.
+It goes through pylibcudf, cuDF's low-level API. Unlike the DataFrame API, that one takes a CUDA
+stream, and does not treat a file's name as a glob pattern.
 """
 
 import logging
@@ -19,10 +19,11 @@ from clickmill.backends.gpu.parquet_in import Decoded
 from clickmill.backends.steps import UnsupportedEncodingError
 
 _CUDF_ERRORS = RuntimeError, ValueError, TypeError, IndexError, ArithmeticError
-"""What pylibcudf makes of C++ exceptions, a lack of memory aside."""
+"""pylibcudf turns C++ exceptions into these, apart from running out of memory."""
 
 
 def decode(device: Device, path: Path, groups: range, names: Sequence[str]) -> list[Decoded]:
+    """Decodes the named columns of some row groups, on the task's stream."""
     stream = device.stream.native
     try:
         builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([str(path)]))
@@ -30,14 +31,16 @@ def decode(device: Device, path: Path, groups: range, names: Sequence[str]) -> l
         options.set_column_names(list(names))
         options.set_row_groups([list(groups)])
         table = plc.io.parquet.read_parquet(options, stream=stream)
-    except _CUDF_ERRORS as error:  # Damage, which pyarrow words better, or a rare codec.
-        logging.getLogger(__name__).info("cuDF left %s to pyarrow: %s", path, error)
+    except _CUDF_ERRORS as error:
+        # The file is damaged, which pyarrow reports more clearly, or it has a rare codec.
+        logging.getLogger(__name__).info("cuDF could not read %s, so pyarrow will: %s", path, error)
         raise UnsupportedEncodingError from None
     columns = dict(zip(table.column_names(False), table.columns, strict=True))
-    return [_decoded(columns[name], stream) for name in names]
+    return [_convert_column(columns[name], stream) for name in names]
 
 
-def _decoded(column: plc.Column, stream: Any) -> Decoded:
+def _convert_column(column: plc.Column, stream: Any) -> Decoded:
+    """Converts a column of 32-bit integers or hex strings to device arrays."""
     nulls = _as_array(plc.unary.is_null(column, stream=stream), np.bool_)
     if column.type().id() in (plc.TypeId.INT32, plc.TypeId.UINT32):
         return Decoded(_as_array(column, np.uint32), nulls)
@@ -54,5 +57,5 @@ def _decoded(column: plc.Column, stream: Any) -> Decoded:
 
 
 def _as_array(column: plc.Column, dtype: DTypeLike) -> Any:
-    """A view of the column's bytes, which keeps them alive."""
+    """Returns a CuPy view of the column's values, which keeps their memory alive."""
     return cupy.asarray(column.data()).view(dtype)[column.offset() :][: column.size()]

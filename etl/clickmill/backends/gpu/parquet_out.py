@@ -1,4 +1,4 @@
-"""Packs the pages of a Parquet file on the device. The host only compresses and frames them.
+"""This module packs Parquet pages on the device. The host only compresses them and adds headers.
 
 The file has the same bytes as the one that the CPU backend writes.
 """
@@ -14,19 +14,22 @@ from clickmill.arrays import Array, Codes
 from clickmill.backends.cpu.parquet import writer
 from clickmill.backends.cpu.parquet.writer import PAGE_ROWS
 from clickmill.backends.gpu.device import Device, DeviceArray
-from clickmill.backends.gpu.packing import UNCHANGED, Packer
-from clickmill.backends.gpu.rows import WORD_BITS, WORD_BYTES, DeviceCodes
+from clickmill.backends.gpu.packing import NO_TABLE, Packer
+from clickmill.backends.gpu.rows import BYTE_BITS, WORD_BITS, WORD_BYTES, DeviceCodes
 from clickmill.backends.steps import OutputColumn
 from clickmill.schema import Schema
 
 
 @dataclass(frozen=True)
-class _Page:
-    rows: int
+class _PageLayout:
+    """The layout of one data page in the packed output."""
+
+    row_count: int
     prefix: bytes
+    """The host writes these bytes at `start`, in front of the codes."""
     start: int
     stop: int
-    """The body lies between these bytes of the packed output, which leaves room for the prefix."""
+    """The page's body, including room for the prefix, runs from byte `start` to this byte."""
 
 
 def write_parquet(
@@ -37,41 +40,54 @@ def write_parquet(
     metadata: Mapping[str, str],
     map_pages: Callable[..., list[writer.Page]],
 ) -> Iterator[Any]:
-    """`map_pages` does what `list(map(...))` does, perhaps on several threads."""
-    rows, packer = codes[0].rows, Packer(device)
-    dictionaries, tables = zip(*(writer.dictionary_of(o.values) for o in outputs), strict=True)
-    sources, pages = [], []
-    for output, dictionary, table in zip(
-        outputs, dictionaries, packer.upload_tables(tables), strict=True
-    ):
-        source, levels = output.codes_among(codes, schema), None
+    """Returns the buffers of a Parquet file with one row group.
+
+    `map_pages` does what `list(map(...))` does, perhaps on several threads.
+    """
+    row_count = codes[0].rows
+    packer = Packer(device)
+    dictionaries, tables = zip(
+        *(writer.dictionary_of(output.values) for output in outputs), strict=True
+    )
+    table_addresses = packer.upload_tables(tables)
+    sources = []
+    pages_by_column = []
+    for output, dictionary, table in zip(outputs, dictionaries, table_addresses, strict=True):
+        source = output.codes_among(codes, schema)
+        levels = None
         if output.is_optional:
             source, levels = _without_nulls(device, source, len(output.values))
         sources.append(source)
         width = Codes.width_for(len(dictionary))
-        pages.append(list(_add_pages(device, packer, source, levels, rows, table, width)))
-    batches = _batches(device, packer.run(), list(itertools.chain(*pages)))
+        pages_by_column.append(
+            list(_add_pages(device, packer, source, levels, row_count, table, width))
+        )
+    batches = _download_pages(device, packer.run(), list(itertools.chain(*pages_by_column)))
     compressed = (page for batch in batches for page in map_pages(writer.data_page, *batch))
 
-    def chunks() -> Iterator[writer.Chunk]:
-        for dictionary, source, own in zip(dictionaries, sources, pages, strict=True):
-            data_pages = list(itertools.islice(compressed, len(own)))
-            yield writer.column_chunk(dictionary, data_pages, rows, rows - source.rows)
+    def chunks() -> Iterator[writer.EncodedChunk]:
+        for dictionary, source, column_pages in zip(
+            dictionaries, sources, pages_by_column, strict=True
+        ):
+            data_pages = list(itertools.islice(compressed, len(column_pages)))
+            yield writer.column_chunk(dictionary, data_pages, row_count, row_count - source.rows)
 
     return writer.parquet_file(outputs, chunks(), metadata)
 
 
-def _without_nulls(device: Device, codes: DeviceCodes, values: int) -> tuple[DeviceCodes, Array]:
-    """Returns the codes of the rows that have a value, and a bit for each row that marks those."""
+def _without_nulls(
+    device: Device, codes: DeviceCodes, value_count: int
+) -> tuple[DeviceCodes, Array]:
+    """Returns the codes of the non-null rows, and a bitmap that marks those rows."""
     packer = Packer(device)
-    packer.add(codes.address(device), codes.width, 0, codes.rows, UNCHANGED, WORD_BITS)
+    packer.add(codes.address(device), codes.width, 0, codes.rows, NO_TABLE, WORD_BITS)
     unpacked = packer.run()
-    is_present = unpacked < values
-    kept = unpacked[device.xp.flatnonzero(is_present)]
+    is_present = unpacked < value_count
+    non_null = unpacked[device.xp.flatnonzero(is_present)]
     packer = Packer(device)
-    packer.add(device.address(is_present), 8, 0, codes.rows, UNCHANGED, 1)
-    levels = device.download(packer.run()).view(np.uint8)[: -(-codes.rows // 8)]
-    return DeviceCodes(kept, 0, WORD_BITS, len(kept)), levels
+    packer.add(device.address(is_present), BYTE_BITS, 0, codes.rows, NO_TABLE, 1)
+    levels = device.download(packer.run()).view(np.uint8)[: -(-codes.rows // BYTE_BITS)]
+    return DeviceCodes(non_null, 0, WORD_BITS, len(non_null)), levels
 
 
 def _add_pages(
@@ -79,39 +95,47 @@ def _add_pages(
     packer: Packer,
     source: DeviceCodes,
     levels: Array | None,
-    rows: int,
+    row_count: int,
     table: int,
     width: int,
-) -> Iterator[_Page]:
-    address, done = source.address(device), 0
-    for first in range(0, rows, PAGE_ROWS):
-        page_rows = filled = min(PAGE_ROWS, rows - first)
-        own_levels = None
+) -> Iterator[_PageLayout]:
+    """Adds a segment to the packer for each page of one column, and yields the pages' layouts."""
+    address = source.address(device)
+    first_code = 0
+    for first_row in range(0, row_count, PAGE_ROWS):
+        page_rows = code_count = min(PAGE_ROWS, row_count - first_row)
+        page_levels = None
         if levels is not None:
-            own_levels = levels[first // 8 : (first + PAGE_ROWS) // 8]
-            filled = int(np.bitwise_count(own_levels).sum())
-        prefix = writer.page_prefix(own_levels, filled, width)
-        size = writer.packed_size(filled, width)
-        packer.pad_to(packer.words, len(prefix))
-        first_word = packer.add(address, source.width, done, filled, table, width)
+            page_levels = levels[first_row // BYTE_BITS : (first_row + PAGE_ROWS) // BYTE_BITS]
+            code_count = int(np.bitwise_count(page_levels).sum())
+        prefix = writer.page_prefix(page_levels, code_count, width)
+        size = writer.packed_size(code_count, width)
+        packer.pad_to(packer.word_count, len(prefix))
+        first_word = packer.add(address, source.width, first_code, code_count, table, width)
         packer.pad_to(first_word, size)
-        done += filled
+        first_code += code_count
         start = first_word * WORD_BYTES
-        yield _Page(page_rows, prefix, start - len(prefix), start + size)
+        yield _PageLayout(page_rows, prefix, start - len(prefix), start + size)
 
 
-def _batches(
-    device: Device, words: DeviceArray, pages: Sequence[_Page]
+def _download_pages(
+    device: Device, words: DeviceArray, pages: Sequence[_PageLayout]
 ) -> Iterator[tuple[list[int], list[memoryview]]]:
-    """Yields the rows and the bodies of as many pages at once as the pinned buffer holds."""
-    packed, buffer = words.view(np.uint8), device.stream.transfer_buffer
+    """Yields the row counts and bodies of as many pages at a time as fit in the pinned buffer.
+
+    The bodies are views of that buffer, so they are valid only until the next batch is requested.
+    """
+    packed = words.view(np.uint8)
+    buffer = device.stream.transfer_buffer
     while pages:
-        first = pages[0].start
-        batch = [page for page in pages if page.stop - first <= len(buffer)]
-        device.copy_to_pinned(packed[first : batch[-1].stop], buffer[: batch[-1].stop - first])
+        batch_start = pages[0].start
+        batch = [page for page in pages if page.stop - batch_start <= len(buffer)]
+        device.copy_to_pinned(
+            packed[batch_start : batch[-1].stop], buffer[: batch[-1].stop - batch_start]
+        )
         device.wait()
-        bodies = [buffer.data[page.start - first : page.stop - first] for page in batch]
+        bodies = [buffer.data[page.start - batch_start : page.stop - batch_start] for page in batch]
         for page, body in zip(batch, bodies, strict=True):
             body[: len(page.prefix)] = page.prefix
-        yield [page.rows for page in batch], bodies
+        yield [page.row_count for page in batch], bodies
         pages = pages[len(batch) :]

@@ -1,8 +1,8 @@
-"""Measures Parquet's prefix-coded strings (DELTA_BYTE_ARRAY) without building them.
+"""This module measures Parquet's prefix-coded strings (DELTA_BYTE_ARRAY) without building them.
 
-Each cell is stored as the number of bytes that it shares with the cell before it, and its other
-bytes. A page starts with all of those numbers, as DELTA_BINARY_PACKED. The layouts are those of
-Encodings.md and parquet.thrift in Parquet's repository.
+Each cell is stored as the number of bytes that it shares with the previous cell, and its remaining
+bytes, so a small page can expand enormously. A page starts with all of the prefix lengths, encoded
+as DELTA_BINARY_PACKED. Encodings.md in Parquet's repository describes both layouts.
 """
 
 from collections.abc import Iterator
@@ -15,110 +15,160 @@ import pyarrow.parquet as pq
 from clickmill.arrays import Array
 from clickmill.backends.cpu.intrinsics import load_word
 from clickmill.backends.cpu.jit import helper, kernel, reads
-from clickmill.backends.cpu.parquet.pages import DATA_PAGE, DATA_PAGE_V2, LENGTH_BYTES, RLE
-from clickmill.backends.cpu.parquet.thrift import read_struct
+from clickmill.backends.cpu.parquet.field_ids import (
+    DataPageHeader,
+    DataPageHeaderV2,
+    Encoding,
+    PageHeader,
+    PageType,
+)
+from clickmill.backends.cpu.parquet.pages import (
+    DECODING_ERRORS,
+    LENGTH_BYTES,
+    MAX_BIT_WIDTH,
+    Header,
+)
+from clickmill.backends.cpu.parquet.thrift import VARINT_BITS, VARINT_MASK, VARINT_MORE, read_struct
 from clickmill.backends.cpu.text.fields import WORD_BYTES
 from clickmill.backends.steps import UnsupportedEncodingError
 
-DELTA_BYTE_ARRAY = 7
 MAX_HEADER_BYTES = 1 << 16
+"""A page header must fit in this many bytes."""
 MAX_BLOCK_VALUES = 1 << 20
 """Writers put 128 to 2,048 values in a block. The limit keeps the kernel's products in range."""
+MAX_VARINT_SHIFT = 35
+"""Capping the shift keeps an overlong varint from overflowing."""
+UINT32_MASK = 0xFFFFFFFF
+"""The format defines its sums to wrap round, and prefix lengths have 32 bits."""
+DAMAGED = -1
+"""The kernel returns this in place of a length."""
 
 
 def longest_prefix(file: Any, chunk: pq.ColumnChunkMetaData, *, is_optional: bool) -> int:
-    """Returns the most bytes that a cell of the column chunk takes over from the one before it."""
-    codec, longest = {"LZ4": "LZ4_RAW"}.get(chunk.compression, chunk.compression), 0
+    """Returns the length of the longest prefix that a cell shares with the previous cell.
+
+    Pages in other encodings count as 0. A damaged page raises an UnsupportedEncodingError.
+    """
+    codec = "LZ4_RAW" if chunk.compression == "LZ4" else chunk.compression
+    longest = 0
     try:
-        for header, stored in _pages(file, chunk):
-            if header[1] == DATA_PAGE_V2 and header[8][4] == DELTA_BYTE_ARRAY:
-                levels = header[8][5] + header[8][6]  # These are never compressed.
-                own_codec = codec if header[8].get(7, True) else "UNCOMPRESSED"
-                values = _unpacked(stored[levels:], header[2] - levels, own_codec)
-            elif header[1] == DATA_PAGE and header[5][2] == DELTA_BYTE_ARRAY:
-                values = _unpacked(stored, header[2], codec)
-                if is_optional:
-                    if header[5][3] != RLE:
-                        raise UnsupportedEncodingError
-                    levels = int.from_bytes(values[:LENGTH_BYTES], "little")
-                    values = values[LENGTH_BYTES + levels :]
-            else:
+        for header, body in _pages(file, chunk):
+            values = _prefix_coded_values(header, body, codec, is_optional=is_optional)
+            if not values:
                 continue
-            greatest = _greatest(np.frombuffer(values + bytes(WORD_BYTES), np.uint8))
-            if values and greatest < 0:
+            page_longest = _max_delta_packed(np.frombuffer(values + bytes(WORD_BYTES), np.uint8))
+            if page_longest < 0:
                 raise UnsupportedEncodingError
-            longest = max(longest, greatest)
-    except (LookupError, TypeError, ValueError, RecursionError, OSError, pa.ArrowException):
+            longest = max(longest, page_longest)
+    except DECODING_ERRORS:
         raise UnsupportedEncodingError from None
     return longest
 
 
-def _pages(file: Any, chunk: pq.ColumnChunkMetaData) -> Iterator[tuple[dict[int, Any], bytes]]:
-    """Yields each page's header and stored bytes. A whole chunk might not fit in memory."""
+def _pages(file: Any, chunk: pq.ColumnChunkMetaData) -> Iterator[tuple[Header, bytes]]:
+    """Yields each page's header and body in turn, since a whole chunk might not fit in memory."""
     file.seek(chunk.dictionary_page_offset or chunk.data_page_offset)
-    data, left = b"", chunk.total_compressed_size
-    while left > 0:
-        data += file.read(max(0, min(left, MAX_HEADER_BYTES) - len(data)))
+    data = b""
+    bytes_left = chunk.total_compressed_size
+    while bytes_left > 0:
+        data += file.read(max(0, min(bytes_left, MAX_HEADER_BYTES) - len(data)))
         header, start = read_struct(data, 0)
-        stop = start + header[3]
-        if not (start <= stop <= left and 0 <= header[2] <= chunk.total_uncompressed_size):
+        stop = start + header[PageHeader.COMPRESSED_PAGE_SIZE]
+        size = header[PageHeader.UNCOMPRESSED_PAGE_SIZE]
+        if not (start <= stop <= bytes_left and 0 <= size <= chunk.total_uncompressed_size):
             raise UnsupportedEncodingError
         data += file.read(max(0, stop - len(data)))
         yield header, data[start:stop]
-        data, left = data[stop:], left - stop
+        data = data[stop:]
+        bytes_left -= stop
 
 
-def _unpacked(stored: bytes, size: int, codec: str) -> bytes:
-    if codec == "UNCOMPRESSED" or not stored:
-        return stored
-    return bytes(pa.decompress(stored, size, codec, asbytes=True))
+def _prefix_coded_values(header: Header, body: bytes, codec: str, *, is_optional: bool) -> bytes:
+    """Returns a DELTA_BYTE_ARRAY page without its levels, or no bytes for any other page."""
+    size = header[PageHeader.UNCOMPRESSED_PAGE_SIZE]
+    if header[PageHeader.TYPE] == PageType.DATA_PAGE_V2:
+        data_header = header[PageHeader.DATA_PAGE_HEADER_V2]
+        if data_header[DataPageHeaderV2.ENCODING] != Encoding.DELTA_BYTE_ARRAY:
+            return b""
+        levels_size = (
+            data_header[DataPageHeaderV2.DEFINITION_LEVELS_BYTE_LENGTH]
+            + data_header[DataPageHeaderV2.REPETITION_LEVELS_BYTE_LENGTH]
+        )
+        if not data_header.get(DataPageHeaderV2.IS_COMPRESSED, True):
+            codec = "UNCOMPRESSED"
+        return _decompress(body[levels_size:], size - levels_size, codec)
+
+    if header[PageHeader.TYPE] != PageType.DATA_PAGE:
+        return b""
+    data_header = header[PageHeader.DATA_PAGE_HEADER]
+    if data_header[DataPageHeader.ENCODING] != Encoding.DELTA_BYTE_ARRAY:
+        return b""
+    page = _decompress(body, size, codec)
+    if not is_optional:
+        return page
+    if data_header[DataPageHeader.DEFINITION_LEVEL_ENCODING] != Encoding.RLE:
+        raise UnsupportedEncodingError
+    levels_size = int.from_bytes(page[:LENGTH_BYTES], "little")
+    return page[LENGTH_BYTES + levels_size :]
+
+
+def _decompress(body: bytes, size: int, codec: str) -> bytes:
+    if codec == "UNCOMPRESSED" or not body:
+        return body
+    return bytes(pa.decompress(body, size, codec, asbytes=True))
 
 
 @helper
-def _varint(page: Array, at: int) -> tuple[int, int]:
-    """Returns the number and where it ends. The page's spare zeros end any number."""
+def _read_varint(page: Array, position: int) -> tuple[int, int]:
+    """Returns a varint and the position after it. The page's spare zeros end any varint."""
     number = shift = 0
-    while at < len(page):
-        number, shift, at = number | (page[at] & 0x7F) << min(shift, 35), shift + 7, at + 1
-        if page[at - 1] < 0x80:
+    while position < len(page):
+        number = number | (page[position] & VARINT_MASK) << min(shift, MAX_VARINT_SHIFT)
+        shift += VARINT_BITS
+        position += 1
+        if page[position - 1] < VARINT_MORE:
             break
-    return number, at
+    return number, position
 
 
 @helper
-def _signed(zigzag: int) -> int:
+def _unzigzag(zigzag: int) -> int:
     return (zigzag >> 1) ^ -(zigzag & 1)
 
 
 @kernel((reads("uint8"),))
-def _greatest(page: Array) -> int:
-    """Returns the greatest of the numbers that the page starts with, or -1 if they are damaged.
+def _max_delta_packed(page: Array) -> int:
+    """Returns the largest of the DELTA_BINARY_PACKED values that start the page, or DAMAGED.
 
-    They come in blocks. A block has the least difference between neighbours, a bit width for each
-    of its miniblocks, and then the miniblocks, with what each difference has more than the least.
+    The differences between neighbouring values come in blocks. A block holds its smallest
+    difference, a bit width for each of its miniblocks, and then the miniblocks. Those hold the
+    amount by which each difference exceeds the smallest.
     """
     end = len(page) - WORD_BYTES
-    block_values, at = _varint(page, 0)
-    miniblocks, at = _varint(page, at)
-    left, at = _varint(page, at)
-    first, at = _varint(page, at)
-    if not 0 < miniblocks <= block_values <= MAX_BLOCK_VALUES or at > end:
-        return -1
-    size, left = block_values // miniblocks, left - 1
-    value = greatest = _signed(first)
-    while left > 0:
-        least, widths = _varint(page, at)
-        at = widths + miniblocks
-        if at > end:
-            return -1
-        for miniblock in range(miniblocks):
-            count, width = min(size, left), int(np.int64(page[widths + miniblock]))
-            if count and (width > 32 or at + ((count * width + 7) >> 3) > end):
-                return -1
+    block_values, position = _read_varint(page, 0)
+    miniblock_count, position = _read_varint(page, position)
+    values_left, position = _read_varint(page, position)
+    first_value, position = _read_varint(page, position)
+    if not 0 < miniblock_count <= block_values <= MAX_BLOCK_VALUES or position > end:
+        return DAMAGED
+    miniblock_values = block_values // miniblock_count
+    values_left -= 1  # The first value is in the header.
+    value = max_value = _unzigzag(first_value)
+    while values_left > 0:
+        min_delta, widths_start = _read_varint(page, position)
+        position = widths_start + miniblock_count
+        if position > end:
+            return DAMAGED
+        for miniblock in range(miniblock_count):
+            count = min(miniblock_values, values_left)
+            width = int(np.int64(page[widths_start + miniblock]))
+            if count and (width > MAX_BIT_WIDTH or position + ((count * width + 7) >> 3) > end):
+                return DAMAGED
             for index in range(count):
                 bit = index * width
-                word = np.int64(load_word(page, at + (bit >> 3))) >> (bit & 7)
-                value = (value + _signed(least) + int(word & (1 << width) - 1)) & 0xFFFFFFFF
-                greatest = max(greatest, value)
-            left, at = left - count, at + (size * width >> 3)
-    return greatest
+                word = np.int64(load_word(page, position + (bit >> 3))) >> (bit & 7)
+                value = (value + _unzigzag(min_delta) + int(word & (1 << width) - 1)) & UINT32_MASK
+                max_value = max(max_value, value)
+            values_left -= count
+            position += miniblock_values * width >> 3
+    return max_value

@@ -1,93 +1,130 @@
-"""Thrift's compact protocol, as far as Parquet's headers and footer use it."""
+"""This module implements as much of Thrift's compact protocol as Parquet's metadata needs.
+
+A struct is a series of fields, ended by a zero byte. Each field starts with one byte: its high
+nibble is the difference from the previous field's id, and its low nibble is the type. Integers are
+zigzag encoded (0, -1, 1, -2 become 0, 1, 2, 3), and then written as varints.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-_TRUE, _FALSE, _I8, _I32, _I64, _BINARY, _LIST, _STRUCT = 1, 2, 3, 5, 6, 8, 9, 12
-_SHORT_LIST = 15
+# These are the compact protocol's type ids.
+_TRUE = 1
+_FALSE = 2
+_I8 = 3
+_I32 = 5
+_I64 = 6
+_BINARY = 8
+_LIST = 9
+_STRUCT = 12
+_PAGE_HEADER_TYPES = _TRUE, _FALSE, _I32, _I64, _BINARY, _STRUCT
+
+_TYPE_BITS = 4
+_TYPE_MASK = 0x0F
+_LONG_LIST = 15
+"""A list of this many items or more has its length in a varint, and not in its first byte."""
+
+# A varint holds seven bits in each byte, lowest first. The high bit says that more bytes follow.
+VARINT_BITS = 7
+VARINT_MASK = 0x7F
+VARINT_MORE = 0x80
 
 
 class Value(NamedTuple):
-    kind: int
+    """An encoded value, with the type id that a field or a list must announce it by."""
+
+    type_id: int
     encoded: bytes
 
 
 FALSE = Value(_FALSE, b"")
-"""A boolean field has its value in its header."""
+"""A boolean field has no bytes of its own. Its type id is its value."""
 
 
 def varint(number: int) -> bytes:
+    """Encodes a non-negative integer in as few bytes as it needs."""
     encoded = bytearray()
-    while number >= 0x80:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
+    while number >= VARINT_MORE:
+        encoded.append(number & VARINT_MASK | VARINT_MORE)
+        number >>= VARINT_BITS
     return bytes([*encoded, number])
 
 
 def i8(number: int) -> Value:
+    """Encodes a non-negative 8-bit integer, which is stored as a plain byte."""
     return Value(_I8, bytes([number]))
 
 
 def i32(number: int) -> Value:
-    """Takes no negative number, so the zigzag encoding is a doubling."""
+    """Encodes a non-negative 32-bit integer. Its zigzag form is simply its double."""
     return Value(_I32, varint(2 * number))
 
 
 def i64(number: int) -> Value:
+    """Encodes a non-negative 64-bit integer."""
     return Value(_I64, varint(2 * number))
 
 
 def binary(content: bytes | str) -> Value:
+    """Encodes bytes, or a string as UTF-8."""
     data = content.encode() if isinstance(content, str) else content
     return Value(_BINARY, varint(len(data)) + data)
 
 
 def list_of(items: Sequence[Value]) -> Value:
-    head = bytes([min(len(items), _SHORT_LIST) << 4 | items[0].kind])
-    if len(items) >= _SHORT_LIST:
-        head += varint(len(items))
-    return Value(_LIST, head + b"".join(item.encoded for item in items))
+    """Encodes a list. It must have at least one item, and all items must have the same type."""
+    header = bytes([min(len(items), _LONG_LIST) << _TYPE_BITS | items[0].type_id])
+    if len(items) >= _LONG_LIST:
+        header += varint(len(items))
+    return Value(_LIST, header + b"".join(item.encoded for item in items))
 
 
 def struct(fields: dict[int, Value]) -> Value:
-    """Field numbers must rise, by at most 15 at a time."""
-    encoded, previous = bytearray(), 0
-    for number, value in fields.items():
-        encoded.append((number - previous) << 4 | value.kind)
+    """Encodes a struct from its fields by id. The ids must ascend, by at most 15 at a time."""
+    encoded = bytearray()
+    previous_id = 0
+    for field_id, value in fields.items():
+        encoded.append((field_id - previous_id) << _TYPE_BITS | value.type_id)
         encoded += value.encoded
-        previous = number
+        previous_id = field_id
     return Value(_STRUCT, bytes(encoded) + b"\0")
 
 
-def read_struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
-    """Its fields but the strings, and where it ends.
+def read_struct(data: bytes, position: int) -> tuple[dict[int, Any], int]:
+    """Decodes a page header, and returns its fields by id and the position after it.
 
-    Anything that a page header does not hold raises a ValueError or an IndexError.
+    Binary fields are skipped. Anything that a page header cannot hold raises a ValueError, and
+    truncated data raises an IndexError.
     """
     fields: dict[int, Any] = {}
-    number = 0
-    while head := data[at]:
-        number, kind, at = number + (head >> 4), head & 15, at + 1
-        if head < 16 or kind not in (_TRUE, _FALSE, _I32, _I64, _BINARY, _STRUCT):
-            raise ValueError("no field of a page header")
-        if kind == _STRUCT:
-            fields[number], at = read_struct(data, at)
-        elif kind == _BINARY:
-            length, at = read_varint(data, at)
-            at += length
-        elif kind <= _FALSE:
-            fields[number] = kind == _TRUE
+    field_id = 0
+    while header := data[position]:
+        position += 1
+        id_delta = header >> _TYPE_BITS
+        type_id = header & _TYPE_MASK
+        if id_delta == 0 or type_id not in _PAGE_HEADER_TYPES:
+            raise ValueError("This is not a field of a Parquet page header.")
+        field_id += id_delta
+        if type_id == _STRUCT:
+            fields[field_id], position = read_struct(data, position)
+        elif type_id == _BINARY:
+            length, position = read_varint(data, position)
+            position += length
+        elif type_id in (_TRUE, _FALSE):
+            fields[field_id] = type_id == _TRUE
         else:
-            zigzag, at = read_varint(data, at)
-            fields[number] = (zigzag >> 1) ^ -(zigzag & 1)
-    return fields, at + 1
+            zigzag, position = read_varint(data, position)
+            fields[field_id] = (zigzag >> 1) ^ -(zigzag & 1)
+    return fields, position + 1
 
 
-def read_varint(data: bytes, at: int) -> tuple[int, int]:
+def read_varint(data: bytes, position: int) -> tuple[int, int]:
+    """Decodes a varint, and returns its value and the position after it."""
     number = 0
-    for shift in range(0, 64, 7):
-        byte, at = data[at], at + 1
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return number, at
-    raise ValueError("an endless number")
+    for shift in range(0, 64, VARINT_BITS):
+        byte = data[position]
+        position += 1
+        number |= (byte & VARINT_MASK) << shift
+        if byte < VARINT_MORE:
+            return number, position
+    raise ValueError("A varint is longer than 64 bits.")

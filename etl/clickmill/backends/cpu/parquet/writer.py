@@ -1,9 +1,9 @@
-"""Encodes coded columns as Parquet.
+"""This module encodes coded columns as Parquet.
 
-A coded column is already what Parquet stores: a dictionary, and bit-packed places in it. pyarrow
-takes numbers only row by row and hashes them all again, which alone costs more than the rest of
-`prepare`. Row groups are encoded apart from the footer, so that many tasks can fill one file. Field
-numbers and constants are those of parquet.thrift.
+A coded column is already what Parquet stores: a dictionary, and bit-packed indices into it. pyarrow
+accepts numbers only as one value for each row, and hashes them all again, which alone costs more
+than the rest of `prepare`. Row groups are encoded separately from the footer, so that many tasks
+can fill one file.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,8 +15,29 @@ import pyarrow as pa
 
 from clickmill.arrays import CODE_GROUP, Array, Codes
 from clickmill.backends.cpu.counting import bit_packing
-from clickmill.backends.cpu.counting.hash_table import distinct
-from clickmill.backends.cpu.parquet import pages
+from clickmill.backends.cpu.counting.hash_table import factorize
+from clickmill.backends.cpu.parquet.field_ids import (
+    ColumnChunk,
+    ColumnMetaData,
+    ColumnOrder,
+    CompressionCodec,
+    ConvertedType,
+    DataPageHeader,
+    DictionaryPageHeader,
+    Encoding,
+    FieldRepetitionType,
+    FileMetaData,
+    IntType,
+    KeyValue,
+    LogicalType,
+    PageHeader,
+    PageType,
+    RowGroup,
+    SchemaElement,
+    Statistics,
+    Type,
+)
+from clickmill.backends.cpu.parquet.pages import LENGTH_BYTES
 from clickmill.backends.cpu.parquet.thrift import (
     FALSE,
     Value,
@@ -33,21 +54,35 @@ from clickmill.backends.steps import OutputColumn
 from clickmill.schema import Column, Schema
 
 PAGE_ROWS = 1 << 17
+"""Every data page but a column chunk's last has this many rows."""
+ZSTD_LEVEL = 1
 
-_TYPES = {"int32": i32(1), "uint32": i32(1), "int64": i32(2), "float32": i32(4)}
-_REQUIRED, _OPTIONAL, _ZSTD, _UINT_32 = i32(0), i32(1), i32(6), i32(13)
-_UNSIGNED_32_BITS = struct({10: struct({1: i8(32), 2: FALSE})})
-"""The logical type of uint32. Older readers know only its converted type, `_UINT_32`."""
-_PLAIN, _RLE, _RLE_DICTIONARY = map(i32, (pages.PLAIN, pages.RLE, pages.RLE_DICTIONARY))
-_DATA_PAGE, _DICTIONARY_PAGE = i32(pages.DATA_PAGE), i32(pages.DICTIONARY_PAGE)
+_PHYSICAL_TYPES = {
+    "int32": i32(Type.INT32),
+    "uint32": i32(Type.INT32),
+    "int64": i32(Type.INT64),
+    "float32": i32(Type.FLOAT),
+}
+_UINT32_LOGICAL_TYPE = struct(
+    {LogicalType.INTEGER: struct({IntType.BIT_WIDTH: i8(32), IntType.IS_SIGNED: FALSE})}
+)
+_PLAIN = i32(Encoding.PLAIN)
+_RLE = i32(Encoding.RLE)
+_RLE_DICTIONARY = i32(Encoding.RLE_DICTIONARY)
+_DATA_PAGE = i32(PageType.DATA_PAGE)
+_DICTIONARY_PAGE = i32(PageType.DICTIONARY_PAGE)
+_ZSTD = i32(CompressionCodec.ZSTD)
 
-Chunk = tuple[list[Any], ChunkFacts]
+EncodedChunk = tuple[list[Any], ChunkFacts]
+"""An encoded column chunk is its buffers, and what the footer must say about it."""
 
 
 class Page(NamedTuple):
+    """An encoded page, which is written as its header and then its compressed body."""
+
     header: bytes
     compressed: Any
-    plain_size: int
+    uncompressed_size: int
 
 
 def write_parquet(
@@ -56,167 +91,260 @@ def write_parquet(
     outputs: Sequence[OutputColumn],
     metadata: Mapping[str, str],
 ) -> Iterator[Any]:
-    def chunk(output: OutputColumn) -> Chunk:
-        dictionary, table = dictionary_of(output.values)
-        places = bit_packing.unpack_codes(output.codes_among(codes, schema))
-        present = places < len(output.values) if output.is_optional else None
-        return _chunk(dictionary, table, places if present is None else places[present], present)
+    """Returns the buffers of a Parquet file with one row group, encoding columns as they go."""
 
-    return parquet_file(outputs, map(chunk, outputs), metadata)
+    def encode(output: OutputColumn) -> EncodedChunk:
+        dictionary, table = dictionary_of(output.values)
+        indices = bit_packing.unpack_codes(output.codes_among(codes, schema))
+        if not output.is_optional:
+            return _encode_chunk(dictionary, table, indices, None)
+        is_present = indices < len(output.values)
+        return _encode_chunk(dictionary, table, indices[is_present], is_present)
+
+    return parquet_file(outputs, map(encode, outputs), metadata)
 
 
 def dictionary_of(values: Array) -> tuple[Array, Array]:
-    """Returns the distinct values, and the index of each of `values` among them.
+    """Returns the distinct 32-bit values, and the index of each of `values` among them.
 
-    Rare categories share one id, so the dictionary shrinks and the codes narrow.
+    Rare categories share one id, so the dictionary shrinks and the codes need fewer bits.
     """
-    words, table = distinct(values.view(np.uint32))
-    return words.view(values.dtype), table
+    unique_bits, table = factorize(values.view(np.uint32))
+    return unique_bits.view(values.dtype), table
 
 
 def parquet_file(
-    outputs: Sequence[OutputColumn], chunks: Iterable[Chunk], metadata: Mapping[str, str]
+    outputs: Sequence[OutputColumn], chunks: Iterable[EncodedChunk], metadata: Mapping[str, str]
 ) -> Iterator[Any]:
-    """Returns the buffers of a file with one row group."""
+    """Yields the buffers of a file whose only row group consists of these column chunks."""
     yield PARQUET_MAGIC
-    group = []
-    for buffers, facts in chunks:
+    row_group = []
+    for buffers, summary in chunks:
         yield from buffers
-        group.append(facts)
-    columns = [Column(o.name, o.values.dtype.name, is_optional=o.is_optional) for o in outputs]
-    yield parquet_footer(columns, [group], metadata)
+        row_group.append(summary)
+    columns = [
+        Column(output.name, output.values.dtype.name, is_optional=output.is_optional)
+        for output in outputs
+    ]
+    yield parquet_footer(columns, [row_group], metadata)
 
 
-def encode_column(values: Array, present: Array | None, dtype: str) -> Chunk:
-    words, places = distinct((values if present is None else values[present]).view(np.uint32))
-    table = np.arange(len(words), dtype=np.uint32)
-    return _chunk(words.view(values.dtype).astype(dtype), table, places, present)
+def encode_column(values: Array, present: Array | None, dtype: str) -> EncodedChunk:
+    """Encodes 32-bit values as a column chunk of `dtype`. Rows that are not present become null."""
+    non_null = values if present is None else values[present]
+    dictionary, indices = dictionary_of(non_null)
+    identity = np.arange(len(dictionary), dtype=np.uint32)
+    return _encode_chunk(dictionary.astype(dtype), identity, indices, present)
 
 
 def parquet_footer(
     columns: Sequence[Column], groups: Iterable[Sequence[ChunkFacts]], metadata: Mapping[str, str]
 ) -> bytes:
-    offset, rows, row_groups = len(PARQUET_MAGIC), 0, []
+    """Returns the footer of a file in which these chunks follow the magic bytes, in order."""
+    offset = len(PARQUET_MAGIC)
+    row_count = 0
+    row_groups = []
     for group in groups:
-        chunks = []
-        for column, facts in zip(columns, group, strict=True):
-            chunks.append(struct({2: i64(0), 3: _chunk_details(column, facts, offset)}))
-            offset += facts.size
-        plain_size, rows = sum(facts.plain_size for facts in group), rows + group[0].rows
-        row_groups.append(struct({1: list_of(chunks), 2: i64(plain_size), 3: i64(group[0].rows)}))
-    root = struct({4: binary("schema"), 5: i32(len(columns))})
-    pairs = [struct({1: binary(key), 2: binary(value)}) for key, value in metadata.items()]
-    natural_order = struct({1: struct({})})
+        row_groups.append(_row_group(columns, group, offset))
+        offset += sum(summary.size for summary in group)
+        row_count += group[0].rows
+    root = struct(
+        {SchemaElement.NAME: binary("schema"), SchemaElement.NUM_CHILDREN: i32(len(columns))}
+    )
+    key_values = [
+        struct({KeyValue.KEY: binary(key), KeyValue.VALUE: binary(value)})
+        for key, value in metadata.items()
+    ]
+    type_order = struct({ColumnOrder.TYPE_ORDER: struct({})})
     footer = {
-        1: i32(1),  # The format asks every writer for version 1, whatever features it uses.
-        2: list_of([root, *map(_schema_element, columns)]),
-        3: i64(rows),
-        4: list_of(row_groups),
-        5: list_of(pairs),
-        6: binary("clickmill version 1"),
-        7: list_of([natural_order] * len(columns)),
+        # The format asks every writer for version 1, whatever features it uses.
+        FileMetaData.VERSION: i32(1),
+        FileMetaData.SCHEMA: list_of([root, *map(_schema_element, columns)]),
+        FileMetaData.NUM_ROWS: i64(row_count),
+        FileMetaData.ROW_GROUPS: list_of(row_groups),
+        FileMetaData.KEY_VALUE_METADATA: list_of(key_values),
+        FileMetaData.CREATED_BY: binary("clickmill version 1"),
+        FileMetaData.COLUMN_ORDERS: list_of([type_order] * len(columns)),
     }
     encoded = struct(footer).encoded
-    return encoded + len(encoded).to_bytes(4, "little") + PARQUET_MAGIC
+    return encoded + len(encoded).to_bytes(LENGTH_BYTES, "little") + PARQUET_MAGIC
 
 
-def _chunk(dictionary: Array, table: Array, places: Array, present: Array | None) -> Chunk:
-    """The rows that are present hold `dictionary[table[places]]`."""
-    rows, done, data_pages = len(places if present is None else present), 0, []
+def _encode_chunk(
+    dictionary: Array, table: Array, indices: Array, is_present: Array | None
+) -> EncodedChunk:
+    """Encodes a column chunk whose non-null rows hold `dictionary[table[indices]]`."""
+    row_count = len(indices) if is_present is None else len(is_present)
     width = Codes.width_for(len(dictionary))
-    for first in range(0, rows, PAGE_ROWS):
-        page_rows = filled = min(PAGE_ROWS, rows - first)
+    data_pages = []
+    first_code = 0
+    for first_row in range(0, row_count, PAGE_ROWS):
+        page_rows = code_count = min(PAGE_ROWS, row_count - first_row)
         levels = None
-        if present is not None:
-            flags = present[first : first + PAGE_ROWS]
-            levels, filled = np.packbits(flags, bitorder="little"), int(np.count_nonzero(flags))
-        packed = bit_packing.pack(places[done : done + filled], table, width).packed
-        done += filled
-        body = page_prefix(levels, filled, width) + packed[: packed_size(filled, width)].data
+        if is_present is not None:
+            flags = is_present[first_row : first_row + PAGE_ROWS]
+            levels = np.packbits(flags, bitorder="little")
+            code_count = int(np.count_nonzero(flags))
+        codes = bit_packing.pack(indices[first_code : first_code + code_count], table, width)
+        first_code += code_count
+        packed = codes.packed[: packed_size(code_count, width)]
+        body = page_prefix(levels, code_count, width) + packed.data
         data_pages.append(data_page(page_rows, body))
-    return column_chunk(dictionary, data_pages, rows, rows - len(places))
+    return column_chunk(dictionary, data_pages, row_count, row_count - len(indices))
 
 
-def page_prefix(levels: Array | None, codes: int, width: int) -> bytes:
-    """Returns what comes before the packed codes in the body of a data page.
+def page_prefix(levels: Array | None, code_count: int, width: int) -> bytes:
+    """Returns the bytes that come before the packed codes in the body of a data page.
 
-    In an optional column, `levels` has a bit for each row, which is set where the row has a value.
+    In an optional column, `levels` has a bit for each row, which is set if the row has a value.
     """
-    prefix = bytes([width]) + (_run_header(-(-codes // CODE_GROUP)) if codes else b"")
+    prefix = bytes([width])
+    if code_count:
+        prefix += _run_header(_group_count(code_count))
     if levels is None:
         return prefix
-    run = _run_header(len(levels)) + levels.data
-    return len(run).to_bytes(4, "little") + run + prefix
+    levels_run = _run_header(len(levels)) + levels.data
+    return len(levels_run).to_bytes(LENGTH_BYTES, "little") + levels_run + prefix
 
 
-def packed_size(codes: int, width: int) -> int:
-    """Returns the bytes that the codes take in a page. The last group is filled up with zeros."""
-    return -(-codes // CODE_GROUP) * width
+def packed_size(code_count: int, width: int) -> int:
+    """Returns the number of bytes that the codes take in a page. Zeros pad the last group."""
+    return _group_count(code_count) * width
 
 
-def data_page(rows: int, body: Any) -> Page:
-    return _page(_DATA_PAGE, body, {5: _data_page_header(rows)})
+def data_page(row_count: int, body: Any) -> Page:
+    """Compresses the body of a data page, and gives it a header."""
+    return _page(_DATA_PAGE, body, {PageHeader.DATA_PAGE_HEADER: _data_page_header(row_count)})
 
 
-def column_chunk(dictionary: Array, data_pages: Sequence[Page], rows: int, nulls: int) -> Chunk:
-    about = {7: struct({1: i32(len(dictionary)), 2: _PLAIN})}
-    parts = [_page(_DICTIONARY_PAGE, dictionary.tobytes(), about), *data_pages]
-    sizes = [len(header) + len(body) for header, body, _ in parts]
-    plain_size = sum(len(header) + size for header, _, size in parts)
-    facts = ChunkFacts(rows, nulls, sum(sizes), plain_size, sizes[0], *_ends(dictionary))
-    return [buffer for header, body, _ in parts for buffer in (header, body)], facts
+def column_chunk(
+    dictionary: Array, data_pages: Sequence[Page], row_count: int, null_count: int
+) -> EncodedChunk:
+    """Returns the column chunk that consists of a dictionary page and these data pages."""
+    pages = [_dictionary_page(dictionary), *data_pages]
+    sizes = [len(page.header) + len(page.compressed) for page in pages]
+    uncompressed_size = sum(len(page.header) + page.uncompressed_size for page in pages)
+    minimum, maximum = _min_and_max(dictionary)
+    summary = ChunkFacts(
+        row_count, null_count, sum(sizes), uncompressed_size, sizes[0], minimum, maximum
+    )
+    return [buffer for page in pages for buffer in (page.header, page.compressed)], summary
 
 
-def _run_header(groups: int) -> bytes:
-    """A bit-packed run of the RLE hybrid starts with the number of its groups, then a 1 bit."""
-    return varint(groups << 1 | 1)
+def _group_count(code_count: int) -> int:
+    return -(-code_count // CODE_GROUP)
+
+
+def _run_header(group_count: int) -> bytes:
+    """Returns the header of a bit-packed run: its number of groups, above a set lowest bit."""
+    return varint(group_count << 1 | 1)
 
 
 @lru_cache(maxsize=64)
-def _data_page_header(rows: int) -> Value:
-    return struct({1: i32(rows), 2: _RLE_DICTIONARY, 3: _RLE, 4: _RLE})
+def _data_page_header(row_count: int) -> Value:
+    return struct(
+        {
+            DataPageHeader.NUM_VALUES: i32(row_count),
+            DataPageHeader.ENCODING: _RLE_DICTIONARY,
+            DataPageHeader.DEFINITION_LEVEL_ENCODING: _RLE,
+            DataPageHeader.REPETITION_LEVEL_ENCODING: _RLE,
+        }
+    )
 
 
-def _page(kind: Value, body: Any, details: dict[int, Value]) -> Page:
-    compressed = pa.Codec("zstd", 1).compress(body)
-    header = struct({1: kind, 2: i32(len(body)), 3: i32(len(compressed)), **details})
-    return Page(header.encoded, compressed, len(body))
+def _dictionary_page(dictionary: Array) -> Page:
+    header = struct(
+        {
+            DictionaryPageHeader.NUM_VALUES: i32(len(dictionary)),
+            DictionaryPageHeader.ENCODING: _PLAIN,
+        }
+    )
+    body = dictionary.tobytes()
+    return _page(_DICTIONARY_PAGE, body, {PageHeader.DICTIONARY_PAGE_HEADER: header})
 
 
-def _ends(values: Array) -> tuple[bytes, bytes]:
+def _page(page_type: Value, body: Any, nested_header: dict[int, Value]) -> Page:
+    compressed = pa.Codec("zstd", ZSTD_LEVEL).compress(body)
+    header = {
+        PageHeader.TYPE: page_type,
+        PageHeader.UNCOMPRESSED_PAGE_SIZE: i32(len(body)),
+        PageHeader.COMPRESSED_PAGE_SIZE: i32(len(compressed)),
+        **nested_header,
+    }
+    return Page(struct(header).encoded, compressed, len(body))
+
+
+def _min_and_max(values: Array) -> tuple[bytes, bytes]:
+    """Returns the minimum and maximum as PLAIN bytes. Both are empty if there are no values."""
     if not len(values):
         return b"", b""
-    least, most = values.min(), values.max()
+    minimum, maximum = values.min(), values.max()
     # The format wants a float minimum of zero written as -0, and such a maximum as +0.
-    if least == 0:
-        least = -abs(least)
-    if most == 0:
-        most = abs(most)
-    return least.tobytes(), most.tobytes()
+    if minimum == 0:
+        minimum = -abs(minimum)
+    if maximum == 0:
+        maximum = abs(maximum)
+    return minimum.tobytes(), maximum.tobytes()
 
 
-def _chunk_details(column: Column, facts: ChunkFacts, offset: int) -> Value:
-    ends = {5: binary(facts.most), 6: binary(facts.least)} if facts.least else {}
-    # No step of a recipe gives NaN: a missing cell is either filled or written as a null.
-    nan_count = {9: i64(0)} if column.dtype == "float32" else {}
-    details = {
-        1: _TYPES[column.dtype],
-        2: list_of([_PLAIN, _RLE_DICTIONARY, *[_RLE] * column.is_optional]),
-        3: list_of([binary(column.name)]),
-        4: _ZSTD,
-        5: i64(facts.rows),
-        6: i64(facts.plain_size),
-        7: i64(facts.size),
-        9: i64(offset + facts.dictionary_size),
-        11: i64(offset),
-        12: struct({3: i64(facts.nulls), **ends, **nan_count}),
-    }
-    return struct(details)
+def _row_group(columns: Sequence[Column], summaries: Sequence[ChunkFacts], offset: int) -> Value:
+    """Returns the metadata of a row group that starts at byte `offset` of the file."""
+    chunks = []
+    for column, summary in zip(columns, summaries, strict=True):
+        metadata = _column_metadata(column, summary, offset)
+        chunks.append(struct({ColumnChunk.FILE_OFFSET: i64(0), ColumnChunk.META_DATA: metadata}))
+        offset += summary.size
+    return struct(
+        {
+            RowGroup.COLUMNS: list_of(chunks),
+            RowGroup.TOTAL_BYTE_SIZE: i64(sum(summary.plain_size for summary in summaries)),
+            RowGroup.NUM_ROWS: i64(summaries[0].rows),
+        }
+    )
+
+
+def _column_metadata(column: Column, summary: ChunkFacts, offset: int) -> Value:
+    encodings = [_PLAIN, _RLE_DICTIONARY]
+    if column.is_optional:
+        encodings.append(_RLE)  # The definition levels use it.
+    return struct(
+        {
+            ColumnMetaData.TYPE: _PHYSICAL_TYPES[column.dtype],
+            ColumnMetaData.ENCODINGS: list_of(encodings),
+            ColumnMetaData.PATH_IN_SCHEMA: list_of([binary(column.name)]),
+            ColumnMetaData.CODEC: _ZSTD,
+            ColumnMetaData.NUM_VALUES: i64(summary.rows),
+            ColumnMetaData.TOTAL_UNCOMPRESSED_SIZE: i64(summary.plain_size),
+            ColumnMetaData.TOTAL_COMPRESSED_SIZE: i64(summary.size),
+            ColumnMetaData.DATA_PAGE_OFFSET: i64(offset + summary.dictionary_size),
+            ColumnMetaData.DICTIONARY_PAGE_OFFSET: i64(offset),
+            ColumnMetaData.STATISTICS: _statistics(column, summary),
+        }
+    )
+
+
+def _statistics(column: Column, summary: ChunkFacts) -> Value:
+    fields = {Statistics.NULL_COUNT: i64(summary.nulls)}
+    if summary.least:
+        fields[Statistics.MAX_VALUE] = binary(summary.most)
+        fields[Statistics.MIN_VALUE] = binary(summary.least)
+    if column.dtype == "float32":
+        # No step of a recipe gives NaN: a missing cell is either filled or written as a null.
+        fields[Statistics.NAN_COUNT] = i64(0)
+    return struct(fields)
 
 
 def _schema_element(column: Column) -> Value:
-    repetition = _OPTIONAL if column.is_optional else _REQUIRED
-    element = {1: _TYPES[column.dtype], 3: repetition, 4: binary(column.name)}
-    return struct(
-        element | ({6: _UINT_32, 10: _UNSIGNED_32_BITS} if column.dtype == "uint32" else {})
-    )
+    repetition = FieldRepetitionType.REQUIRED
+    if column.is_optional:
+        repetition = FieldRepetitionType.OPTIONAL
+    fields = {
+        SchemaElement.TYPE: _PHYSICAL_TYPES[column.dtype],
+        SchemaElement.REPETITION_TYPE: i32(repetition),
+        SchemaElement.NAME: binary(column.name),
+    }
+    if column.dtype == "uint32":
+        # Older readers know only the converted type, so both are written.
+        fields[SchemaElement.CONVERTED_TYPE] = i32(ConvertedType.UINT_32)
+        fields[SchemaElement.LOGICAL_TYPE] = _UINT32_LOGICAL_TYPE
+    return struct(fields)

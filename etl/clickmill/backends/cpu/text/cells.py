@@ -1,8 +1,8 @@
-"""The full rules for one cell, a byte at a time. gpu/kernels/cells.cuh repeats them in C++.
+"""This module has the full rules for one cell, which it reads a byte at a time.
 
-A cell may have blanks and double quotes round it. An integer may have a sign, a decimal point or
+A cell may be surrounded by blanks and double quotes. An integer may have a sign, a decimal point or
 comma, and an exponent, as long as its value is whole. A hash may be in either case, and may start
-with 0x.
+with 0x. gpu/kernels/cells.cuh repeats these rules in C++.
 """
 
 from typing import Any
@@ -15,22 +15,26 @@ SPACE, TAB, RETURN, QUOTE, PLUS, MINUS, POINT, COMMA, ZERO = b' \t\r"+-.,0'
 UPPER_A, UPPER_Z, LOWER_A, LOWER_E, LOWER_F, LOWER_X = b"AZaefx"
 HASH_DIGITS = 8
 THOUSANDS_DIGITS = 3
+"""A point or comma with this many digits after it may be a thousands separator."""
 
-MISSING, BAD = -1, -2
-"""Returned in place of a key."""
+# These are returned in place of a key, which is never negative.
+MISSING = -1
+BAD = -2
 
-# A leading 1 keeps the length in the number.
+# Each word that means "missing" is packed into one integer. A leading 1 preserves its length.
 _MISSING_CODES = tuple(int.from_bytes(b"\1" + word) for word in MISSING_WORDS)
 _LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
 
 
 @helper
 def is_blank(byte: Any) -> Any:
+    """Returns whether the byte is a space, a tab or a carriage return."""
     return (byte == SPACE) | (byte == TAB) | (byte == RETURN)
 
 
 @helper
 def cell_key(text: Array, start: Any, end: Any, is_hash: bool, short_hashes: bool) -> int:
+    """Returns the key of the cell `text[start:end]`, or MISSING, or BAD."""
     start, end = _trimmed(text, start, end)
     if end - start >= 2 and text[start] == QUOTE and text[end - 1] == QUOTE:
         start, end = _trimmed(text, start + 1, end - 1)
@@ -41,14 +45,15 @@ def cell_key(text: Array, start: Any, end: Any, is_hash: bool, short_hashes: boo
 
 
 @helper
-def store(key: int, role: int, row: int, labels: Array, keys: Array, missing: Array) -> bool:
-    """Put what `cell_key` gave in a block. Returns whether it suits the role."""
+def store_key(key: int, role: int, row: int, labels: Array, keys: Array, missing: Array) -> bool:
+    """Writes a result of `cell_key` to a block, and returns whether it is valid for the role."""
     if role == BLANK_ROLE:
         return key == MISSING
     if role == LABEL_ROLE:
-        labels[row] = key & 1
+        labels[row] = key & 1  # DENSE_ZERO_KEY is even, so the lowest bit is the label.
         return 0 <= key - DENSE_ZERO_KEY <= 1
-    keys[role, row], missing[role, row] = max(key, 0), key == MISSING
+    keys[role, row] = max(key, 0)
+    missing[role, row] = key == MISSING
     return key != BAD
 
 
@@ -63,98 +68,112 @@ def _trimmed(text: Array, start: int, end: int) -> tuple[int, int]:
 
 @helper
 def _lower(byte: Any) -> int:
+    """Returns the byte in lower case. The comparison is 0 or 1, so only letters are shifted."""
     return int(byte) + (LOWER_A - UPPER_A) * (UPPER_A <= int(byte) <= UPPER_Z)
 
 
 @helper
 def _is_missing_word(text: Array, start: int, end: int) -> bool:
+    """Returns whether the cell is one of MISSING_WORDS, in any case."""
     if end - start > _LONGEST_MISSING_WORD:
         return False
-    code, found = 1, False
-    for at in range(start, end):
-        code = code * 256 + _lower(text[at])
-    for known in _MISSING_CODES:
-        found |= code == known
-    return found
+    code = 1
+    is_match = False
+    for position in range(start, end):
+        code = code * 256 + _lower(text[position])
+    for missing_code in _MISSING_CODES:
+        is_match |= code == missing_code
+    return is_match
 
 
 @helper
-def _sign(text: Array, at: int, end: int) -> tuple[int, int]:
+def _read_sign(text: Array, position: int, end: int) -> tuple[int, int]:
     """Returns -1 or 1, and the position after the sign if there is one."""
-    is_negative = at < end and int(text[at]) == MINUS
-    return 1 - 2 * is_negative, at + (is_negative or (at < end and int(text[at]) == PLUS))
+    is_negative = position < end and int(text[position]) == MINUS
+    sign = 1 - 2 * is_negative  # A boolean counts as 0 or 1, which saves a branch.
+    has_sign = is_negative or (position < end and int(text[position]) == PLUS)
+    return sign, position + has_sign
 
 
 @helper
-def _digits(text: Array, at: int, end: int) -> tuple[int, int]:
+def _read_digits(text: Array, position: int, end: int) -> tuple[int, int]:
     """Returns the value of a run of digits, capped at KEY_SPACE, and the position after it."""
     value = 0
-    while at < end and 0 <= int(text[at]) - ZERO <= 9:
-        value = min(value * 10 + int(text[at]) - ZERO, KEY_SPACE)
-        at += 1
-    return value, at
+    while position < end and 0 <= int(text[position]) - ZERO <= 9:
+        value = min(value * 10 + int(text[position]) - ZERO, KEY_SPACE)
+        position += 1
+    return value, position
 
 
 @helper
 def _integer_key(text: Array, start: int, end: int) -> int:
-    sign, first = _sign(text, start, end)
-    value, point = _digits(text, first, end)
-    if point == first:
+    """Returns the key of an integer cell, or BAD if it is not an integer that fits in 32 bits."""
+    sign, digits_start = _read_sign(text, start, end)
+    value, point = _read_digits(text, digits_start, end)
+    if point == digits_start:
         return BAD
-    at = point
-    if at < end and text[at] == POINT:
-        at += 1
-        while at < end and text[at] == ZERO:
-            at += 1
-    if at < end:
-        value = _scientific_value(text, first, point, end)
+    position = point
+    # A fraction of zeros, as in 5.0, changes nothing.
+    if position < end and text[position] == POINT:
+        position += 1
+        while position < end and text[position] == ZERO:
+            position += 1
+    if position < end:
+        value = _scientific_value(text, digits_start, point, end)
     key = DENSE_ZERO_KEY + sign * value
     return key if 0 <= key < KEY_SPACE else BAD
 
 
 @helper
-def _scientific_value(text: Array, first: int, point: int, end: int) -> int:
-    """Returns the value of a cell such as 1.2E+05, or KEY_SPACE if it is no whole number.
+def _scientific_value(text: Array, digits_start: int, point: int, end: int) -> int:
+    """Returns the value of a cell such as 1.2E+05, or KEY_SPACE if it is not a whole number.
 
-    Its first digits lie from `first` to `point`. The exponent only moves the decimal point among
-    the digits, so nothing is rounded.
+    The leading digits are `text[digits_start:point]`. The exponent only moves the decimal point
+    among the digits, so nothing is rounded.
     """
-    last, exponent = point, 0
+    mantissa_end = point
+    exponent = 0
     if text[point] == POINT or text[point] == COMMA:
-        _, last = _digits(text, point + 1, end)
-    if last < end:
-        sign, digits_start = _sign(text, last + 1, end)
-        exponent, digits_end = _digits(text, digits_start, end)
-        if _lower(text[last]) != LOWER_E or digits_start == end or digits_end < end:
+        _, mantissa_end = _read_digits(text, point + 1, end)
+    if mantissa_end < end:
+        sign, exponent_start = _read_sign(text, mantissa_end + 1, end)
+        exponent, exponent_end = _read_digits(text, exponent_start, end)
+        if _lower(text[mantissa_end]) != LOWER_E or exponent_start == end or exponent_end < end:
             return KEY_SPACE
         exponent *= sign
-    elif not 0 < last - point - 1 < THOUSANDS_DIGITS:  # 5,0 is five, but 5,000 may be thousands.
-        return KEY_SPACE
-    value, whole_digits = 0, point - first + exponent
-    for at in range(first, last):
-        if at == point:
+    elif not 0 < mantissa_end - point - 1 < THOUSANDS_DIGITS:
+        return KEY_SPACE  # 5,0 is five, but 5,000 may be five thousand.
+    value = 0
+    whole_digits = point - digits_start + exponent
+    for position in range(digits_start, mantissa_end):
+        if position == point:
             continue
         if whole_digits > 0:
-            value = min(value * 10 + int(text[at]) - ZERO, KEY_SPACE)
-        elif text[at] != ZERO:
+            value = min(value * 10 + int(text[position]) - ZERO, KEY_SPACE)
+        elif text[position] != ZERO:
             return KEY_SPACE
         whole_digits -= 1
     while whole_digits > 0 and 0 < value < KEY_SPACE:
-        value, whole_digits = value * 10, whole_digits - 1
+        value = value * 10
+        whole_digits -= 1
     return value
 
 
 @helper
 def _hash_key(text: Array, start: int, end: int, short_hashes: bool) -> int:
-    prefixed = end - start > 2 and int(text[start]) == ZERO and _lower(text[start + 1]) == LOWER_X
-    start += 2 * prefixed
-    # The prefix says that a short cell is hex, and no decimal id.
-    if end - start > HASH_DIGITS or (end - start < HASH_DIGITS and not (short_hashes or prefixed)):
+    """Returns the value of a hex cell, or BAD. `short_hashes` allows fewer than eight digits."""
+    has_prefix = end - start > 2 and int(text[start]) == ZERO and _lower(text[start + 1]) == LOWER_X
+    start += 2 * has_prefix  # This skips the two bytes of 0x, if they are there.
+    length = end - start
+    # The prefix shows that a short cell is hex, and not a decimal id.
+    if length > HASH_DIGITS or (length < HASH_DIGITS and not (short_hashes or has_prefix)):
         return BAD
-    key, valid = 0, True
-    for at in range(start, end):
-        byte = _lower(text[at])
+    key = 0
+    valid = True
+    for position in range(start, end):
+        byte = _lower(text[position])
         is_letter = (byte >= LOWER_A) & (byte <= LOWER_F)
         valid &= is_letter | ((byte >= ZERO) & (byte <= ZERO + 9))
+        # A digit's low nibble is its value. That of "a" is 1, so letters need 9 more.
         key = key * 16 + (byte & 15) + 9 * is_letter
     return key if valid else BAD

@@ -1,7 +1,9 @@
-"""The rules for a plainly written cell, as branch-free arithmetic on its first eight bytes.
+"""This module converts a plainly written cell with branch-free arithmetic on its first 8 bytes.
 
-Each function treats a 64-bit word as eight bytes side by side, the cell's first byte lowest. With
-no branches, LLVM turns a loop over many cells into vector code.
+The technique is SWAR (SIMD within a register): a 64-bit word is treated as eight bytes side by
+side, with the cell's first byte lowest. ASCII leaves the high bit of each byte free, so one
+addition can compare all eight bytes without a carry between them. Since there are no branches, LLVM
+also turns a loop over many cells into vector code.
 """
 
 from typing import Any
@@ -17,27 +19,40 @@ WORD_BYTES = 8
 
 
 def _each_byte(byte: int) -> np.uint64:
+    """Returns a word that has this value in each of its eight bytes."""
     return uint64(byte * 0x0101010101010101)
 
 
-HIGH_BITS, LOW_NIBBLES = _each_byte(0x80), _each_byte(0x0F)
-ZEROS, LOWER_CASE = _each_byte(ZERO), _each_byte(0x20)
+HIGH_BITS = _each_byte(0x80)
+LOW_NIBBLES = _each_byte(0x0F)
+ASCII_ZEROS = _each_byte(ZERO)
+LOWER_CASE_BITS = _each_byte(0x20)
+
 # Adding 0x80 - c to an ASCII byte sets its high bit exactly when the byte is at least c.
-FROM_0, PAST_9 = _each_byte(0x80 - ord("0")), _each_byte(0x7F - ord("9"))
-FROM_A, PAST_F = _each_byte(0x80 - ord("a")), _each_byte(0x7F - ord("f"))
-FROM_TEN = _each_byte(0x80 - 10)
-FIRST_BYTE, LOW_HALF = uint64(0xFF), uint64(0xFFFFFFFF)
-EVEN_BYTES, EVEN_PAIRS = uint64(0x00FF00FF00FF00FF), uint64(0x0000FFFF0000FFFF)
+AT_LEAST_0 = _each_byte(0x80 - ord("0"))
+ABOVE_9 = _each_byte(0x7F - ord("9"))
+AT_LEAST_A = _each_byte(0x80 - ord("a"))
+ABOVE_F = _each_byte(0x7F - ord("f"))
+AT_LEAST_TEN = _each_byte(0x80 - 10)
+
+FIRST_BYTE = uint64(0xFF)
+# Eight digits become a number in three steps, each of which joins neighbouring groups of digits.
+# These masks keep the four 2-digit groups, then the two 4-digit groups, and then the whole number.
+EVEN_BYTES = uint64(0x00FF00FF00FF00FF)
+EVEN_PAIRS = uint64(0x0000FFFF0000FFFF)
+LOW_HALF = uint64(0xFFFFFFFF)
 
 
 @helper
 def hex_key(word: Any) -> tuple[Any, Any]:
-    """The value of eight hex digits, and whether they all are hex digits."""
-    digits = (word + FROM_0) & ~(word + PAST_9)
-    lower = word | LOWER_CASE
-    letters = (lower + FROM_A) & ~(lower + PAST_F) & HIGH_BITS
+    """Returns the value of eight hex digits, and whether all eight bytes are hex digits."""
+    # `digits` and `letters` have the high bit set in each byte that lies in their range.
+    digits = (word + AT_LEAST_0) & ~(word + ABOVE_9)
+    lower = word | LOWER_CASE_BITS
+    letters = (lower + AT_LEAST_A) & ~(lower + ABOVE_F) & HIGH_BITS
+    # `~word` rejects bytes that are not ASCII, for which the comparisons do not hold.
     valid = ((digits | letters) & ~word & HIGH_BITS) == HIGH_BITS
-    # The low nibble of "a" is 1, so letters need 8 + 1 more.
+    # The low nibble of "a" is 1, so letters need 9 more. Their high bit gives the 8 and the 1.
     value = (word & LOW_NIBBLES) + (letters >> 4) + (letters >> 7)
     value = ((value << 4) | (value >> 8)) & EVEN_BYTES
     value = ((value << 8) | (value >> 16)) & EVEN_PAIRS
@@ -46,15 +61,15 @@ def hex_key(word: Any) -> tuple[Any, Any]:
 
 @helper
 def short_integer_key(word: Any, length: Any) -> tuple[Any, Any]:
-    """The key of an integer of one to eight bytes, and whether it is an integer."""
+    """Returns the key of a cell of one to eight bytes, and whether the cell is an integer."""
     negative = (word & FIRST_BYTE) == uint64(MINUS)
-    digits = word ^ ZEROS
-    digits = digits & ~FIRST_BYTE if negative else digits
+    digits = word ^ ASCII_ZEROS  # The digits become 0 to 9, and any other byte becomes larger.
+    digits = digits & ~FIRST_BYTE if negative else digits  # The sign becomes a leading zero.
     # The shift drops the bytes after the cell, and brings in leading zeros.
     digits <<= ((WORD_BYTES - length) * 8) & 63
-    valid = (((digits + FROM_TEN) | digits) & HIGH_BITS) == uint64(0)
+    valid = (((digits + AT_LEAST_TEN) | digits) & HIGH_BITS) == uint64(0)
     value = (digits * uint64(10) + (digits >> 8)) & EVEN_BYTES
     value = (value * uint64(100) + (value >> 16)) & EVEN_PAIRS
     value = (value * uint64(10_000) + (value >> 32)) & LOW_HALF
     key = uint64(DENSE_ZERO_KEY) - value if negative else uint64(DENSE_ZERO_KEY) + value
-    return key, valid & (length > negative)
+    return key, valid & (length > negative)  # A minus sign alone is not an integer.

@@ -1,7 +1,7 @@
-"""Finds the cells and rows in a window of text.
+"""This module finds the cells and rows in a window of text.
 
-Rows are described by a table of where their cells start. Each cell ends one byte before the next
-entry, so a cell that a short row lacks has length -1.
+Rows are described by a table of the positions at which their cells start. Each cell ends one byte
+before the next entry, so a cell that a short row lacks has length -1.
 """
 
 from typing import Any
@@ -16,83 +16,94 @@ from clickmill.schema import MAX_LINE_BYTES
 
 NEWLINE = ord("\n")
 UNROLL = 8
+"""`find_cells` writes this many cell starts before it checks whether any are left."""
 
 
 @helper
 def find_cells(window: Array, size: int, separator: int, starts: Array) -> tuple[int, int]:
-    """Note where each cell starts. Returns the number of finished cells and of lines."""
+    """Records where each cell starts, and returns the numbers of finished cells and lines."""
     starts[0] = 0
-    cells = lines = 0
-    for at in range(0, size, MASK_BYTES):
-        inside = ~uint64(0) >> max(0, at + MASK_BYTES - size)
-        newlines = match_mask(window, at, NEWLINE) & inside
-        ends = newlines | (match_mask(window, at, separator) & inside)
-        lines += count_ones(newlines)
-        slot = cells + 1
-        cells += count_ones(ends)
-        # Writing a few slots too many is cheaper than a branch for each cell.
+    cell_count = line_count = 0
+    for position in range(0, size, MASK_BYTES):
+        # Each mask has a bit for each of 64 bytes. This one hides the bytes past the end.
+        in_window = ~uint64(0) >> max(0, position + MASK_BYTES - size)
+        newlines = match_mask(window, position, NEWLINE) & in_window
+        ends = newlines | (match_mask(window, position, separator) & in_window)
+        line_count += count_ones(newlines)
+        slot = cell_count + 1
+        cell_count += count_ones(ends)
+        # Writing a few slots too many is cheaper than a branch for each cell. The extra slots are
+        # overwritten later, or never read.
         while ends:
             for step in range(UNROLL):
-                starts[uint64(slot + step)] = at + 1 + trailing_zeros(ends)
-                ends &= ends - uint64(1)
+                starts[uint64(slot + step)] = position + 1 + trailing_zeros(ends)
+                ends &= ends - uint64(1)  # This clears the lowest set bit.
             slot += UNROLL
-    return cells, lines
+    return cell_count, line_count
 
 
 @helper
-def all_whole(window: Array, starts: Array, cells: int, lines: int, fields: int) -> bool:
-    """Whether each line has `fields` cells, so that `starts` is already the table."""
-    whole = cells >= lines * fields
-    for row in range(lines if whole else 0):
-        whole &= window[starts[(row + 1) * fields] - 1] == NEWLINE
-    return whole
+def all_lines_complete(
+    window: Array, starts: Array, cell_count: int, line_count: int, field_count: int
+) -> bool:
+    """Returns whether each line has `field_count` cells, so that `starts` is already the table."""
+    is_complete = cell_count >= line_count * field_count
+    for row in range(line_count if is_complete else 0):
+        is_complete &= window[starts[(row + 1) * field_count] - 1] == NEWLINE
+    return is_complete
 
 
 @helper
-def tabulate(
-    window: Array, starts: Array, lines: int, rules: Any, table: Array, line_numbers: Array
+def build_row_table(
+    window: Array, starts: Array, line_count: int, rules: Any, table: Array, line_numbers: Array
 ) -> int:
-    """Make a table of `fields + 1` entries a row, and return its rows.
+    """Fills a table with `field_count + 1` entries for each row, and returns the number of rows.
 
-    Blank lines are left out, and short ones padded if the rules allow. It ends at any other line.
-    One more row of the table tells where that is.
+    Blank lines are left out, and short lines are padded if the rules allow it. The table ends at
+    any other line with the wrong number of cells, or when it is full. One extra row of `table` and
+    `line_numbers` records where it ended.
     """
-    separator, fields, pad = rules
-    rows = first = line = 0
-    while line < lines and rows < len(line_numbers) - 1:
-        after = first + 1
-        while window[starts[after] - 1] != NEWLINE:
-            after += 1
-        count = after - first
-        if count == fields or not _is_blank_line(window, starts[first], separator):
-            if count != fields and not (pad and 1 < count < fields):
+    separator, field_count, pad_short_rows = rules
+    row_count = first_cell = line = 0
+    while line < line_count and row_count < len(line_numbers) - 1:
+        end_cell = first_cell + 1
+        while window[starts[end_cell] - 1] != NEWLINE:
+            end_cell += 1
+        line_cells = end_cell - first_cell
+        if line_cells == field_count or not _is_blank_line(window, starts[first_cell], separator):
+            if line_cells != field_count and not (pad_short_rows and 1 < line_cells < field_count):
                 break
-            for field in range(fields + 1):
-                table[rows * (fields + 1) + field] = starts[min(first + field, after)]
-            line_numbers[rows] = line
-            rows += 1
-        first, line = after, line + 1
-    table[rows * (fields + 1)], line_numbers[rows] = starts[first], line
-    return rows
+            for field in range(field_count + 1):
+                cell = min(first_cell + field, end_cell)
+                table[row_count * (field_count + 1) + field] = starts[cell]
+            line_numbers[row_count] = line
+            row_count += 1
+        first_cell = end_cell
+        line += 1
+    table[row_count * (field_count + 1)] = starts[first_cell]
+    line_numbers[row_count] = line
+    return row_count
 
 
 @helper
 def skip_blank_lines(text: Array, start: int, stop: int, separator: int) -> tuple[int, int]:
-    """Returns where the blank lines from `start` on end, and how many they are."""
-    lines = 0
-    for at in range(start, stop):
-        if at - start >= MAX_LINE_BYTES:
+    """Returns the position after the blank lines that begin at `start`, and their number."""
+    line_count = 0
+    for position in range(start, stop):
+        if position - start >= MAX_LINE_BYTES:
             break
-        if text[at] == NEWLINE:
-            start, lines = at + 1, lines + 1
-        elif not (is_blank(text[at]) or text[at] == separator):
+        if text[position] == NEWLINE:
+            start = position + 1
+            line_count += 1
+        elif not (is_blank(text[position]) or text[position] == separator):
             break
-    return start, lines
+    return start, line_count
 
 
 @helper
 def _is_blank_line(window: Array, start: Any, separator: int) -> Any:
-    at = uint64(start)
-    while is_blank(window[at]) or window[at] == separator:
-        at += uint64(1)
-    return window[at] == NEWLINE
+    """Returns whether the line holds nothing but blanks and separators."""
+    position = uint64(start)
+    while is_blank(window[position]) or window[position] == separator:
+        position += uint64(1)
+    return window[position] == NEWLINE
