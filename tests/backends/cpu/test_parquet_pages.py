@@ -3,11 +3,15 @@
 import random
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
 
 from clickmill import DataError
+from clickmill.backends.cpu import encode_column
+from clickmill.backends.cpu.parquet.pages import take_values
+from clickmill.backends.steps import UnsupportedEncodingError
 from clickmill.sources.parquet import columns
 from clickmill.sources.readers import parquet
 from tests.support.fuzzing import SEEDS
@@ -92,3 +96,12 @@ def test_damaged_pages_are_read_as_pyarrow_reads_them(tmp_path, monkeypatch, see
             assert found == outcome(tmp_path / "day")
         changed += found != KEYS[:400]
     assert changed > 20
+
+
+def test_dictionary_size_beyond_64_bits_is_left_to_pyarrow():
+    buffers, _ = encode_column(np.arange(3, dtype=np.int32), None, "int32")
+    chunk, rows = b"".join(buffers), np.array([0, 2])
+    assert take_values(chunk, np.int32, rows).tolist() == [0, 2]
+    damaged = chunk[:3] + b"\xfe" + b"\xff" * 8 + b"\x7f" + chunk[4:]  # Byte 3 was the size.
+    with pytest.raises(UnsupportedEncodingError):
+        take_values(damaged, np.int32, rows)

@@ -75,7 +75,7 @@ def test_nvrtc_builds_every_kernel_without_spills(nvrtc, target, columns):
 def test_nvrtc_would_refuse_host_code(nvrtc):
     is_built, log = build(nvrtc, prepare_source().replace("__popc", "host_popcount"), "sm_90")
     assert not is_built
-    assert "pairs.cu" in log
+    assert "cross_products.cu" in log
 
 
 def test_missing_compiler_is_a_plain_error(synthetic, tmp_path):

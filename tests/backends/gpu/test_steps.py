@@ -62,7 +62,13 @@ def test_comparison_finds_no_difference():
     ("owner", "function", "fault", "step", "words"),
     [
         (text.DeviceLineParser, "load", lambda _: 1 / 0, parity.PARSE, "ZeroDivisionError"),
-        (counting, "pair_sums", lambda sums: (sums[0] + 1, sums[1]), parity.COUNT, "products"),
+        (
+            counting,
+            "sum_cross_products",
+            lambda sums: (sums[0] + 1, sums[1]),
+            parity.COUNT,
+            "products",
+        ),
         (GpuBackend, "write_parquet", lambda buffers: list(buffers)[1:], parity.WRITE, "size"),
         (kmeans.DeviceLloydPass, "sums", lambda sums: sums[::-1], parity.KMEANS, "first pass"),
     ],
