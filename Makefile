@@ -31,7 +31,7 @@ endif
 FROM_CHECKOUT = PYTHONPATH="$(CURDIR)/etl$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON)
 
 .PHONY: demo test test-slow test-all test-containers test-rapids test-gpu gpu-check
-.PHONY: soak fuzz lint bench bench-serve bench-scale bench-loader bench-gpu clean
+.PHONY: soak fuzz lint reference bench bench-serve bench-scale bench-loader bench-gpu clean
 
 demo: $(VENV)/.core
 	$(BIN)/clickmill demo
@@ -71,6 +71,11 @@ lint: $(VENV)/.dev $(VENV)/.extras
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# This writes the options into the signatures of api.py, and then docs/reference/.
+reference: $(VENV)/.dev
+	$(BIN)/python -m tools.sync_api
+	$(BIN)/python -m tools.write_reference
 
 bench: $(VENV)/.extras $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -12,7 +12,10 @@ from tests.released import reading
 from tests.released.fixtures import DIGESTS, SURFACE
 from tests.support.commands import contents
 from tests.support.serving import Redis, Server
-from tests.support.training import MODELS, scores_in
+from tests.support.training import scores_in
+
+MODELS = "lr", "fm", "wdl", "deepfm", "dcn", "dcnv2", "dlrm"
+"""The architectures that the release had."""
 
 
 @pytest.fixture(autouse=True)
