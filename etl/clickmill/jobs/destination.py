@@ -89,7 +89,7 @@ class Destination:
                         "Delete it, or name a new or empty folder with --out."
                     )
 
-    def drafts(self, key: str) -> Path:
+    def staging_folder(self, key: str) -> Path:
         """Returns the folder in which to stage the result with this key.
 
         It is on the destination's filesystem. Whatever was staged for another key is deleted.
@@ -100,7 +100,7 @@ class Destination:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def publish(self, key: str, files: dict[str, tuple[Path, FileFingerprint]]) -> None:
+    def commit(self, key: str, files: dict[str, tuple[Path, FileFingerprint]]) -> None:
         """Commits the staged files under these names, and removes folders that are left empty."""
         previous = self._workspace.manifest.results.get(self.result)
         new_files = {f"{self._stored_path}/{name}": file for name, file in files.items()}

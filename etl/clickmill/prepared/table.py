@@ -1,6 +1,8 @@
-"""The rows of crit_parquet/, as later jobs take them."""
+"""Lists the Parquet files of crit_parquet/ as one table, for the jobs that read its rows."""
 
 import itertools
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,127 +13,173 @@ from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.documents import digest
 from clickmill.storage.files import stat_times
 from clickmill.transform.metadata import TransformMetadata
+from clickmill.workspace.details import DayDetails
 from clickmill.workspace.layout import PARQUET
 from clickmill.workspace.manifest import Result
 from clickmill.workspace.store import Workspace
 
-SHARD_ROWS = 1 << 24
-"""At most, so that no task runs for long."""
+MAX_GROUP_ROWS = 1 << 24
+"""A group of files has about this many rows at most, so that no task runs for long."""
 
 
 @dataclass(frozen=True)
 class RowFile:
+    """One Parquet file of a table."""
+
     path: Path
     name: str
-    """Relative to its Parquet folder."""
+    """The path relative to the table's folder."""
     first_row: int
+    """The number of the file's first row, counted from 0 through the whole table."""
     rows: int
     is_foreign: bool
-    """Another tool wrote it, so it may have missing values. They count as 0."""
+    """Whether another tool wrote the file. It may then have missing values, which count as 0."""
     schema: Schema
 
 
 @dataclass(frozen=True)
 class Table:
+    """A list of Parquet files, whose rows are numbered through all of them in order."""
+
     files: list[RowFile]
     key: str
+    """A digest that changes with the dense values of the rows, but not with a new vocabulary."""
     scales: str | None
-    """None where another tool wrote the rows."""
+    """A digest of how the dense columns were normalized, or None if another tool wrote them."""
     synthetic: bool
+    """Whether the rows came from `synth`."""
     days: list[str]
-    """Of each file."""
+    """The day of each file, in file order. Another tool's files count as a single day."""
     schema: Schema
 
     @property
+    def is_external(self) -> bool:
+        """Whether another tool wrote the files."""
+        return self.scales is None
+
+    @property
     def rows(self) -> int:
+        """The number of rows in all files together."""
         return sum(file.rows for file in self.files)
 
     @property
     def rows_by_day(self) -> dict[str, int]:
+        """The number of rows in each day, in file order."""
         rows = dict.fromkeys(self.days, 0)
         for day, file in zip(self.days, self.files, strict=True):
             rows[day] += file.rows
         return rows
 
     def split(self, slots: int) -> list[list[RowFile]]:
-        """Consecutive files, in a multiple of `slots` groups of about equal rows."""
-        rows = self.rows
-        count = slots * -(-rows // (slots * SHARD_ROWS))
-        groups = itertools.groupby(
-            self.files, lambda file: (2 * file.first_row + file.rows) * count // (2 * rows)
-        )
-        return [list(group) for _, group in groups]
+        """Divides the files into consecutive groups with about equal numbers of rows.
+
+        The number of groups is a multiple of `slots`, the number of tasks that can run at once,
+        unless there are too few files for that.
+        """
+        total_rows = self.rows
+        group_count = slots * math.ceil(total_rows / (slots * MAX_GROUP_ROWS))
+
+        def group_of_middle_row(file: RowFile) -> int:
+            # Both sides of the division are doubled, so that the middle is a whole number.
+            return (2 * file.first_row + file.rows) * group_count // (2 * total_rows)
+
+        return [list(files) for _, files in itertools.groupby(self.files, group_of_middle_row)]
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Rows together with the Transform that made them."""
+    """A table that clickmill prepared, together with the transform that it was prepared with."""
 
     table: Table
     fit: TransformMetadata
     columns: list[Column]
+    """The columns of the files: the label if there is one, and then the transform's columns."""
     day_keys: dict[str, str]
-    """Each stands for a day's files."""
+    """The cache key of each day's files, by the day's name."""
 
     @property
     def has_labels(self) -> bool:
-        """Returns whether the rows have the label column."""
+        """Whether the rows have the label column."""
         return self.fit.schema.label_column in self.columns
 
 
 def find_table(workspace: Workspace) -> Table:
-    folder = workspace.root / PARQUET
-    schema = workspace.manifest.schema
+    """Returns the table in crit_parquet/, whether clickmill or another tool wrote it.
+
+    It raises an error if there are no rows, or if one of clickmill's files is missing or changed.
+    """
     if paths := foreign_parquet(workspace):
-        # A tool can restore a file's modification time, but not its change time.
-        file_fingerprints = [
-            (path.name, path.stat().st_size, *stat_times(path.stat())) for path in paths
-        ]
-        files = _row_files(
-            folder, {path: _count_rows(path) for path in paths}, schema, is_foreign=True
-        )
-        return Table(files, digest(file_fingerprints), None, False, [PARQUET] * len(files), schema)
-    days = days_in_parquet(workspace.manifest.results)
+        return _external_table(workspace, paths)
+    return _own_table(workspace)
+
+
+def table_files(
+    folder: Path, rows_by_path: Mapping[Path, int], schema: Schema, *, is_external: bool = False
+) -> list[RowFile]:
+    """Returns these files of `folder` in the same order, with their rows numbered from 0."""
+    files = []
+    first_row = 0
+    for path, rows in rows_by_path.items():
+        name = str(path.relative_to(folder))
+        files.append(RowFile(path, name, first_row, rows, is_external, schema))
+        first_row += rows
+    return files
+
+
+def _external_table(workspace: Workspace, paths: Sequence[Path]) -> Table:
+    schema = workspace.manifest.schema
+    # A tool can restore a file's modification time, so the key includes its change time too.
+    file_stats = [(path.name, path.stat().st_size, *stat_times(path.stat())) for path in paths]
+    rows_by_path = {path: _count_rows(path) for path in paths}
+    return Table(
+        files=table_files(workspace.root / PARQUET, rows_by_path, schema, is_external=True),
+        key=digest(file_stats),
+        scales=None,
+        synthetic=False,
+        days=[PARQUET] * len(paths),
+        schema=schema,
+    )
+
+
+def _own_table(workspace: Workspace) -> Table:
+    folder = workspace.root / PARQUET
+    results = workspace.manifest.results
+    days = days_in_parquet(results)
     if not days:
         raise WorkspaceError(
             f"There are no prepared rows in {folder}.\nRun `clickmill prepare` first."
         )
+    rows_by_name: dict[str, int] = {}
     for day in days:
         assert isinstance(day, Result)
-        for name in day.files.keys() - workspace.intact_files(day.files).keys():
-            raise WorkspaceError(
-                f"{workspace.root / name} is missing or changed.\n`clickmill run` rebuilds it."
-            )
-    sizes = dict(sorted(item for day in days for item in day.details["rows"].items()))
-    files = _row_files(
-        folder, {workspace.root / name: rows for name, rows in sizes.items()}, schema
-    )
-    day_of = {
-        file: name.removeprefix(DAY_RESULT)
-        for name, result in workspace.manifest.results.items()
-        for file in result.files
+        _check_intact(workspace, day)
+        rows_by_name |= DayDetails.from_result(day).rows
+
+    names = sorted(rows_by_name)
+    rows_by_path = {workspace.root / name: rows_by_name[name] for name in names}
+    day_by_file_name = {
+        file_name: result_name.removeprefix(DAY_RESULT)
+        for result_name, result in results.items()
+        for file_name in result.files
     }
-    key = dense_rows_key(workspace.manifest.results)
+    first_day = DayDetails.from_result(days[0])
     return Table(
-        files,
-        key,
-        days[0].details["scales"],
-        days[0].details["synthetic"],
-        [day_of[name] for name in sizes],
-        schema,
+        files=table_files(folder, rows_by_path, workspace.manifest.schema),
+        key=dense_rows_key(results),
+        scales=first_day.scales,
+        synthetic=first_day.synthetic,
+        days=[day_by_file_name[name] for name in names],
+        schema=workspace.manifest.schema,
     )
+
+
+def _check_intact(workspace: Workspace, day: Result) -> None:
+    if damaged := day.files.keys() - workspace.intact_files(day.files).keys():
+        raise WorkspaceError(
+            f"{workspace.root / min(damaged)} is missing or changed.\n`clickmill run` rebuilds it."
+        )
 
 
 def _count_rows(path: Path) -> int:
     with open_parquet(path) as file:
         return int(file.metadata.num_rows)
-
-
-def _row_files(
-    folder: Path, sizes: dict[Path, int], schema: Schema, *, is_foreign: bool = False
-) -> list[RowFile]:
-    firsts = itertools.accumulate(sizes.values(), initial=0)
-    return [
-        RowFile(path, str(path.relative_to(folder)), first, rows, is_foreign, schema)
-        for (path, rows), first in zip(sizes.items(), firsts, strict=False)
-    ]

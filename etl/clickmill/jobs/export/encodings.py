@@ -1,4 +1,8 @@
-"""The kinds of file. Each is a head, pieces that tasks encode on their own, and a tail."""
+"""Turns rows into the bytes of a binary, Parquet or CSV file.
+
+A file is a header, segments that tasks encode independently, and a footer. The rows arrive as a
+row matrix (see prepared/row_matrix.py).
+"""
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,84 +21,108 @@ from clickmill.schema import Column
 from clickmill.storage.arrow import keys_to_arrow_hex, numbers_to_arrow
 from clickmill.storage.files import FileFingerprint, write_file
 
+WORD_BYTES = 4
+"""The size of one cell of a row matrix."""
 BATCH_ROWS = 1 << 13
+"""Binary and CSV segments are encoded this many rows at a time, which keeps the buffers small."""
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """Some of the columns, row by row, as they lie in memory."""
+class BinaryEncoding:
+    """Stores a range of columns as a row-major matrix of 32-bit values."""
 
-    first: int
-    count: int
+    first_column: int
+    column_count: int
     npy_dtype: str | None = None
-    """For a .npy file. Without one, there is no header."""
+    """The dtype to declare in a .npy header. If it is None, the file has no header."""
 
     @property
     def row_bytes(self) -> int:
-        return 4 * self.count
+        """The size of every row in the file."""
+        return WORD_BYTES * self.column_count
 
-    def head(self, rows: int) -> bytes:
-        file = io.BytesIO()
-        if self.npy_dtype:
-            about = {"descr": np.dtype(self.npy_dtype).str, "fortran_order": False}
-            np.lib.format.write_array_header_1_0(file, about | {"shape": (rows, self.count)})
-        return file.getvalue()
+    def header(self, row_count: int) -> bytes:
+        """Returns the .npy header for this many rows, or no bytes for a plain binary file."""
+        if not self.npy_dtype:
+            return b""
+        fields = {
+            "descr": np.dtype(self.npy_dtype).str,
+            "fortran_order": False,
+            "shape": (row_count, self.column_count),
+        }
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, fields)
+        return header.getvalue()
 
-    def encode(self, rows: Array, facts: list[ChunkFacts]) -> Iterator[Any]:
+    def encode(self, rows: Array, column_chunks: list[ChunkFacts]) -> Iterator[Any]:
+        """Yields the bytes of the rows. `column_chunks` is only for Parquet."""
+        columns = slice(self.first_column, self.first_column + self.column_count)
         for first in range(0, len(rows), BATCH_ROWS):
-            some = rows[first : first + BATCH_ROWS, self.first : self.first + self.count]
-            yield np.ascontiguousarray(some).data.cast("B")
+            batch = rows[first : first + BATCH_ROWS, columns]
+            yield np.ascontiguousarray(batch).data.cast("B")
 
-    def tail(self, groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
+    def footer(self, row_groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
+        """Returns no bytes, because a binary file has no footer."""
         return b""
 
 
 @dataclass(frozen=True)
 class Parquet:
-    """A row group for each piece."""
+    """Stores each segment as one row group of a Parquet file."""
 
     columns: Sequence[Column]
-    stored: Sequence[Column]
-    """The same, with the types that the file has."""
+    """The columns of the row matrix."""
+    file_columns: Sequence[Column]
+    """The same columns, with the types that they get in the file."""
     metadata: Mapping[str, str]
+    """The key-value metadata of the footer."""
     row_bytes = None
+    """Rows have no fixed size."""
 
-    def head(self, rows: int) -> bytes:
+    def header(self, row_count: int) -> bytes:
+        """Returns the magic bytes that start every Parquet file."""
         return PARQUET_MAGIC
 
-    def encode(self, rows: Array, facts: list[ChunkFacts]) -> Iterator[Any]:
+    def encode(self, rows: Array, column_chunks: list[ChunkFacts]) -> Iterator[Any]:
+        """Yields the bytes of a row group, and adds each column's metadata to `column_chunks`."""
         rows = with_memory_order(rows, by_column=True)
-        for index, column in enumerate(self.stored):
+        for index, column in enumerate(self.file_columns):
             values, nulls = extract_column(rows, self.columns, index)
-            present = None if nulls is None else ~nulls
-            buffers, found = host().encode_column(values, present, column.dtype)
-            facts.append(found)
+            is_present = None if nulls is None else ~nulls
+            buffers, column_chunk = host().encode_column(values, is_present, column.dtype)
+            column_chunks.append(column_chunk)
             yield from buffers
 
-    def tail(self, groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
-        return host().parquet_footer(self.stored, groups, self.metadata)
+    def footer(self, row_groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
+        """Returns the footer, given the column metadata that `encode` gave for each row group."""
+        return host().parquet_footer(self.file_columns, row_groups, self.metadata)
 
     def write(self, path: Path, rows: Array) -> FileFingerprint:
-        """Writes a whole file of one row group."""
+        """Writes the rows as a whole file with one row group."""
 
         def buffers() -> Iterator[Any]:
-            facts: list[ChunkFacts] = []
-            yield self.head(len(rows))
-            yield from self.encode(rows, facts)
-            yield self.tail([facts])
+            column_chunks: list[ChunkFacts] = []
+            yield self.header(len(rows))
+            yield from self.encode(rows, column_chunks)
+            yield self.footer([column_chunks])
 
         return write_file(path, buffers())
 
 
 @dataclass(frozen=True)
-class Csv:
+class CsvEncoding:
+    """Stores rows as comma-separated text, with raw hashes in hex."""
+
     columns: Sequence[Column]
     row_bytes = None
+    """Rows have no fixed size."""
 
-    def head(self, rows: int) -> bytes:
+    def header(self, row_count: int) -> bytes:
+        """Returns the line of column names."""
         return ",".join(column.name for column in self.columns).encode() + b"\n"
 
-    def encode(self, rows: Array, facts: list[ChunkFacts]) -> Iterator[Any]:
+    def encode(self, rows: Array, column_chunks: list[ChunkFacts]) -> Iterator[Any]:
+        """Yields the lines of the rows. `column_chunks` is only for Parquet."""
         from pyarrow import csv
 
         names = [column.name for column in self.columns]
@@ -102,19 +130,22 @@ class Csv:
             include_header=False, batch_size=BATCH_ROWS, quoting_style="none"
         )
         for first in range(0, len(rows), BATCH_ROWS):
-            some, text = rows[first : first + BATCH_ROWS], pa.BufferOutputStream()
-            arrays = [_as_text(*extract_column(some, self.columns, at)) for at in range(len(names))]
-            batch = pa.RecordBatch.from_arrays(arrays, names)
-            csv.write_csv(batch, text, options)
+            batch = rows[first : first + BATCH_ROWS]
+            arrays = [self._arrow_column(batch, index) for index in range(len(names))]
+            text = pa.BufferOutputStream()
+            csv.write_csv(pa.RecordBatch.from_arrays(arrays, names), text, options)
             yield text.getvalue()
 
-    def tail(self, groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
+    def footer(self, row_groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
+        """Returns no bytes, because a CSV file has no footer."""
         return b""
 
+    def _arrow_column(self, rows: Array, index: int) -> pa.Array:
+        values, nulls = extract_column(rows, self.columns, index)
+        values = np.ascontiguousarray(values)
+        if values.dtype == np.uint32:  # Only raw hashes have this type.
+            return keys_to_arrow_hex(values, nulls)
+        return numbers_to_arrow(values, nulls)
 
-def _as_text(values: Array, nulls: Array | None) -> pa.Array:
-    is_hash = values.dtype == np.uint32
-    return (keys_to_arrow_hex if is_hash else numbers_to_arrow)(np.ascontiguousarray(values), nulls)
 
-
-Encoding = Matrix | Parquet | Csv
+Encoding = BinaryEncoding | Parquet | CsvEncoding

@@ -1,4 +1,4 @@
-"""Gives each row of an export its place, and shuffles the training rows to theirs."""
+"""Gives each row its output position, in input order or shuffled. `train` uses the shuffle too."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -8,12 +8,13 @@ from itertools import accumulate
 from pathlib import Path
 
 from clickmill.jobs.export import shuffle
-from clickmill.jobs.export.shuffle import Chunk, Run
-from clickmill.jobs.export.tasks import FileRows, InputSplit, ShuffledRows
+from clickmill.jobs.export.encodings import WORD_BYTES
+from clickmill.jobs.export.shuffle import RunChunk, SortedRun
+from clickmill.jobs.export.tasks import FileRows, OutputSpan, RowSource, ShuffledRows
 from clickmill.jobs.session import Session, Step
 from clickmill.prepared.permutation import Permutation
 from clickmill.prepared.row_matrix import count_row_words
-from clickmill.prepared.splits import RangeSplit, Split
+from clickmill.prepared.splits import SPLIT_NAMES, TRAIN, RangeSplit, Split
 from clickmill.prepared.table import Table
 from clickmill.runtime.tasks import Task
 from clickmill.schema import Column
@@ -21,94 +22,122 @@ from clickmill.storage.files import FileFingerprint
 from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.work_directory import WorkDirectory
 
-PLACE_BYTES = 8
+POSITION_BYTES = 8
+"""The size of the output position that the sort stores with each row."""
 SHUFFLE_ROWS = 3 * shuffle.SPAN_ROWS // 2
-"""A part of this size takes as much memory as a merge does."""
+"""A part with this many rows takes as much memory as a merge task of the shuffle does."""
+_TRAIN_INDEX = SPLIT_NAMES.index(TRAIN)
 
 
 def shuffle_bytes(table: Table, columns: Sequence[Column], split: Split) -> int:
-    """Returns the scratch that shuffling the first split takes."""
-    levels = 1 + (len(table.files) > shuffle.FAN_IN)  # Two levels stand side by side.
-    return levels * split.sizes[0] * (4 * count_row_words(columns) + PLACE_BYTES)
+    """Returns the scratch space that shuffling the training rows takes."""
+    row_bytes = WORD_BYTES * count_row_words(columns) + POSITION_BYTES
+    level_bytes = split.sizes[_TRAIN_INDEX] * row_bytes
+    if len(table.files) > shuffle.FAN_IN:
+        return 2 * level_bytes  # A merge writes one level while the previous one still exists.
+    return level_bytes
 
 
 def placed_rows(
     session: Session, table: Table, columns: Sequence[Column], split: Split
 ) -> list[FileRows]:
-    """In input order within each split."""
+    """Returns each file's rows with their output positions, in input order within each split."""
     calls = [partial(split.counts, file.first_row, file.rows) for file in table.files]
-    if isinstance(split, RangeSplit):
-        counts = {index: call() for index, call in enumerate(calls)}
+    if isinstance(split, RangeSplit):  # This takes no work for each row, so it needs no tasks.
+        counts_by_file = {index: call() for index, call in enumerate(calls)}
     else:
-        counts = dict(session.runtime.run("split", list(map(Task, calls))))
-    places, found = list(accumulate(split.sizes, initial=0)), []
+        counts_by_file = dict(session.runtime.run("split", [Task(call) for call in calls]))
+
+    next_positions = list(accumulate(split.sizes, initial=0))
+    sources = []
     for index, file in enumerate(table.files):
-        spans = [InputSplit(at, places[at], rows) for at, rows in enumerate(counts[index]) if rows]
-        for span in spans:
-            places[span.split] += span.rows
-        found.append(FileRows(file.path, columns, file.first_row, split, spans))
-    return found
+        spans = []
+        for split_index, rows in enumerate(counts_by_file[index]):
+            if rows:
+                spans.append(OutputSpan(split_index, next_positions[split_index], rows))
+                next_positions[split_index] += rows
+        sources.append(FileRows(file.path, columns, file.first_row, split, spans))
+    return sources
 
 
 class Shuffle:
-    """Of the first split. `origins` then give all rows, once `carry_out` has run."""
+    """A shuffle of the training rows, planned as levels of the external sort in shuffle.py.
+
+    Level 0 sorts each prepared file, and each further level merges runs of the previous one. A
+    level's files are in the subfolder of `folder` that has its number.
+    """
 
     def __init__(self, files: Sequence[FileRows], seed: int, folder: Path) -> None:
-        self._folder, self._width = folder, count_row_words(files[0].columns)
-        total = files[0].split.sizes[0]
-        runs = self._plan_scatter(_only(files, training=True), Permutation(total, (seed,)))
+        self._folder = folder
+        self._row_words = count_row_words(files[0].columns)
+        self._levels: list[list[Step]] = []
+
+        train_rows = files[0].split.sizes[_TRAIN_INDEX]
+        permutation = Permutation(train_rows, (seed,))
+        runs = self._plan_sorts(_select_spans(files, training=True), permutation)
         while len(runs) > shuffle.FAN_IN:
-            runs = self._plan_merge(runs)
-        self.origins: list[FileRows | ShuffledRows] = []
-        for low in range(0, total, shuffle.SPAN_ROWS):
-            high = min(total, low + shuffle.SPAN_ROWS)
-            sources = shuffle.sources_of(runs, low, high)
-            self.origins.append(
-                ShuffledRows(sources, self._width, [InputSplit(0, low, high - low)])
-            )
-        self.origins += _only(files, training=False)
+            runs = self._plan_merges(runs)
+
+        self.origins: list[RowSource] = []
+        """The sources of all rows: the shuffled training rows, and then the others in order."""
+        for start in range(0, train_rows, shuffle.SPAN_ROWS):
+            span = OutputSpan(_TRAIN_INDEX, start, min(shuffle.SPAN_ROWS, train_rows - start))
+            chunk_paths = shuffle.overlapping_chunks(runs, span.start, span.stop)
+            self.origins.append(ShuffledRows(chunk_paths, self._row_words, [span]))
+        self.origins += _select_spans(files, training=False)
 
     def carry_out(self, session: Session, work_dir: WorkDirectory) -> None:
-        """Each level replaces the one before, so a stopped run goes on from the last whole one."""
-        first = 0
+        """Runs the sort, after which the shuffled rows can be loaded.
+
+        Each level replaces the previous one, so a stopped run resumes from the last complete one.
+        """
+        first_level = 0
         for level, steps in enumerate(self._levels):
-            if len(work_dir.journal.finished_results(step.key for step in steps)) == len(steps):
-                first = level
-        for level, steps in list(enumerate(self._levels))[first:]:
-            session.perform(work_dir.journal, "shuffle", steps)
+            finished = work_dir.journal.finished_results(step.key for step in steps)
+            if len(finished) == len(steps):
+                first_level = level
+        for level in range(first_level, len(self._levels)):
+            session.perform(work_dir.journal, "shuffle", self._levels[level])
             shutil.rmtree(self._folder / str(level - 1), ignore_errors=True)
 
-    def _plan_scatter(self, files: Sequence[FileRows], permutation: Permutation) -> list[Run]:
-        self._levels: list[list[Step]] = [[]]
+    def _plan_sorts(self, files: Sequence[FileRows], permutation: Permutation) -> list[SortedRun]:
+        """Adds level 0, and returns the runs that it will write."""
+        steps = []
         runs = []
         for file in files:
-            path, rows = self._folder / "0" / f"{file.first_row}.rows", file.spans[0].rows
-            self._add(path, partial(file.scatter, permutation, path), rows)
-            runs.append(Run([Chunk(path, 0, permutation.size)], rows))
+            path = self._folder / "0" / f"{file.first_row}.rows"
+            rows = file.spans[0].rows
+            steps.append(self._step(path, partial(file.write_sorted_run, permutation, path), rows))
+            runs.append(SortedRun([RunChunk(path, 0, permutation.size)], rows))
+        self._levels.append(steps)
         return runs
 
-    def _plan_merge(self, runs: Sequence[Run]) -> list[Run]:
+    def _plan_merges(self, runs: Sequence[SortedRun]) -> list[SortedRun]:
+        """Adds a level that merges these runs, and returns the runs that it will write."""
         merges = shuffle.plan_merges(runs, self._folder / str(len(self._levels)))
-        self._levels.append([])
-        for run, group in merges:
-            for chunk in run.chunks:
-                sources = shuffle.sources_of(group, chunk.low, chunk.high)
-                call = partial(shuffle.merge_chunk, sources, chunk, self._width)
-                self._add(chunk.path, call, run.rows // len(run.chunks))
-        return [run for run, _ in merges]
+        steps = []
+        for merged, inputs in merges:
+            for chunk in merged.chunks:
+                input_paths = shuffle.overlapping_chunks(inputs, chunk.start, chunk.stop)
+                write = partial(shuffle.merge_chunk, input_paths, chunk, self._row_words)
+                steps.append(self._step(chunk.path, write, merged.rows // len(merged.chunks)))
+        self._levels.append(steps)
+        return [merged for merged, _ in merges]
 
-    def _add(self, path: Path, write: Callable[[], FileFingerprint], rows: int) -> None:
-        task = Task(partial(_written, path, write), rows, rows)
-        self._levels[-1].append(Step(str(path.relative_to(self._folder.parent)), task))
+    def _step(self, path: Path, write: Callable[[], FileFingerprint], rows: int) -> Step:
+        key = str(path.relative_to(self._folder.parent))
+        return Step(key, Task(partial(_write_file_task, path, write), rows, rows))
 
 
-def _written(path: Path, write: Callable[[], FileFingerprint]) -> TaskResult:
+def _write_file_task(path: Path, write: Callable[[], FileFingerprint]) -> TaskResult:
     return TaskResult({path: write()})
 
 
-def _only(files: Sequence[FileRows], *, training: bool) -> list[FileRows]:
-    narrowed = (
-        replace(file, spans=[each for each in file.spans if (each.split == 0) == training])
-        for file in files
-    )
-    return [file for file in narrowed if file.spans]
+def _select_spans(files: Sequence[FileRows], *, training: bool) -> list[FileRows]:
+    """Keeps only the training spans, or only the others, and drops files that then have none."""
+    selected = []
+    for file in files:
+        spans = [span for span in file.spans if (span.split_index == _TRAIN_INDEX) == training]
+        if spans:
+            selected.append(replace(file, spans=spans))
+    return selected

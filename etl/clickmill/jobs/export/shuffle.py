@@ -1,9 +1,10 @@
-"""A global shuffle in bounded memory: an external sort of the rows by where they go.
+"""Shuffles rows in bounded memory, with an external sort by their shuffled output positions.
 
-Each prepared file becomes a run, sorted by place. Runs are merged FAN_IN at a time until one task
-can read its stretch of places from all that remain.
+Each prepared file becomes a sorted run. Runs are merged FAN_IN at a time, until so few remain that
+one task can read its span of positions from all of them.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,71 +18,93 @@ from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.storage.files import FileFingerprint
 
 FAN_IN = 128
-"""Reading from all of the full set's thousands of files would take 100 million tiny reads."""
+"""A task reads from at most this many runs.
+
+If every task read from all of the full data set's thousands of files, they would make 100 million
+tiny reads.
+"""
 SPAN_ROWS = 200_000
+"""A task merges or gathers about this many rows."""
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """Holds those rows of a run whose places are from `low` to below `high`."""
+class RunChunk:
+    """A file with those rows of a run whose positions are from `start` up to `stop`."""
 
     path: Path
-    low: int
-    high: int
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
-class Run:
-    chunks: list[Chunk]
+class SortedRun:
+    """Some of the rows, sorted by position, in chunks that together cover all positions."""
+
+    chunks: list[RunChunk]
     rows: int
 
 
-def write_chunk(path: Path, rows: Array, places: Array) -> FileFingerprint:
-    order = np.argsort(places)
-    ordered = with_memory_order(rows, by_column=False).take(order, axis=0)
-    return write_arrays(path, [("rows", [places[order], ordered.ravel()])])
+def write_chunk(path: Path, rows: Array, positions: Array) -> FileFingerprint:
+    """Sorts the rows by their positions, and writes both to a file."""
+    order = np.argsort(positions)
+    sorted_rows = with_memory_order(rows, by_column=False).take(order, axis=0)
+    return write_arrays(path, [("rows", [positions[order], sorted_rows.ravel()])])
 
 
-def merge_chunk(sources: Sequence[Path], chunk: Chunk, width: int) -> FileFingerprint:
-    places, rows = zip(*_between(sources, chunk.low, chunk.high, width), strict=True)
-    return write_chunk(chunk.path, np.concatenate(rows), np.concatenate(places))
+def merge_chunk(input_paths: Sequence[Path], chunk: RunChunk, row_words: int) -> FileFingerprint:
+    """Writes one chunk of a merged run, from the input files' rows in its range of positions."""
+    slices = _read_slices(input_paths, chunk.start, chunk.stop, row_words)
+    positions, rows = zip(*slices, strict=True)
+    return write_chunk(chunk.path, np.concatenate(rows), np.concatenate(positions))
 
 
-def gather(sources: Sequence[Path], low: int, high: int, width: int) -> Array:
-    """The rows of these places, in order."""
-    gathered = np.empty((high - low, width), np.uint32)
-    for places, rows in _between(sources, low, high, width):
-        gathered[places - low] = rows
+def gather(paths: Sequence[Path], start: int, stop: int, row_words: int) -> Array:
+    """Returns the rows at the positions from `start` up to `stop`, in that order."""
+    gathered = np.empty((stop - start, row_words), np.uint32)
+    for positions, rows in _read_slices(paths, start, stop, row_words):
+        gathered[positions - start] = rows
     return gathered
 
 
-def sources_of(runs: Sequence[Run], low: int, high: int) -> list[Path]:
-    found = []
+def overlapping_chunks(runs: Sequence[SortedRun], start: int, stop: int) -> list[Path]:
+    """Returns the paths of the chunks that cover any position from `start` up to `stop`."""
+    paths = []
     for run in runs:
-        # Chunks are of equal width, give or take one.
-        count, total = len(run.chunks), run.chunks[-1].high
-        near = run.chunks[max(0, low * count // total - 1) : high * count // total + 1]
-        found += [chunk.path for chunk in near if chunk.low < high and low < chunk.high]
-    return found
+        # A run's chunks cover equally many positions, give or take one, so only those near the
+        # proportional index need to be tested.
+        chunk_count = len(run.chunks)
+        position_count = run.chunks[-1].stop
+        first = max(0, start * chunk_count // position_count - 1)
+        last = stop * chunk_count // position_count
+        candidates = run.chunks[first : last + 1]
+        paths += [chunk.path for chunk in candidates if chunk.start < stop and start < chunk.stop]
+    return paths
 
 
-def plan_merges(runs: Sequence[Run], folder: Path) -> list[tuple[Run, Sequence[Run]]]:
-    """The next level's runs, each with those that it is made of."""
-    total, merges = runs[0].chunks[-1].high, []
+def plan_merges(
+    runs: Sequence[SortedRun], folder: Path
+) -> list[tuple[SortedRun, Sequence[SortedRun]]]:
+    """Returns each run of the next level, together with the runs that are merged into it."""
+    position_count = runs[0].chunks[-1].stop
+    merges = []
     for first in range(0, len(runs), FAN_IN):
-        group = runs[first : first + FAN_IN]
-        rows = sum(run.rows for run in group)
-        count = -(-rows // SPAN_ROWS)
-        edges = pairwise(total * index // count for index in range(count + 1))
-        chunks = [Chunk(folder / f"{first}-{low}.rows", low, high) for low, high in edges]
-        merges.append((Run(chunks, rows), group))
+        inputs = runs[first : first + FAN_IN]
+        rows = sum(run.rows for run in inputs)
+        chunk_count = math.ceil(rows / SPAN_ROWS)
+        edges = [position_count * index // chunk_count for index in range(chunk_count + 1)]
+        chunks = [
+            RunChunk(folder / f"{first}-{start}.rows", start, stop)
+            for start, stop in pairwise(edges)
+        ]
+        merges.append((SortedRun(chunks, rows), inputs))
     return merges
 
 
-def _between(
-    sources: Sequence[Path], low: int, high: int, width: int
+def _read_slices(
+    paths: Sequence[Path], start: int, stop: int, row_words: int
 ) -> Iterator[tuple[Array, Array]]:
-    for path in sources:
-        [(places, words)] = map_arrays(path, ["rows"])["rows"]
-        start, stop = places.searchsorted((low, high))
-        yield places[start:stop], words.reshape(-1, width)[start:stop]
+    """Yields, for each file, its positions from `start` up to `stop` and their rows."""
+    for path in paths:
+        [(positions, words)] = map_arrays(path, ["rows"])["rows"]
+        first, end = positions.searchsorted((start, stop))
+        yield positions[first:end], words.reshape(-1, row_words)[first:end]

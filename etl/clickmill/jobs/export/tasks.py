@@ -1,4 +1,4 @@
-"""What the workers of an export do: get some rows, and encode and place their pieces."""
+"""Defines the tasks of an export, which load some rows and write them as segments of files."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from isal.isal_zlib import crc32
 
@@ -28,147 +29,199 @@ from clickmill.storage.files import (
 
 
 @dataclass(frozen=True)
-class InputSplit:
-    """Rows that go to consecutive places."""
+class OutputSpan:
+    """Rows of one split that go to consecutive output positions."""
 
-    split: int
+    split_index: int
+    """The index of the split in SPLIT_NAMES."""
     start: int
+    """The output position of the first row."""
     rows: int
+
+    @property
+    def stop(self) -> int:
+        """The output position after the last row."""
+        return self.start + self.rows
+
+
+SpanReader = Callable[[OutputSpan], Array]
+"""A function that returns the rows of a span, as a row matrix."""
 
 
 @dataclass(frozen=True)
 class FileRows:
-    """The rows that a prepared file gives to some of the splits."""
+    """The rows that one prepared file contributes to some of the splits, with a span for each."""
 
     path: Path
     columns: Sequence[Column]
     first_row: int
+    """The number of the file's first row, counted through all days."""
     split: Split
-    spans: Sequence[InputSplit]
+    spans: Sequence[OutputSpan]
 
-    def load(self) -> Callable[[InputSplit], Array]:
+    def load(self) -> SpanReader:
+        """Reads the file, and returns a function that selects the rows of one of `spans`."""
         rows = read_rows(self.path, self.columns)
-        splits = cache(lambda: self.split.assign(self.first_row, len(rows)))
+        split_indices = cache(lambda: self.split.assign(self.first_row, len(rows)))
 
-        def of(span: InputSplit) -> Array:
-            is_all = span.rows == len(rows)
-            return rows if is_all else take_rows(rows, np.flatnonzero(splits() == span.split))
+        def read_span(span: OutputSpan) -> Array:
+            if span.rows == len(rows):
+                return rows
+            return take_rows(rows, np.flatnonzero(split_indices() == span.split_index))
 
-        return of
+        return read_span
 
-    def scatter(self, permutation: Permutation, path: Path) -> FileFingerprint:
+    def write_sorted_run(self, permutation: Permutation, path: Path) -> FileFingerprint:
+        """Writes the rows of the only span to a file, sorted by their shuffled positions."""
         [span] = self.spans
-        places = permutation.positions(span.start, span.rows)
-        return shuffle.write_chunk(path, self.load()(span), places)
+        positions = permutation.positions(span.start, span.rows)
+        read_span = self.load()
+        return shuffle.write_chunk(path, read_span(span), positions)
 
 
 @dataclass(frozen=True)
 class ShuffledRows:
-    sources: Sequence[Path]
-    width: int
-    spans: Sequence[InputSplit]
+    """The training rows that the shuffle sends to one span of output positions."""
 
-    def load(self) -> Callable[[InputSplit], Array]:
-        return lambda at: shuffle.gather(self.sources, at.start, at.start + at.rows, self.width)
+    chunk_paths: Sequence[Path]
+    """The files of the external sort that may hold some of those rows."""
+    row_words: int
+    """The number of 32-bit words in a row."""
+    spans: Sequence[OutputSpan]
+
+    def load(self) -> SpanReader:
+        """Returns a function that gathers a span's rows from the sorted files."""
+        return lambda span: shuffle.gather(self.chunk_paths, span.start, span.stop, self.row_words)
+
+
+RowSource = FileRows | ShuffledRows
+"""The rows that one task loads and writes."""
 
 
 @dataclass(frozen=True)
-class Piece:
-    """The part of a file that holds the rows at some places."""
+class Segment:
+    """The bytes of a data file that hold the rows from output position `start` up to `stop`."""
 
-    file: int
+    file_index: int
     encoding: Encoding
-    span: InputSplit
+    span: OutputSpan
+    """The span that those rows are part of."""
     start: int
     stop: int
 
+    @property
+    def rows(self) -> int:
+        """The number of rows in the segment."""
+        return self.stop - self.start
+
+
+class EncodedSegment(msgspec.Struct, frozen=True):
+    """The result of encoding a segment. The task journal stores it under the pinned names."""
+
+    fingerprint: FileFingerprint = msgspec.field(name="stamp")
+    column_chunks: list[ChunkFacts] = msgspec.field(name="facts")
+    """What a Parquet footer says about each column of the segment. It is empty for CSV."""
+
 
 @dataclass(frozen=True)
-class Encoded:
-    stamp: FileFingerprint
-    facts: list[ChunkFacts]
+class SegmentTarget:
+    """The staged file and the byte offset that a segment is written to."""
 
-
-@dataclass(frozen=True)
-class Target:
-    draft: Path
+    path: Path
     offset: int
     expected: FileFingerprint | None
-    """Of the piece, if it was encoded before."""
-    blob: Path
-
-
-def is_in_place(target: Target) -> bool:
-    """Returns whether the draft holds the expected piece."""
-    file_fingerprint = target.expected
-    return (
-        file_fingerprint is not None
-        and _file_fingerprint(_read(target.draft, target.offset, file_fingerprint.size))
-        == file_fingerprint
-    )
+    """The segment's fingerprint, if it has been encoded or written before."""
+    spill_path: Path
+    """The file in which the encoded segment may be waiting."""
 
 
 @dataclass(frozen=True)
-class Batch:
-    """One task's pieces, which come from one reading of rows."""
+class SegmentGroup:
+    """The segments that one task writes, for which it loads its source at most once."""
 
-    origin: FileRows | ShuffledRows
-    pieces: Sequence[Piece]
+    source: RowSource
+    segments: Sequence[Segment]
 
     @property
     def rows(self) -> int:
-        return sum(span.rows for span in self.origin.spans)
+        """The number of rows that the source contributes."""
+        return sum(span.rows for span in self.source.spans)
 
-    def encode(self, blobs: Sequence[Path]) -> list[Encoded]:
-        """Where a piece's size cannot be told beforehand, it waits in a file of its own."""
-        buffers_of, found = self._encoder(), []
-        for piece, blob in zip(self.pieces, blobs, strict=True):
-            facts: list[ChunkFacts] = []
-            found.append(Encoded(write_file(blob, buffers_of(piece, facts)), facts))
-        return found
+    def encode(self, spill_paths: Sequence[Path]) -> list[EncodedSegment]:
+        """Encodes each segment into its own spill file, to learn its size."""
+        encoder = _SegmentEncoder(self.source)
+        results = []
+        for segment, path in zip(self.segments, spill_paths, strict=True):
+            column_chunks: list[ChunkFacts] = []
+            fingerprint = write_file(path, encoder.encode(segment, column_chunks))
+            results.append(EncodedSegment(fingerprint, column_chunks))
+        return results
 
-    def place(self, targets: Sequence[Target]) -> list[FileFingerprint]:
-        """A piece that is in place stays. Any other comes from its blob, or else from the rows."""
-        buffers_of, file_fingerprints = self._encoder(), []
-        for piece, target in zip(self.pieces, targets, strict=True):
-            file_fingerprint = target.expected
-            if file_fingerprint and find_intact_files({target.blob: file_fingerprint}):
-                write_at(target.draft, target.offset, _read(target.blob, 0, file_fingerprint.size))
-            elif not file_fingerprint or not is_in_place(target):
-                file_fingerprint = write_at(target.draft, target.offset, buffers_of(piece, []))
-                if (
-                    target.expected not in (None, file_fingerprint)
-                    and piece.encoding.row_bytes is None
-                ):
-                    raise WorkspaceError(
-                        f"{target.draft} was begun with other versions of the libraries.\n"
-                        f"Delete {target.draft.parent}, and run the command again."
-                    )
-            target.blob.unlink(missing_ok=True)
-            file_fingerprints.append(file_fingerprint)
-        return file_fingerprints
-
-    def _encoder(self) -> Callable[[Piece, list[ChunkFacts]], Iterator[Any]]:
-        loaded = cache(self.origin.load)
-        rows_of = cache(lambda span: loaded()(span))
-
-        def buffers_of(piece: Piece, facts: list[ChunkFacts]) -> Iterator[Any]:
-            first, last = piece.start - piece.span.start, piece.stop - piece.span.start
-            return piece.encoding.encode(rows_of(piece.span)[first:last], facts)
-
-        return buffers_of
+    def write(self, targets: Sequence[SegmentTarget]) -> list[FileFingerprint]:
+        """Writes each segment to its target, deletes its spill file, and returns fingerprints."""
+        encoder = _SegmentEncoder(self.source)
+        fingerprints = []
+        for segment, target in zip(self.segments, targets, strict=True):
+            fingerprints.append(_write_segment(segment, target, encoder))
+            target.spill_path.unlink(missing_ok=True)
+        return fingerprints
 
 
-def _read(path: Path, offset: int, size: int) -> Iterator[bytes]:
+def is_written(target: SegmentTarget) -> bool:
+    """Returns whether the staged file holds the expected segment at the target's offset."""
+    if target.expected is None:
+        return False
+    buffers = _read_range(target.path, target.offset, target.expected.size)
+    return _fingerprint(buffers) == target.expected
+
+
+class _SegmentEncoder:
+    """Encodes the segments of one source, and loads the source only when rows are first needed."""
+
+    def __init__(self, source: RowSource) -> None:
+        load = cache(source.load)
+        self._read_span = cache(lambda span: load()(span))
+
+    def encode(self, segment: Segment, column_chunks: list[ChunkFacts]) -> Iterator[Any]:
+        """Returns the segment's bytes, as an iterator of buffers."""
+        first = segment.start - segment.span.start
+        rows = self._read_span(segment.span)[first : first + segment.rows]
+        return segment.encoding.encode(rows, column_chunks)
+
+
+def _write_segment(
+    segment: Segment, target: SegmentTarget, encoder: _SegmentEncoder
+) -> FileFingerprint:
+    """Copies the segment from its spill file, keeps it if it is intact, or else encodes it."""
+    expected = target.expected
+    if expected is not None:
+        if find_intact_files({target.spill_path: expected}):
+            write_at(target.path, target.offset, _read_range(target.spill_path, 0, expected.size))
+            return expected
+        if is_written(target):
+            return expected
+
+    fingerprint = write_at(target.path, target.offset, encoder.encode(segment, []))
+    # Where sizes vary, the later offsets and the footer were computed from the expected bytes.
+    if segment.encoding.row_bytes is None and expected is not None and fingerprint != expected:
+        raise WorkspaceError(
+            f"Cannot resume {target.path}: it was begun with other versions of the libraries.\n"
+            f"Delete {target.path.parent}, and run the command again."
+        )
+    return fingerprint
+
+
+def _read_range(path: Path, offset: int, size: int) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(offset)
-        while size and (chunk := file.read(min(size, READ_BYTES))):
-            size -= len(chunk)
-            yield chunk
+        while size and (buffer := file.read(min(size, READ_BYTES))):
+            size -= len(buffer)
+            yield buffer
 
 
-def _file_fingerprint(buffers: Iterable[bytes]) -> FileFingerprint:
+def _fingerprint(buffers: Iterable[bytes]) -> FileFingerprint:
     size = checksum = 0
     for buffer in buffers:
-        size, checksum = size + len(buffer), crc32(buffer, checksum)
+        size += len(buffer)
+        checksum = crc32(buffer, checksum)
     return FileFingerprint(size, checksum)

@@ -1,8 +1,8 @@
-"""Notices a held-out day that is mostly a copy of training rows, or that holds a training day.
+"""Refuses a held-out day that is mostly a copy of training rows, or that holds a training day.
 
 Equal rows also occur by chance where the columns have few values. But however likely a row is,
-chance puts it among the training rows exactly once with a probability of about 1/e at most. So a
-day of which far more rows occur exactly once was copied.
+chance puts it among the training rows exactly once with a probability of about 1/e at most. So if
+far more of a day's rows occur there exactly once, the day was copied.
 """
 
 import math
@@ -25,114 +25,146 @@ from clickmill.schema import Column, Schema
 from clickmill.units import format_names
 
 SAMPLE_SIZE = 2000
-MIN_VALUES, MIN_KNOWN_SHARE = 20, 0.7
-"""A day is new, without a look at its rows, if others lack so many of a column's rare values."""
-MAX_SHARE_BY_CHANCE, DEVIATIONS = 0.5, 4
+"""This many rows are sampled from a day, and at most this many values from a run of counts."""
+MIN_SAMPLED_VALUES = 20
+"""A column is no evidence unless its sample has this many values that occur only once."""
+MIN_KNOWN_FRACTION = 0.7
+"""A day is not a copy if the other days have less than this fraction of those values."""
+MAX_FRACTION_BY_CHANCE = 0.5
+"""A day is never taken for a copy unless more than this fraction of its sample matches."""
+NOISE_DEVIATIONS = 4
+"""The matching fraction must also exceed 1/e by this many standard deviations."""
+MAX_BERNOULLI_VARIANCE = 0.25
 
 
 def refuse_overlap(
     session: Session,
     prepared: Prepared,
-    known: PreparedDays,
+    day_counts: PreparedDays,
     train_days: Collection[str],
     held_out_days: Sequence[str],
 ) -> None:
     """Refuses a held-out day that is mostly training rows, or holds most of a training day."""
-    sizes = prepared.table.rows_by_day
-    trained = [day for day in sizes if day in train_days]
+    rows_by_day = prepared.table.rows_by_day
+    ordered_train_days = [day for day in rows_by_day if day in train_days]
     for day in held_out_days:
-        if day not in train_days:  # Otherwise a draw divides its rows.
-            _refuse_copied(session, prepared, known, [day], trained)
-            smaller = [other for other in trained if sizes[other] < sizes[day]]
-            _refuse_copied(session, prepared, known, smaller, [day])
+        if day in train_days:  # A random split divides this day's rows.
+            continue
+        _refuse_copied(session, prepared, day_counts, [day], ordered_train_days)
+        smaller_days = [
+            other for other in ordered_train_days if rows_by_day[other] < rows_by_day[day]
+        ]
+        _refuse_copied(session, prepared, day_counts, smaller_days, [day])
 
 
 def _refuse_copied(
     session: Session,
     prepared: Prepared,
-    known: PreparedDays,
+    day_counts: PreparedDays,
     days: Sequence[str],
     originals: Sequence[str],
 ) -> None:
     """Raises an error if most rows of one of `days` are copies of rows of `originals`."""
-    original_counts, samples = known.count_files(originals), {}
+    original_counts = day_counts.count_files(originals)
+    schema = prepared.fit.schema
+    samples = {}
     for day in days:
-        counts = known.count_files([day])
-        if not (
-            counts
-            and original_counts
-            and _has_new_values(counts, original_counts, prepared.fit.schema)
-        ):
-            samples[day] = _sample_hashes(session, prepared, day)
+        counts = day_counts.count_files([day])
+        if counts and original_counts and _has_new_values(counts, original_counts, schema):
+            continue  # The counts show that it is not a copy, so no row needs to be read.
+        samples[day] = _sample_hashes(session, prepared, day)
     if not samples:
         return
-    found = _occurrences(session, prepared, originals, np.concatenate(list(samples.values())))
-    ends = np.cumsum([len(sample) for sample in samples.values()])
-    for day, by_original in zip(samples, np.split(found, ends[:-1], axis=1), strict=True):
-        # Each original is also judged alone, since they may repeat each other.
-        share = max(float(np.mean(each == 1)) for each in (*by_original, by_original.sum(axis=0)))
-        noise = DEVIATIONS * math.sqrt(0.25 / len(samples[day]))
-        if share > max(MAX_SHARE_BY_CHANCE, 1 / math.e + noise):
-            holders = [
-                name for name, each in zip(originals, by_original, strict=True) if each.any()
-            ]
-            raise DataError(
-                f"{day} is largely a copy: about {share:.0%} of its rows are also in "
-                f"{format_names(holders)}, so a model would be judged on rows that it has learned "
-                "from.\nHold out another day, or remove the same rows from one side."
-            )
+
+    all_hashes = np.concatenate(list(samples.values()))
+    occurrences = _count_occurrences(session, prepared, originals, all_hashes)
+    sample_ends = np.cumsum([len(sample) for sample in samples.values()])
+    occurrences_by_sample = np.split(occurrences, sample_ends[:-1], axis=1)
+    for day, sample_occurrences in zip(samples, occurrences_by_sample, strict=True):
+        _refuse_if_beyond_chance(day, originals, sample_occurrences)
+
+
+def _refuse_if_beyond_chance(day: str, originals: Sequence[str], occurrences: Array) -> None:
+    """Raises an error if too many sampled rows occur exactly once in the original days.
+
+    `occurrences` has a row for each original day, and a column for each sampled row of `day`.
+    """
+    # The originals are tested together and also one by one, since they may repeat each other.
+    candidates = [*occurrences, occurrences.sum(axis=0)]
+    fraction = max(float(np.mean(counts == 1)) for counts in candidates)
+    noise = NOISE_DEVIATIONS * math.sqrt(MAX_BERNOULLI_VARIANCE / occurrences.shape[1])
+    if fraction <= max(MAX_FRACTION_BY_CHANCE, 1 / math.e + noise):
+        return
+    matching_days = [
+        name for name, counts in zip(originals, occurrences, strict=True) if counts.any()
+    ]
+    raise DataError(
+        f"{day} is largely a copy: about {fraction:.0%} of its rows are also in "
+        f"{format_names(matching_days)}, so a model would be evaluated on rows that it has "
+        "learned from.\nHold out another day, or remove the shared rows from one side."
+    )
 
 
 def _has_new_values(counts: Sequence[Path], other_counts: Sequence[Path], schema: Schema) -> bool:
-    """Returns whether some column has many values that occur once, and not in the others."""
+    """Returns whether some column has many values that occur once, and not in the other days."""
+    # The categorical columns are last in the schema, and have the most rare values.
     for column in reversed(schema.features):
         samples = []
         for run in map_runs(counts, [column])[column]:
             stride = 1 + len(run.keys) // SAMPLE_SIZE
-            samples.append(run.keys[::stride][run.small_rows[::stride] == 1])
-        if sum(map(len, samples)) < MIN_VALUES:
+            occurs_once = run.small_rows[::stride] == 1
+            samples.append(run.keys[::stride][occurs_once])
+        if sum(len(sample) for sample in samples) < MIN_SAMPLED_VALUES:
             continue
+
         keys = np.concatenate(samples)
         is_known = np.zeros(len(keys), np.bool_)
         for run in map_runs(other_counts, [column])[column]:
             if len(run.keys):
                 is_known |= run.keys.take(run.keys.searchsorted(keys), mode="clip") == keys
-        if is_known.mean() < MIN_KNOWN_SHARE:
+        if is_known.mean() < MIN_KNOWN_FRACTION:
             return True
     return False
 
 
 def _sample_hashes(session: Session, prepared: Prepared, day: str) -> Array:
-    """Returns the distinct hashes of a uniform sample of the day's rows, in rising order."""
+    """Returns the distinct hashes of a uniform sample of the day's rows, in ascending order."""
     table = table_of_days(prepared.table, [day])
-    sampled = Permutation(table.rows, (0,)).positions(0, min(table.rows, SAMPLE_SIZE))
+    sampled_rows = Permutation(table.rows, (0,)).positions(0, min(table.rows, SAMPLE_SIZE))
     tasks = []
     for file in table.files:
-        positions = sampled[(sampled >= file.first_row) & (sampled < file.first_row + file.rows)]
-        call = partial(_hashes, file.path, prepared.columns, positions - file.first_row)
+        indices = sampled_rows - file.first_row
+        indices = indices[(indices >= 0) & (indices < file.rows)]
+        call = partial(_hash_rows, file.path, prepared.columns, indices)
         tasks.append(Task(call, file.rows, file.rows))
-    return np.unique(np.concatenate([each for _, each in session.runtime.run("sample", tasks)]))
+    hashes_by_file = [hashes for _, hashes in session.runtime.run("sample", tasks)]
+    return np.unique(np.concatenate(hashes_by_file))
 
 
-def _occurrences(session: Session, prepared: Prepared, days: Sequence[str], sample: Array) -> Array:
+def _count_occurrences(
+    session: Session, prepared: Prepared, days: Sequence[str], sample: Array
+) -> Array:
     """Returns how often each sampled row occurs in each day, with a row for each day."""
-    table, found = table_of_days(prepared.table, days), np.zeros((len(days), len(sample)), np.int64)
+    table = table_of_days(prepared.table, days)
     tasks = [
         Task(partial(_count_matches, file.path, prepared.columns, sample), file.rows, file.rows)
         for file in table.files
     ]
+    occurrences = np.zeros((len(days), len(sample)), np.int64)
     for index, matches in session.runtime.run("look for copies", tasks):
-        found[days.index(table.days[index])] += matches
-    return found
+        occurrences[days.index(table.days[index])] += matches
+    return occurrences
 
 
 def _count_matches(path: Path, columns: Sequence[Column], sample: Array) -> Array:
-    hashes = np.sort(_hashes(path, columns, slice(None)))
+    """Returns how many rows of the file have each of the sampled hashes."""
+    hashes = np.sort(_hash_rows(path, columns, slice(None)))
     return np.asarray(hashes.searchsorted(sample, "right") - hashes.searchsorted(sample, "left"))
 
 
-def _hashes(path: Path, columns: Sequence[Column], rows: Array | slice) -> Array:
-    words = read_rows(path, columns)[rows]
+def _hash_rows(path: Path, columns: Sequence[Column], selection: Array | slice) -> Array:
+    """Returns a hash of each selected row: the sum of its words times fixed random factors."""
+    words = read_rows(path, columns)[selection]
     factors = np.random.SeedSequence(0).generate_state(words.shape[1], np.uint64)
     hashes = np.zeros(len(words), np.uint64)
     for column, factor in zip(words.T, factors, strict=True):

@@ -1,168 +1,225 @@
-"""Gives `train` and `export` their rows under a Transform that never saw the held-out rows.
+"""Gives `train` and `export` their rows under a transform that never saw the held-out rows.
 
-`prepare` does not know how its rows will be divided. If its Transform was fitted on validation or
+`prepare` does not know how its rows will be split. If its transform was fitted on validation or
 test rows, the same recipe is fitted again on the training rows alone, and the rows are prepared
 again into a copy under .clickmill/. The workspace's crit_parquet/ and transform/ are only read.
 """
 
-import itertools
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from clickmill.jobs.holdout.refit_write import REFIT, RefitWriter, file_names
+import msgspec
+
+from clickmill.jobs.holdout.refit_write import REFIT, RefitWriter, WrittenPart, part_file_names
 from clickmill.jobs.holdout.split import Division, PreparedDays, table_of_days
 from clickmill.jobs.prepare.recipes import recipe_name
 from clickmill.jobs.prepare.settings import PrepareSettings
 from clickmill.jobs.session import Session
-from clickmill.prepared.table import Prepared, RowFile
+from clickmill.prepared.table import Prepared, table_files
 from clickmill.storage.documents import digest
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 from clickmill.transform.recipe import built_in_recipes, parse_recipe
 from clickmill.units import format_names
+from clickmill.workspace.details import Details
 from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.layout import TRANSFORM
-from clickmill.workspace.manifest import Result
 from clickmill.workspace.store import StagedOutput, Workspace
 from clickmill.workspace.work_directory import WorkDirectory
 
 FORMAT = 1
-_WRITTEN = "written"
-"""The step in the ledger that stands for a whole copy."""
+_COPY_WRITTEN = "written"
+"""The key under which the task journal records a complete copy."""
+
+
+class RefitDetails(Details, frozen=True, kw_only=True):
+    """What the manifest records with the copy that `train` keeps. The field names are stored."""
+
+    fingerprint: str
+    """The fingerprint of the transform that the copy was prepared with."""
+    days: dict[str, str]
+    """The cache key that each day had in crit_parquet/ when it was copied."""
+    parts: list[WrittenPart]
 
 
 @dataclass(frozen=True)
 class FittedRows:
-    """Prepared rows, and the folder of the Transform that made them."""
+    """Prepared rows, and the folder of the transform that made them."""
 
     prepared: Prepared
     transform: Path
 
 
 def fits_on_validation(workspace: Workspace, fit: TransformMetadata) -> bool:
-    """Returns whether the fit's recipe is of a benchmark that fits on its validation rows too."""
+    """Returns whether the fit's recipe follows a benchmark that fits on its validation rows too."""
     settings = PrepareSettings(**workspace.manifest.request.options.get("prepare", {}))
-    is_own = settings.recipe_text and recipe_name(settings) == fit.recipe
-    text = settings.recipe_text if is_own else built_in_recipes().get(fit.recipe, "")
+    if settings.recipe_text and recipe_name(settings) == fit.recipe:
+        text = settings.recipe_text
+    else:
+        text = built_in_recipes().get(fit.recipe, "")
     return parse_recipe(text, fit.recipe, fit.schema).fit_on_validation
 
 
 class Refit:
-    """Decides whether the rows must be prepared again, and does it."""
+    """Decides whether a split's rows must be prepared again, and prepares them if so.
+
+    A job gets its rows from `provide_rows`. Once it has succeeded, it calls `keep` if later runs
+    should reuse a new copy, and then `clear`.
+    """
 
     def __init__(
         self,
         session: Session,
         prepared: Prepared,
-        known: PreparedDays,
-        division: Division,
+        day_counts: PreparedDays,
+        split: Division,
         given: Path | None = None,
     ) -> None:
-        """`given` is the folder of a Transform to apply instead, as a continued model needs."""
-        self._session, self._workspace = session, session.workspace
-        self._known, self._division, self._given = known, division, given
-        self._prepared = replace(prepared, table=table_of_days(prepared.table, division.days))
+        """`model_transform` is the folder of a continued model's transform, if there is one."""
+        self._session = session
+        self._workspace = session.workspace
+        self._day_counts = day_counts
+        self._split = split
+        self._model_transform = given
+        self._prepared = replace(prepared, table=table_of_days(prepared.table, split.days))
         self._fit = read_metadata(given) if given else prepared.fit
-        self._day_keys = {day: prepared.day_keys[day] for day in division.days}
+        self._day_keys = {day: prepared.day_keys[day] for day in split.days}
         self._new_copy: StagedOutput | None = None
 
     @cached_property
     def seen_days(self) -> list[str]:
-        """The days with held-out rows that the workspace's or the given Transform was fitted on."""
-        seen = self._known.with_copies(self._fit.fit_days) if self._fit.has_learned else set()
-        return [day for day in self._division.held_out_days if day in seen]
+        """The held-out days that the workspace's transform, or the model's, was fitted on."""
+        if not self._fit.has_learned:
+            return []
+        fit_days = self._day_counts.with_copies(self._fit.fit_days)
+        return [day for day in self._split.held_out_days if day in fit_days]
 
     @cached_property
     def is_needed(self) -> bool:
-        if self._given:
+        """Whether the rows in crit_parquet/ cannot be used as they are."""
+        if self._model_transform:
             return self._fit.fingerprint != self._prepared.fit.fingerprint
         return bool(self.seen_days) and not fits_on_validation(self._workspace, self._fit)
 
     @cached_property
     def key(self) -> str:
-        """Stands for all that the new rows depend on."""
-        division, days = self._division, self._day_keys
-        if self._given:
-            return digest(FORMAT, days, self._fit.fingerprint)
+        """A digest of everything that the copy depends on."""
+        if self._model_transform:
+            return digest(FORMAT, self._day_keys, self._fit.fingerprint)
         recipe = self._fit.recipe, self._fit.rules
-        return digest(FORMAT, days, recipe, division.train_days, division.draw)
+        return digest(FORMAT, self._day_keys, recipe, self._split.train_days, self._split.draw)
 
     def provide(self, job: str) -> FittedRows:
-        """Returns the division's days. A new copy stays among the job's drafts until `clear`."""
-        root, say = self._workspace.root, self._session.progress.info
+        """Returns the rows of the split's days, from crit_parquet/ or from a copy.
+
+        A new copy stays in a work directory of the job until `keep` or `clear`.
+        """
+        self._log_decision()
+        root = self._workspace.root
         if not self.is_needed:
-            if self.seen_days and not self._given:
-                say(
-                    f"As its benchmark does, the recipe {self._fit.recipe} keeps "
-                    f"{format_names(self.seen_days)} in its fit."
-                )
-            return FittedRows(self._prepared, self._given or root / TRANSFORM)
-        if self._given:
-            say("The rows were prepared by another fit, so the model's own Transform is applied.")
-        else:
-            say(
-                f"{TRANSFORM}/ was fitted on held-out rows too ({format_names(self.seen_days)}), "
-                "so its recipe is fitted on the training rows alone."
-            )
-        if kept := self._find_kept():
-            return self._rows_in(root / REFIT, kept.details["parts"])
-        work_dir = self._work_directory(job)
-        written = work_dir.journal.finished_results([_WRITTEN]).get(_WRITTEN)
-        if not written:
-            plan = self._prepared, self._known, self._division, self._given
-            parts, files = RefitWriter(self._session, work_dir, *plan).run()
-            written = TaskResult(files, parts)
-            work_dir.journal.record(_WRITTEN, written)
-        work_dir.clear_scratch()
-        rows = self._rows_in(work_dir.staging_dir, written.details)
-        fingerprint = rows.prepared.fit.fingerprint
-        details = {"fingerprint": fingerprint, "days": self._day_keys, "parts": written.details}
-        new = {
-            f"{REFIT}/{p.relative_to(work_dir.staging_dir)}": (p, s)
-            for p, s in written.files.items()
-        }
-        self._new_copy = StagedOutput(self.key, details, new_files=new)
-        return rows
+            return FittedRows(self._prepared, self._model_transform or root / TRANSFORM)
+        if kept := self._find_kept_copy():
+            return self._open_copy(root / REFIT, kept.parts)
+        return self._write_copy(job)
 
     def keep(self) -> None:
-        """Puts a new copy in the place of the kept one. Call this once the job has succeeded."""
+        """Commits a new copy, which replaces the one that was kept before."""
         if self._new_copy:
             shutil.rmtree(self._workspace.root / REFIT, ignore_errors=True)
             self._workspace.commit({REFIT: self._new_copy})
 
     def clear(self, job: str) -> None:
-        self._session.work_directory(f"{job}-refit").clear()
+        """Deletes the job's refit work, including a copy that has not been kept."""
+        self._work_directory(job).clear()
+
+    def _log_decision(self) -> None:
+        progress = self._session.progress
+        if self._model_transform:
+            if self.is_needed:
+                progress.info(
+                    "The rows were prepared by another fit, so the model's own transform is "
+                    "applied."
+                )
+        elif self.is_needed:
+            progress.info(
+                f"{TRANSFORM}/ was fitted on held-out rows too ({format_names(self.seen_days)}), "
+                "so its recipe is fitted on the training rows alone."
+            )
+        elif self.seen_days:
+            progress.info(
+                f"As its benchmark does, the recipe {self._fit.recipe} keeps "
+                f"{format_names(self.seen_days)} in its fit."
+            )
+
+    def _find_kept_copy(self) -> RefitDetails | None:
+        """Returns the details of the kept copy, if it is intact and holds the right rows."""
+        result = self._workspace.manifest.results.get(REFIT)
+        if not result:
+            return None
+        details = RefitDetails.from_result(result)
+        # The copy that the continued model was trained on has another key, but the right rows.
+        is_models_copy = (
+            self._model_transform is not None
+            and details.fingerprint == self._fit.fingerprint
+            and details.days == self._day_keys
+        )
+        key = result.key if is_models_copy else self.key
+        return details if self._workspace.current_result(REFIT, key) else None
+
+    def _write_copy(self, job: str) -> FittedRows:
+        """Stages a copy, unless an interrupted run has completed it, and opens it."""
+        work_dir = self._resume_work_directory(job)
+        written = work_dir.journal.finished_results([_COPY_WRITTEN]).get(_COPY_WRITTEN)
+        if not written:
+            writer = RefitWriter(
+                self._session,
+                work_dir,
+                self._prepared,
+                self._day_counts,
+                self._split,
+                self._model_transform,
+            )
+            parts, files = writer.run()
+            written = TaskResult(files, parts)
+            work_dir.journal.record(_COPY_WRITTEN, written)
+        work_dir.clear_scratch()
+
+        parts = msgspec.convert(written.details, list[WrittenPart])
+        rows = self._open_copy(work_dir.staging_dir, parts)
+        details = RefitDetails(
+            fingerprint=rows.prepared.fit.fingerprint, days=self._day_keys, parts=parts
+        )
+        new_files = {
+            f"{REFIT}/{path.relative_to(work_dir.staging_dir)}": (path, fingerprint)
+            for path, fingerprint in written.files.items()
+        }
+        self._new_copy = StagedOutput(self.key, details.to_dict(), new_files=new_files)
+        return rows
 
     def _work_directory(self, job: str) -> WorkDirectory:
-        """Returns the job's unfinished work, without any that was begun for other rows."""
-        work_dir = self._session.work_directory(f"{job}-refit")
+        return self._session.work_directory(f"{job}-refit")
+
+    def _resume_work_directory(self, job: str) -> WorkDirectory:
+        """Returns the work directory, after emptying it if its work was begun for other rows."""
+        work_dir = self._work_directory(job)
         if not work_dir.journal.recorded_result(self.key):
             work_dir.clear()
-            work_dir = self._session.work_directory(f"{job}-refit")
+            work_dir = self._work_directory(job)  # The old object still has the journal in memory.
             work_dir.journal.record(self.key, TaskResult())
         return work_dir
 
-    def _find_kept(self) -> Result | None:
-        """Returns the kept copy, if it is whole and holds the rows that are wanted."""
-        kept = self._workspace.manifest.results.get(REFIT)
-        if not kept:
-            return None
-        # The copy may be the very one that the continued model was trained on.
-        holds = kept.details["fingerprint"], kept.details["days"]
-        is_models = self._given and holds == (self._fit.fingerprint, self._day_keys)
-        return self._workspace.current_result(REFIT, kept.key if is_models else self.key)
-
-    def _rows_in(self, folder: Path, parts: Sequence[tuple[str, int]]) -> FittedRows:
-        transform, days = self._given or folder / TRANSFORM, [day for day, _ in parts]
-        fit = read_metadata(transform)
-        firsts = itertools.accumulate((rows for _, rows in parts), initial=0)
-        files = [
-            RowFile(folder / name, name, first, rows, False, fit.schema)
-            for name, first, (_, rows) in zip(file_names(days), firsts, parts, strict=False)
-        ]
+    def _open_copy(self, folder: Path, parts: Sequence[WrittenPart]) -> FittedRows:
+        transform_folder = self._model_transform or folder / TRANSFORM
+        fit = read_metadata(transform_folder)
+        days = [part.day for part in parts]
+        rows_by_path = {
+            folder / name: part.rows
+            for name, part in zip(part_file_names(days), parts, strict=True)
+        }
+        files = table_files(folder, rows_by_path, fit.schema)
+        table = replace(self._prepared.table, files=files, days=days)
         labels = [column for column in self._prepared.columns if column == fit.schema.label_column]
         day_keys = {day: digest(self._prepared.day_keys[day], fit.fingerprint) for day in days}
-        table = replace(self._prepared.table, files=files, days=days)
-        return FittedRows(Prepared(table, fit, [*labels, *fit.columns], day_keys), transform)
+        return FittedRows(Prepared(table, fit, [*labels, *fit.columns], day_keys), transform_folder)

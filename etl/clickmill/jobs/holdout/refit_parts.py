@@ -1,4 +1,4 @@
-"""The two places from which a refit gets its rows: the raw files, and crit_parquet/."""
+"""Gets the raw values of prepared days back, from the raw files or by decoding crit_parquet/."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -23,33 +23,37 @@ from clickmill.workspace.work_directory import WorkDirectory
 
 
 def raw_sources(session: Session, days: Sequence[CountedDay]) -> dict[str, DayState]:
-    """Returns those of the days whose raw files are still the ones that were prepared."""
-    named, counts, sources = named_days(session), counted_by_name(session.workspace), {}
+    """Returns, by name, those of the days whose raw files are still the ones that were prepared."""
+    workspace = session.workspace
+    input_days = named_days(session)
+    counted_days = counted_by_name(workspace)
+    states = {}
     for counted in days:
-        day = named.get(counted.name)
-        if day and day.available and find_counted(day, counts, session.workspace) is counted:
-            sources[day.name] = DayState(
+        day = input_days.get(counted.name)
+        if day and day.available and find_counted(day, counted_days, workspace) is counted:
+            states[day.name] = DayState(
                 day,
                 counted,
-                False,
-                counted.part_rows,
-                counted.reading,
-                session.workspace.manifest.schema,
+                needs_counting=False,
+                part_rows=counted.part_rows,
+                reading=counted.reading,
+                schema=workspace.manifest.schema,
             )
-    return sources
+    return states
 
 
 def stage_raw_parts(
-    session: Session, work_dir: WorkDirectory, sources: Sequence[DayState]
+    session: Session, work_dir: WorkDirectory, states: Sequence[DayState]
 ) -> list[RawPart]:
-    """Reads the days again, and returns their parts in order."""
-    stagings, steps = [], []
-    for source in sources:
-        for index, split in enumerate(source.splits):
-            key = digest(source.day.name, index, source.cut, split.file_size, split.file_times)
+    """Reads the days' raw files again into scratch files, and returns their parts in order."""
+    stagings = []
+    steps = []
+    for state in states:
+        for index, split in enumerate(state.splits):
+            key = digest(state.day.name, index, state.cut, split.file_size, split.file_times)
             staging = Staging(
                 split,
-                source.reading,
+                state.reading,
                 work_dir.scratch / "raw" / key,
                 None,
                 keep_firsts=False,
@@ -57,18 +61,21 @@ def stage_raw_parts(
                 keep_rows=True,
                 draft_folders=(),
             )
-            stagings.append((source.day.name, staging))
+            stagings.append((state.day.name, staging))
             steps.append(Step(key, Task(partial(tasks.stage, staging), split.expected_rows)))
     task_results = session.perform(work_dir.journal, "read", steps)
-    return [
-        RawPart(day, part.rows, part_path(staging.prefix, number), staging.split.schema)
-        for (day, staging), task_result in zip(stagings, task_results, strict=True)
-        for number, part in enumerate(msgspec.convert(task_result.details, Staged).parts)
-    ]
+
+    parts = []
+    for (day, staging), task_result in zip(stagings, task_results, strict=True):
+        staged = msgspec.convert(task_result.details, Staged)
+        for index, part in enumerate(staged.parts):
+            path = part_path(staging.prefix, index)
+            parts.append(RawPart(day, part.rows, path, staging.split.schema))
+    return parts
 
 
 class Decoding:
-    """Lets the prepared files of some days stand in for their raw files."""
+    """A decoder for each column, so that some days' prepared files can replace their raw files."""
 
     def __init__(
         self,
@@ -77,31 +84,36 @@ class Decoding:
         fit: TransformMetadata,
         days: Sequence[CountedDay],
     ) -> None:
-        """Builds each column's table. `fit` is that of the workspace's transform/."""
-        self._session, self._work_dir, self._days = session, work_dir, days
+        """Runs tasks that write each decoder's table. `fit` is the workspace's transform."""
+        self._session = session
+        self._work_dir = work_dir
+        self._days = days
         self._schema = fit.schema
+        self._row_count = sum(day.rows for day in days)
         root = session.layout.root
-        self._counts = [root / file for day in days for file in day.files]
+        self._count_files = [root / file for day in days for file in day.files]
         self.decoders = {
             name: ColumnDecoder(name, fit, root / TRANSFORM, work_dir.scratch / "decoding" / name)
             for name in fit.schema.features
         }
         calls = {
-            name: partial(refit_tasks.write_decoding_table, decoder, self._counts)
+            name: partial(refit_tasks.write_decoding_table, decoder, self._count_files)
             for name, decoder in self.decoders.items()
         }
-        self._rows = sum(day.rows for day in days)
-        session.perform_by_column(work_dir, "decode", self._rows, calls, "decode")
+        session.perform_by_column(work_dir, "decode", self._row_count, calls, "decode")
 
     def suits(self, fit: TransformMetadata, folder: Path) -> bool:
-        """Returns whether this Transform makes the same of the decoded rows as of the raw ones."""
+        """Returns whether this transform encodes the decoded rows just as it would the raw ones."""
         if fit.schema != self._schema:
             return False
-        nulls = {name: sum(day.nulls[name] for day in self._days) for name in self.decoders}
-        calls = {
-            name: partial(refit_tasks.check_decoding, each, fit, folder, self._counts, nulls[name])
-            for name, each in self.decoders.items()
-        }
+        calls = {}
+        for name, decoder in self.decoders.items():
+            null_count = sum(day.nulls[name] for day in self._days)
+            calls[name] = partial(
+                refit_tasks.check_decoding, decoder, fit, folder, self._count_files, null_count
+            )
         key = digest("check", fit.fingerprint)
-        checked = self._session.perform_by_column(self._work_dir, "check", self._rows, calls, key)
-        return all(checked.details.values())
+        result = self._session.perform_by_column(
+            self._work_dir, "check", self._row_count, calls, key
+        )
+        return all(result.details.values())

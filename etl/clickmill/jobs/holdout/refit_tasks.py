@@ -1,7 +1,7 @@
-"""What workers run to prepare rows again under another Transform."""
+"""Defines the tasks that prepare rows again under another transform."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ from clickmill.workspace.journal import TaskResult
 
 @dataclass(frozen=True)
 class RawPart:
-    """A part of a day that was read from the raw files again, and staged."""
+    """A part of a day that was read from the raw files again, and staged in a scratch file."""
 
     day: str
     rows: int
@@ -30,9 +30,11 @@ class RawPart:
     schema: Schema
 
     def load(self) -> StagedPart:
+        """Returns each column's distinct values, and each row's code."""
         return read_part(self.path, self.schema)
 
-    def countable(self, column: str, keys: Array) -> Array:
+    def has_true_counts(self, column: str, keys: Array) -> Array:
+        """Returns a mask of the keys whose counts are exact, which all keys of raw rows are."""
         return np.ones(len(keys), np.bool_)
 
 
@@ -44,96 +46,143 @@ class DecodedPart:
     rows: int
     path: Path
     columns: Sequence[Column]
+    """The columns of the prepared file."""
     decoders: Mapping[str, ColumnDecoder]
     schema: Schema
 
     def load(self) -> StagedPart:
+        """Decodes the file, and returns each column's distinct values and each row's code."""
         counted = host().count(self.decode(), self.schema, first_rows=False)
         return as_staged(list(counted.columns), self.rows, self.schema)
 
     def decode(self) -> Block:
+        """Reads the file, and turns its prepared values back into a block of raw rows."""
         words = read_rows(self.path, self.columns)
         cells = {
-            c.name: extract_column(words, self.columns, at) for at, c in enumerate(self.columns)
+            column.name: extract_column(words, self.columns, index)
+            for index, column in enumerate(self.columns)
         }
-        block = Block.empty(
-            self.schema, self.rows, labelled=self.schema.label_column in self.columns
-        )
-        if block.labelled:
-            block.labels[:] = cells[self.schema.label][0]
+        has_labels = self.schema.label_column in self.columns
+        block = Block.empty(self.schema, self.rows, labelled=has_labels)
+        if has_labels:
+            labels, _ = cells[self.schema.label]
+            block.labels[:] = labels
+
         for index, name in enumerate(self.schema.features):
             values, nulls = cells[name]
-            keys = self.decoders[name].load()(values)
-            if name + FLAG_SUFFIX in cells:
-                nulls = cells[name + FLAG_SUFFIX][0] == 1
+            decode_values = self.decoders[name].load()
+            keys = decode_values(values)
             block.keys[index] = keys
-            block.missing[index] = keys == MISSING if nulls is None else nulls
+            if name + FLAG_SUFFIX in cells:
+                flags, _ = cells[name + FLAG_SUFFIX]
+                block.missing[index] = flags == 1
+            elif nulls is not None:
+                block.missing[index] = nulls
+            else:
+                block.missing[index] = keys == MISSING
         return block
 
-    def countable(self, column: str, keys: Array) -> Array:
-        """Returns which keys have their true counts. The others are rare, and stay so."""
+    def has_true_counts(self, column: str, keys: Array) -> Array:
+        """Returns a mask of the keys whose counts are exact.
+
+        Each other key stands for several rare values, which stay rare in a fit on fewer rows.
+        """
         return ~self.decoders[column].is_rare(keys)
 
 
-Part = RawPart | DecodedPart
+RefitPart = RawPart | DecodedPart
 
 
 @dataclass
-class PartCounts:
-    """What a fit needs to know of a part's training rows, besides their counts."""
+class PartTotals:
+    """What a fit needs to know about a part's training rows, besides their counts.
+
+    The task journal stores these field names.
+    """
 
     rows: int
-    nulls: dict[str, int]
-    first_nulls: dict[str, int]
-    rare_rows: dict[str, int]
-    """The rows of each column whose values are not known, and are left out of the counts."""
+    """The number of training rows."""
+    nulls: dict[str, int] = field(default_factory=dict)
+    """The number of missing cells in each column."""
+    first_nulls: dict[str, int] = field(default_factory=dict)
+    """The index of each column's first missing cell, if first-row indices were asked for."""
+    rare_rows: dict[str, int] = field(default_factory=dict)
+    """The number of rows that each column's counts leave out, since their values are unknown."""
 
 
 def count_training_rows(
-    part: Part, draw: RandomSplit | None, first_row: int, path: Path, *, with_firsts: bool
+    part: RefitPart,
+    random_split: RandomSplit | None,
+    first_row: int,
+    path: Path,
+    *,
+    with_first_rows: bool,
 ) -> TaskResult:
-    """Writes the counts of the rows that the draw gives to its first split."""
+    """Writes the counts of the part's training rows to `path`, and returns their `PartTotals`.
+
+    `first_row` is the number of the part's first row among the rows that `random_split` divides.
+    Without a random split, all rows are training rows.
+    """
     columns = part.load()
-    chosen = (
-        np.flatnonzero(draw.assign(first_row, part.rows) == 0) if draw else np.arange(part.rows)
-    )
-    is_click = np.zeros(len(chosen), np.bool_)
+    if random_split:
+        train_rows = np.flatnonzero(random_split.assign(first_row, part.rows) == 0)
+    else:
+        train_rows = np.arange(part.rows)
+    is_click = np.zeros(len(train_rows), np.bool_)
     if label := columns.get(part.schema.label):
-        is_click = label.keys[host().unpack_codes(label.codes)[chosen]] == 1
-    found = PartCounts(len(chosen), {}, {}, {})
+        is_click = label.keys[host().unpack_codes(label.codes)[train_rows]] == 1
+    totals = PartTotals(len(train_rows))
 
-    def groups() -> Iterator[tuple[str, Sequence[Array]]]:
+    def count_column(name: str) -> Counts:
+        """Returns the column's counts, and adds its totals to `totals`."""
+        keys = columns[name].keys
+        codes = host().unpack_codes(columns[name].codes)[train_rows]
+        missing_code = len(keys)
+        rows = np.bincount(codes, minlength=missing_code + 1)
+        clicks = np.bincount(codes[is_click], minlength=missing_code + 1)
+        kept = np.flatnonzero((rows[:missing_code] > 0) & part.has_true_counts(name, keys))
+        totals.nulls[name] = int(rows[missing_code])
+        totals.rare_rows[name] = int(rows[:missing_code].sum() - rows[kept].sum())
+        if not with_first_rows:
+            return Counts(keys[kept], rows[kept], clicks[kept])
+
+        first_rows = np.full(missing_code + 1, len(codes), np.int64)
+        np.minimum.at(first_rows, codes, np.arange(len(codes)))
+        if rows[missing_code]:
+            totals.first_nulls[name] = int(first_rows[missing_code])
+        return SeenCounts(keys[kept], rows[kept], clicks[kept], first_rows[kept])
+
+    def array_groups() -> Iterator[tuple[str, Sequence[Array]]]:
         for name in part.schema.features:
-            keys, codes = columns[name].keys, host().unpack_codes(columns[name].codes)[chosen]
-            size = len(keys) + 1  # Missing cells have the code after the last key's.
-            rows, clicks = (np.bincount(each, minlength=size) for each in (codes, codes[is_click]))
-            kept = np.flatnonzero((rows[:-1] > 0) & part.countable(name, keys))
-            counts = Counts(keys[kept], rows[kept], clicks[kept])
-            found.nulls[name] = int(rows[-1])
-            found.rare_rows[name] = int(rows[:-1].sum() - counts.rows.sum())
-            if with_firsts:
-                firsts = np.full(size, len(codes), np.int64)
-                np.minimum.at(firsts, codes, np.arange(len(codes)))
-                counts = SeenCounts(**vars(counts), firsts=firsts[kept])
-                if rows[-1]:
-                    found.first_nulls[name] = int(firsts[-1])
-            yield from run_groups(name, counts)
+            yield from run_groups(name, count_column(name))
 
-    file_fingerprint = write_arrays(path, groups())
-    return TaskResult({path: file_fingerprint}, vars(found))
+    fingerprint = write_arrays(path, array_groups())
+    return TaskResult({path: fingerprint}, asdict(totals))
 
 
 def write_part(
-    part: Part, fit: TransformMetadata, folder: Path, metadata: Mapping[str, str], path: Path
+    part: RefitPart,
+    fit: TransformMetadata,
+    transform_folder: Path,
+    parquet_metadata: Mapping[str, str],
+    path: Path,
 ) -> TaskResult:
-    return TaskResult({path: Encoder(fit, folder).write_part(host(), part.load(), path, metadata)})
+    """Applies the transform to the part, and writes it as a Parquet file."""
+    encoder = Encoder(fit, transform_folder)
+    return TaskResult({path: encoder.write_part(host(), part.load(), path, parquet_metadata)})
 
 
-def write_decoding_table(decoder: ColumnDecoder, counts: Sequence[Path]) -> TaskResult:
-    return TaskResult({decoder.path: decoder.write_table(counts)})
+def write_decoding_table(decoder: ColumnDecoder, count_files: Sequence[Path]) -> TaskResult:
+    """Writes the table that maps one column's prepared values back to raw ones."""
+    return TaskResult({decoder.path: decoder.write_table(count_files)})
 
 
 def check_decoding(
-    decoder: ColumnDecoder, fit: TransformMetadata, folder: Path, counts: Sequence[Path], nulls: int
+    decoder: ColumnDecoder,
+    fit: TransformMetadata,
+    transform_folder: Path,
+    count_files: Sequence[Path],
+    null_count: int,
 ) -> TaskResult:
-    return TaskResult(details=decoder.suits(fit, folder, counts, nulls))
+    """Returns, as its details, whether `fit` encodes a decoded column as it would the raw one."""
+    return TaskResult(details=decoder.suits(fit, transform_folder, count_files, null_count))

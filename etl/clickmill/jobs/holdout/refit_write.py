@@ -1,4 +1,4 @@
-"""Prepares a division's rows again: finds their raw values, fits the Transform, and writes them."""
+"""Prepares a split's rows again: gets their raw values, fits the transform, and writes them."""
 
 import itertools
 from collections import Counter
@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
 
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.jobs.holdout import refit_tasks
 from clickmill.jobs.holdout.refit_parts import Decoding, raw_sources, stage_raw_parts
-from clickmill.jobs.holdout.refit_tasks import DecodedPart, Part, PartCounts
+from clickmill.jobs.holdout.refit_tasks import DecodedPart, PartTotals, RefitPart
 from clickmill.jobs.holdout.split import Division, PreparedDays
 from clickmill.jobs.prepare import tasks
 from clickmill.jobs.prepare.fit import CountedRows, column_fits, fitted_columns
@@ -33,91 +36,120 @@ from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.units import format_names
 from clickmill.workspace.layout import STATE, TRANSFORM
+from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.work_directory import WorkDirectory
 
 REFIT = f"{STATE}/refit"
-"""The name of the copy that `train` keeps, both as a folder and among the results."""
+"""The folder of the copy that `train` keeps. This is also its name among the manifest's results."""
+
+
+class WrittenPart(NamedTuple):
+    """One Parquet file of a copy. It is stored as a JSON array, so the field order matters."""
+
+    day: str
+    rows: int
 
 
 @dataclass(frozen=True)
-class _Fitted:
-    """The parts to write, and the Transform to write them with."""
+class _FittedParts:
+    """The parts to write, and the transform to write them with."""
 
-    parts: Sequence[Part]
+    parts: Sequence[RefitPart]
     fit: TransformMetadata
-    files: dict[Path, FileFingerprint]
-    """The files of a new Transform."""
+    transform_files: dict[Path, FileFingerprint]
+    """The files of a newly fitted transform. There are none for a continued model's transform."""
 
 
 class RefitWriter:
-    """Writes Parquet files, and a new Transform unless one is given, as drafts of `site`."""
+    """Stages a copy of the prepared rows in a work directory, under another transform.
+
+    That is `model_transform` if it is given. Otherwise it is fitted here, and staged with the rows.
+    `prepared` must hold exactly the split's days, in the split's order.
+    """
 
     def __init__(
         self,
         session: Session,
         work_dir: WorkDirectory,
         prepared: Prepared,
-        known: PreparedDays,
-        division: Division,
-        given: Path | None,
+        day_counts: PreparedDays,
+        split: Division,
+        model_transform: Path | None,
     ) -> None:
-        """`prepared` has the division's days, in its order."""
-        self._session, self._work_dir, self._prepared = session, work_dir, prepared
-        self._known, self._division, self._given = known, division, given
-        self._folder = given or work_dir.staging_dir / TRANSFORM
+        self._session = session
+        self._work_dir = work_dir
+        self._prepared = prepared
+        self._day_counts = day_counts
+        self._split = split
+        self._model_transform = model_transform
+        self._transform_folder = model_transform or work_dir.staging_dir / TRANSFORM
 
-    def run(self) -> tuple[list[tuple[str, int]], dict[Path, FileFingerprint]]:
-        """Returns the day and the number of rows of each new part, and all new files."""
-        days = self._division.days
-        if self._known.count_files(days) is None:
+    def run(self) -> tuple[list[WrittenPart], dict[Path, FileFingerprint]]:
+        """Writes the copy, and returns its parts in order and the fingerprints of all its files."""
+        if self._day_counts.count_files(self._split.days) is None:
             raise WorkspaceError(
-                "The counts of the prepared days are damaged, or are of other rows by now.\n"
+                "The counts of the prepared days are damaged, or now describe other rows.\n"
                 "Run `clickmill prepare` first."
             )
-        # Local raw files are the faster source, and are exact. Remote ones cost a download.
-        is_local = not any("://" in file for d in days for file in self._known.counted[d].sources)
         fitted = None
-        if not is_local or len(self._sources) < len(days):
-            fitted = self._from_prepared_rows()
-        fitted = fitted or self._from_raw_files()
-        return [(part.day, part.rows) for part in fitted.parts], fitted.files | self._write(fitted)
+        if not self._has_local_raw_files():
+            fitted = self._fit_decoded_rows()
+        if fitted is None:
+            fitted = self._fit_raw_rows()
+        parquet_files = self._write_parts(fitted)
+        parts = [WrittenPart(part.day, part.rows) for part in fitted.parts]
+        return parts, fitted.transform_files | parquet_files
+
+    def _counted(self, days: Sequence[str]) -> list[CountedDay]:
+        return [self._day_counts.counted[day] for day in days]
 
     @cached_property
-    def _sources(self) -> dict[str, DayState]:
-        return raw_sources(self._session, [self._known.counted[d] for d in self._division.days])
+    def _raw_days(self) -> dict[str, DayState]:
+        """The days whose raw files can still be read."""
+        return raw_sources(self._session, self._counted(self._split.days))
+
+    def _has_local_raw_files(self) -> bool:
+        """Local raw files are exact, and faster than decoding. Remote ones cost a download."""
+        days = self._counted(self._split.days)
+        if any("://" in file for day in days for file in day.sources):
+            return False
+        return len(self._raw_days) == len(days)
 
     @property
     def _needs_counting(self) -> bool:
-        """Whether there is a fit to make for which the training days' stored counts will not do."""
-        days = [self._known.counted[day] for day in self._division.train_days]
-        lack_firsts = any(day.first_nulls is None for day in days)
-        needs_firsts = self._prepared.fit.rules.needs_first_rows
-        return not self._given and (bool(self._division.draw) or (needs_firsts and lack_firsts))
+        """Whether a fit is needed for which the training days' stored counts are not enough."""
+        if self._model_transform:
+            return False
+        if self._split.draw:
+            return True
+        train_days = self._counted(self._split.train_days)
+        lacks_first_rows = any(day.first_nulls is None for day in train_days)
+        return self._prepared.fit.rules.needs_first_rows and lacks_first_rows
 
-    def _from_raw_files(self) -> _Fitted:
-        if gone := [day for day in self._division.days if day not in self._sources]:
-            wanted = "the model's Transform" if self._given else "a fit on the training rows"
+    def _fit_raw_rows(self) -> _FittedParts:
+        """Reads the raw files again, or raises an error if any of them is no longer there."""
+        lost_days = [day for day in self._split.days if day not in self._raw_days]
+        if lost_days:
+            consumer = "a fit on the training rows"
+            if self._model_transform:
+                consumer = "the model's transform"
             raise DataError(
-                f"The raw files of {format_names(gone)} are gone or have changed, and the prepared "
-                f"rows do not keep all the values that {wanted} needs.\nPut the raw files back, or "
-                "name their new place with `clickmill prepare INPUT`."
+                f"The raw files of {format_names(lost_days)} are gone or have changed, and the "
+                f"prepared rows do not keep all the values that {consumer} needs.\nPut the raw "
+                "files back, or name their new location with `clickmill prepare INPUT`."
             )
-        self._check_room(
-            self._prepared.fit.schema.row_bytes(CODES_BYTES_PER_CELL + PART_COUNTS_BYTES_PER_CELL)
-        )
-        parts = stage_raw_parts(self._session, self._work_dir, list(self._sources.values()))
+        schema = self._prepared.fit.schema
+        self._check_disks(schema.row_bytes(CODES_BYTES_PER_CELL + PART_COUNTS_BYTES_PER_CELL))
+        parts = stage_raw_parts(self._session, self._work_dir, list(self._raw_days.values()))
         return self._fit(parts, "raw")
 
-    def _from_prepared_rows(self) -> _Fitted | None:
-        """Returns None if the prepared rows have lost something that the new Transform needs."""
-        if self._needs_counting:
-            old, options = self._prepared.fit, self._session.workspace.manifest.request.options
-            is_own_fit = not options.get("prepare", {}).get("transform")
-            has_seen_all = {*self._division.train_days} <= {*old.fit_days}
-            if not (is_own_fit and has_seen_all and can_be_fitted_again(old)):
-                return None
-        self._check_room(0)
-        prepared, days = self._prepared, [self._known.counted[day] for day in self._division.days]
+    def _fit_decoded_rows(self) -> _FittedParts | None:
+        """Decodes the prepared rows. Returns None if they lack something that is needed."""
+        if self._needs_counting and not self._can_count_decoded_rows():
+            return None
+        self._check_disks(0)
+        prepared = self._prepared
+        days = self._counted(self._split.days)
         decoding = Decoding(self._session, self._work_dir, prepared.fit, days)
         parts = [
             DecodedPart(
@@ -126,102 +158,140 @@ class RefitWriter:
             for day, file in zip(prepared.table.days, prepared.table.files, strict=True)
         ]
         fitted = self._fit(parts, "decoded")
-        return fitted if decoding.suits(fitted.fit, self._folder) else None
+        return fitted if decoding.suits(fitted.fit, self._transform_folder) else None
 
-    def _fit(self, parts: Sequence[Part], origin: str) -> _Fitted:
-        """`origin` keeps the steps for raw parts apart from those for decoded ones."""
-        if self._given:
-            return _Fitted(parts, read_metadata(self._given), {})
-        train_days, old = self._division.train_days, self._prepared.fit
-        if self._needs_counting:
-            counted, rare_rows = self._count([p for p in parts if p.day in train_days], origin)
-        else:
-            root = self._session.layout.root
-            counted = [CountedRows.of(self._known.counted[day], root) for day in train_days]
-            rare_rows = Counter[str]()
-        rows = sum(each.rows for each in counted)
-        fits = column_fits(counted, old.rules, self._folder, self._work_dir.scratch)
+    def _can_count_decoded_rows(self) -> bool:
+        """Returns whether the counts of decoded training rows give the same fit as raw ones."""
+        request = self._session.workspace.manifest.request
+        if request.options.get("prepare", {}).get("transform"):
+            return False  # The user's transform may have been fitted on any other rows.
+        old_fit = self._prepared.fit
+        has_seen_all_days = set(self._split.train_days) <= set(old_fit.fit_days)
+        return has_seen_all_days and can_be_fitted_again(old_fit)
+
+    def _fit(self, parts: Sequence[RefitPart], source_name: str) -> _FittedParts:
+        """Fits the workspace's recipe on the training rows, unless a model's transform is given.
+
+        `source_name` goes into the journal's keys, to keep raw and decoded parts apart.
+        """
+        if self._model_transform:
+            return _FittedParts(parts, read_metadata(self._model_transform), {})
+
+        old_fit = self._prepared.fit
+        folder = self._transform_folder
+        counted, rare_rows = self._training_counts(parts, source_name)
+        row_count = sum(counts.rows for counts in counted)
+        fits = column_fits(counted, old_fit.rules, folder, self._work_dir.scratch)
         calls = {fit.column: partial(tasks.fit_column, fit) for fit in fits}
         task_result = self._session.perform_by_column(
-            self._work_dir, "fit", rows, calls, f"fit {origin}"
+            self._work_dir, "fit", row_count, calls, f"fit {source_name}"
         )
-        dense, vocabularies, files = fitted_columns(task_result, old.rules, self._folder)
-        fit = replace(
-            old,
-            fit_days=train_days,
-            rows=rows,
+
+        dense, vocabularies, files = fitted_columns(task_result, old_fit.rules, folder)
+        new_fit = replace(
+            old_fit,
+            fit_days=self._split.train_days,
+            rows=row_count,
             synthetic=self._prepared.table.synthetic,
             dense=dense,
             categorical={
-                name: replace(each, rare_rows=each.rare_rows + rare_rows[name])
-                for name, each in vocabularies.items()
+                name: replace(vocabulary, rare_rows=vocabulary.rare_rows + rare_rows[name])
+                for name, vocabulary in vocabularies.items()
             },
             files=files,
         )
-        path = self._folder / FILE_NAME
-        return _Fitted(
-            parts, fit, {**task_result.files, path: write_file(path, [encode_indented(fit)])}
-        )
+        path = folder / FILE_NAME
+        fingerprint = write_file(path, [encode_indented(new_fit)])
+        return _FittedParts(parts, new_fit, {**task_result.files, path: fingerprint})
 
-    def _count(self, parts: Sequence[Part], origin: str) -> tuple[list[CountedRows], Counter[str]]:
-        """Counts the training rows. Also returns the rows that each column's counts leave out."""
-        with_firsts, draw = self._prepared.fit.rules.needs_first_rows, self._division.draw
-        count = partial(refit_tasks.count_training_rows, with_firsts=with_firsts)
-        firsts, steps = itertools.accumulate((part.rows for part in parts), initial=0), []
-        for part, first in zip(parts, firsts, strict=False):
-            key = digest("count", origin, first, part.rows)
-            call = partial(count, part, draw, first, self._work_dir.scratch / f"{key}.counts")
-            steps.append(Step(key, Task(call, part.rows, part.rows)))
-        counted, rare_rows = [], Counter[str]()
+    def _training_counts(
+        self, parts: Sequence[RefitPart], source_name: str
+    ) -> tuple[list[CountedRows], Counter[str]]:
+        """Returns the counts of the training rows, and the rows that each column's counts omit."""
+        train_days = self._split.train_days
+        if not self._needs_counting:
+            root = self._session.layout.root
+            return [CountedRows.of(day, root) for day in self._counted(train_days)], Counter()
+
+        steps = self._count_steps([part for part in parts if part.day in train_days], source_name)
+        counted = []
+        rare_rows = Counter[str]()
         for task_result in self._session.perform(self._work_dir.journal, "count", steps):
-            found, files = PartCounts(**task_result.details), list(task_result.files)
-            counted.append(CountedRows(found.rows, files, found.nulls, found.first_nulls))
-            rare_rows.update(found.rare_rows)
+            totals = msgspec.convert(task_result.details, PartTotals)
+            files = list(task_result.files)
+            counted.append(CountedRows(totals.rows, files, totals.nulls, totals.first_nulls))
+            rare_rows.update(totals.rare_rows)
         return counted, rare_rows
 
-    def _write(self, fitted: _Fitted) -> dict[Path, FileFingerprint]:
-        fit, steps = fitted.fit, []
+    def _count_steps(self, parts: Sequence[RefitPart], source_name: str) -> list[Step]:
+        steps = []
+        first_row = 0
+        for part in parts:
+            key = digest("count", source_name, first_row, part.rows)
+            call = partial(
+                refit_tasks.count_training_rows,
+                part,
+                self._split.draw,
+                first_row,
+                self._work_dir.scratch / f"{key}.counts",
+                with_first_rows=self._prepared.fit.rules.needs_first_rows,
+            )
+            steps.append(Step(key, Task(call, part.rows, part.rows)))
+            first_row += part.rows
+        return steps
+
+    def _write_parts(self, fitted: _FittedParts) -> dict[Path, FileFingerprint]:
+        fit = fitted.fit
         metadata = {
             "clickmill.format": str(PARQUET_FORMAT),
             "clickmill.transform": fit.fingerprint,
             "clickmill.synthetic": str(self._prepared.table.synthetic).lower(),
         }
-        names = file_names([part.day for part in fitted.parts])
+        names = part_file_names([part.day for part in fitted.parts])
+        steps = []
         for part, name in zip(fitted.parts, names, strict=True):
             path = self._work_dir.staging_dir / name
-            call = partial(refit_tasks.write_part, part, fit, self._folder, metadata, path)
+            call = partial(
+                refit_tasks.write_part, part, fit, self._transform_folder, metadata, path
+            )
             key = digest("write", name, fit.fingerprint, part.path.name)
             steps.append(Step(key, Task(call, part.rows, part.rows)))
-        task_results = self._session.perform(self._work_dir.journal, "write", steps)
-        return {
-            path: file_fingerprint
-            for task_result in task_results
-            for path, file_fingerprint in task_result.files.items()
-        }
 
-    def _check_room(self, scratch_bytes_per_row: int) -> None:
+        files: dict[Path, FileFingerprint] = {}
+        for task_result in self._session.perform(self._work_dir.journal, "write", steps):
+            files.update(task_result.files)
+        return files
+
+    def _check_disks(self, scratch_row_bytes: int) -> None:
+        """Raises an error unless the copy fits, with this much scratch space for each row."""
+        schema = self._prepared.fit.schema
         if self._needs_counting:
-            scratch_bytes_per_row += self._prepared.fit.schema.row_bytes(PART_COUNTS_BYTES_PER_CELL)
-        rows, work_dir = self._prepared.table.rows, self._work_dir
-        sizes = {
-            work_dir.staging_dir: self._prepared.fit.schema.row_bytes(PARQUET_BYTES_PER_CELL),
-            work_dir.scratch: scratch_bytes_per_row,
+            scratch_row_bytes += schema.row_bytes(PART_COUNTS_BYTES_PER_CELL)
+        row_bytes = {
+            self._work_dir.staging_dir: schema.row_bytes(PARQUET_BYTES_PER_CELL),
+            self._work_dir.scratch: scratch_row_bytes,
         }
-        demands = {folder: rows * size - bytes_in(folder) for folder, size in sizes.items()}
-        remedy = "Make room."
-        if self._given:
-            remedy = f"Make room, or run `clickmill prepare --transform {self._given}` first."
-        elif not self._division.draw:
+        rows = self._prepared.table.rows
+        demands = {folder: rows * size - bytes_in(folder) for folder, size in row_bytes.items()}
+        check_disks("A second copy of the prepared rows", demands, self._full_disk_remedy())
+
+    def _full_disk_remedy(self) -> str:
+        if self._model_transform:
+            command = f"clickmill prepare --transform {self._model_transform}"
+            remedy = f"Make room, or run `{command}` first."
+        elif self._split.draw:
+            remedy = "Make room."
+        else:
             remedy = "Make room, or name the training days with `clickmill prepare --fit-days`."
         if REFIT in self._session.workspace.manifest.results:
             remedy += f" The copy for an earlier split, {REFIT}/, can be deleted."
-        check_disks("A second copy of the prepared rows", demands, remedy)
+        return remedy
 
 
-def file_names(days: Sequence[str]) -> list[str]:
-    """Returns a file name for each part, given the day of each."""
+def part_file_names(days: Sequence[str]) -> list[str]:
+    """Returns a file name for each part, given the day of each part in order."""
     return [
-        part_file_name(day, number)
+        part_file_name(day, index)
         for day, parts in itertools.groupby(days)
-        for number, _ in enumerate(parts)
+        for index, _ in enumerate(parts)
     ]

@@ -1,4 +1,4 @@
-"""What `train` and `export` share in keeping validation and test rows apart from training rows."""
+"""Defines the train/validation split, and finds days that are exact copies of each other."""
 
 import itertools
 import re
@@ -23,32 +23,35 @@ from clickmill.workspace.store import Workspace
 
 @dataclass(frozen=True)
 class Division:
-    """Which rows may be learned from, by a model or by its Transform."""
+    """A train/validation split, which says what a model or its transform may learn from."""
 
     days: list[str]
     """All days whose rows are needed, in the order in which they are used."""
     train_days: list[str]
     held_out_days: list[str]
-    """The days that have validation or test rows. With a draw, the training days are among them."""
+    """The days with validation or test rows. With a random split, the training days have some."""
     draw: RandomSplit | None = None
-    """If set, it divides the rows of the training days, and only its first split trains."""
+    """If this is set, it divides the training days' rows, and only its first split trains."""
 
 
 class PreparedDays:
-    """The counts of the prepared days, and which of those days are copies of each other."""
+    """The stored counts of the prepared days, which show whether days are copies of each other."""
 
     def __init__(self, workspace: Workspace, prepared: Prepared) -> None:
         self._workspace = workspace
-        # `stats` may have counted other rows under a day's name since it was prepared.
         self.counted = {
             day.name: day
             for day in workspace.manifest.counted
             if prepared.day_keys.get(day.name) == day_key(day, prepared.fit.fingerprint)
         }
-        self._copies = self._find_copies()
+        """Each prepared day's counts, by its name.
+
+        A day is absent if `stats` has counted other rows under its name since it was prepared.
+        """
+        self._copy_groups = self._find_copies()
 
     def count_files(self, days: Collection[str]) -> list[Path] | None:
-        """Returns the files with these days' counts, or None if any is lost."""
+        """Returns the files with these days' counts, or None if any is missing or damaged."""
         files = []
         for name in days:
             day = self.counted.get(name)
@@ -59,63 +62,81 @@ class PreparedDays:
 
     def with_copies(self, days: Collection[str]) -> set[str]:
         """Returns these days, and all others that hold the same rows as one of them."""
-        return {*days}.union(*(group for group in self._copies if not {*group}.isdisjoint(days)))
+        names = set(days)
+        for group in self._copy_groups:
+            if any(name in days for name in group):
+                names.update(group)
+        return names
 
-    def refuse_copies(self, division: Division) -> None:
+    def refuse_copies(self, split: Division) -> None:
         """Raises an error if a day with held-out rows is a copy of another day that trains."""
-        for group in self._copies:
-            for trained, held_out in itertools.permutations(group, 2):
-                if trained in division.train_days and held_out in division.held_out_days:
+        for group in self._copy_groups:
+            for train_day, held_out_day in itertools.permutations(group, 2):
+                if train_day in split.train_days and held_out_day in split.held_out_days:
                     raise DataError(
-                        f"{trained} and {held_out} hold the same rows, so a model would be judged "
-                        "on rows that it has learned from.\nValidate on another day, or drop the "
-                        "copy with `clickmill prepare --replace` and the days to keep."
+                        f"{train_day} and {held_out_day} hold the same rows, so a model would be "
+                        "evaluated on rows that it has learned from.\nValidate on another day, or "
+                        "drop the copy with `clickmill prepare --replace` and the days to keep."
                     )
 
     def _find_copies(self) -> list[list[str]]:
-        """Days with equal counts are copies, whatever their format and the order of their rows."""
-        alike, groups = defaultdict(list), defaultdict(list)
+        """Returns the groups of days that have equal counts.
+
+        Such days are copies, whatever their file format and the order of their rows. The counts
+        are read only for days whose totals are equal and whose cache keys differ.
+        """
+        days_by_totals = defaultdict(list)
         for day in self.counted.values():
-            alike[day.rows, day.clicks, *day.nulls.values()].append(day)
-        for days in (days for days in alike.values() if len(days) > 1):
-            by_content = {day.key: day for day in days}
-            are_identical = len(by_content) == 1
-            checksums = {
-                k: k if are_identical else self._checksum(d) for k, d in by_content.items()
-            }
+            days_by_totals[day.rows, day.clicks, *day.nulls.values()].append(day)
+
+        names_by_checksum = defaultdict(list)
+        for days in days_by_totals.values():
+            days_by_key = {day.key: day for day in days}
+            if len(days_by_key) == 1:
+                checksums = {key: key for key in days_by_key}
+            else:
+                checksums = {key: self._checksum(day) for key, day in days_by_key.items()}
             for day in days:
-                groups[checksums[day.key]].append(day.name)
-        return [names for names in groups.values() if len(names) > 1]
+                names_by_checksum[checksums[day.key]].append(day.name)
+        return [names for names in names_by_checksum.values() if len(names) > 1]
 
     def _checksum(self, day: CountedDay) -> str:
-        if (files := self.count_files([day.name])) is None:
+        """Returns a digest of the day's counts, or its cache key if they cannot be read."""
+        files = self.count_files([day.name])
+        if files is None:
             return day.key
-        sums = [0, 0, 0]
+        # Each array has its own checksum, so it does not matter how the counts are batched.
+        checksums = [0, 0, 0]
         for column in self._workspace.manifest.schema.features:
             for counts in column_counts(files, column):
-                arrays = (
-                    each.astype(np.int64) for each in (counts.keys, counts.rows, counts.clicks)
-                )
-                sums = [crc32(each.data, sum_) for each, sum_ in zip(arrays, sums, strict=True)]
-        return digest(day.rows, sums)
+                for index, array in enumerate((counts.keys, counts.rows, counts.clicks)):
+                    checksums[index] = crc32(array.astype(np.int64).data, checksums[index])
+        return digest(day.rows, checksums)
 
 
 def day_key(day: CountedDay, fingerprint: str, folder: str = PARQUET) -> str:
-    """Returns the key that `prepare` gives to this day's files under that Transform."""
+    """Returns the cache key that `prepare` gives a day's files, given a transform's fingerprint."""
     return digest(PARQUET_FORMAT, day.name, day.key, day.parts, fingerprint, folder)
 
 
 def days_for_testing(names: Sequence[str]) -> list[str]:
-    """Returns the days with the word "test" in their names. If all have it, it sets none apart."""
-    found = [name for name in names if TEST in re.split("[^a-z]+", name.lower())]
-    return found if len(found) < len(names) else []
+    """Returns the days with the word "test" in their names, or none if every day has it."""
+    test_days = [name for name in names if TEST in re.split("[^a-z]+", name.lower())]
+    return test_days if len(test_days) < len(names) else []
 
 
 def table_of_days(table: Table, days: Sequence[str]) -> Table:
-    """Returns the files of these days in this order, with their rows numbered from 0."""
-    ranks = {day: rank for rank, day in enumerate(days)}
-    pairs = [pair for pair in zip(table.days, table.files, strict=True) if pair[0] in ranks]
-    pairs.sort(key=lambda pair: ranks[pair[0]])
-    firsts = itertools.accumulate((file.rows for _, file in pairs), initial=0)
-    files = [replace(file, first_row=at) for (_, file), at in zip(pairs, firsts, strict=False)]
-    return replace(table, files=files, days=[day for day, _ in pairs])
+    """Returns a table of only these days, in this order, with their rows numbered from 0."""
+    files_by_day = defaultdict(list)
+    for day, file in zip(table.days, table.files, strict=True):
+        files_by_day[day].append(file)
+
+    files = []
+    file_days = []
+    first_row = 0
+    for day in days:
+        for file in files_by_day.pop(day, []):
+            files.append(replace(file, first_row=first_row))
+            file_days.append(day)
+            first_row += file.rows
+    return replace(table, files=files, days=file_days)

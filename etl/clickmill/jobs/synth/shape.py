@@ -1,26 +1,34 @@
-"""The shape of the Terabyte logs, as summary figures. docs/synthetic.md gives their sources."""
+"""Holds summary statistics of the Terabyte logs. docs/synthetic.md gives their sources."""
 
 from typing import NamedTuple
 
-CLICK_RATE = 0.033
-
 
 class DenseShape(NamedTuple):
-    least: int
-    zero_share: float
+    """The distribution of a dense column's values, over the rows in which it is not missing."""
+
+    minimum: int
+    zero_fraction: float
     median: int
     p90: int
     p99: int
-    most: int
-    negative_share: float = 0.0
+    maximum: int
+    negative_fraction: float = 0.0
 
 
 class CategoryShape(NamedTuple):
+    """The distribution of a categorical column's values."""
+
     cardinality: int
-    top_share: float
-    top_ten_share: float
+    """The number of distinct values in all days."""
+    top_fraction: float
+    """The fraction of the rows that have the most frequent value."""
+    top_ten_fraction: float
+    """The fraction of the rows that have one of the ten most frequent values."""
     tail_exponent: float
-    """Of the power law past rank ten. Chosen to give the distinct values seen in 2,009 rows."""
+    """The exponent of the power law that the less frequent values follow.
+
+    It is chosen to give as many distinct values as a sample of 2,009 real rows has.
+    """
 
 
 DENSE = {
@@ -31,7 +39,7 @@ DENSE = {
     "I5": DenseShape(1, 0.0, 5, 40, 295, 8000),
     "I6": DenseShape(0, 0.804, 0, 2, 18, 57_199),
     "I7": DenseShape(0, 0.957, 0, 0, 2, 5277),
-    "I8": DenseShape(-1, 0.151, 8, 241, 2169, 225_635, negative_share=0.056),
+    "I8": DenseShape(-1, 0.151, 8, 241, 2169, 225_635, negative_fraction=0.056),
     "I9": DenseShape(0, 0.245, 4, 27, 47, 3565),
     "I10": DenseShape(0, 0.822, 0, 1, 2, 14),
     "I11": DenseShape(1, 0.0, 2, 8, 29, 310),
@@ -68,7 +76,6 @@ CATEGORIES = {
     "C26": CategoryShape(36, 0.316, 0.975, 3.00),
 }
 
-# Columns that are missing in exactly the same rows, and in what share of them.
 NULL_GROUPS = {
     ("I1",): 0.184,
     ("I2",): 0.101,
@@ -81,3 +88,4 @@ NULL_GROUPS = {
     ("C1", "C10", "C11", "C20", "C21", "C22"): 0.038,
     ("C14", "C16", "C17", "C23"): 0.341,
 }
+"""Each group of columns that are missing in exactly the same rows, with the fraction of rows."""

@@ -1,4 +1,4 @@
-"""The task that writes one synthetic file."""
+"""Defines the task that writes one synthetic file."""
 
 from pathlib import Path
 
@@ -9,5 +9,6 @@ from clickmill.workspace.journal import TaskResult
 
 
 def synthesize(file: SyntheticFile, path: Path) -> TaskResult:
+    """Draws the file's rows and writes them to `path`, reporting its progress as it goes."""
     begin_activity("synth")
     return TaskResult({path: write_synthetic(file, path, report_progress)})
