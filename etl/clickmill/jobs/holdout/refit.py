@@ -75,16 +75,16 @@ class Refit:
         prepared: Prepared,
         day_counts: PreparedDays,
         split: Division,
-        given: Path | None = None,
+        model_transform: Path | None = None,
     ) -> None:
         """`model_transform` is the folder of a continued model's transform, if there is one."""
         self._session = session
         self._workspace = session.workspace
         self._day_counts = day_counts
         self._split = split
-        self._model_transform = given
+        self._model_transform = model_transform
         self._prepared = replace(prepared, table=table_of_days(prepared.table, split.days))
-        self._fit = read_metadata(given) if given else prepared.fit
+        self._fit = read_metadata(model_transform) if model_transform else prepared.fit
         self._day_keys = {day: prepared.day_keys[day] for day in split.days}
         self._new_copy: StagedOutput | None = None
 
