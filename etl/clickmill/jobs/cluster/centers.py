@@ -1,4 +1,7 @@
-"""`cluster --centers`: the centers of an earlier fit, to label other rows with."""
+"""Reads the centers of an earlier fit for `--centers`, and checks that they suit the rows.
+
+Centers mean something only for rows whose dense columns were normalized in the same way.
+"""
 
 import math
 import shlex
@@ -7,63 +10,98 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from clickmill.clustering.lloyd import MAX_ABS_VALUE
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.schema import Schema
 from clickmill.storage import documents
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 
 FORMAT = 1
+"""The newest format version of kmeans.json that can be read."""
 _REMEDY = "Name the clusters/kmeans.json of a workspace, or a copy of it."
 
 
 @dataclass(frozen=True)
 class Centers:
+    """The fields of kmeans.json that are needed to label other rows. They are a stored format."""
+
     columns: list[str]
     centers: list[list[float]]
     scales: list[list[float | None]] | None = None
-    """Each column's mean and deviation in the Transform that the rows went through."""
+    """The mean and the standard deviation with which each column was normalized.
+
+    This is None if another tool prepared the rows.
+    """
     steps: str | None = None
-    """Stands for their other steps, under a recipe whose dense steps are not the default's."""
+    """A digest of all that the dense values depend on, or None with the default dense steps."""
 
 
 def read_centers(path: Path, schema: Schema) -> Centers:
+    """Reads and validates the centers in a kmeans.json."""
     if not path.is_file():
         raise WorkspaceError(f"There is no file {path}.\n{_REMEDY}")
-    found = documents.decode(path.read_bytes(), Centers, newest=FORMAT, path=path, remedy=_REMEDY)
-    widths, cells = set(map(len, found.centers)), [x for center in found.centers for x in center]
-    are_dense = 0 < len(found.columns) == len(set(found.columns) & set(schema.dense))
-    if widths != {len(found.columns)} or not are_dense or math.hypot(*cells) > 1e15:
+    saved = documents.decode(path.read_bytes(), Centers, newest=FORMAT, path=path, remedy=_REMEDY)
+    if not _is_usable(saved, schema):
         raise WorkspaceError(f"{path} is damaged: its centers do not fit its columns.\n{_REMEDY}")
-    return found
+    return saved
 
 
-def normalization(fit: TransformMetadata | None, columns: Sequence[str]) -> dict[str, Any]:
-    """The fields of `Centers` that tell what the rows went through."""
-    if fit is None:
+def normalization_fields(
+    transform: TransformMetadata | None, columns: Sequence[str]
+) -> dict[str, Any]:
+    """Returns the fields `scales` and `steps` of kmeans.json, for rows from this transform.
+
+    The file has no `steps` if the recipe has the default dense steps.
+    """
+    if transform is None:
         return {"scales": None}
-    scales = [[fit.dense[name].get("mean"), fit.dense[name].get("std")] for name in columns]
-    is_usual = len(fit.dense_basis) == 1
-    return {"scales": scales, **({} if is_usual else {"steps": documents.digest(fit.dense_basis)})}
+    fitted = transform.dense
+    scales = [[fitted[name].get("mean"), fitted[name].get("std")] for name in columns]
+    has_default_steps = len(transform.dense_basis) == 1
+    if has_default_steps:
+        return {"scales": scales}
+    return {"scales": scales, "steps": documents.digest(transform.dense_basis)}
 
 
 def check_scales(
-    centers: Centers, fit: TransformMetadata | None, earlier: Path | None = None
+    centers: Centers, transform: TransformMetadata | None, current_folder: Path | None = None
 ) -> None:
-    """Refuses centers that do not suit the fit. `earlier` is the Transform in place."""
-    if _suit(centers, fit):
+    """Raises a DataError if the centers are for rows that were normalized in another way.
+
+    If `transform` is about to replace the one in `current_folder`, and the centers suit that one,
+    the error says how to keep it.
+    """
+    if _has_same_normalization(centers, transform):
         return
-    if earlier and _suit(centers, read_metadata(earlier)):
+    if current_folder and _has_same_normalization(centers, read_metadata(current_folder)):
         raise DataError(
-            "The centers of --centers are for the Transform that is in place, and this command "
-            f"would replace it with another fit.\nAdd --transform {shlex.quote(str(earlier))} to "
+            "The centers of --centers are for the current transform, and this command would "
+            f"replace it with another fit.\nAdd --transform {shlex.quote(str(current_folder))} to "
             "keep it, or give -k instead of --centers to fit new centers."
         )
     raise DataError(
         "The centers of --centers are for rows that another fit normalized.\nPrepare these "
-        "rows with that fit's --transform or --fit-days, or give -k to fit again."
+        "rows with that fit's --transform or --fit-days, or give -k to fit new centers."
     )
 
 
-def _suit(centers: Centers, fit: TransformMetadata | None) -> bool:
-    now = Centers(centers.columns, centers.centers, **normalization(fit, centers.columns))
-    return not (centers.scales and now.scales) or centers == now
+def _is_usable(saved: Centers, schema: Schema) -> bool:
+    """Returns whether every center has one value of a usable size for each of the columns.
+
+    The columns must also be distinct dense columns of the schema.
+    """
+    column_count = len(saved.columns)
+    if column_count == 0 or len(set(saved.columns) & set(schema.dense)) != column_count:
+        return False
+    if {len(center) for center in saved.centers} != {column_count}:
+        return False
+    return math.hypot(*(value for center in saved.centers for value in center)) <= MAX_ABS_VALUE
+
+
+def _has_same_normalization(centers: Centers, transform: TransformMetadata | None) -> bool:
+    """Compares the normalizations. If either is unknown, they are taken to be the same."""
+    fields = normalization_fields(transform, centers.columns)
+    expected = Centers(centers.columns, centers.centers, **fields)
+    if not centers.scales or not expected.scales:
+        return True
+    return centers == expected

@@ -1,197 +1,237 @@
-"""`cluster --algorithm dbscan`: exact on all rows or on a sample, which then labels the rest."""
+"""Runs `cluster` with DBSCAN: fits a sample, labels every row from it, and describes the clusters.
 
+The result is exact if the sample holds all rows.
+"""
+
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 
-from clickmill.backends import GPU
 from clickmill.clustering.dbscan import DbscanSummary
 from clickmill.clustering.lloyd import check_enough_rows
 from clickmill.clustering.sampling import draw_rows
-from clickmill.errors import ResourceError
-from clickmill.jobs.cluster.dbscan_tasks import fit_cores, label_file, label_rows, sample_rows
-from clickmill.jobs.cluster.options import DBSCAN, ClusterOptions, DbscanSettings
-from clickmill.jobs.cluster.profiles import count_tallies, describe_clusters, fit_of
+from clickmill.jobs.cluster import dbscan_tasks
+from clickmill.jobs.cluster.dbscan_tasks import FileSums, StoredFit
+from clickmill.jobs.cluster.needs import dbscan_needs
+from clickmill.jobs.cluster.options import ClusterOptions, ClusterSettings
+from clickmill.jobs.cluster.outputs import commit_outputs, staged_label_files
+from clickmill.jobs.cluster.profiles import ClusterDescription, describe_clusters, table_transform
 from clickmill.jobs.cluster.result import DbscanResult
-from clickmill.jobs.cluster.settings import kmeans_settings
+from clickmill.jobs.cluster.settings import CLUSTER_SETTINGS, dbscan_settings
+from clickmill.jobs.cluster.solver import dbscan_uses_cuml
+from clickmill.jobs.cluster.tallies import ClusterTotals, add_tallies
 from clickmill.jobs.prepared_rows import mention_table
 from clickmill.jobs.requirements import Needs, check_room
 from clickmill.jobs.session import Session, Step
-from clickmill.prepared.table import find_table
-from clickmill.runtime import sizing
+from clickmill.prepared.table import Table
 from clickmill.runtime.tasks import Task
 from clickmill.storage.documents import digest, read_json
-from clickmill.units import format_bytes
-from clickmill.workspace import layout
+from clickmill.workspace.details import ClusterDetails
+from clickmill.workspace.journal import TaskResult
+from clickmill.workspace.layout import DBSCAN, DBSCAN_LABELS
 from clickmill.workspace.store import StagedOutput
 from clickmill.workspace.work_directory import WorkDirectory
 
 FORMAT = 1
-BYTES_PER_SAMPLE_CELL = 60
-"""The fit holds the sample several times over, in float64. Measured."""
-SCRATCH_BYTES_PER_CELL = 22
+"""The format version of dbscan.json. It is also part of the cache key."""
+JOB = "dbscan"
+"""The name of the job's work directory and of its timing. It is also part of the cache key."""
 
 
-def dbscan_needs(session: Session, settings: DbscanSettings, columns: int, rows: int) -> Needs:
-    capacity, cells = session.runtime.capacity(), min(rows, settings.sample) * columns
-    fitting = cells * BYTES_PER_SAMPLE_CELL
-    room = capacity.slot_bytes * (capacity.slots if session.runtime.is_local else 1)
-    if fitting > max(room, sizing.SMALL_BYTES):
-        raise ResourceError(
-            f"DBSCAN on {min(rows, settings.sample):,} rows would need {format_bytes(fitting)} of "
-            f"memory, and there is room for {format_bytes(room)}.\n"
-            "Lower --sample, or raise --memory-limit."
+class _Overview(msgspec.Struct, frozen=True, kw_only=True):
+    """The first fields of dbscan.json. The fit's summary and the profiles follow them."""
+
+    format: int
+    synthetic: bool
+    rows: int
+    columns: list[str]
+    min_samples: int
+    seed: int
+    sample_rows: int
+    approximate: bool
+    noise: int
+    sizes: list[int]
+
+
+class DbscanJob:
+    """The job that brings clusters/dbscan.json, and the labels if requested, up to date."""
+
+    def __init__(
+        self, session: Session[ClusterOptions], table: Table, settings: ClusterSettings
+    ) -> None:
+        """Checks that there are rows, and finds out whether the results are up to date."""
+        check_enough_rows(table.rows, 1)
+        self.table = table
+        self._session = session
+        self._settings = settings
+        self._dbscan_settings = dbscan_settings(session)
+        self._sample_size = min(table.rows, self._dbscan_settings.sample)
+        self._key = digest(
+            FORMAT, JOB, table.key, self._dbscan_settings, (settings.seed, settings.columns)
         )
-    memory = sizing.CLIENT_BYTES + sizing.workers_bytes(capacity.slots, 0) + fitting
-    return Needs(
-        memory_bytes=memory, scratch_bytes=cells * SCRATCH_BYTES_PER_CELL, output_bytes=rows
-    )
-
-
-class Dbscan:
-    def __init__(self, session: Session[ClusterOptions]) -> None:
-        self._session, self._workspace = session, session.workspace
-        self._shared = kmeans_settings(session)
-        self._settings = session.settings(DBSCAN, DbscanSettings)
-        self._table = table = find_table(session.workspace)
-        self.rows, self.synthetic = table.rows, table.synthetic
-        check_enough_rows(self.rows, 1)
-        shared = self._shared.seed, self._shared.columns
-        self._key = digest(FORMAT, DBSCAN, table.key, self._settings, shared)
-        wanted = [layout.DBSCAN, *[layout.DBSCAN_LABELS] * self._shared.labels]
-        self._up_to_date = all(self._workspace.current_result(name, self._key) for name in wanted)
+        result_names = [DBSCAN, DBSCAN_LABELS] if settings.labels else [DBSCAN]
+        self._is_up_to_date = all(
+            session.workspace.current_result(name, self._key) for name in result_names
+        )
 
     def needs(self) -> Needs:
-        if self._up_to_date:
+        """Returns the memory and the disk space that `run` will take."""
+        if self._is_up_to_date:
             return Needs()
-        return dbscan_needs(self._session, self._settings, len(self._shared.columns), self.rows)
+        return dbscan_needs(self._session, self._settings, self.table.rows)
 
     def run(self) -> DbscanResult:
-        session, workspace, labels = self._session, self._workspace, self._shared.labels
-        check_room(session, DBSCAN, self.needs())
-        workspace.check_folders([layout.DBSCAN_LABELS])
-        if not self._up_to_date:
-            fit_of(session, self._table)
-        with session.job(DBSCAN, shared_settings=["cluster"]) as work_dir:
-            drafts: dict[str, StagedOutput | None] = (
-                {} if self._up_to_date else {**self._compute(work_dir)}
-            )
-            if layout.DBSCAN_LABELS in workspace.manifest.results and not labels:
-                drafts[layout.DBSCAN_LABELS] = None
-            if drafts:
-                workspace.commit(drafts, [layout.DBSCAN_LABELS])
-        mention_table(session, self._table)
-        path = session.layout.root / layout.DBSCAN
-        found = read_json(path)
-        names = "rows", "eps", "min_samples", "sample_rows", "approximate", "noise", "seed"
-        return DbscanResult(
-            **{name: found[name] for name in names},
-            eps_was_chosen=found["k_distances"] is not None,
-            columns=tuple(found["columns"]),
-            sizes=tuple(found["sizes"]),
-            path=path,
-            labels=session.layout.root / layout.DBSCAN_LABELS if labels else None,
-            synthetic=self.synthetic,
-            backend=None if self._up_to_date else session.runtime.backend,
-            fallbacks=session.fallbacks[DBSCAN],
-            reused=self._up_to_date,
-            seconds=session.seconds[DBSCAN],
-        )
+        """Computes and commits the results, unless they are up to date."""
+        session = self._session
+        workspace = session.workspace
+        check_room(session, JOB, self.needs())
+        workspace.check_folders([DBSCAN_LABELS])
+        if not self._is_up_to_date:
+            table_transform(session, self.table)  # Fail before the fit if the profiles would.
+        with session.job(JOB, shared_settings=[CLUSTER_SETTINGS]) as work_dir:
+            outputs = {} if self._is_up_to_date else self._compute(work_dir)
+            commit_outputs(workspace, outputs, DBSCAN_LABELS, keep_labels=self._settings.labels)
+        mention_table(session, self.table)
+        return self._result()
 
     def _compute(self, work_dir: WorkDirectory) -> dict[str, StagedOutput]:
-        session, table, shared, settings = self._session, self._table, self._shared, self._settings
-        size, cores = min(self.rows, settings.sample), work_dir.scratch / f"{self._key}.cores"
-        summary = self._fit(work_dir, size, cores)
-        files, label = table.files, partial(label_file, cores, DbscanSummary(**summary))
-        outputs = [
-            work_dir.staging_dir / self._key / file.name if shared.labels else None
-            for file in files
-        ]
-        steps = [
-            Step(
-                digest(self._key, file.name, shared.labels, "tally"),
-                Task(partial(label, file, shared.columns, path), file.rows, file.rows),
-            )
-            for file, path in zip(files, outputs, strict=True)
-        ]
-        task_results = session.perform(work_dir.journal, "label", steps)
-        tallies, sums = [], np.zeros((summary["clusters"] + 1, len(shared.columns)))
-        for tally, some, _ in (task_result.details for task_result in task_results):
-            tallies.append(tally)
-            sums[tally[0]] += np.reshape(some, (-1, sums.shape[1]))
-        sizes = np.sum([*count_tallies(table, tallies, summary["clusters"])[0].values()], axis=0)
-        centers, means = sums[:-1] / sizes[:-1, None], sums.sum(axis=0) / self.rows
-        squares = (
-            np.sum([task_result.details[2] for task_result in task_results], axis=0) / self.rows
-        )
-        moments = means, np.sqrt(np.maximum(squares - means**2, 0))
-        relabel = partial(label_rows, cores, DbscanSummary(**summary))
+        """Fits, labels and describes, and returns the staged outputs by name."""
+        table = self.table
+        fit = self._fit_sample(work_dir)
+        label_folder = work_dir.staging_dir / self._key if self._settings.labels else None
+        task_results = self._label_files(work_dir, fit, label_folder)
+        file_sums = [FileSums.from_details(result.details) for result in task_results]
+        totals = add_tallies(table, [sums.tally for sums in file_sums], fit.summary.clusters)
         document = {
-            "format": FORMAT,
-            "synthetic": self.synthetic,
-            "rows": self.rows,
-            "columns": shared.columns,
-            "min_samples": settings.min_samples,
-            "seed": shared.seed,
-            "sample_rows": size,
-            "approximate": size < self.rows,
-            "noise": int(sizes[-1]),
-            "sizes": sizes[:-1].tolist(),
-            **summary,
-            **describe_clusters(session, table, shared.columns, centers, tallies, relabel, moments),
+            **msgspec.structs.asdict(self._overview(totals)),
+            **asdict(fit.summary),
+            **msgspec.structs.asdict(self._describe(fit, file_sums, totals)),
         }
-        details = {"scales": table.scales, "dense_rows": table.key}
-        drafts = {
-            layout.DBSCAN: StagedOutput(
-                self._key, details, new_files=work_dir.stage_document(layout.DBSCAN, document)
-            )
-        }
-        if shared.labels:
-            new = {
-                f"{layout.DBSCAN_LABELS}/{file.name}": next(iter(task_result.files.items()))
-                for file, task_result in zip(files, task_results, strict=True)
-            }
-            drafts[layout.DBSCAN_LABELS] = StagedOutput(self._key, details, new_files=new)
-        return drafts
 
-    def _fit(self, work_dir: WorkDirectory, size: int, cores: Path) -> Any:
-        session, table, columns = self._session, self._table, self._shared.columns
-        if done := work_dir.journal.finished_results([self._key]).get(self._key):
-            return done.details
-        numbers = draw_rows(self.rows, size, self._shared.seed)
-        steps = []
-        for files in table.split(session.runtime.capacity().slots):
-            edges = numbers.searchsorted([files[0].first_row, files[-1].first_row + files[-1].rows])
-            key = digest(self._key, edges.tolist(), files[0].name, files[-1].name)
+        details = ClusterDetails(scales=table.scales, dense_rows=table.key)
+        new_files = work_dir.stage_document(DBSCAN, document)
+        outputs = {DBSCAN: StagedOutput(self._key, details.to_dict(), new_files=new_files)}
+        if label_folder:
+            fingerprints = [next(iter(result.files.values())) for result in task_results]
+            new_files = staged_label_files(table, label_folder, DBSCAN_LABELS, fingerprints)
+            outputs[DBSCAN_LABELS] = StagedOutput(self._key, details.to_dict(), new_files=new_files)
+        return outputs
+
+    def _fit_sample(self, work_dir: WorkDirectory) -> StoredFit:
+        """Finds the sample's core points in one task, unless an interrupted job already has."""
+        path = work_dir.scratch / f"{self._key}.cores"
+        task_result = work_dir.journal.finished_results([self._key]).get(self._key)
+        if task_result is None:
+            sample_paths = self._draw_sample(work_dir)
             call = partial(
-                sample_rows, files, columns, numbers[slice(*edges)], work_dir.scratch / key
+                dbscan_tasks.fit_core_points,
+                sample_paths,
+                path,
+                column_count=len(self._settings.columns),
+                eps=self._dbscan_settings.eps or None,
+                min_samples=self._dbscan_settings.min_samples,
+                use_cuml=dbscan_uses_cuml(self._session),
             )
-            rows = sum(file.rows for file in files)
-            steps.append(Step(key, Task(call, rows, rows)))
-        parts = [
-            path
-            for each in session.perform(work_dir.journal, "sample", steps)
-            for path in each.files
-        ]
-        density = self._settings.eps or None, self._settings.min_samples
-        call = partial(fit_cores, parts, len(columns), *density, cores, self._takes_cuml())
-        return session.perform(work_dir.journal, DBSCAN, [Step(self._key, Task(call))])[0].details
+            step = Step(self._key, Task(call))
+            [task_result] = self._session.perform(work_dir.journal, JOB, [step])
+        return StoredFit(path, DbscanSummary(**task_result.details))
 
-    def _takes_cuml(self) -> bool:
-        choice, wanted = self._session.runtime.backend_choice, self._session.options.solver
-        takes = choice.backend == GPU and wanted != "native" and "cuML" in choice.libraries
-        if wanted == "cuml" and not takes:
-            raise ResourceError(
-                "--solver cuml was asked for, and not every worker has cuML and a GPU.\n"
-                "Use --solver native."
+    def _draw_sample(self, work_dir: WorkDirectory) -> list[Path]:
+        """Writes a uniform sample of the rows to scratch files, and returns them in row order."""
+        session = self._session
+        indices = draw_rows(self.table.rows, self._sample_size, self._settings.seed)
+        steps = []
+        for files in self.table.split(session.runtime.capacity().slots):
+            first_row = files[0].first_row
+            row_count = sum(file.rows for file in files)
+            start, stop = indices.searchsorted([first_row, first_row + row_count]).tolist()
+            key = digest(self._key, [start, stop], files[0].name, files[-1].name)
+            call = partial(
+                dbscan_tasks.sample_rows,
+                files,
+                self._settings.columns,
+                indices[start:stop],
+                work_dir.scratch / key,
             )
-        if takes:
-            self._session.fall_back(
-                "cuML found DBSCAN's core points, and the CPU labelled the rows."
-            )
-        elif choice.backend == GPU:
-            reason = "--solver native was given" if wanted == "native" else "cuML is not available"
-            self._session.fall_back(f"The CPU ran DBSCAN, as {reason}.")
-        return takes
+            steps.append(Step(key, Task(call, row_count, row_count)))
+        task_results = session.perform(work_dir.journal, "sample", steps)
+        return [path for result in task_results for path in result.files]
+
+    def _label_files(
+        self, work_dir: WorkDirectory, fit: StoredFit, label_folder: Path | None
+    ) -> list[TaskResult]:
+        """Labels every row, with one task for each file, and returns the results in file order."""
+        steps = []
+        for file in self.table.files:
+            label_path = label_folder / file.name if label_folder else None
+            call = partial(dbscan_tasks.label_file, fit, file, self._settings.columns, label_path)
+            key = digest(self._key, file.name, self._settings.labels, "tally")
+            steps.append(Step(key, Task(call, file.rows, file.rows)))
+        return self._session.perform(work_dir.journal, "label", steps)
+
+    def _describe(
+        self, fit: StoredFit, file_sums: list[FileSums], totals: ClusterTotals
+    ) -> ClusterDescription:
+        """Profiles the clusters. DBSCAN has no centers, so each cluster's mean stands in."""
+        columns = self._settings.columns
+        row_count = self.table.rows
+        # The last entry is for noise, which its label of -1 indexes.
+        cluster_sums = np.zeros((fit.summary.clusters + 1, len(columns)))
+        for sums in file_sums:
+            cluster_sums[sums.tally.clusters] += np.reshape(sums.cluster_sums, (-1, len(columns)))
+        means = cluster_sums.sum(axis=0) / row_count
+        mean_squares = np.sum([sums.square_sums for sums in file_sums], axis=0) / row_count
+        stds = np.sqrt(np.maximum(mean_squares - means**2, 0))
+        return describe_clusters(
+            self._session,
+            self.table,
+            columns,
+            centers=cluster_sums[:-1] / totals.sizes[:-1, None],
+            totals=totals,
+            moments=(means, stds),
+            label_rows=partial(dbscan_tasks.label_rows, fit),
+        )
+
+    def _overview(self, totals: ClusterTotals) -> _Overview:
+        *cluster_sizes, noise = totals.sizes.tolist()
+        return _Overview(
+            format=FORMAT,
+            synthetic=self.table.synthetic,
+            rows=self.table.rows,
+            columns=list(self._settings.columns),
+            min_samples=self._dbscan_settings.min_samples,
+            seed=self._settings.seed,
+            sample_rows=self._sample_size,
+            approximate=self._sample_size < self.table.rows,
+            noise=noise,
+            sizes=cluster_sizes,
+        )
+
+    def _result(self) -> DbscanResult:
+        session = self._session
+        root = session.layout.root
+        document = read_json(root / DBSCAN)
+        overview = msgspec.convert(document, _Overview)
+        summary = msgspec.convert(document, DbscanSummary)
+        return DbscanResult(
+            rows=overview.rows,
+            eps=summary.eps,
+            eps_was_chosen=summary.k_distances is not None,
+            min_samples=overview.min_samples,
+            seed=overview.seed,
+            columns=tuple(overview.columns),
+            sample_rows=overview.sample_rows,
+            approximate=overview.approximate,
+            sizes=tuple(overview.sizes),
+            noise=overview.noise,
+            path=root / DBSCAN,
+            labels=root / DBSCAN_LABELS if self._settings.labels else None,
+            synthetic=self.table.synthetic,
+            backend=None if self._is_up_to_date else session.runtime.backend,
+            fallbacks=session.fallbacks[JOB],
+            reused=self._is_up_to_date,
+            seconds=session.seconds[JOB],
+        )

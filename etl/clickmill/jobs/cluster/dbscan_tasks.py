@@ -1,9 +1,10 @@
-"""What workers run for DBSCAN. The sample and the core points travel as scratch files."""
+"""The tasks of DBSCAN, which pass the sample and the core points on as scratch files."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,84 +13,136 @@ from clickmill.backends import backend
 from clickmill.backends.tiles import TILE_ROWS, KdTree
 from clickmill.clustering import dbscan
 from clickmill.clustering.lloyd import check_usable
-from clickmill.jobs.cluster.observations import note_file
 from clickmill.jobs.cluster.parquet import read_columns
+from clickmill.jobs.cluster.tallies import Tally, tally_labels
 from clickmill.prepared.table import RowFile
 from clickmill.runtime.tasks import report_progress
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.workspace.journal import TaskResult
 
 
+@dataclass(frozen=True)
+class StoredFit:
+    """A DBSCAN fit whose core points are in a scratch file, so that it is cheap to send."""
+
+    path: Path
+    summary: dbscan.DbscanSummary
+
+    def open(self, column_count: int) -> dbscan.CorePoints:
+        """Memory-maps the core points."""
+        arrays = map_arrays(self.path, ["clusters", "tree"])
+        [[clusters]] = arrays["clusters"]
+        tree = None
+        if arrays["tree"]:
+            [[rows, lows, highs, first_children]] = arrays["tree"]
+            tree = KdTree(
+                rows.reshape(-1, column_count),
+                lows.reshape(-1, column_count, TILE_ROWS),
+                highs.reshape(-1, column_count, TILE_ROWS),
+                first_children,
+            )
+        return dbscan.CorePoints(self.summary, tree, clusters)
+
+
+@dataclass(frozen=True)
+class FileSums:
+    """What one file adds to the clusters' sizes and means, and to the columns' variances."""
+
+    tally: Tally
+    cluster_sums: list[list[float]]
+    """For each cluster in the tally, the sum of each column."""
+    square_sums: list[float]
+    """For each column, the sum of its squared values."""
+
+    def to_details(self) -> list[Any]:
+        """Returns the sums as the task journal stores them."""
+        return [self.tally.to_lists(), self.cluster_sums, self.square_sums]
+
+    @classmethod
+    def from_details(cls, details: list[Any]) -> Self:
+        """Returns the sums that `to_details` stored."""
+        tally, cluster_sums, square_sums = details
+        return cls(Tally(*tally), cluster_sums, square_sums)
+
+
 def sample_rows(
-    files: Sequence[RowFile], columns: Sequence[str], numbers: Array, path: Path
+    files: Sequence[RowFile], columns: Sequence[str], indices: Array, path: Path
 ) -> TaskResult:
-    """The rows with these rising numbers. All the others are checked on the way."""
-    found = [np.empty((0, len(columns)), np.float32)]
+    """Writes the rows at these ascending indices of the table to `path`.
+
+    It also checks that all the other rows of the files can be clustered.
+    """
+    samples = [np.empty((0, len(columns)), np.float32)]
     for file in files:
-        for first_row, cells in read_columns(file, columns):
-            check_usable(np.array([np.abs(each).max() for each in cells]), columns)
-            edges = numbers.searchsorted([first_row, first_row + len(cells[0])])
-            wanted = numbers[slice(*edges)] - first_row
-            found.append(np.stack([each[wanted] for each in cells], axis=1))
-    return TaskResult({path: write_arrays(path, [("rows", [np.concatenate(found).ravel()])])})
+        for first_row, values in read_columns(file, columns):
+            check_usable(np.array([np.abs(column).max() for column in values]), columns)
+            start, stop = indices.searchsorted([first_row, first_row + len(values[0])])
+            positions = indices[start:stop] - first_row
+            samples.append(np.stack([column[positions] for column in values], axis=1))
+    return TaskResult({path: write_arrays(path, [("rows", [np.concatenate(samples).ravel()])])})
 
 
-def fit_cores(
-    samples: Sequence[Path],
-    columns: int,
+def fit_core_points(
+    sample_paths: Sequence[Path],
+    path: Path,
+    *,
+    column_count: int,
     eps: float | None,
     min_samples: int,
-    path: Path,
-    with_cuml: bool,
+    use_cuml: bool,
 ) -> TaskResult:
-    rows = np.concatenate([map_arrays(each, ["rows"])["rows"][0][0] for each in samples])
-    group: dbscan.Grouper = dbscan.group_on_cpu
-    if with_cuml:
-        from clickmill.backends.gpu import cuml_dbscan
-        from clickmill.backends.gpu.backend import GpuBackend
+    """Runs DBSCAN on the sample, and writes its core points to `path`.
 
-        gpu = backend()
-        assert isinstance(gpu, GpuBackend)
-        group = partial(cuml_dbscan.group, gpu.budget.limit)
-    cores = dbscan.fit(rows.reshape(-1, columns), eps, min_samples, group)
-    tree = [("tree", [each.ravel() for each in vars(cores.tree).values()])] if cores.tree else []
-    file_fingerprint = write_arrays(path, [("clusters", [cores.clusters]), *tree])
-    return TaskResult({path: file_fingerprint}, asdict(cores.summary))
+    The details of the result are the fields of a `DbscanSummary`.
+    """
+    samples = [map_arrays(sample_path, ["rows"])["rows"][0][0] for sample_path in sample_paths]
+    rows = np.concatenate(samples).reshape(-1, column_count)
+    grouper = _cuml_grouper() if use_cuml else dbscan.group_on_cpu
+    core_points = dbscan.fit(rows, eps, min_samples, grouper)
+    groups = [("clusters", [core_points.clusters])]
+    if core_points.tree:
+        groups.append(("tree", [array.ravel() for array in vars(core_points.tree).values()]))
+    return TaskResult({path: write_arrays(path, groups)}, asdict(core_points.summary))
 
 
 def label_file(
-    fit: Path,
-    summary: dbscan.DbscanSummary,
-    file: RowFile,
-    columns: Sequence[str],
-    path: Path | None,
+    fit: StoredFit, file: RowFile, columns: Sequence[str], label_path: Path | None
 ) -> TaskResult:
-    """Its details are the file's tally, each cluster's column sums, and the columns' squares."""
-    cores = _open_cores(fit, summary, len(columns))
-    sums, squares = np.zeros((summary.clusters + 1, len(columns))), np.zeros(len(columns))
+    """Labels a file's rows, and writes the labels if there is a `label_path`.
 
-    def pieces() -> Iterator[Array]:
-        for first_row, cells in read_columns(file, columns):
-            labels = cores.label(np.stack(cells, axis=1))
-            for at, column in enumerate(cells):
-                sums[:, at] += np.roll(np.bincount(labels + 1, column, len(sums)), -1)
-                squares[at] += np.square(column, dtype=np.float64).sum()
-            done = first_row - file.first_row + len(labels)
-            report_progress(done, done / file.rows)
+    The details of the result are those of a `FileSums`.
+    """
+    core_points = fit.open(len(columns))
+    cluster_sums = np.zeros((fit.summary.clusters + 1, len(columns)))
+    square_sums = np.zeros(len(columns))
+
+    def label_chunks() -> Iterator[Array]:
+        for first_row, values in read_columns(file, columns):
+            labels = core_points.label(np.stack(values, axis=1))
+            for index, column in enumerate(values):
+                # bincount takes no negative label, so noise is counted first and then moved last.
+                sums = np.bincount(labels - dbscan.NOISE, column, len(cluster_sums))
+                cluster_sums[:, index] += np.roll(sums, dbscan.NOISE)
+                square_sums[index] += np.square(column, dtype=np.float64).sum()
+            rows_done = first_row - file.first_row + len(labels)
+            report_progress(rows_done, rows_done / file.rows)
             yield labels
 
-    tally, file_fingerprint = note_file(file, pieces(), path)
-    details = [tally, sums[tally[0]].tolist(), squares.tolist()]
-    return TaskResult({path: file_fingerprint} if path and file_fingerprint else {}, details)
+    tally, fingerprint = tally_labels(file, label_chunks(), label_path)
+    file_sums = FileSums(tally, cluster_sums[tally.clusters].tolist(), square_sums.tolist())
+    files = {label_path: fingerprint} if label_path and fingerprint else {}
+    return TaskResult(files, file_sums.to_details())
 
 
-def label_rows(fit: Path, summary: dbscan.DbscanSummary, rows: Array) -> Array:
-    return _open_cores(fit, summary, rows.shape[1]).label(rows)
+def label_rows(fit: StoredFit, rows: Array) -> Array:
+    """Returns the cluster of each row, or -1 for noise."""
+    return fit.open(rows.shape[1]).label(rows)
 
 
-def _open_cores(path: Path, summary: dbscan.DbscanSummary, columns: int) -> dbscan.CorePoints:
-    stored, tree = map_arrays(path, ["clusters", "tree"]), None
-    for rows, lows, highs, first_children in stored["tree"]:
-        boxes = (each.reshape(-1, columns, TILE_ROWS) for each in (lows, highs))
-        tree = KdTree(rows.reshape(-1, columns), next(boxes), next(boxes), first_children)
-    return dbscan.CorePoints(summary, tree, stored["clusters"][0][0])
+def _cuml_grouper() -> dbscan.Grouper:
+    from clickmill.backends.gpu import cuml_dbscan
+    from clickmill.backends.gpu.backend import GpuBackend
+
+    gpu = backend()
+    assert isinstance(gpu, GpuBackend)
+    return partial(cuml_dbscan.group, gpu.budget.limit)

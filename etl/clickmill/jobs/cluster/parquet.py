@@ -1,4 +1,4 @@
-"""Loads shards from Parquet files, and writes their labels file for file."""
+"""Reads the rows to cluster from Parquet files, and writes their labels as Parquet."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,8 +12,6 @@ from numpy.typing import DTypeLike
 from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.backends.steps import UnsupportedEncodingError
-from clickmill.backends.tiles import Tiles
-from clickmill.clustering.shards import Chunk, Shard, StoredChunk
 from clickmill.errors import DataError
 from clickmill.prepared.table import RowFile
 from clickmill.sources.column_names import match_names
@@ -24,101 +22,103 @@ from clickmill.storage.arrow import (
     arrow_values,
     numbers_to_arrow,
 )
-from clickmill.storage.files import FileFingerprint, atomic_write_path
+from clickmill.storage.files import atomic_write_path
 
-PIECE_ROWS = 1 << 18
-TAKE_ROWS = 1 << 16
-_LABELS = pa.schema([pa.field("cluster", pa.int32(), nullable=False)])
-
-
-def load_shard(files: Sequence[RowFile], columns: Sequence[str]) -> Shard:
-    return Shard([Chunk(*each) for file in files for each in _tiles(file, columns)])
+CHUNK_ROWS = 1 << 18
+"""A file's rows are loaded in chunks of at most this many."""
+TAKE_BATCH_ROWS = 1 << 16
+"""pyarrow decodes this many rows at a time when only some of them are wanted."""
+_LABEL_SCHEMA = pa.schema([pa.field("cluster", pa.int32(), nullable=False)])
 
 
-def store_pieces(
-    file: RowFile, columns: Sequence[str], scratch: Path
-) -> Iterator[tuple[StoredChunk, FileFingerprint]]:
-    for first_row, tiles in _tiles(file, columns):
-        yield StoredChunk.write(first_row, tiles, scratch / f"{first_row}.tiles")
+def read_columns(
+    file: RowFile, columns: Sequence[str]
+) -> Generator[tuple[int, list[Array]], None, None]:
+    """Yields, for each chunk, the index of its first row in the table and its columns as float32.
+
+    A missing value becomes 0.
+    """
+    first_row = file.first_row
+    with open_parquet(file.path) as parquet:
+        names = _stored_names(file, parquet.schema_arrow, columns)
+        for batch in parquet.iter_batches(CHUNK_ROWS, columns=names, use_threads=False):
+            values = [arrow_to_float32(batch.column(name)) for name in names]
+            if file.is_foreign or any(column.null_count for column in batch.columns):
+                values = [np.where(np.isnan(column), np.float32(0), column) for column in values]
+            yield first_row, values
+            first_row += batch.num_rows
+
+
+def take_cells(file: RowFile, columns: Sequence[str], indices: Array, dtype: DTypeLike) -> Array:
+    """Returns the file's rows at these ascending indices of the table, with 0 for missing cells."""
+    if not file.is_foreign:
+        # The kernel reads only clickmill's own files. If it fails, pyarrow reports what is wrong.
+        with suppress(UnsupportedEncodingError, KeyError, OSError, pa.ArrowException):
+            values = host().take_cells(file.path, columns, indices - file.first_row)
+            return np.array(values, dtype).T
+    return _take_cells_with_pyarrow(file, columns, indices, dtype)
 
 
 @contextmanager
 def label_writer(path: Path) -> Iterator[Callable[[Array], None]]:
+    """Yields a function that appends labels to a Parquet file, which is written atomically."""
     with (
-        atomic_write_path(path) as temporary,
-        pq.ParquetWriter(temporary, _LABELS, compression="zstd") as writer,
+        atomic_write_path(path) as temporary_path,
+        pq.ParquetWriter(temporary_path, _LABEL_SCHEMA, compression="zstd") as writer,
     ):
         yield lambda labels: writer.write_table(
-            pa.Table.from_arrays([numbers_to_arrow(labels)], schema=_LABELS)
+            pa.Table.from_arrays([numbers_to_arrow(labels)], schema=_LABEL_SCHEMA)
         )
 
 
-def _tiles(file: RowFile, columns: Sequence[str]) -> Iterator[tuple[int, Tiles]]:
-    for first_row, cells in read_columns(file, columns):
-        yield first_row, host().tile(cells)
-
-
-def read_columns(
-    file: RowFile, columns: Sequence[str], piece_rows: int = PIECE_ROWS
-) -> Generator[tuple[int, list[Array]], None, None]:
-    """Piece by piece: the number of its first row, and its columns as float32."""
-    first_row = file.first_row
-    with open_parquet(file.path) as parquet:
-        numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]
-        names = _stored_names(columns, numeric, file)
-        for batch in parquet.iter_batches(piece_rows, columns=names, use_threads=False):
-            cells = [arrow_to_float32(batch.column(name)) for name in names]
-            if file.is_foreign or any(column.null_count for column in batch.columns):
-                cells = [np.where(np.isnan(each), np.float32(0), each) for each in cells]
-            yield first_row, cells
-            first_row += batch.num_rows
-
-
-def take_cells(file: RowFile, columns: Sequence[str], numbers: Array, dtype: DTypeLike) -> Array:
-    """Returns the file's rows that have these rising numbers. A missing value becomes 0."""
-    if not file.is_foreign:
-        # pyarrow reads any other file, and words the errors.
-        with suppress(UnsupportedEncodingError, KeyError, OSError, pa.ArrowException):
-            taken = host().take_cells(file.path, columns, numbers - file.first_row)
-            return np.array(taken, dtype).T
-    return _take_decoded_cells(file, columns, numbers, dtype)
-
-
-def _take_decoded_cells(
-    file: RowFile, columns: Sequence[str], numbers: Array, dtype: DTypeLike
+def _take_cells_with_pyarrow(
+    file: RowFile, columns: Sequence[str], indices: Array, dtype: DTypeLike
 ) -> Array:
-    cells, first_row, done = np.zeros((len(columns), len(numbers)), dtype), file.first_row, 0
+    cells = np.zeros((len(columns), len(indices)), dtype)
+    first_row = file.first_row
+    start = 0
     with open_parquet(file.path) as parquet:
-        numeric = [field.name for field in parquet.schema_arrow if _is_numeric(field.type)]
-        names = _stored_names(columns, numeric, file)
-        for batch in parquet.iter_batches(TAKE_ROWS, columns=names, use_threads=False):
-            stop = numbers.searchsorted(first_row + batch.num_rows)
-            rows = numbers[done:stop] - first_row
-            for taken, column in zip(cells, map(batch.column, names), strict=True):
+        names = _stored_names(file, parquet.schema_arrow, columns)
+        for batch in parquet.iter_batches(TAKE_BATCH_ROWS, columns=names, use_threads=False):
+            stop = indices.searchsorted(first_row + batch.num_rows)
+            positions = indices[start:stop] - first_row
+            for output, name in zip(cells, names, strict=True):
+                column = batch.column(name)
                 if column.null_count < len(column):
-                    values = arrow_values(column, column.type.to_pandas_dtype())[rows]
-                    taken[done:stop] = np.where(
-                        arrow_null_mask(column)[rows] | np.isnan(values), 0, values
-                    )
-            first_row, done = first_row + batch.num_rows, stop
-            if done == len(numbers):
+                    values = arrow_values(column, column.type.to_pandas_dtype())[positions]
+                    is_missing = arrow_null_mask(column)[positions] | np.isnan(values)
+                    output[start:stop] = np.where(is_missing, 0, values)
+            if stop == len(indices):
                 break
+            first_row += batch.num_rows
+            start = stop
     return cells.T
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind))
+def _stored_names(file: RowFile, arrow_schema: pa.Schema, columns: Sequence[str]) -> list[str]:
+    """Returns the names under which the file stores these columns, which must be numeric.
+
+    Another tool may use other names than the schema's, as the Hugging Face Hub's copies do.
+    """
+    numeric_names = {field.name for field in arrow_schema if _is_numeric(field.type)}
+    stored_names = {name: name for name in numeric_names}
+    if not numeric_names.issuperset(columns):
+        with suppress(DataError):
+            feature_indices = match_names(arrow_schema.names, str(file.path), file.schema)
+            stored_names = {
+                file.schema.features[index]: name
+                for index, name in zip(feature_indices, arrow_schema.names, strict=True)
+                if index >= 0 and name in numeric_names
+            }
+    for name in columns:
+        if name not in stored_names:
+            raise DataError(
+                f"{file.path} has no numeric column {name}.\nChoose others with --columns."
+            )
+    return [stored_names[name] for name in columns]
 
 
-def _stored_names(columns: Sequence[str], numeric: list[str], file: RowFile) -> list[str]:
-    """Another tool may have named them otherwise, as the Hub does."""
-    path, schema = file.path, file.schema
-    stored = {name: name for name in numeric}
-    if not stored.keys() >= set(columns):
-        with suppress(DataError), open_parquet(path) as parquet:
-            names = parquet.schema_arrow.names
-            roles = zip(match_names(names, str(path), schema), names, strict=True)
-            stored = {schema.features[r]: name for r, name in roles if r >= 0 and name in numeric}
-    if absent := [name for name in columns if name not in stored]:
-        raise DataError(f"{path} has no numeric column {absent[0]}.\nChoose others with --columns.")
-    return [stored[name] for name in columns]
+def _is_numeric(data_type: pa.DataType) -> bool:
+    """Returns whether the type holds numbers. A column of only nulls counts as numeric."""
+    checks = pa.types.is_floating, pa.types.is_integer, pa.types.is_null
+    return any(check(data_type) for check in checks)

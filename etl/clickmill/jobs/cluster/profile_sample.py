@@ -1,4 +1,4 @@
-"""Draws the uniform sample of rows behind the map and the profiles' categories."""
+"""Draws the uniform sample of rows from which the map and the profiles' categories are made."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,130 +10,154 @@ from clickmill.arrays import Array
 from clickmill.clustering.lloyd import ShardedRows
 from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import DataError
-from clickmill.jobs.cluster.observations import count_ids
 from clickmill.jobs.cluster.parquet import take_cells
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import RowFile, Table
 
 SAMPLE_ROWS = 100_000
-MAX_BLUR_SHARE = 0.01
-"""Rounding to float32 may blur the rows by this share of the variance within their clusters."""
+"""The sample has at most this many rows."""
+COMMON_IDS = 64
+"""Ids below this are counted one by one. In order of frequency, they are the commonest values."""
+MAX_ROUNDING_FRACTION = 0.01
+"""Rounding errors of float32 may amount to this fraction of the variance within the clusters."""
 FLOAT64_NOISE = 1e-14
-"""Values that differ by less than this share were meant to be equal."""
+"""Values whose relative difference is less than this are taken to be equal."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    numbers: Array
-    """The rows' numbers in the table, in rising order."""
-    cells: Array
+    """Some rows of the table, with their clusters."""
+
+    indices: Array
+    """The rows' indices in the table, in ascending order."""
+    rows: Array
+    """The rows' values in the clustered columns, as float32."""
     labels: Array
+    """The cluster of each row."""
 
 
 def draw_sample(
     session: Session,
     table: Table,
     columns: Sequence[str],
-    label: Callable[[Array], Array],
-    loaded: ShardedRows | None,
+    label_rows: Callable[[Array], Array],
+    loaded_rows: ShardedRows | None,
 ) -> Sample:
-    """Draws by row number, so neither the files nor the workers show in the result.
+    """Draws rows by their index, so the sample depends on neither the files nor the workers.
 
-    The cells come from `loaded` if the workers hold the rows, and else from the files.
+    The values come from `loaded_rows` if the workers hold them, and otherwise from the files.
     """
-    runtime, numbers = session.runtime, draw_rows(table.rows, SAMPLE_ROWS)
-    if loaded:
-        by_shard = runtime.gather(loaded.sample(numbers))
-        cells = np.concatenate([rows for shard in by_shard for rows in shard])
+    runtime = session.runtime
+    indices = draw_rows(table.rows, SAMPLE_ROWS)
+    if loaded_rows:
+        by_shard = runtime.gather(loaded_rows.sample(indices))
+        rows = np.concatenate([chunk for chunks in by_shard for chunk in chunks])
     else:
-        cells = _read_cells(session, table, columns, numbers, np.float32)
-    shares = np.array_split(cells, min(len(cells), runtime.capacity().slots))
-    labels = np.concatenate(runtime.gather([runtime.submit(label, each) for each in shares]))
-    return Sample(numbers, cells, labels)
+        rows = _read_rows(session, table, columns, indices, np.float32)
+    batches = np.array_split(rows, min(len(rows), runtime.capacity().slots))
+    futures = [runtime.submit(label_rows, batch) for batch in batches]
+    return Sample(indices, rows, np.concatenate(runtime.gather(futures)))
 
 
 def count_sampled_ids(session: Session, table: Table, sample: Sample, clusters: Array) -> Array:
-    """Counts the sample's rows by cluster, categorical column and id.
+    """Returns the number of sampled rows by cluster, categorical column and id.
 
-    `clusters` are those to count, in rising order. All other clusters come last, as one.
+    The first axis follows `clusters`, which must be ascending, and has a last entry for all other
+    rows. Likewise, the third axis has a last entry for all ids from COMMON_IDS on.
     """
-    labels, runtime = sample.labels, session.runtime
-    places = np.where(np.isin(labels, clusters), clusters.searchsorted(labels), len(clusters))
+    runtime = session.runtime
+    is_listed = np.isin(sample.labels, clusters)
+    groups = np.where(is_listed, clusters.searchsorted(sample.labels), len(clusters))
     futures = [
-        runtime.submit(_count_ids, files, sample.numbers[rows], places[rows], len(clusters) + 1)
-        for files, rows in _by_task(session, table, sample.numbers)
+        runtime.submit(_count_ids, files, sample.indices[span], groups[span], len(clusters) + 1)
+        for files, span in _spans_by_task(session, table, sample.indices)
     ]
     return np.asarray(sum(runtime.gather(futures)))
 
 
 def check_precision(session: Session, table: Table, columns: Sequence[str], sample: Sample) -> None:
-    """Refuses another tool's column if float32 loses the differences within its clusters."""
-    allowed = MAX_BLUR_SHARE * _squares_within(sample.cells, sample.labels).sum()
-    if (np.spacing(sample.cells).astype(np.float64) ** 2).sum() <= allowed:
+    """Raises a DataError if float32 loses the differences within the clusters.
+
+    This can happen only to another tool's columns, which may be stored with more precision.
+    """
+    max_error = MAX_ROUNDING_FRACTION * _within_cluster_squares(sample.rows, sample.labels).sum()
+    worst_case_error = (np.spacing(sample.rows).astype(np.float64) ** 2).sum()
+    if worst_case_error <= max_error:
         return
-    exact = _read_cells(session, table, columns, sample.numbers, np.float64)
-    lost = _squares_within(exact - sample.cells, sample.labels)
-    lost -= ((FLOAT64_NOISE * exact) ** 2).sum(axis=0)
-    if lost.clip(0).sum() > allowed:
-        column = int(lost.argmax())
+    exact_rows = _read_rows(session, table, columns, sample.indices, np.float64)
+    errors = _within_cluster_squares(exact_rows - sample.rows, sample.labels)
+    errors -= ((FLOAT64_NOISE * exact_rows) ** 2).sum(axis=0)
+    if errors.clip(0).sum() > max_error:
+        worst = int(errors.argmax())
         raise DataError(
-            f"Column {columns[column]} has more digits than float32 holds: its values reach "
-            f"{np.abs(exact[:, column]).max():.3g}, and rounding them would blur the clusters.\n"
-            "Center or rescale the column, leave it out with --columns, or fit clickmill.KMeans "
-            "to float64 rows."
+            f"Column {columns[worst]} has more digits than float32 holds: its values reach "
+            f"{np.abs(exact_rows[:, worst]).max():.3g}, and rounding them would blur the "
+            "clusters.\nCenter or rescale the column, leave it out with --columns, or fit "
+            "clickmill.KMeans to float64 rows."
         )
 
 
-def _squares_within(cells: Array, labels: Array) -> Array:
+def _within_cluster_squares(rows: Array, labels: Array) -> Array:
     """Returns each column's sum of squared deviations from the means of the clusters."""
-    _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
+    _, first_indices, groups = np.unique(labels, return_index=True, return_inverse=True)
     # Measured from one of its own rows, a cluster of equal rows gives exactly 0.
-    offsets, sizes = cells.astype(np.float64) - cells[firsts[places]], np.bincount(places)
-    means = np.stack([np.bincount(places, column) / sizes for column in offsets.T], axis=1)
-    return np.asarray(((offsets - means[places]) ** 2).sum(axis=0))
+    offsets = rows.astype(np.float64) - rows[first_indices[groups]]
+    sizes = np.bincount(groups)
+    means = np.stack([np.bincount(groups, column) / sizes for column in offsets.T], axis=1)
+    return np.asarray(((offsets - means[groups]) ** 2).sum(axis=0))
 
 
-def _read_cells(
-    session: Session, table: Table, columns: Sequence[str], numbers: Array, dtype: DTypeLike
+def _read_rows(
+    session: Session, table: Table, columns: Sequence[str], indices: Array, dtype: DTypeLike
 ) -> Array:
+    """Has the workers read the rows at these ascending indices from the files."""
     futures = [
-        session.runtime.submit(_take_cells, files, columns, numbers[rows], dtype)
-        for files, rows in _by_task(session, table, numbers)
+        session.runtime.submit(_take_rows, files, columns, indices[span], dtype)
+        for files, span in _spans_by_task(session, table, indices)
     ]
     return np.concatenate(session.runtime.gather(futures))
 
 
-def _by_task(
-    session: Session, table: Table, numbers: Array
+def _spans_by_task(
+    session: Session, table: Table, indices: Array
 ) -> Iterator[tuple[list[RowFile], slice]]:
-    """Yields each task's files and its share of the numbers, unless it has none."""
+    """Yields each task's files, with the slice of `indices` that lies in them, if any does."""
     for files in table.split(session.runtime.capacity().slots):
-        start, stop = _span(files[0], numbers).start, _span(files[-1], numbers).stop
+        start = _span(files[0], indices).start
+        stop = _span(files[-1], indices).stop
         if start < stop:
             yield files, slice(start, stop)
 
 
-def _span(file: RowFile, numbers: Array) -> slice:
-    return slice(*numbers.searchsorted([file.first_row, file.first_row + file.rows]))
-
-
-def _by_file(files: Sequence[RowFile], numbers: Array) -> Iterator[tuple[RowFile, slice]]:
+def _spans_by_file(files: Sequence[RowFile], indices: Array) -> Iterator[tuple[RowFile, slice]]:
+    """Yields each file, with the slice of `indices` that lies in it, if any does."""
     for file in files:
-        if len(numbers[rows := _span(file, numbers)]):
-            yield file, rows
+        span = _span(file, indices)
+        if span.start < span.stop:
+            yield file, span
 
 
-def _take_cells(
-    files: Sequence[RowFile], columns: Sequence[str], numbers: Array, dtype: DTypeLike
+def _span(file: RowFile, indices: Array) -> slice:
+    return slice(*indices.searchsorted([file.first_row, file.first_row + file.rows]))
+
+
+def _take_rows(
+    files: Sequence[RowFile], columns: Sequence[str], indices: Array, dtype: DTypeLike
 ) -> Array:
-    return np.concatenate(
-        [take_cells(file, columns, numbers[rows], dtype) for file, rows in _by_file(files, numbers)]
-    )
+    """Runs on a worker, and returns the rows at these indices of the table."""
+    by_file = [
+        take_cells(file, columns, indices[span], dtype)
+        for file, span in _spans_by_file(files, indices)
+    ]
+    return np.concatenate(by_file)
 
 
-def _count_ids(files: Sequence[RowFile], numbers: Array, places: Array, clusters: int) -> Array:
-    counts = (
-        count_ids(file, numbers[rows], places[rows], clusters)
-        for file, rows in _by_file(files, numbers)
-    )
-    return np.asarray(sum(counts), np.int32)
+def _count_ids(files: Sequence[RowFile], indices: Array, groups: Array, group_count: int) -> Array:
+    """Runs on a worker, and counts the rows at these indices by group, column and id."""
+    columns = files[0].schema.categorical
+    counts = np.zeros((group_count, len(columns), COMMON_IDS + 1), np.int64)
+    for file, span in _spans_by_file(files, indices):
+        ids = take_cells(file, columns, indices[span], np.uint32)
+        for index, column_ids in enumerate(np.minimum(ids, COMMON_IDS).T):
+            np.add.at(counts[:, index], (groups[span], column_ids), 1)
+    return counts.astype(np.int32)

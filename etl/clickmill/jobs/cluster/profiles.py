@@ -1,184 +1,178 @@
-"""Profiles of clusters: exact sizes, clicks and days, and from a sample, categories and a map."""
+"""Describes the clusters of either algorithm, for the JSON document and the report.
+
+Sizes, clicks and days are exact. The typical categories and the map come from a sample.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.clustering.lloyd import ShardedRows
-from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import WorkspaceError
-from clickmill.jobs.cluster.observations import COMMON_IDS
-from clickmill.jobs.cluster.profile_sample import (
-    Sample,
-    check_precision,
-    count_sampled_ids,
-    draw_sample,
-)
+from clickmill.jobs.cluster.profile_categories import TypicalValue, find_typical_values
+from clickmill.jobs.cluster.profile_map import ClusterMap, project_sample
+from clickmill.jobs.cluster.profile_sample import check_precision, draw_sample
+from clickmill.jobs.cluster.tallies import ClusterTotals
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import Table
-from clickmill.schema import Schema
-from clickmill.sources.readers.parquet import open_parquet
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.transform.steps import undo_steps
 from clickmill.transform.vocabulary import vocabulary_files
 from clickmill.workspace.layout import TRANSFORM
 
-MAP_ROWS = 2000
 MAX_PROFILES = 100
-DISTINCTIVE_COLUMNS, NOTED_VALUES = 3, 5
-MIN_Z = 4
-"""Standard errors by which a value must be over-represented."""
+"""Only this many of the largest clusters get a profile."""
+DISTINCTIVE_COLUMNS = 3
+"""A profile names this many of the columns in which the cluster stands out most."""
 
 
-def count_tallies(table: Table, tallies: Sequence[list[list[int]]], clusters: int) -> Any:
-    """By day, then clicks if every file has them: each for every cluster, and last for noise."""
-    days = {day: np.zeros(clusters + 1, np.int64) for day in table.days}
-    clicks: Array | None = np.zeros(clusters + 1, np.int64)
-    for day, (present, rows, *clicked) in zip(table.days, tallies, strict=True):
-        if present:
-            days[day][present] += rows
-            if clicked and clicks is not None:
-                clicks[present] += clicked[0]
-            else:
-                clicks = None
-    return days, clicks
+class DistinctiveColumn(msgspec.Struct, frozen=True):
+    """A dense column in which a cluster differs from the rows as a whole."""
+
+    column: str
+    deviation: float
+    """The center minus the column's mean, in standard deviations of the column."""
+
+
+class ClusterProfile(msgspec.Struct, frozen=True, kw_only=True):
+    """The description of one cluster. The field names are keys in the JSON document."""
+
+    cluster: int
+    size: int
+    clicks: int | None
+    """This field and the next two are None if the rows do not say which were clicked."""
+    click_rate: float | None
+    lift: float | None
+    """The cluster's click rate divided by that of all rows."""
+    center: dict[str, float]
+    """The center by column, in the units of the raw logs where those are known."""
+    distinctive: list[DistinctiveColumn]
+    categories: list[TypicalValue] | None
+    """This is None if another tool prepared the rows, since the meaning of its ids is unknown."""
+    days: dict[str, float]
+    """For each day, the fraction of its rows that are in the cluster."""
+
+
+class ClusterDescription(msgspec.Struct, frozen=True, kw_only=True):
+    """The last fields of kmeans.json and of dbscan.json."""
+
+    profiles: list[ClusterProfile]
+    profile_sample_rows: int
+    map: ClusterMap
 
 
 def describe_clusters(
     session: Session,
     table: Table,
     columns: Sequence[str],
+    *,
     centers: Array,
-    tallies: Sequence[list[list[int]]],
-    label: Callable[[Array], Array],
+    totals: ClusterTotals,
     moments: tuple[Array, Array],
-    loaded: ShardedRows | None = None,
-) -> dict[str, Any]:
-    """`moments` is each column's mean and deviation over all rows. `label` runs on the workers.
+    label_rows: Callable[[Array], Array],
+    loaded_rows: ShardedRows | None = None,
+) -> ClusterDescription:
+    """Returns the profiles of the largest clusters, and a map of a sample of the rows.
 
-    Where the workers hold the rows, `loaded` spares reading them again.
+    `moments` holds each column's mean and standard deviation over all rows. `label_rows` runs on
+    the workers, and returns the cluster of each row. If the workers hold the rows already,
+    `loaded_rows` saves reading them again.
     """
-    days, clicks = count_tallies(table, tallies, len(centers))
-    sizes = np.sum(list(days.values()), axis=0)
-    clusters = np.sort(np.argsort(-sizes[:-1], kind="stable")[:MAX_PROFILES])
-    sample, ids = draw_sample(session, table, columns, label, loaded), None
-    if table.scales:
-        ids = count_sampled_ids(session, table, sample, clusters)
+    largest = np.sort(np.argsort(-totals.sizes[:-1], kind="stable")[:MAX_PROFILES])
+    sample = draw_sample(session, table, columns, label_rows, loaded_rows)
+    transform = table_transform(session, table)
+    if transform:
+        categories = find_typical_values(session, table, transform, sample, largest)
     else:  # Another tool's categories may be hashes, and its numbers wider than float32.
+        categories = {}
         check_precision(session, table, columns, sample)
-    fit = fit_of(session, table)
-    values = _common_values(session, fit) if fit else []
-    overall = int(clicks.sum()) / table.rows if clicks is not None else None
-    # Rounded as the rows are, since sums of floats differ a little with the parts.
-    centers, means, spreads = (
-        each.astype(np.float32).astype(float) for each in (centers, *moments)
-    )
+
+    centers = _round_like_rows(centers)
+    means, stds = map(_round_like_rows, moments)
+    deviations = (centers - means) / np.where(stds == 0, 1, stds)
     profiles = []
-    for place, cluster in enumerate(clusters.tolist()):
-        size, center = int(sizes[cluster]), centers[cluster]
-        rate = int(clicks[cluster]) / size if size and clicks is not None else None
-        deviations = (center - means) / np.where(spreads, spreads, 1)
-        profiles.append(
-            {
-                "cluster": cluster,
-                "size": size,
-                "clicks": None if clicks is None else int(clicks[cluster]),
-                "click_rate": rate,
-                "lift": rate / overall if overall and rate is not None else None,
-                "center": {
-                    n: _raw(fit, n, x) for n, x in zip(columns, center.tolist(), strict=True)
-                },
-                "distinctive": [
-                    {"column": columns[at], "deviation": float(deviations[at])}
-                    for at in np.argsort(-np.abs(deviations), kind="stable")[:DISTINCTIVE_COLUMNS]
-                ],
-                "categories": None
-                if ids is None
-                else _over_represented(ids, place, values, table.schema),
-                "days": {day: int(n[cluster]) / int(n.sum() or 1) for day, n in days.items()},
-            }
+    for cluster in largest.tolist():
+        clicks, click_rate, lift = _click_metrics(totals, cluster)
+        profile = ClusterProfile(
+            cluster=cluster,
+            size=int(totals.sizes[cluster]),
+            clicks=clicks,
+            click_rate=click_rate,
+            lift=lift,
+            center={
+                column: _raw_value(transform, column, value)
+                for column, value in zip(columns, centers[cluster].tolist(), strict=True)
+            },
+            distinctive=_distinctive_columns(columns, deviations[cluster]),
+            categories=categories.get(cluster),
+            days={
+                day: int(sizes[cluster]) / max(int(sizes.sum()), 1)
+                for day, sizes in totals.sizes_by_day.items()
+            },
         )
-    return {"profiles": profiles, "profile_sample_rows": len(sample.labels), "map": _map(sample)}
+        profiles.append(profile)
+    return ClusterDescription(
+        profiles=profiles, profile_sample_rows=len(sample.labels), map=project_sample(sample)
+    )
 
 
-def fit_of(session: Session, table: Table) -> TransformMetadata | None:
-    """Profiles undo the Transform, so a fit should not start without it."""
+def table_transform(session: Session, table: Table) -> TransformMetadata | None:
+    """Returns the metadata of the transform that prepared the rows, or None if another tool did.
+
+    Profiles undo the transform, so this raises a WorkspaceError if a file that they need is
+    missing. Jobs call it before they fit, in order to fail early.
+    """
     if not table.scales:
         return None
     folder = session.layout.root / TRANSFORM
-    fit = read_metadata(folder) if (folder / FILE_NAME).is_file() else None
-    for name in [vocabulary_files(column)[0] for column in fit.categorical] if fit else [FILE_NAME]:
-        if not (folder / name).is_file():
-            raise WorkspaceError(f"{folder / name} is missing.\n`clickmill run` rebuilds it.")
-    return fit
+
+    def require(file_name: str) -> None:
+        if not (folder / file_name).is_file():
+            raise WorkspaceError(f"{folder / file_name} is missing.\n`clickmill run` rebuilds it.")
+
+    require(FILE_NAME)
+    transform = read_metadata(folder)
+    for column in transform.categorical:
+        require(vocabulary_files(column)[0])
+    return transform
 
 
-def _raw(fit: TransformMetadata | None, column: str, value: float) -> float:
-    """In the units of the logs, unless the recipe made buckets of them."""
-    if not fit or column in fit.rules.categorical:
+def _round_like_rows(values: Array) -> Array:
+    """Rounds to float32, which hides that sums of floats vary a little with the part size."""
+    return values.astype(np.float32).astype(float)
+
+
+def _click_metrics(
+    totals: ClusterTotals, cluster: int
+) -> tuple[int | None, float | None, float | None]:
+    """Returns a cluster's clicks, click rate and lift, with None for any that is not defined."""
+    if totals.clicks is None:
+        return None, None, None
+    clicks = int(totals.clicks[cluster])
+    size = int(totals.sizes[cluster])
+    if size == 0:
+        return clicks, None, None
+    click_rate = clicks / size
+    overall_rate = int(totals.clicks.sum()) / int(totals.sizes.sum())
+    return clicks, click_rate, click_rate / overall_rate if overall_rate else None
+
+
+def _distinctive_columns(columns: Sequence[str], deviations: Array) -> list[DistinctiveColumn]:
+    order = np.argsort(-np.abs(deviations), kind="stable")
+    return [
+        DistinctiveColumn(columns[index], float(deviations[index]))
+        for index in order[:DISTINCTIVE_COLUMNS]
+    ]
+
+
+def _raw_value(transform: TransformMetadata | None, column: str, value: float) -> float:
+    """Returns the value in the units of the raw logs, or unchanged if that cannot be done.
+
+    It cannot be done if, for example, the recipe put the column's values into buckets.
+    """
+    if transform is None or column in transform.rules.categorical:
         return value
-    raw = undo_steps(fit.rules.dense[column].steps, value, fit.dense[column])
-    return value if raw is None else raw
-
-
-def _common_values(session: Session, fit: TransformMetadata) -> list[dict[int, str | None]]:
-    """For each column, by id. None is missing. What counts as rare changes, so that is left out."""
-    found: list[dict[int, str | None]] = []
-    for column in fit.schema.categorical:
-        rules, named = fit.rules.categorical[column], dict[int, str | None]()
-        if isinstance(rules.missing, int) and (rules.has_vocabulary or rules.modulus):
-            named[rules.missing] = None
-        if rules.has_vocabulary and not rules.modulus:
-            with open_parquet(
-                session.layout.root / TRANSFORM / vocabulary_files(column)[0]
-            ) as file:
-                first = next(
-                    file.iter_batches(COMMON_IDS, columns=["value"], use_threads=False), None
-                )
-            named.update(enumerate(first[0].to_pylist() if first else [], rules.start))
-        found.append({id_: value for id_, value in named.items() if id_ < COMMON_IDS})
-    return found
-
-
-def _over_represented(
-    ids: Array, place: int, values: list[dict[int, str | None]], schema: Schema
-) -> list[Any]:
-    """A column's one value that gains most share in the cluster, for the columns that gain most."""
-    size, usual = int(ids[place, 0].sum()), ids.sum(axis=0) / ids[:, 0].sum()
-    shares, found = ids[place] / max(size, 1), []
-    gains = shares - usual
-    is_clear = gains > MIN_Z * np.sqrt(usual * (1 - usual) / max(size, 1))
-    for column, named in enumerate(values):
-        if clear := [id_ for id_ in named if is_clear[column, id_]]:
-            id_ = max(clear, key=lambda each: gains[column, each])
-            share, lift = (
-                float(shares[column, id_]),
-                float(shares[column, id_] / usual[column, id_]),
-            )
-            entry = {
-                "column": schema.categorical[column],
-                "value": named[id_],
-                "share": share,
-                "lift": lift,
-            }
-            found.append((-gains[column, id_], column, entry))
-    return [entry for *_, entry in sorted(found, key=lambda each: each[:2])[:NOTED_VALUES]]
-
-
-def _map(sample: Sample) -> dict[str, Any]:
-    """Places some of the sample's rows along their two principal components."""
-    shown = draw_rows(len(sample.labels), MAP_ROWS)
-    cells = sample.cells[shown].astype(np.float64)
-    cells = np.pad(cells - cells.mean(axis=0), [(0, 0), (0, 1)])  # One column has no second axis.
-    variances, axes = np.linalg.eigh(cells.T @ cells)
-    axes = axes[:, :-3:-1]
-    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])
-    x, y = ((cells @ axes).round(3) + 0).T.tolist()
-    return {
-        "variance_share": round(float(variances[-2:].sum() / (variances.sum() or 1)), 4),
-        "x": x,
-        "y": y,
-        "cluster": sample.labels[shown].tolist(),
-    }
+    raw_value = undo_steps(transform.rules.dense[column].steps, value, transform.dense[column])
+    return value if raw_value is None else raw_value

@@ -1,40 +1,60 @@
 """Combines the options of `cluster` with the settings that the workspace remembers."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from clickmill.errors import UsageError
-from clickmill.jobs.cluster.centers import read_centers
+from clickmill.jobs.cluster.centers import Centers, read_centers
+from clickmill.jobs.cluster.columns import match_columns
 from clickmill.jobs.cluster.options import (
-    ALL_COLUMNS,
     DBSCAN,
+    KMEANS,
     KMEANS_FIT_OPTIONS,
     ClusterOptions,
     ClusterSettings,
     DbscanSettings,
 )
 from clickmill.jobs.session import Session
-from clickmill.schema import Schema, describe_columns
+
+CLUSTER_SETTINGS = "cluster"
+"""The name under which the workspace remembers the `ClusterSettings`."""
 
 
 def cluster_settings(session: Session[ClusterOptions]) -> ClusterSettings:
     """Returns the current settings, and refuses options that their algorithm does not have."""
-    settings = kmeans_settings(session)
+    resolve_columns(session)
+    settings = session.settings(CLUSTER_SETTINGS, ClusterSettings, **_implied_changes(session))
     session.options.check_algorithm(settings.algorithm)
     if settings.algorithm == DBSCAN:
         # The workspace remembers these from now on, in case the command is killed.
-        session.settings(DBSCAN, DbscanSettings)
+        dbscan_settings(session)
     return settings
 
 
-def kmeans_settings(session: Session[ClusterOptions]) -> ClusterSettings:
-    """Returns the current settings of KMeans, some of which DBSCAN shares.
+def dbscan_settings(session: Session) -> DbscanSettings:
+    """Returns the current settings that only DBSCAN has."""
+    return session.settings(DBSCAN, DbscanSettings)
+
+
+def saved_centers(settings: ClusterSettings) -> Centers | None:
+    """Returns the centers that --centers named, or None if the settings do not use any."""
+    if settings.algorithm == KMEANS and settings.saved:
+        return Centers(**settings.saved)
+    return None
+
+
+def resolve_columns(session: Session[ClusterOptions]) -> None:
+    """Checks --columns, and replaces it in the session's options by the schema's own names."""
+    if session.options.columns is not None:
+        columns = match_columns(session.options.columns, session.workspace.manifest.schema)
+        session.options = session.options.with_values(columns=columns)
+
+
+def _implied_changes(session: Session[ClusterOptions]) -> dict[str, Any]:
+    """Returns the fields of `ClusterSettings` that are not simply the option of the same name.
 
     Giving any option of the fit ends the use of saved centers, and a single k ends a sweep.
     """
-    resolve_columns(session)
     options = session.options
     manifest = session.workspace.manifest
     changes: dict[str, Any] = {}
@@ -42,7 +62,7 @@ def kmeans_settings(session: Session[ClusterOptions]) -> ClusterSettings:
         changes = {"k": options.k[0], "sweep": options.k}
     elif options.k is not None:
         changes = {"k": options.k, "sweep": ()}
-    remembered = manifest.request.options.get("cluster", {})
+    remembered = manifest.request.options.get(CLUSTER_SETTINGS, {})
     if options.columns is None and not remembered.get("columns"):
         changes["columns"] = manifest.schema.dense
     if options.centers:
@@ -53,25 +73,4 @@ def kmeans_settings(session: Session[ClusterOptions]) -> ClusterSettings:
         }
     elif options.given_flags(*KMEANS_FIT_OPTIONS):
         changes |= {"centers": "", "saved": None}
-    return session.settings("cluster", ClusterSettings, **changes)
-
-
-def resolve_columns(session: Session[ClusterOptions]) -> None:
-    """Checks --columns, and replaces it in the session's options by the schema's own names."""
-    if session.options.columns is not None:
-        columns = _match_columns(session.options.columns, session.workspace.manifest.schema)
-        session.options = session.options.with_values(columns=columns)
-
-
-def _match_columns(names: Sequence[str], schema: Schema) -> tuple[str, ...]:
-    """Returns the dense columns that have these names in any case, or all of them for "all"."""
-    lower_names = [name.lower() for name in names]
-    by_name = {column.lower(): column for column in schema.dense}
-    if set(lower_names) <= set(by_name) and len(set(lower_names)) == len(lower_names):
-        return tuple(by_name[name] for name in lower_names)
-    if lower_names == [ALL_COLUMNS]:
-        return schema.dense
-    raise UsageError(
-        f"--columns must be all, or different columns from {describe_columns(schema.dense)}, "
-        f"not {','.join(names)!r}."
-    )
+    return changes

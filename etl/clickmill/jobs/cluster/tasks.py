@@ -1,20 +1,21 @@
-"""The tasks that load the prepared rows into the workers for clustering."""
+"""The tasks that load the prepared rows into the workers for KMeans."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from clickmill.backends import BackendSettings, backend
-from clickmill.clustering.shards import Shard, StoredChunk
-from clickmill.jobs.cluster import parquet as clustering
+from clickmill.backends import BackendSettings, backend, host
+from clickmill.backends.tiles import Tiles
+from clickmill.clustering.shards import Chunk, Shard, StoredChunk
+from clickmill.jobs.cluster.parquet import read_columns
 from clickmill.jobs.tasks import begin_activity
 from clickmill.prepared.table import RowFile
 from clickmill.workspace.journal import Journal, TaskResult
 from clickmill.workspace.layout import Layout
 
 
-def room_for_rows(settings: BackendSettings) -> int:
-    """Returns the bytes of this worker's GPU in which rows may wait."""
+def free_device_bytes(settings: BackendSettings) -> int:
+    """Returns how many bytes of rows this worker's GPU can keep."""
     from clickmill.backends.gpu.backend import GpuBackend
 
     gpu = settings.load()
@@ -22,27 +23,46 @@ def room_for_rows(settings: BackendSettings) -> int:
     return gpu.budget.held_bytes
 
 
-def load_shard(files: Sequence[RowFile], columns: Sequence[str], scratch: Path | None) -> Shard:
+def load_shard(
+    files: Sequence[RowFile], columns: Sequence[str], scratch_folder: Path | None
+) -> Shard:
+    """Reads the files into a shard, whose rows stay in memory unless a scratch folder is given."""
     begin_activity("cluster")
-    if scratch is None:
-        return clustering.load_shard(files, columns)
-    # Scratch files outlive a stopped run and a lost worker, so each has a receipt.
-    pieces: list[StoredChunk] = []
+    chunks: list[Chunk | StoredChunk] = []
     for file in files:
-        journal = Journal(scratch / f"{file.first_row}.jsonl", Layout(scratch))
-        if task_result := journal.finished_results([file.name]).get(file.name):
-            pieces += map(StoredChunk, task_result.files)
+        if scratch_folder is None:
+            chunks += [Chunk(first_row, tiles) for first_row, tiles in _read_tiles(file, columns)]
         else:
-            stored = list(clustering.store_pieces(file, columns, scratch))
-            journal.record(
-                file.name,
-                TaskResult({piece.path: file_fingerprint for piece, file_fingerprint in stored}),
-            )
-            pieces += [piece for piece, _ in stored]
-    return Shard(pieces)
+            chunks += _store_chunks(file, columns, scratch_folder)
+    return Shard(chunks)
 
 
 def device_table(shard: Shard) -> Any:
+    """Returns a copy of the shard's rows as one array on the GPU, for cuML."""
     from clickmill.backends.gpu.kmeans import as_table
 
-    return as_table([piece.matrix for piece in shard.chunks], backend().load_matrix)
+    return as_table([chunk.matrix for chunk in shard.chunks], backend().load_matrix)
+
+
+def _store_chunks(file: RowFile, columns: Sequence[str], scratch_folder: Path) -> list[StoredChunk]:
+    """Writes a file's rows to scratch files, unless an earlier attempt already has.
+
+    Scratch files outlive a stopped run and a lost worker, so a task journal records them.
+    """
+    journal = Journal(scratch_folder / f"{file.first_row}.jsonl", Layout(scratch_folder))
+    if task_result := journal.finished_results([file.name]).get(file.name):
+        return [StoredChunk(path) for path in task_result.files]
+    chunks = []
+    fingerprints = {}
+    for first_row, tiles in _read_tiles(file, columns):
+        path = scratch_folder / f"{first_row}.tiles"
+        chunk, fingerprint = StoredChunk.write(first_row, tiles, path)
+        chunks.append(chunk)
+        fingerprints[path] = fingerprint
+    journal.record(file.name, TaskResult(fingerprints))
+    return chunks
+
+
+def _read_tiles(file: RowFile, columns: Sequence[str]) -> Iterator[tuple[int, Tiles]]:
+    for first_row, values in read_columns(file, columns):
+        yield first_row, host().tile(values)

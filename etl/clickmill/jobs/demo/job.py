@@ -1,4 +1,4 @@
-"""`demo` writes synthetic days, and runs the whole pipeline on them."""
+"""Runs `demo`: writes synthetic days, and runs the whole pipeline on them."""
 
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.options import RuntimeOptions

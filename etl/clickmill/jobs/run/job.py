@@ -1,13 +1,9 @@
-"""`run` does whatever is not done yet of download, prepare, stats, cluster and report."""
+"""Runs `run`: downloads the days if asked to, then prepares, describes, clusters and reports."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from clickmill.jobs.cluster.centers import Centers
-from clickmill.jobs.cluster.dbscan import dbscan_needs
-from clickmill.jobs.cluster.job import cluster_needs, clustering_job
-from clickmill.jobs.cluster.options import DBSCAN, KMEANS, DbscanSettings
-from clickmill.jobs.cluster.settings import cluster_settings, resolve_columns
+from clickmill.jobs.cluster.job import clustering_job
+from clickmill.jobs.cluster.settings import cluster_settings, resolve_columns, saved_centers
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.download.job import Download
 from clickmill.jobs.download.result import DownloadResult
@@ -17,23 +13,31 @@ from clickmill.jobs.planning import make_plan
 from clickmill.jobs.prepare.job import Preparation
 from clickmill.jobs.prepare.options import FIT_OPTIONS
 from clickmill.jobs.report.job import run_report
-from clickmill.jobs.requirements import Needs, check_room, new_rows_needs
+from clickmill.jobs.requirements import check_room, new_rows_needs
+from clickmill.jobs.run.needs import pipeline_needs
 from clickmill.jobs.run.options import RunOptions
 from clickmill.jobs.run.result import RunResult
-from clickmill.jobs.scan.day_state import RawFilesGoneError
+from clickmill.jobs.scan.day_state import DayState, RawFilesGoneError
 from clickmill.jobs.scan.inputs import named_days
 from clickmill.jobs.session import Session
-from clickmill.jobs.stats.job import UndescribableError, run_stats, stats_needs, stats_sources
-from clickmill.jobs.stats.options import StatsSettings
+from clickmill.jobs.stats.job import ExternalParquetError, inspect_days, run_stats, stats_settings
 from clickmill.prepared.days import foreign_parquet
 
-_PREPARING = "days", "recipe", "engine", "transform", *FIT_OPTIONS
+_PREPARE_OPTIONS = "days", "recipe", "engine", "transform", *FIT_OPTIONS
+"""Giving any of these options shows that the user expects rows to be prepared."""
 
 
 def execute(invocation: Invocation[RunOptions]) -> RunResult:
     """Runs the jobs in one transaction, so that a failure leaves the earlier results in place."""
     with open_session(invocation) as session, session.transaction():
-        return run_all(session, invocation.inputs)
+        resolve_columns(session)  # A wrong name must not show only after a long download.
+        if session.options.days is not None:
+            return _download_and_run(session, invocation.inputs)
+        try:
+            return _run_pipeline(session, invocation.inputs)
+        except ExternalParquetError as error:
+            session.progress.warn(str(error).splitlines()[0])
+            return _cluster_only(session)
 
 
 def plan(invocation: Invocation[RunOptions]) -> Plan:
@@ -41,110 +45,97 @@ def plan(invocation: Invocation[RunOptions]) -> Plan:
     with open_session(invocation, dry_run=True) as session:
         resolve_columns(session)
         if session.options.days is not None:
-            download = Download(session, _counted_whole(session))
+            download = Download(session, _deleted_counted_days(session))
             if download.planned_days:
                 return _plan_download(session, download)
-        pipeline = Pipeline(session, invocation.inputs)
-        needs = pipeline.needs()
-        rows = sum(source.rows for source in pipeline.sources)
-        return make_plan(session, needs, rows, pipeline.sources[0].synthetic)
+        _remember_settings(session)
+        days = inspect_days(session, invocation.inputs)
+        needs = pipeline_needs(session, days, _preparation(session, invocation.inputs, days))
+        return make_plan(session, needs, sum(day.rows for day in days), days[0].synthetic)
 
 
-class Pipeline:
-    def __init__(self, session: Session[RunOptions], inputs: Sequence[str]) -> None:
-        self._session = session
-        self._cluster_settings = cluster_settings(session)
-        session.settings("stats", StatsSettings)  # Remembered, should the command be killed.
-        self.sources = stats_sources(session, inputs)
-        has_raw_days = bool(session.workspace.manifest.request.days)
-        # Where the user asks for anything of `prepare`, that says why it will not write there.
-        asks = bool(inputs or session.options.given_flags(*_PREPARING))
-        prepares = has_raw_days and (asks or not foreign_parquet(session.workspace))
-        self._preparation = Preparation(session, self.sources) if prepares else None
-
-    def needs(self) -> dict[str, Needs]:
-        session = self._session
-        if self._preparation is None:
-            return {
-                "stats": stats_needs(session, self.sources),
-                "cluster": clustering_job(session).needs(),
-            }
-        first = self._preparation.needs()
-        if not self._preparation.drops_days and not any("write" in d.work for d in first.days):
-            return {"prepare": first, "cluster": clustering_job(session).needs()}
-        rows = sum(source.rows for source in self.sources)
-        if self._cluster_settings.algorithm == DBSCAN:
-            columns = len(self._cluster_settings.columns)
-            second = dbscan_needs(session, session.settings(DBSCAN, DbscanSettings), columns, rows)
-        else:
-            second = cluster_needs(session, self._cluster_settings, rows)
-        if second.scratch_bytes > first.scratch_bytes - first.freed_bytes:
-            # Streamed rows will lie beside the new Parquet, and that is the peak on disk.
-            scratch = max(first.scratch_bytes, second.scratch_bytes)
-            first = replace(
-                first, scratch_bytes=scratch, freed_bytes=scratch - second.scratch_bytes
-            )
-        return {"prepare": first, "cluster": replace(second, scratch_bytes=0)}
-
-    def run(self, downloaded: DownloadResult | None) -> RunResult:
-        session, prepared = self._session, None
-        if self._preparation:
-            check_room(session, "prepare", self.needs()["prepare"])
-            settings = self._cluster_settings
-            saved = settings.saved if settings.algorithm == KMEANS else None
-            prepared = self._preparation.run(Centers(**saved) if saved else None)
-        described = run_stats(session, self.sources)
-        return RunResult(
-            rows=described.rows,
-            download=downloaded,
-            prepare=prepared,
-            stats=described,
-            cluster=clustering_job(session).run(),
-            report=run_report(session, described),
-            synthetic=described.synthetic,
-            seconds=sum(session.seconds.values()),
-        )
-
-
-def run_all(session: Session[RunOptions], inputs: Sequence[str]) -> RunResult:
-    resolve_columns(session)  # A wrong name must not show only after a long download.
-    if session.options.days is None:
-        try:
-            return Pipeline(session, inputs).run(None)
-        except UndescribableError as error:
-            return _cluster_alone(session, error)
-    try:
-        downloaded = _download(session, Download(session, _counted_whole(session)))
-        return Pipeline(session, inputs).run(downloaded)
-    except RawFilesGoneError:  # Deleted raw files are fetched again only once work needs them.
-        downloaded = _download(session, Download(session))
-        return Pipeline(session, inputs).run(downloaded)
-
-
-def _cluster_alone(session: Session[RunOptions], why: UndescribableError) -> RunResult:
-    session.progress.warn(str(why).splitlines()[0])
-    clustered = clustering_job(session).run()
+def _run_pipeline(
+    session: Session[RunOptions], inputs: Sequence[str], downloaded: DownloadResult | None = None
+) -> RunResult:
+    """Runs prepare, stats, cluster and report. Each of them skips what is up to date."""
+    _remember_settings(session)
+    days = inspect_days(session, inputs)
+    prepared = None
+    if preparation := _preparation(session, inputs, days):
+        check_room(session, "prepare", pipeline_needs(session, days, preparation)["prepare"])
+        prepared = preparation.run(saved_centers(cluster_settings(session)))
+    stats = run_stats(session, days)
+    clusters = clustering_job(session).run()
+    report = run_report(session, stats)
     return RunResult(
-        rows=clustered.rows,
-        download=None,
-        prepare=None,
-        stats=None,
-        cluster=clustered,
-        report=None,
-        synthetic=False,
-        seconds=clustered.seconds,
+        rows=stats.rows,
+        download=downloaded,
+        prepare=prepared,
+        stats=stats,
+        cluster=clusters,
+        report=report,
+        synthetic=stats.synthetic,
+        seconds=sum(session.seconds.values()),
     )
 
 
-def _counted_whole(session: Session) -> set[str]:
-    """Days whose results do not need their raw files, which may be gone."""
-    gone = {name for name, day in named_days(session).items() if not day.available}
-    return gone & {day.name for day in session.workspace.manifest.counted if not day.partial}
+def _download_and_run(session: Session[RunOptions], inputs: Sequence[str]) -> RunResult:
+    """Downloads the days of --days, and runs the pipeline.
+
+    Raw files that the user deleted after they were counted are fetched again only if a job turns
+    out to need them.
+    """
+    try:
+        downloaded = _download(session, Download(session, _deleted_counted_days(session)))
+        return _run_pipeline(session, inputs, downloaded)
+    except RawFilesGoneError:
+        downloaded = _download(session, Download(session))
+        return _run_pipeline(session, inputs, downloaded)
+
+
+def _cluster_only(session: Session[RunOptions]) -> RunResult:
+    """Clusters another tool's Parquet that has no statistics, and therefore gets no report."""
+    clusters = clustering_job(session).run()
+    return RunResult(
+        rows=clusters.rows,
+        download=None,
+        prepare=None,
+        stats=None,
+        cluster=clusters,
+        report=None,
+        synthetic=False,
+        seconds=clusters.seconds,
+    )
+
+
+def _remember_settings(session: Session[RunOptions]) -> None:
+    """Checks and records the later jobs' settings now, in case the command is killed."""
+    cluster_settings(session)
+    stats_settings(session)
+
+
+def _preparation(
+    session: Session[RunOptions], inputs: Sequence[str], days: Sequence[DayState]
+) -> Preparation | None:
+    """Returns the `prepare` job, or None if the rows are another tool's and stay as they are."""
+    if not session.workspace.manifest.request.days:
+        return None
+    # If the user asks for rows to be prepared, `prepare` explains why it will not overwrite those.
+    is_requested = bool(inputs or session.options.given_flags(*_PREPARE_OPTIONS))
+    if not is_requested and foreign_parquet(session.workspace):
+        return None
+    return Preparation(session, days)
+
+
+def _deleted_counted_days(session: Session) -> set[str]:
+    """Returns the names of the days that were counted in full, and whose raw files are gone."""
+    deleted = {name for name, day in named_days(session).items() if not day.available}
+    return deleted & {day.name for day in session.workspace.manifest.counted if not day.partial}
 
 
 def _download(session: Session, download: Download) -> DownloadResult:
     if download.planned_days:
-        _plan_download(session, download)
+        _plan_download(session, download)  # This fails now if the days could not be prepared.
     return download.run()
 
 
@@ -153,4 +144,5 @@ def _plan_download(session: Session, download: Download) -> Plan:
     download.announce()
     days = download.planned_days
     needs = {"prepare": new_rows_needs(session, days)}
-    return make_plan(session, needs, sum(day.rows for day in days), False, download.size)
+    row_count = sum(day.rows for day in days)
+    return make_plan(session, needs, row_count, synthetic=False, download_bytes=download.size)

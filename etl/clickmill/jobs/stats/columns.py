@@ -1,145 +1,167 @@
-"""Describes one column over all days. It merges their counts once."""
+"""Describes one column over all days, with a single merge of their counts.
+
+Drift and the measures of information work on bins. A dense column has a bin for each decile. A
+categorical column has one for each frequent value, and one for all other values. Both have a last
+bin for missing cells.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from clickmill.arrays import Array, Counts, dense_keys, flip_negatives
+from clickmill.arrays import Array, Counts
 from clickmill.counts.runs import merge_runs
 from clickmill.jobs.stats import measures
 from clickmill.jobs.stats.days import DayColumn, DayColumnInfo, NewValueCounter
+from clickmill.jobs.stats.document import DailyColumn
 from clickmill.jobs.stats.frequencies import Frequencies
+from clickmill.jobs.stats.histogram import describe_distribution
 from clickmill.jobs.stats.summary import TOP_VALUES, describe_dense, values_of_keys
 
-MIN_POOLED_ROWS = 30
-EVEN_BINS = 20
-MIN_DRIFT_VALUES, MAX_DRIFT_VALUES, DRIFT_ROWS_PER_VALUE = 4, 50, 200
-"""With more bins than its rows can fill, a small day would seem to drift by chance."""
+MIN_BIN_ROWS = 30
+"""A categorical value needs at least this many rows to get a bin of its own."""
+DRIFT_ROWS_PER_VALUE = 200
+"""Drift compares one categorical value for this many rows, within the next two limits.
+
+With more bins than its rows can fill, a small day would seem to drift by chance.
+"""
+MIN_DRIFT_VALUES = 4
+MAX_DRIFT_VALUES = 50
+
+
+class ColumnStats(msgspec.Struct, frozen=True, kw_only=True):
+    """All that is computed for one column. The task journal stores these field names."""
+
+    entry: dict[str, Any]
+    """The column's entry under "columns" in stats.json."""
+    daily: list[DailyColumn]
+    """The column's metrics in each day."""
+    frequencies: list[tuple[int, int]]
+    """Pairs of a count and the number of values that occur that often. A dense column has none."""
 
 
 class _Common:
-    """The commonest values, and all that have `least` rows: by falling count, then rising key."""
+    """A collector of the TOP_VALUES most frequent values, and of all with at least `min_rows`."""
 
-    def __init__(self, least: int) -> None:
-        self._least, self.distinct = least, 0
+    counts: Counts
+    """The values so far, by descending number of rows, and then by ascending key."""
+    distinct: int
+    """The number of distinct values so far, whether or not they were kept."""
+
+    def __init__(self, min_rows: int) -> None:
+        self._min_rows = min_rows
+        self.distinct = 0
         self.counts = Counts(np.empty(0, np.uint32), np.empty(0, np.int64), np.empty(0, np.int64))
 
     def watch(self, ranges: Iterable[Counts]) -> Iterator[Counts]:
+        """Yields each key range of the column's counts unchanged, and keeps its frequent values."""
         for counts in ranges:
-            self.distinct += len(counts)
-            # Keys rise, so a later value must have more rows to displace an earlier one.
-            bar = self.counts.rows[TOP_VALUES - 1] if len(self.counts) >= TOP_VALUES else 0
-            both = self.counts, counts[counts.rows > min(bar, self._least - 1)]
-            joined = Counts(
-                *map(np.concatenate, zip(*(vars(c).values() for c in both), strict=True))
-            )
-            order = np.argsort(-joined.rows, kind="stable")
-            self.counts = joined[order[: max(TOP_VALUES, (joined.rows >= self._least).sum())]]
+            self._add(counts)
             yield counts
+
+    def _add(self, counts: Counts) -> None:
+        self.distinct += len(counts)
+        # Keys ascend, so a later value must have more rows to displace an earlier one.
+        rows_to_beat = self.counts.rows[TOP_VALUES - 1] if len(self.counts) >= TOP_VALUES else 0
+        candidates = counts[counts.rows > min(rows_to_beat, self._min_rows - 1)]
+        joined = Counts(
+            np.concatenate([self.counts.keys, candidates.keys]),
+            np.concatenate([self.counts.rows, candidates.rows]),
+            np.concatenate([self.counts.clicks, candidates.clicks]),
+        )
+        keep_count = max(TOP_VALUES, (joined.rows >= self._min_rows).sum())
+        self.counts = joined[np.argsort(-joined.rows, kind="stable")[:keep_count]]
 
 
 def describe_column(
-    column: str, facts: Sequence[DayColumnInfo], *, fractional: bool, is_dense: bool
-) -> dict[str, Any]:
-    """Its entry in stats.json, its figures by day, and how many values have each count."""
-    days = [DayColumn(each, column) for each in facts]
-    rows, nulls = sum(day.rows for day in facts), sum(day.nulls for day in facts)
-    # At most sqrt(rows) values then stand alone, so what they could memorise tends to nothing.
-    pooled_below = max(MIN_POOLED_ROWS, math.isqrt(rows))
-    frequencies, novelty, common = Frequencies(), NewValueCounter(days), _Common(pooled_below)
+    column: str, day_infos: Sequence[DayColumnInfo], *, fractional: bool, is_dense: bool
+) -> ColumnStats:
+    """Returns a column's statistics. `fractional` says that the dense columns hold floats."""
+    days = [DayColumn(info, column) for info in day_infos]
+    row_count = sum(info.rows for info in day_infos)
+    null_count = sum(info.nulls for info in day_infos)
+    has_labels = any(info.clicks is not None for info in day_infos)
+    # At most sqrt(rows) values then get a bin, so the information that the bins seem to hold by
+    # chance tends to zero as the rows grow.
+    min_bin_rows = max(MIN_BIN_ROWS, math.isqrt(row_count))
+
+    # The three collectors see the merged counts as `ranges` is consumed.
+    frequencies = Frequencies()
+    new_values = NewValueCounter(days)
+    frequent = _Common(min_bin_rows)
     merged = merge_runs([run for day in days for run in day.runs])
-    ranges = frequencies.watch(novelty.watch(common.watch(merged)))
+    ranges = frequencies.watch(new_values.watch(frequent.watch(merged)))
+
+    entry: dict[str, Any] = {"nulls": null_count}
     if is_dense:
-        entry, deciles = describe_dense(ranges, rows - nulls, fractional=fractional)
-        entry |= _dense_shape(days, entry, rows - nulls, fractional)
-        binned = [day.totals_by_bin(deciles) for day in days]
-        name: Callable[[Array], list[Any]] = lambda keys: values_of_keys(keys, fractional).tolist()  # noqa: E731
+        non_null_rows = row_count - null_count
+        summary, decile_keys = describe_dense(ranges, non_null_rows, fractional=fractional)
+        entry |= summary
+        entry |= describe_distribution(
+            days, summary["min"], summary["max"], non_null_rows, fractional=fractional
+        )
+        bins_by_day = [day.totals_by_bin(decile_keys) for day in days]
     else:
-        entry, name = _categorical(ranges, common, facts), _hex
+        for _ in ranges:
+            pass
+        entry["distinct"] = frequent.distinct
+        entry["top"] = _top_values(frequent.counts[:TOP_VALUES], has_labels=has_labels)
         entry["histogram"] = frequencies.histogram()
-        kept = common.counts.keys[common.counts.rows >= pooled_below]
-        binned = [day.totals_by_key(kept) for day in days]
-    entry |= frequencies.describe() | _signal(facts, binned)
+        bin_keys = frequent.counts.keys[frequent.counts.rows >= min_bin_rows]
+        bins_by_day = [day.totals_by_key(bin_keys) for day in days]
+    labelled_bins = _sum_labelled_days(days, bins_by_day)
+    entry |= frequencies.describe()
+    entry |= _label_information(labelled_bins)
+
     entry["click_rates"] = None
-    if any(day.clicks is not None for day in facts):
-        top = common.counts.keys[:TOP_VALUES]
-        by_value = _labelled(facts, [day.totals_by_key(top) for day in days])
+    if has_labels:
+        top_keys = frequent.counts.keys[:TOP_VALUES]
+        top_names = values_of_keys(top_keys, fractional).tolist() if is_dense else _hex(top_keys)
+        by_value = _sum_labelled_days(days, [day.totals_by_key(top_keys) for day in days])
         entry["click_rates"] = {
-            "by_value": _rates("value", name(top), by_value),
+            "by_value": _click_rates("value", top_names, by_value),
             "missing": measures.click_rate(*by_value[:, -1].tolist()),
         }
         if is_dense:
-            entry["click_rates"]["by_quantile"] = _rates(
-                "to", name(deciles), _labelled(facts, binned)
-            )
-    return {
-        "entry": {"nulls": nulls, **entry},
-        "daily": _daily(days, novelty, [rows for rows, _ in binned], pool=not is_dense),
-        "frequencies": [] if is_dense else sorted(frequencies.values_by_count.items()),
-    }
+            deciles = values_of_keys(decile_keys, fractional).tolist()
+            entry["click_rates"]["by_quantile"] = _click_rates("to", deciles, labelled_bins)
+
+    rows_by_day = [rows for rows, _ in bins_by_day]
+    return ColumnStats(
+        entry=entry,
+        daily=_compare_days(days, new_values, rows_by_day, is_dense=is_dense),
+        frequencies=[] if is_dense else sorted(frequencies.values_by_count.items()),
+    )
 
 
 def _hex(keys: Array) -> list[str]:
     return [f"{key:08x}" for key in keys.tolist()]
 
 
-def _categorical(
-    ranges: Iterable[Counts], common: _Common, facts: Sequence[DayColumnInfo]
-) -> dict[str, Any]:
-    for _ in ranges:
-        pass
-    top, labelled = common.counts[:TOP_VALUES], any(day.clicks is not None for day in facts)
-    figures = zip(_hex(top.keys), top.rows.tolist(), top.clicks.tolist(), strict=True)
-    return {
-        "distinct": common.distinct,
-        "top": [{"value": v, "count": n, "clicks": c if labelled else None} for v, n, c in figures],
-    }
+def _top_values(top: Counts, *, has_labels: bool) -> list[dict[str, Any]]:
+    """Returns a categorical column's most frequent values, as stats.json lists them."""
+    values = zip(_hex(top.keys), top.rows.tolist(), top.clicks.tolist(), strict=True)
+    return [
+        {"value": value, "count": rows, "clicks": clicks if has_labels else None}
+        for value, rows, clicks in values
+    ]
 
 
-def _dense_shape(
-    days: Sequence[DayColumn], entry: dict[str, Any], filled: int, fractional: bool
-) -> dict[str, Any]:
-    """Integers go in bins that double in width: -3 to -2, -1, 0, 1, 2 to 3, 4 to 7..."""
-    if not filled:
-        return {"zero_share": None, "negative_share": None, "histogram": []}
-    least, most = entry["min"], entry["max"]
-    tops: Array
-    if fractional:
-        tops = np.unique(np.linspace(least, most, EVEN_BINS + 1)[1:].astype(np.float32) + 0)
-        keys, starts = dense_keys(flip_negatives(tops.view(np.int32))), [least, *tops[:-1].tolist()]
-    else:
-        edges = np.array(
-            [*(-(1 << bit) for bit in range(31, -1, -1)), *((1 << b) - 1 for b in range(32))]
-        )
-        tops = np.append(edges[(edges >= least) & (edges < most)], most).astype(np.int32)
-        keys, starts = dense_keys(tops), [least, *(tops[:-1] + 1).tolist()]
-    rows = np.sum([day.totals_by_bin(keys)[0, :-1] for day in days], axis=0)
-    up_to_zero = dense_keys(np.array([-1, 0], np.int32))
-    negative, zero, _ = np.sum([day.totals_by_bin(up_to_zero)[0] for day in days], axis=0)
-    bins = zip(starts, tops.tolist(), rows.tolist(), strict=True)
-    return {
-        "zero_share": int(zero) / filled,
-        "negative_share": int(negative) / filled,
-        "histogram": [{"from": start, "to": top, "rows": count} for start, top, count in bins],
-    }
+def _sum_labelled_days(days: Sequence[DayColumn], totals_by_day: Sequence[Array]) -> Array:
+    """Adds up the rows and the clicks in each bin, over the days that have labels."""
+    total = np.zeros_like(totals_by_day[0])
+    for day, totals in zip(days, totals_by_day, strict=True):
+        if day.facts.clicks is not None:
+            total += totals
+    return total
 
 
-def _pooled(table: Array) -> Array:
-    """As many of the commonest values as the smaller side can fill, the rest, and missing cells."""
-    fillable = max(MIN_DRIFT_VALUES, table.sum(axis=1).min() // DRIFT_ROWS_PER_VALUE)
-    values = min(MAX_DRIFT_VALUES, fillable, table.shape[1] - 2)
-    return np.column_stack([table[:, :values], table[:, values:-1].sum(axis=1), table[:, -1]])
-
-
-def _labelled(facts: Sequence[DayColumnInfo], tables: Sequence[Array]) -> Array:
-    pairs = zip(facts, tables, strict=True)
-    return sum((table for day, table in pairs if day.clicks is not None), np.zeros_like(tables[0]))
-
-
-def _signal(facts: Sequence[DayColumnInfo], tables: Sequence[Array]) -> dict[str, float | None]:
-    rows, clicks = _labelled(facts, tables)
+def _label_information(totals: Array) -> dict[str, float | None]:
+    """Returns how much a row's bin says about its label. That needs rows of both labels."""
+    rows, clicks = totals
     if not 0 < clicks.sum() < rows.sum():
         return {"information_value": None, "mutual_information": None}
     return {
@@ -148,29 +170,49 @@ def _signal(facts: Sequence[DayColumnInfo], tables: Sequence[Array]) -> dict[str
     }
 
 
-def _rates(key: str, names: list[Any], table: Array) -> list[dict[str, Any]]:
+def _click_rates(field: str, names: list[Any], totals: Array) -> list[dict[str, Any]]:
+    """Returns the click rate of each of the first bins, with the bin's name under `field`."""
     return [
-        {key: name, **measures.click_rate(*figures)}
-        for name, figures in zip(names, table.T.tolist(), strict=False)
+        {field: name, **measures.click_rate(rows, clicks)}
+        for name, (rows, clicks) in zip(names, totals.T.tolist(), strict=False)
     ]
 
 
-def _daily(
-    days: Sequence[DayColumn], novelty: NewValueCounter, bins: list[Array], *, pool: bool
-) -> list[dict[str, Any]]:
-    daily = []
-    for index, day in enumerate(days):
-        filled, values = day.facts.rows - day.facts.nulls, sum(len(run.keys) for run in day.runs)
-        figures: dict[str, Any] = dict.fromkeys(
-            ("unseen", "unseen_values", "psi", "jensen_shannon")
+def _compare_days(
+    days: Sequence[DayColumn],
+    new_values: NewValueCounter,
+    rows_by_day: list[Array],
+    *,
+    is_dense: bool,
+) -> list[DailyColumn]:
+    """Compares each day with all earlier days. `rows_by_day` has each day's rows in each bin."""
+    daily = [DailyColumn(nulls=days[0].facts.nulls)]
+    for index, day in enumerate(days[1:], start=1):
+        unseen = unseen_values = None
+        if non_null_rows := day.facts.rows - day.facts.nulls:
+            unseen = new_values.new_rows[index] / non_null_rows
+            unseen_values = new_values.new_values[index] / sum(len(run.keys) for run in day.runs)
+        histograms = np.stack([rows_by_day[index], np.sum(rows_by_day[:index], axis=0)])
+        if not is_dense:
+            histograms = _merge_small_bins(histograms)
+        current, earlier = histograms
+        metrics = DailyColumn(
+            nulls=day.facts.nulls,
+            unseen=unseen,
+            unseen_values=unseen_values,
+            psi=measures.stability_index(current, earlier),
+            jensen_shannon=measures.jensen_shannon(current, earlier),
         )
-        if index and filled:
-            figures["unseen"] = novelty.new_rows[index] / filled
-            figures["unseen_values"] = novelty.new_values[index] / values
-        if index:
-            pair = np.stack([bins[index], np.sum(bins[:index], axis=0)])
-            now, earlier = _pooled(pair) if pool else pair
-            figures["psi"] = measures.stability_index(now, earlier)
-            figures["jensen_shannon"] = measures.jensen_shannon(now, earlier)
-        daily.append({"nulls": day.facts.nulls} | figures)
+        daily.append(metrics)
     return daily
+
+
+def _merge_small_bins(histograms: Array) -> Array:
+    """Keeps only as many values as the smaller histogram can fill, and adds the rest to "others".
+
+    The last two bins are for all other values and for missing cells, both before and after.
+    """
+    fillable = max(MIN_DRIFT_VALUES, histograms.sum(axis=1).min() // DRIFT_ROWS_PER_VALUE)
+    value_count = min(MAX_DRIFT_VALUES, fillable, histograms.shape[1] - 2)
+    others = histograms[:, value_count:-1].sum(axis=1)
+    return np.column_stack([histograms[:, :value_count], others, histograms[:, -1]])

@@ -1,4 +1,4 @@
-"""Correlations of the normalized dense columns, and the columns that are missing together."""
+"""Computes the statistics of pairs of columns, from the cross-products that pass one summed."""
 
 import math
 from typing import Any
@@ -9,42 +9,53 @@ from clickmill.counts.cross_products import Pairs
 from clickmill.schema import Schema
 
 DIGITS = 5
-"""The logarithms were summed in steps of a millionth."""
-TOGETHER_SHARE = 0.99
-"""Of the rows in which either of two columns is missing."""
+"""Correlations are rounded to this many digits, since the logarithms were summed in millionths."""
+MIN_TOGETHER_FRACTION = 0.99
+"""Two columns are missing together if both are, in this fraction of the rows where either is."""
 
 
-def correlations(pairs: Pairs, schema: Schema) -> dict[str, Any]:
-    """Pearson's. A column that is constant has none."""
-    sums = pairs.products[-1, :-1]
-    spread = pairs.products[:-1, :-1] * pairs.rows - np.outer(sums, sums)
-    matrix = [
-        [
-            round(cell / math.sqrt(scale), DIGITS)
-            if (scale := spread[a, a] * spread[b, b])
-            else None
-            for b, cell in enumerate(row)
-        ]
-        for a, row in enumerate(spread)
-    ]
+def correlations(cross_products: Pairs, schema: Schema) -> dict[str, Any]:
+    """Returns the Pearson correlations of the normalized dense columns, as stats.json holds them.
+
+    The entries of a constant column are None.
+    """
+    sums = cross_products.products[-1, :-1]
+    # These are exact integers: the covariances times a factor that cancels out below.
+    covariances = cross_products.products[:-1, :-1] * cross_products.rows - np.outer(sums, sums)
+
+    def correlation(first: int, second: int) -> float | None:
+        variance_product = covariances[first, first] * covariances[second, second]
+        if not variance_product:
+            return None
+        return round(float(covariances[first, second] / math.sqrt(variance_product)), DIGITS)
+
+    indices = range(len(schema.dense))
+    matrix = [[correlation(first, second) for second in indices] for first in indices]
     return {"columns": schema.dense, "matrix": matrix}
 
 
-def missing_groups(pairs: Pairs, schema: Schema) -> list[dict[str, Any]]:
-    """A column joins the first group with all of whose columns it is missing."""
-    both, groups = pairs.missing_together, list[list[int]]()
-    either = both.diagonal()[:, None] + both.diagonal() - both
-    alike = both >= TOGETHER_SHARE * either
-    for column in np.flatnonzero(both.diagonal()).tolist():
-        if group := next((each for each in groups if alike[column, each].all()), None):
-            group.append(column)
+def missing_groups(cross_products: Pairs, schema: Schema) -> list[dict[str, Any]]:
+    """Returns the groups of columns that are missing together, as stats.json holds them.
+
+    A column joins the first group in which it is missing together with every member.
+    """
+    both_missing = cross_products.missing_together
+    null_counts = both_missing.diagonal()
+    either_missing = null_counts[:, None] + null_counts - both_missing
+    is_together = both_missing >= MIN_TOGETHER_FRACTION * either_missing
+    groups: list[list[int]] = []
+    for column in np.flatnonzero(null_counts).tolist():
+        for group in groups:
+            if is_together[column, group].all():
+                group.append(column)
+                break
         else:
             groups.append([column])
     return [
         {
             "columns": [schema.features[column] for column in group],
-            "rows": int(both[np.ix_(group, group)].min()),
-            "exactly": bool((both == either)[np.ix_(group, group)].all()),
+            "rows": int(both_missing[np.ix_(group, group)].min()),
+            "exactly": bool((both_missing == either_missing)[np.ix_(group, group)].all()),
         }
         for group in groups
         if len(group) > 1

@@ -1,11 +1,10 @@
-"""`stats`: exact statistics of the raw values, from the counts."""
+"""Runs `stats`: counts the days, describes them from their counts, and checks the limits."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
 
-from clickmill.counts.cross_products import read_pairs
+import msgspec
+
 from clickmill.errors import DataError
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
@@ -13,171 +12,162 @@ from clickmill.jobs.plan import Plan
 from clickmill.jobs.planning import make_plan
 from clickmill.jobs.prepared_rows import mention_other_days
 from clickmill.jobs.requirements import DayWork, Needs, check_room, day_needs
-from clickmill.jobs.scan.count import Stager, count_files, keep_counts
+from clickmill.jobs.scan.count import Stager, keep_counts
 from clickmill.jobs.scan.day_state import DayState, describe_days, survey
 from clickmill.jobs.scan.inputs import workspace_days
 from clickmill.jobs.session import Session
-from clickmill.jobs.stats import tasks
-from clickmill.jobs.stats.correlations import correlations, missing_groups
-from clickmill.jobs.stats.days import DayColumnInfo
-from clickmill.jobs.stats.findings import find
+from clickmill.jobs.stats.describe import compute_statistics
+from clickmill.jobs.stats.document import FORMAT, Finding
+from clickmill.jobs.stats.findings import list_findings
 from clickmill.jobs.stats.options import StatsOptions, StatsSettings
 from clickmill.jobs.stats.result import StatsResult
 from clickmill.jobs.stats.vocabulary_sizes import plan_vocabulary
 from clickmill.prepared.days import foreign_parquet
 from clickmill.sources.discovery.finder import Day
 from clickmill.storage.documents import digest, read_json
+from clickmill.workspace.details import StatsDetails
 from clickmill.workspace.layout import PARQUET, STATS, STATS_CACHE
-from clickmill.workspace.manifest import CountedDay
-from clickmill.workspace.store import StagedOutput
+from clickmill.workspace.store import StagedOutput, Workspace
 from clickmill.workspace.work_directory import WorkDirectory
 
-FORMAT = 1
+JOB = "stats"
+"""The name of the job's work directory, of its timing and of its remembered settings."""
+
+
+class ExternalParquetError(DataError):
+    """Another tool wrote crit_parquet/, in a form that `stats` cannot describe."""
 
 
 def execute(invocation: Invocation[StatsOptions]) -> StatsResult:
     """Counts the days that are not counted yet, and writes stats.json."""
     with open_session(invocation) as session:
-        return run_stats(session, stats_sources(session, invocation.inputs))
+        return run_stats(session, inspect_days(session, invocation.inputs))
 
 
 def plan(invocation: Invocation[StatsOptions]) -> Plan:
     """Returns what `stats` would need, and writes nothing."""
     with open_session(invocation, dry_run=True) as session:
-        sources = stats_sources(session, invocation.inputs)
-        needs = {"stats": stats_needs(session, sources)}
-        rows = sum(source.rows for source in sources)
-        return make_plan(session, needs, rows, sources[0].synthetic)
+        days = inspect_days(session, invocation.inputs)
+        rows = sum(day.rows for day in days)
+        return make_plan(session, {JOB: stats_needs(session, days)}, rows, days[0].synthetic)
 
 
-class UndescribableError(DataError):
-    pass
+def run_stats(session: Session, days: Sequence[DayState]) -> StatsResult:
+    """Brings stats.json up to date for these days."""
+    workspace = session.workspace
+    settings = stats_settings(session)
+    check_room(session, JOB, stats_needs(session, days))
+    with session.job(JOB) as work_dir, _explaining_external_errors(session):
+        Stager(session, work_dir, keep_rows=False).count(days)
+        key_of_days = days_key(days)
+        key = digest(key_of_days, settings)
+        reused = workspace.current_result(STATS, key) is not None
+        if not reused:
+            _update_cache(session, work_dir, days, key_of_days)
+            _write_stats(workspace, work_dir, settings, key, StatsDetails(days=key_of_days))
+        keep_counts(session, days)
+    mention_other_days(session)
+    if days[0].counted.fractional:
+        session.progress.info(f"{PARQUET}/ is normalized already, so these are not the raw values.")
+    return _result(session, days, settings, reused=reused)
+
+
+def inspect_days(session: Session, inputs: Sequence[str]) -> list[DayState]:
+    """Returns the state of each of the workspace's days, after adding those in `inputs`.
+
+    If there are no days, a crit_parquet/ that another tool wrote counts as the only day.
+    """
+    days = workspace_days(session, inputs)
+    if not days and (files := foreign_parquet(session.workspace)):
+        days = [Day(PARQUET, tuple(files), is_external=True)]
+    with _explaining_external_errors(session):
+        return survey(session, days)
+
+
+def stats_settings(session: Session) -> StatsSettings:
+    """Returns the current settings, which the workspace remembers from now on."""
+    return session.settings(JOB, StatsSettings)
+
+
+def stats_needs(session: Session, days: Sequence[DayState]) -> Needs:
+    """Returns the memory and the disk space that it takes to count the days that still need it."""
+    return day_needs(session, [DayWork(day, 0) for day in days], None)
+
+
+def days_key(days: Sequence[DayState]) -> str:
+    """Returns a digest of the names and the rows of these days, which must all be counted."""
+    return digest(FORMAT, [(state.day.name, state.counted.key) for state in days])
+
+
+def _update_cache(
+    session: Session, work_dir: WorkDirectory, days: Sequence[DayState], key: str
+) -> None:
+    """Stores the statistics that depend on no setting, unless they are stored already.
+
+    They have a file of their own, so that new limits or a new budget need no merging of counts.
+    """
+    if session.workspace.current_result(STATS_CACHE, key):
+        return
+    statistics = compute_statistics(session, work_dir, days, key)
+    new_files = work_dir.stage_document(STATS_CACHE, statistics)
+    session.workspace.commit({STATS_CACHE: StagedOutput(key, new_files=new_files)})
+
+
+def _write_stats(
+    workspace: Workspace,
+    work_dir: WorkDirectory,
+    settings: StatsSettings,
+    key: str,
+    details: StatsDetails,
+) -> None:
+    """Commits stats.json: the cached statistics, with the findings and the vocabulary sizes."""
+    statistics = read_json(workspace.root / STATS_CACHE)
+    frequencies = statistics.pop("frequencies")
+    vocabulary = plan_vocabulary(frequencies, settings.embedding_dim, settings.embedding_budget)
+    document = {
+        "format": FORMAT,
+        "findings": list_findings(statistics, settings),
+        **statistics,
+        "vocabulary": vocabulary,
+        "settings": settings,
+    }
+    new_files = work_dir.stage_document(STATS, document)
+    workspace.commit({STATS: StagedOutput(key, details.to_dict(), new_files=new_files)})
+
+
+def _result(
+    session: Session, days: Sequence[DayState], settings: StatsSettings, *, reused: bool
+) -> StatsResult:
+    path = session.layout.root / STATS
+    document = read_json(path)
+    findings = msgspec.convert(document["findings"], list[Finding])
+    newest_day = days[-1].day.name
+    budget = document["vocabulary"].get("budget")
+    return StatsResult(
+        **describe_days(session, days),
+        clicks=document["clicks"],
+        findings=tuple(finding.text for finding in findings),
+        crossed=tuple(finding.text for finding in findings if finding.day == newest_day),
+        embedding_budget=settings.embedding_budget or None,
+        fitting_min_count=budget["plan"]["min_count"] if budget and budget["plan"] else None,
+        path=path,
+        backend=None if reused else session.runtime.backend,
+        fallbacks=session.fallbacks[JOB],
+        reused=reused,
+        seconds=session.seconds[JOB],
+    )
 
 
 @contextmanager
-def explaining_foreign_errors(session: Session) -> Iterator[None]:
-    """The advice for a faulty click log does not suit the output of another tool."""
+def _explaining_external_errors(session: Session) -> Iterator[None]:
+    """Rewords a DataError about another tool's Parquet, since the advice for raw logs misleads."""
     try:
         yield
     except DataError as error:
         if session.workspace.manifest.request.days or not foreign_parquet(session.workspace):
             raise
-        raise UndescribableError(
-            f"{PARQUET}/ is another tool's, and `stats` cannot describe it: "
+        raise ExternalParquetError(
+            f"Another tool wrote {PARQUET}/, and `stats` cannot describe it: "
             f"{str(error).splitlines()[0]}\n`clickmill cluster` needs only its dense columns. For "
             "statistics, name the raw logs as INPUT."
         ) from None
-
-
-def stats_sources(session: Session, inputs: Sequence[str]) -> list[DayState]:
-    """The workspace's days, or else a crit_parquet/ that another tool wrote."""
-    days = workspace_days(session, inputs)
-    if not days and (files := foreign_parquet(session.workspace)):
-        days = [Day(PARQUET, tuple(files), is_external=True)]
-    with explaining_foreign_errors(session):
-        return survey(session, days)
-
-
-def stats_needs(session: Session, sources: Sequence[DayState]) -> Needs:
-    return day_needs(session, [DayWork(source, 0) for source in sources], None)
-
-
-def days_key(sources: Sequence[DayState]) -> str:
-    return digest(FORMAT, [(source.day.name, source.counted.key) for source in sources])
-
-
-def run_stats(session: Session, sources: Sequence[DayState]) -> StatsResult:
-    workspace, settings = session.workspace, session.settings("stats", StatsSettings)
-    check_room(session, "stats", stats_needs(session, sources))
-    with session.job("stats") as work_dir, explaining_foreign_errors(session):
-        Stager(session, work_dir, keep_rows=False).count(sources)
-        days = days_key(sources)
-        key = digest(days, settings)
-        reused = workspace.current_result(STATS, key) is not None
-        if not reused:
-            # Kept apart, so that other limits or another budget need no counts to be merged.
-            if not workspace.current_result(STATS_CACHE, days):
-                described = work_dir.stage_document(
-                    STATS_CACHE, _describe(session, work_dir, sources, days)
-                )
-                workspace.commit({STATS_CACHE: StagedOutput(days, new_files=described)})
-            document = _judged(read_json(workspace.root / STATS_CACHE), settings)
-            new = work_dir.stage_document(STATS, document)
-            workspace.commit({STATS: StagedOutput(key, {"days": days}, new_files=new)})
-        keep_counts(session, sources)
-    mention_other_days(session)
-    if sources[0].counted.fractional:
-        session.progress.info(f"{PARQUET}/ is normalized already, so these are not the raw values.")
-    found = read_json(workspace.root / STATS)
-    budget = found["vocabulary"].get("budget")
-    return StatsResult(
-        **describe_days(session, sources),
-        clicks=found["clicks"],
-        findings=tuple(each["text"] for each in found["findings"]),
-        crossed=tuple(f["text"] for f in found["findings"] if f["day"] == sources[-1].day.name),
-        embedding_budget=settings.embedding_budget or None,
-        fitting_min_count=budget["plan"]["min_count"] if budget and budget["plan"] else None,
-        path=session.layout.root / STATS,
-        backend=None if reused else session.runtime.backend,
-        fallbacks=session.fallbacks["stats"],
-        reused=reused,
-        seconds=session.seconds["stats"],
-    )
-
-
-def _judged(described: dict[str, Any], settings: StatsSettings) -> dict[str, Any]:
-    frequencies = described.pop("frequencies")
-    vocabulary = plan_vocabulary(frequencies, settings.embedding_dim, settings.embedding_budget)
-    findings = {"format": FORMAT, "findings": find(described, settings)}
-    return findings | described | {"vocabulary": vocabulary, "settings": settings}
-
-
-def _totals(days: Sequence[CountedDay]) -> dict[str, Any]:
-    clicks = [day.clicks for day in days if day.labelled]
-    return {"rows": sum(day.rows for day in days), "clicks": sum(clicks) if clicks else None}
-
-
-def _describe(
-    session: Session, work_dir: WorkDirectory, sources: Sequence[DayState], key: str
-) -> dict[str, Any]:
-    days = [source.counted for source in sources]
-    totals, fractional = _totals(days), days[0].fractional
-    files = [count_files(session, [source]) for source in sources]
-
-    def facts(column: str) -> list[DayColumnInfo]:
-        return [
-            DayColumnInfo(paths, day.rows, day.clicks if day.labelled else None, day.nulls[column])
-            for day, paths in zip(days, files, strict=True)
-        ]
-
-    schema = session.workspace.manifest.schema
-    longest_first = *schema.categorical, *schema.dense
-    calls = {
-        name: partial(tasks.describe, name, facts(name), fractional, name in schema.dense)
-        for name in longest_first
-    }
-    described = session.perform_by_column(
-        work_dir, "describe", totals["rows"], calls, digest(key, STATS_CACHE)
-    ).details
-    pairs = read_pairs((path for paths in files for path in paths), schema)
-    has_pairs = pairs.rows == totals["rows"]  # Counts may have been stored without them.
-    return {
-        "format": FORMAT,
-        "synthetic": days[0].synthetic,
-        **({"normalized": True} if fractional else {}),
-        "partial_days": [day.name for day in days if day.partial],
-        "rejected_rows": sum(day.rejected for day in days),
-        **totals,
-        "days": {day.name: _totals([day]) for day in days},
-        "columns": {name: described[name]["entry"] for name in schema.features},
-        "daily": {
-            day.name: {
-                "click_rate": day.clicks / day.rows if day.labelled else None,
-                "columns": {name: described[name]["daily"][index] for name in schema.features},
-            }
-            for index, day in enumerate(days)
-        },
-        "correlations": correlations(pairs, schema) if has_pairs and not fractional else None,
-        "missing_together": missing_groups(pairs, schema) if has_pairs else None,
-        "frequencies": [described[name]["frequencies"] for name in schema.categorical],
-    }

@@ -8,8 +8,9 @@ from clickmill.workspace.journal import TaskResult
 
 
 def describe(
-    column: str, days: Sequence[DayColumnInfo], fractional: bool, is_dense: bool
+    column: str, days: Sequence[DayColumnInfo], *, fractional: bool, is_dense: bool
 ) -> TaskResult:
+    """Returns a task result whose details are the column's `ColumnStats`. It writes no file."""
     return TaskResult(
         details=describe_column(column, days, fractional=fractional, is_dense=is_dense)
     )

@@ -1,0 +1,214 @@
+"""Fits KMeans for one k or for several, with checkpoints, to rows that the workers hold."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from clickmill.arrays import Array
+from clickmill.clustering import scores
+from clickmill.clustering.lloyd import (
+    MAX_SAMPLE_ROWS,
+    MAX_TRIALS,
+    FitMetrics,
+    KMeansState,
+    ShardedRows,
+    Solver,
+)
+from clickmill.clustering.sampling import draw_rows
+from clickmill.jobs.cluster.options import ClusterSettings
+from clickmill.jobs.session import Session
+from clickmill.workspace.journal import TaskResult
+from clickmill.workspace.work_directory import WorkDirectory
+
+STALL_SECONDS = 300
+"""A pass over the rows may always take this long before it counts as stalled."""
+STALL_LOADS = 10
+"""It may also take this many times as long as loading did, since lost rows are loaded again."""
+SLOWEST_CELLS_PER_SECOND = 1e8
+"""The slowest speed allowed for, in cells times centers. One core is about 100 times faster."""
+SILHOUETTE_ROWS = 5000
+"""A sweep computes its silhouette scores on a sample of this many rows."""
+
+
+class SweepEntry(msgspec.Struct, frozen=True, kw_only=True):
+    """The fit for one k of a sweep. The field names are keys in kmeans.json."""
+
+    k: int
+    inertia: float
+    davies_bouldin: float | None
+    """This score and the next are None where they are not defined, as for a single cluster."""
+    silhouette: float | None
+    iterations: int
+    converged: bool
+    centers: list[list[float]]
+
+
+class Sweep(msgspec.Struct, frozen=True, kw_only=True):
+    """A comparison of several values of k. The field names are keys in kmeans.json."""
+
+    suggested_k: int | None
+    """The k with the best silhouette score, or None if none has a score."""
+    silhouette_rows: int
+    """The size of the sample on which the silhouette scores were computed."""
+    fits: list[SweepEntry]
+
+
+class KMeansFit(msgspec.Struct, frozen=True, kw_only=True):
+    """The chosen centers and their metrics. The field names are keys in kmeans.json."""
+
+    centers: list[list[float]]
+    sizes: list[int]
+    """The number of rows in each cluster."""
+    inertia: float
+    iterations: int
+    converged: bool
+    sweep: Sweep | None = None
+    """All the fits that this one was chosen from, or None if there was only one k."""
+
+
+class _Checkpoint(msgspec.Struct, frozen=True):
+    """A `KMeansState` as the task journal stores it."""
+
+    centers: list[list[float]] = msgspec.field(name="centres")
+    iterations: int
+    converged: bool
+
+
+@dataclass(frozen=True)
+class KMeansFitter:
+    """A driver for the passes of KMeans, which reports their progress and notices a stall."""
+
+    session: Session
+    settings: ClusterSettings
+    rows: ShardedRows
+    load_seconds: float
+    """The time that it took to load the rows."""
+
+    def fit(self, solver: Solver | None, work_dir: WorkDirectory, key: str) -> list[KMeansState]:
+        """Iterates until every fit has ended, and returns the final state for each k.
+
+        It resumes from the checkpoint that the task journal has under `key`, and writes a new one
+        after each pass. Without a `solver`, clickmill's own kernels run the iterations.
+        """
+        settings = self.settings
+        progress = self.session.progress
+        with progress.stage("kmeans", []) as stage, self.stall_timeout():
+            states = _read_checkpoint(work_dir, key)
+            if states:
+                progress.info(f"kmeans: going on from iteration {_iterations(states)}")
+            else:
+                stage.note = "choosing a start"
+                states = self._initial_states()
+                self._write_checkpoint(work_dir, key, states)
+            first_iteration = _iterations(states)
+            if solver:
+                [state] = states
+                passes = self.rows.iterate_with(solver, state, settings.max_iter, settings.tol)
+            else:
+                passes = self.rows.iterate(states, settings.max_iter, settings.tol)
+            for states in passes:
+                self._write_checkpoint(work_dir, key, states)
+                stage.note = f"iteration {_iterations(states)}"
+                stage.update(0, (_iterations(states) - first_iteration) * self.rows.count, 0)
+        return states
+
+    def evaluate(self, states: Sequence[KMeansState]) -> KMeansFit:
+        """Measures the fits on all rows, and returns the one with the best silhouette score.
+
+        If there is only one, or none has a score, it returns the first.
+        """
+        # The centers are rounded like the rows, so that the metrics are of the stored numbers.
+        all_centers = [state.centers.astype(np.float32) for state in states]
+        is_sweep = len(states) > 1
+        with self.stall_timeout():
+            metrics = self.rows.measure(all_centers, with_distances=is_sweep)
+            sweep = self._compare(states, all_centers, metrics) if is_sweep else None
+        best = 0
+        if sweep and sweep.suggested_k:
+            best = [entry.k for entry in sweep.fits].index(sweep.suggested_k)
+        return KMeansFit(
+            centers=all_centers[best].tolist(),
+            sizes=metrics[best].sizes.tolist(),
+            inertia=metrics[best].inertia,
+            iterations=states[best].iterations,
+            converged=states[best].converged,
+            sweep=sweep,
+        )
+
+    def stall_timeout(self, extra_rows: int = 0) -> AbstractContextManager[None]:
+        """Returns a context that limits the wait for a pass over all rows and `extra_rows` more."""
+        runtime = self.session.runtime
+        settings = self.settings
+        cells = (self.rows.count + extra_rows) * sum(settings.all_k) * len(settings.columns)
+        compute_seconds = cells / SLOWEST_CELLS_PER_SECOND / runtime.capacity().slots
+        return runtime.monitor.stall_timeout(
+            STALL_SECONDS + STALL_LOADS * self.load_seconds + compute_seconds
+        )
+
+    def _initial_states(self) -> list[KMeansState]:
+        settings = self.settings
+        trials = settings.n_init or None
+        # At worst, every trial runs all of its iterations on the largest sample.
+        with self.stall_timeout(MAX_SAMPLE_ROWS * (trials or MAX_TRIALS) * settings.max_iter):
+            return self.rows.start(
+                settings.all_k, settings.seed, settings.max_iter, settings.tol, trials
+            )
+
+    def _write_checkpoint(
+        self, work_dir: WorkDirectory, key: str, states: Sequence[KMeansState]
+    ) -> None:
+        self.session.workspace.check_lease()
+        checkpoints = [
+            _Checkpoint(state.centers.tolist(), state.iterations, state.converged)
+            for state in states
+        ]
+        work_dir.journal.record(key, TaskResult(details=checkpoints))
+
+    def _compare(
+        self,
+        states: Sequence[KMeansState],
+        all_centers: Sequence[Array],
+        metrics: Sequence[FitMetrics],
+    ) -> Sweep:
+        """Scores the fit for each k."""
+        runtime = self.session.runtime
+        sample_size = min(self.rows.count, SILHOUETTE_ROWS)
+        sample = self.rows.sample(draw_rows(self.rows.count, sample_size, self.settings.seed))
+        future = runtime.submit(scores.silhouettes, sample, tuple(all_centers))
+        [silhouettes] = runtime.gather([future])
+        entries = []
+        for state, centers, metric, silhouette in zip(
+            states, all_centers, metrics, silhouettes, strict=True
+        ):
+            entry = SweepEntry(
+                k=len(centers),
+                inertia=metric.inertia,
+                davies_bouldin=scores.davies_bouldin(centers, metric.sizes, metric.distance_sums),
+                silhouette=silhouette,
+                iterations=state.iterations,
+                converged=state.converged,
+                centers=centers.tolist(),
+            )
+            entries.append(entry)
+        score_by_k = {fit.k: fit.silhouette for fit in entries if fit.silhouette is not None}
+        suggested_k = max(score_by_k, key=lambda k: score_by_k[k], default=None)
+        return Sweep(suggested_k=suggested_k, silhouette_rows=sample_size, fits=entries)
+
+
+def _read_checkpoint(work_dir: WorkDirectory, key: str) -> list[KMeansState]:
+    """Returns the states that an interrupted job reached, or an empty list if there was none."""
+    task_result = work_dir.journal.finished_results([key]).get(key)
+    if task_result is None:
+        return []
+    return [
+        KMeansState(np.array(checkpoint.centers), checkpoint.iterations, checkpoint.converged)
+        for checkpoint in msgspec.convert(task_result.details, list[_Checkpoint])
+    ]
+
+
+def _iterations(states: Sequence[KMeansState]) -> int:
+    """Returns the number of passes so far, which all the fits of a sweep share."""
+    return max(state.iterations for state in states)
