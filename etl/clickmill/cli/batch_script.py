@@ -44,6 +44,7 @@ def batch_script(batch: BatchOptions, arguments: Sequence[str]) -> str:
     The arguments are validated now, so that a mistake does not show after hours in the queue.
     """
     job = _parse_job(arguments, batch)
+    job.options.check_workspace(job.base_dir)
     dedicated_head = job.slurm_options.dedicated_head
     dedicated_client = job.slurm_options.dedicated_client
     nodes = batch.nodes

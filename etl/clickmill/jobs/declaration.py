@@ -226,6 +226,12 @@ class Options:
         `clickmill slurm` calls this, so that such a job does not wait in the queue first.
         """
 
+    def check_workspace(self, base_dir: str) -> None:
+        """Raises `UsageError` if the job would refuse these options in this workspace.
+
+        `clickmill slurm` calls this too. It must only read, and the workspace may not exist yet.
+        """
+
     def with_implied_values(self) -> Self:
         """Returns these options with the values that follow from the given ones."""
         return self

@@ -20,7 +20,7 @@ from clickmill.backends import BackendSettings, parity
 from clickmill.backends.gpu import counting, devices, kmeans
 from clickmill.backends.gpu.backend import GpuBackend
 from clickmill.criteo import CRITEO
-from clickmill.jobs.cluster import job as cluster
+from clickmill.jobs.cluster import needs
 from clickmill.jobs.cluster.profile_sample import SAMPLE_ROWS
 from clickmill.runtime.backend_choice import ON_HOST_NOTE
 from tests.support import strict_device
@@ -168,8 +168,8 @@ def test_a_million_rows_spill_within_a_small_budget(
 ):
     monkeypatch.setattr(counting, "ENTRIES_PER_ROW", 2)  # Then the table overflows in every part.
     if host_streams:
-        monkeypatch.setattr(cluster, "WORKING_BYTES", 1 << 60)
-        monkeypatch.setattr(cluster.sizing, "SMALL_BYTES", 0)
+        monkeypatch.setattr(needs, "WORKING_BYTES", 1 << 60)
+        monkeypatch.setattr(needs.sizing, "SMALL_BYTES", 0)
     gc.collect()
     strict_device.memory.peak = 0
     limit = {"device_memory_limit": SMALL_LIMIT}
@@ -209,8 +209,8 @@ def test_rows_go_to_scratch_if_other_programs_fill_the_gpu_and_the_host_is_small
     on, synthetic, monkeypatch
 ):
     on("gpu").prepare(synthetic(3000))
-    monkeypatch.setattr(cluster, "WORKING_BYTES", 1 << 60)
-    monkeypatch.setattr(cluster.sizing, "SMALL_BYTES", 0)
+    monkeypatch.setattr(needs, "WORKING_BYTES", 1 << 60)
+    monkeypatch.setattr(needs.sizing, "SMALL_BYTES", 0)
     on("gpu").cluster(k=2)
     assert "to scratch files" not in last_log(on("gpu").base)
     monkeypatch.setattr(devices.open_device(0), "free_bytes", lambda: 100_000)

@@ -164,9 +164,9 @@ def test_no_k_is_suggested_for_equal_rows(mill, tmp_path):
 def test_stale_clusters_and_a_missing_transform_are_named(mill, base, tmp_path):
     days = [write_text(tmp_path / f"day_{n}", make_rows(300, n)) for n in range(2)]
     mill.run(days[0], fit_days="0")
-    assert "of earlier rows" not in (base / "report.html").read_text()
+    assert "describes earlier rows" not in (base / "report.html").read_text()
     mill.prepare(days[1])
-    assert "kmeans.json is of earlier rows" in mill.report().path.read_text()
+    assert "kmeans.json describes earlier rows" in mill.report().path.read_text()
     (base / "transform/vocab/C4.parquet").unlink()
     for algorithm in "dbscan", "kmeans":
         with pytest.raises(clickmill.WorkspaceError, match=r"C4\.parquet is missing"):

@@ -1,82 +1,99 @@
-"""The batches that cuML's iterations run in, with scikit-learn as the other solver."""
+"""KMeans with an external solver. scikit-learn stands in for cuML."""
 
 import json
 import threading
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.cluster import KMeans
 
-from clickmill import ResourceError
-from clickmill.jobs.cluster import job, kmeans
+from clickmill import ResourceError, UsageError
+from clickmill.jobs.cluster import job, kmeans_fit
+from clickmill.jobs.cluster.options import COMMAND, ClusterOptions
+from clickmill.jobs.command import Invocation
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text
 
 
+class SklearnSolver:
+    """A solver that starts from the first rows, which is so poor that it needs many batches."""
+
+    def __init__(self, rows):
+        self.rows = rows
+        self.batch_sizes = []
+
+    def __call__(self, centers, max_iter):
+        start = centers if self.batch_sizes else self.rows[: len(centers)]
+        self.batch_sizes.append(max_iter)
+        model = KMeans(len(start), init=start, n_init=1, max_iter=max_iter, tol=0).fit(self.rows)
+        return model.cluster_centers_, model.n_iter_
+
+
 @pytest.fixture
-def with_solver(mill, base, tmp_path, monkeypatch):
-    """Makes `cluster` take `solver(rows, centers, iterations)`, from a start that is poor."""
-    import pyarrow.parquet as pq
-
+def rows(mill, base, tmp_path):
     mill.prepare(write_text(tmp_path / "day_0", make_rows(3000)), part_rows=1000)
-    rows = pq.read_table(base / "crit_parquet").to_pandas().filter(like="I").to_numpy(np.float64)
-    monkeypatch.setattr(job.ShardedRows, "start", lambda _, k, *__: [job.KMeansState(rows[: k[0]])])
-
-    def install(solver):
-        def make(session, *_):
-            return lambda *given: session.runtime.wait_for(lambda: solver(rows, *given))
-
-        monkeypatch.setattr(job, "takes_cuml", lambda *_: solver is not None)
-        monkeypatch.setattr(job, "cuml_solver", make)
-        return rows
-
-    return install
+    return pd.read_parquet(base / "crit_parquet").filter(like="I").to_numpy(np.float64)
 
 
-def by_sklearn(rows, centers, iterations):
-    model = KMeans(len(centers), init=centers, n_init=1, max_iter=iterations, tol=0).fit(rows)
-    return model.cluster_centers_, model.n_iter_
+@pytest.fixture
+def cluster_with(base, client, rows):
+    def cluster(solver, **options):
+        invocation = Invocation(COMMAND, ClusterOptions.parse(options), base, client=client)
+        return job.execute(invocation, solver)
+
+    return cluster
 
 
-@pytest.mark.parametrize("max_iter", [3, 12, 300])
-def test_batches_grow_and_end_where_one_fit_would(mill, with_solver, max_iter):
-    batches = []
-    rows = with_solver(lambda *given: batches.append(given[2]) or by_sklearn(*given))
-    result = mill.cluster(max_iter=max_iter, tol=0)
+@pytest.fixture
+def short_stall_timeout(monkeypatch):
+    monkeypatch.setattr(kmeans_fit, "STALL_SECONDS", 2)
+    monkeypatch.setattr(kmeans_fit, "STALL_LOADS", 0)
+
+
+@pytest.mark.parametrize(("max_iter", "batch_sizes"), [(3, [3]), (12, [4, 7]), (300, [4, 8, 16])])
+def test_batches_grow_and_end_where_one_fit_would(cluster_with, rows, max_iter, batch_sizes):
+    solver = SklearnSolver(rows)
+    result = cluster_with(solver, max_iter=max_iter, tol=0, n_init=1)
     whole = KMeans(8, init=rows[:8], n_init=1, max_iter=max_iter, tol=0).fit(rows)
-    assert batches[:3] == {3: [3], 12: [4, 7], 300: [4, 8, 16]}[max_iter]
+    assert solver.batch_sizes[:3] == batch_sizes
     assert result.inertia == pytest.approx(whole.inertia_, rel=1e-5)
     assert (result.converged, sum(result.sizes)) == (max_iter == 300, 3000)
     assert result.converged or result.iterations == max_iter
 
 
 @pytest.mark.slow
-def test_stalled_solver_is_an_error_and_our_own_goes_on(mill, base, with_solver, monkeypatch):
+@pytest.mark.usefixtures("short_stall_timeout")
+def test_stalled_solver_is_an_error_and_the_native_one_resumes(
+    mill, base, cluster_with, rows, monkeypatch
+):
     released = threading.Event()
-    with_solver(lambda *given: by_sklearn(*given) if given[2] == 4 else released.wait())
-    with monkeypatch.context() as patch:
-        patch.setattr(kmeans, "STALL_SECONDS", 2)
-        patch.setattr(kmeans, "STALL_LOADS", 0)
+    solver = SklearnSolver(rows)
+
+    def stall_in_second_batch(centers, max_iter):
+        return released.wait() if solver.batch_sizes else solver(centers, max_iter)
+
+    try:
         with pytest.raises(ResourceError, match="stalled"):
-            mill.cluster()
-    released.set()
-    with_solver(None)
+            cluster_with(stall_in_second_batch)
+    finally:
+        released.set()
+    monkeypatch.undo()
     assert json.loads(mill.cluster().path.read_text())["converged"]
     assert "going on from iteration 5" in last_log(base)
 
 
 @pytest.mark.slow
-def test_stalled_pass_of_our_own_is_an_error(mill, with_solver, monkeypatch):
-    with_solver(None)
-    monkeypatch.setattr(kmeans, "STALL_SECONDS", 0.5)
-    monkeypatch.setattr(kmeans, "STALL_LOADS", 0)
-    monkeypatch.setattr("clickmill.clustering.shards.sums", lambda *_: time.sleep(2.5))
+@pytest.mark.usefixtures("rows", "short_stall_timeout")
+def test_stalled_native_pass_is_an_error(mill, monkeypatch):
+    monkeypatch.setattr("clickmill.clustering.shards.sums", lambda *_: time.sleep(4))
     with pytest.raises(ResourceError, match="stalled"):
-        mill.cluster()
+        mill.cluster(n_init=1, max_iter=1)
 
 
-def test_centers_that_are_no_numbers_are_refused(mill, with_solver):
-    with_solver(lambda _, centers, __: (centers * np.nan, 1))
+def test_centers_that_are_not_finite_and_sweeps_are_refused(cluster_with):
     with pytest.raises(ResourceError, match="not finite"):
-        mill.cluster()
+        cluster_with(lambda centers, _: (centers * np.nan, 1), n_init=1)
+    with pytest.raises(UsageError, match="only one k"):
+        cluster_with(lambda centers, _: (centers, 1), k="2,3")

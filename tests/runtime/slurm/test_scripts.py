@@ -12,6 +12,8 @@ from click.testing import CliRunner
 from clickmill import UsageError
 from clickmill.cli.main import commands
 from clickmill.runtime.slurm.rank_info import RankInfo, expand_hosts
+from clickmill.schema import Schema
+from clickmill.workspace.manifest import create_workspace
 from tests.support.rows import write
 
 ROOT, TOOLS = Path(__file__).parents[3], Path(sys.executable).parent
@@ -76,6 +78,8 @@ def test_container_sees_the_workspace_and_the_inputs(tmp_path, monkeypatch):
         ("-- runn", "is not a clickmill job"),
         ("-- run --min-cout 3", "No such option"),
         ("-- run --min-count 0", "--min-count must be"),
+        ("-- cluster --columns I99", "--columns must be"),
+        ("-- run --columns I1,i1", "--columns must be"),
         ("-- run --scheduler a:1", "Leave out --scheduler"),
         ("--nodes 2 --dedicated-head -- run --dedicated-client", "needs 3 nodes"),
         ("--drop-sbatch mem -- run", "has no such line"),
@@ -92,6 +96,13 @@ def test_container_sees_the_workspace_and_the_inputs(tmp_path, monkeypatch):
 )
 def test_mistakes_are_found_before_the_queue(arguments, words):
     assert words in script(*arguments.split(" "), status=2)
+
+
+def test_columns_are_checked_against_the_schema_of_the_workspace(tmp_path):
+    create_workspace(tmp_path, Schema("clicked", ("age",), ("item",)))
+    job = "--", "cluster", "--base-dir", tmp_path, "--columns"
+    assert "--columns age" in script(*job, "age")
+    assert "--columns must be" in script(*job, "I1", status=2)
 
 
 def test_old_flags_and_added_lines_count():

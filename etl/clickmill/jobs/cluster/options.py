@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from clickmill.errors import UsageError
+from clickmill.errors import UsageError, WorkspaceError
+from clickmill.jobs.cluster.columns import ALL_COLUMNS, match_columns
 from clickmill.jobs.command import Command
 from clickmill.jobs.declaration import InvalidValueError, Mount, ValueType, option
 from clickmill.jobs.options import AUTO, ScratchOptions
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 KMEANS, DBSCAN = "kmeans", "dbscan"
-ALL_COLUMNS = "all"
 KMEANS_FIT_OPTIONS = "columns", "k", "max_iter", "n_init", "seed", "tol"
 """The options that only affect how KMeans finds its centers."""
 MAX_FITS = 100
@@ -49,7 +49,7 @@ class ClusterSettings:
     max_iter: int = 300
     tol: float = 1e-4
     columns: Sequence[str] = ()
-    """The columns to cluster. `kmeans_settings` fills in all dense columns if none were chosen."""
+    """The columns to cluster. `cluster_settings` fills in all dense columns if none were chosen."""
     labels: bool = False
     algorithm: str = KMEANS
     n_init: int = 0
@@ -97,7 +97,7 @@ def _parse_cluster_counts(value: Any) -> int | tuple[int, ...]:
 
 
 def _parse_column_names(value: Any) -> tuple[str, ...]:
-    """Only splits the list. The job checks the names, because it knows the schema."""
+    """Only splits the list. The names are checked later, against the workspace's schema."""
     return tuple(name.strip() for name in comma_separated(value).split(","))
 
 
@@ -205,6 +205,19 @@ class ClusterOptions(ScratchOptions):
     def check_several_nodes(self) -> None:
         if self.solver == "cuml" and self.algorithm != DBSCAN:
             trust.require_trusted_network(trust.CUML, self.trusted_network)
+
+    def check_workspace(self, base_dir: str) -> None:
+        super().check_workspace(base_dir)
+        if self.columns is None:
+            return
+        from clickmill.workspace.layout import Layout
+        from clickmill.workspace.manifest import load_manifest
+
+        try:
+            manifest = load_manifest(Layout.from_base_dir(base_dir).manifest)
+        except (OSError, WorkspaceError):
+            return  # The job may be able to read it, on its own node or in its own container.
+        match_columns(self.columns, manifest.schema)
 
     def runtime_settings(self, client: "Client | None" = None) -> RuntimeSettings:
         solver = self.solver if "solver" in self.given else None
