@@ -1,8 +1,9 @@
-"""Estimates what a job needs, and refuses one that cannot fit before it starts.
+"""Estimates the memory and disk space that a job needs, and refuses one that cannot fit on disk.
 
-The constants are measured on Terabyte-shaped rows; docs/scale.md has the measurements.
+The constants were measured on rows shaped like the Terabyte logs. docs/scale.md has the figures.
 """
 
+import math
 import os
 import shutil
 from collections.abc import Sequence
@@ -19,97 +20,123 @@ from clickmill.units import format_bytes
 from clickmill.workspace.layout import PARQUET, RAW
 
 CODES_BYTES_PER_CELL = 1.375
+"""The size of the bit-packed codes in a staged part, for each cell."""
 PART_COUNTS_BYTES_PER_CELL = 0.225
+"""The size of the counts in a staged part, for each cell."""
 PARQUET_BYTES_PER_CELL = 1.025
-NVTABULAR_BYTES_PER_CELL = 0.25
-"""What its raw Parquet takes beyond the staged parts that it replaces."""
-DISTINCT_VALUES_PER_COLUMN = 0.425
-"""The factor in Heaps' law for an average column."""
-COUNT_BYTES = 6
-VOCABULARY_BYTES = 13
-FILE_BYTES = 8192
-"""Headers and footers of a part's file."""
+"""The size of prepared Parquet, for each cell."""
+COUNTS_BYTES_PER_VALUE = 6
+"""The size of a day's counts, for each distinct value."""
+VOCABULARY_BYTES_PER_VALUE = 13
+"""The size of a transform's vocabularies, for each value that has an id."""
+FILE_OVERHEAD_BYTES = 8192
+"""The size of the headers and footers in the file of one part."""
+HEAPS_FACTOR = 0.425
+HEAPS_EXPONENT = 0.8
+"""By Heaps' law, an average column has `HEAPS_FACTOR * rows**HEAPS_EXPONENT` distinct values."""
 
 
 @dataclass(frozen=True)
 class DayWork:
-    source: DayState
+    """A day, and the number of its rows that a job has to write as Parquet."""
+
+    state: DayState
     rows_to_write: int
 
 
 @dataclass(frozen=True)
 class Needs:
+    """The estimated resources for the work that a job has left to do."""
+
     days: tuple[PlannedDay, ...] = ()
+    """The work for each day, as a dry run shows it."""
     memory_bytes: int = 0
+    """The peak memory use, which is 0 if there is nothing to compute."""
     scratch_bytes: int = 0
+    """The peak size of the temporary files."""
     output_bytes: int = 0
+    """The size of the new results."""
     freed_bytes: int = 0
-    """Scratch that is freed as the output grows."""
+    """The scratch space that is freed while the output grows, which helps if they share a disk."""
+    writes_prepared_rows: bool = False
+    """Whether the output goes to crit_parquet/, which may be a link to another disk."""
 
 
 def day_needs(
-    session: Session, work: Sequence[DayWork], vocabulary: tuple[Sequence[DayState], int] | None
+    session: Session, work: Sequence[DayWork], pending_fit: tuple[Sequence[DayState], int] | None
 ) -> Needs:
-    """`vocabulary` is the days and the min_count of a fit that is due."""
+    """Returns the needs for counting the days that need it, and writing the given rows.
+
+    If the job will also fit a transform, `pending_fit` has the days and the `min_count` of the fit.
+    """
     schema = session.workspace.manifest.schema
-    days = tuple(map(_planned_day, work))
-    reading = [each.source for each in work if each.rows_to_write or each.source.needs_counting]
-    if not reading and not vocabulary:
-        return Needs(days)
-    part_rows = max((min(source.part_rows, source.rows) for source in reading), default=0)
-    workers = session.runtime.capacity(part_rows).slots
-    counting = [source.rows for source in reading if source.needs_counting]
-    writing = sum(each.rows_to_write for each in work)
-    files = FILE_BYTES * sum(
-        day.parts for day, each in zip(days, work, strict=True) if each.rows_to_write
+    planned_days = tuple(map(_planned_day, work))
+    to_read = [day.state for day in work if day.rows_to_write or day.state.needs_counting]
+    if not to_read and not pending_fit:
+        return Needs(planned_days)
+
+    part_rows = max((min(state.part_rows, state.rows) for state in to_read), default=0)
+    worker_count = session.runtime.capacity(part_rows).slots
+    memory_bytes = sizing.CLIENT_BYTES + sizing.workers_bytes(worker_count, part_rows)
+
+    rows_to_count = [state.rows for state in to_read if state.needs_counting]
+    rows_to_write = sum(day.rows_to_write for day in work)
+    file_count = sum(
+        planned.parts for planned, day in zip(planned_days, work, strict=True) if day.rows_to_write
     )
-    codes = writing * schema.row_bytes(CODES_BYTES_PER_CELL) + files
-    parquet = writing * schema.row_bytes(PARQUET_BYTES_PER_CELL) + files
-    kept = COUNT_BYTES * sum(_distinct_values(rows, schema) for rows in counting)
-    if vocabulary:
-        sources, min_count = vocabulary
-        kept += VOCABULARY_BYTES * _distinct_values(
-            sum(s.rows for s in sources) // min_count, schema
-        )
-    scratch = codes + max(writing, sum(counting)) * schema.row_bytes(PART_COUNTS_BYTES_PER_CELL)
-    memory = sizing.CLIENT_BYTES + sizing.workers_bytes(workers, part_rows)
-    return Needs(days, memory, scratch, parquet + kept, freed_bytes=parquet)
+    overhead_bytes = FILE_OVERHEAD_BYTES * file_count
+    codes_bytes = rows_to_write * schema.row_bytes(CODES_BYTES_PER_CELL) + overhead_bytes
+    staged_rows = max(rows_to_write, sum(rows_to_count))
+    scratch_bytes = codes_bytes + staged_rows * schema.row_bytes(PART_COUNTS_BYTES_PER_CELL)
+
+    parquet_bytes = rows_to_write * schema.row_bytes(PARQUET_BYTES_PER_CELL) + overhead_bytes
+    output_bytes = parquet_bytes + _counts_bytes(rows_to_count, schema)
+    if pending_fit:
+        fit_days, min_count = pending_fit
+        fit_rows = sum(state.rows for state in fit_days)
+        output_bytes += VOCABULARY_BYTES_PER_VALUE * _distinct_values(fit_rows // min_count, schema)
+    return Needs(planned_days, memory_bytes, scratch_bytes, output_bytes, freed_bytes=parquet_bytes)
 
 
 def new_rows_needs(session: Session, days: Sequence[PlannedDay]) -> Needs:
-    """For preparing days that are not on disk yet."""
+    """Returns the needs for counting and writing days that are not on disk yet."""
     schema = session.workspace.manifest.schema
-    rows, capacity = sum(day.rows for day in days), session.runtime.capacity()
-    parquet = rows * schema.row_bytes(PARQUET_BYTES_PER_CELL)
+    row_count = sum(day.rows for day in days)
+    capacity = session.runtime.capacity()
+    workers_bytes = sizing.workers_bytes(capacity.slots, min(row_count, capacity.part_rows))
+    codes_bytes = row_count * schema.row_bytes(CODES_BYTES_PER_CELL)
+    parquet_bytes = row_count * schema.row_bytes(PARQUET_BYTES_PER_CELL)
     return Needs(
-        tuple(replace(day, work=f"{day.work}, count, write") for day in days),
-        sizing.CLIENT_BYTES + sizing.workers_bytes(capacity.slots, min(rows, capacity.part_rows)),
-        rows
-        * (schema.row_bytes(CODES_BYTES_PER_CELL) + schema.row_bytes(PART_COUNTS_BYTES_PER_CELL)),
-        parquet + COUNT_BYTES * sum(_distinct_values(day.rows, schema) for day in days),
-        freed_bytes=parquet,
+        days=tuple(replace(day, work=f"{day.work}, count, write") for day in days),
+        memory_bytes=sizing.CLIENT_BYTES + workers_bytes,
+        scratch_bytes=codes_bytes + row_count * schema.row_bytes(PART_COUNTS_BYTES_PER_CELL),
+        output_bytes=parquet_bytes + _counts_bytes([day.rows for day in days], schema),
+        freed_bytes=parquet_bytes,
+        writes_prepared_rows=True,
     )
 
 
-def check_room(session: Session, job: str, needs: Needs, downloads: int = 0) -> None:
-    """Refuse the job if a disk is too small. What a stopped run has written counts as room."""
+def check_room(session: Session, job: str, needs: Needs, download_bytes: int = 0) -> None:
+    """Raises a ResourceError if a disk is too small for the job and any downloads before it.
+
+    The files that an interrupted run of the job has left count as already written.
+    """
     if not needs.scratch_bytes and not needs.output_bytes:
         return
     work_dir = session.work_directory(job)
-    if job == "prepare":
+    if needs.writes_prepared_rows:
         work_dir.follow_parquet_link()
+    staging_dir = work_dir.parquet_staging_dir
+    parquet_dir = session.layout.root / PARQUET
     demands = {
-        work_dir.parquet_staging_dir: needs.output_bytes,
-        work_dir.scratch: needs.scratch_bytes,
+        staging_dir: needs.output_bytes - bytes_in(staging_dir),
+        work_dir.scratch: needs.scratch_bytes - bytes_in(work_dir.scratch),
     }
-    demands = {folder: size - bytes_in(folder) for folder, size in demands.items()}
-    if _disk(work_dir.scratch) == _disk(work_dir.parquet_staging_dir):
+    if _disk_id(work_dir.scratch) == _disk_id(staging_dir):
         demands[work_dir.scratch] -= needs.freed_bytes
-    if job == "prepare" and _disk(session.layout.root / PARQUET) != _disk(
-        work_dir.parquet_staging_dir
-    ):
-        demands[session.layout.root / PARQUET] = needs.output_bytes
-    demands[session.layout.root / RAW] = downloads
+    if needs.writes_prepared_rows and _disk_id(parquet_dir) != _disk_id(staging_dir):
+        demands[parquet_dir] = needs.output_bytes  # The commit will have to copy the files.
+    demands[session.layout.root / RAW] = download_bytes
     remedy = (
         f"It would write {format_bytes(needs.output_bytes)} of results and "
         f"{format_bytes(needs.scratch_bytes)} of scratch. Make room, take fewer days, or put the "
@@ -119,53 +146,67 @@ def check_room(session: Session, job: str, needs: Needs, downloads: int = 0) -> 
 
 
 def check_disks(job: str, demands: dict[Path, int], remedy: str) -> None:
+    """Raises a ResourceError unless each disk can take the bytes of all its folders together."""
     for folder in demands:
-        needed = sum(size for other, size in demands.items() if _disk(other) == _disk(folder))
-        check_disk(job, folder, needed, remedy)
+        disk_id = _disk_id(folder)
+        needed_bytes = sum(size for other, size in demands.items() if _disk_id(other) == disk_id)
+        check_disk(job, folder, needed_bytes, remedy)
 
 
-def free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(_existing(folder)).free
-
-
-def check_disk(job: str, folder: Path, needed: int, remedy: str) -> None:
-    free = free_bytes(folder)
-    if needed > free:
+def check_disk(job: str, folder: Path, needed_bytes: int, remedy: str) -> None:
+    """Raises a ResourceError that ends with `remedy` if the folder's disk has too little room."""
+    available_bytes = free_bytes(folder)
+    if needed_bytes > available_bytes:
         raise ResourceError(
-            f"{job} needs about {format_bytes(needed)} on the disk of {_existing(folder)}, and "
-            f"{format_bytes(free)} is free.\n{remedy}"
+            f"{job} needs about {format_bytes(needed_bytes)} on the disk of "
+            f"{_nearest_existing(folder)}, and {format_bytes(available_bytes)} is free.\n{remedy}"
         )
 
 
-def _planned_day(work: DayWork) -> PlannedDay:
-    source = work.source
-    if source.needs_counting:
-        parts = sum(-(-each.expected_rows // each.part_rows) for each in source.splits)
-    else:
-        parts = sum(map(len, source.counted.parts))
-    steps = ["count"] * source.needs_counting + ["write"] * bool(work.rows_to_write)
-    return PlannedDay(
-        name=source.day.name, rows=source.rows, parts=parts, work=", ".join(steps) or "done"
-    )
-
-
-def _distinct_values(rows: int, schema: Schema) -> int:
-    """Heaps' law, through Criteo's 74 million values in day 0 and 883 million in all days."""
-    return int(DISTINCT_VALUES_PER_COLUMN * schema.width * rows**0.8)
-
-
-def _existing(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if each.exists())
-
-
-def _disk(path: Path) -> int:
-    return _existing(path).stat().st_dev
+def free_bytes(folder: Path) -> int:
+    """Returns the free space on the disk of a folder, which need not exist yet."""
+    return shutil.disk_usage(_nearest_existing(folder)).free
 
 
 def bytes_in(folder: Path) -> int:
+    """Returns the total size of the files under a folder, without hidden (temporary) files."""
     return sum(
         os.path.getsize(os.path.join(parent, name))
         for parent, _, names in os.walk(folder)
         for name in names
         if not name.startswith(".")
     )
+
+
+def _planned_day(work: DayWork) -> PlannedDay:
+    state = work.state
+    steps = []
+    if state.needs_counting:
+        steps.append("count")
+        part_count = sum(math.ceil(split.expected_rows / split.part_rows) for split in state.splits)
+    else:
+        part_count = sum(map(len, state.counted.parts))
+    if work.rows_to_write:
+        steps.append("write")
+    description = ", ".join(steps) if steps else "done"
+    return PlannedDay(name=state.day.name, rows=state.rows, parts=part_count, work=description)
+
+
+def _counts_bytes(rows_by_day: Sequence[int], schema: Schema) -> int:
+    return COUNTS_BYTES_PER_VALUE * sum(_distinct_values(rows, schema) for rows in rows_by_day)
+
+
+def _distinct_values(row_count: int, schema: Schema) -> int:
+    """Estimates the number of distinct values in all columns together.
+
+    The curve passes through Criteo's 74 million values in day 0, and 883 million in all days.
+    """
+    return int(HEAPS_FACTOR * schema.width * row_count**HEAPS_EXPONENT)
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(candidate for candidate in (path, *path.parents) if candidate.exists())
+
+
+def _disk_id(path: Path) -> int:
+    return _nearest_existing(path).stat().st_dev

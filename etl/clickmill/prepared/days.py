@@ -1,4 +1,4 @@
-"""What other jobs need to know of crit_parquet/."""
+"""Finds the prepared days among a workspace's results, and the files that other tools wrote."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -6,58 +6,67 @@ from pathlib import Path
 
 from clickmill.sources.discovery.names import natural_key
 from clickmill.storage.documents import digest
+from clickmill.workspace.details import DayDetails
 from clickmill.workspace.layout import PARQUET, Layout
 from clickmill.workspace.manifest import Result
 from clickmill.workspace.store import StagedOutput, Workspace
 
 DAY_RESULT = "day:"
-"""The start of each prepared day's name among the results."""
+"""The result that holds a day's Parquet files is named with this prefix and the day's name."""
+
+_PARQUET_SUFFIXES = ".parquet", ".parq", ".pq"
+_PARQUET_MAGIC = b"PAR1"
 
 
 def days_in_parquet(
     results: Mapping[str, Result | StagedOutput | None],
 ) -> list[Result | StagedOutput]:
-    """In no particular order."""
-    return [
-        result
-        for name, result in sorted(results.items())
-        if name.startswith(DAY_RESULT) and result and result.details["folder"] == PARQUET
-    ]
+    """Returns the results of the days in crit_parquet/.
+
+    They are sorted by name as plain strings, which is stable but is not the order of the days.
+    """
+    days = [result for name, result in sorted(results.items()) if name.startswith(DAY_RESULT)]
+    return [day for day in days if day and DayDetails.from_result(day).folder == PARQUET]
 
 
 def dense_rows_key(results: Mapping[str, Result | StagedOutput | None]) -> str:
-    """Stands for the dense values in each file, which a new vocabulary does not change."""
-    return digest([day.details["dense_rows"] for day in days_in_parquet(results)])
+    """Returns a digest of the dense values in crit_parquet/. A new vocabulary leaves it alone."""
+    return digest([DayDetails.from_result(day).dense_rows for day in days_in_parquet(results)])
 
 
 def others_files(workspace: Workspace, folder: str) -> list[Path]:
-    """The visible files in a Parquet folder that this workspace did not write."""
-    own, top = workspace.owned_files(), workspace.root / folder
-    found = [
+    """Returns the files under a Parquet folder that this workspace did not write, in name order.
+
+    Like Parquet readers, it ignores files and folders whose names start with "." or "_".
+    """
+    owned_files = workspace.owned_files()
+    folder_path = workspace.root / folder
+    paths = [
         path
-        for path in top.rglob("*")
-        if workspace.layout.stored_path(path) not in own
-        and not any(part.startswith((".", "_")) for part in path.relative_to(top).parts)
+        for path in folder_path.rglob("*")
+        if workspace.layout.stored_path(path) not in owned_files
+        and not any(name.startswith((".", "_")) for name in path.relative_to(folder_path).parts)
         and path.is_file()
     ]
-    return sorted(found, key=lambda path: natural_key(str(path)))
+    return sorted(paths, key=lambda path: natural_key(str(path)))
 
 
 def foreign_parquet(workspace: Workspace, folder: str = PARQUET) -> list[Path]:
-    """The folder's Parquet files, if another tool wrote all of them."""
-    own = (name for name in workspace.owned_files() if name.startswith(f"{folder}/"))
-    if any((workspace.root / name).exists() for name in own):
+    """Returns the folder's Parquet files if another tool wrote all of them, and otherwise none."""
+    owned_files = (name for name in workspace.owned_files() if name.startswith(f"{folder}/"))
+    if any((workspace.root / name).exists() for name in owned_files):
         return []
     return [path for path in others_files(workspace, folder) if _is_parquet(path)]
 
 
 def has_foreign_parquet(base_dir: str | Path) -> bool:
+    """Returns whether the workspace in this folder has a crit_parquet/ that another tool wrote."""
     with closing(Workspace(Layout.from_base_dir(base_dir), read_only=True)) as workspace:
         return bool(foreign_parquet(workspace))
 
 
 def _is_parquet(path: Path) -> bool:
-    if path.suffix in (".parquet", ".parq", ".pq"):
+    if path.suffix in _PARQUET_SUFFIXES:
         return True
     with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+        return file.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC

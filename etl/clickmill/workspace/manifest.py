@@ -1,4 +1,8 @@
-"""What a workspace remembers. Paths are as `Layout.stored` gives them."""
+"""Defines the manifest, the JSON file that records a workspace's days, options and results.
+
+The field names of every class here are the keys in that file, so they must not change. Paths are
+stored as `Layout.stored_path` returns them: relative to the workspace if they are inside it.
+"""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,71 +20,100 @@ from clickmill.storage.files import FileFingerprint, write_file
 from clickmill.workspace.layout import Layout
 
 FORMAT = 3
+"""The format version of the manifests that this release writes."""
 OLDEST_FORMAT = 2
+"""The oldest format version that this release reads."""
 
 
 @dataclass(frozen=True)
-class NamedDay:
+class RequestedDay:
+    """The stored form of a `Day`, from which later commands find its files without any INPUT."""
+
     files: tuple[str, ...]
+    """The paths or URLs of the files in reading order, or of the archive that holds the day."""
     whole_folder: bool
+    """Whether part files that are later added to the folder belong to the day too."""
     members: tuple[ArchiveMember, ...]
+    """The members that hold the rows, if the day is inside an archive."""
     folder: str | None = None
-    """For a day of parts, the folder that they all lie under. Version 2 lacks this."""
+    """The folder that contains all part files, if the day has any. Version 2 lacks this field."""
 
 
 @dataclass(frozen=True)
-class Listing:
+class ArchiveListing:
+    """A cached list of an archive's members."""
+
     of: tuple[int, ...]
-    """The archive's size and times."""
+    """The archive's size and file times when it was listed. A change makes the list stale."""
     members: list[ArchiveMember]
 
 
 @dataclass
 class Request:
-    """What commands have asked for."""
+    """The days and settings that commands have asked for, which later commands start from."""
 
-    days: dict[str, NamedDay] = field(default_factory=dict)
+    days: dict[str, RequestedDay] = field(default_factory=dict)
+    """The workspace's days, by name."""
     dropped: list[str] = field(default_factory=list)
-    """Days in crit_orig/ that --replace left out."""
+    """The names of the days in crit_orig/ that --replace left out, and that stay out."""
     options: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By job."""
+    """The remembered settings, under the names that jobs pass to `Session.settings`."""
 
 
 @dataclass
 class CountedDay:
+    """The record of a day that has been read: its raw files, its totals, and its counts."""
+
     name: str
     key: str
-    """Of the rows."""
+    """A digest that identifies the rows, from the raw content and the rejected and padded rows."""
     sources: dict[str, FileFingerprint]
+    """The fingerprint of each raw file as it is stored, by path."""
     contents: list[FileFingerprint]
-    """Of each file or member, unpacked."""
+    """The fingerprint of each raw file or archive member after decompression."""
     labelled: bool
+    """Whether the rows have a label column."""
     synthetic: bool
+    """Whether `synth` made the day."""
     partial: bool
+    """Whether only some of the day's files had been downloaded."""
     reading: ReadSettings
+    """The settings with which the rows were parsed."""
     rejected: int
+    """The number of malformed rows that were skipped."""
     rejected_file: str | None
+    """The file that keeps those rows, or None if there were none."""
     padded: int
+    """The number of short rows that were padded with missing values."""
     clicks: int
+    """The number of rows whose label is 1."""
     nulls: dict[str, int]
+    """The number of missing values in each feature column."""
     part_rows: int
+    """The limit on the number of rows in a part when the day was read."""
     cut: str
+    """A digest of `part_rows` and the bounds of the input splits, which determine the parts."""
     parts: list[list[int]]
-    """The rows in each part of each stretch."""
+    """The number of rows in each part, with one inner list for each input split."""
     files: dict[str, FileFingerprint]
+    """The files that hold the day's counts, by path."""
     fractional: bool = False
-    """Whether the dense keys stand for float32, as those of normalized rows do."""
+    """Whether the keys of the dense columns stand for float32 values, as in normalized rows."""
     first_nulls: dict[str, int] | None = None
-    """None unless the counts tell where each value first stands. Then this is of missing cells."""
+    """The row index of the first null in each column that has one.
+
+    This is None unless the counts record the first row of each value, as some recipes need.
+    """
     partitions: str = ""
-    """Stands for the partitions above the files, as far as they can be columns of the rows."""
+    """A digest of the partition folders (`key=value`) that may supply columns, or "" if none do."""
 
     @property
     def rows(self) -> int:
+        """Returns the number of rows, without the rejected ones."""
         return sum(map(sum, self.parts))
 
-    def holds_under(self, reading: ReadSettings) -> bool:
-        """Whether reading the day with these settings would give the same rows."""
+    def is_valid_for(self, reading: ReadSettings) -> bool:
+        """Returns whether reading the day with these settings would give the same rows."""
         if self.rejected:
             return reading == self.reading
         return reading.pad_short_rows or not self.padded
@@ -88,36 +121,49 @@ class CountedDay:
 
 @dataclass
 class Result:
+    """A committed result, such as the transform or the Parquet files of one day."""
+
     key: str
-    """Of all that the result depends on: inputs, settings and format version."""
+    """The cache key, which is a digest of the result's inputs, settings and format version."""
     files: dict[str, FileFingerprint]
+    """The files that make up the result, by path."""
     details: dict[str, Any] = field(default_factory=dict)
+    """Facts about the result. workspace/details.py defines those that other jobs read."""
 
 
 @dataclass(frozen=True)
 class Publication:
-    """Steps that put results in place. Repeating them is harmless, so a crash can be made good."""
+    """The file operations of one commit. They can be repeated, to finish it after a crash."""
 
     hidden: list[str]
-    """Folders that readers must not see until every step is done."""
+    """The folders that readers must not see until every operation is done."""
     removals: list[str]
+    """The files to delete."""
     moves: dict[str, str]
-    """The draft for each path."""
+    """The staged path of each new file, by its final path."""
 
 
 @dataclass
 class Manifest:
+    """Everything that a workspace remembers from one command to the next."""
+
     format: int = FORMAT
+    """The format version of the file."""
     request: Request = field(default_factory=Request)
     counted: list[CountedDay] = field(default_factory=list)
+    """The counted days, the oldest record first. Until a job succeeds, a day may have several."""
     results: dict[str, Result] = field(default_factory=dict)
+    """The committed results, by name."""
     publication: Publication | None = None
-    listings: dict[str, Listing] = field(default_factory=dict)
+    """The commit that is under way, if any. The next command finishes one that is left here."""
+    listings: dict[str, ArchiveListing] = field(default_factory=dict)
+    """The members of each archive that has been listed, by the archive's path."""
     begun_part_rows: int | None = None
-    """Of reading that is not finished."""
+    """The part size of a counting pass that has not finished, or None if there is no such pass."""
     scratch_dir: str | None = None
+    """The --scratch-dir under which unfinished work was last left, or None for the default."""
     scratch_owner: str = ""
-    """Where unfinished work was last left, and where the workspace then was."""
+    """The workspace's path at that time, which tells a moved workspace from a copied one."""
     custom_schema: Schema | UnsetType = UNSET
     """The schema, unless it is Criteo's. The stored file leaves this field out if it is unset."""
 
@@ -134,11 +180,12 @@ def create_workspace(root: Path, schema: Schema) -> None:
     """
     path = Layout.from_base_dir(root).manifest
     if path.exists():
-        raise WorkspaceError(f"{root} is a workspace already.\nUse another folder.")
+        raise WorkspaceError(f"{root} is already a workspace.\nUse another folder.")
     save_manifest(Manifest(custom_schema=UNSET if schema == CRITEO else schema), path)
 
 
 def load_manifest(path: Path) -> Manifest:
+    """Reads and validates the manifest, or returns an empty one if the file does not exist."""
     if not path.exists():
         return Manifest()
     return documents.decode(
@@ -153,4 +200,5 @@ def load_manifest(path: Path) -> Manifest:
 
 
 def save_manifest(manifest: Manifest, path: Path) -> None:
+    """Writes the manifest atomically and durably, in the newest format version."""
     write_file(path, [documents.encode(replace(manifest, format=FORMAT))], durable=True)

@@ -1,55 +1,27 @@
-"""Provides the Transform that `prepare` applies: the one in place, a new fit, or a given one."""
+"""Fits a new transform to the counts of some days."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from clickmill.errors import UsageError, WorkspaceError
-from clickmill.jobs.prepare.engines.nvtabular.engine import Nvtabular, checked_scale
-from clickmill.jobs.prepare.engines.nvtabular.exchange import categories_file
-from clickmill.jobs.prepare.engines.nvtabular.tasks import renumber
-from clickmill.jobs.prepare.options import NATIVE
-from clickmill.jobs.prepare.recipes import recipe_name, rules_of
+from clickmill.errors import UsageError
+from clickmill.jobs.prepare.engines.base import Engine, FitRequest
+from clickmill.jobs.prepare.recipes import recipe_name
 from clickmill.jobs.prepare.settings import PrepareSettings
-from clickmill.jobs.prepare.tasks import fit_column
+from clickmill.jobs.prepare.tasks import FittedColumn
 from clickmill.jobs.scan.count import count_files
 from clickmill.jobs.scan.day_state import DayState
-from clickmill.jobs.session import Session
 from clickmill.sources.discovery.names import select_days
-from clickmill.storage.documents import digest
-from clickmill.storage.files import FileFingerprint, copy_file
+from clickmill.storage.files import FileFingerprint
 from clickmill.transform.fitting import ColumnFit
-from clickmill.transform.metadata import (
-    FILE_NAME,
-    FORMAT,
-    TransformMetadata,
-    check_files,
-    check_schema,
-    read_metadata,
-)
-from clickmill.transform.recipe import ALL_BUT_LAST, ALL_DAYS, DEFAULT
+from clickmill.transform.metadata import FORMAT, TransformMetadata
+from clickmill.transform.recipe import ALL_BUT_LAST, ALL_DAYS
 from clickmill.transform.rules import Rules
 from clickmill.transform.vocabulary import Vocabulary, vocabulary_files
 from clickmill.workspace.journal import TaskResult
-from clickmill.workspace.layout import TRANSFORM
 from clickmill.workspace.manifest import CountedDay
-from clickmill.workspace.store import StagedOutput
-from clickmill.workspace.work_directory import WorkDirectory
-
-KEY_VERSION = 1
-"""Of what a fit computes. A Transform in an older format need not be fitted again."""
-
-
-@dataclass(frozen=True)
-class Fit:
-    description: TransformMetadata
-    folder: Path
-    """Where its files are until it is published."""
-    draft: StagedOutput | None
-    """None if it is in place already."""
 
 
 @dataclass(frozen=True)
@@ -57,162 +29,98 @@ class CountedRows:
     """Consecutive rows of a fit, such as a day, and the files that hold their counts."""
 
     rows: int
+    """The number of rows."""
     files: list[Path]
     nulls: dict[str, int]
+    """The number of missing values in each column."""
     first_nulls: dict[str, int]
-    """The first row that misses each column, where the counts keep first rows."""
+    """The row index of each column's first null, if the counts keep first-row indices."""
 
     @classmethod
     def of(cls, day: CountedDay, root: Path) -> "CountedRows":
+        """Returns the rows of a whole day. `root` is the workspace's folder."""
         return cls(day.rows, [root / name for name in day.files], day.nulls, day.first_nulls or {})
 
 
-class Fitter:
-    def __init__(
-        self, session: Session, settings: PrepareSettings, sources: Sequence[DayState]
-    ) -> None:
-        self._session, self._settings = session, settings
-        self._workspace = session.workspace
-        self.sources = [] if settings.transform else _fit_sources(settings.fit_days, sources)
-        self._given: TransformMetadata | None = None
-        self._schema = session.workspace.manifest.schema
-        self._rules = rules_of(settings, self._schema)
-        if settings.transform:
-            self._given_folder = session.layout.root / settings.transform
-            # A remembered Transform is read again only to repair the workspace's copy.
-            if "transform" in session.options.given or not self._workspace.current_result(
-                TRANSFORM, self._key
-            ):
-                self._given = read_metadata(self._given_folder)
-                check_schema(self._given_folder, self._given, self._schema)
-        elif self._rules.needs_first_rows and not self._workspace.current_result(
-            TRANSFORM, self._key
-        ):
-            for source in self.sources:
-                if not source.known or source.known.first_nulls is None:
-                    source.needs_counting = True
-                source.needs_firsts = True
+def fit_transform(
+    engine: Engine,
+    states: Sequence[DayState],
+    settings: PrepareSettings,
+    rules: Rules,
+    folder: Path,
+    key: str,
+) -> tuple[TransformMetadata, dict[str, FileFingerprint]]:
+    """Fits `rules` to these counted days, and writes the vocabularies to `folder`.
 
-    @property
-    def _key(self) -> str:
-        settings = self._settings
-        if settings.transform:
-            return digest(KEY_VERSION, settings.transform)
-        days = [(source.day.name, source.known and source.known.key) for source in self.sources]
-        engine = [] if settings.engine == NATIVE else [settings.engine]
-        recipe = [] if settings.recipe == DEFAULT else [recipe_name(settings), self._rules]
-        return digest(KEY_VERSION, settings.min_count, settings.max_vocab, days, *engine, *recipe)
+    Returns the transform's metadata, and its files by their names within `folder`. `key` is the
+    transform's cache key.
+    """
+    session = engine.session
+    count_files(session, states)  # This raises an error if a day's counts are lost for good.
+    days = [state.counted for state in states]
+    counted_rows = [CountedRows.of(day, session.layout.root) for day in days]
+    columns = list(column_fits(counted_rows, rules, folder, engine.work_dir.scratch))
+    request = FitRequest(states, columns, settings.min_count, key)
+    dense, vocabularies, files = fitted_columns(engine.fit(request), rules, folder)
+    metadata = TransformMetadata(
+        format=FORMAT,
+        recipe=recipe_name(settings),
+        min_count=settings.min_count,
+        max_vocab=settings.max_vocab or None,
+        fit_days=[day.name for day in days],
+        rows=request.rows,
+        synthetic=days[0].synthetic,
+        dense=dense,
+        categorical=vocabularies,
+        files=files,
+        rules=rules,
+        custom_schema=session.workspace.manifest.custom_schema,
+    )
+    return metadata, files
 
-    @property
-    def expected_fingerprint(self) -> str | None:
-        """None where a new fit is due."""
-        if self._given:
-            return self._given.fingerprint
-        result = self._workspace.manifest.results.get(TRANSFORM)
-        return result.details["fingerprint"] if result and result.key == self._key else None
 
-    @property
-    def is_fixed(self) -> bool:
-        """Whether the Transform can be provided before any more days are counted."""
-        if any(source.needs_counting for source in self.sources):
-            return False
-        return bool(self._given or self._workspace.current_result(TRANSFORM, self._key))
-
-    def provide(self, work_dir: WorkDirectory, engine: Nvtabular | None) -> Fit:
-        in_place = self._session.layout.root / TRANSFORM
-        if self._workspace.current_result(TRANSFORM, self._key):
-            description = read_metadata(in_place)
-            if self._given in (None, description):
-                return Fit(description, in_place, None)
-        folder, is_users = work_dir.staging_dir / self._key, self._is_users(in_place)
-        if is_users and not (self._given and self._given_folder.resolve() == in_place.resolve()):
-            raise WorkspaceError(
-                f"{in_place} was not fitted here, and clickmill does not write over it.\n"
-                "Move it away, or apply it with --transform."
+def select_fit_days(selection: str, states: Sequence[DayState]) -> list[DayState]:
+    """Returns the days that --fit-days selects. If some days have labels, only those qualify."""
+    eligible = [state for state in states if state.labelled]
+    if not eligible:
+        eligible = list(states)
+    if selection == ALL_DAYS:
+        return eligible
+    if selection == ALL_BUT_LAST:
+        return eligible[:-1] if len(eligible) > 1 else eligible
+    by_name = {state.day.name: state for state in states}
+    selected = [by_name[name] for name in select_days(selection, list(by_name))]
+    for state in selected:
+        if state.labelled != eligible[0].labelled:
+            raise UsageError(
+                f"--fit-days names {state.day.name}, which has no labels. Such a day cannot be "
+                "part of the fit when other days have labels.\nLeave it out of --fit-days."
             )
-        if self._given:
-            description, files = self._given, self._copy(self._given, folder)
-        else:
-            description, files = self._fit(work_dir, folder, engine)
-        new = {
-            f"{TRANSFORM}/{name}": (folder / name, file_fingerprint)
-            for name, file_fingerprint in files.items()
-        }
-        new |= work_dir.stage_document(f"{TRANSFORM}/{FILE_NAME}", description)
-        self._workspace.start_flushing(path for path, _ in new.values())
-        details = {"fingerprint": description.fingerprint, "is_users": is_users}
-        details["recipe"] = description.recipe
-        return Fit(description, folder, StagedOutput(self._key, details, new_files=new))
-
-    def _is_users(self, in_place: Path) -> bool:
-        result = self._workspace.manifest.results.get(TRANSFORM)
-        return (in_place / FILE_NAME).exists() and (not result or result.details["is_users"])
-
-    def _copy(self, description: TransformMetadata, folder: Path) -> dict[str, FileFingerprint]:
-        check_files(self._given_folder, description, list(description.files))
-        return {
-            name: copy_file(self._given_folder / name, folder / name) for name in description.files
-        }
-
-    def _fit(
-        self, work_dir: WorkDirectory, folder: Path, engine: Nvtabular | None
-    ) -> tuple[TransformMetadata, dict[str, FileFingerprint]]:
-        days, settings = [source.counted for source in self.sources], self._settings
-        rows = sum(day.rows for day in days)
-        moments, categories = (
-            engine.fit(self.sources, settings.min_count, self._key) if engine else (None, None)
-        )
-        calls = {}
-        count_files(self._session, self.sources)  # This refuses days whose counts are lost.
-        counted = [CountedRows.of(day, self._session.layout.root) for day in days]
-        for fit in column_fits(counted, self._rules, folder, work_dir.scratch):
-            calls[fit.column] = partial(fit_column, fit)
-            if categories and fit.categorical:
-                theirs = categories_file(categories, fit.column)
-                calls[fit.column] = partial(renumber, theirs, fit, rows)
-        fitted = self._session.perform_by_column(
-            work_dir, "fit", rows, calls, digest(self._key, FORMAT)
-        )
-        dense, vocabularies, files = fitted_columns(fitted, self._rules, folder)
-        if moments:
-            dense = {name: checked_scale(name, moments, exact) for name, exact in dense.items()}
-        description = TransformMetadata(
-            format=FORMAT,
-            recipe=recipe_name(settings),
-            min_count=settings.min_count,
-            max_vocab=settings.max_vocab or None,
-            fit_days=[day.name for day in days],
-            rows=rows,
-            synthetic=days[0].synthetic,
-            dense=dense,
-            categorical=vocabularies,
-            files=files,
-            rules=self._rules,
-            custom_schema=self._workspace.manifest.custom_schema,
-        )
-        return description, files
+    return selected
 
 
 def column_fits(
     counted: Sequence[CountedRows], rules: Rules, folder: Path, scratch: Path
 ) -> Iterator[ColumnFit]:
-    """Yields the fit of each column to these rows. Its vocabulary is written to `folder`."""
-    firsts = itertools.accumulate((each.rows for each in counted), initial=0)
-    placed = list(zip(counted, firsts, strict=False))
-    counts = [file for each in counted for file in each.files]
-    starts = [start for each, start in placed for _ in each.files]
-    hashed = [name for name in rules.categorical if name not in rules.dense]
-    for column in *hashed, *rules.dense:  # The longest come first.
+    """Yields the work of fitting each column to these rows. Vocabularies will go to `folder`."""
+    start_rows = itertools.accumulate((chunk.rows for chunk in counted), initial=0)
+    chunks = list(zip(counted, start_rows, strict=False))
+    counts_files = [path for chunk in counted for path in chunk.files]
+    start_row_by_file = [start_row for chunk, start_row in chunks for _ in chunk.files]
+    categorical_columns = [column for column in rules.categorical if column not in rules.dense]
+    for column in *categorical_columns, *rules.dense:  # The slowest columns start first.
         first_nulls = (
-            start + each.first_nulls[column] for each, start in placed if column in each.first_nulls
+            start_row + chunk.first_nulls[column]
+            for chunk, start_row in chunks
+            if column in chunk.first_nulls
         )
         yield ColumnFit(
             column,
             rules.dense.get(column),
             rules.categorical.get(column),
-            counts,
-            starts,
-            sum(each.nulls[column] for each in counted),
+            counts_files,
+            start_row_by_file,
+            sum(chunk.nulls[column] for chunk in counted),
             next(first_nulls, None),
             folder,
             scratch,
@@ -220,30 +128,20 @@ def column_fits(
 
 
 def fitted_columns(
-    fitted: TaskResult, rules: Rules, folder: Path
+    task_result: TaskResult, rules: Rules, folder: Path
 ) -> tuple[dict[str, Any], dict[str, Vocabulary], dict[str, FileFingerprint]]:
-    """Returns what the dense steps learned, the vocabularies, and the vocabularies' files."""
-    columns = rules.with_vocabulary
-    names = [name for column in columns for name in vocabulary_files(column)]
-    return (
-        {name: fitted.details[name]["learned"] for name in rules.dense},
-        {name: Vocabulary(**fitted.details[name]["vocabulary"]) for name in columns},
-        {name: fitted.files[folder / name] for name in names},
-    )
+    """Unpacks the result of fitting all columns, whose details have one entry for each column.
 
-
-def _fit_sources(selection: str, sources: Sequence[DayState]) -> list[DayState]:
-    eligible = [source for source in sources if source.labelled] or list(sources)
-    if selection == ALL_DAYS:
-        return eligible
-    if selection == ALL_BUT_LAST:
-        return eligible[:-1] or eligible
-    by_name = {source.day.name: source for source in sources}
-    chosen = [by_name[name] for name in select_days(selection, list(by_name))]
-    for source in chosen:
-        if source.labelled != eligible[0].labelled:
-            raise UsageError(
-                f"--fit-days names {source.day.name}, which has no labels. Where other days have "
-                "them, such a day stays out of the fit.\nLeave it out of --fit-days."
-            )
-    return chosen
+    Returns what the dense steps learned, the vocabularies, and the vocabularies' files.
+    """
+    fitted = {name: FittedColumn.from_json(entry) for name, entry in task_result.details.items()}
+    dense = {column: fitted[column].learned for column in rules.dense}
+    vocabularies = {}
+    files = {}
+    for column in rules.with_vocabulary:
+        vocabulary = fitted[column].vocabulary
+        assert vocabulary
+        vocabularies[column] = vocabulary
+        for name in vocabulary_files(column):
+            files[name] = task_result.files[folder / name]
+    return dense, vocabularies, files

@@ -1,4 +1,4 @@
-"""Works out the recipe and the limits that are in force."""
+"""Works out the current recipe and its limits, from the options and the remembered settings."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -6,105 +6,153 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.errors import UsageError
-from clickmill.jobs.prepare.options import FIT_OPTIONS, NVTABULAR, PrepareOptions
+from clickmill.jobs.prepare.options import FIT_OPTIONS, PrepareOptions
 from clickmill.jobs.prepare.settings import PrepareSettings
 from clickmill.jobs.session import Session
 from clickmill.schema import Schema
 from clickmill.storage import toml
 from clickmill.transform.metadata import read_metadata
-from clickmill.transform.recipe import DEFAULT, Recipe, built_in_recipes, parse_recipe
+from clickmill.transform.recipe import Recipe, built_in_recipes, parse_recipe
 from clickmill.transform.rules import Rules
+from clickmill.workspace.details import TransformDetails
 from clickmill.workspace.layout import TRANSFORM
+
+SETTINGS_NAME = "prepare"
+"""The name under which the workspace remembers `PrepareSettings`."""
 
 
 def prepare_settings(session: Session[PrepareOptions]) -> PrepareSettings:
-    options, changes = session.options, dict[str, Any]()
-    before = PrepareSettings(**session.workspace.manifest.request.options.get("prepare", {}))
+    """Returns the current settings and remembers them. It warns of options that have no effect."""
+    options = session.options
+    previous = PrepareSettings(**session.workspace.manifest.request.options.get(SETTINGS_NAME, {}))
+    changes: dict[str, Any] = {}
     if options.recipe is not None:
-        changes = _named_recipe(session, options.recipe, before)
+        changes = _changes_for_recipe(session, options.recipe, previous)
     if options.transform is not None:
         changes["transform"] = session.layout.stored_path(Path(options.transform))
-    elif options.given_flags(*FIT_OPTIONS):  # Asking about a fit ends the use of a given one.
+    elif options.given_flags(*FIT_OPTIONS):  # These ask for a fit, and so end an old --transform.
         changes["transform"] = ""
-        if before.transform and options.recipe is None:
-            session.progress.warn(f"This ends --transform, and fits the recipe {before.recipe}.")
-    settings = session.settings("prepare", PrepareSettings, **changes)
-    _check(session, settings)
+        if previous.transform and options.recipe is None:
+            session.progress.warn(
+                f"The earlier --transform is no longer used. The recipe {previous.recipe} is "
+                "fitted instead."
+            )
+    settings = session.settings(SETTINGS_NAME, PrepareSettings, **changes)
+
+    _refuse_recipe_that_contradicts_transform(session, settings)
+    if not settings.transform:
+        _warn_about_limits(session, settings)
+    _warn_if_recipe_file_changed(session, settings)
     return settings
 
 
 def recipe_name(settings: PrepareSettings) -> str:
+    """Returns the name of the built-in recipe, or the recipe file's name without its folder."""
     return Path(settings.recipe).name
 
 
-def rules_of(settings: PrepareSettings, schema: Schema) -> Rules:
-    return _parsed(
-        settings, schema, min_count=settings.min_count, max_vocab=settings.max_vocab
-    ).rules
+def applied_recipe_name(session: Session[PrepareOptions], settings: PrepareSettings) -> str:
+    """Returns the name of the recipe that the rows will follow. A given transform has its own."""
+    if session.options.transform is not None:
+        return read_metadata(Path(session.options.transform)).recipe
+    if settings.transform and (committed_name := _committed_recipe_name(session)):
+        return committed_name
+    return recipe_name(settings)
 
 
-def _parsed(settings: PrepareSettings, schema: Schema, **limits: int) -> Recipe:
+def recipe_rules(settings: PrepareSettings, schema: Schema) -> Rules:
+    """Returns the recipe's rules for each column, with --min-count and --max-vocab filled in."""
+    limits = {"min_count": settings.min_count, "max_vocab": settings.max_vocab}
+    return _parse(settings, schema, limits).rules
+
+
+def _parse(settings: PrepareSettings, schema: Schema, limits: dict[str, int]) -> Recipe:
     text = built_in_recipes().get(settings.recipe, settings.recipe_text)
     return parse_recipe(text, f"recipe {settings.recipe}", schema, limits)
 
 
-def _named_recipe(session: Session, name: str, before: PrepareSettings) -> dict[str, Any]:
-    """Another recipe brings its own limits. Days that the user chose for the fit stay."""
+def _committed_recipe_name(session: Session) -> str | None:
+    """Returns the name of the recipe that transform/ follows, or None if there is no transform."""
+    result = session.workspace.manifest.results.get(TRANSFORM)
+    return TransformDetails.from_result(result).recipe if result else None
+
+
+def _changes_for_recipe(session: Session, recipe: str, previous: PrepareSettings) -> dict[str, Any]:
+    """Returns the settings that --recipe changes."""
     text = ""
-    if name not in built_in_recipes():
-        # With a folder in it, the path of a file is never taken for a built-in name.
-        stored, text = session.layout.stored_path(Path(name)), toml.read_text(Path(name))
-        name = f"./{stored}" if stored in built_in_recipes() else stored
-    changes: dict[str, Any] = {"recipe": name, "recipe_text": text}
-    fitted = session.workspace.manifest.results.get(TRANSFORM)
-    if not fitted or fitted.details.get("recipe", DEFAULT) != Path(name).name:
+    if recipe not in built_in_recipes():
+        text = toml.read_text(Path(recipe))
+        recipe = session.layout.stored_path(Path(recipe))
+        if recipe in built_in_recipes():  # A file's path must not be taken for a built-in name.
+            recipe = f"./{recipe}"
+    changes: dict[str, Any] = {"recipe": recipe, "recipe_text": text}
+    is_new_recipe = (recipe, text) != (previous.recipe, previous.recipe_text)
+    if is_new_recipe:
+        changes |= _defaults_of_new_recipe(session, previous, replace(previous, **changes))
+    if is_new_recipe or _committed_recipe_name(session) != Path(recipe).name:
         changes["transform"] = ""
-    if (name, text) == (before.recipe, before.recipe_text):
-        return changes
+    return changes
+
+
+def _defaults_of_new_recipe(
+    session: Session, previous: PrepareSettings, new: PrepareSettings
+) -> dict[str, Any]:
+    """Returns the new recipe's own value for each option that this command does not give.
+
+    The exception is an earlier --fit-days, which is about the data rather than the recipe.
+    """
     schema = session.workspace.manifest.schema
-    old, new = _parsed(before, schema).options, _parsed(replace(before, **changes), schema).options
-    for option in sorted(new.keys() - set(session.options.given)):
-        was_chosen = getattr(before, option) != old[option]
-        if was_chosen and option == "fit_days":
+    old_defaults = _parse(previous, schema, limits={}).options
+    new_defaults = _parse(new, schema, limits={}).options
+    changes = {}
+    for option in sorted(new_defaults.keys() - set(session.options.given)):
+        old_value = getattr(previous, option)
+        was_chosen_by_user = old_value != old_defaults[option]
+        if was_chosen_by_user and option == "fit_days":
             continue
-        if was_chosen and getattr(before, option) != new[option]:
-            flag = f"--{option.replace('_', '-')} {getattr(before, option)}"
+        if was_chosen_by_user and old_value != new_defaults[option]:
+            flag = f"--{option.replace('_', '-')} {old_value}"
             session.progress.warn(f"{flag} was for the earlier recipe. Give it again to keep it.")
-        changes[option] = new[option]
-    return changes | {"transform": ""}
+        changes[option] = new_defaults[option]
+    return changes
 
 
-def _check(session: Session[PrepareOptions], settings: PrepareSettings) -> None:
-    options, name = session.options, recipe_name(settings)
-    if options.transform is not None:
-        name = read_metadata(Path(options.transform)).recipe
-        if options.recipe is not None and name != recipe_name(settings):
-            raise UsageError(
-                f"--transform was fitted with the recipe {name}, so --recipe would have no effect. "
-                "Leave one of them out."
-            )
-    elif settings.transform and (fitted := session.workspace.manifest.results.get(TRANSFORM)):
-        name = fitted.details.get("recipe", DEFAULT)
-    if settings.engine == NVTABULAR and name != DEFAULT:
+def _refuse_recipe_that_contradicts_transform(
+    session: Session[PrepareOptions], settings: PrepareSettings
+) -> None:
+    if session.options.transform is None or session.options.recipe is None:
+        return
+    name = applied_recipe_name(session, settings)
+    if name != recipe_name(settings):
         raise UsageError(
-            f"--engine nvtabular knows only the default recipe, and {name} is in force.\n"
-            "Use --engine native, or --recipe default."
+            f"--transform was fitted with the recipe {name}, so --recipe would have no effect. "
+            "Leave one of them out."
         )
-    if not settings.transform:
-        _mention_limits(session, rules_of(settings, session.workspace.manifest.schema), name)
-    file = session.layout.root / settings.recipe
-    is_remembered = settings.recipe not in built_in_recipes() and options.recipe is None
-    with suppress(UsageError):  # It may be gone.
-        if is_remembered and toml.read_text(file) != settings.recipe_text:
-            session.progress.warn(f"{file} has changed. It is read again only with --recipe.")
 
 
-def _mention_limits(session: Session[PrepareOptions], rules: Rules, name: str) -> None:
-    columns, warn = rules.categorical.values(), session.progress.warn
+def _warn_about_limits(session: Session[PrepareOptions], settings: PrepareSettings) -> None:
+    """Warns if --min-count or --max-vocab will not do what the user probably expects."""
+    warn = session.progress.warn
+    name = recipe_name(settings)
+    rules = recipe_rules(settings, session.workspace.manifest.schema)
+    columns = rules.categorical.values()
     if session.options.min_count is not None and not rules.with_vocabulary:
         warn(f"The recipe {name} has no vocabulary, so --min-count has no effect.")
-    if session.options.max_vocab and not any(each.max_vocab for each in columns):
+    if session.options.max_vocab and not any(column.max_vocab for column in columns):
         warn(f"The recipe {name} gives no ids, so --max-vocab has no effect.")
-    sharing = (each for each in columns if each.has_vocabulary and each.rare == each.first_id)
-    if any(each.min_count > 1 or each.max_vocab for each in sharing):
+    without_rare_id = (
+        column for column in columns if column.has_vocabulary and column.rare == column.first_id
+    )
+    if any(column.min_count > 1 or column.max_vocab for column in without_rare_id):
         warn(f"The recipe {name} has no id for rare values, so they share 0 with the first value.")
+
+
+def _warn_if_recipe_file_changed(
+    session: Session[PrepareOptions], settings: PrepareSettings
+) -> None:
+    if session.options.recipe is not None or settings.recipe in built_in_recipes():
+        return
+    path = session.layout.root / settings.recipe
+    with suppress(UsageError):  # The file may be gone, which does no harm.
+        if toml.read_text(path) != settings.recipe_text:
+            session.progress.warn(f"{path} has changed. It is read again only with --recipe.")

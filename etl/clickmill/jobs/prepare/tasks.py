@@ -1,7 +1,10 @@
-"""The tasks that workers run to fit the Transform and write the Parquet files."""
+"""The tasks that workers run to fit the transform and write the Parquet files."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from clickmill.backends import BackendSettings, backend
 from clickmill.counts.parts import read_part, with_codes
@@ -14,36 +17,61 @@ from clickmill.transform.vocabulary import Vocabulary
 from clickmill.workspace.journal import TaskResult
 
 
-def held_parts(settings: BackendSettings) -> list[Path]:
-    return settings.load().held_names()
+@dataclass(frozen=True)
+class FittedColumn:
+    """The outcome of fitting one column. The task journal stores it under these field names."""
+
+    learned: Learned
+    """What the column's dense steps learned, such as a mean and a standard deviation."""
+    vocabulary: Vocabulary | None
+
+    @classmethod
+    def from_json(cls, details: Any) -> "FittedColumn":
+        """Returns the outcome that `to_json` put into a task result."""
+        return msgspec.convert(details, cls)
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns the outcome as the details of a task result."""
+        return asdict(self)
 
 
 def fit_column(fit: ColumnFit) -> TaskResult:
-    return fit_result(fit, *fit.run())
+    """Fits one column to its counts, and writes its vocabulary if it has one."""
+    learned, vocabulary = fit.run()
+    return column_task_result(fit, FittedColumn(learned, vocabulary))
 
 
-def fit_result(fit: ColumnFit, learned: Learned, vocabulary: Vocabulary | None) -> TaskResult:
-    files = {path: fingerprint_file(path) for path in fit.paths if vocabulary}
-    return TaskResult(files, {"learned": learned, "vocabulary": vocabulary and asdict(vocabulary)})
+def column_task_result(fit: ColumnFit, fitted: FittedColumn) -> TaskResult:
+    """Returns the task result for a column that has just been fitted."""
+    files = {}
+    if fitted.vocabulary:
+        files = {path: fingerprint_file(path) for path in fit.paths}
+    return TaskResult(files, fitted.to_json())
 
 
-def write_part(target: ParquetTarget, staged: Path, path: Path) -> TaskResult:
-    file_fingerprint = shared_encoder(target.run, target.description, target.transform).write_part(
-        backend(), read_part(staged, target.description.schema), path, target.metadata
-    )
-    return TaskResult({path: file_fingerprint})
+def write_staged_part(target: ParquetTarget, staged_path: Path, output_path: Path) -> TaskResult:
+    """Applies the transform to a part that is staged in a file, and writes it as Parquet."""
+    encoder = shared_encoder(target.run_id, target.transform, target.transform_folder)
+    part = read_part(staged_path, target.transform.schema)
+    fingerprint = encoder.write_part(backend(), part, output_path, target.file_metadata)
+    return TaskResult({output_path: fingerprint})
 
 
-def write_held_part(target: ParquetTarget, counts: Path, path: Path) -> TaskResult:
-    """The receipt is empty if this worker does not hold the rows, as after a restart."""
-    if not (codes := backend().take_codes(counts)):
+def list_parts_on_gpu(settings: BackendSettings) -> list[Path]:
+    """Returns the counts file of each part whose codes are in this worker's GPU memory."""
+    return settings.load().held_names()
+
+
+def write_part_on_gpu(target: ParquetTarget, counts_path: Path, output_path: Path) -> TaskResult:
+    """Applies the transform to a part whose codes are in GPU memory, and writes it as Parquet.
+
+    The result has no file if this worker does not have the codes, as after a restart.
+    """
+    codes = backend().take_codes(counts_path)
+    if not codes:
         return TaskResult()
-    schema = target.description.schema
-    part = with_codes(read_part(counts, schema), codes, schema)
-    return TaskResult(
-        {
-            path: shared_encoder(target.run, target.description, target.transform).write_part(
-                backend(), part, path, target.metadata
-            )
-        }
-    )
+    schema = target.transform.schema
+    part = with_codes(read_part(counts_path, schema), codes, schema)
+    encoder = shared_encoder(target.run_id, target.transform, target.transform_folder)
+    fingerprint = encoder.write_part(backend(), part, output_path, target.file_metadata)
+    return TaskResult({output_path: fingerprint})

@@ -1,127 +1,106 @@
-"""Writes the Parquet files that `prepare` lacks, from wherever their rows are.
+"""Writes the missing Parquet files of the days, and returns them as staged outputs."""
 
-The CPU's rows are always in staged files. A GPU's wait on the device, or in staged files if they
-did not fit. Rows that are in neither place are read again, and on a GPU written by the same task.
-"""
+from collections.abc import Mapping
 
-import itertools
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-
-from clickmill.backends import GPU
-from clickmill.backends.steps import WRITE
-from clickmill.jobs.prepare import tasks
-from clickmill.jobs.scan.count import Part, Stager
+from clickmill.jobs.prepare import cache_keys
+from clickmill.jobs.prepare.engines.base import Engine, PendingFile
+from clickmill.jobs.prepare.outputs import DayFiles, ParquetOutputs
+from clickmill.jobs.prepare.provider import ReadyTransform
 from clickmill.jobs.scan.day_state import DayState
-from clickmill.jobs.scan.staging import ParquetTarget, counts_path, part_path
-from clickmill.jobs.session import Session, Step
-from clickmill.runtime.tasks import Task
+from clickmill.jobs.scan.staging import STAGED_PARQUET_SUFFIX, ParquetTarget
+from clickmill.prepared.days import DAY_RESULT
 from clickmill.storage.documents import digest
-from clickmill.workspace.journal import Journal, TaskResult
+from clickmill.transform.encoder import PARQUET_FORMAT
+from clickmill.transform.metadata import TransformMetadata
+from clickmill.workspace.details import DayDetails
+from clickmill.workspace.journal import TaskResult
+from clickmill.workspace.layout import PARQUET
+from clickmill.workspace.store import StagedOutput
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """A Parquet file that has to be written."""
+def write_days(
+    engine: Engine, outputs: ParquetOutputs, transform: ReadyTransform
+) -> dict[str, StagedOutput]:
+    """Writes the missing files. Returns a staged output for each changed day, by result name."""
+    all_days = [outputs.files_of(state, transform.metadata.fingerprint) for state in outputs.states]
+    changed_days = [day for day in all_days if day.missing]
+    files = {}
+    for day in changed_days:
+        target = _parquet_target(engine, transform, day.state, day.folder)
+        for name, part in day.missing.items():
+            key = cache_keys.file_key(day.key, name)
+            staged_path = target.staging_dir / f"{key}{STAGED_PARQUET_SUFFIX}"
+            files[key] = PendingFile(part, target, staged_path)
+    task_results = _write_unless_finished(engine, files)
+    return {
+        DAY_RESULT + day.state.counted.name: _staged_output(day, transform.metadata, task_results)
+        for day in changed_days
+    }
 
-    source: DayState
-    part: Part
-    rows: int
-    draft: Path
+
+def count_and_write_days(
+    engine: Engine, outputs: ParquetOutputs, transform: ReadyTransform
+) -> None:
+    """Counts the days that need it, and has the same tasks write their rows as Parquet.
+
+    `write_days` later finds those files in the task journal.
+    """
+    fingerprint = transform.metadata.fingerprint
+
+    def target_unless_written(state: DayState) -> ParquetTarget | None:
+        if state.stored_counts and not outputs.files_of(state, fingerprint).missing:
+            return None
+        return _parquet_target(engine, transform, state, outputs.folder_of(state))
+
+    engine.stager.count(outputs.states, target_unless_written)
 
 
-Pending = Mapping[str, Wanted]
-"""Files by the keys of their steps."""
-
-
-@dataclass(frozen=True)
-class PartWriter:
-    """Has the workers write parts with the native engine."""
-
-    session: Session
-    journal: Journal
-    stager: Stager
-    target_of: Callable[[DayState], ParquetTarget]
-
-    def write(self, pending: Pending) -> dict[str, TaskResult]:
-        """Returns a receipt for each file, under its key."""
-        task_results = self._written_while_reading(pending)
-
-        def rest() -> Pending:
-            return {key: each for key, each in pending.items() if key not in task_results}
-
-        if rest() and self.session.runtime.backend_choice.backend == GPU:
-            self.session.runtime.compare_with_cpu(WRITE)
-            task_results |= self._from_gpus_and_files(rest())
-            parts = [(each.source, each.part) for each in rest().values()]
-            self.stager.read_again(parts, self.target_of)
-            if any(source.day.name in self.stager.counted_days for source, _ in parts):
-                self.session.fall_back("Rows that a GPU no longer held were parsed a second time.")
-            return task_results | self._written_while_reading(rest())
-        staged = self.stager.staged([(each.source, each.part) for each in rest().values()])
-        return task_results | self._write(rest(), dict(zip(rest(), staged, strict=True)), {})
-
-    def _written_while_reading(self, pending: Pending) -> dict[str, TaskResult]:
-        paths = {
-            key: self._path(self.target_of(each.source).path, each) for key, each in pending.items()
-        }
-        file_fingerprints = self.journal.intact_files(paths.values())
-        task_results = {
-            k: TaskResult({path: file_fingerprints[path]})
-            for k, path in paths.items()
-            if path in file_fingerprints
-        }
-        for key, task_result in task_results.items():
-            self.journal.record(key, task_result)
-        return task_results
-
-    def _from_gpus_and_files(self, pending: Pending) -> dict[str, TaskResult]:
-        held = self.session.runtime.query_workers(tasks.held_parts)
-        holders = {path: worker for worker, paths in held.items() for path in paths}
-        in_files = self.journal.intact_files(
-            self._path(part_path, each) for each in pending.values()
+def _write_unless_finished(
+    engine: Engine, files: Mapping[str, PendingFile]
+) -> dict[str, TaskResult]:
+    """Has the engine write the files that no earlier run left. Returns a result for every file."""
+    finished = engine.work_dir.journal.finished_results(files)
+    if finished:
+        engine.session.progress.info(
+            f"write: {len(finished):,} of {len(files):,} steps were done before"
         )
-        staged, workers = {}, {}
-        for key, each in pending.items():
-            if (path := self._path(counts_path, each)) in holders:
-                staged[key], workers[key] = path, holders[path]
-            elif (path := self._path(part_path, each)) in in_files:
-                staged[key] = path
-        # One GPU may hold all of a day. Taking the workers in turn keeps each of them busy.
-        by_worker = defaultdict(list)
-        for key in staged:
-            by_worker[workers.get(key)].append(key)
-        order = filter(None, itertools.chain(*itertools.zip_longest(*by_worker.values())))
-        return self._write({key: pending[key] for key in order}, staged, workers)
+    pending = {key: file for key, file in files.items() if key not in finished}
+    return finished | engine.write(pending)
 
-    def _write(
-        self, pending: Pending, staged: Mapping[str, Path], workers: Mapping[str, str]
-    ) -> dict[str, TaskResult]:
-        """`workers` has the holder of each part that waits on a GPU, which may be lost by now."""
-        keys, steps = list(pending), []
-        for key, each in pending.items():
-            write = tasks.write_held_part if key in workers else tasks.write_part
-            call = partial(write, self.target_of(each.source), staged[key], each.draft)
-            # A step that finds its rows gone writes nothing, so it must not count in a later run.
-            step_key = digest(key, self.stager.run) if key in workers else key
-            steps.append(Step(step_key, Task(call, each.rows, each.rows, workers.get(key))))
 
-        def written(index: int, task_result: TaskResult) -> None:
-            if task_result.files and keys[index] in workers:
-                self.journal.record(keys[index], task_result)
-            self.session.workspace.start_flushing(task_result.files)
-            staged[keys[index]].unlink(missing_ok=True)
+def _parquet_target(
+    engine: Engine, transform: ReadyTransform, state: DayState, folder: str
+) -> ParquetTarget:
+    fingerprint = transform.metadata.fingerprint
+    file_metadata = {"clickmill.format": str(PARQUET_FORMAT)}
+    if not transform.metadata.keeps_values:  # Otherwise the files are still valid raw input.
+        file_metadata["clickmill.transform"] = fingerprint
+    file_metadata["clickmill.synthetic"] = str(state.synthetic).lower()
+    work_dir = engine.work_dir
+    return ParquetTarget(
+        run_id=engine.stager.run_id,
+        transform=transform.metadata,
+        transform_folder=transform.folder,
+        file_metadata=file_metadata,
+        staging_dir=work_dir.parquet_staging_dir if folder == PARQUET else work_dir.staging_dir,
+        key=digest(fingerprint, file_metadata),
+    )
 
-        task_results = self.session.perform(self.journal, "write", steps, written)
-        return {
-            key: task_result
-            for key, task_result in zip(keys, task_results, strict=True)
-            if task_result.files
-        }
 
-    def _path(self, name: Callable[[Path, int], Path], wanted: Wanted) -> Path:
-        split, part = wanted.part
-        return name(self.stager.prefix(wanted.source, split), part)
+def _staged_output(
+    day: DayFiles, transform: TransformMetadata, task_results: Mapping[str, TaskResult]
+) -> StagedOutput:
+    counted = day.state.counted
+    details = DayDetails(
+        folder=day.folder,
+        rows={name: part.rows for name, part in day.parts.items()},
+        synthetic=counted.synthetic,
+        scales=cache_keys.scales_key(transform),
+        dense_rows=cache_keys.day_dense_rows_key(counted, transform),
+    )
+    new_files = {}
+    for name in day.missing:
+        task_result = task_results[cache_keys.file_key(day.key, name)]
+        [(staged_path, fingerprint)] = task_result.files.items()
+        new_files[name] = staged_path, fingerprint
+    return StagedOutput(day.key, details.to_dict(), day.intact, new_files)

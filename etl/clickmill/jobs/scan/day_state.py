@@ -1,4 +1,4 @@
-"""What is already known about each of a workspace's days."""
+"""Finds out what the workspace already knows about each day, and which days need counting."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,107 +24,146 @@ from clickmill.workspace.manifest import CountedDay
 
 
 class RawFilesGoneError(DataError):
-    pass
+    """A day has to be read, but some of its raw files are missing."""
 
 
 @dataclass
 class DayState:
-    """A day, with its counts if they still describe its files."""
+    """A day, with the settings for reading it, and its counts if they still describe its files."""
 
     day: Day
-    known: CountedDay | None
+    stored_counts: CountedDay | None
+    """The manifest's record of the day, or None if the day is new or its files have changed."""
     needs_counting: bool
+    """Whether the day has to be counted. Even a counted day may, if its counts are damaged."""
     part_rows: int
+    """The largest number of rows in a part."""
     reading: ReadSettings
     schema: Schema
-    needs_firsts: bool = False
-    """Whether its counts must tell where each value first stands."""
+    needs_first_rows: bool = False
+    """Whether the counts must record the first row in which each value occurs."""
 
     @property
     def counted(self) -> CountedDay:
-        assert self.known
-        return self.known
+        """Returns the manifest's record of the day, which must have been counted."""
+        assert self.stored_counts
+        return self.stored_counts
+
+    @property
+    def parts(self) -> list["DayPart"]:
+        """Returns the parts in row order. The day must have been counted."""
+        return [
+            DayPart(self, split_index, part_index, row_count)
+            for split_index, row_counts in enumerate(self.counted.parts)
+            for part_index, row_count in enumerate(row_counts)
+        ]
 
     @cached_property
     def splits(self) -> list[InputSplit]:
+        """Returns the day's input splits. The first use opens the raw files."""
         self.require_files()
         return cut_day(self.day, self.part_rows, self.schema)
 
     @cached_property
     def cut(self) -> str:
-        """Equal for two readings of a day that give the same parts."""
-        return digest(self.part_rows, [(each.start, each.stop) for each in self.splits])
+        """Returns a digest that is equal whenever two reads of the day give the same parts."""
+        return digest(self.part_rows, [(split.start, split.stop) for split in self.splits])
 
     @property
     def rows(self) -> int:
-        """An estimate, until the day is counted."""
-        return self.known.rows if self.known else sum(s.expected_rows for s in self.splits)
+        """Returns the number of rows, which is an estimate until the day has been counted."""
+        if self.stored_counts:
+            return self.stored_counts.rows
+        return sum(split.expected_rows for split in self.splits)
 
     @property
     def labelled(self) -> bool:
-        if self.known:
-            return self.known.labelled
+        """Returns whether the rows have a label column."""
+        if self.stored_counts:
+            return self.stored_counts.labelled
         return next(split.labelled for split in self.splits if split.expected_rows)
 
     @cached_property
     def synthetic(self) -> bool:
-        if self.known or read_marker(self.day):
-            return self.known.synthetic if self.known else True
-        return self.splits[0].text is None and is_synthetic(self.splits[0].file.path)
+        """Returns whether `synth` made the day."""
+        if self.stored_counts:
+            return self.stored_counts.synthetic
+        if read_marker(self.day):
+            return True
+        first_split = self.splits[0]
+        return first_split.text is None and is_synthetic(first_split.file.path)
 
     @cached_property
     def partial(self) -> bool:
-        return self.known.partial if self.known else is_partial(self.day)
+        """Returns whether only some of the day's files have been downloaded."""
+        if self.stored_counts:
+            return self.stored_counts.partial
+        return is_partial(self.day)
 
     def require_files(self) -> None:
+        """Raises a RawFilesGoneError unless all of the day's raw files exist."""
         day = self.day
-        if not (gone := next((path for path in day.files if not path.is_file()), None)):
+        missing_path = next((path for path in day.files if not path.is_file()), None)
+        if missing_path is None:
             return
-        advice = "Put it back, name its new place, or name the days to keep with --replace."
+        advice = "Put it back, name its new path as INPUT, or name the days to keep with --replace."
         if day.folder and any(path.is_file() for path in day.files):
-            advice += f" If the parts were written anew, name {day.folder} as INPUT."
+            advice += f" If the day's files were rewritten, name {day.folder} as INPUT."
         raise RawFilesGoneError(
-            f"{day.name} has to be read again, and {gone} is gone or out of reach.\n"
+            f"{day.name} has to be read again, and {missing_path} is gone or cannot be reached.\n"
             f"{advice} Finished results are unchanged."
         )
 
 
+@dataclass(frozen=True)
+class DayPart:
+    """One part of a counted day."""
+
+    state: DayState
+    split_index: int
+    """The index of the part's input split within the day."""
+    part_index: int
+    """The index of the part within that split."""
+    rows: int
+    """The number of rows in the part."""
+
+
 def survey(session: Session, days: Sequence[Day]) -> list[DayState]:
+    """Returns the state of each day, and logs the file formats of the new ones.
+
+    Raises a DataError if there are no days, or if they cannot be used together.
+    """
     if not days:
         raise DataError(
             f"There are no days in {session.layout.root}.\nName click logs as INPUT, put them in "
             f"{RAW}/, fetch some with `clickmill download --days 0`, or try `clickmill demo`."
         )
     reading = session.settings(READ_SETTINGS, ReadSettings)
-    counts = counted_by_name(session.workspace)
-    sources = [_source(session, day, counts, reading) for day in days]
-    kinds = {source.synthetic: source.day.name for source in sources}
-    if len(kinds) > 1:
-        raise DataError(
-            f"{kinds[True]} is synthetic and {kinds[False]} is not, and the two kinds are never "
-            "mixed.\nUse another --base-dir, or name the days to keep with --replace."
-        )
-    _check_short_files(sources)
-    for source in sources:
-        if not source.known:
-            forms = dict.fromkeys(each.description for each in source.splits)
-            session.progress.info(f"{source.day.name}: {'; '.join(forms)}")
-    if names := [source.day.name for source in sources if source.partial]:
+    counted_days = counted_by_name(session.workspace)
+    states = [_inspect_day(session, day, counted_days, reading) for day in days]
+    _refuse_mix_of_real_and_synthetic(states)
+    _check_short_files(states)
+    for state in states:
+        if not state.stored_counts:
+            file_formats = dict.fromkeys(split.description for split in state.splits)
+            session.progress.info(f"{state.day.name}: {'; '.join(file_formats)}")
+    if partial_names := [state.day.name for state in states if state.partial]:
         session.progress.warn(
-            f"Only some parts of {', '.join(names)} are here. `clickmill download` adds the rest."
+            f"Only some parts of {', '.join(partial_names)} are here. "
+            "`clickmill download` adds the rest."
         )
-    return sources
+    return states
 
 
-def describe_days(session: Session, sources: Sequence[DayState]) -> dict[str, Any]:
-    """What the results of `prepare` and `stats` both tell."""
-    days = [source.counted for source in sources]
+def describe_days(session: Session, states: Sequence[DayState]) -> dict[str, Any]:
+    """Returns the fields of `DaysRead`, as keywords for the result of `prepare` or `stats`."""
+    days = [state.counted for state in states]
     return {
         "rows": sum(day.rows for day in days),
         "days": tuple(day.name for day in days),
         "partial_days": tuple(day.name for day in days if day.partial),
-        "bad_rows": sources[0].reading.bad_rows,
-        "pad_short_rows": sources[0].reading.pad_short_rows,
+        "bad_rows": states[0].reading.bad_rows,
+        "pad_short_rows": states[0].reading.pad_short_rows,
         "rejected_rows": sum(day.rejected for day in days),
         "rejected_files": tuple(
             session.layout.root / day.rejected_file for day in days if day.rejected_file
@@ -134,39 +173,67 @@ def describe_days(session: Session, sources: Sequence[DayState]) -> dict[str, An
     }
 
 
-def _source(session: Session, day: Day, counts: CountedByName, reading: ReadSettings) -> DayState:
-    workspace, known = session.workspace, find_counted(day, counts, session.workspace)
-    if known is None or not known.holds_under(reading):
-        source = DayState(day, None, True, 0, reading, workspace.manifest.schema)
-        source.require_files()
+def _inspect_day(
+    session: Session, day: Day, counted_days: CountedByName, reading: ReadSettings
+) -> DayState:
+    workspace = session.workspace
+    schema = workspace.manifest.schema
+    counted = find_counted(day, counted_days, workspace)
+    if counted is None or not counted.is_valid_for(reading):
+        state = DayState(
+            day, None, needs_counting=True, part_rows=0, reading=reading, schema=schema
+        )
+        # These checks come first, because choosing the part size may connect to a cluster.
+        state.require_files()
         check_decompressed_copies(day)
-        source.part_rows = session.options.select(ReadOptions).part_rows or _part_rows(session)
-        return source
+        state.part_rows = _choose_part_rows(session)
+        return state
     if not day.available and any(path.is_file() for path in day.files):
         session.progress.warn(
             f"Some parts of {day.name} are gone, and its results still include them. To leave "
             f"them out, name {day.location} as INPUT."
         )
-    whole = len(workspace.intact_files(known.files)) == len(known.files)
-    return DayState(
-        day, known, day.available and not whole, known.part_rows, reading, workspace.manifest.schema
-    )
+    counts_are_intact = len(workspace.intact_files(counted.files)) == len(counted.files)
+    needs_counting = day.available and not counts_are_intact
+    return DayState(day, counted, needs_counting, counted.part_rows, reading, schema)
 
 
-def _check_short_files(sources: Sequence[DayState]) -> None:
-    """Days that are counted already are opened again only to settle a doubt about labels."""
+def _choose_part_rows(session: Session) -> int:
+    """Returns the part size for a new day.
 
-    def dialects(some: Iterable[DayState]) -> dict[str, Dialect]:
-        return dialects_of(each for s in some if s.day.available for each in s.splits)
+    The size of an interrupted run is preferred, because its staged parts are useless at any other.
+    """
+    if given_size := session.options.select(ReadOptions).part_rows:
+        return given_size
+    interrupted_size = session.workspace.manifest.begun_part_rows
+    if interrupted_size and session.runtime.fits(interrupted_size):
+        return interrupted_size
+    return session.runtime.capacity().part_rows
 
-    if all(source.known for source in sources):
+
+def _refuse_mix_of_real_and_synthetic(states: Sequence[DayState]) -> None:
+    synthetic_names = [state.day.name for state in states if state.synthetic]
+    real_names = [state.day.name for state in states if not state.synthetic]
+    if synthetic_names and real_names:
+        raise DataError(
+            f"{synthetic_names[-1]} is synthetic and {real_names[-1]} is not, and a workspace "
+            "cannot mix the two.\nUse another --base-dir, or name the days to keep with --replace."
+        )
+
+
+def _check_short_files(states: Sequence[DayState]) -> None:
+    """Refuses a file so short that its row numbers may have been mistaken for labels.
+
+    Longer days that are counted already are opened only if there is such a file to compare.
+    """
+    if all(state.stored_counts for state in states):
         return
-    suspects = (s for s in sources if not s.known or s.known.rows < MIN_RISING_IDS)
-    if any(dialect.may_be_numbered for dialect in dialects(suspects).values()):
-        refuse_guessed_labels(dialects(sources), sources[0].schema)
+    new_or_short = (
+        state for state in states if not state.stored_counts or state.rows < MIN_RISING_IDS
+    )
+    if any(dialect.may_be_numbered for dialect in _text_dialects(new_or_short).values()):
+        refuse_guessed_labels(_text_dialects(states), states[0].schema)
 
 
-def _part_rows(session: Session) -> int:
-    """The parts that a stopped run has read are of use only at its size."""
-    begun = session.workspace.manifest.begun_part_rows
-    return begun if begun and session.runtime.fits(begun) else session.runtime.capacity().part_rows
+def _text_dialects(states: Iterable[DayState]) -> dict[str, Dialect]:
+    return dialects_of(split for state in states if state.day.available for split in state.splits)

@@ -1,4 +1,8 @@
-"""Works out a workspace's days: those that it remembers, and those that are named now."""
+"""Resolves a command's inputs to the workspace's days.
+
+Days come from three sources: the workspace remembers those of earlier commands, crit_orig/ is
+always searched, and the command may name more.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,226 +11,212 @@ from pathlib import PurePosixPath
 
 from clickmill.errors import DataError
 from clickmill.jobs.options import ReadOptions
+from clickmill.jobs.scan.matching import (
+    adopt_if_same,
+    follow_renames,
+    may_be_same_without_checksum,
+)
 from clickmill.jobs.session import Session
 from clickmill.sources.archives import ArchiveMember, read_members
 from clickmill.sources.discovery.day import Day, check_no_file_twice, merge_days, name_clash_error
 from clickmill.sources.discovery.finder import DayFinder
 from clickmill.sources.discovery.known_names import KnownDayNames, assign_day_as_in_v2
 from clickmill.sources.discovery.names import sort_day_names
-from clickmill.storage.files import NO_CHECKSUM, FileFingerprint, find_intact_files, stat_times
+from clickmill.storage.files import stat_times
 from clickmill.storage.remote.urls import Location, parse_location
 from clickmill.workspace.layout import OUTPUTS, RAW
-from clickmill.workspace.manifest import CountedDay, Listing, NamedDay
+from clickmill.workspace.manifest import ArchiveListing, CountedDay, RequestedDay
 from clickmill.workspace.store import Workspace
 
 CountedByName = Mapping[str, Sequence[CountedDay]]
-
-
-def finder(session: Session) -> DayFinder:
-    outputs = [session.layout.root / name for name in OUTPUTS]
-    kept_names = KnownDayNames(_remembered_days(session.workspace).values())
-    say = cache(session.progress.info)  # crit_orig/ may be searched twice, and be an input too.
-    return DayFinder(
-        session.workspace.manifest.schema,
-        outputs,
-        partial(_members_of, session.workspace),
-        kept_names,
-        say,
-    )
-
-
-def named_days(session: Session) -> dict[str, Day]:
-    """The days of earlier commands, with the parts that have arrived since."""
-    search = finder(session)
-    parts_in = cache(search.part_file_days_in)  # Many days can share one folder or archive.
-
-    @cache
-    def days_inside(archive: Location) -> dict[str, Day]:
-        days = search.days_of_archive(archive, search.list_members(archive) or ())
-        return {day.name: day for day in days}
-
-    days = _remembered_days(session.workspace)
-    for name, day in days.items():
-        if day.whole_folder and day.location.is_dir():
-            found = parts_in(day.location).get(name)
-            days[name] = (found and merge_days(day, found)) or day
-        elif day.members and day.available:  # The archive may have been packed anew.
-            days[name] = days_inside(day.location).get(name, day)
-    return days
+"""The manifest's records of counted days by day name, each list with the newest first."""
 
 
 def workspace_days(session: Session, inputs: Sequence[str]) -> list[Day]:
-    """The days in force, which the workspace then remembers."""
-    workspace, search = session.workspace, finder(session)
-    request, counted = workspace.manifest.request, counted_by_name(workspace)
-    replaces = session.options.select(ReadOptions).replace
-    # A day that is about to be dropped is not searched again, so it cannot be in the way.
-    days = _remembered_days(workspace) if replaces else named_days(session)
-    gone = [day for day in days.values() if not day.available]
-    named = search.find(inputs, gone)
-    in_raw = search.days_in(session.layout.root / RAW)
-    if replaces:
-        days = named or in_raw
-        request.dropped = [n for n in in_raw if n not in days or not merge_days(days[n], in_raw[n])]
+    """Returns the days that the command works on, in order, and remembers them in the manifest.
+
+    The inputs are added to the remembered days, or take their place with --replace.
+    """
+    workspace = session.workspace
+    request = workspace.manifest.request
+    day_finder = finder(session)
+    replace_days = session.options.select(ReadOptions).replace
+    # With --replace, the earlier days are not searched again, so that they cannot cause an error.
+    days = _load_days(workspace) if replace_days else named_days(session)
+    missing_days = [day for day in days.values() if not day.available]
+    input_days = day_finder.find(inputs, missing_days)
+    raw_folder_days = day_finder.days_in(session.layout.root / RAW)
+    if replace_days:
+        days = input_days or raw_folder_days
+        request.dropped = [
+            name
+            for name, day in raw_folder_days.items()
+            if name not in days or not merge_days(days[name], day)
+        ]
     else:
-        dropped = set(request.dropped)
-        for day in in_raw.values():
-            if not _was_dropped(day, dropped):
-                days[day.name] = _updated(days.get(day.name), day, counted, workspace)
-        for day in named.values():
-            # Naming a folder again accepts that parts have left it.
-            known, day = days.get(day.name), _updated(days.get(day.name), day, counted, workspace)
-            shrunk = known and named[day.name].whole_folder and not day.available
-            days[day.name] = named[day.name] if shrunk else day
-        _follow_renames(session, days)
+        _add_days(workspace, days, raw_folder_days, input_days)
+        follow_renames(session, days)
     check_no_file_twice(days.values())
-    ordered = [days[name] for name in sort_day_names(days)]
-    request.days = {name: _as_named(day, workspace) for name, day in days.items()}
-    return ordered
+    ordered_days = [days[name] for name in sort_day_names(days)]
+    request.days = {name: _as_requested_day(day, workspace) for name, day in days.items()}
+    return ordered_days
 
 
-def counted_by_name(workspace: Workspace) -> CountedByName:
-    """Returns the counts that the workspace has of each day, the newest first."""
-    found = defaultdict(list)
-    for counted in reversed(workspace.manifest.counted):
-        found[counted.name].append(counted)
-    return found
+def named_days(session: Session) -> dict[str, Day]:
+    """Returns the days of earlier commands by name, with any part files that were added since."""
+    day_finder = finder(session)
+    days_in_folder = cache(day_finder.part_file_days_in)  # Many days can share a folder or archive.
 
+    @cache
+    def days_in_archive(archive: Location) -> dict[str, Day]:
+        members = day_finder.list_members(archive) or ()
+        return {day.name: day for day in day_finder.days_of_archive(archive, members)}
 
-def _members_of(workspace: Workspace, path: Location) -> Sequence[ArchiveMember] | None:
-    """Listing a compressed tar reads all of it, so the workspace remembers the outcome."""
-    listings, name, status = (
-        workspace.manifest.listings,
-        workspace.layout.stored_path(path),
-        path.stat(),
-    )
-    version, listing = (status.st_size, *stat_times(status)), listings.get(name)
-    if listing is None or listing.of != version or _lacks_offsets(listing.members):
-        members = read_members(path)
-        if members is None:
-            return None
-        listings[name] = Listing(version, members)
-    return listings[name].members
-
-
-def _lacks_offsets(members: Sequence[ArchiveMember]) -> bool:
-    """A manifest of version 2 does not tell where a tar's members are."""
-    return len(members) > 1 and members[-1].layers[-1] == "tar" and not members[-1].offset
-
-
-def _as_named(day: Day, workspace: Workspace) -> NamedDay:
-    stored, folder = workspace.layout.stored_path, None
-    if day.folder:
-        folder = "." if day.folder == workspace.root else stored(day.folder)
-    return NamedDay(tuple(map(stored, day.files)), day.whole_folder, day.members, folder)
-
-
-def _remembered_days(workspace: Workspace) -> dict[str, Day]:
-    days = {}
-    for name, named in workspace.manifest.request.days.items():
-        files = tuple(parse_location(file, workspace.root) for file in named.files)
-        folder = None if named.members else assign_day_as_in_v2(files[0]).folder
-        if named.folder:
-            folder = parse_location(named.folder, workspace.root)
-        days[name] = Day(name, files, named.whole_folder, named.members, folder)
+    days = _load_days(session.workspace)
+    for name, day in days.items():
+        if day.whole_folder and day.location.is_dir():
+            current = days_in_folder(day.location).get(name)
+            if current and (merged := merge_days(day, current)):
+                days[name] = merged
+        elif day.members and day.available:  # The archive may have been rewritten.
+            days[name] = days_in_archive(day.location).get(name, day)
     return days
 
 
-def _was_dropped(day: Day, dropped: set[str]) -> bool:
-    """A manifest of version 2 may have dropped the day's files under other names."""
-    if day.name in dropped or not dropped:
-        return bool(dropped)
-    paths = [PurePosixPath(member.name) for member in day.members] or day.files
-    return all(assign_day_as_in_v2(path).name in dropped for path in paths)
-
-
-def _updated(known: Day | None, found: Day, counts: CountedByName, workspace: Workspace) -> Day:
-    """The day that results when files are found under a name that may be taken."""
-    if known is None:
-        return found
-    if both := merge_days(known, found):
-        return both if both.available or both.location == found.location else found
-    counted = find_counted(known, counts, workspace)
-    if counted and find_counted(found, counts, workspace) is counted:
-        return found  # These are the same files, moved or copied.
-    if str(known) == str(found):  # A URL is remembered without its secrets.
-        return found
-    if known.available:
-        raise name_clash_error(known, found, "Rename one, or name the days to keep with --replace.")
-    if counted and known.location.parent != found.location.parent and not _may_be(counted, found):
-        raise DataError(
-            f'{found} would be the day "{found.name}", which came from {known}. That is gone, so '
-            "its results could not be made again.\nRename the new one to add it, or name the days "
-            "to keep with --replace."
-        )
-    return found
-
-
-def _may_be(counted: CountedDay, day: Day) -> bool:
-    """Archives and remote Parquet have no checksum, so in a new place they are read again."""
-    file_fingerprints = [FileFingerprint(path.stat().st_size, NO_CHECKSUM) for path in day.files]
-    return len(file_fingerprints) == len(counted.sources) and all(
-        map(FileFingerprint.same_content, file_fingerprints, counted.sources.values())
-    )
-
-
-def _follow_renames(session: Session, days: dict[str, Day]) -> None:
-    """A file that was renamed must not count under both names."""
+def finder(session: Session) -> DayFinder:
+    """Returns a `DayFinder` that skips the workspace's results and keeps its days' names."""
     workspace = session.workspace
-    gone = [c for c in workspace.manifest.counted if c.name in days and not days[c.name].available]
-    counted_names = {counted.name for counted in workspace.manifest.counted}
-    new_by_sizes: dict[tuple[int, ...], list[Day]] = defaultdict(list)
-    for day in days.values() if gone else ():
-        if day.name not in counted_names and day.available:
-            new_by_sizes[tuple(path.stat().st_size for path in day.files)].append(day)
-    for counted in (each for each in gone if each.name in days):
-        stored = counted.sources.values(), counted.contents
-        alike = [
-            new_by_sizes[tuple(file_fingerprint.size for file_fingerprint in file_fingerprints)]
-            for file_fingerprints in stored
-        ]
-        for found, group in ((day, each) for each in alike for day in each):
-            if _adopt(counted, found, workspace) or _is_same_archive(counted, days, found):
-                session.progress.info(f"{counted.name} was renamed, and is now {found.name}.")
-                del days[counted.name]
-                group.remove(found)
-                counted.name = found.name
-                break
+    output_paths = [session.layout.root / name for name in OUTPUTS]
+    known_names = KnownDayNames(_load_days(workspace).values())
+    log_once = cache(session.progress.info)  # crit_orig/ may be searched twice, and be an input.
+    list_members = partial(_list_members, workspace)
+    return DayFinder(workspace.manifest.schema, output_paths, list_members, known_names, log_once)
 
 
-def _is_same_archive(counted: CountedDay, days: Mapping[str, Day], found: Day) -> bool:
-    """An archive has no checksum, but renaming it keeps its members and its modification time."""
-    if not found.members or found.members != days[counted.name].members:
-        return False
-    modified = found.location.stat().st_mtime_ns
-    return all(
-        file_fingerprint.times and file_fingerprint.times[0] == modified
-        for file_fingerprint in counted.sources.values()
-    )
+def counted_by_name(workspace: Workspace) -> CountedByName:
+    """Returns the workspace's records of counted days by day name, the newest first."""
+    by_name = defaultdict(list)
+    for counted in reversed(workspace.manifest.counted):
+        by_name[counted.name].append(counted)
+    return by_name
 
 
-def find_counted(day: Day, counts: CountedByName, workspace: Workspace) -> CountedDay | None:
-    names = list(map(workspace.layout.stored_path, day.files))
-    available = day.available
-    for counted in counts.get(day.name, ()):
-        if _adopt(counted, day, workspace) if available else list(counted.sources) == names:
+def find_counted(day: Day, counted_days: CountedByName, workspace: Workspace) -> CountedDay | None:
+    """Returns the newest counts that were made from the day's files, or None if there are none.
+
+    Files are compared by their fingerprints, or by their paths alone if some of them are gone.
+    """
+    stored_paths = [workspace.layout.stored_path(path) for path in day.files]
+    is_available = day.available
+    for counted in counted_days.get(day.name, ()):
+        if is_available:
+            is_match = adopt_if_same(counted, day, workspace)
+        else:
+            is_match = list(counted.sources) == stored_paths
+        if is_match:
             return counted
     return None
 
 
-def _adopt(counted: CountedDay, day: Day, workspace: Workspace) -> bool:
-    """Whether the day's files are those that were counted, or their unpacked copies."""
-    if counted.partitions != day.partitions_key(workspace.manifest.schema):
+def _add_days(
+    workspace: Workspace,
+    days: dict[str, Day],
+    raw_folder_days: Mapping[str, Day],
+    input_days: Mapping[str, Day],
+) -> None:
+    """Adds the days in crit_orig/, and then those of the inputs, to the remembered `days`."""
+    counted_days = counted_by_name(workspace)
+    dropped_names = set(workspace.manifest.request.dropped)
+    for day in raw_folder_days.values():
+        if not _was_dropped(day, dropped_names):
+            days[day.name] = _reconcile(days.get(day.name), day, counted_days, workspace)
+    for day in input_days.values():
+        known = days.get(day.name)
+        reconciled = _reconcile(known, day, counted_days, workspace)
+        # By naming a folder again, the user accepts that some of its files are gone.
+        has_shrunk = known is not None and day.whole_folder and not reconciled.available
+        days[day.name] = day if has_shrunk else reconciled
+
+
+def _reconcile(
+    known: Day | None, new: Day, counted_days: CountedByName, workspace: Workspace
+) -> Day:
+    """Returns the day that results when new files are found under the name of a known day.
+
+    Raises a DataError if they are different days, and the known one would be lost.
+    """
+    if known is None:
+        return new
+    if merged := merge_days(known, new):
+        return merged if merged.available or merged.location == new.location else new
+    counted = find_counted(known, counted_days, workspace)
+    if counted and find_counted(new, counted_days, workspace) is counted:
+        return new  # These are the same files, moved or copied.
+    if str(known) == str(new):  # A URL is remembered without its secrets.
+        return new
+    if known.available:
+        raise name_clash_error(known, new, "Rename one, or name the days to keep with --replace.")
+    is_in_other_folder = known.location.parent != new.location.parent
+    if counted and is_in_other_folder and not may_be_same_without_checksum(counted, new):
+        raise DataError(
+            f'{new} would be the day "{new.name}", which came from {known}. That is gone, so '
+            "its results could not be made again.\nRename the new one to add it, or name the days "
+            "to keep with --replace."
+        )
+    return new
+
+
+def _was_dropped(day: Day, dropped_names: set[str]) -> bool:
+    """Returns whether an earlier --replace left out this day of crit_orig/."""
+    if not dropped_names:
         return False
-    for file_fingerprints in (
-        list(counted.sources.values()),
-        [] if day.members else counted.contents,
-    ):
-        if len(file_fingerprints) == len(day.files):
-            held = find_intact_files(dict(zip(day.files, file_fingerprints, strict=True)))
-            if len(held) == len(file_fingerprints):
-                counted.sources = {
-                    workspace.layout.stored_path(path): held[path] for path in day.files
-                }
-                return True
-    return False
+    if day.name in dropped_names:
+        return True
+    # A manifest of version 2 may have dropped the day's files under other names.
+    paths = [PurePosixPath(member.name) for member in day.members] or day.files
+    return all(assign_day_as_in_v2(path).name in dropped_names for path in paths)
+
+
+def _load_days(workspace: Workspace) -> dict[str, Day]:
+    """Returns the days exactly as the manifest remembers them, without looking at their files."""
+    days = {}
+    for name, requested in workspace.manifest.request.days.items():
+        files = tuple(parse_location(file, workspace.root) for file in requested.files)
+        folder = None
+        if requested.folder:
+            folder = parse_location(requested.folder, workspace.root)
+        elif not requested.members:  # A manifest of version 2 does not record the folder.
+            folder = assign_day_as_in_v2(files[0]).folder
+        days[name] = Day(name, files, requested.whole_folder, requested.members, folder)
+    return days
+
+
+def _as_requested_day(day: Day, workspace: Workspace) -> RequestedDay:
+    stored_path = workspace.layout.stored_path
+    folder = None
+    if day.folder:
+        folder = "." if day.folder == workspace.root else stored_path(day.folder)
+    return RequestedDay(tuple(map(stored_path, day.files)), day.whole_folder, day.members, folder)
+
+
+def _list_members(workspace: Workspace, path: Location) -> Sequence[ArchiveMember] | None:
+    """Returns the members of an archive, or None if the file is not an archive.
+
+    Listing a compressed tar reads all of it, so the manifest caches each listing.
+    """
+    listings = workspace.manifest.listings
+    name = workspace.layout.stored_path(path)
+    status = path.stat()
+    size_and_times = (status.st_size, *stat_times(status))
+    listing = listings.get(name)
+    if listing is None or listing.of != size_and_times or _lacks_offsets(listing.members):
+        members = read_members(path)
+        if members is None:
+            return None
+        listings[name] = ArchiveListing(size_and_times, members)
+    return listings[name].members
+
+
+def _lacks_offsets(members: Sequence[ArchiveMember]) -> bool:
+    """Returns whether a tar's listing is from a manifest of version 2, which has no offsets."""
+    return len(members) > 1 and members[-1].layers[-1] == "tar" and not members[-1].offset

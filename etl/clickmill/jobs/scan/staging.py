@@ -1,11 +1,14 @@
-"""Stages the parts of one stretch, on a worker. With a fixed Transform, it can write them at once.
+"""Reads one input split on a worker, and stages its parts in scratch files.
 
-A compressed day is one stretch of hundreds of parts. So its task keeps a ledger of its own, and
-after a stop it only inflates up to the first part that is missing.
+If the transform is known already, the task can write each part as Parquet instead.
+
+A compressed day is a single split with hundreds of parts, so its task keeps a journal of its own.
+After an interruption, it decompresses the stream up to the first missing part, and parses from
+there.
 """
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +17,7 @@ import msgspec
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.backends.steps import Backend, CodesHandle, CountedPart, Position
+from clickmill.backends.steps import Backend, CodedColumn, CodesHandle, CountedPart, Position, Rows
 from clickmill.counts.parts import PartSummary, as_staged, stage_part
 from clickmill.runtime.tasks import report_progress
 from clickmill.sources.input_splits import InputSplit
@@ -27,193 +30,241 @@ from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.journal import Journal, TaskResult
 from clickmill.workspace.layout import Layout
 
+STAGED_PARQUET_SUFFIX = ".draft"
+"""The suffix of a Parquet file that is not committed yet. Interrupted jobs resume from it."""
+
+_NO_CONTENT = FileFingerprint(0, 0)
+
+_Files = dict[Path, FileFingerprint]
+
 
 @dataclass
 class Staged:
+    """What a task found in its input split. The task journal stores it under these field names."""
+
     parts: list[PartSummary] = field(default_factory=list)
+    """A summary of each part that was staged, in order."""
     position: Position = field(default_factory=Position)
-    stored: FileFingerprint = FileFingerprint(0, 0)  # noqa: RUF009  (it is frozen)
-    content: FileFingerprint = FileFingerprint(0, 0)  # noqa: RUF009
+    """The reader's final position, which has the numbers of lines, and of bad and padded rows."""
+    stored: FileFingerprint = _NO_CONTENT
+    """The fingerprint of the split's bytes as the file stores them."""
+    content: FileFingerprint = _NO_CONTENT
+    """The fingerprint of the split's bytes after decompression."""
 
 
 @dataclass(frozen=True)
 class _Checkpoint:
+    """One finished part of a split. The split's journal stores it under these field names."""
+
     part: PartSummary | None
-    """None for a part that was not wanted."""
+    """The part's summary, or None if the task was told to skip the part."""
     after: Position
+    """The position at which the next part starts."""
     drafts: dict[str, FileFingerprint] = field(default_factory=dict)
-    """The part's Parquet, if it was written. It goes by its name, since the workspace may move."""
+    """The part's Parquet file, if any. The key is its bare name, since the workspace may move."""
 
 
 @dataclass(frozen=True)
 class ParquetTarget:
-    """All that a task needs to write parts as Parquet."""
+    """Everything that a task needs in order to write parts as Parquet."""
 
-    run: str
-    """A worker loads the Transform once for each of these."""
-    description: TransformMetadata
-    transform: Path
-    metadata: Mapping[str, str]
-    folder: Path
+    run_id: str
+    """The id of this run of the command. A worker loads the transform once for each run."""
+    transform: TransformMetadata
+    transform_folder: Path
+    """The folder that holds the transform's vocabularies."""
+    file_metadata: Mapping[str, str]
+    """The key-value metadata for the footer of each file."""
+    staging_dir: Path
+    """The folder in which the files wait for the commit."""
     key: str
-    """Stands for all that the files depend on, besides their rows."""
+    """A digest of everything that the files depend on, apart from their rows."""
 
-    def path(self, prefix: Path, part: int) -> Path:
-        """Returns the draft's path for a part that is written before its day's counts are known."""
-        name = documents.digest(self.key, prefix.parent.name, prefix.name, part)
-        return self.folder / f"{name}.draft"
+    def path(self, prefix: Path, part_index: int) -> Path:
+        """Returns the staged path of a part that is written by the task that reads it.
+
+        The name cannot depend on the day's counts, which may not be known yet.
+        """
+        name = documents.digest(self.key, prefix.parent.name, prefix.name, part_index)
+        return self.staging_dir / f"{name}{STAGED_PARQUET_SUFFIX}"
 
 
 @dataclass(frozen=True)
 class Staging:
-    """The task that reads a stretch. Without `keep_rows`, it keeps only the counts."""
+    """The task that reads one input split, counts its parts, and stages them."""
 
     split: InputSplit
     reading: ReadSettings
     prefix: Path
-    only: Collection[int] | None
-    """The parts that are wanted, if the day is counted already and only their rows are lacking."""
+    """The start of the path of each of the split's scratch files."""
+    only_parts: Collection[int] | None
+    """The parts of a counted day whose rows are needed again, or None to count all parts."""
     keep_firsts: bool
+    """Whether the counts record the first row in which each value occurs."""
     spare_core: bool
+    """Whether a core is idle, so that a second thread may read ahead."""
     keep_rows: bool
+    """Whether the rows will be written later. Otherwise only their counts are kept."""
     draft_folders: Sequence[Path]
-    """The folders in which an earlier task may have left a part's Parquet."""
-    may_hold: bool = False
-    """Whether the rows are to wait on the GPU, as far as there is room."""
+    """The folders in which an earlier task may have left a part's Parquet file."""
+    may_keep_on_gpu: bool = False
+    """Whether the rows stay in GPU memory, as far as they fit, instead of going to a file."""
     target: ParquetTarget | None = None
     """If this is set, the rows go straight to Parquet."""
 
     def run(self, backend: Backend, encoder: Encoder | None) -> TaskResult:
-        """`encoder` is that of the target."""
+        """Stages the parts that no earlier attempt finished, and returns the files of all parts.
+
+        `encoder` applies the target's transform, and is None if there is no target.
+        """
         journal = Journal(Path(f"{self.prefix}.jsonl"), Layout(self.prefix.parent))
-        files: dict[Path, FileFingerprint] = {}
-        done = list(self._checkpoints(journal, files))
-        start = replace(done[-1].after) if done else None
+        checkpoints, all_files = self._resume(journal)
+        start = replace(checkpoints[-1].after) if checkpoints else None
         reader = SplitReader(
             self.split, self.reading, backend=backend, start=start, spare_core=self.spare_core
         )
-        fresh: dict[Path, FileFingerprint] = {}
-        rows = 0
+        scratch_files: _Files = {}  # These were written since the last checkpoint.
+        row_count = 0
         with closing(reader.read()) as items:
-            for kind, group in itertools.groupby(items, type):
-                if kind is Rejection:
-                    path = _rejections_path(self.prefix, len(done))
-                    fresh[path] = write_file(path, (documents.encode(r) + b"\n" for r in group))
+            for item_type, group in itertools.groupby(items, type):
+                if item_type is Rejection:
+                    path = _rejections_path(self.prefix, len(checkpoints))
+                    lines = (documents.encode(rejection) + b"\n" for rejection in group)
+                    scratch_files[path] = write_file(path, lines)
                     continue
-                for part in group:
-                    assert not isinstance(part, Rejection)
-                    number, summary, drafts = len(done), None, dict[Path, FileFingerprint]()
-                    if self._wants(number):
-                        counted = backend.count(
-                            part, self.split.schema, first_rows=self.keep_firsts
-                        )
-                        if encoder:
-                            counted, drafts = self._write(
-                                backend, encoder, counted, len(part), number
-                            )
-                        staged_file, summary = self._stage(backend, counted, len(part), number)
-                        fresh |= staged_file
-                    by_name = {
-                        draft.name: file_fingerprint for draft, file_fingerprint in drafts.items()
-                    }
-                    checkpoint = _Checkpoint(summary, replace(reader.position), by_name)
+                for block in group:
+                    assert not isinstance(block, Rejection)
+                    part_index = len(checkpoints)
+                    summary, staged_files, parquet_files = self._process_part(
+                        backend, encoder, block, part_index
+                    )
+                    scratch_files |= staged_files
+                    parquet_by_name = {path.name: parquet_files[path] for path in parquet_files}
+                    checkpoint = _Checkpoint(summary, replace(reader.position), parquet_by_name)
                     if self.split.is_sequential:
-                        journal.record(str(number), TaskResult(fresh, checkpoint))
-                    done.append(checkpoint)
-                    files, fresh, rows = files | fresh | drafts, {}, rows + len(part)
-                    report_progress(rows, reader.done)
-        parts = [each.part for each in done if each.part]
-        staged = Staged(parts, reader.position, reader.stored, reader.content)
-        return TaskResult(files | fresh, msgspec.to_builtins(staged))
+                        journal.record(str(part_index), TaskResult(scratch_files, checkpoint))
+                    checkpoints.append(checkpoint)
+                    all_files |= scratch_files | parquet_files
+                    scratch_files = {}
+                    row_count += len(block)
+                    report_progress(row_count, reader.done)
+        summaries = [checkpoint.part for checkpoint in checkpoints if checkpoint.part]
+        staged = Staged(summaries, reader.position, reader.stored, reader.content)
+        return TaskResult(all_files | scratch_files, msgspec.to_builtins(staged))
 
-    def _write(
-        self, backend: Backend, encoder: Encoder, counted: CountedPart, rows: int, number: int
-    ) -> tuple[CountedPart, dict[Path, FileFingerprint]]:
-        """Writes a part's Parquet, and returns the part with its columns unused, and the file."""
-        assert self.target
-        columns, path = list(counted.columns), self.target.path(self.prefix, number)
-        file_fingerprint = encoder.write_part(
-            backend, as_staged(columns, rows, self.split.schema), path, self.target.metadata
-        )
-        return replace(counted, columns=iter(columns)), {path: file_fingerprint}
+    def _process_part(
+        self, backend: Backend, encoder: Encoder | None, block: Rows, part_index: int
+    ) -> tuple[PartSummary | None, _Files, _Files]:
+        """Counts and stages one part. Returns its summary, scratch file and Parquet file."""
+        if not self._is_needed(part_index):
+            return None, {}, {}
+        schema = self.split.schema
+        counted = backend.count(block, schema, first_rows=self.keep_firsts)
+        parquet_files: _Files = {}
+        if encoder:
+            assert self.target
+            counted, columns = _with_column_list(counted)
+            path = self.target.path(self.prefix, part_index)
+            parquet_files[path] = encoder.write_part(
+                backend, as_staged(columns, len(block), schema), path, self.target.file_metadata
+            )
+        staged_files, summary = self._stage_part(backend, counted, len(block), part_index)
+        return summary, staged_files, parquet_files
 
-    def _stage(
-        self, backend: Backend, counted: CountedPart, rows: int, number: int
-    ) -> tuple[dict[Path, FileFingerprint], PartSummary]:
-        """Writes a part's counts, and keeps its rows on the GPU or in the same file if need be."""
+    def _stage_part(
+        self, backend: Backend, counted: CountedPart, row_count: int, part_index: int
+    ) -> tuple[_Files, PartSummary]:
+        """Writes a part's counts. Rows that are still needed stay on the GPU or go in that file."""
 
-        def packed(codes: CodesHandle) -> Array:
+        def pack_on_host(codes: CodesHandle) -> Array:
             return backend.codes_to_host(codes).packed
 
-        path, pack = counts_path(self.prefix, number), None
+        path = counts_path(self.prefix, part_index)
+        pack_codes: Callable[[CodesHandle], Array] | None = None
         if self.keep_rows and not self.target:
-            is_held = False
-            if self.may_hold:
-                columns = list(counted.columns)
-                counted = replace(counted, columns=iter(columns))
-                is_held = backend.hold_codes(path, [column.codes for column in columns])
-            if not is_held:
-                path = part_path(self.prefix, number)
-            pack = _no_bytes if is_held else packed
-        file_fingerprint, summary = stage_part(counted, rows, path, pack, self.split.schema)
-        return {path: file_fingerprint}, summary
+            is_on_gpu = False
+            if self.may_keep_on_gpu:
+                counted, columns = _with_column_list(counted)
+                is_on_gpu = backend.hold_codes(path, [column.codes for column in columns])
+            if is_on_gpu:
+                pack_codes = _omit_codes
+            else:
+                path = part_path(self.prefix, part_index)
+                pack_codes = pack_on_host
+        fingerprint, summary = stage_part(counted, row_count, path, pack_codes, self.split.schema)
+        return {path: fingerprint}, summary
 
-    def _wants(self, part: int) -> bool:
-        return self.only is None or part in self.only
+    def _is_needed(self, part_index: int) -> bool:
+        return self.only_parts is None or part_index in self.only_parts
 
-    def _checkpoints(
-        self, journal: Journal, files: dict[Path, FileFingerprint]
-    ) -> Iterator[_Checkpoint]:
-        """Those before the first wanted part that is not whole. Their files join `files`."""
-        for part in itertools.count():
-            task_result = journal.recorded_result(str(part))
+    def _resume(self, journal: Journal) -> tuple[list[_Checkpoint], _Files]:
+        """Returns the checkpoints before the first needed part that is missing, and their files."""
+        checkpoints: list[_Checkpoint] = []
+        all_files: _Files = {}
+        for part_index in itertools.count():
+            task_result = journal.recorded_result(str(part_index))
             if task_result is None:
-                return
+                break
             checkpoint = msgspec.convert(task_result.details, _Checkpoint)
-            if self._wants(part):
-                drafts = checkpoint.drafts.items()
-                maybe = {
-                    folder / n: file_fingerprint
-                    for n, file_fingerprint in drafts
-                    for folder in self.draft_folders
-                }
-                found = {
-                    **task_result.files,
-                    **{path: maybe[path] for path in find_intact_files(maybe)},
-                }
-                is_enough = checkpoint.part and self._has_rows_if_needed(part, found)
-                if not is_enough or not journal.finished_results([str(part)]):
-                    return
-                files.update(found)
-            yield checkpoint
+            if self._is_needed(part_index):
+                files = {**task_result.files, **self._find_parquet_files(checkpoint)}
+                if not checkpoint.part or not self._has_rows_if_needed(part_index, files):
+                    break
+                if not journal.finished_results([str(part_index)]):  # A scratch file is damaged.
+                    break
+                all_files |= files
+            checkpoints.append(checkpoint)
+        return checkpoints, all_files
 
-    def _has_rows_if_needed(self, part: int, files: Collection[Path]) -> bool:
-        """An earlier task may have kept only a part's counts. For counting, those are enough."""
-        name = self.target.path if self.target else part_path
-        return self.only is None or name(self.prefix, part) in files
+    def _find_parquet_files(self, checkpoint: _Checkpoint) -> _Files:
+        """Returns the part's Parquet file if an earlier task wrote it and it is still intact."""
+        candidates = {
+            folder / name: fingerprint
+            for name, fingerprint in checkpoint.drafts.items()
+            for folder in self.draft_folders
+        }
+        return {path: candidates[path] for path in find_intact_files(candidates)}
 
-
-def _no_bytes(_: CodesHandle) -> Array:
-    return np.empty(0, np.uint8)
-
-
-def part_path(prefix: Path, part: int) -> Path:
-    """Returns the path of the file that has a part's counts and its codes."""
-    return Path(f"{prefix}-{part}.part")
+    def _has_rows_if_needed(self, part_index: int, files: Collection[Path]) -> bool:
+        """Returns whether an earlier task's files will do. It may have kept only the counts."""
+        if self.only_parts is None:  # The counts are enough for a task that counts.
+            return True
+        if self.target:
+            return self.target.path(self.prefix, part_index) in files
+        return part_path(self.prefix, part_index) in files
 
 
-def counts_path(prefix: Path, part: int) -> Path:
-    """Returns the path of the file that has only a part's counts."""
-    return Path(f"{prefix}-{part}.counts")
+def part_path(prefix: Path, part_index: int) -> Path:
+    """Returns the path of the scratch file that has a part's counts and its codes."""
+    return Path(f"{prefix}-{part_index}.part")
 
 
-def rejections_in(prefix: Path, staged: Staged) -> Iterator[Rejection]:
-    for part in range(len(staged.parts) + 1 if staged.position.rejected else 0):
-        if (path := _rejections_path(prefix, part)).exists():
+def counts_path(prefix: Path, part_index: int) -> Path:
+    """Returns the path of the scratch file that has only a part's counts."""
+    return Path(f"{prefix}-{part_index}.counts")
+
+
+def read_rejections(prefix: Path, staged: Staged) -> Iterator[Rejection]:
+    """Yields the rejected rows of a split, with line numbers that count from the split's start."""
+    if not staged.position.rejected:
+        return
+    for part_index in range(len(staged.parts) + 1):  # Bad rows may also follow the last part.
+        path = _rejections_path(prefix, part_index)
+        if path.exists():
             with path.open("rb") as lines:
                 yield from (msgspec.json.decode(line, type=Rejection) for line in lines)
 
 
-def _rejections_path(prefix: Path, part: int) -> Path:
-    """For the rows that were rejected while this part was filled."""
-    return Path(f"{prefix}-{part}.rejected")
+def _rejections_path(prefix: Path, part_index: int) -> Path:
+    """Returns the file for the rows that were rejected while this part was being filled."""
+    return Path(f"{prefix}-{part_index}.rejected")
+
+
+def _with_column_list(counted: CountedPart) -> tuple[CountedPart, list[CodedColumn]]:
+    """Returns an unread copy of the part and a list of its columns, which it yields only once."""
+    columns = list(counted.columns)
+    return replace(counted, columns=iter(columns)), columns
+
+
+def _omit_codes(_: CodesHandle) -> Array:
+    return np.empty(0, np.uint8)

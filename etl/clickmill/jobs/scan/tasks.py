@@ -12,20 +12,27 @@ from clickmill.workspace.journal import TaskResult
 
 
 def stage(staging: Staging) -> TaskResult:
-    if target := staging.target:
-        return staging.run(
-            backend(), shared_encoder(target.run, target.description, target.transform)
-        )
-    begin_activity("stage")
-    return staging.run(backend(), None)
+    """Reads one input split and stages its parts. The result's details are a `StagedSplit`."""
+    target = staging.target
+    if target is None:
+        begin_activity("stage")
+        return staging.run(backend(), None)
+    encoder = shared_encoder(target.run_id, target.transform, target.transform_folder)
+    return staging.run(backend(), encoder)
 
 
 def merge_counts(
-    parts: Sequence[Path],
-    share: Sequence[KeyRange],
-    path: Path,
+    part_paths: Sequence[Path],
+    key_ranges: Sequence[KeyRange],
+    output_path: Path,
     schema: Schema,
-    starts: Sequence[int],
+    start_rows: Sequence[int],
 ) -> TaskResult:
+    """Merges the counts that a day's parts have in these ranges of keys into one file.
+
+    `start_rows` has the index of each part's first row in the day. It is empty unless the counts
+    keep first-row indices.
+    """
     begin_activity("merge")
-    return TaskResult({path: merge_share(parts, share, path, schema, starts)})
+    fingerprint = merge_share(part_paths, key_ranges, output_path, schema, start_rows)
+    return TaskResult({output_path: fingerprint})

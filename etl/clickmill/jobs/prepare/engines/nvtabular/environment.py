@@ -1,4 +1,7 @@
-"""Builds NVTabular's environment, once. It cannot share ours: it needs pandas 1.5 and Dask 2023."""
+"""Builds NVTabular's Python environment in the cache folder, the first time that it is needed.
+
+NVTabular cannot share clickmill's environment, because it needs pandas 1.5 and Dask 2023.
+"""
 
 import hashlib
 import os
@@ -13,42 +16,61 @@ from clickmill.caches import cache_folder
 from clickmill.errors import ResourceError
 
 PINS = Path(__file__).with_name("pins.txt")
+"""The packages to install. The cache folder is named by this file's hash, so any edit rebuilds."""
 PYTHONS = "3.11", "3.10"
+"""The Python versions that the environment can be built on, in order of preference."""
 
+_INTERPRETER = "bin/python"
 _OR_NAME_ONE = "or name an interpreter that has NVTabular with --nvtabular-python."
 
 
-def own_variables() -> dict[str, str]:
-    """Without those that would lead an interpreter to another one's packages."""
-    return {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+def isolated_variables() -> dict[str, str]:
+    """Returns the environment variables, without those that lead to another Python's packages."""
+    excluded = "PYTHONPATH", "PYTHONHOME"
+    return {name: value for name, value in os.environ.items() if name not in excluded}
 
 
-def built_python(log: Path, say: Callable[[str], None]) -> Path:
-    folder = cache_folder(f"nvtabular-{hashlib.sha256(PINS.read_bytes()).hexdigest()[:16]}")
+def built_python(log_path: Path, log_info: Callable[[str], None]) -> Path:
+    """Returns the environment's interpreter, after building the environment if it is missing.
+
+    The output of venv and pip is appended to `log_path`.
+    """
+    pins_hash = hashlib.sha256(PINS.read_bytes()).hexdigest()[:16]
+    folder = cache_folder(f"nvtabular-{pins_hash}")
     if folder is None:
         raise ResourceError(
             f"No cache folder can hold NVTabular's environment.\nSet XDG_CACHE_HOME, {_OR_NAME_ONE}"
         )
-    environment = folder / "venv"
-    if not (environment / "bin/python").exists():
-        base = _base_python()
-        say(f"Building NVTabular's environment in {environment}. That is needed only once.")
-        # Under another name until it is whole: a stop or a second job must not find half of it.
-        with tempfile.TemporaryDirectory(dir=folder) as draft:
-            python, install = Path(draft, "venv/bin/python"), "install --no-deps --requirement"
-            _run([base, "-m", "venv", python.parent.parent], log)
-            _run([python, "-m", "pip", *install.split(), PINS], log)
-            if not (environment / "bin/python").exists():
-                shutil.rmtree(environment, ignore_errors=True)  # Its Python was removed.
-                python.parent.parent.rename(environment)
-    return environment / "bin/python"
+    venv = folder / "venv"
+    if not (venv / _INTERPRETER).exists():
+        base_python = _find_base_python()
+        log_info(f"Building NVTabular's environment in {venv}. That is needed only once.")
+        _build(base_python, venv, log_path)
+    return venv / _INTERPRETER
 
 
-def _base_python() -> str:
-    names = [sys.executable, *(f"python{version}" for version in PYTHONS)]
-    for path in filter(None, map(shutil.which, names)):
-        asking = [path, "-c", "import sys; print(*sys.version_info[:2], sep='.')"]
-        if subprocess.run(asking, capture_output=True, text=True).stdout.strip() in PYTHONS:
+def _build(base_python: str, venv: Path, log_path: Path) -> None:
+    """Builds the environment under a temporary name, so that no job ever finds half of it."""
+    with tempfile.TemporaryDirectory(dir=venv.parent) as temporary_folder:
+        new_venv = Path(temporary_folder, "venv")
+        _run_build_step([base_python, "-m", "venv", new_venv], log_path)
+        _run_build_step(
+            [new_venv / _INTERPRETER, "-m", "pip", "install", "--no-deps", "--requirement", PINS],
+            log_path,
+        )
+        if not (venv / _INTERPRETER).exists():  # Otherwise another job has finished first.
+            shutil.rmtree(venv, ignore_errors=True)  # One may be left whose Python was removed.
+            new_venv.rename(venv)
+
+
+def _find_base_python() -> str:
+    """Returns this interpreter or one on the PATH, whichever first has a suitable version."""
+    for name in sys.executable, *(f"python{version}" for version in PYTHONS):
+        path = shutil.which(name)
+        if path is None:
+            continue
+        command = [path, "-c", "import sys; print(*sys.version_info[:2], sep='.')"]
+        if subprocess.run(command, capture_output=True, text=True).stdout.strip() in PYTHONS:
             return path
     raise ResourceError(
         "NVTabular needs Python 3.10 or 3.11, and neither is on the PATH.\n"
@@ -56,10 +78,11 @@ def _base_python() -> str:
     )
 
 
-def _run(command: list[str | Path], log: Path) -> None:
-    with log.open("ab") as file:
-        if subprocess.call(command, stdout=file, stderr=file, env=own_variables()):
-            raise ResourceError(
-                f"NVTabular's environment could not be built: see {log}.\n"
-                f"Check that pip reaches a package index, {_OR_NAME_ONE}"
-            )
+def _run_build_step(command: list[str | Path], log_path: Path) -> None:
+    with log_path.open("ab") as log:
+        status = subprocess.call(command, stdout=log, stderr=log, env=isolated_variables())
+    if status != 0:
+        raise ResourceError(
+            f"NVTabular's environment could not be built: see {log_path}.\n"
+            f"Check that pip reaches a package index, {_OR_NAME_ONE}"
+        )

@@ -1,4 +1,4 @@
-"""The files that pass between clickmill and NVTabular."""
+"""Writes the files that NVTabular reads, and reads the files that its fit writes."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,30 +15,40 @@ from clickmill.storage.arrow import arrow_values, numbers_to_arrow
 from clickmill.storage.files import FileFingerprint, atomic_write_path, fingerprint_file
 
 
-def write_raw_part(staged: Path, path: Path, schema: Schema) -> FileFingerprint:
-    """The checked rows with their nulls, as float64, which holds every value exactly."""
+def write_raw_part(staged_path: Path, output_path: Path, schema: Schema) -> FileFingerprint:
+    """Writes a staged part's raw values and nulls as float64, which holds every value exactly."""
     arrays = {}
-    for name, column in read_part(staged, schema).items():
+    for name, column in read_part(staged_path, schema).items():
         values = dense_values(column.keys) if name in schema.dense else column.keys
-        places = host().unpack_codes(column.codes)
-        cells = np.append(values.astype(np.float64), 0)[places]
-        arrays[name] = numbers_to_arrow(cells, places == len(values))
-    # The oldest page format, for the pyarrow 10 of Merlin's containers.
-    options = {"compression": "zstd", "data_page_version": "1.0", "write_statistics": False}
-    with atomic_write_path(path) as temporary:
-        pq.write_table(pa.table(arrays), temporary, row_group_size=len(places), **options)
-    return fingerprint_file(path)
+        codes = host().unpack_codes(column.codes)
+        # The code after the last value means null, so it gets a placeholder to look up.
+        null_code = len(values)
+        cells = np.append(values.astype(np.float64), 0)[codes]
+        arrays[name] = numbers_to_arrow(cells, codes == null_code)
+    table = pa.table(arrays)
+    with atomic_write_path(output_path) as temporary_path:
+        pq.write_table(
+            table,
+            temporary_path,
+            row_group_size=len(table),
+            compression="zstd",
+            data_page_version="1.0",  # The oldest, for the pyarrow 10 of Merlin's containers.
+            write_statistics=False,
+        )
+    return fingerprint_file(output_path)
 
 
-def categories_file(folder: Path, column: str) -> Path:
-    return folder / "categories" / f"unique.{column}.parquet"
+def categories_file(fit_folder: Path, column: str) -> Path:
+    """Returns the file in which Categorify lists the values of a column that it kept."""
+    return fit_folder / "categories" / f"unique.{column}.parquet"
 
 
 def read_categories(path: Path, column: str) -> Iterator[Counts]:
-    """The values that Categorify kept."""
+    """Yields the values that Categorify kept as one table sorted by key, unless it kept none."""
     with pq.ParquetFile(path) as file:
         table = file.read()
-    if table:
+    if table.num_rows:
         keys = arrow_values(table[column].cast(pa.uint32()).combine_chunks(), np.uint32)
         rows = arrow_values(table[f"{column}_size"].cast(pa.int64()).combine_chunks(), np.int64)
-        yield Counts(keys, rows, np.zeros_like(rows))[np.argsort(keys)]
+        clicks = np.zeros_like(rows)  # Categorify does not count them.
+        yield Counts(keys, rows, clicks)[np.argsort(keys)]

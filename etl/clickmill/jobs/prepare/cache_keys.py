@@ -1,0 +1,57 @@
+"""Defines the cache keys of `prepare`, each a digest of everything that one result depends on.
+
+A result is computed again exactly when its key changes. The keys are stored in the manifest and
+the task journal, so any change to their arguments makes existing workspaces redo their work.
+"""
+
+from collections.abc import Sequence
+
+from clickmill.jobs.prepare.recipes import recipe_name
+from clickmill.jobs.prepare.settings import PrepareSettings
+from clickmill.jobs.scan.day_state import DayState
+from clickmill.storage.documents import digest
+from clickmill.transform.encoder import PARQUET_FORMAT
+from clickmill.transform.metadata import TransformMetadata
+from clickmill.transform.recipe import DEFAULT
+from clickmill.transform.rules import Rules
+from clickmill.workspace.manifest import CountedDay
+
+FIT_VERSION = 1
+"""The version of what a fit computes. A new file format alone does not call for a new fit."""
+
+
+def transform_key(
+    settings: PrepareSettings,
+    rules: Rules,
+    fit_days: Sequence[DayState],
+    engine_tags: Sequence[str],
+) -> str:
+    """Returns the key of transform/. It changes once a new day of the fit has been counted."""
+    if settings.transform:
+        return digest(FIT_VERSION, settings.transform)
+    days = [
+        (state.day.name, state.stored_counts.key if state.stored_counts else None)
+        for state in fit_days
+    ]
+    recipe = [] if settings.recipe == DEFAULT else [recipe_name(settings), rules]
+    return digest(FIT_VERSION, settings.min_count, settings.max_vocab, days, *engine_tags, *recipe)
+
+
+def day_key(day: CountedDay, transform_fingerprint: str, folder: str) -> str:
+    """Returns the key of a day's Parquet files."""
+    return digest(PARQUET_FORMAT, day.name, day.key, day.parts, transform_fingerprint, folder)
+
+
+def file_key(key_of_day: str, file_name: str) -> str:
+    """Returns the key of one Parquet file, which also names its staged copy."""
+    return digest(key_of_day, file_name)
+
+
+def scales_key(transform: TransformMetadata) -> str:
+    """Returns a key for how the dense columns are normalized. Cluster centers depend on it."""
+    return digest(*transform.dense_basis)
+
+
+def day_dense_rows_key(day: CountedDay, transform: TransformMetadata) -> str:
+    """Returns a key for a day's prepared dense values. Cluster labels depend on it."""
+    return digest(day.name, day.key, day.parts, *transform.dense_basis)

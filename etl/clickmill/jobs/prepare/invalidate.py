@@ -1,0 +1,78 @@
+"""Finds the earlier results that new prepared rows make wrong, or merely out of date."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from clickmill.jobs.cluster.options import ClusterOptions
+from clickmill.jobs.holdout.refit_write import REFIT
+from clickmill.jobs.prepare.cache_keys import scales_key
+from clickmill.jobs.prepare.options import PrepareOptions
+from clickmill.jobs.scan.day_state import DayState
+from clickmill.jobs.session import Session
+from clickmill.jobs.stats.job import days_key
+from clickmill.prepared.days import DAY_RESULT, dense_rows_key
+from clickmill.transform.metadata import TransformMetadata
+from clickmill.workspace.details import ClusterDetails, StatsDetails
+from clickmill.workspace.layout import DBSCAN, DBSCAN_LABELS, KMEANS, KMEANS_LABELS, STATS
+from clickmill.workspace.store import StagedOutput, Workspace
+
+
+def dropped_days(workspace: Workspace, states: Sequence[DayState]) -> list[str]:
+    """Returns the result names of the prepared days that are not among these days."""
+    kept_names = {DAY_RESULT + state.day.name for state in states}
+    return [
+        name
+        for name in workspace.manifest.results
+        if name.startswith(DAY_RESULT) and name not in kept_names
+    ]
+
+
+def stale_results(
+    session: Session[PrepareOptions],
+    changes: Mapping[str, StagedOutput | None],
+    transform: TransformMetadata,
+) -> list[str]:
+    """Returns the names of the results that have to be removed when `changes` are committed.
+
+    Cluster labels and DBSCAN's result belong to particular rows. KMeans centers stay valid for as
+    long as the dense columns are normalized in the same way.
+    """
+    workspace = session.workspace
+    results = workspace.manifest.results
+    new_dense_rows = dense_rows_key({**results, **changes})
+    stale_names = [
+        name
+        for name in (KMEANS_LABELS, DBSCAN, DBSCAN_LABELS)
+        if name in results
+        and ClusterDetails.from_result(results[name]).dense_rows != new_dense_rows
+    ]
+    given_centers = session.options.select(ClusterOptions).centers
+    if (
+        KMEANS in results
+        and not _is_input(workspace, KMEANS, given_centers)
+        and ClusterDetails.from_result(results[KMEANS]).scales != scales_key(transform)
+    ):
+        stale_names.append(KMEANS)
+    for name in stale_names:
+        session.progress.info(f"{name} belongs to the earlier rows, and is removed.")
+    if REFIT in results and not _is_input(workspace, REFIT, session.options.transform):
+        stale_names.append(REFIT)  # This copy of the earlier rows would only take up space.
+    return stale_names
+
+
+def warn_of_outdated_results(session: Session, states: Sequence[DayState]) -> None:
+    """Warns of the results that `prepare` has kept because they are true of the earlier days."""
+    results = session.workspace.manifest.results
+    stats = results.get(STATS)
+    if stats and StatsDetails.from_result(stats).days != days_key(states):
+        session.progress.warn(f"{STATS} describes the earlier days. `clickmill run` updates it.")
+    kmeans = results.get(KMEANS)
+    if kmeans and ClusterDetails.from_result(kmeans).dense_rows != dense_rows_key(results):
+        session.progress.warn(f"{KMEANS} describes the earlier rows. `clickmill run` updates it.")
+
+
+def _is_input(workspace: Workspace, result_name: str, given_path: str | None) -> bool:
+    """Returns whether an option's path names the result or a part of it, which then has to stay."""
+    if given_path is None:
+        return False
+    return Path(given_path).resolve().is_relative_to((workspace.root / result_name).resolve())
