@@ -66,7 +66,7 @@ class Preparation:
         # --part-rows also applies to days that were counted at another size.
         for state in states:
             if session.options.part_rows and state.stored_counts and state.day.available:
-                state.part_rows = session.options.part_rows
+                state.change_part_rows(session.options.part_rows)
 
     def run(self, centers: Centers | None = None) -> PrepareResult:
         """Counts, fits, writes and commits. Each step skips the work that is done already.

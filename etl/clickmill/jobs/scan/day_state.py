@@ -100,6 +100,14 @@ class DayState:
             return self.stored_counts.partial
         return is_partial(self.day)
 
+    def change_part_rows(self, part_rows: int) -> None:
+        """Sets another part size, and forgets the splits and all else that has been cached."""
+        if part_rows != self.part_rows:
+            self.part_rows = part_rows
+            for name, attribute in vars(DayState).items():
+                if isinstance(attribute, cached_property):
+                    vars(self).pop(name, None)
+
     def require_files(self) -> None:
         """Raises a RawFilesGoneError unless all of the day's raw files exist."""
         day = self.day
