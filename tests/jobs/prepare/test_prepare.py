@@ -214,3 +214,9 @@ def test_all_bad_options_are_reported_together(mill):
         mill.prepare(transform="t", min_count=3)
     with pytest.raises(DataError, match="There are no days"):
         mill.run()
+
+
+def test_new_part_size_also_applies_to_a_very_short_counted_day(mill, base, tmp_path):
+    mill.prepare(write_text(tmp_path / "day_0", make_rows(2)))
+    mill.prepare(write_text(tmp_path / "day_1", make_rows(4, seed=1)), part_rows=1)
+    assert [pq.read_metadata(path).num_rows for path in base.glob("crit_parquet/*")] == [1] * 6
