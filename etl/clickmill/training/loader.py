@@ -1,231 +1,226 @@
-"""Streams prepared rows as batches, in flat memory.
+"""This module shuffles prepared rows and streams them as batches, in constant memory.
 
-An epoch lays the files end to end in a seeded order, and cuts them into equal shares, one for each
-reader. A reader takes turns among a few of its files, and shuffles each window of rows from them.
-A row travels as 32-bit words: the label and the dense columns as float32, then the ids.
+An epoch puts the files in a seeded order, and cuts their rows into equal partitions, one for each
+rank or DataLoader worker. Within a partition, a few files are read at a time. Each contributes to a
+*window* of rows, which is shuffled in memory and then cut into batches.
+
+A row is a sequence of 32-bit words: the label and the dense values as float32, and then the ids.
 """
 
-import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.errors import DataError
 from clickmill.models.shape import ModelInputs
-from clickmill.prepared.permutation import Permutation
-from clickmill.prepared.splits import RandomSplit
-from clickmill.sources.readers.parquet import open_parquet
 from clickmill.sources.text.read_ahead import one_ahead
-from clickmill.storage.arrow import arrow_values
+from clickmill.training.row_decoding import decode_rows
+from clickmill.training.row_selection import Rows, Span
 
-MIXED_FILES, MAX_OPEN_FILES = 4, 64
+MIXED_FILES = 4
+"""A shuffled window mixes at least this many files, as long as the partition has that many left."""
+MAX_OPEN_FILES = 64
+"""A window mixes at most this many files, however small they are."""
 WINDOW_ROWS = 1 << 18
+"""The number of rows that are shuffled together."""
 CHUNK_ROWS = WINDOW_ROWS // MIXED_FILES
+"""The number of rows that are decoded from a file at a time."""
 
 Matrix = TypeVar("Matrix", bound=Any)
-"""A NumPy array or a tensor, with a row of words for each sample."""
+"""A two-dimensional NumPy array or tensor of words."""
 
 
 class Batch(NamedTuple):
+    """A batch of NumPy arrays: dense values (float32), sparse ids (int32) and labels (float32)."""
+
     dense: Array
     sparse: Array
     labels: Array
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A uniform sample of `size` rows, from the `population` rows that a file gives to a split."""
-
-    population: int
-    size: int
-    seed: tuple[int, ...]
-    is_left_out: bool = False
-    """Whether the span has the other rows, rather than the sample."""
-
-    def positions(self) -> Array:
-        """Returns the sampled rows in rising order. A smaller size gives some of the same rows."""
-        return np.sort(Permutation(self.population, self.seed).positions(0, self.size))
-
-
-@dataclass(frozen=True)
-class Span:
-    """The `rows` rows after the first `skip`, of those that the draw and sample leave of a file."""
-
-    path: str
-    first_row: int
-    skip: int
-    rows: int
-    identity: tuple[int, int] | None = None
-    """The file's size and modification time, as they were when its Transform was checked."""
-    sample: Sample | None = None
-
-
-@dataclass(frozen=True)
 class Share:
+    """One of `count` equal partitions of an epoch's rows. The default is all of the rows."""
+
     index: int = 0
     count: int = 1
-
-
-@dataclass(frozen=True)
-class Rows:
-    spans: list[Span]
-    draw: RandomSplit | None = None
-    split: int = 0
-
-    @property
-    def total(self) -> int:
-        return sum(span.rows for span in self.spans)
-
-    def between(self, start: int, stop: int) -> "Rows":
-        spans = []
-        for span in self.spans:
-            first, last = max(0, start), min(span.rows, stop)
-            if first < last:
-                spans.append(replace(span, skip=span.skip + first, rows=last - first))
-            start, stop = start - span.rows, stop - span.rows
-        return replace(self, spans=spans)
-
-    def steps(self, batch_rows: int, readers: int) -> int:
-        return -(-self.total // (readers * batch_rows))
-
-
-def identity_of(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
-
-
-def words_per_row(inputs: ModelInputs) -> int:
-    return 1 + len(inputs.dense) + len(inputs.sparse)
-
-
-class Cutter(Generic[Matrix]):
-    """Hands out the rows of a stream of matrices, any number at a time."""
-
-    def __init__(self, matrices: Iterator[Matrix], empty: Matrix) -> None:
-        self._matrices, self._rest = matrices, empty
-
-    def take(self, count: int) -> Iterator[Matrix]:
-        """Yields the next `count` rows as one or more views."""
-        while count > len(self._rest):
-            if len(self._rest):
-                yield self._rest
-            count, self._rest = count - len(self._rest), next(self._matrices)
-        last, self._rest = self._rest[:count], self._rest[count:]
-        yield last
-
-
-@dataclass(frozen=True)
-class Window:
-    """Rows that are shuffled together. Each window must be read before the next is asked for."""
-
-    files: list[Cutter[Array]]
-    sizes: list[int]
-    """The number of rows that each file gives."""
-    seed: list[int] | None
-    skip: int
-    """The number of rows, after shuffling, that a resumed run has learned from already."""
-
-    def __len__(self) -> int:
-        return sum(self.sizes)
-
-    def read_into(self, target: Array, map_files: Callable[..., Iterable[None]] = map) -> None:
-        """Decodes the rows in file order. A thread pool's `map` reads the files side by side."""
-        parts = np.split(target, np.cumsum(self.sizes)[:-1])
-        list(map_files(_copy_rows, self.files, parts))
-
-    def order(self) -> Array:
-        """Returns the positions of the rows to use, in the order of their use."""
-        if self.seed is None:
-            return np.arange(self.skip, len(self))
-        return np.random.default_rng(self.seed).permutation(len(self))[self.skip :]
-
-
-class Epoch:
-    """Decides which rows one reader gets in each step, for the loaders of both backends.
-
-    Every share has the same number of batches, so no reader waits for one that has finished. With
-    no seed, rows keep their order.
-    """
-
-    def __init__(
-        self,
-        rows: Rows,
-        batch_rows: int,
-        share: Share,
-        seed: Sequence[int] | None,
-        first_step: int,
-    ) -> None:
-        total, self._steps = rows.total, rows.steps(batch_rows, share.count)
-        if seed is not None:
-            order = np.random.default_rng(seed).permutation(len(rows.spans))
-            rows = replace(rows, spans=[rows.spans[index] for index in order])
-            seed = *seed, share.index + 1
-        start, stop = (total * at // share.count for at in (share.index, share.index + 1))
-        self._rows, self._count = rows.between(start, stop), stop - start
-        self._batch_rows, self._seed, self._first_step = batch_rows, seed, first_step
-
-    @property
-    def max_window_rows(self) -> int:
-        """Each file's part of a window may be rounded up by a row."""
-        return min(self._count, WINDOW_ROWS + MAX_OPEN_FILES)
-
-    def batch_sizes(self) -> Iterator[int]:
-        for step in range(self._first_step, self._steps):
-            yield self._rows_before(step + 1) - self._rows_before(step)
-
-    def windows(self, inputs: ModelInputs, *, use_threads: bool) -> Generator[Window, None, None]:
-        """With `use_threads`, Arrow's thread pool decodes the columns of a file side by side."""
-        skip, empty = self._rows_before(self._first_step), _no_rows(inputs)
-        groups = _groups(self._rows.spans, 1 if self._seed is None else MIXED_FILES)
-        for number, spans in enumerate(groups):
-            if skip >= (total := sum(span.rows for span in spans)):
-                skip -= total
-                continue
-            count = -(-total // WINDOW_ROWS)
-            with ExitStack() as stack:
-                readers = [_read(span, self._rows, inputs, use_threads) for span in spans]
-                files = [Cutter(stack.enter_context(closing(each)), empty) for each in readers]
-                for index in range(count):
-                    # Each file gives in proportion to its size, so all run out together.
-                    sizes = [s.rows * (index + 1) // count - s.rows * index // count for s in spans]
-                    seed = None if self._seed is None else [*self._seed, number + 1, index + 1]
-                    window = Window(files, sizes, seed, skip)
-                    if skip < len(window):
-                        yield window
-                    else:  # Parquet cannot be entered at any row, so these are read and dropped.
-                        window.read_into(np.empty((len(window), empty.shape[1]), np.int32))
-                    skip = max(0, skip - len(window))
-
-    def _rows_before(self, step: int) -> int:
-        """A share that is a row short ends with two smaller batches rather than an empty one."""
-        return max(0, min(step * self._batch_rows, self._count - (self._steps - step)))
 
 
 def batches(
     rows: Rows,
     inputs: ModelInputs,
     batch_rows: int,
-    share: Share,
+    partition: Share,
     seed: Sequence[int] | None = None,
     first_step: int = 0,
 ) -> Generator[Batch, None, None]:
-    """Yields the batches of an `Epoch` in the host's memory. One thread reads a window ahead."""
-    epoch, first_id = Epoch(rows, batch_rows, share, seed, first_step), 1 + len(inputs.dense)
+    """Yields one epoch's batches of a partition of `rows`, while a thread reads one window ahead.
+
+    Without a `seed`, the rows are not shuffled. The batches before `first_step` are skipped.
+    """
+    epoch = Epoch(rows, batch_rows, partition, seed, first_step)
+    first_id_column = 1 + len(inputs.dense)
     with closing(one_ahead(_shuffled_windows(epoch, inputs))) as windows:
-        cutter = Cutter(windows, _no_rows(inputs))
-        for size in epoch.batch_sizes():
-            pieces = list(cutter.take(size))
-            words = np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
-            floats = words[:, :first_id].view(np.float32)
-            yield Batch(floats[:, 1:].copy(), words[:, first_id:].copy(), floats[:, 0].copy())
+        shuffled_rows = Cutter(windows, _empty_matrix(inputs))
+        for batch_size in epoch.batch_sizes():
+            chunks = list(shuffled_rows.take(batch_size))  # A batch may span several windows.
+            words = np.concatenate(chunks) if len(chunks) > 1 else chunks[0]
+            floats = words[:, :first_id_column].view(np.float32)
+            yield Batch(
+                floats[:, 1:].copy(), words[:, first_id_column:].copy(), floats[:, 0].copy()
+            )
+
+
+def words_per_row(inputs: ModelInputs) -> int:
+    """Returns the number of words in a row: one for the label, and one for each input column."""
+    return 1 + len(inputs.dense) + len(inputs.sparse)
+
+
+class Cutter(Generic[Matrix]):
+    """A stream of rows, which arrive in matrices of any height and can be taken in any number."""
+
+    def __init__(self, matrices: Iterator[Matrix], empty: Matrix) -> None:
+        """Creates the stream. `empty` is a matrix of the same kind and width, with no rows."""
+        self._matrices = matrices
+        self._unread = empty
+
+    def take(self, count: int) -> Iterator[Matrix]:
+        """Yields the next `count` rows as one or more views, without copying them."""
+        while count > len(self._unread):
+            if len(self._unread):
+                yield self._unread
+            count -= len(self._unread)
+            self._unread = next(self._matrices)
+        last_rows = self._unread[:count]
+        self._unread = self._unread[count:]
+        yield last_rows
+
+
+@dataclass(frozen=True)
+class ShuffleWindow:
+    """A set of rows that are shuffled together, and that have not been decoded yet.
+
+    Consecutive windows share their streams, so each must be read before the next is requested.
+    """
+
+    streams: list[Cutter[Array]]
+    """The rows of each of the files that the window mixes."""
+    row_counts: list[int]
+    """The number of rows that the window takes from each stream."""
+    seed: list[int] | None
+    """The seed of the shuffle, or None to keep the rows in order."""
+    skip: int
+    """The number of rows, in shuffled order, that a resumed run has already trained on."""
+
+    def __len__(self) -> int:
+        return sum(self.row_counts)
+
+    def read_into(self, target: Array, map_files: Callable[..., Iterable[None]] = map) -> None:
+        """Decodes the rows into `target`, unshuffled.
+
+        Pass a thread pool's `map` as `map_files` to read the files in parallel.
+        """
+        targets = np.split(target, np.cumsum(self.row_counts)[:-1])
+        list(map_files(_copy_rows, self.streams, targets))
+
+    def order(self) -> Array:
+        """Returns the indices of the rows to use, in shuffled order."""
+        if self.seed is None:
+            return np.arange(self.skip, len(self))
+        return np.random.default_rng(self.seed).permutation(len(self))[self.skip :]
+
+
+class Epoch:
+    """One pass over a partition of the rows. It decides which rows come in each step.
+
+    The loaders of both backends use it. Every partition has the same number of batches, so no rank
+    ever waits for one that has finished. Without a seed, the rows keep their order.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        batch_rows: int,
+        partition: Share,
+        seed: Sequence[int] | None,
+        first_step: int,
+    ) -> None:
+        self._batch_rows = batch_rows
+        self._first_step = first_step
+        self._step_count = rows.steps(batch_rows, partition.count)
+        self._seed: list[int] | None = None
+        if seed is not None:
+            # All partitions must agree on the order of the files, but each shuffles its own way.
+            file_order = np.random.default_rng(seed).permutation(len(rows.spans))
+            rows = replace(rows, spans=[rows.spans[index] for index in file_order])
+            self._seed = [*seed, partition.index + 1]
+        total_rows = rows.total
+        start = total_rows * partition.index // partition.count
+        stop = total_rows * (partition.index + 1) // partition.count
+        self._rows = rows.between(start, stop)
+        self._row_count = stop - start
+
+    @property
+    def max_window_rows(self) -> int:
+        """Returns an upper bound on a window's rows. Rounding can add one row for each file."""
+        return min(self._row_count, WINDOW_ROWS + MAX_OPEN_FILES)
+
+    def batch_sizes(self) -> Iterator[int]:
+        """Yields the number of rows in each batch, from `first_step` on."""
+        for step in range(self._first_step, self._step_count):
+            yield self._rows_before(step + 1) - self._rows_before(step)
+
+    def windows(
+        self, inputs: ModelInputs, *, use_threads: bool
+    ) -> Generator[ShuffleWindow, None, None]:
+        """Yields the windows that hold the rows from `first_step` on.
+
+        With `use_threads`, Arrow's thread pool decodes the columns of a file in parallel.
+        """
+        rows_to_skip = self._rows_before(self._first_step)
+        file_groups = _group_files(self._rows.spans, shuffle=self._seed is not None)
+        for group_index, files in enumerate(file_groups):
+            group_rows = sum(file.rows for file in files)
+            if rows_to_skip >= group_rows:
+                rows_to_skip -= group_rows
+                continue
+            with ExitStack() as stack:
+                streams = []
+                for file in files:
+                    rows = decode_rows(
+                        file, self._rows, inputs, CHUNK_ROWS, use_threads=use_threads
+                    )
+                    stack.callback(rows.close)
+                    streams.append(Cutter(rows, _empty_matrix(inputs)))
+                for window_index, row_counts in enumerate(_rows_per_window(files)):
+                    seed = self._window_seed(group_index, window_index)
+                    window = ShuffleWindow(streams, row_counts, seed, rows_to_skip)
+                    if rows_to_skip < len(window):
+                        yield window
+                    else:  # Parquet cannot seek to a row, so these rows are read and dropped.
+                        window.read_into(np.empty((len(window), words_per_row(inputs)), np.int32))
+                    rows_to_skip = max(0, rows_to_skip - len(window))
+
+    def _window_seed(self, group_index: int, window_index: int) -> list[int] | None:
+        if self._seed is None:
+            return None
+        return [*self._seed, group_index + 1, window_index + 1]
+
+    def _rows_before(self, step: int) -> int:
+        """Returns the number of rows in the batches before `step`.
+
+        One row is reserved for each remaining step. A partition that is a row shorter than the
+        others therefore ends with two smaller batches, and not with an empty one.
+        """
+        steps_left = self._step_count - step
+        return max(0, min(step * self._batch_rows, self._row_count - steps_left))
 
 
 def _shuffled_windows(epoch: Epoch, inputs: ModelInputs) -> Iterator[Array]:
+    """Yields each window of the epoch as a matrix of shuffled rows."""
     with closing(epoch.windows(inputs, use_threads=False)) as windows:
         for window in windows:
             words = np.empty((len(window), words_per_row(inputs)), np.int32)
@@ -237,71 +232,47 @@ def _shuffled_windows(epoch: Epoch, inputs: ModelInputs) -> Iterator[Array]:
             yield words
 
 
-def _no_rows(inputs: ModelInputs) -> Array:
-    return np.empty((0, words_per_row(inputs)), np.int32)
+def _group_files(files: Sequence[Span], *, shuffle: bool) -> Iterator[list[Span]]:
+    """Yields the groups of consecutive files that are read together.
 
-
-def _copy_rows(file: Cutter[Array], target: Array) -> None:
-    for piece in file.take(len(target)):
-        target[: len(piece)] = piece
-        target = target[len(piece) :]
-
-
-def _groups(spans: Sequence[Span], least: int) -> Iterator[list[Span]]:
-    """Small files go together until they fill a window."""
+    A group takes more than `MIXED_FILES` files if that many are too small to fill a window. Without
+    shuffling, each file is a group of its own.
+    """
     group: list[Span] = []
-    for span in spans:
-        is_full = (
-            least == 1 or len(group) == MAX_OPEN_FILES or sum(s.rows for s in group) >= WINDOW_ROWS
-        )
-        if len(group) >= least and is_full:
+    for file in files:
+        if group and (not shuffle or _is_group_full(group)):
             yield group
             group = []
-        group.append(span)
+        group.append(file)
     yield group
 
 
-def _read(
-    span: Span, rows: Rows, inputs: ModelInputs, use_threads: bool
-) -> Generator[Array, None, None]:
-    """Yields rows of words, which lie in memory column by column, as Parquet has them."""
-    skip, left, floats = span.skip, span.rows, 1 + len(inputs.dense)
-    types = {inputs.schema.label: "int32"} | {
-        c.name: c.dtype for c in (*inputs.dense, *inputs.sparse)
-    }
-    sampled = span.sample.positions() if span.sample else np.empty(0, np.int64)
-    with open_parquet(Path(span.path)) as file:
-        if span.identity not in (None, identity_of(Path(span.path))):
-            raise DataError(f"{span.path} was prepared anew while it was in use.\nStart again.")
-        chunks = file.iter_batches(CHUNK_ROWS, columns=list(types), use_threads=use_threads)
-        for chunk, first in zip(chunks, itertools.count(span.first_row, CHUNK_ROWS), strict=False):
-            words = np.empty((len(types), len(chunk)), np.int32)
-            for index, (name, dtype) in enumerate(types.items()):
-                target = words[index].view(np.float32) if index < floats else words[index]
-                target[:] = arrow_values(chunk[name], dtype)
-            if problem := inputs.find_invalid_id(words[floats:].T):
-                raise DataError(f"{span.path}, {problem[1]}.\n`clickmill prepare` rebuilds it.")
-            if rows.draw:
-                words = words.compress(rows.draw.assign(first, len(chunk)) == rows.split, axis=1)
-            if span.sample:
-                here, sampled = np.split(sampled, [sampled.searchsorted(words.shape[1])])
-                sampled = sampled - words.shape[1]
-                words = _without(words, here) if span.sample.is_left_out else words.take(here, 1)
-            wanted, skip = words[:, skip : skip + left], max(0, skip - words.shape[1])
-            left -= wanted.shape[1]
-            yield wanted.T
+def _is_group_full(group: Sequence[Span]) -> bool:
+    if len(group) < MIXED_FILES:
+        return False
+    return len(group) == MAX_OPEN_FILES or sum(file.rows for file in group) >= WINDOW_ROWS
 
 
-def _without(words: Array, positions: Array) -> Array:
-    """Drops the rows at these rising positions from a matrix that has a column for each row.
+def _rows_per_window(files: Sequence[Span]) -> Iterator[list[int]]:
+    """Yields, for each window of a group, the number of rows that it takes from each file.
 
-    The last rows fill the gaps, so the cost is that of the dropped rows, not of all rows.
+    Each file contributes in proportion to its size, so that all of them run out together.
     """
-    remaining = words.shape[1] - len(positions)
-    gaps, dropped_last = np.split(positions, [positions.searchsorted(remaining)])
-    is_kept = np.ones(len(positions), np.bool_)
-    is_kept[dropped_last - remaining] = False
-    fillers = remaining + np.flatnonzero(is_kept)
-    for column in words:
-        column[gaps] = column[fillers]
-    return words[:, :remaining]
+    group_rows = sum(file.rows for file in files)
+    window_count = (group_rows + WINDOW_ROWS - 1) // WINDOW_ROWS
+    for index in range(window_count):
+        yield [
+            file.rows * (index + 1) // window_count - file.rows * index // window_count
+            for file in files
+        ]
+
+
+def _empty_matrix(inputs: ModelInputs) -> Array:
+    return np.empty((0, words_per_row(inputs)), np.int32)
+
+
+def _copy_rows(stream: Cutter[Array], target: Array) -> None:
+    """Fills `target` with the stream's next rows."""
+    for chunk in stream.take(len(target)):
+        target[: len(chunk)] = chunk
+        target = target[len(chunk) :]

@@ -1,4 +1,4 @@
-"""`clickmill.dataset`: the prepared rows for a training loop of the user's own."""
+"""`clickmill.dataset` selects prepared rows, and returns them as a PyTorch dataset."""
 
 import os
 import shutil
@@ -14,11 +14,13 @@ from clickmill.jobs.holdout.split import days_for_testing, table_of_days
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.prepared_rows import find_prepared
 from clickmill.jobs.session import Session
-from clickmill.jobs.train.row_order import count_clicks, shuffled_copy
-from clickmill.jobs.train.rows import require_labels, rows_of
+from clickmill.jobs.train.row_order import count_clicks, write_shuffled_copy
+from clickmill.jobs.train.rows import require_labels, select_rows
 from clickmill.models.shape import ModelInputs
+from clickmill.prepared.table import Prepared, Table
 from clickmill.sources.discovery.names import select_days
 from clickmill.training.loader import Share
+from clickmill.training.row_selection import Rows
 from clickmill.workspace.layout import Layout
 from clickmill.workspace.work_directory import WorkDirectory
 
@@ -27,44 +29,62 @@ if TYPE_CHECKING:
 
 
 def execute(invocation: Invocation[DatasetOptions]) -> "ClickDataset":
-    """Returns the prepared rows as a PyTorch dataset."""
+    """Returns the rows of the chosen days as a dataset. Sorted rows are first shuffled on disk."""
     with open_session(invocation) as session:
-        return open_dataset(session)
+        require_extra("train", "torch")
+        options = session.options
+        prepared = find_prepared(session)
+        require_labels(prepared)
+        days = _choose_days(prepared.table, options)
+        inputs = ModelInputs.from_transform(prepared.fit)
+        table = table_of_days(prepared.table, days)
+        session.runtime.prefer_threads()
+        if options.shuffle and count_clicks(session, table, None).needs_shuffling:
+            return _dataset_of_shuffled_copy(session, prepared, table, inputs)
+        [rows] = select_rows(table, days)
+        return _make_dataset(rows, inputs, options)
 
 
-def open_dataset(session: Session[DatasetOptions]) -> "ClickDataset":
-    require_extra("train", "torch")
+def _choose_days(table: Table, options: DatasetOptions) -> list[str]:
+    """Returns the days that the caller named, or else all but those kept for testing."""
+    days = list(table.rows_by_day)
+    if options.days is not None:
+        return select_days(options.days, days)
+    test_days = days_for_testing(days)
+    return [day for day in days if day not in test_days]
+
+
+def _make_dataset(rows: Rows, inputs: ModelInputs, options: DatasetOptions) -> "ClickDataset":
     from clickmill.training.dataset import ClickDataset
 
-    prepared, options = find_prepared(session), session.options
-    require_labels(prepared)
-    days = list(prepared.table.rows_by_day)
-    if options.days is not None:
-        days = select_days(options.days, days)
-    else:
-        days = [day for day in days if day not in days_for_testing(days)]
-    share = None
+    partition = None
     if options.rank is not None and options.world_size is not None:
-        share = Share(options.rank, options.world_size)
+        partition = Share(options.rank, options.world_size)
     seed = options.seed if options.shuffle else None
-    inputs, batch_size = ModelInputs.from_transform(prepared.fit), options.batch_size
-    table = table_of_days(prepared.table, days)
-    session.runtime.prefer_threads()
-    if seed is None or not count_clicks(session, table, None).needs_shuffling:
-        return ClickDataset(rows_of(table, days)[0], inputs, batch_size, seed, share)
-    # The workspace is only read, so the copy lies in the temporary folder while the dataset lives.
+    return ClickDataset(rows, inputs, options.batch_size, seed, partition)
+
+
+def _dataset_of_shuffled_copy(
+    session: Session[DatasetOptions], prepared: Prepared, table: Table, inputs: ModelInputs
+) -> "ClickDataset":
+    """Returns a dataset that reads a shuffled copy of `table`.
+
+    The workspace is only read, so the copy is in a temporary folder for as long as the dataset is.
+    """
     folder = Path(tempfile.mkdtemp(prefix="clickmill-"))
     try:
         work_dir = WorkDirectory("dataset", Layout(folder), None)
-        rows = shuffled_copy(session, work_dir, "rows", table, prepared.columns, None, seed)
+        rows = write_shuffled_copy(
+            session, work_dir, "rows", table, prepared.columns, None, session.options.seed
+        )
+        dataset = _make_dataset(rows, inputs, session.options)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    dataset = ClickDataset(rows, inputs, batch_size, seed, share)
-    weakref.finalize(dataset, _remove_copy, folder, os.getpid())
+    weakref.finalize(dataset, _delete_copy, folder, os.getpid())
     return dataset
 
 
-def _remove_copy(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # A DataLoader's forked workers must leave it for the next epoch.
+def _delete_copy(folder: Path, owner_pid: int) -> None:
+    if os.getpid() == owner_pid:  # A DataLoader's forked workers must leave it for the next epoch.
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,11 +1,13 @@
-"""Lets `predict` score a workspace's prepared files with a model that has another Transform.
+"""Lets `predict` score a workspace's prepared files with a model that has another transform.
 
-Such a model is the usual one, since `train` fits the recipe again on the training rows alone.
+This is the usual case, since `train` fits the recipe again on the training rows alone. The files'
+ids mean nothing to such a model, so it needs the raw values. They are decoded from the prepared
+files where that loses nothing, and otherwise read from the raw files again.
 """
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickmill.errors import DataError
@@ -17,102 +19,143 @@ from clickmill.jobs.session import Session
 from clickmill.models.stored import Model
 from clickmill.prepared.days import DAY_RESULT
 from clickmill.storage.documents import digest
-from clickmill.storage.files import find_intact_files
+from clickmill.storage.files import FileFingerprint, find_intact_files
 from clickmill.storage.remote.urls import Location
 from clickmill.transform.metadata import TransformMetadata, read_metadata
+from clickmill.workspace.details import DayDetails
 from clickmill.workspace.layout import TRANSFORM, Layout
 from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.store import Workspace
 from clickmill.workspace.work_directory import WorkDirectory
 
 Origin = DecodedPart | DayState
-"""What is scored instead of prepared rows: a decoded file, or the raw files of a whole day."""
+"""A source of raw values: one prepared file to decode, or the raw files of a whole day."""
 
 
 @dataclass(frozen=True)
-class _PreparedFile:
+class _PreparedPart:
+    """A prepared file, with what the workspace's manifest records about it."""
+
     path: Path
+    fingerprint: FileFingerprint
     day: CountedDay
-    number: int
-    """Its place among the day's files."""
+    index: int
+    """The file's index among the files of its day."""
     rows: int
 
 
 def find_origins(
-    session: Session, model: Model, places: Sequence[Location], scratch: Path
+    session: Session, model: Model, files: Sequence[Location], scratch_folder: Path
 ) -> Sequence[Origin]:
-    """Returns where the files' raw values can be had, in their order. No workspace is changed."""
-    first, layout = places[0], session.layout
-    if isinstance(first, Path) and Layout(first.absolute().parent.parent).manifest.is_file():
-        layout = Layout(first.absolute().parent.parent)  # This need not be --base-dir.
+    """Returns the sources of the files' raw values, in order, or raises a DataError if it cannot.
+
+    No workspace is changed. Temporary files go to `scratch_folder`.
+    """
+    layout = _layout_around(files[0]) or session.layout
     with closing(Workspace(layout, read_only=True)) as workspace:
         if not workspace.is_intact(TRANSFORM):
-            raise _another_fit(first, model)
-        fit = read_metadata(layout.root / TRANSFORM)
-        own = _own_files(workspace, fit, places)
-        if others := [place for place in places if place not in own]:
-            raise _another_fit(others[0], model)
-        session = Session(workspace, session.runtime, session.progress, session.options)
-        files = [own[place] for place in places]
-        origins = _decoded(session, model, fit, files, scratch) or _raw_days(session, files)
-    if not origins:
-        raise _another_fit(first, model)
-    return origins
+            raise _other_transform_error(files[0], model)
+        transform = read_metadata(layout.root / TRANSFORM)
+        parts_by_file = _identify_parts(workspace, transform, files)
+        for file in files:
+            if file not in parts_by_file:
+                raise _other_transform_error(file, model)
+        parts = [parts_by_file[file] for file in files]
+        owner_session = Session(workspace, session.runtime, session.progress, session.options)
+        if decoded := _decoded_parts(owner_session, model, transform, parts, scratch_folder):
+            return decoded
+        if raw_days := _raw_days(owner_session, parts):
+            return raw_days
+    raise _other_transform_error(files[0], model)
 
 
-def _another_fit(path: Location, model: Model) -> DataError:
+def _layout_around(file: Location) -> Layout | None:
+    """Returns the workspace that a prepared file is in, if any. It need not be --base-dir."""
+    if not isinstance(file, Path):
+        return None
+    layout = Layout(file.absolute().parent.parent)
+    return layout if layout.manifest.is_file() else None
+
+
+def _other_transform_error(file: Location, model: Model) -> DataError:
     return DataError(
-        f"{path} was prepared by another fit than the model in {model.folder}, so its ids "
+        f"{file} was prepared by another fit than the model in {model.folder}, so its ids "
         "mean other values.\nGive the raw logs, which the model's own Transform prepares."
     )
 
 
-def _own_files(
-    workspace: Workspace, fit: TransformMetadata, places: Sequence[Location]
-) -> dict[Location, _PreparedFile]:
-    """Returns those of the files that the workspace wrote, or that are copies of such files."""
-    written, fingerprint = {}, fit.fingerprint
+def _identify_parts(
+    workspace: Workspace, transform: TransformMetadata, files: Sequence[Location]
+) -> dict[Location, _PreparedPart]:
+    """Returns those of the files that this transform prepared, or that are copies of such files."""
+    parts_by_name = {part.path.name: part for part in _recorded_parts(workspace, transform)}
+    candidates = {
+        file: parts_by_name[file.name]
+        for file in files
+        if isinstance(file, Path) and file.name in parts_by_name
+    }
+    intact = find_intact_files({path: part.fingerprint for path, part in candidates.items()})
+    return {path: replace(candidates[path], path=path) for path in intact}
+
+
+def _recorded_parts(workspace: Workspace, transform: TransformMetadata) -> list[_PreparedPart]:
+    """Returns the files that the workspace has prepared with this transform."""
+    parts = []
+    transform_fingerprint = transform.fingerprint
     for day in workspace.manifest.counted:
         result = workspace.manifest.results.get(DAY_RESULT + day.name)
-        if result and result.key == day_key(day, fingerprint, result.details["folder"]):
-            for number, (name, rows) in enumerate(sorted(result.details["rows"].items())):
-                written[Path(name).name] = result.files[name], (day, number, rows)
-    paths = [place for place in places if isinstance(place, Path) and place.name in written]
-    whole = find_intact_files({path: written[path.name][0] for path in paths})
-    return {path: _PreparedFile(path, *written[path.name][1]) for path in whole}
+        if not result:
+            continue
+        details = DayDetails.from_result(result)
+        if result.key != day_key(day, transform_fingerprint, details.folder):
+            continue
+        for index, (name, rows) in enumerate(sorted(details.rows.items())):
+            parts.append(_PreparedPart(workspace.root / name, result.files[name], day, index, rows))
+    return parts
 
 
-def _decoded(
+def _decoded_parts(
     session: Session,
     model: Model,
-    fit: TransformMetadata,
-    files: Sequence[_PreparedFile],
-    scratch: Path,
+    transform: TransformMetadata,
+    parts: Sequence[_PreparedPart],
+    scratch_folder: Path,
 ) -> list[DecodedPart] | None:
-    """Returns None if the files have lost something that the model's Transform needs."""
-    days = list({file.day.name: file.day for file in files}.values())
+    """Returns the parts ready to decode, or None if they lost detail that the model needs.
+
+    Decoding uses the days' counts, so the result is also None if any of those is damaged.
+    """
+    days = list({part.day.name: part.day for part in parts}.values())
     if any(len(session.workspace.intact_files(day.files)) < len(day.files) for day in days):
         return None
-    session.runtime.capacity(max(file.rows for file in files))
-    work_dir = WorkDirectory(
-        digest(fit.fingerprint, [day.key for day in days]), Layout(scratch), None
-    )
-    decoding = Decoding(session, work_dir, fit, days)
+    session.runtime.capacity(max(part.rows for part in parts))
+    key = digest(transform.fingerprint, [day.key for day in days])
+    work_dir = WorkDirectory(key, Layout(scratch_folder), None)
+    decoding = Decoding(session, work_dir, transform, days)
     if not decoding.suits(model.transform_metadata, model.folder / TRANSFORM):
         return None
+    columns = transform.columns
     return [
-        DecodedPart(f.day.name, f.rows, f.path, fit.columns, decoding.decoders, fit.schema)
-        for f in files
+        DecodedPart(
+            part.day.name, part.rows, part.path, columns, decoding.decoders, transform.schema
+        )
+        for part in parts
     ]
 
 
-def _raw_days(session: Session, files: Sequence[_PreparedFile]) -> list[DayState] | None:
-    """Returns None unless the files have exactly the rows of raw days that are still there."""
-    days = [file.day for file in files if file.number == 0]
-    whole = [(day.name, number) for day in days for number in range(sum(map(len, day.parts)))]
-    if whole != [(file.day.name, file.number) for file in files]:
+def _raw_days(session: Session, parts: Sequence[_PreparedPart]) -> list[DayState] | None:
+    """Returns the raw days that hold exactly the parts' rows, or None if there are no such days.
+
+    The parts must be whole days in order, without rejected rows, whose raw files still exist.
+    """
+    days = [part.day for part in parts if part.index == 0]
+    parts_of_whole_days = []
+    for day in days:
+        part_count = sum(len(split_parts) for split_parts in day.parts)
+        parts_of_whole_days += [(day.name, index) for index in range(part_count)]
+    if parts_of_whole_days != [(part.day.name, part.index) for part in parts]:
         return None
-    sources = raw_sources(session, days)
-    if any(day.rejected or day.name not in sources for day in days):
+    states_by_day = raw_sources(session, days)
+    if any(day.rejected or day.name not in states_by_day for day in days):
         return None
-    return [sources[day.name] for day in days]
+    return [states_by_day[day.name] for day in days]

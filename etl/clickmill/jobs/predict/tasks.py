@@ -1,9 +1,9 @@
-"""What the workers of `predict` run."""
+"""Holds the tasks of `predict`. Each scores some rows on a worker, and writes one Parquet chunk."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -24,162 +24,208 @@ from clickmill.sources.reading import ReadSettings, SplitReader
 from clickmill.storage.arrow import arrow_values, numbers_to_arrow
 from clickmill.storage.files import FileFingerprint, atomic_write_path, fingerprint_file
 from clickmill.storage.remote.urls import Location
+from clickmill.workspace.details import Details
 from clickmill.workspace.journal import TaskResult
 
-MIN_JUDGED_ROWS, LOW_IDS = 100, 1000
-SCORES = pa.schema([pa.field("score", pa.float32())])
+SCORE_SCHEMA = pa.schema([pa.field("score", pa.float32())])
+"""The Arrow schema of the chunks and of the output."""
+SMALL_ID_LIMIT = 1000
+"""Prepared rows have an id below this in every column, since frequent values get small ids."""
+LARGE_HASH_MIN = 1 << 31
+"""Half of all hashes are at least this large, and no id is."""
+MIN_TEXT_ROWS_FOR_ID_CHECK = 100
+"""A block of text with fewer rows is never taken for prepared rows."""
+
+
+class ChunkDetails(Details, frozen=True, kw_only=True):
+    """What a task records in the task journal. The field names are a stored format."""
+
+    rows: int
+    """The number of rows that have a score."""
+    rejected: int
+    """The number of bad rows, whose score is null."""
 
 
 @dataclass(frozen=True)
-class CheckedModel:
-    """A version as the client found it when it compared the checksums."""
+class VerifiedModel:
+    """A reference to a model version whose checksums the client has verified.
+
+    It lets a worker open the version, and notice any change, without verifying the files again.
+    """
 
     folder: Path
     identity: str
     files: tuple[tuple[str, FileFingerprint], ...]
+    """The name and fingerprint of each verified file. Unlike a dict, this can be a cache key."""
 
     @classmethod
-    def of(cls, model: Model) -> Self:
+    def from_model(cls, model: Model) -> Self:
+        """Returns the reference to a model on which `check` has been called."""
         return cls(model.folder, model.identity, tuple(model.checked.items()))
 
 
 def score_raw(
-    checked: CheckedModel, split: InputSplit, reading: ReadSettings, piece: Path
+    model: VerifiedModel, split: InputSplit, read_settings: ReadSettings, chunk_path: Path
 ) -> TaskResult:
-    reader = SplitReader(split, reading)
-
-    def scores(scorer: Scorer) -> Iterator[pa.Array]:
-        model, scored, rejected = scorer.model, 0, 0
-        gaps: list[int] = []  # For each bad row, how many rows of the next block come before it.
-        with closing(reader.read()) as items:
-            for item in items:
-                if isinstance(item, Rejection):
-                    # The lines of a text also count its header and blank lines, which are no rows.
-                    good = reader.position.parsed if split.text else item.line - 1 - rejected
-                    gaps.append(good - scored)
-                    rejected += 1
-                    continue
-                assert isinstance(item, Block)
-                if _holds_ids(item, split):
-                    raise DataError(
-                        f"{split.file} seems to be prepared already: its categories are small "
-                        "numbers, not hashes.\nGive the raw logs, or files as `prepare` wrote them."
-                    )
-                found = scorer(*model.shape.inputs.matrices(model.encoder.encode(item)))
-                yield _with_nulls(found, gaps)
-                scored, gaps = scored + len(item), []
-                report_progress(reader.position.lines, reader.done)
-        if gaps:
-            yield _with_nulls(np.empty(0, np.float32), gaps)
-
-    with _scoring(checked) as scorer:
-        rows = _write(piece, scores(scorer))
+    """Scores an input split of raw rows. Each bad row that the reader skips gets a null score."""
+    reader = SplitReader(split, read_settings)
+    row_count = _write_chunk(chunk_path, model, partial(_raw_scores, split, reader))
     rejected = reader.position.rejected
-    return TaskResult(
-        {piece: fingerprint_file(piece)}, {"rows": rows - rejected, "rejected": rejected}
-    )
+    return _task_result(chunk_path, ChunkDetails(rows=row_count - rejected, rejected=rejected))
 
 
-def _with_nulls(scores: Array, gaps: list[int]) -> pa.Array:
-    if not gaps:
-        return numbers_to_arrow(scores)
-    is_null = np.insert(np.zeros(len(scores), np.bool_), gaps, True)
-    return numbers_to_arrow(np.insert(scores, gaps, 0), is_null)
+def score_prepared(model: VerifiedModel, path: Location, chunk_path: Path) -> TaskResult:
+    """Scores a Parquet file that the model's own transform has prepared."""
+    row_count = _write_chunk(chunk_path, model, partial(_prepared_scores, path))
+    report_progress(row_count, 1)
+    return _task_result(chunk_path, ChunkDetails(rows=row_count, rejected=0))
 
 
-def score_prepared(checked: CheckedModel, path: Location, piece: Path) -> TaskResult:
-    def scores(scorer: Scorer) -> Iterator[pa.Array]:
-        inputs = scorer.model.shape.inputs
-        columns = [*inputs.dense, *inputs.sparse]
-        with open_parquet(path) as file:
-            types = {field.name: field.type for field in file.schema_arrow}
-            if wrong := [
-                c.name for c in columns if types.get(c.name) != pa.from_numpy_dtype(c.dtype)
-            ]:
+def score_decoded(model: VerifiedModel, part: DecodedPart, chunk_path: Path) -> TaskResult:
+    """Scores a file that another transform has prepared, by decoding it to raw values first."""
+    row_count = _write_chunk(chunk_path, model, partial(_decoded_scores, part))
+    report_progress(row_count, 1)
+    return _task_result(chunk_path, ChunkDetails(rows=row_count, rejected=0))
+
+
+def _raw_scores(split: InputSplit, reader: SplitReader, scorer: Scorer) -> Iterator[pa.Array]:
+    scored_count = 0
+    rejected_count = 0
+    # The reader yields a bad row before the block that it belongs in. This list holds, for each
+    # such row, the number of that block's rows that come before it.
+    null_positions: list[int] = []
+    with closing(reader.read()) as items:
+        for item in items:
+            if isinstance(item, Rejection):
+                if split.text:  # Here a line number also counts the header and blank lines.
+                    good_rows_before = reader.position.parsed
+                else:
+                    good_rows_before = item.line - 1 - rejected_count
+                null_positions.append(good_rows_before - scored_count)
+                rejected_count += 1
+                continue
+            assert isinstance(item, Block)
+            if _looks_prepared(item, split):
                 raise DataError(
-                    f"{path}, column {wrong[0]}: it is not as `prepare` wrote it.\n"
+                    f"{split.file} seems to be prepared already: its categories are small "
+                    "numbers, not hashes.\nGive the raw logs, or files as `prepare` wrote them."
+                )
+            yield _insert_nulls(_score_block(scorer, item), null_positions)
+            scored_count += len(item)
+            null_positions = []
+            report_progress(reader.position.lines, reader.done)
+    if null_positions:
+        yield _insert_nulls(np.empty(0, np.float32), null_positions)
+
+
+def _prepared_scores(path: Location, scorer: Scorer) -> Iterator[pa.Array]:
+    inputs = scorer.model.shape.inputs
+    columns = [*inputs.dense, *inputs.sparse]
+    with open_parquet(path) as file:
+        arrow_types = {field.name: field.type for field in file.schema_arrow}
+        for column in columns:
+            if arrow_types.get(column.name) != pa.from_numpy_dtype(column.dtype):
+                raise DataError(
+                    f"{path}, column {column.name}: it is not as `prepare` wrote it.\n"
                     "Give the raw logs."
                 )
-            for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
-                if wrong := [c.name for c in columns if batch[c.name].null_count]:
+        for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+            values = {}
+            for column in columns:
+                array = batch[column.name]
+                if array.null_count:
                     raise DataError(
-                        f"{path}, column {wrong[0]}: it has nulls, which `prepare` did not write.\n"
-                        "Give the raw logs."
+                        f"{path}, column {column.name}: it has nulls, which `prepare` did not "
+                        "write.\nGive the raw logs."
                     )
-                dense, sparse = inputs.matrices(
-                    {c.name: arrow_values(batch[c.name], c.dtype) for c in columns}
-                )
-                if problem := inputs.find_invalid_id(sparse):
-                    raise DataError(f"{path}, {problem[1]}.\nGive the raw logs.")
-                yield numbers_to_arrow(scorer(dense, sparse))
-
-    with _scoring(checked) as scorer:
-        rows = _write(piece, scores(scorer))
-    report_progress(rows, 1)
-    return TaskResult({piece: fingerprint_file(piece)}, {"rows": rows, "rejected": 0})
+                values[column.name] = arrow_values(array, column.dtype)
+            dense, sparse = inputs.matrices(values)
+            if invalid_id := inputs.find_invalid_id(sparse):
+                _, problem = invalid_id
+                raise DataError(f"{path}, {problem}.\nGive the raw logs.")
+            yield numbers_to_arrow(scorer(dense, sparse))
 
 
-def score_decoded(checked: CheckedModel, part: DecodedPart, piece: Path) -> TaskResult:
-    def scores(scorer: Scorer) -> Iterator[pa.Array]:
-        model, block = scorer.model, part.decode()
-        for first in range(0, len(block), BATCH_ROWS):
-            columns = model.encoder.encode(block[first : first + BATCH_ROWS])
-            yield numbers_to_arrow(scorer(*model.shape.inputs.matrices(columns)))
-
-    with _scoring(checked) as scorer:
-        rows = _write(piece, scores(scorer))
-    report_progress(rows, 1)
-    return TaskResult({piece: fingerprint_file(piece)}, {"rows": rows, "rejected": 0})
+def _decoded_scores(part: DecodedPart, scorer: Scorer) -> Iterator[pa.Array]:
+    block = part.decode()
+    for start in range(0, len(block), BATCH_ROWS):
+        yield numbers_to_arrow(_score_block(scorer, block[start : start + BATCH_ROWS]))
 
 
-def _holds_ids(block: Block, split: InputSplit) -> bool:
-    """Tools that copy Parquet drop the metadata that would tell.
+def _score_block(scorer: Scorer, block: Block) -> Array:
+    """Prepares raw rows with the model's transform, and returns their scores."""
+    model = scorer.model
+    dense, sparse = model.shape.inputs.matrices(model.encoder.encode(block))
+    return scorer(dense, sparse)
 
-    Half of all hashes are above 2**31, and hardly any is small, so hashes do not pass for ids.
+
+def _insert_nulls(scores: Array, positions: list[int]) -> pa.Array:
+    """Returns the scores as an Arrow array, with a null inserted before each of these indices."""
+    if not positions:
+        return numbers_to_arrow(scores)
+    is_null = np.insert(np.zeros(len(scores), np.bool_), positions, True)
+    return numbers_to_arrow(np.insert(scores, positions, 0), is_null)
+
+
+def _looks_prepared(block: Block, split: InputSplit) -> bool:
+    """Returns whether rows that were read as raw seem to hold ids, and not hashes.
+
+    A tool that copies prepared rows drops the metadata that marks them. The Parquet reader catches
+    ids in numeric columns, with `sources.parquet.prepared_ids`. This check runs on parsed keys, so
+    it also catches ids that were written as text. Their decimal digits are then read as hex, which
+    makes them too large for that module's bounds. It relies instead on prepared rows having no
+    missing cell, a small id in every column, and no value in the upper half of the hashes' range.
     """
+    if split.text and len(block) < MIN_TEXT_ROWS_FOR_ID_CHECK:
+        return False
+    if block.missing.any():
+        return False
     categories = block.keys[len(split.schema.dense) :]
-    is_judged = not split.text or len(block) >= MIN_JUDGED_ROWS
-    is_complete = is_judged and not block.missing.any()
-    return bool(
-        is_complete and (categories.min(axis=1) < LOW_IDS).all() and categories.max() < 1 << 31
-    )
+    has_small_id_in_every_column = (categories.min(axis=1) < SMALL_ID_LIMIT).all()
+    return bool(has_small_id_in_every_column and categories.max() < LARGE_HASH_MIN)
 
 
-@contextmanager
-def _scoring(checked: CheckedModel) -> Iterator[Scorer]:
-    """Fails if the version is written over, so that its scores never count as a finished piece."""
-    model = _opened(checked)
+def _write_chunk(
+    path: Path, verified: VerifiedModel, compute_scores: Callable[[Scorer], Iterable[pa.Array]]
+) -> int:
+    """Writes the scores that `compute_scores` yields to a Parquet file, and returns their number.
+
+    This fails if the model's files change meanwhile, so such scores never count as finished.
+    """
+    model = _open_model(verified)
     model.check_unchanged()
+    row_count = 0
     try:
-        yield _scorer(model)
-    finally:  # The change is also the cause of whatever else went wrong.
+        scorer = _load_scorer(model)
+        with (
+            atomic_write_path(path) as temporary_path,
+            pq.ParquetWriter(temporary_path, SCORE_SCHEMA, use_dictionary=False) as writer,
+        ):
+            for scores in compute_scores(scorer):
+                writer.write_table(pa.Table.from_arrays([scores], schema=SCORE_SCHEMA))
+                row_count += len(scores)
+    finally:  # After an error too, since a change of the model would be that error's cause.
         model.check_unchanged()
+    return row_count
+
+
+def _task_result(chunk_path: Path, details: ChunkDetails) -> TaskResult:
+    return TaskResult({chunk_path: fingerprint_file(chunk_path)}, details.to_dict())
 
 
 @lru_cache(maxsize=1)
-def _opened(checked: CheckedModel) -> Model:
-    """A worker may outlive a version, and see another take its place."""
-    model = Model(checked.folder)
-    if model.identity != checked.identity:
+def _open_model(verified: VerifiedModel) -> Model:
+    """Opens the version once in each worker. Raises if its folder now holds another version."""
+    model = Model(verified.folder)
+    if model.identity != verified.identity:
         raise WorkspaceError(
-            f"{checked.folder} was replaced while the model was in use.\nRun the command again."
+            f"{verified.folder} was replaced while the model was in use.\nRun the command again."
         )
-    model.checked = dict(checked.files)
+    model.checked = dict(verified.files)
     return model
 
 
 @lru_cache(maxsize=1)
-def _scorer(model: Model) -> Scorer:
+def _load_scorer(model: Model) -> Scorer:
+    """Loads the model's weights once in each worker."""
     return Scorer(model)
-
-
-def _write(path: Path, scores: Iterable[pa.Array]) -> int:
-    rows = 0
-    with (
-        atomic_write_path(path) as draft,
-        pq.ParquetWriter(draft, SCORES, use_dictionary=False) as writer,
-    ):
-        for some in scores:
-            writer.write_table(pa.Table.from_arrays([some], schema=SCORES))
-            rows += len(some)
-    return rows

@@ -1,8 +1,13 @@
-"""`publish` loads a model's embeddings into Redis."""
+"""`publish` loads models' embeddings into Redis, or removes them from it.
+
+It does not take the workspace's lease, so training can go on.
+"""
 
 import time
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from clickmill.errors import (
     ClickmillError,
@@ -15,91 +20,134 @@ from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import workspace_root
 from clickmill.jobs.publish.options import PublishOptions
 from clickmill.jobs.publish.result import PublishResult
-from clickmill.jobs.serve.job import WRITE_KEYS, WRITE_SECONDS
+from clickmill.jobs.serve.job import STORE_TIMEOUT_SECONDS
 from clickmill.models import versions
 from clickmill.models.hard_links import replace_hard_links
 from clickmill.models.stored import Model
 from clickmill.runtime.progress import Progress
 from clickmill.workspace.layout import MODELS
 
-
-def execute(invocation: Invocation[PublishOptions]) -> PublishResult:
-    """Loads the models' embeddings into the store, or removes them from it."""
-    with translate_os_errors():
-        return run_publish(workspace_root(invocation.base_dir), invocation.options)
-
-
-def run_publish(root: Path, options: PublishOptions) -> PublishResult:
-    require_extra("serve", "redis")
+if TYPE_CHECKING:  # The store needs the optional redis package, so functions import it.
     from clickmill.serving.store import KeyLayout, Store
 
-    began, folder, removes = time.monotonic(), root / MODELS, options.remove
-    names = [options.model] if options.model is not None else versions.list_models(folder)
-    if removes and not versions.VERSION_NAME.fullmatch(Path(options.model or "").name):
-        raise UsageError("--remove needs the version to remove, as --model NAME/VERSION.")
-    if not names:
-        raise WorkspaceError(f"There is no model in {folder}.\nRun `clickmill train` first.")
-    models = [
-        versions.find_model(folder, name).check(with_embeddings=not removes) for name in names
-    ]
-    progress = Progress(quiet=options.quiet)
-    if removes:
-        _refuse_shared_keys(folder, models[0])
-    replace_hard_links(folder, progress.warn)
-    with closing(Store(options.store, WRITE_SECONDS)) as store:
-        if not removes:
-            store.check_eviction()
-        for model in models:
-            layout = KeyLayout(model)
-            if removes:
-                store.mark(layout, is_complete=False)
-                if _is_in_use(model):
-                    progress.warn("That version is the one in use, so servers will answer 503.")
-            with progress.stage(f"{model.folder.parent.name}/{model.folder.name}", [1]) as stage:
-                for first in range(0, layout.key_count, WRITE_KEYS):
-                    keys = range(first, min(first + WRITE_KEYS, layout.key_count))
-                    rows = min(layout.row_count, keys.stop * layout.rows_per_key)
-                    if removes:
-                        store.delete(layout, keys)
-                    else:
-                        vectors = model.read_embeddings(first * layout.rows_per_key, rows)
-                        store.write(layout, keys, vectors)
-                    stage.update(0, rows, keys.stop / layout.key_count)
-            if not removes:
-                store.mark(layout, is_complete=True)
-        if not store.wait_for_replicas():
-            progress.warn(
-                "Some replicas have not caught up, so a failover now would lose embeddings."
-            )
-    return PublishResult(
-        rows=sum(model.shape.matrix_shape[0] for model in models),
-        models=tuple(model.folder for model in models),
-        store=store.name,
-        removed=removes,
-        reused=False,
-        seconds=time.monotonic() - began,
-    )
+WRITE_KEYS = 1 << 14
+"""The number of Redis keys that are written or deleted at a time."""
 
 
-def _refuse_shared_keys(models: Path, removed: Model) -> None:
-    """Copies of a version share their keys in a store, so removing one removes all."""
-    for name in versions.list_models(models):
-        try:
-            in_use = versions.find_model(models, name)
-        except ClickmillError:
-            continue
-        if in_use.identity == removed.identity and not in_use.folder.samefile(removed.folder):
-            label = f"{name}/{in_use.folder.name}"
-            raise UsageError(
-                f"Will not remove {removed.folder} from the store: {label} is a copy of it that is "
-                "in use, and the two share their keys.\nRemove it once neither is in use."
-            )
+def execute(invocation: Invocation[PublishOptions]) -> PublishResult:
+    """Loads the models' embeddings into the store, or with --remove removes one version's."""
+    options = invocation.options
+    with translate_os_errors():
+        models_folder = workspace_root(invocation.base_dir) / MODELS
+        require_extra("serve", "redis")
+        from clickmill.serving.store import Store
 
+        started_at = time.monotonic()
+        progress = Progress(quiet=options.quiet)
+        if options.remove:
+            models = [_find_version_to_remove(models_folder, options.model)]
+        else:
+            models = _find_versions_to_load(models_folder, options.model)
+        replace_hard_links(models_folder, progress.warn)
 
-def _is_in_use(model: Model) -> bool:
-    with suppress(ClickmillError):
-        return (
-            versions.find_model(model.folder.parent.parent, model.folder.parent.name).identity
-            == model.identity
+        with closing(Store(options.store, STORE_TIMEOUT_SECONDS)) as store:
+            if options.remove:
+                _remove_embeddings(store, models[0], progress)
+            else:
+                store.check_eviction()
+                for model in models:
+                    _load_embeddings(store, model, progress)
+            if not store.wait_for_replicas():
+                progress.warn(
+                    "Some replicas have not caught up, so a failover now would lose embeddings."
+                )
+        return PublishResult(
+            rows=sum(model.shape.matrix_shape[0] for model in models),
+            models=tuple(model.folder for model in models),
+            store=store.name,
+            removed=options.remove,
+            reused=False,
+            seconds=time.monotonic() - started_at,
         )
-    return False
+
+
+def _find_versions_to_load(models_folder: Path, reference: str | None) -> list[Model]:
+    """Returns the version that --model names, or else the current version of every model."""
+    references = versions.list_models(models_folder) if reference is None else [reference]
+    if not references:
+        raise WorkspaceError(f"There is no model in {models_folder}.\nRun `clickmill train` first.")
+    return [versions.find_model(models_folder, name).check() for name in references]
+
+
+def _find_version_to_remove(models_folder: Path, reference: str | None) -> Model:
+    if reference is None or not versions.VERSION_NAME.fullmatch(Path(reference).name):
+        raise UsageError("--remove needs the version to remove, as --model NAME/VERSION.")
+    model = versions.find_model(models_folder, reference).check(with_embeddings=False)
+    _check_no_copy_is_current(models_folder, model)
+    return model
+
+
+def _check_no_copy_is_current(models_folder: Path, model: Model) -> None:
+    """Raises if a copy of the version is being served. Copies share their keys in the store."""
+    for name in versions.list_models(models_folder):
+        current = _current_version(models_folder, name)
+        if current is None or current.identity != model.identity:
+            continue
+        if not current.folder.samefile(model.folder):
+            raise UsageError(
+                f"Will not remove {model.folder} from the store: {name}/{current.folder.name} is a "
+                "copy of it that is in use, and the two share their keys.\n"
+                "Remove it once neither is in use."
+            )
+
+
+def _current_version(models_folder: Path, name: str) -> Model | None:
+    """Returns the version of a model that is in use, or None if it cannot be opened."""
+    try:
+        return versions.find_model(models_folder, name)
+    except ClickmillError:
+        return None
+
+
+def _load_embeddings(store: "Store", model: Model, progress: Progress) -> None:
+    """Writes all of a version's keys, and only then marks it as published."""
+    from clickmill.serving.store import KeyLayout
+
+    layout = KeyLayout(model)
+
+    def write(keys: range) -> None:
+        start_row = _rows_before(layout, keys.start)
+        stop_row = _rows_before(layout, keys.stop)
+        store.write(layout, keys, model.read_embeddings(start_row, stop_row))
+
+    _for_each_key_batch(model, layout, progress, write)
+    store.mark(layout, is_complete=True)
+
+
+def _remove_embeddings(store: "Store", model: Model, progress: Progress) -> None:
+    """Marks a version as no longer published, and only then deletes its keys."""
+    from clickmill.serving.store import KeyLayout
+
+    layout = KeyLayout(model)
+    store.mark(layout, is_complete=False)
+    model_folder = model.folder.parent
+    current = _current_version(model_folder.parent, model_folder.name)
+    if current and current.identity == model.identity:
+        progress.warn("That version is the one in use, so servers will answer 503.")
+    _for_each_key_batch(model, layout, progress, lambda keys: store.delete(layout, keys))
+
+
+def _for_each_key_batch(
+    model: Model, layout: "KeyLayout", progress: Progress, action: Callable[[range], None]
+) -> None:
+    """Calls `action` with each batch of the version's key numbers, and shows the progress."""
+    with progress.stage(f"{model.folder.parent.name}/{model.folder.name}", [1]) as stage:
+        for first_key in range(0, layout.key_count, WRITE_KEYS):
+            keys = range(first_key, min(first_key + WRITE_KEYS, layout.key_count))
+            action(keys)
+            stage.update(0, _rows_before(layout, keys.stop), keys.stop / layout.key_count)
+
+
+def _rows_before(layout: "KeyLayout", key_number: int) -> int:
+    """Returns the number of embedding rows in the keys before this one."""
+    return min(layout.row_count, key_number * layout.rows_per_key)

@@ -1,4 +1,7 @@
-"""`rollback` makes an earlier version of a model the live one."""
+"""`rollback` makes an earlier version of a model the current one, and deletes nothing.
+
+It does not take the workspace's lease, so training can go on.
+"""
 
 import time
 from contextlib import closing
@@ -9,7 +12,7 @@ from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import workspace_root
 from clickmill.jobs.rollback.options import RollbackOptions
 from clickmill.jobs.rollback.result import RollbackResult
-from clickmill.jobs.serve.job import WRITE_SECONDS
+from clickmill.jobs.serve.job import STORE_TIMEOUT_SECONDS
 from clickmill.models import versions
 from clickmill.models.hard_links import replace_hard_links
 from clickmill.models.stored import Model
@@ -18,53 +21,68 @@ from clickmill.workspace.layout import MODELS
 
 
 def execute(invocation: Invocation[RollbackOptions]) -> RollbackResult:
-    """Makes an earlier version of the model the one in use."""
+    """Chooses the version to go back to, and marks every newer version as rolled back."""
+    options = invocation.options
     with translate_os_errors():
-        return run_rollback(workspace_root(invocation.base_dir), invocation.options)
+        models_folder = workspace_root(invocation.base_dir) / MODELS
+        started_at = time.monotonic()
+        if options.model not in versions.list_models(models_folder):
+            raise versions.unknown_model_error(models_folder, options.model)
+        model_folder = models_folder / options.model
 
-
-def run_rollback(root: Path, options: RollbackOptions) -> RollbackResult:
-    began, name = time.monotonic(), options.model
-    if name not in versions.list_models(root / MODELS):
-        raise versions.unknown_model_error(root / MODELS, name)
-    folder = root / MODELS / name
-    target, store = options.to, options.store
-    if target is None:
-        standing = reversed(versions.active_versions(folder))
-        usable = (number for number in standing if not _hindrance(folder / str(number), store))
-        _, target = next(usable, None), next(usable, None)
+        target = options.to
         if target is None:
-            raise UsageError(
-                f"{name} has no earlier version that can be served.\n"
-                "Name one with --to to learn why, or train another."
-            )
-    elif hindrance := _hindrance(folder / str(target), store):
-        raise hindrance
-    replace_hard_links(root / MODELS, Progress(quiet=True).warn)
-    newer = [number for number in versions.list_versions(folder) if number > target]
-    versions.set_rolled_back(folder, {*versions.rolled_back_versions(folder), *newer} - {target})
-    return RollbackResult(
-        name=name,
-        version=target,
-        path=folder / str(target),
-        withdrawn=tuple(newer),
-        reused=False,
-        seconds=time.monotonic() - began,
+            target = _previous_servable_version(model_folder, options.store)
+        elif error := _why_not_servable(model_folder / str(target), options.store):
+            raise error
+
+        replace_hard_links(models_folder, Progress(quiet=True).warn)
+        newer = [number for number in versions.list_versions(model_folder) if number > target]
+        rolled_back = {*versions.rolled_back_versions(model_folder), *newer} - {target}
+        versions.set_rolled_back(model_folder, rolled_back)
+        return RollbackResult(
+            name=options.model,
+            version=target,
+            path=model_folder / str(target),
+            withdrawn=tuple(newer),
+            reused=False,
+            seconds=time.monotonic() - started_at,
+        )
+
+
+def _previous_servable_version(model_folder: Path, store_address: str | None) -> int:
+    """Returns the second newest version that can be served. Servers use the newest such version."""
+    has_passed_current = False
+    for number in reversed(versions.active_versions(model_folder)):
+        if _why_not_servable(model_folder / str(number), store_address):
+            continue
+        if has_passed_current:
+            return number
+        has_passed_current = True
+    raise UsageError(
+        f"{model_folder.name} has no earlier version that can be served.\n"
+        "Name one with --to to learn why, or train another."
     )
 
 
-def _hindrance(folder: Path, url: str | None) -> WorkspaceError | None:
-    """Why a server would skip this version. With a store, it needs no file of embeddings."""
+def _why_not_servable(version_folder: Path, store_address: str | None) -> WorkspaceError | None:
+    """Returns the reason why a server would skip this version, or None if it would serve it.
+
+    With a store, the version's embeddings must be in the store, and their file is not needed.
+    """
     try:
-        model = Model(folder).check(with_embeddings=not url)
+        model = Model(version_folder).check(with_embeddings=not store_address)
     except WorkspaceError as error:
         return error
-    if not url:
+    if not store_address:
         return None
     require_extra("serve", "redis")
     from clickmill.serving.store import KeyLayout, Store
 
-    with closing(Store(url, WRITE_SECONDS)) as store:
-        remedy = f"Run `clickmill publish --model {folder.parent.name}/{folder.name}` first."
-        lack = WorkspaceError(f"The store at {store.name} does not hold that version.\n{remedy}")
-        return None if store.is_published(KeyLayout(model)) else lack
+    with closing(Store(store_address, STORE_TIMEOUT_SECONDS)) as store:
+        if store.is_published(KeyLayout(model)):
+            return None
+    return WorkspaceError(
+        f"The store at {store.name} does not hold that version.\n"
+        f"Run `clickmill publish --model {version_folder.parent.name}/{version_folder.name}` first."
+    )

@@ -1,4 +1,4 @@
-"""`serve`, `publish` and `rollback`. None takes the workspace's lease, so training can go on."""
+"""`serve` runs the model server. It does not take the workspace's lease, so training can go on."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,36 +14,44 @@ from clickmill.serving.settings import ServeSettings
 from clickmill.workspace.layout import MODELS
 
 CORES_PER_WORKER = 4
-WRITE_KEYS, WRITE_SECONDS = 1 << 14, 30
+"""Without --workers, the server starts one worker process for each group of this many cores."""
+STORE_TIMEOUT_SECONDS = 30
+"""How long the commands `publish` and `rollback` wait for Redis. The server has its own limit."""
 
 
 def execute(invocation: Invocation[ServeOptions]) -> None:
     """Serves every model in the workspace, until a signal stops the server."""
+    options = invocation.options
     with translate_os_errors():
-        run_serve(workspace_root(invocation.base_dir), invocation.options)
+        root = workspace_root(invocation.base_dir)
+        _require_libraries(options)
+        from clickmill.serving.server import run_server
+
+        if not root.is_dir():
+            raise WorkspaceError(
+                f"There is no folder {root}.\nGive the workspace with the models as --base-dir."
+            )
+        settings = _server_settings(root / MODELS, options)
+        if options.store is not None:
+            _check_store_address(options.store)
+        replace_hard_links(root / MODELS, Progress(quiet=True).warn)
+        run_server(settings)
 
 
-def run_serve(root: Path, options: ServeOptions) -> None:
+def _require_libraries(options: ServeOptions) -> None:
     require_extra("serve", "httptools", "onnx", "onnxruntime", "prometheus_client", "uvicorn")
     if options.store:
         require_extra("serve", "redis")
-    from clickmill.serving.server import run_server
 
-    if not root.is_dir():
-        raise WorkspaceError(
-            f"There is no folder {root}.\nGive the workspace with the models as --base-dir."
-        )
-    token = _token_in(Path(options.token_file)) if options.token_file else options.token
-    if options.store is not None:
-        from clickmill.serving.store import Store
 
-        Store(options.store, WRITE_SECONDS)  # A wrong address is told once, and at once.
-    replace_hard_links(root / MODELS, Progress(quiet=True).warn)
-    workers = options.workers or max(1, allocated_cores() // CORES_PER_WORKER)
-    settings = ServeSettings(
-        models=str(root / MODELS),
-        workers=workers,
-        threads=max(1, allocated_cores() // workers),
+def _server_settings(models_folder: Path, options: ServeOptions) -> ServeSettings:
+    core_count = allocated_cores()
+    worker_count = options.workers or max(1, core_count // CORES_PER_WORKER)
+    token = _read_token(Path(options.token_file)) if options.token_file else options.token
+    return ServeSettings(
+        models=str(models_folder),
+        workers=worker_count,
+        threads=max(1, core_count // worker_count),
         token=token,
         host=options.host,
         port=options.port,
@@ -59,11 +67,18 @@ def run_serve(root: Path, options: ServeOptions) -> None:
         max_queue=options.max_queue,
         quiet=options.quiet,
     )
-    run_server(settings)
 
 
-def _token_in(path: Path) -> str:
+def _read_token(path: Path) -> str:
     with suppress(OSError, UnicodeDecodeError):
-        if len(words := path.read_text().split()) == 1:
+        words = path.read_text().split()
+        if len(words) == 1:
             return words[0]
     raise UsageError(f"--token-file {path} must be a readable file with one word in it.")
+
+
+def _check_store_address(address: str) -> None:
+    """Raises if the address is malformed, so that the workers do not each report that later."""
+    from clickmill.serving.store import Store
+
+    Store(address, STORE_TIMEOUT_SECONDS)  # This validates the address, and does not connect.

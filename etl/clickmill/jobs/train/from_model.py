@@ -1,66 +1,83 @@
-"""Checks that a model which `train --from` continues has not met its validation rows before."""
+"""Opens the model that `train --from` continues, and checks that its validation rows are new.
+
+That model is called the parent.
+"""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from clickmill.errors import DataError
 from clickmill.jobs.holdout.split import PreparedDays
 from clickmill.models.stored import Model, read_metrics
+from clickmill.models.versions import find_model
+from clickmill.transform.metadata import check_files
 from clickmill.units import format_names
+from clickmill.workspace.layout import TRANSFORM
 
 _REMEDY = "Validate on a day that is new to it, with --valid-days, or train a new model."
 
 
-def learned_days(parent: Model, known: PreparedDays) -> set[str]:
-    """Returns the prepared days that the model has learned from, under any name."""
-    return known.with_copies(
-        [n for n, day in known.counted.items() if day.key in parent.metadata.days]
-    )
+def open_parent(models_folder: Path, reference: str) -> Model:
+    """Returns the model version that --from names, after verifying its weights and transform."""
+    parent = find_model(models_folder, reference).check()
+    transform = parent.transform_metadata
+    check_files(parent.folder / TRANSFORM, transform, list(transform.files))
+    return parent
 
 
-def fitted_days(parent: Model, known: PreparedDays) -> set[str]:
-    """Returns the prepared days that the model's Transform was fitted on.
-
-    A Transform knows its days only by name. The model also knows the content of those that it has
-    learned from, which tells whether a name has since been given to other rows.
-    """
-    learned = learned_days(parent, known)
-    reused_names = {*parent.metadata.days.values()} - learned
-    return (
-        known.with_copies({*parent.transform_metadata.fit_days} - reused_names)
-        if parent.transform_metadata.has_learned
-        else set()
-    )
+def trained_days(parent: Model, prepared_days: PreparedDays) -> set[str]:
+    """Returns the prepared days that the parent was trained on, even if they had other names."""
+    names = [name for name, day in prepared_days.counted.items() if day.key in parent.metadata.days]
+    return prepared_days.with_copies(names)
 
 
 def check_validation_is_new(
     parent: Model,
-    known: PreparedDays,
+    prepared_days: PreparedDays,
     valid_days: Sequence[str],
-    fraction: float | None,
+    valid_fraction: float | None,
     seed: int,
     *,
-    may_be_fitted: bool,
+    allow_fitted: bool,
 ) -> bool:
-    """Refuses validation rows that the model or its Transform has seen.
+    """Raises a DataError if the parent was trained, or its transform fitted, on validation rows.
 
-    With `may_be_fitted`, the Transform may have seen them, and the result tells whether it has.
+    With `allow_fitted`, the transform may have been fitted on them. Returns whether it was.
     """
-    learned = [day for day in valid_days if day in learned_days(parent, known)]
-    fitted = [day for day in valid_days if day in fitted_days(parent, known)]
-    if fraction and learned == list(valid_days):
-        before = read_metrics(parent.folder)
-        draw = before.valid_fraction, before.valid_days, parent.metadata.settings.seed
-        if draw == (fraction, learned, seed) and not before.model_saw_validation:
-            # The same rows are drawn again, and they were held out then too.
-            learned, fitted = [], fitted if before.transform_saw_validation else []
-    if learned:
-        raise DataError(
-            f"The model in {parent.folder} has learned from {format_names(learned)}, so those rows "
-            f"cannot judge it.\n{_REMEDY}"
+    trained_on = [day for day in valid_days if day in trained_days(parent, prepared_days)]
+    fitted_on = [day for day in valid_days if day in _fitted_days(parent, prepared_days)]
+    if valid_fraction and trained_on == list(valid_days):
+        metrics = read_metrics(parent.folder)
+        is_same_split = (
+            metrics.valid_fraction == valid_fraction
+            and metrics.valid_days == trained_on
+            and parent.metadata.settings.seed == seed
         )
-    if fitted and not may_be_fitted:
+        if is_same_split and not metrics.model_saw_validation:
+            # The random split selects the very rows that were held out from the parent.
+            trained_on = []
+            if not metrics.transform_saw_validation:
+                fitted_on = []
+    if trained_on:
         raise DataError(
-            f"The Transform of the model in {parent.folder} was fitted on {format_names(fitted)}, "
-            f"so those rows cannot judge it.\n{_REMEDY}"
+            f"The model in {parent.folder} has learned from {format_names(trained_on)}, so it "
+            f"cannot be evaluated on those rows.\n{_REMEDY}"
         )
-    return bool(fitted)
+    if fitted_on and not allow_fitted:
+        raise DataError(
+            f"The Transform of the model in {parent.folder} was fitted on "
+            f"{format_names(fitted_on)}, so the model cannot be evaluated on those rows.\n{_REMEDY}"
+        )
+    return bool(fitted_on)
+
+
+def _fitted_days(parent: Model, prepared_days: PreparedDays) -> set[str]:
+    """Returns the prepared days that the parent's transform was fitted on.
+
+    A transform records its days only by name. The model also records the content of its training
+    days, which shows whether one of those names has since been given to other rows.
+    """
+    if not parent.transform_metadata.has_learned:
+        return set()
+    reused_names = set(parent.metadata.days.values()) - trained_days(parent, prepared_days)
+    return prepared_days.with_copies(set(parent.transform_metadata.fit_days) - reused_names)

@@ -1,15 +1,19 @@
-"""Makes sure that the order of the input cannot spoil training.
+"""Rewrites rows for the loader, where their order in the files would spoil or slow down training.
 
-The loader shuffles only within windows of rows. That is enough while all stretches of the input are
-about alike. If their click rates differ, as in a sorted file, a model follows each window in turn
-and ends up calibrated to the last one. Such rows are first shuffled as a whole, on disk.
+The loader shuffles only within windows of rows. That is enough if all chunks of the input are
+similar. If their click rates differ, as in a sorted file, a model follows each window in turn and
+ends up calibrated to the last one. Such rows are first shuffled as a whole, on disk.
+
+A small sample that is scattered over all files is copied to one file, since it is read many times.
 """
 
+import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,120 +31,164 @@ from clickmill.schema import Column
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.arrow import arrow_values
 from clickmill.training import loader
-from clickmill.training.loader import Rows, Span, identity_of
+from clickmill.training.row_selection import Rows, Span, identity_of
 from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.work_directory import WorkDirectory
 
 MAX_CLICK_RATE_SPREAD = 0.15
-"""How far the click rates of stretches may spread beyond chance, relative to the overall rate."""
-_METADATA = {"clickmill.format": str(PARQUET_FORMAT)}
+"""The largest standard deviation of the chunks' click rates, beyond chance, that needs no shuffle.
+
+It is relative to the overall rate of the rarer label.
+"""
+_PARQUET_METADATA = {"clickmill.format": str(PARQUET_FORMAT)}
 
 
 @dataclass(frozen=True)
 class ClickCounts:
-    """The rows and the clicks of each stretch of the training rows. None crosses a file's end."""
+    """The numbers of rows and of clicks in each chunk of the training rows.
+
+    A chunk has at most `loader.CHUNK_ROWS` consecutive rows of one file.
+    """
 
     rows: Array
     clicks: Array
 
     @property
+    def smoothed_click_rate(self) -> float:
+        """Returns the overall click rate, with Laplace smoothing so that it is never 0 or 1."""
+        return (int(self.clicks.sum()) + 1) / (int(self.rows.sum()) + 2)
+
+    @property
     def needs_shuffling(self) -> bool:
-        total, rate = self.rows.sum(), self.clicks.sum() / self.rows.sum()
-        if total <= loader.WINDOW_ROWS and len(self.rows) <= loader.MAX_OPEN_FILES:
-            return False  # The loader takes them all as one window.
-        variance = (self.rows * (self.clicks / self.rows - rate) ** 2).sum() / total
-        by_chance = rate * (1 - rate) * (len(self.rows) - 1) / total
-        return bool(variance - by_chance > (MAX_CLICK_RATE_SPREAD * min(rate, 1 - rate)) ** 2)
+        """Returns whether the click rate varies too much for the loader's own shuffle."""
+        total_rows = self.rows.sum()
+        chunk_count = len(self.rows)
+        if total_rows <= loader.WINDOW_ROWS and chunk_count <= loader.MAX_OPEN_FILES:
+            return False  # The loader shuffles all of the rows in one window.
+        rate = self.clicks.sum() / total_rows
+        variance = (self.rows * (self.clicks / self.rows - rate) ** 2).sum() / total_rows
+        variance_by_chance = rate * (1 - rate) * (chunk_count - 1) / total_rows
+        max_deviation = MAX_CLICK_RATE_SPREAD * min(rate, 1 - rate)
+        return bool(variance - variance_by_chance > max_deviation**2)
 
 
-def count_clicks(session: Session, table: Table, draw: RandomSplit | None) -> ClickCounts:
-    """Reads the labels of the rows that the draw gives to training, or of all rows."""
-    tasks = [
-        Task(
-            partial(_count_clicks, file.path, table.schema.label, file.first_row, draw),
-            file.rows,
-            file.rows,
-        )
-        for file in table.files
-    ]
-    by_file = dict(session.runtime.run("check the order", tasks))
-    rows, clicks = np.array([each for at in sorted(by_file) for each in by_file[at]]).T
+class _ChunkCount(NamedTuple):
+    rows: int
+    clicks: int
+
+
+def count_clicks(session: Session, table: Table, random_split: RandomSplit | None) -> ClickCounts:
+    """Counts the clicks in the training split's rows, or in all rows if there is no split."""
+    tasks = []
+    for file in table.files:
+        call = partial(_count_file, file.path, table.schema.label, file.first_row, random_split)
+        tasks.append(Task(call, weight=file.rows, rows=file.rows))
+    counts_by_file = dict(session.runtime.run("check the order", tasks))
+    chunks = [chunk for index in sorted(counts_by_file) for chunk in counts_by_file[index]]
+    rows, clicks = np.array(chunks).T
     return ClickCounts(rows, clicks)
 
 
-def shuffled_copy(
+def write_shuffled_copy(
     session: Session,
     work_dir: WorkDirectory,
     key: str,
     table: Table,
     columns: Sequence[Column],
-    draw: RandomSplit | None,
+    random_split: RandomSplit | None,
     seed: int,
 ) -> Rows:
-    """Writes the training rows in a random order, as drafts of `site` in a folder named `key`."""
+    """Writes the training rows in a random order, and returns the selection of the new files.
+
+    The files are staged outputs of `work_dir`, in a folder named `key`. A copy with the same key is
+    reused or completed, and copies with other keys are deleted.
+    """
     session.progress.info("The click rate changes along the input, so the rows are shuffled first.")
-    drafts, scratch = work_dir.staging_dir / key, work_dir.scratch / key
-    for other in {*work_dir.staging_dir.glob("*/"), *work_dir.scratch.glob("*/")} - {
-        drafts,
-        scratch,
-    }:
-        shutil.rmtree(other, ignore_errors=True)
-    split = draw or RangeSplit(((0, 0, table.rows),))
-    session.runtime.capacity(max(min(table.rows, SHUFFLE_ROWS), *(f.rows for f in table.files)))
-    shuffle = Shuffle(placed_rows(session, table, columns, split), seed, scratch)
-    origins = [origin for origin in shuffle.origins if isinstance(origin, ShuffledRows)]
-    spans = {drafts / f"{n}.parquet": each.spans[0] for n, each in enumerate(origins)}
-    steps = [
-        Step(f"{key} {path.name}", Task(partial(_write, origin, columns, path), at.rows, at.rows))
-        for origin, (path, at) in zip(origins, spans.items(), strict=True)
-    ]
+    output_folder = work_dir.staging_dir / key
+    scratch_folder = work_dir.scratch / key
+    _delete_other_copies(work_dir, key)
+    split = random_split or RangeSplit(((0, 0, table.rows),))
+    largest_file_rows = max(file.rows for file in table.files)
+    session.runtime.capacity(max(min(table.rows, SHUFFLE_ROWS), largest_file_rows))
+    shuffle = Shuffle(placed_rows(session, table, columns, split), seed, scratch_folder)
+
+    buckets = [origin for origin in shuffle.origins if isinstance(origin, ShuffledRows)]
+    row_ranges = {}
+    steps = []
+    for index, bucket in enumerate(buckets):
+        path = output_folder / f"{index}.parquet"
+        row_range = bucket.spans[0]
+        row_ranges[path] = row_range
+        call = partial(_write_bucket, bucket, columns, path)
+        task = Task(call, weight=row_range.rows, rows=row_range.rows)
+        steps.append(Step(f"{key} {path.name}", task))
+
     if len(work_dir.journal.finished_results(step.key for step in steps)) < len(steps):
-        demands = {
-            drafts: split.sizes[0] * table.schema.row_bytes(PARQUET_BYTES_PER_CELL),
-            scratch: shuffle_bytes(table, columns, split),
+        output_bytes = split.sizes[0] * table.schema.row_bytes(PARQUET_BYTES_PER_CELL)
+        needed_bytes = {
+            output_folder: output_bytes - bytes_in(output_folder),
+            scratch_folder: shuffle_bytes(table, columns, split) - bytes_in(scratch_folder),
         }
-        demands = {folder: size - bytes_in(folder) for folder, size in demands.items()}
-        check_disks("The shuffle", demands, "Make room, or prepare rows that are not sorted.")
+        check_disks("The shuffle", needed_bytes, "Make room, or prepare rows that are not sorted.")
         shuffle.carry_out(session, work_dir)
         session.perform(work_dir.journal, "write", steps)
-    shutil.rmtree(scratch, ignore_errors=True)
-    return Rows([Span(str(p), at.start, 0, at.rows, identity_of(p)) for p, at in spans.items()])
+    shutil.rmtree(scratch_folder, ignore_errors=True)
+    return Rows(
+        [
+            Span(str(path), row_range.start, 0, row_range.rows, identity_of(path))
+            for path, row_range in row_ranges.items()
+        ]
+    )
 
 
-def gathered_copy(session: Session, rows: Rows, columns: Sequence[Column], path: Path) -> Rows:
-    """Writes a sample's rows to one file, so that no rank has to read all files for them."""
+def write_sample(session: Session, sample: Rows, columns: Sequence[Column], path: Path) -> Rows:
+    """Copies a sample's rows to one file, and returns the selection of that whole file."""
     tasks = [
-        Task(partial(_gather, span, rows, columns), span.rows, span.rows) for span in rows.spans
+        Task(partial(_read_selected_rows, file, sample, columns), weight=file.rows, rows=file.rows)
+        for file in sample.spans
     ]
-    by_span = dict(session.runtime.run("sample", tasks))
-    words = np.concatenate([by_span[index] for index in sorted(by_span)])
-    Parquet(columns, columns, _METADATA).write(path, words)
-    return Rows([Span(str(path), 0, 0, rows.total)])
+    rows_by_file = dict(session.runtime.run("sample", tasks))
+    words = np.concatenate([rows_by_file[index] for index in sorted(rows_by_file)])
+    Parquet(columns, columns, _PARQUET_METADATA).write(path, words)
+    return Rows([Span(str(path), first_row=0, skip=0, rows=sample.total)])
 
 
-def _count_clicks(
-    path: Path, label: str, first_row: int, draw: RandomSplit | None
-) -> list[tuple[int, int]]:
+def _delete_other_copies(work_dir: WorkDirectory, key: str) -> None:
+    for folder in [*work_dir.staging_dir.glob("*/"), *work_dir.scratch.glob("*/")]:
+        if folder.name != key:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _count_file(
+    path: Path, label_column: str, first_row: int, random_split: RandomSplit | None
+) -> list[_ChunkCount]:
     with open_parquet(path) as file:
-        chunks = file.read([label], use_threads=False)[0].chunks
-        labels = np.concatenate([arrow_values(chunk, np.int32) for chunk in chunks])
-    if draw:
-        labels = labels[draw.assign(first_row, len(labels)) == 0]
-    spans = np.array_split(labels, max(1, -(-len(labels) // loader.CHUNK_ROWS)))
-    return [(len(each), int(each.sum())) for each in spans if len(each)]
+        arrays = file.read([label_column], use_threads=False)[0].chunks
+        labels = np.concatenate([arrow_values(array, np.int32) for array in arrays])
+    if random_split:
+        is_training = random_split.assign(first_row, len(labels)) == 0
+        labels = labels[is_training]
+    if not len(labels):
+        return []
+    chunks = np.array_split(labels, math.ceil(len(labels) / loader.CHUNK_ROWS))
+    return [_ChunkCount(len(chunk), int(chunk.sum())) for chunk in chunks]
 
 
-def _write(origin: ShuffledRows, columns: Sequence[Column], path: Path) -> TaskResult:
-    rows = origin.load()(origin.spans[0])
-    return TaskResult({path: Parquet(columns, columns, _METADATA).write(path, rows)})
+def _write_bucket(bucket: ShuffledRows, columns: Sequence[Column], path: Path) -> TaskResult:
+    """Writes one bucket of the shuffle as a Parquet file."""
+    read_range = bucket.load()
+    words = read_range(bucket.spans[0])
+    return TaskResult({path: Parquet(columns, columns, _PARQUET_METADATA).write(path, words)})
 
 
-def _gather(span: Span, rows: Rows, columns: Sequence[Column]) -> Array:
-    words = read_rows(Path(span.path), columns)
-    positions = np.arange(len(words))
-    if rows.draw:
-        positions = np.flatnonzero(rows.draw.assign(span.first_row, len(words)) == rows.split)
-    if span.sample:
-        positions = positions[span.sample.positions()]
-    return take_rows(words, positions[span.skip : span.skip + span.rows])
+def _read_selected_rows(file: Span, selection: Rows, columns: Sequence[Column]) -> Array:
+    words = read_rows(Path(file.path), columns)
+    if selection.draw:
+        is_in_split = selection.draw.assign(file.first_row, len(words)) == selection.split
+        indices = np.flatnonzero(is_in_split)
+    else:
+        indices = np.arange(len(words))
+    if file.sample:
+        indices = indices[file.sample.indices()]
+    return take_rows(words, indices[file.skip : file.skip + file.rows])

@@ -1,36 +1,19 @@
-"""Chooses the rows that a model learns from, stops by, and is judged on."""
+"""Builds the row selections that the loader reads: whole days, samples of them, and the rest."""
 
 from collections.abc import Collection
 from dataclasses import replace
-from fractions import Fraction
 
-from clickmill.errors import DataError, UsageError
-from clickmill.jobs.holdout.split import Division, days_for_testing
-from clickmill.jobs.train.options import TrainOptions
+from clickmill.errors import DataError
 from clickmill.prepared.splits import RandomSplit
 from clickmill.prepared.table import Prepared, Table
-from clickmill.sources.discovery.names import select_days
-from clickmill.training.loader import Rows, Sample, Span, identity_of
-from clickmill.units import format_names
+from clickmill.training.row_selection import Rows, RowSample, Span, identity_of
 
-_SAMPLING = 2
-"""Sets the permutation of a sample apart from those of a draw and a shuffle with the same seed."""
-
-
-def rows_of(table: Table, days: Collection[str], draw: RandomSplit | None = None) -> list[Rows]:
-    """Returns the rows of these days: one `Rows` for each split of the draw."""
-    splits = [Rows([], draw, split) for split in range(len(draw.sizes) if draw else 1)]
-    first_row = 0
-    for file in (file for file, day in zip(table.files, table.days, strict=True) if day in days):
-        counts = draw.counts(first_row, file.rows) if draw else [file.rows]
-        for rows, count in zip(splits, counts, strict=True):
-            if count:
-                rows.spans.append(Span(str(file.path), first_row, 0, count, identity_of(file.path)))
-        first_row += file.rows
-    return splits
+_SAMPLING_STREAM = 2
+"""This is part of a sample's seed, and makes it independent of the split and the shuffle."""
 
 
 def require_labels(prepared: Prepared) -> None:
+    """Raises a DataError if the prepared rows have no label column."""
     if not prepared.has_labels:
         raise DataError(
             f"The prepared rows have no column {prepared.fit.schema.label}.\n"
@@ -38,71 +21,65 @@ def require_labels(prepared: Prepared) -> None:
         )
 
 
-def divide(
-    table: Table, options: TrainOptions, seen: Collection[str], seed: int
-) -> tuple[Division, list[str]]:
-    """Returns the division and the days that validate.
-
-    `seen` are the days that the continued model has learned from.
-    """
-    sizes = table.rows_by_day
-    names, fraction = list(sizes), options.valid_fraction
-    valid = select_days(options.valid_days, names) if options.valid_days is not None else []
-    tests = [name for name in days_for_testing(names) if name not in valid]
-    others = [name for name in names if name not in (*valid, *tests)]
-    days = [name for name in others if name not in seen] or others
-    if options.train_days is not None:
-        days = select_days(options.train_days, names)
-    if both := [name for name in days if name in valid]:
-        raise UsageError(
-            f"{both[0]} is among both --train-days and --valid-days. Leave it out of one."
-        )
-    if not days:
-        remedy = "Prepare more days, or use --valid-fraction."
-        if tests:
-            remedy += f" {tests[0]} trains only if --train-days names it."
-        raise UsageError(f"No day is left to train on, of: {format_names(names)}.\n{remedy}")
-    draw = None
-    if fraction:
-        share = Fraction(str(fraction))
-        draw, valid = (
-            RandomSplit.from_fractions([1 - share, share], sum(sizes[name] for name in days), seed),
-            days,
-        )
-        if min(draw.sizes) < 1:
-            raise UsageError(
-                f"--valid-fraction {fraction} leaves one side without rows. Give another."
-            )
-    needed = [name for name in names if name in days or name in valid]
-    return Division(needed, days, valid + [name for name in tests if name not in days], draw), valid
+def select_rows(
+    table: Table, days: Collection[str], random_split: RandomSplit | None = None
+) -> list[Rows]:
+    """Returns the rows of these days as one selection, or as one for each of the random splits."""
+    split_count = len(random_split.sizes) if random_split else 1
+    selections = [Rows([], random_split, split) for split in range(split_count)]
+    first_row = 0
+    for file, day in zip(table.files, table.days, strict=True):
+        if day not in days:
+            continue
+        row_counts = random_split.counts(first_row, file.rows) if random_split else [file.rows]
+        for selection, row_count in zip(selections, row_counts, strict=True):
+            if row_count:
+                selection.spans.append(
+                    Span(str(file.path), first_row, 0, row_count, identity_of(file.path))
+                )
+        first_row += file.rows
+    return selections
 
 
 def sample_of(rows: Rows, count: int, seed: int) -> Rows:
-    """Returns a uniform sample of at most `count` rows, to which each file gives its share."""
+    """Returns a uniform sample of at most `count` rows. Files contribute in proportion to size."""
     if count >= rows.total:
         return rows
-    sampled = zip(rows.spans, _samples(rows, count, seed), strict=True)
-    spans = [replace(span, rows=sample.size, sample=sample) for span, sample in sampled]
-    return replace(rows, spans=[span for span in spans if span.rows])
+    files = [
+        replace(file, rows=sample.size, sample=sample)
+        for file, sample in zip(rows.spans, _sample_each_file(rows, count, seed), strict=True)
+        if sample.size
+    ]
+    return replace(rows, spans=files)
 
 
 def hold_out(rows: Rows, count: int, seed: int) -> tuple[Rows, Rows]:
-    """Returns the rows that remain for training, and a uniform sample of `count` rows."""
-    rest = [
-        replace(span, rows=span.rows - sample.size, sample=replace(sample, is_left_out=True))
-        if sample.size
-        else span
-        for span, sample in zip(rows.spans, _samples(rows, count, seed), strict=True)
-    ]
-    return replace(rows, spans=[span for span in rest if span.rows]), sample_of(rows, count, seed)
+    """Returns the rows that remain for training, and the uniform sample of `count` rows."""
+    remaining = []
+    for file, sample in zip(rows.spans, _sample_each_file(rows, count, seed), strict=True):
+        rest = file
+        if sample.size:
+            inverted = replace(sample, is_left_out=True)
+            rest = replace(file, rows=file.rows - sample.size, sample=inverted)
+        if rest.rows:
+            remaining.append(rest)
+    return replace(rows, spans=remaining), sample_of(rows, count, seed)
 
 
-def _samples(rows: Rows, count: int, seed: int) -> list[Sample]:
-    """Returns each span's part of a sample. A span that is a sample already gives a smaller one."""
-    samples, before, total = [], 0, rows.total
-    for span in rows.spans:
-        size = count * (before + span.rows) // total - count * before // total
-        whole = span.sample or Sample(span.rows, span.rows, (seed, _SAMPLING, span.first_row))
-        samples.append(replace(whole, size=size))
-        before += span.rows
+def _sample_each_file(rows: Rows, count: int, seed: int) -> list[RowSample]:
+    """Returns one sample for each file, with `count` rows between them.
+
+    A file that is already sampled keeps its seed, so its new sample is a subset of the old one.
+    """
+    samples = []
+    total_rows = rows.total
+    rows_before = 0
+    for file in rows.spans:
+        rows_after = rows_before + file.rows
+        size = count * rows_after // total_rows - count * rows_before // total_rows
+        if file.sample:
+            samples.append(replace(file.sample, size=size))
+        else:
+            samples.append(RowSample(file.rows, size, (seed, _SAMPLING_STREAM, file.first_row)))
+        rows_before = rows_after
     return samples

@@ -1,0 +1,56 @@
+"""Locates and verifies the folder in which a training run keeps its plan and checkpoints.
+
+The folder's name includes the run's key, so the same command finds it again and resumes.
+"""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from clickmill.runtime.progress import Progress
+from clickmill.storage.files import find_intact_files
+from clickmill.training.plan import STATE_FILE, read_state
+from clickmill.workspace.layout import Layout
+
+
+def run_folder(layout: Layout, model_name: str, key: str) -> Path:
+    """Returns the folder of the run with this key. It may not exist yet."""
+    return _runs_folder(layout) / f"{model_name}-{key}"
+
+
+def has_finished(folder: Path, progress: Progress) -> bool:
+    """Returns whether the run has finished training, so that only publishing is left.
+
+    If any of its checkpoints is damaged, this warns and deletes the run, which then starts over.
+    """
+    state = read_state(folder)
+    fingerprints = {
+        checkpoint.folder(folder) / name: fingerprint
+        for checkpoint in state.checkpoints
+        for name, fingerprint in checkpoint.files.items()
+    }
+    if damaged := fingerprints.keys() - find_intact_files(fingerprints).keys():
+        progress.warn(f"{min(damaged)} is missing or damaged, so training starts over.")
+        shutil.rmtree(folder)
+        return False
+    return bool(state.metrics)
+
+
+def delete_run(folder: Path) -> None:
+    """Deletes a run's folder, and also the folder of all runs if that is now empty."""
+    shutil.rmtree(folder)
+    with suppress(OSError):
+        folder.parent.rmdir()
+
+
+def log_unfinished_runs(layout: Layout, model_name: str, key: str, progress: Progress) -> None:
+    """Tells the user about the model's other runs, whose checkpoints still take up disk space."""
+    any_key = "?" * len(key)
+    for state_file in _runs_folder(layout).glob(f"{model_name}-{any_key}/{STATE_FILE}"):
+        progress.info(
+            f"{state_file.parent} holds another unfinished run. It stays until you delete it."
+        )
+
+
+def _runs_folder(layout: Layout) -> Path:
+    return layout.state / "training"

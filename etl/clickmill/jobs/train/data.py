@@ -1,0 +1,123 @@
+"""Selects the training, holdout and validation rows of a run, and builds its training plan."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from clickmill.jobs.holdout.overlap import refuse_overlap
+from clickmill.jobs.holdout.refit import FittedRows, Refit
+from clickmill.jobs.holdout.split import table_of_days
+from clickmill.jobs.session import Session
+from clickmill.jobs.train.options import TrainOptions
+from clickmill.jobs.train.row_order import count_clicks, write_sample, write_shuffled_copy
+from clickmill.jobs.train.rows import hold_out, sample_of, select_rows
+from clickmill.jobs.train.spec import RunSpec
+from clickmill.models.settings import MAX_HOLDOUT_ROWS
+from clickmill.models.shape import ModelInputs, ModelShape
+from clickmill.storage.documents import digest
+from clickmill.training.plan import HOLDOUT_FILE, TrainingPlan
+from clickmill.training.row_selection import Rows
+from clickmill.workspace.work_directory import WorkDirectory
+
+MLPERF_PRESETS = "mlperf-dlrm", "mlperf-dcnv2"
+"""MLPerf validates on the first half of a day, so with these, --valid-rows takes the first rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingData:
+    """The rows of a run, as prepared by the transform that the model will use."""
+
+    fitted: FittedRows
+    shape: ModelShape
+    """The model's shape, which depends on the transform's vocabularies."""
+    training: Rows
+    """The rows of the training split. They still include the holdout."""
+    trained_row_count: int
+    """The number of training rows without the holdout."""
+    validation: Rows
+    transform_saw_validation: bool
+    key: str
+    """A digest of everything that a checkpoint depends on. It survives moving the workspace."""
+
+
+def select_data(session: Session[TrainOptions], spec: RunSpec, refit: Refit) -> TrainingData:
+    """Returns the run's rows. If they need another transform, they are prepared again first."""
+    train_days = spec.split.train_days
+    if refit.is_needed:
+        # This raises early if the largest file does not fit in memory.
+        session.runtime.capacity(max(file.rows for file in spec.prepared.table.files))
+    all_trained_days = {*train_days, *spec.parent_days}
+    refuse_overlap(session, spec.prepared, spec.prepared_days, all_trained_days, spec.valid_days)
+    fitted = refit.provide("train")
+
+    table = fitted.prepared.table
+    if spec.split.draw:
+        training, validation = select_rows(table, train_days, spec.split.draw)
+    else:
+        [training] = select_rows(table, train_days)
+        [validation] = select_rows(table, spec.valid_days)
+    validation = _limit_validation(validation, session.options, spec.settings.seed)
+    trained_row_count = training.total - (spec.settings.holdout_rows or 0)
+
+    day_keys = [fitted.prepared.day_keys[day] for day in (*train_days, *spec.valid_days)]
+    parent_identity = spec.parent.identity if spec.parent else None
+    return TrainingData(
+        fitted=fitted,
+        shape=ModelShape(ModelInputs.from_transform(fitted.prepared.fit), spec.settings),
+        training=training,
+        trained_row_count=trained_row_count,
+        validation=validation,
+        transform_saw_validation=_transform_saw_validation(spec, refit),
+        key=digest(spec.settings, day_keys, [trained_row_count, validation.total], parent_identity),
+    )
+
+
+def build_plan(
+    session: Session[TrainOptions],
+    work_dir: WorkDirectory,
+    spec: RunSpec,
+    data: TrainingData,
+    run_folder: Path,
+) -> TrainingPlan:
+    """Returns the plan for the ranks.
+
+    This shuffles the training rows on disk if they need it, and writes the rows for the learning
+    curve to `run_folder`. Those are the holdout, or else a sample of the validation rows.
+    """
+    seed = spec.settings.seed
+    columns = data.fitted.prepared.columns
+    table = table_of_days(data.fitted.prepared.table, spec.split.train_days)
+    click_counts = count_clicks(session, table, spec.split.draw)
+    training = data.training
+    if click_counts.needs_shuffling:
+        training = write_shuffled_copy(
+            session, work_dir, data.key, table, columns, spec.split.draw, seed
+        )
+    training, holdout = hold_out(training, spec.settings.holdout_rows or 0, seed)
+    stops_early = holdout.total > 0
+    curve_rows = holdout if stops_early else sample_of(data.validation, MAX_HOLDOUT_ROWS, seed)
+    return TrainingPlan(
+        shape=data.shape,
+        training=training,
+        holdout=write_sample(session, curve_rows, columns, run_folder / HOLDOUT_FILE),
+        stops_early=stops_early,
+        validation=data.validation,
+        click_rate=click_counts.smoothed_click_rate,
+        parent=str(spec.parent.folder) if spec.parent else None,
+        checkpoint_seconds=session.options.checkpoint_seconds,
+    )
+
+
+def _limit_validation(validation: Rows, options: TrainOptions, seed: int) -> Rows:
+    """Returns at most --valid-rows of the validation rows."""
+    row_count = options.valid_rows or validation.total
+    if options.preset in MLPERF_PRESETS:
+        return validation.between(0, row_count)
+    return sample_of(validation, row_count, seed)
+
+
+def _transform_saw_validation(spec: RunSpec, refit: Refit) -> bool:
+    if spec.parent:
+        return spec.parent_transform_saw_validation
+    if refit.is_needed:
+        return False  # The new fit uses only the training rows.
+    return any(day in spec.valid_days for day in refit.seen_days)

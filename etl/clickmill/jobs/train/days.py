@@ -1,0 +1,75 @@
+"""Splits the prepared days into training, validation and test days."""
+
+from collections.abc import Collection, Sequence
+from fractions import Fraction
+
+from clickmill.errors import UsageError
+from clickmill.jobs.holdout.split import Division, days_for_testing
+from clickmill.jobs.train.options import TrainOptions
+from clickmill.prepared.splits import RandomSplit
+from clickmill.prepared.table import Table
+from clickmill.sources.discovery.names import select_days
+from clickmill.units import format_names
+
+
+def split_days(
+    table: Table, options: TrainOptions, parent_days: Collection[str], seed: int
+) -> tuple[Division, list[str]]:
+    """Returns the train/validation split, and the days that have validation rows.
+
+    Without --train-days, every day trains that is not a validation or test day. A continued model
+    skips `parent_days`, which it has already been trained on, unless that would leave no day.
+    """
+    rows_by_day = table.rows_by_day
+    all_days = list(rows_by_day)
+    valid_days = []
+    if options.valid_days is not None:
+        valid_days = select_days(options.valid_days, all_days)
+    test_days = [day for day in days_for_testing(all_days) if day not in valid_days]
+    if options.train_days is not None:
+        train_days = select_days(options.train_days, all_days)
+    else:
+        other_days = [day for day in all_days if day not in valid_days and day not in test_days]
+        new_days = [day for day in other_days if day not in parent_days]
+        train_days = new_days or other_days
+    _check_train_days(train_days, valid_days, test_days, all_days)
+
+    random_split = None
+    if options.valid_fraction:
+        row_count = sum(rows_by_day[day] for day in train_days)
+        random_split = _split_at_random(row_count, options.valid_fraction, seed)
+        valid_days = train_days
+    used_days = [day for day in all_days if day in train_days or day in valid_days]
+    held_out_days = valid_days + [day for day in test_days if day not in train_days]
+    return Division(used_days, train_days, held_out_days, random_split), valid_days
+
+
+def _check_train_days(
+    train_days: Sequence[str],
+    valid_days: Sequence[str],
+    test_days: Sequence[str],
+    all_days: Sequence[str],
+) -> None:
+    for day in train_days:
+        if day in valid_days:
+            raise UsageError(
+                f"{day} is in both --train-days and --valid-days. Leave it out of one of them."
+            )
+    if not train_days:
+        remedy = "Prepare more days, or use --valid-fraction."
+        if test_days:
+            remedy += f" {test_days[0]} is used for training only if --train-days names it."
+        raise UsageError(
+            f"No day is left to train on. The prepared days are {format_names(all_days)}.\n{remedy}"
+        )
+
+
+def _split_at_random(row_count: int, valid_fraction: float, seed: int) -> RandomSplit:
+    fraction = Fraction(str(valid_fraction))  # Going through the text makes 0.1 exactly 1/10.
+    split = RandomSplit.from_fractions([1 - fraction, fraction], row_count, seed)
+    if min(split.sizes) < 1:
+        raise UsageError(
+            f"--valid-fraction {valid_fraction} leaves training or validation without rows. "
+            "Choose another fraction."
+        )
+    return split

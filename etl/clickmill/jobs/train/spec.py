@@ -1,0 +1,119 @@
+"""Resolves the options of `train`, and makes every check that does not need to read rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from clickmill.jobs.holdout.refit import fits_on_validation
+from clickmill.jobs.holdout.split import Division, PreparedDays, table_of_days
+from clickmill.jobs.prepared_rows import find_prepared
+from clickmill.jobs.session import Session
+from clickmill.jobs.train.days import split_days
+from clickmill.jobs.train.from_model import check_validation_is_new, open_parent, trained_days
+from clickmill.jobs.train.options import TrainOptions
+from clickmill.jobs.train.rows import require_labels
+from clickmill.jobs.train.settings import auto_tune, merge_settings, names_to_auto_tune
+from clickmill.models.settings import ModelSettings
+from clickmill.models.shape import ModelInputs
+from clickmill.models.stored import Model
+from clickmill.prepared.table import Prepared, Table
+from clickmill.units import format_names
+from clickmill.workspace.layout import MODELS, TRANSFORM
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    """The specification of a training run: which model to train, and on which days."""
+
+    name: str
+    """The model's name in models/."""
+    settings: ModelSettings
+    auto_tuned: list[str]
+    """The names of the settings that the user left to be chosen from the number of rows."""
+    prepared: Prepared
+    """The workspace's prepared rows, before any refit of the transform."""
+    prepared_days: PreparedDays
+    split: Division
+    valid_days: list[str]
+    """The days with validation rows. With --valid-fraction, these are the training days."""
+    parent: Model | None
+    """The model that --from continues."""
+    parent_days: set[str]
+    """The prepared days that the parent has been trained on."""
+    parent_transform_saw_validation: bool
+    """Whether the parent's transform was fitted on validation rows, as its recipe may allow."""
+
+    @property
+    def parent_transform(self) -> Path | None:
+        """Returns the folder of the parent's transform, which a continued model has to keep."""
+        return self.parent.folder / TRANSFORM if self.parent else None
+
+
+def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
+    """Returns the run that the options ask for, or raises if the workspace does not allow it."""
+    options = session.options
+    models_folder = session.layout.root / MODELS
+    prepared = find_prepared(session)
+    require_labels(prepared)
+    parent = None
+    if options.from_model is not None:
+        parent = open_parent(models_folder, options.from_model)
+    # This raises if the recipe does not produce ids.
+    ModelInputs.from_transform(parent.transform_metadata if parent else prepared.fit)
+    settings = merge_settings(options, parent)
+
+    prepared_days = PreparedDays(session.workspace, prepared)
+    parent_days = trained_days(parent, prepared_days) if parent else set()
+    split, valid_days = split_days(prepared.table, options, parent_days, settings.seed)
+    prepared_days.refuse_copies(split)
+    parent_transform_saw_validation = False
+    if parent:
+        parent_transform_saw_validation = check_validation_is_new(
+            parent,
+            prepared_days,
+            valid_days,
+            options.valid_fraction,
+            settings.seed,
+            allow_fitted=fits_on_validation(session.workspace, parent.transform_metadata),
+        )
+
+    spec = RunSpec(
+        name=options.name or _default_name(models_folder, parent, settings),
+        settings=auto_tune(settings, _training_row_count(prepared.table, split)),
+        auto_tuned=names_to_auto_tune(settings),
+        prepared=prepared,
+        prepared_days=prepared_days,
+        split=split,
+        valid_days=valid_days,
+        parent=parent,
+        parent_days=parent_days,
+        parent_transform_saw_validation=parent_transform_saw_validation,
+    )
+    session.workspace.check_folders([f"{MODELS}/{spec.name}"])
+    _log_day_choices(session, spec)
+    return spec
+
+
+def _default_name(models_folder: Path, parent: Model | None, settings: ModelSettings) -> str:
+    """Returns the parent's name if it is in this workspace, and otherwise the architecture's."""
+    if parent and parent.folder.parent.parent == models_folder:
+        return parent.folder.parent.name
+    return settings.model
+
+
+def _training_row_count(table: Table, split: Division) -> int:
+    if split.draw:
+        return split.draw.sizes[0]
+    return table_of_days(table, split.train_days).rows
+
+
+def _log_day_choices(session: Session[TrainOptions], spec: RunSpec) -> None:
+    """Tells the user about choices of days that they may not expect."""
+    test_days = [day for day in spec.split.held_out_days if day not in spec.valid_days]
+    if test_days and session.options.train_days is None:
+        session.progress.info(
+            f"{format_names(test_days)}: kept for testing. Only --train-days trains on such a day."
+        )
+    if spec.parent_days.issuperset(spec.split.train_days):
+        session.progress.info(
+            "No training day is new to the model, so it learns from the same ones again."
+        )
