@@ -4,10 +4,8 @@ import os
 import selectors
 import signal
 import socket
-import subprocess
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,7 +15,7 @@ import psutil
 from clickmill import errors
 from clickmill.errors import ResourceError
 from clickmill.runtime import nccl, trust
-from clickmill.runtime.process import module_command, same_imports
+from clickmill.runtime.process import ChildProcess, kill_all, module_command, same_imports
 from clickmill.runtime.ranks.rank import EXIT_DONE, EXIT_STOPPED, Message, RankConfig, StoreAddress
 from clickmill.runtime.ranks.resources import NodeResources, visible_gpu_variables
 from clickmill.runtime.settings import RuntimeSettings
@@ -71,11 +69,13 @@ class _RankProcess:
     """A rank's process, and what its parent has heard from it."""
 
     rank: int
-    process: "subprocess.Popen[bytes]"
+    process: ChildProcess
     log_path: Path
     last_heard_at: float = field(default_factory=time.monotonic)
     timeout_seconds: float = STARTUP_TIMEOUT_SECONDS
     partial_line: bytes = b""
+    exit_status: int | None = None
+    """This is None until the rank's pipe has closed, even if the process is already gone."""
 
 
 class LocalRanks:
@@ -122,7 +122,6 @@ class LocalRanks:
             process = _start_process(spec.module, config, variables, log_path)
             rank = _RankProcess(config.rank, process, log_path)
             self._ranks.append(rank)
-            assert process.stdout
             self._selector.register(process.stdout, selectors.EVENT_READ, rank)
 
     @property
@@ -133,7 +132,7 @@ class LocalRanks:
     @property
     def were_stopped(self) -> bool:
         """Returns whether any rank exited early because it was asked to stop."""
-        return any(rank.process.returncode == EXIT_STOPPED for rank in self._ranks)
+        return any(rank.exit_status == EXIT_STOPPED for rank in self._ranks)
 
     def poll(self) -> Iterator[Message]:
         """Waits up to `POLL_SECONDS` for messages, and yields those of rank 0 that have a text.
@@ -156,17 +155,11 @@ class LocalRanks:
     def request_stop(self) -> None:
         """Asks every rank to save a checkpoint and exit, and does not wait for that."""
         for rank in self._ranks:
-            assert rank.process.stdin
-            with suppress(BrokenPipeError):
-                os.write(rank.process.stdin.fileno(), b"\n")
+            rank.process.send()
 
     def close(self) -> None:
         """Kills the ranks that are still running, and waits for all of them."""
-        for rank in self._ranks:
-            rank.process.kill()
-        for rank in self._ranks:
-            with rank.process:  # Leaving the block closes the pipes and waits for the process.
-                pass
+        kill_all([rank.process for rank in self._ranks])
         self._selector.close()
 
     def _read_messages(self, key: selectors.SelectorKey) -> list[Message]:
@@ -175,7 +168,8 @@ class LocalRanks:
         data = os.read(key.fd, READ_BYTES)
         if not data:
             self._selector.unregister(key.fileobj)
-            if rank.process.wait() not in (EXIT_DONE, EXIT_STOPPED):
+            rank.exit_status = rank.process.wait()
+            if rank.exit_status not in (EXIT_DONE, EXIT_STOPPED):
                 raise self._lost_error(rank, _describe_exit(rank))
         *lines, rank.partial_line = (rank.partial_line + data).split(b"\n")
         rank.last_heard_at = time.monotonic()
@@ -189,7 +183,7 @@ class LocalRanks:
             for rank in self._ranks:
                 rank.last_heard_at = now
         for rank in self._ranks:
-            is_running = rank.process.returncode is None
+            is_running = rank.exit_status is None
             if is_running and poll_started_at - rank.last_heard_at > rank.timeout_seconds:
                 raise self._lost_error(rank, f"it has been silent for {rank.timeout_seconds:g} s")
         self._last_poll_at = now
@@ -201,7 +195,7 @@ class LocalRanks:
         is gone.
         """
         for candidate in self._ranks:
-            status = candidate.process.poll()
+            status = candidate.process.returncode
             if status is not None and status < 0:
                 rank = candidate
                 reason = _describe_exit(candidate)
@@ -214,24 +208,22 @@ class LocalRanks:
 
 def _start_process(
     module: str, config: RankConfig, variables: Mapping[str, str], log_path: Path
-) -> "subprocess.Popen[bytes]":
+) -> ChildProcess:
     """Starts one rank, with pipes for its standard input and output, and its errors in the log."""
     inherited_fds = [] if config.listener_fd is None else [config.listener_fd]
-    with log_path.open("ab") as log:
-        return subprocess.Popen(
-            module_command(module, msgspec.json.encode(config).decode()),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env=variables,
-            pass_fds=inherited_fds,
-            start_new_session=True,  # Ctrl-C then reaches only the parent.
-        )
+    return ChildProcess(
+        module_command(module, msgspec.json.encode(config).decode()),
+        env=variables,
+        log=log_path,
+        pipe_stdout=True,
+        pass_fds=inherited_fds,
+    )
 
 
 def _describe_exit(rank: _RankProcess) -> str:
     """Returns why a rank exited: the signal, the last error in its log, or else its status."""
     status = rank.process.wait()
+    assert status is not None
     if status < 0:
         return f"it was killed by {signal.Signals(-status).name}"
     for line in reversed(rank.log_path.read_text(errors="replace").strip().splitlines()):
