@@ -173,8 +173,8 @@ def _looks_prepared(block: Block, split: InputSplit) -> bool:
     A tool that copies prepared rows drops the metadata that marks them. The Parquet reader catches
     ids in numeric columns, with `sources.parquet.prepared_ids`. This check runs on parsed keys, so
     it also catches ids that were written as text. Their decimal digits are then read as hex, which
-    makes them too large for that module's bounds. It relies instead on prepared rows having no
-    missing cell, a small id in every column, and no value in the upper half of the hashes' range.
+    can take them beyond that module's bounds. It relies instead on prepared rows having no missing
+    cell, a small id in every column, and no value in the upper half of the hashes' range.
     """
     if split.text and len(block) < MIN_TEXT_ROWS_FOR_ID_CHECK:
         return False

@@ -53,7 +53,7 @@ def _check_train_days(
     for day in train_days:
         if day in valid_days:
             raise UsageError(
-                f"{day} is in both --train-days and --valid-days. Leave it out of one of them."
+                f"{day} is among both --train-days and --valid-days. Leave it out of one of them."
             )
     if not train_days:
         remedy = "Prepare more days, or use --valid-fraction."
