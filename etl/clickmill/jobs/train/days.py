@@ -58,7 +58,7 @@ def _check_train_days(
     if not train_days:
         remedy = "Prepare more days, or use --valid-fraction."
         if test_days:
-            remedy += f" {test_days[0]} is used for training only if --train-days names it."
+            remedy += f" {test_days[0]} trains only if --train-days names it."
         raise UsageError(
             f"No day is left to train on. The prepared days are {format_names(all_days)}.\n{remedy}"
         )
