@@ -19,7 +19,8 @@ from benchmarks.measure import CLICKMILL, Report, describe_machine, emptied, run
 from clickmill.models.shape import ModelInputs
 from clickmill.prepared.splits import RandomSplit
 from clickmill.training.device_loader import BUFFER_COUNT, _decoded_windows
-from clickmill.training.loader import Epoch, Rows, Share, Span, batches, words_per_row
+from clickmill.training.loader import Epoch, Share, batches, words_per_row
+from clickmill.training.row_selection import Rows, Span
 from clickmill.transform.metadata import read_metadata
 
 DAYS, BATCH_ROWS, SEED = 4, 8192, (0, 0)

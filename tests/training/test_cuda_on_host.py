@@ -5,7 +5,7 @@ import pytest
 
 from clickmill import ResourceError
 from clickmill.backends import CPU, GPU
-from clickmill.jobs.train import job
+from clickmill.jobs.train.resources import GPU_LOADER_BYTES, RANK_BYTES
 from clickmill.models.stored import Model
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text
@@ -100,7 +100,7 @@ def test_only_an_explicit_gpu_backend_runs_on_the_host(graphs, mill, base, days)
 
 
 def test_the_memory_check_counts_the_gpus_loader(graphs, mill, days):
-    limit = job.RANK_BYTES + job.GPU_LOADER_BYTES // 2
+    limit = RANK_BYTES + GPU_LOADER_BYTES // 2
     assert mill.train(backend=CPU, memory_limit=limit, **OPTIONS).backend == CPU
     with pytest.raises(ResourceError, match="would need"):
         mill.train(backend=GPU, memory_limit=limit, **OPTIONS)

@@ -23,7 +23,8 @@ from clickmill.models.shape import ModelInputs
 from clickmill.prepared.splits import RandomSplit
 from clickmill.schema import Column
 from clickmill.training import loader
-from clickmill.training.loader import Rows, Share, Span
+from clickmill.training.loader import Share
+from clickmill.training.row_selection import Rows, Span, identity_of
 from tests.support.commands import last_log
 from tests.support.training import MODELS, checkpointed_step, in_this_process, metrics_of
 
@@ -66,7 +67,7 @@ def rows(tmp_path, monkeypatch):
         numbers, path = np.arange(first, first + size, dtype=np.int32), tmp_path / str(first)
         columns = {"label": numbers % 2, "I1": -numbers, "I2": np.float32(numbers / 7)}
         pq.write_table(pa.table(columns | {"C1": numbers}), path)
-        spans.append(Span(str(path), first, 0, size, loader.identity_of(path)))
+        spans.append(Span(str(path), first, 0, size, identity_of(path)))
         first += size
     return Rows(spans)
 

@@ -14,9 +14,10 @@ from clickmill.models.shape import ModelInputs
 from clickmill.prepared.splits import RandomSplit
 from clickmill.schema import Column
 from clickmill.training import loader
-from clickmill.training.loader import Rows, Share, Span
+from clickmill.training.loader import Share
 from clickmill.training.metrics import FINE_BINS, MetricHistogram
 from clickmill.training.repeated_rows import unseen_row_masks
+from clickmill.training.row_selection import Rows, Span
 from tests.support.rows import write_parquet
 
 SIZES = [300, 1, 45, 700, 2, 130, 260, 63]

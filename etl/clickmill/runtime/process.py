@@ -128,8 +128,13 @@ class ChildProcess:
 
     def kill(self) -> None:
         """Kills the child and every process left in its process group, and closes the pipes."""
-        # Leaving the first context closes the pipes and reaps the child.
-        with self._process, contextlib.suppress(ProcessLookupError, PermissionError):
+        # Leaving the context closes the pipes and reaps the child.
+        with self._process:
+            self.send_sigkill()
+
+    def send_sigkill(self) -> None:
+        """Sends SIGKILL to the child's process group, and does not wait for the child to exit."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
@@ -148,6 +153,14 @@ def close_all(children: Sequence[ChildProcess], timeout: float = STOP_SECONDS) -
     finally:
         for child in children:
             child.kill()
+
+
+def kill_all(children: Sequence[ChildProcess]) -> None:
+    """Kills all children before waiting for any, so one that is slow to exit delays no other."""
+    for child in children:
+        child.send_sigkill()
+    for child in children:
+        child.kill()
 
 
 def _slurm_signal_setup() -> Callable[[], None]:

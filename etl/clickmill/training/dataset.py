@@ -10,7 +10,8 @@ from torch import Tensor, distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from clickmill.models.shape import ModelInputs
-from clickmill.training.loader import Rows, Share, batches
+from clickmill.training.loader import Share, batches
+from clickmill.training.row_selection import Rows
 
 
 class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):

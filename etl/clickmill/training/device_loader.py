@@ -19,7 +19,8 @@ from torch import Tensor
 from clickmill.arrays import Array
 from clickmill.models.shape import ModelInputs
 from clickmill.sources.text.read_ahead import one_ahead
-from clickmill.training.loader import MIXED_FILES, Batch, Cutter, Epoch, Rows, Share, words_per_row
+from clickmill.training.loader import MIXED_FILES, Batch, Cutter, Epoch, Share, words_per_row
+from clickmill.training.row_selection import Rows
 
 BUFFER_COUNT = 2
 """The number of host buffers. The host's threads fill one while the other is uploaded."""

@@ -20,10 +20,11 @@ from clickmill.runtime.ranks.rank import Channel, RankConfig
 from clickmill.training import cuda_graph
 from clickmill.training.device_loader import TensorBatch, device_batches
 from clickmill.training.graphed_trainer import GraphedTrainer
-from clickmill.training.loader import CHUNK_ROWS, Rows, Share, batches
+from clickmill.training.loader import CHUNK_ROWS, Share, batches
 from clickmill.training.metrics import COARSE_BINS, FINE_BINS, MetricHistogram
 from clickmill.training.plan import PLAN_FILE, Checkpoint, TrainingPlan, read_state, write_state
 from clickmill.training.repeated_rows import MAX_SEARCHED_ROWS, unseen_row_masks
+from clickmill.training.row_selection import Rows
 from clickmill.training.trainer import Trainer
 
 SYNC_STEPS = 10

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from clickmill.models.shape import ModelShape
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, write_file
-from clickmill.training.loader import Rows
+from clickmill.training.row_selection import Rows
 
 FORMAT = 1
 """The version of the state file's format."""
