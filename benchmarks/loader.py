@@ -19,8 +19,8 @@ from benchmarks.measure import CLICKMILL, Report, describe_machine, emptied, run
 from clickmill.models.shape import ModelInputs
 from clickmill.prepared.splits import RandomSplit
 from clickmill.training.device_loader import BUFFER_COUNT, _decoded_windows
-from clickmill.training.loader import Epoch, Share, batches, words_per_row
-from clickmill.training.row_selection import Rows, Span
+from clickmill.training.loader import Epoch, EpochPartition, host_batches, words_per_row
+from clickmill.training.row_selection import FileSelection, RowSelection
 from clickmill.transform.metadata import read_metadata
 
 DAYS, BATCH_ROWS, SEED = 4, 8192, (0, 0)
@@ -29,23 +29,23 @@ VALID_FRACTION = Fraction(1, 10)
 Loader = Callable[[], Iterable[object]]
 
 
-def all_rows(base: Path) -> Rows:
+def all_rows(base: Path) -> RowSelection:
     spans, first = [], 0
     for path in sorted((base / "crit_parquet").glob("*.parquet")):
-        spans.append(Span(str(path), first, 0, pq.read_metadata(path).num_rows))
+        spans.append(FileSelection(str(path), first, 0, pq.read_metadata(path).num_rows))
         first += spans[-1].rows
-    return Rows(spans)
+    return RowSelection(spans)
 
 
-def training_split(rows: Rows) -> Rows:
+def training_split(rows: RowSelection) -> RowSelection:
     """Returns the rows that --valid-fraction leaves for training."""
-    draw = RandomSplit.from_fractions([1 - VALID_FRACTION, VALID_FRACTION], rows.total, 0)
+    draw = RandomSplit.from_fractions([1 - VALID_FRACTION, VALID_FRACTION], rows.row_count, 0)
     spans = [replace(span, rows=draw.counts(span.first_row, span.rows)[0]) for span in rows.spans]
-    return Rows(spans, draw, 0)
+    return RowSelection(spans, draw, 0)
 
 
-def gpu_loader(rows: Rows, inputs: ModelInputs) -> Loader:
-    epoch = Epoch(rows, BATCH_ROWS, Share(), SEED, 0)
+def gpu_loader(rows: RowSelection, inputs: ModelInputs) -> Loader:
+    epoch = Epoch(rows, BATCH_ROWS, EpochPartition(), SEED, 0)
     words = words_per_row(inputs) * epoch.max_window_rows
     buffers = [np.empty(words, np.int32) for _ in range(BUFFER_COUNT)]
     return partial(_decoded_windows, epoch, inputs, buffers)
@@ -76,16 +76,18 @@ def main() -> None:
     rows, inputs = all_rows(base), ModelInputs.from_transform(read_metadata(base / "transform"))
     split, cpu_loader = (
         training_split(rows),
-        partial(batches, rows, inputs, BATCH_ROWS, Share(), SEED),
+        partial(host_batches, rows, inputs, BATCH_ROWS, EpochPartition(), SEED),
     )
     with_split = f"The same with --valid-fraction {float(VALID_FRACTION)}"
     loaders: dict[str, tuple[int, Loader]] = {
-        "The GPU's loader, up to the upload": (rows.total, gpu_loader(rows, inputs)),
-        with_split: (split.total, gpu_loader(split, inputs)),
-        "The CPU's loader, which also shuffles and cuts": (rows.total, cpu_loader),
+        "The GPU's loader, up to the upload": (rows.row_count, gpu_loader(rows, inputs)),
+        with_split: (split.row_count, gpu_loader(split, inputs)),
+        "The CPU's loader, which also shuffles and cuts": (rows.row_count, cpu_loader),
     }
     print(describe_machine(["numpy", "pyarrow"]))
-    print(f"{rows.total:,} synthetic rows. Median (range) of {options.repeats} epochs, in turns.")
+    print(
+        f"{rows.row_count:,} synthetic rows. Median (range) of {options.repeats} epochs, in turns."
+    )
     turns = [
         {name: epoch_seconds(loader) for name, (_, loader) in loaders.items()}
         for _ in range(options.repeats)

@@ -69,7 +69,7 @@ class Block:
         return cls(np.zeros(rows, np.uint8), keys, missing, labelled)
 
     @classmethod
-    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+    def concatenate(cls, blocks: Sequence["Block"]) -> "Block":
         """Returns the rows of all blocks as one block. A single block is not copied."""
         if len(blocks) == 1:
             return blocks[0]
@@ -119,7 +119,7 @@ class Counts:
 class SeenCounts(Counts):
     """Counts that also record where each key first occurs, for ids in first-seen order."""
 
-    firsts: NDArray[np.int64]
+    first_rows: NDArray[np.int64]
     """The index of the first row that has each key."""
 
 

@@ -9,7 +9,7 @@ from clickmill.counts import merging, runs
 from clickmill.counts.moments import Moments
 from clickmill.counts.parts import PartSummary
 from clickmill.criteo import CRITEO
-from clickmill.jobs.stats.columns import _Common
+from clickmill.jobs.stats.columns import FrequentValues
 from clickmill.jobs.stats.summary import describe_dense
 from clickmill.storage.array_file import write_arrays
 
@@ -27,17 +27,17 @@ def as_frame(ranges):
 @pytest.mark.parametrize("span", [(0, 2**32), (0, 5000), (2**32 - 9000, 2**32)])
 def test_merge_is_exact_and_bounded_however_keys_are_spread(span, tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "MAX_MERGE_ENTRIES", 1000)
-    monkeypatch.setattr(merging, "SHARE_ENTRIES", 1)
+    monkeypatch.setattr(merging, "PARTITION_ENTRIES", 1)
     random = np.random.default_rng(span[0])
     parts = {tmp_path / str(n): random_run(random, span) for n in range(9)}
     for path, run in parts.items():
-        write_arrays(path, [("C1", runs.StoredRun.of(run))])
+        write_arrays(path, [("C1", runs.StoredRun.from_counts(run))])
     distinct = [300_000 * (name == "C1") for name in CRITEO.features]
     shares = merging.plan_merge([PartSummary(1, 0, [], distinct)] * len(parts), CRITEO)
     assert len(shares) >= 9
     merged = [tmp_path / f"share-{n}" for n in range(len(shares))]
     for share, path in zip(shares, merged, strict=True):
-        merging.merge_share(list(parts), share, path, CRITEO)
+        merging.merge_partition(list(parts), share, path, CRITEO)
 
     expected = as_frame(parts.values()).groupby("keys", as_index=False).sum()
     for files in parts, merged:
@@ -68,6 +68,6 @@ def test_summaries_do_not_depend_on_where_ranges_end(step):
     found, _ = describe_dense(ranges(ones), 700, fractional=False)
     assert found["quantiles"] == {"0.01": 7, "0.25": 175, "0.5": 350, "0.75": 525, "0.99": 693}
     assert (found["min"], found["max"], found["mean"]) == (1, 700, 350.5)
-    common = _Common(30)
+    common = FrequentValues(30)
     list(common.watch(ranges(ones + (keys == keys[-1]))))
     assert (common.counts.keys - 2**31).tolist() == [700, *range(1, 20)]

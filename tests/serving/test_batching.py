@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from clickmill.serving.batching import Batcher
-from clickmill.serving.inputs import Prepared
+from clickmill.serving.inputs import InputMatrices
 from clickmill.serving.protocol import HttpError
 
 REFUSED = -1
@@ -25,7 +25,7 @@ def ask(requests, *, may_block=False):
 
     async def together():
         batcher = Batcher(pool, 2, may_block=may_block)
-        return await asyncio.gather(*(batcher.submit(Prepared(r, r), score) for r in requests))
+        return await asyncio.gather(*(batcher.submit(InputMatrices(r, r), score) for r in requests))
 
     with ThreadPoolExecutor(2) as pool:
         return asyncio.run(together()), sum(in_loop)

@@ -229,7 +229,7 @@ def test_a_batch_keeps_each_requests_rows_and_faults_apart(zoo, prepared, tmp_pa
     bodies = [tensors(*(each[:2] for each in prepared)), lines_request(zoo.lines[2:5])]
     bodies += [tensors(np.full((1, 13), 3e38), prepared[1][:1]), lines_request(zoo.lines[5:6])]
     requests = (protocol.read_request(json.dumps(body).encode(), None) for body in bodies)
-    outcomes = loaded.score([inputs.rows_of(each, loaded.inputs, 9) for each in requests])
+    outcomes = loaded.score([inputs.read_request_rows(each, loaded.inputs, 9) for each in requests])
     assert np.isnan(outcomes.pop(2)).all()
     np.testing.assert_allclose(np.concatenate(outcomes), zoo.scores["dlrm"][:6], 0, 1e-5)
 

@@ -55,7 +55,7 @@ class JsonLinesReader(Reader):
                     row = min(int(mask.argmax()) for mask in bad_cells.values())
                     location = f"{split.file}, line {state.position.lines + row + 1}"
                     problem = row_problem(batch, names, bad_cells, row, schema)
-                    raise problem.at(location, skippable=False)
+                    raise problem.to_error(location, skippable=False)
                 state.position.lines += len(rows)
                 yield state.backend.from_host(block)
 

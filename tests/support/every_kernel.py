@@ -22,7 +22,7 @@ def sums_of_many_centers(backend):
     random, columns = np.random.default_rng(0), len(CRITEO.dense)
     rows = random.integers(-9, 9, (columns, 1001)).astype(np.float32)
     centers = random.integers(-3, 3, (MANY_CENTERS, columns)).astype(float)
-    with backend.working():
+    with backend.task_context():
         lloyd = backend.lloyd_pass(centers, np.array([[0.0] * columns, [2.0**30] * columns]))
         lloyd.add(backend.load_matrix(host().matrix(host().tile(rows))))
         return lloyd.sums()
@@ -42,7 +42,7 @@ def main():
         launch(source, name, *arguments)
 
     device.launch = noting
-    differences = parity.compare(settings, parity.USUAL_STEPS)
+    differences = parity.compare(settings, parity.CUPY_STEPS)
     faults = [f"{step}: {difference}" for step, difference in differences.items() if difference]
     if not np.array_equal(sums_of_many_centers(settings.load()), sums_of_many_centers(host())):
         faults.append(f"The sums of {MANY_CENTERS} clusters differ.")

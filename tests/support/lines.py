@@ -11,7 +11,7 @@ from clickmill.criteo import CRITEO
 from clickmill.schema import BLANK_ROLE, IGNORED_ROLE, LABEL_ROLE, LineRules
 from clickmill.sources.problems import Rejection
 from clickmill.sources.readers.text import parse_text
-from clickmill.sources.text.cells import integer
+from clickmill.sources.text.cells import parse_integer
 from tests.support import plain_reader
 from tests.support.oracle import NAMES
 from tests.support.reading import block_rows
@@ -92,7 +92,7 @@ def check_exponents():
         expected = None
         with contextlib.suppress(plain_reader.BadCellError):
             expected = plain_reader.cell_key("I", cell, False) - 2**31
-        assert integer(cell) == expected, cell
+        assert parse_integer(cell) == expected, cell
     lines = b"".join(b"1;%s" % cell + b";" * 38 + b"\n" for cell in cells)
     good, bad = assert_like_plain_reader(lines, b";", NAMES)
     assert 300 < good < bad

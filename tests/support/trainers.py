@@ -10,7 +10,7 @@ from clickmill.schema import Column
 from clickmill.storage.tensors import map_tensors
 from clickmill.training.device_loader import TensorBatch
 from clickmill.training.graphed_trainer import GraphedTrainer
-from clickmill.training.loader import Batch
+from clickmill.training.loader import ArrayBatch
 from clickmill.training.trainer import Trainer
 
 BATCH_ROWS = 256
@@ -48,7 +48,7 @@ def take_steps(trainer, device, steps):
         dense = random.normal(size=(rows, len(INPUTS.dense))).astype(np.float32)
         sparse = random.integers(INPUTS.id_counts, size=(rows, len(INPUTS.sparse))).astype(np.int32)
         labels = (dense[:, 0] + sparse[:, 0] > 1.5).astype(np.float32)
-        batch = TensorBatch.from_numpy(Batch(dense, sparse, labels), torch.device(device))
+        batch = TensorBatch.from_numpy(ArrayBatch(dense, sparse, labels), torch.device(device))
         trainer.train_step(batch, step)
         if step == SHORT_STEP:
             trainer.predict_logits(batch)

@@ -23,8 +23,8 @@ from clickmill.models.shape import ModelInputs
 from clickmill.prepared.splits import RandomSplit
 from clickmill.schema import Column
 from clickmill.training import loader
-from clickmill.training.loader import Share
-from clickmill.training.row_selection import Rows, Span, identity_of
+from clickmill.training.loader import EpochPartition
+from clickmill.training.row_selection import FileSelection, RowSelection, size_and_mtime
 from tests.support.commands import last_log
 from tests.support.training import MODELS, checkpointed_step, in_this_process, metrics_of
 
@@ -67,9 +67,9 @@ def rows(tmp_path, monkeypatch):
         numbers, path = np.arange(first, first + size, dtype=np.int32), tmp_path / str(first)
         columns = {"label": numbers % 2, "I1": -numbers, "I2": np.float32(numbers / 7)}
         pq.write_table(pa.table(columns | {"C1": numbers}), path)
-        spans.append(Span(str(path), first, 0, size, identity_of(path)))
+        spans.append(FileSelection(str(path), first, 0, size, size_and_mtime(path)))
         first += size
-    return Rows(spans)
+    return RowSelection(spans)
 
 
 def loaded_on(device, *arguments):
@@ -87,17 +87,17 @@ def test_the_device_gets_exactly_the_cpus_batches(device, rows):
     draw = RandomSplit.from_fractions([Fraction(4, 5), Fraction(1, 5)], rows.total, 3)
     spans = [replace(span, rows=draw.counts(span.first_row, span.rows)[1]) for span in rows.spans]
     for arguments in [
-        (rows, INPUTS, 90, Share()),
-        (rows, INPUTS, 90, Share(), None, 5),
-        (rows, INPUTS, 90, Share(), (1, 0)),
-        (rows, INPUTS, 90, Share(), (1, 0), 7),
-        (rows, INPUTS, 4000, Share(), (1, 1)),
-        (rows, ModelInputs([], INPUTS.sparse, CRITEO), 7, Share(1, 3), (4, 0)),
-        (rows.between(100, 1200), INPUTS, 64, Share(), (2, 0)),
-        (rows.between(0, 2), INPUTS, 1, Share(0, 3), (2, 0)),
-        (Rows(spans, draw, 1), INPUTS, 32, Share(), (5, 0)),
+        (rows, INPUTS, 90, EpochPartition()),
+        (rows, INPUTS, 90, EpochPartition(), None, 5),
+        (rows, INPUTS, 90, EpochPartition(), (1, 0)),
+        (rows, INPUTS, 90, EpochPartition(), (1, 0), 7),
+        (rows, INPUTS, 4000, EpochPartition(), (1, 1)),
+        (rows, ModelInputs([], INPUTS.sparse, CRITEO), 7, EpochPartition(1, 3), (4, 0)),
+        (rows.between(100, 1200), INPUTS, 64, EpochPartition(), (2, 0)),
+        (rows.between(0, 2), INPUTS, 1, EpochPartition(0, 3), (2, 0)),
+        (RowSelection(spans, draw, 1), INPUTS, 32, EpochPartition(), (5, 0)),
     ]:
-        expected = list(loader.batches(*arguments))
+        expected = list(loader.host_batches(*arguments))
         assert expected
         for actual, batch in zip(loaded_on(device, *arguments), expected, strict=True):
             for ours, theirs in zip(actual, batch, strict=True):
@@ -111,13 +111,13 @@ def test_a_wrong_id_and_a_changed_file_are_refused(device, rows):
             rows,
             ModelInputs([], [Column("C1", "int32", 1400)], CRITEO),
             50,
-            Share(),
+            EpochPartition(),
             (0, 0),
         )
     path = rows.spans[3].path
     pq.write_table(pq.read_table(path), path, compression="zstd")
     with pytest.raises(DataError, match="prepared anew"):
-        loaded_on(device, rows, INPUTS, 50, Share(), (0, 0))
+        loaded_on(device, rows, INPUTS, 50, EpochPartition(), (0, 0))
 
 
 @pytest.mark.slow

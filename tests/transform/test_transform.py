@@ -103,7 +103,7 @@ def test_damaged_absent_and_newer_transforms_are_refused(fitted, tmp_path):
 def test_vocabulary_built_range_by_range_equals_one_sort(tmp_path, monkeypatch, by, span, limits):
     monkeypatch.setattr(vocabulary, "BATCH_ENTRIES", 1000)
     monkeypatch.setattr(look_up, "BATCH_PREFIXES", 1000)
-    monkeypatch.setattr(first_seen, "BATCH", 1000)
+    monkeypatch.setattr(first_seen, "BATCH_SIZE", 1000)
     random = np.random.default_rng(span)
     keys = np.unique(random.integers(0, span, 30_000, np.uint32))
     rows, firsts = random.zipf(1.5, len(keys)).clip(max=2**33), random.permutation(99_000)
@@ -124,5 +124,5 @@ def test_vocabulary_built_range_by_range_equals_one_sort(tmp_path, monkeypatch, 
     assert built == vocabulary.Vocabulary(len(order) + 3, len(order), 5, rare_rows)
     ids = dict(zip(keys[order].tolist(), range(3, built.ids), strict=True))
     asked = np.concatenate([keys, keys + np.uint32(1), np.array([0, 2**32 - 1], np.uint32)])
-    found = look_up.LookUp.open(paths[1], built.values).loaded(2)(asked)
+    found = look_up.LookUp.open(paths[1], built.values).id_finder(2)(asked)
     assert found.tolist() == [ids.get(key, 2) for key in asked.tolist()]

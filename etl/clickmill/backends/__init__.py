@@ -71,7 +71,7 @@ def using(task_backend: Backend) -> Iterator[Backend]:
     """Makes this the thread's backend for the length of one task. Calls must not be nested."""
     _thread_state.backend = task_backend
     try:
-        with task_backend.working():
+        with task_backend.task_context():
             yield task_backend
     finally:
         _thread_state.backend = None

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from clickmill.arrays import Array, Block, Codes, Counts
 from clickmill.backends.matrices import Matrix
-from clickmill.backends.parquet_chunks import ChunkFacts
+from clickmill.backends.parquet_chunks import ChunkMetadata
 from clickmill.backends.steps import Backend
 from clickmill.backends.tiles import KdTree, Tiles
 from clickmill.schema import Column, LineRules, Schema
@@ -138,7 +138,7 @@ class Host(Backend, Protocol):
 
     def encode_column(
         self, values: Array, present: Array | None, dtype: str
-    ) -> tuple[list[Any], ChunkFacts]:
+    ) -> tuple[list[Any], ChunkMetadata]:
         """Returns the buffers and metadata of a column chunk that stores 32-bit values as `dtype`.
 
         `present` marks the cells that are not null. It is None if the column cannot hold nulls.
@@ -147,7 +147,7 @@ class Host(Backend, Protocol):
     def parquet_footer(
         self,
         columns: Sequence[Column],
-        groups: Iterable[Sequence[ChunkFacts]],
+        groups: Iterable[Sequence[ChunkMetadata]],
         metadata: Mapping[str, str],
     ) -> bytes:
         """Returns the footer of a file in which these chunks directly follow the magic bytes.

@@ -26,7 +26,7 @@ from clickmill.backends.steps import (
     Backend,
     OutputColumn,
     Position,
-    RefusedLine,
+    RejectedLine,
     RowGroups,
     Rows,
 )
@@ -35,7 +35,7 @@ from clickmill.errors import ResourceError
 from clickmill.schema import LABEL_ROLE, LineRules
 from clickmill.units import format_count
 
-USUAL_STEPS = PARSE, COUNT, WRITE, KMEANS
+CUPY_STEPS = PARSE, COUNT, WRITE, KMEANS
 """These steps need no GPU library but CuPy."""
 SAMPLE_ROWS = 5003
 """This fills several blocks of GPU threads, but not the last tile or the last group of codes."""
@@ -84,7 +84,7 @@ def compare(settings: BackendSettings, names: Collection[str]) -> dict[str, str 
 
 def diagnose(settings: BackendSettings) -> dict[str, str | None]:
     """Compares every step that this machine can run, and reports a ResourceError as a result."""
-    names = list(USUAL_STEPS)
+    names = list(CUPY_STEPS)
     if "cuDF" in libraries():
         names.append(READ)
     differences: dict[str, str | None] = {}
@@ -101,7 +101,7 @@ def _find_difference(run: StepRunner, settings: BackendSettings, block: Block) -
     cpu_results = run(host(), block)
     try:
         gpu = settings.load()
-        with gpu.working():
+        with gpu.task_context():
             gpu_results = run(gpu, block)
     except ResourceError:
         raise
@@ -158,7 +158,7 @@ def _read_as_text(
     part_rows: int,
     position: Position,
     extra_lines: Sequence[bytes] = (),
-) -> Iterator[Rows | RefusedLine]:
+) -> Iterator[Rows | RejectedLine]:
     """Formats the block as text, adds the extra lines near its start, and parses it."""
     lines = bytes(host().format_lines(block, CRITEO)).splitlines()
     stream = io.BytesIO(b"\n".join([*lines[:3], *extra_lines, *lines[3:], b""]))
@@ -175,7 +175,7 @@ def _run_parse(backend: Backend, block: Block) -> Results:
     bad_line_numbers = []
     counts: Results = {}
     for item in _read_as_text(backend, block, 2 * len(block), position, _UNUSUAL_LINES):
-        if isinstance(item, RefusedLine):
+        if isinstance(item, RejectedLine):
             bad_line_numbers.append(position.lines)
         else:
             counts = _count_results(backend, item)
@@ -207,7 +207,7 @@ def _run_write(backend: Backend, block: Block) -> Results:
         outputs.append(OutputColumn(name, name, values, is_optional))
     codes = [column.codes for column in columns]
     part_name = Path("sample")
-    backend.hold_codes(part_name, codes)
+    backend.cache_codes(part_name, codes)
     cached_codes = backend.take_codes(part_name)
     buffers = backend.write_parquet(cached_codes or codes, CRITEO, outputs, {"a": "b"})
     return {"the file": np.frombuffer(b"".join(buffers), np.uint8)}

@@ -24,7 +24,7 @@ class ColumnChunk:
     """The key that the integer 0 gets in this column."""
 
 
-class ChunkFacts(NamedTuple):
+class ChunkMetadata(NamedTuple):
     """The metadata that a Parquet footer records about an encoded column chunk.
 
     Task journals hold it as a JSON array, so the order of the fields is a stored format.
@@ -34,11 +34,11 @@ class ChunkFacts(NamedTuple):
     nulls: int
     size: int
     """The bytes that the chunk takes in the file."""
-    plain_size: int
+    uncompressed_size: int
     """The bytes that the chunk would take without compression."""
     dictionary_size: int
     """The bytes that its dictionary page takes in the file."""
-    least: bytes
+    min_value: bytes
     """The minimum in Parquet's plain encoding. It is empty if the chunk has no values."""
-    most: bytes
+    max_value: bytes
     """The maximum, in the same form."""

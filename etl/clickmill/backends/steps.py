@@ -53,7 +53,7 @@ class Position:
 
 
 @dataclass(frozen=True)
-class RefusedLine:
+class RejectedLine:
     """A line of text that the parser could not turn into a row. The caller works out why."""
 
     text: bytes
@@ -124,7 +124,7 @@ class OutputColumn:
     is_optional: bool = False
     """Whether the column can hold nulls. If so, the code `len(values)` stands for a null."""
 
-    def codes_among(self, codes: Sequence[CodesHandle], schema: Schema) -> CodesHandle:
+    def source_codes(self, codes: Sequence[CodesHandle], schema: Schema) -> CodesHandle:
         """Returns the source column's codes, given all codes in the order that `count` yields."""
         return codes[(*schema.features, schema.label).index(self.source)]
 
@@ -135,7 +135,7 @@ class Backend(Protocol):
     All methods but `end_job` and `cached_parts` must be called inside `task_context`.
     """
 
-    def working(self) -> AbstractContextManager[object]:
+    def task_context(self) -> AbstractContextManager[object]:
         """Returns a context manager that must surround each task."""
 
     def end_job(self) -> list[str]:
@@ -149,7 +149,7 @@ class Backend(Protocol):
         part_rows: int,
         position: Position,
         is_cut_short: Callable[[bytes], bool],
-    ) -> Generator[Rows | RefusedLine, None, None]:
+    ) -> Generator[Rows | RejectedLine, None, None]:
         """Parses a binary stream, and yields up to `part_rows` rows at a time and each bad line.
 
         It skips the first `position.offset` bytes, and updates `position` as it goes. Rows are
@@ -174,10 +174,10 @@ class Backend(Protocol):
         With `first_rows`, the features' counts also record the first row that has each key.
         """
 
-    def hold_codes(self, name: Path, codes: Sequence[CodesHandle]) -> bool:
+    def cache_codes(self, name: Path, codes: Sequence[CodesHandle]) -> bool:
         """Caches a part's codes for a later task of this job. Returns False if there is no room."""
 
-    def held_names(self) -> list[Path]:
+    def cached_parts(self) -> list[Path]:
         """Returns the names of the parts whose codes this process has cached for this job."""
 
     def take_codes(self, name: Path) -> Sequence[CodesHandle] | None:
@@ -195,7 +195,7 @@ class Backend(Protocol):
     ) -> Iterator[Any]:
         """Returns the buffers of a Parquet file. `codes` are in the order that `count` yields."""
 
-    def hold_matrix(self, matrix: Matrix) -> Matrix | None:
+    def cache_matrix(self, matrix: Matrix) -> Matrix | None:
         """Returns a copy on the device that outlives this task, or None if there is no room."""
 
     def load_matrix(self, matrix: Matrix) -> Matrix:

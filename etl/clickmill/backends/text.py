@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, Protocol
 
 from clickmill.arrays import Array
-from clickmill.backends.steps import Position, RefusedLine, Rows
+from clickmill.backends.steps import Position, RejectedLine, Rows
 from clickmill.schema import MAX_LINE_BYTES
 
 TEXT_PADDING = 64
@@ -45,7 +45,7 @@ def read_text(
     part_rows: int,
     position: Position,
     is_cut_short: Callable[[bytes], bool],
-) -> Generator[Rows | RefusedLine, None, None]:
+) -> Generator[Rows | RejectedLine, None, None]:
     """Implements `Backend.read_text` with a parser whose block has `part_rows` rows."""
     buffer = parser.buffer
     row = 0
@@ -70,7 +70,7 @@ def read_text(
                 start += len(line) + 1
                 position.offset += len(line) + 1
                 position.lines += 1
-                yield RefusedLine(line, is_unfinished)
+                yield RejectedLine(line, is_unfinished)
     if row:
         yield parser.rows(row)
 

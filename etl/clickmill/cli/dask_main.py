@@ -86,9 +86,9 @@ def run_dask_main() -> None:
         return CLUSTER.load_execute()(call)
 
     def prepare_and_cluster(invocation: Invocation[Any]) -> Any:
-        from clickmill.prepared.days import has_foreign_parquet
+        from clickmill.prepared.days import has_external_parquet
 
-        if not has_foreign_parquet(base_dir):
+        if not has_external_parquet(base_dir):
             PREPARE.load_execute()(invocation)
         return cluster(invocation)
 

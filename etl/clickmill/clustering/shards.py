@@ -55,7 +55,7 @@ class Chunk(_BaseChunk):
     def __init__(self, first_row: int, rows: Tiles | Array) -> None:
         host_matrix = host().matrix(rows)
         super().__init__(first_row, host_matrix.rows, host_matrix.profile)
-        device_matrix = backend().hold_matrix(host_matrix)
+        device_matrix = backend().cache_matrix(host_matrix)
         self._matrix = host_matrix if device_matrix is None else device_matrix
         values = rows.values if isinstance(rows, Tiles) else rows
         self.memory_bytes = values.nbytes
@@ -100,7 +100,7 @@ class StoredChunk(_BaseChunk):
         [[values, *_]] = map_arrays(self.path, [STORED_NAME])[STORED_NAME]
         tiles = Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
         host_matrix = host().matrix(tiles)
-        device_matrix = backend().hold_matrix(host_matrix)
+        device_matrix = backend().cache_matrix(host_matrix)
         self.cache["device_matrix"] = device_matrix
         return host_matrix if device_matrix is None else device_matrix
 

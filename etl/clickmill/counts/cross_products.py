@@ -19,7 +19,7 @@ LOW_BITS = 32
 
 
 @dataclass(frozen=True)
-class Pairs:
+class CrossProducts:
     """The cross-products of some rows. `CountedPart` defines both of these square matrices."""
 
     products: Array
@@ -43,7 +43,7 @@ class Pairs:
         return [matrix.astype(np.int64).ravel() for matrix in (high, low, self.missing_together)]
 
 
-def read_pairs(paths: Iterable[Path], schema: Schema) -> Pairs:
+def read_cross_products(paths: Iterable[Path], schema: Schema) -> CrossProducts:
     """Returns the sum of the cross-products in these files. A file may have none."""
     factor_count = len(schema.dense) + 1
     feature_count = len(schema.features)
@@ -54,4 +54,4 @@ def read_pairs(paths: Iterable[Path], schema: Schema) -> Pairs:
             file_products = (high.astype(object) << LOW_BITS) + low.astype(object)
             products += file_products.reshape(products.shape)
             missing_together += missing.reshape(missing_together.shape)
-    return Pairs(products, missing_together)
+    return CrossProducts(products, missing_together)

@@ -16,7 +16,7 @@ from clickmill.schema import CROSS_PRODUCTS_GROUP, Schema
 from clickmill.storage.array_file import write_arrays
 from clickmill.storage.files import FileFingerprint
 
-SHARE_ENTRIES = 1 << 22
+PARTITION_ENTRIES = 1 << 22
 """The number of entries that a partition aims at. Fewer are not worth a task and a file."""
 PARTITION_ENTRIES_PER_PART = 1 << 15
 """Every partition opens every part, so a day with many parts gets fewer and larger partitions."""
@@ -35,7 +35,7 @@ def plan_merge(parts: Sequence[PartSummary], schema: Schema) -> list[list[KeyRan
 
     A large column is cut into several key ranges, and small columns share a partition.
     """
-    target_entries = max(SHARE_ENTRIES, len(parts) * PARTITION_ENTRIES_PER_PART)
+    target_entries = max(PARTITION_ENTRIES, len(parts) * PARTITION_ENTRIES_PER_PART)
     partitions: list[list[KeyRange]] = [[]]
     entries_in_last = 0.0
     for index, column in enumerate(schema.features):
@@ -57,7 +57,7 @@ def plan_merge(parts: Sequence[PartSummary], schema: Schema) -> list[list[KeyRan
     return partitions
 
 
-def merge_share(
+def merge_partition(
     parts: Sequence[Path],
     partition: Sequence[KeyRange],
     path: Path,
@@ -76,7 +76,7 @@ def merge_share(
         # Exactly one of a day's partitions starts with the first column. It also gets the
         # cross-products.
         if partition[0].column == schema.features[0]:
-            yield CROSS_PRODUCTS_GROUP, cross_products.read_pairs(parts, schema).arrays()
+            yield CROSS_PRODUCTS_GROUP, cross_products.read_cross_products(parts, schema).arrays()
         for column, low, high in partition:
             for counts in merge_runs(runs[column], low, high):
                 yield from run_groups(column, counts)

@@ -68,7 +68,7 @@ def stage_part(
     names = _counting_order(schema) if pack else schema.features
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
-        products = cross_products.Pairs(counted.products, counted.missing_together)
+        products = cross_products.CrossProducts(counted.products, counted.missing_together)
         yield CROSS_PRODUCTS_GROUP, products.arrays()
         for name, column in zip(names, counted.columns, strict=False):
             null_count = _count_nulls(column, rows)

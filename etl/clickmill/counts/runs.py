@@ -16,7 +16,7 @@ from clickmill.arrays import KEY_SPACE, Array, Counts, SeenCounts
 from clickmill.backends import host
 from clickmill.storage.array_file import map_arrays, write_arrays
 
-FIRSTS = " first rows"
+FIRST_ROWS_SUFFIX = " first rows"
 """A file stores a column's first-row indices under the column's name plus this suffix."""
 MAX_SMALL_COUNT = 255
 """A count up to this is stored in one byte."""
@@ -38,20 +38,20 @@ class StoredRun(NamedTuple):
     keys: Array
     small_rows: Array
     small_clicks: Array
-    large_places: Array
+    large_indices: Array
     """The ascending indices of the entries that have more than `MAX_SMALL_COUNT` rows."""
     large_rows: Array
     large_clicks: Array
 
     @classmethod
-    def of(cls, counts: Counts) -> "StoredRun":
+    def from_counts(cls, counts: Counts) -> "StoredRun":
         """Returns the stored form of the counts."""
         large = np.flatnonzero(counts.rows > MAX_SMALL_COUNT)
         return cls(
             keys=counts.keys,
             small_rows=counts.rows.astype(np.uint8),
             small_clicks=counts.clicks.astype(np.uint8),
-            large_places=large,
+            large_indices=large,
             large_rows=counts.rows[large],
             large_clicks=counts.clicks[large],
         )
@@ -60,11 +60,11 @@ class StoredRun(NamedTuple):
         """Returns the entries from `start` to `stop`. Their counts stay uint8 if all are small."""
         rows = self.small_rows[start:stop]
         clicks = self.small_clicks[start:stop]
-        large_start, large_stop = self.large_places.searchsorted((start, stop))
+        large_start, large_stop = self.large_indices.searchsorted((start, stop))
         if large_start < large_stop:
             rows = rows.astype(np.int64)
             clicks = clicks.astype(np.int64)
-            indices = self.large_places[large_start:large_stop] - start
+            indices = self.large_indices[large_start:large_stop] - start
             rows[indices] = self.large_rows[large_start:large_stop]
             clicks[indices] = self.large_clicks[large_start:large_stop]
         return Counts(self.keys[start:stop], rows, clicks)
@@ -95,10 +95,10 @@ Run = StoredRun | SeenRun
 
 def run_groups(column: str, counts: Counts) -> Iterator[tuple[str, Sequence[Array]]]:
     """Yields the named groups of arrays with which `write_arrays` stores the counts as one run."""
-    yield column, StoredRun.of(counts)
+    yield column, StoredRun.from_counts(counts)
     if isinstance(counts, SeenCounts):
-        smallest_dtype = np.min_scalar_type(int(counts.firsts.max(initial=0)))
-        yield column + FIRSTS, [counts.firsts.astype(smallest_dtype)]
+        smallest_dtype = np.min_scalar_type(int(counts.first_rows.max(initial=0)))
+        yield column + FIRST_ROWS_SUFFIX, [counts.first_rows.astype(smallest_dtype)]
 
 
 def map_runs(paths: Iterable[Path], columns: Sequence[str]) -> dict[str, list[StoredRun]]:
@@ -119,9 +119,11 @@ def map_seen_runs(
     """
     runs: dict[str, list[SeenRun]] = {column: [] for column in columns}
     for path, row_offset in zip(paths, row_offsets, strict=True):
-        groups = map_arrays(path, [*columns, *(column + FIRSTS for column in columns)])
+        groups = map_arrays(path, [*columns, *(column + FIRST_ROWS_SUFFIX for column in columns)])
         for column in columns:
-            for arrays, [first_rows] in zip(groups[column], groups[column + FIRSTS], strict=True):
+            for arrays, [first_rows] in zip(
+                groups[column], groups[column + FIRST_ROWS_SUFFIX], strict=True
+            ):
                 runs[column].append(SeenRun(StoredRun(*arrays), first_rows, row_offset))
     return runs
 
@@ -169,7 +171,9 @@ def merge_unsorted(
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         path = Path(folder, "runs")
         write_arrays(path, groups())
-        has_first_rows = bool(map_arrays(path, [name + FIRSTS])[name + FIRSTS])
+        has_first_rows = bool(
+            map_arrays(path, [name + FIRST_ROWS_SUFFIX])[name + FIRST_ROWS_SUFFIX]
+        )
         runs = map_seen_runs([path], [0], [name]) if has_first_rows else map_runs([path], [name])
         yield from merge_runs([*runs[name], *extra_runs])
 
@@ -196,7 +200,7 @@ def _merge(tables: Sequence[Counts]) -> Counts:
         return merged
     first_rows = np.full(len(merged), np.iinfo(np.int64).max)
     for table in seen_tables:
-        np.minimum.at(first_rows, merged.keys.searchsorted(table.keys), table.firsts)
+        np.minimum.at(first_rows, merged.keys.searchsorted(table.keys), table.first_rows)
     return SeenCounts(merged.keys, merged.rows, merged.clicks, first_rows)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from clickmill.jobs.plan import Plan
-from clickmill.jobs.requirements import Needs, check_room
+from clickmill.jobs.requirements import Needs, check_disk_space
 from clickmill.jobs.session import Session
 
 
@@ -19,7 +19,7 @@ def make_plan(
     Raises `ResourceError` if one of the jobs would not fit in memory or on disk.
     """
     for job, job_needs in needs.items():
-        check_room(session, job, job_needs, download_bytes)
+        check_disk_space(session, job, job_needs, download_bytes)
     days = next(iter(needs.values())).days
     memory_bytes = max(job_needs.memory_bytes for job_needs in needs.values())
     return Plan(

@@ -2,14 +2,14 @@
 
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.session import Session
-from clickmill.prepared.days import DAY_RESULT, others_files
-from clickmill.prepared.table import Prepared, Table, find_table
+from clickmill.prepared.days import DAY_RESULT, external_files
+from clickmill.prepared.table import ParquetTable, PreparedRows, find_table
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.transform.metadata import read_metadata
 from clickmill.workspace.layout import PARQUET, TRANSFORM
 
 
-def find_prepared(session: Session) -> Prepared:
+def find_prepared_rows(session: Session) -> PreparedRows:
     """Returns the rows in crit_parquet/, together with the transform that made them.
 
     It raises an error unless transform/ is that very transform, because ids would otherwise be
@@ -28,38 +28,38 @@ def find_prepared(session: Session) -> Prepared:
             f"{folder} is damaged, or is not the transform that prepared the rows.\n"
             "`clickmill prepare` rebuilds it."
         )
-    mention_table(session, table)
+    warn_about_table(session, table)
 
     fit = read_metadata(folder)
     columns = list(fit.columns)
     with open_parquet(table.files[0].path) as file:
         if fit.schema.label in file.schema_arrow.names:
             columns.insert(0, fit.schema.label_column)
-    day_keys = {day: workspace.manifest.results[DAY_RESULT + day].key for day in table.days}
-    return Prepared(table, fit, columns, day_keys)
+    day_keys = {day: workspace.manifest.results[DAY_RESULT + day].key for day in table.file_days}
+    return PreparedRows(table, fit, columns, day_keys)
 
 
-def mention_table(session: Session, table: Table) -> None:
+def warn_about_table(session: Session, table: ParquetTable) -> None:
     """Tells the user if another tool wrote crit_parquet/, or if it has stray files or old days."""
     if table.is_external:
         session.progress.info(
             f"Another tool wrote {PARQUET}/, so it is read as it is. Missing values count as 0."
         )
     elif "prepare" not in session.seconds:  # Otherwise this command has just checked the folder.
-        mention_others_files(session, PARQUET)
-        mention_other_days(session)
+        warn_about_external_files(session, PARQUET)
+        warn_about_outdated_days(session)
 
 
-def mention_others_files(session: Session, folder: str) -> None:
+def warn_about_external_files(session: Session, folder: str) -> None:
     """Warns about the first file in a Parquet folder that this workspace did not write."""
-    if paths := others_files(session.workspace, folder):
+    if paths := external_files(session.workspace, folder):
         session.progress.warn(
             f"{paths[0]} was not written by clickmill. clickmill keeps it and ignores it, but "
             "other programs that read the folder will include it."
         )
 
 
-def mention_other_days(session: Session) -> None:
+def warn_about_outdated_days(session: Session) -> None:
     """Warns if the prepared days are not the workspace's days, which `stats` can change."""
     manifest = session.workspace.manifest
     prepared_days = {name for name in manifest.results if name.startswith(DAY_RESULT)}

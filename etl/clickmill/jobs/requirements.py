@@ -116,7 +116,7 @@ def new_rows_needs(session: Session, days: Sequence[PlannedDay]) -> Needs:
     )
 
 
-def check_room(session: Session, job: str, needs: Needs, download_bytes: int = 0) -> None:
+def check_disk_space(session: Session, job: str, needs: Needs, download_bytes: int = 0) -> None:
     """Raises a ResourceError if a disk is too small for the job and any downloads before it.
 
     The files that an interrupted run of the job has left count as already written.

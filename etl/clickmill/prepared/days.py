@@ -34,7 +34,7 @@ def dense_rows_key(results: Mapping[str, Result | StagedOutput | None]) -> str:
     return digest([DayDetails.from_result(day).dense_rows for day in days_in_parquet(results)])
 
 
-def others_files(workspace: Workspace, folder: str) -> list[Path]:
+def external_files(workspace: Workspace, folder: str) -> list[Path]:
     """Returns the files under a Parquet folder that this workspace did not write, in name order.
 
     Like Parquet readers, it ignores files and folders whose names start with "." or "_".
@@ -51,18 +51,18 @@ def others_files(workspace: Workspace, folder: str) -> list[Path]:
     return sorted(paths, key=lambda path: natural_key(str(path)))
 
 
-def foreign_parquet(workspace: Workspace, folder: str = PARQUET) -> list[Path]:
+def external_parquet(workspace: Workspace, folder: str = PARQUET) -> list[Path]:
     """Returns the folder's Parquet files if another tool wrote all of them, and otherwise none."""
     owned_files = (name for name in workspace.owned_files() if name.startswith(f"{folder}/"))
     if any((workspace.root / name).exists() for name in owned_files):
         return []
-    return [path for path in others_files(workspace, folder) if _is_parquet(path)]
+    return [path for path in external_files(workspace, folder) if _is_parquet(path)]
 
 
-def has_foreign_parquet(base_dir: str | Path) -> bool:
+def has_external_parquet(base_dir: str | Path) -> bool:
     """Returns whether the workspace in this folder has a crit_parquet/ that another tool wrote."""
     with closing(Workspace(Layout.from_base_dir(base_dir), read_only=True)) as workspace:
-        return bool(foreign_parquet(workspace))
+        return bool(external_parquet(workspace))
 
 
 def _is_parquet(path: Path) -> bool:

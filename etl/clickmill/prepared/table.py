@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clickmill.errors import WorkspaceError
-from clickmill.prepared.days import DAY_RESULT, days_in_parquet, dense_rows_key, foreign_parquet
+from clickmill.prepared.days import DAY_RESULT, days_in_parquet, dense_rows_key, external_parquet
 from clickmill.schema import Column, Schema
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.documents import digest
@@ -23,7 +23,7 @@ MAX_GROUP_ROWS = 1 << 24
 
 
 @dataclass(frozen=True)
-class RowFile:
+class TableFile:
     """One Parquet file of a table."""
 
     path: Path
@@ -32,23 +32,23 @@ class RowFile:
     first_row: int
     """The number of the file's first row, counted from 0 through the whole table."""
     rows: int
-    is_foreign: bool
+    is_external: bool
     """Whether another tool wrote the file. It may then have missing values, which count as 0."""
     schema: Schema
 
 
 @dataclass(frozen=True)
-class Table:
+class ParquetTable:
     """A list of Parquet files, whose rows are numbered through all of them in order."""
 
-    files: list[RowFile]
+    files: list[TableFile]
     key: str
     """A digest that changes with the dense values of the rows, but not with a new vocabulary."""
     scales: str | None
     """A digest of how the dense columns were normalized, or None if another tool wrote them."""
     synthetic: bool
     """Whether the rows came from `synth`."""
-    days: list[str]
+    file_days: list[str]
     """The day of each file, in file order. Another tool's files count as a single day."""
     schema: Schema
 
@@ -65,12 +65,12 @@ class Table:
     @property
     def rows_by_day(self) -> dict[str, int]:
         """The number of rows in each day, in file order."""
-        rows = dict.fromkeys(self.days, 0)
-        for day, file in zip(self.days, self.files, strict=True):
+        rows = dict.fromkeys(self.file_days, 0)
+        for day, file in zip(self.file_days, self.files, strict=True):
             rows[day] += file.rows
         return rows
 
-    def split(self, slots: int) -> list[list[RowFile]]:
+    def group_files(self, slots: int) -> list[list[TableFile]]:
         """Divides the files into consecutive groups with about equal numbers of rows.
 
         The number of groups is a multiple of `slots`, the number of tasks that can run at once,
@@ -79,7 +79,7 @@ class Table:
         total_rows = self.rows
         group_count = slots * math.ceil(total_rows / (slots * MAX_GROUP_ROWS))
 
-        def group_of_middle_row(file: RowFile) -> int:
+        def group_of_middle_row(file: TableFile) -> int:
             # Both sides of the division are doubled, so that the middle is a whole number.
             return (2 * file.first_row + file.rows) * group_count // (2 * total_rows)
 
@@ -87,10 +87,10 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedRows:
     """A table that clickmill prepared, together with the transform that it was prepared with."""
 
-    table: Table
+    table: ParquetTable
     fit: TransformMetadata
     columns: list[Column]
     """The columns of the files: the label if there is one, and then the transform's columns."""
@@ -103,45 +103,45 @@ class Prepared:
         return self.fit.schema.label_column in self.columns
 
 
-def find_table(workspace: Workspace) -> Table:
+def find_table(workspace: Workspace) -> ParquetTable:
     """Returns the table in crit_parquet/, whether clickmill or another tool wrote it.
 
     It raises an error if there are no rows, or if one of clickmill's files is missing or changed.
     """
-    if paths := foreign_parquet(workspace):
+    if paths := external_parquet(workspace):
         return _external_table(workspace, paths)
     return _own_table(workspace)
 
 
 def table_files(
     folder: Path, rows_by_path: Mapping[Path, int], schema: Schema, *, is_external: bool = False
-) -> list[RowFile]:
+) -> list[TableFile]:
     """Returns these files of `folder` in the same order, with their rows numbered from 0."""
     files = []
     first_row = 0
     for path, rows in rows_by_path.items():
         name = str(path.relative_to(folder))
-        files.append(RowFile(path, name, first_row, rows, is_external, schema))
+        files.append(TableFile(path, name, first_row, rows, is_external, schema))
         first_row += rows
     return files
 
 
-def _external_table(workspace: Workspace, paths: Sequence[Path]) -> Table:
+def _external_table(workspace: Workspace, paths: Sequence[Path]) -> ParquetTable:
     schema = workspace.manifest.schema
     # A tool can restore a file's modification time, so the key includes its change time too.
     file_stats = [(path.name, path.stat().st_size, *stat_times(path.stat())) for path in paths]
     rows_by_path = {path: _count_rows(path) for path in paths}
-    return Table(
+    return ParquetTable(
         files=table_files(workspace.root / PARQUET, rows_by_path, schema, is_external=True),
         key=digest(file_stats),
         scales=None,
         synthetic=False,
-        days=[PARQUET] * len(paths),
+        file_days=[PARQUET] * len(paths),
         schema=schema,
     )
 
 
-def _own_table(workspace: Workspace) -> Table:
+def _own_table(workspace: Workspace) -> ParquetTable:
     folder = workspace.root / PARQUET
     results = workspace.manifest.results
     days = days_in_parquet(results)
@@ -163,12 +163,12 @@ def _own_table(workspace: Workspace) -> Table:
         for file_name in result.files
     }
     first_day = DayDetails.from_result(days[0])
-    return Table(
+    return ParquetTable(
         files=table_files(folder, rows_by_path, workspace.manifest.schema),
         key=dense_rows_key(results),
         scales=first_day.scales,
         synthetic=first_day.synthetic,
-        days=[day_by_file_name[name] for name in names],
+        file_days=[day_by_file_name[name] for name in names],
         schema=workspace.manifest.schema,
     )
 

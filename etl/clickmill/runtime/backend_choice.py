@@ -14,7 +14,7 @@ import msgspec
 
 from clickmill.backends import CPU, GPU, host
 from clickmill.backends.gpu import environment, probe
-from clickmill.backends.gpu.budget import DEFAULT_SHARE, Budget
+from clickmill.backends.gpu.budget import DEFAULT_MEMORY_FRACTION, Budget
 from clickmill.backends.gpu.environment import INSTALL_HINT, ON_HOST, VISIBLE_DEVICES
 from clickmill.backends.gpu.probe import Gpu, ProbeResult
 from clickmill.errors import ResourceError, UsageError
@@ -71,7 +71,7 @@ class BackendChoice:
         `limit` is the value of --device-memory-limit in bytes, if it was given.
         """
         memory = min(gpu.memory_bytes for gpu in self.gpus)
-        return Budget(min(memory, limit or int(memory * DEFAULT_SHARE)))
+        return Budget(min(memory, limit or int(memory * DEFAULT_MEMORY_FRACTION)))
 
 
 _CPU_REQUESTED = BackendChoice(CPU, "It was asked for.")

@@ -147,7 +147,7 @@ def gpu_capacity(
         )
     bytes_per_thread = GPU_THREAD_BYTES + (part_rows or FULL_PART_ROWS) * BYTES_PER_PART_ROW
     threads_by_host_memory = task_bytes // gpus // bytes_per_thread
-    threads_by_gpu_memory = budget.tasks(max(part_rows or 0, FULL_PART_ROWS))
+    threads_by_gpu_memory = budget.max_tasks(max(part_rows or 0, FULL_PART_ROWS))
     threads_by_cores = max(MIN_THREADS_PER_GPU, cores // gpus)
     threads = max(1, min(threads_by_host_memory, threads_by_gpu_memory, threads_by_cores))
     slots = gpus * threads
@@ -167,10 +167,11 @@ def with_gpus(capacity: Capacity, gpus: int, budget: Budget, part_rows: int | No
         )
     if part_rows and part_rows > budget.max_part_rows:
         raise ResourceError(
-            f"Parts of {part_rows:,} rows would need {format_bytes(Budget.least_for(part_rows))} "
+            f"Parts of {part_rows:,} rows would need "
+            f"{format_bytes(Budget.min_limit_for(part_rows))} "
             f"of a GPU's memory, and the limit is {format_bytes(budget.limit)}.\n"
             "Raise --device-memory-limit, lower --part-rows, or use --backend cpu."
         )
     return replace(
-        capacity, device_bytes=gpus * budget.held_bytes, max_part_rows=budget.max_part_rows
+        capacity, device_bytes=gpus * budget.resident_bytes, max_part_rows=budget.max_part_rows
     )

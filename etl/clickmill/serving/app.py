@@ -16,13 +16,13 @@ import msgspec
 from clickmill import __version__
 from clickmill.serving import protocol
 from clickmill.serving.bodies import Headers, Receive, read_body, read_length_header
-from clickmill.serving.inputs import rows_of
+from clickmill.serving.inputs import read_request_rows
 from clickmill.serving.metrics import ServerMetrics
 from clickmill.serving.protocol import DATATYPES, DENSE, LINES, SCORE, SPARSE, HttpError
 from clickmill.serving.registry import Registry
 from clickmill.serving.settings import ServeSettings
 from clickmill.serving.version import LoadedVersion
-from clickmill.sources.problems import shown
+from clickmill.sources.problems import quote_value
 
 JSON_TYPE = b"application/json"
 BINARY_TYPE = b"application/octet-stream"
@@ -103,7 +103,7 @@ class App:
             return self._server_reply(path)
         match = _MODEL_PATH.fullmatch(path)
         if not match:
-            raise HttpError(404, f"There is no route {shown(path)}.")
+            raise HttpError(404, f"There is no route {quote_value(path)}.")
         name, number, action = match.groups()
         _check_method(method, "POST" if action == "infer" else "GET")
         try:
@@ -149,8 +149,8 @@ class App:
             if other_name == name and number in (None, other_number):
                 raise HttpError(503, f"Version {other_number} of {name} cannot be loaded. {reason}")
         if number and name in registry.current:
-            raise HttpError(404, f"Version {shown(number)} of {name} is not served.")
-        raise HttpError(404, f"No model {shown(name)} is served.")
+            raise HttpError(404, f"Version {quote_value(number)} of {name} is not served.")
+        raise HttpError(404, f"No model {quote_value(name)} is served.")
 
     def _enter_queue(self) -> None:
         """Counts one more request in progress, or raises if the queue is full."""
@@ -165,7 +165,7 @@ class App:
         try:
             body = await read_body(receive, headers, settings.max_body)
             request = protocol.read_request(body, read_length_header(headers, JSON_LENGTH_HEADER))
-            rows = rows_of(request, version.inputs, settings.max_rows, settings.labelled)
+            rows = read_request_rows(request, version.inputs, settings.max_rows, settings.labelled)
             request.inputs.clear()  # As Python objects, JSON numbers take eight times the memory.
             outcome = await version.batcher.submit(rows, version.score)
         finally:

@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.serving.inputs import Rows
+from clickmill.serving.inputs import RequestRows
 from clickmill.serving.protocol import HttpError
 
 MAX_CHUNK_ROWS = 512
@@ -26,7 +26,7 @@ MAX_INLINE_ROWS = 128
 
 Outcome = Array | HttpError
 """A request's outcome is its scores, or the error to answer it with."""
-ScoreFunction = Callable[[Sequence[Rows]], list[Outcome]]
+ScoreFunction = Callable[[Sequence[RequestRows]], list[Outcome]]
 """A function that scores several requests as one batch, and returns the outcome of each."""
 
 
@@ -41,11 +41,11 @@ class Batcher:
         self._pool = pool
         self._concurrency = concurrency
         self._may_block = may_block
-        self._waiting: deque[tuple[Rows, asyncio.Future[Outcome]]] = deque()
+        self._waiting: deque[tuple[RequestRows, asyncio.Future[Outcome]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_scoring_directly = False
 
-    async def submit(self, rows: Rows, score: ScoreFunction) -> Outcome:
+    async def submit(self, rows: RequestRows, score: ScoreFunction) -> Outcome:
         """Returns the scores of one request's rows in order, or the first error among them."""
         if len(rows) <= MAX_MERGED_ROWS:
             return await self._enqueue(rows, score)
@@ -63,7 +63,7 @@ class Batcher:
             scores.append(outcome)
         return np.concatenate(scores)
 
-    def _split(self, rows: Rows) -> list[Rows]:
+    def _split(self, rows: RequestRows) -> list[RequestRows]:
         """Splits rows into even chunks that fit a core's cache and keep the threads busy."""
         row_count = len(rows)
         useful_threads = min(self._concurrency, row_count // MAX_INLINE_ROWS)
@@ -71,7 +71,9 @@ class Batcher:
         bounds = [row_count * index // chunk_count for index in range(chunk_count + 1)]
         return [rows[start:stop] for start, stop in pairwise(bounds)]
 
-    async def _score_directly(self, chunks: list[Rows], score: ScoreFunction) -> list[Outcome]:
+    async def _score_directly(
+        self, chunks: list[RequestRows], score: ScoreFunction
+    ) -> list[Outcome]:
         """Scores the first chunk on the event loop and the others on the pool, without queueing.
 
         The event loop has nothing else to do, and waking one more thread would be slower.
@@ -87,7 +89,7 @@ class Batcher:
         finally:
             self._is_scoring_directly = False
 
-    def _enqueue(self, rows: Rows, score: ScoreFunction) -> "asyncio.Future[Outcome]":
+    def _enqueue(self, rows: RequestRows, score: ScoreFunction) -> "asyncio.Future[Outcome]":
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Outcome] = loop.create_future()
         self._waiting.append((rows, future))
@@ -100,7 +102,7 @@ class Batcher:
         """Scores one batch after another until no request is waiting."""
         loop = asyncio.get_running_loop()
         while self._waiting:
-            requests: list[Rows] = []
+            requests: list[RequestRows] = []
             futures = []
             row_count = 0
             while self._waiting:

@@ -10,8 +10,8 @@ from clickmill.arrays import Array, Block, dense_keys
 from clickmill.backends import host
 from clickmill.models.stored import Model
 from clickmill.schema import FLAG_SUFFIX
-from clickmill.serving.inputs import Prepared
-from clickmill.transform.encoder import Ids
+from clickmill.serving.inputs import InputMatrices
+from clickmill.transform.encoder import IdEncoder
 
 MIN_VALUE = -16
 """The smallest raw dense value whose output is precomputed."""
@@ -42,7 +42,7 @@ class LineEncoder:
         id_tables = []
         self._features_without_table: list[int] = []
         for feature, encoder in enumerate(self._encoders[dense_count:], start=dense_count):
-            if isinstance(encoder, Ids) and encoder.table:
+            if isinstance(encoder, IdEncoder) and encoder.table:
                 id_tables.append(encoder.table)
             else:
                 id_tables.append(_EMPTY_TABLE)
@@ -70,7 +70,7 @@ class LineEncoder:
         self._id_features = np.array([features.index(column.name) for column in inputs.sparse])
         self._integer_inputs = np.flatnonzero(inputs.is_integer_column)
 
-    def __call__(self, block: Block) -> Prepared:
+    def __call__(self, block: Block) -> InputMatrices:
         """Returns the model's dense and sparse inputs for the block's rows."""
         words = self._encode_features(block)
         dense = words[self._value_features].view(np.float32)
@@ -78,7 +78,7 @@ class LineEncoder:
             dense[self._integer_inputs] = dense.view(np.int32)[self._integer_inputs]
         if len(self._flag_features):
             dense = np.concatenate([dense, block.missing[self._flag_features]])
-        return Prepared(dense.T, words[self._id_features].T)
+        return InputMatrices(dense.T, words[self._id_features].T)
 
     def _encode_features(self, block: Block) -> Array:
         """Returns a (features, rows) matrix with the 32 bits of each cell's output, as int32."""

@@ -25,7 +25,7 @@ from clickmill.serving.protocol import (
     InferenceRequest,
     Tensor,
 )
-from clickmill.sources.problems import line_problem, shown
+from clickmill.sources.problems import line_problem, quote_value
 
 MIN_UNLABELLED_LINES = 2
 """Lines are taken to have no labels if at least this many start with neither 0 nor 1.
@@ -42,7 +42,7 @@ _NEWLINE = ord("\n")
 
 
 @dataclass(slots=True)
-class Prepared:
+class InputMatrices:
     """The two matrices that a model takes. They can be sliced and joined like a `Block`."""
 
     dense: Array
@@ -51,7 +51,7 @@ class Prepared:
     """The ids, as int32 with one row for each sample."""
 
     @classmethod
-    def joined(cls, parts: Sequence["Prepared"]) -> "Prepared":
+    def joined(cls, parts: Sequence["InputMatrices"]) -> "InputMatrices":
         """Returns the rows of all the parts, in order. A single part is not copied."""
         if len(parts) == 1:
             return parts[0]
@@ -62,17 +62,17 @@ class Prepared:
     def __len__(self) -> int:
         return len(self.sparse)
 
-    def __getitem__(self, rows: slice) -> "Prepared":
-        return Prepared(self.dense[rows], self.sparse[rows])
+    def __getitem__(self, rows: slice) -> "InputMatrices":
+        return InputMatrices(self.dense[rows], self.sparse[rows])
 
 
-Rows = Block | Prepared
+RequestRows = Block | InputMatrices
 """The rows of a request, which are either raw or already prepared."""
 
 
-def rows_of(
+def read_request_rows(
     request: InferenceRequest, inputs: ModelInputs, max_rows: int, labelled: bool | None = None
-) -> Rows:
+) -> RequestRows:
     """Returns a request's rows, or raises an HttpError that says what is wrong with them.
 
     `labelled` is the server's setting for whether raw lines start with a label. The request's own
@@ -82,7 +82,7 @@ def rows_of(
     prepared_names = {DENSE, SPARSE} if inputs.dense else {SPARSE}
     has_duplicates = len(tensors) < len(request.inputs)
     if has_duplicates or tensors.keys() not in ({LINES}, prepared_names):
-        names = ", ".join(shown(tensor.name) for tensor in request.inputs[:MAX_QUOTED_INPUTS])
+        names = ", ".join(quote_value(tensor.name) for tensor in request.inputs[:MAX_QUOTED_INPUTS])
         raise HttpError(
             400,
             f"The inputs must be either {LINES}, or {' and '.join(sorted(prepared_names))}. "
@@ -98,7 +98,7 @@ def rows_of(
 
 def _read_prepared_rows(
     tensors: Mapping[str, Tensor], inputs: ModelInputs, max_rows: int
-) -> Prepared:
+) -> InputMatrices:
     """Returns the dense and sparse tensors as arrays, after checking their shapes and values."""
     row_count = protocol.count_rows(tensors[SPARSE], len(inputs.sparse), max_rows)
     if inputs.dense:
@@ -119,7 +119,7 @@ def _read_prepared_rows(
     if invalid_id := inputs.find_invalid_id(sparse):
         row, problem = invalid_id
         raise HttpError(400, f"{SPARSE}, row {row + 1}, {problem}.")
-    return Prepared(dense, sparse)
+    return InputMatrices(dense, sparse)
 
 
 def _parse_lines(tensor: Tensor, line_count: int, labelled: bool | None, schema: Schema) -> Block:

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.sources.problems import shown
+from clickmill.sources.problems import quote_value
 
 LINES, DENSE, SPARSE, SCORE = "lines", "dense", "sparse", "score"
 """These are the names of the three input tensors and the output tensor."""
@@ -101,7 +101,8 @@ def read_request(body: bytes, json_length: int | None) -> InferenceRequest:
             continue
         if not 0 <= size <= len(body) - offset:
             raise HttpError(
-                400, f"{shown(tensor.name)}: the body lacks its {size:,} bytes of binary data."
+                400,
+                f"{quote_value(tensor.name)}: the body lacks its {size:,} bytes of binary data.",
             )
         tensor.data = view[offset : offset + size]
         offset += size
@@ -109,7 +110,9 @@ def read_request(body: bytes, json_length: int | None) -> InferenceRequest:
         raise HttpError(400, f"The body has {len(body) - offset:,} bytes that belong to no input.")
     for output in request.outputs or ():
         if output.name != SCORE:
-            raise HttpError(400, f'There is no output {shown(output.name)}. Ask for "{SCORE}".')
+            raise HttpError(
+                400, f'There is no output {quote_value(output.name)}. Ask for "{SCORE}".'
+            )
         parameters = output.parameters
         if parameters and (parameters.classification or parameters.shared_memory_region):
             raise HttpError(400, "This server supports neither classification nor shared memory.")
@@ -124,7 +127,8 @@ def count_rows(tensor: Tensor, column_count: int | None, max_rows: int) -> int:
     name, shape = tensor.name, tensor.shape
     if tensor.datatype != DATATYPES[name]:
         raise HttpError(
-            400, f"{name}: the datatype must be {DATATYPES[name]}, not {shown(tensor.datatype)}."
+            400,
+            f"{name}: the datatype must be {DATATYPES[name]}, not {quote_value(tensor.datatype)}.",
         )
     row_shape = [] if column_count is None else [column_count]
     if not shape or shape[0] < 0 or shape[1:] != row_shape:

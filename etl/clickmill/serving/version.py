@@ -15,7 +15,7 @@ from clickmill.runtime.progress import Progress
 from clickmill.serving.batching import Batcher, Outcome
 from clickmill.serving.copies import VersionCopies
 from clickmill.serving.encoding import LineEncoder
-from clickmill.serving.inputs import Prepared, Rows
+from clickmill.serving.inputs import InputMatrices, RequestRows
 from clickmill.serving.metrics import ModelMetrics
 from clickmill.serving.protocol import HttpError
 from clickmill.serving.settings import ServeSettings
@@ -67,7 +67,7 @@ class LoadedVersion:
         self._warm_up()
         self.batcher = Batcher(context.pool, context.concurrency, may_block=bool(store))
 
-    def score(self, requests: Sequence[Rows]) -> list[Outcome]:
+    def score(self, requests: Sequence[RequestRows]) -> list[Outcome]:
         """Scores requests as one batch, and returns the scores or the error of each.
 
         Bad values in one request do not affect the others.
@@ -78,7 +78,7 @@ class LoadedVersion:
             self._progress.warn(f"Scoring failed in {self.name}.\n{traceback.format_exc()}")
             return [HttpError(500, f"Scoring failed ({error!r}).")] * len(requests)
 
-    def _score_batch(self, requests: Sequence[Rows]) -> list[Outcome]:
+    def _score_batch(self, requests: Sequence[RequestRows]) -> list[Outcome]:
         rows, slices = self._concatenate(requests)
         try:
             scores = self._score_rows(rows, self._metrics)
@@ -95,17 +95,17 @@ class LoadedVersion:
         self._metrics.record_batch(len(scores), self._unseen.columns, self._unseen.count(rows))
         return [scores[request_rows] for request_rows in slices]
 
-    def _concatenate(self, requests: Sequence[Rows]) -> tuple[Prepared, list[slice]]:
+    def _concatenate(self, requests: Sequence[RequestRows]) -> tuple[InputMatrices, list[slice]]:
         """Returns the rows of all requests as one batch, and each request's slice of that batch.
 
         The requests with raw lines come first, because they are encoded together in one call.
         """
         blocks = [rows for rows in requests if isinstance(rows, Block)]
-        chunks = [rows for rows in requests if isinstance(rows, Prepared)]
+        chunks = [rows for rows in requests if isinstance(rows, InputMatrices)]
         next_line_row = 0
         next_tensor_row = 0
         if blocks:
-            encoded = self._encode(Block.joined(blocks))
+            encoded = self._encode(Block.concatenate(blocks))
             chunks.insert(0, encoded)
             next_tensor_row = len(encoded)
         slices = []
@@ -117,9 +117,9 @@ class LoadedVersion:
             else:
                 slices.append(slice(next_tensor_row, next_tensor_row + row_count))
                 next_tensor_row += row_count
-        return Prepared.joined(chunks), slices
+        return InputMatrices.joined(chunks), slices
 
-    def _score_rows(self, rows: Prepared, metrics: ModelMetrics) -> Array:
+    def _score_rows(self, rows: InputMatrices, metrics: ModelMetrics) -> Array:
         if not len(rows):
             return np.empty(0, np.float32)
         matrix_rows = self.model.shape.rows_in_matrix(rows.sparse)
@@ -137,7 +137,7 @@ class LoadedVersion:
         block.missing[:] = True
         first_ids = np.minimum(np.arange(WARM_UP_ROWS)[:, None], self.inputs.id_counts - 1)
         try:
-            rows = Prepared(self._encode(block).dense, first_ids)
+            rows = InputMatrices(self._encode(block).dense, first_ids)
             scores = self._score_rows(rows, ModelMetrics())  # These metrics are not reported.
         except ResourceError:
             raise
@@ -168,7 +168,7 @@ class _UnseenCounter:
                 self._rare_id_counts[index] = rules.rare_buckets
         self.columns = tuple(names)
 
-    def count(self, rows: Prepared) -> Array:
+    def count(self, rows: InputMatrices) -> Array:
         """Returns the number of rare and unseen ids in each column."""
         # As unsigned, an id below the range wraps to a huge offset, so one comparison is enough.
         offsets = (rows.sparse - self._first_rare_ids).view(np.uint32)

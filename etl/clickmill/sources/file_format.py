@@ -12,7 +12,7 @@ from clickmill.schema import Schema
 from clickmill.sources import compression
 from clickmill.sources.archives import ArchiveMember, open_member
 from clickmill.sources.discovery.partitions import Partitions
-from clickmill.sources.text.dialects import Dialect, recognise
+from clickmill.sources.text.dialects import Dialect, detect_dialect
 from clickmill.storage.remote.urls import Location
 
 HEAD_BYTES = 1 << 20
@@ -109,7 +109,7 @@ class TextFormat:
     """An estimate of the number of rows, from the length of the first lines."""
 
 
-class MemberForms:
+class MemberFormatCache:
     """A cache of the formats of an archive's members.
 
     A compressed tar can only be read from its start. So the first request inspects all members, in
@@ -162,7 +162,7 @@ def is_parquet(file: RawFile) -> bool:
     return not probe.is_wrapped and compression.detect_format(probe.first_bytes) == "Parquet"
 
 
-def text_form(file: RawFile, schema: Schema) -> TextFormat:
+def detect_text_format(file: RawFile, schema: Schema) -> TextFormat:
     """Detects the format of a text file, and raises a DataError if it is not a click log."""
     return text_format_from_head(file, read_head(file), schema)
 
@@ -173,7 +173,9 @@ def text_format_from_head(file: RawFile, head: Head, schema: Schema) -> TextForm
         raise nested_format_error(file, inner_format)
     is_whole = head.is_whole and len(head.content) <= HEAD_BYTES
     sample = head.content[:HEAD_BYTES]
-    dialect = recognise(sample, str(file), schema, is_whole=is_whole, partitions=file.partitions)
+    dialect = detect_dialect(
+        sample, str(file), schema, is_whole=is_whole, partitions=file.partitions
+    )
     if dialect is None:
         return TextFormat(head.codecs, None, 0)
     line_count = head.content.count(b"\n")
@@ -191,7 +193,7 @@ def nested_format_error(file: RawFile, inner_format: str) -> DataError:
     )
 
 
-def may_unpack_to(path: Location, size: int) -> bool:
+def may_decompress_to(path: Location, size: int) -> bool:
     """Returns False only if the file is known to decompress to another size than `size` bytes.
 
     A damaged file proves nothing, so it gives True.

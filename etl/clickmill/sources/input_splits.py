@@ -20,7 +20,7 @@ from clickmill.sources.readers.selection import select_reader
 from clickmill.sources.readers.text import dialects_of
 from clickmill.storage.files import stat_times
 
-__all__ = ["InputSplit", "cut_day", "dialects_of", "has_rows", "no_rows"]
+__all__ = ["InputSplit", "cut_day", "dialects_of", "has_rows", "no_rows_error"]
 
 REQUEST_THREADS = 16
 """The number of remote files that are inspected at the same time."""
@@ -41,7 +41,7 @@ def cut_day(day: Day, part_rows: int, schema: Schema) -> list[InputSplit]:
     splits = [split for file_splits in splits_by_file for split in file_splits]
     nonempty_splits = [split for split in splits if split.expected_rows]
     if not nonempty_splits:
-        raise no_rows(day)
+        raise no_rows_error(day)
     for reader in dict.fromkeys(split.reader for split in nonempty_splits):
         reader.check_day(nonempty_splits, schema)
     _check_labels(day, nonempty_splits, schema)
@@ -56,7 +56,7 @@ def has_rows(file: RawFile, schema: Schema) -> bool:
     return info.expected_rows > 0
 
 
-def no_rows(day: Day) -> DataError:
+def no_rows_error(day: Day) -> DataError:
     """Returns the error to raise for a day without rows."""
     return DataError(f"{day} is empty: it holds no rows.\nRemove it, or get it again.")
 

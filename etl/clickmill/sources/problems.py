@@ -42,7 +42,7 @@ class Problem:
     remedy: str
     """One or more sentences that say what the user can do."""
 
-    def at(self, location: str, *, skippable: bool = True) -> DataError:
+    def to_error(self, location: str, *, skippable: bool = True) -> DataError:
         """Returns the error to raise. `location` names the file and the line or row.
 
         With `skippable`, the message also suggests --bad-rows skip.
@@ -84,7 +84,7 @@ def cell_text(cell: object) -> str:
     return as_text(cell) if isinstance(cell, bytes) else str(cell)
 
 
-def shown(cell: object) -> str:
+def quote_value(cell: object) -> str:
     """Quotes a value for a message. It is shortened, and control characters are escaped."""
     text = cell_text(cell)[: MAX_QUOTED_CHARACTERS + 1].encode("unicode_escape").decode()
     if len(text) > MAX_QUOTED_CHARACTERS:
@@ -120,7 +120,9 @@ def line_problem(line: bytes, rules: LineRules, schema: Schema) -> Problem | Non
     if not problem or problem.remedy == _REMOVE_HEADER:
         return problem
     if len(cells) > 1 and cells[0] and is_title(cells):
-        reason = f"{shown(line.rstrip(rules.separator + BLANKS))} looks like a title, not a row"
+        reason = (
+            f"{quote_value(line.rstrip(rules.separator + BLANKS))} looks like a title, not a row"
+        )
         return Problem("1", reason, _REMOVE_TITLE)
     has_unclosed_quote = any(cell.startswith(b'"') and cell.count(b'"') % 2 for cell in cells)
     if has_unclosed_quote:
@@ -146,7 +148,7 @@ def truncation_problem(line: bytes, rules: LineRules, schema: Schema) -> Problem
     # A row that has only lost its trailing separators ends in a hash.
     ends_in_hash = is_categorical and bool(last_cell)
     if is_categorical and is_short_hash(last_cell.lstrip().lower().removeprefix(b"0x")):
-        ending = f"{shown(last_cell)}, which may be a hash that was cut short"
+        ending = f"{quote_value(last_cell)}, which may be a hash that was cut short"
     elif len(cells) < len(rules.roles) and not ends_in_hash:
         ending = "the middle of a row"
     else:
@@ -169,7 +171,7 @@ def cell_problem(role: int, cell: object, schema: Schema) -> Problem:
     else:
         expected = "a 32-bit hash"
     remedy = _cell_remedy(role, cell_text(cell), schema)
-    return Problem(schema.role_name(role), f"{shown(cell)} is not {expected}", remedy)
+    return Problem(schema.role_name(role), f"{quote_value(cell)} is not {expected}", remedy)
 
 
 def _first_problem(cells: list[bytes], rules: LineRules, schema: Schema) -> Problem | None:
@@ -185,7 +187,7 @@ def _first_problem(cells: list[bytes], rules: LineRules, schema: Schema) -> Prob
     padded_cells = cells + [b""] * (len(roles) - len(cells))
     for field, (role, cell) in enumerate(zip(roles, padded_cells, strict=True)):
         if role == BLANK_ROLE and not is_valid(role, cell, schema):
-            reason = f"{shown(cell)} follows the last column, where other lines have nothing"
+            reason = f"{quote_value(cell)} follows the last column, where other lines have nothing"
             return Problem(_field_name(roles, field, schema), reason, _CORRECT_IT)
         if not is_valid(role, cell, schema, short_hashes=rules.short_hashes):
             return cell_problem(role, cell, schema)

@@ -61,7 +61,7 @@ class SplitReader:
         return self._state.position
 
     @property
-    def done(self) -> float:
+    def fraction_done(self) -> float:
         """Returns an estimate of the fraction of the split that has been read."""
         return min(1, self.position.lines / max(1, self._split.expected_rows))
 

@@ -10,8 +10,8 @@ from torch import Tensor, distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from clickmill.models.shape import ModelInputs
-from clickmill.training.loader import Share, batches
-from clickmill.training.row_selection import Rows
+from clickmill.training.loader import EpochPartition, host_batches
+from clickmill.training.row_selection import RowSelection
 
 
 class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
@@ -28,11 +28,11 @@ class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
 
     def __init__(
         self,
-        rows: Rows,
+        rows: RowSelection,
         inputs: ModelInputs,
         batch_size: int,
         seed: int | None,
-        share: Share | None,
+        share: EpochPartition | None,
     ) -> None:
         """Creates the dataset. Without a `seed`, the rows are not shuffled.
 
@@ -61,23 +61,23 @@ class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
         """Yields one epoch's batches for this rank, or for this DataLoader worker of the rank."""
         partition = self._partition or _partition_of_this_rank()
         if worker := get_worker_info():
-            partition = Share(
+            partition = EpochPartition(
                 partition.index * worker.num_workers + worker.id,
                 partition.count * worker.num_workers,
             )
         seed = None if self._seed is None else (self._seed, int(self._epoch))
-        arrays = batches(self._rows, self._inputs, self._batch_size, partition, seed)
+        arrays = host_batches(self._rows, self._inputs, self._batch_size, partition, seed)
         with closing(arrays):
             for dense, sparse, labels in arrays:
                 yield torch.from_numpy(dense), torch.from_numpy(sparse), torch.from_numpy(labels)
 
 
-def _partition_of_this_rank() -> Share:
+def _partition_of_this_rank() -> EpochPartition:
     """Returns the rank and world size from torch.distributed, or else from torchrun's variables."""
     if distributed.is_available() and distributed.is_initialized():
-        return Share(distributed.get_rank(), distributed.get_world_size())
+        return EpochPartition(distributed.get_rank(), distributed.get_world_size())
     rank = os.environ.get("RANK", "")
     world_size = os.environ.get("WORLD_SIZE", "")
     if rank.isdigit() and world_size.isdigit():
-        return Share(int(rank), int(world_size))
-    return Share()
+        return EpochPartition(int(rank), int(world_size))
+    return EpochPartition()

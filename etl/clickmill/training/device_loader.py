@@ -1,6 +1,6 @@
 """This module is the GPU's loader: host threads decode Parquet, and the GPU shuffles and batches.
 
-It yields exactly the batches that `loader.batches` does, so either backend resumes the other's
+It yields exactly the batches that `loader.host_batches` does, so either backend resumes the other's
 checkpoint at the right row. Only the calling thread uses CUDA, on its current stream.
 
 As in `loader`, a row is a sequence of 32-bit words: the label and the dense values as float32, and
@@ -18,9 +18,16 @@ from torch import Tensor
 
 from clickmill.arrays import Array
 from clickmill.models.shape import ModelInputs
-from clickmill.sources.text.read_ahead import one_ahead
-from clickmill.training.loader import MIXED_FILES, Batch, Cutter, Epoch, Share, words_per_row
-from clickmill.training.row_selection import Rows
+from clickmill.sources.text.read_ahead import prefetch_one
+from clickmill.training.loader import (
+    MIXED_FILES,
+    ArrayBatch,
+    Epoch,
+    EpochPartition,
+    RowStream,
+    words_per_row,
+)
+from clickmill.training.row_selection import RowSelection
 
 BUFFER_COUNT = 2
 """The number of host buffers. The host's threads fill one while the other is uploaded."""
@@ -34,17 +41,17 @@ class TensorBatch(NamedTuple):
     labels: Tensor
 
     @classmethod
-    def from_numpy(cls, batch: Batch, device: torch.device) -> Self:
+    def from_numpy(cls, batch: ArrayBatch, device: torch.device) -> Self:
         """Returns a batch of NumPy arrays as tensors on `device`. On a CPU they share memory."""
         return cls(*(torch.from_numpy(array).to(device) for array in batch))
 
 
 def device_batches(
     device: torch.device,
-    rows: Rows,
+    rows: RowSelection,
     inputs: ModelInputs,
     batch_rows: int,
-    partition: Share,
+    partition: EpochPartition,
     seed: Sequence[int] | None = None,
     first_step: int = 0,
 ) -> Generator[TensorBatch, None, None]:
@@ -63,13 +70,15 @@ def device_batches(
     buffer_arrays = [buffer.numpy() for buffer in buffers]
     with (
         closing(_decoded_windows(epoch, inputs, buffer_arrays)) as decoded,
-        closing(one_ahead(decoded)) as prefetched,
+        closing(prefetch_one(decoded)) as prefetched,
     ):
         windows = (
             _upload_and_shuffle(buffer[: width * row_count].view(width, row_count), order, device)
             for buffer, (row_count, order) in zip(itertools.cycle(buffers), prefetched)
         )
-        shuffled_rows = Cutter(windows, torch.empty((0, width), dtype=torch.int32, device=device))
+        shuffled_rows = RowStream(
+            windows, torch.empty((0, width), dtype=torch.int32, device=device)
+        )
         for batch_size in epoch.batch_sizes():
             chunks = list(shuffled_rows.take(batch_size))  # A batch may span several windows.
             words = torch.cat(chunks) if len(chunks) > 1 else chunks[0]

@@ -16,9 +16,9 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.models.shape import ModelInputs
-from clickmill.sources.text.read_ahead import one_ahead
+from clickmill.sources.text.read_ahead import prefetch_one
 from clickmill.training.row_decoding import decode_rows
-from clickmill.training.row_selection import Rows, Span
+from clickmill.training.row_selection import FileSelection, RowSelection
 
 MIXED_FILES = 4
 """A shuffled window mixes at least this many files, as long as the partition has that many left."""
@@ -33,7 +33,7 @@ Matrix = TypeVar("Matrix", bound=Any)
 """A two-dimensional NumPy array or tensor of words."""
 
 
-class Batch(NamedTuple):
+class ArrayBatch(NamedTuple):
     """A batch of NumPy arrays: dense values (float32), sparse ids (int32) and labels (float32)."""
 
     dense: Array
@@ -42,34 +42,34 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Share:
+class EpochPartition:
     """One of `count` equal partitions of an epoch's rows. The default is all of the rows."""
 
     index: int = 0
     count: int = 1
 
 
-def batches(
-    rows: Rows,
+def host_batches(
+    rows: RowSelection,
     inputs: ModelInputs,
     batch_rows: int,
-    partition: Share,
+    partition: EpochPartition,
     seed: Sequence[int] | None = None,
     first_step: int = 0,
-) -> Generator[Batch, None, None]:
+) -> Generator[ArrayBatch, None, None]:
     """Yields one epoch's batches of a partition of `rows`, while a thread reads one window ahead.
 
     Without a `seed`, the rows are not shuffled. The batches before `first_step` are skipped.
     """
     epoch = Epoch(rows, batch_rows, partition, seed, first_step)
     first_id_column = 1 + len(inputs.dense)
-    with closing(one_ahead(_shuffled_windows(epoch, inputs))) as windows:
-        shuffled_rows = Cutter(windows, _empty_matrix(inputs))
+    with closing(prefetch_one(_shuffled_windows(epoch, inputs))) as windows:
+        shuffled_rows = RowStream(windows, _empty_matrix(inputs))
         for batch_size in epoch.batch_sizes():
             chunks = list(shuffled_rows.take(batch_size))  # A batch may span several windows.
             words = np.concatenate(chunks) if len(chunks) > 1 else chunks[0]
             floats = words[:, :first_id_column].view(np.float32)
-            yield Batch(
+            yield ArrayBatch(
                 floats[:, 1:].copy(), words[:, first_id_column:].copy(), floats[:, 0].copy()
             )
 
@@ -79,7 +79,7 @@ def words_per_row(inputs: ModelInputs) -> int:
     return 1 + len(inputs.dense) + len(inputs.sparse)
 
 
-class Cutter(Generic[Matrix]):
+class RowStream(Generic[Matrix]):
     """A stream of rows, which arrive in matrices of any height and can be taken in any number."""
 
     def __init__(self, matrices: Iterator[Matrix], empty: Matrix) -> None:
@@ -106,7 +106,7 @@ class ShuffleWindow:
     Consecutive windows share their streams, so each must be read before the next is requested.
     """
 
-    streams: list[Cutter[Array]]
+    streams: list[RowStream[Array]]
     """The rows of each of the files that the window mixes."""
     row_counts: list[int]
     """The number of rows that the window takes from each stream."""
@@ -142,22 +142,22 @@ class Epoch:
 
     def __init__(
         self,
-        rows: Rows,
+        rows: RowSelection,
         batch_rows: int,
-        partition: Share,
+        partition: EpochPartition,
         seed: Sequence[int] | None,
         first_step: int,
     ) -> None:
         self._batch_rows = batch_rows
         self._first_step = first_step
-        self._step_count = rows.steps(batch_rows, partition.count)
+        self._step_count = rows.step_count(batch_rows, partition.count)
         self._seed: list[int] | None = None
         if seed is not None:
             # All partitions must agree on the order of the files, but each shuffles its own way.
             file_order = np.random.default_rng(seed).permutation(len(rows.spans))
             rows = replace(rows, spans=[rows.spans[index] for index in file_order])
             self._seed = [*seed, partition.index + 1]
-        total_rows = rows.total
+        total_rows = rows.row_count
         start = total_rows * partition.index // partition.count
         stop = total_rows * (partition.index + 1) // partition.count
         self._rows = rows.between(start, stop)
@@ -194,7 +194,7 @@ class Epoch:
                         file, self._rows, inputs, CHUNK_ROWS, use_threads=use_threads
                     )
                     stack.callback(rows.close)
-                    streams.append(Cutter(rows, _empty_matrix(inputs)))
+                    streams.append(RowStream(rows, _empty_matrix(inputs)))
                 for window_index, row_counts in enumerate(_rows_per_window(files)):
                     seed = self._window_seed(group_index, window_index)
                     window = ShuffleWindow(streams, row_counts, seed, rows_to_skip)
@@ -232,13 +232,13 @@ def _shuffled_windows(epoch: Epoch, inputs: ModelInputs) -> Iterator[Array]:
             yield words
 
 
-def _group_files(files: Sequence[Span], *, shuffle: bool) -> Iterator[list[Span]]:
+def _group_files(files: Sequence[FileSelection], *, shuffle: bool) -> Iterator[list[FileSelection]]:
     """Yields the groups of consecutive files that are read together.
 
     A group takes more than `MIXED_FILES` files if that many are too small to fill a window. Without
     shuffling, each file is a group of its own.
     """
-    group: list[Span] = []
+    group: list[FileSelection] = []
     for file in files:
         if group and (not shuffle or _is_group_full(group)):
             yield group
@@ -247,13 +247,13 @@ def _group_files(files: Sequence[Span], *, shuffle: bool) -> Iterator[list[Span]
     yield group
 
 
-def _is_group_full(group: Sequence[Span]) -> bool:
+def _is_group_full(group: Sequence[FileSelection]) -> bool:
     if len(group) < MIXED_FILES:
         return False
     return len(group) == MAX_OPEN_FILES or sum(file.rows for file in group) >= WINDOW_ROWS
 
 
-def _rows_per_window(files: Sequence[Span]) -> Iterator[list[int]]:
+def _rows_per_window(files: Sequence[FileSelection]) -> Iterator[list[int]]:
     """Yields, for each window of a group, the number of rows that it takes from each file.
 
     Each file contributes in proportion to its size, so that all of them run out together.
@@ -271,7 +271,7 @@ def _empty_matrix(inputs: ModelInputs) -> Array:
     return np.empty((0, words_per_row(inputs)), np.int32)
 
 
-def _copy_rows(stream: Cutter[Array], target: Array) -> None:
+def _copy_rows(stream: RowStream[Array], target: Array) -> None:
     """Fills `target` with the stream's next rows."""
     for chunk in stream.take(len(target)):
         target[: len(chunk)] = chunk

@@ -20,11 +20,11 @@ from clickmill.runtime.ranks.rank import Channel, RankConfig
 from clickmill.training import cuda_graph
 from clickmill.training.device_loader import TensorBatch, device_batches
 from clickmill.training.graphed_trainer import GraphedTrainer
-from clickmill.training.loader import CHUNK_ROWS, Share, batches
+from clickmill.training.loader import CHUNK_ROWS, EpochPartition, host_batches
 from clickmill.training.metrics import COARSE_BINS, FINE_BINS, MetricHistogram
 from clickmill.training.plan import PLAN_FILE, Checkpoint, TrainingPlan, read_state, write_state
 from clickmill.training.repeated_rows import MAX_SEARCHED_ROWS, unseen_row_masks
-from clickmill.training.row_selection import Rows
+from clickmill.training.row_selection import RowSelection
 from clickmill.training.trainer import Trainer
 
 SYNC_STEPS = 10
@@ -62,13 +62,13 @@ class TrainingLoop:
         self._device = torch.device("cpu" if config.gpu is None else f"cuda:{config.gpu}")
         self._rank = config.rank
         self._world_size = config.world_size
-        self._partition = Share(config.rank, config.world_size)
+        self._partition = EpochPartition(config.rank, config.world_size)
         self._plan = msgspec.json.decode((self._folder / PLAN_FILE).read_bytes(), type=TrainingPlan)
         self._settings = self._plan.shape.settings
         self._state = read_state(self._folder)
 
         self._batch_rows = self._batch_rows_per_rank(self._world_size)
-        self._steps_per_epoch = self._plan.training.steps(self._batch_rows, self._world_size)
+        self._steps_per_epoch = self._plan.training.step_count(self._batch_rows, self._world_size)
         self._max_steps = self._steps_per_epoch * (self._settings.epochs or 1)
         self._trainer = self._create_trainer()
         is_graphed = isinstance(self._trainer, GraphedTrainer)
@@ -130,7 +130,7 @@ class TrainingLoop:
             elif cuda_graph.is_disabled():
                 self._channel.log(f"{cuda_graph.ENABLE_VARIABLE} is 0, so steps run eagerly.")
             else:
-                graph_rows = min(self._batch_rows, self._plan.training.total)
+                graph_rows = min(self._batch_rows, self._plan.training.row_count)
                 return GraphedTrainer(shape, self._device, self._batch_rows, graph_rows)
         return Trainer(shape, self._device, self._batch_rows, self._backend)
 
@@ -138,9 +138,11 @@ class TrainingLoop:
         """Loads this rank's holdout rows onto the device, masking those that training repeats."""
         plan = self._plan
         inputs = plan.shape.inputs
-        holdout = list(batches(plan.holdout, inputs, self._batch_rows, self._partition))
-        if plan.stops_early and plan.training.total <= MAX_SEARCHED_ROWS:
-            masks = unseen_row_masks(holdout, batches(plan.training, inputs, CHUNK_ROWS, Share()))
+        holdout = list(host_batches(plan.holdout, inputs, self._batch_rows, self._partition))
+        if plan.stops_early and plan.training.row_count <= MAX_SEARCHED_ROWS:
+            masks = unseen_row_masks(
+                holdout, host_batches(plan.training, inputs, CHUNK_ROWS, EpochPartition())
+            )
             return [
                 (TensorBatch.from_numpy(batch, self._device), mask)
                 for batch, mask in zip(holdout, masks, strict=True)
@@ -184,7 +186,7 @@ class TrainingLoop:
         if state.ranks != self._world_size:
             # The rows are now divided differently, so the position within the epoch is lost.
             old_batch_rows = self._batch_rows_per_rank(state.ranks)
-            old_steps_per_epoch = self._plan.training.steps(old_batch_rows, state.ranks)
+            old_steps_per_epoch = self._plan.training.step_count(old_batch_rows, state.ranks)
             state.step = state.step // old_steps_per_epoch * self._steps_per_epoch
             self._channel.log("The number of ranks has changed, so the current epoch starts again.")
         self._channel.log(
@@ -345,12 +347,12 @@ class TrainingLoop:
         self._commit_state()
 
     def _batches(
-        self, rows: Rows, seed: Sequence[int] | None = None, first_step: int = 0
+        self, rows: RowSelection, seed: Sequence[int] | None = None, first_step: int = 0
     ) -> Generator[TensorBatch, None, None]:
         """Yields this rank's batches of `rows` from the backend's loader. A seed shuffles them."""
         inputs = self._plan.shape.inputs
         if self._backend == CPU:
-            arrays = batches(rows, inputs, self._batch_rows, self._partition, seed, first_step)
+            arrays = host_batches(rows, inputs, self._batch_rows, self._partition, seed, first_step)
             with closing(arrays):
                 for batch in arrays:
                     yield TensorBatch.from_numpy(batch, self._device)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from clickmill.models.shape import ModelShape
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, write_file
-from clickmill.training.row_selection import Rows
+from clickmill.training.row_selection import RowSelection
 
 FORMAT = 1
 """The version of the state file's format."""
@@ -32,12 +32,12 @@ class TrainingPlan:
     """A training plan, which tells the ranks what model to train and on which rows."""
 
     shape: ModelShape
-    training: Rows
-    holdout: Rows
+    training: RowSelection
+    holdout: RowSelection
     """The rows on which the learning curve is measured."""
     stops_early: bool
     """Whether the holdout decides early stopping. If not, it is a sample of the validation rows."""
-    validation: Rows
+    validation: RowSelection
     """The rows on which the final metrics are measured."""
     click_rate: float
     """The fraction of training rows that are clicks, which sets the network's initial bias."""

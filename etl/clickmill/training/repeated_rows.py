@@ -9,14 +9,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.training.loader import Batch
+from clickmill.training.loader import ArrayBatch
 
 MAX_SEARCHED_ROWS = 5_000_000
 """With more training rows than this, a model sees each one too few times to memorize it."""
 _MAX_HASH = np.array([2**64 - 1], np.uint64)
 
 
-def unseen_row_masks(holdout: Sequence[Batch], training: Iterable[Batch]) -> list[Array]:
+def unseen_row_masks(holdout: Sequence[ArrayBatch], training: Iterable[ArrayBatch]) -> list[Array]:
     """Returns a mask for each holdout batch, which is True for the rows that training lacks.
 
     Rows are compared by their features, not their labels. If every holdout row occurs in training,
@@ -37,7 +37,7 @@ def unseen_row_masks(holdout: Sequence[Batch], training: Iterable[Batch]) -> lis
     return [np.ones_like(mask) for mask in masks]
 
 
-def _row_hashes(batch: Batch) -> Array:
+def _row_hashes(batch: ArrayBatch) -> Array:
     """Returns a 64-bit hash of each row's features: their dot product with fixed random factors."""
     words = np.hstack([batch.dense.view(np.uint32), batch.sparse.view(np.uint32)])
     factors = np.random.SeedSequence(0).generate_state(words.shape[1], np.uint64)

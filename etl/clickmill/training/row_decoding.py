@@ -12,11 +12,16 @@ from clickmill.errors import DataError
 from clickmill.models.shape import ModelInputs
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.arrow import arrow_values
-from clickmill.training.row_selection import Rows, RowSample, Span, identity_of
+from clickmill.training.row_selection import FileSelection, RowSample, RowSelection, size_and_mtime
 
 
 def decode_rows(
-    file: Span, selection: Rows, inputs: ModelInputs, chunk_rows: int, *, use_threads: bool
+    file: FileSelection,
+    selection: RowSelection,
+    inputs: ModelInputs,
+    chunk_rows: int,
+    *,
+    use_threads: bool,
 ) -> Generator[Array, None, None]:
     """Yields the rows that `selection` takes from one of its files, as matrices of int32 words.
 
@@ -31,7 +36,7 @@ def decode_rows(
     rows_to_skip = file.skip
     rows_left = file.rows
     with open_parquet(path) as parquet:
-        if file.identity is not None and file.identity != identity_of(path):
+        if file.identity is not None and file.identity != size_and_mtime(path):
             raise DataError(f"{path} was prepared anew while it was in use.\nStart again.")
         chunks = parquet.iter_batches(chunk_rows, columns=list(dtypes), use_threads=use_threads)
         first_rows = itertools.count(file.first_row, chunk_rows)

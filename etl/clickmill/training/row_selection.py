@@ -36,7 +36,7 @@ class RowSample:
 
 
 @dataclass(frozen=True)
-class Span:
+class FileSelection:
     """The rows that are selected from one Parquet file.
 
     `skip` and `rows` count only the rows that remain after the random split and the sample.
@@ -55,10 +55,10 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowSelection:
     """An ordered selection of rows from several files, such as the training rows."""
 
-    spans: list[Span]
+    spans: list[FileSelection]
     """The selection from each file, in order."""
     draw: RandomSplit | None = None
     """The random train/validation split, if there is one."""
@@ -66,11 +66,11 @@ class Rows:
     """The index of the split of `draw` whose rows are selected. Split 0 is the training split."""
 
     @property
-    def total(self) -> int:
+    def row_count(self) -> int:
         """Returns the number of selected rows."""
         return sum(file.rows for file in self.spans)
 
-    def between(self, start: int, stop: int) -> "Rows":
+    def between(self, start: int, stop: int) -> "RowSelection":
         """Returns the selected rows from index `start` up to, but not including, `stop`."""
         files = []
         rows_before = 0
@@ -83,13 +83,13 @@ class Rows:
             rows_before += file.rows
         return replace(self, spans=files)
 
-    def steps(self, batch_rows: int, partition_count: int) -> int:
+    def step_count(self, batch_rows: int, partition_count: int) -> int:
         """Returns the number of steps in an epoch, if each partition yields one batch per step."""
         rows_per_step = partition_count * batch_rows
-        return (self.total + rows_per_step - 1) // rows_per_step
+        return (self.row_count + rows_per_step - 1) // rows_per_step
 
 
-def identity_of(path: Path) -> tuple[int, int]:
+def size_and_mtime(path: Path) -> tuple[int, int]:
     """Returns a file's size and its modification time in nanoseconds."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns

@@ -21,7 +21,7 @@ from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.rules import Dense
 from clickmill.transform.steps import LEARNING_STEPS, MinMax, Standardize
 
-MISSING = -1
+MISSING_KEY = -1
 """The key that a prepared value decodes to if only missing cells have that value."""
 BATCH_KEYS = 1 << 20
 """The number of keys that are encoded at a time, which bounds the memory."""
@@ -51,7 +51,7 @@ class ColumnDecoder:
             return write_arrays(self.path, [])
         with atomic_write_path(self.path) as temporary:
             keys_by_id = create_mapped(temporary, self._id_count, np.int64)
-            keys_by_id[:] = MISSING
+            keys_by_id[:] = MISSING_KEY
             for keys in self._key_batches(counts):
                 keys_by_id[encode(keys)] = keys
         return fingerprint_file(self.path)
@@ -68,7 +68,7 @@ class ColumnDecoder:
         midpoints = (values[:-1] + values[1:]) / 2
         return lambda numbers: np.asarray(keys[midpoints.searchsorted(numbers)])
 
-    def suits(
+    def is_exact_for(
         self, other: TransformMetadata, folder: Path, counts: Sequence[Path], nulls: int
     ) -> bool:
         """Returns whether `other` encodes each decoded cell as it would the true raw cell.
@@ -88,7 +88,7 @@ class ColumnDecoder:
         if not nulls or encode.missing is None or _has_missing_flag(self.metadata, self.name):
             return True
         stand_in = decode(encode.missing)
-        if stand_in[0] == MISSING:
+        if stand_in[0] == MISSING_KEY:
             return True
         # Otherwise they decode to a real value, from which `other` must not distinguish them.
         if encode_other.missing is None or _has_missing_flag(other, self.name):
@@ -120,7 +120,7 @@ class ColumnDecoder:
         """Returns the prepared values in ascending order, and a raw key for each."""
         fill_value = np.zeros(1) if encode.missing is None else encode.missing
         values = fill_value.astype(np.float64)
-        keys = np.array([MISSING], np.int64)
+        keys = np.array([MISSING_KEY], np.int64)
         for batch in self._key_batches(counts):
             # `unique` takes the first of equal values, so a real key displaces MISSING.
             values, indices = np.unique(np.concatenate([encode(batch), values]), return_index=True)
@@ -138,7 +138,7 @@ def can_be_fitted_again(metadata: TransformMetadata) -> bool:
     for name, vocabulary in metadata.categorical.items():
         rules = metadata.rules.categorical[name]
         is_capped = 0 < rules.max_vocab <= vocabulary.values + rules.reserved_id_count
-        if vocabulary.rare_rows and (is_capped or rules.rare == rules.start):
+        if vocabulary.rare_rows and (is_capped or rules.rare == rules.first_value_id):
             return False
     return all(_can_refit_dense(rules) for rules in metadata.rules.dense.values())
 

@@ -44,7 +44,7 @@ class NumberEncoder:
         return round_to_int32(values) if self._rules.type == "int32" else values.astype(np.float32)
 
 
-class Ids:
+class IdEncoder:
     """A function from a column's keys to its int32 ids.
 
     `look_up` is None if the column has no vocabulary. If it has no modulus either, the outputs are
@@ -58,7 +58,7 @@ class Ids:
         self._rare_id = rules.rare_id(len(look_up.keys) if look_up else 0)
         has_one_rare_id = rules.rare_buckets == 1
         default_id = self._rare_id if has_one_rare_id else NOT_FOUND
-        self._find_ids = look_up.loaded(default_id) if look_up else None
+        self._find_ids = look_up.id_finder(default_id) if look_up else None
         self.table: tuple[Array, Array, Array, int] | None = None
         """The keys, ids, prefix directory and rare id, if encoding is nothing but a look-up.
 
@@ -90,7 +90,7 @@ class Ids:
             values = keys ^ np.uint32(self._key_mapper.zero_key)
             if not rules.modulus:
                 return values
-            return values.view(np.int32) + np.int32(rules.start)
+            return values.view(np.int32) + np.int32(rules.first_value_id)
         ids = self._find_ids(keys)
         if rules.rare_buckets > 1:
             rare = np.flatnonzero(ids == NOT_FOUND)
@@ -98,7 +98,9 @@ class Ids:
         return ids
 
 
-def column_encoder(metadata: TransformMetadata, folder: Path, name: str) -> NumberEncoder | Ids:
+def column_encoder(
+    metadata: TransformMetadata, folder: Path, name: str
+) -> NumberEncoder | IdEncoder:
     """Returns the encoder of one column of the transform that is stored in `folder`."""
     rules = metadata.rules
     learned = metadata.dense.get(name, {})
@@ -107,7 +109,7 @@ def column_encoder(metadata: TransformMetadata, folder: Path, name: str) -> Numb
     look_up = None
     if vocabulary := metadata.categorical.get(name):
         look_up = LookUp.open(folder / vocabulary_files(name).look_up, vocabulary.values)
-    return Ids(KeyMapper(rules.categorical[name], rules.dense.get(name), learned), look_up)
+    return IdEncoder(KeyMapper(rules.categorical[name], rules.dense.get(name), learned), look_up)
 
 
 class Encoder:

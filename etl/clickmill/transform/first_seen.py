@@ -14,7 +14,7 @@ from clickmill.storage.array_file import create_mapped
 
 WORD_BITS = 64
 """One word of the bitmap covers this many rows."""
-BATCH = 1 << 18
+BATCH_SIZE = 1 << 18
 """The number of values or words that are processed at a time."""
 
 
@@ -43,7 +43,7 @@ def first_seen_ranks(first_rows: Array, folder: Path) -> Iterator[tuple[slice, A
 
 
 def _batches(size: int) -> Iterator[slice]:
-    return (slice(start, min(size, start + BATCH)) for start in range(0, size, BATCH))
+    return (slice(start, min(size, start + BATCH_SIZE)) for start in range(0, size, BATCH_SIZE))
 
 
 def _word_and_bit(rows: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from clickmill.arrays import Block
 from clickmill.errors import UsageError
 from clickmill.schema import LABEL_ROLE, Schema
 from clickmill.sources.column_names import match_names
-from clickmill.sources.parquet.columns import fill_rows, row_problem, typed_columns
+from clickmill.sources.parquet.columns import check_column_types, fill_rows, row_problem
 from clickmill.sources.parquet.prepared_ids import refuse_ids_in_table
 from clickmill.storage.arrow import numbers_to_arrow
 from clickmill.transform.encoder import Encoder
@@ -105,7 +105,7 @@ class Transform:
 def _parse_table(table: pa.Table, schema: Schema) -> Block:
     """Validates a table of raw rows, and converts its cells to keys."""
     roles = match_names(table.column_names, _SOURCE, schema)
-    names = typed_columns(table.schema, roles, _SOURCE, schema)
+    names = check_column_types(table.schema, roles, _SOURCE, schema)
     refuse_ids_in_table(table, names, _SOURCE, schema)
     block = Block.empty(schema, table.num_rows, labelled=LABEL_ROLE in names)
     start = 0
@@ -113,7 +113,7 @@ def _parse_table(table: pa.Table, schema: Schema) -> Block:
         if bad_cells := fill_rows(block, start, batch, names, schema):
             first_bad_row = min(int(is_bad.argmax()) for is_bad in bad_cells.values())
             problem = row_problem(batch, names, bad_cells, first_bad_row, schema)
-            raise problem.at(f"{_SOURCE}, row {start + first_bad_row + 1:,}", skippable=False)
+            raise problem.to_error(f"{_SOURCE}, row {start + first_bad_row + 1:,}", skippable=False)
         start += batch.num_rows
     return block
 

@@ -25,7 +25,7 @@ class ColumnFit:
     categorical: Categorical | None
     counts: Sequence[Path]
     """The files that hold the counts of the rows to fit on."""
-    starts: Sequence[int]
+    row_offsets: Sequence[int]
     """For each of those files, the number of fitted rows that come before its day."""
     nulls: int
     """The number of missing cells among the fitted rows."""
@@ -62,7 +62,7 @@ class ColumnFit:
     def _mapped_counts(self, key_mapper: KeyMapper) -> Iterator[Counts]:
         """Returns the counts of the mapped keys, with their first rows if the order needs them."""
         if key_mapper.rules.order == "first-seen":
-            seen_runs = map_seen_runs(self.counts, self.starts, [self.column])[self.column]
+            seen_runs = map_seen_runs(self.counts, self.row_offsets, [self.column])[self.column]
             return key_mapper.map_counts(seen_runs, self.nulls, self.first_null, self.scratch)
         runs = map_runs(self.counts, [self.column])[self.column]
         return key_mapper.map_counts(runs, self.nulls, None, self.scratch)

@@ -68,7 +68,7 @@ class KeyMapper:
         """
         missing_runs: list[Run] = []
         if null_count and (missing_key := self.missing_key) is not None:
-            run = StoredRun.of(Counts(missing_key, np.array([null_count]), np.array([0])))
+            run = StoredRun.from_counts(Counts(missing_key, np.array([null_count]), np.array([0])))
             if first_null is None:
                 missing_runs.append(run)
             else:

@@ -54,7 +54,7 @@ class LookUp:
             ids=array[ids_start:].view(np.int32),
         )
 
-    def loaded(self, default: int) -> Callable[[Array], Array]:
+    def id_finder(self, default: int) -> Callable[[Array], Array]:
         """Returns a function from keys to ids, which gives an unknown key the id `default`."""
         return partial(host().look_up, table=(self.keys, self.ids, self.directory), default=default)
 

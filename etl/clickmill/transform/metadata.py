@@ -67,7 +67,7 @@ class TransformMetadata:
     def fingerprint(self) -> str:
         """Returns a digest that two transforms share only if they encode every row alike."""
         inputs: list[Any] = [self.dense, self._look_up_fingerprints(self.schema.categorical)]
-        inputs += self.dense_basis[1:]  # Its first item is `self.dense` again.
+        inputs += self.dense_digest_inputs[1:]  # Its first item is `self.dense` again.
         custom_rules = {
             name: rules for name, rules in self._id_rules.items() if rules != Categorical()
         }
@@ -78,7 +78,7 @@ class TransformMetadata:
         return documents.digest(*inputs)
 
     @property
-    def dense_basis(self) -> list[Any]:
+    def dense_digest_inputs(self) -> list[Any]:
         """Returns everything that the outputs of the dense columns depend on, for use in digests.
 
         The list has a single item exactly if all dense columns have the default rules.
@@ -102,7 +102,7 @@ class TransformMetadata:
         return bool(self.categorical) or any(self.dense.values())
 
     @property
-    def keeps_values(self) -> bool:
+    def keeps_raw_values(self) -> bool:
         """Returns whether the output is still a raw click log, which can be prepared again."""
         return self.rules == built_in_recipe("raw", self.schema).rules
 

@@ -66,7 +66,7 @@ class Categorical(msgspec.Struct, frozen=True):
         return self.order != "none"
 
     @property
-    def start(self) -> int:
+    def first_value_id(self) -> int:
         """Returns the id of the first value: `first_id`, or more if rare buckets need the room."""
         if self.has_vocabulary and self.rare != "last" and self.rare < self.first_id:
             return max(self.first_id, self.rare + self.rare_buckets)
@@ -76,8 +76,8 @@ class Categorical(msgspec.Struct, frozen=True):
     def reserved_id_count(self) -> int:
         """Returns the number of ids that do not stand for a value of their own."""
         if self.has_vocabulary and self.rare == "last":
-            return self.start + self.rare_buckets
-        return self.start
+            return self.first_value_id + self.rare_buckets
+        return self.first_value_id
 
     @property
     def effective_modulus(self) -> int:
@@ -101,7 +101,7 @@ class Categorical(msgspec.Struct, frozen=True):
 
     def rare_id(self, value_count: int) -> int:
         """Returns the first id for rare values, given the number of values in the vocabulary."""
-        return self.start + value_count if self.rare == "last" else self.rare
+        return self.first_value_id + value_count if self.rare == "last" else self.rare
 
     def id_count(self, value_count: int) -> int:
         """Returns the greatest id plus one, given the number of values in the vocabulary.
@@ -109,8 +109,8 @@ class Categorical(msgspec.Struct, frozen=True):
         That is the number of rows that an embedding table needs.
         """
         if not self.has_vocabulary:
-            return self.start + self.effective_modulus
-        return max(self.start + value_count, self.rare_id(value_count) + self.rare_buckets)
+            return self.first_value_id + self.effective_modulus
+        return max(self.first_value_id + value_count, self.rare_id(value_count) + self.rare_buckets)
 
 
 class Rules(msgspec.Struct, frozen=True):

@@ -114,7 +114,7 @@ def build_vocabulary(
             size = min(size, rules.max_vocab - rules.reserved_id_count)
 
         look_up = LookUp.create(temporary, size)
-        assigner = _IdAssigner(folder, look_up, rules.start)
+        assigner = _IdAssigner(folder, look_up, rules.first_value_id)
         kept = _most_frequent(_read_spilled(spill_file), histogram, size)
         if rules.order == "first-seen":
             _number_by_first_row(kept, look_up, assigner, folder)
@@ -189,7 +189,7 @@ def _spill_frequent(
         index_dtype = np.min_scalar_type(len(distinct_counts))
         count_indices = distinct_counts.searchsorted(rows).astype(index_dtype)
         if isinstance(counts, SeenCounts):
-            first_rows = counts.firsts[frequent]
+            first_rows = counts.first_rows[frequent]
         else:
             first_rows = np.empty(0, np.int64)
         for array in counts.keys[frequent], distinct_counts, count_indices, first_rows:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from clickmill.storage.files import flush_to_disk
-from clickmill.workspace.manifest import Publication
+from clickmill.workspace.manifest import Commit
 
 
-def apply_commit(commit: Publication, root: Path, backups: Mapping[str, Path]) -> None:
+def apply_commit(commit: Commit, root: Path, backups: Mapping[str, Path]) -> None:
     """Deletes and moves the commit's files. Calling it again after a crash finishes the job.
 
     Each of the commit's hidden folders is renamed, changed, and renamed back. The folder itself

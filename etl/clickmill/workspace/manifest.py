@@ -49,7 +49,7 @@ class ArchiveListing:
 
 
 @dataclass
-class Request:
+class WorkspaceRequest:
     """The days and settings that commands have asked for, which later commands start from."""
 
     days: dict[str, RequestedDay] = field(default_factory=dict)
@@ -132,7 +132,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Publication:
+class Commit:
     """The file operations of one commit. They can be repeated, to finish it after a crash."""
 
     hidden: list[str]
@@ -149,12 +149,12 @@ class Manifest:
 
     format: int = FORMAT
     """The format version of the file."""
-    request: Request = field(default_factory=Request)
+    request: WorkspaceRequest = field(default_factory=WorkspaceRequest)
     counted: list[CountedDay] = field(default_factory=list)
     """The counted days, the oldest record first. Until a job succeeds, a day may have several."""
     results: dict[str, Result] = field(default_factory=dict)
     """The committed results, by name."""
-    publication: Publication | None = None
+    publication: Commit | None = None
     """The commit that is under way, if any. The next command finishes one that is left here."""
     listings: dict[str, ArchiveListing] = field(default_factory=dict)
     """The members of each archive that has been listed, by the archive's path."""

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from clickmill.workspace.layout import PARQUET, Layout
-from clickmill.workspace.manifest import Publication, Result
+from clickmill.workspace.manifest import Commit, Result
 from clickmill.workspace.work_directory import beside_linked_parquet
 
 BACKUP_FOLDER = "replaced"
@@ -35,7 +35,7 @@ class Rollback:
         """
         return bool(self.results and self._backups)
 
-    def record(self, commit: Publication) -> dict[str, Path]:
+    def record(self, commit: Commit) -> dict[str, Path]:
         """Records a commit before it is applied, and returns the backup path for each old file.
 
         A file that an earlier commit has already changed gets no second backup.
@@ -54,7 +54,7 @@ class Rollback:
             self._backups[name] = new_backups.get(name)
         return new_backups
 
-    def undo_commit(self) -> Publication:
+    def undo_commit(self) -> Commit:
         """Returns a commit that undoes all the recorded commits."""
         removals = []
         moves = {}
@@ -63,7 +63,7 @@ class Rollback:
                 removals.append(name)
             else:
                 moves[name] = self._layout.stored_path(backup)
-        return Publication(list(self._hidden_folders), removals, moves)
+        return Commit(list(self._hidden_folders), removals, moves)
 
 
 def delete_backups(layout: Layout) -> None:

@@ -14,7 +14,7 @@ from clickmill.storage.files import FileFingerprint, find_intact_files, flush_to
 from clickmill.workspace.commit import apply_commit
 from clickmill.workspace.layout import Layout
 from clickmill.workspace.lease import Lease
-from clickmill.workspace.manifest import Publication, Result, load_manifest, save_manifest
+from clickmill.workspace.manifest import Commit, Result, load_manifest, save_manifest
 from clickmill.workspace.rollback import Rollback, delete_backups
 
 FLUSH_THREADS = 4
@@ -160,7 +160,7 @@ class Workspace:
             for folder in hidden_folders
             if any(name.startswith(f"{folder}/") for name in changed_files)
         ]
-        commit = Publication(changed_folders, removals, moves)
+        commit = Commit(changed_folders, removals, moves)
         self.manifest.publication = commit
         self.save()
 

@@ -12,7 +12,7 @@ from clickmill.arrays import Counts
 from clickmill.backends import host
 from clickmill.backends.cpu.clustering import bounds, kmeans
 from clickmill.backends.cpu.counting import bit_packing
-from clickmill.backends.cpu.counting.hash_table import code_column
+from clickmill.backends.cpu.counting.hash_table import count_column
 from clickmill.backends.steps import OutputColumn
 from clickmill.backends.tiles import Assignment
 from clickmill.schema import Schema
@@ -41,7 +41,7 @@ def test_counting_equals_numpy(distinct, step, missing_share):
     keys = random.integers(0, distinct, size, np.uint32) * np.uint32(step)
     keys[-1] = 2**32 - 1
     missing, labels = random.random(size) < missing_share, random.integers(0, 2, size, np.uint8)
-    counts, packed = code_column(keys, missing, labels)
+    counts, packed = count_column(keys, missing, labels)
     values, places, rows = np.unique(keys[~missing], return_inverse=True, return_counts=True)
     np.testing.assert_array_equal(counts.keys, values)
     np.testing.assert_array_equal(counts.rows, rows)
@@ -71,7 +71,7 @@ def test_parquet_is_read_back_equal_by_three_readers(size, tmp_path):
     for distinct in 1, 2, 200, 5000, 10**9:
         for kind in np.int32, np.float32:
             keys = random.integers(0, distinct, size, np.uint32)
-            counts, packed = code_column(keys, np.zeros(size, bool), np.zeros(size, "u1"))
+            counts, packed = count_column(keys, np.zeros(size, bool), np.zeros(size, "u1"))
             name = f"{kind.__name__}_{distinct}"
             # Halving gives some keys the same value, as rare categories have.
             values = (counts.keys.astype(np.int64) // 2 - 50).astype(kind)
@@ -93,7 +93,7 @@ def test_parquet_is_read_back_equal_by_three_readers(size, tmp_path):
 
 
 def test_parquet_footer_follows_the_format(tmp_path):
-    _, codes = code_column(np.arange(2, dtype="u4"), np.zeros(2, bool), np.zeros(2, "u1"))
+    _, codes = count_column(np.arange(2, dtype="u4"), np.zeros(2, bool), np.zeros(2, "u1"))
     outputs = [
         OutputColumn("zero", "key", np.array([-1.0, -0.0], np.float32)),
         OutputColumn("hash", "key", np.array([1, 2**32 - 1], np.uint32)),
@@ -174,7 +174,7 @@ def test_look_up_equals_a_dict_in_crowded_and_empty_buckets(tmp_path, size, span
     table.fill_directory()
     asked = np.r_[known, known - 1, known + 1, 0, 2**31, 2**32 - 1].astype(np.uint32)
     ids = dict(zip(known.tolist(), table.ids.tolist(), strict=True))
-    assert table.loaded(7)(asked).tolist() == [ids.get(key, 7) for key in asked.tolist()]
+    assert table.id_finder(7)(asked).tolist() == [ids.get(key, 7) for key in asked.tolist()]
 
 
 @pytest.mark.parametrize("shape", [(0, 26), (1, 26), (50, 3)])

@@ -52,7 +52,7 @@ def refuse_to_hold(monkeypatch):
         assert name.name == "sample", "Rows were held."
         return False
 
-    monkeypatch.setattr(GpuBackend, "hold_codes", hold_codes)
+    monkeypatch.setattr(GpuBackend, "cache_codes", hold_codes)
 
 
 def distinct_values(day):
@@ -147,7 +147,7 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
     text_bytes = sum(day.stat().st_size for day in days)
     expected = cpu.run(days, part_rows=800_000, labels=True).cluster
     comparing = partial(parity.compare, BackendSettings("gpu"))
-    _, checked_up, checked_down = traffic_of(lambda: comparing(parity.USUAL_STEPS))
+    _, checked_up, checked_down = traffic_of(lambda: comparing(parity.CUPY_STEPS))
 
     result, up, down = traffic_of(lambda: gpu.prepare(days, part_rows=800_000))
     assert not fallbacks(result)

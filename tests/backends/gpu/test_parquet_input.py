@@ -10,7 +10,7 @@ import pytest
 from clickmill import DataError
 from clickmill.backends import GPU, BackendSettings, parity
 from clickmill.backends.gpu import backend
-from clickmill.backends.gpu.parquet_in import Decoded
+from clickmill.backends.gpu.parquet_in import DecodedColumn
 from clickmill.runtime.backend_choice import ON_HOST_NOTE
 from tests.support.same_results import on_both
 
@@ -30,7 +30,7 @@ def decode_like_cudf(device, path, groups, names):
             arrays["words"] = np.array([int(each[:8] or "0", 16) for each in digits], np.uint32)
             arrays["lengths"] = np.array([len(cell) for cell in cells], np.int32)
             arrays["is_hex"] = np.array([a == b != "" for a, b in zip(cells, digits, strict=True)])
-        found.append(Decoded(**{name: device.upload(each) for name, each in arrays.items()}))
+        found.append(DecodedColumn(**{name: device.upload(each) for name, each in arrays.items()}))
     return found
 
 

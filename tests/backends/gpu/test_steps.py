@@ -16,7 +16,7 @@ from clickmill.backends.cpu.parquet import writer
 from clickmill.backends.gpu import counting, kmeans, text
 from clickmill.backends.gpu.backend import GpuBackend
 from clickmill.backends.gpu.device import PINNED_BYTES
-from clickmill.backends.steps import OutputColumn, Position, RefusedLine
+from clickmill.backends.steps import OutputColumn, Position, RejectedLine
 from clickmill.schema import LABEL_ROLE, MAX_LINE_BYTES, LineRules, Schema
 
 SMALL = Schema("clicked", ("price", "age"), ("user", "item", "site"), ())
@@ -48,14 +48,14 @@ def parsed(backend, content, part_rows):
     position, found = Position(), []
     stream = io.BytesIO(content)
     for item in backend.read_text(stream, SMALL, RULES, part_rows, position, lambda _: False):
-        is_line = isinstance(item, RefusedLine)
+        is_line = isinstance(item, RejectedLine)
         found.append((position.lines, item.text) if is_line else counted(backend, item))
     return found, position
 
 
 def test_comparison_finds_no_difference():
-    differences = parity.compare(BackendSettings(GPU), parity.USUAL_STEPS)
-    assert differences == dict.fromkeys(parity.USUAL_STEPS)
+    differences = parity.compare(BackendSettings(GPU), parity.CUPY_STEPS)
+    assert differences == dict.fromkeys(parity.CUPY_STEPS)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_kmeans_kernels_equal_numpy(gpu, size, columns, k):
     steps = np.column_stack([(rows.astype(np.int64) - 1) * 2**40, np.ones(size, np.int64)])
     on_host = host().matrix(host().tile(rows.T))
     grid = np.repeat(np.array([[1.0], [2.0**40]]), columns, axis=1)
-    matrix, state = gpu.hold_matrix(on_host), None
+    matrix, state = gpu.cache_matrix(on_host), None
     for _ in range(3):
         centers = random.integers(-3, 3, (k, columns)).astype(float)
         squares = np.stack([((rows - center) ** 2).sum(axis=1) for center in centers])
@@ -224,7 +224,7 @@ def test_kmeans_kernels_equal_numpy(gpu, size, columns, k):
 
 def test_rows_that_dask_moves_arrive_in_host_memory(gpu):
     rows = np.arange(99, dtype=np.float32).reshape(33, 3)
-    moved = pickle.loads(pickle.dumps(gpu.hold_matrix(host().matrix(host().tile(rows.T)))))
+    moved = pickle.loads(pickle.dumps(gpu.cache_matrix(host().matrix(host().tile(rows.T)))))
     assert gpu.load_matrix(moved) is not moved
     np.testing.assert_array_equal(moved.take(np.arange(33)), rows)
 
@@ -232,11 +232,11 @@ def test_rows_that_dask_moves_arrive_in_host_memory(gpu):
 def test_rows_are_held_while_there_is_room(is_real):
     matrix = host().matrix(host().tile(np.zeros((4, 320), np.float32)))
     gpu = BackendSettings(GPU, device_memory_limit=2 * 5 * 320 * 4 * 5 // 2).load()
-    with gpu.working():
-        held = [gpu.hold_matrix(matrix) for _ in range(3)]
+    with gpu.task_context():
+        held = [gpu.cache_matrix(matrix) for _ in range(3)]
         assert [each is not None for each in held] == [True, True, False]
         del held
-        assert gpu.hold_matrix(matrix)
+        assert gpu.cache_matrix(matrix)
     assert gpu.end_job() == ["Rows that did not fit the GPU's memory were sent to it in each pass."]
 
 
@@ -246,19 +246,19 @@ def test_jobs_in_one_process_keep_their_own_parts_and_fallbacks(is_real):
     first, second = (BackendSettings(GPU, 0, 2 * 14_000, job).load() for job in ("first", "second"))
 
     def hold(gpu, name):
-        with gpu.working():
+        with gpu.task_context():
             columns = gpu.count(gpu.from_host(block), SMALL, first_rows=False).columns
-            return gpu.hold_codes(name, [column.codes for column in columns])
+            return gpu.cache_codes(name, [column.codes for column in columns])
 
     assert (hold(first, "a"), hold(second, "b")) == (True, True)
-    assert (first.held_names(), second.held_names()) == (["a"], ["b"])
+    assert (first.cached_parts(), second.cached_parts()) == (["a"], ["b"])
     assert (hold(second, "c"), hold(second, "d")) == (True, False)
-    assert (first.held_names(), second.held_names()) == ([], ["b", "c"])
+    assert (first.cached_parts(), second.cached_parts()) == ([], ["b", "c"])
     assert not any("scratch files" in sentence for sentence in first.end_job())
-    assert second.held_names() == ["b", "c"]
+    assert second.cached_parts() == ["b", "c"]
     assert any("scratch files" in sentence for sentence in second.end_job())
     assert hold(second, "late")
-    assert BackendSettings(GPU, 0, 2 * 14_000, "second").load().held_names() == []
+    assert BackendSettings(GPU, 0, 2 * 14_000, "second").load().cached_parts() == []
 
 
 @pytest.mark.parametrize(("cores", "uses_threads"), [(1, False), (2, True)])
@@ -281,7 +281,7 @@ def test_tasks_wait_for_room_on_the_gpu(is_real, part_rows, admitted):
     entered, may_end = queue.SimpleQueue(), threading.Event()
 
     def task():
-        with gpu.working():
+        with gpu.task_context():
             entered.put(None)
             may_end.wait()
 

@@ -11,7 +11,7 @@ from clickmill.backends.cpu.parquet import writer as writing
 from clickmill.backends.parquet_chunks import PARQUET_MAGIC
 from clickmill.criteo import CRITEO
 from clickmill.jobs.cluster.parquet import take_cells
-from clickmill.prepared.table import RowFile
+from clickmill.prepared.table import TableFile
 from clickmill.schema import Column
 
 RANDOM = np.random.default_rng(0)
@@ -42,7 +42,7 @@ def write(tmp_path, monkeypatch):
         path = tmp_path / "part"
         footer = host().parquet_footer(columns, groups, {"by": "test"})
         path.write_bytes(b"".join([*buffers, footer]))
-        return RowFile(path, "part", 100, 3000, is_foreign=False, schema=CRITEO)
+        return TableFile(path, "part", 100, 3000, is_external=False, schema=CRITEO)
 
     return written
 

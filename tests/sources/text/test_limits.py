@@ -6,7 +6,7 @@ import pytest
 
 from clickmill import DataError
 from clickmill.backends import host
-from clickmill.backends.steps import Position, RefusedLine
+from clickmill.backends.steps import Position, RejectedLine
 from clickmill.criteo import CRITEO
 from clickmill.schema import LABEL_ROLE, LineRules
 from tests.support.oracle import NAMES
@@ -64,5 +64,5 @@ def test_spreadsheets_empty_rows_are_passed_over_within_the_parser():
     content = (as_text(ROWS) + (b"\t" * 39 + b"\r\n") * 20_000) * 2 + b"2\n"
     rules, position = LineRules(b"\t", (LABEL_ROLE, *range(39))), Position()
     items = host().read_text(io.BytesIO(content), CRITEO, rules, 100, position, lambda _: False)
-    found = [item.text if isinstance(item, RefusedLine) else len(item) for item in items]
+    found = [item.text if isinstance(item, RejectedLine) else len(item) for item in items]
     assert (found, position.lines) == ([b"2", 6], 40_007)

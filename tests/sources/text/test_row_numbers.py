@@ -4,7 +4,7 @@ import pytest
 
 from clickmill import DataError
 from clickmill.criteo import CRITEO
-from clickmill.sources.text.dialects import recognise
+from clickmill.sources.text.dialects import detect_dialect
 from clickmill.sources.text.row_numbers import refuse_guessed_labels
 from tests.support.reading import read
 from tests.support.rows import make_rows, write
@@ -21,7 +21,8 @@ def text(firsts, separator=",", *, header=False, labelled=False):
 def check(*contents):
     named = {f"day_{day}": content for day, content in enumerate(contents)}
     dialects = {
-        name: recognise(content, name, CRITEO, is_whole=True) for name, content in named.items()
+        name: detect_dialect(content, name, CRITEO, is_whole=True)
+        for name, content in named.items()
     }
     refuse_guessed_labels(dialects, CRITEO)
     return [dialect.rules.labelled for dialect in dialects.values()]
@@ -55,7 +56,9 @@ def test_tabs_prove_nothing_where_the_integers_are_written_as_floats():
 def test_index_does_not_shift_the_columns_of_a_short_file(separator, cells):
     rows = ROWS[5:7].drop(columns="label").assign(**cells)
     with pytest.raises(DataError, match="day_0 has too few rows to tell whether its first field"):
-        recognise(rows.to_csv(sep=separator, header=False).encode(), "day_0", CRITEO, is_whole=True)
+        detect_dialect(
+            rows.to_csv(sep=separator, header=False).encode(), "day_0", CRITEO, is_whole=True
+        )
 
 
 def test_short_last_part_with_an_index_is_refused_with_that_cause(tmp_path):

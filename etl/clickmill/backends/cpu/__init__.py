@@ -5,7 +5,7 @@ through the functions that it exports.
 """
 
 from clickmill.backends.cpu.clustering.kmeans import nearest
-from clickmill.backends.cpu.clustering.matrices import hold_matrix, lloyd_pass, load_matrix, matrix
+from clickmill.backends.cpu.clustering.matrices import cache_matrix, lloyd_pass, load_matrix, matrix
 from clickmill.backends.cpu.clustering.neighbours import (
     are_core_points,
     connected_components,
@@ -26,15 +26,15 @@ from clickmill.backends.cpu.parquet.row_groups import (
 from clickmill.backends.cpu.parquet.writer import encode_column, parquet_footer, write_parquet
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
 from clickmill.backends.cpu.steps import (
+    cache_codes,
+    cached_parts,
     codes_to_host,
     count,
     end_job,
     from_host,
-    held_names,
-    hold_codes,
     read_text,
     take_codes,
-    working,
+    task_context,
 )
 from clickmill.backends.cpu.text.formatting import format_hashes, format_lines
 from clickmill.backends.cpu.text.framing import join_lines
@@ -43,6 +43,9 @@ from clickmill.backends.cpu.text.parser import parse_hashes, parse_lines
 __all__ = [
     "are_core_points",
     "block_look_up",
+    "cache_codes",
+    "cache_matrix",
+    "cached_parts",
     "codes_to_host",
     "connected_components",
     "count",
@@ -51,9 +54,6 @@ __all__ = [
     "format_hashes",
     "format_lines",
     "from_host",
-    "held_names",
-    "hold_codes",
-    "hold_matrix",
     "join_lines",
     "kth_distances",
     "lloyd_pass",
@@ -75,9 +75,9 @@ __all__ = [
     "take_cells",
     "take_codes",
     "take_rows",
+    "task_context",
     "tile",
     "unpack_codes",
     "update_rows",
-    "working",
     "write_parquet",
 ]

@@ -33,7 +33,7 @@ from clickmill.backends.steps import (
     CountedPart,
     OutputColumn,
     Position,
-    RefusedLine,
+    RejectedLine,
     RowGroups,
 )
 from clickmill.errors import ResourceError
@@ -109,7 +109,7 @@ class GpuBackend:
         """The keys are the fallback messages, each once, in order of first occurrence."""
 
     @contextmanager
-    def working(self) -> Iterator[None]:
+    def task_context(self) -> Iterator[None]:
         """Waits until the memory budget has room for a task, and gives the task a CUDA stream."""
         with self._memory.task(self.part_rows), reporting_failures(), self.device.streaming():
             yield
@@ -141,7 +141,7 @@ class GpuBackend:
         part_rows: int,
         position: Position,
         is_cut_short: Callable[[bytes], bool],
-    ) -> Generator[DeviceRows | RefusedLine, None, None]:
+    ) -> Generator[DeviceRows | RejectedLine, None, None]:
         parser = DeviceLineParser(self.device, schema, rules, part_rows)
         return text.read_text(stream, parser, part_rows, position, is_cut_short)
 
@@ -167,7 +167,7 @@ class GpuBackend:
     def count(self, rows: DeviceRows, schema: Schema, *, first_rows: bool) -> CountedPart:
         return counting.count_part(self.device, rows, schema, first_rows=first_rows)
 
-    def hold_codes(self, name: Path, codes: Sequence[DeviceCodes]) -> bool:
+    def cache_codes(self, name: Path, codes: Sequence[DeviceCodes]) -> bool:
         # All columns of a part share one array, so a single copy keeps them all.
         words = self._allocate_resident(codes[0].words.shape, np.uint32)
         if words is None:
@@ -178,7 +178,7 @@ class GpuBackend:
         self._resident_parts[name] = [replace(column, words=words) for column in codes]
         return True
 
-    def held_names(self) -> list[Path]:
+    def cached_parts(self) -> list[Path]:
         return list(self._resident_parts.copy())
 
     def take_codes(self, name: Path) -> list[DeviceCodes] | None:
@@ -202,7 +202,7 @@ class GpuBackend:
             self.device, device_codes, schema, outputs, metadata, self._compress_all
         )
 
-    def hold_matrix(self, matrix: Matrix) -> DeviceMatrix | None:
+    def cache_matrix(self, matrix: Matrix) -> DeviceMatrix | None:
         """Returns a device-resident copy of the matrix, or None if there is no room for it.
 
         No other matrix of this job is evicted: every pass visits every row, so that would gain

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-DEFAULT_SHARE = 0.8
+DEFAULT_MEMORY_FRACTION = 0.8
 """Without --device-memory-limit, clickmill uses this fraction of a GPU's free memory."""
 MIN_LIMIT = 80_000_000
 """A KMeans task needs half of this many bytes, whatever the size of the parts."""
@@ -26,7 +26,7 @@ class Budget:
     """This is the number of bytes that clickmill may use on one GPU."""
 
     @property
-    def held_bytes(self) -> int:
+    def resident_bytes(self) -> int:
         """Returns the number of bytes for rows that stay on the device between tasks."""
         return self.limit // 2
 
@@ -35,12 +35,12 @@ class Budget:
         """Returns the number of rows in the largest part that one task has room for."""
         return (self.limit // 2 - TASK_BYTES) // TASK_BYTES_PER_ROW
 
-    def tasks(self, part_rows: int) -> int:
+    def max_tasks(self, part_rows: int) -> int:
         """Returns how many tasks may run at once, which is always at least one."""
-        return max(1, min(MAX_TASKS, self.limit // self.least_for(part_rows)))
+        return max(1, min(MAX_TASKS, self.limit // self.min_limit_for(part_rows)))
 
     @staticmethod
-    def least_for(part_rows: int) -> int:
+    def min_limit_for(part_rows: int) -> int:
         """Returns the smallest limit under which one task can work on a part of this size."""
         return 2 * Budget.task_bytes(part_rows)
 

@@ -160,7 +160,9 @@ def _split_columns(
         column_counts = counts[start:keys_end]
         first_null = row_count
         if first_indices is not None:
-            column_counts = SeenCounts(**vars(column_counts), firsts=first_indices[start:keys_end])
+            column_counts = SeenCounts(
+                **vars(column_counts), first_rows=first_indices[start:keys_end]
+            )
             if ends_in_missing:
                 first_null = int(first_indices[keys_end])
         columns.append(_CountedColumn(column_counts, end - start, clicks, first_null))

@@ -15,14 +15,14 @@ import pylibcudf as plc
 from numpy.typing import DTypeLike
 
 from clickmill.backends.gpu.device import Device
-from clickmill.backends.gpu.parquet_in import Decoded
+from clickmill.backends.gpu.parquet_in import DecodedColumn
 from clickmill.backends.steps import UnsupportedEncodingError
 
 _CUDF_ERRORS = RuntimeError, ValueError, TypeError, IndexError, ArithmeticError
 """pylibcudf turns C++ exceptions into these, apart from running out of memory."""
 
 
-def decode(device: Device, path: Path, groups: range, names: Sequence[str]) -> list[Decoded]:
+def decode(device: Device, path: Path, groups: range, names: Sequence[str]) -> list[DecodedColumn]:
     """Decodes the named columns of some row groups, on the task's stream."""
     stream = device.stream.native
     try:
@@ -39,11 +39,11 @@ def decode(device: Device, path: Path, groups: range, names: Sequence[str]) -> l
     return [_convert_column(columns[name], stream) for name in names]
 
 
-def _convert_column(column: plc.Column, stream: Any) -> Decoded:
+def _convert_column(column: plc.Column, stream: Any) -> DecodedColumn:
     """Converts a column of 32-bit integers or hex strings to device arrays."""
     nulls = _as_array(plc.unary.is_null(column, stream=stream), np.bool_)
     if column.type().id() in (plc.TypeId.INT32, plc.TypeId.UINT32):
-        return Decoded(_as_array(column, np.uint32), nulls)
+        return DecodedColumn(_as_array(column, np.uint32), nulls)
     if column.type().id() != plc.TypeId.STRING:
         raise UnsupportedEncodingError
     keys = plc.strings.convert.convert_integers.hex_to_integers(
@@ -51,7 +51,7 @@ def _convert_column(column: plc.Column, stream: Any) -> Decoded:
     )
     is_hex = plc.strings.convert.convert_integers.is_hex(column, stream=stream)
     lengths = plc.strings.attributes.count_bytes(column, stream=stream)
-    return Decoded(
+    return DecodedColumn(
         _as_array(keys, np.uint32), nulls, _as_array(lengths, np.int32), _as_array(is_hex, np.bool_)
     )
 

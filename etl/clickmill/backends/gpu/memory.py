@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clickmill.backends.gpu.budget import DEFAULT_SHARE, Budget
+from clickmill.backends.gpu.budget import DEFAULT_MEMORY_FRACTION, Budget
 from clickmill.backends.gpu.device import Device, DeviceArray
 
 
@@ -24,7 +24,7 @@ class DeviceMemory:
         """Sets the budget to `limit` bytes, or to most of the free memory if there is no limit."""
         free_bytes = device.free_bytes()
         if not limit:
-            limit = int(free_bytes * DEFAULT_SHARE)
+            limit = int(free_bytes * DEFAULT_MEMORY_FRACTION)
         self.device = device
         self.budget = Budget(min(free_bytes, limit))
         self.running_tasks = 0
@@ -39,7 +39,7 @@ class DeviceMemory:
         A worker may have more threads than its GPU has memory for. One task may always run.
         """
         size = Budget.task_bytes(part_rows)
-        capacity = self.budget.limit - self.budget.held_bytes
+        capacity = self.budget.limit - self.budget.resident_bytes
         with self._condition:
             self._condition.wait_for(
                 lambda: self.running_tasks == 0 or self._running_bytes + size <= capacity
@@ -66,7 +66,7 @@ class DeviceMemory:
         token = object()
         with self._condition:
             # The sum is over a copy, since a finalizer may remove an entry at any moment.
-            if sum(self._resident_bytes.copy().values()) + size > self.budget.held_bytes:
+            if sum(self._resident_bytes.copy().values()) + size > self.budget.resident_bytes:
                 return None
             self._resident_bytes[token] = size
         try:

@@ -18,7 +18,7 @@ MAX_PARTS = 2
 
 
 @dataclass(frozen=True)
-class Decoded:
+class DecodedColumn:
     """A column as cuDF decoded it. The values at the positions of nulls are arbitrary."""
 
     words: DeviceArray
@@ -30,7 +30,7 @@ class Decoded:
     """In a column of strings, this says whether each string consists of hex digits."""
 
 
-Decoder = Callable[[Device, Path, range, Sequence[str]], Sequence[Decoded]]
+Decoder = Callable[[Device, Path, range, Sequence[str]], Sequence[DecodedColumn]]
 """A decoder reads the named columns of some row groups, or raises UnsupportedEncodingError."""
 
 
@@ -64,7 +64,7 @@ def decode_rows(
 
 
 def _store_column(
-    column: Decoded, role: int, schema: Schema, rows: DeviceRows, needs_slow_path: DeviceArray
+    column: DecodedColumn, role: int, schema: Schema, rows: DeviceRows, needs_slow_path: DeviceArray
 ) -> None:
     """Copies a column into `rows`, and flags the rows that need the slow path."""
     missing = column.nulls

@@ -53,7 +53,7 @@ def write_parquet(
     sources = []
     pages_by_column = []
     for output, dictionary, table in zip(outputs, dictionaries, table_addresses, strict=True):
-        source = output.codes_among(codes, schema)
+        source = output.source_codes(codes, schema)
         levels = None
         if output.is_optional:
             source, levels = _without_nulls(device, source, len(output.values))

@@ -22,7 +22,7 @@ _REMEDY = "Name the clusters/kmeans.json of a workspace, or a copy of it."
 
 
 @dataclass(frozen=True)
-class Centers:
+class SavedCenters:
     """The fields of kmeans.json that are needed to label other rows. They are a stored format."""
 
     columns: list[str]
@@ -36,11 +36,13 @@ class Centers:
     """A digest of all that the dense values depend on, or None with the default dense steps."""
 
 
-def read_centers(path: Path, schema: Schema) -> Centers:
+def read_centers(path: Path, schema: Schema) -> SavedCenters:
     """Reads and validates the centers in a kmeans.json."""
     if not path.is_file():
         raise WorkspaceError(f"There is no file {path}.\n{_REMEDY}")
-    saved = documents.decode(path.read_bytes(), Centers, newest=FORMAT, path=path, remedy=_REMEDY)
+    saved = documents.decode(
+        path.read_bytes(), SavedCenters, newest=FORMAT, path=path, remedy=_REMEDY
+    )
     if not _is_usable(saved, schema):
         raise WorkspaceError(f"{path} is damaged: its centers do not fit its columns.\n{_REMEDY}")
     return saved
@@ -57,14 +59,14 @@ def normalization_fields(
         return {"scales": None}
     fitted = transform.dense
     scales = [[fitted[name].get("mean"), fitted[name].get("std")] for name in columns]
-    has_default_steps = len(transform.dense_basis) == 1
+    has_default_steps = len(transform.dense_digest_inputs) == 1
     if has_default_steps:
         return {"scales": scales}
-    return {"scales": scales, "steps": documents.digest(transform.dense_basis)}
+    return {"scales": scales, "steps": documents.digest(transform.dense_digest_inputs)}
 
 
-def check_scales(
-    centers: Centers, transform: TransformMetadata | None, current_folder: Path | None = None
+def check_normalization(
+    centers: SavedCenters, transform: TransformMetadata | None, current_folder: Path | None = None
 ) -> None:
     """Raises a DataError if the centers are for rows that were normalized in another way.
 
@@ -85,7 +87,7 @@ def check_scales(
     )
 
 
-def _is_usable(saved: Centers, schema: Schema) -> bool:
+def _is_usable(saved: SavedCenters, schema: Schema) -> bool:
     """Returns whether every center has one value of a usable size for each of the columns.
 
     The columns must also be distinct dense columns of the schema.
@@ -98,10 +100,10 @@ def _is_usable(saved: Centers, schema: Schema) -> bool:
     return math.hypot(*(value for center in saved.centers for value in center)) <= MAX_ABS_VALUE
 
 
-def _has_same_normalization(centers: Centers, transform: TransformMetadata | None) -> bool:
+def _has_same_normalization(centers: SavedCenters, transform: TransformMetadata | None) -> bool:
     """Compares the normalizations. If either is unknown, they are taken to be the same."""
     fields = normalization_fields(transform, centers.columns)
-    expected = Centers(centers.columns, centers.centers, **fields)
+    expected = SavedCenters(centers.columns, centers.centers, **fields)
     if not centers.scales or not expected.scales:
         return True
     return centers == expected

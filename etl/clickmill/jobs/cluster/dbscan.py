@@ -23,10 +23,10 @@ from clickmill.jobs.cluster.result import DbscanResult
 from clickmill.jobs.cluster.settings import CLUSTER_SETTINGS, dbscan_settings
 from clickmill.jobs.cluster.solver import dbscan_uses_cuml
 from clickmill.jobs.cluster.tallies import ClusterTotals, add_tallies
-from clickmill.jobs.prepared_rows import mention_table
-from clickmill.jobs.requirements import Needs, check_room
+from clickmill.jobs.prepared_rows import warn_about_table
+from clickmill.jobs.requirements import Needs, check_disk_space
 from clickmill.jobs.session import Session, Step
-from clickmill.prepared.table import Table
+from clickmill.prepared.table import ParquetTable
 from clickmill.runtime.tasks import Task
 from clickmill.storage.documents import digest, read_json
 from clickmill.workspace.details import ClusterDetails
@@ -60,7 +60,7 @@ class DbscanJob:
     """The job that brings clusters/dbscan.json, and the labels if requested, up to date."""
 
     def __init__(
-        self, session: Session[ClusterOptions], table: Table, settings: ClusterSettings
+        self, session: Session[ClusterOptions], table: ParquetTable, settings: ClusterSettings
     ) -> None:
         """Checks that there are rows, and finds out whether the results are up to date."""
         check_enough_rows(table.rows, 1)
@@ -87,14 +87,14 @@ class DbscanJob:
         """Computes and commits the results, unless they are up to date."""
         session = self._session
         workspace = session.workspace
-        check_room(session, JOB, self.needs())
+        check_disk_space(session, JOB, self.needs())
         workspace.check_folders([DBSCAN_LABELS])
         if not self._is_up_to_date:
             table_transform(session, self.table)  # Fail before the fit if the profiles would.
         with session.job(JOB, shared_settings=[CLUSTER_SETTINGS]) as work_dir:
             outputs = {} if self._is_up_to_date else self._compute(work_dir)
             commit_outputs(workspace, outputs, DBSCAN_LABELS, keep_labels=self._settings.labels)
-        mention_table(session, self.table)
+        warn_about_table(session, self.table)
         return self._result()
 
     def _compute(self, work_dir: WorkDirectory) -> dict[str, StagedOutput]:
@@ -144,7 +144,7 @@ class DbscanJob:
         session = self._session
         indices = draw_rows(self.table.rows, self._sample_size, self._settings.seed)
         steps = []
-        for files in self.table.split(session.runtime.capacity().slots):
+        for files in self.table.group_files(session.runtime.capacity().slots):
             first_row = files[0].first_row
             row_count = sum(file.rows for file in files)
             start, stop = indices.searchsorted([first_row, first_row + row_count]).tolist()

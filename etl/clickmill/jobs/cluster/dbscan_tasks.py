@@ -15,7 +15,7 @@ from clickmill.clustering import dbscan
 from clickmill.clustering.lloyd import check_usable
 from clickmill.jobs.cluster.parquet import read_columns
 from clickmill.jobs.cluster.tallies import Tally, tally_labels
-from clickmill.prepared.table import RowFile
+from clickmill.prepared.table import TableFile
 from clickmill.runtime.tasks import report_progress
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.workspace.journal import TaskResult
@@ -66,7 +66,7 @@ class FileSums:
 
 
 def sample_rows(
-    files: Sequence[RowFile], columns: Sequence[str], indices: Array, path: Path
+    files: Sequence[TableFile], columns: Sequence[str], indices: Array, path: Path
 ) -> TaskResult:
     """Writes the rows at these ascending indices of the table to `path`.
 
@@ -106,7 +106,7 @@ def fit_core_points(
 
 
 def label_file(
-    fit: StoredFit, file: RowFile, columns: Sequence[str], label_path: Path | None
+    fit: StoredFit, file: TableFile, columns: Sequence[str], label_path: Path | None
 ) -> TaskResult:
     """Labels a file's rows, and writes the labels if there is a `label_path`.
 

@@ -12,7 +12,7 @@ import numpy as np
 from clickmill.backends import steps
 from clickmill.clustering.lloyd import KMeansState, ShardedRows, Solver, check_enough_rows
 from clickmill.jobs.cluster import tasks
-from clickmill.jobs.cluster.centers import check_scales, normalization_fields, read_centers
+from clickmill.jobs.cluster.centers import check_normalization, normalization_fields, read_centers
 from clickmill.jobs.cluster.kmeans_fit import KMeansFit, KMeansFitter
 from clickmill.jobs.cluster.needs import kmeans_needs
 from clickmill.jobs.cluster.options import ClusterOptions, ClusterSettings
@@ -22,10 +22,10 @@ from clickmill.jobs.cluster.result import ClusterResult
 from clickmill.jobs.cluster.settings import saved_centers
 from clickmill.jobs.cluster.solver import choose_solver
 from clickmill.jobs.cluster.tallies import FileTally, add_tallies, nearest_centers, tally_shard
-from clickmill.jobs.prepared_rows import mention_table
-from clickmill.jobs.requirements import Needs, check_room
+from clickmill.jobs.prepared_rows import warn_about_table
+from clickmill.jobs.requirements import Needs, check_disk_space
 from clickmill.jobs.session import Session
-from clickmill.prepared.table import RowFile, Table
+from clickmill.prepared.table import ParquetTable, TableFile
 from clickmill.storage.documents import digest, read_json
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.details import ClusterDetails, Details
@@ -51,7 +51,7 @@ class KMeansJob:
     def __init__(
         self,
         session: Session[ClusterOptions],
-        table: Table,
+        table: ParquetTable,
         settings: ClusterSettings,
         solver: Solver | None = None,
     ) -> None:
@@ -61,7 +61,7 @@ class KMeansJob:
         self._solver = solver
         self._saved_centers = saved = saved_centers(settings)
         if saved:
-            check_scales(saved, table_transform(session, table))
+            check_normalization(saved, table_transform(session, table))
             check_enough_rows(table.rows, 1)
             settings = replace(settings, k=len(saved.centers), sweep=(), columns=saved.columns)
         else:
@@ -83,12 +83,12 @@ class KMeansJob:
         """Computes and commits whatever is not up to date."""
         session = self._session
         workspace = session.workspace
-        check_room(session, JOB, self.needs())
+        check_disk_space(session, JOB, self.needs())
         workspace.check_folders([KMEANS_LABELS])
         with session.job(JOB) as work_dir:
             outputs = {} if self._is_up_to_date else self._compute(work_dir)
             commit_outputs(workspace, outputs, KMEANS_LABELS, keep_labels=self._settings.labels)
-        mention_table(session, self.table)
+        warn_about_table(session, self.table)
         fit = self._committed_fit()
         self._warn_about(fit)
         return self._result(fit)
@@ -103,7 +103,7 @@ class KMeansJob:
         if not self._is_fitted and not self._saved_centers:
             make_solver = choose_solver(session, self._settings, self.table.rows, self._solver)
 
-        shard_files = self.table.split(session.runtime.capacity().slots)
+        shard_files = self.table.group_files(session.runtime.capacity().slots)
         shard_sizes = [sum(file.rows for file in files) for files in shard_files]
         started = time.monotonic()
         rows = self._load_rows(shard_files, shard_sizes, scratch_folder)
@@ -140,14 +140,17 @@ class KMeansJob:
             # How much memory other programs have left is known only once the GPUs have started.
             free_bytes = sum(session.runtime.query_workers(tasks.free_device_bytes).values())
             needs = kmeans_needs(session, self._settings, self.table.rows, free_bytes)
-            check_room(session, JOB, needs)
+            check_disk_space(session, JOB, needs)
         folder = work_dir.scratch / digest(FORMAT, self.table.key, self._settings.columns)
         for stale_folder in set(work_dir.scratch.glob("*")) - {folder}:
             shutil.rmtree(stale_folder, ignore_errors=True)
         return folder if needs.scratch_bytes > 0 else None
 
     def _load_rows(
-        self, shard_files: list[list[RowFile]], shard_sizes: list[int], scratch_folder: Path | None
+        self,
+        shard_files: list[list[TableFile]],
+        shard_sizes: list[int],
+        scratch_folder: Path | None,
     ) -> ShardedRows:
         """Loads each group of files into a worker, as one shard."""
         runtime = self._session.runtime
@@ -168,7 +171,7 @@ class KMeansJob:
     def _label_rows(
         self,
         rows: ShardedRows,
-        shard_files: list[list[RowFile]],
+        shard_files: list[list[TableFile]],
         fit: KMeansFit,
         label_folder: Path | None,
     ) -> list[FileTally]:

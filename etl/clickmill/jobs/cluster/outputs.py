@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from clickmill.prepared.table import Table
+from clickmill.prepared.table import ParquetTable
 from clickmill.storage.files import FileFingerprint
 from clickmill.workspace.store import StagedOutput, Workspace
 
 
 def staged_label_files(
-    table: Table,
+    table: ParquetTable,
     staging_folder: Path,
     labels_folder: str,
     fingerprints: Sequence[FileFingerprint | None],

@@ -13,7 +13,7 @@ from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.backends.steps import UnsupportedEncodingError
 from clickmill.errors import DataError
-from clickmill.prepared.table import RowFile
+from clickmill.prepared.table import TableFile
 from clickmill.sources.column_names import match_names
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.arrow import (
@@ -32,7 +32,7 @@ _LABEL_SCHEMA = pa.schema([pa.field("cluster", pa.int32(), nullable=False)])
 
 
 def read_columns(
-    file: RowFile, columns: Sequence[str]
+    file: TableFile, columns: Sequence[str]
 ) -> Generator[tuple[int, list[Array]], None, None]:
     """Yields, for each chunk, the index of its first row in the table and its columns as float32.
 
@@ -43,15 +43,15 @@ def read_columns(
         names = _stored_names(file, parquet.schema_arrow, columns)
         for batch in parquet.iter_batches(CHUNK_ROWS, columns=names, use_threads=False):
             values = [arrow_to_float32(batch.column(name)) for name in names]
-            if file.is_foreign or any(column.null_count for column in batch.columns):
+            if file.is_external or any(column.null_count for column in batch.columns):
                 values = [np.where(np.isnan(column), np.float32(0), column) for column in values]
             yield first_row, values
             first_row += batch.num_rows
 
 
-def take_cells(file: RowFile, columns: Sequence[str], indices: Array, dtype: DTypeLike) -> Array:
+def take_cells(file: TableFile, columns: Sequence[str], indices: Array, dtype: DTypeLike) -> Array:
     """Returns the file's rows at these ascending indices of the table, with 0 for missing cells."""
-    if not file.is_foreign:
+    if not file.is_external:
         # The kernel reads only clickmill's own files. If it fails, pyarrow reports what is wrong.
         with suppress(UnsupportedEncodingError, KeyError, OSError, pa.ArrowException):
             values = host().take_cells(file.path, columns, indices - file.first_row)
@@ -72,7 +72,7 @@ def label_writer(path: Path) -> Iterator[Callable[[Array], None]]:
 
 
 def _take_cells_with_pyarrow(
-    file: RowFile, columns: Sequence[str], indices: Array, dtype: DTypeLike
+    file: TableFile, columns: Sequence[str], indices: Array, dtype: DTypeLike
 ) -> Array:
     cells = np.zeros((len(columns), len(indices)), dtype)
     first_row = file.first_row
@@ -95,7 +95,7 @@ def _take_cells_with_pyarrow(
     return cells.T
 
 
-def _stored_names(file: RowFile, arrow_schema: pa.Schema, columns: Sequence[str]) -> list[str]:
+def _stored_names(file: TableFile, arrow_schema: pa.Schema, columns: Sequence[str]) -> list[str]:
     """Returns the names under which the file stores these columns, which must be numeric.
 
     Another tool may use other names than the schema's, as the Hugging Face Hub's copies do.

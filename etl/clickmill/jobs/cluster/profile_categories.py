@@ -8,7 +8,7 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.jobs.cluster.profile_sample import COMMON_IDS, Sample, count_sampled_ids
 from clickmill.jobs.session import Session
-from clickmill.prepared.table import Table
+from clickmill.prepared.table import ParquetTable
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.vocabulary import vocabulary_files
@@ -36,7 +36,11 @@ class TypicalValue(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def find_typical_values(
-    session: Session, table: Table, transform: TransformMetadata, sample: Sample, clusters: Array
+    session: Session,
+    table: ParquetTable,
+    transform: TransformMetadata,
+    sample: Sample,
+    clusters: Array,
 ) -> dict[int, list[TypicalValue]]:
     """Returns the over-represented values of each of these clusters, which must be ascending."""
     id_counts = count_sampled_ids(session, table, sample, clusters)
@@ -65,7 +69,7 @@ def _common_values(folder: Path, transform: TransformMetadata, column: str) -> V
             batches = file.iter_batches(COMMON_IDS, columns=["value"], use_threads=False)
             first_batch = next(batches, None)
         if first_batch is not None:
-            values.update(enumerate(first_batch[0].to_pylist(), rules.start))
+            values.update(enumerate(first_batch[0].to_pylist(), rules.first_value_id))
     return {id_: value for id_, value in values.items() if id_ < COMMON_IDS}
 
 

@@ -12,7 +12,7 @@ from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import DataError
 from clickmill.jobs.cluster.parquet import take_cells
 from clickmill.jobs.session import Session
-from clickmill.prepared.table import RowFile, Table
+from clickmill.prepared.table import ParquetTable, TableFile
 
 SAMPLE_ROWS = 100_000
 """The sample has at most this many rows."""
@@ -38,7 +38,7 @@ class Sample:
 
 def draw_sample(
     session: Session,
-    table: Table,
+    table: ParquetTable,
     columns: Sequence[str],
     label_rows: Callable[[Array], Array],
     loaded_rows: ShardedRows | None,
@@ -59,7 +59,9 @@ def draw_sample(
     return Sample(indices, rows, np.concatenate(runtime.gather(futures)))
 
 
-def count_sampled_ids(session: Session, table: Table, sample: Sample, clusters: Array) -> Array:
+def count_sampled_ids(
+    session: Session, table: ParquetTable, sample: Sample, clusters: Array
+) -> Array:
     """Returns the number of sampled rows by cluster, categorical column and id.
 
     The first axis follows `clusters`, which must be ascending, and has a last entry for all other
@@ -75,7 +77,9 @@ def count_sampled_ids(session: Session, table: Table, sample: Sample, clusters: 
     return np.asarray(sum(runtime.gather(futures)))
 
 
-def check_precision(session: Session, table: Table, columns: Sequence[str], sample: Sample) -> None:
+def check_precision(
+    session: Session, table: ParquetTable, columns: Sequence[str], sample: Sample
+) -> None:
     """Raises a DataError if float32 loses the differences within the clusters.
 
     This can happen only to another tool's columns, which may be stored with more precision.
@@ -108,7 +112,7 @@ def _within_cluster_squares(rows: Array, labels: Array) -> Array:
 
 
 def _read_rows(
-    session: Session, table: Table, columns: Sequence[str], indices: Array, dtype: DTypeLike
+    session: Session, table: ParquetTable, columns: Sequence[str], indices: Array, dtype: DTypeLike
 ) -> Array:
     """Has the workers read the rows at these ascending indices from the files."""
     futures = [
@@ -119,17 +123,17 @@ def _read_rows(
 
 
 def _spans_by_task(
-    session: Session, table: Table, indices: Array
-) -> Iterator[tuple[list[RowFile], slice]]:
+    session: Session, table: ParquetTable, indices: Array
+) -> Iterator[tuple[list[TableFile], slice]]:
     """Yields each task's files, with the slice of `indices` that lies in them, if any does."""
-    for files in table.split(session.runtime.capacity().slots):
+    for files in table.group_files(session.runtime.capacity().slots):
         start = _span(files[0], indices).start
         stop = _span(files[-1], indices).stop
         if start < stop:
             yield files, slice(start, stop)
 
 
-def _spans_by_file(files: Sequence[RowFile], indices: Array) -> Iterator[tuple[RowFile, slice]]:
+def _spans_by_file(files: Sequence[TableFile], indices: Array) -> Iterator[tuple[TableFile, slice]]:
     """Yields each file, with the slice of `indices` that lies in it, if any does."""
     for file in files:
         span = _span(file, indices)
@@ -137,12 +141,12 @@ def _spans_by_file(files: Sequence[RowFile], indices: Array) -> Iterator[tuple[R
             yield file, span
 
 
-def _span(file: RowFile, indices: Array) -> slice:
+def _span(file: TableFile, indices: Array) -> slice:
     return slice(*indices.searchsorted([file.first_row, file.first_row + file.rows]))
 
 
 def _take_rows(
-    files: Sequence[RowFile], columns: Sequence[str], indices: Array, dtype: DTypeLike
+    files: Sequence[TableFile], columns: Sequence[str], indices: Array, dtype: DTypeLike
 ) -> Array:
     """Runs on a worker, and returns the rows at these indices of the table."""
     by_file = [
@@ -152,7 +156,9 @@ def _take_rows(
     return np.concatenate(by_file)
 
 
-def _count_ids(files: Sequence[RowFile], indices: Array, groups: Array, group_count: int) -> Array:
+def _count_ids(
+    files: Sequence[TableFile], indices: Array, groups: Array, group_count: int
+) -> Array:
     """Runs on a worker, and counts the rows at these indices by group, column and id."""
     columns = files[0].schema.categorical
     counts = np.zeros((group_count, len(columns), COMMON_IDS + 1), np.int64)

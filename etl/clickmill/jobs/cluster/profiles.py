@@ -16,7 +16,7 @@ from clickmill.jobs.cluster.profile_map import ClusterMap, project_sample
 from clickmill.jobs.cluster.profile_sample import check_precision, draw_sample
 from clickmill.jobs.cluster.tallies import ClusterTotals
 from clickmill.jobs.session import Session
-from clickmill.prepared.table import Table
+from clickmill.prepared.table import ParquetTable
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.transform.steps import undo_steps
 from clickmill.transform.vocabulary import vocabulary_files
@@ -65,7 +65,7 @@ class ClusterDescription(msgspec.Struct, frozen=True, kw_only=True):
 
 def describe_clusters(
     session: Session,
-    table: Table,
+    table: ParquetTable,
     columns: Sequence[str],
     *,
     centers: Array,
@@ -118,7 +118,7 @@ def describe_clusters(
     )
 
 
-def table_transform(session: Session, table: Table) -> TransformMetadata | None:
+def table_transform(session: Session, table: ParquetTable) -> TransformMetadata | None:
     """Returns the metadata of the transform that prepared the rows, or None if another tool did.
 
     Profiles undo the transform, so this raises a WorkspaceError if a file that they need is

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from clickmill.jobs.cluster.centers import Centers, read_centers
+from clickmill.jobs.cluster.centers import SavedCenters, read_centers
 from clickmill.jobs.cluster.columns import match_columns
 from clickmill.jobs.cluster.options import (
     DBSCAN,
@@ -36,10 +36,10 @@ def dbscan_settings(session: Session) -> DbscanSettings:
     return session.settings(DBSCAN, DbscanSettings)
 
 
-def saved_centers(settings: ClusterSettings) -> Centers | None:
+def saved_centers(settings: ClusterSettings) -> SavedCenters | None:
     """Returns the centers that --centers named, or None if the settings do not use any."""
     if settings.algorithm == KMEANS and settings.saved:
-        return Centers(**settings.saved)
+        return SavedCenters(**settings.saved)
     return None
 
 

@@ -14,7 +14,7 @@ from clickmill.backends import backend, host
 from clickmill.clustering.dbscan import NOISE
 from clickmill.clustering.shards import Shard
 from clickmill.jobs.cluster.parquet import label_writer
-from clickmill.prepared.table import RowFile, Table
+from clickmill.prepared.table import ParquetTable, TableFile
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.arrow import arrow_to_float32
 from clickmill.storage.files import FileFingerprint, fingerprint_file
@@ -55,12 +55,12 @@ class ClusterTotals:
     """This is None unless every file that has rows says which of them were clicked."""
 
 
-def add_tallies(table: Table, tallies: Sequence[Tally], cluster_count: int) -> ClusterTotals:
+def add_tallies(table: ParquetTable, tallies: Sequence[Tally], cluster_count: int) -> ClusterTotals:
     """Adds up the tallies of the table's files, which must be in file order."""
-    sizes_by_day = {day: np.zeros(cluster_count + 1, np.int64) for day in table.days}
+    sizes_by_day = {day: np.zeros(cluster_count + 1, np.int64) for day in table.file_days}
     clicks = np.zeros(cluster_count + 1, np.int64)
     has_all_clicks = True
-    for day, tally in zip(table.days, tallies, strict=True):
+    for day, tally in zip(table.file_days, tallies, strict=True):
         if not tally.clusters:
             continue
         sizes_by_day[day][tally.clusters] += tally.rows
@@ -73,7 +73,7 @@ def add_tallies(table: Table, tallies: Sequence[Tally], cluster_count: int) -> C
 
 
 def tally_labels(
-    file: RowFile, label_chunks: Iterable[Array], label_path: Path | None
+    file: TableFile, label_chunks: Iterable[Array], label_path: Path | None
 ) -> FileTally:
     """Tallies the clusters of a file's rows, and writes them if there is a `label_path`."""
     chunks = [np.empty(0, np.int32)]
@@ -91,7 +91,7 @@ def tally_labels(
 
 
 def tally_shard(
-    shard: Shard, files: Sequence[RowFile], centers: Array, label_folder: Path | None
+    shard: Shard, files: Sequence[TableFile], centers: Array, label_folder: Path | None
 ) -> list[FileTally]:
     """Assigns a shard's rows to their nearest centers, and returns a tally for each of its files.
 
@@ -111,7 +111,7 @@ def nearest_centers(centers: Array, rows: Array) -> Array:
 
 
 def _tally_nearest(
-    shard: Shard, file: RowFile, centers: Array, label_path: Path | None
+    shard: Shard, file: TableFile, centers: Array, label_path: Path | None
 ) -> FileTally:
     is_clicked = _read_clicks(file)
     rows = np.zeros(len(centers), np.int64)
@@ -131,7 +131,7 @@ def _tally_nearest(
     return FileTally(tally, fingerprint_file(label_path) if label_path else None)
 
 
-def _read_clicks(file: RowFile) -> Array | None:
+def _read_clicks(file: TableFile) -> Array | None:
     """Returns a mask of the clicked rows, or None if the file has no rows or no numeric label."""
     with open_parquet(file.path) as parquet:
         if not file.rows or file.schema.label not in parquet.schema_arrow.names:

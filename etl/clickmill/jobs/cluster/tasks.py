@@ -9,7 +9,7 @@ from clickmill.backends.tiles import Tiles
 from clickmill.clustering.shards import Chunk, Shard, StoredChunk
 from clickmill.jobs.cluster.parquet import read_columns
 from clickmill.jobs.tasks import begin_activity
-from clickmill.prepared.table import RowFile
+from clickmill.prepared.table import TableFile
 from clickmill.workspace.journal import Journal, TaskResult
 from clickmill.workspace.layout import Layout
 
@@ -20,11 +20,11 @@ def free_device_bytes(settings: BackendSettings) -> int:
 
     gpu = settings.load()
     assert isinstance(gpu, GpuBackend)
-    return gpu.budget.held_bytes
+    return gpu.budget.resident_bytes
 
 
 def load_shard(
-    files: Sequence[RowFile], columns: Sequence[str], scratch_folder: Path | None
+    files: Sequence[TableFile], columns: Sequence[str], scratch_folder: Path | None
 ) -> Shard:
     """Reads the files into a shard, whose rows stay in memory unless a scratch folder is given."""
     begin_activity("cluster")
@@ -44,7 +44,9 @@ def device_table(shard: Shard) -> Any:
     return as_table([chunk.matrix for chunk in shard.chunks], backend().load_matrix)
 
 
-def _store_chunks(file: RowFile, columns: Sequence[str], scratch_folder: Path) -> list[StoredChunk]:
+def _store_chunks(
+    file: TableFile, columns: Sequence[str], scratch_folder: Path
+) -> list[StoredChunk]:
     """Writes a file's rows to scratch files, unless an earlier attempt already has.
 
     Scratch files outlive a stopped run and a lost worker, so a task journal records them.
@@ -63,6 +65,6 @@ def _store_chunks(file: RowFile, columns: Sequence[str], scratch_folder: Path) -
     return chunks
 
 
-def _read_tiles(file: RowFile, columns: Sequence[str]) -> Iterator[tuple[int, Tiles]]:
+def _read_tiles(file: TableFile, columns: Sequence[str]) -> Iterator[tuple[int, Tiles]]:
     for first_row, values in read_columns(file, columns):
         yield first_row, host().tile(values)

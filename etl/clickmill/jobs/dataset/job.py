@@ -12,15 +12,15 @@ from clickmill.jobs.command import Invocation
 from clickmill.jobs.dataset.options import DatasetOptions
 from clickmill.jobs.holdout.split import days_for_testing, table_of_days
 from clickmill.jobs.lifecycle import open_session
-from clickmill.jobs.prepared_rows import find_prepared
+from clickmill.jobs.prepared_rows import find_prepared_rows
 from clickmill.jobs.session import Session
 from clickmill.jobs.train.row_order import count_clicks, write_shuffled_copy
 from clickmill.jobs.train.rows import require_labels, select_rows
 from clickmill.models.shape import ModelInputs
-from clickmill.prepared.table import Prepared, Table
+from clickmill.prepared.table import ParquetTable, PreparedRows
 from clickmill.sources.discovery.names import select_days
-from clickmill.training.loader import Share
-from clickmill.training.row_selection import Rows
+from clickmill.training.loader import EpochPartition
+from clickmill.training.row_selection import RowSelection
 from clickmill.workspace.layout import Layout
 from clickmill.workspace.work_directory import WorkDirectory
 
@@ -33,7 +33,7 @@ def execute(invocation: Invocation[DatasetOptions]) -> "ClickDataset":
     with open_session(invocation) as session:
         require_extra("train", "torch")
         options = session.options
-        prepared = find_prepared(session)
+        prepared = find_prepared_rows(session)
         require_labels(prepared)
         days = _choose_days(prepared.table, options)
         inputs = ModelInputs.from_transform(prepared.fit)
@@ -45,7 +45,7 @@ def execute(invocation: Invocation[DatasetOptions]) -> "ClickDataset":
         return _make_dataset(rows, inputs, options)
 
 
-def _choose_days(table: Table, options: DatasetOptions) -> list[str]:
+def _choose_days(table: ParquetTable, options: DatasetOptions) -> list[str]:
     """Returns the days that the caller named, or else all but those kept for testing."""
     days = list(table.rows_by_day)
     if options.days is not None:
@@ -54,18 +54,23 @@ def _choose_days(table: Table, options: DatasetOptions) -> list[str]:
     return [day for day in days if day not in test_days]
 
 
-def _make_dataset(rows: Rows, inputs: ModelInputs, options: DatasetOptions) -> "ClickDataset":
+def _make_dataset(
+    rows: RowSelection, inputs: ModelInputs, options: DatasetOptions
+) -> "ClickDataset":
     from clickmill.training.dataset import ClickDataset
 
     partition = None
     if options.rank is not None and options.world_size is not None:
-        partition = Share(options.rank, options.world_size)
+        partition = EpochPartition(options.rank, options.world_size)
     seed = options.seed if options.shuffle else None
     return ClickDataset(rows, inputs, options.batch_size, seed, partition)
 
 
 def _dataset_of_shuffled_copy(
-    session: Session[DatasetOptions], prepared: Prepared, table: Table, inputs: ModelInputs
+    session: Session[DatasetOptions],
+    prepared: PreparedRows,
+    table: ParquetTable,
+    inputs: ModelInputs,
 ) -> "ClickDataset":
     """Returns a dataset that reads a shuffled copy of `table`.
 

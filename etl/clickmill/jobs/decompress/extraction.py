@@ -12,7 +12,7 @@ from clickmill.sources import compression
 from clickmill.sources.discovery.names import without_extensions
 from clickmill.sources.discovery.partitions import assign_day
 from clickmill.sources.file_format import RawFile, read_head
-from clickmill.sources.text.read_ahead import one_ahead
+from clickmill.sources.text.read_ahead import prefetch_one
 from clickmill.storage.files import (
     FileFingerprint,
     ProgressCallback,
@@ -124,4 +124,4 @@ def _decompressed_chunks(plan: Extraction) -> Iterator[bytes]:
         plan.file.opened() as source,
         compression.open_decompressed(source, plan.codecs, plan.file) as stream,
     ):
-        yield from one_ahead(iter(lambda: stream.read(CHUNK_BYTES), b""))
+        yield from prefetch_one(iter(lambda: stream.read(CHUNK_BYTES), b""))

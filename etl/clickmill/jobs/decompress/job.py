@@ -17,7 +17,7 @@ from clickmill.jobs.decompress.options import DecompressOptions
 from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.requirements import check_disk
-from clickmill.jobs.scan.inputs import finder
+from clickmill.jobs.scan.inputs import make_day_finder
 from clickmill.jobs.session import Session
 from clickmill.runtime.allocation import allocated_cores
 from clickmill.runtime.tasks import Task, report_progress
@@ -56,7 +56,7 @@ def execute(invocation: Invocation[DecompressOptions]) -> DecompressResult:
 
 def _plan_extractions(session: Session, raw_folder: Path) -> list[Extraction]:
     """Returns one extraction for each compressed file and for each member of an archive."""
-    day_finder = finder(session)
+    day_finder = make_day_finder(session)
     extractions = []
     for path in day_finder.files_in(raw_folder):
         members = day_finder.list_members(path)

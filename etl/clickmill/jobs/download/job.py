@@ -45,7 +45,7 @@ def plan(invocation: Invocation[DownloadOptions]) -> Plan:
         download.announce()
         days = download.planned_days
         rows = sum(day.rows for day in days)
-        return make_plan(session, {"prepare": Needs(days)}, rows, False, download.size)
+        return make_plan(session, {"prepare": Needs(days)}, rows, False, download.remaining_bytes)
 
 
 class Download:
@@ -66,7 +66,7 @@ class Download:
         self._pending_files = [(day, file) for day in self._pending_days for file in day.files]
 
     @property
-    def size(self) -> int:
+    def remaining_bytes(self) -> int:
         """Returns the number of bytes still to download, which excludes those already on disk."""
         remaining = 0
         for _, file in self._pending_files:
@@ -94,16 +94,16 @@ class Download:
         if not self._pending_files:
             return
         self._session.progress.info(
-            f"download: {format_bytes(self.size)} in "
+            f"download: {format_bytes(self.remaining_bytes)} in "
             f"{format_count(len(self._pending_files), 'file')} from "
             f"{self._pending_days[0].record.source}\n{LICENCE}"
         )
         remedy = "Make room, take fewer days, or take only some files of each with --max-parts."
-        check_disk("download", self._raw_folder, self.size, remedy)
+        check_disk("download", self._raw_folder, self.remaining_bytes, remedy)
 
     def run(self) -> DownloadResult:
         """Downloads, verifies and records the missing files."""
-        downloaded_bytes = self.size
+        downloaded_bytes = self.remaining_bytes
         with self._session.job("download"):
             self._download_and_record()
             for day in self._pending_days:

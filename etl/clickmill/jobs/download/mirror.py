@@ -10,7 +10,7 @@ from clickmill.errors import DataError, ResourceError, UsageError
 from clickmill.jobs.download.published import GZIP_BYTES_PER_ROW
 from clickmill.jobs.download.transfer import CheckResult, SourceFile
 from clickmill.sources import compression
-from clickmill.sources.file_format import RawFile, text_form
+from clickmill.sources.file_format import RawFile, detect_text_format
 from clickmill.storage.files import READ_BYTES, ProgressCallback
 from clickmill.storage.remote.urls import Location, parse_location, without_secrets
 
@@ -33,7 +33,7 @@ class MirrorFile(SourceFile):
                 self.verify_checksum(path, algorithm, expected)
         except ResourceError as error:  # The checksum file could not be fetched.
             warning = f"{self.name} passed its CRC, but {str(error).splitlines()[0]}"
-        dialect = text_form(RawFile(path), CRITEO).dialect
+        dialect = detect_text_format(RawFile(path), CRITEO).dialect
         if dialect is None:
             raise DataError(f"{path} contains no rows.\nName another mirror with --source.")
         return CheckResult(line_count - dialect.head_lines, warning)

@@ -9,7 +9,7 @@ from clickmill.errors import WorkspaceError
 from clickmill.jobs.download.mirror import find_mirror_file
 from clickmill.jobs.download.options import DownloadOptions
 from clickmill.jobs.download.transfer import SourceFile
-from clickmill.jobs.scan.inputs import finder, named_days
+from clickmill.jobs.scan.inputs import make_day_finder, remembered_days
 from clickmill.jobs.session import Session
 from clickmill.sources import download_records
 from clickmill.sources.discovery.day import Day
@@ -59,8 +59,8 @@ def find_pending_days(
     """
     options = session.options
     raw_folder = session.layout.root / RAW
-    days_elsewhere = {name: day for name, day in named_days(session).items() if day.available}
-    existing_days = days_elsewhere | finder(session).days_in(raw_folder)
+    days_elsewhere = {name: day for name, day in remembered_days(session).items() if day.available}
+    existing_days = days_elsewhere | make_day_finder(session).days_in(raw_folder)
     _check_no_synthetic_days(session, existing_days)
 
     missing_numbers = []

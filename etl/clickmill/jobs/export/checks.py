@@ -7,12 +7,12 @@ from clickmill.errors import DataError, UsageError
 from clickmill.jobs.export.formats import FORMATS
 from clickmill.jobs.export.options import ExportSettings
 from clickmill.jobs.session import Session
-from clickmill.prepared.table import Prepared
+from clickmill.prepared.table import PreparedRows
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.recipe import built_in_recipe
 
 
-def check_rows_fit_format(prepared: Prepared, settings: ExportSettings) -> None:
+def check_rows_fit_format(prepared: PreparedRows, settings: ExportSettings) -> None:
     """Raises an error if the format cannot take these rows, or cannot take --shards."""
     name = settings.format
     export_format = FORMATS[name]

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from clickmill.arrays import Array
 from clickmill.backends import host
-from clickmill.backends.parquet_chunks import PARQUET_MAGIC, ChunkFacts
+from clickmill.backends.parquet_chunks import PARQUET_MAGIC, ChunkMetadata
 from clickmill.prepared.row_matrix import extract_column, with_memory_order
 from clickmill.schema import Column
 from clickmill.storage.arrow import keys_to_arrow_hex, numbers_to_arrow
@@ -54,20 +54,20 @@ class BinaryEncoding:
         np.lib.format.write_array_header_1_0(header, fields)
         return header.getvalue()
 
-    def encode(self, rows: Array, column_chunks: list[ChunkFacts]) -> Iterator[Any]:
+    def encode(self, rows: Array, column_chunks: list[ChunkMetadata]) -> Iterator[Any]:
         """Yields the bytes of the rows. `column_chunks` is only for Parquet."""
         columns = slice(self.first_column, self.first_column + self.column_count)
         for first in range(0, len(rows), BATCH_ROWS):
             batch = rows[first : first + BATCH_ROWS, columns]
             yield np.ascontiguousarray(batch).data.cast("B")
 
-    def footer(self, row_groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
+    def footer(self, row_groups: Sequence[Sequence[ChunkMetadata]]) -> bytes:
         """Returns no bytes, because a binary file has no footer."""
         return b""
 
 
 @dataclass(frozen=True)
-class Parquet:
+class ParquetEncoding:
     """Stores each segment as one row group of a Parquet file."""
 
     columns: Sequence[Column]
@@ -83,7 +83,7 @@ class Parquet:
         """Returns the magic bytes that start every Parquet file."""
         return PARQUET_MAGIC
 
-    def encode(self, rows: Array, column_chunks: list[ChunkFacts]) -> Iterator[Any]:
+    def encode(self, rows: Array, column_chunks: list[ChunkMetadata]) -> Iterator[Any]:
         """Yields the bytes of a row group, and adds each column's metadata to `column_chunks`."""
         rows = with_memory_order(rows, by_column=True)
         for index, column in enumerate(self.file_columns):
@@ -93,7 +93,7 @@ class Parquet:
             column_chunks.append(column_chunk)
             yield from buffers
 
-    def footer(self, row_groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
+    def footer(self, row_groups: Sequence[Sequence[ChunkMetadata]]) -> bytes:
         """Returns the footer, given the column metadata that `encode` gave for each row group."""
         return host().parquet_footer(self.file_columns, row_groups, self.metadata)
 
@@ -101,7 +101,7 @@ class Parquet:
         """Writes the rows as a whole file with one row group."""
 
         def buffers() -> Iterator[Any]:
-            column_chunks: list[ChunkFacts] = []
+            column_chunks: list[ChunkMetadata] = []
             yield self.header(len(rows))
             yield from self.encode(rows, column_chunks)
             yield self.footer([column_chunks])
@@ -121,7 +121,7 @@ class CsvEncoding:
         """Returns the line of column names."""
         return ",".join(column.name for column in self.columns).encode() + b"\n"
 
-    def encode(self, rows: Array, column_chunks: list[ChunkFacts]) -> Iterator[Any]:
+    def encode(self, rows: Array, column_chunks: list[ChunkMetadata]) -> Iterator[Any]:
         """Yields the lines of the rows. `column_chunks` is only for Parquet."""
         from pyarrow import csv
 
@@ -136,7 +136,7 @@ class CsvEncoding:
             csv.write_csv(pa.RecordBatch.from_arrays(arrays, names), text, options)
             yield text.getvalue()
 
-    def footer(self, row_groups: Sequence[Sequence[ChunkFacts]]) -> bytes:
+    def footer(self, row_groups: Sequence[Sequence[ChunkMetadata]]) -> bytes:
         """Returns no bytes, because a CSV file has no footer."""
         return b""
 
@@ -148,4 +148,4 @@ class CsvEncoding:
         return numbers_to_arrow(values, nulls)
 
 
-Encoding = BinaryEncoding | Parquet | CsvEncoding
+Encoding = BinaryEncoding | ParquetEncoding | CsvEncoding

@@ -17,7 +17,7 @@ from clickmill.jobs.export.encodings import (
     BinaryEncoding,
     CsvEncoding,
     Encoding,
-    Parquet,
+    ParquetEncoding,
 )
 from clickmill.prepared import splits
 from clickmill.schema import Column, Schema
@@ -146,7 +146,7 @@ def _dlrm_files(contents: ExportContents) -> ExportFiles:
 
 
 def _parquet_files(contents: ExportContents) -> ExportFiles:
-    encoding = Parquet(contents.columns, contents.columns, contents.parquet_metadata)
+    encoding = ParquetEncoding(contents.columns, contents.columns, contents.parquet_metadata)
     shards = _shards_by_split(contents, "parquet", encoding)
     return ExportFiles([file for files in shards.values() for file in files])
 
@@ -179,7 +179,7 @@ def _hugectr_files(contents: ExportContents) -> ExportFiles:
 
     data_files = []
     metadata_files = {}
-    encoding = Parquet(columns, file_columns, contents.parquet_metadata)
+    encoding = ParquetEncoding(columns, file_columns, contents.parquet_metadata)
     for split, files in _shards_by_split(contents, "parquet", encoding).items():
         data_files += files
         lines = [len(files), *(contents.folder / file.name for file in files)]

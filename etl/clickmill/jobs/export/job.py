@@ -9,9 +9,9 @@ from clickmill.jobs.export.row_export import JOB_NAME, RowExport
 from clickmill.jobs.export.splitting import UNSPLIT, choose_split
 from clickmill.jobs.export.staging import stage_export
 from clickmill.jobs.holdout.refit import Refit
-from clickmill.jobs.holdout.split import PreparedDays
+from clickmill.jobs.holdout.split import PreparedDayCounts
 from clickmill.jobs.lifecycle import open_session
-from clickmill.jobs.prepared_rows import find_prepared
+from clickmill.jobs.prepared_rows import find_prepared_rows
 from clickmill.jobs.session import Session
 from clickmill.workspace.layout import UNLABELLED_PARQUET
 
@@ -58,11 +58,11 @@ def _plan_export(session: Session[ExportOptions]) -> RowExport:
     """Finds the prepared rows and splits them. It reads no rows and writes nothing."""
     settings = session.options.export_settings()
     destination = Destination(session.workspace, session.options.out, JOB_NAME)
-    prepared = find_prepared(session)
+    prepared = find_prepared_rows(session)
     check_rows_fit_format(prepared, settings)
 
     split = choose_split(prepared.table.rows_by_day, settings)
-    day_counts = PreparedDays(session.workspace, prepared)
+    day_counts = PreparedDayCounts(session.workspace, prepared)
     day_counts.refuse_copies(split.holdout)
     refit = Refit(session, prepared, day_counts, split.holdout)
     return RowExport(settings, destination, prepared, split, day_counts, refit)

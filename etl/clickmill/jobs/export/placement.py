@@ -15,7 +15,7 @@ from clickmill.jobs.session import Session, Step
 from clickmill.prepared.permutation import Permutation
 from clickmill.prepared.row_matrix import count_row_words
 from clickmill.prepared.splits import SPLIT_NAMES, TRAIN, RangeSplit, Split
-from clickmill.prepared.table import Table
+from clickmill.prepared.table import ParquetTable
 from clickmill.runtime.tasks import Task
 from clickmill.schema import Column
 from clickmill.storage.files import FileFingerprint
@@ -24,12 +24,12 @@ from clickmill.workspace.work_directory import WorkDirectory
 
 POSITION_BYTES = 8
 """The size of the output position that the sort stores with each row."""
-SHUFFLE_ROWS = 3 * shuffle.SPAN_ROWS // 2
+SHUFFLE_TASK_ROWS = 3 * shuffle.SPAN_ROWS // 2
 """A part with this many rows takes as much memory as a merge task of the shuffle does."""
 _TRAIN_INDEX = SPLIT_NAMES.index(TRAIN)
 
 
-def shuffle_bytes(table: Table, columns: Sequence[Column], split: Split) -> int:
+def shuffle_bytes(table: ParquetTable, columns: Sequence[Column], split: Split) -> int:
     """Returns the scratch space that shuffling the training rows takes."""
     row_bytes = WORD_BYTES * count_row_words(columns) + POSITION_BYTES
     level_bytes = split.sizes[_TRAIN_INDEX] * row_bytes
@@ -38,8 +38,8 @@ def shuffle_bytes(table: Table, columns: Sequence[Column], split: Split) -> int:
     return level_bytes
 
 
-def placed_rows(
-    session: Session, table: Table, columns: Sequence[Column], split: Split
+def assign_positions(
+    session: Session, table: ParquetTable, columns: Sequence[Column], split: Split
 ) -> list[FileRows]:
     """Returns each file's rows with their output positions, in input order within each split."""
     calls = [partial(split.counts, file.first_row, file.rows) for file in table.files]
@@ -78,15 +78,15 @@ class Shuffle:
         while len(runs) > shuffle.FAN_IN:
             runs = self._plan_merges(runs)
 
-        self.origins: list[RowSource] = []
+        self.sources: list[RowSource] = []
         """The sources of all rows: the shuffled training rows, and then the others in order."""
         for start in range(0, train_rows, shuffle.SPAN_ROWS):
             span = OutputSpan(_TRAIN_INDEX, start, min(shuffle.SPAN_ROWS, train_rows - start))
             chunk_paths = shuffle.overlapping_chunks(runs, span.start, span.stop)
-            self.origins.append(ShuffledRows(chunk_paths, self._row_words, [span]))
-        self.origins += _select_spans(files, training=False)
+            self.sources.append(ShuffledRows(chunk_paths, self._row_words, [span]))
+        self.sources += _select_spans(files, training=False)
 
-    def carry_out(self, session: Session, work_dir: WorkDirectory) -> None:
+    def run(self, session: Session, work_dir: WorkDirectory) -> None:
         """Runs the sort, after which the shuffled rows can be loaded.
 
         Each level replaces the previous one, so a stopped run resumes from the last complete one.

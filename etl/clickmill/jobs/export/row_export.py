@@ -8,9 +8,9 @@ from clickmill.jobs.export.formats import FORMATS, ExportContents, ExportFiles, 
 from clickmill.jobs.export.options import ExportSettings
 from clickmill.jobs.export.splitting import ExportSplit
 from clickmill.jobs.holdout.refit import Refit
-from clickmill.jobs.holdout.split import PreparedDays, days_for_testing, table_of_days
+from clickmill.jobs.holdout.split import PreparedDayCounts, days_for_testing, table_of_days
 from clickmill.prepared.splits import SPLIT_NAMES, RandomSplit
-from clickmill.prepared.table import Prepared, Table
+from clickmill.prepared.table import ParquetTable, PreparedRows
 from clickmill.storage.documents import digest
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata
 
@@ -29,10 +29,10 @@ class RowExport:
 
     settings: ExportSettings
     destination: Destination
-    prepared: Prepared
+    prepared: PreparedRows
     """The rows in crit_parquet/. If `refit` is needed, its copy of them is exported instead."""
     split: ExportSplit
-    day_counts: PreparedDays
+    day_counts: PreparedDayCounts
     refit: Refit
 
     @property
@@ -41,7 +41,7 @@ class RowExport:
         return FORMATS[self.settings.format]
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> ParquetTable:
         """The prepared files, with the days in the order in which they are exported."""
         return table_of_days(self.prepared.table, self.split.holdout.days)
 
@@ -54,13 +54,13 @@ class RowExport:
         names += [f"{TRANSFORM_FOLDER}/{name}" for name in self.transform_files(self.prepared.fit)]
         return names
 
-    def files(self, prepared: Prepared) -> ExportFiles:
+    def files(self, prepared: PreparedRows) -> ExportFiles:
         """Returns the format's files for these rows, which are the workspace's or a refit's."""
         parquet_metadata = {
             "clickmill.export": str(FORMAT),
             "clickmill.synthetic": str(self.table.synthetic).lower(),
         }
-        if not prepared.fit.keeps_values:
+        if not prepared.fit.keeps_raw_values:
             parquet_metadata["clickmill.transform"] = prepared.fit.fingerprint
         contents = ExportContents(
             schema=prepared.fit.schema,

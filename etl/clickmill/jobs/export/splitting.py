@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from clickmill.errors import UsageError
 from clickmill.jobs.export.formats import FORMATS
 from clickmill.jobs.export.options import ExportSettings
-from clickmill.jobs.holdout.split import Division, days_for_testing
+from clickmill.jobs.holdout.split import TrainValidationSplit, days_for_testing
 from clickmill.prepared import splits
 from clickmill.sources.discovery.names import select_days
 from clickmill.units import format_count
@@ -25,7 +25,7 @@ class ExportSplit:
     """This assigns each row to a split. --shuffle applies only to the first split."""
     sizes: dict[str, int]
     """The number of rows in each split that the files show, by the split's name."""
-    holdout: Division
+    holdout: TrainValidationSplit
     """The order of the days, and which of their rows a transform may be fitted on."""
 
 
@@ -48,7 +48,7 @@ def choose_split(rows_by_day: Mapping[str, int], settings: ExportSettings) -> Ex
             name,
             splits.split_by_day(rows_by_day, []),
             {UNSPLIT: sum(rows_by_day.values())},
-            Division(list(rows_by_day), list(rows_by_day), []),
+            TrainValidationSplit(list(rows_by_day), list(rows_by_day), []),
         )
     days = _assign_days(rows_by_day, settings.valid_days)
     if name == splits.NONE:
@@ -88,7 +88,7 @@ def _torchrec_split(days: _DayRoles) -> ExportSplit:
         splits.NONE,
         splits.split_by_day(all_days, held_out_days),
         {UNSPLIT: sum(all_days.values())},
-        Division(list(all_days), train_days, held_out_days),
+        TrainValidationSplit(list(all_days), train_days, held_out_days),
     )
 
 
@@ -117,7 +117,7 @@ def _train_validation_split(name: str, days: _DayRoles, seed: int) -> ExportSpli
             raise _empty_split_error(name, split, days, is_random=random_split is not None)
 
     all_days = [*days.rows_by_day, *test_days]
-    holdout = Division(all_days, train_days, [*valid_days, *test_days], random_split)
+    holdout = TrainValidationSplit(all_days, train_days, [*valid_days, *test_days], random_split)
     return ExportSplit(name, row_split, sizes, holdout)
 
 

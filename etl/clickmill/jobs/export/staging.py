@@ -8,13 +8,18 @@ from pathlib import Path
 
 from clickmill.jobs.export.files import DataFileWriter, StagedFiles
 from clickmill.jobs.export.formats import ExportFiles
-from clickmill.jobs.export.placement import SHUFFLE_ROWS, Shuffle, placed_rows, shuffle_bytes
+from clickmill.jobs.export.placement import (
+    SHUFFLE_TASK_ROWS,
+    Shuffle,
+    assign_positions,
+    shuffle_bytes,
+)
 from clickmill.jobs.export.row_export import JOB_NAME, TRANSFORM_FOLDER, RowExport
 from clickmill.jobs.export.tasks import RowSource
 from clickmill.jobs.holdout.overlap import refuse_overlap
 from clickmill.jobs.requirements import bytes_in, check_disks
 from clickmill.jobs.session import Session
-from clickmill.prepared.table import Prepared
+from clickmill.prepared.table import PreparedRows
 from clickmill.storage.documents import digest
 from clickmill.storage.files import copy_file, write_file
 from clickmill.workspace.work_directory import WorkDirectory
@@ -33,7 +38,7 @@ def stage_export(
     refuse_overlap(
         session, export.prepared, export.day_counts, holdout.train_days, holdout.held_out_days
     )
-    fitted = export.refit.provide(JOB_NAME)
+    fitted = export.refit.provide_rows(JOB_NAME)
     prepared = fitted.prepared
     if export.refit.is_needed:
         # A refit that reads the raw files may cut other parts than an earlier run did. Work that
@@ -48,7 +53,9 @@ def stage_export(
     staged = DataFileWriter(session, files.data_files, sources, staging_dir).run()
     staged |= _stage_metadata_files(files, staging_dir)
     staged |= _stage_aliases(files, staged, staging_dir)
-    staged |= _stage_transform(export.transform_files(prepared.fit), fitted.transform, staging_dir)
+    staged |= _stage_transform(
+        export.transform_files(prepared.fit), fitted.transform_folder, staging_dir
+    )
     return staged
 
 
@@ -68,7 +75,7 @@ def _check_resources(session: Session, export: RowExport, staging_dir: Path, scr
     task_rows = max(file.rows for file in table.files)
     if export.settings.shuffle:
         scratch_bytes = shuffle_bytes(table, columns, export.split.row_split)
-        task_rows = max(task_rows, min(table.rows, SHUFFLE_ROWS))
+        task_rows = max(task_rows, min(table.rows, SHUFFLE_TASK_ROWS))
 
     output_bytes = table.rows * export.format.estimate_row_bytes(columns)
     demands = {
@@ -80,15 +87,19 @@ def _check_resources(session: Session, export: RowExport, staging_dir: Path, scr
 
 
 def _order_rows(
-    session: Session, work_dir: WorkDirectory, export: RowExport, prepared: Prepared, scratch: Path
+    session: Session,
+    work_dir: WorkDirectory,
+    export: RowExport,
+    prepared: PreparedRows,
+    scratch: Path,
 ) -> list[RowSource]:
     """Gives each row its output position, and shuffles the training rows if that was asked for."""
-    sources = placed_rows(session, prepared.table, prepared.columns, export.split.row_split)
+    sources = assign_positions(session, prepared.table, prepared.columns, export.split.row_split)
     if not export.settings.shuffle:
         return list(sources)
     shuffle = Shuffle(sources, export.settings.seed, scratch)
-    shuffle.carry_out(session, work_dir)
-    return shuffle.origins
+    shuffle.run(session, work_dir)
+    return shuffle.sources
 
 
 def _stage_metadata_files(files: ExportFiles, staging_dir: Path) -> StagedFiles:

@@ -11,7 +11,7 @@ import numpy as np
 from isal.isal_zlib import crc32
 
 from clickmill.arrays import Array
-from clickmill.backends.parquet_chunks import ChunkFacts
+from clickmill.backends.parquet_chunks import ChunkMetadata
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.export import shuffle
 from clickmill.jobs.export.encodings import Encoding
@@ -119,7 +119,7 @@ class EncodedSegment(msgspec.Struct, frozen=True):
     """The result of encoding a segment. The task journal stores it under the pinned names."""
 
     fingerprint: FileFingerprint = msgspec.field(name="stamp")
-    column_chunks: list[ChunkFacts] = msgspec.field(name="facts")
+    column_chunks: list[ChunkMetadata] = msgspec.field(name="facts")
     """What a Parquet footer says about each column of the segment. It is empty for CSV."""
 
 
@@ -152,7 +152,7 @@ class SegmentGroup:
         encoder = _SegmentEncoder(self.source)
         results = []
         for segment, path in zip(self.segments, spill_paths, strict=True):
-            column_chunks: list[ChunkFacts] = []
+            column_chunks: list[ChunkMetadata] = []
             fingerprint = write_file(path, encoder.encode(segment, column_chunks))
             results.append(EncodedSegment(fingerprint, column_chunks))
         return results
@@ -182,7 +182,7 @@ class _SegmentEncoder:
         load = cache(source.load)
         self._read_span = cache(lambda span: load()(span))
 
-    def encode(self, segment: Segment, column_chunks: list[ChunkFacts]) -> Iterator[Any]:
+    def encode(self, segment: Segment, column_chunks: list[ChunkMetadata]) -> Iterator[Any]:
         """Returns the segment's bytes, as an iterator of buffers."""
         first = segment.start - segment.span.start
         rows = self._read_span(segment.span)[first : first + segment.rows]

@@ -15,11 +15,11 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.counts.runs import map_runs
 from clickmill.errors import DataError
-from clickmill.jobs.holdout.split import PreparedDays, table_of_days
+from clickmill.jobs.holdout.split import PreparedDayCounts, table_of_days
 from clickmill.jobs.session import Session
 from clickmill.prepared.permutation import Permutation
 from clickmill.prepared.row_matrix import read_rows
-from clickmill.prepared.table import Prepared
+from clickmill.prepared.table import PreparedRows
 from clickmill.runtime.tasks import Task
 from clickmill.schema import Column, Schema
 from clickmill.units import format_names
@@ -39,8 +39,8 @@ MAX_BERNOULLI_VARIANCE = 0.25
 
 def refuse_overlap(
     session: Session,
-    prepared: Prepared,
-    day_counts: PreparedDays,
+    prepared: PreparedRows,
+    day_counts: PreparedDayCounts,
     train_days: Collection[str],
     held_out_days: Sequence[str],
 ) -> None:
@@ -59,8 +59,8 @@ def refuse_overlap(
 
 def _refuse_copied(
     session: Session,
-    prepared: Prepared,
-    day_counts: PreparedDays,
+    prepared: PreparedRows,
+    day_counts: PreparedDayCounts,
     days: Sequence[str],
     originals: Sequence[str],
 ) -> None:
@@ -127,7 +127,7 @@ def _has_new_values(counts: Sequence[Path], other_counts: Sequence[Path], schema
     return False
 
 
-def _sample_hashes(session: Session, prepared: Prepared, day: str) -> Array:
+def _sample_hashes(session: Session, prepared: PreparedRows, day: str) -> Array:
     """Returns the distinct hashes of a uniform sample of the day's rows, in ascending order."""
     table = table_of_days(prepared.table, [day])
     sampled_rows = Permutation(table.rows, (0,)).positions(0, min(table.rows, SAMPLE_SIZE))
@@ -142,7 +142,7 @@ def _sample_hashes(session: Session, prepared: Prepared, day: str) -> Array:
 
 
 def _count_occurrences(
-    session: Session, prepared: Prepared, days: Sequence[str], sample: Array
+    session: Session, prepared: PreparedRows, days: Sequence[str], sample: Array
 ) -> Array:
     """Returns how often each sampled row occurs in each day, with a row for each day."""
     table = table_of_days(prepared.table, days)
@@ -152,7 +152,7 @@ def _count_occurrences(
     ]
     occurrences = np.zeros((len(days), len(sample)), np.int64)
     for index, matches in session.runtime.run("look for copies", tasks):
-        occurrences[days.index(table.days[index])] += matches
+        occurrences[days.index(table.file_days[index])] += matches
     return occurrences
 
 

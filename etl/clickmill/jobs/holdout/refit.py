@@ -14,11 +14,11 @@ from pathlib import Path
 import msgspec
 
 from clickmill.jobs.holdout.refit_write import REFIT, RefitWriter, WrittenPart, part_file_names
-from clickmill.jobs.holdout.split import Division, PreparedDays, table_of_days
+from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit, table_of_days
 from clickmill.jobs.prepare.recipes import recipe_name
 from clickmill.jobs.prepare.settings import PrepareSettings
 from clickmill.jobs.session import Session
-from clickmill.prepared.table import Prepared, table_files
+from clickmill.prepared.table import PreparedRows, table_files
 from clickmill.storage.documents import digest
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 from clickmill.transform.recipe import built_in_recipes, parse_recipe
@@ -48,8 +48,8 @@ class RefitDetails(Details, frozen=True, kw_only=True):
 class FittedRows:
     """Prepared rows, and the folder of the transform that made them."""
 
-    prepared: Prepared
-    transform: Path
+    prepared: PreparedRows
+    transform_folder: Path
 
 
 def fits_on_validation(workspace: Workspace, fit: TransformMetadata) -> bool:
@@ -72,9 +72,9 @@ class Refit:
     def __init__(
         self,
         session: Session,
-        prepared: Prepared,
-        day_counts: PreparedDays,
-        split: Division,
+        prepared: PreparedRows,
+        day_counts: PreparedDayCounts,
+        split: TrainValidationSplit,
         model_transform: Path | None = None,
     ) -> None:
         """`model_transform` is the folder of a continued model's transform, if there is one."""
@@ -109,9 +109,11 @@ class Refit:
         if self._model_transform:
             return digest(FORMAT, self._day_keys, self._fit.fingerprint)
         recipe = self._fit.recipe, self._fit.rules
-        return digest(FORMAT, self._day_keys, recipe, self._split.train_days, self._split.draw)
+        return digest(
+            FORMAT, self._day_keys, recipe, self._split.train_days, self._split.random_split
+        )
 
-    def provide(self, job: str) -> FittedRows:
+    def provide_rows(self, job: str) -> FittedRows:
         """Returns the rows of the split's days, from crit_parquet/ or from a copy.
 
         A new copy stays in a work directory of the job until `keep` or `clear`.
@@ -219,7 +221,9 @@ class Refit:
             for name, part in zip(part_file_names(days), parts, strict=True)
         }
         files = table_files(folder, rows_by_path, fit.schema)
-        table = replace(self._prepared.table, files=files, days=days)
+        table = replace(self._prepared.table, files=files, file_days=days)
         labels = [column for column in self._prepared.columns if column == fit.schema.label_column]
         day_keys = {day: digest(self._prepared.day_keys[day], fit.fingerprint) for day in days}
-        return FittedRows(Prepared(table, fit, [*labels, *fit.columns], day_keys), transform_folder)
+        return FittedRows(
+            PreparedRows(table, fit, [*labels, *fit.columns], day_keys), transform_folder
+        )

@@ -10,8 +10,8 @@ from clickmill.jobs.holdout import refit_tasks
 from clickmill.jobs.holdout.refit_tasks import RawPart
 from clickmill.jobs.scan import tasks
 from clickmill.jobs.scan.day_state import DayState
-from clickmill.jobs.scan.inputs import counted_by_name, find_counted, named_days
-from clickmill.jobs.scan.staging import Staged, Staging, part_path
+from clickmill.jobs.scan.inputs import counted_by_name, find_counted, remembered_days
+from clickmill.jobs.scan.staging import StagedSplit, StagingTask, part_path
 from clickmill.jobs.session import Session, Step
 from clickmill.runtime.tasks import Task
 from clickmill.storage.documents import digest
@@ -22,10 +22,10 @@ from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.work_directory import WorkDirectory
 
 
-def raw_sources(session: Session, days: Sequence[CountedDay]) -> dict[str, DayState]:
+def days_with_raw_files(session: Session, days: Sequence[CountedDay]) -> dict[str, DayState]:
     """Returns, by name, those of the days whose raw files are still the ones that were prepared."""
     workspace = session.workspace
-    input_days = named_days(session)
+    input_days = remembered_days(session)
     counted_days = counted_by_name(workspace)
     states = {}
     for counted in days:
@@ -50,16 +50,16 @@ def stage_raw_parts(
     steps = []
     for state in states:
         for index, split in enumerate(state.splits):
-            key = digest(state.day.name, index, state.cut, split.file_size, split.file_times)
-            staging = Staging(
+            key = digest(state.day.name, index, state.parts_key, split.file_size, split.file_times)
+            staging = StagingTask(
                 split,
                 state.reading,
                 work_dir.scratch / "raw" / key,
                 None,
-                keep_firsts=False,
+                keep_first_rows=False,
                 spare_core=False,
                 keep_rows=True,
-                draft_folders=(),
+                staging_dirs=(),
             )
             stagings.append((state.day.name, staging))
             steps.append(Step(key, Task(partial(tasks.stage, staging), split.expected_rows)))
@@ -67,14 +67,14 @@ def stage_raw_parts(
 
     parts = []
     for (day, staging), task_result in zip(stagings, task_results, strict=True):
-        staged = msgspec.convert(task_result.details, Staged)
+        staged = msgspec.convert(task_result.details, StagedSplit)
         for index, part in enumerate(staged.parts):
             path = part_path(staging.prefix, index)
             parts.append(RawPart(day, part.rows, path, staging.split.schema))
     return parts
 
 
-class Decoding:
+class DayDecoders:
     """A decoder for each column, so that some days' prepared files can replace their raw files."""
 
     def __init__(
@@ -102,7 +102,7 @@ class Decoding:
         }
         session.perform_by_column(work_dir, "decode", self._row_count, calls, "decode")
 
-    def suits(self, fit: TransformMetadata, folder: Path) -> bool:
+    def is_exact_for(self, fit: TransformMetadata, folder: Path) -> bool:
         """Returns whether this transform encodes the decoded rows just as it would the raw ones."""
         if fit.schema != self._schema:
             return False

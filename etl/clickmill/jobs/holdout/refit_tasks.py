@@ -14,7 +14,7 @@ from clickmill.prepared.row_matrix import extract_column, read_rows
 from clickmill.prepared.splits import RandomSplit
 from clickmill.schema import FLAG_SUFFIX, Column, Schema
 from clickmill.storage.array_file import write_arrays
-from clickmill.transform.decoding import MISSING, ColumnDecoder
+from clickmill.transform.decoding import MISSING_KEY, ColumnDecoder
 from clickmill.transform.encoder import Encoder
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.journal import TaskResult
@@ -79,7 +79,7 @@ class DecodedPart:
             elif nulls is not None:
                 block.missing[index] = nulls
             else:
-                block.missing[index] = keys == MISSING
+                block.missing[index] = keys == MISSING_KEY
         return block
 
     def has_true_counts(self, column: str, keys: Array) -> Array:
@@ -185,4 +185,4 @@ def check_decoding(
     null_count: int,
 ) -> TaskResult:
     """Returns, as its details, whether `fit` encodes a decoded column as it would the raw one."""
-    return TaskResult(details=decoder.suits(fit, transform_folder, count_files, null_count))
+    return TaskResult(details=decoder.is_exact_for(fit, transform_folder, count_files, null_count))

@@ -12,9 +12,9 @@ import msgspec
 
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.jobs.holdout import refit_tasks
-from clickmill.jobs.holdout.refit_parts import Decoding, raw_sources, stage_raw_parts
+from clickmill.jobs.holdout.refit_parts import DayDecoders, days_with_raw_files, stage_raw_parts
 from clickmill.jobs.holdout.refit_tasks import DecodedPart, PartTotals, RefitPart
-from clickmill.jobs.holdout.split import Division, PreparedDays
+from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit
 from clickmill.jobs.prepare import tasks
 from clickmill.jobs.prepare.fit import CountedRows, column_fits, fitted_columns
 from clickmill.jobs.requirements import (
@@ -26,7 +26,7 @@ from clickmill.jobs.requirements import (
 )
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session, Step
-from clickmill.prepared.table import Prepared
+from clickmill.prepared.table import PreparedRows
 from clickmill.runtime.tasks import Task
 from clickmill.sources.discovery.names import part_file_name
 from clickmill.storage.documents import digest, encode_indented
@@ -71,9 +71,9 @@ class RefitWriter:
         self,
         session: Session,
         work_dir: WorkDirectory,
-        prepared: Prepared,
-        day_counts: PreparedDays,
-        split: Division,
+        prepared: PreparedRows,
+        day_counts: PreparedDayCounts,
+        split: TrainValidationSplit,
         model_transform: Path | None,
     ) -> None:
         self._session = session
@@ -106,7 +106,7 @@ class RefitWriter:
     @cached_property
     def _raw_days(self) -> dict[str, DayState]:
         """The days whose raw files can still be read."""
-        return raw_sources(self._session, self._counted(self._split.days))
+        return days_with_raw_files(self._session, self._counted(self._split.days))
 
     def _has_local_raw_files(self) -> bool:
         """Local raw files are exact, and faster than decoding. Remote ones cost a download."""
@@ -120,7 +120,7 @@ class RefitWriter:
         """Whether a fit is needed for which the training days' stored counts are not enough."""
         if self._model_transform:
             return False
-        if self._split.draw:
+        if self._split.random_split:
             return True
         train_days = self._counted(self._split.train_days)
         lacks_first_rows = any(day.first_nulls is None for day in train_days)
@@ -150,15 +150,15 @@ class RefitWriter:
         self._check_disks(0)
         prepared = self._prepared
         days = self._counted(self._split.days)
-        decoding = Decoding(self._session, self._work_dir, prepared.fit, days)
+        decoding = DayDecoders(self._session, self._work_dir, prepared.fit, days)
         parts = [
             DecodedPart(
                 day, file.rows, file.path, prepared.columns, decoding.decoders, prepared.fit.schema
             )
-            for day, file in zip(prepared.table.days, prepared.table.files, strict=True)
+            for day, file in zip(prepared.table.file_days, prepared.table.files, strict=True)
         ]
         fitted = self._fit(parts, "decoded")
-        return fitted if decoding.suits(fitted.fit, self._transform_folder) else None
+        return fitted if decoding.is_exact_for(fitted.fit, self._transform_folder) else None
 
     def _can_count_decoded_rows(self) -> bool:
         """Returns whether the counts of decoded training rows give the same fit as raw ones."""
@@ -211,7 +211,7 @@ class RefitWriter:
         train_days = self._split.train_days
         if not self._needs_counting:
             root = self._session.layout.root
-            return [CountedRows.of(day, root) for day in self._counted(train_days)], Counter()
+            return [CountedRows.from_day(day, root) for day in self._counted(train_days)], Counter()
 
         steps = self._count_steps([part for part in parts if part.day in train_days], source_name)
         counted = []
@@ -231,7 +231,7 @@ class RefitWriter:
             call = partial(
                 refit_tasks.count_training_rows,
                 part,
-                self._split.draw,
+                self._split.random_split,
                 first_row,
                 self._work_dir.scratch / f"{key}.counts",
                 with_first_rows=self._prepared.fit.rules.needs_first_rows,
@@ -279,7 +279,7 @@ class RefitWriter:
         if self._model_transform:
             command = f"clickmill prepare --transform {self._model_transform}"
             remedy = f"Make room, or run `{command}` first."
-        elif self._split.draw:
+        elif self._split.random_split:
             remedy = "Make room."
         else:
             remedy = "Make room, or name the training days with `clickmill prepare --fit-days`."

@@ -13,7 +13,7 @@ from isal.isal_zlib import crc32
 from clickmill.counts.runs import column_counts
 from clickmill.errors import DataError
 from clickmill.prepared.splits import TEST, RandomSplit
-from clickmill.prepared.table import Prepared, Table
+from clickmill.prepared.table import ParquetTable, PreparedRows
 from clickmill.storage.documents import digest
 from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.workspace.layout import PARQUET
@@ -22,7 +22,7 @@ from clickmill.workspace.store import Workspace
 
 
 @dataclass(frozen=True)
-class Division:
+class TrainValidationSplit:
     """A train/validation split, which says what a model or its transform may learn from."""
 
     days: list[str]
@@ -30,14 +30,14 @@ class Division:
     train_days: list[str]
     held_out_days: list[str]
     """The days with validation or test rows. With a random split, the training days have some."""
-    draw: RandomSplit | None = None
+    random_split: RandomSplit | None = None
     """If this is set, it divides the training days' rows, and only its first split trains."""
 
 
-class PreparedDays:
+class PreparedDayCounts:
     """The stored counts of the prepared days, which show whether days are copies of each other."""
 
-    def __init__(self, workspace: Workspace, prepared: Prepared) -> None:
+    def __init__(self, workspace: Workspace, prepared: PreparedRows) -> None:
         self._workspace = workspace
         self.counted = {
             day.name: day
@@ -68,7 +68,7 @@ class PreparedDays:
                 names.update(group)
         return names
 
-    def refuse_copies(self, split: Division) -> None:
+    def refuse_copies(self, split: TrainValidationSplit) -> None:
         """Raises an error if a day with held-out rows is a copy of another day that trains."""
         for group in self._copy_groups:
             for train_day, held_out_day in itertools.permutations(group, 2):
@@ -125,10 +125,10 @@ def days_for_testing(names: Sequence[str]) -> list[str]:
     return test_days if len(test_days) < len(names) else []
 
 
-def table_of_days(table: Table, days: Sequence[str]) -> Table:
+def table_of_days(table: ParquetTable, days: Sequence[str]) -> ParquetTable:
     """Returns a table of only these days, in this order, with their rows numbered from 0."""
     files_by_day = defaultdict(list)
-    for day, file in zip(table.days, table.files, strict=True):
+    for day, file in zip(table.file_days, table.files, strict=True):
         files_by_day[day].append(file)
 
     files = []
@@ -139,4 +139,4 @@ def table_of_days(table: Table, days: Sequence[str]) -> Table:
             files.append(replace(file, first_row=first_row))
             file_days.append(day)
             first_row += file.rows
-    return replace(table, files=files, days=file_days)
+    return replace(table, files=files, file_days=file_days)

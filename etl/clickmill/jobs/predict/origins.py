@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickmill.errors import DataError
-from clickmill.jobs.holdout.refit_parts import Decoding, raw_sources
+from clickmill.jobs.holdout.refit_parts import DayDecoders, days_with_raw_files
 from clickmill.jobs.holdout.refit_tasks import DecodedPart
 from clickmill.jobs.holdout.split import day_key
 from clickmill.jobs.scan.day_state import DayState
@@ -131,8 +131,8 @@ def _decoded_parts(
     session.runtime.capacity(max(part.rows for part in parts))
     key = digest(transform.fingerprint, [day.key for day in days])
     work_dir = WorkDirectory(key, Layout(scratch_folder), None)
-    decoding = Decoding(session, work_dir, transform, days)
-    if not decoding.suits(model.transform_metadata, model.folder / TRANSFORM):
+    decoding = DayDecoders(session, work_dir, transform, days)
+    if not decoding.is_exact_for(model.transform_metadata, model.folder / TRANSFORM):
         return None
     columns = transform.columns
     return [
@@ -155,7 +155,7 @@ def _raw_days(session: Session, parts: Sequence[_PreparedPart]) -> list[DayState
         parts_of_whole_days += [(day.name, index) for index in range(part_count)]
     if parts_of_whole_days != [(part.day.name, part.index) for part in parts]:
         return None
-    states_by_day = raw_sources(session, days)
+    states_by_day = days_with_raw_files(session, days)
     if any(day.rejected or day.name not in states_by_day for day in days):
         return None
     return [states_by_day[day.name] for day in days]

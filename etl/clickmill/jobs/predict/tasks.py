@@ -113,7 +113,7 @@ def _raw_scores(split: InputSplit, reader: SplitReader, scorer: Scorer) -> Itera
             yield _insert_nulls(_score_block(scorer, item), null_positions)
             scored_count += len(item)
             null_positions = []
-            report_progress(reader.position.lines, reader.done)
+            report_progress(reader.position.lines, reader.fraction_done)
     if null_positions:
         yield _insert_nulls(np.empty(0, np.float32), null_positions)
 

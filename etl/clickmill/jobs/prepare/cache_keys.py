@@ -49,9 +49,9 @@ def file_key(key_of_day: str, file_name: str) -> str:
 
 def scales_key(transform: TransformMetadata) -> str:
     """Returns a key for how the dense columns are normalized. Cluster centers depend on it."""
-    return digest(*transform.dense_basis)
+    return digest(*transform.dense_digest_inputs)
 
 
 def day_dense_rows_key(day: CountedDay, transform: TransformMetadata) -> str:
     """Returns a key for a day's prepared dense values. Cluster labels depend on it."""
-    return digest(day.name, day.key, day.parts, *transform.dense_basis)
+    return digest(day.name, day.key, day.parts, *transform.dense_digest_inputs)

@@ -6,14 +6,14 @@ from pathlib import Path
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.prepare.outputs import CHANGED_FOLDERS, ParquetOutputs
 from clickmill.jobs.scan.day_state import DayState
-from clickmill.prepared.days import foreign_parquet
+from clickmill.prepared.days import external_parquet
 from clickmill.workspace.store import Workspace
 
 
 def check_output_folders(workspace: Workspace, outputs: ParquetOutputs) -> None:
     """Raises a WorkspaceError unless the job is free to replace the files in its folders."""
     for folder in outputs.folders:
-        if foreign_parquet(workspace, folder):
+        if external_parquet(workspace, folder):
             raise WorkspaceError(
                 f"Will not write to {workspace.root / folder}: it holds Parquet that this "
                 "workspace did not write.\nUse another --base-dir, or move it away."

@@ -37,7 +37,7 @@ def _work_for_day(state: DayState, outputs: ParquetOutputs, fingerprint: str | N
         rows_to_write = sum(part.rows for part in missing_parts)
     if rows_to_write:
         # This opens the raw files, and so reports missing ones before any work starts.
-        current_cut = state.cut
+        current_cut = state.parts_key
         if counted is None or counted.cut != current_cut:  # The stored part sizes would be wrong.
             state.needs_counting = True
             rows_to_write = state.rows

@@ -11,7 +11,7 @@ from clickmill.jobs.prepare.engines.base import Engine, FitRequest
 from clickmill.jobs.prepare.recipes import recipe_name
 from clickmill.jobs.prepare.settings import PrepareSettings
 from clickmill.jobs.prepare.tasks import FittedColumn
-from clickmill.jobs.scan.count import count_files
+from clickmill.jobs.scan.count import counts_files_of
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.sources.discovery.names import select_days
 from clickmill.storage.files import FileFingerprint
@@ -37,7 +37,7 @@ class CountedRows:
     """The row index of each column's first null, if the counts keep first-row indices."""
 
     @classmethod
-    def of(cls, day: CountedDay, root: Path) -> "CountedRows":
+    def from_day(cls, day: CountedDay, root: Path) -> "CountedRows":
         """Returns the rows of a whole day. `root` is the workspace's folder."""
         return cls(day.rows, [root / name for name in day.files], day.nulls, day.first_nulls or {})
 
@@ -56,9 +56,9 @@ def fit_transform(
     transform's cache key.
     """
     session = engine.session
-    count_files(session, states)  # This raises an error if a day's counts are lost for good.
+    counts_files_of(session, states)  # This raises an error if a day's counts are lost for good.
     days = [state.counted for state in states]
-    counted_rows = [CountedRows.of(day, session.layout.root) for day in days]
+    counted_rows = [CountedRows.from_day(day, session.layout.root) for day in days]
     columns = list(column_fits(counted_rows, rules, folder, engine.work_dir.scratch))
     request = FitRequest(states, columns, settings.min_count, key)
     dense, vocabularies, files = fitted_columns(engine.fit(request), rules, folder)

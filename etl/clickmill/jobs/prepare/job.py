@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 
-from clickmill.jobs.cluster.centers import Centers, check_scales
+from clickmill.jobs.cluster.centers import SavedCenters, check_normalization
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.plan import Plan
@@ -19,11 +19,11 @@ from clickmill.jobs.prepare.provider import ReadyTransform, TransformProvider
 from clickmill.jobs.prepare.recipes import applied_recipe_name, prepare_settings
 from clickmill.jobs.prepare.result import PrepareResult
 from clickmill.jobs.prepare.write import count_and_write_days, write_days
-from clickmill.jobs.prepared_rows import mention_others_files
-from clickmill.jobs.requirements import Needs, check_room
+from clickmill.jobs.prepared_rows import warn_about_external_files
+from clickmill.jobs.requirements import Needs, check_disk_space
 from clickmill.jobs.scan.count import Stager, keep_counts
-from clickmill.jobs.scan.day_state import DayState, describe_days, survey
-from clickmill.jobs.scan.inputs import workspace_days
+from clickmill.jobs.scan.day_state import DayState, describe_days, inspect_days
+from clickmill.jobs.scan.inputs import resolve_inputs
 from clickmill.jobs.session import Session
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.layout import PARQUET, TRANSFORM, UNLABELLED_PARQUET
@@ -35,7 +35,7 @@ JOB_NAME = "prepare"
 def execute(invocation: Invocation[PrepareOptions]) -> PrepareResult:
     """Brings crit_parquet/ and transform/ up to date with the days and the options."""
     with open_session(invocation) as session:
-        states = survey(session, workspace_days(session, invocation.inputs))
+        states = inspect_days(session, resolve_inputs(session, invocation.inputs))
         result = Preparation(session, states).run()
         warn_of_outdated_results(session, states)
         return result
@@ -44,7 +44,7 @@ def execute(invocation: Invocation[PrepareOptions]) -> PrepareResult:
 def plan(invocation: Invocation[PrepareOptions]) -> Plan:
     """Returns what `prepare` would need, and writes nothing."""
     with open_session(invocation, dry_run=True) as session:
-        states = survey(session, workspace_days(session, invocation.inputs))
+        states = inspect_days(session, resolve_inputs(session, invocation.inputs))
         needs = {JOB_NAME: Preparation(session, states).needs()}
         row_count = sum(state.rows for state in states)
         return make_plan(session, needs, row_count, states[0].synthetic)
@@ -68,7 +68,7 @@ class Preparation:
             if session.options.part_rows and state.stored_counts and state.day.available:
                 state.change_part_rows(session.options.part_rows)
 
-    def run(self, centers: Centers | None = None) -> PrepareResult:
+    def run(self, centers: SavedCenters | None = None) -> PrepareResult:
         """Counts, fits, writes and commits. Each step skips the work that is done already.
 
         If `centers` will be used to label the rows, a transform that does not suit them is refused
@@ -76,7 +76,7 @@ class Preparation:
         """
         session = self._session
         needs = self.needs()
-        check_room(session, JOB_NAME, needs)
+        check_disk_space(session, JOB_NAME, needs)
         with session.job(JOB_NAME) as work_dir:
             work_dir.follow_parquet_link()
             stager = Stager(session, work_dir, keep_rows=True)
@@ -111,13 +111,13 @@ class Preparation:
         else:
             engine.stager.count(self._states)
 
-    def _fit(self, engine: Engine, centers: Centers | None) -> ReadyTransform:
+    def _fit(self, engine: Engine, centers: SavedCenters | None) -> ReadyTransform:
         """Returns the transform to apply, which is fitted now unless it is current or given."""
         transform = self._provider.provide(engine)
         if centers:
             workspace = self._session.workspace
             old_folder = workspace.root / TRANSFORM if workspace.is_intact(TRANSFORM) else None
-            check_scales(centers, transform.metadata, old_folder)
+            check_normalization(centers, transform.metadata, old_folder)
         return transform
 
     def _commit(self, new_days: dict[str, StagedOutput], transform: ReadyTransform) -> bool:
@@ -142,7 +142,7 @@ class Preparation:
         if transform.synthetic and not days_are_synthetic:
             warn("The transform was fitted on synthetic days, and these days are real.")
         for folder in PARQUET, UNLABELLED_PARQUET:
-            mention_others_files(self._session, folder)
+            warn_about_external_files(self._session, folder)
 
     def _result(
         self, engine: Engine, transform: TransformMetadata, *, reused: bool

@@ -59,7 +59,7 @@ def write_staged_part(target: ParquetTarget, staged_path: Path, output_path: Pat
 
 def list_parts_on_gpu(settings: BackendSettings) -> list[Path]:
     """Returns the counts file of each part whose codes are in this worker's GPU memory."""
-    return settings.load().held_names()
+    return settings.load().cached_parts()
 
 
 def write_part_on_gpu(target: ParquetTarget, counts_path: Path, output_path: Path) -> TaskResult:

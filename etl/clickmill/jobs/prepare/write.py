@@ -73,7 +73,7 @@ def _parquet_target(
 ) -> ParquetTarget:
     fingerprint = transform.metadata.fingerprint
     file_metadata = {"clickmill.format": str(PARQUET_FORMAT)}
-    if not transform.metadata.keeps_values:  # Otherwise the files are still valid raw input.
+    if not transform.metadata.keeps_raw_values:  # Otherwise the files are still valid raw input.
         file_metadata["clickmill.transform"] = fingerprint
     file_metadata["clickmill.synthetic"] = str(state.synthetic).lower()
     work_dir = engine.work_dir

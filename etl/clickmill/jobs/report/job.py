@@ -13,7 +13,7 @@ from clickmill.jobs.options import ScratchOptions
 from clickmill.jobs.report.page import FORMAT, render
 from clickmill.jobs.report.result import ReportResult
 from clickmill.jobs.session import READ_SETTINGS, Session
-from clickmill.jobs.stats.job import inspect_days, run_stats
+from clickmill.jobs.stats.job import find_days_to_describe, run_stats
 from clickmill.jobs.stats.result import StatsResult
 from clickmill.models import stored, versions
 from clickmill.prepared.days import dense_rows_key
@@ -45,7 +45,7 @@ class _RunRecord(msgspec.Struct):
 def execute(invocation: Invocation[ScratchOptions]) -> ReportResult:
     """Brings the statistics up to date, and writes report.html."""
     with open_session(invocation) as session, session.transaction():
-        stats = run_stats(session, inspect_days(session, []))
+        stats = run_stats(session, find_days_to_describe(session, []))
         return run_report(session, stats)
 
 

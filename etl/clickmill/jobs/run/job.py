@@ -13,15 +13,20 @@ from clickmill.jobs.planning import make_plan
 from clickmill.jobs.prepare.job import Preparation
 from clickmill.jobs.prepare.options import FIT_OPTIONS
 from clickmill.jobs.report.job import run_report
-from clickmill.jobs.requirements import check_room, new_rows_needs
+from clickmill.jobs.requirements import check_disk_space, new_rows_needs
 from clickmill.jobs.run.needs import pipeline_needs
 from clickmill.jobs.run.options import RunOptions
 from clickmill.jobs.run.result import RunResult
 from clickmill.jobs.scan.day_state import DayState, RawFilesGoneError
-from clickmill.jobs.scan.inputs import named_days
+from clickmill.jobs.scan.inputs import remembered_days
 from clickmill.jobs.session import Session
-from clickmill.jobs.stats.job import ExternalParquetError, inspect_days, run_stats, stats_settings
-from clickmill.prepared.days import foreign_parquet
+from clickmill.jobs.stats.job import (
+    ExternalParquetError,
+    find_days_to_describe,
+    run_stats,
+    stats_settings,
+)
+from clickmill.prepared.days import external_parquet
 
 _PREPARE_OPTIONS = "days", "recipe", "engine", "transform", *FIT_OPTIONS
 """Giving any of these options shows that the user expects rows to be prepared."""
@@ -49,7 +54,7 @@ def plan(invocation: Invocation[RunOptions]) -> Plan:
             if download.planned_days:
                 return _plan_download(session, download)
         _remember_settings(session)
-        days = inspect_days(session, invocation.inputs)
+        days = find_days_to_describe(session, invocation.inputs)
         needs = pipeline_needs(session, days, _preparation(session, invocation.inputs, days))
         return make_plan(session, needs, sum(day.rows for day in days), days[0].synthetic)
 
@@ -59,10 +64,10 @@ def _run_pipeline(
 ) -> RunResult:
     """Runs prepare, stats, cluster and report. Each of them skips what is up to date."""
     _remember_settings(session)
-    days = inspect_days(session, inputs)
+    days = find_days_to_describe(session, inputs)
     prepared = None
     if preparation := _preparation(session, inputs, days):
-        check_room(session, "prepare", pipeline_needs(session, days, preparation)["prepare"])
+        check_disk_space(session, "prepare", pipeline_needs(session, days, preparation)["prepare"])
         prepared = preparation.run(saved_centers(cluster_settings(session)))
     stats = run_stats(session, days)
     clusters = clustering_job(session).run()
@@ -122,14 +127,14 @@ def _preparation(
         return None
     # If the user asks for rows to be prepared, `prepare` explains why it will not overwrite those.
     is_requested = bool(inputs or session.options.given_flags(*_PREPARE_OPTIONS))
-    if not is_requested and foreign_parquet(session.workspace):
+    if not is_requested and external_parquet(session.workspace):
         return None
     return Preparation(session, days)
 
 
 def _deleted_counted_days(session: Session) -> set[str]:
     """Returns the names of the days that were counted in full, and whose raw files are gone."""
-    deleted = {name for name, day in named_days(session).items() if not day.available}
+    deleted = {name for name, day in remembered_days(session).items() if not day.available}
     return deleted & {day.name for day in session.workspace.manifest.counted if not day.partial}
 
 
@@ -145,4 +150,6 @@ def _plan_download(session: Session, download: Download) -> Plan:
     days = download.planned_days
     needs = {"prepare": new_rows_needs(session, days)}
     row_count = sum(day.rows for day in days)
-    return make_plan(session, needs, row_count, synthetic=False, download_bytes=download.size)
+    return make_plan(
+        session, needs, row_count, synthetic=False, download_bytes=download.remaining_bytes
+    )

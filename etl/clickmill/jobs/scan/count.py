@@ -15,15 +15,15 @@ from clickmill.backends import GPU
 from clickmill.backends.steps import COUNT, PARSE, READ, WRITE
 from clickmill.counts.merging import plan_merge
 from clickmill.counts.parts import PartSummary
-from clickmill.counts.runs import FIRSTS
+from clickmill.counts.runs import FIRST_ROWS_SUFFIX
 from clickmill.jobs.scan import tasks
 from clickmill.jobs.scan.counted_day import part_start_rows, summarize_day
 from clickmill.jobs.scan.day_state import DayPart, DayState
 from clickmill.jobs.scan.staging import (
     STAGED_PARQUET_SUFFIX,
     ParquetTarget,
-    Staged,
-    Staging,
+    StagedSplit,
+    StagingTask,
     counts_path,
     part_path,
 )
@@ -128,7 +128,9 @@ class Stager:
             (stored_path(split.file.path), split.file_size, split.file_times)
             for split in state.splits
         ]
-        key = digest(files, state.cut, state.reading, array_file.FORMAT, *_first_rows_tag(state))
+        key = digest(
+            files, state.parts_key, state.reading, array_file.FORMAT, *_first_rows_tag(state)
+        )
         name_digest = digest(state.day.name)
         folder = self._work_dir.scratch / f"{name_digest}-{key}"
         for stale_folder in self._earlier_folders[name_digest] - {folder}:
@@ -183,15 +185,15 @@ class Stager:
         split = state.splits[request.split_index]
         prefix = self._prefix(state, request.split_index)
         is_counting = request.only_parts is None
-        staging = Staging(
+        staging = StagingTask(
             split,
             state.reading,
             prefix,
             request.only_parts,
-            keep_firsts=state.needs_first_rows,
+            keep_first_rows=state.needs_first_rows,
             spare_core=spare_core,
             keep_rows=self._keep_rows,
-            draft_folders=(self._work_dir.parquet_staging_dir, self._work_dir.staging_dir),
+            staging_dirs=(self._work_dir.parquet_staging_dir, self._work_dir.staging_dir),
             may_keep_on_gpu=is_counting and self._session.runtime.backend_choice.backend == GPU,
             target=target,
         )
@@ -224,7 +226,7 @@ class Stager:
         day_of_step: list[CountedDay] = []
         for state in states:
             results = list(itertools.islice(remaining_results, len(state.splits)))
-            staged_splits = [msgspec.convert(result.details, Staged) for result in results]
+            staged_splits = [msgspec.convert(result.details, StagedSplit) for result in results]
             prefixes = [self._prefix(state, index) for index in range(len(results))]
             day = summarize_day(session, state, staged_splits, prefixes)
             days.append(day)
@@ -274,7 +276,7 @@ class Stager:
                 )
 
 
-def count_files(session: Session, states: Sequence[DayState]) -> list[Path]:
+def counts_files_of(session: Session, states: Sequence[DayState]) -> list[Path]:
     """Returns the files that hold the days' counts.
 
     Raises a RawFilesGoneError if a day has lost both its counts and its raw files.
@@ -299,11 +301,11 @@ def keep_counts(session: Session, states: Sequence[DayState]) -> None:
 
 def _first_rows_tag(state: DayState) -> list[str]:
     """Returns what a cache key gains if the counts keep first-row indices."""
-    return [FIRSTS] if state.needs_first_rows else []
+    return [FIRST_ROWS_SUFFIX] if state.needs_first_rows else []
 
 
 def _parts_by_path(
-    results: Sequence[TaskResult], staged_splits: Sequence[Staged], prefixes: Sequence[Path]
+    results: Sequence[TaskResult], staged_splits: Sequence[StagedSplit], prefixes: Sequence[Path]
 ) -> dict[Path, PartSummary]:
     """Returns the summary of each of a day's parts, by the scratch file that has its counts."""
     parts = {}

@@ -9,11 +9,11 @@ from pathlib import Path
 from clickmill.counts.parts import PartSummary
 from clickmill.errors import DataError
 from clickmill.jobs.scan.day_state import DayState
-from clickmill.jobs.scan.staging import Staged, read_rejections
+from clickmill.jobs.scan.staging import StagedSplit, read_rejections
 from clickmill.jobs.session import Session
 from clickmill.schema import Schema
 from clickmill.sources.file_format import RawFile
-from clickmill.sources.input_splits import no_rows
+from clickmill.sources.input_splits import no_rows_error
 from clickmill.sources.problems import Rejection
 from clickmill.storage import documents
 from clickmill.storage.documents import digest
@@ -26,7 +26,10 @@ REJECTED_FORMAT = 1
 
 
 def summarize_day(
-    session: Session, state: DayState, staged_splits: Sequence[Staged], prefixes: Sequence[Path]
+    session: Session,
+    state: DayState,
+    staged_splits: Sequence[StagedSplit],
+    prefixes: Sequence[Path],
 ) -> CountedDay:
     """Returns the manifest's record of a day that has just been read, as yet without its `files`.
 
@@ -50,7 +53,7 @@ def summarize_day(
         )
         rejected_file = stored_path(path)
     if not parts:
-        raise no_rows(state.day)
+        raise no_rows_error(state.day)
 
     contents = _join_by_file(state, (staged.content for staged in staged_splits))
     stored_files = _join_by_file(state, (staged.stored for staged in staged_splits))
@@ -78,7 +81,7 @@ def summarize_day(
             for index, column in enumerate(state.schema.features)
         },
         part_rows=state.part_rows,
-        cut=state.cut,
+        cut=state.parts_key,
         parts=[[part.rows for part in staged.parts] for staged in staged_splits],
         files={},
         fractional=state.splits[0].fractional,
@@ -117,7 +120,7 @@ def _join_by_file(
 
 
 def _day_rejections(
-    state: DayState, staged_splits: Sequence[Staged], prefixes: Sequence[Path]
+    state: DayState, staged_splits: Sequence[StagedSplit], prefixes: Sequence[Path]
 ) -> Iterator[tuple[RawFile, Rejection]]:
     """Yields each rejected row with its file, and with its line number in that file.
 

@@ -16,7 +16,7 @@ from clickmill.sources.input_splits import InputSplit, cut_day, dialects_of
 from clickmill.sources.readers.parquet import is_synthetic
 from clickmill.sources.reading import ReadSettings
 from clickmill.sources.synthetic_marker import read_marker
-from clickmill.sources.text.dialects import MIN_RISING_IDS, Dialect
+from clickmill.sources.text.dialects import MIN_ASCENDING_IDS, Dialect
 from clickmill.sources.text.row_numbers import refuse_guessed_labels
 from clickmill.storage.documents import digest
 from clickmill.workspace.layout import RAW
@@ -65,7 +65,7 @@ class DayState:
         return cut_day(self.day, self.part_rows, self.schema)
 
     @cached_property
-    def cut(self) -> str:
+    def parts_key(self) -> str:
         """Returns a digest that is equal whenever two reads of the day give the same parts."""
         return digest(self.part_rows, [(split.start, split.stop) for split in self.splits])
 
@@ -136,7 +136,7 @@ class DayPart:
     """The number of rows in the part."""
 
 
-def survey(session: Session, days: Sequence[Day]) -> list[DayState]:
+def inspect_days(session: Session, days: Sequence[Day]) -> list[DayState]:
     """Returns the state of each day, and logs the file formats of the new ones.
 
     Raises a DataError if there are no days, or if they cannot be used together.
@@ -237,9 +237,9 @@ def _check_short_files(states: Sequence[DayState]) -> None:
     if all(state.stored_counts for state in states):
         return
     new_or_short = (
-        state for state in states if not state.stored_counts or state.rows < MIN_RISING_IDS
+        state for state in states if not state.stored_counts or state.rows < MIN_ASCENDING_IDS
     )
-    if any(dialect.may_be_numbered for dialect in _text_dialects(new_or_short).values()):
+    if any(dialect.label_may_be_index for dialect in _text_dialects(new_or_short).values()):
         refuse_guessed_labels(_text_dialects(states), states[0].schema)
 
 

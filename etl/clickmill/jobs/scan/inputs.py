@@ -32,17 +32,17 @@ CountedByName = Mapping[str, Sequence[CountedDay]]
 """The manifest's records of counted days by day name, each list with the newest first."""
 
 
-def workspace_days(session: Session, inputs: Sequence[str]) -> list[Day]:
+def resolve_inputs(session: Session, inputs: Sequence[str]) -> list[Day]:
     """Returns the days that the command works on, in order, and remembers them in the manifest.
 
     The inputs are added to the remembered days, or take their place with --replace.
     """
     workspace = session.workspace
     request = workspace.manifest.request
-    day_finder = finder(session)
+    day_finder = make_day_finder(session)
     replace_days = session.options.select(ReadOptions).replace
     # With --replace, the earlier days are not searched again, so that they cannot cause an error.
-    days = _load_days(workspace) if replace_days else named_days(session)
+    days = _load_days(workspace) if replace_days else remembered_days(session)
     missing_days = [day for day in days.values() if not day.available]
     input_days = day_finder.find(inputs, missing_days)
     raw_folder_days = day_finder.days_in(session.layout.root / RAW)
@@ -62,9 +62,9 @@ def workspace_days(session: Session, inputs: Sequence[str]) -> list[Day]:
     return ordered_days
 
 
-def named_days(session: Session) -> dict[str, Day]:
+def remembered_days(session: Session) -> dict[str, Day]:
     """Returns the days of earlier commands by name, with any part files that were added since."""
-    day_finder = finder(session)
+    day_finder = make_day_finder(session)
     days_in_folder = cache(day_finder.part_file_days_in)  # Many days can share a folder or archive.
 
     @cache
@@ -83,7 +83,7 @@ def named_days(session: Session) -> dict[str, Day]:
     return days
 
 
-def finder(session: Session) -> DayFinder:
+def make_day_finder(session: Session) -> DayFinder:
     """Returns a `DayFinder` that skips the workspace's results and keeps its days' names."""
     workspace = session.workspace
     output_paths = [session.layout.root / name for name in OUTPUTS]

@@ -39,7 +39,7 @@ _Files = dict[Path, FileFingerprint]
 
 
 @dataclass
-class Staged:
+class StagedSplit:
     """What a task found in its input split. The task journal stores it under these field names."""
 
     parts: list[PartSummary] = field(default_factory=list)
@@ -90,7 +90,7 @@ class ParquetTarget:
 
 
 @dataclass(frozen=True)
-class Staging:
+class StagingTask:
     """The task that reads one input split, counts its parts, and stages them."""
 
     split: InputSplit
@@ -99,13 +99,13 @@ class Staging:
     """The start of the path of each of the split's scratch files."""
     only_parts: Collection[int] | None
     """The parts of a counted day whose rows are needed again, or None to count all parts."""
-    keep_firsts: bool
+    keep_first_rows: bool
     """Whether the counts record the first row in which each value occurs."""
     spare_core: bool
     """Whether a core is idle, so that a second thread may read ahead."""
     keep_rows: bool
     """Whether the rows will be written later. Otherwise only their counts are kept."""
-    draft_folders: Sequence[Path]
+    staging_dirs: Sequence[Path]
     """The folders in which an earlier task may have left a part's Parquet file."""
     may_keep_on_gpu: bool = False
     """Whether the rows stay in GPU memory, as far as they fit, instead of going to a file."""
@@ -147,9 +147,9 @@ class Staging:
                     all_files |= scratch_files | parquet_files
                     scratch_files = {}
                     row_count += len(block)
-                    report_progress(row_count, reader.done)
+                    report_progress(row_count, reader.fraction_done)
         summaries = [checkpoint.part for checkpoint in checkpoints if checkpoint.part]
-        staged = Staged(summaries, reader.position, reader.stored, reader.content)
+        staged = StagedSplit(summaries, reader.position, reader.stored, reader.content)
         return TaskResult(all_files | scratch_files, msgspec.to_builtins(staged))
 
     def _process_part(
@@ -159,7 +159,7 @@ class Staging:
         if not self._is_needed(part_index):
             return None, {}, {}
         schema = self.split.schema
-        counted = backend.count(block, schema, first_rows=self.keep_firsts)
+        counted = backend.count(block, schema, first_rows=self.keep_first_rows)
         parquet_files: _Files = {}
         if encoder:
             assert self.target
@@ -185,7 +185,7 @@ class Staging:
             is_on_gpu = False
             if self.may_keep_on_gpu:
                 counted, columns = _with_column_list(counted)
-                is_on_gpu = backend.hold_codes(path, [column.codes for column in columns])
+                is_on_gpu = backend.cache_codes(path, [column.codes for column in columns])
             if is_on_gpu:
                 pack_codes = _omit_codes
             else:
@@ -221,7 +221,7 @@ class Staging:
         candidates = {
             folder / name: fingerprint
             for name, fingerprint in checkpoint.drafts.items()
-            for folder in self.draft_folders
+            for folder in self.staging_dirs
         }
         return {path: candidates[path] for path in find_intact_files(candidates)}
 
@@ -244,7 +244,7 @@ def counts_path(prefix: Path, part_index: int) -> Path:
     return Path(f"{prefix}-{part_index}.counts")
 
 
-def read_rejections(prefix: Path, staged: Staged) -> Iterator[Rejection]:
+def read_rejections(prefix: Path, staged: StagedSplit) -> Iterator[Rejection]:
     """Yields the rejected rows of a split, with line numbers that count from the split's start."""
     if not staged.position.rejected:
         return

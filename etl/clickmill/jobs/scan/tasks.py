@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clickmill.backends import backend
-from clickmill.counts.merging import KeyRange, merge_share
-from clickmill.jobs.scan.staging import Staging
+from clickmill.counts.merging import KeyRange, merge_partition
+from clickmill.jobs.scan.staging import StagingTask
 from clickmill.jobs.tasks import begin_activity, shared_encoder
 from clickmill.schema import Schema
 from clickmill.workspace.journal import TaskResult
 
 
-def stage(staging: Staging) -> TaskResult:
+def stage(staging: StagingTask) -> TaskResult:
     """Reads one input split and stages its parts. The result's details are a `StagedSplit`."""
     target = staging.target
     if target is None:
@@ -34,5 +34,5 @@ def merge_counts(
     keep first-row indices.
     """
     begin_activity("merge")
-    fingerprint = merge_share(part_paths, key_ranges, output_path, schema, start_rows)
+    fingerprint = merge_partition(part_paths, key_ranges, output_path, schema, start_rows)
     return TaskResult({output_path: fingerprint})

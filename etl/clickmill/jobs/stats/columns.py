@@ -43,7 +43,7 @@ class ColumnStats(msgspec.Struct, frozen=True, kw_only=True):
     """Pairs of a count and the number of values that occur that often. A dense column has none."""
 
 
-class _Common:
+class FrequentValues:
     """A collector of the TOP_VALUES most frequent values, and of all with at least `min_rows`."""
 
     counts: Counts
@@ -91,7 +91,7 @@ def describe_column(
     # The three collectors see the merged counts as `ranges` is consumed.
     frequencies = Frequencies()
     new_values = NewValueCounter(days)
-    frequent = _Common(min_bin_rows)
+    frequent = FrequentValues(min_bin_rows)
     merged = merge_runs([run for day in days for run in day.runs])
     ranges = frequencies.watch(new_values.watch(frequent.watch(merged)))
 
@@ -154,7 +154,7 @@ def _sum_labelled_days(days: Sequence[DayColumn], totals_by_day: Sequence[Array]
     """Adds up the rows and the clicks in each bin, over the days that have labels."""
     total = np.zeros_like(totals_by_day[0])
     for day, totals in zip(days, totals_by_day, strict=True):
-        if day.facts.clicks is not None:
+        if day.info.clicks is not None:
             total += totals
     return total
 
@@ -186,10 +186,10 @@ def _compare_days(
     is_dense: bool,
 ) -> list[DailyColumn]:
     """Compares each day with all earlier days. `rows_by_day` has each day's rows in each bin."""
-    daily = [DailyColumn(nulls=days[0].facts.nulls)]
+    daily = [DailyColumn(nulls=days[0].info.nulls)]
     for index, day in enumerate(days[1:], start=1):
         unseen = unseen_values = None
-        if non_null_rows := day.facts.rows - day.facts.nulls:
+        if non_null_rows := day.info.rows - day.info.nulls:
             unseen = new_values.new_rows[index] / non_null_rows
             unseen_values = new_values.new_values[index] / sum(len(run.keys) for run in day.runs)
         histograms = np.stack([rows_by_day[index], np.sum(rows_by_day[:index], axis=0)])
@@ -197,7 +197,7 @@ def _compare_days(
             histograms = _merge_small_bins(histograms)
         current, earlier = histograms
         metrics = DailyColumn(
-            nulls=day.facts.nulls,
+            nulls=day.info.nulls,
             unseen=unseen,
             unseen_values=unseen_values,
             psi=measures.stability_index(current, earlier),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from clickmill.counts.cross_products import Pairs
+from clickmill.counts.cross_products import CrossProducts
 from clickmill.schema import Schema
 
 DIGITS = 5
@@ -14,7 +14,7 @@ MIN_TOGETHER_FRACTION = 0.99
 """Two columns are missing together if both are, in this fraction of the rows where either is."""
 
 
-def correlations(cross_products: Pairs, schema: Schema) -> dict[str, Any]:
+def correlations(cross_products: CrossProducts, schema: Schema) -> dict[str, Any]:
     """Returns the Pearson correlations of the normalized dense columns, as stats.json holds them.
 
     The entries of a constant column are None.
@@ -34,7 +34,7 @@ def correlations(cross_products: Pairs, schema: Schema) -> dict[str, Any]:
     return {"columns": schema.dense, "matrix": matrix}
 
 
-def missing_groups(cross_products: Pairs, schema: Schema) -> list[dict[str, Any]]:
+def missing_groups(cross_products: CrossProducts, schema: Schema) -> list[dict[str, Any]]:
     """Returns the groups of columns that are missing together, as stats.json holds them.
 
     A column joins the first group in which it is missing together with every member.

@@ -27,7 +27,7 @@ class DayColumn:
     """One column's counts for one day, as memory-mapped sorted runs whose keys do not overlap."""
 
     def __init__(self, facts: DayColumnInfo, column: str) -> None:
-        self.facts = facts
+        self.info = facts
         self.runs = map_runs(facts.files, [column])[column]
 
     def counts_between(self, min_key: Array, max_key: Array) -> Iterator[Counts]:
@@ -72,7 +72,7 @@ class DayColumn:
 
     def _day_totals(self) -> Array:
         """Returns the day's rows and clicks. A day without labels has 0 clicks."""
-        return np.array([self.facts.rows, self.facts.clicks or 0])
+        return np.array([self.info.rows, self.info.clicks or 0])
 
 
 def _counts_at(run: StoredRun, positions: Array) -> Array:
@@ -81,8 +81,8 @@ def _counts_at(run: StoredRun, positions: Array) -> Array:
     A run stores each count in one byte, and keeps the few larger counts in separate arrays.
     """
     counts = np.stack([run.small_rows[positions], run.small_clicks[positions]]).astype(np.int64)
-    is_large = np.isin(positions, run.large_places)
-    large = run.large_places.searchsorted(positions[is_large])
+    is_large = np.isin(positions, run.large_indices)
+    large = run.large_indices.searchsorted(positions[is_large])
     counts[:, is_large] = run.large_rows[large], run.large_clicks[large]
     return counts
 
@@ -91,7 +91,7 @@ def _run_totals(run: StoredRun) -> list[int]:
     """Returns the total rows and the total clicks of a run."""
     totals = []
     for small, large in (run.small_rows, run.large_rows), (run.small_clicks, run.large_clicks):
-        truncated = small[run.large_places].sum(dtype=np.int64)  # `large` replaces these bytes.
+        truncated = small[run.large_indices].sum(dtype=np.int64)  # `large` replaces these bytes.
         totals.append(int(small.sum(dtype=np.int64) - truncated + large.sum()))
     return totals
 

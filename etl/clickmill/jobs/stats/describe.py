@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from clickmill.counts.cross_products import read_pairs
-from clickmill.jobs.scan.count import count_files
+from clickmill.counts.cross_products import read_cross_products
+from clickmill.jobs.scan.count import counts_files_of
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats import tasks
@@ -31,11 +31,11 @@ def compute_statistics(
     """
     schema = session.workspace.manifest.schema
     days = [state.counted for state in states]
-    files_by_day = [count_files(session, [state]) for state in states]
+    files_by_day = [counts_files_of(session, [state]) for state in states]
     totals = _totals(days)
     is_normalized = days[0].fractional
     columns = _describe_columns(session, work_dir, days, files_by_day, key)
-    cross_products = read_pairs((path for paths in files_by_day for path in paths), schema)
+    cross_products = read_cross_products((path for paths in files_by_day for path in paths), schema)
 
     document: dict[str, Any] = {"format": FORMAT, "synthetic": days[0].synthetic}
     if is_normalized:

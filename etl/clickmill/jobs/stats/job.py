@@ -10,11 +10,11 @@ from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.plan import Plan
 from clickmill.jobs.planning import make_plan
-from clickmill.jobs.prepared_rows import mention_other_days
-from clickmill.jobs.requirements import DayWork, Needs, check_room, day_needs
+from clickmill.jobs.prepared_rows import warn_about_outdated_days
+from clickmill.jobs.requirements import DayWork, Needs, check_disk_space, day_needs
 from clickmill.jobs.scan.count import Stager, keep_counts
-from clickmill.jobs.scan.day_state import DayState, describe_days, survey
-from clickmill.jobs.scan.inputs import workspace_days
+from clickmill.jobs.scan.day_state import DayState, describe_days, inspect_days
+from clickmill.jobs.scan.inputs import resolve_inputs
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats.describe import compute_statistics
 from clickmill.jobs.stats.document import FORMAT, Finding
@@ -22,7 +22,7 @@ from clickmill.jobs.stats.findings import list_findings
 from clickmill.jobs.stats.options import StatsOptions, StatsSettings
 from clickmill.jobs.stats.result import StatsResult
 from clickmill.jobs.stats.vocabulary_sizes import plan_vocabulary
-from clickmill.prepared.days import foreign_parquet
+from clickmill.prepared.days import external_parquet
 from clickmill.sources.discovery.finder import Day
 from clickmill.storage.documents import digest, read_json
 from clickmill.workspace.details import StatsDetails
@@ -41,13 +41,13 @@ class ExternalParquetError(DataError):
 def execute(invocation: Invocation[StatsOptions]) -> StatsResult:
     """Counts the days that are not counted yet, and writes stats.json."""
     with open_session(invocation) as session:
-        return run_stats(session, inspect_days(session, invocation.inputs))
+        return run_stats(session, find_days_to_describe(session, invocation.inputs))
 
 
 def plan(invocation: Invocation[StatsOptions]) -> Plan:
     """Returns what `stats` would need, and writes nothing."""
     with open_session(invocation, dry_run=True) as session:
-        days = inspect_days(session, invocation.inputs)
+        days = find_days_to_describe(session, invocation.inputs)
         rows = sum(day.rows for day in days)
         return make_plan(session, {JOB: stats_needs(session, days)}, rows, days[0].synthetic)
 
@@ -56,7 +56,7 @@ def run_stats(session: Session, days: Sequence[DayState]) -> StatsResult:
     """Brings stats.json up to date for these days."""
     workspace = session.workspace
     settings = stats_settings(session)
-    check_room(session, JOB, stats_needs(session, days))
+    check_disk_space(session, JOB, stats_needs(session, days))
     with session.job(JOB) as work_dir, _explaining_external_errors(session):
         Stager(session, work_dir, keep_rows=False).count(days)
         key_of_days = days_key(days)
@@ -66,22 +66,22 @@ def run_stats(session: Session, days: Sequence[DayState]) -> StatsResult:
             _update_cache(session, work_dir, days, key_of_days)
             _write_stats(workspace, work_dir, settings, key, StatsDetails(days=key_of_days))
         keep_counts(session, days)
-    mention_other_days(session)
+    warn_about_outdated_days(session)
     if days[0].counted.fractional:
         session.progress.info(f"{PARQUET}/ is normalized already, so these are not the raw values.")
     return _result(session, days, settings, reused=reused)
 
 
-def inspect_days(session: Session, inputs: Sequence[str]) -> list[DayState]:
+def find_days_to_describe(session: Session, inputs: Sequence[str]) -> list[DayState]:
     """Returns the state of each of the workspace's days, after adding those in `inputs`.
 
     If there are no days, a crit_parquet/ that another tool wrote counts as the only day.
     """
-    days = workspace_days(session, inputs)
-    if not days and (files := foreign_parquet(session.workspace)):
+    days = resolve_inputs(session, inputs)
+    if not days and (files := external_parquet(session.workspace)):
         days = [Day(PARQUET, tuple(files), is_external=True)]
     with _explaining_external_errors(session):
-        return survey(session, days)
+        return inspect_days(session, days)
 
 
 def stats_settings(session: Session) -> StatsSettings:
@@ -164,7 +164,7 @@ def _explaining_external_errors(session: Session) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        if session.workspace.manifest.request.days or not foreign_parquet(session.workspace):
+        if session.workspace.manifest.request.days or not external_parquet(session.workspace):
             raise
         raise ExternalParquetError(
             f"Another tool wrote {PARQUET}/, and `stats` cannot describe it: "

@@ -12,7 +12,7 @@ from clickmill.errors import WorkspaceError
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.destination import STAGING_FOLDER
 from clickmill.jobs.lifecycle import open_session
-from clickmill.jobs.scan.inputs import finder
+from clickmill.jobs.scan.inputs import make_day_finder
 from clickmill.jobs.session import Session, Step
 from clickmill.jobs.synth import tasks
 from clickmill.jobs.synth.files import SyntheticFile, files_of_day
@@ -52,7 +52,7 @@ def execute(invocation: Invocation[SynthOptions]) -> SynthResult:
     options = invocation.options
     with open_session(invocation) as session:
         folder = session.layout.root / RAW
-        existing_days = finder(session).days_in(folder)
+        existing_days = make_day_finder(session).days_in(folder)
         markers = _read_markers(session, existing_days)
         requested_days = _requested_days(options, folder)
         days_to_write = _days_to_write(requested_days, existing_days, markers)

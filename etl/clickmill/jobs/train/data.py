@@ -9,13 +9,13 @@ from clickmill.jobs.holdout.split import table_of_days
 from clickmill.jobs.session import Session
 from clickmill.jobs.train.options import TrainOptions
 from clickmill.jobs.train.row_order import count_clicks, write_sample, write_shuffled_copy
-from clickmill.jobs.train.rows import hold_out, sample_of, select_rows
+from clickmill.jobs.train.rows import hold_out, sample_rows, select_rows
 from clickmill.jobs.train.spec import RunSpec
 from clickmill.models.settings import MAX_HOLDOUT_ROWS
 from clickmill.models.shape import ModelInputs, ModelShape
 from clickmill.storage.documents import digest
 from clickmill.training.plan import HOLDOUT_FILE, TrainingPlan
-from clickmill.training.row_selection import Rows
+from clickmill.training.row_selection import RowSelection
 from clickmill.workspace.work_directory import WorkDirectory
 
 MLPERF_PRESETS = "mlperf-dlrm", "mlperf-dcnv2"
@@ -29,11 +29,11 @@ class TrainingData:
     fitted: FittedRows
     shape: ModelShape
     """The model's shape, which depends on the transform's vocabularies."""
-    training: Rows
+    training: RowSelection
     """The rows of the training split. They still include the holdout."""
     trained_row_count: int
     """The number of training rows without the holdout."""
-    validation: Rows
+    validation: RowSelection
     transform_saw_validation: bool
     key: str
     """A digest of everything that a checkpoint depends on. It survives moving the workspace."""
@@ -47,16 +47,16 @@ def select_data(session: Session[TrainOptions], spec: RunSpec, refit: Refit) -> 
         session.runtime.capacity(max(file.rows for file in spec.prepared.table.files))
     all_trained_days = {*train_days, *spec.parent_days}
     refuse_overlap(session, spec.prepared, spec.prepared_days, all_trained_days, spec.valid_days)
-    fitted = refit.provide("train")
+    fitted = refit.provide_rows("train")
 
     table = fitted.prepared.table
-    if spec.split.draw:
-        training, validation = select_rows(table, train_days, spec.split.draw)
+    if spec.split.random_split:
+        training, validation = select_rows(table, train_days, spec.split.random_split)
     else:
         [training] = select_rows(table, train_days)
         [validation] = select_rows(table, spec.valid_days)
     validation = _limit_validation(validation, session.options, spec.settings.seed)
-    trained_row_count = training.total - (spec.settings.holdout_rows or 0)
+    trained_row_count = training.row_count - (spec.settings.holdout_rows or 0)
 
     day_keys = [fitted.prepared.day_keys[day] for day in (*train_days, *spec.valid_days)]
     parent_identity = spec.parent.identity if spec.parent else None
@@ -67,7 +67,9 @@ def select_data(session: Session[TrainOptions], spec: RunSpec, refit: Refit) -> 
         trained_row_count=trained_row_count,
         validation=validation,
         transform_saw_validation=_transform_saw_validation(spec, refit),
-        key=digest(spec.settings, day_keys, [trained_row_count, validation.total], parent_identity),
+        key=digest(
+            spec.settings, day_keys, [trained_row_count, validation.row_count], parent_identity
+        ),
     )
 
 
@@ -86,15 +88,15 @@ def build_plan(
     seed = spec.settings.seed
     columns = data.fitted.prepared.columns
     table = table_of_days(data.fitted.prepared.table, spec.split.train_days)
-    click_counts = count_clicks(session, table, spec.split.draw)
+    click_counts = count_clicks(session, table, spec.split.random_split)
     training = data.training
     if click_counts.needs_shuffling:
         training = write_shuffled_copy(
-            session, work_dir, data.key, table, columns, spec.split.draw, seed
+            session, work_dir, data.key, table, columns, spec.split.random_split, seed
         )
     training, holdout = hold_out(training, spec.settings.holdout_rows or 0, seed)
-    stops_early = holdout.total > 0
-    curve_rows = holdout if stops_early else sample_of(data.validation, MAX_HOLDOUT_ROWS, seed)
+    stops_early = holdout.row_count > 0
+    curve_rows = holdout if stops_early else sample_rows(data.validation, MAX_HOLDOUT_ROWS, seed)
     return TrainingPlan(
         shape=data.shape,
         training=training,
@@ -107,12 +109,12 @@ def build_plan(
     )
 
 
-def _limit_validation(validation: Rows, options: TrainOptions, seed: int) -> Rows:
+def _limit_validation(validation: RowSelection, options: TrainOptions, seed: int) -> RowSelection:
     """Returns at most --valid-rows of the validation rows."""
-    row_count = options.valid_rows or validation.total
+    row_count = options.valid_rows or validation.row_count
     if options.preset in MLPERF_PRESETS:
         return validation.between(0, row_count)
-    return sample_of(validation, row_count, seed)
+    return sample_rows(validation, row_count, seed)
 
 
 def _transform_saw_validation(spec: RunSpec, refit: Refit) -> bool:

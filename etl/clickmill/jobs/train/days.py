@@ -4,17 +4,17 @@ from collections.abc import Collection, Sequence
 from fractions import Fraction
 
 from clickmill.errors import UsageError
-from clickmill.jobs.holdout.split import Division, days_for_testing
+from clickmill.jobs.holdout.split import TrainValidationSplit, days_for_testing
 from clickmill.jobs.train.options import TrainOptions
 from clickmill.prepared.splits import RandomSplit
-from clickmill.prepared.table import Table
+from clickmill.prepared.table import ParquetTable
 from clickmill.sources.discovery.names import select_days
 from clickmill.units import format_names
 
 
 def split_days(
-    table: Table, options: TrainOptions, parent_days: Collection[str], seed: int
-) -> tuple[Division, list[str]]:
+    table: ParquetTable, options: TrainOptions, parent_days: Collection[str], seed: int
+) -> tuple[TrainValidationSplit, list[str]]:
     """Returns the train/validation split, and the days that have validation rows.
 
     Without --train-days, every day trains that is not a validation or test day. A continued model
@@ -41,7 +41,7 @@ def split_days(
         valid_days = train_days
     used_days = [day for day in all_days if day in train_days or day in valid_days]
     held_out_days = valid_days + [day for day in test_days if day not in train_days]
-    return Division(used_days, train_days, held_out_days, random_split), valid_days
+    return TrainValidationSplit(used_days, train_days, held_out_days, random_split), valid_days
 
 
 def _check_train_days(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clickmill.errors import DataError
-from clickmill.jobs.holdout.split import PreparedDays
+from clickmill.jobs.holdout.split import PreparedDayCounts
 from clickmill.models.stored import Model, read_metrics
 from clickmill.models.versions import find_model
 from clickmill.transform.metadata import check_files
@@ -25,7 +25,7 @@ def open_parent(models_folder: Path, reference: str) -> Model:
     return parent
 
 
-def trained_days(parent: Model, prepared_days: PreparedDays) -> set[str]:
+def trained_days(parent: Model, prepared_days: PreparedDayCounts) -> set[str]:
     """Returns the prepared days that the parent was trained on, even if they had other names."""
     names = [name for name, day in prepared_days.counted.items() if day.key in parent.metadata.days]
     return prepared_days.with_copies(names)
@@ -33,7 +33,7 @@ def trained_days(parent: Model, prepared_days: PreparedDays) -> set[str]:
 
 def check_validation_is_new(
     parent: Model,
-    prepared_days: PreparedDays,
+    prepared_days: PreparedDayCounts,
     valid_days: Sequence[str],
     valid_fraction: float | None,
     seed: int,
@@ -71,7 +71,7 @@ def check_validation_is_new(
     return bool(fitted_on)
 
 
-def _fitted_days(parent: Model, prepared_days: PreparedDays) -> set[str]:
+def _fitted_days(parent: Model, prepared_days: PreparedDayCounts) -> set[str]:
     """Returns the prepared days that the parent's transform was fitted on.
 
     A transform records its days only by name. The model also records the content of its training

@@ -93,10 +93,10 @@ def _run_ranks(session: Session, group: ProcessGroup, plan: TrainingPlan, folder
 def _describe_plan(plan: TrainingPlan, group: ProcessGroup) -> str:
     settings = plan.shape.settings
     device = "GPU" if group.node_resources[0].gpus else "CPU"
-    row_uses = [f"{plan.training.total:,} rows train"]
+    row_uses = [f"{plan.training.row_count:,} rows train"]
     if settings.holdout_rows:
         row_uses.append(f"{settings.holdout_rows:,} decide when to stop")
-    row_uses.append(f"and {plan.validation.total:,} validate")
+    row_uses.append(f"and {plan.validation.row_count:,} validate")
     return (
         f"{settings.model}: {plan.shape.matrix_shape[0]:,} embedding rows, batches of "
         f"{settings.batch_size:,}, at most {format_count(settings.epochs or 0, 'epoch')}, "

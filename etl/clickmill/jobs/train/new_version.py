@@ -54,7 +54,7 @@ def publish_run(
         session.layout.root / MODELS / spec.name,
         metadata,
         state.best.folder(run_folder),
-        (data.fitted.transform, transform_metadata),
+        (data.fitted.transform_folder, transform_metadata),
         metrics,
     )
     delete_run(run_folder)

@@ -18,20 +18,25 @@ from typing import NamedTuple
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.jobs.export.encodings import Parquet
-from clickmill.jobs.export.placement import SHUFFLE_ROWS, Shuffle, placed_rows, shuffle_bytes
+from clickmill.jobs.export.encodings import ParquetEncoding
+from clickmill.jobs.export.placement import (
+    SHUFFLE_TASK_ROWS,
+    Shuffle,
+    assign_positions,
+    shuffle_bytes,
+)
 from clickmill.jobs.export.tasks import ShuffledRows
 from clickmill.jobs.requirements import PARQUET_BYTES_PER_CELL, bytes_in, check_disks
 from clickmill.jobs.session import Session, Step
 from clickmill.prepared.row_matrix import read_rows, take_rows
 from clickmill.prepared.splits import RandomSplit, RangeSplit
-from clickmill.prepared.table import Table
+from clickmill.prepared.table import ParquetTable
 from clickmill.runtime.tasks import Task
 from clickmill.schema import Column
 from clickmill.sources.readers.parquet import open_parquet
 from clickmill.storage.arrow import arrow_values
 from clickmill.training import loader
-from clickmill.training.row_selection import Rows, Span, identity_of
+from clickmill.training.row_selection import FileSelection, RowSelection, size_and_mtime
 from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.work_directory import WorkDirectory
@@ -78,7 +83,9 @@ class _ChunkCount(NamedTuple):
     clicks: int
 
 
-def count_clicks(session: Session, table: Table, random_split: RandomSplit | None) -> ClickCounts:
+def count_clicks(
+    session: Session, table: ParquetTable, random_split: RandomSplit | None
+) -> ClickCounts:
     """Counts the clicks in the training split's rows, or in all rows if there is no split."""
     tasks = []
     for file in table.files:
@@ -94,11 +101,11 @@ def write_shuffled_copy(
     session: Session,
     work_dir: WorkDirectory,
     key: str,
-    table: Table,
+    table: ParquetTable,
     columns: Sequence[Column],
     random_split: RandomSplit | None,
     seed: int,
-) -> Rows:
+) -> RowSelection:
     """Writes the training rows in a random order, and returns the selection of the new files.
 
     The files are staged outputs of `work_dir`, in a folder named `key`. A copy with the same key is
@@ -110,10 +117,10 @@ def write_shuffled_copy(
     _delete_other_copies(work_dir, key)
     split = random_split or RangeSplit(((0, 0, table.rows),))
     largest_file_rows = max(file.rows for file in table.files)
-    session.runtime.capacity(max(min(table.rows, SHUFFLE_ROWS), largest_file_rows))
-    shuffle = Shuffle(placed_rows(session, table, columns, split), seed, scratch_folder)
+    session.runtime.capacity(max(min(table.rows, SHUFFLE_TASK_ROWS), largest_file_rows))
+    shuffle = Shuffle(assign_positions(session, table, columns, split), seed, scratch_folder)
 
-    buckets = [origin for origin in shuffle.origins if isinstance(origin, ShuffledRows)]
+    buckets = [origin for origin in shuffle.sources if isinstance(origin, ShuffledRows)]
     row_ranges = {}
     steps = []
     for index, bucket in enumerate(buckets):
@@ -131,18 +138,20 @@ def write_shuffled_copy(
             scratch_folder: shuffle_bytes(table, columns, split) - bytes_in(scratch_folder),
         }
         check_disks("The shuffle", needed_bytes, "Make room, or prepare rows that are not sorted.")
-        shuffle.carry_out(session, work_dir)
+        shuffle.run(session, work_dir)
         session.perform(work_dir.journal, "write", steps)
     shutil.rmtree(scratch_folder, ignore_errors=True)
-    return Rows(
+    return RowSelection(
         [
-            Span(str(path), row_range.start, 0, row_range.rows, identity_of(path))
+            FileSelection(str(path), row_range.start, 0, row_range.rows, size_and_mtime(path))
             for path, row_range in row_ranges.items()
         ]
     )
 
 
-def write_sample(session: Session, sample: Rows, columns: Sequence[Column], path: Path) -> Rows:
+def write_sample(
+    session: Session, sample: RowSelection, columns: Sequence[Column], path: Path
+) -> RowSelection:
     """Copies a sample's rows to one file, and returns the selection of that whole file."""
     tasks = [
         Task(partial(_read_selected_rows, file, sample, columns), weight=file.rows, rows=file.rows)
@@ -150,8 +159,8 @@ def write_sample(session: Session, sample: Rows, columns: Sequence[Column], path
     ]
     rows_by_file = dict(session.runtime.run("sample", tasks))
     words = np.concatenate([rows_by_file[index] for index in sorted(rows_by_file)])
-    Parquet(columns, columns, _PARQUET_METADATA).write(path, words)
-    return Rows([Span(str(path), first_row=0, skip=0, rows=sample.total)])
+    ParquetEncoding(columns, columns, _PARQUET_METADATA).write(path, words)
+    return RowSelection([FileSelection(str(path), first_row=0, skip=0, rows=sample.row_count)])
 
 
 def _delete_other_copies(work_dir: WorkDirectory, key: str) -> None:
@@ -179,10 +188,14 @@ def _write_bucket(bucket: ShuffledRows, columns: Sequence[Column], path: Path) -
     """Writes one bucket of the shuffle as a Parquet file."""
     read_range = bucket.load()
     words = read_range(bucket.spans[0])
-    return TaskResult({path: Parquet(columns, columns, _PARQUET_METADATA).write(path, words)})
+    return TaskResult(
+        {path: ParquetEncoding(columns, columns, _PARQUET_METADATA).write(path, words)}
+    )
 
 
-def _read_selected_rows(file: Span, selection: Rows, columns: Sequence[Column]) -> Array:
+def _read_selected_rows(
+    file: FileSelection, selection: RowSelection, columns: Sequence[Column]
+) -> Array:
     words = read_rows(Path(file.path), columns)
     if selection.draw:
         is_in_split = selection.draw.assign(file.first_row, len(words)) == selection.split

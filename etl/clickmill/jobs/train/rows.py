@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from clickmill.errors import DataError
 from clickmill.prepared.splits import RandomSplit
-from clickmill.prepared.table import Prepared, Table
-from clickmill.training.row_selection import Rows, RowSample, Span, identity_of
+from clickmill.prepared.table import ParquetTable, PreparedRows
+from clickmill.training.row_selection import FileSelection, RowSample, RowSelection, size_and_mtime
 
 _SAMPLING_STREAM = 2
 """This is part of a sample's seed, and makes it independent of the split and the shuffle."""
 
 
-def require_labels(prepared: Prepared) -> None:
+def require_labels(prepared: PreparedRows) -> None:
     """Raises a DataError if the prepared rows have no label column."""
     if not prepared.has_labels:
         raise DataError(
@@ -22,28 +22,30 @@ def require_labels(prepared: Prepared) -> None:
 
 
 def select_rows(
-    table: Table, days: Collection[str], random_split: RandomSplit | None = None
-) -> list[Rows]:
+    table: ParquetTable, days: Collection[str], random_split: RandomSplit | None = None
+) -> list[RowSelection]:
     """Returns the rows of these days as one selection, or as one for each of the random splits."""
     split_count = len(random_split.sizes) if random_split else 1
-    selections = [Rows([], random_split, split) for split in range(split_count)]
+    selections = [RowSelection([], random_split, split) for split in range(split_count)]
     first_row = 0
-    for file, day in zip(table.files, table.days, strict=True):
+    for file, day in zip(table.files, table.file_days, strict=True):
         if day not in days:
             continue
         row_counts = random_split.counts(first_row, file.rows) if random_split else [file.rows]
         for selection, row_count in zip(selections, row_counts, strict=True):
             if row_count:
                 selection.spans.append(
-                    Span(str(file.path), first_row, 0, row_count, identity_of(file.path))
+                    FileSelection(
+                        str(file.path), first_row, 0, row_count, size_and_mtime(file.path)
+                    )
                 )
         first_row += file.rows
     return selections
 
 
-def sample_of(rows: Rows, count: int, seed: int) -> Rows:
+def sample_rows(rows: RowSelection, count: int, seed: int) -> RowSelection:
     """Returns a uniform sample of at most `count` rows. Files contribute in proportion to size."""
-    if count >= rows.total:
+    if count >= rows.row_count:
         return rows
     files = [
         replace(file, rows=sample.size, sample=sample)
@@ -53,7 +55,7 @@ def sample_of(rows: Rows, count: int, seed: int) -> Rows:
     return replace(rows, spans=files)
 
 
-def hold_out(rows: Rows, count: int, seed: int) -> tuple[Rows, Rows]:
+def hold_out(rows: RowSelection, count: int, seed: int) -> tuple[RowSelection, RowSelection]:
     """Returns the rows that remain for training, and the uniform sample of `count` rows."""
     remaining = []
     for file, sample in zip(rows.spans, _sample_each_file(rows, count, seed), strict=True):
@@ -63,16 +65,16 @@ def hold_out(rows: Rows, count: int, seed: int) -> tuple[Rows, Rows]:
             rest = replace(file, rows=file.rows - sample.size, sample=inverted)
         if rest.rows:
             remaining.append(rest)
-    return replace(rows, spans=remaining), sample_of(rows, count, seed)
+    return replace(rows, spans=remaining), sample_rows(rows, count, seed)
 
 
-def _sample_each_file(rows: Rows, count: int, seed: int) -> list[RowSample]:
+def _sample_each_file(rows: RowSelection, count: int, seed: int) -> list[RowSample]:
     """Returns one sample for each file, with `count` rows between them.
 
     A file that is already sampled keeps its seed, so its new sample is a subset of the old one.
     """
     samples = []
-    total_rows = rows.total
+    total_rows = rows.row_count
     rows_before = 0
     for file in rows.spans:
         rows_after = rows_before + file.rows

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clickmill.jobs.holdout.refit import fits_on_validation
-from clickmill.jobs.holdout.split import Division, PreparedDays, table_of_days
-from clickmill.jobs.prepared_rows import find_prepared
+from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit, table_of_days
+from clickmill.jobs.prepared_rows import find_prepared_rows
 from clickmill.jobs.session import Session
 from clickmill.jobs.train.days import split_days
 from clickmill.jobs.train.from_model import check_validation_is_new, open_parent, trained_days
@@ -15,7 +15,7 @@ from clickmill.jobs.train.settings import auto_tune, merge_settings, names_to_au
 from clickmill.models.settings import ModelSettings
 from clickmill.models.shape import ModelInputs
 from clickmill.models.stored import Model
-from clickmill.prepared.table import Prepared, Table
+from clickmill.prepared.table import ParquetTable, PreparedRows
 from clickmill.units import format_names
 from clickmill.workspace.layout import MODELS, TRANSFORM
 
@@ -29,10 +29,10 @@ class RunSpec:
     settings: ModelSettings
     auto_tuned: list[str]
     """The names of the settings that the user left to be chosen from the number of rows."""
-    prepared: Prepared
+    prepared: PreparedRows
     """The workspace's prepared rows, before any refit of the transform."""
-    prepared_days: PreparedDays
-    split: Division
+    prepared_days: PreparedDayCounts
+    split: TrainValidationSplit
     valid_days: list[str]
     """The days with validation rows. With --valid-fraction, these are the training days."""
     parent: Model | None
@@ -52,7 +52,7 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
     """Returns the run that the options ask for, or raises if the workspace does not allow it."""
     options = session.options
     models_folder = session.layout.root / MODELS
-    prepared = find_prepared(session)
+    prepared = find_prepared_rows(session)
     require_labels(prepared)
     parent = None
     if options.from_model is not None:
@@ -61,7 +61,7 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
     ModelInputs.from_transform(parent.transform_metadata if parent else prepared.fit)
     settings = merge_settings(options, parent)
 
-    prepared_days = PreparedDays(session.workspace, prepared)
+    prepared_days = PreparedDayCounts(session.workspace, prepared)
     parent_days = trained_days(parent, prepared_days) if parent else set()
     split, valid_days = split_days(prepared.table, options, parent_days, settings.seed)
     prepared_days.refuse_copies(split)
@@ -100,9 +100,9 @@ def _default_name(models_folder: Path, parent: Model | None, settings: ModelSett
     return settings.model
 
 
-def _training_row_count(table: Table, split: Division) -> int:
-    if split.draw:
-        return split.draw.sizes[0]
+def _training_row_count(table: ParquetTable, split: TrainValidationSplit) -> int:
+    if split.random_split:
+        return split.random_split.sizes[0]
     return table_of_days(table, split.train_days).rows
 
 

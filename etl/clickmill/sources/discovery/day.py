@@ -14,7 +14,7 @@ from clickmill.sources.archives import ArchiveMember
 from clickmill.sources.discovery.names import part_file_sort_key
 from clickmill.sources.discovery.partitions import parse_partition, partitions_above
 from clickmill.sources.discovery.table_logs import LiveFiles
-from clickmill.sources.file_format import MemberForms, RawFile, may_unpack_to
+from clickmill.sources.file_format import MemberFormatCache, RawFile, may_decompress_to
 from clickmill.sources.parquet.partition_columns import may_be_column
 from clickmill.storage.documents import digest
 from clickmill.storage.remote.urls import Location
@@ -39,7 +39,7 @@ class Day:
     """Whether the day is another tool's crit_parquet/, whose rows may already be normalized."""
     live_files: LiveFiles | None = field(default=None, compare=False)
     """The files that the table's log lists, if the day belongs to a table that has a log."""
-    member_formats: MemberForms | None = field(default=None, compare=False)
+    member_formats: MemberFormatCache | None = field(default=None, compare=False)
     """A cache of the file formats of the archive's members, which all of its days share."""
 
     def __str__(self) -> str:
@@ -125,7 +125,7 @@ def check_decompressed_copies(day: Day) -> None:
     """
     for compressed in day.compressed_copies:
         copy = compressed.with_name(compressed.name.rpartition(".")[0])
-        if compressed.is_file() and not may_unpack_to(compressed, copy.stat().st_size):
+        if compressed.is_file() and not may_decompress_to(compressed, copy.stat().st_size):
             raise DataError(
                 f'Both {copy} and {compressed} would be the day "{day.name}", and they differ in '
                 "size.\nOne may be cut short or edited. Remove or rename the one that is wrong."

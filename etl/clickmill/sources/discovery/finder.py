@@ -34,7 +34,7 @@ from clickmill.sources.discovery.side_files import (
     is_writer_metadata,
 )
 from clickmill.sources.discovery.walking import FileWalker, FoundFile, check_utf8_name
-from clickmill.sources.file_format import MemberForms, RawFile
+from clickmill.sources.file_format import MemberFormatCache, RawFile
 from clickmill.sources.input_splits import has_rows
 from clickmill.storage.remote.urls import Location, Url, parse_location, without_secrets
 
@@ -130,7 +130,7 @@ class DayFinder:
             # Part files are grouped by their folder. Any other member is a day by itself.
             groups[day_name, assignment.folder or member].append(member)
         days = [Day(name, (archive,), members=tuple(group)) for (name, _), group in groups.items()]
-        formats = MemberForms([file for day in days for file in day.raw_files])
+        formats = MemberFormatCache([file for day in days for file in day.raw_files])
         return [replace(day, member_formats=formats) for day in days]
 
     @cached_property

@@ -12,7 +12,7 @@ from clickmill.backends import host
 from clickmill.errors import DataError
 from clickmill.schema import IGNORED_ROLE, LABEL_ROLE, Schema
 from clickmill.sources.problems import Problem, cell_problem
-from clickmill.sources.text.cells import integer, is_missing, strip_cell, zeros_were_dropped
+from clickmill.sources.text.cells import is_missing, parse_integer, strip_cell, zeros_were_dropped
 from clickmill.storage.arrow import (
     arrow_null_mask,
     arrow_to_float32,
@@ -30,7 +30,7 @@ _NONE_BAD = np.zeros(1, np.bool_)
 """A mask without bad cells, which broadcasts to any number of rows."""
 
 
-def typed_columns(
+def check_column_types(
     arrow_schema: pa.Schema,
     roles: Sequence[int],
     location: str,
@@ -224,7 +224,7 @@ def _parse_number(cell: bytes | Decimal) -> float:
         return float(cell) if cell == int(cell) else np.inf
     if is_missing(cell := strip_cell(cell)):
         return np.nan
-    return np.inf if (value := integer(cell)) is None else value
+    return np.inf if (value := parse_integer(cell)) is None else value
 
 
 def _convert_numbers(

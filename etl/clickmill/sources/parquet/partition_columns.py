@@ -130,7 +130,7 @@ def parse_constants(
         elif schema.is_categorical(role):
             key = int(cell, 16)
         else:
-            key = cells.integer(cell)
+            key = cells.parse_integer(cell)
             assert key is not None
             if role != LABEL_ROLE:
                 key += DENSE_ZERO_KEY

@@ -66,7 +66,7 @@ def read_with_pyarrow(
                     line = position.lines + index + 1
                     problem = columns.row_problem(batch, names, bad_cells, index, schema)
                     if not skip_bad_rows:
-                        raise problem.at(_locate_row(row_groups, line))
+                        raise problem.to_error(_locate_row(row_groups, line))
                     yield Rejection(line, problem.column, problem.reason, _row_text(batch, index))
                 if bad_cells:
                     good_rows = np.delete(np.arange(batch.num_rows), bad_rows)

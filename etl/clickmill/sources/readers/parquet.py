@@ -156,7 +156,7 @@ def describe_parquet(
             return ParquetFormat({}, group_rows)
         arrow_schema = file.schema_arrow
         match = match_parquet_names(arrow_schema, partitions, file_name, schema)
-        names = columns.typed_columns(
+        names = columns.check_column_types(
             arrow_schema, match.roles, file_name, schema, partial(_is_empty_column, file)
         )
         if not may_be_prepared:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from clickmill.backends.steps import Backend, Position, RefusedLine
+from clickmill.backends.steps import Backend, Position, RejectedLine
 from clickmill.backends.text import CHUNK_BYTES
 from clickmill.errors import DataError
 from clickmill.schema import LABEL_ROLE, MAX_LINE_BYTES, LineRules, Schema
@@ -133,13 +133,13 @@ def parse_text(
     items = backend.read_text(stream, schema, rules, part_rows, position, is_truncated)
     with closing(items):
         for item in items:
-            if not isinstance(item, RefusedLine):
+            if not isinstance(item, RejectedLine):
                 yield item
             elif len(item.text) >= MAX_LINE_BYTES:
                 raise long_line_error(locate_line(position.lines), schema)
             elif problem := _explain_refusal(item, rules, schema):
                 if not skip_bad_rows:
-                    raise problem.at(locate_line(position.lines))
+                    raise problem.to_error(locate_line(position.lines))
                 position.rejected += 1
                 yield Rejection(position.lines, problem.column, problem.reason, as_text(item.text))
 
@@ -198,7 +198,7 @@ def _locate_line(file: RawFile, start_offset: int, line_in_split: int) -> str:
     return f"{file}, line {lines_before + line_in_split:,}"
 
 
-def _explain_refusal(line: RefusedLine, rules: LineRules, schema: Schema) -> Problem | None:
+def _explain_refusal(line: RejectedLine, rules: LineRules, schema: Schema) -> Problem | None:
     """Returns why the kernel refused a line, or None for a spreadsheet's empty row."""
     if not line.text.strip(BLANKS + rules.separator):
         return None

@@ -50,7 +50,7 @@ def is_missing(cell: bytes) -> bool:
     return not cell or cell.lower() in MISSING_WORDS
 
 
-def integer(cell: bytes) -> int | None:
+def parse_integer(cell: bytes) -> int | None:
     """Returns the value of a 32-bit integer in any notation, and None for any other cell."""
     if len(cell) < INTEGER_DIGITS and cell.isdigit():
         return int(cell)
@@ -82,12 +82,12 @@ def is_short_hash(cell: bytes) -> bool:
 def is_valid(role: int, cell: bytes, schema: Schema, *, short_hashes: bool = False) -> bool:
     """Returns whether the cell is allowed in a field with this role."""
     if role == LABEL_ROLE:
-        return integer(cell) in (0, 1)
+        return parse_integer(cell) in (0, 1)
     if role == IGNORED_ROLE or is_missing(cell):
         return True
     if schema.is_categorical(role):
         return is_hash(cell) or (short_hashes and is_short_hash(cell))
-    return role != BLANK_ROLE and integer(cell) is not None
+    return role != BLANK_ROLE and parse_integer(cell) is not None
 
 
 def zeros_were_dropped(columns: Mapping[str, Sequence[bytes]], file_name: str) -> bool:

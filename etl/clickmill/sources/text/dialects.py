@@ -8,10 +8,10 @@ from itertools import islice
 from clickmill.schema import IGNORED_ROLE, LABEL_ROLE, MAX_LINE_BYTES, LineRules, Schema
 from clickmill.sources.discovery.partitions import Partitions
 from clickmill.sources.parquet.partition_columns import match_with_partitions, values_by_role
-from clickmill.sources.problems import is_title, line_problem, separator_name, shown
+from clickmill.sources.problems import is_title, line_problem, quote_value, separator_name
 from clickmill.sources.text import cells, decoding, field_roles
 from clickmill.sources.text.cells import Cells, split_cells
-from clickmill.sources.text.field_roles import MIN_RISING_IDS
+from clickmill.sources.text.field_roles import MIN_ASCENDING_IDS
 from clickmill.sources.text.headers import Header, find_header
 from clickmill.sources.text.lines import (
     MAX_TITLE_LINES,
@@ -23,7 +23,7 @@ from clickmill.sources.text.lines import (
 )
 from clickmill.sources.text.separators import check_field_counts, detect_separator
 
-__all__ = ["MIN_RISING_IDS", "Dialect", "recognise"]
+__all__ = ["MIN_ASCENDING_IDS", "Dialect", "detect_dialect"]
 
 MAX_LISTED_FIELDS = 8
 """A description names up to this many ignored fields, and otherwise gives only their number."""
@@ -37,7 +37,7 @@ class Dialect:
     """The separator, the role of each field, and whatever else the parsers need."""
     encoding: str | None
     """The encoding that a `Utf8Stream` must convert from, or None if no conversion is needed."""
-    may_be_numbered: bool
+    label_may_be_index: bool
     """Whether the rows are so few that what is read as their labels could be a row index."""
     is_as_published: bool
     """Whether the rows are written as Criteo's own are, with tabs and plain integers."""
@@ -51,7 +51,7 @@ class Dialect:
     """For each role that the rows lack, its value in the partition folders above the file."""
 
 
-def recognise(
+def detect_dialect(
     head: bytes, file_name: str, schema: Schema, *, is_whole: bool, partitions: Partitions = ()
 ) -> Dialect | None:
     """Returns the dialect of a file that starts with `head`, or None if it has no rows.
@@ -107,7 +107,7 @@ def recognise(
     return Dialect(
         rules=rules,
         encoding=encoding,
-        may_be_numbered=not header_roles and field_roles.label_may_be_index(rows, roles),
+        label_may_be_index=not header_roles and field_roles.label_may_be_index(rows, roles),
         is_as_published=separator == b"\t" and not has_floats,
         head_bytes=min(len(text), head_bytes),
         head_lines=header.line_count,
@@ -139,7 +139,7 @@ def _check_mostly_valid(
         return
     for index, line in row_lines.items():
         if problem := line_problem(line, replace(rules, pad_short_rows=True), schema):
-            raise problem.at(locate_line(file_name, index), skippable=False)
+            raise problem.to_error(locate_line(file_name, index), skippable=False)
 
 
 def _has_short_hashes(
@@ -193,7 +193,7 @@ def _ignored_fields(roles: Sequence[int], names: Sequence[str] | None) -> list[s
     if not names or len(names) != len(roles):
         names = [""] * len(roles)
     return [
-        shown(name) if name else f"field {number}"
+        quote_value(name) if name else f"field {number}"
         for number, (role, name) in enumerate(zip(roles, names, strict=True), 1)
         if role == IGNORED_ROLE
     ]

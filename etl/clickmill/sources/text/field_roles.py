@@ -15,7 +15,7 @@ from clickmill.sources.text.cells import Cells
 from clickmill.sources.text.headers import header_advice
 from clickmill.sources.text.lines import min_separators, possible_rows
 
-MIN_RISING_IDS = 3
+MIN_ASCENDING_IDS = 3
 """The number of ascending first fields that is enough to take them for a row index."""
 FIRST_FEATURE_ROLE = 0
 
@@ -59,7 +59,7 @@ def label_may_be_index(rows: Sequence[Cells], roles: Roles) -> bool:
         return False
     # Only a row with every field proves that there is both an index and a label.
     has_both = roles[0] == IGNORED_ROLE and any(len(row) == len(roles) for row in rows)
-    is_descending = [cells.integer(row[0]) for row in rows] == [1, 0]
+    is_descending = [cells.parse_integer(row[0]) for row in rows] == [1, 0]
     return not has_both and not is_descending and _first_field_may_be_index(rows)
 
 
@@ -115,7 +115,7 @@ def _candidate_layouts(
     schema: Schema,
 ) -> Iterator[Roles]:
     """Yields the possible roles of the fields, the simplest first."""
-    first_cells = [cells.integer(row[0]) for row in rows if len(row) > min_separators(schema)]
+    first_cells = [cells.parse_integer(row[0]) for row in rows if len(row) > min_separators(schema)]
     ids = [value for value in first_cells if value is not None]
     has_unique_ids = len(set(ids)) == len(first_cells)
     if header_roles:
@@ -126,7 +126,7 @@ def _candidate_layouts(
         prefixes: list[Roles] = [(LABEL_ROLE,), ()]
         if has_unique_ids:
             prefixes += [(IGNORED_ROLE, LABEL_ROLE), (IGNORED_ROLE, IGNORED_ROLE, LABEL_ROLE)]
-            is_ascending = len(ids) >= MIN_RISING_IDS and all(a < b for a, b in pairwise(ids))
+            is_ascending = len(ids) >= MIN_ASCENDING_IDS and all(a < b for a, b in pairwise(ids))
             if is_ascending or len(ids) >= MIN_LABEL_ROWS:
                 prefixes.append((IGNORED_ROLE,))
         layouts = [(*prefix, *range(len(schema.features))) for prefix in prefixes]
@@ -147,5 +147,5 @@ def _first_field_may_be_index(rows: Sequence[Cells]) -> bool:
 
     The index of a part file or of a filtered dataframe can have any numbers, but none twice.
     """
-    values = [cells.integer(row[0]) for row in rows]
+    values = [cells.parse_integer(row[0]) for row in rows]
     return bool(rows) and None not in values and len(set(values)) == len(values)

@@ -10,7 +10,7 @@ from clickmill.backends.text import CHUNK_BYTES
 Item = TypeVar("Item")
 
 
-def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+def prefetch_one(items: Iterator[Item]) -> Generator[Item, None, None]:
     """Yields the items, and fetches the next while the caller works on one. None ends them."""
     with ThreadPoolExecutor(1, "read-ahead") as thread:
         next_item = thread.submit(next, items, None)

@@ -14,7 +14,7 @@ from clickmill.sources.text.headers import header_advice
 
 def refuse_guessed_labels(dialects: Mapping[str, Dialect], schema: Schema) -> None:
     """Raises a DataError for a file whose labels may be a row index. The keys name the files."""
-    clear = {file: dialect for file, dialect in dialects.items() if not dialect.may_be_numbered}
+    clear = {file: dialect for file, dialect in dialects.items() if not dialect.label_may_be_index}
     indexed_file_by_separator = {
         dialect.rules.separator: file
         for file, dialect in clear.items()

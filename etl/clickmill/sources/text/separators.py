@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from clickmill.errors import DataError
 from clickmill.schema import MAX_LINE_BYTES, Schema
-from clickmill.sources.problems import long_line_error, shown
+from clickmill.sources.problems import long_line_error, quote_value
 from clickmill.sources.text.lines import (
     MAX_TITLE_LINES,
     SAMPLE_ROWS,
@@ -79,7 +79,8 @@ def _not_a_click_log_error(sample: Sample, file_name: str, schema: Schema) -> Da
     elif line.startswith(b"version https://git-lfs"):
         cause = "It is a Git LFS pointer, and `git lfs pull` fetches the data. "
     return DataError(
-        f"{locate_line(file_name, index)}: {shown(line)} is not a row of a click log.\n{cause}Use "
+        f"{locate_line(file_name, index)}: {quote_value(line)} is not a row of a click log.\n"
+        f"{cause}Use "
         f"files whose rows have {len(schema.dense)} integers and {len(schema.categorical)} hashes, "
         "or move this one out of the input."
     )

@@ -77,7 +77,7 @@ def matrix(rows: Tiles | Array) -> TiledMatrix:
     return TiledMatrix(rows) if isinstance(rows, Tiles) else ArrayMatrix(rows)
 
 
-def hold_matrix(matrix: Matrix) -> None:
+def cache_matrix(matrix: Matrix) -> None:
     """Returns None, since the CPU backend has no device to cache the rows on."""
 
 

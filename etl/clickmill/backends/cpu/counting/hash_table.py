@@ -50,7 +50,7 @@ UNCONDITIONAL_HALVINGS = 4
 """Every binary search takes this many steps, which is enough for a bucket of 16 keys."""
 
 
-def code_column(keys: Array, missing: Array, labels: Array) -> tuple[Counts, Codes]:
+def count_column(keys: Array, missing: Array, labels: Array) -> tuple[Counts, Codes]:
     """Returns a column's counts, sorted by key, and each row's index in them as packed codes.
 
     Missing cells are left out of the counts, and get the code after the last key's.

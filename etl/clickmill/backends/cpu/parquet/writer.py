@@ -49,7 +49,7 @@ from clickmill.backends.cpu.parquet.thrift import (
     struct,
     varint,
 )
-from clickmill.backends.parquet_chunks import PARQUET_MAGIC, ChunkFacts
+from clickmill.backends.parquet_chunks import PARQUET_MAGIC, ChunkMetadata
 from clickmill.backends.steps import OutputColumn
 from clickmill.schema import Column, Schema
 
@@ -73,7 +73,7 @@ _DATA_PAGE = i32(PageType.DATA_PAGE)
 _DICTIONARY_PAGE = i32(PageType.DICTIONARY_PAGE)
 _ZSTD = i32(CompressionCodec.ZSTD)
 
-EncodedChunk = tuple[list[Any], ChunkFacts]
+EncodedChunk = tuple[list[Any], ChunkMetadata]
 """An encoded column chunk is its buffers, and what the footer must say about it."""
 
 
@@ -95,7 +95,7 @@ def write_parquet(
 
     def encode(output: OutputColumn) -> EncodedChunk:
         dictionary, table = dictionary_of(output.values)
-        indices = bit_packing.unpack_codes(output.codes_among(codes, schema))
+        indices = bit_packing.unpack_codes(output.source_codes(codes, schema))
         if not output.is_optional:
             return _encode_chunk(dictionary, table, indices, None)
         is_present = indices < len(output.values)
@@ -138,7 +138,9 @@ def encode_column(values: Array, present: Array | None, dtype: str) -> EncodedCh
 
 
 def parquet_footer(
-    columns: Sequence[Column], groups: Iterable[Sequence[ChunkFacts]], metadata: Mapping[str, str]
+    columns: Sequence[Column],
+    groups: Iterable[Sequence[ChunkMetadata]],
+    metadata: Mapping[str, str],
 ) -> bytes:
     """Returns the footer of a file in which these chunks follow the magic bytes, in order."""
     offset = len(PARQUET_MAGIC)
@@ -225,7 +227,7 @@ def column_chunk(
     sizes = [len(page.header) + len(page.compressed) for page in pages]
     uncompressed_size = sum(len(page.header) + page.uncompressed_size for page in pages)
     minimum, maximum = _min_and_max(dictionary)
-    summary = ChunkFacts(
+    summary = ChunkMetadata(
         row_count, null_count, sum(sizes), uncompressed_size, sizes[0], minimum, maximum
     )
     return [buffer for page in pages for buffer in (page.header, page.compressed)], summary
@@ -287,7 +289,7 @@ def _min_and_max(values: Array) -> tuple[bytes, bytes]:
     return minimum.tobytes(), maximum.tobytes()
 
 
-def _row_group(columns: Sequence[Column], summaries: Sequence[ChunkFacts], offset: int) -> Value:
+def _row_group(columns: Sequence[Column], summaries: Sequence[ChunkMetadata], offset: int) -> Value:
     """Returns the metadata of a row group that starts at byte `offset` of the file."""
     chunks = []
     for column, summary in zip(columns, summaries, strict=True):
@@ -297,13 +299,13 @@ def _row_group(columns: Sequence[Column], summaries: Sequence[ChunkFacts], offse
     return struct(
         {
             RowGroup.COLUMNS: list_of(chunks),
-            RowGroup.TOTAL_BYTE_SIZE: i64(sum(summary.plain_size for summary in summaries)),
+            RowGroup.TOTAL_BYTE_SIZE: i64(sum(summary.uncompressed_size for summary in summaries)),
             RowGroup.NUM_ROWS: i64(summaries[0].rows),
         }
     )
 
 
-def _column_metadata(column: Column, summary: ChunkFacts, offset: int) -> Value:
+def _column_metadata(column: Column, summary: ChunkMetadata, offset: int) -> Value:
     encodings = [_PLAIN, _RLE_DICTIONARY]
     if column.is_optional:
         encodings.append(_RLE)  # The definition levels use it.
@@ -314,7 +316,7 @@ def _column_metadata(column: Column, summary: ChunkFacts, offset: int) -> Value:
             ColumnMetaData.PATH_IN_SCHEMA: list_of([binary(column.name)]),
             ColumnMetaData.CODEC: _ZSTD,
             ColumnMetaData.NUM_VALUES: i64(summary.rows),
-            ColumnMetaData.TOTAL_UNCOMPRESSED_SIZE: i64(summary.plain_size),
+            ColumnMetaData.TOTAL_UNCOMPRESSED_SIZE: i64(summary.uncompressed_size),
             ColumnMetaData.TOTAL_COMPRESSED_SIZE: i64(summary.size),
             ColumnMetaData.DATA_PAGE_OFFSET: i64(offset + summary.dictionary_size),
             ColumnMetaData.DICTIONARY_PAGE_OFFSET: i64(offset),
@@ -323,11 +325,11 @@ def _column_metadata(column: Column, summary: ChunkFacts, offset: int) -> Value:
     )
 
 
-def _statistics(column: Column, summary: ChunkFacts) -> Value:
+def _statistics(column: Column, summary: ChunkMetadata) -> Value:
     fields = {Statistics.NULL_COUNT: i64(summary.nulls)}
-    if summary.least:
-        fields[Statistics.MAX_VALUE] = binary(summary.most)
-        fields[Statistics.MIN_VALUE] = binary(summary.least)
+    if summary.min_value:
+        fields[Statistics.MAX_VALUE] = binary(summary.max_value)
+        fields[Statistics.MIN_VALUE] = binary(summary.min_value)
     if column.dtype == "float32":
         # No step of a recipe gives NaN: a missing cell is either filled or written as a null.
         fields[Statistics.NAN_COUNT] = i64(0)
