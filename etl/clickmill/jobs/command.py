@@ -1,4 +1,4 @@
-"""Describes a command to the framework, which knows no command by name.
+"""Defines how a command describes itself, so that the same code can run any command.
 
 A command is a folder `jobs/<name>/` with these modules:
 
@@ -48,7 +48,7 @@ class Command(Generic[CommandOptions]):
     """The name of the command and of its folder."""
     options_type: type[CommandOptions]
     backend_use: "BackendUse | Callable[[CommandOptions, Layout], BackendUse]" = BackendUse.CHOSEN
-    """This is a function where the answer depends on the options or on the workspace."""
+    """How the tasks use the backend, or a function that decides it from options and workspace."""
     read_only: bool = False
     """Whether the command only reads the workspace, and so needs no lease and leaves no record."""
     uses_process_group: bool = False
@@ -78,9 +78,10 @@ class Command(Generic[CommandOptions]):
         return plan
 
     def bind(self, arguments: Mapping[str, Any]) -> "Invocation[CommandOptions]":
-        """Validates the arguments of a function in api.py, which passes its `locals()`.
+        """Validates the arguments of a function in api.py, and returns them as an invocation.
 
-        `unknown` holds the keywords that the function's signature does not have.
+        `arguments` is that function's `locals()`. Its entry "unknown" holds the keywords that the
+        function's signature does not have.
         """
         values = dict(arguments)
         inputs = values.pop("inputs", None)
@@ -110,7 +111,10 @@ class Invocation(Generic[CommandOptions]):
     def for_command(
         self, command: Command[OtherOptions], **values: Any
     ) -> "Invocation[OtherOptions]":
-        """Returns a call of another command, with the options that both have and these values."""
+        """Returns a call of another command on the same workspace and inputs.
+
+        It inherits the options that both commands have. `values` adds to those or overrides them.
+        """
         shared = self.options.select(command.options_type).given_values()
         options = command.options_type.parse(shared | values)
         return Invocation(command, options, self.base_dir, self.inputs, self.client, self.nodes)

@@ -83,8 +83,9 @@ _HOST_BUILD_NOT_REQUESTED = BackendChoice(
 def choose_locally(settings: RuntimeSettings, *, allow_in_process: bool = False) -> BackendChoice:
     """Chooses the backend for workers on this machine.
 
-    With `may_run_here`, a job that gets exactly one GPU runs in this process. If the settings
-    require a GPU and none is usable, this raises ResourceError.
+    With `allow_in_process`, a job that gets exactly one GPU runs in this process, unless its
+    settings need a Dask-CUDA cluster. If the settings require a GPU and none is usable, this raises
+    ResourceError.
     """
     if settings.backend in (None, CPU):
         return _CPU_REQUESTED
@@ -93,7 +94,8 @@ def choose_locally(settings: RuntimeSettings, *, allow_in_process: bool = False)
     if settings.needs_cuda_cluster:
         allow_in_process = False
 
-    # If the job cannot go on without a GPU anyway, a trial in another process would only cost time.
+    # The trial is a smoke test in a child process, so that the job can fall back to the CPU if the
+    # driver crashes. With --backend gpu there is no fallback, so the trial would only cost time.
     skip_trial = allow_in_process and settings.backend == GPU
     find_gpus = partial(find_local_gpus, settings.gpus, in_process=skip_trial)
     if allow_in_process and DRIVER_FILE.exists() and not environment.obstacle():
@@ -150,7 +152,10 @@ def choose_on_cluster(
 
 
 def _quick_gpu_check() -> tuple[str | None, str]:
-    """Returns why this worker cannot use a GPU, if it cannot, and a name for the one it would."""
+    """Returns the reason why this worker cannot use a GPU, or None, and a name for its GPU.
+
+    Two workers that return the same name would share a GPU.
+    """
     problem, gpu_name = environment.quick_check()
     if gpu_binding():  # Slurm may number each task's GPUs from 0, so the name includes the task.
         gpu_name = f"{gpu_name} {os.environ.get('SLURM_PROCID')}"
@@ -165,9 +170,10 @@ def find_local_gpus(
 ) -> ProbeResult:
     """Returns this machine's usable GPUs, or the reason why there are none.
 
-    `requested` is a number of GPUs or their ids. By default a child process tries the first GPU, so
-    a broken driver cannot crash this one, and with `compare` it also compares results with the
-    CPU's. `in_process` lists the GPUs without that trial where it can.
+    `requested` is a number of GPUs or their ids. By default, a child process runs a smoke test on
+    the first GPU, so that a broken driver cannot crash this process. With `compare`, the child also
+    compares the GPU's results with the CPU's. With `in_process`, this process lists the GPUs itself
+    and tests none. It then starts the child only if a requested id is not in that list.
     """
     if problem := environment.obstacle():
         return ProbeResult(problem)
@@ -207,7 +213,10 @@ def _list_in_process(requested: int | tuple[str, ...] | None) -> ProbeResult | N
 
 
 def _while_loading_kernels(find_gpus: Callable[[], ProbeResult]) -> ProbeResult:
-    """Loads the CPU's kernels, which a job in this process needs, while the slow driver starts."""
+    """Returns the result of `find_gpus`, which runs on a thread while the CPU's kernels load.
+
+    The GPU driver is slow to start, and a job that runs in this process needs those kernels too.
+    """
     with closing(ThreadPool(1)) as pool:
         future = pool.submit(find_gpus)
         host()

@@ -1,7 +1,8 @@
 """This module starts a Dask cluster on this machine, with workers that the supervisor forks.
 
 The cluster listens on loopback and requires its own TLS certificate. Keep the imports here light:
-the command line imports this module first, so that the workers load while it does.
+the command line uses this module to start the supervisor before it imports the job, so that the two
+processes do their slow imports at the same time.
 """
 
 import contextlib

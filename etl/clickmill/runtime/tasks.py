@@ -39,7 +39,8 @@ def on_backend(
     settings: BackendSettings, function: Callable[..., Outcome], *arguments: Any
 ) -> Outcome:
     """Calls the function with the given backend as this thread's current one."""
-    if settings.name == CPU:  # This is the default, and a task that needs no kernel loads none.
+    # The CPU backend is the default. Selecting it would load kernels that the task may not need.
+    if settings.name == CPU:
         return function(*arguments)
     with using(settings.load()):
         return function(*arguments)

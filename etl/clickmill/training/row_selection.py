@@ -44,7 +44,10 @@ class FileSelection:
 
     path: str
     first_row: int
-    """The index of the file's first row among the rows of all files, as the random split counts."""
+    """The index of the file's first row among the rows of all files.
+
+    The random split uses these indices to assign each row to a split.
+    """
     skip: int
     """The number of rows before the first selected one."""
     rows: int

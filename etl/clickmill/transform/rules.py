@@ -52,9 +52,13 @@ class Categorical(msgspec.Struct, frozen=True):
     modulus: _Modulus = 0
     """Values are first taken modulo this number, unless it is 0."""
     first_id: _ReservedId = FIRST_ID
-    """The id that the recipe asks for the first value. `first_value_id` is the one that it gets."""
+    """The requested id of the first value. The actual id, `first_value_id`, may be higher."""
     missing: _ReservedId | Literal["zero", "rare", "null"] = 1
-    """What a missing cell becomes: this id, that of the value 0, that of rare values, or a null."""
+    """The id of a missing cell.
+
+    With "zero", it gets the id of the value 0. With "rare", it gets the id of rare values. With
+    "null", it stays a null.
+    """
     rare: _ReservedId | Literal["last"] = 2
     """The id of rare and unseen values. With "last", it follows the ids of the vocabulary."""
     rare_buckets: _BucketCount = 1
@@ -90,9 +94,9 @@ class Categorical(msgspec.Struct, frozen=True):
         return self.modulus
 
     def without_unused_limits(self) -> "Categorical":
-        """Returns the rules with the default for each limit that has no effect on them.
+        """Returns the rules with `min_count` and `max_vocab` reset wherever they have no effect.
 
-        Such a limit then cannot change a digest, or make equal rules compare as different.
+        An unused limit then cannot change a digest, or make equivalent rules compare as different.
         """
         if self.has_vocabulary:
             return self

@@ -35,7 +35,10 @@ def visible_ids() -> list[str] | None:
 
 
 def index_of(gpu_id: str) -> int | None:
-    """Returns a visible GPU's CUDA index in this process, or None if the id does not reveal it."""
+    """Returns a visible GPU's CUDA index in this process.
+
+    It returns None if CUDA_VISIBLE_DEVICES lists no GPUs and the id is not a number, as for a UUID.
+    """
     if ids := visible_ids():
         return ids.index(gpu_id)
     return int(gpu_id) if gpu_id.isdigit() else None

@@ -14,10 +14,10 @@ from clickmill.backends.gpu.device import Device, DeviceArray
 
 
 class DeviceMemory:
-    """A memory accountant that admits running tasks and device-resident arrays.
+    """A record of the GPU memory that is reserved, which keeps it within the budget.
 
-    Each of the two may use half of the budget. A device-resident array holds rows that stay on the
-    GPU between tasks.
+    Half of the budget is for running tasks. The other half is for device-resident arrays, which
+    hold rows that stay on the GPU between tasks.
     """
 
     def __init__(self, device: Device, limit: int | None) -> None:

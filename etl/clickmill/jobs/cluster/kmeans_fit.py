@@ -24,11 +24,14 @@ from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.work_directory import WorkDirectory
 
 STALL_SECONDS = 300
-"""A pass over the rows may always take this long before it counts as stalled."""
+"""The fixed part of the timeout after which a pass over the rows counts as stalled."""
 STALL_LOADS = 10
-"""It may also take this many times as long as loading did, since lost rows are loaded again."""
+"""The timeout adds this many times the loading time, as a lost worker's rows are loaded again."""
 SLOWEST_CELLS_PER_SECOND = 1e8
-"""The slowest speed allowed for, in cells times centers. One core is about 100 times faster."""
+"""The timeout also adds the time to compute the pass, if each running task has this speed.
+
+The work of a pass is rows times columns times centers. A real core is about 100 times faster.
+"""
 SILHOUETTE_ROWS = 5000
 """A sweep computes its silhouette scores on a sample of this many rows."""
 
@@ -120,7 +123,7 @@ class KMeansFitter:
 
         If there is only one, or none has a score, it returns the first.
         """
-        # The centers are rounded like the rows, so that the metrics are of the stored numbers.
+        # The centers are rounded to float32 first, so that the metrics describe the saved centers.
         all_centers = [state.centers.astype(np.float32) for state in states]
         is_sweep = len(states) > 1
         with self.stall_timeout():

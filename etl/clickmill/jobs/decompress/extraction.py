@@ -75,6 +75,7 @@ def extract_file(plan: Extraction, staging_dir: Path, report: ProgressCallback) 
 
 
 def _is_day_named_after_archive(archive_stem: PurePosixPath, member: PurePosixPath) -> bool:
+    """Returns whether the member's day takes its name from the archive, as a part file's may."""
     day = assign_day(archive_stem / member, len(member.parts))
     return day.folder == archive_stem and day.name == archive_stem.name
 

@@ -10,8 +10,9 @@ from clickmill.sources.download_records import write_record
 class DayRecorder:
     """A recorder of one day's downloaded files. Call `start`, and then `add` for each file.
 
-    The files of a new day are recorded one by one, so an interrupted download keeps them. The files
-    of a replacement stay staged until all have arrived, so the old version stays usable meanwhile.
+    The files of a new day are recorded one by one, so an interrupted download keeps them. If the
+    download replaces another version of the day, the files wait in the staging folder until all
+    have arrived, so the old version stays usable meanwhile.
     """
 
     def __init__(self, day: PendingDay, raw_folder: Path, staging_dir: Path) -> None:
@@ -21,7 +22,10 @@ class DayRecorder:
         self._waiting_files: list[tuple[SourceFile, FetchResult]] = []
 
     def start(self) -> None:
-        """Gets the folder ready for the day's first file. For a replacement, that has to wait."""
+        """Deletes the day's obsolete files, and starts its new record.
+
+        If the download replaces another version, `add` does this when the last file arrives.
+        """
         if not self._day.is_replacement:
             self._switch_to_new_record()
 
@@ -41,7 +45,8 @@ class DayRecorder:
         for name in day.obsolete_names:
             (self._raw_folder / name).unlink(missing_ok=True)
             del day.record.files[name]
-        # A day from the Hub has many files. Without a record, a few would pass for the whole day.
+        # Only a day from the Hub has a revision, and such a day has many files. Its record is
+        # written first, so that an interrupted download is not mistaken for the whole day.
         if day.record.revision:
             write_record(self._raw_folder, day.name, day.record)
 

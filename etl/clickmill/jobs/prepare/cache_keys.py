@@ -1,7 +1,7 @@
 """Defines the cache keys of `prepare`, each a digest of everything that one result depends on.
 
-A result is computed again exactly when its key changes. The keys are stored in the manifest and
-the task journal, so any change to their arguments makes existing workspaces redo their work.
+A result is reused while its key stays the same and its files are intact. The keys are stored in the
+manifest and the task journal, so changing what goes into one makes existing workspaces redo work.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,11 @@ def transform_key(
     fit_days: Sequence[DayState],
     engine_tags: Sequence[str],
 ) -> str:
-    """Returns the key of transform/. It changes once a new day of the fit has been counted."""
+    """Returns the key of transform/.
+
+    The key of a fitted transform depends on the counts of `fit_days`, so it is not final until all
+    of those days have been counted.
+    """
     if settings.transform:
         return digest(FIT_VERSION, settings.transform)
     days = [

@@ -1,4 +1,8 @@
-"""Counts days in one pass: it stages their parts, and merges the parts' counts into each day's."""
+"""Counts the values of each day in one pass over its raw files.
+
+Tasks count each part, and save the result in a scratch file, which is called staging the part. More
+tasks then merge the counts of a day's parts into the counts of that day.
+"""
 
 import itertools
 import shutil
@@ -62,7 +66,7 @@ class Stager:
         self._keep_rows = keep_rows
         self._day_folders: dict[str, Path] = {}
         self.run_id = uuid.uuid4().hex
-        """An id that tells what this run has left on the workers from what other runs have."""
+        """A unique id, which keeps what workers cache for this run apart from other runs' data."""
         self.counted_days: set[str] = set()
         """The names of the days that this run has counted."""
 
@@ -92,7 +96,7 @@ class Stager:
         workspace.save()
 
     def ensure_staged(self, parts: Sequence[DayPart]) -> list[Path]:
-        """Returns the staged file of each part, after reading those that are missing again."""
+        """Returns each part's staged file. A missing or damaged one is first staged again."""
         paths = [part_path(self.prefix_of(part), part.part_index) for part in parts]
         intact = self._work_dir.journal.intact_files(paths)
         missing = [part for part, path in zip(parts, paths, strict=True) if path not in intact]
@@ -112,7 +116,7 @@ class Stager:
         self._read_splits(requests, target_of)
 
     def prefix_of(self, part: DayPart) -> Path:
-        """Returns the start of the path of each scratch file of the part's input split."""
+        """Returns the path prefix that all scratch files of the part's input split share."""
         return self._prefix(part.state, part.split_index)
 
     def _prefix(self, state: DayState, split_index: int) -> Path:
@@ -122,7 +126,10 @@ class Stager:
         return self._day_folders[name] / str(split_index)
 
     def _choose_day_folder(self, state: DayState) -> Path:
-        """Returns the day's scratch folder, and deletes any for other raw files or settings."""
+        """Returns the day's scratch folder, whose name depends on its raw files and settings.
+
+        It also deletes the folders that earlier runs left for this day under other names.
+        """
         stored_path = self._session.layout.stored_path
         files = [
             (stored_path(split.file.path), split.file_size, split.file_times)
@@ -151,7 +158,8 @@ class Stager:
         """Runs one task for each split, and returns their results in order."""
         if not requests:
             return []
-        # One task reads a whole gzip stream, so a few such streams leave cores idle.
+        # A compressed file is a single task, so there may be far fewer tasks than cores. If there
+        # are two cores for each task, it may use the second one to read ahead.
         spare_core = 2 * len(requests) <= self._session.runtime.capacity().slots
         self._compare_gpu_with_cpu(requests)
         steps = []
@@ -197,7 +205,8 @@ class Stager:
             may_keep_on_gpu=is_counting and self._session.runtime.backend_choice.backend == GPU,
             target=target,
         )
-        # For counting, any finished task will do, whatever it did with the rows.
+        # The key of a counting task leaves out the target, so that an earlier run's counts are
+        # reused whether or not that run wrote Parquet.
         target_key = [target.key] if target and not is_counting else []
         key = digest(prefix.parent.name, request.split_index, request.only_parts, *target_key)
         self._forget_if_staged_elsewhere(key, prefix)
@@ -300,7 +309,7 @@ def keep_counts(session: Session, states: Sequence[DayState]) -> None:
 
 
 def _first_rows_tag(state: DayState) -> list[str]:
-    """Returns what a cache key gains if the counts keep first-row indices."""
+    """Returns an extra item for cache keys if the counts record each value's first row."""
     return [FIRST_ROWS_SUFFIX] if state.needs_first_rows else []
 
 

@@ -31,9 +31,10 @@ def summarize_day(
     staged_splits: Sequence[StagedSplit],
     prefixes: Sequence[Path],
 ) -> CountedDay:
-    """Returns the manifest's record of a day that has just been read, as yet without its `files`.
+    """Returns the manifest's record of a day that has just been read, and saves its rejected rows.
 
-    `prefixes` has the prefix of each split's scratch files. Raises a DataError if the day has no
+    The record's `files` is empty, and the caller fills it once the counts are merged. `prefixes`
+    has the path prefix of each split's scratch files. This raises a DataError if the day has no
     valid row.
     """
     parts = [part for staged in staged_splits for part in staged.parts]
@@ -62,7 +63,8 @@ def summarize_day(
     return CountedDay(
         name=state.day.name,
         key=digest(checksums, rejected_count, padded_count),
-        # Each member of an archive reports the whole archive, so the last one's entry will do.
+        # The members of an archive have the same path, so they overwrite each other here. That is
+        # harmless, because each has the fingerprint of the whole archive.
         sources={
             stored_path(file.path): replace(fingerprint, times=times[file])
             for file, fingerprint in stored_files.items()

@@ -29,10 +29,12 @@ def describe_dense(
 ) -> tuple[dict[str, Any], Array]:
     """Returns a dense column's summary for stats.json, and the distinct keys of its deciles.
 
-    `ranges` yields the column's counts in ascending order of key. `fractional` says that the column
-    holds floats. The quantile q is the value of rank ceil(q * non_null_rows), counted from 1.
+    `ranges` yields the column's counts in batches, in ascending order of key. `fractional` says
+    that the column holds floats. The quantile q is the value at position ceil(q * non_null_rows) in
+    the sorted column, where the first position is 1.
     """
-    # Ranks are computed with fractions, because 0.01 * 700 is above 7 in floating point.
+    # Ranks are computed with exact fractions, because floating point can round a product up past a
+    # whole number, and `ceil` would then be one too high.
     ranks = {name: math.ceil(Fraction(name) * non_null_rows) for name in (*QUANTILES, *DECILES)}
     ranks["min"] = 1
     keys: dict[str, Array] = {}

@@ -57,9 +57,9 @@ class NodeWorkers:
         """The report that tells the client what to expect from this rank."""
 
     def ensure_running(self, rendezvous: Rendezvous, scheduler_address: str, host: str) -> None:
-        """Starts the workers' parent process, unless it is running. They listen on `host`.
+        """Starts the workers' parent process, unless it is already running.
 
-        That process replaces single workers by itself.
+        The workers listen on `host`. If one of them dies, the parent process replaces it.
         """
         if not self._worker_count or (self._process and self._process.alive):
             return

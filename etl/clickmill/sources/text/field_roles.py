@@ -2,6 +2,9 @@
 
 The features may follow a label, a row index, both or neither. Each of these layouts is tried on the
 first rows, and the one with the fewest invalid cells wins.
+
+A layout gives each field a role. That is either the index of a feature in the schema, or one of the
+negative constants `LABEL_ROLE`, `IGNORED_ROLE` and `BLANK_ROLE`. A row index has `IGNORED_ROLE`.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -29,10 +32,11 @@ def infer_roles(
     partition_roles: Collection[int],
     schema: Schema,
 ) -> Roles:
-    """Returns the layout with the fewest invalid cells, and then the fewest rows of another length.
+    """Returns the layout under which the rows have the fewest invalid cells.
 
-    `header_roles` are those that a header names, and `partition_roles` those that the partition
-    folders above the file can supply.
+    A tie goes to the layout under which the fewest rows have the wrong number of fields.
+    `header_roles` are the roles that the file's header names, if it has one. `partition_roles` are
+    those of the columns whose values can come from the names of partition folders above the file.
     """
     error_counts = {}
     for roles in _candidate_layouts(rows, header_roles, partition_roles, schema):
@@ -58,9 +62,10 @@ def label_may_be_index(rows: Sequence[Cells], roles: Roles) -> bool:
     if LABEL_ROLE not in roles:
         return False
     # Only a row with every field proves that there is both an index and a label.
-    has_both = roles[0] == IGNORED_ROLE and any(len(row) == len(roles) for row in rows)
+    has_index_and_label = roles[0] == IGNORED_ROLE and any(len(row) == len(roles) for row in rows)
+    # Two rows that start with 1 and then 0 are taken for labels, since an index usually ascends.
     is_descending = [cells.parse_integer(row[0]) for row in rows] == [1, 0]
-    return not has_both and not is_descending and _first_field_may_be_index(rows)
+    return not has_index_and_label and not is_descending and _first_field_may_be_index(rows)
 
 
 def check_no_hidden_index(
@@ -70,10 +75,11 @@ def check_no_hidden_index(
     file_name: str,
     schema: Schema,
 ) -> None:
-    """Raises a DataError if the rows also fit a layout with an index, which shifts the features.
+    """Raises a DataError if the rows could also be a row index followed by unlabelled features.
 
-    If the right cells are missing, an index can pass for the first feature, or that feature for a
-    label after the index.
+    This matters only if `roles` puts the features in other fields. A few rows with empty cells can
+    fit both layouts: the index may be mistaken for the first feature, or the first feature for a
+    label that follows the index.
     """
     features = [role for role in range(len(schema.features)) if role not in partition_roles]
     with_index = (IGNORED_ROLE, *features)
