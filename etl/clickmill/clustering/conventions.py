@@ -73,7 +73,7 @@ class Clusterer:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __sklearn_tags__(self) -> Any:
-        """Describes the estimator to scikit-learn, which is loaded, since only it calls this."""
+        """Returns the estimator's tags. Only scikit-learn calls this, so it is already imported."""
         utils = sys.modules["sklearn.utils"]
         return utils.Tags(
             estimator_type="clusterer",

@@ -60,9 +60,9 @@ def stage_part(
 ) -> tuple[FileFingerprint, PartSummary]:
     """Writes a staged part, one column at a time as the backend counts them.
 
-    Without `pack`, the file has only the cross-products and the features' counts. With it, the
-    file can be turned into Parquet: it also has the label, and the bytes that `pack` returns for
-    each column's codes. Those bytes are empty if a GPU caches the codes.
+    The file always has the cross-products and the features' counts. `pack` is given if the part
+    will be written as Parquet later. It returns a column's codes as packed bytes, or no bytes if a
+    GPU caches the codes. The file then also has those bytes, and the counts of the label.
     """
     summary = PartSummary(rows, counted.clicks, nulls=[], distinct=[])
     names = _counting_order(schema) if pack else schema.features
@@ -95,7 +95,10 @@ def as_staged(columns: Iterable[CodedColumn], rows: int, schema: Schema) -> Stag
 
 
 def read_part(path: Path, schema: Schema) -> StagedPart:
-    """Memory-maps a part that was staged with `pack`, and returns its columns, the label first."""
+    """Memory-maps a staged part, and returns its columns, starting with the label if it has one.
+
+    The part must have been written by `stage_part` with a `pack` function.
+    """
     names = schema.fields(labelled=True)
     groups = map_arrays(path, [*names, *map(_codes_name, names)])
     columns = {}
@@ -111,7 +114,7 @@ def read_part(path: Path, schema: Schema) -> StagedPart:
 
 
 def with_codes(part: StagedPart, codes: Sequence[CodesHandle], schema: Schema) -> StagedPart:
-    """Returns a part whose file has no codes, completed with the codes that a GPU has cached."""
+    """Returns the part with its empty codes replaced by the codes that a GPU has cached."""
     return {
         name: replace(part[name], codes=column_codes)
         for name, column_codes in zip(_counting_order(schema), codes, strict=False)

@@ -3,9 +3,11 @@
 On one machine they form a LocalCUDACluster. Under Slurm, each rank runs `dask cuda worker`.
 
 The LocalCUDACluster lives in a child process, `python -m clickmill.runtime.cuda_workers CONFIG`.
-If it lived in the client, its nannies would run the user's script again, and would wait for workers
-that hang in a driver. The child reads the cluster's credentials from standard input, prints the
-scheduler's address, and exits with all of its processes when that input closes.
+If it lived in the client, the processes that Dask's nannies spawn would run the user's script
+again, and the nannies would wait for any worker that hangs in the GPU driver.
+
+The child reads the cluster's credentials from standard input, and prints the scheduler's address.
+When standard input closes, it kills its whole process group.
 """
 
 import contextlib
@@ -45,8 +47,9 @@ class CudaWorkerConfig:
     threads: int
     """The number of threads in each worker."""
     pool_size: int | float | None
-    """The size of RMM's pool, in bytes or as a fraction of the GPU. It is None without RMM."""
+    """The initial size of RMM's pool, in bytes or as a fraction of the GPU. None means no RMM."""
     ucx: tuple[str, ...]
+    """The UCX transports to enable. If this is empty, Dask communicates over TLS."""
 
     @classmethod
     def for_job(
@@ -100,7 +103,7 @@ class CudaWorkerConfig:
 
 
 def initialize_ucx(ucx: tuple[str, ...]) -> None:
-    """Sets up UCX in a scheduler or a client, if it is used. Dask-CUDA's workers do it already."""
+    """Sets up UCX, if it is used, in a scheduler or a client. Workers set it up themselves."""
     if ucx:
         from dask_cuda.initialize import initialize
 

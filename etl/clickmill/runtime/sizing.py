@@ -30,7 +30,7 @@ GPU_WORKER_BYTES = 1_000_000_000
 GPU_THREAD_BYTES = 30_000_000
 """The pinned host buffers of each thread of a GPU worker. This is an estimate."""
 SMALL_BYTES = 10_000_000
-"""An amount of data that any worker has room for."""
+"""Memory checks assume that a task always has room for this much data, whatever the limit."""
 
 EFFICIENT_PART_ROWS = 200_000
 """Unless --workers is given, a job starts fewer workers rather than use parts smaller than this."""
@@ -57,10 +57,10 @@ class Capacity:
 
     @property
     def part_rows(self) -> int:
-        """Returns the number of rows in a part that fits a slot.
+        """Returns the number of rows in a part that fits one task's memory.
 
-        It is the full size halved as often as needed, so a slightly different memory limit gives
-        the same parts.
+        FULL_PART_ROWS is halved until it fits or reaches MIN_PART_ROWS. Because the steps are so
+        large, a slightly different memory limit usually gives the same parts.
         """
         rows_that_fit = min(self.slot_bytes // BYTES_PER_PART_ROW, self.max_part_rows)
         rows = FULL_PART_ROWS
@@ -84,7 +84,8 @@ def machine_capacity(
 ) -> Capacity:
     """Returns this machine's capacity with the chosen backend.
 
-    `started` is the capacity that running workers were sized for, since their number is then fixed.
+    If the workers are already running, `started` is the capacity that they were started with. The
+    number of slots then stays as it is.
     """
     limit = memory_limit(allocated_memory(), settings.memory_limit)
     if not choice.gpus:
@@ -99,8 +100,8 @@ def machine_capacity(
 def local_capacity(limit: int, cores: int, workers: int | None, part_rows: int | None) -> Capacity:
     """Returns the capacity of CPU workers within `limit` bytes. Raises if they do not fit.
 
-    Without `workers`, each core gets a worker as far as memory allows. `part_rows` is the size of
-    the largest part, if the input has already been divided into parts.
+    If `workers` is None, there is one worker for each core, or fewer if memory is short.
+    `part_rows` is the size of the largest part, if the input has already been divided into parts.
     """
     if workers is None:
         bytes_per_worker = WORKER_BYTES + (part_rows or EFFICIENT_PART_ROWS) * BYTES_PER_PART_ROW
@@ -133,8 +134,8 @@ def gpu_capacity(
 ) -> Capacity:
     """Returns the capacity of one worker for each GPU, within `limit` bytes of host memory.
 
-    Reading and compressing on the host set the pace, so every core gets a task as far as host and
-    GPU memory allow. Raises ResourceError if not even one task for each GPU fits.
+    Reading and compressing on the host are the bottleneck, so there is one task for each core, or
+    fewer if host or GPU memory is short. Raises ResourceError if not even one task per GPU fits.
     """
     task_bytes = limit - CLIENT_BYTES - gpus * GPU_WORKER_BYTES
     min_task_bytes = gpus * (GPU_THREAD_BYTES + (part_rows or MIN_PART_ROWS) * BYTES_PER_PART_ROW)

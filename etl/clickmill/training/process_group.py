@@ -10,7 +10,10 @@ from clickmill.runtime.ranks import gloo_listener
 from clickmill.runtime.ranks.rank import RankConfig
 
 COLLECTIVE_TIMEOUT = datetime.timedelta(hours=2)
-"""This leaves time for another rank's checkpoint. Heartbeats reveal a lost rank much sooner."""
+"""The timeout is long because a rank may have to wait while another writes a checkpoint.
+
+It is not what detects a lost rank, since missing heartbeats reveal that much sooner.
+"""
 
 
 def join_process_group(config: RankConfig) -> None:
@@ -27,7 +30,7 @@ def join_process_group(config: RankConfig) -> None:
         rank=config.rank,
         store=store,
     )
-    is_one_machine = isinstance(config.store, str)
+    is_one_machine = isinstance(config.store, str)  # A string is the path of a FileStore.
     if is_one_machine and backend == "gloo":
         _close_gloo_listener(store, config)
 
@@ -49,7 +52,10 @@ def _open_store(config: RankConfig) -> Store:
 
 
 def _close_gloo_listener(store: Store, config: RankConfig) -> None:
-    """Exchanges the ranks' connections through the store, and then closes all other ones."""
+    """Closes gloo's listening socket, and any connection to it that no rank has made.
+
+    The ranks first tell each other through the store which TCP connections are theirs.
+    """
     own_connections = msgspec.json.encode(gloo_listener.own_connections())
     store.set(f"connections/{config.rank}", own_connections.decode())
     rank_connections: set[gloo_listener.Connection] = set()

@@ -48,7 +48,10 @@ class CudaDevice(Device):
         kernel((blocks,), (BLOCK_THREADS,), values)
 
     def _compile(self, source: str, name: str) -> Any:
-        """Returns a kernel. NVRTC compiles once for each GPU type, and CuPy caches that on disk."""
+        """Compiles the source if necessary, and returns its kernel of this name.
+
+        CuPy caches the compiled code on disk, so NVRTC runs only once for each type of GPU.
+        """
         with self._compile_lock:
             if source not in self._modules:
                 self._modules[source] = cupy.RawModule(code=source)
@@ -75,14 +78,14 @@ class CudaDevice(Device):
         cupy.get_default_memory_pool().free_all_blocks()
 
     def select(self) -> None:
-        # This is not a `with` block, whose end would select GPU 0 and initialize CUDA there too.
+        # A `with` block would select GPU 0 again at its end, and so initialize CUDA there too.
         cupy.cuda.Device(self.index).use()
 
     def new_stream(self) -> Any:
         return cupy.cuda.Stream(non_blocking=True)
 
     def pinned(self, size: int) -> Array:
-        # This is all that `cupyx.empty_pinned` does, and importing that takes a tenth of a second.
+        # `cupyx.empty_pinned` does the same, but importing cupyx takes a tenth of a second.
         return np.ndarray(size, np.uint8, buffer=cupy.cuda.alloc_pinned_memory(size))
 
     def _upload_small(self, array: Array) -> DeviceArray:

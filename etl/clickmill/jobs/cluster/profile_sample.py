@@ -1,4 +1,7 @@
-"""Draws the uniform sample of rows from which the map and the profiles' categories are made."""
+"""Draws a uniform sample of the clustered rows.
+
+It is used for the report's scatter plot, and to find each cluster's typical categorical values.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from clickmill.prepared.table import ParquetTable, TableFile
 SAMPLE_ROWS = 100_000
 """The sample has at most this many rows."""
 COMMON_IDS = 64
-"""Ids below this are counted one by one. In order of frequency, they are the commonest values."""
+"""Each id below this has its own count. If ids follow frequency, these are the commonest values."""
 MAX_ROUNDING_FRACTION = 0.01
 """Rounding errors of float32 may amount to this fraction of the variance within the clusters."""
 FLOAT64_NOISE = 1e-14
@@ -64,8 +67,9 @@ def count_sampled_ids(
 ) -> Array:
     """Returns the number of sampled rows by cluster, categorical column and id.
 
-    The first axis follows `clusters`, which must be ascending, and has a last entry for all other
-    rows. Likewise, the third axis has a last entry for all ids from COMMON_IDS on.
+    The shape is (len(clusters) + 1, columns, COMMON_IDS + 1). `clusters` must be ascending. The
+    last entry of the first axis counts the rows of all other clusters together, and the last entry
+    of the third axis counts all ids from COMMON_IDS on.
     """
     runtime = session.runtime
     is_listed = np.isin(sample.labels, clusters)
@@ -80,7 +84,7 @@ def count_sampled_ids(
 def check_precision(
     session: Session, table: ParquetTable, columns: Sequence[str], sample: Sample
 ) -> None:
-    """Raises a DataError if float32 loses the differences within the clusters.
+    """Raises a DataError if rounding to float32 blurs the differences within the clusters.
 
     This can happen only to another tool's columns, which may be stored with more precision.
     """
@@ -104,7 +108,7 @@ def check_precision(
 def _within_cluster_squares(rows: Array, labels: Array) -> Array:
     """Returns each column's sum of squared deviations from the means of the clusters."""
     _, first_indices, groups = np.unique(labels, return_index=True, return_inverse=True)
-    # Measured from one of its own rows, a cluster of equal rows gives exactly 0.
+    # Each cluster's first row is subtracted, so that a cluster of equal rows gives exactly 0.
     offsets = rows.astype(np.float64) - rows[first_indices[groups]]
     sizes = np.bincount(groups)
     means = np.stack([np.bincount(groups, column) / sizes for column in offsets.T], axis=1)
@@ -125,7 +129,7 @@ def _read_rows(
 def _spans_by_task(
     session: Session, table: ParquetTable, indices: Array
 ) -> Iterator[tuple[list[TableFile], slice]]:
-    """Yields each task's files, with the slice of `indices` that lies in them, if any does."""
+    """Yields each task's files and their slice of `indices`, unless that slice is empty."""
     for files in table.group_files(session.runtime.capacity().slots):
         start = _span(files[0], indices).start
         stop = _span(files[-1], indices).stop
@@ -134,7 +138,7 @@ def _spans_by_task(
 
 
 def _spans_by_file(files: Sequence[TableFile], indices: Array) -> Iterator[tuple[TableFile, slice]]:
-    """Yields each file, with the slice of `indices` that lies in it, if any does."""
+    """Yields each file and its slice of `indices`, unless that slice is empty."""
     for file in files:
         span = _span(file, indices)
         if span.start < span.stop:
@@ -142,6 +146,7 @@ def _spans_by_file(files: Sequence[TableFile], indices: Array) -> Iterator[tuple
 
 
 def _span(file: TableFile, indices: Array) -> slice:
+    """Returns the slice of the ascending row indices that refers to rows of this file."""
     return slice(*indices.searchsorted([file.first_row, file.first_row + file.rows]))
 
 

@@ -1,8 +1,9 @@
-"""Refuses a held-out day that is mostly a copy of training rows, or that holds a training day.
+"""Detects leakage between the training days and the held-out days, by looking for copied rows.
 
-Equal rows also occur by chance where the columns have few values. But however likely a row is,
-chance puts it among the training rows exactly once with a probability of about 1/e at most. So if
-far more of a day's rows occur there exactly once, the day was copied.
+Equal rows also occur by chance where the columns have few values. The number of such matches for a
+row roughly follows a Poisson distribution, in which exactly one match has a probability of at most
+1/e, whatever the mean. So if the fraction of a day's rows that have exactly one match in the other
+days is far above 1/e, the day was copied.
 """
 
 import math
@@ -25,11 +26,14 @@ from clickmill.schema import Column, Schema
 from clickmill.units import format_names
 
 SAMPLE_SIZE = 2000
-"""This many rows are sampled from a day, and at most this many values from a run of counts."""
+"""At most this many rows are sampled from a day, and this many values from a run of counts."""
 MIN_SAMPLED_VALUES = 20
-"""A column is no evidence unless its sample has this many values that occur only once."""
+"""A column is skipped unless its sample has at least this many values that occur only once."""
 MIN_KNOWN_FRACTION = 0.7
-"""A day is not a copy if the other days have less than this fraction of those values."""
+"""A day is not a copy if the other days have less than this fraction of one column's sample.
+
+The sample consists of values that occur only once in the day.
+"""
 MAX_FRACTION_BY_CHANCE = 0.5
 """A day is never taken for a copy unless more than this fraction of its sample matches."""
 NOISE_DEVIATIONS = 4
@@ -44,7 +48,11 @@ def refuse_overlap(
     train_days: Collection[str],
     held_out_days: Sequence[str],
 ) -> None:
-    """Refuses a held-out day that is mostly training rows, or holds most of a training day."""
+    """Raises a DataError if a held-out day and the training days share too many rows.
+
+    That is so if most rows of a held-out day are training rows, or if a held-out day contains most
+    rows of a smaller training day.
+    """
     rows_by_day = prepared.table.rows_by_day
     ordered_train_days = [day for day in rows_by_day if day in train_days]
     for day in held_out_days:
@@ -106,7 +114,10 @@ def _refuse_if_beyond_chance(day: str, originals: Sequence[str], occurrences: Ar
 
 
 def _has_new_values(counts: Sequence[Path], other_counts: Sequence[Path], schema: Schema) -> bool:
-    """Returns whether some column has many values that occur once, and not in the other days."""
+    """Returns whether the day has so many values that the other days lack that it is not a copy.
+
+    Only a sample of the values that occur once is tested, and one column is enough.
+    """
     # The categorical columns are last in the schema, and have the most rare values.
     for column in reversed(schema.features):
         samples = []
@@ -144,7 +155,7 @@ def _sample_hashes(session: Session, prepared: PreparedRows, day: str) -> Array:
 def _count_occurrences(
     session: Session, prepared: PreparedRows, days: Sequence[str], sample: Array
 ) -> Array:
-    """Returns how often each sampled row occurs in each day, with a row for each day."""
+    """Returns how often each sampled hash occurs in each day, with the shape (days, hashes)."""
     table = table_of_days(prepared.table, days)
     tasks = [
         Task(partial(_count_matches, file.path, prepared.columns, sample), file.rows, file.rows)
@@ -163,7 +174,7 @@ def _count_matches(path: Path, columns: Sequence[Column], sample: Array) -> Arra
 
 
 def _hash_rows(path: Path, columns: Sequence[Column], selection: Array | slice) -> Array:
-    """Returns a hash of each selected row: the sum of its words times fixed random factors."""
+    """Returns each selected row's hash: the dot product of its 32-bit words and fixed factors."""
     words = read_rows(path, columns)[selection]
     factors = np.random.SeedSequence(0).generate_state(words.shape[1], np.uint64)
     hashes = np.zeros(len(words), np.uint64)

@@ -1,8 +1,11 @@
-"""Gives `train` and `export` their rows under a transform that never saw the held-out rows.
+"""Keeps held-out rows out of the fit of the transform that `train` and `export` use.
 
 `prepare` does not know how its rows will be split. If its transform was fitted on validation or
 test rows, the same recipe is fitted again on the training rows alone, and the rows are prepared
 again into a copy under .clickmill/. The workspace's crit_parquet/ and transform/ are only read.
+
+A recipe with `fit_on_validation` is not fitted again. Nor is the transform of a model that --from
+continues: if it differs from the workspace's, the copy is prepared with the model's transform.
 """
 
 import shutil
@@ -35,7 +38,7 @@ _COPY_WRITTEN = "written"
 
 
 class RefitDetails(Details, frozen=True, kw_only=True):
-    """What the manifest records with the copy that `train` keeps. The field names are stored."""
+    """The manifest's record of the copy that `train` keeps. The fields are a stored format."""
 
     fingerprint: str
     """The fingerprint of the transform that the copy was prepared with."""
@@ -133,7 +136,7 @@ class Refit:
             self._workspace.commit({REFIT: self._new_copy})
 
     def clear(self, job: str) -> None:
-        """Deletes the job's refit work, including a copy that has not been kept."""
+        """Empties the refit's work directory, which deletes a new copy unless it was kept."""
         self._work_directory(job).clear()
 
     def _log_decision(self) -> None:
@@ -161,7 +164,8 @@ class Refit:
         if not result:
             return None
         details = RefitDetails.from_result(result)
-        # The copy that the continued model was trained on has another key, but the right rows.
+        # If the continued model was trained on this copy, the copy's key comes from the recipe and
+        # the split, and so differs from `self.key`. It still holds the right rows.
         is_models_copy = (
             self._model_transform is not None
             and details.fingerprint == self._fit.fingerprint

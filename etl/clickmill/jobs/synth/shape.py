@@ -88,4 +88,7 @@ NULL_GROUPS = {
     ("C1", "C10", "C11", "C20", "C21", "C22"): 0.038,
     ("C14", "C16", "C17", "C23"): 0.341,
 }
-"""Each group of columns that are missing in exactly the same rows, with the fraction of rows."""
+"""The fraction of rows in which each group of columns is missing.
+
+The columns of a group are missing in exactly the same rows.
+"""

@@ -28,7 +28,7 @@ class RunSpec:
     """The model's name in models/."""
     settings: ModelSettings
     auto_tuned: list[str]
-    """The names of the settings that the user left to be chosen from the number of rows."""
+    """The names of the settings that were chosen automatically, from the number of rows."""
     prepared: PreparedRows
     """The workspace's prepared rows, before any refit of the transform."""
     prepared_days: PreparedDayCounts
@@ -40,7 +40,7 @@ class RunSpec:
     parent_days: set[str]
     """The prepared days that the parent has been trained on."""
     parent_transform_saw_validation: bool
-    """Whether the parent's transform was fitted on validation rows, as its recipe may allow."""
+    """Whether the parent's transform was fitted on validation rows, which some recipes allow."""
 
     @property
     def parent_transform(self) -> Path | None:
@@ -49,7 +49,7 @@ class RunSpec:
 
 
 def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
-    """Returns the run that the options ask for, or raises if the workspace does not allow it."""
+    """Returns the run that the options ask for. Raises an error if that run is not possible."""
     options = session.options
     models_folder = session.layout.root / MODELS
     prepared = find_prepared_rows(session)
@@ -57,7 +57,7 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
     parent = None
     if options.from_model is not None:
         parent = open_parent(models_folder, options.from_model)
-    # This raises if the recipe does not produce ids.
+    # The call is only a check: it raises an error if the recipe does not produce ids.
     ModelInputs.from_transform(parent.transform_metadata if parent else prepared.fit)
     settings = merge_settings(options, parent)
 

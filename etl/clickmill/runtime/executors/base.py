@@ -44,9 +44,10 @@ class Executor(ABC):
     def submit(
         self, function: Callable[..., Any], *arguments: Any, name: str, worker: str | None = None
     ) -> Any:
-        """Starts a call and returns its future. A future among the arguments arrives as its value.
+        """Starts a call and returns its future.
 
-        `name` labels the call. If `worker` is an address, only that worker may run it.
+        An argument that is a future is replaced by its result before the function is called. `name`
+        labels the call. If `worker` is an address, only that worker may run it.
         """
 
     @abstractmethod

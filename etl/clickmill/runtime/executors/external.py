@@ -63,7 +63,7 @@ class ExternalExecutor(DaskExecutor):
         return sizing.Capacity(slots, self._slot_bytes(workers))
 
     def _slot_bytes(self, workers: list[dict[str, Any]]) -> int:
-        """Returns the memory for each task's data on the worker that has the least."""
+        """Returns the memory for each task's data, on the worker with the least for each thread."""
         # Dask spills or pauses a worker well before its limit, so only half of that is used.
         limits: list[int] = [
             worker["memory_limit"] // 2 // worker["nthreads"]
@@ -71,6 +71,7 @@ class ExternalExecutor(DaskExecutor):
             if worker["memory_limit"]
         ]
         if self._settings.memory_limit or not limits:
+            # This takes every worker's node to have as much memory as the client's own machine.
             threads_by_host: Counter[str] = Counter()
             for worker in workers:
                 threads_by_host[worker["host"]] += worker["nthreads"]
@@ -82,8 +83,8 @@ class ExternalExecutor(DaskExecutor):
 def list_workers(client: "Client") -> list[dict[str, Any]]:
     """Returns the scheduler's current record of each worker.
 
-    `Client.scheduler_info` answers from a cached copy, from which a timer may just have removed
-    the workers.
+    It asks the scheduler directly, because `Client.scheduler_info` returns a cached copy, and the
+    client's periodic refresh of that copy may just have left the workers out.
     """
     scheduler: Any = client.scheduler
     return list(client.sync(scheduler.identity, n_workers=-1)["workers"].values())

@@ -38,9 +38,9 @@ class Dialect:
     encoding: str | None
     """The encoding that a `Utf8Stream` must convert from, or None if no conversion is needed."""
     label_may_be_index: bool
-    """Whether the rows are so few that what is read as their labels could be a row index."""
+    """Whether there are too few rows to rule out that the label field is really a row index."""
     is_as_published: bool
-    """Whether the rows are written as Criteo's own are, with tabs and plain integers."""
+    """Whether the sampled rows look like Criteo's own: tab-separated, without decimal points."""
     head_bytes: int
     """The number of bytes before the first row, after any conversion to UTF-8."""
     head_lines: int
@@ -48,7 +48,7 @@ class Dialect:
     description: str
     """The dialect in words for the user."""
     partition_values: Mapping[int, str]
-    """For each role that the rows lack, its value in the partition folders above the file."""
+    """The values that partition folders give to columns that the rows lack, by column role."""
 
 
 def detect_dialect(
@@ -65,8 +65,8 @@ def detect_dialect(
     bom_bytes = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
     *terminated_lines, last_line = text[bom_bytes:].split(b"\n")
     # The head may end within a line. That line is left out, unless it is already too long.
-    is_last_partial = not is_whole and len(last_line) < MAX_LINE_BYTES
-    lines = terminated_lines if is_last_partial else [*terminated_lines, last_line]
+    should_drop_last_line = not is_whole and len(last_line) < MAX_LINE_BYTES
+    lines = terminated_lines if should_drop_last_line else [*terminated_lines, last_line]
     nonblank_lines = ((index, line) for index, line in enumerate(lines) if line.strip(b" \r"))
     sample = dict(islice(nonblank_lines, MAX_TITLE_LINES + SAMPLE_ROWS))
     if not sample and is_whole:
@@ -97,9 +97,9 @@ def detect_dialect(
         field_roles.check_no_hidden_index(rows, roles, partition_values, file_name, schema)
         if LABEL_ROLE not in partition_values:
             field_roles.check_no_hidden_label(lines[header.line_count :], rules, file_name, schema)
-    # Only a line with its newline is sure not to end in half a hash.
-    body = terminated_lines[header.line_count :]
-    rules = replace(rules, short_hashes=_has_short_hashes(body, rules, file_name, schema))
+    # A line without its newline may be cut off within a hash, which would then look short.
+    body_lines = terminated_lines[header.line_count :]
+    rules = replace(rules, short_hashes=_has_short_hashes(body_lines, rules, file_name, schema))
 
     head_bytes = bom_bytes + sum(len(line) + 1 for line in lines[: header.line_count])
     # pandas writes 5.0 in a column with missing values, and adds an index by default.
@@ -117,9 +117,10 @@ def detect_dialect(
 
 
 def _row_lines(sample: Sample, header: Header, separator: bytes) -> Sample:
-    """Returns the lines below the header, without empty rows and titles unless only those exist.
+    """Returns the lines below the header, without empty rows and titles.
 
-    A title is refused when the rows are read, but it must not affect which dialect is detected.
+    Either kind of line is kept if dropping it would leave nothing. A title is a line of words or a
+    date. It is refused when the rows are read, but it must not affect which dialect is detected.
     """
     lines = {index: line for index, line in sample.items() if index >= header.line_count}
     if nonempty := {index: line for index, line in lines.items() if has_content(line, separator)}:
@@ -133,7 +134,7 @@ def _row_lines(sample: Sample, header: Header, separator: bytes) -> Sample:
 def _check_mostly_valid(
     rows: Sequence[Cells], row_lines: Sample, rules: LineRules, file_name: str, schema: Schema
 ) -> None:
-    """Raises a DataError if most cells are invalid, so that --bad-rows skip would not help."""
+    """Raises a DataError if most non-empty cells are invalid. Skipping bad rows would not help."""
     filled_count = sum(1 for row in rows for cell in row if cell)
     if 2 * field_roles.count_invalid_cells(rows, rules.roles, schema) <= filled_count:
         return

@@ -1,7 +1,7 @@
 """This module generates the inner loop of KMeans, which finds the nearest center for a tile's rows.
 
-The loop is written in LLVM IR with explicit vectors, one lane for each row of the tile. Left to
-itself, LLVM vectorizes across the columns instead, and with 13 columns reaches a quarter of this
+The loop is written in LLVM IR with explicit vectors, one lane for each row of the tile. LLVM's
+auto-vectorizer works across the columns instead, which with 13 columns runs at a quarter of this
 speed.
 """
 
@@ -34,11 +34,12 @@ def _min_score_intrinsic(
 ) -> Callable[..., Any]:
     """Builds an intrinsic that kernels call as `function(tile, weights, labels, scores)`.
 
+    The intrinsic scores each row of the tile against each center. `weights` has the shape (centers,
+    columns + 1), and a center's last weight is a bias. For each column, `factors(builder, cell,
+    weight)` gives two values. The score is the bias plus the sum of their products.
+
     It stores each row's lowest score in `scores`, and the first center with that score in `labels`.
     If `with_second` is set, it also stores the second lowest scores, from `scores[TILE_ROWS]` on.
-
-    `weights` has the shape (centers, columns + 1). A score starts as the center's last weight. For
-    each column, `factors(builder, cell, weight)` gives two values, whose product is added to it.
     """
 
     def define(_: Any, tile: Any, weights: Any, labels: Any, scores: Any) -> Any:
@@ -58,7 +59,7 @@ def _min_score_intrinsic(
         )
         shape = context.make_array(weights[0])(context, builder, weights[1]).shape
         center_count, stride = cgutils.unpack_tuple(builder, shape)
-        columns = builder.sub(stride, I64(1))
+        column_count = builder.sub(stride, I64(1))
 
         def weight(center: Any, column: Any) -> Any:
             offset = builder.add(builder.mul(center, stride), column)
@@ -74,9 +75,9 @@ def _min_score_intrinsic(
             # Score a few centers together, so that each column is loaded once for all of them.
             group = [builder.add(first, I64(index)) for index in range(step)]
             totals = [
-                cgutils.alloca_once_value(builder, weight(center, columns)) for center in group
+                cgutils.alloca_once_value(builder, weight(center, column_count)) for center in group
             ]
-            with cgutils.for_range(builder, columns) as column:
+            with cgutils.for_range(builder, column_count) as column:
                 offset = builder.mul(column.index, I64(TILE_ROWS))
                 cells = builder.load(pointer(context, builder, *tile, offset, vector), align=4)
                 for center, total in zip(group, totals, strict=True):

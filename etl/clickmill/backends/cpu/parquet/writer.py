@@ -1,6 +1,6 @@
-"""This module encodes coded columns as Parquet.
+"""This module writes dictionary-encoded columns as Parquet.
 
-A coded column is already what Parquet stores: a dictionary, and bit-packed indices into it. pyarrow
+A staged column is already what Parquet stores: a dictionary and bit-packed indices into it. pyarrow
 accepts numbers only as one value for each row, and hashes them all again, which alone costs more
 than the rest of `prepare`. Row groups are encoded separately from the footer, so that many tasks
 can fill one file.
@@ -54,7 +54,7 @@ from clickmill.backends.steps import OutputColumn
 from clickmill.schema import Column, Schema
 
 PAGE_ROWS = 1 << 17
-"""Every data page but a column chunk's last has this many rows."""
+"""The number of rows in a data page. The last page of a column chunk may have fewer."""
 ZSTD_LEVEL = 1
 
 _PHYSICAL_TYPES = {
@@ -74,7 +74,7 @@ _DICTIONARY_PAGE = i32(PageType.DICTIONARY_PAGE)
 _ZSTD = i32(CompressionCodec.ZSTD)
 
 EncodedChunk = tuple[list[Any], ChunkMetadata]
-"""An encoded column chunk is its buffers, and what the footer must say about it."""
+"""The buffers of an encoded column chunk, and the chunk's metadata for the footer."""
 
 
 class Page(NamedTuple):
@@ -91,15 +91,18 @@ def write_parquet(
     outputs: Sequence[OutputColumn],
     metadata: Mapping[str, str],
 ) -> Iterator[Any]:
-    """Returns the buffers of a Parquet file with one row group, encoding columns as they go."""
+    """Returns an iterator over the buffers of a Parquet file with one row group.
+
+    Each column is encoded only when the iterator reaches it.
+    """
 
     def encode(output: OutputColumn) -> EncodedChunk:
-        dictionary, table = dictionary_of(output.values)
+        dictionary, remap = dictionary_of(output.values)
         indices = bit_packing.unpack_codes(output.source_codes(codes, schema))
         if not output.is_optional:
-            return _encode_chunk(dictionary, table, indices, None)
+            return _encode_chunk(dictionary, remap, indices, None)
         is_present = indices < len(output.values)
-        return _encode_chunk(dictionary, table, indices[is_present], is_present)
+        return _encode_chunk(dictionary, remap, indices[is_present], is_present)
 
     return parquet_file(outputs, map(encode, outputs), metadata)
 
@@ -109,8 +112,8 @@ def dictionary_of(values: Array) -> tuple[Array, Array]:
 
     Rare categories share one id, so the dictionary shrinks and the codes need fewer bits.
     """
-    unique_bits, table = factorize(values.view(np.uint32))
-    return unique_bits.view(values.dtype), table
+    unique_bits, indices = factorize(values.view(np.uint32))
+    return unique_bits.view(values.dtype), indices
 
 
 def parquet_file(
@@ -173,9 +176,12 @@ def parquet_footer(
 
 
 def _encode_chunk(
-    dictionary: Array, table: Array, indices: Array, is_present: Array | None
+    dictionary: Array, remap: Array, indices: Array, is_present: Array | None
 ) -> EncodedChunk:
-    """Encodes a column chunk whose non-null rows hold `dictionary[table[indices]]`."""
+    """Encodes a column chunk whose non-null rows hold `dictionary[remap[indices]]`.
+
+    `indices` has an entry for each non-null row. `is_present` is None for a required column.
+    """
     row_count = len(indices) if is_present is None else len(is_present)
     width = Codes.width_for(len(dictionary))
     data_pages = []
@@ -187,7 +193,7 @@ def _encode_chunk(
             flags = is_present[first_row : first_row + PAGE_ROWS]
             levels = np.packbits(flags, bitorder="little")
             code_count = int(np.count_nonzero(flags))
-        codes = bit_packing.pack(indices[first_code : first_code + code_count], table, width)
+        codes = bit_packing.pack(indices[first_code : first_code + code_count], remap, width)
         first_code += code_count
         packed = codes.packed[: packed_size(code_count, width)]
         body = page_prefix(levels, code_count, width) + packed.data
@@ -198,7 +204,8 @@ def _encode_chunk(
 def page_prefix(levels: Array | None, code_count: int, width: int) -> bytes:
     """Returns the bytes that come before the packed codes in the body of a data page.
 
-    In an optional column, `levels` has a bit for each row, which is set if the row has a value.
+    `levels` holds the definition levels of an optional column, and is None for a required one. It
+    has a bit for each row, which is set if the row has a value.
     """
     prefix = bytes([width])
     if code_count:
@@ -238,7 +245,7 @@ def _group_count(code_count: int) -> int:
 
 
 def _run_header(group_count: int) -> bytes:
-    """Returns the header of a bit-packed run: its number of groups, above a set lowest bit."""
+    """Returns the header of a run of bit-packed groups. The lowest bit says that it is not RLE."""
     return varint(group_count << 1 | 1)
 
 
@@ -281,7 +288,7 @@ def _min_and_max(values: Array) -> tuple[bytes, bytes]:
     if not len(values):
         return b"", b""
     minimum, maximum = values.min(), values.max()
-    # The format wants a float minimum of zero written as -0, and such a maximum as +0.
+    # For floats, the format asks for a minimum of zero as -0.0, and a maximum of zero as +0.0.
     if minimum == 0:
         minimum = -abs(minimum)
     if maximum == 0:

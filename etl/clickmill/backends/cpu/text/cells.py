@@ -1,8 +1,8 @@
-"""This module has the full rules for one cell, which it reads a byte at a time.
+"""This module parses one cell a byte at a time, and accepts every form that a cell may have.
 
 A cell may be surrounded by blanks and double quotes. An integer may have a sign, a decimal point or
-comma, and an exponent, as long as its value is whole. A hash may be in either case, and may start
-with 0x. gpu/kernels/cells.cuh repeats these rules in C++.
+comma, and an exponent, as long as its value is whole. A hash may be in upper or lower case, and may
+start with 0x. backends/gpu/kernels/cells.cuh repeats these rules in C++.
 """
 
 from typing import Any
@@ -15,7 +15,10 @@ SPACE, TAB, RETURN, QUOTE, PLUS, MINUS, POINT, COMMA, ZERO = b' \t\r"+-.,0'
 UPPER_A, UPPER_Z, LOWER_A, LOWER_E, LOWER_F, LOWER_X = b"AZaefx"
 HASH_DIGITS = 8
 THOUSANDS_DIGITS = 3
-"""A point or comma with this many digits after it may be a thousands separator."""
+"""Without an exponent, a comma before this many digits or more is refused, as in 5,000.
+
+It may be a thousands separator. A point before zeros is always a decimal point, so 5.000 is five.
+"""
 
 # These are returned in place of a key, which is never negative.
 MISSING = -1
@@ -68,7 +71,8 @@ def _trimmed(text: Array, start: int, end: int) -> tuple[int, int]:
 
 @helper
 def _lower(byte: Any) -> int:
-    """Returns the byte in lower case. The comparison is 0 or 1, so only letters are shifted."""
+    """Returns the byte in lower case."""
+    # The comparison counts as 0 or 1, so only capital letters are changed.
     return int(byte) + (LOWER_A - UPPER_A) * (UPPER_A <= int(byte) <= UPPER_Z)
 
 
@@ -126,10 +130,11 @@ def _integer_key(text: Array, start: int, end: int) -> int:
 
 @helper
 def _scientific_value(text: Array, digits_start: int, point: int, end: int) -> int:
-    """Returns the value of a cell such as 1.2E+05, or KEY_SPACE if it is not a whole number.
+    """Returns the magnitude of a cell with an exponent or a decimal comma, such as 1.2E+05 or 5,0.
 
-    The leading digits are `text[digits_start:point]`. The exponent only moves the decimal point
-    among the digits, so nothing is rounded.
+    The result is KEY_SPACE or more if the cell is malformed, too large, or not a whole number. The
+    leading digits are `text[digits_start:point]`. The exponent only moves the decimal point among
+    the digits, so nothing is rounded.
     """
     mantissa_end = point
     exponent = 0

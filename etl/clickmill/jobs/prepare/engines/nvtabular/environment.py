@@ -16,12 +16,15 @@ from clickmill.caches import cache_folder
 from clickmill.errors import ResourceError
 
 PINS = Path(__file__).with_name("pins.txt")
-"""The packages to install. The cache folder is named by this file's hash, so any edit rebuilds."""
+"""The packages to install.
+
+The cache folder's name includes this file's hash, so any edit leads to a new environment.
+"""
 PYTHONS = "3.11", "3.10"
-"""The Python versions that the environment can be built on, in order of preference."""
+"""The Python versions that the environment can be built on, in the order of the PATH search."""
 
 _INTERPRETER = "bin/python"
-_OR_NAME_ONE = "or name an interpreter that has NVTabular with --nvtabular-python."
+_PYTHON_HINT = "or name an interpreter that has NVTabular with --nvtabular-python."
 
 
 def isolated_variables() -> dict[str, str]:
@@ -39,7 +42,7 @@ def built_python(log_path: Path, log_info: Callable[[str], None]) -> Path:
     folder = cache_folder(f"nvtabular-{pins_hash}")
     if folder is None:
         raise ResourceError(
-            f"No cache folder can hold NVTabular's environment.\nSet XDG_CACHE_HOME, {_OR_NAME_ONE}"
+            f"No cache folder can hold NVTabular's environment.\nSet XDG_CACHE_HOME, {_PYTHON_HINT}"
         )
     venv = folder / "venv"
     if not (venv / _INTERPRETER).exists():
@@ -59,12 +62,13 @@ def _build(base_python: str, venv: Path, log_path: Path) -> None:
             log_path,
         )
         if not (venv / _INTERPRETER).exists():  # Otherwise another job has finished first.
-            shutil.rmtree(venv, ignore_errors=True)  # One may be left whose Python was removed.
+            # An old environment may still be there, if its base interpreter was uninstalled.
+            shutil.rmtree(venv, ignore_errors=True)
             new_venv.rename(venv)
 
 
 def _find_base_python() -> str:
-    """Returns this interpreter or one on the PATH, whichever first has a suitable version."""
+    """Returns this interpreter if its version is in PYTHONS, or else such a one on the PATH."""
     for name in sys.executable, *(f"python{version}" for version in PYTHONS):
         path = shutil.which(name)
         if path is None:
@@ -74,7 +78,7 @@ def _find_base_python() -> str:
             return path
     raise ResourceError(
         "NVTabular needs Python 3.10 or 3.11, and neither is on the PATH.\n"
-        f"Install one, {_OR_NAME_ONE}"
+        f"Install one, {_PYTHON_HINT}"
     )
 
 
@@ -84,5 +88,5 @@ def _run_build_step(command: list[str | Path], log_path: Path) -> None:
     if status != 0:
         raise ResourceError(
             f"NVTabular's environment could not be built: see {log_path}.\n"
-            f"Check that pip reaches a package index, {_OR_NAME_ONE}"
+            f"Check that pip reaches a package index, {_PYTHON_HINT}"
         )
