@@ -1,4 +1,4 @@
-"""clickmill turns Criteo click logs into normalized Parquet, statistics, clusters and models.
+"""This package turns Criteo click logs into normalized Parquet, statistics, clusters and models.
 
 Only the names in `__all__` are public. Each is imported when it is first used, so that
 `import clickmill` itself loads no other library.

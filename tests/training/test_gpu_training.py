@@ -84,7 +84,7 @@ def loaded_on(device, *arguments):
 
 
 def test_the_device_gets_exactly_the_cpus_batches(device, rows):
-    draw = RandomSplit.from_fractions([Fraction(4, 5), Fraction(1, 5)], rows.total, 3)
+    draw = RandomSplit.from_fractions([Fraction(4, 5), Fraction(1, 5)], rows.row_count, 3)
     spans = [replace(span, rows=draw.counts(span.first_row, span.rows)[1]) for span in rows.spans]
     for arguments in [
         (rows, INPUTS, 90, EpochPartition()),

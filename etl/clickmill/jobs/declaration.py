@@ -229,7 +229,8 @@ class Options:
     def check_workspace(self, base_dir: str) -> None:
         """Raises `UsageError` if the job would refuse these options in this workspace.
 
-        `clickmill slurm` calls this too. It must only read, and the workspace may not exist yet.
+        It is called before the workspace is opened, and before `clickmill slurm` queues a job. It
+        must only read, and the workspace may not exist yet.
         """
 
     def with_implied_values(self) -> Self:

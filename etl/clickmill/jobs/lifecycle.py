@@ -39,6 +39,7 @@ def open_session(
     layout = Layout(workspace_root(invocation.base_dir))
     progress = Progress(quiet=options.select(QuietOptions).quiet)
     with translate_os_errors(), contextlib.ExitStack() as stack:
+        options.check_workspace(str(layout.root))
         settings = runtime_settings(invocation, layout)
         _check_requested_gpu(invocation, layout, settings)
         workspace = stack.enter_context(contextlib.closing(Workspace(layout, read_only=read_only)))

@@ -34,6 +34,7 @@ def run_as_rank(
     Returns the job's result on the one rank that runs the job, and None on all other ranks.
     """
     layout = Layout.from_base_dir(invocation.base_dir)
+    invocation.options.check_workspace(str(layout.root))
     slurm = SlurmSettings(
         interface=slurm_options.interface,
         dedicated_head=slurm_options.dedicated_head,

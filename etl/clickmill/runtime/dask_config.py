@@ -51,6 +51,6 @@ def scheduler_config(folder: str) -> dict[str, Any]:
         "temporary-directory": folder,
         "distributed.scheduler.http.routes": [],
         "distributed.worker.profile.enabled": False,
-        # A task that loses this many workers in a row is taken to be what kills them.
+        # A task that loses more workers than this is taken to be what kills them.
         "distributed.scheduler.allowed-failures": 6,
     }

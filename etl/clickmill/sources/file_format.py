@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 from clickmill.errors import DataError
@@ -13,6 +12,7 @@ from clickmill.sources import compression
 from clickmill.sources.archives import ArchiveMember, open_member
 from clickmill.sources.discovery.partitions import Partitions
 from clickmill.sources.text.dialects import Dialect, detect_dialect
+from clickmill.storage.cached_io import cached_io
 from clickmill.storage.remote.urls import Location
 
 HEAD_BYTES = 1 << 20
@@ -72,7 +72,7 @@ class FileProbe:
     may_be_prepared: bool = False
     """Whether the file is in another tool's crit_parquet/, where prepared rows are expected."""
 
-    @cached_property
+    @cached_io
     def head(self) -> Head:
         """Returns the file's first megabyte, decompressed."""
         return read_head(self.file)
@@ -91,7 +91,7 @@ class FileProbe:
             return True
         return compression.detect_format(self._first_stored_bytes) in compression.CODECS
 
-    @cached_property
+    @cached_io
     def _first_stored_bytes(self) -> bytes:
         with self.file.opened() as stream:
             return bytes(stream.read(compression.SIGNATURE_BYTES))

@@ -105,7 +105,7 @@ def test_another_tools_parquet_is_clustered_and_never_changed(mill, base, tmp_pa
     before = write_times(base / "crit_parquet")
     mill.cluster(labels=True)
     assert_clusters(base)
-    with pytest.raises(WorkspaceError, match="never changes"):
+    with pytest.raises(WorkspaceError, match="Will not write"):
         mill.prepare(write_text(tmp_path / "day_0", ROWS))
     assert write_times(base / "crit_parquet") == before
 

@@ -89,7 +89,7 @@ def test_raw_days_beside_it_are_described_and_not_prepared(mill, base):
     assert mill.run(columns="I1").prepare is None
     oracle.assert_stats(base, {"day_0": ROWS})
     assert_clustered(base, table)
-    with pytest.raises(clickmill.WorkspaceError, match="never changes"):
+    with pytest.raises(clickmill.WorkspaceError, match="Will not write"):
         mill.run(min_count=3)
 
 

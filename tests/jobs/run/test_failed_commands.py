@@ -152,3 +152,10 @@ def test_archive_that_cannot_be_unpacked_stays(mill, base):
     with pytest.raises(DataError):
         mill.decompress()
     assert contents(base, RESULTS) == before
+
+
+def test_unknown_column_is_refused_before_the_scratch_of_a_stopped_job_is_moved(base, tmp_path):
+    part = write(base / ".clickmill/scratch/prepare/0.part", b"rows")
+    with pytest.raises(clickmill.UsageError, match="--columns must be"):
+        clickmill.run(base_dir=base, columns="I99", scratch_dir=tmp_path / "other")
+    assert [path for path in base.rglob("*") if path.is_file()] == [part]

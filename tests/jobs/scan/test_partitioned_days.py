@@ -43,7 +43,9 @@ def test_partition_that_was_written_anew_is_read_once_its_folder_is_named(mill, 
     mill.stats(pattern)
     first.unlink()
     write_text(day / "part-b", ROWS[:30])
-    with pytest.raises(DataError, match=f"part-a is gone.*\n.* written anew, name {day} as INPUT"):
+    with pytest.raises(
+        DataError, match=f"part-a is gone.*\n.* were rewritten, name {day} as INPUT"
+    ):
         mill.stats(pattern)
     assert mill.stats(day).rows == 30
 

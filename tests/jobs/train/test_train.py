@@ -278,7 +278,7 @@ def test_what_cannot_be_trained_is_refused(mill, base, days, tmp_path):
         with pytest.raises(kind, match=message):
             mill.train(**{"model": "dcn", "valid_days": 2} | options)
     shutil.copy(base / "transform/lookup/C1.npy", base / "transform/lookup/C2.npy")
-    with pytest.raises(WorkspaceError, match="another fit"):
+    with pytest.raises(WorkspaceError, match="not the transform that prepared"):
         mill.train(model="lr", valid_days=2)
     mill.prepare(recipe="raw")
     with pytest.raises(DataError, match="needs ids"):

@@ -101,6 +101,7 @@ def _raw_scores(split: InputSplit, reader: SplitReader, scorer: Scorer) -> Itera
                     good_rows_before = reader.position.parsed
                 else:
                     good_rows_before = item.line - 1 - rejected_count
+                assert good_rows_before >= scored_count, "A reader yielded a bad row too late."
                 null_positions.append(good_rows_before - scored_count)
                 rejected_count += 1
                 continue

@@ -181,8 +181,8 @@ class Stager:
         if self._keep_rows:
             backend_steps.append(WRITE)
         splits = (request.state.splits[request.split_index] for request in requests)
-        has_parquet = any(split.text is None for split in splits)
-        if has_parquet and "cuDF" in runtime.backend_choice.libraries:
+        may_be_parquet = any(split.text is None for split in splits)
+        if may_be_parquet and "cuDF" in runtime.backend_choice.libraries:
             backend_steps.append(READ)
         runtime.compare_with_cpu(*backend_steps)
 

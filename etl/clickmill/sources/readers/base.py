@@ -146,6 +146,9 @@ class Reader(ABC):
 
         It updates `state.position` before it yields an item. By the end, it must have set
         `state.stored` and `state.content`, which `streams.open_content` can do for it.
+
+        A `Rejection` must come before the block that holds the next good row, so that `predict`
+        can give the bad row a null score in its own position.
         """
 
     def check_day(self, splits: Sequence[InputSplit], schema: Schema) -> None:  # noqa: B027

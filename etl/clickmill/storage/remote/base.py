@@ -12,11 +12,11 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from clickmill.errors import ClickmillError
+from clickmill.storage.cached_io import cached_io
 from clickmill.storage.remote.retries import Retries, TransientError
 
 UNKNOWN_SIZE = -1
@@ -158,7 +158,7 @@ class Url(ABC):
         first_line = text.strip().partition("\n")[0]
         return first_line or type(error).__name__
 
-    @cached_property
+    @cached_io
     def _status(self) -> UrlStatus | ClickmillError:
         try:
             return self.listed_status or Retries(self).call(self.fetch_status)
