@@ -72,8 +72,9 @@ def _trimmed(text: Array, start: int, end: int) -> tuple[int, int]:
 @helper
 def _lower(byte: Any) -> int:
     """Returns the byte in lower case."""
-    # The comparison counts as 0 or 1, so only capital letters are changed.
-    return int(byte) + (LOWER_A - UPPER_A) * (UPPER_A <= int(byte) <= UPPER_Z)
+    if UPPER_A <= int(byte) <= UPPER_Z:
+        return int(byte) + (LOWER_A - UPPER_A)
+    return int(byte)
 
 
 @helper
@@ -93,10 +94,11 @@ def _is_missing_word(text: Array, start: int, end: int) -> bool:
 @helper
 def _read_sign(text: Array, position: int, end: int) -> tuple[int, int]:
     """Returns -1 or 1, and the position after the sign if there is one."""
-    is_negative = position < end and int(text[position]) == MINUS
-    sign = 1 - 2 * is_negative  # A boolean counts as 0 or 1, which saves a branch.
-    has_sign = is_negative or (position < end and int(text[position]) == PLUS)
-    return sign, position + has_sign
+    if position < end and int(text[position]) == MINUS:
+        return -1, position + 1
+    if position < end and int(text[position]) == PLUS:
+        return 1, position + 1
+    return 1, position
 
 
 @helper
@@ -168,7 +170,8 @@ def _scientific_value(text: Array, digits_start: int, point: int, end: int) -> i
 def _hash_key(text: Array, start: int, end: int, short_hashes: bool) -> int:
     """Returns the value of a hex cell, or BAD. `short_hashes` allows fewer than eight digits."""
     has_prefix = end - start > 2 and int(text[start]) == ZERO and _lower(text[start + 1]) == LOWER_X
-    start += 2 * has_prefix  # This skips the two bytes of 0x, if they are there.
+    if has_prefix:
+        start += 2
     length = end - start
     # The prefix shows that a short cell is hex, and not a decimal id.
     if length > HASH_DIGITS or (length < HASH_DIGITS and not (short_hashes or has_prefix)):
@@ -179,6 +182,7 @@ def _hash_key(text: Array, start: int, end: int, short_hashes: bool) -> int:
         byte = _lower(text[position])
         is_letter = (byte >= LOWER_A) & (byte <= LOWER_F)
         valid &= is_letter | ((byte >= ZERO) & (byte <= ZERO + 9))
-        # A digit's low nibble is its value. That of "a" is 1, so letters need 9 more.
+        # A digit's low nibble is its value. That of "a" is 1, so letters need 9 more. Letters and
+        # digits come in random order, so a branch here would often be mispredicted.
         key = key * 16 + (byte & 15) + 9 * is_letter
     return key if valid else BAD
