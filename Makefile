@@ -2,15 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-# The tests start hundreds of processes, which without bytecode would each compile the source.
+# The tests start hundreds of processes, and each would compile the source without cached bytecode.
 TEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --dist loadgroup --durations 10
-# Many long tests wait for Slurm or a timeout, so a third process keeps two cores busy. They start
-# in the order that tests/conftest.py gives them.
+# Many long tests wait for Slurm or a timeout, so a third process keeps two cores busy. The tests
+# start in the order that tests/conftest.py sets.
 LONG_TEST := $(TEST) --numprocesses 3 --no-loadscope-reorder
 # The tests with these markers have targets of their own.
 SEPARATE := soak or fuzz or hardware
 
-# RAPIDS has an environment of its own. Where it is installed already, name its interpreter.
+# RAPIDS gets its own virtual environment. To use an existing installation instead, set
+# RAPIDS_PYTHON to its interpreter.
 CUDA ?= 12
 RAPIDS_VENV ?= .venv-cu$(CUDA)
 ifndef RAPIDS_PYTHON
@@ -18,8 +19,9 @@ RAPIDS_PYTHON := $(RAPIDS_VENV)/bin/python
 RAPIDS := $(RAPIDS_VENV)/.ready
 endif
 
-# gpu-check and bench-gpu install nothing, since a machine with a card may have no network. They take
-# the interpreter that you name, or else one of our environments that has CuPy, or else python3.
+# gpu-check and bench-gpu install nothing, because a GPU machine may have no network. They use
+# PYTHON from the command line, or else RAPIDS_PYTHON if you set it, or else the first of our
+# virtual environments that has CuPy, or else python3.
 has_cupy = $(shell $(1) -c 'from importlib.util import find_spec; find_spec("cupy") and print("$(1)")' 2>/dev/null)
 ifeq ($(origin PYTHON),command line)
 GPU_PYTHON = $(PYTHON)
@@ -36,7 +38,8 @@ FROM_CHECKOUT = PYTHONPATH="$(CURDIR)/etl$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PY
 demo: $(VENV)/.core
 	$(BIN)/clickmill demo
 
-# This installs no torch. The quick training and serving tests run if their extras are there.
+# This does not install torch. The quick training and serving tests run only if their extras are
+# already installed.
 test: $(VENV)/.dev
 	$(TEST) --numprocesses 2 $(ARGS)
 
@@ -105,14 +108,15 @@ $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core
 	$(INSTALL) --editable '.[$*]'
 	touch $@
 
-# TorchRec would bring in a CUDA build of FBGEMM, so what it needs is named here.
+# TorchRec would pull in a CUDA build of FBGEMM, so its dependencies are listed here instead.
 $(VENV)/.extras: $(VENV)/.core
 	$(INSTALL) --editable '.[train,serve]' 'tritonclient[http]' \
 		fbgemm-gpu-cpu iopath pyre-extensions tensordict torchmetrics tqdm
 	$(INSTALL) --no-deps torchrec
 	touch $@
 
-# No constraints: RAPIDS pins what it needs, and this proves that clickmill admits it.
+# This does not use constraints.txt. RAPIDS pins its own dependencies, and the installation proves
+# that clickmill's requirements allow those versions.
 $(RAPIDS_VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(RAPIDS_VENV)
 	$(RAPIDS_PYTHON) -m pip install --quiet --editable '.[gpu-cu$(CUDA)]' mypy pytest

@@ -1,4 +1,4 @@
-"""The benchmarks of `stats` and of DBSCAN."""
+"""These benchmarks compare `stats` with DuckDB, and DBSCAN with two other implementations."""
 
 import argparse
 import json
@@ -14,10 +14,17 @@ from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_sid
 
 PEERS = Path(__file__).parent / "peers"
 STATS_RATIO, STATS_SECONDS = 3, 5
+"""These targets are the minimum speedup over DuckDB, and the time limit after a `prepare`."""
 DBSCAN_ROWS, DBSCAN_EPS, DBSCAN_RATIO = 100_000, 1.0, 3
+"""DBSCAN_RATIO is the minimum speedup over the faster baseline."""
 
 
 def bench_stats(options: argparse.Namespace, report: Report) -> None:
+    """Times `stats` and DuckDB on the same text files, and then `stats` on a prepared workspace.
+
+    The distinct counts, quantiles and top values must equal DuckDB's. After a `prepare`, `stats`
+    reuses the stored counts, so that case has a time limit instead of a baseline.
+    """
     report.table("stats", "clickmill", "DuckDB", "ratio")
     raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
     base = options.data / "out-clickmill"
@@ -51,6 +58,11 @@ def bench_stats(options: argparse.Namespace, report: Report) -> None:
 
 
 def bench_dbscan(options: argparse.Namespace, report: Report) -> None:
+    """Compares DBSCAN's time and peak memory with those of scikit-learn and the `dbscan` package.
+
+    All three cluster the dense columns of the same prepared rows, and must find the same number of
+    clusters. clickmill must also label the same points as noise as scikit-learn does.
+    """
     report.table("DBSCAN", "clickmill", "scikit-learn", "dbscan", "ratio", "peak GB")
     raw, base = synthetic_days(options.data, "text", 1, DBSCAN_ROWS), options.data / "out-clickmill"
     run([*CLICKMILL, "prepare", raw, "--base-dir", emptied(base), "--quiet"])
@@ -66,7 +78,7 @@ def bench_dbscan(options: argparse.Namespace, report: Report) -> None:
     names = "clickmill", "sklearn", "dbscan"
     ours, *peers = side_by_side({n: partial(fit, n) for n in names}, options.repeats).values()
     labels = pl.read_parquet(base / "clusters/dbscan-labels")["cluster"].to_numpy()
-    # The package `dbscan` calls some border points noise, so scikit-learn is the reference.
+    # The `dbscan` package labels some border points as noise, so scikit-learn is the reference.
     expected = np.load(options.data / "sklearn.npy")
     np.testing.assert_array_equal(labels == -1, expected == -1)
     assert labels.max() == expected.max() == np.load(options.data / "dbscan.npy").max()

@@ -1,4 +1,4 @@
-"""The benchmarks of recipes and exports."""
+"""These benchmarks time `prepare` with each recipe, and `export` to each format."""
 
 import argparse
 import sys
@@ -10,7 +10,9 @@ from benchmarks.forms import DAYS
 from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_side, synthetic_days
 
 TORCHREC_DAYS, TORCHREC_ROWS, TORCHREC_RATIO = 24, 1_000_000, 20
-"""TorchRec's scripts insist on 24 days."""
+"""TorchRec's scripts require exactly 24 days. TORCHREC_ROWS is the total over all days, and
+TORCHREC_RATIO is the minimum speedup over those scripts.
+"""
 EXPORTS = {
     "torchrec": [["torchrec"], ["torchrec", "--shuffle"]],
     "dlrm": [["dlrm"]],
@@ -19,14 +21,21 @@ EXPORTS = {
     "hash": [],
     "raw": [],
 }
+"""This maps each recipe to the exports that are timed with it, as the arguments after --format."""
 
 
 def in_turn(commands: list[list[object]], watch: bool) -> Run:
+    """Runs the commands one after another, and returns their total time and highest peak memory."""
     runs = [run(command, watch=watch) for command in commands]
     return Run(sum(each.seconds for each in runs), "", max(each.peak_memory for each in runs))
 
 
 def bench_torchrec(options: argparse.Namespace, report: Report) -> None:
+    """Compares `prepare` plus `export --format torchrec` with TorchRec's preprocessing scripts.
+
+    It measures the time and peak memory of converting text to .npy files. Every array that
+    clickmill writes must equal TorchRec's.
+    """
     report.table("TorchRec's files", "clickmill", "TorchRec", "ratio", "peak GB")
     rows = -(-TORCHREC_ROWS // TORCHREC_DAYS)
     raw = synthetic_days(options.data, "text", TORCHREC_DAYS, rows)
@@ -70,7 +79,7 @@ def bench_torchrec(options: argparse.Namespace, report: Report) -> None:
 
 
 def bench_exports(options: argparse.Namespace, report: Report) -> None:
-    """These have no peer."""
+    """Measures the time and peak memory of each recipe and export, with no baseline or target."""
     report.table("command", "clickmill", "peak GB")
     raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
     work = options.data / "out-clickmill"

@@ -1,4 +1,4 @@
-"""The common input forms beside the clean file, and `decompress` beside `gzip -d`."""
+"""These benchmarks time `prepare` on common CSV variants, and `decompress` against `gzip -d`."""
 
 import argparse
 import os
@@ -13,14 +13,17 @@ DENSE = [f"I{n}" for n in range(1, 14)]
 NAMES = ["label", *DENSE, *(f"C{n}" for n in range(1, 27))]
 DAYS = 2
 MAX_SLOWDOWN, DECOMPRESS_RATIO = 1.5, 2
+"""These targets are the maximum slowdown on a CSV variant, and the minimum speedup over gzip."""
 
 FORMS = {
     "comma, header, CRLF, Id": lambda rows: (rows.with_row_index("Id", 10_000_000), "\r\n"),
     "comma, header, 5.0": lambda rows: (rows.cast(dict.fromkeys(DENSE, pl.Float64)), "\n"),
 }
+"""Each CSV variant has a function that returns the converted rows and the line terminator."""
 
 
 def rewritten(raw: Path, form: str, folder: Path) -> Path:
+    """Writes the days in `raw` to a new folder as the CSV variant `form`, and returns its path."""
     folder.mkdir(parents=True)
     schema = {name: pl.String if name.startswith("C") else pl.Int32 for name in NAMES}
     for path in raw.glob("day_*"):
@@ -34,6 +37,10 @@ def rewritten(raw: Path, form: str, folder: Path) -> Path:
 
 
 def bench_forms(options: argparse.Namespace, report: Report) -> None:
+    """Times `prepare` on each CSV variant and on the original tab-separated files.
+
+    Both inputs must give identical prepared rows.
+    """
     report.table("prepare from", "time", "the clean file", "ratio")
     raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
 
@@ -54,6 +61,11 @@ def bench_forms(options: argparse.Namespace, report: Report) -> None:
 
 
 def bench_decompress(options: argparse.Namespace, report: Report) -> None:
+    """Times `clickmill decompress` and `gzip -d` on one day's archive.
+
+    Both commands delete their input, so each run gets a new hard link to the archive. All outputs
+    must have the same size.
+    """
     report.table("one file", "clickmill decompress", "gzip -d", "ratio")
     archive = synthetic_days(options.data, "gzip", DAYS, options.rows // DAYS) / "day_0.gz"
     base, sizes = options.data / "out-unpacked", set()
@@ -69,7 +81,8 @@ def bench_decompress(options: argparse.Namespace, report: Report) -> None:
 
     commands = {
         "clickmill": [*CLICKMILL, "decompress", "--base-dir", base, "--quiet"],
-        "gzip": ["gzip", "-d", "--force", link],  # It would refuse a file with two links.
+        # Without --force, gzip refuses a file that has another hard link.
+        "gzip": ["gzip", "-d", "--force", link],
     }
     contenders = {name: partial(unpack, command) for name, command in commands.items()}
     ours, peer = side_by_side(contenders, options.repeats).values()

@@ -1,6 +1,7 @@
-"""The host's part in loading rows for `train`, for each backend: `make bench-loader`.
+"""This benchmark (`make bench-loader`) measures how fast the host loads rows for `train`.
 
-It needs no GPU, since the GPU's loader is timed up to the point at which it would upload a window.
+It times the data loader of each backend. It needs no GPU, because the GPU loader is timed only up
+to the point at which it would upload a window of rows.
 """
 
 import argparse
@@ -27,9 +28,11 @@ DAYS, BATCH_ROWS, SEED = 4, 8192, (0, 0)
 VALID_FRACTION = Fraction(1, 10)
 
 Loader = Callable[[], Iterable[object]]
+"""A loader is a function that starts one epoch, and returns its batches or windows."""
 
 
 def all_rows(base: Path) -> RowSelection:
+    """Returns a selection of all prepared rows in the workspace, in file order."""
     spans, first = [], 0
     for path in sorted((base / "crit_parquet").glob("*.parquet")):
         spans.append(FileSelection(str(path), first, 0, pq.read_metadata(path).num_rows))
@@ -45,6 +48,7 @@ def training_split(rows: RowSelection) -> RowSelection:
 
 
 def gpu_loader(rows: RowSelection, inputs: ModelInputs) -> Loader:
+    """Returns the host side of the GPU loader, which decodes windows but does not upload them."""
     epoch = Epoch(rows, BATCH_ROWS, EpochPartition(), SEED, 0)
     words = words_per_row(inputs) * epoch.max_window_rows
     buffers = [np.empty(words, np.int32) for _ in range(BUFFER_COUNT)]
@@ -52,7 +56,7 @@ def gpu_loader(rows: RowSelection, inputs: ModelInputs) -> Loader:
 
 
 def epoch_seconds(loader: Loader) -> tuple[float, float]:
-    """Returns the processor time of all threads together, and the time on the clock."""
+    """Runs one epoch, and returns the CPU time of all threads together and the wall-clock time."""
     processor, clock = time.process_time(), time.perf_counter()
     for _ in loader():
         pass
@@ -60,11 +64,13 @@ def epoch_seconds(loader: Loader) -> tuple[float, float]:
 
 
 def format_rate(rows: int, times: Iterable[float]) -> str:
+    """Formats the median and range of the rates at these times, in millions of rows per second."""
     rates = [rows / seconds / 1e6 for seconds in times]
     return f"{statistics.median(rates):.1f} ({min(rates):.1f}-{max(rates):.1f})"
 
 
 def main() -> None:
+    """Prepares synthetic days, times the loaders in alternating epochs, and prints their rates."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=4_000_000)
     parser.add_argument("--repeats", type=int, default=5)

@@ -1,4 +1,4 @@
-"""Times whole processes, and samples their memory and scratch space."""
+"""These helpers time whole processes, sample their memory and scratch space, and print results."""
 
 import os
 import platform
@@ -19,20 +19,27 @@ import psutil
 import pyarrow.parquet as pq
 
 SAMPLE_SECONDS = 0.05
+"""This is the pause between two samples of memory and scratch space."""
 CLICKMILL = [sys.executable, "-m", "clickmill"]
 
 UNSET = (
-    "CLICKMILL_",  # It would change what clickmill is asked.
-    "OPENBLAS_CORETYPE",  # These two would hold the peers' BLAS to an older CPU's kernels.
+    "CLICKMILL_",  # These variables would change clickmill's options.
+    "OPENBLAS_CORETYPE",  # These two would limit the baselines' BLAS to an older CPU's kernels.
     "OPENBLAS_L2_SIZE",
     "PYTHONDONTWRITEBYTECODE",  # A checkout would be compiled at every start, unlike a wheel.
 )
+"""The timed processes do not inherit environment variables whose names start with one of these."""
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(UNSET)}
-ENVIRONMENT["CLICKMILL_BACKEND"] = "cpu"  # A benchmark that wants a GPU says so.
+ENVIRONMENT["CLICKMILL_BACKEND"] = "cpu"  # A benchmark that needs a GPU passes --backend.
 
 
 @dataclass(frozen=True)
 class Run:
+    """The wall-clock time and standard output of one run, with its peak usage in bytes.
+
+    The peaks are 0 unless the run was monitored.
+    """
+
     seconds: float
     output: str
     peak_memory: int = 0
@@ -41,12 +48,16 @@ class Run:
 
 @dataclass(frozen=True)
 class Timing:
+    """The repeated runs of one command, which print as their median time and range."""
+
     watched: Run
-    """A first run, which warms the caches. Watching slows it, so it gives only the peaks."""
+    """This first run warms the caches. Monitoring slows it down, so its time is not used."""
     runs: list[Run]
+    """These runs are timed, and are not monitored."""
 
     @property
     def seconds(self) -> float:
+        """Returns the median time of the timed runs."""
         return statistics.median(run.seconds for run in self.runs)
 
     def __str__(self) -> str:
@@ -55,7 +66,12 @@ class Timing:
 
 
 def run(command: Sequence[object], *, watch: bool = False, scratch: Path | None = None) -> Run:
-    os.sync()  # No run pays for the writes that the last one left behind.
+    """Runs a command and measures its wall-clock time. Exits the benchmark if the command fails.
+
+    With `watch`, it also samples the peak memory of the process tree, and the peak size of the
+    `scratch` folder if one is given.
+    """
+    os.sync()  # This keeps the previous run's pending writes out of this run's time.
     memory = scratch_bytes = 0
     with tempfile.TemporaryFile("w+") as output:
         began = time.perf_counter()
@@ -72,7 +88,11 @@ def run(command: Sequence[object], *, watch: bool = False, scratch: Path | None 
 
 
 def side_by_side(contenders: dict[str, Callable[[bool], Run]], repeats: int) -> dict[str, Timing]:
-    """The contenders take turns, so that a slow spell of the machine falls on all of them."""
+    """Runs each contender once with monitoring, and then `repeats` times without it.
+
+    A contender is a function that takes the `watch` flag and makes one run. The contenders
+    alternate, so that a temporary slowdown of the machine affects all of them.
+    """
     timings = {name: Timing(go(True), []) for name, go in contenders.items()}
     for _ in range(repeats):
         for name, go in contenders.items():
@@ -81,7 +101,10 @@ def side_by_side(contenders: dict[str, Callable[[bool], Run]], repeats: int) -> 
 
 
 def memory_of(pid: int) -> int:
-    """Pss_Anon + Pss_Shmem of a process and all its descendants. Mapped files do not count."""
+    """Returns the memory of a process and all its descendants, in bytes.
+
+    This is the sum of Pss_Anon and Pss_Shmem, so memory-mapped files do not count.
+    """
     total = 0
     with suppress(psutil.Error):
         for each in pid, *(child.pid for child in psutil.Process(pid).children(recursive=True)):
@@ -93,6 +116,7 @@ def memory_of(pid: int) -> int:
 
 
 def bytes_in(folder: Path) -> int:
+    """Returns the total size of the files under a folder, ignoring any that vanish meanwhile."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:
@@ -102,12 +126,13 @@ def bytes_in(folder: Path) -> int:
 
 
 def emptied(folder: Path) -> Path:
+    """Deletes the folder if it exists, and returns its path. It does not create it again."""
     shutil.rmtree(folder, ignore_errors=True)
     return folder
 
 
 def synthetic_days(data: Path, form: str, days: int, rows: int) -> Path:
-    """The folder of raw days, made on first use."""
+    """Returns a folder of synthetic days with `rows` rows each, which is generated on first use."""
     base = data / f"{form}-{days}x{rows}"
     options = ["--days", f"0-{days - 1}", "--rows", rows, "--format", form]
     run([*CLICKMILL, "synth", *options, "--base-dir", base, "--quiet"])
@@ -115,7 +140,10 @@ def synthetic_days(data: Path, form: str, days: int, rows: int) -> Path:
 
 
 def check_same_rows(ours: Path, theirs: Path, tolerance: float = 1e-4) -> None:
-    """A ratio means nothing unless both did the same work."""
+    """Asserts that two folders of Parquet files hold the same rows, within an absolute tolerance.
+
+    A speedup is only meaningful if both programs did the same work.
+    """
     folders = [
         sorted(folder.glob("*.parquet"), key=lambda path: (len(path.name), path.name))
         for folder in (ours, theirs)
@@ -129,7 +157,11 @@ def check_same_rows(ours: Path, theirs: Path, tolerance: float = 1e-4) -> None:
 
 
 def inertia(rows: np.ndarray, centers: np.ndarray) -> float:
-    """One yardstick for all, since the libraries sum their own in different precisions."""
+    """Returns the sum of squared distances from each row to its nearest center, in float64.
+
+    All fits are evaluated with this function, because the libraries compute their own inertia in
+    different precisions.
+    """
     centers, total = np.asarray(centers, np.float64), 0.0
     for chunk in np.array_split(rows, len(rows) // 20_000 + 1):
         chunk = chunk.astype(np.float64)
@@ -139,6 +171,7 @@ def inertia(rows: np.ndarray, centers: np.ndarray) -> float:
 
 
 def describe_machine(packages: Sequence[str]) -> str:
+    """Returns one line with the CPU, usable cores, memory, and Python and package versions."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), "")
     return (
@@ -149,23 +182,27 @@ def describe_machine(packages: Sequence[str]) -> str:
 
 
 class Report:
-    """Prints Markdown tables, and remembers whether every target was met."""
+    """A report that prints Markdown tables and counts the targets that were missed."""
 
     def __init__(self) -> None:
         self.missed = 0
 
     def table(self, *titles: str) -> None:
+        """Starts a table with these column titles."""
         print()
         self.row(*titles)
         self.row(*["---"] * len(titles))
 
     def row(self, *cells: object) -> None:
+        """Prints one table row immediately."""
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
     def judge(self, text: str, *, met: bool) -> str:
+        """Returns the text for a cell. If its target was not met, marks it and counts the miss."""
         self.missed += not met
         return text if met else f"{text} MISSED"
 
     def finish(self) -> None:
+        """Prints a summary and exits, with status 1 if any target was missed."""
         print(f"\n{self.missed} targets missed." if self.missed else "\nAll targets met.")
         sys.exit(1 if self.missed else 0)

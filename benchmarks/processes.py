@@ -1,4 +1,4 @@
-"""Runs a command within a time limit, and leaves none of its processes behind."""
+"""This module runs a command with a time limit, and leaves none of its processes running."""
 
 import os
 import signal
@@ -16,18 +16,20 @@ import psutil
 CHECKOUT = Path(__file__).resolve().parents[1]
 POLL_SECONDS = 0.005
 GRACE_SECONDS = 3
-"""An interrupted command has this long to say where it was, before it is killed."""
+"""An interrupted command has this long to print its traceback before it is killed."""
 
 
 @dataclass(frozen=True)
 class Ended:
+    """The exit status and wall-clock time of a command that finished or was stopped."""
+
     status: int | None
-    """The exit status, or None if the command was stopped before it ended."""
+    """This is the exit status, or None if the command was stopped before it finished."""
     seconds: float
 
 
 def importing_from(folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
-    """Returns an environment in which Python looks in this folder before any installed package."""
+    """Returns a copy of the environment with the folder at the front of PYTHONPATH."""
     paths = filter(None, [str(folder), environment.get("PYTHONPATH")])
     return {**environment, "PYTHONPATH": os.pathsep.join(paths)}
 
@@ -41,7 +43,10 @@ def run_within(
     stderr: IO[Any],
     stop: threading.Event | None = None,
 ) -> Ended:
-    """Runs the command in the checkout, until it ends, its time is up or `stop` is set."""
+    """Runs the command from the checkout's root until it exits, times out or `stop` is set.
+
+    In every case, any of its processes that are still running are then terminated.
+    """
     began = time.monotonic()
     process = subprocess.Popen(
         list(map(str, command)),
@@ -61,7 +66,10 @@ def run_within(
 
 
 def _wait(pid: int, deadline: float, stop: threading.Event | None = None) -> bool:
-    """Tells whether the child has ended. It is not reaped, so no other process can take its id."""
+    """Waits for the child until the deadline or `stop`, and returns whether it has exited.
+
+    The child is not reaped, so no other process can reuse its process id.
+    """
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         if time.monotonic() >= deadline or (stop and stop.is_set()):
             return False
@@ -70,7 +78,7 @@ def _wait(pid: int, deadline: float, stop: threading.Event | None = None) -> boo
 
 
 def _end_all(process: subprocess.Popen[bytes]) -> None:
-    """Ends the child's process group, and those of its descendants that have left the group."""
+    """Interrupts and then kills the child's process group, and kills descendants that left it."""
     descendants = []
     with suppress(psutil.Error):
         descendants = psutil.Process(process.pid).children(recursive=True)
@@ -82,6 +90,6 @@ def _end_all(process: subprocess.Popen[bytes]) -> None:
     for each in descendants:
         with suppress(psutil.Error):
             each.kill()
-    # A process that is stuck in a GPU's driver does not even end when it is killed.
+    # A process that is stuck in the GPU driver does not exit even when it is killed.
     with suppress(subprocess.TimeoutExpired):
         process.wait(GRACE_SECONDS)

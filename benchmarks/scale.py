@@ -1,4 +1,8 @@
-"""Whether memory stays flat, and time linear, as the rows grow: `make bench-scale`."""
+"""This benchmark (`make bench-scale`) measures how memory and time grow with the number of rows.
+
+It runs `prepare` on a tenth of --rows and on all of them. Peak memory must stay under a fixed
+limit, and the time must grow linearly.
+"""
 
 import argparse
 import json
@@ -22,14 +26,19 @@ from benchmarks.measure import (
 )
 
 LIMIT = 2_000_000_000
+"""Every job gets this many bytes as --memory-limit, and its peak memory must stay below it."""
 DAYS = 2
 MAX_SLOWDOWN = 1.2
+"""The time per row may grow by this factor when there are ten times as many rows."""
 MAX_SCRATCH_PER_OUTPUT = 2
+"""Peak scratch space must stay below this multiple of the size of crit_parquet/."""
 MAX_RERUN_SECONDS = 2
 DISTINCT_COLUMNS = 1, 10, 20, 21, 22
+"""These categorical columns get a different value in every row, to maximize the vocabularies."""
 
 
 def job(name: str, base: Path, *arguments: object, watch: bool = True) -> Run:
+    """Runs a clickmill command under the memory limit, and asserts that scratch ends up empty."""
     scratch = base.with_name("scratch")
     common = ["--base-dir", base, "--scratch-dir", scratch, "--memory-limit", LIMIT, "--quiet"]
     found = run([*CLICKMILL, name, *arguments, *common], watch=watch, scratch=scratch)
@@ -38,6 +47,7 @@ def job(name: str, base: Path, *arguments: object, watch: bool = True) -> Run:
 
 
 def show(report: Report, title: str, rows: int, base: Path, watched: Run, seconds: float) -> None:
+    """Prints a job's table row, and checks its peak memory and scratch space against targets."""
     output, peak = bytes_in(base / "crit_parquet"), watched.peak_memory
     scratch = watched.peak_scratch / output
     report.row(
@@ -50,7 +60,10 @@ def show(report: Report, title: str, rows: int, base: Path, watched: Run, second
 
 
 def with_distinct_columns(raw: Path, folder: Path) -> Path:
-    """A copy of Parquet days in which five columns never repeat a value."""
+    """Copies Parquet days to `folder`, changing five columns so that they never repeat a value.
+
+    Returns the folder. Files that an earlier run has written are reused.
+    """
     first = 0
     for path in sorted(raw.glob("*/part-*")):
         target = folder / path.relative_to(raw)
@@ -72,6 +85,11 @@ def with_distinct_columns(raw: Path, folder: Path) -> Path:
 
 
 def main() -> None:
+    """Runs the benchmark, and exits with status 1 if a target is missed.
+
+    Besides `prepare` at both sizes, it measures `stats`, `cluster`, a rerun that has nothing to do,
+    and a `prepare` in which five columns have only distinct values.
+    """
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000_000)
     parser.add_argument("--format", choices=["gzip", "parquet"], default="gzip")

@@ -1,4 +1,7 @@
-"""clickmill beside its peers, on the same synthetic days: `make bench`."""
+"""This benchmark (`make bench`) compares clickmill with other libraries on the same synthetic days.
+
+It prints Markdown tables, and exits with status 1 if a target is missed.
+"""
 
 import argparse
 import json
@@ -33,13 +36,25 @@ PEERS = Path(__file__).parent / "peers"
 CLUSTERS = 8, 64
 
 PREPARE_RATIOS = {"text": 3, "gzip": 3, "parquet": 1.25}
+"""This maps each input format to the minimum speedup over the faster baseline."""
 PREPARE_MEMORY = 1.5e9
+"""The peak memory of `prepare` must stay below this many bytes."""
 FITS = (8, 40, 3), (64, 40, 3), (8, 10, 0)
-"""Clusters, iterations and the ratio to reach. The last shows the fixed costs, with no target."""
+"""Each entry has the number of clusters, the number of iterations and the minimum speedup. The last
+one shows the fixed costs, and has no target.
+"""
 CLUSTER_RATIO, INERTIA_MARGIN = 4, 0.01
+"""These targets are the minimum speedup of `cluster` over scikit-learn, and the fraction by which
+the inertias may differ.
+"""
 
 
 def bench_prepare(options: argparse.Namespace, report: Report) -> None:
+    """Compares `prepare` with Polars and DuckDB in time, peak memory and output size.
+
+    Each input format is measured separately. The prepared rows must match those from Polars, and
+    clickmill's output must be the smallest.
+    """
     report.table("prepare from", "clickmill", "Polars", "DuckDB", "ratio", "peak GB", "output MB")
     outputs = {name: options.data / f"out-{name}" for name in ("clickmill", "polars", "duckdb")}
 
@@ -71,6 +86,10 @@ def bench_prepare(options: argparse.Namespace, report: Report) -> None:
 
 
 def bench_engines(options: argparse.Namespace, report: Report) -> None:
+    """Compares the native and NVTabular engines in time, peak memory and scratch space.
+
+    Both prepare the same text files, and their rows must match. There is no speed target.
+    """
     report.table("prepare from", "native", "--engine nvtabular", "ratio", "peak GB", "scratch GB")
     raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
     outputs = {name: options.data / f"out-{name}" for name in ("native", "nvtabular")}
@@ -89,6 +108,7 @@ def bench_engines(options: argparse.Namespace, report: Report) -> None:
 
 
 def prepared_rows(options: argparse.Namespace) -> tuple[Path, np.ndarray]:
+    """Prepares synthetic days, and returns the workspace and its dense columns as one array."""
     raw = synthetic_days(options.data, "text", DAYS, options.rows // DAYS)
     base = emptied(options.data / "out-clickmill")
     run([*CLICKMILL, "prepare", raw, "--base-dir", base, "--quiet"])
@@ -96,7 +116,10 @@ def prepared_rows(options: argparse.Namespace) -> tuple[Path, np.ndarray]:
 
 
 def lasting_start(rows: np.ndarray, k: int, iterations: int) -> np.ndarray:
-    """Random rows from which the fit does not come to rest early, so all do the same iterations."""
+    """Returns `k` random rows as initial centers from which KMeans does not converge early.
+
+    This makes every library run the same number of iterations.
+    """
     for seed in range(100):
         start = rows[np.random.default_rng(seed).choice(len(rows), k, replace=False)]
         more = iterations + iterations // 5
@@ -106,6 +129,11 @@ def lasting_start(rows: np.ndarray, k: int, iterations: int) -> np.ndarray:
 
 
 def bench_fit(options: argparse.Namespace, report: Report) -> None:
+    """Times a fixed number of KMeans iterations in clickmill, scikit-learn and faiss.
+
+    All three start from the same centers, and must reach nearly the same inertia. The speedup over
+    the faster baseline is reported for the whole process, and for the fit alone.
+    """
     report.table("KMeans.fit", "clickmill", "scikit-learn", "faiss", "ratio", "ratio, fit alone")
     _, rows = prepared_rows(options)
     rows_path, start_path = options.data / "rows.npy", options.data / "start.npy"
@@ -135,6 +163,10 @@ def bench_fit(options: argparse.Namespace, report: Report) -> None:
 
 
 def bench_cluster(options: argparse.Namespace, report: Report) -> None:
+    """Times `cluster` and scikit-learn's KMeans from Parquet files to convergence.
+
+    Each uses its own default initialization, so their iterations and inertias are compared too.
+    """
     report.table("cluster", "clickmill", "scikit-learn", "ratio", "iterations", "inertia, to its")
     base, rows = prepared_rows(options)
     result = base / "clusters" / "kmeans.json"
@@ -164,6 +196,7 @@ def bench_cluster(options: argparse.Namespace, report: Report) -> None:
 
 
 def main() -> None:
+    """Runs the benchmarks that --only selects, or all of them, and prints the report."""
     benchmarks = {"prepare": bench_prepare, "fit": bench_fit, "cluster": bench_cluster}
     benchmarks |= {
         "stats": bench_stats,

@@ -1,4 +1,4 @@
-"""The benchmarks of `train`."""
+"""These benchmarks measure the throughput of `train`, and the quality of the models it trains."""
 
 import argparse
 import json
@@ -12,23 +12,33 @@ from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_sid
 PEER = Path(__file__).parent / "peers/train.py"
 DAY_ROWS, BATCH_ROWS = 500_000, 2048
 RACES = ("dlrm", "torchrec", 1.2, ["--dropout", 0]), ("deepfm", "rechub", 3, [])
-"""The model, its peer, the ratio to reach, and what makes ours like the peer's."""
+"""Each entry has a model, its baseline, the minimum speedup, and flags that match the baseline."""
 MODELS = "lr", "fm", "wdl", "deepfm", "dcn", "dcnv2", "dlrm"
 CLEAR_GAIN, RANK_MARGIN = 0.01, 0.003
+"""A model's AUC must exceed that of logistic regression by CLEAR_GAIN. Its AUC on two ranks must be
+within RANK_MARGIN of its AUC on one.
+"""
 
 
 def prepared(options: argparse.Namespace, *flags: object) -> Path:
+    """Prepares three synthetic days with these flags in a new workspace, and returns its path."""
     raw, base = synthetic_days(options.data, "text", 3, DAY_ROWS), options.data / "out-clickmill"
     run([*CLICKMILL, "prepare", raw, "--base-dir", emptied(base), "--quiet", *flags])
     return base
 
 
 def train(base: Path, model: str, flags: list[object], watch: bool = False) -> Run:
+    """Runs `train` with day 2 as the validation day. The run's output is the result as JSON."""
     command = [*CLICKMILL, "train", "--model", model, "--valid-days", 2, "--base-dir", base]
     return run([*command, *flags, "--json", "--quiet"], watch=watch)
 
 
 def bench_train(options: argparse.Namespace, report: Report) -> None:
+    """Compares training throughput and peak memory with TorchRec's DLRM and Torch-RecHub's DeepFM.
+
+    Each program trains for one epoch on day 0 with the same batch size, and reports its own samples
+    per second.
+    """
     report.table("thousand samples/s", "clickmill", "peer", "ratio", "peak GB")
     base = prepared(options, "--min-count", 1, "--fit-days", "0-1")
     epoch = ["--train-days", 0, "--epochs", 1, "--batch-size", BATCH_ROWS, "--holdout-rows", 0]
@@ -61,6 +71,10 @@ def bench_train(options: argparse.Namespace, report: Report) -> None:
 
 
 def bench_learning(options: argparse.Namespace, report: Report) -> None:
+    """Trains every model once, and reports its validation AUC, log loss and speed.
+
+    DeepFM and DLRM are also trained on two ranks. The targets are CLEAR_GAIN and RANK_MARGIN.
+    """
     report.table("model", "ranks", "AUC", "log loss", "best epoch", "thousand samples/s", "seconds")
     base, aucs = prepared(options, "--fit-days", "0-1"), {}
     for model, ranks in *((model, 1) for model in MODELS), ("deepfm", 2), ("dlrm", 2):

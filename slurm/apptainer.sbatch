@@ -1,6 +1,7 @@
 #!/bin/bash
-# sbatch slurm/apptainer.sbatch IMAGE run --base-dir DIR
-# The container sees the folder that this is submitted from, and those in APPTAINER_BIND.
+# This script runs a clickmill command in an Apptainer container on each node. Submit it with:
+#   sbatch slurm/apptainer.sbatch IMAGE run --base-dir DIR
+# The container can access the folder that you submit from, and the folders in APPTAINER_BIND.
 # On several nodes, `train` also needs --trusted-network INTERFACE: see docs/slurm.md.
 #SBATCH --job-name=clickmill
 #SBATCH --nodes=2

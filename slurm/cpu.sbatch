@@ -1,5 +1,6 @@
 #!/bin/bash
-# sbatch slurm/cpu.sbatch run --base-dir DIR
+# This script runs a clickmill command on CPU nodes. Submit it with:
+#   sbatch slurm/cpu.sbatch run --base-dir DIR
 # On several nodes, `train` also needs --trusted-network INTERFACE: see docs/slurm.md.
 #SBATCH --job-name=clickmill
 #SBATCH --nodes=4

@@ -1,5 +1,6 @@
 #!/bin/bash
-# sbatch slurm/gpu.sbatch run --base-dir DIR
+# This script runs a clickmill command on GPU nodes. Submit it with:
+#   sbatch slurm/gpu.sbatch run --base-dir DIR
 # On several nodes, `train` also needs --trusted-network INTERFACE: see docs/slurm.md.
 #SBATCH --job-name=clickmill
 #SBATCH --nodes=2

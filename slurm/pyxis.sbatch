@@ -1,6 +1,7 @@
 #!/bin/bash
-# sbatch slurm/pyxis.sbatch IMAGE run --base-dir DIR
-# The container sees the folder that this is submitted from, so keep the data under it.
+# This script runs a clickmill command in a Pyxis container on each node. Submit it with:
+#   sbatch slurm/pyxis.sbatch IMAGE run --base-dir DIR
+# The container can access the folder that you submit from, so keep the data under it.
 # On several nodes, `train` also needs --trusted-network INTERFACE: see docs/slurm.md.
 #SBATCH --job-name=clickmill
 #SBATCH --nodes=2

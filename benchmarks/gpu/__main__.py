@@ -1,4 +1,4 @@
-"""Runs the workloads in order. One that fails does not stop the others."""
+"""This program runs the GPU workloads in order. One that fails does not stop the others."""
 
 import signal
 import sys
@@ -33,6 +33,10 @@ WITHOUT_TARGETS: dict[str, Callable[[Bench, Verdicts], None]] = {
 
 
 def introduce(bench: Bench, cards: list[str], driver: str | None, baseline: str) -> Verdicts:
+    """Prints the machine and the conditions of the run, and returns the report for the workloads.
+
+    `baseline` is a sentence that says where the baseline comes from.
+    """
     options, reasons = bench.options, reasons_not_to_judge(bench, cards)
     place = "in memory" if is_in_memory(bench.data) else "NOT in memory"
     runs = "one run" if options.repeats == 1 else f"the median (range) of {options.repeats} runs"
@@ -50,6 +54,10 @@ def introduce(bench: Bench, cards: list[str], driver: str | None, baseline: str)
 
 
 def run_workload(bench: Bench, verdicts: Verdicts, name: str) -> None:
+    """Runs one workload, and records an exception as a failure instead of raising it.
+
+    Running out of time is not a failure for a workload that has no target.
+    """
     verdicts.begin(name)
     print(f"Timing {name}.", file=sys.stderr)
     try:
@@ -57,15 +65,17 @@ def run_workload(bench: Bench, verdicts: Verdicts, name: str) -> None:
     except RunError as error:
         is_excused = isinstance(error, OutOfTimeError) and name in WITHOUT_TARGETS
         (verdicts.note if is_excused else verdicts.fail)(f"A step before {name} {error}.")
-    except Exception as error:  # A card may be at hand only once, so the other figures still count.
+    except Exception as error:  # GPU time may be scarce, so the other workloads must still run.
         traceback.print_exc()
         verdicts.fail(f"The benchmark of {name} raised {error!r}.")
     verdicts.end()
 
 
 def main() -> None:
+    """Sets up and runs the selected workloads, and exits with an error on any failure or miss."""
     options = parse_options()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The files must not stay in memory.
+    # SIGTERM must also remove the temporary files, which may be taking up memory.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with data_folder(options) as data:
         try:
             bench = Bench(options, data)

@@ -1,4 +1,4 @@
-"""What all workloads share: the options, the files, and the way to start a process."""
+"""This module holds what all workloads share: the options, the data folder and a process runner."""
 
 import math
 import os
@@ -16,29 +16,32 @@ from benchmarks.processes import CHECKOUT, importing_from, run_within
 from clickmill.backends.gpu.environment import ON_HOST, VISIBLE_DEVICES, is_simulated, visible_ids
 
 MAX_SECONDS, MAX_SECONDS_IF_SHORT = 1800, 120
-"""A process that takes longer than this is taken to hang."""
+"""A process that runs longer than this is assumed to hang. The second limit is for --short."""
 MIN_SECONDS = 3
 """No process is started with less time than this left."""
 
 
 class RunError(Exception):
-    """A process gave no figure. The message says why, in words that can follow its name."""
+    """A process produced no measurement. The message says why, and reads on from its name."""
 
 
 class OutOfTimeError(RunError):
-    """The benchmark's deadline came first, which is no fault of the process."""
+    """The benchmark's deadline prevented a process from starting or finishing."""
 
 
 @dataclass(frozen=True)
 class Bench:
+    """The context of one benchmark run, which starts processes and provides synthetic days."""
+
     options: Options
     data: Path
+    """This folder holds all inputs and outputs."""
     baseline: Path | None = None
-    """The folder that holds the release's package, if there is one that works."""
+    """This folder holds the release's package. It is None if there is no working baseline."""
 
     @property
     def environment(self) -> dict[str, str]:
-        """Every contender sees the same GPUs, and imports clickmill from this checkout."""
+        """Returns variables that select the same GPUs for every contender, and this checkout."""
         variables = importing_from(CHECKOUT / "etl", ENVIRONMENT)
         if is_simulated():
             return variables | {ON_HOST: "1"}
@@ -48,12 +51,16 @@ class Bench:
 
     @property
     def baseline_environment(self) -> dict[str, str]:
+        """Returns variables that select the release's package, with its own Numba cache."""
         assert self.baseline
         cache = {"NUMBA_CACHE_DIR": str(self.data / "baseline-kernels")}
         return importing_from(self.baseline, ENVIRONMENT) | cache
 
     def run(self, command: Sequence[object], environment: Mapping[str, str] | None = None) -> Run:
-        """Times a whole process. If it fails, all that it printed goes to our stderr."""
+        """Times a whole process, within its time limit and the benchmark's deadline.
+
+        If the process fails or is stopped, this copies its output to stderr and raises RunError.
+        """
         limit = MAX_SECONDS_IF_SHORT if self.options.short else MAX_SECONDS
         left = (self.options.deadline or math.inf) - time.time()
         if left < MIN_SECONDS:
@@ -83,7 +90,7 @@ class Bench:
         raise RunError(f"did not end within {limit} s")
 
     def raw_days(self, form: str) -> Path:
-        """Returns a folder of synthetic days, which are made on first use."""
+        """Returns a folder of synthetic days in this file format, generating them on first use."""
         day_rows = self.options.rows // DAYS
         base = self.data / f"{form}-{DAYS}x{day_rows}"
         if not (made := base / "made").exists():
@@ -94,4 +101,5 @@ class Bench:
 
 
 def cores() -> int:
+    """Returns the number of CPU cores that this process may use."""
     return len(os.sched_getaffinity(0))

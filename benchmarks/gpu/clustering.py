@@ -1,4 +1,4 @@
-"""Times `cluster -k 64`, and compares each fit's inertia with the CPU's."""
+"""This workload times `cluster -k 64`, and compares each fit's inertia with the CPU backend's."""
 
 import json
 import sys
@@ -24,10 +24,15 @@ from benchmarks.processes import CHECKOUT
 
 PEER = CHECKOUT / "benchmarks/peers/gpu.py"
 CLUSTERS, RATIO, INERTIA_MARGIN = 64, 10, 0.01
+"""RATIO is the minimum speedup, and INERTIA_MARGIN is the fraction by which inertias may differ."""
 CUML_SOLVER, PLAIN_CUML = "GPU, --solver cuml", "plain cuML"
 
 
 def bench_cluster(bench: Bench, verdicts: Verdicts) -> None:
+    """Times KMeans on the GPU, on the CPU and in cuML, and checks the GPU's speedup and inertia.
+
+    Every inertia is recomputed from the fitted centers over the same prepared rows.
+    """
     parquet = prepared(bench, CPU) / "crit_parquet"
     timed = take_turns(bench, verdicts, _contenders(bench))
     fits = {name: each.median().result for name, each in timed.items()}

@@ -1,4 +1,7 @@
-"""Has the contenders of one workload take turns, so that a slow spell falls on all of them."""
+"""This module times the contenders of one workload, which are the programs being compared.
+
+Their runs alternate, so that a temporary slowdown of the machine affects all of them.
+"""
 
 import os
 import sys
@@ -17,34 +20,40 @@ NOT_IF_SHORT = "the short form has no time for it"
 
 @dataclass(frozen=True)
 class Sample:
-    """What one run of a contender gave."""
+    """The measurements from one run of a contender."""
 
     seconds: float
-    """The time of the whole process."""
+    """This is the wall-clock time of the whole process."""
     working_seconds: float | None = None
-    """The time without start-up, where the contender tells it."""
+    """This is the time excluding start-up, or None if the contender does not report it."""
     stages: Mapping[str, float] = field(default_factory=dict)
+    """This maps each stage's name to its duration in seconds."""
     result: Mapping[str, Any] = field(default_factory=dict)
+    """This is the result that the contender printed as JSON."""
 
 
 @dataclass(frozen=True)
 class Contender:
+    """A program or backend to time, with a function that runs it once."""
+
     name: str
     run: Callable[[], Sample]
     is_peer: bool = False
-    """A peer's failure is reported, but it does not fail the benchmark."""
+    """This marks an external program. Its failure is reported, but does not fail the benchmark."""
     needs_warm_up: bool = False
-    """Its first run is not timed, since that builds GPU kernels."""
+    """If this is set, an untimed run comes first, because the first run compiles GPU kernels."""
     left_out: str | None = None
-    """The reason why it does not run here."""
+    """This is the reason why the contender is skipped, or None if it runs."""
 
 
 @dataclass(frozen=True)
 class Timed:
+    """The timed runs of one contender, which print as their median time and range."""
+
     samples: Sequence[Sample]
 
     def median(self, key: Callable[[Sample], float] = lambda each: each.seconds) -> Sample:
-        """Returns the middle run, or the later of the two middle ones, in the order of the key."""
+        """Returns the median run by `key`. Of two middle runs, it returns the higher one."""
         return sorted(self.samples, key=key)[len(self.samples) // 2]
 
     def __str__(self) -> str:
@@ -54,17 +63,18 @@ class Timed:
 
     @property
     def stages(self) -> str:
+        """Returns the stage times of the median run, formatted for a table cell."""
         return ", ".join(f"{name} {time:.2f}" for name, time in self.median().stages.items())
 
 
 def missing(*modules: str) -> str | None:
-    """Returns the reason to leave out a contender that imports these modules, if there is one."""
+    """Returns the reason to skip a contender if one of these modules is not installed, or None."""
     absent = [name for name in modules if not find_spec(name)]
     return f"{absent[0]} is not installed" if absent else None
 
 
 def without_rapids(bench: Bench, *modules: str) -> str | None:
-    """Returns the reason to leave out a contender that starts a Dask-CUDA cluster, if any."""
+    """Returns the reason to skip a contender that starts a Dask-CUDA cluster, or None."""
     if is_simulated():
         return "it needs a real GPU"
     return missing(*modules, "dask_cuda") or (NOT_IF_SHORT if bench.options.short else None)
@@ -73,7 +83,10 @@ def without_rapids(bench: Bench, *modules: str) -> str | None:
 def take_turns(
     bench: Bench, verdicts: Verdicts, contenders: Sequence[Contender]
 ) -> dict[str, Timed]:
-    """Returns the timings of those that ran to the end. One that fails does not stop the others."""
+    """Runs the warm-ups and then alternating timed runs, and returns the timings by name.
+
+    A contender that fails is reported and omitted from the result, and the others continue.
+    """
     samples: dict[str, list[Sample]] = {}
     for each in contenders:
         if each.left_out:
@@ -87,13 +100,13 @@ def take_turns(
         if each not in running:
             continue
         try:
-            os.sync()  # No run pays for the writes that the last one left behind.
+            os.sync()  # This keeps the previous run's pending writes out of this run's time.
             sample = each.run()
         except RunError as error:
             is_excused = each.is_peer or isinstance(error, OutOfTimeError)
             (verdicts.note if is_excused else verdicts.fail)(f"{each.name} {error}.")
             running.remove(each)
-            del samples[each.name]  # Its last output is not whole, so it cannot be checked.
+            del samples[each.name]  # Its last output is incomplete, so it cannot be checked.
             continue
         timed = Timed([sample])
         kind = "run" if is_timed else "warm-up"
@@ -109,7 +122,10 @@ def take_turns(
 def judge_ratio(
     bench: Bench, verdicts: Verdicts, timed: Mapping[str, Timed], target: float
 ) -> None:
-    """Judges the GPU's whole process against the baseline's, or without one against the CPU's."""
+    """Checks the GPU's speedup over the baseline against the target, in whole-process time.
+
+    If there is no baseline, the GPU is compared with this checkout's CPU backend.
+    """
     other = BASELINE if bench.baseline else CPU
     ratio = None
     if GPU in timed and other in timed:

@@ -1,4 +1,4 @@
-"""Chooses where the benchmark's files lie."""
+"""This module chooses the folder for the benchmark's files, in memory if there is room."""
 
 import shutil
 import tempfile
@@ -12,12 +12,13 @@ from benchmarks.gpu.options import Options
 from benchmarks.processes import CHECKOUT
 
 FILE_BYTES_PER_ROW = 800
-"""This covers the three forms of input, the contenders' outputs and one job's scratch files."""
+"""This covers the three input formats, the contenders' outputs and one job's scratch files."""
 WORKING_BYTES_PER_ROW = 400
-"""Files in memory must leave this much for the contenders themselves."""
+"""If the files are in memory, this much must remain free for the contenders' processes."""
 
 
 def is_in_memory(folder: Path) -> bool:
+    """Returns whether the folder is on a tmpfs file system."""
     folder = folder.resolve()
     kinds = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
     return next((kinds[each] for each in (folder, *folder.parents) if each in kinds), "") == "tmpfs"
@@ -25,7 +26,7 @@ def is_in_memory(folder: Path) -> bool:
 
 @contextmanager
 def data_folder(options: Options) -> Iterator[Path]:
-    """Yields the folder that was asked for, or else one that is removed afterwards."""
+    """Yields the --data folder, or else a temporary folder that is removed afterwards."""
     if options.data:
         options.data.mkdir(parents=True, exist_ok=True)
         yield options.data
@@ -38,6 +39,7 @@ def data_folder(options: Options) -> Iterator[Path]:
 
 
 def _parent_for(rows: int) -> Path:
+    """Returns a tmpfs folder with room for this many rows, or else bench-data/ in the checkout."""
     if psutil.virtual_memory().available >= rows * (FILE_BYTES_PER_ROW + WORKING_BYTES_PER_ROW):
         for folder in Path("/dev/shm"), Path(tempfile.gettempdir()):
             is_usable = folder.is_dir() and is_in_memory(folder)

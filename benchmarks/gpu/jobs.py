@@ -1,4 +1,4 @@
-"""Runs one of clickmill's jobs, and reads the time of each stage from its record."""
+"""This module runs a clickmill job, and reads the time of each stage from its run record."""
 
 import json
 import re
@@ -17,7 +17,11 @@ _RATE = re.compile(r"(\d[\d,]*) rows, ([1-9][\d,]*) rows/s")
 
 
 def stage_seconds(log: str) -> dict[str, float]:
-    """The log rounds a time to 0.1 s, so it is taken from the rows and their rate if possible."""
+    """Returns the duration of each stage in a job's log, in seconds.
+
+    The log rounds times to 0.1 s, so a time is computed from the row count and rate where the log
+    has them.
+    """
     stages: dict[str, float] = {}
     for name, details, rounded in _FINISHED_STAGE.findall(log):
         seconds = float(rounded)
@@ -29,7 +33,10 @@ def stage_seconds(log: str) -> dict[str, float]:
 
 
 def run_job(bench: Bench, contender: str, base: Path, arguments: Sequence[object]) -> Sample:
-    """Times a job on the backend that GPU, CPU or BASELINE stands for."""
+    """Times a job in the workspace `base`, as the contender GPU, CPU or BASELINE.
+
+    Raises RunError if the job reused an earlier result or ran on a different backend.
+    """
     backend, runs = "gpu" if contender == GPU else "cpu", emptied(base / "runs")
     for checkpoints in "scratch", "training":  # No contender may resume another's failed run.
         emptied(base / ".clickmill" / checkpoints)
@@ -43,7 +50,7 @@ def run_job(bench: Bench, contender: str, base: Path, arguments: Sequence[object
     if result["backend"] != backend:
         raise RunError(f"ran on the backend {result['backend']}")
     [folder] = runs.iterdir()
-    # The baseline's record has no times of stages, so they are read from its log.
+    # The baseline's run record has no stage times, so they are read from its log.
     stages = json.loads((folder / "run.json").read_text()).get("stage_seconds")
     stages = stages or stage_seconds((folder / "log.txt").read_text())
     working = result["seconds"] - stages[START_UP] if START_UP in stages else None
@@ -55,11 +62,12 @@ def run_job(bench: Bench, contender: str, base: Path, arguments: Sequence[object
 
 
 def output_folder(bench: Bench, workload: str, contender: str) -> Path:
+    """Returns the folder to which a contender writes its output for this workload."""
     return bench.data / f"out-{workload}-{bench.options.rows}-{contender}"
 
 
 def prepared(bench: Bench, contender: str) -> Path:
-    """Returns the workspace that CPU or BASELINE prepares from text, for the jobs that follow."""
+    """Returns the workspace that CPU or BASELINE prepared from text, preparing it if necessary."""
     base = output_folder(bench, "text", contender)
     if not (base / "transform").exists() or not (base / "crit_parquet").exists():
         run_job(bench, contender, emptied(base), ["prepare", bench.raw_days("text")])

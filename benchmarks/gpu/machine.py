@@ -1,4 +1,4 @@
-"""Describes the machine, and decides whether the speed targets apply to it."""
+"""This module describes the machine, and decides whether the speed targets apply to it."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from clickmill.backends.gpu.environment import ON_HOST, is_simulated
 TARGET_CORES, TARGET_CARDS = 16, ("H100", "H200")
 LIBRARIES = "numpy", "numba", "pyarrow", "dask", "cupy", "torch", "cudf", "cuml", "duckdb"
 
-# This launches no kernel, so a fault in one does not keep `train` from being timed.
+# This script launches no kernel, so that a faulty kernel does not prevent timing `train`.
 _LIST_GPUS = """
 import msgspec
 from clickmill.backends.gpu.probe import examine
@@ -30,7 +30,10 @@ def find_cards(bench: Bench) -> tuple[list[str], str | None]:
 
 
 def library_versions() -> str:
-    """Wheels for a GPU have the CUDA version in their names, as cupy-cuda12x and cudf-cu13 do."""
+    """Returns the names and versions of those LIBRARIES that are installed, as one line.
+
+    The CUDA suffix of a package name, as in cupy-cuda12x or cudf-cu13, is ignored.
+    """
     installed = {
         re.sub(r"-cu(da)?\d+x?$", "", (each.name or "").lower().replace("_", "-")): each.version
         for each in reversed(list(distributions()))
@@ -39,7 +42,7 @@ def library_versions() -> str:
 
 
 def reasons_not_to_judge(bench: Bench, cards: list[str]) -> list[str]:
-    """Returns the ways in which this run is not one that the speed targets are stated for."""
+    """Returns how this run differs from the conditions for which the speed targets are defined."""
     if is_simulated():
         return [f"{ON_HOST} is set, so these figures are not a GPU's"]
     reasons = []

@@ -1,4 +1,4 @@
-"""The benchmark's options."""
+"""This module defines and validates the GPU benchmark's command-line options."""
 
 import argparse
 from collections.abc import Sequence
@@ -9,16 +9,19 @@ from benchmarks.processes import CHECKOUT
 from clickmill.backends.gpu.environment import is_simulated
 
 RELEASE = "da5fbbe"
-"""The commit whose CPU backend the targets are stated against."""
+"""The speedup targets are relative to the CPU backend of this commit."""
 DAYS = 4
 TARGET_ROWS, HOST_BUILD_ROWS, MIN_ROWS = 32_000_000, 100_000, 20_000
+"""These are the default row counts on a GPU and with the kernels' host build, and the minimum."""
 WORKLOADS = "text", "transform", "cluster", "train", "gzip", "parquet", "trial"
-"""Those with a target come first, so that a deadline falls on the others."""
+"""The workloads with a target come first, so that a deadline cuts off the others first."""
 DEFAULT_TRIAL = CHECKOUT.parent / "shared/gpu"
 
 
 @dataclass(frozen=True)
 class Options:
+    """The parsed options. The help texts in `parse_options` describe each field."""
+
     rows: int
     only: Sequence[str]
     short: bool
@@ -34,6 +37,7 @@ class Options:
 
 
 def parse_options(arguments: Sequence[str] | None = None) -> Options:
+    """Parses the arguments and fills in the defaults, or exits with a usage error."""
     parser = argparse.ArgumentParser(
         "python -m benchmarks.gpu",
         description="Times the GPU backend beside its targets and its peers.",

@@ -1,4 +1,7 @@
-"""Checks the contenders' outputs. A ratio means nothing unless both did the same work."""
+"""This module compares the contenders' outputs.
+
+A speedup is only meaningful if both programs did the same work.
+"""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +15,17 @@ from benchmarks.measure import inertia
 
 DENSE = [f"I{n}" for n in range(1, 14)]
 MAX_THREADS = 16
-"""Each thread holds a whole column of two outputs."""
+"""This limits memory use, because each thread holds a whole column from each of two outputs."""
 
 
 def difference(
     found: Path, expected: Path, *, tolerance: float = 0, is_ordered: bool = True
 ) -> str | None:
-    """Says how two folders of Parquet differ, if they do, however their rows are cut into files."""
+    """Describes the first difference between two folders of Parquet files, or returns None.
+
+    It does not matter how the rows are split into files. `tolerance` is absolute. If `is_ordered`
+    is false, each column is sorted before it is compared.
+    """
     ours, theirs = _files(found), _files(expected)
     if not ours or not theirs:
         return "there are no files to compare"
@@ -46,7 +53,7 @@ def difference(
 
 
 def inertias(folder: Path, fits: Sequence[Sequence[Sequence[float]]]) -> list[float]:
-    """Returns the inertia of each set of centers over all rows, by one calculation for all."""
+    """Returns the inertia of each set of centers over all rows, computed the same way for each."""
 
     def of_file(path: Path) -> list[float]:
         rows = np.column_stack([_column([path], name) for name in DENSE])
@@ -57,7 +64,7 @@ def inertias(folder: Path, fits: Sequence[Sequence[Sequence[float]]]) -> list[fl
 
 
 def _files(folder: Path) -> list[Path]:
-    """Some peers number their files without leading zeros."""
+    """Returns the Parquet files in numeric order, even if their numbers have no leading zeros."""
     return sorted(folder.glob("*.parquet"), key=lambda path: (len(path.name), path.name))
 
 

@@ -1,4 +1,4 @@
-"""Times `prepare` from each form of input, and with a fixed Transform."""
+"""These workloads time `prepare` from each input format, and with an already fitted transform."""
 
 import sys
 from collections.abc import Mapping
@@ -29,18 +29,21 @@ from benchmarks.processes import CHECKOUT
 PEERS = CHECKOUT / "benchmarks/peers"
 DUCKDB, DASK_CUDF = "DuckDB", "dask-cudf"
 TEXT_RATE, TRANSFORM_RATE, TEXT_RATIO = 20, 30, 1.5
+"""These targets are two minimum rates, in RATE_UNIT, and the minimum speedup from text."""
 RATE_UNIT = "million rows/s, start-up aside"
 PEER_TOLERANCE = 1e-4
-"""The peers round their logarithms and sums in other ways."""
+"""External programs get this absolute tolerance, as they round logarithms and sums differently."""
 
 
 def bench_text(bench: Bench, verdicts: Verdicts) -> None:
+    """Times `prepare` from text, and checks the GPU's rate and speedup against their targets."""
     timed = _race(bench, verdicts, "text", "prepare from text", _contenders(bench, "text"))
     verdicts.speed(_working_rate(bench, timed.get(GPU)), TEXT_RATE, RATE_UNIT)
     judge_ratio(bench, verdicts, timed, TEXT_RATIO)
 
 
 def bench_transform(bench: Bench, verdicts: Verdicts) -> None:
+    """Times `prepare --transform`, which fits nothing, and checks the GPU's rate."""
     flags = "--transform", prepared(bench, CPU) / "transform"
     contenders = _backends(bench, "transform", bench.raw_days("text"), *flags)
     timed = _race(bench, verdicts, "transform", "prepare --transform", contenders)
@@ -48,10 +51,13 @@ def bench_transform(bench: Bench, verdicts: Verdicts) -> None:
 
 
 def bench_form(bench: Bench, verdicts: Verdicts, form: str) -> None:
+    """Times `prepare` from gzip or Parquet input. The outputs are checked, but not the speed."""
     _race(bench, verdicts, form, f"prepare from {form}", _contenders(bench, form))
 
 
 def _backends(bench: Bench, workload: str, *arguments: object) -> list[Contender]:
+    """Returns the contenders that run clickmill: the GPU, the CPU and the baseline, if any."""
+
     def prepare(name: str) -> Sample:
         base = emptied(output_folder(bench, workload, name))
         return run_job(bench, name, base, ["prepare", *arguments])
@@ -67,6 +73,7 @@ def _backends(bench: Bench, workload: str, *arguments: object) -> list[Contender
 
 
 def _contenders(bench: Bench, form: str) -> list[Contender]:
+    """Returns clickmill's backends and the external programs that can read this input format."""
     raw = bench.raw_days(form)
     files = sorted(path for path in raw.rglob("[!.]*") if path.is_file())
 
@@ -91,12 +98,14 @@ def _contenders(bench: Bench, form: str) -> list[Contender]:
 
 
 def _beyond_short_form(bench: Bench, workload: str) -> str | None:
+    """Returns the reason to skip a slow contender, which --short runs only on text, or None."""
     return NOT_IF_SHORT if bench.options.short and workload != "text" else None
 
 
 def _race(
     bench: Bench, verdicts: Verdicts, workload: str, title: str, contenders: list[Contender]
 ) -> Mapping[str, Timed]:
+    """Times the contenders, checks their outputs, prints the table, and returns the timings."""
     timed = take_turns(bench, verdicts, contenders)
     verdicts.table(title, "whole process", "M rows/s", "start-up aside", "output", "stages, s")
     for each in contenders:
@@ -117,7 +126,7 @@ def _race(
 
 
 def _working_rate(bench: Bench, timed: Timed | None) -> float | None:
-    """Returns millions of rows a second, start-up aside."""
+    """Returns the median rate in millions of rows per second, excluding start-up, or None."""
     seconds = timed.median(lambda each: each.working_seconds or 0).working_seconds if timed else 0
     return bench.options.rows / seconds / 1e6 if seconds else None
 
@@ -125,7 +134,7 @@ def _working_rate(bench: Bench, timed: Timed | None) -> float | None:
 def _check_output(
     bench: Bench, verdicts: Verdicts, workload: str, contender: Contender, *, has_reference: bool
 ) -> str:
-    """Compares a contender's last output with the CPU's, and returns a word for the table."""
+    """Compares a contender's last output with the CPU's, and returns the status for the table."""
     if contender.name == CPU:
         return ""
     if not has_reference:

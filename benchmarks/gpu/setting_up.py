@@ -1,4 +1,7 @@
-"""Gets the baseline, makes the rows and compiles the CPU's kernels, before anything is timed."""
+"""This module extracts the baseline, generates the rows and compiles the CPU kernels.
+
+All of this happens before anything is timed.
+"""
 
 import shutil
 import sys
@@ -12,17 +15,17 @@ from benchmarks.gpu.options import MIN_ROWS, RELEASE
 from benchmarks.measure import CLICKMILL, emptied
 
 MARKER = "set-up"
-"""--set-up-only leaves this file for the next run, which removes it."""
+"""--set-up-only leaves this file so that the next run skips the set-up. That run removes it."""
 
 
 def set_up(bench: Bench) -> tuple[Bench, str]:
-    """Returns the bench with its baseline, and a sentence on where that comes from."""
+    """Runs the set-up, and returns the bench with its baseline and a sentence on its origin."""
     marker, baseline = bench.data / MARKER, bench.data / "baseline/etl"
     if marker.exists():
         origin = marker.read_text()
         marker.unlink()
     else:
-        # Each tree's kernels compile on one core, so the two are compiled side by side.
+        # Compilation uses one core, so the checkout and the baseline are compiled concurrently.
         with ThreadPoolExecutor(1) as thread:
             pending = thread.submit(_set_up_baseline, replace(bench, baseline=baseline))
             _set_up_checkout(bench)
@@ -35,11 +38,13 @@ def set_up(bench: Bench) -> tuple[Bench, str]:
 def _set_up_checkout(bench: Bench) -> None:
     _compile_kernels(bench, "checkout", bench.environment)
     forms = ["text", *(form for form in ("gzip", "parquet") if form in bench.options.only)]
-    with ThreadPoolExecutor() as threads:  # A day is one file, so one form leaves most cores idle.
+    # Each day is one file, so generating one format at a time would leave most cores idle.
+    with ThreadPoolExecutor() as threads:
         list(threads.map(bench.raw_days, forms))
 
 
 def _set_up_baseline(bench: Bench) -> str:
+    """Sets up the baseline, and returns a sentence on its origin or on why there is none."""
     assert bench.baseline
     folder, given = emptied(bench.baseline.parent), bench.options.baseline
     instead = "Ratios are against this checkout's CPU backend instead."
@@ -69,7 +74,10 @@ def _extract_release(bench: Bench, folder: Path) -> None:
 
 
 def _check_imports(bench: Bench) -> None:
-    """An installed clickmill that took the baseline's place would be compared with itself."""
+    """Raises RunError unless the baseline's environment really imports the baseline.
+
+    If an installed clickmill took precedence, it would be compared with itself.
+    """
     command = [sys.executable, "-c", "import clickmill; print(clickmill.__path__[0])"]
     found = Path(bench.run(command, bench.baseline_environment).output.strip())
     if found.parent != bench.baseline:

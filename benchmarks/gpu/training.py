@@ -1,4 +1,4 @@
-"""Times `train --model dlrm`, and compares its AUC with the CPU's on the same rows."""
+"""This workload times `train --model dlrm`, and compares the AUC on the GPU and on the CPU."""
 
 import sys
 from functools import partial
@@ -13,9 +13,14 @@ from clickmill.backends.gpu.environment import is_simulated
 
 BATCH_ROWS, MAX_VALID_ROWS = 8192, 1_000_000
 RATE, AUC_MARGIN = 4, 0.002
+"""These targets are the minimum rate in millions of samples per second, and the maximum AUC gap."""
 
 
 def bench_train(bench: Bench, verdicts: Verdicts) -> None:
+    """Trains DLRM for one epoch of day 0 on each backend, and checks the GPU's rate and AUC.
+
+    Both models are evaluated on the same rows of day 1.
+    """
     if reason := missing("torch") or _without_cuda(bench):
         verdicts.note(f"Left out: train, as {reason}.")
         return
@@ -49,7 +54,10 @@ def bench_train(bench: Bench, verdicts: Verdicts) -> None:
 
 
 def _without_cuda(bench: Bench) -> str | None:
-    """Importing torch also brings its libraries into the page cache before the timed runs."""
+    """Returns the reason to skip training if torch is not a CUDA build, or None.
+
+    Importing torch here also loads its libraries into the page cache before the timed runs.
+    """
     if is_simulated():
         return None
     ran = bench.run([sys.executable, "-c", "import torch; print(torch.version.cuda)"])

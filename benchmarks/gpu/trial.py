@@ -1,4 +1,7 @@
-"""Runs the trial: the scripts from which the GPU backend was built, which do less than it does."""
+"""This module runs the prototype scripts in the --trial folder.
+
+The GPU backend was built from these scripts, and they do less work than it does.
+"""
 
 import re
 import sys
@@ -16,11 +19,13 @@ TRIAL = "trial"
 
 
 def without_trial(bench: Bench) -> str | None:
+    """Returns the reason to skip the prototype if there is no --trial folder, or None."""
     return None if bench.options.trial else "no --trial was given"
 
 
 def prepare_by_trial(bench: Bench, files: Sequence[Path], out: Path) -> Sample:
-    threads = 1 if is_simulated() else cores()  # The trial's host build has no real atomics.
+    """Times the prototype's prepare.py, and reads the stage times from its output."""
+    threads = 1 if is_simulated() else cores()  # The prototype's host build has no atomics.
     ran = _run(bench, "prepare.py", emptied(out), "zstd", threads, *files)
     found = re.findall(r"([a-z][a-z ]*) (\d+\.\d+) s\b", ran.output)
     if not found:
@@ -30,7 +35,10 @@ def prepare_by_trial(bench: Bench, files: Sequence[Path], out: Path) -> Sample:
 
 
 def bench_trial(bench: Bench, verdicts: Verdicts) -> None:
-    """These two scripts time single steps on rows that are on the device, so they race nobody."""
+    """Runs the prototype's kmeans.py and train.py, and copies their output into the report.
+
+    They time single steps on device-resident rows, so no other contender is comparable.
+    """
     print("\nThe trial's Lloyd passes and training steps, without loading, in its own words:")
     too_slow = "its bfloat16 steps take minutes on a CPU" if is_simulated() else None
     obstacles = {"kmeans.py": missing("sklearn"), "train.py": missing("torch") or too_slow}
@@ -50,5 +58,5 @@ def bench_trial(bench: Bench, verdicts: Verdicts) -> None:
 def _run(bench: Bench, script: str, *arguments: object) -> Run:
     assert bench.options.trial
     variables = bench.environment | {"ON_HOST": "1" if is_simulated() else "0"}
-    # With -B, Python writes no bytecode into the trial's folder.
+    # With -B, Python writes no bytecode into the prototype's folder.
     return bench.run([sys.executable, "-B", bench.options.trial / script, *arguments], variables)

@@ -1,10 +1,14 @@
-"""Prints the figures, and remembers what failed and which targets were missed."""
+"""This module prints the GPU benchmark's metrics, and records failures and missed targets."""
 
 from benchmarks.measure import Report
 
 
 class Verdicts(Report):
-    """Notes wait for the end of their table. Everything else is printed as soon as it is known."""
+    """A report that adds notes below each table, and collects failures and misses in `problems`.
+
+    Table rows are printed immediately, and notes when the workload ends. Speed targets are only
+    enforced if `judges_speed` is true.
+    """
 
     def __init__(self, *, judges_speed: bool) -> None:
         super().__init__()
@@ -13,22 +17,26 @@ class Verdicts(Report):
         self._notes: list[str] = []
 
     def begin(self, title: str) -> None:
+        """Starts a workload. Its title is prefixed to the problems that are recorded for it."""
         self._title = title
 
     def end(self) -> None:
+        """Prints the workload's notes, without duplicates."""
         if self._notes:
             print("", *(f"- {note}" for note in dict.fromkeys(self._notes)), sep="\n", flush=True)
         self._notes.clear()
 
     def note(self, sentence: str) -> None:
+        """Adds a note to print when the workload ends."""
         self._notes.append(sentence)
 
     def fail(self, sentence: str) -> None:
+        """Records a failure, and adds it to the notes."""
         self.note(f"FAILED: {sentence}")
         self.problems.append(f"{self._title}: {sentence}")
 
     def speed(self, value: float | None, target: float, unit: str) -> None:
-        """Judges a figure that must reach its target. None means that it was not measured."""
+        """Checks a rate or speedup against its minimum. None means unmeasured, and is a failure."""
         if value is None:
             self.fail(f"The target of {target:g} {unit} was not measured.")
             return
@@ -39,7 +47,11 @@ class Verdicts(Report):
             self.note(f"Not judged: {sentence}")
 
     def within(self, what: str, difference: float | None, margin: float, form: str) -> None:
-        """Judges a result against the CPU's. Unlike a speed, it must hold on any machine."""
+        """Checks that a difference from the CPU's result is within the margin.
+
+        Unlike a speed target, this applies on every machine. None means that the results were not
+        compared, and is a failure. `form` is the format specification for both numbers.
+        """
         if difference is None:
             self.fail(f"{what} was not compared with the CPU's.")
             return

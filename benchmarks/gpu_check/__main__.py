@@ -1,6 +1,6 @@
-"""Checks the GPU backend on this machine's card, and prints one report.
+"""This program checks the GPU backend on this machine's GPU, and prints one report.
 
-Options that are not listed here go to the benchmark: see `python -m benchmarks.gpu --help`.
+Options that are not listed here are passed to the benchmark: see `python -m benchmarks.gpu --help`.
 """
 
 import argparse
@@ -19,16 +19,17 @@ from benchmarks.gpu_check.sections import TOTAL_SECONDS, all_sections
 from benchmarks.processes import CHECKOUT, importing_from
 
 FIGURES, REPORT = "figures.md", "report.txt"
+"""These files in the log folder hold the benchmark's tables and the final report."""
 WIND_UP_SECONDS = 12
 """The benchmark stops this long before the deadline, so that it can print its last table."""
 VARIABLES = {
-    "PYTHONUNBUFFERED": "1",  # The log of a section that is killed must be whole.
+    "PYTHONUNBUFFERED": "1",  # A section's log must be complete even if the section is killed.
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # A warning from any plugin would fail the tests.
 }
 
 
 def check(sections: Sequence[Section], logs: Path, seconds: float) -> int:
-    """Runs the sections, prints the report and returns the exit status."""
+    """Runs the sections in `seconds`, prints and saves the report, and returns the exit status."""
     began, setting = time.monotonic(), describe_setting()
     (logs / FIGURES).unlink(missing_ok=True)
     outcomes = run_sections(
@@ -44,6 +45,7 @@ def check(sections: Sequence[Section], logs: Path, seconds: float) -> int:
 
 
 def main() -> None:
+    """Parses the options and runs all sections, then exits with status 1 if any of them failed."""
     parser = argparse.ArgumentParser(
         "python -m benchmarks.gpu_check", description=__doc__, allow_abbrev=False
     )
@@ -64,7 +66,7 @@ def main() -> None:
     options, passed_on = parser.parse_known_args()
     if not options.patience > 0:
         parser.error("--patience must be more than 0.")
-    benchmark_options = parse_options(passed_on)  # A slip shows now, and not minutes later.
+    benchmark_options = parse_options(passed_on)  # A bad option fails now, not minutes later.
     logs, seconds = options.logs.absolute(), TOTAL_SECONDS * options.patience
     logs.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

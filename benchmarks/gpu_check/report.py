@@ -1,4 +1,4 @@
-"""Words the report that ends the check."""
+"""This module formats the report that the GPU check prints at the end."""
 
 import platform
 import subprocess
@@ -10,14 +10,22 @@ from benchmarks.gpu_check.running import FAILED, Outcome
 from clickmill.backends.gpu.environment import ON_HOST, is_simulated
 
 QUERY_SECONDS = 10
+"""This is the time limit for nvidia-smi."""
 
 
 def describe_setting() -> str:
-    """Names the cards without CuPy, so that the report has them even where that fails."""
+    """Returns the GPU models and the Python and library versions, for the report's heading.
+
+    The GPUs are queried with nvidia-smi, so that the report names them even if CuPy fails.
+    """
     return f"{_cards()}\nPython {platform.python_version()}, {library_versions()}"
 
 
 def format_report(setting: str, outcomes: Sequence[Outcome], figures: Path, seconds: float) -> str:
+    """Returns the heading, one line for each section, the benchmark's tables and a summary.
+
+    `figures` is the file that holds the tables, and `seconds` is the duration of the whole check.
+    """
     lines, width = [setting, ""], max(len(each.name) for each in outcomes)
     for each in outcomes:
         taken = f"{each.seconds:.0f} s" if each.log else ""

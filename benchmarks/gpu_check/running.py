@@ -1,4 +1,7 @@
-"""Runs the sections, each within its time limit, whatever becomes of the others."""
+"""This module runs the sections of the GPU check, each with its own time limit.
+
+A section that fails or hangs does not stop the others.
+"""
 
 import re
 import shlex
@@ -17,30 +20,38 @@ PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
 MAX_LINE_CHARACTERS = 300
 
 _FIRST_ERROR = re.compile(r"(FAILED|ERROR) \S+\.py|(Error|Invalid|Race|Program hit)\b")
-"""This is how pytest and compute-sanitizer begin a finding. Their last lines only count them."""
+"""This matches the start of an error from pytest or compute-sanitizer. Their last lines give only
+the number of errors.
+"""
 _ONLY_SKIPS = re.compile(r"\d+ skipped(, \d+ (deselected|warnings?))* in \d")
-"""pytest exits with 0 even if it skipped every test."""
+"""This matches pytest's summary if it skipped every test, in which case it still exits with 0."""
 
 
 @dataclass(frozen=True)
 class Section:
+    """One command of the GPU check, with its time limit and the sections that it waits for."""
+
     name: str
     command: Sequence[object]
     seconds: float
-    """The time limit."""
+    """This is the time limit."""
     after: Sequence[str] = ()
-    """The earlier sections that must have ended, in whatever way, before this one starts."""
+    """These earlier sections must have ended, successfully or not, before this one starts."""
     skip: str | None = None
-    """The reason why it cannot run here."""
+    """This is the reason why the section cannot run on this machine, or None if it can."""
     figures: Path | None = None
-    """The file that takes the command's stdout, if that belongs in the report."""
+    """If this is set, the command's stdout goes to this file for the report, and not to the log."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of one section, which becomes one line of the report."""
+
     name: str
     verdict: str
+    """The status is PASSED, FAILED or SKIPPED."""
     reason: str
+    """This explains the status, usually with the last line of the log."""
     seconds: float = 0
     log: Path | None = None
 
@@ -48,7 +59,10 @@ class Outcome:
 def run_sections(
     sections: Sequence[Section], *, seconds: float, logs: Path, environment: Mapping[str, str]
 ) -> list[Outcome]:
-    """Runs sections side by side unless `after` forbids it, and ends them all within `seconds`."""
+    """Runs the sections within `seconds` in total, and returns their outcomes in order.
+
+    Sections run concurrently, except that each waits for those in its `after`.
+    """
     deadline, stop = time.monotonic() + seconds, threading.Event()
 
     def run(section: Section, earlier: list[Future[Outcome]]) -> Outcome:
@@ -72,7 +86,7 @@ def run_sections(
             for each in sections:
                 futures[each.name] = threads.submit(run, each, [futures[n] for n in each.after])
             wait(futures.values())
-        except KeyboardInterrupt:  # What has been found so far is still reported.
+        except KeyboardInterrupt:  # The results so far are still reported.
             stop.set()
     return [future.result() for future in futures.values()]
 
@@ -80,6 +94,7 @@ def run_sections(
 def _run(
     section: Section, limit: float, log: Path, environment: Mapping[str, str], stop: threading.Event
 ) -> Outcome:
+    """Runs one section's command, and derives the outcome from its exit status and its log."""
     heading = f"$ {shlex.join(map(str, section.command))}\n"
     log.write_text(heading)
     with ExitStack() as stack:

@@ -1,4 +1,6 @@
-"""DBSCAN by scikit-learn or by the package `dbscan`, on all cores.
+"""This baseline runs DBSCAN with scikit-learn or the `dbscan` package, on all cores.
+
+It clusters the dense columns of prepared rows, and saves each row's cluster label.
 
 usage: dbscan_peers.py {sklearn,dbscan} PARQUET_FOLDER EPS MIN_SAMPLES LABELS_OUT.npy
 """

@@ -1,4 +1,4 @@
-"""The default recipe in plain dask-cudf, and KMeans in plain cuML, on all visible GPUs.
+"""This baseline runs the default recipe in dask-cudf, or KMeans in cuML, on all visible GPUs.
 
 usage: gpu.py prepare OUT_FOLDER FILE...
        gpu.py cluster PARQUET_FOLDER K
@@ -24,7 +24,7 @@ MISSING_ID, RARE_ID, FIRST_ID = 1, 2, 3
 
 
 def read(files: list[str]):
-    """The hashes as integers, and the dense columns as logarithms."""
+    """Returns a Dask DataFrame with the hashes as integers and the dense columns as logarithms."""
     if files[0].endswith(".parquet"):
         return dask_cudf.read_parquet(files).map_partitions(from_hub).map_partitions(logarithms)
     types = {name: "hex" if name in CATEGORICAL else "int32" for name in NAMES}
@@ -33,11 +33,13 @@ def read(files: list[str]):
 
 
 def from_hub(rows):
+    """Renames the columns of the Hugging Face Hub's Parquet files, and parses the hex hashes."""
     rows = rows.rename(columns=dict(zip(rows.columns, NAMES, strict=True)))
     return rows.assign(**{name: rows[name].str.hex_to_int() for name in CATEGORICAL})
 
 
 def logarithms(rows):
+    """Applies log1p to the dense columns, after replacing missing and negative values with 0."""
     values = {name: rows[name].fillna(0).clip(lower=0).to_cupy() for name in DENSE}
     return rows.assign(
         **{name: cupy.log1p(each.astype("float64")) for name, each in values.items()}
@@ -45,12 +47,18 @@ def logarithms(rows):
 
 
 def vocabulary(counts):
+    """Returns the values with at least MIN_COUNT rows, by descending count and then by value."""
     kept = counts[counts >= MIN_COUNT]
     table = cudf.DataFrame({"value": kept.index.values, "rows": kept.values})
     return cudf.Index(table.sort_values(["rows", "value"], ascending=[False, True])["value"])
 
 
 def encode(rows, fit: dict):
+    """Standardizes the dense columns, and maps the categorical values to ids.
+
+    `fit` holds the mean and standard deviation of each dense column, and the vocabulary of each
+    categorical column.
+    """
     columns = {"label": rows["label"].to_cupy()}
     for name in DENSE:
         mean, std = fit[name]
@@ -63,10 +71,12 @@ def encode(rows, fit: dict):
 
 
 def write(rows, fit: dict, path: str) -> None:
+    """Encodes one partition, and writes it as a Parquet file."""
     encode(rows, fit).to_parquet(path, index=False)
 
 
 def prepare(out: str, *files: str) -> dict:
+    """Fits the recipe on all rows, and writes one Parquet file for each partition."""
     rows = read(list(files)).persist()
     fit = {name: (rows[name].mean(), rows[name].std()) for name in DENSE}
     fit |= {name: dask.delayed(vocabulary)(rows[name].value_counts()) for name in CATEGORICAL}
@@ -78,6 +88,7 @@ def prepare(out: str, *files: str) -> dict:
 
 
 def cluster(folder: str, k: str) -> dict:
+    """Fits KMeans to the dense columns, and returns the centers and the number of iterations."""
     rows = dask_cudf.read_parquet(folder, columns=DENSE).persist()
     model = KMeans(n_clusters=int(k), random_state=SEED).fit(rows)
     return {"centers": model.cluster_centers_.to_numpy().tolist(), "iterations": int(model.n_iter_)}

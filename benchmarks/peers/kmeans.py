@@ -1,4 +1,4 @@
-"""KMeans as scikit-learn, faiss and clickmill run it. Prints one line of JSON.
+"""This script runs KMeans with scikit-learn, faiss or clickmill, and prints one line of JSON.
 
 usage: kmeans.py fit {sklearn,faiss,clickmill} ROWS.npy START.npy ITERATIONS CENTERS_OUT.npy
        kmeans.py converge PARQUET_FOLDER K
@@ -17,6 +17,7 @@ SEED = 100
 def fit_once(
     library: str, rows: np.ndarray, start: np.ndarray, count: int
 ) -> tuple[np.ndarray, int]:
+    """Runs up to `count` iterations from `start`, and returns the centers and iteration count."""
     if library == "faiss":
         import faiss
 
@@ -37,8 +38,9 @@ def fit_once(
 
 
 def fit(library: str, rows_path: str, start_path: str, iterations: str, out: str) -> dict:
+    """Times one fit after a warm-up, saves its centers, and returns its time and iterations."""
     rows, start = np.load(rows_path), np.load(start_path)
-    fit_once(library, rows[:5000].copy(), start, 1)  # So that the fit alone includes no loading.
+    fit_once(library, rows[:5000].copy(), start, 1)  # This keeps imports out of the fit's time.
     began = time.perf_counter()
     centers, done = fit_once(library, rows, start, int(iterations))
     seconds = time.perf_counter() - began
@@ -47,6 +49,7 @@ def fit(library: str, rows_path: str, start_path: str, iterations: str, out: str
 
 
 def converge(folder: str, k: str) -> dict:
+    """Runs scikit-learn's KMeans to convergence, and returns its centers and iteration count."""
     import polars as pl
     from sklearn.cluster import KMeans
 

@@ -1,9 +1,11 @@
-"""The default recipe as a skilled user would write it in Polars or DuckDB: the speed to beat.
+"""This baseline implements the default recipe as a skilled user of Polars or DuckDB would.
 
-usage: prepare.py {polars,duckdb} OUT_DIR FILE...   (day files: text, .gz or Hub Parquet)
+usage: prepare.py {polars,duckdb} OUT_DIR FILE...
 
-Fill 0, clip at 0, log1p, z-score; categories seen 15 times or more get ids from 3 by falling
-count, null is 1, the rest 2. One Parquet file per input, rows in input order.
+Each FILE holds a day's rows as text, gzip or Parquet from the Hugging Face Hub. In the dense
+columns, missing and negative values become 0, and then log1p and a z-score are applied. Categorical
+values that occur at least 15 times get ids from 3 upwards, by descending count. A missing value
+gets id 1, and any other value gets id 2. Each input file gives one Parquet file.
 """
 
 import sys
@@ -16,6 +18,7 @@ MIN_COUNT = 15
 
 
 def with_polars(out: Path, files: list[str]) -> None:
+    """Prepares the files in memory with Polars, and keeps the rows in input order."""
     import polars as pl
 
     schema = {n: pl.String if n in SPARSE else pl.Int32 for n in NAMES}
@@ -32,7 +35,7 @@ def with_polars(out: Path, files: list[str]) -> None:
         logs = pl.col(DENSE).fill_null(0).clip(0).cast(pl.Float32).log1p()
         return frame.with_columns(hashes, logs).collect(engine="streaming")
 
-    days = [parse(f) for f in files]  # all in memory: its fastest form
+    days = [parse(f) for f in files]  # Polars is fastest with all days in memory.
     rows = pl.concat(days, rechunk=False)
     steps = [(pl.col(n) - rows[n].mean()) / rows[n].std() for n in DENSE]
     counts = pl.collect_all(
@@ -54,6 +57,7 @@ def with_polars(out: Path, files: list[str]) -> None:
 
 
 def with_duckdb(out: Path, files: list[str]) -> None:
+    """Prepares the files in an in-memory DuckDB database, with one join for each vocabulary."""
     import duckdb
 
     db = duckdb.connect()
@@ -86,7 +90,8 @@ def with_duckdb(out: Path, files: list[str]) -> None:
         *(f"if({n} is null,1,coalesce(v{n}.id,2)) {n}" for n in SPARSE),
     ]
     joins = " ".join(f"left join v{n} on {n}=v{n}.k" for n in SPARSE)
-    for i in range(len(files)):  # joins may reorder rows here: a concession to the peer
+    # The joins may reorder the rows. Allowing that works in DuckDB's favor.
+    for i in range(len(files)):
         db.execute(f"copy (select {','.join(fields)} from d{i} {joins}) to '{out}/day_{i}.parquet'")
 
 

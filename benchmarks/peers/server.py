@@ -1,7 +1,9 @@
-"""A plain FastAPI and ONNX Runtime server: `python server.py MODEL.onnx PORT THREADS WORKERS`.
+"""This baseline is a minimal model server built on FastAPI and ONNX Runtime.
 
-It takes Triton's binary tensors, checks nothing, and scores in the event loop, which is its
-fastest way. uvicorn runs it on uvloop and httptools, as it does ours.
+usage: server.py MODEL.onnx PORT THREADS WORKERS
+
+It accepts Triton's binary tensors and validates nothing. It scores in the event loop, which is the
+fastest arrangement for it. uvicorn runs it on uvloop and httptools, like clickmill's server.
 """
 
 import json
@@ -24,11 +26,13 @@ session, app = onnxruntime.InferenceSession(sys.argv[1], options), FastAPI()
 
 @app.get("/v2/health/ready")
 async def ready():
+    """Answers the readiness probe with status 200."""
     return Response()
 
 
 @app.post("/v2/models/{name}/infer")
 async def infer(name: str, request: Request):
+    """Scores the request's binary tensors, and returns the scores as a binary tensor."""
     body, at, inputs = await request.body(), int(request.headers[LENGTH]), {}
     for tensor in json.loads(body[:at])["inputs"]:
         size = tensor["parameters"]["binary_data_size"]

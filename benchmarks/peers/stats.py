@@ -1,4 +1,6 @@
-"""The exact counts, quantiles and top values of stats.json, in DuckDB. Prints them as JSON.
+"""This baseline computes the exact counts, quantiles and top values of stats.json in DuckDB.
+
+It prints them as JSON, so that the benchmark can compare them with clickmill's.
 
 usage: stats.py FILE...
 """

@@ -1,8 +1,9 @@
-"""Other libraries' trainers, on prepared rows that they hold as ready batches in memory.
+"""This baseline trains DLRM with TorchRec, or DeepFM with Torch-RecHub, on prepared rows.
 
-    python train.py torchrec|rechub WORKSPACE DAY_PREFIX BATCH_ROWS
+usage: train.py {torchrec,rechub} WORKSPACE DAY_PREFIX BATCH_ROWS
 
-It prints the samples/s of one epoch, after a warm-up. The sizes are clickmill's defaults.
+It prints the samples per second of one epoch, after a warm-up. All batches are built in memory
+beforehand, so loading is not timed. The layer sizes are clickmill's defaults.
 """
 
 import json
@@ -20,7 +21,10 @@ DIM, BOTTOM, HIDDEN, WARM_UP = 16, [64], [256, 128], 5
 
 
 def torchrec_dlrm(frames, sizes):
-    """With its fused Adagrad, which only a sharded model has."""
+    """Returns a function that trains TorchRec's DLRM on a list of batches, and the batches.
+
+    The model is sharded over one rank, because only a sharded model has the fused Adagrad.
+    """
     from torch.distributed.optim import _apply_optimizer_in_backward
     from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
     from torchrec.datasets.utils import Batch
@@ -62,7 +66,10 @@ def torchrec_dlrm(frames, sizes):
 
 
 def rechub_deepfm(frames, sizes):
-    """With its own trainer, whose Adam moves every embedding at every step."""
+    """Returns a function that trains Torch-RecHub's DeepFM on a list of batches, and the batches.
+
+    It uses the library's own trainer, whose Adam optimizer updates every embedding at every step.
+    """
     from torch_rechub.basic.features import DenseFeature, SparseFeature
     from torch_rechub.models.ranking import DeepFM
     from torch_rechub.trainers import CTRTrainer
@@ -75,6 +82,7 @@ def rechub_deepfm(frames, sizes):
 
 
 def main(peer, base, prefix, batch_rows):
+    """Shuffles one day's rows into batches, times one epoch, and prints the rate as JSON."""
     fit = json.loads(Path(base, "transform/transform.json").read_text())
     sizes = {name: each["ids"] for name, each in fit["categorical"].items()}
     rows = pd.concat(map(pd.read_parquet, Path(base, "crit_parquet").glob(f"{prefix}*")))

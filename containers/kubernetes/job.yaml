@@ -3,7 +3,8 @@ kind: Job
 metadata:
   name: clickmill-train
 spec:
-  # Each command goes on where it was. A dead pod's lease on the workspace takes 45 s to end.
+  # On a retry, each command resumes where it stopped. A dead pod's lease on the workspace takes
+  # 45 s to expire.
   backoffLimit: 8
   template:
     metadata:
@@ -21,7 +22,7 @@ spec:
       initContainers:
         - &step
           name: get
-          # For real days: [clickmill, download, --days, 0-2]
+          # To use real days, change the command to [clickmill, download, --days, 0-2]
           command: [clickmill, synth, --days, 0-2, --rows, "300000"]
           image: clickmill-train
           env: [{name: CLICKMILL_BASE_DIR, value: /work}]

@@ -4,7 +4,7 @@ resources: [volume.yaml, job.yaml, server.yaml]
 labels:
   - pairs: {app.kubernetes.io/name: clickmill}
     includeSelectors: true
-# Put the names that the images have in your registry here.
+# Set newName and newTag to the names and tags of the images in your registry.
 images:
   - {name: clickmill-train, newName: clickmill-train, newTag: 0.1.0}
   - {name: clickmill-serve, newName: clickmill-serve, newTag: 0.1.0}

@@ -12,7 +12,7 @@ spec:
       labels: {app.kubernetes.io/component: serve}
     spec:
       automountServiceAccountToken: false
-      # These would add variables whose names start as our options' do.
+      # Service links would add CLICKMILL_* variables, and clickmill's options use that prefix.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 40
       securityContext:
@@ -21,7 +21,7 @@ spec:
       volumes:
         - name: work
           persistentVolumeClaim: {claimName: clickmill, readOnly: true}
-        # The server maps its own copies of the versions that it has loaded.
+        # The server memory-maps its own copies of the model versions that it has loaded.
         - name: copies
           emptyDir: {}
       containers:
@@ -39,7 +39,7 @@ spec:
             - {name: copies, mountPath: /var/tmp}
           resources:
             requests: {cpu: "1", memory: 1Gi}
-            # A full queue of the largest bodies takes 2 GB.
+            # A full queue of the largest request bodies takes 2 GB.
             limits: {cpu: "2", memory: 4Gi}
           startupProbe:
             httpGet: {path: /v2/health/live, port: http}

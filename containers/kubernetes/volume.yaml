@@ -3,7 +3,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: clickmill
 spec:
-  # The Job writes it while servers on other nodes read it.
+  # The Job writes to this volume while servers on other nodes read it.
   accessModes: [ReadWriteMany]
   resources:
     requests: {storage: 20Gi}
