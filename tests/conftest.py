@@ -1,3 +1,5 @@
+"""This module holds the pytest options, hooks and fixtures that all tests share."""
+
 import contextlib
 import functools
 import os
@@ -26,7 +28,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Tests that share a costly fixture, or the one Slurm cluster, go to the same process."""
+    """Sends tests that share a costly fixture, or the Slurm cluster, to the same xdist worker."""
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:
             item.add_marker(pytest.mark.xdist_group(group_of(item)))
@@ -35,12 +37,14 @@ def pytest_collection_modifyitems(config, items):
 
 
 def group_of(item):
+    """Returns a test's xdist group, which is its module or, for serving and Slurm, its folder."""
     folder = item.path.parent.name
     return folder if folder in ("serving", "slurm") else f"{folder}.{item.path.stem}"
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
+    """Reports a skipped test as failed under --no-skips."""
     report = yield
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", f"may not be skipped: {report.longrepr}"
@@ -49,6 +53,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def real_data():
+    """Returns the folder of real Criteo rows, or skips the test if there is none."""
     folder = os.environ.get("CLICKMILL_REAL_DATA")
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs real Criteo rows: set CLICKMILL_REAL_DATA to their folder")
@@ -57,6 +62,7 @@ def real_data():
 
 @pytest.fixture
 def training():
+    """Makes `train` run in this process, or skips the test if torch is not installed."""
     from tests.support.training import in_this_process
 
     pytest.importorskip("torch", reason="needs the train extra")
@@ -66,18 +72,22 @@ def training():
 
 @pytest.fixture(scope="session")
 def torchrec():
+    """Returns the torchrec module, or skips the test if it is not installed."""
     with warnings.catch_warnings(action="ignore"):
         return pytest.importorskip("torchrec", reason="needs TorchRec: see docs/training.md")
 
 
 @pytest.fixture(scope="session")
 def client(tmp_path_factory):
-    """One real cluster for most tests. Those that pass no client start clickmill's own."""
+    """Yields a client of the Dask cluster that most tests share.
+
+    A job that is given no client starts clickmill's own cluster.
+    """
     from distributed import Client, LocalCluster
 
     from clickmill.backends import host
 
-    host()  # Compiled here once, rather than by each worker.
+    host()  # This compiles the kernels once, so that the workers do not each have to.
     with (
         LocalCluster(
             n_workers=2,
@@ -95,12 +105,13 @@ def client(tmp_path_factory):
 
 @pytest.fixture
 def base(tmp_path):
+    """Returns the path of this test's workspace, which does not exist yet."""
     return tmp_path / "work"
 
 
 @pytest.fixture
 def mill(base, client):
-    """clickmill's jobs, bound to this test's workspace and the shared cluster."""
+    """Returns clickmill's jobs as methods, bound to the test's workspace and the shared cluster."""
     import clickmill
 
     class Jobs:
@@ -112,7 +123,7 @@ def mill(base, client):
 
 @pytest.fixture
 def other_filesystem(tmp_path):
-    """A tmpfs of 100 MB."""
+    """Yields a folder on which a tmpfs of 100 MB is mounted."""
     folder = tmp_path / "small"
     folder.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=100m", "tmpfs", folder]
@@ -124,6 +135,7 @@ def other_filesystem(tmp_path):
 
 @pytest.fixture
 def web(monkeypatch):
+    """Yields an HTTP server on loopback, and shortens clickmill's pauses between retries."""
     from clickmill.storage.remote import retries
     from tests.support.servers import WebServer
 

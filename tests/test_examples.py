@@ -1,4 +1,4 @@
-"""Runs the scripts in examples/ as a user would, and checks what they print against the files."""
+"""The scripts in examples/ run, and what they print agrees with the files that they write."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Installs as a new user would, and runs outside the checkout."""
+"""A fresh install runs outside the checkout, and the source distribution holds no data."""
 
 import shutil
 import subprocess
@@ -15,7 +15,8 @@ ROOT = Path(__file__).parent.parent
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_installed_demo_works(way, tmp_path):
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
-    if way == "wheel":  # With the newest dependencies that the package admits.
+    # The wheel is installed with the newest dependencies that the package allows.
+    if way == "wheel":
         subprocess.check_call([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT])
         wanted = list(tmp_path.glob("*.whl"))
     else:

@@ -1,4 +1,4 @@
-"""Takes a schema that is not Criteo's through the commands, and checks them against pandas."""
+"""The commands work with a schema that is not Criteo's, and their results agree with pandas."""
 
 import json
 import re

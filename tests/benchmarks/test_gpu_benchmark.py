@@ -1,4 +1,4 @@
-"""`make bench-gpu`: its checks and verdicts, and a whole run on the host build."""
+"""`make bench-gpu` checks results and speed targets correctly, and runs on the host build."""
 
 import os
 import subprocess
@@ -65,7 +65,7 @@ def test_outputs_are_compared_in_every_value(tmp_path, files, options, expected)
 
 
 @pytest.mark.parametrize("judges_speed", [True, False])
-def test_a_speed_is_judged_only_where_asked_and_a_result_always(judges_speed):
+def test_a_speed_is_checked_only_where_asked_and_a_result_always(judges_speed):
     verdicts = Verdicts(judges_speed=judges_speed)
     verdicts.speed(20, 20, "million rows/s")
     verdicts.within("The AUC", -0.002, 0.002, ".4f")
@@ -128,7 +128,7 @@ def test_nothing_starts_after_the_deadline(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_the_host_build_runs_every_target_and_judges_no_speed(tmp_path):
+def test_the_host_build_runs_every_target_and_checks_no_speed(tmp_path):
     pytest.importorskip("torch", reason="needs the train extra")
     options = ["--rows", "20000", "--short", "--no-warm-up", "--no-baseline", "--data", tmp_path]
     options += ["--only", "text", "transform", "cluster", "train"]

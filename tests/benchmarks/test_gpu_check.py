@@ -1,4 +1,4 @@
-"""The runner of `make gpu-check`, with small Python programs as its sections."""
+"""The runner of `make gpu-check` schedules, stops and reports small stand-in sections."""
 
 import signal
 import sys
@@ -67,7 +67,7 @@ def test_failing_hanging_and_skipped_sections_do_not_stop_the_last(tmp_path, cap
     assert report in capsys.readouterr().out
 
 
-def test_a_skipped_section_is_no_failure_and_old_figures_are_not_reported(tmp_path):
+def test_a_skipped_section_is_no_failure_and_old_metrics_are_not_reported(tmp_path):
     (tmp_path / FIGURES).write_text("an earlier run's figures")
     both = [program("works", "pass"), program("lacks", "pass", skip="It needs torch.")]
     assert check(both, tmp_path, AMPLE_SECONDS) == 0

@@ -1,3 +1,5 @@
+"""The command line gives the right output and exit status, and keeps to its resource limits."""
+
 import contextlib
 import json
 import os
@@ -63,7 +65,8 @@ def test_stats_prints_a_table_that_fits_a_terminal_with_progress_bars(base):
     ):
         os.close(theirs)
         shown = b""
-        with contextlib.suppress(OSError):  # The end of a terminal's output is an error.
+        # Reading past the end of a terminal's output raises OSError.
+        with contextlib.suppress(OSError):
             while chunk := os.read(ours, 1 << 16):
                 shown += chunk
     os.close(ours)
@@ -129,13 +132,13 @@ def test_too_little_memory_is_refused_before_any_work(base):
 
 
 @pytest.mark.slow
-def test_gzip_of_five_times_the_limit_streams_on_loopback_and_the_granted_core(base, tmp_path):
+def test_gzip_of_five_times_the_limit_streams_on_loopback_and_the_allocated_core(base, tmp_path):
     limit, path = 400_000_000, write_gzip(tmp_path / "day_0.gz", make_rows(10_000))
     copies = 5 * limit // int.from_bytes(path.read_bytes()[-4:], "little") + 1
     write(path, path.read_bytes() * copies)
     clickmill_command(
         "synth", "--rows", 1, "--base-dir", tmp_path / "warm"
-    )  # Compiles the kernels.
+    )  # This run compiles the kernels.
     one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
     command = Command(
         "stats", path, "--base-dir", base, "--memory-limit", limit, "--json", prefix=one_core

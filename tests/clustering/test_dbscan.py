@@ -1,4 +1,4 @@
-"""DBSCAN, against scikit-learn's."""
+"""clickmill's DBSCAN agrees with scikit-learn's, and chooses a suitable eps."""
 
 import json
 
@@ -17,7 +17,10 @@ from tests.support.rows import make_rows, write_parquet, write_text
 
 
 def assert_like_sklearn(rows, labels, eps, min_samples):
-    """A border point may join any cluster that reaches it, and ours takes the nearest."""
+    """Checks the labels against scikit-learn's DBSCAN.
+
+    A border point may join any cluster that reaches it, and ours takes the nearest.
+    """
     rows = np.asarray(rows, np.float64)
     model = DBSCAN(eps, min_samples=min_samples, algorithm="kd_tree").fit(rows)
     cores = model.core_sample_indices_
@@ -60,7 +63,7 @@ def test_eps_is_chosen_between_the_blobs_and_the_noise():
 
 
 def by_sklearn(rows, weights, eps, min_samples):
-    """Another solver, which rounds eps to float32 as cuML does."""
+    """Stands in for an external solver, and rounds eps to float32 as cuML does."""
     model = DBSCAN(float(np.float32(eps)), min_samples=min_samples, algorithm="kd_tree")
     model.fit(rows, sample_weight=weights)
     return np.where(np.isin(np.arange(len(rows)), model.core_sample_indices_), model.labels_, -1)
@@ -76,7 +79,7 @@ def test_chosen_eps_gives_the_same_core_points_in_a_solver_with_float32_eps(seed
 
 @pytest.mark.parametrize("eps", [0.1, 0.7])
 def test_given_eps_gives_the_same_core_points_in_a_solver_with_float32_eps(eps):
-    rows = np.array([[0], [eps]], "f4")  # 0.1 is rounded up, and 0.7 down.
+    rows = np.array([[0], [eps]], "f4")  # float32 rounds 0.1 up, and 0.7 down.
     expected = 2 if float(rows[1, 0]) <= eps else 0
     assert dbscan.fit(rows, eps, 2, by_sklearn).summary.core_rows == expected
 

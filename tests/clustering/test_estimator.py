@@ -1,4 +1,4 @@
-"""`clickmill.KMeans` in scikit-learn's tools, and on frames."""
+"""`clickmill.KMeans` works in scikit-learn's tools, and on data frames."""
 
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""KMeans agrees with scikit-learn, keeps its precision, and is reproducible."""
+
 import dask.array as da
 import numpy as np
 import pyarrow as pa
@@ -48,7 +50,7 @@ def test_float32_far_from_zero_keeps_its_type_and_precision():
 
 
 def far_groups(gap, dtype):
-    """Four groups of width 2. Two of them lie `gap` away from the others."""
+    """Makes four groups of width 2, two of which lie `gap` away from the others."""
     random = np.random.default_rng(0)
     groups = np.arange(2000) % 4
     rows = (random.normal(size=(4, 13)) * 10)[groups] + random.normal(size=(2000, 13)) * 2

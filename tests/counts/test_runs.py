@@ -1,3 +1,5 @@
+"""Sorted runs of counts merge exactly, and their summaries do not depend on the key ranges."""
+
 import statistics
 
 import numpy as np

@@ -1,7 +1,9 @@
+"""The custom dropout keeps the mean, and the custom sums have the right gradient."""
+
 import pytest
 
 
-def test_dropout_keeps_its_share_and_the_mean():
+def test_dropout_keeps_its_rate_and_the_mean():
     torch = pytest.importorskip("torch", reason="needs the train extra")
     from clickmill.models.networks import _apply_dropout
 

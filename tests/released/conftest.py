@@ -1,3 +1,5 @@
+"""These fixtures unpack the workspaces and models that the release wrote."""
+
 import shutil
 import tarfile
 
@@ -8,7 +10,7 @@ from tests.released.fixtures import RELEASE
 
 @pytest.fixture(scope="session")
 def stored(tmp_path_factory):
-    """The folder with all that the release wrote. Tests only read it."""
+    """Returns a folder with everything that the release wrote. Tests must not change it."""
     folder = tmp_path_factory.mktemp("released")
     with tarfile.open(RELEASE / "stored.tar.xz") as archive:
         archive.extractall(folder, filter="data")
@@ -17,7 +19,7 @@ def stored(tmp_path_factory):
 
 @pytest.fixture
 def restore(stored, base):
-    """A function that copies one of the stored workspaces to `base`, by default without models."""
+    """Returns a function that copies a stored workspace to `base`, by default without models."""
 
     def copy(name, *, with_models=False):
         ignore = None if with_models else shutil.ignore_patterns("models")

@@ -1,4 +1,4 @@
-"""Where the fixtures of the release are, and how stored rows are compared."""
+"""This module locates the release's fixtures, and compares stored rows and files."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,10 @@ RECIPES = [name.removeprefix("recipes/") for name in DIGESTS if name.startswith(
 
 
 def assert_same_rows(found, expected):
-    """Floats may differ in the last bit, as NumPy's logarithms do between types of CPU."""
+    """Checks that two Arrow tables are equal, apart from rounding in float columns.
+
+    Floats may differ in the last bit, as NumPy's logarithms do between types of CPU.
+    """
     assert found.schema.equals(expected.schema)
     for field in expected.schema:
         values, wanted = found[field.name], expected[field.name]
@@ -24,7 +27,10 @@ def assert_same_rows(found, expected):
 
 
 def write_times(base):
-    """Return the inode and time of each raw day, result and count. Writing a file changes them."""
+    """Returns the inode and modification time of each file of raw days, results and counts.
+
+    Writing a file changes them.
+    """
     names = "crit_orig", "crit_parquet", "transform", "clusters", "stats.json"
     tops = [base / name for name in (*names, ".clickmill/counts", ".clickmill/described.json")]
     files = [path for top in tops for path in (top, *top.rglob("*")) if path.is_file()]

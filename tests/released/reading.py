@@ -1,4 +1,4 @@
-"""Reads the facts that are pinned, in the same way from a release and from today's code.
+"""These helpers read cache keys and public interfaces, from a release or from today's code.
 
 This module never imports clickmill, so that its caller chooses the version.
 """
@@ -19,7 +19,7 @@ SERVER_ROUTES = ["/v2", "/v2/health/live", "/v2/health/ready"]
 
 
 def cache_keys(base):
-    """Return the digests in a workspace's manifest that decide whether work is done again."""
+    """Returns the digests in a workspace's manifest that decide whether work is done again."""
     manifest = json.loads((base / ".clickmill/manifest.json").read_text())
     keys = {}
     for day in manifest["counted"]:
@@ -37,7 +37,7 @@ def cache_keys(base):
 
 
 def command_line(command, name="clickmill", parent=None):
-    """Return the arguments and flags of a command and of all its subcommands, by full name."""
+    """Returns the arguments and flags of a command and of all its subcommands, by full name."""
     context = click.Context(command, parent, name, **command.context_settings)
     arguments, flags = [], {}
     for parameter in command.get_params(context):
@@ -54,32 +54,34 @@ def command_line(command, name="clickmill", parent=None):
 
 
 def _usage(flag, option):
+    """Returns a flag as help would show it, with a placeholder if it takes values."""
     if option.is_flag:
         return flag
     return f"{flag} VALUE..." if option.multiple else f"{flag} VALUE"
 
 
 def _variable(option, context):
-    """Return the variable that is named after the option's flag, if setting it has an effect."""
+    """Returns the variable that is named after the option's flag, if setting it has an effect."""
     variable = "CLICKMILL_" + option.opts[0].lstrip("-").replace("-", "_").upper()
     with mock.patch.dict(os.environ, {variable: "1"}, clear=True):
         return variable if option.resolve_envvar_value(context) == "1" else None
 
 
 def positional_parameters(function):
+    """Returns the names of the parameters that may be passed by position or by keyword."""
     parameters = inspect.signature(function).parameters.values()
     return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
 
 
 def annotations_of(function):
-    """Resolve a public function's annotations, without importing Dask or torch for them."""
+    """Resolves a public function's annotations, without importing Dask or torch for them."""
     return typing.get_type_hints(function, localns={"Client": object, "ClickDataset": object})
 
 
 def result_fields(name, annotation):
-    """Return the fields of each kind of result that an annotation allows, and of nested results.
+    """Returns the fields of each kind of result that an annotation allows, and of nested results.
 
-    Results go by the way to them, such as `run.prepare`, because their classes are not public.
+    Results are keyed by their path, such as `run.prepare`, because their classes are not public.
     """
     found = {}
     for kind in _result_classes(annotation):
@@ -91,6 +93,7 @@ def result_fields(name, annotation):
 
 
 def _result_classes(annotation):
+    """Returns clickmill's classes in an annotation, looking inside unions, tuples and lists."""
     if typing.get_origin(annotation) in (types.UnionType, typing.Union, tuple, list):
         return [kind for each in typing.get_args(annotation) for kind in _result_classes(each)]
     is_ours = isinstance(annotation, type) and annotation.__module__.startswith("clickmill.")
@@ -98,7 +101,7 @@ def _result_classes(annotation):
 
 
 def routes(server, model, lines):
-    """Ask a server for each documented route, and return the names that each reply holds."""
+    """Asks a server for each documented route, and returns the names that each reply holds."""
     requests = dict.fromkeys(SERVER_ROUTES) | {"/v2/repository/index": b""}
     for prefix in f"/v2/models/{model}", f"/v2/models/{model}/versions/1":
         requests[f"{prefix}/infer"] = lines_request(lines)
@@ -113,6 +116,7 @@ def routes(server, model, lines):
 
 
 def _json_keys(value, prefix=""):
+    """Yields the dotted path of every key in a JSON value."""
     if isinstance(value, list):
         for item in value:
             yield from _json_keys(item, prefix)

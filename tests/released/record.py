@@ -1,11 +1,11 @@
-"""Writes the fixtures of this folder with the code of a release, from synthetic rows only.
+"""This script writes the fixtures with the code of a release, from synthetic rows only.
 
     python -m tests.released.record CHECKOUT
 
 CHECKOUT is a clean checkout of the release, and the fixtures go to a folder named after its commit.
 The script needs the train and serve extras, and redis-server on the PATH.
 
-Users have files like these. If a test of them fails, mend the code and leave the fixtures alone.
+Users have files like these. If a test of them fails, fix the code and leave the fixtures alone.
 """
 
 import argparse
@@ -37,12 +37,13 @@ RECIPES = "default", "nvtabular", "dlrm", "torchrec", "bars-x4", "hash", "raw", 
 ROWS_PER_DAY = 60
 PART_ROWS = 40
 SIZES = {"embedding_dim": 2, "hidden": [4], "cross_rank": 2, "max_table_rows": 9}
-# A wide start makes every weight matter to the scores.
+# Large initial embeddings make every weight matter to the scores.
 LEARNING = {"epochs": 2, "batch_size": 20, "embedding_std": 0.2}
 LOCAL = {"workers": 1, "backend": "cpu", "quiet": True}
 
 
 def main():
+    """Records all fixtures with the checkout that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checkout", type=Path, help="a clean checkout of the release")
     checkout = parser.parse_args().checkout.resolve()
@@ -77,7 +78,7 @@ def git(checkout, *arguments):
 
 
 def import_release(checkout):
-    """Import the release here and in every child process, and leave its checkout unchanged."""
+    """Imports the release here and in every child process, and leaves its checkout unchanged."""
     source = checkout / "etl"
     sys.path.insert(0, str(source))
     sys.dont_write_bytecode = True
@@ -89,7 +90,7 @@ def import_release(checkout):
 
 
 def write_workspace(clickmill, base):
-    """Write three days with their counts, statistics, and both kinds of clusters with labels."""
+    """Writes three days with their counts, statistics, and both kinds of clusters with labels."""
     clickmill.synth(base_dir=base, days="0-2", rows=ROWS_PER_DAY, **LOCAL)
     clickmill.prepare(base_dir=base, min_count=2, fit_days="0-1", part_rows=PART_ROWS, **LOCAL)
     clickmill.cluster(base_dir=base, algorithm="dbscan", eps=3.0, labels=True, **LOCAL)
@@ -98,6 +99,7 @@ def write_workspace(clickmill, base):
 
 
 def write_recipe_workspace(clickmill, base, recipe):
+    """Writes a workspace of two days that are prepared with `recipe`."""
     clickmill.synth(base_dir=base, days="0-1", rows=ROWS_PER_DAY, **LOCAL)
     if recipe.endswith(".toml"):
         # The manifest holds a relative path only for a file inside the workspace.
@@ -106,7 +108,7 @@ def write_recipe_workspace(clickmill, base, recipe):
 
 
 def write_packed_workspace(clickmill, base, workspace):
-    """Prepare a gzip day with a bad row and a day in a tar archive, then delete both."""
+    """Prepares a gzip day with a bad row and a day in a tar archive, then deletes both."""
     raw = base / "crit_orig"
     raw.mkdir(parents=True)
     with_bad_row = (workspace / "crit_orig/day_0").read_bytes() + b"1\t2\n"
@@ -119,7 +121,7 @@ def write_packed_workspace(clickmill, base, workspace):
 
 
 def write_stopped_workspace(clickmill, base, expected):
-    """Interrupt `prepare` after its first Parquet file, and finish a copy for the expected rows."""
+    """Interrupts `prepare` after its first Parquet file, and finishes a copy to compare with."""
     clickmill.synth(base_dir=base, days="0-1", rows=ROWS_PER_DAY, **LOCAL)
     with interrupted_after(lambda _, result: any(path.suffix == ".draft" for path in result.files)):
         clickmill.prepare(base_dir=base, min_count=2, part_rows=PART_ROWS, **LOCAL)
@@ -130,7 +132,7 @@ def write_stopped_workspace(clickmill, base, expected):
 
 
 def record_interrupted_jobs(clickmill, checkout, archive):
-    """Pack a KMeans fit that stopped at a checkpoint, and an export that stopped while encoding."""
+    """Archives a KMeans fit stopped at a checkpoint, and an export stopped while encoding."""
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
         clickmill.synth(base_dir=root / "kmeans", days="0-1", rows=ROWS_PER_DAY, **LOCAL)
@@ -149,7 +151,7 @@ def record_interrupted_jobs(clickmill, checkout, archive):
 
 @contextmanager
 def interrupted_after(is_last):
-    """Interrupt a job once its journal holds a result for which `is_last(key, result)` is true."""
+    """Interrupts a job once its journal holds a result for which `is_last(key, result)` is true."""
     ledger = importlib.import_module("clickmill.workspace.ledger").Ledger
     record = ledger.record
 
@@ -164,7 +166,7 @@ def interrupted_after(is_last):
 
 
 def write_models(clickmill, base, expected):
-    """Train each architecture on day 0, and score day 2. deepfm's version 2 is rolled back."""
+    """Trains each architecture on day 0, and scores day 2. deepfm's version 2 is rolled back."""
     scores = {}
     for model, seed in *((model, 0) for model in MODELS), ("deepfm", 1):
         options = {"model": model, "seed": seed, **SIZES, **LEARNING, **LOCAL}
@@ -178,7 +180,7 @@ def write_models(clickmill, base, expected):
 
 
 def write_redis_keys(clickmill, base, expected):
-    """Store all that `publish` writes to Redis, and return the routes of a server that reads it."""
+    """Saves what `publish` writes to Redis, and returns the routes of a server that reads it."""
     lines = (base / "crit_orig/day_2").read_text().splitlines()
     with tempfile.TemporaryDirectory() as folder, Redis(folder, 1) as store:
         clickmill.publish(base_dir=base, store=store.url, quiet=True)
@@ -192,13 +194,14 @@ def write_redis_keys(clickmill, base, expected):
 
 
 def model_identities(base):
+    """Returns the identity that names each model version's Redis keys, by `name/version`."""
     model = importlib.import_module("clickmill.models.stored").Model
     versions = sorted(path.parent for path in base.glob("models/*/*/model.json"))
     return {f"{path.parent.name}/{path.name}": model(path).identity for path in versions}
 
 
 def surface(clickmill):
-    """Return the commands, names, parameters and result fields of the release."""
+    """Returns the commands, names, parameters and result fields of the release."""
     commands = importlib.import_module("clickmill.cli.main").commands
     functions, methods, results = {}, {}, {}
     for name in clickmill.__all__:
@@ -222,6 +225,7 @@ def surface(clickmill):
 
 
 def methods_of(kind):
+    """Returns the parameters of a class's constructor and public methods, by qualified name."""
     found = {}
     for name, method in inspect.getmembers(kind, inspect.isroutine):
         if name == "__init__" or not name.startswith("_"):
@@ -232,13 +236,14 @@ def methods_of(kind):
 
 
 def remove_logs_and_report(root):
-    """The logs name this machine and its paths, and the report holds megabytes of plotly."""
+    """Removes the logs, which name this machine, and the report with its megabytes of plotly."""
     for folder in list(root.rglob("runs")):
         shutil.rmtree(folder)
     (root / "workspace/report.html").unlink()
 
 
 def refuse_paths(root, folders):
+    """Exits if any file below `root` contains the path of one of `folders`."""
     for path in root.rglob("*"):
         content = path.read_bytes() if path.is_file() else b""
         for folder in folders:
@@ -247,6 +252,8 @@ def refuse_paths(root, folders):
 
 
 def pack(root, path):
+    """Archives the contents of `root` as a .tar.xz file, without owners or modification times."""
+
     def without_owner_and_time(member):
         return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 

@@ -17,12 +17,13 @@ from tests.released.reading import cache_keys
 
 
 def prepare_again(mill, base, released, part_rows):
-    """Count and write the days of a released workspace in a new one, with the released fit."""
+    """Prepares the days of a released workspace in a new one, with the released transform."""
     shutil.copytree(released / "crit_orig", base / "crit_orig")
     mill.prepare(transform=released / "transform", part_rows=part_rows)
 
 
 def changed_keys(base, name):
+    """Returns the names of the cache keys that differ from those of the released workspace."""
     found = cache_keys(base)
     # The key of a Transform that is applied holds its path. The key of one that was fitted is
     # pinned by test_prepare_redoes_nothing_under_any_recipe.

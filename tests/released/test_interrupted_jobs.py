@@ -38,7 +38,7 @@ def test_kmeans_resumes_from_the_stored_checkpoint(interrupted, mill):
     np.testing.assert_allclose(json.loads(result.path.read_text())["centers"], centers, atol=1e-5)
 
 
-def test_export_resumes_with_the_pieces_that_were_encoded(interrupted, mill, client):
+def test_export_resumes_with_the_chunks_that_were_encoded(interrupted, mill, client):
     def interrupt():
         raise KeyboardInterrupt
 

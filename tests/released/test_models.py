@@ -20,13 +20,13 @@ MODELS = "lr", "fm", "wdl", "deepfm", "dcn", "dcnv2", "dlrm"
 
 @pytest.fixture(autouse=True)
 def workspace(restore):
-    """Version 1 of each architecture, and a version 2 of deepfm that was rolled back."""
+    """Restores version 1 of each architecture, and a version 2 of deepfm that was rolled back."""
     restore("workspace", with_models=True)
 
 
 @pytest.fixture
 def assert_scores(stored):
-    """A function that compares scores for day 2 with those that the release gave."""
+    """Returns a function that compares scores for day 2 with those that the release gave."""
     released = json.loads((stored / "expected/scores.json").read_text())
 
     def compare(scores, version):
@@ -37,6 +37,7 @@ def assert_scores(stored):
 
 @pytest.fixture
 def predict(mill, base, tmp_path):
+    """Returns a function that scores day 2 with the named model."""
     pytest.importorskip("torch", reason="needs the train extra")
     day, out = base / "crit_orig/day_2", tmp_path / "scores.parquet"
     return lambda model: scores_in(mill.predict(day, model=model, out=out).path)
@@ -49,13 +50,14 @@ def lines(base):
 
 @pytest.fixture
 def serve_extra():
+    """Skips the test unless the serve extra is installed."""
     for module in "onnxruntime", "uvicorn":
         pytest.importorskip(module, reason="needs the serve extra")
 
 
 @pytest.fixture
 def store(tmp_path):
-    """The URL of an empty Redis, and a client of it."""
+    """Yields the URL of an empty Redis, and a client of it."""
     redis = pytest.importorskip("redis", reason="needs the serve extra")
     if not shutil.which("redis-server"):
         pytest.skip("needs redis-server on the PATH")
@@ -65,6 +67,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def released_keys(stored):
+    """Returns the keys and values that the release published to Redis."""
     encoded = json.loads((stored / "expected/redis.json").read_text())
     return {key.encode(): base64.b64decode(value) for key, value in encoded.items()}
 

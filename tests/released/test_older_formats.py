@@ -9,7 +9,10 @@ from tests.support.commands import contents
 
 
 def rewrite_as_version_1(path, *, without=()):
-    """Version 1 lacked some keys, and the error must name the version rather than those."""
+    """Marks a JSON file as format version 1, and removes the keys in `without`.
+
+    Version 1 lacked some keys, and the error must name the version rather than those keys.
+    """
     document = json.loads(path.read_text()) | {"format": 1}
     for key in without:
         del document[key]

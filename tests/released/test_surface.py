@@ -49,7 +49,7 @@ def test_public_names_remain():
 
 @pytest.fixture
 def refusal(tmp_path, web, monkeypatch):
-    """A function that calls a job with a keyword that it cannot know, and returns the error's text.
+    """Returns a function that calls a job with an unknown keyword, and gives the error's text.
 
     A keyword that the job knows, set to None, leaves that text unchanged. One that it does not know
     comes first in the call, so the text then names it. This holds however options are declared.

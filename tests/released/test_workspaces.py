@@ -15,6 +15,7 @@ from tests.support.rows import as_table
 
 
 def raw_rows(base):
+    """Returns the rows of all of a workspace's raw days as one frame."""
     return pd.concat(map(oracle.read_text, sorted((base / "crit_orig").glob("day_*"))))
 
 

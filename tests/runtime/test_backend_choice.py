@@ -1,4 +1,4 @@
-"""Which backend is taken, on a machine without a GPU, and what is said about it."""
+"""The right backend is chosen and explained, on a machine that has no real GPU."""
 
 import json
 import os
@@ -37,7 +37,7 @@ def day(tmp_path):
 
 @pytest.fixture
 def cards(monkeypatch):
-    """What a probe of eight GPUs would report."""
+    """Makes the GPU probe report eight GPUs, or those that are set as visible."""
 
     def look(visible, *_):
         ids = visible.split(",") if visible else map(str, range(8))
@@ -104,7 +104,7 @@ def test_host_build_is_never_taken_for_a_gpu(monkeypatch):
         (None, {"workers": 3}, "012"),
     ],
 )
-def test_each_granted_gpu_gets_one_worker(cards, monkeypatch, granted, options, ids):
+def test_each_allocated_gpu_gets_one_worker(cards, monkeypatch, granted, options, ids):
     if granted:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", granted)
     chosen = backend_choice.choose_locally(RuntimeSettings(backend="auto", **options))

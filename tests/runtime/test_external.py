@@ -1,3 +1,5 @@
+"""The workers of an external cluster are counted correctly while its client refreshes."""
+
 from contextlib import closing
 
 from distributed import Client

@@ -1,3 +1,5 @@
+"""Resource limits are detected, and workers and parts are sized to fit them."""
+
 import os
 
 import pytest

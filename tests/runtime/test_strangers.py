@@ -71,7 +71,7 @@ def nccl_environments(client):
 
 @pytest.fixture
 def set_on_workers(client, monkeypatch):
-    """Gives a function that sets variables on the shared cluster's workers, for this test only."""
+    """Yields a function that sets variables on the shared cluster's workers, for this test only."""
 
     def restore(saved):
         os.environ.clear()

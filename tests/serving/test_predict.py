@@ -1,4 +1,4 @@
-"""`predict` matches each score to its row, and destroys nothing."""
+"""`predict` matches each score to its row, and never damages inputs or earlier scores."""
 
 import gzip
 import shutil
@@ -46,7 +46,7 @@ def damaged_text(lines, *, with_blank_lines=False):
 
 
 @pytest.mark.parametrize(("bad_rows", "part_rows"), [("null", 16), ("skip", 1000)])
-def test_a_bad_row_gets_a_null_in_its_own_place(
+def test_a_bad_row_gets_a_null_at_its_own_position(
     zoo, predict, expected, tmp_path, monkeypatch, bad_rows, part_rows
 ):
     monkeypatch.setattr(predict_job, "PART_ROWS", part_rows)

@@ -307,7 +307,8 @@ def test_metrics_count_batches_and_unseen_values(server, zoo, prepared):
         for connection in connections:
             connection.request("GET", "/v2")
             connection.getresponse().read()
-        server.process.send_signal(signal.SIGSTOP)  # So that all of them are waiting together.
+        # Pausing the server makes all requests wait together.
+        server.process.send_signal(signal.SIGSTOP)
         for at, connection in enumerate(connections):
             body = json.dumps(lines_request(zoo.lines[at::20]))
             connection.request("POST", "/v2/models/fm/infer", body)
@@ -355,7 +356,7 @@ def test_triton_export_is_a_whole_model_with_a_valid_configuration(zoo, prepared
     import tritonclient
     from google.protobuf import text_format
 
-    # Triton's own schema. Importing its package would need gRPC.
+    # This is Triton's own schema. Importing its package would need gRPC.
     schema = runpy.run_path(Path(tritonclient.__path__[0], "grpc/model_config_pb2.py"))
     clickmill.export(base_dir=zoo.base, format="triton", model="deepfm", out=tmp_path)
     config = text_format.Parse(

@@ -31,7 +31,7 @@ def test_without_its_store_only_cached_rows_are_scored(zoo, base, add_version, t
         with pytest.raises(clickmill.ResourceError, match="failed") as caught:
             clickmill.publish(base_dir=zoo.base, store=redis.url.replace("//", "//:hunter2@"))
         assert "hunter2" not in str(caught.value)
-        redis.start(redis.ports[0])  # It comes back empty.
+        redis.start(redis.ports[0])  # Redis restarts without its keys.
         assert server.score("m", zoo.lines)[0] == 503
         hidden.rename(version / "embeddings.safetensors")
         clickmill.publish(base_dir=base, store=redis.url)

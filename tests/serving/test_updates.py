@@ -74,7 +74,7 @@ def test_a_version_that_is_written_over_serves_the_old_model_until_the_new_is_wh
         assert of_second_worker == {first_copy}
         with under_load(server, zoo.lines) as replies:
             for path in filter(Path.is_file, version.rglob("*")):
-                path.write_bytes(b"")  # As `cp` does first.
+                path.write_bytes(b"")  # `cp` also truncates the file first.
             wait_until(lambda: server.log.count("Version 2 of m stays as it was loaded") >= 2)
             count = len(replies)
             wait_until(lambda: len(replies) > count + 20)
@@ -102,7 +102,7 @@ def test_sigterm_lets_a_begun_request_finish(zoo, base, add_version, workers):
         assert server.listening_hosts()
         server.process.terminate()
         wait_until(lambda: not server.listening_hosts())
-        server.process.terminate()  # A second one must not cut it short.
+        server.process.terminate()  # A second SIGTERM must not cut the request short.
         time.sleep(0.5)
         connection.send(body)
         [score] = json.load(connection.getresponse())["outputs"][0]["data"]

@@ -120,7 +120,7 @@ def test_a_copy_stays_while_it_is_in_use_and_needs_room(add_version, tmp_path, m
             assert len(list(folder.iterdir())) == expected
             del held[:1]
             gc.collect()
-        shutil.rmtree(tmp_path / "scratch")  # As a cleaner of temporary files may.
+        shutil.rmtree(tmp_path / "scratch")  # A cleaner of temporary files may do this.
         assert one.open(model, with_embeddings=True).embeddings.shape == model.shape.matrix_shape
         full = shutil.disk_usage(folder)._replace(free=1000)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: full)

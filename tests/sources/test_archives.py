@@ -23,7 +23,7 @@ LINES = TEXT.splitlines(keepends=True)
 
 
 def shuffled_days():
-    """tar stores files in the folder's order, which is none."""
+    """Returns archive members in a random order, since tar does not sort the files of a folder."""
     numbers = random.Random(0).sample(range(60), 60)
     return {f"hour_{number}": LINES[number] * 3 for number in numbers}
 

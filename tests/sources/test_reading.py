@@ -1,4 +1,4 @@
-"""Every form of the same rows gives the same block, and every fault is placed exactly."""
+"""Every file format gives the same rows, and every error names its exact position."""
 
 import gzip
 import zlib
@@ -33,7 +33,7 @@ def test_text_gives_the_same_rows_at_any_part_size(tmp_path, part_rows, newline,
     assert read(write(tmp_path / "day_0", text), part_rows) == keys_of(ROWS)
 
 
-def test_shares_of_a_file_tile_it(tmp_path):
+def test_input_splits_cover_a_file_exactly_once(tmp_path):
     path = write(tmp_path / "day_0", as_text(ROWS))
     start = 0
     for split in splits_of(path, 50):
@@ -106,7 +106,7 @@ def test_parquet_columns_are_matched_by_name_whatever_their_order_and_type(tmp_p
     ],
 )
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_bad_cell_is_placed_by_file_line_and_column(tmp_path, column, cell, problem, pack):
+def test_bad_cell_is_located_by_file_line_and_column(tmp_path, column, cell, problem, pack):
     path = write(
         tmp_path / "day_3", pack(b"\n" + as_text(ROWS) + with_cell(ROWS, 555, column, cell))
     )
@@ -156,7 +156,7 @@ def test_cut_or_corrupt_gzip_is_named(tmp_path, spare_core, copies):
         ("categorical_feature_5", None, "has no column C5 or categorical_feature_5"),
     ],
 )
-def test_bad_parquet_is_placed_by_file_row_and_column(tmp_path, name, cells, message):
+def test_bad_parquet_is_located_by_file_row_and_column(tmp_path, name, cells, message):
     table = as_table(ROWS).drop_columns(name)
     if cells:
         table = table.append_column(name, pa.array(cells[:1] * 599 + cells[1:]))

@@ -1,3 +1,5 @@
+"""Cached reads of two objects run at the same time, and each happens only once."""
+
 import threading
 from concurrent.futures import ThreadPoolExecutor
 

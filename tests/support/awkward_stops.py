@@ -1,4 +1,8 @@
-"""Commands that get a stop signal at the worst moment: `python FILE MOMENT ARGUMENT...`."""
+"""This program runs a clickmill command that gets a stop signal at an awkward moment.
+
+Run it as `python FILE MOMENT ARGUMENT...`. MOMENT names a function below, which runs in place of
+the command's job and is followed by `work`. With `in_dask`, the real job runs instead.
+"""
 
 import atexit
 import signal
@@ -20,15 +24,18 @@ def stop():
 
 
 def in_a_finalizer():
+    """Raises the signal in `__del__`, where Python ignores exceptions."""
     type("Garbage", (), {"__del__": lambda _: stop()})()
 
 
 def caught():
+    """Swallows the exception that the signal raises."""
     with suppress(BaseException):
         stop()
 
 
 def caught_and_kept():
+    """Swallows the signal's exception, and keeps a reference so that it is never freed."""
     stopping.STUCK_SECONDS = SHORT_SECONDS
     try:
         stop()
@@ -37,6 +44,7 @@ def caught_and_kept():
 
 
 def turned_into_another_error():
+    """Replaces the signal's exception with an unrelated one."""
     try:
         stop()
     except BaseException:
@@ -44,6 +52,8 @@ def turned_into_another_error():
 
 
 def within_a_constructor():
+    """Interrupts a constructor, so that the finalizer of the half-built object fails."""
+
     class HalfMade:
         def __init__(self):
             self.close = stop()
@@ -55,6 +65,7 @@ def within_a_constructor():
 
 
 def with_another_at_once():
+    """Delivers SIGINT and SIGTERM together."""
     numbers = signal.SIGINT, signal.SIGTERM
     signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     for number in numbers:
@@ -78,6 +89,7 @@ def before_cleaning_up_that_fails():
 
 
 def while_a_child_runs():
+    """Raises the signal while a child process runs, and prints "waited" if the child has ended."""
     with subprocess.Popen(["sleep", str(WORK_SECONDS)]) as child:
         atexit.register(lambda: child.kill() if child.poll() is None else print("waited"))
         stop()
@@ -93,6 +105,7 @@ def again_while_cleaning_up():
 
 
 def before_long_cleaning_up():
+    """Follows the signal with an uninterruptible cleanup that outlasts `STUCK_SECONDS`."""
     stopping.STUCK_SECONDS = SHORT_SECONDS
     try:
         stop()
@@ -104,6 +117,7 @@ def before_long_cleaning_up():
 
 
 def as_the_normal_end():
+    """Treats the signal as the normal way to end, as a server does."""
     with stopping.suppress_stop():
         stop()
     time.sleep(SHORT_SECONDS)
@@ -111,16 +125,19 @@ def as_the_normal_end():
 
 
 def after_the_work():
+    """Raises the signal while the interpreter exits."""
     atexit.register(stop)
     sys.exit()
 
 
 def work():
+    """Stands in for a long job, and prints a line if nothing stopped it."""
     time.sleep(WORK_SECONDS)
     print("worked on")
 
 
 def stop_in_a_finalizer_of_dask():
+    """Makes the next Dask future that is freed raise the signal in its finalizer."""
     from distributed import Future
 
     finalize = Future.__del__

@@ -1,4 +1,4 @@
-"""A Dask client that lets a test watch or disturb a job, which takes it as `client=`."""
+"""This module has a Dask client that tests pass as `client=` to watch or disturb a job."""
 
 from distributed import Client
 

@@ -1,6 +1,6 @@
-"""Launches every kernel on small inputs, and compares the results with the CPU's.
+"""This program launches every kernel on small inputs, and compares the results with the CPU's.
 
-This is the program that sanitizers watch: `python -m tests.support.every_kernel [--no-pool]`. With
+The sanitizers run it as `python -m tests.support.every_kernel [--no-pool]`. With
 `--no-pool`, CuPy allocates each array by itself, so that an overrun does not land in its pool.
 """
 
@@ -15,10 +15,11 @@ from clickmill.criteo import CRITEO
 from tests.support.strict_device import signatures
 
 MANY_CENTERS = 300
-"""So many do not fit in shared memory."""
+"""A number of centers that is too large to fit in the GPU's shared memory."""
 
 
 def sums_of_many_centers(backend):
+    """Returns the per-cluster sums of one Lloyd pass over fixed random rows."""
     random, columns = np.random.default_rng(0), len(CRITEO.dense)
     rows = random.integers(-9, 9, (columns, 1001)).astype(np.float32)
     centers = random.integers(-3, 3, (MANY_CENTERS, columns)).astype(float)
@@ -29,6 +30,7 @@ def sums_of_many_centers(backend):
 
 
 def main():
+    """Exits with status 1 if a kernel disagrees with the CPU or was never launched."""
     if "--no-pool" in sys.argv and not is_simulated():
         import cupy
 

@@ -1,4 +1,4 @@
-"""Random and damaged lines, parsed by the backend in use and by the plain reader."""
+"""These helpers parse random and damaged lines with the current backend and the plain reader."""
 
 import contextlib
 import io
@@ -26,9 +26,11 @@ PIECES = [
     *(b"-", b"+", b".", b".0", b"0", b"0x", b"0X", b"9" * 9, b"0" * 30, b"g", b"F", b"NA", b"\\N"),
     *(b"nUlL", b"2147483648", b"\t" * 90, b"," * 3000, b"1\t\n" * 2500, b"1,\n" * 2500),
 ]
+"""The byte strings that `damaged` inserts into text."""
 
 
 def spelled(cell, name, chance):
+    """Returns a random spelling of a cell of the column `name`, using the generator `chance`."""
     if name.startswith("C"):
         forms = [cell.upper(), b"0x" + cell, cell.lstrip(b"0"), b"0X" + cell.lstrip(b"0")]
     else:
@@ -38,6 +40,7 @@ def spelled(cell, name, chance):
 
 
 def damaged(content, chance, pieces):
+    """Returns `content` with up to 20 random insertions or replacements, and perhaps truncated."""
     for _ in range(chance.choice([0, 1, 2, 20])):
         at = chance.randrange(len(content) + 1)
         piece = chance.choice([*pieces, chance.randbytes(1)])
@@ -46,7 +49,7 @@ def damaged(content, chance, pieces):
 
 
 def kernel_lines(text, rules, rows):
-    """The rows, and the numbers of the rejected lines."""
+    """Returns the rows that the backend parses, and the numbers of the lines that it rejects."""
     found, rejected, stream = [], [], io.BytesIO(text)
     for item in parse_text(
         backend(), stream, rules, rows, Position(), str, CRITEO, skip_bad_rows=True
@@ -59,6 +62,7 @@ def kernel_lines(text, rules, rows):
 
 
 def assert_like_plain_reader(text, separator, names, rows=97, *, short_hashes=False, pad=False):
+    """Checks that both parsers agree, and returns the numbers of good and of bad lines."""
     rules = LineRules(separator, tuple(map(ROLES.get, names)), short_hashes, pad)
     lines = list(
         plain_reader.read_lines(text, separator, names, short_hashes=short_hashes, pad=pad)
@@ -70,6 +74,7 @@ def assert_like_plain_reader(text, separator, names, rows=97, *, short_hashes=Fa
 
 
 def check_every_byte():
+    """Compares the parsers on a valid line with each byte value substituted at each position."""
     cells = [b"1", b"1234567", b"-123", b"1234567890", b'"+1.0"', b" NA", *[b""] * 8]
     line = b"\t".join([*cells, b"09afAF5c", b"0xA", b"\\N", *[b""] * 22, b"0" * 8])
     assert assert_like_plain_reader(line, b"\t", NAMES) == (1, 0)
@@ -88,7 +93,8 @@ def check_exponents():
     exponents = b"", b"E", b"e+", b"E+00", b"e1", b"E+09", b"E-1", b"e-19", b"E+1.0", b"D1", b"e1e1"
     huge = b"E+" + b"9" * 20, b"E-" + b"9" * 20, b"E" + b"0" * 20 + b"2"
     cells = list(map(b"".join, itertools.product(signs, wholes, fractions, exponents + huge)))
-    for cell in filter(None, cells):  # These rules recognise a file, and explain a refusal.
+    # `parse_integer` is used to detect a file's format and to explain a bad cell.
+    for cell in filter(None, cells):
         expected = None
         with contextlib.suppress(plain_reader.BadCellError):
             expected = plain_reader.cell_key("I", cell, False) - 2**31
@@ -101,6 +107,7 @@ def check_exponents():
 
 
 def check_damaged_text(seed):
+    """Compares the parsers on 120 texts with random layouts, spellings and damage."""
     chance, totals = random.Random(seed), []
     for _ in range(120):
         names = [*NAMES[chance.randrange(2) :], *chance.choice([[], [], ["id"], ["blank"]])]

@@ -1,4 +1,4 @@
-"""Lists the ports of a job that a test has started, and tries them without the job's key."""
+"""These helpers list the ports of a test's own job, and connect without the job's TLS key."""
 
 import contextlib
 import socket
@@ -38,6 +38,7 @@ def answered_client(address):
 
 
 def assert_closed_to_strangers(processes, count):
+    """Checks that there are `count` listeners, and that none answers a client without the key."""
     found = listeners(processes)
     assert len(found) == count
     assert [answered_client(address) for address in found] == [None] * count

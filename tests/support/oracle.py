@@ -1,4 +1,4 @@
-"""Expected values, worked out with pandas and plain Python. Nothing here imports clickmill."""
+"""This module computes expected values with pandas and plain Python, without clickmill."""
 
 import json
 import math
@@ -16,6 +16,7 @@ NAMES = ["label", *DENSE, *CATEGORICAL]
 
 
 def read_text(path, names=NAMES, sep="\t", header=None):
+    """Reads a raw day with pandas, as nullable integers and strings."""
     types = {name: "string" if name in CATEGORICAL else "Int64" for name in names}
     return pd.read_csv(
         path,
@@ -29,15 +30,18 @@ def read_text(path, names=NAMES, sep="\t", header=None):
 
 
 def ranked(column):
+    """Returns (hash, count) pairs by descending count, with ties in ascending order of the hash."""
     counts = column.dropna().value_counts()
     return sorted(counts.items(), key=lambda item: (-item[1], int(item[0], 16)))
 
 
 def logarithms(column):
+    """Returns log(1 + x) for a dense column, with missing and negative values taken as 0."""
     return np.log1p(column.fillna(0).clip(lower=0).to_numpy(np.float64))
 
 
 def prepared(rows, fit=None, min_count=15, max_vocab=None):
+    """Returns what the default recipe makes of `rows` when it is fitted on `fit`, or on `rows`."""
     fit = rows if fit is None else fit
     columns = {"label": rows["label"].to_numpy(np.int32)} if "label" in rows else {}
     for name in DENSE:
@@ -54,6 +58,7 @@ def prepared(rows, fit=None, min_count=15, max_vocab=None):
 
 
 def assert_prepared(table, expected):
+    """Checks an Arrow table's columns, types and values against a frame from `prepared`."""
     assert table.column_names == list(expected.columns)
     for name in table.column_names:
         assert str(table[name].type) == ("float" if name in DENSE else "int32")
@@ -65,10 +70,12 @@ def assert_prepared(table, expected):
 
 
 def assert_workspace(base, rows, **recipe):
+    """Checks that a workspace's Parquet holds what the default recipe makes of `rows`."""
     assert_prepared(pq.read_table(base / "crit_parquet"), prepared(rows, **recipe))
 
 
 def describe_dense(column):
+    """Returns the statistics that stats.json must hold for a dense column."""
     values = sorted(column.dropna().tolist())
 
     def quantile(share):
@@ -87,7 +94,7 @@ def describe_dense(column):
 
 
 def assert_stats(base, days):
-    """`days` maps each day's name to its rows."""
+    """Checks a workspace's stats.json against `days`, which maps each day's name to its rows."""
 
     def clicks(rows):
         return int(rows["label"].sum()) if "label" in rows else None
@@ -113,7 +120,7 @@ def assert_stats(base, days):
 
 
 def nearest(rows, centers):
-    """Each row's nearest center, and the inertia."""
+    """Returns the index of each row's nearest center, and the inertia."""
     rows, centers = np.asarray(rows, np.float64), np.asarray(centers, np.float64)
     distances = np.stack([((rows - center) ** 2).sum(axis=1) for center in centers])
     return distances.argmin(axis=0), distances.min(axis=0).sum()

@@ -1,6 +1,7 @@
-"""NVTabular as its own example uses it, on text: `plain_nvtabular.py FILE MIN_COUNT OUT_FOLDER`.
+"""This script runs NVTabular on a text file, in the way that NVTabular's own example does.
 
-It runs in NVTabular's environment, and shares no code with the engine or the readers.
+Run it as `plain_nvtabular.py FILE MIN_COUNT OUT_FOLDER` in NVTabular's environment. It shares no
+code with the engine or the readers.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""A slow reader, written from the documented rules. Nothing here imports clickmill."""
+"""This slow reference parser follows the documented rules, and does not import clickmill."""
 
 import re
 from decimal import Decimal
@@ -8,12 +8,16 @@ BLANKS = b" \t\r"
 NUMBER = re.compile(rb"(?i)[-+]?[0-9]+(\.[0-9]*|,[0-9]{1,2}|([.,][0-9]*)?e[-+]?[0-9]+)?")
 
 
+# The parser raises this for a cell or a line that the rules do not allow.
 class BadCellError(Exception):
     pass
 
 
 def cell_key(kind, cell, short_hashes):
-    """`kind` is "label", "I", "C" or "blank". A missing cell gives -1."""
+    """Returns a cell's key, or -1 if it is missing, and raises BadCellError if it is invalid.
+
+    `kind` is "label", "I", "C" or "blank". The key of a dense value is that value plus 2**31.
+    """
     cell = cell.strip(BLANKS)
     if re.fullmatch(rb'".*"', cell, re.DOTALL):
         cell = cell[1:-1].strip(BLANKS)
@@ -24,7 +28,7 @@ def cell_key(kind, cell, short_hashes):
         if re.fullmatch(rb"(?i)0x[0-9a-f]{1,8}|[0-9a-f]{%s}" % digits.encode(), cell):
             return int(cell, 16)
     elif kind != "blank" and NUMBER.fullmatch(cell):
-        # Decimal's exponents have a limit, and all of seven digits or more have the same effect.
+        # Decimal limits its exponents, and any with seven or more digits has the same effect.
         cell = re.sub(rb"(?i)(e[-+]?)0*[1-9][0-9]{6,}", rb"\g<1>9999999", cell)
         value = Decimal(cell.decode().replace(",", "."))
         if kind == "label" and value in (0, 1):
@@ -35,7 +39,7 @@ def cell_key(kind, cell, short_hashes):
 
 
 def read_lines(text, separator, names, *, short_hashes=False, pad=False):
-    """For each line that is not blank, its number and its keys by name, or None if it is bad.
+    """Yields each non-blank line's number, with its keys by column name or None if it is bad.
 
     Among the `names`, "id" is ignored and "blank" must be empty.
     """
@@ -47,7 +51,7 @@ def read_lines(text, separator, names, *, short_hashes=False, pad=False):
                 raise BadCellError
             if len(cells) != len(names) and not line.strip(BLANKS + separator):
                 continue
-            if number == len(lines):  # Without its newline, it must not look cut.
+            if number == len(lines):  # A last line without a newline must not look truncated.
                 ends_in_hash = names[len(cells) - 1].startswith("C") and cells[-1]
                 if ends_in_hash and re.fullmatch(rb"(?i)\s*(0x)?[0-9a-f]{1,7}", cells[-1]):
                     raise BadCellError

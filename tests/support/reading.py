@@ -1,4 +1,4 @@
-"""Reads days in this process, and gives rows in a form that compares with ==."""
+"""These helpers read days in this process, and return rows as lists that compare with ==."""
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,9 @@ from tests.support.oracle import CATEGORICAL, DENSE
 
 
 def block_rows(block):
-    """Labels and keys, with -1 for missing."""
+    """Returns each row of a block as a list of its label, if any, and its keys (-1 if missing)."""
     labels, keys, missing = (
-        array.get() if hasattr(array, "get") else np.array(array)  # It may be CuPy's.
+        array.get() if hasattr(array, "get") else np.array(array)  # CuPy arrays need `get`.
         for array in (block.labels, block.keys, block.missing)
     )
     keys = np.where(missing, -1, keys.astype(np.int64))
@@ -23,6 +23,7 @@ def block_rows(block):
 
 
 def splits_of(path, part_rows=10_000):
+    """Returns the input splits of the single day at `path`."""
     [day] = DayFinder(CRITEO).find([str(path)]).values()
     return cut_day(day, part_rows, CRITEO)
 
@@ -34,6 +35,7 @@ def read_days(*inputs):
 
 
 def read(path, part_rows=10_000, **options):
+    """Returns the rows of the single day at `path`, in the form of `block_rows`."""
     return _rows_of(splits_of(path, part_rows), part_rows, **options)
 
 
@@ -49,6 +51,8 @@ def _rows_of(splits, part_rows, *, spare_core=False, **settings):
 
 
 def keys_of(rows):
+    """Returns the rows that `read` must give for a data frame."""
+
     def key(name, cell):
         if cell is pd.NA:
             return -1

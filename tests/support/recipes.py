@@ -1,4 +1,7 @@
-"""The built-in recipes in plain Python, from their definitions. Nothing here imports clickmill."""
+"""This module implements the built-in recipes from their definitions, without clickmill.
+
+Each function in REFERENCES returns the prepared form of `rows` after a fit on the rows `fit`.
+"""
 
 import math
 from collections import Counter
@@ -11,19 +14,23 @@ from tests.support.oracle import CATEGORICAL, DENSE
 
 
 def hashes(column, missing=None):
+    """Returns a categorical column as integers, with `missing` in place of nulls."""
     return [missing if cell is pd.NA else int(cell, 16) for cell in column]
 
 
 def filled(column):
+    """Returns a dense column as an array, with 0 in place of nulls."""
     return column.fillna(0).to_numpy(np.int64)
 
 
 def by_first_row(values, first_id, least=1):
+    """Returns ids in order of first appearance, for values that occur at least `least` times."""
     counts = Counter(values)
     return {value: n for n, value in enumerate((v for v in counts if counts[v] >= least), first_id)}
 
 
 def by_frequency(values, first_id, least=1):
+    """Returns ids in order of descending count, for values that occur at least `least` times."""
     counts = Counter(value for value in values if value is not None)
     ranked = sorted(counts, key=lambda value: (-counts[value], value))
     return {value: n for n, value in enumerate(ranked, first_id) if counts[value] >= least}
@@ -73,6 +80,7 @@ def bars_x4(rows, fit):
 
 
 def by_modulus(rows, fit):
+    """Implements the recipe `hash`, whose ids are the hashes modulo a million."""
     usual = oracle.prepared(rows, fit)
     return _frame(
         rows,
@@ -91,6 +99,7 @@ REFERENCES = {
 
 
 def assert_rows(found, expected):
+    """Checks that two frames have the same types and values, with a tolerance only for float32."""
     assert found.dtypes.to_dict() == expected.dtypes.to_dict()
     for name, kind in found.dtypes.items():
         tolerance = 2e-6 * (kind == np.float32)

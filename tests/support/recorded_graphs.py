@@ -1,4 +1,4 @@
-"""A stand-in for CUDA graphs on CPU tensors.
+"""This module simulates CUDA graphs on CPU tensors.
 
 A capture records each operator with the very tensors and numbers that it was given, and a replay
 runs only those again. As on a GPU, a replay therefore runs none of the step's Python, and does not
@@ -18,6 +18,8 @@ aten = torch.ops.aten
 
 
 class RecordedGraph(TorchDispatchMode):
+    """A stand-in for `torch.cuda.CUDAGraph` that records operators while it is entered."""
+
     def __init__(self):
         super().__init__()
         self.calls, self.replays = [], 0
@@ -36,6 +38,7 @@ class RecordedGraph(TorchDispatchMode):
         return result
 
     def replay(self):
+        """Runs the recorded operators again, and writes their results to the recorded tensors."""
         self.replays += 1
         for operator, args, kwargs, recorded in self.calls:
             results = tree_leaves(operator(*args, **kwargs))
@@ -45,7 +48,7 @@ class RecordedGraph(TorchDispatchMode):
 
 
 def needs_the_host(operator, args):
-    """Tells whether an operator reads values from the device, or makes a tensor of the host's."""
+    """Returns whether an operator reads values from the device, or makes a tensor of host data."""
     if operator in (aten.index.Tensor, aten.index_put_.default, aten._index_put_impl_.default):
         return any(index is not None and index.dtype == torch.bool for index in args[1])
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -53,7 +56,7 @@ def needs_the_host(operator, args):
 
 
 def record_graphs(monkeypatch):
-    """Sends captures on the CPU through the stand-in. Returns the list that their graphs go to."""
+    """Makes captures use `RecordedGraph`, and returns the list that collects their graphs."""
     graphs = []
 
     def new_graph():

@@ -1,4 +1,4 @@
-"""Made-up rows that lean towards the awkward cases, and the forms that they are stored in."""
+"""These helpers make random rows with many edge cases, and write them in each input format."""
 
 import gzip
 import io
@@ -20,6 +20,7 @@ HUB_NAMES = {name: f"integer_feature_{name[1:]}" for name in DENSE} | {
 
 
 def make_rows(count, seed=0):
+    """Returns a frame of random Criteo rows, with missing cells and extreme values."""
     random = np.random.default_rng(seed)
     columns = {"label": pd.array(random.random(count) < 0.3, "Int64")}
     for index, name in enumerate(DENSE + CATEGORICAL):
@@ -43,16 +44,18 @@ def make_rows(count, seed=0):
 
 
 def as_text(rows, newline="\n"):
+    """Returns the rows as tab-separated bytes without a header."""
     return rows.to_csv(sep="\t", header=False, index=False, lineterminator=newline).encode()
 
 
 def as_table(rows):
-    """With the Hub's names and types."""
+    """Returns the rows as an Arrow table with the column names and types of the Hub's dataset."""
     kinds = {name: pa.string() if name in CATEGORICAL else pa.int32() for name in rows}
     return pa.table({HUB_NAMES.get(name, name): pa.array(rows[name], kinds[name]) for name in rows})
 
 
 def write(path, content):
+    """Writes bytes to `path`, creating its folders, and returns the path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
     return path
@@ -73,7 +76,10 @@ def write_parquet(path, table, **options):
 
 
 def write_hub(folder, rows, cuts=(), **options):
-    """One part for each stretch between the cuts, with sparse numbers like the published ones."""
+    """Writes a day as Parquet files that are split at the row indices `cuts`.
+
+    The files' numbers have gaps, as those on the Hub do.
+    """
     edges = [0, *cuts, len(rows)]
     for index in range(len(edges) - 1):
         table = as_table(rows[edges[index] : edges[index + 1]])
@@ -82,7 +88,7 @@ def write_hub(folder, rows, cuts=(), **options):
 
 
 def with_cell(rows, line, column, cell):
-    """The rows as text, with one cell replaced. Lines count from 1."""
+    """Returns the rows as text, with one cell replaced. Lines are numbered from 1."""
     lines = as_text(rows).split(b"\n")
     cells = lines[line - 1].split(b"\t")
     cells[list(rows.columns).index(column)] = cell
@@ -91,6 +97,7 @@ def with_cell(rows, line, column, cell):
 
 
 def zipped(members):
+    """Returns the bytes of a zip archive of `members`, which maps names to contents."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, member in members.items():
@@ -99,6 +106,7 @@ def zipped(members):
 
 
 def tarred(members):
+    """Returns the bytes of a tar archive of `members`, which maps names to contents."""
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w") as archive:
         for name, member in members.items():

@@ -1,4 +1,4 @@
-"""Compares the workspace of the GPU backend with that of the CPU."""
+"""These helpers compare the GPU backend's workspace with the CPU backend's."""
 
 import json
 
@@ -10,7 +10,7 @@ EXACT = "crit_parquet", "crit_parquet_unlabelled", "transform", "stats.json"
 
 
 def assert_same_results(found, expected):
-    """All files but the clusters' must have the same bytes."""
+    """Checks that the results in EXACT have the same bytes, and that KMeans's inertia is close."""
     assert contents(found, EXACT) == contents(expected, EXACT) != {}
     if (expected / "clusters/kmeans.json").exists():
         ours, theirs = (

@@ -1,4 +1,4 @@
-"""A rank that performs the actions named in the file `RANK.actions` of its folder, in order."""
+"""This program is a rank that performs the actions listed in its folder's `RANK.actions`."""
 
 import os
 import signal
@@ -9,11 +9,13 @@ from clickmill.runtime.ranks import rank
 
 
 def spin():
+    """Keeps a core busy forever."""
     while True:
         pass
 
 
 def perform_actions(config, channel):
+    """Performs this rank's actions in order, in place of a training loop."""
     actions = {
         "report": lambda: channel.report_progress(0, 0, "started"),
         "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),

@@ -1,4 +1,4 @@
-"""Servers on loopback: a mirror that can misbehave, the Hub's API, and MinIO."""
+"""This module runs test servers on loopback: a mirror with faults, the Hub's API, and MinIO."""
 
 import contextlib
 import hashlib
@@ -18,6 +18,8 @@ REPOSITORY = "criteo/CriteoClickLogs"
 
 
 class Request(NamedTuple):
+    """A request that a server received, with its header names in lower case."""
+
     method: str
     path: str
     query: str
@@ -25,7 +27,12 @@ class Request(NamedTuple):
 
 
 class WebServer:
-    """Serves `files` by path. Each GET of a path first takes a fault from `faults[path]`."""
+    """An HTTP server that serves `files` by path, and records its `requests`.
+
+    Each GET first takes the next fault from `faults[path]`, if there is one. A tuple of status,
+    headers and body replaces the response. "garble" zeroes the last 20 bytes, "drop" closes the
+    connection partway through the body, and "stall" waits there until `released` is set.
+    """
 
     def __init__(self):
         self.files, self.faults, self.requests = {}, {}, []
@@ -53,11 +60,13 @@ class WebServer:
         self._server.server_close()
 
     def gets(self, ending=""):
+        """Returns the GET requests so far whose path ends with `ending`."""
         return [
             each for each in self.requests if each.method == "GET" and each.path.endswith(ending)
         ]
 
     def handle(self, handler):
+        """Records a request, and sends its response with the next fault applied."""
         url = urlsplit(handler.path)
         headers = {name.lower(): value for name, value in handler.headers.items()}
         request = Request(handler.command, unquote(url.path), url.query, headers)
@@ -82,6 +91,7 @@ class WebServer:
                 self.released.wait()
 
     def answer(self, request):
+        """Returns the status, headers and body of the response without any fault."""
         if request.path not in self.files:
             return 404, {"Content-Type": "text/html"}, b"<h1>Not found</h1>"
         content = self.files[request.path]
@@ -95,9 +105,13 @@ class WebServer:
 
 
 class HubServer(WebServer):
-    """The routes that huggingface_hub 2.8 calls. Files redirect to `cdn`, another origin."""
+    """A server with the routes that huggingface_hub 2.8 calls.
+
+    Requests for files are redirected to `cdn`, a server with another origin.
+    """
 
     PAGE = 2
+    """The number of files on each page of a listing."""
 
     def __init__(self, cdn):
         super().__init__()
@@ -106,7 +120,7 @@ class HubServer(WebServer):
         """If this is set, listings give it as the size of every file."""
 
     def commit(self, files):
-        """`files` maps paths in the repository to their content."""
+        """Makes `files`, a dict of contents by path, the head of main, and returns its hash."""
         self.main = hashlib.sha1(repr(files).encode()).hexdigest()
         self.commits[self.main] = files
         self.cdn.files |= {self.blob(content): content for content in files.values()}
@@ -114,6 +128,7 @@ class HubServer(WebServer):
 
     @staticmethod
     def blob(content):
+        """Returns the path at which the CDN serves this content."""
         return f"/{hashlib.sha256(content).hexdigest()}"
 
     def answer(self, request):
@@ -152,7 +167,7 @@ class HubServer(WebServer):
 
 @contextlib.contextmanager
 def minio(folder):
-    """Yields the environment that leads S3 clients to it, and nowhere else."""
+    """Runs MinIO, and yields environment variables that point S3 clients at it and nowhere else."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = probe.getsockname()
     key, secret = "dummy-key", "dummy-secret"

@@ -42,6 +42,7 @@ class Server(Command):
         assert "Traceback" not in self.log, self.log
 
     def kill(self):
+        """Kills the server's main process, and makes `__exit__` expect that exit status."""
         self.process.kill()
         self.process.wait()
         self._status = -signal.SIGKILL
@@ -143,6 +144,7 @@ class Redis:
             self.kill(port)
 
     def start(self, port):
+        """Starts the node on `port`, and waits until it answers."""
         options = {"bind": "127.0.0.1", "port": port, "dir": self._folder, "save": ""}
         options |= {"dbfilename": f"{port}.rdb", "repl-diskless-sync-delay": 0}
         if len(self.ports) > 1:
@@ -160,5 +162,6 @@ class Redis:
             process.kill()
 
     def call(self, port, *command):
+        """Runs redis-cli against the node on `port`, and returns its output."""
         asking = [shutil.which("redis-cli"), "-h", "127.0.0.1", "-p", port, *command]
         return subprocess.run(list(map(str, asking)), capture_output=True, text=True).stdout

@@ -30,6 +30,7 @@ DTYPES = {
     "LineRules": ["int64"],
     "Segment": ["int64"],
 }
+"""The NumPy types that a kernel's pointer parameter accepts, by its C type."""
 
 
 class Memory:
@@ -40,6 +41,7 @@ class Memory:
         self.peak = 0
 
     def track(self, array):
+        """Counts an array's bytes until it is freed."""
         self.sizes[id(array)] = array.nbytes
         self.peak = max(self.peak, sum(self.sizes.copy().values()))
         weakref.finalize(array, self.sizes.pop, id(array))
@@ -99,6 +101,8 @@ class DeviceArray(np.ndarray):
 
 
 class _ArrayModule:
+    """A stand-in for the `cupy` module that offers only PROVEN_FUNCTIONS."""
+
     def __getattr__(self, name):
         if name not in PROVEN_FUNCTIONS:
             raise AttributeError(f"{name} is not among the functions that have run on a GPU.")

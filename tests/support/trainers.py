@@ -24,17 +24,20 @@ INPUTS = ModelInputs(
 
 
 def shape_of(model, **options):
+    """Returns the shape of a small model with the architecture `model`."""
     sizes = {"embedding_dim": 8, "hidden": (16, 8), "cross_rank": 4, "batch_size": BATCH_ROWS}
     return ModelShape(INPUTS, ModelSettings(model, **sizes | options).auto_tuned(BATCH_ROWS))
 
 
 def eager(shape, device, backend):
+    """Returns an initialized trainer that runs each step eagerly."""
     trainer = Trainer(shape, torch.device(device), BATCH_ROWS, backend)
     trainer.initialize(0.3)
     return trainer
 
 
 def graphed(shape, device):
+    """Returns an initialized trainer that replays its steps as a CUDA graph."""
     trainer = GraphedTrainer(shape, torch.device(device), BATCH_ROWS, BATCH_ROWS)
     trainer.initialize(0.3)
     return trainer

@@ -34,18 +34,22 @@ def in_this_process(on_message=lambda message: None):
 
 
 def metrics_of(version):
+    """Returns the contents of metrics.json in a model version's folder."""
     return json.loads(Path(version, "metrics.json").read_text())
 
 
 def scores_in(path):
+    """Returns the scores in a Parquet file that `predict` wrote."""
     return pq.read_table(path)["score"].to_numpy()
 
 
 def checkpointed_step(base):
+    """Returns the step of the workspace's training checkpoint, or 0 if there is none."""
     states = list(base.glob(".clickmill/training/*/state.json"))
     return json.loads(states[0].read_text())["step"] if states else 0
 
 
 def flags(options):
+    """Returns the command-line flags that correspond to a dict of keyword options."""
     listed = {n: ",".join(map(str, v)) if isinstance(v, list) else v for n, v in options.items()}
     return [f"--{name.replace('_', '-')}={value}" for name, value in listed.items()]

@@ -1,6 +1,6 @@
-"""The GPU's loader and step, on a card and on CPU tensors with a stand-in for the graph.
+"""The GPU's loader and training step match the CPU's, on a GPU and with a simulated CUDA graph.
 
-The tests for a card need only pytest, torch and clickmill's core dependencies:
+The tests for a GPU need only pytest, torch and clickmill's core dependencies:
 
     pytest -m hardware tests/training/test_gpu_training.py
 """
@@ -52,7 +52,7 @@ def device(request, monkeypatch):
         record_graphs(monkeypatch)
     elif torch.cuda.is_available():
         monkeypatch.delenv("CLICKMILL_CUDA_ON_HOST", raising=False)
-        gc.collect()  # Destroying an earlier test's graph during a capture would break that.
+        gc.collect()  # Freeing an earlier test's graph during a capture would break the capture.
     else:
         pytest.skip("needs a GPU and a CUDA build of torch")
     return request.param

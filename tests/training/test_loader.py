@@ -1,4 +1,4 @@
-"""The loader and the metrics, which need no torch."""
+"""The loader yields the right rows and the metrics match scikit-learn's, without torch."""
 
 from fractions import Fraction
 
@@ -27,7 +27,7 @@ INPUTS = ModelInputs([Column("I1", "int32")], [Column("C1", "int32", TOTAL)], CR
 
 @pytest.fixture
 def rows(tmp_path, monkeypatch):
-    """Each row holds its number."""
+    """Returns a selection of Parquet rows, each of which holds its own row number in C1."""
     monkeypatch.setattr(loader, "WINDOW_ROWS", 200)
     monkeypatch.setattr(loader, "CHUNK_ROWS", 64)
     spans = []
@@ -126,7 +126,7 @@ def test_training_without_the_holdout_can_be_shared_and_resumed(rows):
     assert numbers(rest, 40, EpochPartition(1, 3), (2, 0), 6) == shares[1][6:]
 
 
-def test_held_out_rows_that_also_train_are_not_judged(rows):
+def test_held_out_rows_that_also_train_are_not_evaluated(rows):
     held, training = (
         loader.host_batches(rows.between(*at), INPUTS, 3, EpochPartition())
         for at in ((0, 6), (4, 99))

@@ -1,3 +1,5 @@
+"""Built-in and custom recipes give the rows that they define, and invalid ones are refused."""
+
 import json
 import re
 import shutil
@@ -19,7 +21,7 @@ from tests.support.commands import clickmill_command, contents, last_log
 from tests.support.rows import as_table, make_rows, write, write_gzip, write_text
 
 ROWS = make_rows(900)
-# These two are one value for DLRM, and the second comes first.
+# These two hashes are equal modulo DLRM's table size, and the larger one appears first.
 ROWS.loc[[3, 700], "C4"] = f"{40_000_777:08x}", f"{777:08x}"
 
 

@@ -1,3 +1,5 @@
+"""A saved Transform loads on its own, and gives the same rows as `prepare`."""
+
 import json
 import shutil
 import subprocess

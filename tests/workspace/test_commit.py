@@ -1,4 +1,4 @@
-"""A crash at each single step of putting a new fit in place."""
+"""A crash at any step of a commit leaves readers with the old fit, the new fit or no rows."""
 
 import itertools
 import shutil
@@ -17,7 +17,7 @@ class Crash(BaseException):
 
 
 def crashing_at(step, monkeypatch):
-    """Counts the renames and removals of a publication, and fails the one numbered `step`."""
+    """Returns an `apply_commit` that crashes at the rename or removal numbered `step`."""
     steps, apply_commit = itertools.count(), store.apply_commit
 
     def faulty(method):
@@ -76,7 +76,7 @@ def test_output_folder_may_be_a_link_to_another_filesystem(mill, base, other_fil
     assert [path.name for path in other_filesystem.iterdir()] == ["day_000000-000000.parquet"]
 
 
-def test_drafts_go_to_the_disk_that_the_output_is_linked_to(mill, base, other_filesystem):
+def test_staged_outputs_go_to_the_disk_that_the_output_is_linked_to(mill, base, other_filesystem):
     write_text(base / "crit_orig/day_0", make_rows(200))
     (other_filesystem / "rows").mkdir()
     (base / "crit_parquet").symlink_to(other_filesystem / "rows")

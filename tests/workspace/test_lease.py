@@ -1,3 +1,5 @@
+"""A workspace's lease blocks other writers until it expires or its holder is known to be dead."""
+
 import json
 import os
 import time
@@ -12,7 +14,7 @@ from tests.support.commands import wait_until
 
 
 def left_behind(folder, age=0, **changes):
-    """A lease that nobody renews, from a holder that differs from this process by `changes`."""
+    """Writes a lease that nobody renews, whose holder differs from this process by `changes`."""
     held = Lease(folder)
     [path] = folder.glob("lease-*")
     holder = json.loads(path.read_text())

@@ -1,3 +1,5 @@
+"""Compiled kernels are cached safely outside the install, and stay within their arrays."""
+
 import os
 import shutil
 import subprocess

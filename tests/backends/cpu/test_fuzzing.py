@@ -1,4 +1,7 @@
-"""Random text, against a plain reader. `make fuzz` runs more of it, with bounds checks on."""
+"""The parsers agree with the plain reader on random and damaged input.
+
+`make fuzz` runs more seeds, with bounds checks on.
+"""
 
 import bz2
 import contextlib
@@ -37,11 +40,11 @@ def test_two_short_lines_are_not_taken_for_one_row():
     assert assert_like_plain_reader(text, b"\t", NAMES) == (2, 2)
 
 
-def test_every_byte_in_every_place_is_judged_like_the_plain_reader():
+def test_every_byte_at_every_position_is_parsed_like_the_plain_reader():
     check_every_byte()
 
 
-def test_numbers_with_exponents_are_judged_like_the_plain_reader():
+def test_numbers_with_exponents_are_parsed_like_the_plain_reader():
     check_exponents()
 
 
@@ -71,7 +74,10 @@ def test_arrow_strings_are_read_like_the_plain_reader(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_damaged_files_are_read_right_or_refused(seed, tmp_path):
-    """Recognising and unpacking too. A packed file that is not refused must be read unchanged."""
+    """This also covers format detection and decompression.
+
+    A compressed file that is not refused must give the original rows.
+    """
     chance, rows, refused = random.Random(seed), ROWS[:40], 0
     text = as_text(rows)
     parquet = write_parquet(tmp_path / "whole", as_table(rows), write_page_checksum=True)

@@ -1,4 +1,4 @@
-"""Each kernel against a plain NumPy or Python twin."""
+"""Each CPU kernel gives the same result as a plain NumPy or Python calculation."""
 
 import math
 
@@ -160,13 +160,13 @@ def test_passes_that_skip_rows_equal_full_passes(dtype, columns, order, offset, 
         np.testing.assert_array_equal(state.labels, full.labels[: len(table)])
         np.testing.assert_array_equal(state.sums, full.sums)
         skipped += step == 0.01 and np.count_nonzero(before == state.limits)
-    # Away from 0, rounding leaves fewer margins, and at last none.
+    # The farther the rows are from 0, the fewer can be skipped, because rounding errors grow.
     assert skipped >= {0: len(table), 100: 1, 3000: 0}[offset]
 
 
 @pytest.mark.parametrize("size", [1, 2, 16, 17, 1000])
 @pytest.mark.parametrize("span", [(0, 2**32), (0, 3000), (2**32 - 3000, 2**32)])
-def test_look_up_equals_a_dict_in_crowded_and_empty_buckets(tmp_path, size, span):
+def test_look_up_equals_a_dict_in_full_and_empty_buckets(tmp_path, size, span):
     random = np.random.default_rng(size)
     known = np.sort(span[0] + random.choice(span[1] - span[0], size, replace=False))
     table = LookUp.create(tmp_path / "table.npy", size)

@@ -1,4 +1,4 @@
-"""The Parquet decoder against pyarrow, on the files of three writers and on damaged ones."""
+"""The Parquet decoder agrees with pyarrow on the files of three writers and on damaged files."""
 
 import random
 
@@ -102,6 +102,7 @@ def test_dictionary_size_beyond_64_bits_is_left_to_pyarrow():
     buffers, _ = encode_column(np.arange(3, dtype=np.int32), None, "int32")
     chunk, rows = b"".join(buffers), np.array([0, 2])
     assert take_values(chunk, np.int32, rows).tolist() == [0, 2]
-    damaged = chunk[:3] + b"\xfe" + b"\xff" * 8 + b"\x7f" + chunk[4:]  # Byte 3 was the size.
+    # This replaces byte 3, which holds the size.
+    damaged = chunk[:3] + b"\xfe" + b"\xff" * 8 + b"\x7f" + chunk[4:]
     with pytest.raises(UnsupportedEncodingError):
         take_values(damaged, np.int32, rows)

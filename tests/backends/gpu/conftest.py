@@ -1,6 +1,7 @@
-"""These tests run on the host build, or with --gpu on a real card. The CPU is their oracle.
+"""These fixtures run the GPU tests on the host build, or with --gpu on a real GPU.
 
-`make gpu-check` runs them with nothing but pytest, so those that need more must skip without it.
+The CPU backend gives the expected results. `make gpu-check` runs these tests with nothing but
+pytest, so those that need another package must skip without it.
 """
 
 import functools
@@ -16,6 +17,7 @@ from tests.support.strict_device import StrictDevice
 
 @pytest.fixture(autouse=True)
 def is_real(request, monkeypatch):
+    """Selects the real GPU under --gpu, or else the host build, and returns whether it is real."""
     if request.config.getoption("--gpu"):
         monkeypatch.delenv(ON_HOST, raising=False)
         return True
@@ -27,7 +29,7 @@ def is_real(request, monkeypatch):
 
 @pytest.fixture
 def gpu(is_real):
-    """The GPU backend, within a task."""
+    """Yields the GPU backend, set up as it is within a task."""
     with using(BackendSettings(GPU).load()) as backend:
         yield backend
     backend.end_job()
@@ -35,9 +37,10 @@ def gpu(is_real):
 
 @pytest.fixture
 def on(tmp_path, client):
-    """`on("gpu").run(...)` runs a job on that backend, in a workspace named after it.
+    """Returns a class with which `on("gpu").run(...)` runs a job on that backend.
 
-    The GPU's jobs run in this process, and the CPU's on the shared cluster.
+    The workspace is named after the backend. The GPU's jobs run in this process, and the CPU's on
+    the shared cluster.
     """
 
     class Jobs:
@@ -54,7 +57,7 @@ def on(tmp_path, client):
 
 @pytest.fixture(scope="session")
 def synthetic(tmp_path_factory, client):
-    """`synthetic(rows, form)` returns the files or folders of two days, of so many rows each."""
+    """Returns a function that gives the paths of two synthetic days with `rows` rows each."""
 
     @functools.cache
     def days(rows, form="text"):

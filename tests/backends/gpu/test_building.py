@@ -17,7 +17,7 @@ from tests.support.strict_device import signatures
 
 ROOT = Path(__file__).parents[3]
 
-# Each plants a fault in the source, and then launches every kernel.
+# This script plants a fault in the kernels' source, and then launches every kernel.
 PLANT = """
 from clickmill.backends.gpu import source
 right = source.kernel_file

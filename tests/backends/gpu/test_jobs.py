@@ -1,4 +1,4 @@
-"""Whole jobs on the GPU backend."""
+"""Whole jobs give the same results on the GPU backend as on the CPU."""
 
 import bz2
 import gc
@@ -46,7 +46,7 @@ def traffic_of(job):
 
 
 def refuse_to_hold(monkeypatch):
-    """Only the comparison with the CPU may still hold its sample."""
+    """Fails the test if any rows are cached on the GPU, except the parity check's sample."""
 
     def hold_codes(backend, name, codes):
         assert name.name == "sample", "Rows were held."
@@ -73,7 +73,7 @@ def test_real_rows_give_the_cpus_results(on, real_data):
 
 @pytest.mark.slow
 @pytest.mark.gpu_check
-def test_real_files_of_every_form_give_the_cpus_results(on, real_data):
+def test_real_files_of_every_format_give_the_cpus_results(on, real_data):
     names = "kaggle_w261_a.csv", "kaggle_test_head10k_nolabel.tsv", "tb_day0_head1000.gz"
     names += "kaggle_train_tiny_id_crlf.csv", "kaggle_deepctr200_floats.csv"
     days = [real_data / name for name in (*names, "kaggle_dlrover_spreadsheet_damaged.csv")]
@@ -142,7 +142,10 @@ def test_stats_alone_keeps_no_rows(on, synthetic, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.gpu_check
 def test_a_million_rows_stay_on_the_device(on, synthetic):
-    """Besides the text, only counts, dictionaries and pages cross, and KMeans's rows cross once."""
+    """Besides the text, only counts, dictionaries and pages are copied to or from the GPU.
+
+    The rows for KMeans are uploaded once.
+    """
     days, cpu, gpu = synthetic(MILLION // 2), on("cpu"), on("gpu")
     text_bytes = sum(day.stat().st_size for day in days)
     expected = cpu.run(days, part_rows=800_000, labels=True).cluster
@@ -162,7 +165,7 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
     found, up, down = traffic_of(lambda: gpu.run(labels=True).cluster)
     assert_same_results(gpu.base, cpu.base)
     assert found.sizes == pytest.approx(expected.sizes, abs=MILLION / 100)
-    # The rows have 52 bytes. The rest is mostly the sample, which each of 12 starts uploads.
+    # Each row has 52 bytes. The rest is mostly the sample, which each of 12 starts uploads.
     assert 52 < up / MILLION < 110
     # The profiles' sample comes back once, however many rows there are.
     assert (down - 52 * SAMPLE_ROWS) / MILLION < 15
@@ -264,7 +267,7 @@ def test_lost_counts_cost_no_parquet(on, synthetic):
 
 
 @pytest.mark.slow
-def test_sweep_and_saved_centers_give_the_cpus_figures(on, synthetic):
+def test_sweep_and_saved_centers_give_the_cpus_metrics(on, synthetic):
     result = on_both(on, "run", synthetic(3000), k="2-4", part_rows=1100)
     ours, theirs = (
         json.loads((on(b).base / "clusters/kmeans.json").read_text()) for b in ("gpu", "cpu")

@@ -3,7 +3,7 @@
 import pytest
 
 
-def test_numbers_with_exponents_are_judged_like_the_plain_reader(gpu):
+def test_numbers_with_exponents_are_parsed_like_the_plain_reader(gpu):
     pytest.importorskip("pandas")
     from tests.support import lines
 

@@ -1,4 +1,4 @@
-"""Parquet input on the GPU backend. Without a card, a stand-in does what cuDF documents."""
+"""The GPU backend reads Parquet as the CPU does, with cuDF or with a stand-in for it."""
 
 import string
 
@@ -18,7 +18,10 @@ HASH_COLUMN = "categorical_feature_3"
 
 
 def decode_like_cudf(device, path, groups, names):
-    """It verifies no checksum, passes over bad digits, and leaves rubbish in the place of nulls."""
+    """Decodes Parquet on the host, in the way that cuDF documents.
+
+    It verifies no checksum, skips bad digits, and leaves arbitrary values where cells are null.
+    """
     found = []
     for column in pq.ParquetFile(path).read_row_groups(groups, names).columns:
         arrays = {"nulls": column.is_null().to_numpy()}

@@ -1,4 +1,4 @@
-"""Both backends fill in the columns that a file's partitions stand for."""
+"""Both backends fill in the columns whose values come from a file's partition folders."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Jobs that are stopped, and then finished by the same backend or by the other."""
+"""A stopped job can be finished by the same backend or by the other one."""
 
 import itertools
 import re
@@ -18,7 +18,10 @@ PART_ROWS = 500
 
 
 def stop_after(monkeypatch, is_counted, steps):
-    """After so many steps of this kind, recording the next one fails as on a full disk."""
+    """Makes the task journal fail as on a full disk, after `steps` results that count.
+
+    A result counts if `is_counted` is true for one of its files.
+    """
     right, count = Journal.record, itertools.count()
 
     def record(journal, key, task_result):

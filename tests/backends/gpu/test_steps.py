@@ -1,4 +1,4 @@
-"""Each step of the GPU backend, against the CPU's or a plain calculation."""
+"""Each step of the GPU backend agrees with the CPU backend or with a plain calculation."""
 
 import io
 import os
@@ -103,7 +103,7 @@ def test_another_schema_goes_from_text_to_parquet(gpu):
         }
 
 
-def test_every_byte_in_every_place_is_judged_like_the_plain_reader(gpu):
+def test_every_byte_at_every_position_is_parsed_like_the_plain_reader(gpu):
     pytest.importorskip("pandas")
     from tests.support import lines
 
@@ -195,7 +195,7 @@ def test_parquet_has_the_cpus_bytes(gpu, rows):
 @pytest.mark.parametrize(("size", "columns", "k"), [(1, 1, 1), (33, 8, 3), (9001, 13, 300)])
 def test_kmeans_kernels_equal_numpy(gpu, size, columns, k):
     random = np.random.default_rng(size)
-    # Whole numbers are exact in any order of adding, and put many rows between two centers.
+    # Sums of integers are exact in any order, and many rows tie between two centers.
     rows = random.integers(-9, 9, (size, columns)).astype(np.float32)
     steps = np.column_stack([(rows.astype(np.int64) - 1) * 2**40, np.ones(size, np.int64)])
     on_host = host().matrix(host().tile(rows.T))
@@ -229,7 +229,7 @@ def test_rows_that_dask_moves_arrive_in_host_memory(gpu):
     np.testing.assert_array_equal(moved.take(np.arange(33)), rows)
 
 
-def test_rows_are_held_while_there_is_room(is_real):
+def test_rows_are_cached_while_there_is_room(is_real):
     matrix = host().matrix(host().tile(np.zeros((4, 320), np.float32)))
     gpu = BackendSettings(GPU, device_memory_limit=2 * 5 * 320 * 4 * 5 // 2).load()
     with gpu.task_context():
@@ -241,7 +241,7 @@ def test_rows_are_held_while_there_is_room(is_real):
 
 
 def test_jobs_in_one_process_keep_their_own_parts_and_fallbacks(is_real):
-    """The limit has room for two parts. Another job's parts make way only when it is full."""
+    """The limit has room for two parts. Another job's parts are evicted only when it is full."""
     block = random_block(8000, [2] * 5, [0] * 5)
     first, second = (BackendSettings(GPU, 0, 2 * 14_000, job).load() for job in ("first", "second"))
 

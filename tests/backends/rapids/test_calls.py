@@ -1,4 +1,4 @@
-"""Checks our calls into RAPIDS against the real libraries. It needs no GPU."""
+"""Our calls into RAPIDS match the real libraries, as far as can be checked without a GPU."""
 
 import ast
 import importlib
@@ -22,7 +22,7 @@ LIBRARIES = "cudf", "cuml", "cupy", "cupyx", "dask_cuda", "dask_cudf", "pylibcud
 
 
 def imported(tree):
-    """The real object behind each name that a module takes from one of the libraries."""
+    """Returns the real object behind each name that a module imports from one of the libraries."""
     names = {"xp": importlib.import_module("cupy")}
     for node in ast.walk(tree):
         for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
@@ -54,7 +54,7 @@ def check_calls(source):
             called.append(ast.unparse(node.func))
             try:
                 signature = inspect.signature(function)
-            except ValueError:  # Compiled without one.
+            except ValueError:  # A compiled function may have no signature.
                 continue
             keywords = {each.arg: None for each in node.keywords if each.arg}
             signature.bind(*node.args, **keywords)
@@ -116,7 +116,7 @@ def test_methods_of_device_arrays_exist_in_cupy():
 
 
 def test_cupys_own_compiler_builds_the_kernels():
-    """This is the function behind `RawModule`, told the architecture in place of a driver."""
+    """This calls the compiler behind `RawModule`, and names the architecture as no driver can."""
     from cupy.cuda import compiler
 
     from clickmill.backends.gpu.source import kmeans_source, prepare_source
@@ -153,7 +153,7 @@ def test_methods_of_cudfs_objects_fit_its_type_stubs(tmp_path):
 
 
 def test_cuml_accepts_the_options_of_a_batch():
-    """Its Dask estimator takes any keyword, and hands them to the plain one, which does not."""
+    """cuML's Dask estimator accepts any keyword, but the plain one that it wraps does not."""
     import cuml
     from distributed import Client
 

@@ -1,4 +1,4 @@
-"""Starts Dask-CUDA's real cluster and workers. Only NVML's answers about the cards are made up."""
+"""Dask-CUDA's real cluster and workers start correctly, with only NVML's answers simulated."""
 
 import contextlib
 import inspect
@@ -32,7 +32,8 @@ CONFIGS = [
     CudaWorkerConfig(("0",), 2, None, ("auto",)),
 ]
 
-# Each card is near every core but the granted one: dask-cuda's issues 1358 and 1381.
+# Each simulated GPU has affinity to every core but the allocated one, as in dask-cuda's issues 1358
+# and 1381.
 CARDS = """
 import os
 from dask_cuda import cuda_worker, local_cuda_cluster, utils, worker_common
@@ -80,7 +81,7 @@ def one_core():
 
 
 @pytest.mark.parametrize("near_cores_exist", [True, False])
-def test_each_gpu_gets_a_worker_on_the_granted_cores(
+def test_each_gpu_gets_a_worker_on_the_allocated_cores(
     tmp_path, monkeypatch, one_core, near_cores_exist
 ):
     core, others = one_core
@@ -103,13 +104,14 @@ def test_each_gpu_gets_a_worker_on_the_granted_cores(
             assert task.result() == {core}
         started = psutil.Process().children(recursive=True)
         assert {host for host, _ in listeners(started)} == {"127.0.0.1"}
-        assert_closed_to_strangers(started, 5)  # The scheduler, two workers and their nannies.
+        # The listeners are the scheduler, two workers and their nannies.
+        assert_closed_to_strangers(started, 5)
     assert ("affinity for GPU failed" in log.read_text()) == (not near_cores_exist)
     wait_until(lambda: all(_has_ended(process) for process in started))
 
 
 def test_slurm_ranks_workers_join_over_tls(tmp_path, monkeypatch):
-    """The whole command line of a rank with two GPUs, run by the real `dask cuda worker`."""
+    """The real `dask cuda worker` runs the whole command line of a rank with two GPUs."""
     from distributed import Client, LocalCluster, Security
 
     (tmp_path / "sitecustomize.py").write_text(CARDS)
@@ -139,7 +141,7 @@ def test_slurm_ranks_workers_join_over_tls(tmp_path, monkeypatch):
         assert executor.capacity(None).part_rows == 800_000
         started = psutil.Process().children(recursive=True)
         assert {host for host, _ in listeners(started)} == {"127.0.0.2"}
-        assert_closed_to_strangers(started, 4)  # Two workers and their nannies.
+        assert_closed_to_strangers(started, 4)  # The listeners are two workers and their nannies.
     wait_until(lambda: all(_has_ended(process) for process in started))
 
 

@@ -1,3 +1,5 @@
+"""`cluster` covers every row, whether it is in memory, in scratch or in external Parquet."""
+
 import json
 import os
 

@@ -1,4 +1,4 @@
-"""A crit_parquet/ that dask_main.py or another tool wrote, and that script's flags."""
+"""Jobs accept Parquet that dask_main.py or another tool wrote, and that script's flags work."""
 
 import gzip
 import json
@@ -19,7 +19,11 @@ ROWS = make_rows(900)
 
 
 def write_as_the_script_did(base):
-    """Normalized float64, hashes as signed integers with nulls, and NVTabular's other files."""
+    """Writes a crit_parquet/ like that of dask_main.py.
+
+    It has normalized float64 columns, hashes as signed integers with nulls, and NVTabular's other
+    files.
+    """
     table = oracle.prepared(ROWS)[[*oracle.DENSE, "label"]]
     for name in oracle.CATEGORICAL:
         signed = ROWS[name].map(lambda cell: (int(cell, 16) + 2**31) % 2**32 - 2**31, "ignore")
@@ -42,7 +46,7 @@ def assert_clustered(base, table):
     return found
 
 
-def test_fraction_after_many_whole_rows_shows_that_they_are_normalized(mill, base):
+def test_float_after_many_integer_rows_shows_that_they_are_normalized(mill, base):
     for part, value in enumerate([0.0, 0.5]):
         table = as_table(ROWS).set_column(1, "I1", pa.array([0.0] * 899 + [value]))
         write_parquet(base / f"crit_parquet/part.{part}.parquet", table)

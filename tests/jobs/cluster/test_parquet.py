@@ -51,7 +51,7 @@ def take(file):
     return take_cells(file, list(CELLS), ROWS + file.first_row, np.float64)
 
 
-def test_rows_are_picked_from_the_packed_pages(write, monkeypatch):
+def test_rows_are_picked_from_the_encoded_pages(write, monkeypatch):
     monkeypatch.delattr(pq.ParquetFile, "iter_batches")
     np.testing.assert_array_equal(take(write()), WANTED)
 

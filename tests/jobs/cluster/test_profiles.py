@@ -1,4 +1,4 @@
-"""Profiles, sweeps over k and saved centers, against pandas and scikit-learn."""
+"""Cluster profiles, sweeps over k and saved centers agree with pandas and scikit-learn."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""KMeans with an external solver. scikit-learn stands in for cuML."""
+"""KMeans works with an external solver, for which scikit-learn stands in for cuML."""
 
 import json
 import threading

@@ -1,3 +1,5 @@
+"""`decompress` unpacks archives without losing data or making their days look new."""
+
 import gzip
 import lzma
 
@@ -45,7 +47,7 @@ def test_unpacked_day_is_not_new_and_is_read_once(mill, base, keep):
     oracle.assert_workspace(base, ROWS, min_count=2)
 
 
-def test_copy_that_was_cut_short_is_not_read_in_its_archives_place(mill, base):
+def test_copy_that_was_cut_short_is_not_read_instead_of_its_archive(mill, base):
     write(base / "crit_orig/day_0.gz", gzip.compress(TEXT) * 2)
     write(base / "crit_orig/day_0", TEXT + as_text(ROWS[:100]))
     with pytest.raises(DataError, match="they differ in size"):
@@ -54,7 +56,7 @@ def test_copy_that_was_cut_short_is_not_read_in_its_archives_place(mill, base):
     assert mill.stats().rows == 1200
 
 
-def test_folder_behind_a_link_is_left_packed(base, tmp_path):
+def test_folder_behind_a_link_is_left_compressed(base, tmp_path):
     archive = write(tmp_path / "shared/day_0.gz", gzip.compress(TEXT))
     (base / "crit_orig").mkdir(parents=True)
     (base / "crit_orig/shared").symlink_to(archive.parent)

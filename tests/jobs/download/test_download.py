@@ -1,4 +1,7 @@
-"""The real huggingface_hub client, against a local server that speaks the Hub's API."""
+"""`download` fetches, verifies and resumes files from a local Hub server and from mirrors.
+
+The tests use the real huggingface_hub client.
+"""
 
 import contextlib
 import gzip
@@ -93,7 +96,9 @@ def test_run_downloads_from_the_hub_and_goes_on(hub, web, base):
     assert not hub.requests
 
 
-def test_taste_is_partial_and_is_completed_at_the_recorded_revision(hub, web, download, mill, base):
+def test_download_with_max_parts_is_partial_and_is_completed_at_the_recorded_revision(
+    hub, web, download, mill, base
+):
     first = download(max_parts=2)
     assert (first.rows, first.partial_days, first.revision) == (200, ("day_0",), hub.main)
     assert mill.stats().partial_days == ("day_0",)
@@ -166,7 +171,7 @@ def test_token_does_not_follow_a_page_to_another_host(hub, web, download, base):
     assert "authorization" not in web.gets("/more")[0].headers
 
 
-def test_revision_of_which_nothing_landed_is_not_kept_to(hub, download):
+def test_revision_is_not_pinned_until_a_file_has_arrived(hub, download):
     hub.commit({next(iter(PARTS)): FIRST[:-50]})
     with pytest.raises(DataError, match="--revision main takes the newest"):
         download()

@@ -1,3 +1,5 @@
+"""`export` writes each format and split correctly, and a failure leaves the earlier export."""
+
 import gzip
 import json
 import os
@@ -142,7 +144,8 @@ def test_permutation_is_one_to_one_in_any_batches(size):
 def test_permutation_mixes_evenly_even_at_full_size():
     places = Permutation(4_373_472_329, (0,)).positions(4_300_000_000, 200_000) // 437_347_233
     pairs = np.bincount(places[::2] * 10 + places[1::2], minlength=100)
-    assert ((pairs - 1000) ** 2 / 1000).sum() < 150  # Chi-squared, with 99 degrees of freedom.
+    # This is a chi-squared test with 99 degrees of freedom.
+    assert ((pairs - 1000) ** 2 / 1000).sum() < 150
 
 
 def test_hugectr_has_its_documented_layout(mill, prepare, out, base):
@@ -201,7 +204,7 @@ def test_merlins_loader_reads_the_export_with_the_label_apart(mill, prepare, out
 @pytest.mark.slow
 @pytest.mark.filterwarnings(
     "ignore:Local function is not", "ignore::ResourceWarning"
-)  # TorchRec's.
+)  # These warnings come from TorchRec.
 def test_torchrec_reads_the_export_and_makes_the_same_from_real_rows(
     mill, real_data, out, tmp_path, torchrec
 ):
@@ -261,7 +264,8 @@ def test_an_export_is_kept_until_its_rows_or_files_change(mill, prepare, out):
     written, content = write_times(out), file.read_bytes()
     assert mill.export(format="csv", out=out).reused
     assert write_times(out) == written
-    file.write_bytes(content[:-9])  # Perhaps the user's work, or another workspace's export.
+    # A changed file could be the user's work, or another workspace's export.
+    file.write_bytes(content[:-9])
     for name in "csv", "parquet":
         with pytest.raises(WorkspaceError, match=r"000\.csv is in the way"):
             mill.export(format=name, out=out)
@@ -295,7 +299,7 @@ def test_a_refused_or_failed_export_leaves_the_earlier_one(mill, prepare, out, b
     before = contents(base), contents(out, ["."])
     with pytest.raises(UsageError, match="too few for --shards"):
         mill.export(format="csv", out=out, split="day", shards=999)
-    # As on a network filesystem that loses one node's write.
+    # This simulates a network filesystem that loses one node's write.
     monkeypatch.setattr(Runtime, "spans_nodes", True)
     monkeypatch.setattr(files, "write_at", overwriting_a_piece)
     with pytest.raises(WorkspaceError, match="does not read back"):
@@ -336,12 +340,13 @@ def test_a_killed_export_shows_nothing_and_goes_on(mill, base, out, tmp_path, op
     command = Command(*export, out, "--workers", 1)
     ledgers = lambda: tmp_path.glob(".out*/*/ledger.jsonl")  # noqa: E731
     command.await_state(lambda: any(b"write 1" in path.read_bytes() for path in ledgers()))
-    command.process.kill()  # First, since finding the others takes a while.
+    # The main process is killed first, since finding the others takes a while.
+    command.process.kill()
     kill(command.processes())
     command.finish(-signal.SIGKILL)
     assert not out.exists()
     with next(tmp_path.glob(".out*/*/0.draft")).open("r+b") as draft:
-        draft.write(bytes(5000))  # As after a power cut.
+        draft.write(bytes(5000))  # This simulates a power cut.
     assert "steps were done before" in clickmill_command(*export, out).stderr
     assert contents(out, ["."]) == contents(tmp_path / "whole", ["."])
     assert not list(ledgers())

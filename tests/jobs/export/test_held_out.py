@@ -56,7 +56,7 @@ def prepare(mill, base):
 
 
 def drawn_rows(tmp_path, client, **options):
-    """Returns the raw rows of each split. They are told by their numbers, which `raw` keeps."""
+    """Returns the raw rows of each split, identified by row numbers that the recipe `raw` keeps."""
     base, out = tmp_path / "numbered", tmp_path / "numbers"
     day = write_text(tmp_path / "all", ROWS.assign(I1=range(len(ROWS))))
     clickmill.prepare(day, base_dir=base, client=client, recipe="raw")
@@ -89,7 +89,7 @@ def test_halves_equal_those_after_fit_days(mill, prepare, base, out, tmp_path):
     write(day.with_suffix(".gz"), gzip.compress(day.read_bytes()))
     day.unlink()
     mill.prepare(part_rows=100)
-    mill.decompress()  # The day is now cut into other parts than its prepared files.
+    mill.decompress()  # The day's parts now differ from those of its prepared files.
     mill.export(format="csv", out=out, split="halves")
     mill.prepare(fit_days="0-1")
     mill.export(format="csv", out=tmp_path / "expected", split="halves")
@@ -139,7 +139,7 @@ def test_values_that_only_the_raw_files_had_are_never_guessed(mill, prepare, bas
     assert not out.exists()
 
 
-def test_the_same_share_validates_with_or_without_a_test_split(tmp_path, client):
+def test_the_same_fraction_validates_with_or_without_a_test_split(tmp_path, client):
     three, two = (drawn_rows(tmp_path, client, split=split) for split in ("8:1:1", "9:1"))
     assert list(three["valid"].index) == list(two["valid"].index)
 
@@ -158,7 +158,7 @@ def test_a_day_named_test_goes_to_the_test_split(mill, prepare, out):
         mill.export(format="parquet", out=out, valid_days="train,valid")
 
 
-def test_a_copy_of_training_rows_is_refused_in_any_form(mill, tmp_path, out):
+def test_a_copy_of_training_rows_is_refused_in_any_format(mill, tmp_path, out):
     first = write_text(tmp_path / "day_0", ROWS)
     copies = [
         (write_gzip(tmp_path / "day_1.gz", ROWS), "hold the same rows"),

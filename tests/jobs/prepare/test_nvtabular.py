@@ -1,4 +1,4 @@
-"""The NVTabular engine, in the environment that clickmill builds for it."""
+"""The NVTabular engine agrees with the native one, in the environment that clickmill builds."""
 
 import ast
 import json
@@ -135,10 +135,10 @@ def test_engine_refuses_strangers_at_every_port(python, base, tmp_path):
     options = "--engine=nvtabular", "--part-rows=100", "--workers=1"
     command = Command("prepare", day, "--base-dir", base, *options)
     command.await_state(lambda: any(journal.glob("*.draft")))
-    command.process.send_signal(signal.SIGSTOP)  # So that the job cannot end meanwhile.
+    command.process.send_signal(signal.SIGSTOP)  # This keeps the job from ending during the check.
     try:
         others = [each for each in command.processes() if each.pid != command.process.pid]
-        # clickmill's worker, and NVTabular's scheduler, nanny and worker.
+        # The listeners are clickmill's worker, and NVTabular's scheduler, nanny and worker.
         assert_closed_to_strangers(others, 4)
     finally:
         command.process.send_signal(signal.SIGCONT)
@@ -178,7 +178,7 @@ def test_unfit_interpreter_is_refused_before_any_reading(
     assert "read:" not in last_log(base)
 
 
-def test_engine_keeps_to_the_granted_gpus(mill, tmp_path, monkeypatch):
+def test_engine_keeps_to_the_allocated_gpus(mill, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     day = write_text(tmp_path / "day_0", make_rows(20))
     with pytest.raises(clickmill.UsageError, match="grants only 0"):

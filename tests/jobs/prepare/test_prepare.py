@@ -1,4 +1,4 @@
-"""The Parquet and the statistics, against an independent calculation."""
+"""The prepared Parquet and the statistics agree with an independent calculation."""
 
 import gzip
 import json
@@ -51,7 +51,7 @@ def test_real_rows_that_lost_their_trailing_tabs_are_refused(mill, real_data):
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))])
-def test_any_form_and_part_size_gives_the_same_values(tmp_path, client, seed):
+def test_any_format_and_part_size_gives_the_same_values(tmp_path, client, seed):
     random = np.random.default_rng(seed)
     days = {f"day_{n}": make_rows(int(random.integers(1, 500)), seed + n) for n in (2, 10)}
     recipe = {"min_count": int(random.integers(1, 6)), "max_vocab": [None, 9][seed % 2]}

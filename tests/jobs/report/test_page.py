@@ -1,4 +1,4 @@
-"""report.html, in a real browser."""
+"""report.html shows every section correctly in a real browser."""
 
 import contextlib
 import shutil

@@ -20,7 +20,7 @@ RESULTS = "crit_orig", "crit_parquet", "transform", "stats.json", "report.html",
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, client):
-    """A workspace of two days with every result."""
+    """Builds a workspace of two days with every result."""
     base = tmp_path_factory.mktemp("finished")
     write_text(base / "crit_orig/day_0", ROWS[:200])
     write_text(base / "crit_orig/day_1", ROWS[200:400])

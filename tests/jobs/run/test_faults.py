@@ -60,9 +60,12 @@ def parts_written(base):
 
 
 def await_random_moment(command, base, seed):
-    """The moment is counted in finished steps, so it does not depend on the machine."""
+    """Waits until the command has reached a random point in its work.
+
+    The point is counted in finished steps, so it does not depend on the machine's speed.
+    """
     chance = random.Random(seed)
-    # Each is a job, the text in the steps that count, and a number of steps that it surely takes.
+    # Each phase is a job, the text that marks its steps, and a lower bound on their number.
     phases = [("prepare", "", PARTS)] * 2
     phases += [("prepare", ".draft", PARTS), ("stats", "", 2), ("cluster", "", LATE_ITERATION)]
     job, containing, steps = chance.choice(phases)
@@ -133,7 +136,7 @@ def test_lost_workers_change_nothing(start, base, undisturbed, seed):
 
 
 def test_outcome_that_is_lost_just_after_it_finished_is_no_failure(mill, base, monkeypatch):
-    """A real kill hits this moment only now and then."""
+    """The loss is simulated, because a real kill hits this moment only now and then."""
     monkeypatch.setattr("distributed.Future.status", "lost")
     rows = make_rows(300)
     write_text(base / "crit_orig/day_0", rows)

@@ -16,7 +16,7 @@ from tests.support.rows import make_rows, with_cell, write, write_gzip, write_hu
 ROWS = make_rows(900)
 DAYS = [ROWS[:300], ROWS[300:600], ROWS[600:]]
 NO_DASK = {"client": None, "scheduler": "no such scheduler file"}
-"""Any work fails with these, so a job that succeeds had none."""
+"""With these options any work fails, so a job that succeeds has done none."""
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_new_day_with_a_fixed_fit_reads_and_writes_only_that_day(
     oracle.assert_stats(base, dict(zip(["day_0", "day_1", "day_2"], DAYS, strict=True)))
 
 
-def test_new_fit_counts_only_the_new_day_and_withdraws_the_clusters(mill, base, finished):
+def test_new_fit_counts_only_the_new_day_and_invalidates_the_clusters(mill, base, finished):
     counts = write_times(base / ".clickmill/counts")
     write_text(base / "crit_orig/day_2", DAYS[2])
     mill.prepare()
@@ -149,7 +149,7 @@ def test_only_replace_drops_days_and_a_bare_run_does_not_undo_it(mill, base, tmp
     assert mill.prepare(base / "crit_orig/day_1.gz").rows == 600
 
 
-def test_renamed_file_is_not_counted_twice_and_a_copy_is_mentioned(mill, base, finished, capsys):
+def test_renamed_file_is_not_counted_twice_and_a_copy_is_reported(mill, base, finished, capsys):
     (base / "crit_orig/day_0").rename(base / "crit_orig/a_day")
     assert mill.run().prepare.days == ("a_day", "day_1")
     oracle.assert_workspace(base, ROWS[:600], min_count=2)
@@ -160,7 +160,7 @@ def test_renamed_file_is_not_counted_twice_and_a_copy_is_mentioned(mill, base, f
     assert "crit_parquet/ holds the earlier days" in warnings
 
 
-def test_deleted_day_gives_way_to_a_file_beside_it_but_not_to_a_stranger(
+def test_deleted_day_gives_way_to_a_file_beside_it_but_not_to_one_elsewhere(
     mill, base, tmp_path, finished
 ):
     (base / "crit_orig/day_0").unlink()
@@ -219,7 +219,7 @@ def test_users_files_are_never_deleted(mill, base, tmp_path, finished):
     assert list((tmp_path / "scratch").iterdir()) == [tmp_path / "scratch/b"]
 
 
-def test_file_in_a_results_place_is_not_overwritten(mill, base):
+def test_file_at_a_results_path_is_not_overwritten(mill, base):
     write_text(base / "crit_orig/day_0", ROWS)
     mine = write(base / "stats.json", b"mine")
     with pytest.raises(WorkspaceError, match=r"Will not overwrite .*stats\.json"):
@@ -229,7 +229,7 @@ def test_file_in_a_results_place_is_not_overwritten(mill, base):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["transform", "clusters", "crit_parquet"])
-def test_file_in_a_folders_place_is_refused_before_any_work(mill, base, name):
+def test_file_at_a_folders_path_is_refused_before_any_work(mill, base, name):
     write_text(base / "crit_orig/day_0", ROWS)
     mine = write(base / name, b"mine")
     with pytest.raises(WorkspaceError, match=f"{name}, which is not a folder"):

@@ -1,3 +1,5 @@
+"""Skipped bad rows are recorded with their position and reason, and hide no broken file."""
+
 import gzip
 import json
 import re
@@ -24,7 +26,7 @@ def rejections(result):
 
 
 @pytest.mark.parametrize("form", ["text", "gzip", "parquet"])
-def test_skipped_rows_are_kept_with_place_and_reason(mill, base, form):
+def test_skipped_rows_are_kept_with_position_and_reason(mill, base, form):
     path, text = base / "crit_orig/day_0", b"A title\n" + DAMAGED.to_csv(index=False).encode()
     if form == "parquet":
         write_parquet(path, as_table(DAMAGED), row_group_size=130)

@@ -21,7 +21,7 @@ from tests.support.rows import (
 ROWS = make_rows(90)
 UNLABELLED = ROWS.drop(columns="label")
 NO_DASK = {"client": None, "scheduler": "no such scheduler file"}
-"""Any work fails with these, so a job that succeeds had none."""
+"""With these options any work fails, so a job that succeeds has done none."""
 
 
 def test_parts_join_their_day_and_a_renamed_partition_is_read_again(mill, base, tmp_path):

@@ -6,7 +6,7 @@ from clickmill import DataError
 from tests.support.rows import make_rows, write
 
 
-def test_two_rows_with_an_index_are_refused_beside_a_longer_day_of_that_form(mill, tmp_path):
+def test_two_rows_with_an_index_are_refused_beside_a_longer_day_of_that_format(mill, tmp_path):
     rows = make_rows(50).drop(columns="label")
     long, short = (
         write(tmp_path / name, some.to_csv(sep="\t", header=False).encode())

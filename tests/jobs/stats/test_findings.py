@@ -1,4 +1,4 @@
-"""What is planted in synthetic days is what is found."""
+"""`stats` finds the signal and the drift that are planted in synthetic days."""
 
 import json
 

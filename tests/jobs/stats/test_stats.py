@@ -1,4 +1,4 @@
-"""Each figure of stats.json, against pandas, SciPy and scikit-learn on the rows themselves."""
+"""Each statistic in stats.json agrees with pandas, SciPy or scikit-learn on the same rows."""
 
 import json
 import math
@@ -21,7 +21,10 @@ COLUMNS = oracle.DENSE + oracle.CATEGORICAL
 
 @pytest.fixture(scope="module", params=["real", "awkward"])
 def described(request, client, tmp_path_factory):
-    """stats.json, all rows with their day, and the workspace. The last day has no labels."""
+    """Returns stats.json, all rows with their day, and the workspace.
+
+    The last day is unlabelled.
+    """
     if request.param == "real":
         rows = oracle.read_text(request.getfixturevalue("real_data") / "kaggle_train_head10k.tsv")
     else:
@@ -41,7 +44,7 @@ def deciles(column):
 
 
 def binned(rows, name, most=None):
-    """Each row's group: its decile, or its value unless that is rare."""
+    """Returns each row's bin: its decile if the column is dense, or else its value or "rare"."""
     column = rows[name]
     if name in oracle.DENSE:
         groups = deciles(column).searchsorted(column.fillna(0).to_numpy(np.int64))
@@ -131,7 +134,7 @@ def test_days(described):
     assert rates == [*map(close, rows.groupby("day")["label"].mean()[:3]), None]
 
 
-def test_pairs(described):
+def test_correlations_and_columns_that_are_missing_together(described):
     found, rows, _ = described
     logarithms = pd.DataFrame({name: oracle.logarithms(rows[name]) for name in oracle.DENSE})
     matrix = np.array(found["correlations"]["matrix"], float)
@@ -167,7 +170,7 @@ def test_planner_and_budget(described):
     assert size(fitting["min_count"]) <= 10**6 < size(fitting["min_count"] - 1)
 
 
-def test_no_figure_depends_on_parts_or_key_ranges(described, tmp_path, monkeypatch):
+def test_no_statistic_depends_on_parts_or_key_ranges(described, tmp_path, monkeypatch):
     from distributed import Client
 
     monkeypatch.setattr(runs, "MERGE_ENTRIES", 500)

@@ -1,3 +1,5 @@
+"""Synthetic rows match Criteo's statistics, and hold segments and clicks that can be learned."""
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression

@@ -1,3 +1,5 @@
+"""`synth` writes the same seeded rows in each format, and keeps them apart from real days."""
+
 import gzip
 import json
 

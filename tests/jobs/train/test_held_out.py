@@ -1,4 +1,4 @@
-"""A model and its Transform never see the rows that judge them, and no first rows are a sample."""
+"""A model and its transform never see the validation rows, and row samples are uniform."""
 
 import gc
 import shutil
@@ -95,7 +95,7 @@ def test_prepared_rows_get_the_scores_of_their_raw_rows(mill, base, days, tmp_pa
         scores(second.replace(first))
 
 
-def test_valid_fraction_judges_by_the_rows_that_export_calls_valid(mill, base, days, tmp_path):
+def test_valid_fraction_evaluates_on_the_rows_that_export_calls_valid(mill, base, days, tmp_path):
     result = mill.train(valid_fraction=0.1, **QUICK)
     assert Model(result.path).transform_metadata.rows == 810
     mill.prepare(recipe="raw")
@@ -183,12 +183,12 @@ def test_a_refused_or_failed_run_leaves_every_result_and_input(mill, base, days,
             mill.train(**{"model": "lr", "valid_days": 2, "config": config} | options)
     assert (contents(base, names), contents(tmp_path, ["logs"])) == before
     mill.train(model="lr", valid_days=2, config=config)
-    assert "read:" not in last_log(base)  # The run that diverged has left its copy to this one.
+    assert "read:" not in last_log(base)  # This run reuses the copy that the diverged run made.
 
 
 @pytest.fixture
 def sorted_days(mill, tmp_path):
-    """Two days with their clicks first. The labels are independent of the features."""
+    """Makes two days with their clicks first. The labels are independent of the features."""
     rows = make_rows(6000, seed=2)
     for name, some in ("day_0", rows[:4000]), ("day_1", rows[4000:]):
         write_text(tmp_path / "logs" / name, some.sort_values("label", ascending=False))

@@ -1,3 +1,5 @@
+"""`train` gives models that follow their papers, score correctly, and can be trained further."""
+
 import itertools
 import shutil
 import subprocess
@@ -49,7 +51,7 @@ def predicted(base, tmp_path, client):
 
 
 def by_the_paper(model, weights, x, rows):
-    """One row's logit, with every sum written out."""
+    """Returns one row's logit by the model's published formula, with every sum written out."""
     kind, dim = model.metadata.settings.model, model.shape.dim
 
     def mlp(name, values):
@@ -180,7 +182,7 @@ def test_early_stopping_publishes_the_best_weights(mill, days):
 
 
 def test_progress_begins_before_any_checkpoint_and_counts_this_runs_rows(mill, base, days):
-    """The node takes a rank's first report as its promise to stay in touch."""
+    """The first report must come early, because it shortens the rank's heartbeat timeout."""
     reports, options = [], TINY | {"model": "lr", "valid_days": 2, "holdout_rows": 0}
 
     def report(message):
@@ -199,7 +201,7 @@ def test_progress_begins_before_any_checkpoint_and_counts_this_runs_rows(mill, b
     assert reports[-1][1:] == (21 * 50, 1)
 
 
-def test_a_version_stands_alone_and_scores_any_form(mill, base, days, predicted, tmp_path):
+def test_a_version_stands_alone_and_scores_any_format(mill, base, days, predicted, tmp_path):
     version = mill.train(model="deepfm", valid_days=2, **TINY).path
     look_up = "transform/lookup/C1.npy"
     assert not (version / look_up).samefile(base / look_up)

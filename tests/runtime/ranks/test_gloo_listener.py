@@ -1,4 +1,4 @@
-"""Two real gloo ranks on this machine, with a client beside them that is not a rank."""
+"""Two real gloo ranks drop a client that is not a rank, and then stop listening."""
 
 import os
 import socket

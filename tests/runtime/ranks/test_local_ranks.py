@@ -19,7 +19,7 @@ TIMEOUT_SECONDS = 4
 
 @pytest.fixture
 def watch(tmp_path, monkeypatch):
-    """Gives a function that starts one rank per script, and returns the texts that rank 0 sent."""
+    """Returns a function that starts one rank per script, and gives the texts that rank 0 sent."""
     monkeypatch.setattr(node, "HEARTBEAT_TIMEOUT_SECONDS", TIMEOUT_SECONDS)
 
     def watch(*scripts, seconds=PATIENCE_SECONDS):

@@ -1,4 +1,7 @@
-"""Builds the images on a stand-in for NVIDIA's base, and runs them: `make test-containers`."""
+"""The container images build on a stand-in for NVIDIA's base image, and run.
+
+`make test-containers` runs these tests.
+"""
 
 import json
 import os

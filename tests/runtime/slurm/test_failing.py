@@ -1,4 +1,4 @@
-"""Each failure is provoked on a real Slurm. Every `finish` checks that no process is left."""
+"""Jobs on a real Slurm cluster survive or report each failure, and leave no process behind."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ both_forms = pytest.mark.parametrize(
 
 @contextlib.contextmanager
 def hidden_from(slurm, node, folder):
-    """The node has a disk of its own there."""
+    """Hides a folder from one node, by mounting a tmpfs over it there."""
     folder.mkdir()
     slurm.manage("on", node, "mount", "-t", "tmpfs", "tmpfs", folder)
     yield
@@ -113,7 +113,7 @@ def test_job_waits_out_the_lease_of_one_that_was_killed(slurm, run, base, assert
     kill(job.on("node4", "rank"))
     job.finish(137)
     [lease] = base.glob(".clickmill/lease-*")
-    os.utime(lease, (time.time() - 33,) * 2)  # So that most of the wait is over.
+    os.utime(lease, (time.time() - 33,) * 2)  # Backdating the lease skips most of the wait.
     assert "still alive" in slurm.srun(tmp_path, ["--nodes=2"], *run).finish().stderr
     assert_right()
 
@@ -127,7 +127,8 @@ def test_job_stops_before_its_time_limit_and_goes_on(slurm, run, base, assert_ri
         slurm.call("scontrol", "update", f"jobid={number}", "TimeLimit=1")
         wait_until(lambda: slurm.state(number) == "PENDING")
     assert_no_secret(base)
-    # Slurm's own pause is two minutes. With none, a node takes the new credential for the old.
+    # Slurm waits two minutes before it restarts a job, so this shortens the wait. With no wait at
+    # all, a node mistakes the new credential for the old one.
     slurm.call("scontrol", "update", f"jobid={number}", "TimeLimit=10", "StartTime=now+3")
     assert "status 75, out of time" in job.finish().stdout
     assert "steps were done before" in last_log(base)

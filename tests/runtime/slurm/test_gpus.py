@@ -1,4 +1,4 @@
-"""How the tasks of one node divide its GPUs, given the variables of each version of Slurm."""
+"""The tasks of one node divide its GPUs correctly, with each Slurm version's variables."""
 
 import os
 
@@ -17,7 +17,7 @@ TASKS = 4
 
 @pytest.fixture
 def workers(monkeypatch):
-    """Gives a function that returns each task's workers. The GPUs are made up."""
+    """Returns a function that gives each task's number of workers, on simulated GPUs."""
 
     def count(visible, **variables):
         for name in [name for name in os.environ if name.startswith("SLURM_")]:

@@ -1,4 +1,4 @@
-"""Jobs that succeed, on a real Slurm."""
+"""Each way of launching a job on a real Slurm cluster gives the right workers and results."""
 
 import json
 import os
@@ -81,7 +81,7 @@ def test_one_line_form_equals_a_local_run_despite_stale_files(
     living = write(base / "runs/slurm-99-0-0-0/private/certificate.pem", b"")
     os.utime(living, (time.time() + 600,) * 2)
     job = slurm.srun(tmp_path, [], *run, "--json", "--interface", "eth0").finish()
-    shutil.rmtree(living.parent)  # It must still be there.
+    shutil.rmtree(living.parent)  # This fails if the job removed a live launch's folder.
     assert json.loads(job.stdout)["rows"] == 100_000
     assert_right()
     assert working_nodes(base) == NODES
@@ -106,14 +106,14 @@ def test_layouts_and_literal_arguments(slurm, run, assert_right, tmp_path, optio
 
 
 @pytest.mark.extended
-def test_several_ranks_on_a_node_share_its_grant(slurm, run, base, assert_right, tmp_path):
+def test_several_ranks_on_a_node_share_its_allocation(slurm, run, base, assert_right, tmp_path):
     job = slurm.srun(tmp_path, ["--nodes=2", "--ntasks=3", "--mem=2000M"], *run).finish()
     assert "node1, node1: 1 CPU worker in 839 MB" in job.stderr
     assert "node2: 1 CPU worker in 1.7 GB" in job.stderr
     assert_right()
 
 
-def test_each_granted_gpu_gets_a_worker(slurm, base, tmp_path):
+def test_each_allocated_gpu_gets_a_worker(slurm, base, tmp_path):
     """The GPUs are Slurm's stand-ins, so the kernels run on the host."""
     rows = make_rows(100)
     command = "run", write_text(tmp_path / "day_0", rows), "--base-dir", base, "--part-rows", 20

@@ -1,4 +1,4 @@
-"""Batch scripts and Containerfiles, as far as they can be checked without Slurm."""
+"""Batch scripts and Containerfiles are correct, as far as can be checked without Slurm."""
 
 import json
 import os
@@ -31,7 +31,7 @@ def directives(text):
 
 
 def run_script(text, folder):
-    """Runs the script, with commands in Slurm's place that only tell their arguments."""
+    """Runs a batch script, with stand-ins for Slurm's commands that only print their arguments."""
     tell = f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))\n"
     write(folder / "bin/srun", tell.encode()).chmod(0o755)
     write(folder / "bin/scontrol", b"#!/bin/sh\necho one\n").chmod(0o755)
@@ -154,7 +154,7 @@ def test_scripts_pass_shellcheck_and_containerfiles_hadolint(tmp_path):
     subprocess.check_call([TOOLS / "hadolint", *files])
 
 
-def test_place_and_grant_come_from_slurms_variables():
+def test_rank_and_allocation_come_from_slurms_variables():
     assert expand_hosts("a[08-10,7],b,r[1-2]n[1,3]") == [
         "a08",
         "a09",

@@ -1,3 +1,5 @@
+"""Days are found in the inputs, named, ordered and selected correctly."""
+
 import os
 
 import pytest

@@ -140,7 +140,7 @@ def test_parts_keep_their_writers_order(tmp_path):
     ],
 )
 def test_day_is_named_after_its_file_folder_or_partition(tmp_path, path, day):
-    # The outer folder is above the input, and is no partition of it.
+    # The outer folder is above the input, so it does not count as a partition.
     write(tmp_path / "date=1999-01-01" / path, as_text(ROWS[:9]))
     assert names_in(tmp_path / "date=1999-01-01/logs") == [day]
 
@@ -266,7 +266,7 @@ def remove(name):
 
 @pytest.fixture
 def delta(tmp_path):
-    """A table whose first two files were compacted into one."""
+    """Writes a Delta table whose first two files were compacted into one."""
     table = tmp_path / "table"
     old = {"day=2/part-a b": PLAIN[:10], "day=2/part-b": PLAIN[10:40]}
     commit(table, 0, *(add(table, name, rows) for name, rows in old.items()))
@@ -345,7 +345,7 @@ def test_inputs_in_order_leave_out_side_files_and_parts_without_rows(tmp_path):
         write_parquet(tmp_path / "logs/part-2", PLAIN),
         write_parquet(tmp_path / "logs/part-1", PLAIN[:0]),
         write_parquet(tmp_path / "logs/part-0", PLAIN),
-        write(tmp_path / "day_0", b""),  # This is no part, so reading it is an error.
+        write(tmp_path / "day_0", b""),  # This file is not a part file, so reading it is an error.
     ]
     days = DayFinder(CRITEO).find_in_order(list(map(str, inputs)))
     assert [file.name for day in days for file in day.files] == ["part-2", "part-0", "day_0"]

@@ -1,4 +1,4 @@
-"""Parquet in any standard encoding and type gives the same rows, and no guess or giant is read."""
+"""Any standard Parquet encoding gives the same rows, and unclear or oversized data is refused."""
 
 import io
 from decimal import Decimal
@@ -21,7 +21,8 @@ from tests.support.reading import keys_of, read, splits_of
 from tests.support.rows import make_rows, write, write_parquet
 
 ROWS = make_rows(200)
-ROWS = ROWS.assign(C2=ROWS["C2"].mask(ROWS.index >= 20))  # This one takes few bytes for each row.
+# C2 is mostly null, so it takes few bytes for each row.
+ROWS = ROWS.assign(C2=ROWS["C2"].mask(ROWS.index >= 20))
 TABLE, KEYS = pa.Table.from_pandas(ROWS, preserve_index=False), keys_of(ROWS)
 HASHES = ROWS.assign(
     **{name: ROWS[name].map(lambda cell: int(cell, 16), "ignore") for name in CATEGORICAL}
@@ -92,7 +93,7 @@ def test_numbered_columns_go_by_their_numbers(tmp_path, pattern):
         (ROWS.reset_index(), "has 41 numbered columns from _c0 to _c40"),
     ],
 )
-def test_numbered_columns_that_leave_a_doubt_are_refused(tmp_path, rows, message):
+def test_numbered_columns_that_are_ambiguous_are_refused(tmp_path, rows, message):
     rows.set_axis([f"_c{n}" for n in range(rows.shape[1])], axis=1).to_parquet(tmp_path / "day")
     with pytest.raises(DataError, match=message):
         read(tmp_path / "day")
@@ -150,7 +151,7 @@ def test_integer_hashes_are_read_when_few_sorted_or_filled_with_zeros(tmp_path):
 
 
 def repeating(cell, rows):
-    """A table whose C1 has the cell in every row but the first. It is stored only once."""
+    """Returns a table whose C1 has `cell`, stored only once, in every row but the first."""
     cells = pa.DictionaryArray.from_arrays([0] + [1] * (rows - 1), ["0000000a", cell])
     return with_column("C1", cells, TABLE.take([0] * rows))
 
@@ -168,7 +169,7 @@ def decoded_bytes(action):
 
 
 POOLS = []
-"""A pool must outlive all that it has handed out."""
+"""This list keeps the memory pools alive, because a pool must outlive its allocations."""
 
 
 @pytest.mark.parametrize(

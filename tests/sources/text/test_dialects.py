@@ -1,4 +1,4 @@
-"""Each form in which people keep the rows gives what the clean file gives, or a plain refusal."""
+"""Each text dialect gives the same rows as the clean file, or a clear error."""
 
 import bz2
 import codecs
@@ -122,7 +122,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_form_gives_the_clean_files_rows(tmp_path, form):
+def test_dialect_gives_the_clean_files_rows(tmp_path, form):
     path = write(tmp_path / "day.parquet", FORMS[form](ROWS))
     assert read(path) == read(path, 7) == KEYS
     unlabelled = ROWS.drop(columns="label")
@@ -154,7 +154,7 @@ def test_what_was_recognised_is_told(tmp_path):
     )
 
 
-def test_parquet_with_other_names_and_spellings(tmp_path):
+def test_parquet_with_other_names_and_cell_formats(tmp_path):
     rows = SHORT.rename(columns=ZERO_BASED | {"label": "Click"})
     assert read(write_parquet(tmp_path / "day", pa.Table.from_pandas(rows))) == KEYS
 

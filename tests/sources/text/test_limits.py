@@ -1,4 +1,4 @@
-"""Text up to each limit is read, and text past it is refused by name."""
+"""Text up to each limit is read, and text past it is refused with a clear error."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""One or two rows without a header are read as labelled only where that is no guess."""
+"""One or two rows without a header are read as labelled only where that is unambiguous."""
 
 import pytest
 
@@ -9,11 +9,12 @@ from clickmill.sources.text.row_numbers import refuse_guessed_labels
 from tests.support.reading import read
 from tests.support.rows import make_rows, write
 
-ROWS = make_rows(20).assign(I13=3, C1="ad98e872")  # With these, no shifted reading fits.
+# These values rule out a reading with shifted columns.
+ROWS = make_rows(20).assign(I13=3, C1="ad98e872")
 
 
 def text(firsts, separator=",", *, header=False, labelled=False):
-    """Rows that start with these numbers, and have another label only if `labelled`."""
+    """Returns text whose rows start with `firsts`, followed by a label only if `labelled`."""
     rows = (ROWS if labelled else ROWS.drop(columns="label"))[: len(firsts)].set_axis(firsts)
     return rows.to_csv(sep=separator, header=header, index_label="label").encode()
 

@@ -1,4 +1,4 @@
-"""URLs as INPUT, from a web server and from a real S3 server."""
+"""URLs work as INPUT, from a local web server and from a local S3 server."""
 
 import gzip
 import shutil
@@ -17,7 +17,7 @@ ROWS = make_rows(900)
 
 
 @pytest.mark.parametrize("honours_range", [True, False])
-def test_each_form_is_read_over_http_despite_drops(web, tmp_path, honours_range):
+def test_each_format_is_read_over_http_despite_drops(web, tmp_path, honours_range):
     web.honours_range, text = honours_range, as_text(ROWS)
     parquet = write_parquet(tmp_path / "day", as_table(ROWS), row_group_size=200).read_bytes()
     for content in text, gzip.compress(text), parquet, zipped({"day": text}):
