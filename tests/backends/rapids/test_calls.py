@@ -73,7 +73,7 @@ def test_extras_resolved_to_the_supported_release():
 
 
 def test_every_call_fits_its_real_signature():
-    files = [*GPU.glob("*.py"), PACKAGE / "runtime/cuda.py", PEERS]
+    files = [*GPU.glob("*.py"), PACKAGE / "runtime/cuda_workers.py", PEERS]
     called = {name for path in files for name in check_calls(path.read_text())}
     assert {"xp.argsort", "plc.io.parquet.read_parquet", "KMeans", "initialize"} <= called
     assert {
