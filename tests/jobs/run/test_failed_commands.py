@@ -154,7 +154,8 @@ def test_archive_that_cannot_be_unpacked_stays(mill, base):
     assert contents(base, RESULTS) == before
 
 
-def test_unknown_column_is_refused_before_the_scratch_of_a_stopped_job_is_moved(base, tmp_path):
+def test_unknown_column_is_refused_before_the_scratch_of_a_stopped_job_is_moved(tmp_path):
+    base = tmp_path / "stopped"
     part = write(base / ".clickmill/scratch/prepare/0.part", b"rows")
     with pytest.raises(clickmill.UsageError, match="--columns must be"):
         clickmill.run(base_dir=base, columns="I99", scratch_dir=tmp_path / "other")
