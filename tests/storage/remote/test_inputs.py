@@ -94,4 +94,4 @@ def test_s3_glob_mirror_and_errors(s3, base, tmp_path):
     denied = clickmill_command(
         "stats", "s3://bucket/criteo", "--base-dir", base, env=wrong, status=1
     )
-    assert "Check the address, and the credentials" in denied.stderr
+    assert "Also check the credentials" in denied.stderr
