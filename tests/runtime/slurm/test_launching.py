@@ -27,7 +27,7 @@ from clickmill.runtime.slurm.rendezvous import Rendezvous
 from clickmill.runtime.slurm.network import tls_options
 address, ours = sys.argv[1], tls_options(Rendezvous(Path(sys.argv[2])))
 other = Rendezvous(Path(sys.argv[3]))
-other.open()
+other.create()
 trusting = {"tls_ca_file": ours["tls_ca_file"]}
 async def answers(address, context):
     try:
