@@ -4,7 +4,7 @@ from clickmill.errors import WorkspaceError
 from clickmill.jobs.session import Session
 from clickmill.prepared.days import DAY_RESULT, external_files
 from clickmill.prepared.table import ParquetTable, PreparedRows, find_table
-from clickmill.sources.readers.parquet import open_parquet
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.transform.metadata import read_metadata
 from clickmill.workspace.layout import PARQUET, TRANSFORM
 

@@ -10,7 +10,7 @@ from typing import Any
 from clickmill import __version__
 from clickmill.jobs.session import Session
 from clickmill.storage import documents
-from clickmill.storage.remote.urls import without_secrets
+from clickmill.storage.remote.base import without_secrets
 
 RUN_FORMAT = 1
 

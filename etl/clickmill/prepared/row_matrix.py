@@ -12,7 +12,7 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.schema import Column
-from clickmill.sources.readers.parquet import open_parquet
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.arrow import arrow_null_mask, arrow_values
 
 WORD_BITS = 32

@@ -9,7 +9,7 @@ from pathlib import Path
 from clickmill.errors import WorkspaceError
 from clickmill.prepared.days import DAY_RESULT, days_in_parquet, dense_rows_key, external_parquet
 from clickmill.schema import Column, Schema
-from clickmill.sources.readers.parquet import open_parquet
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.documents import digest
 from clickmill.storage.files import stat_times
 from clickmill.transform.metadata import TransformMetadata

@@ -17,10 +17,7 @@ from clickmill.sources.file_format import FileProbe, RawFile
 from clickmill.sources.parquet.partition_columns import refuse_unknown_label
 from clickmill.sources.readers.base import FileInfo, InputSplit, Reader
 from clickmill.sources.readers.selection import select_reader
-from clickmill.sources.readers.text import dialects_of
 from clickmill.storage.files import stat_times
-
-__all__ = ["InputSplit", "cut_day", "dialects_of", "has_rows", "no_rows_error"]
 
 REQUEST_THREADS = 16
 """The number of remote files that are inspected at the same time."""

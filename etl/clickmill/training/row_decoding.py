@@ -10,7 +10,7 @@ import pyarrow as pa
 from clickmill.arrays import Array
 from clickmill.errors import DataError
 from clickmill.models.shape import ModelInputs
-from clickmill.sources.readers.parquet import open_parquet
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.arrow import arrow_values
 from clickmill.training.row_selection import FileSelection, RowSample, RowSelection, size_and_mtime
 

@@ -15,7 +15,7 @@ from clickmill.backends.steps import UnsupportedEncodingError
 from clickmill.errors import DataError
 from clickmill.prepared.table import TableFile
 from clickmill.sources.column_names import match_names
-from clickmill.sources.readers.parquet import open_parquet
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.arrow import (
     arrow_null_mask,
     arrow_to_float32,

@@ -9,7 +9,7 @@ from clickmill.arrays import Array
 from clickmill.jobs.cluster.profile_sample import COMMON_IDS, Sample, count_sampled_ids
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import ParquetTable
-from clickmill.sources.readers.parquet import open_parquet
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.vocabulary import vocabulary_files
 from clickmill.workspace.layout import TRANSFORM

@@ -15,7 +15,7 @@ from clickmill.clustering.dbscan import NOISE
 from clickmill.clustering.shards import Shard
 from clickmill.jobs.cluster.parquet import label_writer
 from clickmill.prepared.table import ParquetTable, TableFile
-from clickmill.sources.readers.parquet import open_parquet
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.arrow import arrow_to_float32
 from clickmill.storage.files import FileFingerprint, fingerprint_file
 

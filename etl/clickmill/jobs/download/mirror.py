@@ -12,7 +12,8 @@ from clickmill.jobs.download.transfer import CheckResult, SourceFile
 from clickmill.sources import compression
 from clickmill.sources.file_format import RawFile, detect_text_format
 from clickmill.storage.files import READ_BYTES, ProgressCallback
-from clickmill.storage.remote.urls import Location, parse_location, without_secrets
+from clickmill.storage.remote.base import without_secrets
+from clickmill.storage.remote.urls import Location, parse_location
 
 MAX_CHECKSUM_FILE_BYTES = 1 << 16
 _HEX_DIGITS_BY_ALGORITHM = {"sha256": 64, "md5": 32}

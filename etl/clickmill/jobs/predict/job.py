@@ -18,16 +18,16 @@ from clickmill.jobs.session import Session
 from clickmill.models.hard_links import replace_hard_links
 from clickmill.models.stored import Model
 from clickmill.models.versions import find_model
-from clickmill.sources.discovery.finder import Day, DayFinder
+from clickmill.sources.discovery.day import Day
+from clickmill.sources.discovery.finder import DayFinder
 from clickmill.sources.reading import ReadSettings
 from clickmill.units import format_count
 from clickmill.workspace.journal import Journal, TaskResult
 from clickmill.workspace.layout import MODELS, OUTPUTS
+from clickmill.workspace.work_directory import JOURNAL_FILE
 
 PART_ROWS = 200_000
 """The number of raw rows that one task scores, where the input can be split."""
-JOURNAL_FILE = "ledger.jsonl"
-"""The task journal in the folder of chunks, from which an interrupted command resumes."""
 
 
 def execute(invocation: Invocation[PredictOptions]) -> PredictResult:

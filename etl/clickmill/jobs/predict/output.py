@@ -10,8 +10,8 @@ from clickmill.jobs.destination import check_outside_results
 from clickmill.jobs.predict.tasks import SCORE_SCHEMA
 from clickmill.models.stored import Model
 from clickmill.sources import file_format
-from clickmill.sources.discovery.finder import Day
-from clickmill.sources.readers.parquet import open_parquet
+from clickmill.sources.discovery.day import Day
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.files import atomic_write_path, flush_to_disk
 from clickmill.storage.remote.urls import Location
 from clickmill.workspace.store import Workspace

@@ -18,7 +18,7 @@ from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session, Step
 from clickmill.models.stored import Model
 from clickmill.runtime.tasks import Task
-from clickmill.sources.discovery.finder import Day, check_decompressed_copies
+from clickmill.sources.discovery.day import Day, check_decompressed_copies
 from clickmill.sources.input_splits import cut_day
 from clickmill.sources.reading import ReadSettings
 from clickmill.storage.documents import digest

@@ -17,9 +17,10 @@ from clickmill.jobs.holdout.refit_tasks import DecodedPart
 from clickmill.models.scoring import Scorer
 from clickmill.models.stored import Model
 from clickmill.runtime.tasks import report_progress
-from clickmill.sources.input_splits import InputSplit
+from clickmill.sources.parquet.files import open_parquet
+from clickmill.sources.parquet.slow_path import BATCH_ROWS
 from clickmill.sources.problems import Rejection
-from clickmill.sources.readers.parquet import BATCH_ROWS, open_parquet
+from clickmill.sources.readers.base import InputSplit
 from clickmill.sources.reading import ReadSettings, SplitReader
 from clickmill.storage.arrow import arrow_values, numbers_to_arrow
 from clickmill.storage.files import FileFingerprint, atomic_write_path, fingerprint_file

@@ -12,11 +12,14 @@ from clickmill.jobs.session import READ_SETTINGS, Session
 from clickmill.schema import Schema
 from clickmill.sources.discovery.day import Day, check_decompressed_copies
 from clickmill.sources.download_records import is_partial
-from clickmill.sources.input_splits import InputSplit, cut_day, dialects_of
+from clickmill.sources.input_splits import cut_day
+from clickmill.sources.readers.base import InputSplit
 from clickmill.sources.readers.parquet import is_synthetic
+from clickmill.sources.readers.text import dialects_of
 from clickmill.sources.reading import ReadSettings
 from clickmill.sources.synthetic_marker import read_marker
-from clickmill.sources.text.dialects import MIN_ASCENDING_IDS, Dialect
+from clickmill.sources.text.dialects import Dialect
+from clickmill.sources.text.field_roles import MIN_ASCENDING_IDS
 from clickmill.sources.text.row_numbers import refuse_guessed_labels
 from clickmill.storage.documents import digest
 from clickmill.workspace.layout import RAW

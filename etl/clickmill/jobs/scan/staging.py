@@ -20,8 +20,8 @@ from clickmill.arrays import Array
 from clickmill.backends.steps import Backend, CodedColumn, CodesHandle, CountedPart, Position, Rows
 from clickmill.counts.parts import PartSummary, as_staged, stage_part
 from clickmill.runtime.tasks import report_progress
-from clickmill.sources.input_splits import InputSplit
 from clickmill.sources.problems import Rejection
+from clickmill.sources.readers.base import InputSplit
 from clickmill.sources.reading import ReadSettings, SplitReader
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, find_intact_files, write_file

@@ -23,7 +23,7 @@ from clickmill.jobs.stats.options import StatsOptions, StatsSettings
 from clickmill.jobs.stats.result import StatsResult
 from clickmill.jobs.stats.vocabulary_sizes import plan_vocabulary
 from clickmill.prepared.days import external_parquet
-from clickmill.sources.discovery.finder import Day
+from clickmill.sources.discovery.day import Day
 from clickmill.storage.documents import digest, read_json
 from clickmill.workspace.details import StatsDetails
 from clickmill.workspace.layout import PARQUET, STATS, STATS_CACHE

@@ -33,7 +33,7 @@ from clickmill.prepared.splits import RandomSplit, RangeSplit
 from clickmill.prepared.table import ParquetTable
 from clickmill.runtime.tasks import Task
 from clickmill.schema import Column
-from clickmill.sources.readers.parquet import open_parquet
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.arrow import arrow_values
 from clickmill.training import loader
 from clickmill.training.row_selection import FileSelection, RowSelection, size_and_mtime

@@ -16,7 +16,6 @@ from clickmill.sources import archives
 from clickmill.sources.archives import ArchiveMember
 from clickmill.sources.discovery.day import (
     Day,
-    check_decompressed_copies,
     member_file,
     merge_by_name,
 )
@@ -36,9 +35,8 @@ from clickmill.sources.discovery.side_files import (
 from clickmill.sources.discovery.walking import FileWalker, FoundFile, check_utf8_name
 from clickmill.sources.file_format import MemberFormatCache, RawFile
 from clickmill.sources.input_splits import has_rows
-from clickmill.storage.remote.urls import Location, Url, parse_location, without_secrets
-
-__all__ = ["Day", "DayFinder", "check_decompressed_copies"]
+from clickmill.storage.remote.base import Url, without_secrets
+from clickmill.storage.remote.urls import Location, parse_location
 
 ARCHIVE_EXTENSIONS = {".zip", ".tar", ".tgz"}
 

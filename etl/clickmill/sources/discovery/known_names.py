@@ -7,7 +7,8 @@ from clickmill.sources import compression
 from clickmill.sources.discovery.day import Day
 from clickmill.sources.discovery.names import hub_day_number, is_part_file, without_extensions
 from clickmill.sources.discovery.partitions import DayAssignment, assign_day
-from clickmill.storage.remote.urls import Location, Url
+from clickmill.storage.remote.base import Url
+from clickmill.storage.remote.urls import Location
 
 
 class KnownDayNames:

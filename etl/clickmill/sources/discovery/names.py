@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import PurePath
 
 from clickmill.errors import DataError, UsageError
-from clickmill.storage.remote.urls import Url
+from clickmill.storage.remote.base import Url
 
 FIRST_PUBLISHED_DATE = datetime.date(2015, 2, 15)
 """The date of day_0 in the folder names of Criteo's data set on the Hugging Face Hub."""

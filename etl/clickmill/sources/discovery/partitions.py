@@ -14,7 +14,7 @@ from clickmill.sources.discovery.names import (
     is_part_file,
     without_extensions,
 )
-from clickmill.storage.remote.urls import Url
+from clickmill.storage.remote.base import Url
 
 DAY_KEYS = "day", "date", "dt", "ds"
 """A partition with one of these keys, in upper or lower case, is a day."""

@@ -17,7 +17,8 @@ import pyarrow.parquet as pq
 from clickmill.errors import DataError
 from clickmill.sources.discovery import delta
 from clickmill.sources.parquet.files import open_parquet
-from clickmill.storage.remote.urls import Location, Url
+from clickmill.storage.remote.base import Url
+from clickmill.storage.remote.urls import Location
 
 SPARK_LOG = "_spark_metadata"
 HUDI_LOG = ".hoodie"

@@ -11,7 +11,8 @@ from clickmill.sources.discovery.names import is_part_file, natural_key
 from clickmill.sources.discovery.partitions import is_day_partition, parse_partition, table_root
 from clickmill.sources.discovery.side_files import is_side_file, is_underscore_hidden
 from clickmill.sources.discovery.table_logs import LiveFiles
-from clickmill.storage.remote.urls import Location, Url
+from clickmill.storage.remote.base import Url
+from clickmill.storage.remote.urls import Location
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,6 @@ from clickmill.sources.readers.base import FileInfo, InputSplit, Items, Reader, 
 from clickmill.storage.files import NO_CHECKSUM, FileFingerprint, fingerprint_file
 from clickmill.storage.remote.urls import Location
 
-__all__ = ["BATCH_ROWS", "ParquetReader", "describe_parquet", "is_synthetic", "open_parquet"]
-
 
 class ParquetFormat(NamedTuple):
     """The columns and row groups of a Parquet file."""

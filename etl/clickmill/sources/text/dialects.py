@@ -11,7 +11,6 @@ from clickmill.sources.parquet.partition_columns import match_with_partitions, v
 from clickmill.sources.problems import is_title, line_problem, quote_value, separator_name
 from clickmill.sources.text import cells, decoding, field_roles
 from clickmill.sources.text.cells import Cells, split_cells
-from clickmill.sources.text.field_roles import MIN_ASCENDING_IDS
 from clickmill.sources.text.headers import Header, find_header
 from clickmill.sources.text.lines import (
     MAX_TITLE_LINES,
@@ -22,8 +21,6 @@ from clickmill.sources.text.lines import (
     possible_rows,
 )
 from clickmill.sources.text.separators import check_field_counts, detect_separator
-
-__all__ = ["MIN_ASCENDING_IDS", "Dialect", "detect_dialect"]
 
 MAX_LISTED_FIELDS = 8
 """A description names up to this many ignored fields, and otherwise gives only their number."""

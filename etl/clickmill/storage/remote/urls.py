@@ -8,8 +8,6 @@ from urllib.parse import unquote, urlsplit
 from clickmill.errors import UsageError
 from clickmill.storage.remote.base import Url, without_secrets
 
-__all__ = ["Location", "Url", "parse_location", "without_secrets"]
-
 Location = Path | Url
 """A file or folder, local or remote. Both types have the methods that reading a day needs."""
 
