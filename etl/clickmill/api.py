@@ -77,7 +77,8 @@ def download(
         max_parts: Download at most this many of each day's files from the Hub.
         revision: Download this commit or branch from the Hub. Default: the one used before, or
             main.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -133,7 +134,8 @@ def decompress(
         base_dir: Use this folder as the workspace.
         client: Run on this Dask client's cluster instead of starting workers.
         keep: Keep each archive beside its unpacked files.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -224,7 +226,8 @@ def prepare(
         part_rows: Put at most this many rows in a part, which is what one task processes. Default:
             chosen to fit the memory.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -314,7 +317,8 @@ def stats(
         part_rows: Put at most this many rows in a part, which is what one task processes. Default:
             chosen to fit the memory.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -402,7 +406,8 @@ def cluster(
         columns: Cluster by these dense columns, such as I1,I2. Default: all.
         labels: Write the cluster of each row.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -458,7 +463,8 @@ def report(
         base_dir: Use this folder as the workspace.
         client: Run on this Dask client's cluster instead of starting workers.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -536,7 +542,8 @@ def export(
         shards: Write each set as this many files with equal numbers of rows. Default: one for every
             10 million rows.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -719,7 +726,8 @@ def predict(
         bad_rows: Choose whether a malformed row stops the command, or gets a null score. Default:
             stop.
         pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -1032,7 +1040,8 @@ def run(
         columns: Cluster by these dense columns, such as I1,I2. Default: all.
         labels: Write the cluster of each row.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -1183,7 +1192,8 @@ def plan(
         columns: Cluster by these dense columns, such as I1,I2. Default: all.
         labels: Write the cluster of each row.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
@@ -1248,7 +1258,8 @@ def synth(
         rows: Write this many rows in each day. Default: 1000000.
         format: Store the days in this file format. Choices: text, gzip, parquet. Default: text.
         seed: Seed the generator. The same seed gives the same rows. Default: 0.
-        workers: Start this many worker processes. Default: one for each allocated core.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
         memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
             the allocated memory.
         scheduler: Run on the Dask cluster with this scheduler address or scheduler file.

@@ -13,7 +13,6 @@ from clickmill.cli.parameters import DeclaredCommand, parse_options, was_typed
 from clickmill.errors import ClickmillError, UsageError
 from clickmill.jobs.command import Command, Invocation
 from clickmill.jobs.options import QuietOptions, RuntimeOptions, SlurmClusterOptions
-from clickmill.runtime.local_workers import start_workers_early
 from clickmill.runtime.stopping import run_stoppable
 
 # The exit statuses. STOPPED is EX_TEMPFAIL, which tells a batch script to try again.
@@ -108,7 +107,9 @@ def _dispatch(
         return run_as_rank(execute, invocation, slurm_options)
 
     uses_local_cpus = not runtime_options.scheduler and not runtime_options.requires_gpu
-    if command.starts_workers_early and uses_local_cpus:
+    if command.starts_workers_early and uses_local_cpus and runtime_options.workers:
+        from clickmill.runtime.local_workers import start_workers_early
+
         with start_workers_early(command.task_modules):
             return execute(invocation)
     return execute(invocation)

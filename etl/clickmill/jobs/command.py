@@ -56,7 +56,7 @@ class Command(Generic[CommandOptions]):
     task_modules: tuple[str, ...] = ()
     """The modules with the command's tasks. Workers are forked after these have been imported."""
     starts_workers_early: bool = False
-    """Whether the command line starts the local workers while it is still importing the job."""
+    """Whether the command line starts the processes of --workers while it imports the job."""
 
     @property
     def slurm_options_type(self) -> type[SlurmOptions] | None:

@@ -118,7 +118,7 @@ class RuntimeOptions(BackendOptions):
     workers: int | None = option(
         whole_number(1),
         "Start this many worker processes.",
-        shown_default="one for each allocated core",
+        shown_default="none, and one thread for each allocated core",
     )
     memory_limit: int | None = option(
         SIZE,

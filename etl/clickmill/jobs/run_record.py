@@ -9,6 +9,7 @@ from typing import Any
 
 from clickmill import __version__
 from clickmill.jobs.session import Session
+from clickmill.runtime.parallel_time import PARALLEL_TIME
 from clickmill.storage import documents
 from clickmill.storage.remote.base import without_secrets
 
@@ -24,6 +25,8 @@ def recording_run(command: str, session: Session) -> Iterator[None]:
     session.progress.log_file = folder / "log.txt"
     session.runtime.monitor.log = folder / "workers.log"
     outcome = "done"
+    started_at = time.monotonic()
+    parallel_before = PARALLEL_TIME.seconds
     try:
         yield
     except BaseException as error:
@@ -32,6 +35,11 @@ def recording_run(command: str, session: Session) -> Iterator[None]:
         raise
     finally:
         record = _record(command, outcome, session)
+        record["total_seconds"] = time.monotonic() - started_at
+        record["serial_seconds"] = None  # Tasks in other processes are not timed.
+        if session.runtime.is_in_process:
+            parallel_seconds = PARALLEL_TIME.seconds - parallel_before
+            record["serial_seconds"] = record["total_seconds"] - parallel_seconds
         with contextlib.suppress(OSError):
             (folder / "run.json").write_bytes(documents.encode_indented(record))
 

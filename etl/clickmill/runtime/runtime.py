@@ -59,7 +59,6 @@ class Runtime:
         self._checked_folders: set[Path] = set()
         self._compared_steps: set[str] = set()
         self._is_started = False
-        self._is_small_job = False
         self._has_used_gpus = False
 
     def start(self) -> None:
@@ -87,6 +86,11 @@ class Runtime:
     def backend(self) -> str | None:
         """Returns the name of the backend, or None if no work has needed one yet."""
         return self._choice.backend if self._choice else None
+
+    @property
+    def is_in_process(self) -> bool:
+        """Returns whether all tasks so far have run on threads of this process."""
+        return not self._is_started or self._executor.is_in_process
 
     @cached_property
     def spans_nodes(self) -> bool:
@@ -119,13 +123,6 @@ class Runtime:
         self._choose_backend()
         return self._executor.fits(part_rows)
 
-    def prefer_threads(self) -> None:
-        """Makes `run` use threads, for a job that takes less time than Dask does to start.
-
-        It has no effect if the user asked for workers or named a cluster.
-        """
-        self._is_small_job = self.is_local and not self._settings.workers
-
     def run(
         self, name: str, tasks: Sequence[Task[Outcome]], *, in_bytes: bool = False
     ) -> Generator[tuple[int, Outcome], None, None]:
@@ -135,9 +132,6 @@ class Runtime:
         failed task. With `in_bytes`, the tasks report bytes rather than rows.
         """
         if not tasks:
-            return
-        if self._is_small_job:
-            yield from self._run_on_threads(name, tasks, self.capacity().slots, in_bytes=in_bytes)
             return
         backend = self._begin_work()
         tasks = [replace(task, call=partial(on_backend, backend, task.call)) for task in tasks]
@@ -161,7 +155,9 @@ class Runtime:
             yield from self.run(name, tasks, in_bytes=True)
         elif tasks:
             thread_count = self._settings.workers or threads
-            yield from self._run_on_threads(name, tasks, thread_count, in_bytes=True)
+            weights = [task.weight for task in tasks]
+            with self._progress.stage(name, weights, in_bytes=True) as stage:
+                yield from run_on_threads(tasks, thread_count, stage)
 
     def submit(
         self, function: Callable[..., Any], *arguments: Any, worker: str | None = None
@@ -272,10 +268,3 @@ class Runtime:
         assert isinstance(executor, DaskExecutor), "This needs a Dask cluster."
         self.start()
         return executor
-
-    def _run_on_threads(
-        self, name: str, tasks: Sequence[Task[Outcome]], thread_count: int, *, in_bytes: bool
-    ) -> Generator[tuple[int, Outcome], None, None]:
-        weights = [task.weight for task in tasks]
-        with self._progress.stage(name, weights, in_bytes=in_bytes) as stage:
-            yield from run_on_threads(tasks, thread_count, stage)

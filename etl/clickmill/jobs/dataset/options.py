@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from clickmill.jobs.command import Command
+from clickmill.jobs.command import BackendUse, Command
 from clickmill.jobs.declaration import Options, option
 from clickmill.jobs.validation import DAY_SELECTION, SEED, SWITCH, whole_number
 
@@ -33,4 +33,4 @@ class DatasetOptions(Options):
         yield from super().problems()
 
 
-COMMAND = Command("dataset", DatasetOptions, read_only=True)
+COMMAND = Command("dataset", DatasetOptions, BackendUse.CPU_ONLY, read_only=True)

@@ -15,9 +15,6 @@ from clickmill.jobs.prepared_rows import find_prepared_rows
 from clickmill.jobs.session import Session
 from clickmill.workspace.layout import UNLABELLED_PARQUET
 
-MAX_ROWS_ON_THREADS = 2_000_000
-"""An export of up to this many rows runs on threads, because Dask would take longer to start."""
-
 
 def execute(invocation: Invocation[ExportOptions]) -> ExportResult:
     """Writes the prepared rows, or a model for Triton, to the output folder."""
@@ -39,8 +36,6 @@ def _export_rows(session: Session[ExportOptions]) -> ExportResult:
     if not is_up_to_date:
         check_holds_no_input(session, destination.folder)
     destination.check_free(export.file_names)
-    if export.table.rows <= MAX_ROWS_ON_THREADS:
-        session.runtime.prefer_threads()
 
     with session.job(JOB_NAME) as work_dir:
         if not is_up_to_date:

@@ -67,7 +67,6 @@ def _session_on_threads(session: Session[TrainOptions]) -> Iterator[Session[Trai
     """Yields a session whose tasks run in this process. --workers and --gpus are for the ranks."""
     settings = RuntimeSettings(memory_limit=session.options.memory_limit)
     with closing(Runtime(settings, session.progress)) as runtime:
-        runtime.prefer_threads()
         yield Session(session.workspace, runtime, session.progress, session.options)
 
 

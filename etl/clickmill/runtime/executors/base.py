@@ -18,6 +18,9 @@ class Executor(ABC):
     `Runtime` calls `start` once, before it hands over any work.
     """
 
+    is_in_process = False
+    """Whether the tasks run on threads of the calling process."""
+
     @abstractmethod
     def choose_backend(self) -> BackendChoice:
         """Returns the backend and the GPUs that tasks will use. The answer must never change."""

@@ -1,4 +1,7 @@
-"""This executor runs a job for one GPU on threads of this process, so no cluster has to start."""
+"""This executor runs a job on threads of this process, so no cluster has to start.
+
+It is the default for a machine's CPUs, and for a single GPU.
+"""
 
 import queue
 from collections.abc import Callable, Generator, Sequence
@@ -24,22 +27,32 @@ THIS_PROCESS = "this process"
 class InProcessExecutor(Executor):
     """An executor whose only worker is this process."""
 
+    is_in_process = True
+
     def __init__(self, settings: RuntimeSettings, choice: BackendChoice, monitor: Monitor) -> None:
         self._settings = settings
         self._choice = choice
         self._monitor = monitor
         self._pool: ThreadPool | None = None
+        self._started_capacity: sizing.Capacity | None = None
 
     def choose_backend(self) -> BackendChoice:
         return self._choice
 
     def capacity(self, part_rows: int | None) -> sizing.Capacity:
-        return sizing.machine_capacity(self._settings, self._choice, part_rows)
+        return sizing.machine_capacity(
+            self._settings, self._choice, part_rows, self._started_capacity
+        )
 
     def start(self, part_rows: int | None) -> None:
-        self._pool = ThreadPool(self.capacity(part_rows).slots)
-        # CUDA starts while the CPU's kernels load. If it fails, the comparison with them says why.
-        self._pool.submit(probe.smoke_test, self._choice.in_process_gpu)
+        capacity = self.capacity(part_rows)
+        self._pool = ThreadPool(capacity.slots)
+        if self._choice.in_process_gpu is None:
+            self._started_capacity = capacity
+        else:
+            # CUDA starts while the CPU's kernels load. If it fails, the comparison with them says
+            # why.
+            self._pool.submit(probe.smoke_test, self._choice.in_process_gpu)
 
     def run(
         self, tasks: Sequence[Task[Outcome]], slots: int, stage: Stage

@@ -1,4 +1,4 @@
-"""This executor starts a Dask cluster on this machine. It is the default without a GPU."""
+"""This executor starts a Dask cluster on this machine. It is used for --workers."""
 
 from contextlib import closing
 from typing import TYPE_CHECKING

@@ -19,7 +19,8 @@ def select_executor(settings: RuntimeSettings, monitor: Monitor, progress: Progr
     if not settings.is_local:
         return ExternalExecutor(settings, monitor, progress)
     choice = choose_locally(settings, allow_in_process=True)
-    if choice.in_process_gpu is not None:
+    uses_cpu_threads = not choice.gpus and not settings.workers
+    if uses_cpu_threads or choice.in_process_gpu is not None:
         return InProcessExecutor(settings, choice, monitor)
     if "Dask-CUDA" in choice.libraries:
         return CudaExecutor(settings, choice, monitor, progress)

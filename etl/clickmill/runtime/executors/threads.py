@@ -1,4 +1,4 @@
-"""This module runs tasks on threads, which suits work that waits on a GPU, a network or a codec.
+"""This module runs tasks on threads. Kernels, codecs and file access all release the GIL.
 
 The threads are daemons. Unlike those of `ThreadPoolExecutor`, they cannot keep the process from
 exiting while they wait for a server or hang in a driver.
@@ -13,6 +13,7 @@ from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any
 
+from clickmill.runtime.parallel_time import PARALLEL_TIME
 from clickmill.runtime.progress import Stage
 from clickmill.runtime.tasks import Outcome, Task, run_task
 
@@ -54,7 +55,8 @@ def run_on_threads(
             except IndexError:
                 break
             try:
-                outcome, rows = run_task(task.call, partial(on_progress, index))
+                with PARALLEL_TIME.working():
+                    outcome, rows = run_task(task.call, partial(on_progress, index))
             except BaseException as error:
                 failures[index] = error
             else:
@@ -94,7 +96,7 @@ class ThreadPool:
         """Queues a call, and returns its future."""
         # This cannot deadlock: calls start in order, so any future that one needs has started.
         future: Future[Any] = Future()
-        self._calls.put((future, lambda: function(*map(_resolve_futures, arguments))))
+        self._calls.put((future, partial(_call_with_results, function, arguments)))
         return future
 
     def gather(self, futures: Sequence[Future[Any]]) -> list[Any]:
@@ -117,6 +119,12 @@ class ThreadPool:
             except BaseException as error:
                 future.set_exception(error)
             del future, call  # An idle thread must not keep a task's rows alive.
+
+
+def _call_with_results(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    values = [_resolve_futures(argument) for argument in arguments]
+    with PARALLEL_TIME.working():
+        return function(*values)
 
 
 def _resolve_futures(argument: Any) -> Any:
