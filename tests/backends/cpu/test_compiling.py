@@ -17,6 +17,7 @@ name = "clickmill.backends.cpu"
 package = sys.modules[name] = types.ModuleType(name)
 package.__path__ = [clickmill.backends.__path__[0] + "/cpu"]
 from clickmill.backends.cpu.counting import bit_packing as bits
+bits._unpack._load()
 print(sum(bits._unpack.stats.cache_misses.values()))
 """
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -11,6 +12,8 @@ import numba
 from numba import types
 from numba.core import config
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 
 from clickmill.caches import cache_folder
 
@@ -18,6 +21,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they need neither the GIL nor Numba's reference counting.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+_IMPORT = re.compile(r"^from (clickmill[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 # These are the types of scalar arguments in a kernel's signature.
 INT = types.int64
@@ -42,19 +47,45 @@ def helper(function: Function) -> Function:
 def kernel(*signatures: tuple[Any, ...]) -> Callable[[Function], Function]:
     """Marks a function that Python calls, and compiles it for these argument types only.
 
-    The function is compiled, or loaded from the cache, when its module is imported.
+    The function is compiled, or loaded from the cache, when it is first called.
     """
 
-    def load(function: Function) -> Function:
-        dispatcher: Any = numba.njit(**_OPTIONS)(function)
-        if folder := _kernel_folder():
-            dispatcher._cache = _KernelCache(function, folder)
-        for signature in signatures:
-            dispatcher.compile(signature)
-        dispatcher.disable_compile()
-        return cast(Function, dispatcher)
+    def declare(function: Function) -> Function:
+        return cast(Function, _Kernel(function, signatures))
 
-    return load
+    return declare
+
+
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    """A Numba function that gets its declared signatures, and no others, on first use."""
+
+    def __init__(self, function: Callable[..., Any], signatures: Sequence[Any]) -> None:
+        super().__init__(
+            function, targetoptions={"nopython": True, "boundscheck": None, **_OPTIONS}
+        )
+        self._declared_signatures = signatures
+        # The source is read now, because it may have changed by the time of the first call.
+        self._digest = _source_digest(function.__module__)
+
+    def _load(self) -> None:
+        with global_compiler_lock:
+            if not self._can_compile:
+                return
+            if folder := cache_folder(self._digest, os.environ.get("NUMBA_CACHE_DIR")):
+                self._cache = _KernelCache(self.py_func, folder)
+            for signature in self._declared_signatures:
+                self.compile(signature)
+            self.disable_compile()
+
+    def _compile_for_args(self, *args: Any) -> Any:
+        """Numba calls this when Python first calls the kernel, and then calls the result."""
+        self._load()
+        return self
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Numba calls this when it compiles another kernel that calls this one."""
+        self._load()
+        return super().get_call_template(args, kws)
 
 
 class _KernelCache(FunctionCache):  # type: ignore[misc]
@@ -86,15 +117,36 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
 
 @cache
-def _kernel_folder() -> Path | None:
-    """Returns the cache folder, which is named by a hash of all the source that kernels use.
+def _source_digest(module: str) -> str:
+    """Returns a hash of all the source that a module's kernels can use.
 
     Numba notices a change to a kernel's own file, but not to the helpers and constants that it
     inlines from other files.
     """
-    package = Path(__file__).parent
-    constant_files = "../tiles.py", "../parquet_chunks.py", "../../arrays.py", "../../schema.py"
-    sources = [*sorted(package.rglob("*.py")), *(package / name for name in constant_files)]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
+    sources = {}
+    pending = [module]
+    while pending:
+        name = pending.pop()
+        if name not in sources:
+            sources[name] = _source(name)
+            pending += _imported_modules(sources[name])
+    digest = hashlib.sha256(repr(sorted(sources.items())).encode())
     digest.update(f"{numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
-    return cache_folder(digest.hexdigest()[:16], os.environ.get("NUMBA_CACHE_DIR"))
+    return digest.hexdigest()[:16]
+
+
+@cache
+def _source(module: str) -> str:
+    """Returns the source of one of clickmill's modules, or "" if the name is not a module's."""
+    path = Path(__file__).parents[3].joinpath(*module.split("."))
+    for file in path.with_suffix(".py"), path / "__init__.py":
+        if file.is_file():
+            return file.read_text("utf-8")
+    return ""
+
+
+def _imported_modules(source: str) -> Iterator[str]:
+    """Yields every name in the source's imports from clickmill that may be a module's."""
+    for module, names in _IMPORT.findall(source):
+        yield module
+        yield from (f"{module}.{name}" for name in re.findall(r"\w+", names))
