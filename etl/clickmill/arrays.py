@@ -92,6 +92,18 @@ class Block:
 
 
 @dataclass(frozen=True)
+class IndexedColumn:
+    """A column of a part as a table of keys, and each row's index in that table.
+
+    Index 0 stands for a missing cell, and its key is arbitrary. The other keys may be in any order,
+    may repeat, and may be unused.
+    """
+
+    keys: NDArray[np.uint32]
+    indices: NDArray[np.uint32]
+
+
+@dataclass(frozen=True)
 class Counts:
     """A table of a column's distinct keys, with the number of rows and of clicks that each has.
 

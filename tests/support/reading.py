@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from clickmill.backends import backend
+from clickmill.backends import backend, host
 from clickmill.criteo import CRITEO
 from clickmill.sources.discovery.finder import DayFinder
 from clickmill.sources.input_splits import cut_day
@@ -37,6 +37,26 @@ def read_days(*inputs):
 def read(path, part_rows=10_000, **options):
     """Returns the rows of the single day at `path`, in the form of `block_rows`."""
     return _rows_of(splits_of(path, part_rows), part_rows, **options)
+
+
+def read_counted(path, part_rows=10_000):
+    """Returns the same as `read`, from the counts and codes that `prepare` makes of the rows."""
+    rows = []
+    for split in splits_of(path, part_rows):
+        for item in SplitReader(split, ReadSettings(), only_for_counting=True).read():
+            *features, label = host().count(item, CRITEO, first_rows=False).columns
+            labels = label.counts.keys[host().unpack_codes(label.codes)]
+            columns = []
+            for column in label, *features:
+                codes = host().unpack_codes(column.codes)
+                counts = column.counts
+                assert (np.diff(counts.keys.astype(np.int64)) > 0).all()
+                assert counts.rows.all()
+                assert counts.rows.tolist() == np.bincount(codes)[: len(counts)].tolist()
+                assert counts.clicks.tolist() == np.bincount(codes, labels)[: len(counts)].tolist()
+                columns.append(np.append(counts.keys.astype(np.int64), -1)[codes])
+            rows += np.transpose(columns).tolist()
+    return rows
 
 
 def _rows_of(splits, part_rows, *, spare_core=False, **settings):

@@ -8,14 +8,9 @@ PARQUET_MAGIC = b"PAR1"
 
 
 @dataclass(frozen=True)
-class ColumnChunk:
-    """One column of a Parquet row group, as it is stored in the file."""
+class ColumnType:
+    """The way in which a Parquet column stores its cells."""
 
-    data: bytes
-    """The chunk's pages, with their headers."""
-    codec: str
-    """The compression of the pages, as pyarrow names it."""
-    rows: int
     is_text: bool
     """Whether the cells are hex strings. Otherwise they are 32-bit integers."""
     is_optional: bool

@@ -24,7 +24,10 @@ KMEANS = "KMeans"
 READ = "read Parquet"
 
 Rows = Any
-"""A handle to the parsed rows of a part. `len` gives their number. On the CPU it is a `Block`."""
+"""A handle to the parsed rows of a part. `len` gives their number.
+
+On the CPU it is a `Block`, unless it comes from `RowGroups` that are only for counting.
+"""
 CodesHandle = Any
 """A handle to the codes of one column. On the CPU it is `Codes`, which every backend accepts."""
 
@@ -73,6 +76,8 @@ class RowGroups:
     """The indices of the row groups."""
     names: Mapping[int, str]
     """The name that each column has in the file, by role."""
+    only_for_counting: bool = False
+    """Whether the rows will only be passed to `count`, so that a backend need not expand them."""
 
     @property
     def rows(self) -> int:
@@ -123,6 +128,8 @@ class OutputColumn:
     """The output value for each code."""
     is_optional: bool = False
     """Whether the column can hold nulls. If so, the code `len(values)` stands for a null."""
+    value_rows: Array | None = None
+    """The number of rows that have each code, if known. It orders the file's dictionary."""
 
     def source_codes(self, codes: Sequence[CodesHandle], schema: Schema) -> CodesHandle:
         """Returns the source column's codes, given all codes in the order that `count` yields."""

@@ -43,8 +43,10 @@ class StagedColumn:
 
     keys: Array
     codes: CodesHandle
-    has_missing: bool
-    """Whether any cell is missing. Those cells have the code `len(keys)`."""
+    rows: Array
+    """The number of rows that have each key."""
+    null_count: int
+    """The number of missing cells. They have the code `len(keys)`."""
 
 
 StagedPart = dict[str, StagedColumn]
@@ -89,7 +91,9 @@ def stage_part(
 def as_staged(columns: Iterable[CodedColumn], rows: int, schema: Schema) -> StagedPart:
     """Returns freshly counted columns as a `StagedPart`, without writing a file."""
     return {
-        name: StagedColumn(column.counts.keys, column.codes, _count_nulls(column, rows) > 0)
+        name: StagedColumn(
+            column.counts.keys, column.codes, column.counts.rows, _count_nulls(column, rows)
+        )
         for name, column in zip(_counting_order(schema), columns, strict=False)
     }
 
@@ -108,8 +112,8 @@ def read_part(path: Path, schema: Schema) -> StagedPart:
             continue
         [(packed, header)] = code_groups
         width, rows, null_count = header.tolist()
-        keys = StoredRun(*groups[name][0]).keys
-        columns[name] = StagedColumn(keys, Codes(packed, width, rows), null_count > 0)
+        run = StoredRun(*groups[name][0])
+        columns[name] = StagedColumn(run.keys, Codes(packed, width, rows), run.rows(), null_count)
     return columns
 
 

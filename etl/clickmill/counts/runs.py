@@ -56,6 +56,12 @@ class StoredRun(NamedTuple):
             large_clicks=counts.clicks[large],
         )
 
+    def rows(self) -> Array:
+        """Returns the rows of each key of a part's run. A part has fewer than 2^32 rows."""
+        rows = self.small_rows.astype(np.uint32)
+        rows[self.large_indices] = self.large_rows
+        return rows
+
     def read(self, start: int, stop: int) -> Counts:
         """Returns the entries from `start` to `stop`. Their counts stay uint8 if all are small."""
         rows = self.small_rows[start:stop]

@@ -39,12 +39,14 @@ class SplitReader:
         backend: Backend | None = None,
         start: Position | None = None,
         spare_core: bool = False,
+        only_for_counting: bool = False,
     ) -> None:
         """Sets up the pass, without opening the file yet.
 
         The blocks belong to `backend`, which is the CPU's by default. To resume an earlier pass,
         give the position that it had after a block as `start`. With `spare_core`, the reader may
-        use a second thread.
+        use a second thread. With `only_for_counting`, it may yield rows that are not in a block, and
+        that only the backend's `count` accepts.
         """
         self._split = split
         self._state = ReadState(
@@ -53,6 +55,8 @@ class SplitReader:
             skip_bad_rows=settings.bad_rows == "skip",
             pad_short_rows=settings.pad_short_rows,
             spare_core=spare_core,
+            # The values of partition folders are filled into a block.
+            only_for_counting=only_for_counting and not split.info.constants,
         )
 
     @property

@@ -153,12 +153,16 @@ class Encoder:
         label = self.schema.label
         outputs = []
         if label in part:
-            outputs.append(OutputColumn(label, label, part[label].keys.astype(np.int32)))
+            values = part[label].keys.astype(np.int32)
+            outputs.append(OutputColumn(label, label, values, value_rows=part[label].rows))
         for name, encode in self.columns.items():
             values = encode(part[name].keys)
-            if part[name].has_missing and encode.missing is not None:
+            value_rows = part[name].rows
+            if part[name].null_count and encode.missing is not None:
                 values = np.concatenate([values, encode.missing])
-            outputs.append(OutputColumn(name, name, values, is_optional=encode.missing is None))
+                value_rows = np.append(value_rows, np.uint32(part[name].null_count))
+            is_optional = encode.missing is None
+            outputs.append(OutputColumn(name, name, values, is_optional, value_rows))
         for name in self._flagged_columns:
             outputs.append(OutputColumn(name + FLAG_SUFFIX, name, _missing_flags(part[name])))
         codes = [part[name].codes for name in (*self.schema.features, label) if name in part]
@@ -168,6 +172,6 @@ class Encoder:
 def _missing_flags(column: StagedColumn) -> Array:
     """Returns the flag for each of a column's codes: 0 for a key, and 1 for a missing cell."""
     flags = np.zeros(len(column.keys), np.float32)
-    if column.has_missing:
+    if column.null_count:
         return np.append(flags, np.float32(1))
     return flags

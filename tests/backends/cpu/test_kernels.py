@@ -12,13 +12,18 @@ from clickmill.arrays import Counts
 from clickmill.backends import host
 from clickmill.backends.cpu.clustering import bounds, kmeans
 from clickmill.backends.cpu.counting import bit_packing
-from clickmill.backends.cpu.counting.hash_table import count_column
+from clickmill.backends.cpu.counting import columns
+from clickmill.backends.cpu.counting.hash_table import index_column
 from clickmill.backends.steps import OutputColumn
 from clickmill.backends.tiles import Assignment
 from clickmill.schema import Schema
 from clickmill.transform.look_up import LookUp
 
 cpu = host()
+
+
+def count_column(keys, missing, labels):
+    return columns.count_column(index_column(keys, missing), labels)
 
 
 @pytest.mark.parametrize("width", range(1, 33))
@@ -90,6 +95,17 @@ def test_parquet_is_read_back_equal_by_three_readers(size, tmp_path):
     for index, values in enumerate(expected.values()):
         found = metadata.row_group(0).column(index).statistics
         assert (found.min, found.max, found.null_count) == (values.min(), values.max(), 0)
+
+
+def test_skewed_codes_and_long_runs_are_compressed():
+    def stored_bits_per_row(values):
+        _, chunk = cpu.encode_column(values.astype(np.int32), None, "int32")
+        return 8 * chunk.size / len(values)
+
+    # The codes have 12 bits, and about 3 bits of entropy. The values' order is not their frequency's.
+    skewed = np.minimum(np.random.default_rng(0).zipf(1.8, 400_000), 4000) * 7919 % 4001
+    assert stored_bits_per_row(skewed) < 5
+    assert stored_bits_per_row(np.arange(400_000) // 2000) < 1
 
 
 def test_parquet_footer_follows_the_format(tmp_path):

@@ -10,13 +10,13 @@ import pytest
 
 from clickmill import DataError
 from clickmill.backends.cpu import encode_column
-from clickmill.backends.cpu.parquet.pages import take_values
+from clickmill.backends.cpu.parquet.cells import take_values
 from clickmill.backends.steps import UnsupportedEncodingError
 from clickmill.sources.parquet import columns
 from clickmill.sources.readers import parquet
 from tests.support.fuzzing import SEEDS
 from tests.support.oracle import CATEGORICAL
-from tests.support.reading import keys_of, read
+from tests.support.reading import keys_of, read, read_counted
 from tests.support.rows import as_table, make_rows, write, write_parquet
 
 ROWS = make_rows(3000)
@@ -53,6 +53,7 @@ def test_ordinary_files_are_decoded_without_pyarrows_arrays(
     monkeypatch.delattr(columns, "fill_rows")
     monkeypatch.setattr("clickmill.sources.parquet.fast_path.MAX_GROUP_BYTES_PER_PART_CELL", 25)
     assert read(tmp_path / "day", part_rows) == KEYS
+    assert read_counted(tmp_path / "day", part_rows) == KEYS
 
 
 @pytest.mark.parametrize(
@@ -69,14 +70,24 @@ def test_other_files_are_left_to_pyarrow(tmp_path, options):
 def test_pyarrow_takes_over_at_the_part_with_an_odd_cell(tmp_path):
     odd = ROWS.assign(C9=ROWS["C9"].mask(ROWS.index == 2900, "0xAB"))
     path = write_parquet(tmp_path / "day", as_table(odd), use_dictionary=False, **SMALL_PAGES)
-    assert read(path, 2000) == keys_of(odd)
+    assert read(path, 2000) == read_counted(path, 2000) == keys_of(odd)
+
+
+def test_unused_and_repeated_dictionary_entries_are_not_counted(tmp_path, monkeypatch):
+    dictionary = pa.array(["0000000a", "ffffffff", "0000000A", "00000000"])
+    indices = pa.array([0, 2, None, 3] * 750, pa.int32())
+    name = TABLE.column_names[-1]
+    table = TABLE.drop(name).append_column(name, pa.DictionaryArray.from_arrays(indices, dictionary))
+    path = write_parquet(tmp_path / "day", table, store_schema=False)
+    monkeypatch.delattr(columns, "fill_rows")
+    assert [row[-1] for row in read_counted(path)] == [10, 10, -1, 0] * 750
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_damaged_pages_are_read_as_pyarrow_reads_them(tmp_path, monkeypatch, seed):
     def outcome(path):
         try:
-            return read(path)
+            return (read_counted if seed % 2 == 0 else read)(path)
         except DataError as error:
             return str(error)
 
@@ -101,8 +112,8 @@ def test_damaged_pages_are_read_as_pyarrow_reads_them(tmp_path, monkeypatch, see
 def test_dictionary_size_beyond_64_bits_is_left_to_pyarrow():
     buffers, _ = encode_column(np.arange(3, dtype=np.int32), None, "int32")
     chunk, rows = b"".join(buffers), np.array([0, 2])
-    assert take_values(chunk, np.int32, rows).tolist() == [0, 2]
+    assert take_values(chunk, 3, np.int32, rows).tolist() == [0, 2]
     # This replaces byte 3, which holds the size.
     damaged = chunk[:3] + b"\xfe" + b"\xff" * 8 + b"\x7f" + chunk[4:]
     with pytest.raises(UnsupportedEncodingError):
-        take_values(damaged, np.int32, rows)
+        take_values(damaged, 3, np.int32, rows)

@@ -14,14 +14,16 @@ from clickmill.backends.cpu.clustering.neighbours import (
 )
 from clickmill.backends.cpu.clustering.tiling import tile
 from clickmill.backends.cpu.counting.bit_packing import unpack_codes
-from clickmill.backends.cpu.counting.hash_table import look_up, merge_counts
+from clickmill.backends.cpu.counting.look_up import look_up
+from clickmill.backends.cpu.counting.merging import merge_counts
+from clickmill.backends.cpu.counting.parts import count
 from clickmill.backends.cpu.counting.small_batches import block_look_up
 from clickmill.backends.cpu.embeddings import take_rows, update_rows
+from clickmill.backends.cpu.parquet.cells import take_cells
 from clickmill.backends.cpu.parquet.prefixes import longest_prefix
 from clickmill.backends.cpu.parquet.row_groups import (
     read_parquet,
     starts_with_dictionary_of_hashes,
-    take_cells,
 )
 from clickmill.backends.cpu.parquet.writer import encode_column, parquet_footer, write_parquet
 from clickmill.backends.cpu.scratch import release_scratch, scratch_block
@@ -29,7 +31,6 @@ from clickmill.backends.cpu.steps import (
     cache_codes,
     cached_parts,
     codes_to_host,
-    count,
     end_job,
     from_host,
     read_text,

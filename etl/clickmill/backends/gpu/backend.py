@@ -153,7 +153,7 @@ class GpuBackend:
         reason = _reason_to_avoid_cudf(stored, part_rows) if decode else "cuDF is not available"
         if decode is None or reason:
             self._record_fallback(f"The CPU decoded Parquet input, as {reason}.")
-            for block in row_groups.read_parquet(stored, schema, block_rows, part_rows):
+            for block in row_groups.read_blocks(stored, schema, block_rows):
                 yield DeviceRows.uploaded(self.device, block)
             return
         rows = parquet_in.decode_rows(self.device, decode, stored, schema, part_rows)

@@ -47,7 +47,7 @@ def write_parquet(
     row_count = codes[0].rows
     packer = Packer(device)
     dictionaries, tables = zip(
-        *(writer.dictionary_of(output.values) for output in outputs), strict=True
+        *(writer.dictionary_of(output.values, output.value_rows) for output in outputs), strict=True
     )
     table_addresses = packer.upload_tables(tables)
     sources = []

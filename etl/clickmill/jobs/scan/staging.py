@@ -121,7 +121,12 @@ class StagingTask:
         checkpoints, all_files = self._resume(journal)
         start = replace(checkpoints[-1].after) if checkpoints else None
         reader = SplitReader(
-            self.split, self.reading, backend=backend, start=start, spare_core=self.spare_core
+            self.split,
+            self.reading,
+            backend=backend,
+            start=start,
+            spare_core=self.spare_core,
+            only_for_counting=True,
         )
         scratch_files: _Files = {}  # These were written since the last checkpoint.
         row_count = 0

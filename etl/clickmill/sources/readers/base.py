@@ -112,6 +112,8 @@ class ReadState:
     """Whether a row with too few fields is completed with missing cells."""
     spare_core: bool
     """Whether an idle core is available for a second thread."""
+    only_for_counting: bool = False
+    """Whether the caller does nothing with the rows but pass them to the backend's `count`."""
     stored: FileFingerprint | None = None
     """The fingerprint of the split's bytes as they are stored. A file's splits add up to it."""
     content: FileFingerprint | None = None

@@ -94,7 +94,8 @@ class ParquetReader(Reader):
         path = split.file.path
         schema = split.schema
         groups = range(split.start, split.stop)
-        row_groups = RowGroups(path, read_footer(path), groups, split.info.details.names)
+        names = split.info.details.names
+        row_groups = RowGroups(path, read_footer(path), groups, names, state.only_for_counting)
         # The blocks are of nearly equal size.
         block_count = -(-row_groups.rows // split.part_rows)
         block_rows = -(-row_groups.rows // block_count)

@@ -4,11 +4,15 @@ The kernels load and store unaligned 64-bit words. Bit `b` lies in byte `b >> 3`
 7`.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
 from numpy import uint64
 
 from clickmill.arrays import CODE_GROUP, CODE_SLACK_BYTES, Array, Codes
-from clickmill.backends.cpu.intrinsics import load_word, store_word
+from clickmill.backends.cpu.intrinsics import I32, I64, intrinsic, pointer, splat, store_word
 from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
 
@@ -85,12 +89,64 @@ def _pack(indices: Array, table: Array, width: int, packed: Array) -> None:
         _pack_by(1, indices, table, width, packed)
 
 
+def _group_unpacker(codes_per_word: int) -> Any:
+    """Returns an intrinsic that unpacks one group of codes with vector shifts.
+
+    It loads a word for every `codes_per_word` codes, copies it to that many lanes, and shifts each
+    lane to its own code. Those codes and up to 7 bits before them must fit in the word.
+    """
+
+    @intrinsic
+    def unpack_group(
+        _: Any, packed: Any, position: Any, width: Any, base: Any, output: Any, index: Any
+    ) -> Any:
+        def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            source, start, bits, addend, target, first = args
+            words = shifts = ir.Constant(ir.VectorType(I64, CODE_GROUP), ir.Undefined)
+            for lane in range(CODE_GROUP):
+                first_bit = builder.mul(bits, I64(lane - lane % codes_per_word))
+                offset = builder.add(start, builder.lshr(first_bit, I64(3)))
+                word = builder.load(pointer(context, builder, packed, source, offset, I64), align=1)
+                bit_in_word = builder.mul(bits, I64(lane % codes_per_word))
+                shift = builder.add(builder.and_(first_bit, I64(7)), bit_in_word)
+                words = builder.insert_element(words, word, I32(lane))
+                shifts = builder.insert_element(shifts, shift, I32(lane))
+            codes = builder.trunc(builder.lshr(words, shifts), ir.VectorType(I32, CODE_GROUP))
+            mask = builder.trunc(builder.sub(builder.shl(I64(1), bits), I64(1)), I32)
+            codes = builder.and_(codes, splat(builder, mask, CODE_GROUP))
+            codes = builder.add(codes, splat(builder, builder.trunc(addend, I32), CODE_GROUP))
+            builder.store(codes, pointer(context, builder, output, target, first, codes.type), 4)
+            return context.get_dummy_value()
+
+        return types.void(packed, INT, INT, INT, output, INT), generate
+
+    return unpack_group
+
+
+_unpack_narrow_group = _group_unpacker(4)
+_unpack_wide_group = _group_unpacker(1)
+MAX_NARROW_WIDTH = 14
+"""Four codes of this width fit in a word."""
+
+
+@helper
+def unpack_groups(
+    packed: Array, position: int, width: int, base: int, output: Array, start: int, count: int
+) -> None:
+    """Writes `base` plus each of `count` codes to `output[start:]`, rounded up to whole groups.
+
+    The codes begin at byte `position`. A group takes exactly `width` bytes.
+    """
+    if width <= MAX_NARROW_WIDTH:
+        for index in range(start, start + count, CODE_GROUP):
+            _unpack_narrow_group(packed, position, width, base, output, index)
+            position += width
+    else:
+        for index in range(start, start + count, CODE_GROUP):
+            _unpack_wide_group(packed, position, width, base, output, index)
+            position += width
+
+
 @kernel((reads("uint8"), INT, writes("uint32")))
 def _unpack(packed: Array, width: int, indices: Array) -> None:
-    """Unpacks whole groups of codes. A group takes exactly `width` bytes."""
-    mask = (uint64(1) << width) - uint64(1)
-    for group in range(len(indices) // CODE_GROUP):
-        for index in range(CODE_GROUP):
-            bit = index * width
-            word = load_word(packed, group * width + (bit >> 3))
-            indices[uint64(group * CODE_GROUP + index)] = (word >> (bit & 7)) & mask
+    unpack_groups(packed, 0, width, 0, indices, 0, len(indices))

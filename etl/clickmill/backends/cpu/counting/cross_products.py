@@ -9,101 +9,124 @@ import math
 import numpy as np
 from numpy import uint64
 
-from clickmill.arrays import DENSE_ZERO_KEY, Array, Block
-from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
+from clickmill.arrays import DENSE_ZERO_KEY, Array, IndexedColumn
+from clickmill.backends.cpu.intrinsics import count_ones
+from clickmill.backends.cpu.jit import kernel, reads, writes
+from clickmill.backends.cpu.scratch import scratch
 from clickmill.schema import LOG_STEP_BITS, Schema
 
-CHUNK_ROWS = 512
-"""Rows are summed this many at a time. A product has 50 bits, so a chunk's sum fits in 64."""
+CHUNK_WORDS = 512
+"""Words of two rows are summed this many at a time. A product has 50 bits, so the sum fits 64."""
 LOW_BITS = 32
-"""A block's sum can overflow 64 bits, so each chunk's sum is split here and added in two halves."""
+"""A part's sum can overflow 64 bits, so each chunk's sum is split here and added in two halves."""
+LOW_MASK = uint64((1 << LOW_BITS) - 1)
+WORD_BITS = 64
 LOG_TABLE = np.rint(np.ldexp(np.log1p(np.arange(1 << 16)), LOG_STEP_BITS)).astype(np.uint32)
 """This holds ln(1 + x) in fixed point for small x. Larger values are rare, and are computed."""
 
 
-def sum_cross_products(block: Block, schema: Schema) -> tuple[Array, Array]:
-    """Returns the `products` and `missing_together` of a `CountedPart`."""
-    factor_count = len(schema.dense) + 1  # The last factor is a column of ones.
-    halves = np.zeros((2, factor_count, factor_count), np.uint64)
-    logs = np.ones((factor_count, CHUNK_ROWS), np.uint32)
-    _add_products(block.keys, block.missing, len(block), LOG_TABLE, logs, halves)
-    high, low = halves.astype(object)  # Python's integers cannot overflow.
-    lower_triangle = (high << LOW_BITS) + low
-    products = lower_triangle + np.tril(lower_triangle, -1).T
-    return products, _missing_together(block.missing)
+class DenseLogs:
+    """The logarithms of a part's dense columns. A thread can have one of these at a time."""
+
+    def __init__(self, schema: Schema, row_count: int) -> None:
+        # A 64-bit word holds two rows, so an odd number of rows is padded with a zero.
+        shape = len(schema.dense), row_count + row_count % 2
+        self._logs = scratch("dense logs", math.prod(shape), np.uint32).reshape(shape)
+        self._logs[:, row_count:] = 0
+        self._sums = [0] * len(schema.dense)
+        self._row_count = row_count
+
+    def add(self, role: int, column: IndexedColumn) -> None:
+        """Records the logarithm of each of a column's cells."""
+        logs_by_index = fixed_point_logs(column.keys)
+        logs_by_index[0] = 0  # A missing cell counts as 0.
+        self._sums[role] = int(gather(logs_by_index, column.indices, self._logs[role]))
+
+    def products(self) -> Array:
+        """Returns the `products` of a `CountedPart`, once all dense columns have been added."""
+        factor_count = len(self._logs) + 1  # The last factor is a column of ones.
+        halves = np.zeros((2, factor_count, factor_count), np.uint64)
+        _add_products(self._logs.view(np.uint64), halves[0], halves[1])
+        high, low = halves.astype(object)  # Python's integers cannot overflow.
+        lower_triangle = (high << LOW_BITS) + low
+        lower_triangle[-1] = [*self._sums, self._row_count]
+        return np.asarray(lower_triangle + np.tril(lower_triangle, -1).T)
+
+
+class MissingCells:
+    """A bitmap of the missing cells in each of a part's features."""
+
+    def __init__(self, schema: Schema, row_count: int) -> None:
+        self._bitmaps = np.zeros((len(schema.features), -(-row_count // WORD_BITS)), np.uint64)
+
+    def add(self, role: int, is_missing: Array) -> None:
+        """Records a column's missing cells. A column that has none may be left out."""
+        packed = np.packbits(is_missing, bitorder="little")
+        self._bitmaps[role].view(np.uint8)[: len(packed)] = packed
+
+    def together(self) -> Array:
+        """Returns the number of rows in which both columns are missing, for each pair of them."""
+        together = np.zeros((len(self._bitmaps), len(self._bitmaps)), np.int64)
+        _count_common_bits(self._bitmaps, together)
+        return together
 
 
 def fixed_point_logs(keys: Array) -> Array:
     """Returns ln(1 + x) in fixed point for each dense key. Negative values count as 0."""
     logs = np.empty(len(keys), np.uint32)
-    _compute_logs_kernel(keys, np.zeros(len(keys), np.bool_), LOG_TABLE, logs)
+    _compute_logs(keys, LOG_TABLE, logs)
     return logs
 
 
-@helper
-def _compute_logs(keys: Array, missing: Array, table: Array, logs: Array) -> None:
-    """Fills `logs` from the table, and then corrects any values that lie beyond it."""
-    has_large = False
-    for row in range(len(logs)):
-        # Multiplying by 0 or 1 zeroes a missing cell without a branch.
-        value = max(0, np.int64(keys[uint64(row)]) - DENSE_ZERO_KEY) * (1 - missing[uint64(row)])
-        logs[row] = table[uint64(min(value, len(table) - 1))]
-        has_large |= value >= len(table)
-    for row in range(len(logs) if has_large else 0):
-        if keys[row] >= DENSE_ZERO_KEY + len(table) and not missing[row]:
-            logarithm = math.log1p(np.int64(keys[row]) - DENSE_ZERO_KEY)
-            logs[row] = round(logarithm * (1 << LOG_STEP_BITS))
+@kernel((reads("uint32"), reads("uint32"), writes("uint32")))
+def gather(table: Array, indices: Array, output: Array) -> int:
+    """Writes `table[indices]` to `output`, which may be `indices`, and returns the values' sum."""
+    total = 0
+    for row in range(len(indices)):
+        value = table[indices[row]]
+        output[row] = value
+        total += value
+    return total
 
 
-@kernel((reads("uint32"), reads("boolean"), reads("uint32"), writes("uint32")))
-def _compute_logs_kernel(keys: Array, missing: Array, table: Array, logs: Array) -> None:
-    _compute_logs(keys, missing, table, logs)
+@kernel((reads("uint32"), reads("uint32"), writes("uint32")))
+def _compute_logs(keys: Array, table: Array, logs: Array) -> None:
+    for index in range(len(keys)):
+        value = max(0, keys[index] - DENSE_ZERO_KEY)
+        if value < len(table):
+            logs[index] = table[value]
+        else:
+            logs[index] = round(math.log1p(value) * (1 << LOG_STEP_BITS))
 
 
-# Layout "A" also accepts the first rows of a larger block, which are not contiguous.
-_BLOCK_TYPES = reads("uint32", 2).copy(layout="A"), reads("boolean", 2).copy(layout="A"), INT
+@kernel((reads("uint64", 2), writes("uint64", 2), writes("uint64", 2)))
+def _add_products(words: Array, high: Array, low: Array) -> None:
+    """Adds the products of each pair of columns to the lower triangles of `high` and `low`.
 
-
-@kernel((*_BLOCK_TYPES, reads("uint32"), writes("uint32", 2), writes("uint64", 3)))
-def _add_products(
-    keys: Array, missing: Array, row_count: int, table: Array, logs: Array, halves: Array
-) -> None:
-    """Adds the products to the lower triangles of `halves`, the high half first.
-
-    `logs` is working space for one chunk. Its last row holds ones, and is never overwritten.
+    Vector units multiply the low halves of 64-bit lanes. Reading two rows as one word therefore
+    saves widening them.
     """
-    for start in range(0, row_count, CHUNK_ROWS):
-        chunk_rows = min(CHUNK_ROWS, row_count - start)
-        for column in range(len(logs) - 1):
-            _compute_logs(
-                keys[column, start:], missing[column, start:], table, logs[column][:chunk_rows]
-            )
-        for left_column in range(len(logs)):
+    for start in range(0, words.shape[1], CHUNK_WORDS):
+        for left_column in range(len(words)):
+            left = words[left_column][start : start + CHUNK_WORDS]
             for right_column in range(left_column + 1):
-                left = logs[left_column]
-                right = logs[right_column]
+                right = words[right_column][start:]
                 total = uint64(0)
-                for row in range(chunk_rows):
-                    total += uint64(left[uint64(row)]) * uint64(right[uint64(row)])
-                halves[0, left_column, right_column] += total >> LOW_BITS
-                halves[1, left_column, right_column] += total & uint64((1 << LOW_BITS) - 1)
+                for index in range(len(left)):
+                    total += (left[index] & LOW_MASK) * (right[index] & LOW_MASK)
+                    total += (left[index] >> LOW_BITS) * (right[index] >> LOW_BITS)
+                high[left_column, right_column] += total >> LOW_BITS
+                low[left_column, right_column] += total & LOW_MASK
 
 
-def _missing_together(missing: Array) -> Array:
-    """Returns the number of rows in which both columns are missing, for each pair of columns."""
-    column_count, row_count = missing.shape
-    # With one bit for each row, an AND and a population count compare 64 rows at once.
-    bitmaps = np.zeros((column_count, -(-row_count // 64)), np.uint64)
-    for bitmap, flags in zip(bitmaps, missing, strict=True):
-        packed = np.packbits(flags)
-        bitmap.view(np.uint8)[: len(packed)] = packed
-    incomplete_columns = np.flatnonzero(bitmaps.any(axis=1))
-    bitmaps = bitmaps[incomplete_columns]
-    together = np.zeros((column_count, column_count), np.int64)
-    for index, column in enumerate(incomplete_columns):
-        others = incomplete_columns[: index + 1]
-        both_missing = bitmaps[: index + 1] & bitmaps[index]
-        counts = np.bitwise_count(both_missing).sum(axis=1, dtype=np.uint32)
-        together[column, others] = counts
-        together[others, column] = counts
-    return together
+@kernel((reads("uint64", 2), writes("int64", 2)))
+def _count_common_bits(bitmaps: Array, together: Array) -> None:
+    """Counts the bits that are set in both bitmaps, for each pair of them."""
+    for left in range(len(bitmaps)):
+        # The diagonal comes first, so that a pair can be skipped if either bitmap is empty.
+        for right in range(left, -1, -1):
+            if right == left or (together[left, left] and together[right, right]):
+                total = 0
+                for word in range(bitmaps.shape[1]):
+                    total += count_ones(bitmaps[left, word] & bitmaps[right, word])
+                together[left, right] = together[right, left] = total

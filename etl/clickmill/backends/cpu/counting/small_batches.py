@@ -9,7 +9,7 @@ import numpy as np
 from numpy import uint64
 
 from clickmill.arrays import Array, Block
-from clickmill.backends.cpu.counting.hash_table import find_ids, prefix_shift
+from clickmill.backends.cpu.counting.look_up import find_ids, prefix_shift
 from clickmill.backends.cpu.intrinsics import int32_array_at, uint32_array_at
 from clickmill.backends.cpu.jit import INT, kernel, reads, writes
 

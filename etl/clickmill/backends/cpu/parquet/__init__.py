@@ -1,5 +1,7 @@
 """This package reads and writes Parquet pages directly, without building Arrow arrays.
 
-`row_groups` fills blocks from the pages that `pages` decodes, `prefixes` measures prefix-coded
-strings, and `writer` encodes output files. `thrift` and `field_ids` describe the format's metadata.
+`row_groups` reads rows from the pages that `pages` checks and decompresses, with the kernels in
+`page_headers` and `page_values`. `cells` reads single cells of prepared files, and `prefixes`
+measures prefix-coded strings. `writer` encodes output files, with `compression`. `thrift` and
+`field_ids` describe the format's metadata.
 """

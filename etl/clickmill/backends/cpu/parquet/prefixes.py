@@ -22,12 +22,8 @@ from clickmill.backends.cpu.parquet.field_ids import (
     PageHeader,
     PageType,
 )
-from clickmill.backends.cpu.parquet.pages import (
-    DECODING_ERRORS,
-    LENGTH_BYTES,
-    MAX_BIT_WIDTH,
-    Header,
-)
+from clickmill.backends.cpu.parquet.page_values import LENGTH_BYTES, MAX_BIT_WIDTH
+from clickmill.backends.cpu.parquet.pages import DECODING_ERRORS
 from clickmill.backends.cpu.parquet.thrift import VARINT_BITS, VARINT_MASK, VARINT_MORE, read_struct
 from clickmill.backends.cpu.text.fields import WORD_BYTES
 from clickmill.backends.steps import UnsupportedEncodingError
@@ -42,6 +38,9 @@ UINT32_MASK = 0xFFFFFFFF
 """The format defines its sums to wrap round, and prefix lengths have 32 bits."""
 DAMAGED = -1
 """The kernel returns this in place of a length."""
+
+Header = dict[int, Any]
+"""A decoded `PageHeader` maps field ids to values."""
 
 
 def longest_prefix(file: Any, chunk: pq.ColumnChunkMetaData, *, is_optional: bool) -> int:

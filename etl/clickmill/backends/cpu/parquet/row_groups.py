@@ -1,89 +1,64 @@
-"""This module fills blocks from Parquet row groups, page by page, without Arrow arrays."""
+"""This module reads Parquet row groups one column at a time, without Arrow arrays."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from clickmill.arrays import DENSE_ZERO_KEY, Array, Block
-from clickmill.backends.cpu.parquet.field_ids import PageHeader, PageType
-from clickmill.backends.cpu.parquet.pages import (
-    HASH_RECORD_BYTES,
-    decode_chunk,
-    dictionary_length,
-    has_page_checksums,
-    take_values,
-)
+from clickmill.arrays import DENSE_ZERO_KEY, Array, Block, IndexedColumn
+from clickmill.backends.cpu.counting.cross_products import gather
+from clickmill.backends.cpu.counting.hash_table import index_column
+from clickmill.backends.cpu.counting.parts import CountedRows, count_while_decoding
+from clickmill.backends.cpu.parquet.field_ids import DictionaryPageHeader, PageHeader, PageType
+from clickmill.backends.cpu.parquet.page_values import DICTIONARY, HASH_RECORD_BYTES, PLAIN_DATA
+from clickmill.backends.cpu.parquet.pages import Page, decode_pages, read_pages, require
 from clickmill.backends.cpu.parquet.thrift import read_struct
 from clickmill.backends.cpu.scratch import scratch_block
-from clickmill.backends.parquet_chunks import ColumnChunk
-from clickmill.backends.steps import RowGroups, UnsupportedEncodingError
+from clickmill.backends.parquet_chunks import ColumnType
+from clickmill.backends.steps import RowGroups
 from clickmill.schema import LABEL_ROLE, Schema
+
+Part = TypeVar("Part")
 
 
 def read_parquet(
     stored: RowGroups, schema: Schema, block_rows: int, part_rows: int
-) -> Iterator[Block]:
-    """Yields the row groups as blocks, each of which is valid until the next is requested.
+) -> Iterator[Block | CountedRows]:
+    """Yields the rows of the row groups. Each item is valid until the next is requested.
 
     It raises an UnsupportedEncodingError, perhaps midway, if pyarrow has to read the rest.
     """
-    buffer = scratch_block(schema, block_rows, labelled=LABEL_ROLE in stored.names)
-    row_count = stored.rows
-    with stored.path.open("rb") as file:
-        readers = {
-            role: _ColumnReader(_decode_column(file, stored, schema, role, index))
-            for index, role in _column_indices(stored)
-        }
-        for first_row in range(0, row_count, len(buffer)):
-            block = buffer.head(min(len(buffer), row_count - first_row))
-            for role, reader in readers.items():
-                for row_slice, keys, missing in reader.take(len(block)):
-                    if role != LABEL_ROLE:
-                        block.keys[role, row_slice] = keys
-                        block.missing[role, row_slice] = missing
-                    elif missing.any() or keys.max() > 1:
-                        raise UnsupportedEncodingError
-                    else:
-                        block.labels[row_slice] = keys
-            yield block
+    if stored.only_for_counting:
+        return _read(stored, schema, block_rows, count_while_decoding)
+    return read_blocks(stored, schema, block_rows)
 
 
-def take_cells(path: Path, names: Sequence[str], rows: Array) -> list[Array]:
-    """Returns each named column's values in some rows of a file that clickmill wrote.
-
-    The row indices must ascend. A nullable column, or a file from another writer, raises an
-    UnsupportedEncodingError.
-    """
-    with path.open("rb") as file:
-        footer = pq.read_metadata(file)
-        fields = footer.schema.to_arrow_schema()
-        if any(fields.field(name).nullable for name in names):
-            raise UnsupportedEncodingError
-        columns: list[list[Array]] = [[] for _ in names]
-        first_row = 0
-        for group in map(footer.row_group, range(footer.num_row_groups)):
-            start, stop = rows.searchsorted([first_row, first_row + group.num_rows])
-            if start < stop:
-                for name, chunks in zip(names, columns, strict=True):
-                    data = _read_chunk(file, group.column(fields.get_field_index(name)))
-                    dtype = fields.field(name).type.to_pandas_dtype()
-                    chunks.append(take_values(data, dtype, rows[start:stop] - first_row))
-            first_row += group.num_rows
-    return [np.concatenate(chunks) for chunks in columns]
+def read_blocks(stored: RowGroups, schema: Schema, block_rows: int) -> Iterator[Block]:
+    """Works like `read_parquet`, but always yields blocks."""
+    return _read(stored, schema, block_rows, _fill_block)
 
 
 def verify_checksums(row_groups: RowGroups) -> bool:
-    """Returns whether every page has a checksum. A wrong one raises an UnsupportedEncodingError."""
+    """Returns whether every page has a checksum.
+
+    It raises an UnsupportedEncodingError if a checksum is wrong, if a chunk's pages do not add up
+    to its rows, or if a dictionary has long strings, which a decoder would repeat for every row.
+    """
     indices = [index for index, _ in _column_indices(row_groups)]
     with row_groups.path.open("rb") as file:
-        return all(
-            has_page_checksums(_read_chunk(file, group.column(index)), group.num_rows)
-            for group in map(row_groups.metadata.row_group, row_groups.groups)
-            for index in indices
-        )
+        for group in map(row_groups.metadata.row_group, row_groups.groups):
+            for chunk in map(group.column, indices):
+                data = read_chunk(file, chunk)
+                for page in read_pages(data, chunk.compression, group.num_rows, is_optional=False):
+                    if not page.has_checksum:
+                        return False
+                    if page.kind == DICTIONARY:
+                        require(page.size <= HASH_RECORD_BYTES * page.count)
+                    else:
+                        require(len(page.body))
+    return True
 
 
 def starts_with_dictionary_of_hashes(head: bytes) -> bool:
@@ -92,10 +67,133 @@ def starts_with_dictionary_of_hashes(head: bytes) -> bool:
         header, _ = read_struct(head, 0)
         if header[PageHeader.TYPE] != PageType.DICTIONARY_PAGE:
             return False
-        size = header[PageHeader.UNCOMPRESSED_PAGE_SIZE]
-        return bool(size == HASH_RECORD_BYTES * dictionary_length(header))
+        length = header[PageHeader.DICTIONARY_PAGE_HEADER][DictionaryPageHeader.NUM_VALUES]
+        return bool(header[PageHeader.UNCOMPRESSED_PAGE_SIZE] == HASH_RECORD_BYTES * length)
     except (LookupError, TypeError, ValueError):
         return False
+
+
+def read_chunk(file: Any, chunk: pq.ColumnChunkMetaData) -> bytes:
+    """Returns the bytes of a column chunk, as they are stored."""
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    require(min(start, chunk.total_compressed_size) >= 0)
+    file.seek(start)
+    return file.read(chunk.total_compressed_size)  # type: ignore[no-any-return]
+
+
+class _ColumnReader:
+    """A reader that takes a column's rows a part at a time, wherever its pages and chunks end."""
+
+    def __init__(self, file: Any, row_groups: RowGroups, index: int, is_dense: bool) -> None:
+        column = row_groups.metadata.schema.column(index)
+        self._type = ColumnType(
+            is_text=column.physical_type == "BYTE_ARRAY",
+            is_optional=column.max_definition_level > 0,
+            zero_key=DENSE_ZERO_KEY if is_dense else 0,
+        )
+        self._file = file
+        self._index = index
+        self._groups = map(row_groups.metadata.row_group, row_groups.groups)
+        self._dictionary: list[Page] = []
+        self._pages_left: list[Page] = []
+        """The current chunk's data pages that have rows left, with the next one last."""
+        self._rows_taken = 0
+        """The rows of the next page that earlier calls have returned."""
+
+    def take(self, row_count: int) -> IndexedColumn:
+        """Returns the next rows. They are valid until this thread decodes or indexes others."""
+        start = self._rows_taken
+        pages = self._next_pages(start + row_count)
+        column = decode_pages(pages, self._type)
+        indices = column.indices[start : start + row_count]
+        if all(page.kind != PLAIN_DATA for page in pages):
+            return IndexedColumn(column.keys, indices)
+        # PLAIN pages repeat their keys. Hashing those costs less than sorting them all later.
+        is_missing = np.zeros(len(column.keys), np.bool_)
+        is_missing[0] = True
+        distinct = index_column(column.keys, is_missing)
+        gather(distinct.indices, indices, indices)
+        return IndexedColumn(distinct.keys, indices)
+
+    def _next_pages(self, row_count: int) -> list[Page]:
+        """Returns the pages of the next rows, with their dictionaries, and moves past the rows."""
+        pages = list(self._dictionary)
+        while row_count > 0:
+            if not self._pages_left:
+                self._read_next_chunk()
+                pages += self._dictionary
+                continue
+            page = self._pages_left[-1]
+            pages.append(page)
+            self._rows_taken = row_count
+            row_count -= page.count
+            if row_count >= 0:
+                self._pages_left.pop()
+                self._rows_taken = 0
+        if not self._pages_left:
+            self._dictionary = []  # This frees the chunk.
+        return pages
+
+    def _read_next_chunk(self) -> None:
+        group = next(self._groups)
+        chunk = group.column(self._index)
+        pages = []
+        if group.num_rows:
+            data = read_chunk(self._file, chunk)
+            is_optional = self._type.is_optional
+            pages = read_pages(data, chunk.compression, group.num_rows, is_optional=is_optional)
+        self._dictionary = [page for page in pages if page.kind == DICTIONARY]
+        self._pages_left = pages[len(self._dictionary) :][::-1]
+        # Without a dictionary of its own, a page must not use that of the chunk before.
+        require(self._dictionary or all(page.kind == PLAIN_DATA for page in pages))
+
+
+def _read(
+    stored: RowGroups, schema: Schema, block_rows: int, collect: Callable[..., Part]
+) -> Iterator[Part]:
+    """Yields what `collect` makes of each part's columns."""
+    total_rows = stored.rows
+    labelled = LABEL_ROLE in stored.names
+    with stored.path.open("rb") as file:
+        readers = {
+            role: _ColumnReader(file, stored, index, schema.is_dense(role))
+            for index, role in _column_indices(stored)
+        }
+        features = [role for role in readers if role != LABEL_ROLE]
+        for first_row in range(0, total_rows, block_rows):
+            row_count = min(block_rows, total_rows - first_row)
+            take = partial(_take_column, readers, row_count)
+            labels = _labels(take(LABEL_ROLE)) if labelled else np.zeros(row_count, np.uint8)
+            yield collect(take, features, labels, schema, labelled=labelled)
+
+
+def _take_column(readers: dict[int, _ColumnReader], row_count: int, role: int) -> IndexedColumn:
+    return readers[role].take(row_count)
+
+
+def _labels(column: IndexedColumn) -> Array:
+    """Returns the labels as uint8. A missing or invalid one is left for pyarrow to report."""
+    require(column.indices.all())
+    gather(column.keys, column.indices, column.indices)
+    require(column.indices.max() <= 1)
+    return column.indices.astype(np.uint8)
+
+
+def _fill_block(
+    take: Callable[[int], IndexedColumn],
+    features: list[int],
+    labels: Array,
+    schema: Schema,
+    *,
+    labelled: bool,
+) -> Block:
+    block = scratch_block(schema, len(labels), labelled=labelled)
+    block.labels[:] = labels
+    for role in features:
+        column = take(role)
+        gather(column.keys, column.indices, block.keys[role])
+        np.equal(column.indices, 0, out=block.missing[role])
+    return block
 
 
 def _column_indices(row_groups: RowGroups) -> list[tuple[int, int]]:
@@ -105,48 +203,3 @@ def _column_indices(row_groups: RowGroups) -> list[tuple[int, int]]:
     """
     fields = row_groups.metadata.schema.to_arrow_schema()
     return sorted((fields.get_field_index(name), role) for role, name in row_groups.names.items())
-
-
-def _decode_column(
-    file: Any, row_groups: RowGroups, schema: Schema, role: int, index: int
-) -> Iterator[tuple[Array, Array]]:
-    """Yields the keys and missing flags of each page of one column, across the row groups."""
-    column = row_groups.metadata.schema.column(index)
-    is_text = column.physical_type == "BYTE_ARRAY"
-    is_optional = column.max_definition_level > 0
-    zero_key = DENSE_ZERO_KEY if 0 <= role < len(schema.dense) else 0
-    for group in map(row_groups.metadata.row_group, row_groups.groups):
-        chunk = group.column(index)
-        data = _read_chunk(file, chunk)
-        yield from decode_chunk(
-            ColumnChunk(data, chunk.compression, group.num_rows, is_text, is_optional, zero_key)
-        )
-
-
-def _read_chunk(file: Any, chunk: pq.ColumnChunkMetaData) -> bytes:
-    """Returns the bytes of a column chunk, as they are stored."""
-    start = chunk.dictionary_page_offset or chunk.data_page_offset
-    if min(start, chunk.total_compressed_size) < 0:
-        raise UnsupportedEncodingError
-    file.seek(start)
-    return file.read(chunk.total_compressed_size)  # type: ignore[no-any-return]
-
-
-class _ColumnReader:
-    """A reader that cuts a column's pages to fit blocks, since the two end at different rows."""
-
-    def __init__(self, pages: Iterator[tuple[Array, Array]]) -> None:
-        self._pages = pages
-        self._leftover: tuple[Array, Array] | None = None
-
-    def take(self, row_count: int) -> Iterator[tuple[slice, Array, Array]]:
-        """Yields the next `row_count` rows as slices of the block, with their keys and flags."""
-        filled = 0
-        while filled < row_count:
-            keys, missing = self._leftover or next(self._pages)
-            count = min(len(keys), row_count - filled)
-            self._leftover = None
-            if count < len(keys):
-                self._leftover = keys[count:], missing[count:]
-            yield slice(filled, filled + count), keys[:count], missing[:count]
-            filled += count

@@ -8,19 +8,24 @@ zigzag encoded (0, -1, 1, -2 become 0, 1, 2, 3), and then written as varints.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-# These are the compact protocol's type ids.
-_TRUE = 1
-_FALSE = 2
-_I8 = 3
-_I32 = 5
-_I64 = 6
-_BINARY = 8
-_LIST = 9
-_STRUCT = 12
-_PAGE_HEADER_TYPES = _TRUE, _FALSE, _I32, _I64, _BINARY, _STRUCT
 
-_TYPE_BITS = 4
-_TYPE_MASK = 0x0F
+class TypeId:
+    """These are the compact protocol's type ids."""
+
+    TRUE = 1
+    FALSE = 2
+    I8 = 3
+    I32 = 5
+    I64 = 6
+    BINARY = 8
+    LIST = 9
+    STRUCT = 12
+
+
+_PAGE_HEADER_TYPES = TypeId.TRUE, TypeId.FALSE, TypeId.I32, TypeId.I64, TypeId.BINARY, TypeId.STRUCT
+
+TYPE_BITS = 4
+TYPE_MASK = 0x0F
 _LONG_LIST = 15
 """A list of this many items or more has its length in a varint, and not in its first byte."""
 
@@ -37,7 +42,7 @@ class Value(NamedTuple):
     encoded: bytes
 
 
-FALSE = Value(_FALSE, b"")
+FALSE = Value(TypeId.FALSE, b"")
 """A boolean field has no bytes of its own. Its type id is its value."""
 
 
@@ -52,31 +57,31 @@ def varint(number: int) -> bytes:
 
 def i8(number: int) -> Value:
     """Encodes a non-negative 8-bit integer, which is stored as a plain byte."""
-    return Value(_I8, bytes([number]))
+    return Value(TypeId.I8, bytes([number]))
 
 
 def i32(number: int) -> Value:
     """Encodes a non-negative 32-bit integer. Its zigzag form is simply its double."""
-    return Value(_I32, varint(2 * number))
+    return Value(TypeId.I32, varint(2 * number))
 
 
 def i64(number: int) -> Value:
     """Encodes a non-negative 64-bit integer."""
-    return Value(_I64, varint(2 * number))
+    return Value(TypeId.I64, varint(2 * number))
 
 
 def binary(content: bytes | str) -> Value:
     """Encodes bytes, or a string as UTF-8."""
     data = content.encode() if isinstance(content, str) else content
-    return Value(_BINARY, varint(len(data)) + data)
+    return Value(TypeId.BINARY, varint(len(data)) + data)
 
 
 def list_of(items: Sequence[Value]) -> Value:
     """Encodes a list. It must have at least one item, and all items must have the same type."""
-    header = bytes([min(len(items), _LONG_LIST) << _TYPE_BITS | items[0].type_id])
+    header = bytes([min(len(items), _LONG_LIST) << TYPE_BITS | items[0].type_id])
     if len(items) >= _LONG_LIST:
         header += varint(len(items))
-    return Value(_LIST, header + b"".join(item.encoded for item in items))
+    return Value(TypeId.LIST, header + b"".join(item.encoded for item in items))
 
 
 def struct(fields: dict[int, Value]) -> Value:
@@ -84,10 +89,10 @@ def struct(fields: dict[int, Value]) -> Value:
     encoded = bytearray()
     previous_id = 0
     for field_id, value in fields.items():
-        encoded.append((field_id - previous_id) << _TYPE_BITS | value.type_id)
+        encoded.append((field_id - previous_id) << TYPE_BITS | value.type_id)
         encoded += value.encoded
         previous_id = field_id
-    return Value(_STRUCT, bytes(encoded) + b"\0")
+    return Value(TypeId.STRUCT, bytes(encoded) + b"\0")
 
 
 def read_struct(data: bytes, position: int) -> tuple[dict[int, Any], int]:
@@ -100,18 +105,18 @@ def read_struct(data: bytes, position: int) -> tuple[dict[int, Any], int]:
     field_id = 0
     while header := data[position]:
         position += 1
-        id_delta = header >> _TYPE_BITS
-        type_id = header & _TYPE_MASK
+        id_delta = header >> TYPE_BITS
+        type_id = header & TYPE_MASK
         if id_delta == 0 or type_id not in _PAGE_HEADER_TYPES:
             raise ValueError("This is not a field of a Parquet page header.")
         field_id += id_delta
-        if type_id == _STRUCT:
+        if type_id == TypeId.STRUCT:
             fields[field_id], position = read_struct(data, position)
-        elif type_id == _BINARY:
+        elif type_id == TypeId.BINARY:
             length, position = read_varint(data, position)
             position += length
-        elif type_id in (_TRUE, _FALSE):
-            fields[field_id] = type_id == _TRUE
+        elif type_id in (TypeId.TRUE, TypeId.FALSE):
+            fields[field_id] = type_id == TypeId.TRUE
         else:
             zigzag, position = read_varint(data, position)
             fields[field_id] = (zigzag >> 1) ^ -(zigzag & 1)

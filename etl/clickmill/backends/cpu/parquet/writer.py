@@ -11,11 +11,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from clickmill.arrays import CODE_GROUP, Array, Codes
 from clickmill.backends.cpu.counting import bit_packing
 from clickmill.backends.cpu.counting.hash_table import factorize
+from clickmill.backends.cpu.counting.merging import INDEX_MASK, sorted_entries
+from clickmill.backends.cpu.parquet.compression import compress
 from clickmill.backends.cpu.parquet.field_ids import (
     ColumnChunk,
     ColumnMetaData,
@@ -37,7 +38,7 @@ from clickmill.backends.cpu.parquet.field_ids import (
     Statistics,
     Type,
 )
-from clickmill.backends.cpu.parquet.pages import LENGTH_BYTES
+from clickmill.backends.cpu.parquet.page_values import LENGTH_BYTES
 from clickmill.backends.cpu.parquet.thrift import (
     FALSE,
     Value,
@@ -55,7 +56,6 @@ from clickmill.schema import Column, Schema
 
 PAGE_ROWS = 1 << 17
 """The number of rows in a data page. The last page of a column chunk may have fewer."""
-ZSTD_LEVEL = 1
 
 _PHYSICAL_TYPES = {
     "int32": i32(Type.INT32),
@@ -97,7 +97,7 @@ def write_parquet(
     """
 
     def encode(output: OutputColumn) -> EncodedChunk:
-        dictionary, remap = dictionary_of(output.values)
+        dictionary, remap = dictionary_of(output.values, output.value_rows)
         indices = bit_packing.unpack_codes(output.source_codes(codes, schema))
         if not output.is_optional:
             return _encode_chunk(dictionary, remap, indices, None)
@@ -107,13 +107,19 @@ def write_parquet(
     return parquet_file(outputs, map(encode, outputs), metadata)
 
 
-def dictionary_of(values: Array) -> tuple[Array, Array]:
+def dictionary_of(values: Array, value_rows: Array | None = None) -> tuple[Array, Array]:
     """Returns the distinct 32-bit values, and the index of each of `values` among them.
 
-    Rare categories share one id, so the dictionary shrinks and the codes need fewer bits.
+    Rare categories share one id, so the dictionary shrinks and the codes need fewer bits. The values
+    with the most rows come first, which compression.py relies on. `value_rows` has the rows of each
+    of `values`, and is 1 for each by default.
     """
     unique_bits, indices = factorize(values.view(np.uint32))
-    return unique_bits.view(values.dtype), indices
+    unique_rows = np.bincount(indices, value_rows, len(unique_bits)).astype(np.uint32)
+    order = (sorted_entries(~unique_rows) & INDEX_MASK).view(np.int64)
+    ranks = np.empty(len(order), np.uint32)
+    ranks[order] = np.arange(len(order), dtype=np.uint32)
+    return unique_bits[order].view(values.dtype), ranks.take(indices)
 
 
 def parquet_file(
@@ -273,7 +279,7 @@ def _dictionary_page(dictionary: Array) -> Page:
 
 
 def _page(page_type: Value, body: Any, nested_header: dict[int, Value]) -> Page:
-    compressed = pa.Codec("zstd", ZSTD_LEVEL).compress(body)
+    compressed = compress(body)
     header = {
         PageHeader.TYPE: page_type,
         PageHeader.UNCOMPRESSED_PAGE_SIZE: i32(len(body)),

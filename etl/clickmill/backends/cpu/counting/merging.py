@@ -1,0 +1,68 @@
+"""This module sorts keys together with their indices, and merges counts by doing so."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy import uint64
+
+from clickmill.arrays import KEY_SPACE, Array, Counts
+from clickmill.backends.cpu.jit import kernel, reads, writes
+from clickmill.backends.cpu.scratch import scratch
+
+# An entry holds a key above an index, so sorting entries sorts them by key and keeps track of where
+# each came from. NumPy sorts plain integers with vector instructions, unlike in `argsort`.
+INDEX_BITS = 32
+INDEX_MASK = uint64((1 << INDEX_BITS) - 1)
+NO_KEY = uint64(KEY_SPACE)
+"""This differs from every key."""
+
+
+def sorted_entries(keys: Array) -> Array:
+    """Returns an entry for each uint32 key in ascending order, valid until the next call."""
+    entries = scratch("entries", len(keys), np.uint64)
+    _make_entries(keys, entries)
+    entries.sort()
+    return entries
+
+
+@kernel((reads("uint32"), writes("uint64")))
+def _make_entries(keys: Array, entries: Array) -> None:
+    for index in range(len(keys)):
+        entries[index] = (uint64(keys[index]) << INDEX_BITS) | uint64(index)
+
+
+def merge_counts(runs: Sequence[Counts]) -> Counts:
+    """Merges several counts into one that is sorted by key, summing the counts of equal keys."""
+    size = sum(map(len, runs))
+    keys = np.concatenate([run.keys for run in runs], out=scratch("run keys", size, np.uint32))
+    rows = np.concatenate([run.rows for run in runs], out=scratch("run rows", size, np.int64))
+    clicks = np.concatenate([run.clicks for run in runs], out=scratch("run clicks", size, np.int64))
+    entries = sorted_entries(keys)
+    merged = Counts(np.empty(size, np.uint32), np.empty(size, np.int64), np.empty(size, np.int64))
+    key_count = _add_equal_keys(entries, rows, clicks, merged.keys, merged.rows, merged.clicks)
+    return merged[:key_count]
+
+
+@kernel((reads("uint64"), *[reads("int64")] * 2, writes("uint32"), *[writes("int64")] * 2))
+def _add_equal_keys(
+    entries: Array, rows: Array, clicks: Array, keys: Array, row_sums: Array, click_sums: Array
+) -> int:
+    """Sums the rows and clicks of each key in sorted entries, and returns the number of keys."""
+    key_count = 0
+    previous_key = NO_KEY
+    row_sum = click_sum = 0
+    for entry in entries:
+        key = entry >> INDEX_BITS
+        index = entry & INDEX_MASK
+        # Whether a key repeats cannot be predicted, so there is no branch. `is_new - 1` is 0 for a
+        # new key, which resets the running sums, and all ones for a repeat, which keeps them.
+        is_new = int(key != previous_key)
+        key_count += is_new
+        row_sum = (row_sum & (is_new - 1)) + rows[index]
+        click_sum = (click_sum & (is_new - 1)) + clicks[index]
+        last = uint64(key_count - 1)
+        keys[last] = key
+        row_sums[last] = row_sum
+        click_sums[last] = click_sum
+        previous_key = key
+    return key_count

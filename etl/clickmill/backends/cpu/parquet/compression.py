@@ -1,0 +1,38 @@
+"""This module compresses the pages of Parquet files with zstd.
+
+Packed codes seldom repeat in sequence, so zstd's search for repeats takes most of its time and
+saves little. What shrinks them is its Huffman coding, because the most frequent values have the
+smallest codes, whose high bits are zero. The settings therefore keep the coding, and search only
+sparsely, which still finds long runs.
+"""
+
+import sys
+import threading
+from typing import Any
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+LITERAL_COMPRESSION_MODE = 1002
+"""This is `ZSTD_c_literalCompressionMode` in zstd.h, for which Python has no name."""
+ALWAYS = 1
+"""Without this mode, a sparse search would also turn the Huffman coding off."""
+
+_OPTIONS = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.hash_log: 8,
+    zstd.CompressionParameter.min_match: 7,
+    zstd.CompressionParameter.target_length: 64,  # At level 1, this is the step of the search.
+    LITERAL_COMPRESSION_MODE: ALWAYS,
+}
+
+_thread_state = threading.local()
+
+
+def compress(body: Any) -> bytes:
+    """Returns the body of a page as one zstd frame."""
+    if not hasattr(_thread_state, "compressor"):
+        _thread_state.compressor = zstd.ZstdCompressor(options=_OPTIONS)
+    return _thread_state.compressor.compress(body, zstd.ZstdCompressor.FLUSH_FRAME)  # type: ignore[no-any-return]
