@@ -4,18 +4,25 @@ import argparse
 import json
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from benchmarks.forms import DAYS
-from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_side, synthetic_days
+from benchmarks.inputs import DAYS, chosen_days, prepared_workspace
+from benchmarks.measure import (
+    CLICKMILL,
+    PEERS,
+    Report,
+    Run,
+    emptied,
+    run,
+    side_by_side,
+    synthetic_days,
+)
 
-PEERS = Path(__file__).parent / "peers"
 STATS_RATIO, STATS_SECONDS = 3, 5
 """These targets are the minimum speedup over DuckDB, and the time limit after a `prepare`."""
-DBSCAN_ROWS, DBSCAN_EPS, DBSCAN_RATIO = 100_000, 1.0, 3
+DBSCAN_ROWS, DBSCAN_EPS, DBSCAN_RATIO = 100_000, 1.0, 8
 """DBSCAN_RATIO is the minimum speedup over the faster baseline."""
 
 
@@ -64,8 +71,7 @@ def bench_dbscan(options: argparse.Namespace, report: Report) -> None:
     clusters. clickmill must also label the same points as noise as scikit-learn does.
     """
     report.table("DBSCAN", "clickmill", "scikit-learn", "dbscan", "ratio", "peak GB")
-    raw, base = synthetic_days(options.data, "text", 1, DBSCAN_ROWS), options.data / "out-clickmill"
-    run([*CLICKMILL, "prepare", raw, "--base-dir", emptied(base), "--quiet"])
+    base = prepared_workspace(options, chosen_days(options, "text", 1, DBSCAN_ROWS))
 
     def fit(name: str, watch: bool) -> Run:
         if name != "clickmill":
@@ -83,6 +89,6 @@ def bench_dbscan(options: argparse.Namespace, report: Report) -> None:
     np.testing.assert_array_equal(labels == -1, expected == -1)
     assert labels.max() == expected.max() == np.load(options.data / "dbscan.npy").max()
     ratio = min(peer.seconds for peer in peers) / ours.seconds
-    peaks = " / ".join(f"{each.watched.peak_memory / 1e9:.2f}" for each in (ours, *peers))
-    shown = report.judge(f"{ratio:.1f}x", met=ratio >= DBSCAN_RATIO)
+    peaks = report.judge_memory(ours, *peers)
+    shown = report.judge_speedup(ratio, DBSCAN_RATIO)
     report.row(f"{DBSCAN_ROWS:,} rows, eps {DBSCAN_EPS}", ours, *peers, shown, peaks)

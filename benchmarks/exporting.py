@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.forms import DAYS
+from benchmarks.inputs import DAYS
 from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_side, synthetic_days
 
 TORCHREC_DAYS, TORCHREC_ROWS, TORCHREC_RATIO = 24, 1_000_000, 20
@@ -73,8 +73,8 @@ def bench_torchrec(options: argparse.Namespace, report: Report) -> None:
         f"{rows * TORCHREC_DAYS:,} rows",
         mine,
         its,
-        report.judge(f"{ratio:.1f}x", met=ratio >= TORCHREC_RATIO),
-        " / ".join(f"{each.watched.peak_memory / 1e9:.2f}" for each in (mine, its)),
+        report.judge_speedup(ratio, TORCHREC_RATIO),
+        report.judge_memory(mine, its),
     )
 
 

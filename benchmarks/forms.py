@@ -7,11 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
+from benchmarks.inputs import DAYS
 from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_side, synthetic_days
 
 DENSE = [f"I{n}" for n in range(1, 14)]
 NAMES = ["label", *DENSE, *(f"C{n}" for n in range(1, 27))]
-DAYS = 2
 MAX_SLOWDOWN, DECOMPRESS_RATIO = 1.5, 2
 """These targets are the maximum slowdown on a CSV variant, and the minimum speedup over gzip."""
 

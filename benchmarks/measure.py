@@ -2,13 +2,14 @@
 
 import os
 import platform
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -21,6 +22,9 @@ import pyarrow.parquet as pq
 SAMPLE_SECONDS = 0.05
 """This is the pause between two samples of memory and scratch space."""
 CLICKMILL = [sys.executable, "-m", "clickmill"]
+PEERS = Path(__file__).parent / "peers"
+MAX_MEMORY = 1.5e9
+"""Wherever a speedup has a memory target, clickmill's peak must stay below this many bytes."""
 
 UNSET = (
     "CLICKMILL_",  # These variables would change clickmill's options.
@@ -44,6 +48,8 @@ class Run:
     output: str
     peak_memory: int = 0
     peak_scratch: int = 0
+    cpu_seconds: float = 0
+    """This is the user and system time of the process, and of the children that it waited for."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +66,25 @@ class Timing:
         """Returns the median time of the timed runs."""
         return statistics.median(run.seconds for run in self.runs)
 
+    @property
+    def busy_cores(self) -> float:
+        """Returns the median of the timed runs' CPU time divided by their wall-clock time."""
+        return statistics.median(run.cpu_seconds / run.seconds for run in self.runs)
+
     def __str__(self) -> str:
         times = [run.seconds for run in self.runs]
-        return f"{self.seconds:.1f} s ({min(times):.1f}-{max(times):.1f})"
+        digits = 2 if self.seconds < 10 else 1
+        return f"{self.seconds:.{digits}f} s ({min(times):.{digits}f}-{max(times):.{digits}f})"
 
 
-def run(command: Sequence[object], *, watch: bool = False, scratch: Path | None = None) -> Run:
-    """Runs a command and measures its wall-clock time. Exits the benchmark if the command fails.
+def run(
+    command: Sequence[object],
+    *,
+    watch: bool = False,
+    scratch: Path | None = None,
+    environment: Mapping[str, str] = ENVIRONMENT,
+) -> Run:
+    """Runs a command and measures its time. Exits the benchmark if the command fails.
 
     With `watch`, it also samples the peak memory of the process tree, and the peak size of the
     `scratch` folder if one is given.
@@ -74,8 +92,9 @@ def run(command: Sequence[object], *, watch: bool = False, scratch: Path | None 
     os.sync()  # This keeps the previous run's pending writes out of this run's time.
     memory = scratch_bytes = 0
     with tempfile.TemporaryFile("w+") as output:
+        cpu_before = _cpu_seconds_of_children()
         began = time.perf_counter()
-        with subprocess.Popen(list(map(str, command)), stdout=output, env=ENVIRONMENT) as process:
+        with subprocess.Popen(list(map(str, command)), stdout=output, env=environment) as process:
             while watch and process.poll() is None:
                 memory = max(memory, memory_of(process.pid))
                 scratch_bytes = max(scratch_bytes, bytes_in(scratch) if scratch else 0)
@@ -84,7 +103,13 @@ def run(command: Sequence[object], *, watch: bool = False, scratch: Path | None 
         if process.returncode:
             sys.exit(f"Failed with status {process.returncode}: {command}")
         output.seek(0)
-        return Run(seconds, output.read(), memory, scratch_bytes)
+        cpu_seconds = _cpu_seconds_of_children() - cpu_before
+        return Run(seconds, output.read(), memory, scratch_bytes, cpu_seconds)
+
+
+def _cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def side_by_side(contenders: dict[str, Callable[[bool], Run]], repeats: int) -> dict[str, Timing]:
@@ -170,12 +195,17 @@ def inertia(rows: np.ndarray, centers: np.ndarray) -> float:
     return total
 
 
+def usable_cores() -> int:
+    """Returns the number of cores that this process and its children may run on."""
+    return len(os.sched_getaffinity(0))
+
+
 def describe_machine(packages: Sequence[str]) -> str:
     """Returns one line with the CPU, usable cores, memory, and Python and package versions."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), "")
     return (
-        f"{model or platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
+        f"{model or platform.machine()}, {usable_cores()} cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Python {platform.python_version()}, "
         + ", ".join(f"{name} {version(name)}" for name in packages)
     )
@@ -201,6 +231,16 @@ class Report:
         """Returns the text for a cell. If its target was not met, marks it and counts the miss."""
         self.missed += not met
         return text if met else f"{text} MISSED"
+
+    def judge_speedup(self, ratio: float, target: float) -> str:
+        """Returns the cell for a speedup that must reach the target."""
+        return self.judge(f"{ratio:.2f}x (target {target}x)", met=ratio >= target)
+
+    def judge_memory(self, ours: Timing, *peers: Timing) -> str:
+        """Returns the cell with each peak in GB. Only clickmill's must stay below MAX_MEMORY."""
+        peaks = [timing.watched.peak_memory for timing in (ours, *peers)]
+        text = " / ".join(f"{peak / 1e9:.2f}" for peak in peaks)
+        return self.judge(text, met=peaks[0] < MAX_MEMORY)
 
     def finish(self) -> None:
         """Prints a summary and exits, with status 1 if any target was missed."""
