@@ -1,7 +1,6 @@
 """This module holds what all workloads share: the options, the data folder and a process runner."""
 
 import math
-import os
 import shlex
 import sys
 import tempfile
@@ -98,8 +97,3 @@ class Bench:
             self.run([*CLICKMILL, "synth", *flags, "--base-dir", base, "--quiet"])
             made.touch()
         return base / "crit_orig"
-
-
-def cores() -> int:
-    """Returns the number of CPU cores that this process may use."""
-    return len(os.sched_getaffinity(0))

@@ -5,9 +5,10 @@ import re
 import sys
 from importlib.metadata import distributions
 
-from benchmarks.gpu.bench import Bench, RunError, cores
+from benchmarks.gpu.bench import Bench, RunError
 from benchmarks.gpu.folders import is_in_memory
 from benchmarks.gpu.options import TARGET_ROWS
+from benchmarks.measure import usable_cores
 from clickmill.backends.gpu.environment import ON_HOST, is_simulated
 
 TARGET_CORES, TARGET_CARDS = 16, ("H100", "H200")
@@ -48,7 +49,7 @@ def reasons_not_to_judge(bench: Bench, cards: list[str]) -> list[str]:
     reasons = []
     if len(cards) != 1 or not any(name in cards[0] for name in TARGET_CARDS):
         reasons.append(f"they are for one {' or '.join(TARGET_CARDS)}")
-    if cores() < TARGET_CORES:
+    if usable_cores() < TARGET_CORES:
         reasons.append(f"they are for {TARGET_CORES} cores")
     if bench.options.rows < TARGET_ROWS:
         reasons.append(f"they are for {TARGET_ROWS:,} rows or more")

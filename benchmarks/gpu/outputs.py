@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.gpu.bench import cores
-from benchmarks.measure import inertia
+from benchmarks.measure import inertia, usable_cores
 
 DENSE = [f"I{n}" for n in range(1, 14)]
 MAX_THREADS = 16
@@ -48,7 +47,7 @@ def difference(
         example = f"row {row:,} has {first[row]} instead of {second[row]}"
         return f"column {name} differs in {len(wrong):,} of its rows, and {example}"
 
-    with ThreadPoolExecutor(min(MAX_THREADS, cores())) as threads:
+    with ThreadPoolExecutor(min(MAX_THREADS, usable_cores())) as threads:
         return next(filter(None, threads.map(compare, names)), None)
 
 
@@ -59,7 +58,7 @@ def inertias(folder: Path, fits: Sequence[Sequence[Sequence[float]]]) -> list[fl
         rows = np.column_stack([_column([path], name) for name in DENSE])
         return [inertia(rows, np.array(centers)) for centers in fits]
 
-    with ThreadPoolExecutor(min(MAX_THREADS, cores())) as threads:
+    with ThreadPoolExecutor(min(MAX_THREADS, usable_cores())) as threads:
         return list(map(sum, zip(*threads.map(of_file, _files(folder)), strict=True)))
 
 

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.gpu.bench import Bench, RunError, cores
+from benchmarks.gpu.bench import Bench, RunError
 from benchmarks.gpu.contenders import CPU, Sample, missing
 from benchmarks.gpu.jobs import prepared
 from benchmarks.gpu.verdicts import Verdicts
-from benchmarks.measure import Run, emptied
+from benchmarks.measure import Run, emptied, usable_cores
 from clickmill.backends.gpu.environment import is_simulated
 
 TRIAL = "trial"
@@ -25,7 +25,7 @@ def without_trial(bench: Bench) -> str | None:
 
 def prepare_by_trial(bench: Bench, files: Sequence[Path], out: Path) -> Sample:
     """Times the prototype's prepare.py, and reads the stage times from its output."""
-    threads = 1 if is_simulated() else cores()  # The prototype's host build has no atomics.
+    threads = 1 if is_simulated() else usable_cores()  # The prototype's host build has no atomics.
     ran = _run(bench, "prepare.py", emptied(out), "zstd", threads, *files)
     found = re.findall(r"([a-z][a-z ]*) (\d+\.\d+) s\b", ran.output)
     if not found:

@@ -81,7 +81,7 @@ def test_a_speed_is_checked_only_where_asked_and_a_result_always(judges_speed):
 
 def test_speed_targets_apply_to_the_stated_machine_only(tmp_path, monkeypatch):
     monkeypatch.delenv("CLICKMILL_CUDA_ON_HOST", raising=False)
-    monkeypatch.setattr(machine, "cores", lambda: 16)
+    monkeypatch.setattr(machine, "usable_cores", lambda: 16)
     monkeypatch.setattr(machine, "is_in_memory", lambda _: True)
     assert not machine.reasons_not_to_judge(bench_with(tmp_path), ["NVIDIA H100 80GB HBM3"])
     assert machine.reasons_not_to_judge(bench_with(tmp_path, "--rows", 10**6), ["Tesla T4"]) == [
