@@ -74,7 +74,9 @@ def bench_fit(options: argparse.Namespace, report: Report) -> None:
         names = "clickmill", "sklearn", "faiss"
         timings = side_by_side({n: partial(fit, n, iterations) for n in names}, options.repeats)
         answers = [[json.loads(each.output) for each in t.runs] for t in timings.values()]
-        assert {answer["iterations"] for each in answers for answer in each} == {iterations}
+        for name, each in zip(names, answers, strict=True):
+            done = {answer["iterations"] for answer in each}
+            assert done == {iterations}, f"{name} ran {min(done)} of {iterations} iterations."
         found = [inertia(rows, np.load(options.data / f"{name}.npy")) for name in names]
         np.testing.assert_allclose(found, found[0], rtol=INERTIA_MARGIN)
         whole = [timing.seconds for timing in timings.values()]

@@ -23,6 +23,9 @@ def fit_once(
 
         # Without max_points_per_centroid, faiss would train on 256 rows for each center.
         limits = {"min_points_per_centroid": 1, "max_points_per_centroid": 2**31 - 1}
+        # With its default threshold of 0, faiss stops once its float32 inertia repeats, even while
+        # rows still change cluster. No change is below -1, so it runs every iteration.
+        limits["early_stop_threshold"] = -1
         model = faiss.Kmeans(rows.shape[1], len(start), niter=count, **limits)
         model.train(rows, init_centroids=start)
         return model.centroids, len(model.obj)
