@@ -11,6 +11,7 @@ import pytest
 from clickmill import DataError
 from clickmill.backends.cpu import encode_column
 from clickmill.backends.cpu.parquet.cells import take_values
+from clickmill.backends.cpu.parquet.snappy import COPY_BYTES, decompress_streams
 from clickmill.backends.steps import UnsupportedEncodingError
 from clickmill.sources.parquet import columns
 from clickmill.sources.readers import parquet
@@ -112,8 +113,43 @@ def test_damaged_pages_are_read_as_pyarrow_reads_them(tmp_path, monkeypatch, see
 def test_dictionary_size_beyond_64_bits_is_left_to_pyarrow():
     buffers, _ = encode_column(np.arange(3, dtype=np.int32), None, "int32")
     chunk, rows = b"".join(buffers), np.array([0, 2])
-    assert take_values(chunk, 3, np.int32, rows).tolist() == [0, 2]
+
+    def take(data):
+        return take_values(np.frombuffer(data + bytes(COPY_BYTES), np.uint8), 3, np.int32, rows)
+
+    assert take(chunk).tolist() == [0, 2]
     # This replaces byte 3, which holds the size.
     damaged = chunk[:3] + b"\xfe" + b"\xff" * 8 + b"\x7f" + chunk[4:]
     with pytest.raises(UnsupportedEncodingError):
-        take_values(damaged, 3, np.int32, rows)
+        take(damaged)
+
+
+def decompress_snappy(stream, size):
+    """Returns what the kernel makes of a stream, or None if it refuses it."""
+    source = np.frombuffer(stream + bytes(COPY_BYTES), np.uint8)
+    target = np.zeros(size + COPY_BYTES, np.uint8)
+    is_valid = decompress_streams(source, np.array([[0, len(stream), 0, size]]), target)
+    return target[:size].tobytes() if is_valid else None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_snappy_streams_are_read_and_refused_as_pyarrow_does(seed):
+    chance, refused = random.Random(seed), 0
+    for _ in range(300):
+        words = [chance.randbytes(chance.choice([1, 3, 8, 17, 70, 300])) for _ in range(6)]
+        content = b"".join(chance.choice(words) * chance.choice([1, 1, 9]) for _ in range(12))
+        stream = bytearray(pa.compress(content, "snappy", asbytes=True))
+        assert decompress_snappy(bytes(stream), len(content)) == content
+        assert decompress_snappy(bytes(stream), len(content) + 1) is None
+        assert decompress_snappy(bytes(stream[:-1]), len(content)) is None
+        stream[chance.randrange(2, len(stream))] = chance.randrange(256)
+        try:
+            expected = pa.decompress(stream, len(content), "snappy", asbytes=True)
+        except OSError:
+            expected, refused = None, refused + 1
+        assert decompress_snappy(bytes(stream), len(content)) == expected
+    assert refused > 10
+
+
+def test_snappy_copy_with_a_four_byte_distance():
+    assert decompress_snappy(b"\x08\x08abc\x13\x03\0\0\0", 8) == b"abcabcab"

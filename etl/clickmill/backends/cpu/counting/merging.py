@@ -6,29 +6,66 @@ import numpy as np
 from numpy import uint64
 
 from clickmill.arrays import KEY_SPACE, Array, Counts
-from clickmill.backends.cpu.jit import kernel, reads, writes
+from clickmill.backends.cpu.jit import helper, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
 
 # An entry holds a key above an index, so sorting entries sorts them by key and keeps track of where
-# each came from. NumPy sorts plain integers with vector instructions, unlike in `argsort`.
+# each came from.
 INDEX_BITS = 32
 INDEX_MASK = uint64((1 << INDEX_BITS) - 1)
 NO_KEY = uint64(KEY_SPACE)
 """This differs from every key."""
 
+# The radix sort takes a key as three digits of this many bits.
+DIGITS = 3
+DIGIT_BITS = 11
+DIGIT_VALUES = 1 << DIGIT_BITS
+
 
 def sorted_entries(keys: Array) -> Array:
     """Returns an entry for each uint32 key in ascending order, valid until the next call."""
     entries = scratch("entries", len(keys), np.uint64)
-    _make_entries(keys, entries)
-    entries.sort()
+    _radix_sort(
+        keys,
+        entries,
+        scratch("half-sorted entries", len(keys), np.uint64),
+        scratch("digit positions", DIGITS * DIGIT_VALUES, np.uint32).reshape(DIGITS, -1),
+    )
     return entries
 
 
-@kernel((reads("uint32"), writes("uint64")))
-def _make_entries(keys: Array, entries: Array) -> None:
+@helper
+def _distribute(source: Array, digit: int, positions: Array, target: Array) -> None:
+    """Moves each entry to the next position for its value of this digit."""
+    for entry in source:
+        value = (entry >> (INDEX_BITS + digit * DIGIT_BITS)) & uint64(DIGIT_VALUES - 1)
+        target[positions[digit, value]] = entry
+        positions[digit, value] += 1
+
+
+@kernel((reads("uint32"), writes("uint64"), writes("uint64"), writes("uint32", 2)))
+def _radix_sort(keys: Array, entries: Array, spare: Array, positions: Array) -> None:
+    """Sorts by each digit of the keys, lowest first. Each pass keeps the order of the one before.
+
+    That takes less than half as long as NumPy's sort does with AVX2.
+    """
+    for digit in range(DIGITS):
+        for value in range(DIGIT_VALUES):
+            positions[digit, value] = 0
     for index in range(len(keys)):
-        entries[index] = (uint64(keys[index]) << INDEX_BITS) | uint64(index)
+        key = uint64(keys[index])
+        spare[index] = key << INDEX_BITS | uint64(index)
+        for digit in range(DIGITS):
+            positions[digit, (key >> (digit * DIGIT_BITS)) & uint64(DIGIT_VALUES - 1)] += 1
+    for digit in range(DIGITS):
+        position = 0
+        for value in range(DIGIT_VALUES):
+            count = positions[digit, value]
+            positions[digit, value] = position
+            position += count
+    _distribute(spare, 0, positions, entries)
+    _distribute(entries, 1, positions, spare)
+    _distribute(spare, 2, positions, entries)
 
 
 def merge_counts(runs: Sequence[Counts]) -> Counts:

@@ -13,8 +13,7 @@ from numpy.typing import DTypeLike
 
 from clickmill.arrays import CODE_GROUP, Array
 from clickmill.backends.cpu.parquet.page_values import DICTIONARY, INDEXED_DATA, MAX_BIT_WIDTH
-from clickmill.backends.cpu.parquet.pages import DECODING_ERRORS, decompress, read_pages, require
-from clickmill.backends.cpu.parquet.row_groups import read_chunk
+from clickmill.backends.cpu.parquet.pages import DECODING_ERRORS, ZSTD, Page, decompress, read_chunk, read_pages, require
 from clickmill.backends.cpu.parquet.thrift import read_varint
 from clickmill.backends.cpu.text.fields import WORD_BYTES
 from clickmill.backends.steps import UnsupportedEncodingError
@@ -44,24 +43,28 @@ def take_cells(path: Path, names: Sequence[str], rows: Array) -> list[Array]:
     return [np.concatenate(chunks) for chunks in columns]
 
 
-def take_values(data: bytes, row_count: int, dtype: DTypeLike, rows: Array) -> Array:
-    """Returns the values in some ascending rows of a column chunk that has no nulls."""
+def take_values(chunk: Array, row_count: int, dtype: DTypeLike, rows: Array) -> Array:
+    """Returns the values in some ascending rows of a chunk from `read_chunk` that has no nulls."""
     indices = np.empty(len(rows), np.int64)
     first_row = 0
     try:
-        first_page, *data_pages = read_pages(data, "ZSTD", row_count, is_optional=False)
-        dictionary = np.frombuffer(decompress(first_page.body, first_page.size, "ZSTD"), dtype)
+        first_page, *data_pages = read_pages(chunk, ZSTD, row_count, is_optional=False)
+        dictionary = _content(first_page).view(dtype)
         require(first_page.kind == DICTIONARY and len(dictionary) == first_page.count)
         for page in data_pages:
             require(page.kind == INDEXED_DATA and page.levels_size is None)
             start, stop = rows.searchsorted([first_row, first_row + page.count])
             if start < stop:
-                content = b"".join([decompress(page.body, page.size, "ZSTD"), bytes(WORD_BYTES)])
+                content = b"".join([_content(page).data, bytes(WORD_BYTES)])
                 indices[start:stop] = _take_codes(content, rows[start:stop] - first_row)
             first_row += page.count
         return dictionary[indices]
     except DECODING_ERRORS:
         raise UnsupportedEncodingError from None
+
+
+def _content(page: Page) -> Array:
+    return decompress(page.chunk[page.start : page.end], page.size, ZSTD)
 
 
 def _take_codes(page: bytes, rows: Array) -> Array:

@@ -42,10 +42,10 @@ _BINARY, _STRUCT = TypeId.BINARY, TypeId.STRUCT
 _BODY_SIZE = PageHeader.COMPRESSED_PAGE_SIZE
 
 
-def read_headers(data: bytes) -> list[list[int]]:
+def read_headers(data: Array) -> list[list[int]]:
     """Returns the header of each page in a chunk, and checks that the pages fill it exactly."""
     table = scratch("page headers", MAX_PAGES * HEADER_FIELDS, np.int64).reshape(MAX_PAGES, -1)
-    page_count = _read_headers(np.frombuffer(data, np.uint8), table)
+    page_count = _read_headers(data, table)
     if page_count == DAMAGED:
         raise UnsupportedEncodingError
     return table[:page_count].tolist()  # type: ignore[no-any-return]

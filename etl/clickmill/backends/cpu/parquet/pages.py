@@ -7,14 +7,16 @@ with pyarrow, which also reports what is wrong. The kernels run without bounds c
 that comes from the file is checked before it is used.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
-from clickmill.arrays import CODE_GROUP, KEY_SPACE, IndexedColumn
+from clickmill.arrays import CODE_GROUP, KEY_SPACE, Array, IndexedColumn
 from clickmill.backends.cpu.parquet import page_values
 from clickmill.backends.cpu.parquet.field_ids import (
     DataPageHeader,
@@ -34,12 +36,13 @@ from clickmill.backends.cpu.parquet.page_values import (
     PLAIN_DATA,
     SPARE_BYTES,
 )
-from clickmill.backends.cpu.parquet.thrift import read_varint
+from clickmill.backends.cpu.parquet.snappy import COPY_BYTES, decompress_streams
 from clickmill.backends.cpu.scratch import scratch
 from clickmill.backends.parquet_chunks import ColumnType
 from clickmill.backends.steps import UnsupportedEncodingError
 
 # These bound the memory that pages can ask for. Larger ones are left to pyarrow.
+MAX_CHUNK_BYTES = 1 << 31
 MAX_PAGE_BYTES = 1 << 24
 MAX_PAGE_ROWS = 1 << 20
 MAX_BYTES_PER_ROW = 16
@@ -56,7 +59,9 @@ DECODING_ERRORS = (
 )
 """Damage raises these: a header's fields may be absent, mistyped, huge or endlessly nested."""
 
-_CODECS = {"SNAPPY": pa.Codec("snappy"), "ZSTD": pa.Codec("zstd")}
+# These are pyarrow's names for the codecs.
+SNAPPY = "SNAPPY"
+ZSTD = "ZSTD"
 UNCOMPRESSED = "UNCOMPRESSED"
 
 # Older writers give PLAIN_DICTIONARY as the encoding of both a dictionary and the indices into it.
@@ -77,25 +82,37 @@ class Page(NamedTuple):
     """The number of rows, or of a dictionary's entries."""
     size: int
     """The size of the body once it is decompressed."""
-    body: memoryview
+    chunk: Array
+    start: int
+    """The offset in `chunk` at which the body starts."""
+    end: int
     codec: str
     levels_size: int | None
     """The size of the uncompressed levels that a version 2 page starts with. Otherwise None."""
     has_checksum: bool
 
 
-def read_pages(data: bytes, codec: str, row_count: int, *, is_optional: bool) -> list[Page]:
-    """Returns the pages of a chunk of `row_count` rows. Any checksums are verified."""
-    view = memoryview(data)
+def read_chunk(file: Any, metadata: pq.ColumnChunkMetaData) -> Array:
+    """Returns the stored bytes of a column chunk, and then COPY_BYTES spare ones."""
+    start = metadata.dictionary_page_offset or metadata.data_page_offset
+    size = metadata.total_compressed_size
+    require(start >= 0 and 0 <= size <= MAX_CHUNK_BYTES)
+    chunk = np.empty(size + COPY_BYTES, np.uint8)
+    file.seek(start)
+    require(file.readinto(chunk[:size].data) == size)
+    return chunk
+
+
+def read_pages(chunk: Array, codec: str, row_count: int, *, is_optional: bool) -> list[Page]:
+    """Returns the pages in what `read_chunk` returned. Any checksums are verified."""
+    view = chunk.data
     pages: list[Page] = []
-    for header in read_headers(data):
-        start = header[BODY_START]
-        body = view[start : start + header[PageHeader.COMPRESSED_PAGE_SIZE]]
-        # Thrift's integers are signed, and `crc32` returns an unsigned one.
-        checksum = header[PageHeader.CRC]
-        require(checksum == ABSENT or checksum % KEY_SPACE == crc32(body))
-        page = _page(header, body, codec, is_optional=is_optional)
+    for header in read_headers(chunk[:-COPY_BYTES]):
+        page = _page(header, chunk, codec, is_optional=is_optional)
         require(page.kind != DICTIONARY or not pages)
+        if page.has_checksum:
+            # Thrift's integers are signed, and `crc32` returns an unsigned one.
+            require(header[PageHeader.CRC] % KEY_SPACE == crc32(view[page.start : page.end]))
         pages.append(page)
     require(sum(page.count for page in pages if page.kind != DICTIONARY) == row_count)
     return pages
@@ -108,16 +125,17 @@ def decode_pages(pages: Sequence[Page], column: ColumnType) -> IndexedColumn:
     """
     page_rows = [page.count for page in pages if page.kind != DICTIONARY]
     size = sum(page.size for page in pages)
+    require(max(page_rows) <= MAX_PAGE_ROWS and max(page.size for page in pages) <= MAX_PAGE_BYTES)
     require(size <= MAX_BYTES_PER_ROW * sum(page_rows) + MAX_PAGE_BYTES)
     content = scratch("pages", size + SPARE_BYTES, np.uint8)
-    layout = _decompress_pages(pages, content.data, is_optional=column.is_optional)
+    _decompress_pages(pages, content)
 
     value_bytes = HASH_RECORD_BYTES if column.is_text else INT32_BYTES
     keys = scratch("page keys", size // value_bytes + 1, np.uint32)
     indices = scratch("page indices", sum(page_rows), np.uint32)
     key_count = page_values.decode_pages(
         content,
-        np.array(layout, np.int64),
+        _describe_pages(pages, content.data, is_optional=column.is_optional),
         column.is_optional,
         column.is_text,
         column.zero_key,
@@ -130,18 +148,17 @@ def decode_pages(pages: Sequence[Page], column: ColumnType) -> IndexedColumn:
     return IndexedColumn(keys[:key_count], indices)
 
 
-def decompress(body: Any, size: int, codec: str) -> Any:
-    """Returns a buffer of exactly `size` decompressed bytes."""
+def decompress(stored: Array, size: int, codec: str) -> Array:
+    """Returns the `size` bytes of a page that is compressed with zstd, or not at all."""
     require(0 <= size <= MAX_PAGE_BYTES)
-    if codec != UNCOMPRESSED and len(body):
+    if codec != UNCOMPRESSED and len(stored):
+        require(codec == ZSTD)
         try:
-            # pyarrow checks zstd's size, but would leave the rest of a short Snappy page unwritten.
-            require(codec != "SNAPPY" or read_varint(body, 0)[0] == size)
-            body = _CODECS[codec].decompress(body, size)
+            stored = np.frombuffer(pa.decompress(stored, size, ZSTD), np.uint8)
         except DECODING_ERRORS:
             raise UnsupportedEncodingError from None
-    require(len(body) == size)
-    return body
+    require(len(stored) == size)
+    return stored
 
 
 def require(condition: object) -> None:
@@ -150,7 +167,9 @@ def require(condition: object) -> None:
         raise UnsupportedEncodingError
 
 
-def _page(header: list[int], body: memoryview, codec: str, *, is_optional: bool) -> Page:
+def _page(header: list[int], chunk: Array, codec: str, *, is_optional: bool) -> Page:
+    start = header[BODY_START]
+    end = start + header[PageHeader.COMPRESSED_PAGE_SIZE]
     fields = header[NESTED:]
     page_type = header[PageHeader.TYPE], fields[0]
     levels_size = None
@@ -163,7 +182,7 @@ def _page(header: list[int], body: memoryview, codec: str, *, is_optional: bool)
         count = fields[DataPageHeaderV2.NUM_ROWS]
         kind = _KIND_BY_ENCODING.get(fields[DataPageHeaderV2.ENCODING])
         levels_size = fields[DataPageHeaderV2.DEFINITION_LEVELS_BYTE_LENGTH]
-        require(0 <= levels_size <= len(body))
+        require(0 <= levels_size <= end - start)
         # A flat column has one value for each row, and no repetition levels.
         require(fields[DataPageHeaderV2.NUM_VALUES] == count)
         require(fields[DataPageHeaderV2.REPETITION_LEVELS_BYTE_LENGTH] == 0)
@@ -178,28 +197,46 @@ def _page(header: list[int], body: memoryview, codec: str, *, is_optional: bool)
     has_valid_count = count >= 0 if kind == DICTIONARY else count > 0
     if kind is None or not has_valid_count or size < (levels_size or 0):
         raise UnsupportedEncodingError
-    return Page(kind, count, size, body, codec, levels_size, header[PageHeader.CRC] != ABSENT)
+    has_checksum = header[PageHeader.CRC] != ABSENT
+    return Page(kind, count, size, chunk, start, end, codec, levels_size, has_checksum)
 
 
-def _decompress_pages(
-    pages: Sequence[Page], content: memoryview, *, is_optional: bool
-) -> list[tuple[int, int, int, int, int]]:
-    """Decompresses the pages one after another into `content`, and describes them to the kernel."""
-    layout = []
+def _decompress_pages(pages: Sequence[Page], content: Array) -> None:
+    """Decompresses the pages one after another into `content`."""
+    others = []
     start = 0
-    for kind, count, size, body, codec, levels_size, _ in pages:
-        require(kind == DICTIONARY or count <= MAX_PAGE_ROWS)
-        end = start + size
+    for _, same_chunk in itertools.groupby(pages, lambda page: id(page.chunk)):
+        snappy_streams = []
+        for page in same_chunk:
+            levels_size = page.levels_size or 0
+            values_start = page.start + levels_size
+            if levels_size:
+                others.append((start, levels_size, page.chunk[page.start : values_start], UNCOMPRESSED))
+            target = start + levels_size
+            start += page.size
+            if page.codec == SNAPPY and values_start < page.end:
+                snappy_streams.append((values_start, page.end, target, start))
+            else:
+                others.append((target, start - target, page.chunk[values_start : page.end], page.codec))
+        if snappy_streams:
+            require(decompress_streams(page.chunk, np.array(snappy_streams, np.int64), content))
+    # These come last, because Snappy's output spills past its end.
+    for target, size, stored, codec in others:
+        content[target : target + size] = decompress(stored, size, codec)
+
+
+def _describe_pages(pages: Sequence[Page], content: memoryview, *, is_optional: bool) -> Array:
+    """Returns the table that describes the decompressed pages to the kernel."""
+    table = []
+    start = 0
+    for page in pages:
+        end = start + page.size
         levels_start = start
-        values_start = start + (levels_size or 0)
-        if levels_size:
-            content[start:values_start] = body[:levels_size]
-        decompressed = decompress(body[levels_size:], end - values_start, codec)
-        content[values_start:end] = memoryview(decompressed).cast("B") if size else b""
-        if is_optional and levels_size is None and kind != DICTIONARY:
+        values_start = start + (page.levels_size or 0)
+        if is_optional and page.levels_size is None and page.kind != DICTIONARY:
             levels_start += LENGTH_BYTES
             values_start = levels_start + int.from_bytes(content[start:levels_start], "little")
             require(values_start <= end)
-        layout.append((kind, count, levels_start, values_start, end))
+        table.append((page.kind, page.count, levels_start, values_start, end))
         start = end
-    return layout
+    return np.array(table, np.int64)

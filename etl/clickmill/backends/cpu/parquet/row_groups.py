@@ -13,7 +13,7 @@ from clickmill.backends.cpu.counting.hash_table import index_column
 from clickmill.backends.cpu.counting.parts import CountedRows, count_while_decoding
 from clickmill.backends.cpu.parquet.field_ids import DictionaryPageHeader, PageHeader, PageType
 from clickmill.backends.cpu.parquet.page_values import DICTIONARY, HASH_RECORD_BYTES, PLAIN_DATA
-from clickmill.backends.cpu.parquet.pages import Page, decode_pages, read_pages, require
+from clickmill.backends.cpu.parquet.pages import Page, decode_pages, read_chunk, read_pages, require
 from clickmill.backends.cpu.parquet.thrift import read_struct
 from clickmill.backends.cpu.scratch import scratch_block
 from clickmill.backends.parquet_chunks import ColumnType
@@ -57,7 +57,7 @@ def verify_checksums(row_groups: RowGroups) -> bool:
                     if page.kind == DICTIONARY:
                         require(page.size <= HASH_RECORD_BYTES * page.count)
                     else:
-                        require(len(page.body))
+                        require(page.start < page.end)
     return True
 
 
@@ -71,14 +71,6 @@ def starts_with_dictionary_of_hashes(head: bytes) -> bool:
         return bool(header[PageHeader.UNCOMPRESSED_PAGE_SIZE] == HASH_RECORD_BYTES * length)
     except (LookupError, TypeError, ValueError):
         return False
-
-
-def read_chunk(file: Any, chunk: pq.ColumnChunkMetaData) -> bytes:
-    """Returns the bytes of a column chunk, as they are stored."""
-    start = chunk.dictionary_page_offset or chunk.data_page_offset
-    require(min(start, chunk.total_compressed_size) >= 0)
-    file.seek(start)
-    return file.read(chunk.total_compressed_size)  # type: ignore[no-any-return]
 
 
 class _ColumnReader:
