@@ -12,6 +12,8 @@ from typing import Any, Protocol, TypeVar
 from isal.isal_zlib import crc32, crc32_combine
 
 READ_BYTES = 1 << 20
+WRITE_BYTES = 1 << 20
+"""Files are written in pieces of this size, which cost the kernel half as much as small ones."""
 MAX_CHECKSUM_THREADS = 8
 NO_CHECKSUM = -1
 """Takes the place of the checksum for a file that is identified by its size and times alone."""
@@ -143,7 +145,7 @@ def write_file(path: Path, buffers: Iterable[Any], *, durable: bool = False) -> 
 
     With `durable`, the file and its name have reached the disk when this returns.
     """
-    with atomic_write_path(path) as temporary, temporary.open("wb") as file:
+    with atomic_write_path(path) as temporary, temporary.open("wb", WRITE_BYTES) as file:
         fingerprint = _write_buffers(file, buffers, durable=durable)
     if durable:
         flush_to_disk(path.parent)

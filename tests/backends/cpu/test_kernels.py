@@ -23,7 +23,7 @@ cpu = host()
 
 
 def count_column(keys, missing, labels):
-    return columns.count_column(index_column(keys, missing), labels)
+    return columns.count_column(index_column(keys, missing), columns.Labels(labels))
 
 
 @pytest.mark.parametrize("width", range(1, 33))

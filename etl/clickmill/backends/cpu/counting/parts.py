@@ -8,7 +8,7 @@ import numpy as np
 
 from clickmill.arrays import Array, Block, IndexedColumn, SeenCounts
 from clickmill.backends.cpu.counting import bit_packing
-from clickmill.backends.cpu.counting.columns import count_column
+from clickmill.backends.cpu.counting.columns import Labels, count_column
 from clickmill.backends.cpu.counting.cross_products import DenseLogs, MissingCells
 from clickmill.backends.cpu.counting.hash_table import index_column
 from clickmill.backends.steps import CodedColumn, CountedPart
@@ -41,7 +41,7 @@ def count(rows: Block | CountedRows, schema: Schema, *, first_rows: bool) -> Cou
 def count_while_decoding(
     decode: Callable[[int], IndexedColumn],
     roles: Sequence[int],
-    labels: Array,
+    label_values: Array,
     schema: Schema,
     *,
     labelled: bool,
@@ -50,6 +50,7 @@ def count_while_decoding(
 
     `roles` lists all features, in the order in which to decode them.
     """
+    labels = Labels(label_values)
     logs = DenseLogs(schema, len(labels))
     missing = MissingCells(schema, len(labels))
     columns = {}
@@ -63,22 +64,23 @@ def count_while_decoding(
 
 
 def _count_block(block: Block, schema: Schema) -> CountedPart:
+    labels = Labels(block.labels)
     logs = DenseLogs(schema, len(block))
     missing = MissingCells(schema, len(block))
     for role, flags in enumerate(block.missing):
         missing.add(role, flags)
     features = (
-        _count_feature(role, index_column(keys, flags), block.labels, schema, logs)
+        _count_feature(role, index_column(keys, flags), labels, schema, logs)
         for role, (keys, flags) in enumerate(zip(block.keys, block.missing, strict=True))
     )
     dense = list(itertools.islice(features, len(schema.dense)))  # The cross-products need these.
     return _part(
-        itertools.chain(dense, features), block.labels, logs, missing, labelled=block.labelled
+        itertools.chain(dense, features), labels, logs, missing, labelled=block.labelled
     )
 
 
 def _count_feature(
-    role: int, column: IndexedColumn, labels: Array, schema: Schema, logs: DenseLogs
+    role: int, column: IndexedColumn, labels: Labels, schema: Schema, logs: DenseLogs
 ) -> CodedColumn:
     if schema.is_dense(role):
         logs.add(role, column)
@@ -87,7 +89,7 @@ def _count_feature(
 
 def _part(
     features: Iterator[CodedColumn],
-    labels: Array,
+    labels: Labels,
     logs: DenseLogs,
     missing: MissingCells,
     *,
@@ -96,10 +98,10 @@ def _part(
     def columns() -> Iterator[CodedColumn]:
         yield from features
         if labelled:
-            column = IndexedColumn(_LABEL_KEYS, np.add(labels, 1, dtype=np.uint32))
+            column = IndexedColumn(_LABEL_KEYS, np.add(labels.values, 1, dtype=np.uint32))
             yield CodedColumn(*count_column(column, labels), first_null=len(labels))
 
-    clicks = int(np.count_nonzero(labels))
+    clicks = len(labels.clicked_rows)
     return CountedPart(clicks, logs.products(), missing.together(), columns())
 
 

@@ -6,17 +6,38 @@ before the next entry, so a cell that a short row lacks has length -1.
 
 from typing import Any
 
+import numpy as np
+from llvmlite import ir
+from numba import types
 from numpy import uint64
 
 from clickmill.arrays import Array
-from clickmill.backends.cpu.intrinsics import MASK_BYTES, count_ones, match_mask, trailing_zeros
-from clickmill.backends.cpu.jit import helper
+from clickmill.backends.cpu.intrinsics import I32, MASK_BYTES, count_ones, intrinsic, match_mask, pointer, splat
+from clickmill.backends.cpu.jit import INT, helper
 from clickmill.backends.cpu.text.cells import is_blank
 from clickmill.schema import MAX_LINE_BYTES
 
 NEWLINE = ord("\n")
-UNROLL = 8
-"""`find_cells` writes this many cell starts before it checks whether any are left."""
+BYTE_BITS = 8
+BYTE_MASK = uint64(0xFF)
+SET_BITS = np.array(
+    [sorted(range(BYTE_BITS), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.uint32
+).ravel()
+"""For each value of a byte, this has the positions of its set bits, and then the other positions."""
+
+
+@intrinsic
+def _store_sums(_: Any, table: Any, first: Any, addend: Any, output: Any, start: Any) -> Any:
+    """Writes `table[first : first + 8] + addend` to `output[start:]` as one vector of uint32."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = ir.VectorType(I32, BYTE_BITS)
+        values = builder.load(pointer(context, builder, table, args[0], args[1], vector), align=4)
+        sums = builder.add(values, splat(builder, builder.trunc(args[2], I32), BYTE_BITS))
+        builder.store(sums, pointer(context, builder, output, args[3], args[4], vector), align=4)
+        return context.get_dummy_value()
+
+    return types.void(table, INT, INT, output, INT), generate
 
 
 @helper
@@ -30,15 +51,12 @@ def find_cells(window: Array, size: int, separator: int, starts: Array) -> tuple
         newlines = match_mask(window, position, NEWLINE) & in_window
         ends = newlines | (match_mask(window, position, separator) & in_window)
         line_count += count_ones(newlines)
-        slot = cell_count + 1
-        cell_count += count_ones(ends)
-        # Writing a few slots too many is cheaper than a branch for each cell. The extra slots are
-        # overwritten later, or never read.
-        while ends:
-            for step in range(UNROLL):
-                starts[uint64(slot + step)] = position + 1 + trailing_zeros(ends)
-                ends &= ends - uint64(1)  # This clears the lowest set bit.
-            slot += UNROLL
+        # Writing eight slots for every eight bytes is cheaper than a branch for each cell. The extra
+        # slots are overwritten later, or never read.
+        for first_bit in range(0, MASK_BYTES, BYTE_BITS):
+            bits = (ends >> first_bit) & BYTE_MASK
+            _store_sums(SET_BITS, bits * uint64(BYTE_BITS), position + first_bit + 1, starts, cell_count + 1)
+            cell_count += count_ones(bits)
     return cell_count, line_count
 
 

@@ -6,6 +6,8 @@ gathers the first eight bytes of each cell, and converts them all in one vector 
 this loop cannot convert take the slow path, which applies the full rules in cells.py.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import int64, uint64
 
@@ -26,6 +28,8 @@ from clickmill.schema import BLANK_ROLE, IGNORED_ROLE, LABEL_ROLE, MAX_LINE_BYTE
 
 WINDOW_BYTES = MAX_LINE_BYTES
 """A window has room for the longest line that is allowed."""
+USUAL_WINDOW_BYTES = 1 << 15
+"""A window of this size is parsed faster, so it is used whenever it has room for a line."""
 MAX_TABLE_CELLS = 1 << 20
 """This limits the table in which short rows are padded, however many fields a row has."""
 ALL_BUT_LOWEST_BIT = 0xFE
@@ -36,16 +40,15 @@ class HostLineParser:
     """A `LineParser` that fills a block in host memory."""
 
     def __init__(self, schema: Schema, rules: LineRules, part_rows: int) -> None:
-        self._schema = schema
-        self._rules = rules
         self._block = scratch_block(schema, part_rows, labelled=rules.labelled)
+        self._arguments = _kernel_arguments(schema, rules, self._block)
         self.buffer = np.empty(MAX_LINE_BYTES + CHUNK_BYTES + TEXT_PADDING, np.uint8)
 
     def load(self, start: int, stop: int) -> None:
         """Does nothing, since the kernel reads the buffer directly."""
 
     def parse(self, start: int, stop: int, row: int) -> tuple[int, int, int, int]:
-        return parse_lines(self.buffer, start, stop, self._schema, self._rules, self._block, row)
+        return _parse_lines(self.buffer, start, stop, row, *self._arguments)
 
     def rows(self, count: int) -> Block:
         return self._block.head(count)
@@ -60,14 +63,16 @@ def parse_lines(
     padded. It stops early at a full block, or at a line that is neither a row nor blank. The kernel
     reads ahead, so `text` needs TEXT_PADDING spare bytes after `stop`.
     """
+    return _parse_lines(text, start, stop, row, *_kernel_arguments(schema, rules, block))
+
+
+def _kernel_arguments(schema: Schema, rules: LineRules, block: Block) -> tuple[Any, ...]:
+    """Returns the arguments of `_parse_lines` that are the same for all of a stream's text."""
     # A complete line has at least one byte for each field. Files under partition folders have
     # fewer fields than the schema has features.
     min_line_bytes = min(len(schema.features), len(rules.roles))
     window_rows = min(WINDOW_BYTES // min_line_bytes, MAX_TABLE_CELLS // len(rules.roles)) + 1
-    return _parse_lines(
-        text,
-        start,
-        stop,
+    return (
         np.array(rules.roles, np.int64),
         len(schema.dense),
         ord(rules.separator),
@@ -76,7 +81,6 @@ def parse_lines(
         block.labels,
         block.keys,
         block.missing,
-        row,
         scratch("cell starts", WINDOW_BYTES + 2 * MASK_BYTES, np.uint32),
         scratch("cell table", (window_rows + 1) * (len(rules.roles) + 1), np.uint32),
         scratch("line numbers", window_rows + 1, np.int64),
@@ -161,8 +165,8 @@ def _first_true(flags: Array) -> int:
 
 
 # These are the types of the arguments of `_parse_lines`, in order.
-_TEXT_TYPES = reads("uint8"), INT, INT, reads("int64"), INT, INT, FLAG, FLAG
-_BLOCK_TYPES = writes("uint8"), writes("uint32", 2), writes("boolean", 2), INT
+_TEXT_TYPES = reads("uint8"), INT, INT, INT, reads("int64"), INT, INT, FLAG, FLAG
+_BLOCK_TYPES = writes("uint8"), writes("uint32", 2), writes("boolean", 2)
 _TABLE_TYPES = writes("uint32"), writes("uint32"), writes("int64")
 _CELL_TYPES = writes("uint64"), writes("int64"), writes("boolean")
 
@@ -172,6 +176,7 @@ def _parse_lines(
     text: Array,
     start: int,
     stop: int,
+    row: int,
     roles: Array,
     dense_columns: int,
     separator: int,
@@ -180,7 +185,6 @@ def _parse_lines(
     labels: Array,
     keys: Array,
     missing: Array,
-    row: int,
     starts: Array,
     row_table: Array,
     line_numbers: Array,
@@ -189,14 +193,16 @@ def _parse_lines(
     needs_slow_path: Array,
     bad_buffer: Array,
 ) -> tuple[int, int, int, int]:
-    """Does the work of `parse_lines`. The arguments after `row` are working space."""
+    """Does the work of `parse_lines`. The arguments after `missing` are working space."""
     field_count = len(roles)
     total_lines = padded_rows = 0
     while start < stop and row < len(labels):
         # First, find the cells. Cell `field` of row r starts at `table[r * stride + field]`.
         window = text[start:]
-        window_size = min(WINDOW_BYTES, stop - start)
-        cell_count, line_count = find_cells(window, window_size, separator, starts)
+        window_size = cell_count = line_count = 0
+        while line_count == 0 and window_size < min(WINDOW_BYTES, stop - start):
+            window_size = min(window_size + USUAL_WINDOW_BYTES, stop - start)
+            cell_count, line_count = find_cells(window, window_size, separator, starts)
         table = starts
         stride = field_count
         row_count = line_count
