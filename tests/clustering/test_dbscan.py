@@ -1,6 +1,7 @@
 """clickmill's DBSCAN agrees with scikit-learn's, and chooses a suitable eps."""
 
 import json
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,42 @@ def test_chain_across_three_levels_of_the_tree_is_one_cluster():
     rows = np.random.default_rng(0).permutation(np.arange(40_000, dtype=np.float32))[:, None]
     assert set(dbscan.fit(rows, 1, 2).label(rows)) == {0}
     assert dbscan.fit(rows[rows[:, 0] % 1000 > 0], 1, 2).summary.clusters == 40
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**-70, 2.0**40])
+def test_rows_too_close_to_eps_for_float32_fall_on_the_right_side(scale):
+    random = np.random.default_rng(0)
+    centers = random.normal(0, 2, (500, 13))
+    steps = random.normal(size=centers.shape)
+    steps /= np.linalg.norm(steps, axis=1, keepdims=True)
+    rows = (np.concatenate([centers, centers + steps]) * scale).astype("f4")
+    labels = dbscan.fit(rows, scale, 2).label(rows)
+    assert_like_sklearn(rows, labels, scale, 2)
+    assert 0.4 < (labels == -1).mean() < 0.6
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_ties_between_clusters_fall_as_in_the_last_release_on_any_number_of_threads(threads):
+    grid = np.indices((200, 200), "f4").reshape(2, -1).T
+    rows = grid[np.arange(len(grid)) ** 3 % 1009 < 600]
+    model = dbscan.fit(rows, 1.0, 4, threads=threads)
+    labels = model.label(grid, threads)
+    np.testing.assert_array_equal(
+        model.label(rows) == -1, DBSCAN(1, min_samples=4).fit_predict(rows) == -1
+    )
+    assert zlib.crc32(labels.astype("<i4").tobytes()) == 2594809412
+
+
+@pytest.mark.parametrize("eps", [0.15, 0.3, 1])
+def test_new_rows_take_the_cluster_of_the_nearest_core_point(eps):
+    rows = np.random.default_rng(0).standard_t(3, (7000, 3)).astype("f4")
+    sample = rows[:4000]
+    model = DBSCAN(eps, algorithm="kd_tree").fit(sample.astype(float))
+    neighbors = NearestNeighbors(n_neighbors=1).fit(model.components_)
+    distances, nearest = neighbors.kneighbors(rows.astype(float))
+    clusters = model.labels_[model.core_sample_indices_][nearest[:, 0]]
+    labels = dbscan.fit(sample, eps, 5, threads=3).label(rows, threads=3)
+    np.testing.assert_array_equal(labels, np.where(distances[:, 0] <= eps, clusters, -1))
 
 
 def test_eps_is_chosen_between_the_blobs_and_the_noise():

@@ -14,7 +14,7 @@ from clickmill.arrays import Array, Block, Codes, Counts
 from clickmill.backends.matrices import Matrix
 from clickmill.backends.parquet_chunks import ChunkMetadata
 from clickmill.backends.steps import Backend
-from clickmill.backends.tiles import KdTree, Tiles
+from clickmill.backends.tiles import KdTree, NeighborSearch, Tiles
 from clickmill.schema import Column, LineRules, Schema
 
 
@@ -191,21 +191,29 @@ class Host(Backend, Protocol):
 
     # DBSCAN
 
-    def are_core_points(self, tree: KdTree, weights: Array, eps: float, min_samples: int) -> Array:
-        """Returns whether each of the tree's rows is a core point.
+    def index_rows(self, rows: Array) -> tuple[Array, Array]:
+        """Returns a hash table of float32 rows, and for each row the first one that equals it."""
 
-        It is one if the weights of the rows within `eps`, including its own, reach `min_samples`.
+    def match_rows(self, slots: Array, rows: Array, points: Array) -> Array:
+        """Returns the row that equals each point, or NO_ROW, given the rows' hash table."""
+
+    def sort_nodes(self, rows: Array, nodes: Array) -> None:
+        """Sorts the row indices of each node in place, by the node's column of largest variance.
+
+        `nodes` has the shape (nodes, rows in each node). The sort is stable.
         """
 
-    def connected_components(self, tree: KdTree, eps: float) -> Array:
-        """Returns a label for each of the tree's rows.
+    def find_neighbors(self, tree: KdTree, search: NeighborSearch, batch: slice) -> None:
+        """Runs the search for a batch of its points, and stores the results in it.
 
-        Two rows have the same label if a chain of steps of at most `eps` leads from one to the
-        other.
+        Several threads may run different batches of one search at the same time.
         """
 
-    def nearest_within(self, tree: KdTree, points: Array, eps: float) -> Array:
-        """Returns the tree's nearest row to each point, or -1 where none is within `eps`."""
+    def nearest_rows(
+        self, tree: KdTree, weights: Array, points: Array, k: int, radius: float
+    ) -> tuple[Array, Array]:
+        """Returns the distance from each point within which the rows' weights add up to `k`.
 
-    def kth_distances(self, tree: KdTree, weights: Array, points: Array, k: int) -> Array:
-        """Returns the distance from each point within which the rows' weights add up to `k`."""
+        A distance is at most `radius`. If `k` is 1, the second array has each point's nearest row,
+        or NO_ROW where none is within the radius.
+        """

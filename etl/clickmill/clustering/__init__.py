@@ -4,5 +4,6 @@ KMeans is in `lloyd`, which drives a fit over the `shards` that an executor hold
 the k-means++ trials in `seeding`, and adds rows up in `fixed_point`. `estimator` gives it
 scikit-learn's interface, and `scores` compares fits with different numbers of clusters.
 
-DBSCAN is in `dbscan`, and searches the k-d trees that `trees` builds.
+DBSCAN is in `dbscan`. It runs the `searches` in the k-d trees that `trees` builds, and `batches`
+shares that work among threads.
 """

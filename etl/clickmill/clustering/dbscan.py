@@ -6,18 +6,21 @@ its nearest core point within eps, or is noise if there is none.
 """
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends import host
-from clickmill.backends.tiles import KdTree
+from clickmill.backends.tiles import NO_ROW, KdTree, TreeGroups
+from clickmill.clustering import searches
 from clickmill.clustering.sampling import draw_rows
-from clickmill.clustering.trees import build_tree
+from clickmill.clustering.trees import build_tree, group_nodes
 from clickmill.errors import ResourceError
+from clickmill.runtime.executors.threads import ThreadPool
 
-NOISE = -1
+NOISE = searches.NO_GROUP
 """The label of a row that belongs to no cluster."""
 CURVE_ROWS = 4096
 """The k-distance curve, from which eps is chosen, is measured on this many rows."""
@@ -52,108 +55,161 @@ class DbscanSummary:
 
 @dataclass(frozen=True)
 class CorePoints:
-    """A fitted DBSCAN model, which consists of the distinct core points and their clusters."""
+    """The distinct core points and their clusters."""
+
+    tree: KdTree
+    clusters: TreeGroups
+
+
+@dataclass(frozen=True)
+class LabelledSample:
+    """The rows of the sample with their labels, and a hash table that finds a row among them."""
+
+    rows: Array
+    labels: Array
+    slots: Array
+
+
+@dataclass(frozen=True)
+class DbscanModel:
+    """A fitted DBSCAN model."""
 
     summary: DbscanSummary
-    tree: KdTree | None
-    """The k-d tree of the core points, or None if there are none."""
-    clusters: Array
-    """The cluster of each core point, in the order of the tree's rows."""
+    sample: LabelledSample
+    cores: CorePoints | None
+    """This is None if there are no core points."""
 
-    def label(self, rows: Array) -> Array:
+    def label(self, rows: Array, threads: int = 1) -> Array:
         """Returns, for each row, the cluster of its nearest core point within eps, or NOISE."""
-        if self.tree is None:
+        if self.cores is None:
             return np.full(len(rows), NOISE, np.int32)
-        # A row that is itself a core point is found several times faster with a radius of 0.
-        nearest = host().nearest_within(self.tree, rows, 0.0)
-        is_unmatched = nearest < 0
-        eps = self.summary.eps
-        nearest[is_unmatched] = host().nearest_within(self.tree, rows[is_unmatched], eps)
-        return np.where(nearest < 0, np.int32(NOISE), self.clusters[nearest])
-
-
-def group_on_cpu(rows: Array, weights: Array, eps: float, min_samples: int) -> Array:
-    """Returns each core point's group, and NOISE for other rows. It is the default `Grouper`."""
-    groups, _ = _group_and_build_tree(rows, weights, eps, min_samples)
-    return groups
-
-
-def _group_and_build_tree(
-    rows: Array, weights: Array, eps: float, min_samples: int
-) -> tuple[Array, tuple[KdTree, Array] | None]:
-    """Returns the groups, and `build_tree`'s result for the core points, which `fit` reuses."""
-    tree, order = build_tree(rows)
-    is_core = host().are_core_points(tree, weights[order], eps, min_samples)
-    cores = np.sort(order[is_core])
-    groups = np.full(len(rows), NOISE, np.int32)
-    if not len(cores):
-        return groups, None
-    core_tree, core_order = build_tree(rows[cores])
-    groups[cores[core_order]] = host().connected_components(core_tree, eps)
-    return groups, (core_tree, core_order)
+        rows = np.ascontiguousarray(rows, np.float32)
+        matches = host().match_rows(self.sample.slots, self.sample.rows, rows)
+        labels: Array = self.sample.labels.take(matches)
+        others = np.flatnonzero(matches == NO_ROW)
+        if len(others):
+            with closing(ThreadPool(threads)) as pool:
+                labels[others] = searches.nearest_groups(
+                    self.cores.tree, self.cores.clusters, rows, others, self.summary.eps, pool
+                )
+        return labels
 
 
 def fit(
-    sample: Array, eps: float | None, min_samples: int, group: Grouper = group_on_cpu
-) -> CorePoints:
-    """Runs DBSCAN on the sample, and returns its core points.
+    sample: Array,
+    eps: float | None,
+    min_samples: int,
+    group: Grouper | None = None,
+    threads: int = 1,
+) -> DbscanModel:
+    """Runs DBSCAN on the sample. The result is the same for any number of threads.
 
     If `eps` is None, it is chosen at the knee of the k-distance curve. Clusters are numbered in the
-    order of their first core points, as in scikit-learn. If `group` is not the CPU's own, it is
-    checked against the CPU on a few rows first.
+    order of their first core points, as in scikit-learn. If `group` is given, it finds and groups
+    the core points, after it has been checked against the CPU on a few rows.
     """
-    rows, weights = _distinct_rows(sample)
-    k_distances = None
-    if eps is None:
-        eps, k_distances = _choose_eps(rows, weights, sample, min(min_samples, len(sample)))
+    sample = np.ascontiguousarray(sample, np.float32)
+    # Only the first of several equal rows is searched, and its weight is their number.
+    slots, first_equals = host().index_rows(sample)
+    weights = np.bincount(first_equals, minlength=len(sample))
+    distinct = np.flatnonzero(weights)
 
-    tree_and_order = None
-    if group is group_on_cpu:
-        groups, tree_and_order = _group_and_build_tree(rows, weights, eps, min_samples)
-    else:
-        checked = draw_rows(len(rows), CROSS_CHECK_ROWS)
-        _check_against_cpu(group, rows[checked], weights[checked], eps, min_samples)
-        groups = _group_with_float32_eps(group, rows, weights, eps, min_samples)
+    with closing(ThreadPool(threads)) as pool:
+        tree, order = build_tree(sample, distinct, pool)
+        k_distances = None
+        if eps is None:
+            queries = sample[draw_rows(len(sample), CURVE_ROWS)]
+            k = min(min_samples, len(sample))
+            distances = searches.kth_distances(tree, weights[order], queries, k, pool)
+            eps, k_distances = _choose_eps(np.sort(distances))
+        if group is None:
+            grouping = _group_on_cpu(sample, weights, tree, order, eps, min_samples, pool)
+        else:
+            checked = distinct[draw_rows(len(distinct), CROSS_CHECK_ROWS)]
+            _check_against_cpu(group, sample[checked], weights[checked], eps, min_samples, pool)
+            groups = np.full(len(sample), NOISE)
+            groups[distinct] = _group_with_float32_eps(
+                group, sample[distinct], weights[distinct], eps, min_samples
+            )
+            grouping = _Grouping(groups, order[groups[order] == NOISE])
+        cores, labels = _label_distinct_rows(sample, grouping, eps, pool)
 
-    cores = np.flatnonzero(groups != NOISE)
-    clusters = _renumber_by_first_appearance(groups[cores])
     summary = DbscanSummary(
         eps=eps,
-        clusters=int(clusters.max(initial=-1)) + 1,
-        core_rows=int(weights[cores].sum()),
+        clusters=int(labels.max()) + 1,
+        core_rows=int(weights[grouping.groups != NOISE].sum()),
         k_distances=k_distances,
     )
+    return DbscanModel(summary, LabelledSample(sample, labels.take(first_equals), slots), cores)
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    """The core points of a sample, and their groups. Only the first of equal rows takes part."""
+
+    groups: Array
+    """A group number for each core point, and NOISE for every other row."""
+    maybe_border: Array
+    """The indices of the other rows that may be within eps of a core point."""
+    core_tree: tuple[KdTree, Array] | None = None
+    """The result of `build_tree` for the core points, if it is at hand."""
+
+
+def _group_on_cpu(
+    rows: Array,
+    weights: Array,
+    tree: KdTree,
+    order: Array,
+    eps: float,
+    min_samples: int,
+    pool: ThreadPool,
+) -> _Grouping:
+    """Finds and groups the core points. `tree` and `order` are `build_tree`'s result."""
+    is_core, is_alone = searches.count_neighbors(
+        tree, rows, order, weights[order], eps, min_samples, pool
+    )
+    maybe_border = order[~is_core & ~is_alone]
+    cores = np.sort(order[is_core])
+    groups = np.full(len(rows), NOISE, np.int32)
     if not len(cores):
-        return CorePoints(summary, None, clusters)
-    if tree_and_order is None:
-        tree_and_order = build_tree(rows[cores])
-    tree, order = tree_and_order
-    return CorePoints(summary, tree, clusters[order])
+        return _Grouping(groups, maybe_border)
+    if len(cores) < len(order):
+        tree, order = build_tree(rows, cores, pool)
+    groups[order] = searches.connected_components(tree, rows, order, eps, pool)
+    return _Grouping(groups, maybe_border, (tree, order))
 
 
-def _distinct_rows(sample: Array) -> tuple[Array, Array]:
-    """Returns the distinct rows in order of first appearance, and how often each one occurs."""
-    row_bytes = np.ascontiguousarray(sample).view(f"V{sample[0].nbytes}").ravel()
-    _, first_indices, counts = np.unique(row_bytes, return_index=True, return_counts=True)
-    order = np.argsort(first_indices)
-    return sample[first_indices[order]], counts[order]
+def _label_distinct_rows(
+    rows: Array, grouping: _Grouping, eps: float, pool: ThreadPool
+) -> tuple[CorePoints | None, Array]:
+    """Numbers the clusters and adds their border points. Returns the core points and all labels."""
+    labels = np.full(len(rows), NOISE, np.int32)
+    cores = np.flatnonzero(grouping.groups != NOISE)
+    if not len(cores):
+        return None, labels
+    labels[cores] = _renumber_by_first_appearance(grouping.groups[cores])
+    tree, order = grouping.core_tree or build_tree(rows, cores, pool)
+    clusters = group_nodes(labels[order])
+    border = grouping.maybe_border
+    labels[border] = searches.nearest_groups(tree, clusters, rows, border, eps, pool)
+    return CorePoints(tree, clusters), labels
 
 
 def _renumber_by_first_appearance(groups: Array) -> Array:
-    _, first_indices, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    """Returns the groups with consecutive numbers from 0. NOISE counts as one more group."""
+    bins = groups.astype(np.int64) - NOISE
+    first_indices = np.full(bins.max() + 1, len(groups))
+    np.minimum.at(first_indices, bins, np.arange(len(groups)))
     ranks = np.argsort(np.argsort(first_indices)).astype(np.int32)
-    return ranks[inverse]
+    return ranks.take(bins)
 
 
-def _choose_eps(rows: Array, weights: Array, sample: Array, k: int) -> tuple[float, list[float]]:
+def _choose_eps(distances: Array) -> tuple[float, list[float]]:
     """Returns the distance at the knee of the k-distance curve, and the curve's percentiles.
 
     The curve is the rows' distances to their kth nearest neighbor, in ascending order. Its knee is
     the point that lies farthest below the straight line between its two ends.
     """
-    tree, order = build_tree(rows)
-    queries = sample[draw_rows(len(sample), CURVE_ROWS)]
-    distances = np.sort(host().kth_distances(tree, weights[order], queries, k))
     curve = distances[: max(1, int(KNEE_SEARCH_FRACTION * len(distances)))]
     chord = np.linspace(curve[0], curve[-1], len(curve))
     knee = curve[np.argmax(chord - curve)]
@@ -189,9 +245,10 @@ def _group_with_float32_eps(
 
 
 def _check_against_cpu(
-    group: Grouper, rows: Array, weights: Array, eps: float, min_samples: int
+    group: Grouper, rows: Array, weights: Array, eps: float, min_samples: int, pool: ThreadPool
 ) -> None:
-    expected = group_on_cpu(rows, weights, eps, min_samples)
+    tree, order = build_tree(rows, np.arange(len(rows)), pool)
+    expected = _group_on_cpu(rows, weights, tree, order, eps, min_samples, pool).groups
     actual = _group_with_float32_eps(group, rows, weights, eps, min_samples)
     has_same_cores = np.array_equal(expected == NOISE, actual == NOISE)
     has_same_groups = np.array_equal(

@@ -4,14 +4,11 @@ The module itself implements the protocols in backends/steps.py and backends/hos
 through the functions that it exports.
 """
 
+from clickmill.backends.cpu.clustering.equal_rows import index_rows, match_rows
 from clickmill.backends.cpu.clustering.kmeans import nearest
 from clickmill.backends.cpu.clustering.matrices import cache_matrix, lloyd_pass, load_matrix, matrix
-from clickmill.backends.cpu.clustering.neighbours import (
-    are_core_points,
-    connected_components,
-    kth_distances,
-    nearest_within,
-)
+from clickmill.backends.cpu.clustering.neighbours import find_neighbors, nearest_rows
+from clickmill.backends.cpu.clustering.splits import sort_nodes
 from clickmill.backends.cpu.clustering.tiling import tile
 from clickmill.backends.cpu.counting.bit_packing import unpack_codes
 from clickmill.backends.cpu.counting.look_up import look_up
@@ -42,29 +39,29 @@ from clickmill.backends.cpu.text.framing import join_lines
 from clickmill.backends.cpu.text.parser import parse_hashes, parse_lines
 
 __all__ = [
-    "are_core_points",
     "block_look_up",
     "cache_codes",
     "cache_matrix",
     "cached_parts",
     "codes_to_host",
-    "connected_components",
     "count",
     "encode_column",
     "end_job",
+    "find_neighbors",
     "format_hashes",
     "format_lines",
     "from_host",
+    "index_rows",
     "join_lines",
-    "kth_distances",
     "lloyd_pass",
     "load_matrix",
     "longest_prefix",
     "look_up",
+    "match_rows",
     "matrix",
     "merge_counts",
     "nearest",
-    "nearest_within",
+    "nearest_rows",
     "parquet_footer",
     "parse_hashes",
     "parse_lines",
@@ -72,6 +69,7 @@ __all__ = [
     "read_text",
     "release_scratch",
     "scratch_block",
+    "sort_nodes",
     "starts_with_dictionary_of_hashes",
     "take_cells",
     "take_codes",

@@ -37,6 +37,8 @@ from clickmill.workspace.work_directory import WorkDirectory
 
 FORMAT = 1
 """The format version of dbscan.json. It is also part of the cache key."""
+MODEL_FORMAT = 2
+"""The format version of the model's scratch file. A job that left another one fits again."""
 JOB = "dbscan"
 """The name of the job's work directory and of its timing. It is also part of the cache key."""
 
@@ -121,21 +123,24 @@ class DbscanJob:
         return outputs
 
     def _fit_sample(self, work_dir: WorkDirectory) -> StoredFit:
-        """Finds the sample's core points in one task, unless an interrupted job already has."""
-        path = work_dir.scratch / f"{self._key}.cores"
-        task_result = work_dir.journal.finished_results([self._key]).get(self._key)
+        """Fits the sample in one task, unless an interrupted job already has."""
+        key = digest(self._key, MODEL_FORMAT)
+        path = work_dir.scratch / f"{key}.model"
+        task_result = work_dir.journal.finished_results([key]).get(key)
         if task_result is None:
             sample_paths = self._draw_sample(work_dir)
             call = partial(
-                dbscan_tasks.fit_core_points,
+                dbscan_tasks.fit_sample,
                 sample_paths,
                 path,
                 column_count=len(self._settings.columns),
                 eps=self._dbscan_settings.eps or None,
                 min_samples=self._dbscan_settings.min_samples,
                 use_cuml=dbscan_uses_cuml(self._session),
+                # The job's other workers are idle during the fit, so it may use their cores.
+                max_threads=self._session.runtime.capacity().slots,
             )
-            step = Step(self._key, Task(call))
+            step = Step(key, Task(call))
             [task_result] = self._session.perform(work_dir.journal, JOB, [step])
         return StoredFit(path, DbscanSummary(**task_result.details))
 
@@ -164,10 +169,13 @@ class DbscanJob:
         self, work_dir: WorkDirectory, fit: StoredFit, label_folder: Path | None
     ) -> list[TaskResult]:
         """Labels every row, with one task for each file, and returns the results in file order."""
+        columns = self._settings.columns
+        # With fewer files than workers, each task also uses the cores of the idle ones.
+        max_threads = max(1, self._session.runtime.capacity().slots // len(self.table.files))
         steps = []
         for file in self.table.files:
             label_path = label_folder / file.name if label_folder else None
-            call = partial(dbscan_tasks.label_file, fit, file, self._settings.columns, label_path)
+            call = partial(dbscan_tasks.label_file, fit, file, columns, label_path, max_threads)
             key = digest(self._key, file.name, self._settings.labels, "tally")
             steps.append(Step(key, Task(call, file.rows, file.rows)))
         return self._session.perform(work_dir.journal, "label", steps)

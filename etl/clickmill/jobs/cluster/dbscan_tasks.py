@@ -1,4 +1,4 @@
-"""The tasks of DBSCAN, which pass the sample and the core points on as scratch files."""
+"""The tasks of DBSCAN, which pass the sample and the fitted model on as scratch files."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -10,12 +10,13 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends import backend
-from clickmill.backends.tiles import TILE_ROWS, KdTree
+from clickmill.backends.tiles import TILE_ROWS, KdTree, TreeGroups
 from clickmill.clustering import dbscan
 from clickmill.clustering.lloyd import check_usable
 from clickmill.jobs.cluster.parquet import read_columns
 from clickmill.jobs.cluster.tallies import Tally, tally_labels
 from clickmill.prepared.table import TableFile
+from clickmill.runtime.allocation import allocated_cores
 from clickmill.runtime.tasks import report_progress
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.workspace.journal import TaskResult
@@ -23,25 +24,23 @@ from clickmill.workspace.journal import TaskResult
 
 @dataclass(frozen=True)
 class StoredFit:
-    """A DBSCAN fit whose core points are in a scratch file, so that it is cheap to send."""
+    """A DBSCAN fit whose model is in a scratch file, so that it is cheap to send."""
 
     path: Path
     summary: dbscan.DbscanSummary
 
-    def open(self, column_count: int) -> dbscan.CorePoints:
-        """Memory-maps the core points."""
-        arrays = map_arrays(self.path, ["clusters", "tree"])
-        [[clusters]] = arrays["clusters"]
-        tree = None
-        if arrays["tree"]:
-            [[rows, lows, highs, first_children]] = arrays["tree"]
-            tree = KdTree(
-                rows.reshape(-1, column_count),
-                lows.reshape(-1, column_count, TILE_ROWS),
-                highs.reshape(-1, column_count, TILE_ROWS),
-                first_children,
-            )
-        return dbscan.CorePoints(self.summary, tree, clusters)
+    def open(self, column_count: int) -> dbscan.DbscanModel:
+        """Memory-maps the model."""
+        arrays = map_arrays(self.path, ["tree", "clusters", "sample"])
+        [[rows, labels, slots]] = arrays["sample"]
+        sample = dbscan.LabelledSample(rows.reshape(-1, column_count), labels, slots)
+        if not arrays["tree"]:
+            return dbscan.DbscanModel(self.summary, sample, None)
+        [[lows, highs, first_children]] = arrays["tree"]
+        shape = -1, column_count, TILE_ROWS
+        tree = KdTree(lows.reshape(shape), highs.reshape(shape), first_children)
+        cores = dbscan.CorePoints(tree, TreeGroups(*arrays["clusters"][0]))
+        return dbscan.DbscanModel(self.summary, sample, cores)
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def sample_rows(
     return TaskResult({path: write_arrays(path, [("rows", [np.concatenate(samples).ravel()])])})
 
 
-def fit_core_points(
+def fit_sample(
     sample_paths: Sequence[Path],
     path: Path,
     *,
@@ -90,35 +89,44 @@ def fit_core_points(
     eps: float | None,
     min_samples: int,
     use_cuml: bool,
+    max_threads: int,
 ) -> TaskResult:
-    """Runs DBSCAN on the sample, and writes its core points to `path`.
+    """Runs DBSCAN on the sample, and writes the model to `path`.
 
     The details of the result are the fields of a `DbscanSummary`.
     """
     samples = [map_arrays(sample_path, ["rows"])["rows"][0][0] for sample_path in sample_paths]
     rows = np.concatenate(samples).reshape(-1, column_count)
-    grouper = _cuml_grouper() if use_cuml else dbscan.group_on_cpu
-    core_points = dbscan.fit(rows, eps, min_samples, grouper)
-    groups = [("clusters", [core_points.clusters])]
-    if core_points.tree:
-        groups.append(("tree", [array.ravel() for array in vars(core_points.tree).values()]))
-    return TaskResult({path: write_arrays(path, groups)}, asdict(core_points.summary))
+    grouper = _cuml_grouper() if use_cuml else None
+    model = dbscan.fit(rows, eps, min_samples, grouper, min(max_threads, allocated_cores()))
+    # The tree comes first, so that its tiles start on cache lines when the file is mapped.
+    parts: dict[str, object] = {}
+    if model.cores:
+        parts = {"tree": model.cores.tree, "clusters": model.cores.clusters}
+    parts["sample"] = model.sample
+    groups = [(name, map(np.ravel, vars(part).values())) for name, part in parts.items()]
+    return TaskResult({path: write_arrays(path, groups)}, asdict(model.summary))
 
 
 def label_file(
-    fit: StoredFit, file: TableFile, columns: Sequence[str], label_path: Path | None
+    fit: StoredFit,
+    file: TableFile,
+    columns: Sequence[str],
+    label_path: Path | None,
+    max_threads: int,
 ) -> TaskResult:
     """Labels a file's rows, and writes the labels if there is a `label_path`.
 
     The details of the result are those of a `FileSums`.
     """
-    core_points = fit.open(len(columns))
+    model = fit.open(len(columns))
+    threads = min(max_threads, allocated_cores())
     cluster_sums = np.zeros((fit.summary.clusters + 1, len(columns)))
     square_sums = np.zeros(len(columns))
 
     def label_chunks() -> Iterator[Array]:
         for first_row, values in read_columns(file, columns):
-            labels = core_points.label(np.stack(values, axis=1))
+            labels = model.label(np.stack(values, axis=1), threads)
             for index, column in enumerate(values):
                 # bincount takes no negative label, so noise is counted first and then moved last.
                 sums = np.bincount(labels - dbscan.NOISE, column, len(cluster_sums))

@@ -1,15 +1,12 @@
 """This module holds the neighbor searches of DBSCAN, in a k-d tree whose nodes are tiles.
 
 A leaf holds 32 rows, and an inner node holds the bounding boxes of its 32 children, so one vector
-loop measures a whole node. Distances are summed in float64 and column by column, as scikit-learn
-sums them, so that a row at exactly eps falls on the same side. No search keeps a list of neighbors.
+loop measures a whole node. No search keeps a list of neighbors.
 
-The kernels share three arguments:
-
-- `tree` is the tuple (lows, highs, first_children) of a `KdTree`.
-- `search` is a tuple of buffers: a stack of nodes to visit, the squared distance to each of those
-  nodes' boxes, and the squared distances to the lanes of the node that was measured last.
-- `active_lanes` has a bit mask for each node. A search ignores the lanes whose bit is clear.
+The exact distance is summed in float64 and column by column, as scikit-learn sums it, so that a row
+at exactly eps falls on the same side. `find_neighbors` does nearly all of DBSCAN's work. It
+measures in float32, and takes the exact distance only of a row that is too close to the radius to
+tell. `nearest_rows` measures everything exactly.
 """
 
 from typing import Any
@@ -18,246 +15,198 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numpy import uint64
+from numpy import float32, float64, uint64
 
 from clickmill.arrays import Array
 from clickmill.backends.cpu.intrinsics import I64, intrinsic, pointer, splat, trailing_zeros
-from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
-from clickmill.backends.tiles import TILE_ROWS, KdTree
+from clickmill.backends.cpu.jit import helper, kernel, reads, writes
+from clickmill.backends.tiles import NO_ROW, NOT_SEARCHED, TILE_ROWS, KdTree, NeighborSearch
 
 MAX_STACK_SIZE = 8 * TILE_ROWS
 """Each level of the tree pushes at most TILE_ROWS nodes, and eight levels hold 2^40 rows."""
-MAX_SQUARED_RADIUS = 1e300
-"""This radius takes in every row. It is finite, so that the unused lanes of a tile stay out."""
-ALL_LANES = uint64((1 << TILE_ROWS) - 1)
+MAX_SQUARED_RADIUS = 1e38
+"""This radius takes in every row. It is a finite float32, so that unused lanes stay out."""
+BUCKETS = 16
+"""The nodes that wait for a visit are sorted into this many ranges of squared distance."""
+NO_NODE = -1
+FLOAT32_ERROR = 2.0**-23
+"""This is twice the relative error of one operation in float32."""
+UNDERFLOW_ERROR = 1e-35
+"""This bounds the absolute error from squares that are too small for float32."""
+
+_TREE_TYPES = reads("float32", 3), reads("float32", 3), reads("int64")
 
 
 @intrinsic
-def _measure_boxes(
+def _measure_node(
     _: Any, lows: Any, highs: Any, point: Any, squared_radius: Any, squares: Any
 ) -> Any:
-    """Stores in `squares` the squared distance from the point to each box of one node.
+    """Stores in `squares` the squared distance from the point to each lane of one node.
 
-    Returns a mask in which bit i is set if box i is within the radius.
+    `highs` is None for a leaf. The arithmetic has the precision of `squares`. Returns a mask in
+    which bit i is set if lane i is within the radius.
     """
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        scalar = ir.DoubleType()
-        vector = ir.VectorType(scalar, TILE_ROWS)
+        stored = ir.VectorType(ir.FloatType(), TILE_ROWS)
+        vector = ir.VectorType(context.get_value_type(squares.dtype), TILE_ROWS)
+        # A fused multiply-add is faster, but it would round differently from scikit-learn.
+        flags = ["contract"] if vector == stored else []
+
+        def load(array_type: Any, array: Any, offset: Any) -> Any:
+            address = pointer(context, builder, array_type, array, offset, stored)
+            return builder.fpext(builder.load(address, align=4), vector)
+
         total = cgutils.alloca_once_value(builder, ir.Constant(vector, None))
         columns = context.make_array(point)(context, builder, args[2]).nitems
         with cgutils.for_range(builder, columns) as column:
+            address = pointer(context, builder, point, args[2], column.index, stored.element)
+            cell = splat(builder, builder.fpext(builder.load(address), vector.element), TILE_ROWS)
             offset = builder.mul(column.index, I64(TILE_ROWS))
-            low = builder.load(pointer(context, builder, lows, args[0], offset, vector), align=8)
-            high = builder.load(pointer(context, builder, highs, args[1], offset, vector), align=8)
-            address = pointer(context, builder, point, args[2], column.index, scalar)
-            cell = splat(builder, builder.load(address), TILE_ROWS)
-            # Clamping the point to a box gives the box's closest point.
-            closest = builder.select(builder.fcmp_ordered("<", cell, high), cell, high)
-            closest = builder.select(builder.fcmp_ordered(">", closest, low), closest, low)
+            closest = load(lows, args[0], offset)
+            if highs != types.none:  # Clamping the point to a box gives the box's closest point.
+                high = load(highs, args[1], offset)
+                capped = builder.select(builder.fcmp_ordered("<", cell, high), cell, high)
+                closest = builder.select(
+                    builder.fcmp_ordered(">", capped, closest), capped, closest
+                )
             gap = builder.fsub(cell, closest)
-            builder.store(builder.fadd(builder.load(total), builder.fmul(gap, gap)), total)
+            square = builder.fmul(gap, gap, flags=flags)
+            builder.store(builder.fadd(builder.load(total), square, flags=flags), total)
         result = builder.load(total)
-        builder.store(result, pointer(context, builder, squares, args[4], I64(0), vector), align=8)
+        builder.store(result, pointer(context, builder, squares, args[4], I64(0), vector), align=4)
         within = builder.fcmp_ordered("<=", result, splat(builder, args[3], TILE_ROWS))
         return builder.zext(builder.bitcast(within, ir.IntType(TILE_ROWS)), I64)
 
-    return types.uint64(lows, highs, point, types.float64, squares), generate
+    return types.uint64(lows, highs, point, squares.dtype, squares), generate
 
 
 @helper
-def _start_search(tree: Any, search: Any) -> int:
-    """Pushes the root onto the empty stack, and returns the size of the stack."""
-    nodes, bounds, _ = search
-    nodes[0] = len(tree[2]) - 1
-    bounds[0] = 0.0
-    return 1
+def _exact_square(lows: Array, row: int, point: Array) -> float:
+    """Returns the exact squared distance from the point to one of the tree's rows."""
+    total = 0.0
+    for column in range(len(point)):
+        gap = float64(point[column]) - lows[row // TILE_ROWS, column, row % TILE_ROWS]
+        total += gap * gap
+    return total
 
 
-@helper
-def _next_leaf(
-    tree: Any,
-    search: Any,
-    stack_size: int,
-    point: Array,
-    squared_radius: float,
-    active_lanes: Array,
-) -> tuple[int, int, Any]:
-    """Continues a depth-first search, nearest box first, up to a leaf with rows within the radius.
-
-    Returns the new size of the stack, the index of the leaf's first row, and a mask of the lanes
-    within the radius. Their squared distances are in `search[2]`. The mask is 0 at the end.
-    """
-    lows, highs, first_children = tree
-    nodes, bounds, squares = search
-    leaf_count = len(lows) - len(highs)
-    while stack_size:
-        stack_size -= 1
-        node = nodes[stack_size]
-        if bounds[stack_size] > squared_radius or not active_lanes[node]:
-            continue
-        high = lows[node] if node < leaf_count else highs[node - leaf_count]
-        lanes = _measure_boxes(lows[node], high, point, squared_radius, squares)
-        lanes &= active_lanes[node]
-        if node < leaf_count and lanes:
-            return stack_size, node * TILE_ROWS, lanes
-        # Push the children with an insertion sort, so that the nearest one ends up on top.
-        bottom = stack_size
-        while lanes:
-            lane = trailing_zeros(lanes)
-            lanes &= lanes - uint64(1)  # This clears the lowest set bit.
-            slot = stack_size
-            while slot > bottom and bounds[slot - 1] < squares[lane]:
-                nodes[slot], bounds[slot] = nodes[slot - 1], bounds[slot - 1]
-                slot -= 1
-            nodes[slot], bounds[slot] = first_children[node] + lane, squares[lane]
-            stack_size += 1
-    return 0, 0, uint64(0)
+def find_neighbors(tree: KdTree, search: NeighborSearch, batch: slice) -> None:
+    """Runs the search for a batch of its points, and stores the results in it."""
+    _find_neighbors(
+        tree.lows,
+        tree.highs,
+        tree.first_children,
+        search.groups.lowest,
+        search.groups.highest,
+        search.groups.of_rows,
+        search.weights,
+        search.point_rows.take(search.points[batch], axis=0),
+        search.skipped_groups[batch],
+        search.counter_indices[batch],
+        search.counters,
+        search.squared_radii[batch],
+        search.found[batch],
+        np.empty(BUCKETS, np.int64),
+        np.empty(len(tree.lows), np.int64),
+        np.empty(TILE_ROWS, np.float32),
+    )
 
 
-def _search_arguments(tree: KdTree, points: Array) -> tuple[Any, Any, Array, Array]:
-    """Returns the kernels' first four arguments: `tree`, `search`, `active_lanes` and `points`."""
-    search = np.empty(MAX_STACK_SIZE, np.int64), np.empty(MAX_STACK_SIZE), np.empty(TILE_ROWS)
-    active_lanes = np.full(len(tree.lows), ALL_LANES)
-    # Dask may hand over read-only arrays, and Numba needs the types in a tuple to match exactly.
-    tree_arrays = tuple(array.view() for array in (tree.lows, tree.highs, tree.first_children))
-    for array in tree_arrays:
-        array.flags.writeable = False
-    return tree_arrays, search, active_lanes, np.ascontiguousarray(points, np.float64)
-
-
-_SEARCH_TYPES = (
-    types.Tuple([reads("float64", 3), reads("float64", 3), reads("int64")]),
-    types.Tuple([writes("int64"), writes("float64"), writes("float64")]),
-    writes("uint64"),
-    reads("float64", 2),
+@kernel(
+    (
+        *_TREE_TYPES,
+        *(reads("int32"), reads("int32"), reads("int32"), reads("int64")),
+        *(reads("float32", 2), reads("int32"), reads("int32")),
+        *(writes("int64"), writes("float64"), writes("int64")),
+        *(writes("int64"), writes("int64"), writes("float32")),
+    )
 )
-
-
-def are_core_points(tree: KdTree, weights: Array, eps: float, min_samples: int) -> Array:
-    """Returns whether each of the tree's rows is a core point.
-
-    A row is one if the weights of the rows within eps of it, its own included, add up to at least
-    `min_samples`. The search stops as soon as they do.
-    """
-    is_core = np.zeros(len(tree.rows), np.bool_)
-    _mark_core_points(*_search_arguments(tree, tree.rows), weights, eps * eps, min_samples, is_core)
-    return is_core
-
-
-@kernel((*_SEARCH_TYPES, reads("int64"), types.float64, INT, writes("boolean")))
-def _mark_core_points(
-    tree: Any,
-    search: Any,
-    active_lanes: Array,
-    points: Array,
+def _find_neighbors(
+    lows: Array,
+    highs: Array,
+    first_children: Array,
+    lowest_groups: Array,
+    highest_groups: Array,
+    row_groups: Array,
     weights: Array,
-    squared_eps: float,
-    min_samples: int,
-    is_core: Array,
-) -> None:
-    for row in range(len(points)):
-        stack_size = _start_search(tree, search)
-        total = 0
-        lanes = ALL_LANES
-        while lanes and total < min_samples:
-            stack_size, first_row, lanes = _next_leaf(
-                tree, search, stack_size, points[row], squared_eps, active_lanes
-            )
-            remaining = lanes
-            while remaining:
-                total += weights[first_row + trailing_zeros(remaining)]
-                remaining &= remaining - uint64(1)
-        is_core[row] = total >= min_samples
-
-
-def connected_components(tree: KdTree, eps: float) -> Array:
-    """Returns the connected component of each of the tree's rows. Rows within eps are connected."""
-    tree_arrays, search, active_lanes, points = _search_arguments(tree, tree.rows)
-    is_used = np.isfinite(tree.lows[:, 0])
-    active_lanes[:] = np.packbits(is_used, axis=1, bitorder="little").view("<u4")[:, 0]
-    leaf_count = len(tree.lows) - len(tree.highs)
-    parents = np.full(len(tree.lows), -1)
-    parents[:-1] = np.repeat(np.arange(leaf_count, len(parents)), is_used[leaf_count:].sum(axis=1))
-    pending = np.empty(len(points), np.int64)
-    components = np.full(len(tree.rows), -1, np.int32)
-    _flood_fill(tree_arrays, search, active_lanes, points, parents, eps * eps, pending, components)
-    return components
-
-
-@kernel((*_SEARCH_TYPES, reads("int64"), types.float64, writes("int64"), writes("int32")))
-def _flood_fill(
-    tree: Any,
-    search: Any,
-    active_lanes: Array,
     points: Array,
-    parents: Array,
-    squared_eps: float,
-    pending: Array,
-    components: Array,
+    skipped_groups: Array,
+    counter_indices: Array,
+    counters: Array,
+    squared_radii: Array,
+    found: Array,
+    heads: Array,
+    next_nodes: Array,
+    squares: Array,
 ) -> None:
-    """Labels the components one by one. `pending` is a stack of the rows to search around.
+    """Visits the nearest nodes first, since the search most likely ends in one of those.
 
-    A row that has been reached leaves the search, so a larger eps makes less work, not more.
+    The nodes wait in a bucket queue. Each bucket is a linked list that starts at `heads[bucket]`
+    and continues through `next_nodes`. A child is never nearer than its parent, so one pass over
+    the buckets visits all of them.
     """
-    component = 0
-    for seed in range(len(points)):
-        if components[seed] >= 0:
+    leaf_count = len(lows) - len(highs)
+    # Rounding a gap counts twice in its square, and then each column rounds the sum once more.
+    error = (points.shape[1] + 4) * FLOAT32_ERROR
+    # Consecutive points are often close, so each starts in the leaf where the last one succeeded.
+    first_leaf = 0
+    for index in range(len(points)):
+        missing = counters[counter_indices[index]]
+        if missing <= 0:
+            found[index] = NOT_SEARCHED
             continue
-        pending[0] = seed
-        pending_count = 1
-        while pending_count:
-            pending_count -= 1
-            point = points[pending[pending_count]]
-            stack_size = _start_search(tree, search)
-            lanes = ALL_LANES
-            while lanes:
-                stack_size, first_row, lanes = _next_leaf(
-                    tree, search, stack_size, point, squared_eps, active_lanes
-                )
-                node = first_row // TILE_ROWS
-                active_lanes[node] &= ~lanes
-                # A node that has no active lanes left is removed from its parent too.
-                while lanes and not active_lanes[node] and parents[node] >= 0:
-                    lane = node - tree[2][parents[node]]
-                    node = parents[node]
-                    active_lanes[node] &= ~(uint64(1) << uint64(lane))
-                remaining = lanes
-                while remaining:
-                    pending[pending_count] = first_row + trailing_zeros(remaining)
-                    components[pending[pending_count]] = component
-                    pending_count += 1
-                    remaining &= remaining - uint64(1)
-        component += 1
-
-
-def nearest_within(tree: KdTree, points: Array, eps: float) -> Array:
-    """Returns the index of the tree's nearest row to each point, or -1 if none is within eps."""
-    nearest = np.full(len(points), -1, np.int64)
-    _nearest_within(*_search_arguments(tree, points), eps * eps, nearest)
-    return nearest
-
-
-@kernel((*_SEARCH_TYPES, types.float64, writes("int64")))
-def _nearest_within(
-    tree: Any, search: Any, active_lanes: Array, points: Array, squared_eps: float, nearest: Array
-) -> None:
-    squares = search[2]
-    for row in range(len(points)):
-        stack_size = _start_search(tree, search)
-        squared_radius = squared_eps  # It shrinks to the nearest row so far.
-        lanes = ALL_LANES
-        while lanes:
-            stack_size, first_row, lanes = _next_leaf(
-                tree, search, stack_size, points[row], squared_radius, active_lanes
+        point = points[index]
+        skipped = skipped_groups[index]
+        squared_radius = squared_radii[index]
+        maybe_within = float32(
+            min(squared_radius * (1 + error) + UNDERFLOW_ERROR, MAX_SQUARED_RADIUS)
+        )
+        surely_within = squared_radius * (1 - error) - UNDERFLOW_ERROR
+        neighbor = NO_ROW
+        scale = float32(BUCKETS - 1) / maybe_within
+        for bucket in range(BUCKETS):
+            heads[bucket] = NO_NODE
+        heads[0] = first_leaf
+        next_nodes[first_leaf] = len(lows) - 1
+        next_nodes[len(lows) - 1] = NO_NODE
+        bucket = 0
+        while bucket < BUCKETS and missing > 0:
+            node = heads[bucket]
+            if node == NO_NODE:
+                bucket += 1
+                continue
+            heads[bucket] = next_nodes[node]
+            if node < leaf_count:
+                lanes = _measure_node(lows[node], None, point, maybe_within, squares)
+                while lanes and missing > 0:
+                    lane = trailing_zeros(lanes)
+                    lanes &= lanes - uint64(1)  # This clears the lowest set bit.
+                    row = node * TILE_ROWS + lane
+                    if row_groups[row] != skipped and (
+                        squares[lane] <= surely_within
+                        or _exact_square(lows, row, point) <= squared_radius
+                    ):
+                        neighbor = row
+                        missing -= weights[row]
+                continue
+            lanes = _measure_node(
+                lows[node], highs[node - leaf_count], point, maybe_within, squares
             )
-            remaining = lanes
-            while remaining:
-                lane = trailing_zeros(remaining)
-                remaining &= remaining - uint64(1)
-                if squares[lane] <= squared_radius:
-                    squared_radius = squares[lane]
-                    nearest[row] = first_row + lane
+            while lanes:
+                lane = trailing_zeros(lanes)
+                lanes &= lanes - uint64(1)
+                child = first_children[node] + lane
+                has_others = (lowest_groups[child] < skipped) | (highest_groups[child] > skipped)
+                if has_others and child != first_leaf:
+                    target = int(squares[lane] * scale)
+                    next_nodes[child] = heads[target]
+                    heads[target] = child
+        found[index] = neighbor
+        if missing <= 0:
+            first_leaf = neighbor // TILE_ROWS
+            counters[counter_indices[index]] = 0
+            squared_radii[index] = _exact_square(lows, neighbor, point)
 
 
 @helper
@@ -276,39 +225,86 @@ def _replace_largest(heap: Array, value: float) -> None:
     heap[parent] = value
 
 
-def kth_distances(tree: KdTree, weights: Array, points: Array, k: int) -> Array:
-    """Returns each point's distance to its kth nearest row. A row of weight w counts w times."""
-    kth_squares = np.empty(len(points))
-    _kth_distances(*_search_arguments(tree, points), weights, np.empty(k), kth_squares)
-    return np.sqrt(kth_squares)
+def nearest_rows(
+    tree: KdTree, weights: Array, points: Array, k: int, radius: float
+) -> tuple[Array, Array]:
+    """Returns each point's distance to its kth nearest row, and for k = 1 that row's index."""
+    kth_squares = np.full(len(points), min(radius * radius, MAX_SQUARED_RADIUS), np.float64)
+    nearest = np.full(len(points), NO_ROW)
+    _nearest_rows(
+        tree.lows,
+        tree.highs,
+        tree.first_children,
+        weights,
+        points,
+        kth_squares,
+        nearest,
+        np.empty(k),
+        np.empty(MAX_STACK_SIZE, np.int64),
+        np.empty(MAX_STACK_SIZE),
+        np.empty(TILE_ROWS),
+    )
+    return np.sqrt(kth_squares), nearest
 
 
-@kernel((*_SEARCH_TYPES, reads("int64"), writes("float64"), writes("float64")))
-def _kth_distances(
-    tree: Any,
-    search: Any,
-    active_lanes: Array,
-    points: Array,
+@kernel(
+    (
+        *_TREE_TYPES,
+        *(reads("int64"), reads("float32", 2), writes("float64"), writes("int64")),
+        *(writes("float64"), writes("int64"), writes("float64"), writes("float64")),
+    )
+)
+def _nearest_rows(
+    lows: Array,
+    highs: Array,
+    first_children: Array,
     weights: Array,
-    heap: Array,
+    points: Array,
     kth_squares: Array,
+    nearest: Array,
+    heap: Array,
+    stack: Array,
+    bounds: Array,
+    squares: Array,
 ) -> None:
-    """Keeps the k smallest squared distances in a max-heap, whose root bounds the search."""
-    squares = search[2]
-    for row in range(len(points)):
-        heap[:] = MAX_SQUARED_RADIUS
-        stack_size = _start_search(tree, search)
-        lanes = ALL_LANES
-        while lanes:
-            stack_size, first_row, lanes = _next_leaf(
-                tree, search, stack_size, points[row], heap[0], active_lanes
-            )
-            remaining = lanes
-            while remaining:
-                lane = trailing_zeros(remaining)
-                remaining &= remaining - uint64(1)
-                copies = weights[first_row + lane]
-                while copies and squares[lane] < heap[0]:
-                    _replace_largest(heap, squares[lane])
-                    copies -= 1
-        kth_squares[row] = heap[0]
+    """Keeps the k smallest squared distances in a max-heap, whose root bounds the search.
+
+    `bounds` has the squared distance to each node on the stack. Of several equally near rows, the
+    last one visited wins, so the order of the visits is part of DBSCAN's result.
+    """
+    leaf_count = len(lows) - len(highs)
+    for index in range(len(points)):
+        point = points[index]
+        for slot in range(len(heap)):
+            heap[slot] = kth_squares[index]
+        stack[0], bounds[0] = len(lows) - 1, 0.0
+        size = 1
+        while size:
+            size -= 1
+            node = stack[size]
+            if bounds[size] > heap[0]:
+                continue
+            if node < leaf_count:
+                lanes = _measure_node(lows[node], None, point, heap[0], squares)
+                while lanes:
+                    lane = trailing_zeros(lanes)
+                    lanes &= lanes - uint64(1)
+                    copies = min(weights[node * TILE_ROWS + lane], len(heap))
+                    while copies and squares[lane] <= heap[0]:
+                        _replace_largest(heap, squares[lane])
+                        nearest[index] = node * TILE_ROWS + lane
+                        copies -= 1
+                continue
+            lanes = _measure_node(lows[node], highs[node - leaf_count], point, heap[0], squares)
+            # Push the children with an insertion sort, so that the nearest one ends up on top.
+            bottom = size
+            while lanes:
+                lane = trailing_zeros(lanes)
+                lanes &= lanes - uint64(1)
+                slot = size
+                while slot > bottom and bounds[slot - 1] < squares[lane]:
+                    stack[slot], bounds[slot] = stack[slot - 1], bounds[slot - 1]
+                    slot -= 1
+                stack[slot], bounds[slot] = first_children[node] + lane, squares[lane]
+                size += 1
+        kth_squares[index] = heap[0]
