@@ -90,7 +90,8 @@ class Host(Backend, Protocol):
     def merge_counts(self, runs: Sequence[Counts]) -> Counts:
         """Returns the total rows and clicks of each key, in ascending order of the keys.
 
-        The keys of the input may be in any order, and may repeat. First rows are not merged.
+        The keys of the input may be in any order, and may repeat. If the runs record first rows,
+        each key keeps its earliest one.
         """
 
     def look_up(self, keys: Array, table: tuple[Array, Array, Array], default: int) -> Array:

@@ -6,6 +6,7 @@ are memory-mapped, and a merge reads one range of keys from all of them at a tim
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -155,8 +156,12 @@ def merge_runs(runs: Sequence[Run], low: int = 0, high: int = KEY_SPACE) -> Iter
             if start < stop:
                 batch.append((run, start, stop))
     for batch in batches:
-        if batch:
-            yield _merge([run.read(start, stop) for run, start, stop in batch])
+        tables = [run.read(start, stop) for run, start, stop in batch]
+        if len(tables) > 1:
+            yield host().merge_counts(tables)
+        elif tables:  # A single run has nothing to merge.
+            [table] = tables
+            yield replace(table, rows=table.rows.astype(np.int64), clicks=table.clicks.astype(np.int64))
 
 
 def merge_unsorted(
@@ -171,7 +176,7 @@ def merge_unsorted(
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
         for batch in batches:
-            yield from run_groups(name, _merge([batch]))
+            yield from run_groups(name, host().merge_counts([batch]))
 
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -190,24 +195,14 @@ def _batch_boundaries(runs: Sequence[Run], spans: Sequence[tuple[int, int]]) -> 
     The cuts come from a sample of the keys, so the batches are even however the keys are spread.
     """
     batch_entries = min(max(MERGE_ENTRIES, MIN_ENTRIES_PER_RUN * len(runs)), MAX_MERGE_ENTRIES)
+    if sum(stop - start for start, stop in spans) <= batch_entries:
+        return np.empty(0, np.uint32)
     # A run has fewer than `stride` keys between two of its samples. So all runs together can make
     # a batch at most half as large again.
     stride = max(1, batch_entries // (2 * len(runs)))
     samples = [run.keys[start:stop:stride] for run, (start, stop) in zip(runs, spans, strict=True)]
     samples_per_batch = batch_entries // stride
     return np.unique(np.sort(np.concatenate(samples))[samples_per_batch::samples_per_batch])
-
-
-def _merge(tables: Sequence[Counts]) -> Counts:
-    """Adds up counts in memory. If they record first rows, each key keeps its earliest one."""
-    merged = host().merge_counts(tables)
-    seen_tables = [table for table in tables if isinstance(table, SeenCounts)]
-    if not seen_tables:
-        return merged
-    first_rows = np.full(len(merged), np.iinfo(np.int64).max)
-    for table in seen_tables:
-        np.minimum.at(first_rows, merged.keys.searchsorted(table.keys), table.first_rows)
-    return SeenCounts(merged.keys, merged.rows, merged.clicks, first_rows)
 
 
 def _index_of(run: Run, key: int) -> int:

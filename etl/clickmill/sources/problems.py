@@ -103,8 +103,10 @@ def long_line_error(location: str, schema: Schema) -> DataError:
 
 def is_title(cells: Sequence[bytes]) -> bool:
     """Returns whether a line's stripped cells are words or a date, rather than part of a row."""
+    if any(map(is_hash, reversed(cells))):  # A row usually ends in a hash.
+        return False
     filled = [cell for cell in cells if not is_missing(cell)]
-    if not filled or any(map(is_hash, filled)):
+    if not filled:
         return False
     if len(filled) > MAX_TITLE_CELLS:  # A line of units fills many cells, but has no digit.
         return not re.search(rb"[0-9\0-\x08]", b"".join(filled))

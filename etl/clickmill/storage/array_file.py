@@ -21,6 +21,8 @@ from clickmill.storage.files import FileFingerprint, write_file
 FORMAT = 1
 ALIGNMENT = 8
 LENGTH_BYTES = 8
+MAX_UNMAPPED_BYTES = 1 << 21
+"""A temporary array of up to this size stays in memory, since a file would cost more than its use."""
 
 
 @dataclass
@@ -41,8 +43,10 @@ def write_arrays(path: Path, groups: Iterable[tuple[str, Iterable[Array]]]) -> F
             for array in arrays:
                 entries.append((array.dtype.str, offset, len(array)))
                 padding = -array.nbytes % ALIGNMENT
-                yield array.data
-                yield bytes(padding)
+                if array.nbytes:
+                    yield array.data
+                if padding:
+                    yield bytes(padding)
                 offset += array.nbytes + padding
             index.groups.setdefault(name, []).append(entries)
         encoded_index = documents.encode(index)
@@ -94,3 +98,10 @@ def create_mapped(path: Path, size: int, dtype: DTypeLike) -> Array:
         with path.open("r+b") as file:
             os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
     return np.asarray(array)
+
+
+def temporary_array(path: Path, size: int, dtype: DTypeLike) -> Array:
+    """Returns `size` zeros. If they are many, they are mapped from `path`, which the caller deletes."""
+    if size * np.dtype(dtype).itemsize <= MAX_UNMAPPED_BYTES:
+        return np.zeros(size, dtype)
+    return create_mapped(path, size, dtype)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.storage.array_file import create_mapped
+from clickmill.storage.array_file import temporary_array
 
 WORD_BITS = 64
 """One word of the bitmap covers this many rows."""
@@ -21,15 +21,15 @@ BATCH_SIZE = 1 << 18
 def first_seen_ranks(first_rows: Array, folder: Path) -> Iterator[tuple[slice, Array]]:
     """Yields consecutive slices of `first_rows`, each with the ranks of its entries from 0.
 
-    The bitmap is kept in memory-mapped files in `folder`, which the caller must delete.
+    A large bitmap is kept in memory-mapped files in `folder`, which the caller must delete.
     """
     word_count = int(first_rows.max(initial=0)) // WORD_BITS + 1
-    bitmap = create_mapped(folder / "first rows.npy", word_count, np.uint64)
+    bitmap = temporary_array(folder / "first rows.npy", word_count, np.uint64)
     for batch in _batches(len(first_rows)):
         # No bit is set twice, so adding a bit is the same as setting it.
         np.add.at(bitmap, *_word_and_bit(first_rows[batch]))
 
-    bits_before_word = create_mapped(folder / "ranks.npy", word_count, np.uint32)
+    bits_before_word = temporary_array(folder / "ranks.npy", word_count, np.uint32)
     total = 0
     for batch in _batches(word_count):
         bit_counts = np.bitwise_count(bitmap[batch])

@@ -63,7 +63,7 @@ class TransformMetadata:
 
     # Workspaces, Parquet files and models store digests from the next two properties, so their
     # formulas must not change. In both, rules count only where they differ from the default recipe.
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Returns a digest that two transforms share only if they encode every row alike."""
         inputs: list[Any] = [self.dense, self._look_up_fingerprints(self.schema.categorical)]
@@ -77,7 +77,7 @@ class TransformMetadata:
             inputs.append(self.custom_schema)
         return documents.digest(*inputs)
 
-    @property
+    @cached_property
     def dense_digest_inputs(self) -> list[Any]:
         """Returns everything that the outputs of the dense columns depend on, for use in digests.
 
@@ -101,7 +101,7 @@ class TransformMetadata:
         """Returns whether any output depends on the rows that the transform was fitted on."""
         return bool(self.categorical) or any(self.dense.values())
 
-    @property
+    @cached_property
     def keeps_raw_values(self) -> bool:
         """Returns whether the output is still a raw click log, which can be prepared again."""
         return self.rules == built_in_recipe("raw", self.schema).rules
@@ -111,7 +111,7 @@ class TransformMetadata:
         """Returns the relative paths of the look-up files. Encoding needs no other files."""
         return [vocabulary_files(name).look_up for name in self.categorical]
 
-    @property
+    @cached_property
     def _id_rules(self) -> dict[str, Categorical]:
         """Returns the categorical rules, with the limits of each vocabulary reset to the defaults.
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickmill.arrays import Array, Counts, SeenCounts, dense_values
-from clickmill.storage.array_file import create_mapped
+from clickmill.storage.array_file import MAX_UNMAPPED_BYTES, temporary_array
 from clickmill.storage.arrow import keys_to_arrow_hex, numbers_to_arrow
 from clickmill.storage.files import atomic_write_path
 from clickmill.transform.first_seen import first_seen_ranks
@@ -104,7 +104,7 @@ def build_vocabulary(
     scratch.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(dir=scratch) as folder_name,
-        Path(folder_name, "frequent").open("w+b") as spill_file,
+        tempfile.SpooledTemporaryFile(MAX_UNMAPPED_BYTES, dir=folder_name) as spill_file,
         atomic_write_path(look_up_path) as temporary,
     ):
         folder = Path(folder_name)
@@ -138,8 +138,8 @@ class _IdAssigner:
     def __init__(self, folder: Path, look_up: LookUp, first_id: int) -> None:
         self._look_up = look_up
         self._first_id = first_id
-        self._keys_by_rank = create_mapped(folder / "keys.npy", len(look_up.keys), np.uint32)
-        self.rows_by_rank = create_mapped(folder / "rows.npy", len(look_up.keys), np.int64)
+        self._keys_by_rank = temporary_array(folder / "keys.npy", len(look_up.keys), np.uint32)
+        self.rows_by_rank = temporary_array(folder / "rows.npy", len(look_up.keys), np.int64)
 
     def assign(self, span: slice, ranks: Array, rows: Array) -> None:
         """Gives ids to a span of the look-up file's keys, which have these ranks and row counts."""
@@ -251,8 +251,8 @@ def _number_by_first_row(
     kept: Iterable[_KeptBatch], look_up: LookUp, assigner: _IdAssigner, folder: Path
 ) -> None:
     """Puts the kept keys in the look-up file, and gives them ids in first-seen order."""
-    rows = create_mapped(folder / "rows by key.npy", len(look_up.keys), np.int64)
-    first_rows = create_mapped(folder / "firsts.npy", len(look_up.keys), np.int64)
+    rows = temporary_array(folder / "rows by key.npy", len(look_up.keys), np.int64)
+    first_rows = temporary_array(folder / "firsts.npy", len(look_up.keys), np.int64)
     for batch in kept:
         look_up.keys[batch.span] = batch.keys
         rows[batch.span] = batch.rows

@@ -125,7 +125,7 @@ class DataFileWriter:
             offset = len(file.encoding.header(file.rows))
             for segment_id in self._segments_by_file[index]:
                 targets[segment_id] = SegmentTarget(
-                    path, offset, expected.get(segment_id), self._spill_path(segment_id)
+                    path, offset, expected.get(segment_id), self._spill_path(segment_id), self._session.runtime.spans_nodes
                 )
                 if file.encoding.row_bytes is None:
                     offset += expected[segment_id].size
@@ -153,15 +153,17 @@ class DataFileWriter:
         """Writes a file's header and footer, and returns its path and its whole fingerprint."""
         file = self._files[index]
         path = self._staged_path(index)
-        fingerprint = write_at(path, 0, [file.encoding.header(file.rows)])
+        durable = self._session.runtime.spans_nodes  # The bytes must be there to be read back.
+        fingerprint = write_at(path, 0, [file.encoding.header(file.rows)], durable=durable)
         row_groups = []
         for segment_id in self._segments_by_file[index]:
             fingerprint = concat_fingerprints(fingerprint, fingerprints[segment_id])
             if segment_id in encoded:
                 row_groups.append(encoded[segment_id].column_chunks)
         if footer := file.encoding.footer(row_groups):
-            footer_fingerprint = write_at(path, fingerprint.size, [footer])
+            footer_fingerprint = write_at(path, fingerprint.size, [footer], durable=durable)
             fingerprint = concat_fingerprints(fingerprint, footer_fingerprint)
+        self._session.workspace.start_flushing([path])  # An earlier flush lacks these bytes.
         return path, fingerprint
 
     def _read_back(
@@ -204,6 +206,10 @@ class DataFileWriter:
                 session.workspace.check_lease()
                 task_result = TaskResult(details=msgspec.to_builtins(outcome))
                 self._journal.record(f"{stage} {indices[task_index]}", task_result)
+                if stage == WRITE_STAGE:  # This lets the disk work while other tasks compute.
+                    segments = self._groups[indices[task_index]].segments
+                    paths = {self._staged_path(segment.file_index) for segment in segments}
+                    session.workspace.start_flushing(paths)
 
     def _recorded_result(self, stage: str, group_index: int) -> TaskResult | None:
         return self._journal.recorded_result(f"{stage} {group_index}")

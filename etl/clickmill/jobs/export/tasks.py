@@ -133,6 +133,12 @@ class SegmentTarget:
     """The segment's fingerprint, if it has been encoded or written before."""
     spill_path: Path
     """The file in which the encoded segment may be waiting."""
+    is_on_other_node: bool
+    """Whether the task may run on a node whose writes the command's own node cannot flush."""
+
+    def write(self, buffers: Iterable[Any]) -> FileFingerprint:
+        """Writes the segment's bytes, and returns their fingerprint."""
+        return write_at(self.path, self.offset, buffers, durable=self.is_on_other_node)
 
 
 @dataclass(frozen=True)
@@ -196,12 +202,12 @@ def _write_segment(
     expected = target.expected
     if expected is not None:
         if find_intact_files({target.spill_path: expected}):
-            write_at(target.path, target.offset, _read_range(target.spill_path, 0, expected.size))
+            target.write(_read_range(target.spill_path, 0, expected.size))
             return expected
         if is_written(target):
             return expected
 
-    fingerprint = write_at(target.path, target.offset, encoder.encode(segment, []))
+    fingerprint = target.write(encoder.encode(segment, []))
     # Where sizes vary, the later offsets and the footer were computed from the expected bytes.
     if segment.encoding.row_bytes is None and expected is not None and fingerprint != expected:
         raise WorkspaceError(

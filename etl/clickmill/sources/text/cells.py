@@ -42,7 +42,10 @@ def strip_cell(cell: bytes) -> bytes:
 
 def split_cells(line: bytes, separator: bytes) -> Cells:
     """Returns the stripped cells of a line."""
-    return list(map(strip_cell, line.split(separator)))
+    cells = line.split(separator)
+    content = b"".join(cells)
+    has_nothing_to_strip = content.translate(None, BLANKS + b'"') == content
+    return cells if has_nothing_to_strip else list(map(strip_cell, cells))
 
 
 def is_missing(cell: bytes) -> bool:

@@ -80,16 +80,17 @@ def detect_dialect(
             header.names, partitions, location, schema
         )
     row_lines = _row_lines(sample, header, separator)
-    rows = [split_cells(line, separator) for line in islice(row_lines.values(), SAMPLE_ROWS)]
+    rows = [split_cells(line, separator) for line in row_lines.values()]
     if not rows and is_whole:
         return None
 
-    roles = field_roles.infer_roles(rows, header_roles, partition_values, schema)
+    roles, invalid_count = field_roles.infer_roles(rows, header_roles, partition_values, schema)
     rules = LineRules(separator, roles)
     partition_values = {
         role: value for role, value in partition_values.items() if role not in roles
     }
-    _check_mostly_valid(rows, row_lines, rules, file_name, schema)
+    if 2 * invalid_count > sum(1 for row in rows for cell in row if cell):
+        _refuse_first_bad_row(row_lines, rules, file_name, schema)
     if not header_roles:
         field_roles.check_no_hidden_index(rows, roles, partition_values, file_name, schema)
         if LABEL_ROLE not in partition_values:
@@ -114,7 +115,7 @@ def detect_dialect(
 
 
 def _row_lines(sample: Sample, header: Header, separator: bytes) -> Sample:
-    """Returns the lines below the header, without empty rows and titles.
+    """Returns the first SAMPLE_ROWS lines below the header, without empty rows and titles.
 
     Either kind of line is kept if dropping it would leave nothing. A title is a line of words or a
     date. It is refused when the rows are read, but it must not affect which dialect is detected.
@@ -122,19 +123,16 @@ def _row_lines(sample: Sample, header: Header, separator: bytes) -> Sample:
     lines = {index: line for index, line in sample.items() if index >= header.line_count}
     if nonempty := {index: line for index, line in lines.items() if has_content(line, separator)}:
         lines = nonempty
-    without_titles = {
-        index: line for index, line in lines.items() if not is_title(split_cells(line, separator))
-    }
-    return without_titles or lines
+    without_titles = (
+        (index, line) for index, line in lines.items() if not is_title(split_cells(line, separator))
+    )
+    return dict(islice(without_titles, SAMPLE_ROWS)) or dict(islice(lines.items(), SAMPLE_ROWS))
 
 
-def _check_mostly_valid(
-    rows: Sequence[Cells], row_lines: Sample, rules: LineRules, file_name: str, schema: Schema
+def _refuse_first_bad_row(
+    row_lines: Sample, rules: LineRules, file_name: str, schema: Schema
 ) -> None:
-    """Raises a DataError if most non-empty cells are invalid. Skipping bad rows would not help."""
-    filled_count = sum(1 for row in rows for cell in row if cell)
-    if 2 * field_roles.count_invalid_cells(rows, rules.roles, schema) <= filled_count:
-        return
+    """Raises a DataError for a file whose cells are mostly invalid, so that skipping cannot help."""
     for index, line in row_lines.items():
         if problem := line_problem(line, replace(rules, pad_short_rows=True), schema):
             raise problem.to_error(locate_line(file_name, index), skippable=False)

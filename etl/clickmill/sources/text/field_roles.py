@@ -31,8 +31,8 @@ def infer_roles(
     header_roles: Roles | None,
     partition_roles: Collection[int],
     schema: Schema,
-) -> Roles:
-    """Returns the layout under which the rows have the fewest invalid cells.
+) -> tuple[Roles, int]:
+    """Returns the layout under which the rows have the fewest invalid cells, and their number.
 
     A tie goes to the layout under which the fewest rows have the wrong number of fields.
     `header_roles` are the roles that the file's header names, if it has one. `partition_roles` are
@@ -44,7 +44,8 @@ def infer_roles(
         error_counts[roles] = count_invalid_cells(rows, roles, schema), wrong_length_rows
         if error_counts[roles] == (0, 0):
             break
-    return min(error_counts, key=error_counts.__getitem__)
+    best_roles = min(error_counts, key=error_counts.__getitem__)
+    return best_roles, error_counts[best_roles][0]
 
 
 def count_invalid_cells(rows: Sequence[Cells], roles: Roles, schema: Schema) -> int:

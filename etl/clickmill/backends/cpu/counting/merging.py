@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import uint64
 
-from clickmill.arrays import KEY_SPACE, Array, Counts
+from clickmill.arrays import KEY_SPACE, Array, Counts, SeenCounts
 from clickmill.backends.cpu.jit import helper, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
 
@@ -77,7 +77,25 @@ def merge_counts(runs: Sequence[Counts]) -> Counts:
     entries = sorted_entries(keys)
     merged = Counts(np.empty(size, np.uint32), np.empty(size, np.int64), np.empty(size, np.int64))
     key_count = _add_equal_keys(entries, rows, clicks, merged.keys, merged.rows, merged.clicks)
-    return merged[:key_count]
+    merged = merged[:key_count]
+    seen_runs = [run for run in runs if isinstance(run, SeenCounts)]
+    if not seen_runs:
+        return merged
+    assert len(seen_runs) == len(runs)
+    first_rows = np.full(key_count, np.iinfo(np.int64).max)
+    _keep_earliest(entries, np.concatenate([run.first_rows for run in seen_runs]), first_rows)
+    return SeenCounts(merged.keys, merged.rows, merged.clicks, first_rows)
+
+
+@kernel((reads("uint64"), reads("int64"), writes("int64")))
+def _keep_earliest(entries: Array, first_rows: Array, earliest: Array) -> None:
+    """Lowers each element of `earliest` to the first rows of its key in the sorted entries."""
+    rank = -1
+    previous_key = NO_KEY
+    for entry in entries:
+        rank += int(entry >> INDEX_BITS != previous_key)
+        earliest[uint64(rank)] = min(earliest[uint64(rank)], first_rows[entry & INDEX_MASK])
+        previous_key = entry >> INDEX_BITS
 
 
 @kernel((reads("uint64"), *[reads("int64")] * 2, writes("uint32"), *[writes("int64")] * 2))
