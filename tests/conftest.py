@@ -87,7 +87,7 @@ def client(tmp_path_factory):
 
     from clickmill.backends import host
 
-    host()  # This compiles the kernels once, so that the workers do not each have to.
+    host().load_kernels()  # This compiles them once, so that the workers do not each have to.
     with (
         LocalCluster(
             n_workers=2,

@@ -10,9 +10,8 @@ requests, encode exports, format synthetic rows, update embeddings in CPU traini
 So not all work on rows goes through `backend()`, and work that goes through `host()` stays on the
 CPU even with `--backend gpu`. The calls to cuML and to torch go through neither.
 
-`host()` is a function because importing `backends.cpu` imports Numba and loads every compiled
-kernel. A process that never runs a kernel should not wait for that, so the import happens on the
-first call.
+`host()` is a function because importing `backends.cpu` takes time. A process that never runs a
+kernel should not wait for that, so the import happens on the first call.
 """
 
 import threading
@@ -55,7 +54,7 @@ class BackendSettings:
 
 
 def host() -> Host:
-    """Returns the CPU backend. The first call loads its kernels, and compiles them if need be."""
+    """Returns the CPU backend. Each of its kernels is loaded, or compiled, on its first call."""
     from clickmill.backends import cpu
 
     return cpu

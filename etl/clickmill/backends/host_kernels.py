@@ -36,6 +36,9 @@ class HostMatrix(Matrix, Protocol):
 class Host(Backend, Protocol):
     """The CPU backend, which has these kernels in addition to the steps of every `Backend`."""
 
+    def load_kernels(self) -> None:
+        """Loads every kernel now. Otherwise each is loaded, or compiled, on its first call."""
+
     # Scratch memory
 
     def scratch_block(self, schema: Schema, rows: int, *, labelled: bool) -> Block:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from clickmill.backends import GPU
+from clickmill.backends.notices import announcing_compilation
 from clickmill.errors import ClickmillError, ResourceError, UsageError, translate_os_errors
 from clickmill.jobs.command import BackendUse, CommandOptions, Invocation
 from clickmill.jobs.options import AUTO, PathLike, QuietOptions, RuntimeOptions, ScratchOptions
@@ -44,6 +45,7 @@ def open_session(
         _check_requested_gpu(invocation, layout, settings)
         workspace = stack.enter_context(contextlib.closing(Workspace(layout, read_only=read_only)))
         runtime = stack.enter_context(contextlib.closing(Runtime(settings, progress)))
+        stack.enter_context(announcing_compilation(progress.info))
         session = Session(workspace, runtime, progress, options)
         if not read_only:
             replace_hard_links(layout.root / MODELS, progress.warn)

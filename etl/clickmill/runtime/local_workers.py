@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 SUPERVISOR_MODULE = "clickmill.runtime.supervisor"
-KERNELS_MODULE = "clickmill.backends.cpu"
 
 _started_early: list["LocalWorkers"] = []
 
@@ -33,7 +32,7 @@ class Supervisor(ChildProcess):
     def __init__(self, preload: Sequence[str], log: Path, *, under_slurm: bool = False) -> None:
         """Starts the process, which imports Dask, the CPU kernels and `preload`, and then waits."""
         super().__init__(
-            module_command(SUPERVISOR_MODULE, KERNELS_MODULE, *preload),
+            module_command(SUPERVISOR_MODULE, *preload),
             env=child_environment(dask_config.FORKED_WORKER_ENVIRONMENT),
             log=log,
             under_slurm=under_slurm,

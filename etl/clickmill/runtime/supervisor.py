@@ -1,6 +1,6 @@
 """This program runs a node's Dask workers: `python -m clickmill.runtime.supervisor MODULE...`.
 
-It imports Dask and the named modules once, while the scheduler is still starting, and then forks.
+It loads Dask, the named modules and the kernels once, while the scheduler starts, and then forks.
 Workers therefore start in milliseconds and share that memory, and a dead one is replaced as fast.
 Dask's Nanny would import everything once for each worker, and would run the user's script again.
 
@@ -24,6 +24,7 @@ import time
 import traceback
 from typing import Any, NoReturn
 
+from clickmill.backends import host
 from clickmill.runtime.dask_config import LOOPBACK, WITHOUT_HTTP
 
 RESTART_PAUSE_SECONDS = 0.1
@@ -36,6 +37,7 @@ def main(modules: list[str]) -> NoReturn:
     try:
         for module in "distributed", *modules:
             importlib.import_module(module)
+        host().load_kernels()
         _skip_system_certificates()
     finally:  # If an import failed, its traceback belongs in the log that the config names.
         config = _read_config()

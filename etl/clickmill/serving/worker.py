@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 import uvicorn
 
+from clickmill.backends import host
 from clickmill.serving.app import App
 from clickmill.serving.connections import IdleClosingProtocol
 from clickmill.serving.metrics import ServerMetrics
@@ -41,6 +42,7 @@ def run_worker(
     It calls `on_ready` once the models are loaded and the port accepts connections. Workers
     exchange their metrics in `metrics_folder`, which is None if this is the only worker.
     """
+    host().load_kernels()  # No request should wait for a kernel to be compiled.
     metrics = ServerMetrics(metrics_folder)
     context = WorkerContext(settings, copies_folder)
     registry = Registry(context, metrics)

@@ -16,6 +16,7 @@ from clickmill.backends.cpu.counting.merging import merge_counts
 from clickmill.backends.cpu.counting.parts import count
 from clickmill.backends.cpu.counting.small_batches import block_look_up
 from clickmill.backends.cpu.embeddings import take_rows, update_rows
+from clickmill.backends.cpu.jit import load_kernels
 from clickmill.backends.cpu.parquet.cells import take_cells
 from clickmill.backends.cpu.parquet.prefixes import longest_prefix
 from clickmill.backends.cpu.parquet.row_groups import (
@@ -54,6 +55,7 @@ __all__ = [
     "index_rows",
     "join_lines",
     "lloyd_pass",
+    "load_kernels",
     "load_matrix",
     "longest_prefix",
     "look_up",

@@ -3,27 +3,18 @@
 They index raw memory. With NUMBA_BOUNDSCHECK=1 they are checked like any array access.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic as numba_intrinsic
-from numba.np.arrayobj import populate_array
 
-from clickmill.backends.cpu.jit import helper
+from clickmill.backends.cpu.jit import arrayobj, cgutils, helper, types
+from clickmill.backends.cpu.jit import intrinsic as intrinsic
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 MASK_BYTES = 64
 """`match_mask` compares this many bytes at once, one for each bit of its result."""
 CACHE_LINE_BYTES = 64
-
-
-def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps Numba's `intrinsic` decorator, which has no type annotations."""
-    return numba_intrinsic(definition)  # type: ignore[no-any-return]
 
 
 def splat(builder: Any, value: Any, lanes: int) -> Any:
@@ -66,7 +57,7 @@ def _array_at(dtype: Any) -> Any:
         view = context.make_array(array_type)(context, builder)
         data = builder.inttoptr(address, view.data.type)
         item_bytes = I64(dtype.bitwidth // 8)
-        populate_array(view, data, [size], [item_bytes], item_bytes, meminfo=None)
+        arrayobj.populate_array(view, data, [size], [item_bytes], item_bytes, meminfo=None)
         return view._getvalue()
 
     return array_type(types.int64, types.int64), generate

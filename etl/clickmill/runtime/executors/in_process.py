@@ -8,7 +8,6 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any
 
-from clickmill.backends import host
 from clickmill.backends.gpu import probe
 from clickmill.runtime import sizing
 from clickmill.runtime.allocation import node_name
@@ -79,7 +78,6 @@ class InProcessExecutor(Executor):
     def on_each_worker(
         self, function: Callable[..., Outcome], *arguments: Any
     ) -> dict[str, Outcome]:
-        host()  # Compiling the CPU's kernels may take long, and must not count as a stall.
         with self._monitor.stall_timeout(FIRST_START_SECONDS):
             [outcome] = self.gather([self.submit(function, *arguments, name="on_each_worker")])
         return {THIS_PROCESS: outcome}

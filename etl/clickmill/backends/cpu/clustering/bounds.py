@@ -13,8 +13,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 from numpy import uint64
 
 from clickmill.arrays import Array
@@ -38,7 +36,7 @@ from clickmill.backends.cpu.intrinsics import (
     splat,
     trailing_zeros,
 )
-from clickmill.backends.cpu.jit import FLAG, helper, kernel, reads, writes
+from clickmill.backends.cpu.jit import FLAG, cgutils, helper, kernel, reads, types, writes
 from clickmill.backends.cpu.scratch import scratch
 from clickmill.backends.tiles import TILE_ROWS, Assignment
 

@@ -7,7 +7,6 @@ distance to its nearest center.
 from typing import Any
 
 import numpy as np
-from numba import float64
 from numpy import uint64
 
 from clickmill.arrays import Array
@@ -19,7 +18,7 @@ from clickmill.backends.cpu.clustering.nearest import (
 )
 from clickmill.backends.cpu.clustering.tiling import FLOAT_DTYPES, PREFETCH_TILES
 from clickmill.backends.cpu.intrinsics import prefetch_range, trailing_zeros
-from clickmill.backends.cpu.jit import FLAG, INT, helper, kernel, reads, writes
+from clickmill.backends.cpu.jit import FLAG, FLOAT, INT, helper, kernel, reads, writes
 from clickmill.backends.tiles import TILE_ROWS, Assignment, Tiles
 
 ROUNDING_OFFSET = 1.5 * 2**52
@@ -116,7 +115,7 @@ def score_weights(centers: Array, dtype: Any) -> tuple[Array, Array, bool]:
     return median, _padded_weights(-2 * offsets, biases, dtype), False
 
 
-@kernel((reads("float64", 2), reads("float64"), float64, writes("float64")))
+@kernel((reads("float64", 2), reads("float64"), FLOAT, writes("float64")))
 def _has_close_pair(offsets: Array, median: Array, tolerance: float, min_gaps: Array) -> bool:
     """Returns whether two distinct centers are too close for dot products to tell them apart.
 

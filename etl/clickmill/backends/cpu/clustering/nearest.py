@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
 
 from clickmill.backends.cpu.intrinsics import I32, I64, intrinsic, pointer, splat
+from clickmill.backends.cpu.jit import cgutils, types
 from clickmill.backends.tiles import TILE_ROWS
 
 CENTER_GROUP_SIZE = 4

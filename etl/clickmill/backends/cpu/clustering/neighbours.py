@@ -13,13 +13,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 from numpy import float32, float64, uint64
 
 from clickmill.arrays import Array
 from clickmill.backends.cpu.intrinsics import I64, intrinsic, pointer, splat, trailing_zeros
-from clickmill.backends.cpu.jit import helper, kernel, reads, writes
+from clickmill.backends.cpu.jit import cgutils, helper, kernel, reads, types, writes
 from clickmill.backends.tiles import NO_ROW, NOT_SEARCHED, TILE_ROWS, KdTree, NeighborSearch
 
 MAX_STACK_SIZE = 8 * TILE_ROWS

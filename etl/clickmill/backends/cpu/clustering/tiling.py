@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numpy import uint64
 
 from clickmill.arrays import Array
@@ -17,7 +16,7 @@ from clickmill.backends.cpu.intrinsics import (
     pointer,
     prefetch_range,
 )
-from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
+from clickmill.backends.cpu.jit import INT, helper, kernel, reads, types, writes
 from clickmill.backends.cpu.scratch import scratch
 from clickmill.backends.tiles import TILE_ROWS, Tiles
 

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numpy import uint64
 
 from clickmill.arrays import CODE_GROUP, CODE_SLACK_BYTES, Array, Codes
 from clickmill.backends.cpu.intrinsics import I32, I64, intrinsic, pointer, splat, store_word
-from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
+from clickmill.backends.cpu.jit import INT, helper, kernel, reads, types, writes
 from clickmill.backends.cpu.scratch import scratch
 
 WHOLE_BYTES_MASK = 0b111000

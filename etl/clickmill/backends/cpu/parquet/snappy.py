@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numpy import int64, uint64
 
 from clickmill.arrays import Array
 from clickmill.backends.cpu.intrinsics import I8, intrinsic, load_word, pointer
-from clickmill.backends.cpu.jit import FLAG, INT, helper, kernel, reads, writes
+from clickmill.backends.cpu.jit import FLAG, INT, helper, kernel, reads, types, writes
 from clickmill.backends.cpu.parquet.thrift import VARINT_BITS, VARINT_MASK, VARINT_MORE
 
 COPY_BYTES = 16

@@ -8,12 +8,19 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numpy import uint64
 
 from clickmill.arrays import Array
-from clickmill.backends.cpu.intrinsics import I32, MASK_BYTES, count_ones, intrinsic, match_mask, pointer, splat
-from clickmill.backends.cpu.jit import INT, helper
+from clickmill.backends.cpu.intrinsics import (
+    I32,
+    MASK_BYTES,
+    count_ones,
+    intrinsic,
+    match_mask,
+    pointer,
+    splat,
+)
+from clickmill.backends.cpu.jit import INT, helper, types
 from clickmill.backends.cpu.text.cells import is_blank
 from clickmill.schema import MAX_LINE_BYTES
 
