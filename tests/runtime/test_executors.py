@@ -1,5 +1,6 @@
 """A runtime works with any executor, and starts it only when there is work."""
 
+import os
 from contextlib import closing
 from functools import partial
 
@@ -80,3 +81,21 @@ def test_folder_that_is_shared_after_the_start_is_still_checked(tmp_path):
         runtime.shared_folders.append(tmp_path)
         with pytest.raises(ResourceError, match=f"node2 cannot see {tmp_path}"):
             list(runtime.run("square", SQUARES))
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows", "max_threads", "is_in_process"),
+    [
+        ({}, 10**6, 0, True),
+        ({}, 10**9, 10**4, True),
+        ({}, 10**9, 0, False),
+        ({"workers": 1}, 1, 10**4, False),
+    ],
+)
+def test_processes_are_started_only_if_asked_for_or_for_many_rows_on_many_cores(
+    monkeypatch, settings, rows, max_threads, is_in_process
+):
+    monkeypatch.setattr("clickmill.runtime.executors.selection.MAX_BUSY_THREADS", max_threads)
+    with closing(Runtime(RuntimeSettings(**settings), Progress(quiet=True))) as runtime:
+        [(_, process_id)] = runtime.run("stage", [Task(os.getpid, weight=rows)])
+    assert (process_id == os.getpid()) == is_in_process

@@ -107,7 +107,8 @@ def _dispatch(
         return run_as_rank(execute, invocation, slurm_options)
 
     uses_local_cpus = not runtime_options.scheduler and not runtime_options.requires_gpu
-    if command.starts_workers_early and uses_local_cpus and runtime_options.workers:
+    uses_processes = runtime_options.workers or command.needs_processes
+    if command.starts_workers_early and uses_local_cpus and uses_processes:
         from clickmill.runtime.local_workers import start_workers_early
 
         with start_workers_early(command.task_modules):

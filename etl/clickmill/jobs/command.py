@@ -56,7 +56,9 @@ class Command(Generic[CommandOptions]):
     task_modules: tuple[str, ...] = ()
     """The modules with the command's tasks. Workers are forked after these have been imported."""
     starts_workers_early: bool = False
-    """Whether the command line starts the processes of --workers while it imports the job."""
+    """Whether the command line starts any worker processes while it imports the job."""
+    needs_processes: bool = False
+    """Whether the tasks need worker processes even without --workers, and cannot share threads."""
 
     @property
     def slurm_options_type(self) -> type[SlurmOptions] | None:

@@ -80,11 +80,12 @@ def workspace_root(base_dir: PathLike) -> Path:
 
 def runtime_settings(invocation: Invocation[Any], layout: Layout) -> RuntimeSettings:
     """Returns the settings of the runtime that runs the command's own tasks."""
+    command = invocation.command
     options = invocation.options
     if not isinstance(options, RuntimeOptions):
         options = options.select(RuntimeOptions)
     settings: RuntimeSettings = options.runtime_settings(invocation.client)
-    settings = replace(settings, preload=invocation.command.task_modules)
+    settings = replace(settings, preload=command.task_modules, needs_processes=command.needs_processes)
     if _backend_use(invocation, layout) is BackendUse.CHOSEN:
         return replace(settings, backend=settings.backend or AUTO)
     return replace(settings, backend=None)

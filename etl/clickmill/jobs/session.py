@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.declaration import Options
 from clickmill.jobs.options import ScratchOptions
-from clickmill.jobs.tasks import end_job, run_and_flush, run_columns
+from clickmill.jobs.tasks import end_job, release_encoders, run_and_flush, run_columns
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.tasks import Task
@@ -115,6 +115,7 @@ class Session(Generic[SessionOptions]):
         try:
             yield work_dir
         finally:
+            release_encoders()  # The tasks may have run in this process, which outlives the job.
             self.fallbacks[name] = *self.runtime.end_job(end_job), *self._pending_fallbacks
             self._pending_fallbacks = []
         for sentence in self.fallbacks[name]:

@@ -44,10 +44,15 @@ def run_and_flush(call: Callable[[], TaskResult]) -> TaskResult:
     return task_result
 
 
-def end_job(settings: BackendSettings) -> list[str]:
-    """Frees what a job has left on a GPU's worker, and returns the fallbacks that it took."""
+def release_encoders() -> None:
+    """Unmaps the vocabularies that tasks have loaded in this process."""
     with _encoders_lock:
         _encoders.clear()
+
+
+def end_job(settings: BackendSettings) -> list[str]:
+    """Frees what a job has left on a GPU's worker, and returns the fallbacks that it took."""
+    release_encoders()
     return settings.load().end_job()
 
 

@@ -16,7 +16,7 @@ from clickmill.runtime.allocation import allocated_memory
 from clickmill.runtime.backend_choice import BackendChoice
 from clickmill.runtime.executors.base import Executor
 from clickmill.runtime.executors.dask_base import DaskExecutor
-from clickmill.runtime.executors.selection import select_executor
+from clickmill.runtime.executors.selection import outgrows_threads, select_executor
 from clickmill.runtime.executors.threads import run_on_threads
 from clickmill.runtime.monitor import Monitor
 from clickmill.runtime.progress import Progress
@@ -133,9 +133,11 @@ class Runtime:
         """
         if not tasks:
             return
+        weights = [task.weight for task in tasks]
+        if not in_bytes:
+            self._leave_threads_if_outgrown(len(tasks), sum(weights))
         backend = self._begin_work()
         tasks = [replace(task, call=partial(on_backend, backend, task.call)) for task in tasks]
-        weights = [task.weight for task in tasks]
         with (
             self._progress.stage(name, weights, in_bytes=in_bytes) as stage,
             closing(self._executor.run(tasks, self.capacity().slots, stage)) as outcomes,
@@ -256,6 +258,14 @@ class Runtime:
                 announce = self._progress.warn if self._choice.is_warning else self._progress.info
                 announce(str(self._choice))
         return self._choice
+
+    def _leave_threads_if_outgrown(self, task_count: int, rows: float) -> None:
+        """Selects worker processes instead of CPU threads, if the first stage is large enough."""
+        if self._is_started or self.backend_choice.gpus or not self._executor.is_in_process:
+            return
+        if outgrows_threads(min(task_count, self.capacity().slots), rows):
+            self._settings = replace(self._settings, needs_processes=True, backend=None)
+            self._selected_executor = None
 
     def _begin_work(self) -> BackendSettings:
         """Starts the executor, notes any use of GPUs, and returns the backend for the tasks."""

@@ -38,6 +38,8 @@ class RuntimeSettings:
     """An interface, or "all". Libraries that cannot authenticate their peers may listen there."""
     preload: tuple[str, ...] = ()
     """The modules to import once before workers are forked, so that the workers share them."""
+    needs_processes: bool = False
+    """Whether tasks on the CPU need processes of their own, even without --workers."""
 
     @property
     def is_local(self) -> bool:

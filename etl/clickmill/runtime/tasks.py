@@ -28,7 +28,7 @@ class Task(Generic[Outcome]):
 
     call: Callable[[], Outcome]
     weight: float = 1
-    """The task's amount of work relative to the stage's other tasks, in any unit."""
+    """The task's amount of work relative to the stage's other tasks, in rows if it has any."""
     rows: int = 0
     """The number of rows to show once the task is done, unless it reports its rows itself."""
     worker: str | None = None

@@ -311,8 +311,8 @@ def test_a_refused_or_failed_export_leaves_the_earlier_one(mill, prepare, out, b
     np.testing.assert_allclose(found, oracle.prepared(ROWS[:500]), atol=1e-5)
 
 
-def overwriting_a_piece(path, offset, buffers):
-    file_fingerprint = write_at(path, offset, buffers)
+def overwriting_a_piece(path, offset, buffers, *, durable):
+    file_fingerprint = write_at(path, offset, buffers, durable=durable)
     write_at(path, 1000, [bytes(10)])
     return file_fingerprint
 

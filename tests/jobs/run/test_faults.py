@@ -50,9 +50,11 @@ def undisturbed(raw, tmp_path_factory):
 
 @pytest.fixture
 def start(raw, base):
-    return lambda *more, **options: Command(
-        "run", raw, "--base-dir", base, *OPTIONS, *more, **options
-    )
+    def start_run(*more, on_threads=False, **options):
+        flags = [flag for flag in OPTIONS if not (on_threads and flag.startswith("--workers"))]
+        return Command("run", raw, "--base-dir", base, *flags, *more, **options)
+
+    return start_run
 
 
 def parts_written(base):
@@ -108,13 +110,25 @@ SEEDS = [
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_rerun_after_kill_gives_identical_results(start, base, undisturbed, seed):
-    command = start()
+    """The two runs use threads and worker processes in every combination."""
+    command = start(on_threads=seed % 4 < 2)
     await_random_moment(command, base, seed)
     kill(command.processes() if seed % 2 else [command.process])
     command.finish(-signal.SIGKILL)
     wait_until(lambda: not command.processes())
     assert_nothing_partial(base, undisturbed)
-    start().finish()
+    start(on_threads=seed % 3 < 2).finish()
+    assert_finished(base, undisturbed)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:16])
+def test_stop_in_the_middle_of_threads_exits_cleanly(start, base, undisturbed, seed):
+    command = start(on_threads=True)
+    await_random_moment(command, base, seed)
+    command.process.terminate()
+    assert command.finish(75).stderr.endswith("the same command continues.\n")
+    assert_nothing_partial(base, undisturbed)
+    start(on_threads=True).finish()
     assert_finished(base, undisturbed)
 
 

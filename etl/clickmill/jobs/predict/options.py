@@ -42,4 +42,6 @@ COMMAND = Command(
     read_only=True,
     task_modules=("clickmill.jobs.predict.tasks",),
     starts_workers_early=True,
+    # torch's number of threads is a setting of the whole process, and a task must have one.
+    needs_processes=True,
 )

@@ -103,7 +103,7 @@ class Preparation:
     def _count(self, engine: Engine) -> None:
         """Counts the days that need it, and stages their rows.
 
-        If the transform does not depend on those days, a GPU writes their rows at once instead.
+        If the transform does not depend on those days, their rows are written at once instead.
         """
         has_new_days = any(state.needs_counting for state in self._states)
         if has_new_days and engine.writes_while_counting and self._provider.is_fixed:

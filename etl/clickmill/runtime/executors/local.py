@@ -1,4 +1,4 @@
-"""This executor starts a Dask cluster on this machine. It is used for --workers."""
+"""This executor starts a Dask cluster on this machine. It serves --workers and large jobs."""
 
 from contextlib import closing
 from typing import TYPE_CHECKING

@@ -43,7 +43,7 @@ class NativeEngine(Engine):
 
     @property
     def writes_while_counting(self) -> bool:
-        return self._is_on_gpu()
+        return True
 
     def fit(self, request: FitRequest) -> TaskResult:
         calls = {fit.column: partial(tasks.fit_column, fit) for fit in request.columns}
@@ -54,32 +54,21 @@ class NativeEngine(Engine):
         remaining = _without(files, task_results)
         if not remaining:
             return task_results
-        if self._is_on_gpu():
-            return task_results | self._write_on_gpu(remaining)
-        return task_results | self._write_on_cpu(remaining)
+        self.session.runtime.compare_with_cpu(WRITE)
+        task_results |= self._run_write_tasks(_interleave_workers(self._locate_rows(remaining)))
+        return task_results | self._read_and_write(_without(files, task_results))
 
     def _is_on_gpu(self) -> bool:
         return self.session.runtime.backend_choice.backend == GPU
 
-    def _write_on_cpu(self, files: Mapping[str, PendingFile]) -> dict[str, TaskResult]:
-        scratch_paths = self.stager.ensure_staged([file.part for file in files.values()])
-        ready_files = [
-            _ReadyFile(key, files[key], path)
-            for key, path in zip(files, scratch_paths, strict=True)
-        ]
-        return self._run_write_tasks(ready_files)
-
-    def _write_on_gpu(self, files: Mapping[str, PendingFile]) -> dict[str, TaskResult]:
-        """Writes the rows that are at hand. For the others, one task both parses and writes."""
-        self.session.runtime.compare_with_cpu(WRITE)
-        task_results = self._run_write_tasks(_interleave_workers(self._locate_rows(files)))
-        remaining = _without(files, task_results)
-        targets = {file.part.state.day.name: file.target for file in remaining.values()}
-        parts = [file.part for file in remaining.values()]
+    def _read_and_write(self, files: Mapping[str, PendingFile]) -> dict[str, TaskResult]:
+        """Has tasks parse the rows again, and write them without staging them."""
+        targets = {file.part.state.day.name: file.target for file in files.values()}
+        parts = [file.part for file in files.values()]
         self.stager.read_again(parts, lambda state: targets[state.day.name])
-        if targets.keys() & self.stager.counted_days:
+        if self._is_on_gpu() and targets.keys() & self.stager.counted_days:
             self.session.fall_back("Rows that a GPU no longer held were parsed a second time.")
-        return task_results | self._written_while_reading(remaining)
+        return self._written_while_reading(files)
 
     def _written_while_reading(self, files: Mapping[str, PendingFile]) -> dict[str, TaskResult]:
         """Finds the files that reading tasks have written, and records them under their keys."""
@@ -98,7 +87,9 @@ class NativeEngine(Engine):
 
     def _locate_rows(self, files: Mapping[str, PendingFile]) -> list[_ReadyFile]:
         """Returns those of the files whose rows are on a GPU or in a staged part."""
-        paths_by_worker = self.session.runtime.query_workers(tasks.list_parts_on_gpu)
+        paths_by_worker = {}
+        if self._is_on_gpu():
+            paths_by_worker = self.session.runtime.query_workers(tasks.list_parts_on_gpu)
         worker_of = {path: worker for worker, paths in paths_by_worker.items() for path in paths}
         part_paths = {
             key: part_path(self.stager.prefix_of(file.part), file.part.part_index)
