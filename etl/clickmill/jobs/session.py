@@ -41,7 +41,7 @@ Settings = TypeVar("Settings", bound="DataclassInstance")
 READ_SETTINGS = "read"
 """The name under which the workspace remembers how rows are parsed. All jobs share those."""
 MIN_COLUMN_TASKS = 4
-ROWS_PER_COLUMN_TASK = 1_500_000
+ROWS_PER_COLUMN_TASK = 500_000
 
 
 @dataclass(frozen=True)

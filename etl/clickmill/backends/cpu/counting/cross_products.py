@@ -10,6 +10,7 @@ import numpy as np
 from numpy import uint64
 
 from clickmill.arrays import DENSE_ZERO_KEY, Array, IndexedColumn
+from clickmill.backends.cpu.counting.hash_table import gather
 from clickmill.backends.cpu.intrinsics import count_ones
 from clickmill.backends.cpu.jit import kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
@@ -76,17 +77,6 @@ def fixed_point_logs(keys: Array) -> Array:
     logs = np.empty(len(keys), np.uint32)
     _compute_logs(keys, LOG_TABLE, logs)
     return logs
-
-
-@kernel((reads("uint32"), reads("uint32"), writes("uint32")))
-def gather(table: Array, indices: Array, output: Array) -> int:
-    """Writes `table[indices]` to `output`, which may be `indices`, and returns the values' sum."""
-    total = 0
-    for row in range(len(indices)):
-        value = table[indices[row]]
-        output[row] = value
-        total += value
-    return total
 
 
 @kernel((reads("uint32"), reads("uint32"), writes("uint32")))

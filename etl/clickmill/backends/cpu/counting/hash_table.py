@@ -66,6 +66,17 @@ def factorize(values: Array) -> tuple[Array, Array]:
     return column.keys[1:].copy(), column.indices - uint32(1)
 
 
+@kernel((reads("uint32"), reads("uint32"), writes("uint32")))
+def gather(table: Array, indices: Array, output: Array) -> int:
+    """Writes `table[indices]` to `output`, which may be `indices`, and returns the values' sum."""
+    total = 0
+    for row in range(len(indices)):
+        value = table[indices[row]]
+        output[row] = value
+        total += value
+    return total
+
+
 @helper
 def _home_slot(key: Any, table_bits: int) -> Any:
     """Returns the first slot to probe. The product's top bits depend on every bit of the key."""

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from clickmill.arrays import DENSE_ZERO_KEY, Array, Block, IndexedColumn
-from clickmill.backends.cpu.counting.cross_products import gather
-from clickmill.backends.cpu.counting.hash_table import index_column
+from clickmill.backends.cpu.counting.hash_table import gather, index_column
 from clickmill.backends.cpu.counting.parts import CountedRows, count_while_decoding
 from clickmill.backends.cpu.parquet.field_ids import DictionaryPageHeader, PageHeader, PageType
 from clickmill.backends.cpu.parquet.page_values import DICTIONARY, HASH_RECORD_BYTES, PLAIN_DATA

@@ -14,8 +14,9 @@ import numpy as np
 
 from clickmill.arrays import CODE_GROUP, Array, Codes
 from clickmill.backends.cpu.counting import bit_packing
-from clickmill.backends.cpu.counting.hash_table import factorize
+from clickmill.backends.cpu.counting.hash_table import gather, index_column
 from clickmill.backends.cpu.counting.merging import INDEX_MASK, sorted_entries
+from clickmill.backends.cpu.jit import kernel, reads, writes
 from clickmill.backends.cpu.parquet.compression import compress
 from clickmill.backends.cpu.parquet.field_ids import (
     ColumnChunk,
@@ -114,12 +115,24 @@ def dictionary_of(values: Array, value_rows: Array | None = None) -> tuple[Array
     with the most rows come first, which compression.py relies on. `value_rows` has the rows of each
     of `values`, and is 1 for each by default.
     """
-    unique_bits, indices = factorize(values.view(np.uint32))
-    unique_rows = np.bincount(indices, value_rows, len(unique_bits)).astype(np.uint32)
-    order = (sorted_entries(~unique_rows) & INDEX_MASK).view(np.int64)
-    ranks = np.empty(len(order), np.uint32)
+    column = index_column(values.view(np.uint32), np.zeros(len(values), np.bool_))
+    if value_rows is None:
+        value_rows = np.ones(len(values), np.uint32)
+    unique_rows = np.zeros(len(column.keys), np.uint32)
+    _add_rows(column.indices, value_rows.astype(np.uint32, copy=False), unique_rows)
+    # Index 0 stands for missing cells, of which there are none here.
+    order = (sorted_entries(~unique_rows[1:]) & INDEX_MASK).view(np.int64) + 1
+    ranks = np.empty(len(column.keys), np.uint32)
     ranks[order] = np.arange(len(order), dtype=np.uint32)
-    return unique_bits[order].view(values.dtype), ranks.take(indices)
+    codes = np.empty(len(values), np.uint32)
+    gather(ranks, column.indices, codes)
+    return column.keys[order].view(values.dtype), codes
+
+
+@kernel((reads("uint32"), reads("uint32"), writes("uint32")))
+def _add_rows(indices: Array, rows: Array, totals: Array) -> None:
+    for position in range(len(indices)):
+        totals[indices[position]] += rows[position]
 
 
 def parquet_file(
