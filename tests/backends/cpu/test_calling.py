@@ -1,5 +1,6 @@
 """A kernel checks its arguments on every call, reports errors, and releases the GIL."""
 
+import gc
 import pickle
 import sys
 import threading
@@ -77,6 +78,7 @@ def test_each_signature_gets_its_arrays_and_returns_its_scalars(dtype):
     given = arguments(dtype, values=values.view(np.memmap), step=np.uint8(1))
     references = sys.getrefcount(given[-1])
     result = _scale(*given)
+    gc.collect()
     leaked = sys.getrefcount(given[-1]) - references
     assert leaked == 0
     assert (result, type(result[2])) == ((3, 1.5, False), bool)

@@ -107,6 +107,8 @@ class _Dispatcher(CPUDispatcher):  # type: ignore[misc]
         try:
             return super().get_call_template(tuple(map(types.unliteral, args)), kws)
         except errors.TypingError:  # An intrinsic may need to know the constant.
+            # Numba has kept the error, whose frames would keep the caller's arrays alive.
+            self._compiler._failed_cache.clear()
             return super().get_call_template(args, kws)
 
 
