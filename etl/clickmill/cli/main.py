@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 
 GC_THRESHOLD = 50_000
 """At Python's default of 700, garbage collection takes a tenth of the time that imports do."""
+BLAS_SPIN_EXPONENT = "16"
+"""An idle thread of NumPy's BLAS spins for 2 to this power of cycles, and then sleeps.
+
+At the default of 28, each takes a core for 0.1 s when NumPy is imported and after each product.
+"""
 
 _optional_inputs = click.argument("inputs", nargs=-1, metavar="[INPUT]...")
 
@@ -304,6 +309,7 @@ def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
     # Dask logs tracebacks for a stop or a lost connection, which the commands explain themselves.
     logging.getLogger().addHandler(logging.NullHandler())
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", BLAS_SPIN_EXPONENT)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The terminal's encoding may lack some letters of a file's name.

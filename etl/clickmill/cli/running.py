@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from clickmill.cli.options import DryRunOptions, JsonOptions, WorkspaceOptions
+from clickmill.cli.output import show
 from clickmill.cli.parameters import DeclaredCommand, parse_options, was_typed
 from clickmill.errors import ClickmillError, UsageError
 from clickmill.jobs.command import Command, Invocation
@@ -61,8 +62,6 @@ def run_job(
     def run_and_show() -> Any:
         result = _dispatch(invocation, slurm_options, job)
         if result is not None:
-            from clickmill.cli.summary import show
-
             quiet = invocation.options.select(QuietOptions).quiet
             show(result, as_json=parse_options(JsonOptions).json, quiet=quiet)
         return result

@@ -1,7 +1,5 @@
-"""Prints a command's result, either for people or as JSON."""
+"""Prints the summary of a command's result, for people."""
 
-import dataclasses
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,19 +26,10 @@ _NOTE_INDENT = " " * 23
 """This lines up a job's notes with its paths."""
 
 
-def show(result: Any, *, as_json: bool, quiet: bool) -> None:
-    """Prints the summary of a result.
-
-    With `as_json`, the whole result goes to stdout as JSON, and the summary goes to stderr.
-    `quiet` leaves out the summary, unless `doctor` has found a fault.
-    """
-    if as_json:
-        print(json.dumps(dataclasses.asdict(result), default=str, indent=1), flush=True)
-    has_fault = isinstance(result, DoctorResult) and not result.healthy
-    if quiet and not has_fault:
-        return
+def show_summary(result: Any, *, on_stderr: bool) -> None:
+    """Prints the summary of a result."""
     # Rich's markup is off, so that brackets in the name of a file or a day stay as they are.
-    console = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
+    console = Console(stderr=on_stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = PIPE_WIDTH
     if isinstance(result, Plan):
