@@ -16,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 
-from clickmill.jobs.holdout.refit_write import REFIT, RefitWriter, WrittenPart, part_file_names
+from clickmill.jobs.holdout.refit_write import RefitWriter, WrittenPart, part_file_names
 from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit, table_of_days
 from clickmill.jobs.prepare.recipes import recipe_name
 from clickmill.jobs.prepare.settings import PrepareSettings
@@ -28,7 +28,7 @@ from clickmill.transform.recipe import built_in_recipes, parse_recipe
 from clickmill.units import format_names
 from clickmill.workspace.details import Details
 from clickmill.workspace.journal import TaskResult
-from clickmill.workspace.layout import TRANSFORM
+from clickmill.workspace.layout import REFIT, TRANSFORM
 from clickmill.workspace.store import StagedOutput, Workspace
 from clickmill.workspace.work_directory import WorkDirectory
 

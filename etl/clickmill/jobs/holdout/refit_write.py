@@ -35,12 +35,9 @@ from clickmill.transform.decoding import can_be_fitted_again
 from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.units import format_names
-from clickmill.workspace.layout import STATE, TRANSFORM
+from clickmill.workspace.layout import REFIT, TRANSFORM
 from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.work_directory import WorkDirectory
-
-REFIT = f"{STATE}/refit"
-"""The folder of the copy that `train` keeps. This is also its name among the manifest's results."""
 
 
 class WrittenPart(NamedTuple):

@@ -4,16 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from clickmill.jobs.cluster.options import ClusterOptions
-from clickmill.jobs.holdout.refit_write import REFIT
 from clickmill.jobs.prepare.cache_keys import scales_key
 from clickmill.jobs.prepare.options import PrepareOptions
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session
-from clickmill.jobs.stats.job import days_key
 from clickmill.prepared.days import DAY_RESULT, dense_rows_key
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.details import ClusterDetails, StatsDetails
-from clickmill.workspace.layout import DBSCAN, DBSCAN_LABELS, KMEANS, KMEANS_LABELS, STATS
+from clickmill.workspace.layout import DBSCAN, DBSCAN_LABELS, KMEANS, KMEANS_LABELS, REFIT, STATS
 from clickmill.workspace.store import StagedOutput, Workspace
 
 
@@ -63,9 +61,13 @@ def stale_results(
 def warn_of_outdated_results(session: Session, states: Sequence[DayState]) -> None:
     """Warns of the results that `prepare` has kept because they are true of the earlier days."""
     results = session.workspace.manifest.results
-    stats = results.get(STATS)
-    if stats and StatsDetails.from_result(stats).days != days_key(states):
-        session.progress.warn(f"{STATS} describes the earlier days. `clickmill run` updates it.")
+    if stats := results.get(STATS):
+        from clickmill.jobs.stats.job import days_key
+
+        if StatsDetails.from_result(stats).days != days_key(states):
+            session.progress.warn(
+                f"{STATS} describes the earlier days. `clickmill run` updates it."
+            )
     kmeans = results.get(KMEANS)
     if kmeans and ClusterDetails.from_result(kmeans).dense_rows != dense_rows_key(results):
         session.progress.warn(f"{KMEANS} describes the earlier rows. `clickmill run` updates it.")

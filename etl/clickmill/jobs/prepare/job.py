@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from typing import TYPE_CHECKING
 
-from clickmill.jobs.cluster.centers import SavedCenters, check_normalization
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.plan import Plan
@@ -28,6 +28,9 @@ from clickmill.jobs.session import Session
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.layout import PARQUET, TRANSFORM, UNLABELLED_PARQUET
 from clickmill.workspace.store import StagedOutput
+
+if TYPE_CHECKING:
+    from clickmill.jobs.cluster.centers import SavedCenters
 
 JOB_NAME = "prepare"
 
@@ -68,7 +71,7 @@ class Preparation:
             if session.options.part_rows and state.stored_counts and state.day.available:
                 state.change_part_rows(session.options.part_rows)
 
-    def run(self, centers: SavedCenters | None = None) -> PrepareResult:
+    def run(self, centers: "SavedCenters | None" = None) -> PrepareResult:
         """Counts, fits, writes and commits. Each step skips the work that is done already.
 
         If `centers` will be used to label the rows, a transform that does not suit them is refused
@@ -111,10 +114,12 @@ class Preparation:
         else:
             engine.stager.count(self._states)
 
-    def _fit(self, engine: Engine, centers: SavedCenters | None) -> ReadyTransform:
+    def _fit(self, engine: Engine, centers: "SavedCenters | None") -> ReadyTransform:
         """Returns the transform to apply, which is fitted now unless it is current or given."""
         transform = self._provider.provide(engine)
         if centers:
+            from clickmill.jobs.cluster.centers import check_normalization
+
             workspace = self._session.workspace
             old_folder = workspace.root / TRANSFORM if workspace.is_intact(TRANSFORM) else None
             check_normalization(centers, transform.metadata, old_folder)
