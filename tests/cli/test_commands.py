@@ -13,6 +13,9 @@ import pytest
 
 import clickmill
 from benchmarks.measure import memory_of
+from clickmill.jobs.prepare.options import PrepareOptions
+from clickmill.sources.reading import ReadSettings
+from clickmill.transform import recipe
 from tests.support import oracle
 from tests.support.commands import CLICKMILL, Command, clickmill_command, contents
 from tests.support.rows import make_rows, with_cell, write, write_gzip, write_text
@@ -162,6 +165,14 @@ def test_help_imports_nothing_heavy():
     assert "click" in imported
     assert not imported & {"numpy", "pyarrow", "numba", "dask", "distributed", "rich"}
     assert "clickmill.jobs" not in traced.stderr
+
+
+def test_help_of_prepare_shows_the_true_defaults_without_importing_them():
+    traced = clickmill_command("prepare", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert not set(re.findall(r"\| +(\w+)", traced.stderr)) & {"numpy", "pyarrow", "asyncio"}
+    declared = PrepareOptions.declared()
+    shown = declared["recipe"].default_text, declared["bad_rows"].default_text
+    assert shown == (recipe.DEFAULT, ReadSettings.bad_rows)
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from clickmill.jobs.validation import (
     one_of,
     whole_number,
 )
-from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.settings import JOIN_SECONDS, RuntimeSettings
 from clickmill.runtime.trust import ALL_NETWORKS, UCX_UNTRUSTED_MESSAGE
 
 if TYPE_CHECKING:
@@ -55,19 +55,6 @@ def _parse_transports(value: Any) -> tuple[str, ...]:
     if not set(names) <= set(UCX_TRANSPORTS):
         raise InvalidValueError(f"a list of {', '.join(UCX_TRANSPORTS)}")
     return names
-
-
-def default_bad_rows() -> str:
-    """Returns what a command does with a bad row unless it is told otherwise."""
-    from clickmill.sources.reading import ReadSettings
-
-    return ReadSettings.bad_rows
-
-
-def _default_join_timeout() -> float:
-    from clickmill.runtime.slurm.roles import SlurmSettings
-
-    return SlurmSettings.join_timeout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,7 +190,7 @@ class ReadOptions(ScratchOptions):
     bad_rows: str | None = option(
         one_of("stop", "skip"),
         "Choose whether a malformed row stops the command, or is set aside and skipped.",
-        shown_default=default_bad_rows,
+        shown_default="stop",
     )
     pad_short_rows: bool | None = option(
         SWITCH,
@@ -229,7 +216,7 @@ class SlurmOptions(Options):
         whole_number(1),
         "Wait this long for all nodes to join.",
         metavar="SECONDS",
-        shown_default=_default_join_timeout,
+        shown_default=JOIN_SECONDS,
     )
 
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from distributed import Client
 
+JOIN_SECONDS = 300
+"""How long the ranks of a Slurm step have to join by default."""
 UCX_TRANSPORTS = "auto", "nvlink", "infiniband"
 """The values that `RuntimeSettings.ucx` may hold. With "auto", UCX chooses the transport."""
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from clickmill.jobs.command import BackendUse, Command
 from clickmill.jobs.declaration import Mount, option, same_as
-from clickmill.jobs.options import ReadOptions, RuntimeOptions, default_bad_rows
+from clickmill.jobs.options import ReadOptions, RuntimeOptions
 from clickmill.jobs.validation import LOCATION, OUTPUT_PATH, one_of
 
 
@@ -30,7 +30,7 @@ class PredictOptions(RuntimeOptions):
         one_of("stop", "null", "skip"),
         "Choose whether a malformed row stops the command, or gets a null score.",
         metavar="stop|null",
-        shown_default=default_bad_rows,
+        shown_default="stop",
     )
     pad_short_rows: bool | None = same_as(ReadOptions, "pad_short_rows")
 

@@ -45,12 +45,6 @@ def _parse_max_vocab(value: Any) -> int:
     return cap
 
 
-def _default_recipe() -> str:
-    from clickmill.transform.recipe import DEFAULT
-
-    return DEFAULT
-
-
 def _default_engine() -> str:
     return NATIVE
 
@@ -65,7 +59,7 @@ class PrepareOptions(ReadOptions):
     recipe: str | None = option(
         ValueType(_parse_recipe, "PathLike", "NAME|FILE"),
         "Use this built-in recipe or TOML file. `clickmill recipe` lists the built-in ones.",
-        shown_default=_default_recipe,
+        shown_default="default",
         mount=Mount.IF_LOCAL,
     )
     engine: str | None = option(

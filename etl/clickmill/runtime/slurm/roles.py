@@ -29,7 +29,7 @@ from clickmill.runtime.process import (
     module_command,
 )
 from clickmill.runtime.progress import Progress
-from clickmill.runtime.settings import RuntimeSettings
+from clickmill.runtime.settings import JOIN_SECONDS, RuntimeSettings
 from clickmill.runtime.slurm import network, scheduler
 from clickmill.runtime.slurm.joining import (
     INTERFACE_HINT,
@@ -54,7 +54,6 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-JOIN_SECONDS = 300
 PING_INTERVAL_SECONDS = 3
 POLLS_PER_SECOND = 50
 """The rate of all ranks together. Each poll lists a folder on a filesystem that a site shares."""
