@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from clickmill.jobs.declaration import Options
     from clickmill.jobs.stats.result import StatsResult
 
-GC_THRESHOLD = 50_000
-"""At Python's default of 700, garbage collection takes a tenth of the time that imports do."""
+GC_THRESHOLD = 100_000
+"""This is more objects than a job's imports make, so no garbage collection has to walk them."""
 BLAS_SPIN_EXPONENT = "16"
 """An idle thread of NumPy's BLAS spins for 2 to this power of cycles, and then sleeps.
 
