@@ -10,8 +10,7 @@ requests, encode exports, format synthetic rows, update embeddings in CPU traini
 So not all work on rows goes through `backend()`, and work that goes through `host()` stays on the
 CPU even with `--backend gpu`. The calls to cuML and to torch go through neither.
 
-`host()` is a function because importing `backends.cpu` takes time. A process that never runs a
-kernel should not wait for that, so the import happens on the first call.
+Both are quick. A module of kernels is imported when one of its functions is first used.
 """
 
 import threading

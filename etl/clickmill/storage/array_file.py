@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from clickmill.arrays import Array
@@ -80,6 +79,8 @@ def map_arrays(path: Path, names: Iterable[str]) -> dict[str, list[list[Array]]]
 
 def map_bytes(path: Path) -> Array:
     """Memory-maps a whole file as a read-only array of bytes."""
+    import pyarrow as pa
+
     # Unlike the mmap module, pyarrow keeps no file descriptor open. A merge maps thousands of
     # files, and would run out of them.
     with pa.memory_map(str(path)) as file:

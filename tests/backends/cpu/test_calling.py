@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 
+from clickmill.backends import host
 from clickmill.backends.cpu.jit import (
     FLAG,
     FLOAT,
@@ -19,6 +20,7 @@ from clickmill.backends.cpu.jit import (
     types,
     writes,
 )
+from clickmill.backends.host_kernels import Host
 
 
 @intrinsic
@@ -129,3 +131,9 @@ def test_python_runs_while_a_kernel_does():
     cells[0] = 1
     thread.join()
     assert was_stopped == [True]
+
+
+def test_backend_can_import_everything_that_its_protocol_names():
+    declared = {name for name in dir(Host) if not name.startswith("_")}
+    assert "parse_lines" in declared
+    assert [name for name in declared if not callable(getattr(host(), name, None))] == []

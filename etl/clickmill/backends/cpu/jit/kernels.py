@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from typing import Any, cast
 
 from clickmill.backends.cpu.jit import background, cache
@@ -145,21 +146,31 @@ class Variant:
                 time.sleep(POLL_SECONDS)
 
 
+def _all_variants() -> list[Variant]:
+    """Imports the whole backend, and returns the variants of its kernels."""
+    from clickmill.backends import cpu
+
+    for module in cpu.EXPORTS:
+        import_module(f"{cpu.__name__}.{module}")
+    return _variants
+
+
 def _likely_after(needed: Variant) -> list[Variant]:
     """Returns the variants that a command probably needs after this one, the soonest first."""
     modules = background.modules_after(needed.function.__module__)
     return [
         variant
         for module in modules
-        for variant in _variants
+        for variant in _all_variants()
         if variant.function.__module__ == module and variant.is_first
     ]
 
 
 def load_kernels() -> None:
     """Loads every kernel now, so that no later call waits and forked processes share the code."""
-    for variant in _variants:
-        variant.load(upcoming=_variants)
+    variants = _all_variants()
+    for variant in variants:
+        variant.load(upcoming=variants)
     background.stop()
 
 
@@ -167,7 +178,7 @@ def compile_for_parent() -> None:
     """Runs a process of background.py. Its arguments are the parent's id and names of variants."""
     gc.disable()  # The process is short-lived.
     parent, *names = sys.argv[1:]
-    variants = {variant.name: variant for variant in _variants}
+    variants = {variant.name: variant for variant in _all_variants()}
     for name in names:
         # A name is unknown if the source has changed since the parent started.
         if name in variants and os.getppid() == int(parent):
