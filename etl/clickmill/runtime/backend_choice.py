@@ -3,22 +3,20 @@
 import os
 import subprocess
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from clickmill.backends import CPU, GPU, host
+from clickmill.backends import CPU, GPU
 from clickmill.backends.gpu import environment, probe
 from clickmill.backends.gpu.budget import DEFAULT_MEMORY_FRACTION, Budget
 from clickmill.backends.gpu.environment import INSTALL_HINT, ON_HOST, VISIBLE_DEVICES
 from clickmill.backends.gpu.probe import Gpu, ProbeResult
 from clickmill.errors import ResourceError, UsageError
-from clickmill.runtime.executors.threads import ThreadPool
 from clickmill.runtime.preflight import OnEachWorker
 from clickmill.runtime.process import child_environment, module_command
 from clickmill.runtime.settings import RuntimeSettings
@@ -97,11 +95,7 @@ def choose_locally(settings: RuntimeSettings, *, allow_in_process: bool = False)
     # The trial is a smoke test in a child process, so that the job can fall back to the CPU if the
     # driver crashes. With --backend gpu there is no fallback, so the trial would only cost time.
     skip_trial = allow_in_process and settings.backend == GPU
-    find_gpus = partial(find_local_gpus, settings.gpus, in_process=skip_trial)
-    if allow_in_process and DRIVER_FILE.exists() and not environment.obstacle():
-        findings = _while_loading_kernels(find_gpus)
-    else:
-        findings = find_gpus()
+    findings = find_local_gpus(settings.gpus, in_process=skip_trial)
     if findings.problem:
         has_gpu = DRIVER_FILE.exists() and environment.visible_ids() != []
         return _fall_back_to_cpu(settings, findings.problem, is_warning=has_gpu)
@@ -210,18 +204,6 @@ def _list_in_process(requested: int | tuple[str, ...] | None) -> ProbeResult | N
     if not gpu_by_id.keys() >= set(requested):  # The user may have named a GPU by its UUID.
         return None
     return replace(findings, gpus=tuple(gpu_by_id[gpu_id] for gpu_id in requested))
-
-
-def _while_loading_kernels(find_gpus: Callable[[], ProbeResult]) -> ProbeResult:
-    """Returns the result of `find_gpus`, which runs on a thread while the CPU's kernels load.
-
-    The GPU driver is slow to start, and a job that runs in this process needs those kernels too.
-    """
-    with closing(ThreadPool(1)) as pool:
-        future = pool.submit(find_gpus)
-        host()
-        findings: ProbeResult = future.result()
-    return findings
 
 
 @cache
