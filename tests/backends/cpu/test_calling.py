@@ -1,5 +1,6 @@
 """A kernel checks its arguments on every call, reports errors, and releases the GIL."""
 
+import gc
 import pickle
 import sys
 import threading
@@ -7,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 
+from clickmill.backends import host
 from clickmill.backends.cpu.jit import (
     FLAG,
     FLOAT,
@@ -18,6 +20,7 @@ from clickmill.backends.cpu.jit import (
     types,
     writes,
 )
+from clickmill.backends.host_kernels import Host
 
 
 @intrinsic
@@ -77,6 +80,7 @@ def test_each_signature_gets_its_arrays_and_returns_its_scalars(dtype):
     given = arguments(dtype, values=values.view(np.memmap), step=np.uint8(1))
     references = sys.getrefcount(given[-1])
     result = _scale(*given)
+    gc.collect()
     leaked = sys.getrefcount(given[-1]) - references
     assert leaked == 0
     assert (result, type(result[2])) == ((3, 1.5, False), bool)
@@ -127,3 +131,9 @@ def test_python_runs_while_a_kernel_does():
     cells[0] = 1
     thread.join()
     assert was_stopped == [True]
+
+
+def test_backend_can_import_everything_that_its_protocol_names():
+    declared = {name for name in dir(Host) if not name.startswith("_")}
+    assert "parse_lines" in declared
+    assert [name for name in declared if not callable(getattr(host(), name, None))] == []
