@@ -16,7 +16,7 @@ from clickmill.schema import CROSS_PRODUCTS_GROUP, Schema
 from clickmill.storage.array_file import write_arrays
 from clickmill.storage.files import FileFingerprint
 
-PARTITION_ENTRIES = 1 << 20
+PARTITION_ENTRIES = 1 << 21
 """The number of entries that a partition aims at. Fewer are not worth a task and a file."""
 PARTITION_ENTRIES_PER_PART = 1 << 15
 """Every partition opens every part, so a day with many parts gets fewer and larger partitions."""

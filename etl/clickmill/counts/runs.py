@@ -21,7 +21,7 @@ FIRST_ROWS_SUFFIX = " first rows"
 """A file stores a column's first-row indices under the column's name plus this suffix."""
 MAX_SMALL_COUNT = 255
 """A count up to this is stored in one byte."""
-MERGE_ENTRIES = 1 << 16
+MERGE_ENTRIES = 1 << 17
 """The number of entries that are merged at a time. They are few enough to sort in the CPU cache."""
 MIN_ENTRIES_PER_RUN = 1 << 10
 """With many runs, a batch grows to this many for each. Less costs more to slice than to merge."""

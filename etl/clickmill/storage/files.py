@@ -1,5 +1,6 @@
 """Writes files atomically, and fingerprints them to detect later changes."""
 
+import io
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,7 +14,7 @@ from isal.isal_zlib import crc32, crc32_combine
 
 READ_BYTES = 1 << 20
 WRITE_BYTES = 1 << 20
-"""Files are written in pieces of this size, which cost the kernel half as much as small ones."""
+"""Files are written and checksummed in pieces of this size, which costs half of what small ones do."""
 MAX_CHECKSUM_THREADS = 8
 NO_CHECKSUM = -1
 """Takes the place of the checksum for a file that is identified by its size and times alone."""
@@ -145,7 +146,7 @@ def write_file(path: Path, buffers: Iterable[Any], *, durable: bool = False) -> 
 
     With `durable`, the file and its name have reached the disk when this returns.
     """
-    with atomic_write_path(path) as temporary, temporary.open("wb", WRITE_BYTES) as file:
+    with atomic_write_path(path) as temporary, temporary.open("wb", 0) as file:
         fingerprint = _write_buffers(file, buffers, durable=durable)
     if durable:
         flush_to_disk(path.parent)
@@ -161,7 +162,7 @@ def write_at(
     because a process on another node cannot flush what this node has written.
     """
     try:
-        with path.open("r+b") as file:
+        with path.open("r+b", 0) as file:
             file.seek(offset)
             return _write_buffers(file, buffers, durable=durable)
     except OSError as error:
@@ -169,12 +170,28 @@ def write_at(
         raise
 
 
-def _write_buffers(file: Any, buffers: Iterable[Any], *, durable: bool) -> FileFingerprint:
-    size = checksum = 0
-    for buffer in buffers:
-        size += file.write(buffer)
-        checksum = crc32(buffer, checksum)
+def _write_buffers(file: io.FileIO, buffers: Iterable[Any], *, durable: bool) -> FileFingerprint:
+    target = _ChecksumWriter(file)
+    with io.BufferedWriter(target, WRITE_BYTES) as writer:
+        writer.writelines(buffers)
     if durable:
-        file.flush()
         os.fsync(file.fileno())
-    return FileFingerprint(size, checksum)
+    return FileFingerprint(target.size, target.checksum)
+
+
+class _ChecksumWriter(io.RawIOBase):
+    """A stream that passes bytes on to an unbuffered file, and keeps their size and CRC-32."""
+
+    def __init__(self, file: io.FileIO) -> None:
+        self._file = file
+        self.size = 0
+        self.checksum = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, buffer: Any) -> int:
+        count = self._file.write(buffer)
+        self.size += count
+        self.checksum = crc32(buffer[:count], self.checksum)
+        return count
