@@ -14,6 +14,7 @@ from clickmill.cli.parameters import DeclaredCommand, parse_options, was_typed
 from clickmill.errors import ClickmillError, UsageError
 from clickmill.jobs.command import Command, Invocation
 from clickmill.jobs.options import QuietOptions, RuntimeOptions, SlurmClusterOptions
+from clickmill.runtime.allocator import keep_freed_memory
 from clickmill.runtime.stopping import run_stoppable
 
 # The exit statuses. STOPPED is EX_TEMPFAIL, which tells a batch script to try again.
@@ -58,6 +59,8 @@ def run_job(
     The job is the command's `execute`, unless another is passed. The result is None on every Slurm
     rank but one.
     """
+
+    keep_freed_memory()
 
     def run_and_show() -> Any:
         result = _dispatch(invocation, slurm_options, job)

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from numpy.typing import DTypeLike
 
 from clickmill.arrays import CODE_GROUP, Array
-from clickmill.backends.cpu.parquet.page_values import DICTIONARY, INDEXED_DATA, MAX_BIT_WIDTH
-from clickmill.backends.cpu.parquet.pages import DECODING_ERRORS, ZSTD, Page, decompress, read_chunk, read_pages, require
+from clickmill.backends.cpu.parquet.page_values import DICTIONARY, INDEXED_DATA, LEVELS_IN_BODY, MAX_BIT_WIDTH
+from clickmill.backends.cpu.parquet.pages import DECODING_ERRORS, ZSTD, decompress, read_chunk, read_pages, require
 from clickmill.backends.cpu.parquet.thrift import read_varint
 from clickmill.backends.cpu.text.fields import WORD_BYTES
 from clickmill.backends.steps import UnsupportedEncodingError
@@ -48,23 +48,24 @@ def take_values(chunk: Array, row_count: int, dtype: DTypeLike, rows: Array) -> 
     indices = np.empty(len(rows), np.int64)
     first_row = 0
     try:
-        first_page, *data_pages = read_pages(chunk, ZSTD, row_count, is_optional=False)
-        dictionary = _content(first_page).view(dtype)
-        require(first_page.kind == DICTIONARY and len(dictionary) == first_page.count)
-        for page in data_pages:
-            require(page.kind == INDEXED_DATA and page.levels_size is None)
-            start, stop = rows.searchsorted([first_row, first_row + page.count])
+        pages = read_pages(chunk, row_count, is_optional=False)
+        require(pages["kind"][0] == DICTIONARY and (pages["kind"][1:] == INDEXED_DATA).all())
+        require((pages["levels_size"] == LEVELS_IN_BODY).all())
+        dictionary = _content(chunk, pages[0]).view(dtype)
+        require(len(dictionary) == pages["count"][0])
+        for page in pages[1:]:
+            start, stop = rows.searchsorted([first_row, first_row + page["count"]])
             if start < stop:
-                content = b"".join([_content(page).data, bytes(WORD_BYTES)])
+                content = b"".join([_content(chunk, page).data, bytes(WORD_BYTES)])
                 indices[start:stop] = _take_codes(content, rows[start:stop] - first_row)
-            first_row += page.count
+            first_row += page["count"]
         return dictionary[indices]
     except DECODING_ERRORS:
         raise UnsupportedEncodingError from None
 
 
-def _content(page: Page) -> Array:
-    return decompress(page.chunk[page.start : page.end], page.size, ZSTD)
+def _content(chunk: Array, page: np.void) -> Array:
+    return decompress(chunk[page["start"] : page["end"]], page["size"], ZSTD)
 
 
 def _take_codes(page: bytes, rows: Array) -> Array:

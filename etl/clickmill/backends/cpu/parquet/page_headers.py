@@ -23,7 +23,7 @@ from clickmill.backends.steps import UnsupportedEncodingError
 MAX_PAGES = 1 << 13
 """A chunk with more pages than this is left to pyarrow."""
 
-# A header is a list in which each field's value is at the index of its id. The fields of the struct
+# A header is a row in which each field's value is at the index of its id. The fields of the struct
 # that is nested in the header follow, and that struct's own id takes the place of field 0.
 NESTED = 10
 """This is added to the id of a nested field."""
@@ -42,13 +42,13 @@ _BINARY, _STRUCT = TypeId.BINARY, TypeId.STRUCT
 _BODY_SIZE = PageHeader.COMPRESSED_PAGE_SIZE
 
 
-def read_headers(data: Array) -> list[list[int]]:
-    """Returns the header of each page in a chunk, and checks that the pages fill it exactly."""
+def read_headers(data: Array) -> Array:
+    """Returns a row for each page that fills a chunk, which is valid until the next call."""
     table = scratch("page headers", MAX_PAGES * HEADER_FIELDS, np.int64).reshape(MAX_PAGES, -1)
     page_count = _read_headers(data, table)
     if page_count == DAMAGED:
         raise UnsupportedEncodingError
-    return table[:page_count].tolist()  # type: ignore[no-any-return]
+    return table[:page_count]
 
 
 @kernel((reads("uint8"), writes("int64", 2)))

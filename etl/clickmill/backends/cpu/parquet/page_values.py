@@ -26,12 +26,13 @@ HASH_RECORD_BYTES = LENGTH_BYTES + WORD_BYTES
 SPARE_BYTES = MAX_BIT_WIDTH + WORD_BYTES
 """The kernel may read this far past a page, since it unpacks whole groups and loads whole words."""
 
-# A page is described by its kind, its number of rows or dictionary entries, and the offsets at which
-# its levels start, its values start, and it ends. These are the kinds.
+# These are the kinds of page.
 DICTIONARY = 0
 PLAIN_DATA = 1
 INDEXED_DATA = 2
 
+LEVELS_IN_BODY = -1
+"""This stands for the size of a version 1 page's levels, which its first four bytes hold."""
 DAMAGED = -1
 
 
@@ -112,21 +113,30 @@ def decode_pages(
 ) -> int:
     """Fills in the arrays of an `IndexedColumn`, and returns the length of its keys, or DAMAGED.
 
+    The rows of `pages` have each page's kind, its number of rows or dictionary entries, its size,
+    and the size of its levels. The pages lie one after another in `content`.
+
     `keys` must have room for every value that `content` could hold. `levels` and `codes` are
     working space for one page and a spare group.
     """
     value_bytes = HASH_RECORD_BYTES if is_text else INT32_BYTES
     key_count = 1
-    dictionary_start = dictionary_size = row = 0
-    for page in range(len(pages)):
-        kind = pages[page, 0]
-        row_count = value_count = pages[page, 1]
-        start = pages[page, 3]
-        end = pages[page, 4]
+    dictionary_start = dictionary_size = row = end = 0
+    for page in range(pages.shape[1]):
+        kind = pages[0, page]
+        row_count = value_count = pages[1, page]
+        levels_start = end
+        end += pages[2, page]
+        start = levels_start + max(0, pages[3, page])
 
         # A definition level is 1 for a row with a value, and 0 for a null, which has no value.
         if is_optional and kind != DICTIONARY:
-            if not 0 < _unpack_runs(content, pages[page, 2], start, 1, row_count, levels) <= 2:
+            if pages[3, page] == LEVELS_IN_BODY:
+                start += LENGTH_BYTES + int(int64(load_word(content, start) & LOW_HALF))
+                levels_start += LENGTH_BYTES
+            if start > end:
+                return DAMAGED
+            if not 0 < _unpack_runs(content, levels_start, start, 1, row_count, levels) <= 2:
                 return DAMAGED
             level_sum = uint32(0)
             for index in range(row_count):

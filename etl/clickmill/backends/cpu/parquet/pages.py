@@ -7,7 +7,6 @@ with pyarrow, which also reports what is wrong. The kernels run without bounds c
 that comes from the file is checked before it is used.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -32,7 +31,7 @@ from clickmill.backends.cpu.parquet.page_values import (
     HASH_RECORD_BYTES,
     INDEXED_DATA,
     INT32_BYTES,
-    LENGTH_BYTES,
+    LEVELS_IN_BODY,
     PLAIN_DATA,
     SPARE_BYTES,
 )
@@ -64,32 +63,29 @@ SNAPPY = "SNAPPY"
 ZSTD = "ZSTD"
 UNCOMPRESSED = "UNCOMPRESSED"
 
-# Older writers give PLAIN_DICTIONARY as the encoding of both a dictionary and the indices into it.
-_DICTIONARY_PAGE_ENCODINGS = Encoding.PLAIN, Encoding.PLAIN_DICTIONARY
-_KIND_BY_ENCODING = {
-    Encoding.PLAIN: PLAIN_DATA,
-    Encoding.PLAIN_DICTIONARY: INDEXED_DATA,
-    Encoding.RLE_DICTIONARY: INDEXED_DATA,
-}
+PAGE = np.dtype(
+    [
+        ("kind", np.int64),  # This is one of the kinds in page_values.py.
+        ("count", np.int64),  # This counts the rows, or else a dictionary's entries.
+        ("size", np.int64),  # The body has this size once it is decompressed.
+        ("levels_size", np.int64),  # A version 2 page starts with levels that are not compressed.
+        ("start", np.int64),  # The body lies between these two offsets in the chunk.
+        ("end", np.int64),
+        ("is_compressed", np.int64),
+        ("has_checksum", np.int64),
+    ]
+)
+"""A page whose header has been checked. Code for whole arrays of these holds the GIL less."""
 
 
-class Page(NamedTuple):
-    """A page as it is stored, whose header has been checked."""
+class ChunkPages(NamedTuple):
+    """Some or all pages of a column chunk, as they are stored."""
 
-    kind: int
-    """This is one of the kinds in page_values.py."""
-    count: int  # type: ignore[assignment]
-    """The number of rows, or of a dictionary's entries."""
-    size: int
-    """The size of the body once it is decompressed."""
     chunk: Array
-    start: int
-    """The offset in `chunk` at which the body starts."""
-    end: int
+    """The bytes that `read_chunk` returned."""
     codec: str
-    levels_size: int | None
-    """The size of the uncompressed levels that a version 2 page starts with. Otherwise None."""
-    has_checksum: bool
+    pages: Array
+    """An array of `PAGE`, which starts with the dictionary if the chunk has one."""
 
 
 def read_chunk(file: Any, metadata: pq.ColumnChunkMetaData) -> Array:
@@ -103,46 +99,47 @@ def read_chunk(file: Any, metadata: pq.ColumnChunkMetaData) -> Array:
     return chunk
 
 
-def read_pages(chunk: Array, codec: str, row_count: int, *, is_optional: bool) -> list[Page]:
-    """Returns the pages in what `read_chunk` returned. Any checksums are verified."""
+def read_pages(chunk: Array, row_count: int, *, is_optional: bool) -> Array:
+    """Returns a `PAGE` for each page in what `read_chunk` returned. Checksums are verified."""
+    headers = read_headers(chunk[:-COPY_BYTES])
+    pages = _check_headers(headers.T, is_optional=is_optional)
+    is_data = pages["kind"] != DICTIONARY
+    require(is_data[1:].all() and pages["count"][is_data].sum() == row_count)
     view = chunk.data
-    pages: list[Page] = []
-    for header in read_headers(chunk[:-COPY_BYTES]):
-        page = _page(header, chunk, codec, is_optional=is_optional)
-        require(page.kind != DICTIONARY or not pages)
-        if page.has_checksum:
-            # Thrift's integers are signed, and `crc32` returns an unsigned one.
-            require(header[PageHeader.CRC] % KEY_SPACE == crc32(view[page.start : page.end]))
-        pages.append(page)
-    require(sum(page.count for page in pages if page.kind != DICTIONARY) == row_count)
+    # Thrift's integers are signed, and `crc32` returns an unsigned one.
+    checks = np.array([pages["start"], pages["end"], headers[:, PageHeader.CRC] % KEY_SPACE])
+    for start, end, checksum in checks.T[pages["has_checksum"] == 1].tolist():
+        require(crc32(view[start:end]) == checksum)
     return pages
 
 
-def decode_pages(pages: Sequence[Page], column: ColumnType) -> IndexedColumn:
-    """Returns the rows of consecutive pages, valid until this thread decodes others.
-
-    The pages may come from several chunks. Each chunk's pages must follow their dictionary.
-    """
-    page_rows = [page.count for page in pages if page.kind != DICTIONARY]
-    size = sum(page.size for page in pages)
-    require(max(page_rows) <= MAX_PAGE_ROWS and max(page.size for page in pages) <= MAX_PAGE_BYTES)
-    require(size <= MAX_BYTES_PER_ROW * sum(page_rows) + MAX_PAGE_BYTES)
+def decode_pages(chunks: Sequence[ChunkPages], column: ColumnType) -> IndexedColumn:
+    """Returns the rows of consecutive pages, valid until this thread decodes others."""
+    pages = np.concatenate([chunk.pages for chunk in chunks])
+    page_rows = pages["count"][pages["kind"] != DICTIONARY]
+    row_count = int(page_rows.sum())
+    max_page_rows = int(page_rows.max())
+    size = int(pages["size"].sum())
+    require(max_page_rows <= MAX_PAGE_ROWS and pages["size"].max() <= MAX_PAGE_BYTES)
+    require(size <= MAX_BYTES_PER_ROW * row_count + MAX_PAGE_BYTES)
     content = scratch("pages", size + SPARE_BYTES, np.uint8)
-    _decompress_pages(pages, content)
+    offset = 0
+    for chunk in chunks:
+        offset = _decompress_pages(chunk, content, offset)
 
     value_bytes = HASH_RECORD_BYTES if column.is_text else INT32_BYTES
     keys = scratch("page keys", size // value_bytes + 1, np.uint32)
-    indices = scratch("page indices", sum(page_rows), np.uint32)
+    indices = scratch("page indices", row_count, np.uint32)
     key_count = page_values.decode_pages(
         content,
-        _describe_pages(pages, content.data, is_optional=column.is_optional),
+        np.array([pages["kind"], pages["count"], pages["size"], pages["levels_size"]]),
         column.is_optional,
         column.is_text,
         column.zero_key,
         keys,
         indices,
-        scratch("page levels", max(page_rows) + CODE_GROUP, np.uint32),
-        scratch("page codes", max(page_rows) + CODE_GROUP, np.uint32),
+        scratch("page levels", max_page_rows + CODE_GROUP, np.uint32),
+        scratch("page codes", max_page_rows + CODE_GROUP, np.uint32),
     )
     require(key_count != page_values.DAMAGED)
     return IndexedColumn(keys[:key_count], indices)
@@ -151,7 +148,7 @@ def decode_pages(pages: Sequence[Page], column: ColumnType) -> IndexedColumn:
 def decompress(stored: Array, size: int, codec: str) -> Array:
     """Returns the `size` bytes of a page that is compressed with zstd, or not at all."""
     require(0 <= size <= MAX_PAGE_BYTES)
-    if codec != UNCOMPRESSED and len(stored):
+    if codec != UNCOMPRESSED:
         require(codec == ZSTD)
         try:
             stored = np.frombuffer(pa.decompress(stored, size, ZSTD), np.uint8)
@@ -167,76 +164,67 @@ def require(condition: object) -> None:
         raise UnsupportedEncodingError
 
 
-def _page(header: list[int], chunk: Array, codec: str, *, is_optional: bool) -> Page:
-    start = header[BODY_START]
-    end = start + header[PageHeader.COMPRESSED_PAGE_SIZE]
-    fields = header[NESTED:]
-    page_type = header[PageHeader.TYPE], fields[0]
-    levels_size = None
-    if page_type == (PageType.DATA_PAGE, PageHeader.DATA_PAGE_HEADER):
-        count = fields[DataPageHeader.NUM_VALUES]
-        kind = _KIND_BY_ENCODING.get(fields[DataPageHeader.ENCODING])
-        level_encoding = fields[DataPageHeader.DEFINITION_LEVEL_ENCODING]
-        require(level_encoding == Encoding.RLE if is_optional else level_encoding != ABSENT)
-    elif page_type == (PageType.DATA_PAGE_V2, PageHeader.DATA_PAGE_HEADER_V2):
-        count = fields[DataPageHeaderV2.NUM_ROWS]
-        kind = _KIND_BY_ENCODING.get(fields[DataPageHeaderV2.ENCODING])
-        levels_size = fields[DataPageHeaderV2.DEFINITION_LEVELS_BYTE_LENGTH]
-        require(0 <= levels_size <= end - start)
-        # A flat column has one value for each row, and no repetition levels.
-        require(fields[DataPageHeaderV2.NUM_VALUES] == count)
-        require(fields[DataPageHeaderV2.REPETITION_LEVELS_BYTE_LENGTH] == 0)
-        if not fields[DataPageHeaderV2.IS_COMPRESSED]:  # It is compressed if the field is absent.
-            codec = UNCOMPRESSED
-    else:
-        require(page_type == (PageType.DICTIONARY_PAGE, PageHeader.DICTIONARY_PAGE_HEADER))
-        require(fields[DictionaryPageHeader.ENCODING] in _DICTIONARY_PAGE_ENCODINGS)
-        count = fields[DictionaryPageHeader.NUM_VALUES]
-        kind = DICTIONARY
+def _check_headers(header: Array, *, is_optional: bool) -> Array:
+    """Returns a `PAGE` for each header. `header[field]` has that field's value for all pages."""
+    nested = header[NESTED:]
+
+    def has_type(page_type: int, nested_struct: int) -> Array:
+        return (header[PageHeader.TYPE] == page_type) & (nested[0] == nested_struct)  # type: ignore[no-any-return]
+
+    is_dictionary = has_type(PageType.DICTIONARY_PAGE, PageHeader.DICTIONARY_PAGE_HEADER)
+    is_v1 = has_type(PageType.DATA_PAGE, PageHeader.DATA_PAGE_HEADER)
+    is_v2 = has_type(PageType.DATA_PAGE_V2, PageHeader.DATA_PAGE_HEADER_V2)
+    # A dictionary's header has its count and its encoding in the same fields as a version 1 page.
+    count = nested[DataPageHeader.NUM_VALUES]
+    encoding = np.where(is_v2, nested[DataPageHeaderV2.ENCODING], nested[DataPageHeader.ENCODING])
+    is_plain = encoding == Encoding.PLAIN
+    # Older writers give this encoding to both a dictionary and the indices into it.
+    is_old_dictionary = encoding == Encoding.PLAIN_DICTIONARY
+    is_indexed = is_old_dictionary | (encoding == Encoding.RLE_DICTIONARY)
     size = header[PageHeader.UNCOMPRESSED_PAGE_SIZE]
-    has_valid_count = count >= 0 if kind == DICTIONARY else count > 0
-    if kind is None or not has_valid_count or size < (levels_size or 0):
-        raise UnsupportedEncodingError
-    has_checksum = header[PageHeader.CRC] != ABSENT
-    return Page(kind, count, size, chunk, start, end, codec, levels_size, has_checksum)
+    stored_size = header[PageHeader.COMPRESSED_PAGE_SIZE]
+    levels_size = nested[DataPageHeaderV2.DEFINITION_LEVELS_BYTE_LENGTH]
+
+    if is_optional:
+        is_v1 &= nested[DataPageHeader.DEFINITION_LEVEL_ENCODING] == Encoding.RLE
+    # A flat column has one value for each row, and no repetition levels.
+    is_v2 &= nested[DataPageHeaderV2.NUM_ROWS] == count
+    is_v2 &= nested[DataPageHeaderV2.REPETITION_LEVELS_BYTE_LENGTH] == 0
+    is_v2 &= (levels_size >= 0) & (levels_size <= np.minimum(size, stored_size))
+    is_valid = is_dictionary & (count >= 0) & (is_plain | is_old_dictionary)
+    is_valid |= (is_v1 | is_v2) & (count > 0) & (is_plain | is_indexed)
+    require((is_valid & (size >= 0)).all())
+
+    pages = np.empty(len(count), PAGE)
+    pages["kind"] = np.where(is_dictionary, DICTIONARY, np.where(is_plain, PLAIN_DATA, INDEXED_DATA))
+    pages["count"] = count
+    pages["size"] = size
+    pages["levels_size"] = np.where(is_v2, levels_size, LEVELS_IN_BODY)
+    pages["start"] = header[BODY_START]
+    pages["end"] = header[BODY_START] + stored_size
+    # A version 2 page is compressed unless the field is present and false.
+    pages["is_compressed"] = ~is_v2 | (nested[DataPageHeaderV2.IS_COMPRESSED] != 0)
+    pages["has_checksum"] = header[PageHeader.CRC] != ABSENT
+    return pages
 
 
-def _decompress_pages(pages: Sequence[Page], content: Array) -> None:
-    """Decompresses the pages one after another into `content`."""
-    others = []
-    start = 0
-    for _, same_chunk in itertools.groupby(pages, lambda page: id(page.chunk)):
-        snappy_streams = []
-        for page in same_chunk:
-            levels_size = page.levels_size or 0
-            values_start = page.start + levels_size
-            if levels_size:
-                others.append((start, levels_size, page.chunk[page.start : values_start], UNCOMPRESSED))
-            target = start + levels_size
-            start += page.size
-            if page.codec == SNAPPY and values_start < page.end:
-                snappy_streams.append((values_start, page.end, target, start))
-            else:
-                others.append((target, start - target, page.chunk[values_start : page.end], page.codec))
-        if snappy_streams:
-            require(decompress_streams(page.chunk, np.array(snappy_streams, np.int64), content))
-    # These come last, because Snappy's output spills past its end.
-    for target, size, stored, codec in others:
-        content[target : target + size] = decompress(stored, size, codec)
-
-
-def _describe_pages(pages: Sequence[Page], content: memoryview, *, is_optional: bool) -> Array:
-    """Returns the table that describes the decompressed pages to the kernel."""
-    table = []
-    start = 0
-    for page in pages:
-        end = start + page.size
-        levels_start = start
-        values_start = start + (page.levels_size or 0)
-        if is_optional and page.levels_size is None and page.kind != DICTIONARY:
-            levels_start += LENGTH_BYTES
-            values_start = levels_start + int.from_bytes(content[start:levels_start], "little")
-            require(values_start <= end)
-        table.append((page.kind, page.count, levels_start, values_start, end))
-        start = end
-    return np.array(table, np.int64)
+def _decompress_pages(stored: ChunkPages, content: Array, offset: int) -> int:
+    """Decompresses the pages one after another to `content[offset:]`, and returns their end."""
+    chunk, codec, pages = stored
+    levels_size = np.maximum(pages["levels_size"], 0)
+    ends = offset + np.cumsum(pages["size"])
+    # This has the start and the end of each page's values, in the chunk and then in the content.
+    spans = np.stack(
+        [pages["start"] + levels_size, pages["end"], ends - pages["size"] + levels_size, ends], 1
+    )
+    is_compressed = (pages["is_compressed"] == 1) & (spans[:, 0] < spans[:, 1])
+    is_snappy = is_compressed & (codec == SNAPPY)
+    require(decompress_streams(chunk, spans[is_snappy], content))
+    # The rest comes afterwards, because Snappy's output spills past its end.
+    for page in np.flatnonzero(~is_snappy | (levels_size > 0)):
+        start, end, target, target_end = spans[page]
+        content[target - levels_size[page] : target] = chunk[start - levels_size[page] : start]
+        if not is_snappy[page]:
+            page_codec = codec if is_compressed[page] else UNCOMPRESSED
+            content[target:target_end] = decompress(chunk[start:end], target_end - target, page_codec)
+    return int(ends[-1])

@@ -12,7 +12,7 @@ from clickmill.backends.cpu.counting.hash_table import gather, index_column
 from clickmill.backends.cpu.counting.parts import CountedRows, count_while_decoding
 from clickmill.backends.cpu.parquet.field_ids import DictionaryPageHeader, PageHeader, PageType
 from clickmill.backends.cpu.parquet.page_values import DICTIONARY, HASH_RECORD_BYTES, PLAIN_DATA
-from clickmill.backends.cpu.parquet.pages import Page, decode_pages, read_chunk, read_pages, require
+from clickmill.backends.cpu.parquet.pages import ChunkPages, decode_pages, read_chunk, read_pages, require
 from clickmill.backends.cpu.parquet.thrift import read_struct
 from clickmill.backends.cpu.scratch import scratch_block
 from clickmill.backends.parquet_chunks import ColumnType
@@ -49,14 +49,12 @@ def verify_checksums(row_groups: RowGroups) -> bool:
     with row_groups.path.open("rb") as file:
         for group in map(row_groups.metadata.row_group, row_groups.groups):
             for chunk in map(group.column, indices):
-                data = read_chunk(file, chunk)
-                for page in read_pages(data, chunk.compression, group.num_rows, is_optional=False):
-                    if not page.has_checksum:
-                        return False
-                    if page.kind == DICTIONARY:
-                        require(page.size <= HASH_RECORD_BYTES * page.count)
-                    else:
-                        require(page.start < page.end)
+                pages = read_pages(read_chunk(file, chunk), group.num_rows, is_optional=False)
+                if not pages["has_checksum"].all():
+                    return False
+                has_short_strings = pages["size"] <= HASH_RECORD_BYTES * pages["count"]
+                has_body = pages["start"] < pages["end"]
+                require(np.where(pages["kind"] == DICTIONARY, has_short_strings, has_body).all())
     return True
 
 
@@ -85,19 +83,22 @@ class _ColumnReader:
         self._file = file
         self._index = index
         self._groups = map(row_groups.metadata.row_group, row_groups.groups)
-        self._dictionary: list[Page] = []
-        self._pages_left: list[Page] = []
-        """The current chunk's data pages that have rows left, with the next one last."""
+        self._chunk: ChunkPages | None = None
+        """The chunk that has the next row, unless that row is the first of its chunk."""
         self._rows_taken = 0
-        """The rows of the next page that earlier calls have returned."""
+        """The rows of that chunk that earlier calls have returned."""
 
     def take(self, row_count: int) -> IndexedColumn:
         """Returns the next rows. They are valid until this thread decodes or indexes others."""
-        start = self._rows_taken
-        pages = self._next_pages(start + row_count)
-        column = decode_pages(pages, self._type)
+        first_pages, start, rows_found = self._next_pages(row_count)
+        chunks = [first_pages]
+        while rows_found < row_count:
+            pages, _, page_rows = self._next_pages(row_count - rows_found)
+            chunks.append(pages)
+            rows_found += page_rows
+        column = decode_pages(chunks, self._type)
         indices = column.indices[start : start + row_count]
-        if all(page.kind != PLAIN_DATA for page in pages):
+        if not any((chunk.pages["kind"] == PLAIN_DATA).any() for chunk in chunks):
             return IndexedColumn(column.keys, indices)
         # PLAIN pages repeat their keys. Hashing those costs less than sorting them all later.
         is_missing = np.zeros(len(column.keys), np.bool_)
@@ -106,37 +107,31 @@ class _ColumnReader:
         gather(distinct.indices, indices, indices)
         return IndexedColumn(distinct.keys, indices)
 
-    def _next_pages(self, row_count: int) -> list[Page]:
-        """Returns the pages of the next rows, with their dictionaries, and moves past the rows."""
-        pages = list(self._dictionary)
-        while row_count > 0:
-            if not self._pages_left:
-                self._read_next_chunk()
-                pages += self._dictionary
-                continue
-            page = self._pages_left[-1]
-            pages.append(page)
-            self._rows_taken = row_count
-            row_count -= page.count
-            if row_count >= 0:
-                self._pages_left.pop()
-                self._rows_taken = 0
-        if not self._pages_left:
-            self._dictionary = []  # This frees the chunk.
-        return pages
+    def _next_pages(self, max_rows: int) -> tuple[ChunkPages, int, int]:
+        """Moves past up to `max_rows` rows of one chunk.
 
-    def _read_next_chunk(self) -> None:
-        group = next(self._groups)
-        chunk = group.column(self._index)
-        pages = []
-        if group.num_rows:
-            data = read_chunk(self._file, chunk)
-            is_optional = self._type.is_optional
-            pages = read_pages(data, chunk.compression, group.num_rows, is_optional=is_optional)
-        self._dictionary = [page for page in pages if page.kind == DICTIONARY]
-        self._pages_left = pages[len(self._dictionary) :][::-1]
+        It returns the dictionary and the pages that hold those rows, the index of the first of the
+        rows within those pages, and their number.
+        """
+        chunk = self._chunk or self._read_next_chunk()
+        is_dictionary = chunk.pages["kind"] == DICTIONARY
+        page_rows = np.where(is_dictionary, 0, chunk.pages["count"])
+        page_ends = np.cumsum(page_rows)
+        start = self._rows_taken
+        stop = min(start + max_rows, int(page_ends[-1]))
+        is_needed = is_dictionary | ((page_ends > start) & (page_ends - page_rows < stop))
+        rows_before = int(page_rows[page_ends <= start].sum())
+        self._chunk, self._rows_taken = (chunk, stop) if stop < page_ends[-1] else (None, 0)
+        return chunk._replace(pages=chunk.pages[is_needed]), start - rows_before, stop - start
+
+    def _read_next_chunk(self) -> ChunkPages:
+        group = next(group for group in self._groups if group.num_rows)
+        metadata = group.column(self._index)
+        chunk = read_chunk(self._file, metadata)
+        pages = read_pages(chunk, group.num_rows, is_optional=self._type.is_optional)
         # Without a dictionary of its own, a page must not use that of the chunk before.
-        require(self._dictionary or all(page.kind == PLAIN_DATA for page in pages))
+        require(pages["kind"][0] == DICTIONARY or (pages["kind"] == PLAIN_DATA).all())
+        return ChunkPages(chunk, metadata.compression, pages)
 
 
 def _read(

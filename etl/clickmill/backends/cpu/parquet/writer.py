@@ -204,19 +204,22 @@ def _encode_chunk(
     row_count = len(indices) if is_present is None else len(is_present)
     width = Codes.width_for(len(dictionary))
     data_pages = []
+    if is_present is None:
+        # A page has whole groups, so the column is packed at once and then cut.
+        packed = bit_packing.pack(indices, remap, width).packed.data
+        for first_row in range(0, row_count, PAGE_ROWS):
+            page_rows = min(PAGE_ROWS, row_count - first_row)
+            codes = packed[packed_size(first_row, width) : packed_size(first_row + page_rows, width)]
+            data_pages.append(data_page(page_rows, page_prefix(None, page_rows, width) + codes))
+        return column_chunk(dictionary, data_pages, row_count, 0)
     first_code = 0
     for first_row in range(0, row_count, PAGE_ROWS):
-        page_rows = code_count = min(PAGE_ROWS, row_count - first_row)
-        levels = None
-        if is_present is not None:
-            flags = is_present[first_row : first_row + PAGE_ROWS]
-            levels = np.packbits(flags, bitorder="little")
-            code_count = int(np.count_nonzero(flags))
-        codes = bit_packing.pack(indices[first_code : first_code + code_count], remap, width)
+        flags = is_present[first_row : first_row + PAGE_ROWS]
+        code_count = int(np.count_nonzero(flags))
+        packed = bit_packing.pack(indices[first_code : first_code + code_count], remap, width).packed.data
         first_code += code_count
-        packed = codes.packed[: packed_size(code_count, width)]
-        body = page_prefix(levels, code_count, width) + packed.data
-        data_pages.append(data_page(page_rows, body))
+        prefix = page_prefix(np.packbits(flags, bitorder="little"), code_count, width)
+        data_pages.append(data_page(len(flags), prefix + packed[: packed_size(code_count, width)]))
     return column_chunk(dictionary, data_pages, row_count, row_count - len(indices))
 
 
