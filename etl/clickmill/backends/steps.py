@@ -128,8 +128,8 @@ class OutputColumn:
     """The output value for each code."""
     is_optional: bool = False
     """Whether the column can hold nulls. If so, the code `len(values)` stands for a null."""
-    value_rows: Array | None = None
-    """The number of rows that have each code, if known. It orders the file's dictionary."""
+    value_rows: Callable[[], Array] | None = None
+    """A function that returns the rows of each of `values`, by which the dictionary is ordered."""
 
     def source_codes(self, codes: Sequence[CodesHandle], schema: Schema) -> CodesHandle:
         """Returns the source column's codes, given all codes in the order that `count` yields."""

@@ -43,10 +43,14 @@ class StagedColumn:
 
     keys: Array
     codes: CodesHandle
-    rows: Array
-    """The number of rows that have each key."""
+    key_rows: Callable[[], Array]
+    """A function that returns the number of rows that have each key."""
     null_count: int
     """The number of missing cells. They have the code `len(keys)`."""
+
+    def code_rows(self) -> Array:
+        """Returns the number of rows that have each key, and then the number of missing cells."""
+        return np.append(self.key_rows(), np.uint32(self.null_count))
 
 
 StagedPart = dict[str, StagedColumn]
@@ -63,8 +67,8 @@ def stage_part(
     """Writes a staged part, one column at a time as the backend counts them.
 
     The file always has the cross-products and the features' counts. `pack` is given if the part
-    will be written as Parquet later. It returns a column's codes as packed bytes, or no bytes if a
-    GPU caches the codes. The file then also has those bytes, and the counts of the label.
+    will be written as Parquet later. It returns a column's codes as packed bytes, or no bytes if the
+    codes stay in memory. The file then also has those bytes, and the counts of the label.
     """
     summary = PartSummary(rows, counted.clicks, nulls=[], distinct=[])
     names = _counting_order(schema) if pack else schema.features
@@ -92,7 +96,7 @@ def as_staged(columns: Iterable[CodedColumn], rows: int, schema: Schema) -> Stag
     """Returns freshly counted columns as a `StagedPart`, without writing a file."""
     return {
         name: StagedColumn(
-            column.counts.keys, column.codes, column.counts.rows, _count_nulls(column, rows)
+            column.counts.keys, column.codes, column.counts.rows.copy, _count_nulls(column, rows)
         )
         for name, column in zip(_counting_order(schema), columns, strict=False)
     }
@@ -113,12 +117,12 @@ def read_part(path: Path, schema: Schema) -> StagedPart:
         [(packed, header)] = code_groups
         width, rows, null_count = header.tolist()
         run = StoredRun(*groups[name][0])
-        columns[name] = StagedColumn(run.keys, Codes(packed, width, rows), run.rows(), null_count)
+        columns[name] = StagedColumn(run.keys, Codes(packed, width, rows), run.rows, null_count)
     return columns
 
 
 def with_codes(part: StagedPart, codes: Sequence[CodesHandle], schema: Schema) -> StagedPart:
-    """Returns the part with its empty codes replaced by the codes that a GPU has cached."""
+    """Returns the part with its empty codes replaced by codes that were kept in memory."""
     return {
         name: replace(part[name], codes=column_codes)
         for name, column_codes in zip(_counting_order(schema), codes, strict=False)

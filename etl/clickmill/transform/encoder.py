@@ -154,13 +154,13 @@ class Encoder:
         outputs = []
         if label in part:
             values = part[label].keys.astype(np.int32)
-            outputs.append(OutputColumn(label, label, values, value_rows=part[label].rows))
+            outputs.append(OutputColumn(label, label, values, value_rows=part[label].key_rows))
         for name, encode in self.columns.items():
             values = encode(part[name].keys)
-            value_rows = part[name].rows
+            value_rows = part[name].key_rows
             if part[name].null_count and encode.missing is not None:
                 values = np.concatenate([values, encode.missing])
-                value_rows = np.append(value_rows, np.uint32(part[name].null_count))
+                value_rows = part[name].code_rows
             is_optional = encode.missing is None
             outputs.append(OutputColumn(name, name, values, is_optional, value_rows))
         for name in self._flagged_columns:

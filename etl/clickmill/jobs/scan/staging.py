@@ -18,7 +18,7 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends.steps import Backend, CodedColumn, CodesHandle, CountedPart, Position, Rows
-from clickmill.counts.parts import PartSummary, as_staged, stage_part
+from clickmill.counts.parts import PartSummary, read_part, stage_part, with_codes
 from clickmill.runtime.tasks import report_progress
 from clickmill.sources.problems import Rejection
 from clickmill.sources.readers.base import InputSplit
@@ -165,16 +165,32 @@ class StagingTask:
             return None, {}, {}
         schema = self.split.schema
         counted = backend.count(block, schema, first_rows=self.keep_first_rows)
-        parquet_files: _Files = {}
         if encoder:
-            assert self.target
-            counted, columns = _with_column_list(counted)
-            path = self.target.path(self.prefix, part_index)
-            parquet_files[path] = encoder.write_part(
-                backend, as_staged(columns, len(block), schema), path, self.target.file_metadata
-            )
+            return self._write_part(backend, encoder, counted, len(block), part_index)
         staged_files, summary = self._stage_part(backend, counted, len(block), part_index)
-        return summary, staged_files, parquet_files
+        return summary, staged_files, {}
+
+    def _write_part(
+        self, backend: Backend, encoder: Encoder, counted: CountedPart, rows: int, part_index: int
+    ) -> tuple[PartSummary, _Files, _Files]:
+        """Stages a part's counts, and writes its rows as Parquet.
+
+        Only the codes wait in memory meanwhile, since the counts can be several times as large.
+        """
+        assert self.target
+        codes = []
+
+        def keep_codes(column_codes: CodesHandle) -> Array:
+            codes.append(column_codes)
+            return _omit_codes(column_codes)
+
+        schema = self.split.schema
+        staged_path = counts_path(self.prefix, part_index)
+        staged, summary = stage_part(counted, rows, staged_path, keep_codes, schema)
+        part = with_codes(read_part(staged_path, schema), codes, schema)
+        path = self.target.path(self.prefix, part_index)
+        written = encoder.write_part(backend, part, path, self.target.file_metadata)
+        return summary, {staged_path: staged}, {path: written}
 
     def _stage_part(
         self, backend: Backend, counted: CountedPart, row_count: int, part_index: int
@@ -186,7 +202,7 @@ class StagingTask:
 
         path = counts_path(self.prefix, part_index)
         pack_codes: Callable[[CodesHandle], Array] | None = None
-        if self.keep_rows and not self.target:
+        if self.keep_rows:
             is_on_gpu = False
             if self.may_keep_on_gpu:
                 counted, columns = _with_column_list(counted)

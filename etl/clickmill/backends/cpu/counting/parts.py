@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clickmill.arrays import Array, Block, IndexedColumn, SeenCounts
+from clickmill.arrays import Array, Block, Counts, IndexedColumn, SeenCounts
 from clickmill.backends.cpu.counting import bit_packing
 from clickmill.backends.cpu.counting.columns import Labels, count_column
 from clickmill.backends.cpu.counting.cross_products import DenseLogs, MissingCells
@@ -56,7 +56,7 @@ def count_while_decoding(
     columns = {}
     for role in roles:
         column = decode(role)
-        columns[role] = _count_feature(role, column, labels, schema, logs)
+        columns[role] = _compact(_count_feature(role, column, labels, schema, logs))
         if columns[role].counts.rows.sum() < len(labels):
             missing.add(role, column.indices == 0)
     features = (columns.pop(role) for role in sorted(roles))
@@ -85,6 +85,16 @@ def _count_feature(
     if schema.is_dense(role):
         logs.add(role, column)
     return CodedColumn(*count_column(column, labels), first_null=len(labels))
+
+
+def _compact(column: CodedColumn) -> CodedColumn:
+    """Narrows the counts of a column whose keys are mostly distinct, to keep many in memory."""
+    counts = column.counts
+    if 2 * len(counts) < column.codes.rows:
+        return column
+    dtype = np.min_scalar_type(counts.rows.max())
+    narrow = Counts(counts.keys.copy(), counts.rows.astype(dtype), counts.clicks.astype(dtype))
+    return replace(column, counts=narrow)
 
 
 def _part(

@@ -6,7 +6,7 @@ than the rest of `prepare`. Row groups are encoded separately from the footer, s
 can fill one file.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -108,18 +108,17 @@ def write_parquet(
     return parquet_file(outputs, map(encode, outputs), metadata)
 
 
-def dictionary_of(values: Array, value_rows: Array | None = None) -> tuple[Array, Array]:
+def dictionary_of(values: Array, value_rows: Callable[[], Array] | None = None) -> tuple[Array, Array]:
     """Returns the distinct 32-bit values, and the index of each of `values` among them.
 
     Rare categories share one id, so the dictionary shrinks and the codes need fewer bits. The values
-    with the most rows come first, which compression.py relies on. `value_rows` has the rows of each
+    with the most rows come first, which compression.py relies on. `value_rows` returns the rows of each
     of `values`, and is 1 for each by default.
     """
     column = index_column(values.view(np.uint32), np.zeros(len(values), np.bool_))
-    if value_rows is None:
-        value_rows = np.ones(len(values), np.uint32)
+    rows = value_rows() if value_rows else np.ones(len(values), np.uint32)
     unique_rows = np.zeros(len(column.keys), np.uint32)
-    _add_rows(column.indices, value_rows.astype(np.uint32, copy=False), unique_rows)
+    _add_rows(column.indices, rows.astype(np.uint32, copy=False), unique_rows)
     # Index 0 stands for missing cells, of which there are none here.
     order = (sorted_entries(~unique_rows[1:]) & INDEX_MASK).view(np.int64) + 1
     ranks = np.empty(len(column.keys), np.uint32)
