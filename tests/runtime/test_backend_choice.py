@@ -157,16 +157,10 @@ def test_one_gpu_needs_no_cluster(cards, monkeypatch, granted, options, index, b
     assert backend_choice.choose_locally(settings).in_process_gpu is None
 
 
-def test_job_in_this_process_loads_the_kernels_while_the_driver_starts(
-    cards, monkeypatch, tmp_path
-):
-    loaded = []
-    monkeypatch.setattr(backend_choice, "DRIVER_FILE", tmp_path)
-    monkeypatch.setattr(backend_choice, "host", lambda: loaded.append(True))
+def test_job_in_this_process_is_refused_a_gpu_that_it_cannot_see(cards, monkeypatch):
     assert backend_choice.choose_locally(
         RuntimeSettings(backend="gpu", gpus=1), allow_in_process=True
     ).gpus
-    assert loaded
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
     with pytest.raises(clickmill.UsageError, match="grants only 2"):
         backend_choice.choose_locally(

@@ -49,8 +49,7 @@ class InProcessExecutor(Executor):
         if self._choice.in_process_gpu is None:
             self._started_capacity = capacity
         else:
-            # CUDA starts while the CPU's kernels load. If it fails, the comparison with them says
-            # why.
+            # CUDA starts in the background. If it fails, the comparison with the CPU says why.
             self._pool.submit(probe.smoke_test, self._choice.in_process_gpu)
 
     def run(
