@@ -91,7 +91,7 @@ class TextReader(Reader):
             size = _line_start(source, split.stop) - start
             source.seek(start)
             # A small range must not allocate a block of the full size.
-            block_rows = min(split.part_rows, size // SHORTEST_LINE_BYTES + 1)
+            block_rows = min(split.part_rows, size // _shortest_row_bytes(split, state) + 1)
             with open_content(source, split, state, size) as content:
                 yield from _parse_split(content, split, state, block_rows, start)
 
@@ -172,6 +172,14 @@ def _parse_split(
             split.schema,
             skip_bad_rows=state.skip_bad_rows,
         )
+
+
+def _shortest_row_bytes(split: InputSplit, state: ReadState) -> int:
+    """Returns the fewest bytes that a row can have. A complete row has one for each field."""
+    dialect = split.info.details.dialect
+    if dialect is None or state.pad_short_rows:
+        return SHORTEST_LINE_BYTES
+    return len(dialect.rules.roles)
 
 
 def _can_seek(file: RawFile) -> bool:
