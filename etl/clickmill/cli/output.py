@@ -14,6 +14,6 @@ def show(result: Any, *, as_json: bool, quiet: bool) -> None:
     if as_json:
         print(json.dumps(dataclasses.asdict(result), default=str, indent=1), flush=True)
     if not quiet or not getattr(result, "healthy", True):
-        from clickmill.cli.summary import show_summary  # This imports Rich, which is slow.
+        from clickmill.cli.summary import show_summary  # This imports every job's result.
 
         show_summary(result, on_stderr=as_json)

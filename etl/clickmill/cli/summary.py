@@ -1,12 +1,13 @@
 """Prints the summary of a command's result, for people."""
 
+import os
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
+import click
 
 from clickmill.cli.job_summaries import short_path, summarize
-from clickmill.cli.tables import cluster_tables, make_table, stats_tables
 from clickmill.jobs.cluster.result import ClusterResult, DbscanResult
 from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.doctor.result import DoctorResult
@@ -20,39 +21,65 @@ from clickmill.jobs.stats.result import StatsResult
 from clickmill.storage.documents import read_json
 from clickmill.units import MAX_NAMES_SHOWN, format_bytes, format_count, format_names
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 PIPE_WIDTH = 120
 """The width of tables, in characters, when the output is not a terminal."""
 _NOTE_INDENT = " " * 23
 """This lines up a job's notes with its paths."""
 
 
+@dataclass(frozen=True)
+class _Printer:
+    """The destination of a summary. Only tables use Rich, which is slow to import."""
+
+    on_stderr: bool
+
+    def line(self, text: str, **style: Any) -> None:
+        """Prints a line. `style` has keywords of `click.style`, and applies only on a terminal."""
+        color = False if os.environ.get("NO_COLOR") else None
+        click.secho(text, err=self.on_stderr, color=color, **style)
+
+    def console(self) -> "Console":
+        """Returns a Rich console to print tables on."""
+        from rich.console import Console
+
+        # Rich's markup is off, so that brackets in the name of a file or a day stay as they are.
+        console = Console(stderr=self.on_stderr, markup=False, highlight=False, emoji=False)
+        if not console.is_terminal:
+            console.width = PIPE_WIDTH
+        return console
+
+
 def show_summary(result: Any, *, on_stderr: bool) -> None:
     """Prints the summary of a result."""
-    # Rich's markup is off, so that brackets in the name of a file or a day stay as they are.
-    console = Console(stderr=on_stderr, markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = PIPE_WIDTH
+    printer = _Printer(on_stderr)
     if isinstance(result, Plan):
-        _show_plan(console, result)
+        _show_plan(printer, result)
     elif isinstance(result, DoctorResult):
         for label, text in _diagnosis(result):
-            console.print(f"{label:<10}{text}", soft_wrap=True)
+            printer.line(f"{label:<10}{text}")
     else:
-        _show_tables(console, result)
-        _show_jobs(console, result)
+        if isinstance(result, StatsResult | ClusterResult | DbscanResult):
+            _show_tables(printer, result)
+        _show_jobs(printer, result)
 
 
-def _show_tables(console: Console, result: Any) -> None:
+def _show_tables(printer: _Printer, result: StatsResult | ClusterResult | DbscanResult) -> None:
+    from clickmill.cli.tables import cluster_tables, stats_tables
+
+    console = printer.console()
     if isinstance(result, StatsResult):
         for finding in result.findings:
-            console.print(finding, style="yellow", soft_wrap=True)
+            printer.line(finding, fg="yellow")
         with_bars = console.encoding.startswith("utf")
         console.print(*stats_tables(read_json(result.path), with_bars=with_bars), sep="\n")
-    elif isinstance(result, ClusterResult | DbscanResult):
+    else:
         console.print(*cluster_tables(read_json(result.path)), end="")
 
 
-def _show_jobs(console: Console, result: Any) -> None:
+def _show_jobs(printer: _Printer, result: Any) -> None:
     """Prints a headline, then each job's time, paths and notes, and last any GPU fallbacks."""
     jobs = [result]
     overall = result
@@ -64,22 +91,22 @@ def _show_jobs(console: Console, result: Any) -> None:
             overall = result.stats
             findings = result.stats.findings
 
-    console.print(f"\n{_headline(overall)}", style="bold", soft_wrap=True)
+    printer.line(f"\n{_headline(overall)}", bold=True)
     if isinstance(overall, DaysRead):
         for note in _reading_notes(overall):
-            console.print(f"  {note}", soft_wrap=True)
+            printer.line(f"  {note}")
     for finding in findings:
-        console.print(f"  {finding}", style="yellow", soft_wrap=True)
+        printer.line(f"  {finding}", fg="yellow")
     for job in jobs:
         summary = summarize(job)
         duration = "up to date" if job.reused else f"{job.seconds:.1f} s"
         paths = ", ".join(short_path(path) for path in summary.paths if path)
-        console.print(f"  {summary.name:<9}{duration:>10}  {paths}", soft_wrap=True)
+        printer.line(f"  {summary.name:<9}{duration:>10}  {paths}")
         for note in summary.notes:
-            console.print(f"{_NOTE_INDENT}{note}", style="dim", soft_wrap=True)
+            printer.line(f"{_NOTE_INDENT}{note}", dim=True)
     fallbacks = [sentence for job in jobs for sentence in getattr(job, "fallbacks", ())]
     for sentence in dict.fromkeys(fallbacks):
-        console.print(f"  {sentence}", style="yellow", soft_wrap=True)
+        printer.line(f"  {sentence}", fg="yellow")
 
 
 def _headline(result: Any) -> str:
@@ -133,16 +160,18 @@ def _diagnosis(result: DoctorResult) -> Iterator[tuple[str, str]]:
             yield "", f"{step}: {difference or 'the same as on the CPU'}"
 
 
-def _show_plan(console: Console, plan: Plan) -> None:
+def _show_plan(printer: _Printer, plan: Plan) -> None:
+    from clickmill.cli.tables import make_table
+
     if plan.days:
         rows = [(day.name, f"{day.rows:,}", f"{day.parts:,}", day.work) for day in plan.days]
-        console.print(make_table(["day", "rows", "parts", "work"], rows))
+        printer.console().print(make_table(["day", "rows", "parts", "work"], rows))
     parts = f", in {format_count(plan.parts, 'part')}" if plan.parts else ""
-    console.print(f"Expected: about {_row_count(plan)}{parts}", style="bold")
-    console.print(f"  workers  {plan.workers}")
+    printer.line(f"Expected: about {_row_count(plan)}{parts}", bold=True)
+    printer.line(f"  workers  {plan.workers}")
     if plan.download_bytes:
-        console.print(f"  download {format_bytes(plan.download_bytes)}")
-    console.print(f"  memory   {format_bytes(plan.memory_bytes)}")
-    console.print(f"  scratch  {format_bytes(plan.scratch_bytes)}")
-    console.print(f"  output   {format_bytes(plan.output_bytes)}")
-    console.print("Nothing was written.")
+        printer.line(f"  download {format_bytes(plan.download_bytes)}")
+    printer.line(f"  memory   {format_bytes(plan.memory_bytes)}")
+    printer.line(f"  scratch  {format_bytes(plan.scratch_bytes)}")
+    printer.line(f"  output   {format_bytes(plan.output_bytes)}")
+    printer.line("Nothing was written.")

@@ -1,6 +1,7 @@
 """Runs `report`: gathers the statistics, clusters, models, settings and timings into one page."""
 
 from dataclasses import asdict
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ from clickmill.errors import WorkspaceError
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.options import ScratchOptions
-from clickmill.jobs.report.page import FORMAT, render
+from clickmill.jobs.report.page import FORMAT, embedded_plotly, render
 from clickmill.jobs.report.result import ReportResult
 from clickmill.jobs.session import READ_SETTINGS, Session
 from clickmill.jobs.stats.job import find_days_to_describe, run_stats
@@ -49,8 +50,11 @@ def execute(invocation: Invocation[ScratchOptions]) -> ReportResult:
         return run_report(session, stats)
 
 
-def run_report(session: Session, stats: StatsResult) -> ReportResult:
-    """Writes report.html from the workspace's results, unless it already shows them."""
+def run_report(session: Session, stats: StatsResult, plotly: Callable[[], str] = embedded_plotly) -> ReportResult:
+    """Writes report.html from the workspace's results, unless it already shows them.
+
+    A caller that has begun `embedded_plotly` on another thread passes the wait for it as `plotly`.
+    """
     workspace = session.workspace
     sections = {name: file for name, file in SECTION_FILES.items() if workspace.is_intact(file)}
     warnings = _cluster_warnings(workspace, sections)
@@ -61,7 +65,7 @@ def run_report(session: Session, stats: StatsResult) -> ReportResult:
     reused = workspace.current_result(REPORT, key) is not None
     with session.job(JOB) as work_dir:
         if not reused:
-            page = render(_page_content(session, sections, warnings, models))
+            page = render(_page_content(session, sections, warnings, models), plotly())
             staged_path = work_dir.staging_dir / REPORT
             new_files = {REPORT: (staged_path, write_file(staged_path, [page]))}
             workspace.commit({REPORT: StagedOutput(key, new_files=new_files)})

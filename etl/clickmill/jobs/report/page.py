@@ -31,8 +31,13 @@ GZIP_WBITS = 31
 """This value of `wbits` selects the gzip container and a 32 KB window."""
 
 
-def render(content: dict[str, Any]) -> bytes:
-    """Returns the page for these results, as UTF-8.
+def embedded_plotly() -> str:
+    """Returns plotly.js as the page holds it. This takes most of a report's time."""
+    return base64.b64encode(isal_zlib.compress(_read_plotly(), GZIP_LEVEL, GZIP_WBITS)).decode()
+
+
+def render(content: dict[str, Any], plotly: str) -> bytes:
+    """Returns the page for these results, as UTF-8. `plotly` comes from `embedded_plotly`.
 
     The page does not show the centers of a KMeans sweep, and they are deleted from `content`.
     """
@@ -46,12 +51,11 @@ def render(content: dict[str, Any]) -> bytes:
             del fit["centers"]
     # Every "<" is escaped, so that no name in the data can end the script element.
     results_json = documents.encode(_round_floats(results)).decode().replace("<", "\\u003c")
-    compressed_plotly = isal_zlib.compress(_read_plotly(), GZIP_LEVEL, GZIP_WBITS)
     page = Template(_read_asset("page.html")).substitute(
         style=_read_asset("page.css"),
         script="\n".join(map(_read_asset, SCRIPTS)),
         results=results_json,
-        plotly=base64.b64encode(compressed_plotly).decode(),
+        plotly=plotly,
     )
     return page.encode()
 

@@ -1,6 +1,7 @@
 """Runs `run`: downloads the days if asked to, then prepares, describes, clusters and reports."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from clickmill.jobs.cluster.job import clustering_job
 from clickmill.jobs.cluster.settings import cluster_settings, resolve_columns, saved_centers
@@ -13,6 +14,7 @@ from clickmill.jobs.planning import make_plan
 from clickmill.jobs.prepare.job import Preparation
 from clickmill.jobs.prepare.options import FIT_OPTIONS
 from clickmill.jobs.report.job import run_report
+from clickmill.jobs.report.page import embedded_plotly
 from clickmill.jobs.requirements import check_disk_space, new_rows_needs
 from clickmill.jobs.run.needs import pipeline_needs
 from clickmill.jobs.run.options import RunOptions
@@ -69,9 +71,13 @@ def _run_pipeline(
     if preparation := _preparation(session, inputs, days):
         check_disk_space(session, "prepare", pipeline_needs(session, days, preparation)["prepare"])
         prepared = preparation.run(saved_centers(cluster_settings(session)))
-    stats = run_stats(session, days)
-    clusters = clustering_job(session).run()
-    report = run_report(session, stats)
+    with ThreadPoolExecutor(1, "report") as thread:
+        plotly: Callable[[], str] = embedded_plotly
+        if prepared and not prepared.reused:  # There will be a new report.
+            plotly = thread.submit(embedded_plotly).result
+        stats = run_stats(session, days)
+        clusters = clustering_job(session).run()
+        report = run_report(session, stats, plotly)
     return RunResult(
         rows=stats.rows,
         download=downloaded,

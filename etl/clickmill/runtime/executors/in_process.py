@@ -34,20 +34,25 @@ class InProcessExecutor(Executor):
         self._monitor = monitor
         self._pool: ThreadPool | None = None
         self._started_capacity: sizing.Capacity | None = None
+        self._capacities: dict[int | None, sizing.Capacity] = {}
 
     def choose_backend(self) -> BackendChoice:
         return self._choice
 
     def capacity(self, part_rows: int | None) -> sizing.Capacity:
-        return sizing.machine_capacity(
-            self._settings, self._choice, part_rows, self._started_capacity
-        )
+        # Every stage asks, and the answer takes reading the files of several cgroups.
+        if part_rows not in self._capacities:
+            self._capacities[part_rows] = sizing.machine_capacity(
+                self._settings, self._choice, part_rows, self._started_capacity
+            )
+        return self._capacities[part_rows]
 
     def start(self, part_rows: int | None) -> None:
         capacity = self.capacity(part_rows)
         self._pool = ThreadPool(capacity.slots)
         if self._choice.in_process_gpu is None:
             self._started_capacity = capacity
+            self._capacities.clear()
         else:
             # CUDA starts in the background. If it fails, the comparison with the CPU says why.
             self._pool.submit(probe.smoke_test, self._choice.in_process_gpu)
