@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from clickmill import DataError, KMeans, UsageError
-from clickmill.backends.cpu.clustering.kmeans import score_weights
-from clickmill.clustering import estimator
+from clickmill.clustering import estimator, lloyd
+from clickmill.clustering.sampling import draw_from_strata
 from tests.support.oracle import DENSE, nearest
 from tests.support.rows import write_parquet
 
@@ -65,15 +65,6 @@ def test_groups_that_lie_very_far_apart_are_told_apart(gap, dtype):
         assert adjusted_rand_score(groups, model.fit(rows).labels_) == 1
         means = [rows[model.labels_ == each].mean(axis=0, dtype=float) for each in range(4)]
         np.testing.assert_allclose(model.cluster_centers_, means, rtol=1e-7, atol=1e-4)
-
-
-def test_only_close_centers_far_from_the_others_take_the_slower_kernel():
-    def takes_differences(centers):
-        return score_weights(np.array(centers, float), np.float32)[2]
-
-    assert not takes_differences(blobs()[:500])
-    assert not takes_differences([[0], [0], [1], [2], [1e6]])
-    assert takes_differences([[0], [0], [1], [1e6], [1e6 + 9]])
 
 
 def test_cluster_tells_far_groups_apart_in_another_tools_parquet(mill, base):
@@ -136,6 +127,33 @@ def test_same_seed_gives_the_same_centers_for_any_threads_and_chunks(monkeypatch
     with client.as_current():
         found.append(KMeans(8, random_state=5).fit(da.from_array(rows, 70_001)).cluster_centers_)
     assert found[0].tobytes() == found[1].tobytes() == found[2].tobytes()
+
+
+def test_any_ranges_draw_the_same_row_from_each_stratum():
+    whole = draw_from_strata(0, 8000, 8, seed=3)
+    np.testing.assert_array_equal(whole // 8, np.arange(1000))
+    assert np.bincount(whole % 8).min() > 80
+    ranges = (0, 3), (3, 3), (3, 4093), (4093, 8000)
+    parts = [draw_from_strata(*span, 8, seed=3) for span in ranges]
+    np.testing.assert_array_equal(np.concatenate(parts), whole)
+
+
+def test_larger_sample_improves_the_start_keeps_outliers_and_ignores_the_chunks(monkeypatch):
+    monkeypatch.setattr(lloyd, "MAX_SAMPLE_ROWS", 1000)
+    rows = blobs(100_000, columns=8, centers=20).astype(np.float32)
+    rows[[5, 50_000]] += 10_000
+    first = KMeans(21, random_state=0, tol=1e-7).fit(rows)
+    assert np.bincount(first.labels_).min() == 2
+    monkeypatch.setattr(estimator, "CHUNK_ROWS", 7001)
+    second = KMeans(21, random_state=0, tol=1e-7).fit(rows)
+    assert first.cluster_centers_.tobytes() == second.cluster_centers_.tobytes()
+
+    def first_pass():
+        return KMeans(21, random_state=0, tol=np.inf).fit(rows).inertia_
+
+    refined = first_pass()
+    monkeypatch.setattr(lloyd, "LARGE_SAMPLE_MIN_CLUSTERS", 22)
+    assert refined < first_pass()
 
 
 @pytest.mark.parametrize("distributed", [False, True])

@@ -187,6 +187,12 @@ class Host(Backend, Protocol):
         Unless `keep` is true, the tiles are valid only until this thread asks for others.
         """
 
+    def read_rows(self, path: Any, names: Sequence[str], dtype: Any) -> Array:
+        """Returns float32 or int32 columns of a prepared file, as one row-major array.
+
+        It raises UnsupportedEncodingError as `take_cells` does, or if a column has another type.
+        """
+
     def matrix(self, rows: Tiles | Array) -> HostMatrix:
         """Wraps tiles, or an array shaped (rows, columns), without copying them."""
 

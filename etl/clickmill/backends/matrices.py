@@ -64,8 +64,12 @@ class Matrix(Protocol):
     def take(self, indices: Array) -> Array:
         """Returns the rows at these indices."""
 
-    def nearest(self, centers: Array) -> Nearest:
-        """Finds each row's nearest center. Ties go to the center with the lower index."""
+    def nearest(self, centers: Array, state: Any = None) -> Nearest:
+        """Finds each row's nearest center. Ties go to the center with the lower index.
+
+        A `state` from `LloydPass.update` may save time, and never changes the result. It can be
+        updated in place, and stays valid for the next pass.
+        """
 
     def seeding(self, weights: Array) -> Seeding:
         """Starts k-means++ on the rows, with one weight for each row."""

@@ -101,10 +101,12 @@ class Assignment:
 
     centers: Array
     """The centers that `drift` was last measured at."""
+    scaling: Array
+    """The fixed-point scale of the sums, as `backends.matrices.LloydPass` describes it."""
     labels: NDArray[np.int32]
     """Each row's cluster, or -1 before the first pass."""
-    sums: NDArray[np.int64]
-    """Each cluster's fixed-point column sums, followed by its number of rows."""
+    padded_sums: NDArray[np.int64]
+    """The `sums`, with columns of zeros that fill the kernel's last vector."""
     drift: Array
     """Each cluster's cumulative center drift.
 
@@ -113,16 +115,12 @@ class Assignment:
     """
     limits: NDArray[np.float32]
     """Each row's Hamerly bound: its label cannot change until its cluster's drift reaches this."""
-    rounding_error: float = 0
-    """The error in a squared distance that the bounds allow for."""
+    grid: Array
+    """The origin and the steps per unit of the grid to which the CPU rounds rows and centers."""
+    radius: float
+    """The distance from that origin within which nearly all rows lie."""
 
-    @classmethod
-    def initial(cls, row_count: int, centers: Array) -> "Assignment":
-        """Returns the state before the first pass, in which no row belongs to a cluster."""
-        return cls(
-            centers=centers,
-            labels=np.full(row_count, -1, np.int32),
-            sums=np.zeros((len(centers), centers.shape[1] + 1), np.int64),
-            drift=np.zeros(len(centers)),
-            limits=np.zeros(row_count, np.float32),
-        )
+    @property
+    def sums(self) -> Array:
+        """Returns each cluster's fixed-point column sums, followed by its number of rows."""
+        return self.padded_sums[:, : self.centers.shape[1] + 1]

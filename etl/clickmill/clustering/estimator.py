@@ -17,7 +17,7 @@ from clickmill.backends.tiles import Tiles
 from clickmill.clustering.conventions import Clusterer, convergence_warning, not_fitted_error
 from clickmill.clustering.lloyd import MAX_ABS_VALUE, KMeansState, ShardedRows, check_enough_rows
 from clickmill.clustering.pools import Pool
-from clickmill.clustering.shards import Chunk, Shard
+from clickmill.clustering.shards import Chunk, Shard, shrinking_spans
 from clickmill.clustering.tables import (
     ColumnNames,
     are_strings,
@@ -35,8 +35,6 @@ from clickmill.runtime.settings import RuntimeSettings
 
 CHUNK_ROWS = 1 << 18
 """The kernels work on this many rows at a time."""
-SHARDS_PER_THREAD = 4
-"""With a few shards for each thread, no thread waits long for the slowest one."""
 SEED_BYTES = 8
 
 
@@ -312,13 +310,10 @@ def _distribute(table: Any) -> Iterator[tuple[Pool, list[Any]]]:
     table = np.asarray(table)
     threads = allocated_cores()
     # Shards consist of whole chunks, so the chunks are the same for any number of threads.
-    chunks_per_shard = max(1, len(table) // (SHARDS_PER_THREAD * threads * CHUNK_ROWS))
-    shard_rows = chunks_per_shard * CHUNK_ROWS
+    spans = shrinking_spans(math.ceil(len(table) / CHUNK_ROWS), threads)
+    row_spans = [slice(span.start * CHUNK_ROWS, span.stop * CHUNK_ROWS) for span in spans]
     with closing(ThreadPool(threads)) as pool:
-        shards = [
-            pool.submit(_make_shard, table[start : start + shard_rows], start)
-            for start in range(0, len(table), shard_rows)
-        ]
+        shards = [pool.submit(_make_shard, table[span], span.start) for span in row_spans]
         yield pool, shards
 
 

@@ -35,6 +35,16 @@ Fits with many clusters vary less from start to start, so they need fewer trials
 """
 MIN_TRIALS = 2
 MAX_TRIALS = 12
+LARGE_SAMPLE_ROWS = 1 << 20
+"""The best trial goes on with a larger sample, which has at most about this many rows."""
+MIN_STRATUM_ROWS = 8
+"""That sample has at most one of every this many rows."""
+LARGE_SAMPLE_MIN_CLUSTERS = 17
+LARGE_SAMPLE_MIN_GROWTH = 3
+"""It is drawn only for this many clusters, and if it has this many times the trials' rows.
+
+With fewer clusters, the trials' centers are already close enough for a few cheap passes to finish.
+"""
 OUTLIER_ROWS = 1024
 """This many of the farthest rows are examined for a cluster that the sample has missed."""
 MIN_OUTLIER_FRACTION = 0.005
@@ -99,7 +109,7 @@ class ShardedRows:
     """The rows of a KMeans fit, which a pool holds as shards, and the passes that run over them."""
 
     futures: Sequence[Any]
-    """The future of each `Shard`, in row order."""
+    """Each `Shard` in row order, as a future unless the pool shares this process's memory."""
     count: int
     """The total number of rows."""
     moments: tuple[Array, Array]
@@ -129,7 +139,8 @@ class ShardedRows:
 
         Such a start saves most of the passes over all rows. A sample can miss a tiny, distant
         cluster, so if the farthest rows cause much of the inertia, the trials are repeated with
-        those rows added, and the better result is kept.
+        those rows added, and the better result is kept. With many clusters, that result then
+        converges on a larger sample.
         """
         sizes = {k: min(self.count, _sample_size(k)) for k in all_k}
         indices = {size: draw_rows(self.count, size, seed) for size in set(sizes.values())}
@@ -148,6 +159,16 @@ class ShardedRows:
         centers = {k: best_centers(k, samples[sizes[k]], None) for k in all_k}
 
         sampled_k = [k for k in all_k if sizes[k] < self.count]
+        stratum_rows = max(MIN_STRATUM_ROWS, math.ceil(self.count / LARGE_SAMPLE_ROWS))
+        refined_k = [
+            k
+            for k in all_k
+            if k >= LARGE_SAMPLE_MIN_CLUSTERS
+            and self.count // stratum_rows >= LARGE_SAMPLE_MIN_GROWTH * sizes[k]
+        ]
+        if len(sampled_k) == len(all_k) == 1 and not refined_k:
+            # This pass serves both the next one and the first iteration.
+            self._map_shards(shards.set_bounds, centers[all_k[0]], self._scale.scaling)
         measured = self.measure([centers[k] for k in sampled_k], OUTLIER_ROWS)
         qualities = dict(zip(sampled_k, measured, strict=True))
         retried = {}
@@ -159,12 +180,20 @@ class ShardedRows:
                 _cheapest_merge_cost(centers[k], quality.sizes) / 2,
             )
             if outliers.squared_distances.sum() > threshold:
-                inliers = self.sample(np.setdiff1d(indices[sizes[k]], outliers.indices))
+                inliers = self.sample(_without(indices[sizes[k]], outliers.indices))
                 retried[k] = best_centers(k, inliers, outliers.values)
 
         for k, quality in zip(retried, self.measure(list(retried.values())), strict=True):
             if quality.inertia < qualities[k].inertia:
                 centers[k] = retried[k]
+
+        if refined_k:
+            larger_sample = [
+                self._pool.submit(shards.thin_out, shard, stratum_rows, seed)
+                for shard in self.futures
+            ]
+            for k in refined_k:
+                centers[k] = self._refine(larger_sample, centers[k], max_iter, tolerance)
         return [KMeansState(centers[k]) for k in all_k]
 
     def iterate(
@@ -226,6 +255,23 @@ class ShardedRows:
         by_shard = self._map_shards(shards.measure, tuple(fits), farthest_count, with_distances)
         return [_combine(metrics, farthest_count) for metrics in zip(*by_shard, strict=True)]
 
+    def _refine(self, sample: list[Any], centers: Array, max_iter: int, tolerance: float) -> Array:
+        """Runs Lloyd iterations on a sample's shards, and returns the last centers.
+
+        A cluster that has no rows in the sample keeps its center, which may stand for outliers.
+        """
+        scaling = self._scale.scaling
+        for _ in range(max_iter):
+            futures = [
+                self._pool.submit(shards.sums, shard, (centers,), scaling) for shard in sample
+            ]
+            [sums] = np.sum(self._pool.gather(futures), axis=0)
+            old_centers = centers
+            centers = self._scale.centers_from(sums, old_centers)
+            if ((centers - old_centers) ** 2).sum() <= tolerance:
+                break
+        return centers
+
     def _next_state(self, state: KMeansState, sums: Array, tol: float) -> KMeansState:
         """Moves the centers to the means of their clusters, and tests for convergence."""
         self._reseed_empty_clusters(sums, state.centers)
@@ -261,6 +307,12 @@ class ShardedRows:
 def _sample_size(k: int) -> int:
     size = min(max(MIN_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * k), MAX_SAMPLE_ROWS)
     return max(size, MIN_SAMPLE_ROWS_PER_CLUSTER * k)
+
+
+def _without(indices: Array, excluded: Array) -> Array:
+    """Returns the ascending `indices` that are not among the few `excluded` ones."""
+    positions = np.minimum(indices.searchsorted(excluded), len(indices) - 1)
+    return np.delete(indices, positions[indices[positions] == excluded])
 
 
 def _default_trial_count(k: int) -> int:

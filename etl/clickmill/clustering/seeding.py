@@ -35,13 +35,12 @@ def run_trial(
     k-means++ and in the inertia, but not in the Lloyd iterations.
     """
     sample = np.concatenate([rows for shard in sample_by_shard for rows in shard])
-    host_matrix = host().matrix(host().tile(sample.T))
+    host_matrix = host().matrix(sample)
     matrix = backend().load_matrix(host_matrix)
 
-    candidates = matrix
+    candidates = _load(sample if outliers is None else np.concatenate([sample, outliers]))
     weights = np.ones(len(sample), sample.dtype)
     if outliers is not None:
-        candidates = _load(np.concatenate([sample, outliers]))
         weights = np.append(weights, np.full(len(outliers), trial.sample_fraction, sample.dtype))
     centers = candidates.take(_kmeans_plus_plus(candidates, weights, trial)).astype(np.float64)
 
@@ -55,7 +54,7 @@ def run_trial(
         if ((centers - old_centers) ** 2).sum() <= trial.tolerance:
             break
 
-    inertia = matrix.nearest(centers).inertia() / trial.sample_fraction
+    inertia = matrix.nearest(centers, state).inertia() / trial.sample_fraction
     if outliers is not None:
         inertia += _load(outliers).nearest(centers).inertia()
     return inertia, centers

@@ -5,7 +5,8 @@ chunks depend only on the data, and every total across chunks is either exact or
 order. The number of shards therefore never affects a result.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from clickmill.arrays import Array
 from clickmill.backends import backend, host
 from clickmill.backends.matrices import Matrix, Nearest
 from clickmill.backends.tiles import TILE_ROWS, Tiles
+from clickmill.clustering.sampling import draw_from_strata
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.storage.files import FileFingerprint
 
@@ -23,10 +25,16 @@ PROFILE_ROWS = 4
 """A profile has a row each for the columns' minima, maxima, means and squared deviations."""
 STORED_NAME = "piece"
 """A scratch file keeps a chunk's arrays under this name."""
+# The suffix of a scratch file tells how its rows are laid out.
+TILES = ".tiles"
+ROW_MAJOR = ".rows"
 
 
 class _BaseChunk:
     """A run of `size` consecutive rows, which starts at the index `first_row` of the whole fit."""
+
+    has_bounds = False
+    """Whether a pass leaves distance bounds, with which later passes skip most rows."""
 
     def __init__(self, first_row: int, size: int, profile: Array) -> None:
         self.first_row = first_row
@@ -41,8 +49,12 @@ class _BaseChunk:
         raise NotImplementedError
 
     def nearest(self, centers: Array) -> Nearest:
-        """Finds each row's nearest center, with the current backend."""
-        return backend().load_matrix(self.matrix).nearest(centers)
+        """Finds each row's nearest center, with the current backend and the last pass's bounds."""
+        state = self.cache.pop("state", None)  # No other task may use it meanwhile.
+        nearest = backend().load_matrix(self.matrix).nearest(centers, state)
+        if state is not None:
+            self.cache["state"] = state
+        return nearest
 
     def __getstate__(self) -> dict[str, object]:
         """Drops the cache, since a copy made during a pass would have half-updated labels."""
@@ -57,6 +69,7 @@ class Chunk(_BaseChunk):
         super().__init__(first_row, host_matrix.rows, host_matrix.profile)
         device_matrix = backend().cache_matrix(host_matrix)
         self._matrix = host_matrix if device_matrix is None else device_matrix
+        self.has_bounds = device_matrix is None and not isinstance(rows, Tiles)
         values = rows.values if isinstance(rows, Tiles) else rows
         self.memory_bytes = values.nbytes
 
@@ -83,12 +96,17 @@ class StoredChunk(_BaseChunk):
 
     @classmethod
     def write(
-        cls, first_row: int, tiles: Tiles, path: Path
+        cls, first_row: int, rows: Tiles | Array, folder: Path
     ) -> tuple["StoredChunk", FileFingerprint]:
-        """Writes the tiles to a scratch file, and returns the chunk and the file's fingerprint."""
-        extent = np.array([first_row, tiles.rows])
-        profile = host().matrix(tiles).profile
-        arrays = [tiles.values.reshape(-1), extent, profile.reshape(-1)]
+        """Writes the rows to a scratch file, and returns the chunk and the file's fingerprint."""
+        matrix = host().matrix(rows)
+        values, suffix = (rows.values, TILES) if isinstance(rows, Tiles) else (rows, ROW_MAJOR)
+        path = folder / f"{first_row}{suffix}"
+        arrays = [
+            values.reshape(-1),
+            np.array([first_row, matrix.rows]),
+            matrix.profile.reshape(-1),
+        ]
         fingerprint = write_arrays(path, [(STORED_NAME, arrays)])
         return cls(path), fingerprint
 
@@ -98,8 +116,11 @@ class StoredChunk(_BaseChunk):
         if device_matrix is not None:
             return device_matrix
         [[values, *_]] = map_arrays(self.path, [STORED_NAME])[STORED_NAME]
-        tiles = Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
-        host_matrix = host().matrix(tiles)
+        if self.path.suffix == TILES:
+            tiles = Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
+            host_matrix = host().matrix(tiles)
+        else:
+            host_matrix = host().matrix(values.reshape(self.size, -1))
         device_matrix = backend().cache_matrix(host_matrix)
         self.cache["device_matrix"] = device_matrix
         return host_matrix if device_matrix is None else device_matrix
@@ -159,6 +180,18 @@ class ShardMetrics:
     """The shard's farthest rows, as one entry. It is empty if there are none to report."""
 
 
+def shrinking_spans(chunk_count: int, threads: int) -> Iterator[slice]:
+    """Divides the chunks into ever smaller shards, for threads that each take the next one.
+
+    The threads then finish a pass together, even if some run slower or have more rows to relabel.
+    """
+    start = 0
+    while start < chunk_count:
+        stop = start + math.ceil((chunk_count - start) / (2 * threads - 1))
+        yield slice(start, stop)
+        start = stop
+
+
 def profiles(shard: Shard) -> list[tuple[int, Array]]:
     """Returns each chunk's number of rows and its column profile."""
     return [(chunk.size, chunk.profile) for chunk in shard.chunks]
@@ -189,6 +222,11 @@ def sums(shard: Shard, fits: Sequence[Array], scaling: Array) -> list[Array]:
     return totals
 
 
+def set_bounds(shard: Shard, centers: Array, scaling: Array) -> None:
+    """Runs a Lloyd pass on the chunks that keep bounds, so that later passes can skip rows."""
+    sums(Shard([chunk for chunk in shard.chunks if chunk.has_bounds]), [centers], scaling)
+
+
 def take(shard: Shard, indices: Array) -> list[Array]:
     """Returns, for each chunk, its rows among these ascending indices of the whole fit."""
     rows = []
@@ -198,6 +236,18 @@ def take(shard: Shard, indices: Array) -> list[Array]:
     return rows
 
 
+def thin_out(shard: Shard, stratum_rows: int, seed: int) -> Shard:
+    """Returns a shard in memory that has one of every `stratum_rows` rows, for Lloyd passes."""
+    samples = []
+    for chunk in shard.chunks:
+        indices = draw_from_strata(
+            chunk.first_row, chunk.first_row + chunk.size, stratum_rows, seed
+        )
+        if len(indices):
+            samples.append(chunk.matrix.take(indices - chunk.first_row))
+    return Shard([Chunk(0, np.concatenate(samples))] if samples else [])
+
+
 def measure(
     shard: Shard, fits: Sequence[Array], farthest_count: int, with_distances: bool
 ) -> list[ShardMetrics]:
@@ -205,8 +255,9 @@ def measure(
     by_fit = [ShardMetrics(np.zeros(len(centers), np.int64)) for centers in fits]
     for chunk in shard.chunks:
         matrix = backend().load_matrix(chunk.matrix)
+        uses_bounds = chunk.has_bounds and len(fits) == 1
         for metrics, centers in zip(by_fit, fits, strict=True):
-            nearest = matrix.nearest(centers)
+            nearest = chunk.nearest(centers) if uses_bounds else matrix.nearest(centers)
             metrics.inertias.append(nearest.inertia())
             metrics.sizes += nearest.sizes()
             if with_distances:

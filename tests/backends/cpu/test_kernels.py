@@ -10,12 +10,9 @@ import pytest
 
 from clickmill.arrays import Counts
 from clickmill.backends import host
-from clickmill.backends.cpu.clustering import bounds, kmeans
-from clickmill.backends.cpu.counting import bit_packing
-from clickmill.backends.cpu.counting import columns
+from clickmill.backends.cpu.counting import bit_packing, columns
 from clickmill.backends.cpu.counting.hash_table import index_column
 from clickmill.backends.steps import OutputColumn
-from clickmill.backends.tiles import Assignment
 from clickmill.schema import Schema
 from clickmill.transform.look_up import LookUp
 
@@ -124,60 +121,6 @@ def test_parquet_footer_follows_the_format(tmp_path):
     [(converted, logical)] = duckdb.execute(query, [str(path)]).fetchall()
     assert (converted, logical[:7], logical[-11:]) == ("UINT_32", "IntType", "isSigned=0)")
     assert pl.read_parquet(path)["hash"].to_list() == [1, 2**32 - 1]
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize(
-    ("size", "columns", "k"), [(1, 1, 1), (33, 8, 3), (1000, 13, 9), (64, 17, 4)]
-)
-def test_kmeans_kernels_equal_numpy(dtype, order, size, columns, k):
-    random = np.random.default_rng(size)
-    rows = random.normal(5, 2, (size, columns)).astype(dtype, order=order)
-    exact, tiles = rows.astype(np.float64), cpu.tile(rows.T)
-    np.testing.assert_array_equal(tiles.take(np.arange(size)), rows)
-    profile = [exact.min(0), exact.max(0), exact.mean(0), exact.var(0) * size]
-    np.testing.assert_allclose(kmeans.profile(tiles), profile, rtol=1e-12)
-
-    grid = np.stack([np.full(columns, 4.0), np.full(columns, 2.0**40)])
-    steps = np.column_stack([np.rint((exact - 4) * 2**40), np.ones(size)]).astype(np.int64)
-    state = Assignment.initial(tiles.padded_rows, np.zeros((k, columns)))
-    labels, sums = state.labels, state.sums
-    for _ in range(3):
-        centers = random.normal(5, 1, (k, columns)).astype(dtype)
-        distances = ((exact[:, None] - centers) ** 2).sum(axis=2)
-        closest = distances.argmin(axis=1)
-        kmeans.assign(tiles, centers, state, grid)
-        np.testing.assert_array_equal(labels[:size], closest)
-        np.testing.assert_array_equal(sums, [steps[closest == c].sum(axis=0) for c in range(k)])
-        found, squares = cpu.nearest(tiles, centers)
-        np.testing.assert_array_equal(found, closest)
-        np.testing.assert_allclose(squares, distances.min(axis=1), rtol=1e-5)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("columns", "order"), [(13, "C"), (13, "F"), (2, "C"), (40, "C")])
-@pytest.mark.parametrize("offset", [0, 100, 3000])
-@pytest.mark.parametrize("k", [1, 9])
-def test_passes_that_skip_rows_equal_full_passes(dtype, columns, order, offset, k):
-    random = np.random.default_rng(columns)
-    # Whole numbers put many rows exactly between two centers.
-    table = np.array(random.integers(0, 4, (3001, columns)) + offset, dtype, order=order)
-    tiles, extent = cpu.tile(table.T), np.array([table.min(axis=0), table.max(axis=0)], float)
-    grid = np.array([extent[0], np.full(columns, 1024)])
-    centers = table[:k].astype(np.float64)
-    state, skipped = Assignment.initial(len(table), centers), 0
-    for step in [0, 1e-7, 0.3, 1e-3, 1e-6, 50, 0.01] * 4:
-        centers = centers + random.normal(0, step, centers.shape) * (random.random((k, 1)) < 0.4)
-        before = state.limits.copy()
-        bounds.reassign(table, extent, centers, state, grid)
-        full = Assignment.initial(tiles.padded_rows, centers)
-        kmeans.assign(tiles, centers, full, grid)
-        np.testing.assert_array_equal(state.labels, full.labels[: len(table)])
-        np.testing.assert_array_equal(state.sums, full.sums)
-        skipped += step == 0.01 and np.count_nonzero(before == state.limits)
-    # The farther the rows are from 0, the fewer can be skipped, because rounding errors grow.
-    assert skipped >= {0: len(table), 100: 1, 3000: 0}[offset]
 
 
 @pytest.mark.parametrize("size", [1, 2, 16, 17, 1000])

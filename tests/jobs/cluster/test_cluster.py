@@ -85,7 +85,7 @@ def test_streamed_rows_are_not_decoded_again_after_a_stop(mill, base, client, mo
             mill.cluster(memory_limit="200MB", labels=True, client=interrupting)
         seen.append(write_times(scratch))
     assert seen[0] == seen[1]
-    write(next(scratch.rglob("*.tiles")), b"garbled")
+    write(next(scratch.rglob("*.rows")), b"garbled")
     mill.cluster(memory_limit="200MB")
     assert_clusters(base)
 

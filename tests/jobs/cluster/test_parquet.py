@@ -1,4 +1,4 @@
-"""The sampled rows of prepared Parquet are those that pyarrow reads."""
+"""The rows and the sampled rows of prepared Parquet are those that pyarrow reads."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +9,10 @@ from clickmill import DataError
 from clickmill.backends import host
 from clickmill.backends.cpu.parquet import writer as writing
 from clickmill.backends.parquet_chunks import PARQUET_MAGIC
+from clickmill.backends.steps import UnsupportedEncodingError
 from clickmill.criteo import CRITEO
-from clickmill.jobs.cluster.parquet import take_cells
+from clickmill.jobs.cluster import parquet
+from clickmill.jobs.cluster.parquet import read_rows, take_cells
 from clickmill.prepared.table import TableFile
 from clickmill.schema import Column
 
@@ -64,8 +66,39 @@ def test_columns_with_nulls_and_pages_of_other_writers_are_decoded(write):
     np.testing.assert_array_equal(take(file), WANTED)
 
 
+def all_rows(file, columns):
+    first_rows, chunks = zip(*read_rows(file, columns), strict=True)
+    assert first_rows == (100, 1900)
+    return np.concatenate(chunks)
+
+
+def test_whole_rows_come_from_the_encoded_pages_or_else_from_pyarrow(write, monkeypatch):
+    monkeypatch.setattr(parquet, "CHUNK_ROWS", 1800)
+    monkeypatch.setattr(parquet, "STACK_ROWS", 700)
+    file = write()
+    mixed = np.column_stack([CELLS["fractions"], CELLS["many"]])
+    np.testing.assert_array_equal(all_rows(file, ["fractions", "many"]), mixed)
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    np.testing.assert_array_equal(all_rows(file, ["fractions"]), mixed[:, :1])
+    integers = np.column_stack([CELLS["many"], CELLS["constant"]])
+    found = host().read_rows(file.path, ["many", "constant"], np.int32)
+    np.testing.assert_array_equal(found, integers, strict=True)
+
+
+def test_code_beyond_its_dictionary_is_left_to_pyarrow(write, monkeypatch):
+    def without_last_value(dictionary, *arguments):
+        return column_chunk(dictionary[: max(1, len(dictionary) - 1)], *arguments)
+
+    column_chunk = writing.column_chunk
+    monkeypatch.setattr(writing, "column_chunk", without_last_value)
+    with pytest.raises(UnsupportedEncodingError):
+        host().read_rows(write().path, ["many", "constant"], np.int32)
+
+
 def test_damaged_file_is_named(write):
     file = write()
     file.path.write_bytes(PARQUET_MAGIC + bytes(100) + file.path.read_bytes()[104:])
     with pytest.raises(DataError, match="part is damaged"):
         take(file)
+    with pytest.raises(DataError, match="part is damaged"):
+        list(read_rows(file, list(CELLS)))

@@ -28,6 +28,7 @@ EXPORTS = {
     "parquet.cells": ("take_cells",),
     "parquet.prefixes": ("longest_prefix",),
     "parquet.row_groups": ("read_parquet", "starts_with_dictionary_of_hashes"),
+    "parquet.rows": ("read_rows",),
     "parquet.writer": ("encode_column", "parquet_footer", "write_parquet"),
     "scratch": ("release_scratch", "scratch_block"),
     "steps": (
@@ -71,6 +72,7 @@ if TYPE_CHECKING:
         read_parquet,
         starts_with_dictionary_of_hashes,
     )
+    from clickmill.backends.cpu.parquet.rows import read_rows
     from clickmill.backends.cpu.parquet.writer import encode_column, parquet_footer, write_parquet
     from clickmill.backends.cpu.scratch import release_scratch, scratch_block
     from clickmill.backends.cpu.steps import (

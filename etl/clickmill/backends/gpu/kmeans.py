@@ -58,7 +58,7 @@ class DeviceMatrix:
         self.launch("take_rows", output.size, self.values, device_indices, len(indices), output)
         return self.device.download(output)
 
-    def nearest(self, centers: Array) -> "_DeviceNearest":
+    def nearest(self, centers: Array, state: Any = None) -> "_DeviceNearest":
         device_centers = self.device.upload(centers.astype(np.float32))
         labels = self.device.xp.empty(self.rows, np.int32)
         squared_distances = self.device.xp.empty(self.rows, np.float32)

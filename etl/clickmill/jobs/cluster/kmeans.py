@@ -5,14 +5,17 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from clickmill.backends import steps
 from clickmill.clustering.lloyd import KMeansState, ShardedRows, Solver, check_enough_rows
+from clickmill.clustering.shards import Shard, shrinking_spans
 from clickmill.jobs.cluster import tasks
 from clickmill.jobs.cluster.centers import check_normalization, normalization_fields, read_centers
+from clickmill.jobs.cluster.groups import file_groups, runs_on_cpu_threads
 from clickmill.jobs.cluster.kmeans_fit import KMeansFit, KMeansFitter
 from clickmill.jobs.cluster.needs import kmeans_needs
 from clickmill.jobs.cluster.options import ClusterOptions, ClusterSettings
@@ -103,10 +106,10 @@ class KMeansJob:
         if not self._is_fitted and not self._saved_centers:
             make_solver = choose_solver(session, self._settings, self.table.rows, self._solver)
 
-        shard_files = self.table.group_files(session.runtime.capacity().slots)
+        shard_files = file_groups(session.runtime, self.table)
         shard_sizes = [sum(file.rows for file in files) for files in shard_files]
         started = time.monotonic()
-        rows = self._load_rows(shard_files, shard_sizes, scratch_folder)
+        shards, rows = self._load_rows(shard_files, shard_sizes, scratch_folder)
         fitter = KMeansFitter(session, self._settings, rows, time.monotonic() - started)
 
         if self._is_fitted:  # Only the labels are missing.
@@ -115,13 +118,13 @@ class KMeansJob:
             centers = np.array(self._saved_centers.centers)
             fit = fitter.evaluate([KMeansState(centers, iterations=0, converged=True)])
         else:
-            solver = make_solver(rows.futures, shard_sizes) if make_solver else None
+            solver = make_solver(shards, shard_sizes) if make_solver else None
             fit = fitter.evaluate(fitter.fit(solver, work_dir, self._key))
 
         outputs = {}
         label_folder = work_dir.staging_dir / self._key if self._settings.labels else None
         with session.progress.stage("profile", []), fitter.stall_timeout():
-            file_tallies = self._label_rows(rows, shard_files, fit, label_folder)
+            file_tallies = self._label_rows(shards, shard_files, fit, label_folder)
             if not self._is_fitted:
                 description = self._describe(rows, fit, file_tallies)
                 outputs[KMEANS] = self._stage_document(work_dir, transform, fit, description)
@@ -151,8 +154,8 @@ class KMeansJob:
         shard_files: list[list[TableFile]],
         shard_sizes: list[int],
         scratch_folder: Path | None,
-    ) -> ShardedRows:
-        """Loads each group of files into a worker, as one shard."""
+    ) -> tuple[list[Any], ShardedRows]:
+        """Loads each group of files into a worker. Returns their futures, and all of the rows."""
         runtime = self._session.runtime
         columns = self._settings.columns
         runtime.start()  # Starting the workers must not count against the rows per second.
@@ -166,11 +169,16 @@ class KMeansJob:
                 future.add_done_callback(
                     lambda _, index=index: stage.update(index, shard_sizes[index], 1)
                 )
-            return ShardedRows(runtime, futures, columns)
+            shards = futures
+            if runs_on_cpu_threads(runtime):
+                chunks = [chunk for shard in runtime.gather(futures) for chunk in shard.chunks]
+                spans = shrinking_spans(len(chunks), runtime.capacity().slots)
+                shards = [Shard(chunks[span]) for span in spans]
+            return futures, ShardedRows(runtime, shards, columns)
 
     def _label_rows(
         self,
-        rows: ShardedRows,
+        shards: list[Any],
         shard_files: list[list[TableFile]],
         fit: KMeansFit,
         label_folder: Path | None,
@@ -180,7 +188,7 @@ class KMeansJob:
         centers = np.array(fit.centers, np.float32)
         futures = [
             runtime.submit(tally_shard, shard, files, centers, label_folder)
-            for shard, files in zip(rows.futures, shard_files, strict=True)
+            for shard, files in zip(shards, shard_files, strict=True)
         ]
         return [tally for shard_tallies in runtime.gather(futures) for tally in shard_tallies]
 

@@ -9,16 +9,18 @@ from clickmill.runtime import sizing
 from clickmill.units import format_bytes
 
 CELL_BYTES = 4
-LABEL_BYTES = 4
-"""The size of a row's cluster number in memory."""
+STATE_BYTES = 8
+"""The size of a row's cluster number and distance bound in memory."""
 LABEL_FILE_BYTES = 1
 """The size of a row's cluster number in a compressed Parquet file."""
 WORKING_BYTES = 90_000_000
 """What a KMeans worker needs besides its rows, to decode a chunk or to fit the sample."""
-DBSCAN_BYTES_PER_CELL = 60
-"""The measured memory for each cell of the sample, which the fit copies often, in float64."""
-DBSCAN_SCRATCH_BYTES_PER_CELL = 22
-"""The scratch space for each cell of the sample, which holds the sample and its core points."""
+DBSCAN_BYTES_PER_ROW = 180
+DBSCAN_BYTES_PER_CELL = 12
+"""The measured memory of the fit, for each row of the sample and for each of its cells."""
+DBSCAN_SCRATCH_BYTES_PER_ROW = 24
+DBSCAN_SCRATCH_BYTES_PER_CELL = 13
+"""The scratch space for the sample and its core points, for each row and for each cell."""
 
 
 def clustering_needs(session: Session, settings: ClusterSettings, row_count: int) -> Needs:
@@ -40,7 +42,7 @@ def kmeans_needs(
     if device_bytes is None:
         device_bytes = capacity.device_bytes
     table_bytes = row_count * len(settings.columns) * CELL_BYTES
-    host_row_bytes = max(0, table_bytes + row_count * LABEL_BYTES - device_bytes)
+    host_row_bytes = max(0, table_bytes + row_count * STATE_BYTES - device_bytes)
     working_bytes = capacity.slots * min(WORKING_BYTES, capacity.slot_bytes)
     memory_bytes = _process_bytes(capacity.slots) + working_bytes
     output_bytes = row_count * LABEL_FILE_BYTES if settings.labels else 0
@@ -58,7 +60,7 @@ def dbscan_needs(session: Session, settings: ClusterSettings, row_count: int) ->
     capacity = session.runtime.capacity()
     sample_rows = min(row_count, dbscan_settings(session).sample)
     sample_cells = sample_rows * len(settings.columns)
-    fit_bytes = sample_cells * DBSCAN_BYTES_PER_CELL
+    fit_bytes = sample_rows * DBSCAN_BYTES_PER_ROW + sample_cells * DBSCAN_BYTES_PER_CELL
     available_bytes = capacity.slot_bytes
     if session.runtime.is_local:
         available_bytes *= capacity.slots  # The other workers are idle during the fit.
@@ -70,7 +72,10 @@ def dbscan_needs(session: Session, settings: ClusterSettings, row_count: int) ->
         )
     return Needs(
         memory_bytes=_process_bytes(capacity.slots) + fit_bytes,
-        scratch_bytes=sample_cells * DBSCAN_SCRATCH_BYTES_PER_CELL,
+        scratch_bytes=(
+            sample_rows * DBSCAN_SCRATCH_BYTES_PER_ROW
+            + sample_cells * DBSCAN_SCRATCH_BYTES_PER_CELL
+        ),
         output_bytes=row_count * LABEL_FILE_BYTES,
     )
 

@@ -28,6 +28,8 @@ CHUNK_ROWS = 1 << 18
 """A file's rows are loaded in chunks of at most this many."""
 TAKE_BATCH_ROWS = 1 << 16
 """pyarrow decodes this many rows at a time when only some of them are wanted."""
+STACK_ROWS = 1 << 13
+"""Columns are joined into rows this many at a time, so that the rows stay in the cache."""
 _LABEL_SCHEMA = pa.schema([pa.field("cluster", pa.int32(), nullable=False)])
 
 
@@ -47,6 +49,38 @@ def read_columns(
                 values = [np.where(np.isnan(column), np.float32(0), column) for column in values]
             yield first_row, values
             first_row += batch.num_rows
+
+
+def read_rows(file: TableFile, columns: Sequence[str]) -> Iterator[tuple[int, Array]]:
+    """Yields the same chunks as `read_columns`, each as one row-major array."""
+    rows = _read_own_rows(file, columns, np.float32)
+    if rows is not None:
+        for start in range(0, len(rows), CHUNK_ROWS):
+            yield file.first_row + start, rows[start : start + CHUNK_ROWS]
+        return
+    for first_row, values in read_columns(file, columns):
+        rows = np.empty((len(values[0]), len(values)), np.float32)
+        for start in range(0, len(rows), STACK_ROWS):
+            span = slice(start, start + STACK_ROWS)
+            np.stack([column[span] for column in values], axis=1, out=rows[span])
+        yield first_row, rows
+
+
+def read_clicks(file: TableFile) -> Array | None:
+    """Returns a mask of the clicked rows, or None if the file has no rows or no numeric label."""
+    if not file.rows or file.schema.label is None:
+        return None
+    labels = _read_own_rows(file, [file.schema.label], np.int32)
+    if labels is not None:
+        return np.asarray(labels[:, 0] == 1)
+    with open_parquet(file.path) as parquet:
+        if file.schema.label not in parquet.schema_arrow.names:
+            return None
+        column = parquet.read([file.schema.label], use_threads=False)[0].combine_chunks()
+        try:
+            return np.asarray(arrow_to_float32(column) == 1)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
 
 
 def take_cells(file: TableFile, columns: Sequence[str], indices: Array, dtype: DTypeLike) -> Array:
@@ -69,6 +103,14 @@ def label_writer(path: Path) -> Iterator[Callable[[Array], None]]:
         yield lambda labels: writer.write_table(
             pa.Table.from_arrays([numbers_to_arrow(labels)], schema=_LABEL_SCHEMA)
         )
+
+
+def _read_own_rows(file: TableFile, columns: Sequence[str], dtype: DTypeLike) -> Array | None:
+    """Returns all rows of a file that clickmill wrote, or None if pyarrow has to read them."""
+    if not file.is_external:
+        with suppress(UnsupportedEncodingError, OSError):
+            return host().read_rows(file.path, columns, dtype)
+    return None
 
 
 def _take_cells_with_pyarrow(

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.jobs.cluster.profile_sample import COMMON_IDS, Sample, count_sampled_ids
+from clickmill.jobs.cluster.profile_sample import COMMON_IDS, Sample, submit_id_counts
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import ParquetTable
 from clickmill.sources.parquet.files import open_parquet
@@ -43,14 +43,19 @@ def find_typical_values(
     clusters: Array,
 ) -> dict[int, list[TypicalValue]]:
     """Returns the over-represented values of each of these clusters, which must be ascending."""
-    id_counts = count_sampled_ids(session, table, sample, clusters)
+    futures = submit_id_counts(session, table, sample, clusters)
+    # The vocabularies are read while the workers count.
     folder = session.layout.root / TRANSFORM
     values_by_column = {
         column: _common_values(folder, transform, column) for column in transform.schema.categorical
     }
+    id_counts = np.asarray(sum(session.runtime.gather(futures)))
+    is_known = np.zeros(id_counts.shape[1:], np.bool_)
+    for index, values in enumerate(values_by_column.values()):
+        is_known[index, list(values)] = True
     overall_shares = id_counts.sum(axis=0) / len(sample.labels)
     return {
-        cluster: _over_represented(id_counts[index], overall_shares, values_by_column)
+        cluster: _over_represented(id_counts[index], overall_shares, is_known, values_by_column)
         for index, cluster in enumerate(clusters.tolist())
     }
 
@@ -74,28 +79,31 @@ def _common_values(folder: Path, transform: TransformMetadata, column: str) -> V
 
 
 def _over_represented(
-    id_counts: Array, overall_shares: Array, values_by_column: dict[str, ValuesById]
+    id_counts: Array,
+    overall_shares: Array,
+    is_known: Array,
+    values_by_column: dict[str, ValuesById],
 ) -> list[TypicalValue]:
     """Returns the values whose share in one cluster most exceeds their overall share.
 
-    Both arrays are indexed by column and id. Each column contributes at most one value.
+    The arrays are indexed by column and id. Each column contributes at most one value.
     """
     size = max(int(id_counts[:1].sum()), 1)  # Any one column counts each row once.
     shares = id_counts / size
     gains = shares - overall_shares
     is_significant = gains > MIN_Z * np.sqrt(overall_shares * (1 - overall_shares) / size)
-    candidates = []
-    for index, (column, values) in enumerate(values_by_column.items()):
-        significant_ids = [id_ for id_ in values if is_significant[index, id_]]
-        if not significant_ids:
-            continue
-        best_id = significant_ids[int(gains[index, significant_ids].argmax())]
-        typical_value = TypicalValue(
-            column=column,
-            value=values[best_id],
-            share=float(shares[index, best_id]),
-            lift=float(shares[index, best_id] / overall_shares[index, best_id]),
-        )
-        candidates.append((gains[index, best_id], typical_value))
-    candidates.sort(key=lambda candidate: -candidate[0])
-    return [typical_value for _, typical_value in candidates[:MAX_TYPICAL_VALUES]]
+    gains = np.where(is_significant & is_known, gains, 0)
+    best_gains = gains.max(axis=1, initial=0)
+    columns = list(values_by_column)
+    typical_values = []
+    for index in np.argsort(-best_gains, kind="stable")[:MAX_TYPICAL_VALUES].tolist():
+        if best_gains[index] > 0:
+            best_id = int(gains[index].argmax())
+            typical_value = TypicalValue(
+                column=columns[index],
+                value=values_by_column[columns[index]][best_id],
+                share=float(shares[index, best_id]),
+                lift=float(shares[index, best_id] / overall_shares[index, best_id]),
+            )
+            typical_values.append(typical_value)
+    return typical_values

@@ -5,6 +5,7 @@ It is used for the report's scatter plot, and to find each cluster's typical cat
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +14,7 @@ from clickmill.arrays import Array
 from clickmill.clustering.lloyd import ShardedRows
 from clickmill.clustering.sampling import draw_rows
 from clickmill.errors import DataError
+from clickmill.jobs.cluster.groups import file_groups
 from clickmill.jobs.cluster.parquet import take_cells
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import ParquetTable, TableFile
@@ -62,23 +64,22 @@ def draw_sample(
     return Sample(indices, rows, np.concatenate(runtime.gather(futures)))
 
 
-def count_sampled_ids(
+def submit_id_counts(
     session: Session, table: ParquetTable, sample: Sample, clusters: Array
-) -> Array:
-    """Returns the number of sampled rows by cluster, categorical column and id.
+) -> list[Any]:
+    """Returns futures that add up to the number of sampled rows by cluster, column and id.
 
-    The shape is (len(clusters) + 1, columns, COMMON_IDS + 1). `clusters` must be ascending. The
-    last entry of the first axis counts the rows of all other clusters together, and the last entry
-    of the third axis counts all ids from COMMON_IDS on.
+    The shape is (len(clusters) + 1, categorical columns, COMMON_IDS + 1). `clusters` must be
+    ascending. The last entry of the first axis counts the rows of all other clusters together, and
+    the last entry of the third axis counts all ids from COMMON_IDS on.
     """
     runtime = session.runtime
     is_listed = np.isin(sample.labels, clusters)
     groups = np.where(is_listed, clusters.searchsorted(sample.labels), len(clusters))
-    futures = [
+    return [
         runtime.submit(_count_ids, files, sample.indices[span], groups[span], len(clusters) + 1)
         for files, span in _spans_by_task(session, table, sample.indices)
     ]
-    return np.asarray(sum(runtime.gather(futures)))
 
 
 def check_precision(
@@ -130,7 +131,7 @@ def _spans_by_task(
     session: Session, table: ParquetTable, indices: Array
 ) -> Iterator[tuple[list[TableFile], slice]]:
     """Yields each task's files and their slice of `indices`, unless that slice is empty."""
-    for files in table.group_files(session.runtime.capacity().slots):
+    for files in file_groups(session.runtime, table):
         start = _span(files[0], indices).start
         stop = _span(files[-1], indices).stop
         if start < stop:
@@ -170,5 +171,7 @@ def _count_ids(
     for file, span in _spans_by_file(files, indices):
         ids = take_cells(file, columns, indices[span], np.uint32)
         for index, column_ids in enumerate(np.minimum(ids, COMMON_IDS).T):
-            np.add.at(counts[:, index], (groups[span], column_ids), 1)
+            bins = groups[span] * (COMMON_IDS + 1) + column_ids
+            column_counts = np.bincount(bins, minlength=group_count * (COMMON_IDS + 1))
+            counts[:, index] += column_counts.reshape(group_count, -1)
     return counts.astype(np.int32)

@@ -7,16 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from clickmill.arrays import Array
 from clickmill.backends import backend, host
 from clickmill.clustering.dbscan import NOISE
 from clickmill.clustering.shards import Shard
-from clickmill.jobs.cluster.parquet import label_writer
+from clickmill.jobs.cluster.parquet import label_writer, read_clicks
 from clickmill.prepared.table import ParquetTable, TableFile
-from clickmill.sources.parquet.files import open_parquet
-from clickmill.storage.arrow import arrow_to_float32
 from clickmill.storage.files import FileFingerprint, fingerprint_file
 
 
@@ -84,7 +81,7 @@ def tally_labels(
                 write(labels)
     bins = np.concatenate(chunks) - NOISE  # bincount takes no negative label.
     rows = np.bincount(bins)
-    is_clicked = _read_clicks(file)
+    is_clicked = read_clicks(file)
     clicks = None if is_clicked is None else np.bincount(bins[is_clicked], minlength=len(rows))
     fingerprint = fingerprint_file(label_path) if label_path else None
     return FileTally(_make_tally(rows, clicks, first_cluster=NOISE), fingerprint)
@@ -113,7 +110,7 @@ def nearest_centers(centers: Array, rows: Array) -> Array:
 def _tally_nearest(
     shard: Shard, file: TableFile, centers: Array, label_path: Path | None
 ) -> FileTally:
-    is_clicked = _read_clicks(file)
+    is_clicked = read_clicks(file)
     rows = np.zeros(len(centers), np.int64)
     clicks = np.zeros(len(centers), np.int64)
     with label_writer(label_path) if label_path else nullcontext() as write:
@@ -129,18 +126,6 @@ def _tally_nearest(
                 write(nearest.labels())
     tally = _make_tally(rows, None if is_clicked is None else clicks)
     return FileTally(tally, fingerprint_file(label_path) if label_path else None)
-
-
-def _read_clicks(file: TableFile) -> Array | None:
-    """Returns a mask of the clicked rows, or None if the file has no rows or no numeric label."""
-    with open_parquet(file.path) as parquet:
-        if not file.rows or file.schema.label not in parquet.schema_arrow.names:
-            return None
-        column = parquet.read([file.schema.label], use_threads=False)[0].combine_chunks()
-        try:
-            return np.asarray(arrow_to_float32(column) == 1)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return None
 
 
 def _make_tally(rows: Array, clicks: Array | None, first_cluster: int = 0) -> Tally:

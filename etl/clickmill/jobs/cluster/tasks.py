@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from clickmill.arrays import Array
 from clickmill.backends import BackendSettings, backend, host
 from clickmill.backends.tiles import Tiles
 from clickmill.clustering.shards import Chunk, Shard, StoredChunk
-from clickmill.jobs.cluster.parquet import read_columns
+from clickmill.jobs.cluster.parquet import read_columns, read_rows
 from clickmill.jobs.tasks import begin_activity
 from clickmill.prepared.table import TableFile
 from clickmill.workspace.journal import Journal, TaskResult
@@ -31,7 +32,7 @@ def load_shard(
     chunks: list[Chunk | StoredChunk] = []
     for file in files:
         if scratch_folder is None:
-            chunks += [Chunk(first_row, tiles) for first_row, tiles in _read_tiles(file, columns)]
+            chunks += [Chunk(first_row, rows) for first_row, rows in _read_chunks(file, columns)]
         else:
             chunks += _store_chunks(file, columns, scratch_folder)
     return Shard(chunks)
@@ -56,15 +57,18 @@ def _store_chunks(
         return [StoredChunk(path) for path in task_result.files]
     chunks = []
     fingerprints = {}
-    for first_row, tiles in _read_tiles(file, columns):
-        path = scratch_folder / f"{first_row}.tiles"
-        chunk, fingerprint = StoredChunk.write(first_row, tiles, path)
+    for first_row, rows in _read_chunks(file, columns):
+        chunk, fingerprint = StoredChunk.write(first_row, rows, scratch_folder)
         chunks.append(chunk)
-        fingerprints[path] = fingerprint
+        fingerprints[chunk.path] = fingerprint
     journal.record(file.name, TaskResult(fingerprints))
     return chunks
 
 
-def _read_tiles(file: TableFile, columns: Sequence[str]) -> Iterator[tuple[int, Tiles]]:
-    for first_row, values in read_columns(file, columns):
-        yield first_row, host().tile(values)
+def _read_chunks(file: TableFile, columns: Sequence[str]) -> Iterator[tuple[int, Tiles | Array]]:
+    """Yields each chunk's first row and its values: row-major for the CPU, and tiles for a GPU."""
+    if backend() is host():
+        yield from read_rows(file, columns)
+    else:
+        for first_row, values in read_columns(file, columns):
+            yield first_row, host().tile(values)

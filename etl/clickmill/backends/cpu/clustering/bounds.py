@@ -1,14 +1,13 @@
-"""This module runs a Lloyd pass that uses Hamerly bounds to skip rows whose label cannot change.
+"""This module keeps the Hamerly bounds by which a Lloyd pass skips rows whose label cannot change.
 
 A row's margin is the distance to its second nearest center minus the distance to its nearest one.
 By the triangle inequality, an update of the centers shrinks the margin by at most the distance that
 the row's own center moved plus the longest distance that another center moved (Hamerly, 2010). The
 running total of that amount is the cluster's drift. Each row stores the drift at which its margin
-runs out, so a row that is skipped needs no update at all.
-
-Margins allow for rounding, so every label is exactly the one that a full pass would give.
+runs out, which is its limit, so a row that is skipped needs no update at all.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,237 +15,149 @@ from llvmlite import ir
 from numpy import uint64
 
 from clickmill.arrays import Array
-from clickmill.backends.cpu.clustering.kmeans import (
-    FIXED_POINT_BUFFER_TYPES,
-    move_row,
-    score_weights,
-    to_fixed_point,
-)
-from clickmill.backends.cpu.clustering.nearest import (
-    differing_labels,
-    min_distances,
-    two_min_dot_products,
-)
-from clickmill.backends.cpu.clustering.tiling import FLOAT_DTYPES, TRANSPOSE_SIZE, transpose_tile
-from clickmill.backends.cpu.intrinsics import (
-    I64,
-    intrinsic,
-    pointer,
-    prefetch,
-    splat,
-    trailing_zeros,
-)
-from clickmill.backends.cpu.jit import FLAG, cgutils, helper, kernel, reads, types, writes
-from clickmill.backends.cpu.scratch import scratch
-from clickmill.backends.tiles import TILE_ROWS, Assignment
+from clickmill.backends.cpu.clustering.vectors import TileCode
+from clickmill.backends.cpu.intrinsics import I32, I64, intrinsic, pointer, trailing_zeros
+from clickmill.backends.cpu.jit import helper, types
+from clickmill.backends.tiles import TILE_ROWS
 
 MASK_ROWS = 64
 """One 64-bit mask describes this many rows."""
-PREFETCH_ROWS = 2 * TILE_ROWS
-INDEX_PADDING = TILE_ROWS + PREFETCH_ROWS
-"""This many zeros follow the row indices, since the kernel reads whole tiles and looks ahead."""
-SAFETY_FACTOR = 1 - 2**-20
-"""This factor covers the rounding of the square roots, and of storing a bound as float32."""
+SAFETY_FACTOR = 1 + 2**-21
+"""A drift is multiplied by this before it is compared, to cover the rounding of float32 limits."""
+SMALLEST_LIMIT = float(np.finfo(np.float32).tiny)
+"""A float32 limit below this is not precise enough to skip a row."""
 
 
-def reassign(
-    table: Array, extent: Array, centers: Array, state: Assignment, scaling: Array
+@helper
+def add_drift(
+    centers: Array, old_centers: Array, error: float, drift: Array, rounded: Array
 ) -> None:
-    """Assigns each row of `table` to its nearest center, and updates `state` in place.
+    """Adds the moves from `old_centers` to each cluster's drift, and updates `old_centers`.
 
-    `extent[0]` and `extent[1]` are each column's minimum and maximum. `scaling` is the fixed-point
-    scale of the sums, as `backends.matrices.LloydPass` describes it.
+    `error` is the relative error of a distance. `rounded[0]` receives the drifts as float32, and
+    `rounded[1]` the thresholds for `list_expired_rows`.
     """
-    median, weights, by_differences = score_weights(centers, table.dtype)
-    if by_differences:  # Margins come from dot products, so this pass must read every row.
-        state.limits[:] = 0
-    else:
-        error = _max_rounding_error(weights[: len(centers)], extent, median)
-        if error > state.rounding_error:
-            # The stored bounds allow for a smaller error, so they no longer hold.
-            state.rounding_error = 2 * error
-            state.limits[:] = 0
-
-    moves = np.linalg.norm(centers - state.centers, axis=1)
-    second_longest, longest = np.sort([0, *moves])[-2:]
-    state.drift += moves + np.where(moves == longest, second_longest, longest)
-    state.centers = centers
-
-    indices = scratch("row numbers", len(table) + INDEX_PADDING, np.uint32)
-    count = _find_expired_rows(state.labels, state.limits, np.append(0, state.drift), indices)
-    indices[count : count + INDEX_PADDING] = 0
-    fixed = np.empty((table.shape[1], TILE_ROWS))
-    _reassign(
-        table,
-        table.flags.c_contiguous and table.shape[1] >= TRANSPOSE_SIZE,
-        indices[: count + INDEX_PADDING],
-        weights,
-        by_differences,
-        np.append(median, state.rounding_error).astype(table.dtype),
-        scaling,
-        state.drift * SAFETY_FACTOR,
-        state.labels,
-        state.limits,
-        state.sums,
-        np.empty((2, TILE_ROWS), np.int32),
-        np.empty(fixed.shape, table.dtype),
-        np.empty(3 * TILE_ROWS, table.dtype),
-        fixed,
-        fixed.view(np.int64),
-    )
+    longest = second_longest = 0.0
+    farthest_moved = 0
+    for cluster in range(len(drift)):
+        square = 0.0
+        for column in range(old_centers.shape[1]):
+            difference = centers[cluster, column] - old_centers[cluster, column]
+            square += difference * difference
+            old_centers[cluster, column] = centers[cluster, column]
+        move = math.sqrt(square) * (1 + 2 * error)
+        drift[cluster] += move
+        if move > longest:
+            longest, second_longest, farthest_moved = move, longest, cluster
+        elif move > second_longest:
+            second_longest = move
+    for cluster in range(len(drift)):
+        drift[cluster] += second_longest if cluster == farthest_moved else longest
+        rounded[0, cluster] = drift[cluster]
+        rounded[1, cluster + 1] = drift[cluster] * SAFETY_FACTOR + SMALLEST_LIMIT
+    rounded[1, 0] = 0
 
 
-def _max_rounding_error(weights: Array, extent: Array, median: Array) -> float:
-    """Returns an upper bound on the error of a squared distance, for rows within `extent`."""
-    terms = np.abs(weights.astype(np.float64)) @ np.append(np.abs(extent).max(axis=0), 1)
-    spread = (np.abs(extent - median).max(axis=0) ** 2).sum()
-    precision = np.finfo(weights.dtype)
-    return float((len(median) + 3) * (precision.eps * (terms.max() + spread) + precision.tiny))
+@helper
+def list_expired_rows(
+    labels: Array, limits: Array, thresholds: Array, start: int, indices: Array, enough: int
+) -> tuple[int, int]:
+    """Lists the rows from `start` on whose limit is reached, until `indices` holds `enough`.
 
-
-@kernel((reads("int32"), reads("float32"), reads("float64"), writes("uint32")))
-def _find_expired_rows(labels: Array, limits: Array, drift: Array, indices: Array) -> int:
-    """Lists in `indices` the rows whose bound has run out, and returns how many there are.
-
-    `drift` starts with an extra entry for the label -1.
+    It may list up to MASK_ROWS more. It returns their number, and the row at which to go on.
     """
     count = 0
-    for start in range(0, len(labels), MASK_ROWS):
-        # The outcomes are collected in a mask first. A store whose address depends on each row's
-        # outcome would hold up the next row's loads.
-        expired = uint64(0)
-        next_labels = labels[start:]
-        next_limits = limits[start:]
-        for lane in range(min(MASK_ROWS, len(next_labels))):
-            expired |= uint64(next_limits[lane] <= drift[uint64(next_labels[lane] + 1)]) << lane
+    while count < enough and start < len(labels):
+        if start + MASK_ROWS <= len(labels):
+            expired = _expired_rows(labels, limits, start, thresholds)
+        else:
+            expired = (uint64(1) << uint64(len(labels) - start)) - uint64(1)
         while expired:
             indices[uint64(count)] = start + trailing_zeros(expired)
             count += 1
             expired &= expired - uint64(1)  # This clears the lowest set bit.
-    return count
-
-
-@helper
-def _gather_tile(table: Array, can_transpose: bool, indices: Array, cells: Array) -> None:
-    """Copies the rows at the first TILE_ROWS of `indices` into the tile `cells`."""
-    columns = len(cells)
-    if can_transpose:
-        # Only the two ends of a row are prefetched. The CPU fetches the rest of a long row itself.
-        for lane in range(TILE_ROWS):
-            start = np.int64(indices[lane + PREFETCH_ROWS]) * columns
-            prefetch(table, start)
-            prefetch(table, start + columns - 1)
-        transpose_tile(table, indices, cells)
-        return
-    for column in range(columns):
-        for lane in range(TILE_ROWS):
-            cells[column, lane] = table[indices[lane], column]
+        start += MASK_ROWS
+    return count, start
 
 
 @intrinsic
-def _find_margins(_: Any, cells: Any, median_and_error: Any, scores: Any) -> Any:
-    """Computes the margin of each row in a tile from its two lowest scores.
+def _expired_rows(_: Any, labels: Any, limits: Any, start: Any, thresholds: Any) -> Any:
+    """Returns a mask of the MASK_ROWS rows from `start` on whose limit is at most their threshold.
 
-    `scores` has three sections of TILE_ROWS values: the lowest scores, the second lowest scores,
-    and the margins that are written here. A score becomes a squared distance once the row's
-    squared distance to the centers' median is added to it.
+    A row's threshold is `thresholds[label + 1]`.
     """
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        scalar = context.get_value_type(cells.dtype)
-        vector = ir.VectorType(scalar, TILE_ROWS)
-        sqrt = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(vector, [vector]),
-            f"llvm.sqrt.v{TILE_ROWS}f{cells.dtype.bitwidth}",
+        vector = ir.VectorType(ir.FloatType(), MASK_ROWS)
+        gathered = vector(ir.Undefined)
+        for lane in range(MASK_ROWS):
+            row = builder.add(args[2], I64(lane))
+            label = builder.load(pointer(context, builder, labels, args[0], row, I32))
+            index = builder.add(builder.sext(label, I64), I64(1))
+            address = pointer(context, builder, thresholds, args[3], index, vector.element)
+            gathered = builder.insert_element(gathered, builder.load(address), I32(lane))
+        loaded = builder.load(pointer(context, builder, limits, args[1], args[2], vector), align=4)
+        return builder.bitcast(builder.fcmp_unordered("<=", loaded, gathered), I64)
+
+    return types.uint64(labels, limits, types.int64, thresholds), generate
+
+
+@intrinsic
+def differing_labels(_: Any, labels: Any) -> Any:
+    """Returns a mask of the lanes in which the two rows of `labels` differ."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = ir.VectorType(I32, TILE_ROWS)
+        old, new = (
+            builder.load(pointer(context, builder, labels, args[0], I64(start), vector), align=4)
+            for start in (0, TILE_ROWS)
         )
+        flags = builder.icmp_signed("!=", old, new)
+        return builder.zext(builder.bitcast(flags, ir.IntType(TILE_ROWS)), I64)
 
-        def broadcast(index: Any) -> Any:
-            address = pointer(context, builder, median_and_error, args[1], index, scalar)
-            return splat(builder, builder.load(address), TILE_ROWS)
+    return types.uint64(labels), generate
 
-        def section(index: int) -> Any:
-            return pointer(context, builder, scores, args[2], I64(index * TILE_ROWS), vector)
 
-        shape = context.make_array(cells)(context, builder, args[0]).shape
-        columns = builder.extract_value(shape, 0)
-        total = cgutils.alloca_once_value(builder, ir.Constant(vector, None))
-        with cgutils.for_range(builder, columns) as column:
-            start = builder.mul(column.index, I64(TILE_ROWS))
-            cell = builder.load(pointer(context, builder, cells, args[0], start, vector), align=4)
-            offset = builder.fsub(cell, broadcast(column.index))
-            builder.store(builder.fadd(builder.load(total), builder.fmul(offset, offset)), total)
-        nearest = builder.fadd(builder.load(section(0), align=4), builder.load(total))
-        second = builder.fadd(builder.load(section(1), align=4), builder.load(total))
+@intrinsic
+def find_margins(_: Any, squares: Any, relative_error: Any, absolute_error: Any, unit: Any) -> Any:
+    """Replaces the first row of `squares` with the margins, and returns a mask of those that are 0.
 
-        # margin = SAFETY_FACTOR * sqrt(max(second, error) - error) - sqrt(nearest + 3 * error)
-        error = broadcast(columns)
-        nearest = builder.fadd(nearest, builder.fmul(error, splat(builder, scalar(3), TILE_ROWS)))
-        second = builder.select(builder.fcmp_ordered(">", second, error), second, error)
-        nearest = builder.call(sqrt, [nearest])
-        second = builder.call(sqrt, [builder.fsub(second, error)])
-        second = builder.fmul(second, splat(builder, scalar(SAFETY_FACTOR), TILE_ROWS))
-        builder.store(builder.fsub(second, nearest), section(2), align=4)
+    The two rows hold the lowest squared distances and the second lowest. The errors are those of a
+    margin, and `unit` converts it to the units of the rows.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        code = TileCode(context, builder)
+        array = squares, args[0]
+        zeros = code.vector_type(array)(None)
+        relative, absolute, factor = (code.splat(value) for value in args[1:])
+        near, far = (code.call("sqrt", code.load(array, I64(index))) for index in range(2))
+        errors = code.call("fmuladd", far, relative, absolute)
+        margins = builder.fmul(builder.fsub(builder.fsub(far, near), errors), factor)
+        is_zero = builder.fcmp_unordered("<=", margins, zeros)
+        code.store(builder.select(is_zero, zeros, margins), array, I64(0))
+        return builder.zext(builder.bitcast(is_zero, ir.IntType(TILE_ROWS)), I64)
+
+    return types.uint64(squares, *[squares.dtype] * 3), generate
+
+
+@intrinsic
+def scatter(_: Any, values: Any, indices: Any, limits: Any) -> Any:
+    """Stores TILE_ROWS values in `limits`, at the first TILE_ROWS of `indices`.
+
+    All loads come first. In a plain loop, each might have to wait for the address of a store.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        code = TileCode(context, builder)
+        floats = ir.VectorType(ir.FloatType(), TILE_ROWS)
+        rounded = builder.fptrunc(code.load((values, args[0]), I64(0)), floats)
+        address = pointer(context, builder, indices, args[1], I64(0), code.integers)
+        rows = builder.load(address, align=4)
+        for lane in map(I32, range(TILE_ROWS)):
+            row = builder.zext(builder.extract_element(rows, lane), I64)
+            address = pointer(context, builder, limits, args[2], row, floats.element)
+            builder.store(builder.extract_element(rounded, lane), address)
         return context.get_dummy_value()
 
-    return types.void(cells, median_and_error, scores), generate
-
-
-def _reassign_signature(dtype: str) -> tuple[Any, ...]:
-    rows = reads(dtype, 2).copy(layout="A"), FLAG, reads("uint32")
-    parameters = reads(dtype, 2), FLAG, reads(dtype), reads("float64", 2), reads("float64")
-    state = writes("int32"), writes("float32"), writes("int64", 2)
-    buffers = writes("int32", 2), writes(dtype, 2), writes(dtype), *FIXED_POINT_BUFFER_TYPES
-    return *rows, *parameters, *state, *buffers
-
-
-@kernel(*map(_reassign_signature, FLOAT_DTYPES))
-def _reassign(
-    table: Array,
-    can_transpose: bool,
-    indices: Array,
-    weights: Array,
-    by_differences: bool,
-    median_and_error: Array,
-    scaling: Array,
-    drift: Array,
-    labels: Array,
-    limits: Array,
-    sums: Array,
-    tile_labels: Array,
-    cells: Array,
-    scores: Array,
-    fixed: Array,
-    fixed_bits: Array,
-) -> None:
-    """Relabels the rows at `indices`, a tile at a time, and updates their bounds and the sums.
-
-    The arguments from `tile_labels` on are buffers for one tile, since kernels do not allocate.
-    """
-    old_labels = tile_labels[0]
-    new_labels = tile_labels[1]
-    margins = scores[2 * TILE_ROWS :]
-    count = len(indices) - INDEX_PADDING
-    for start in range(0, count, TILE_ROWS):
-        rows = indices[start:]
-        used_lanes = min(TILE_ROWS, count - start)
-        _gather_tile(table, can_transpose, rows, cells)
-        if by_differences:
-            min_distances(cells, weights, new_labels, scores)
-            margins[:] = 0
-        else:
-            two_min_dot_products(cells, weights, new_labels, scores)
-            _find_margins(cells, median_and_error, scores)
-        for lane in range(used_lanes):
-            old_labels[lane] = labels[rows[lane]]
-            margins[lane] += drift[uint64(new_labels[lane])]
-        for lane in range(used_lanes):
-            limits[rows[lane]] = margins[lane]
-        changed = differing_labels(old_labels, new_labels) & ((uint64(1) << used_lanes) - uint64(1))
-        if changed:
-            to_fixed_point(cells, scaling, fixed)
-        while changed:
-            lane = trailing_zeros(changed)
-            changed &= changed - uint64(1)
-            labels[rows[lane]] = new_labels[lane]
-            move_row(fixed_bits, lane, old_labels[lane], new_labels[lane], sums)
+    return types.void(values, indices, limits), generate

@@ -1,17 +1,19 @@
 """This module implements the KMeans interfaces of `backends/matrices.py` on the CPU."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends.cpu.clustering import kmeans
-from clickmill.backends.cpu.clustering.bounds import reassign
+from clickmill.backends.cpu.clustering.passes import Reassigner
+from clickmill.backends.cpu.clustering.seeding import HostSeeding
 from clickmill.backends.cpu.clustering.tiling import tile
 from clickmill.backends.matrices import Matrix
-from clickmill.backends.tiles import TILE_ROWS, Assignment, Tiles
+from clickmill.backends.tiles import Assignment, Tiles
 
 
 class TiledMatrix:
@@ -29,30 +31,30 @@ class TiledMatrix:
     @cached_property
     def profile(self) -> Array:
         """Returns each column's minimum, maximum, mean and sum of squared deviations."""
-        return kmeans.profile(self.tiles)
+        rows = self.stored_rows
+        is_contiguous = isinstance(rows, Tiles) or rows.flags.c_contiguous
+        return kmeans.profile(rows if is_contiguous else self.tiles)
 
     def take(self, indices: Array) -> Array:
         return self.tiles.take(indices)
 
-    def nearest(self, centers: Array) -> "_HostNearest":
+    @property
+    def stored_rows(self) -> Tiles | Array:
+        """Returns the rows as they are stored."""
+        return self._tiles
+
+    def nearest(self, centers: Array, state: Any = None) -> "_HostNearest":
         labels, squared_distances = kmeans.nearest(self.tiles, centers)
-        return _HostNearest(len(centers), labels, squared_distances)
+        return _HostNearest(len(centers), labels, lambda: squared_distances)
 
-    def seeding(self, weights: Array) -> "_HostSeeding":
-        return _HostSeeding(self.tiles, weights)
-
-    def assign(self, centers: Array, state: Assignment | None, scaling: Array) -> Assignment:
-        """Runs a Lloyd pass, and returns the updated `state`, or a new one if that is None."""
-        if state is None:
-            state = Assignment.initial(self.tiles.padded_rows, centers)
-        kmeans.assign(self.tiles, centers, state, scaling)
-        return state
+    def seeding(self, weights: Array) -> HostSeeding:
+        return HostSeeding(self.tiles, weights)
 
 
 class ArrayMatrix(TiledMatrix):
-    """A `Matrix` that reads a user's NumPy array in place, and skips rows by Hamerly bounds.
+    """A `Matrix` that reads a NumPy array in place, without a tiled copy.
 
-    Tiling the rows that each pass needs costs less than making a tiled copy of the array.
+    A Lloyd pass is fastest if the array is row-major, because it reads only some of the rows.
     """
 
     def __init__(self, table: Array) -> None:
@@ -64,12 +66,20 @@ class ArrayMatrix(TiledMatrix):
         """Returns temporary tiles, which are valid until this thread next asks for some."""
         return tile(self._table.T, keep=False)
 
-    def assign(self, centers: Array, state: Assignment | None, scaling: Array) -> Assignment:
-        if state is None:
-            state = Assignment.initial(self.rows, centers)
-        extent = self.profile[:2]
-        reassign(self._table, extent, centers, state, scaling)
-        return state
+    @property
+    def stored_rows(self) -> Array:
+        return self._table
+
+    def take(self, indices: Array) -> Array:
+        return np.asarray(self._table[indices])
+
+    def nearest(self, centers: Array, state: Any = None) -> "_HostNearest":
+        if state is None or len(state.centers) != len(centers):
+            return super().nearest(centers)
+        Reassigner(centers, state.scaling, self._table.dtype).reassign(self._table, state)
+        labels = state.labels.copy()
+        measure = partial(kmeans.squared_distances, self._table, centers, labels)
+        return _HostNearest(len(centers), labels, measure)
 
 
 def matrix(rows: Tiles | Array) -> TiledMatrix:
@@ -95,16 +105,22 @@ class _HostLloydPass:
     def __init__(self, centers: Array, scaling: Array) -> None:
         self._centers = centers
         self._scaling = scaling
-        self._sums = Assignment.initial(0, centers).sums
+        self._sums = np.zeros((len(centers), centers.shape[1] + 1), np.int64)
+        self._reassigner: Reassigner | None = None
 
     def add(self, matrix: Matrix) -> None:
         self.update(matrix, None)
 
     def update(self, matrix: Matrix, state: Any) -> Assignment:
         assert isinstance(matrix, TiledMatrix)
-        if state is not None and len(state.sums) != len(self._centers):
-            state = None  # It was left by a fit with another number of clusters.
-        assignment = matrix.assign(self._centers, state, self._scaling)
+        rows = matrix.stored_rows
+        if self._reassigner is None:
+            dtype = rows.values.dtype if isinstance(rows, Tiles) else rows.dtype
+            self._reassigner = Reassigner(self._centers, self._scaling, dtype)
+        # A fit with another number of clusters may have left the state.
+        is_usable = state is not None and len(state.centers) == len(self._centers)
+        assignment: Assignment = state if is_usable else self._reassigner.initial_state(rows)
+        self._reassigner.reassign(rows, assignment)
         self._sums += assignment.sums
         return assignment
 
@@ -116,7 +132,12 @@ class _HostLloydPass:
 class _HostNearest:
     cluster_count: int
     row_labels: Array
-    squared_distances: Array
+    measure: Callable[[], Array]
+
+    @cached_property
+    def squared_distances(self) -> Array:
+        """Returns the rows' squared distances, which not every caller needs."""
+        return self.measure()
 
     def labels(self) -> Array:
         return self.row_labels
@@ -125,8 +146,7 @@ class _HostNearest:
         return float(self.squared_distances.sum(dtype=np.float64))
 
     def sizes(self, mask: Array | None = None) -> Array:
-        labels = self.row_labels if mask is None else self.row_labels[mask]
-        return np.bincount(labels, minlength=self.cluster_count)
+        return kmeans.cluster_sizes(self.row_labels, self.cluster_count, mask)
 
     def distance_sums(self) -> Array:
         return np.bincount(self.row_labels, np.sqrt(self.squared_distances), self.cluster_count)
@@ -138,33 +158,8 @@ class _HostNearest:
         # groups' maxima, so that threshold rules out nearly all rows without sorting them.
         groups = squares[: len(squares) // count * count].reshape(count, -1)
         threshold = groups.max(axis=1).min()
-        above = np.flatnonzero(squares > threshold)
-        tied = np.flatnonzero(squares == threshold)[:count]
-        rows = np.concatenate([above[np.argsort(-squares[above], kind="stable")[:count]], tied])
+        rows = np.flatnonzero(squares >= threshold)
+        candidates = squares[rows]
+        threshold = np.partition(candidates, -count)[-count]
+        rows = np.concatenate([rows[candidates > threshold], rows[candidates == threshold][:count]])
         return rows, squares[rows], self.row_labels[rows]
-
-
-class _HostSeeding:
-    def __init__(self, tiles: Tiles, weights: Array) -> None:
-        self._tiles = tiles
-        self._weights = weights
-        self._min_costs = np.full(tiles.rows, np.inf, weights.dtype)
-        self._padded_costs = np.zeros(tiles.padded_rows, weights.dtype)
-        self._padded_costs[: tiles.rows] = weights
-
-    def tile_costs(self) -> Array:
-        return np.asarray(np.einsum("ij->i", self._padded_costs.reshape(-1, TILE_ROWS)))
-
-    def costs_in(self, tiles: Array) -> Array:
-        return np.asarray(self._padded_costs.reshape(-1, TILE_ROWS)[tiles])
-
-    def add_best(self, candidates: Array) -> int:
-        costs_by_candidate = []
-        for row in self._tiles.take(candidates):
-            _, squared_distances = kmeans.nearest(self._tiles, row[None])
-            costs = np.minimum(self._min_costs, squared_distances * self._weights)
-            costs_by_candidate.append(costs)
-        best = np.argmin([costs.sum() for costs in costs_by_candidate])
-        self._min_costs = costs_by_candidate[best]
-        self._padded_costs[: self._tiles.rows] = self._min_costs
-        return int(candidates[best])

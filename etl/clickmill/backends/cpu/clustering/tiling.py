@@ -1,5 +1,6 @@
 """This module copies rows into the tile layout that `backends/tiles.py` describes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,24 +9,42 @@ from llvmlite import ir
 from numpy import uint64
 
 from clickmill.arrays import Array
+from clickmill.backends.cpu.clustering.vectors import row_groups, shuffle, transpose_halves
 from clickmill.backends.cpu.intrinsics import (
     CACHE_LINE_BYTES,
-    I32,
     I64,
     intrinsic,
     pointer,
     prefetch_range,
 )
-from clickmill.backends.cpu.jit import INT, helper, kernel, reads, types, writes
+from clickmill.backends.cpu.jit import INT, cgutils, kernel, reads, types, writes
 from clickmill.backends.cpu.scratch import scratch
 from clickmill.backends.tiles import TILE_ROWS, Tiles
 
 FLOAT_DTYPES = "float32", "float64"
 """The KMeans kernels are compiled for each of these dtypes."""
-TRANSPOSE_SIZE = 8
-"""Rows are transposed in registers, in squares with this many rows and columns."""
+TRANSPOSE_COLUMNS = 4
+"""Rows are transposed in registers, this many columns at a time."""
 PREFETCH_TILES = 3
-"""A pass prefetches the tile that lies this far ahead."""
+"""A pass over all rows prefetches the tile that lies this far ahead."""
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any, *, keep: bool = True) -> Array:
+    """Returns an uninitialized array that starts at a cache line, so that no vector straddles two.
+
+    If `keep` is false, it uses this thread's scratch buffer, which the next such call overwrites.
+    """
+    byte_count = math.prod(shape) * np.dtype(dtype).itemsize
+    capacity = byte_count + CACHE_LINE_BYTES
+    memory = np.empty(capacity, np.uint8) if keep else scratch("tiles", capacity, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE_BYTES
+    aligned: Array = memory[start : start + byte_count].view(dtype)
+    return aligned.reshape(shape)
+
+
+def can_transpose(rows: Array) -> bool:
+    """Returns whether `transpose_tile` can read this two-dimensional array."""
+    return bool(rows.flags.c_contiguous and rows.shape[1] >= TRANSPOSE_COLUMNS)
 
 
 def tile(columns: Array | Sequence[Array], *, keep: bool = True) -> Tiles:
@@ -35,84 +54,52 @@ def tile(columns: Array | Sequence[Array], *, keep: bool = True) -> Tiles:
     overwrites them.
     """
     row_count = len(columns[0])
-    dtype = columns[0].dtype
     tile_count = (row_count + TILE_ROWS - 1) // TILE_ROWS
-    byte_count = tile_count * len(columns) * TILE_ROWS * dtype.itemsize
-    # The tiles are aligned, because a vector that straddles two cache lines takes two loads.
-    capacity = byte_count + CACHE_LINE_BYTES
-    memory = np.empty(capacity, np.uint8) if keep else scratch("tiles", capacity, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE_BYTES
-    values = memory[start : start + byte_count].view(dtype)
-    values = values.reshape(tile_count, len(columns), TILE_ROWS)
+    values = aligned_empty((tile_count, len(columns), TILE_ROWS), columns[0].dtype, keep=keep)
 
-    transposed_tiles = 0
-    if (
-        isinstance(columns, np.ndarray)
-        and columns.T.flags.c_contiguous
-        and len(columns) >= TRANSPOSE_SIZE
-    ):
-        transposed_tiles = row_count // TILE_ROWS
-        lanes = np.arange(TILE_ROWS, dtype=np.uint32)
-        _transpose_tiles(columns.T, lanes, values[:transposed_tiles])
-    if transposed_tiles < tile_count:
+    if isinstance(columns, np.ndarray) and can_transpose(columns.T):
+        full_tiles = row_count // TILE_ROWS
+        _transpose_tiles(columns.T, np.arange(TILE_ROWS, dtype=np.uint32), values[:full_tiles])
+        last_rows = np.arange(full_tiles * TILE_ROWS, tile_count * TILE_ROWS).reshape(-1, TILE_ROWS)
+        values[full_tiles:] = columns.T[np.minimum(last_rows, row_count - 1)].swapaxes(1, 2)
+    else:
         for index, column in enumerate(columns):
-            _fill_column(column[transposed_tiles * TILE_ROWS :], index, values[transposed_tiles:])
+            _fill_column(column, index, values)
     return Tiles(values, row_count)
 
 
 @intrinsic
-def _transpose_square(_: Any, rows: Any, indices: Any, lane: Any, column: Any, tile: Any) -> Any:
-    """Copies the square `rows[indices[lane:][:8], column:][:, :8]` into the tile, transposed."""
+def transpose_tile(_: Any, rows: Any, indices: Any, tile: Any) -> Any:
+    """Copies the rows at the first TILE_ROWS of `indices` into the tile."""
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        rows_value, indices_value, first_lane, first_column, tile_value = args
-        vector = ir.VectorType(context.get_value_type(rows.dtype), TRANSPOSE_SIZE)
-        half = TRANSPOSE_SIZE // 2
-        # These masks interleave the lower halves of two vectors, and their upper halves.
-        masks = [
-            ir.Constant(
-                ir.VectorType(I32, TRANSPOSE_SIZE),
-                [first + slot // 2 + slot % 2 * TRANSPOSE_SIZE for slot in range(TRANSPOSE_SIZE)],
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows, indices, tile = zip(signature.args, args, strict=True)
+        piece = ir.VectorType(context.get_value_type(rows[0].dtype), TRANSPOSE_COLUMNS)
+        shape = context.make_array(rows[0])(context, builder, rows[1]).shape
+        columns = builder.extract_value(shape, 1)
+        last_column = builder.sub(columns, I64(TRANSPOSE_COLUMNS))
+
+        def load(array: Any, offset: Any, value_type: Any) -> Any:
+            return builder.load(
+                pointer(context, builder, array[0], array[1], offset, value_type), align=4
             )
-            for first in (0, half)
-        ]
-        shape = context.make_array(rows)(context, builder, rows_value).shape
-        stride = builder.extract_value(shape, 1)
-        lanes = [builder.add(first_lane, I64(step)) for step in range(TRANSPOSE_SIZE)]
-        addresses = [pointer(context, builder, indices, indices_value, slot, I32) for slot in lanes]
-        row_starts = [
-            builder.mul(builder.zext(builder.load(address), I64), stride) for address in addresses
-        ]
-        starts = [builder.add(row_start, first_column) for row_start in row_starts]
-        vectors = [
-            builder.load(pointer(context, builder, rows, rows_value, start, vector), align=4)
-            for start in starts
-        ]
-        # Three perfect shuffles, as of a deck of 64 cards, transpose an 8 by 8 square.
-        for _ in range(3):
-            pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
-        for step, cells in enumerate(vectors):
-            column_start = builder.mul(builder.add(first_column, I64(step)), I64(TILE_ROWS))
-            offset = builder.add(column_start, first_lane)
-            address = pointer(context, builder, tile, tile_value, offset, vector)
-            builder.store(cells, address, align=4)
+
+        for lane, starts in row_groups(context, builder, indices, columns):
+            groups = I64(0), columns, I64(TRANSPOSE_COLUMNS)
+            with cgutils.for_range_slice(builder, *groups) as (column, _):
+                # The last group of columns may overlap the one before it.
+                is_inside = builder.icmp_signed("<", column, last_column)
+                column = builder.select(is_inside, column, last_column)
+                pieces = [load(rows, builder.add(start, column), piece) for start in starts]
+                halves = [shuffle(builder, pieces[i], pieces[i + 4], range(8)) for i in range(4)]
+                first_cell = builder.add(builder.mul(column, I64(TILE_ROWS)), lane)
+                for step, cells in enumerate(transpose_halves(builder, halves)):
+                    offset = builder.add(first_cell, I64(step * TILE_ROWS))
+                    address = pointer(context, builder, *tile, offset, cells.type)
+                    builder.store(cells, address, align=4)
         return context.get_dummy_value()
 
-    return types.void(rows, indices, INT, INT, tile), generate
-
-
-@helper
-def transpose_tile(rows: Array, indices: Array, cells: Array) -> None:
-    """Copies the rows at the first TILE_ROWS of `indices` into the tile `cells`.
-
-    `rows` must be C-contiguous, and have at least TRANSPOSE_SIZE columns.
-    """
-    columns = rows.shape[1]
-    for start in range(0, columns, TRANSPOSE_SIZE):
-        column = min(start, columns - TRANSPOSE_SIZE)  # The last square may overlap its neighbor.
-        for lane in range(0, TILE_ROWS, TRANSPOSE_SIZE):
-            _transpose_square(rows, indices, lane, column, cells)
+    return types.void(rows, indices, tile), generate
 
 
 @kernel(*[(reads(dtype, 2), reads("uint32"), writes(dtype, 3)) for dtype in FLOAT_DTYPES])

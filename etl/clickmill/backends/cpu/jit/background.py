@@ -26,9 +26,12 @@ LATER_MODULES = (
     "counting.merging",
     "counting.bit_packing",
     "counting.look_up",
-    "clustering.tiling",
+    "parquet.rows",
+    "clustering.passes",
     "clustering.kmeans",
-    "clustering.bounds",
+    "clustering.tiling",
+    "clustering.seeding",
+    "parquet.cells",
 )
 """`clickmill run` then calls kernels in these modules, in this order. Only speed depends on it."""
 
