@@ -1,6 +1,8 @@
 """A runtime works with any executor, and starts it only when there is work."""
 
 import os
+import threading
+from concurrent.futures import CancelledError, Future
 from contextlib import closing
 from functools import partial
 
@@ -14,6 +16,7 @@ from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.sizing import Capacity
 from clickmill.runtime.tasks import Task
+from clickmill.storage.files import write_file
 
 SQUARES = [Task(partial(pow, number, 2)) for number in range(3)]
 
@@ -97,5 +100,29 @@ def test_processes_are_started_only_if_asked_for_or_for_many_rows_on_many_cores(
 ):
     monkeypatch.setattr("clickmill.runtime.executors.selection.MAX_BUSY_THREADS", max_threads)
     with closing(Runtime(RuntimeSettings(**settings), Progress(quiet=True))) as runtime:
+        assert list(runtime.run("small stage", SQUARES[:1])) == [(0, 0)]
         [(_, process_id)] = runtime.run("stage", [Task(os.getpid, weight=rows)])
     assert (process_id == os.getpid()) == is_in_process
+
+
+def test_task_that_outlives_a_stop_cannot_write(tmp_path, monkeypatch):
+    monkeypatch.setattr("clickmill.runtime.executors.threads.JOIN_SECONDS", 0)
+    has_started, has_stopped, outcome = threading.Event(), threading.Event(), Future()
+
+    def write_late():
+        has_started.set()
+        has_stopped.wait()
+        try:
+            outcome.set_result(write_file(tmp_path / "late/file", [b"rows"]))
+        except CancelledError as error:
+            outcome.set_result(error)
+
+    with (
+        closing(Runtime(RuntimeSettings(), Progress(quiet=True))) as runtime,
+        closing(runtime.run("stage", [SQUARES[0], Task(write_late)])) as outcomes,
+    ):
+        next(outcomes)
+        has_started.wait()
+    has_stopped.set()
+    assert isinstance(outcome.result(10), CancelledError)
+    assert not any(tmp_path.iterdir())

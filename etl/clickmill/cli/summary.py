@@ -1,6 +1,7 @@
 """Prints the summary of a command's result, for people."""
 
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -39,7 +40,7 @@ class _Printer:
     def line(self, text: str, **style: Any) -> None:
         """Prints a line. `style` has keywords of `click.style`, and applies only on a terminal."""
         color = False if os.environ.get("NO_COLOR") else None
-        click.secho(text, err=self.on_stderr, color=color, **style)
+        click.secho(text, sys.stderr if self.on_stderr else sys.stdout, color=color, **style)
 
     def console(self) -> "Console":
         """Returns a Rich console to print tables on."""

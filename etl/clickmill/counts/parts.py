@@ -67,8 +67,8 @@ def stage_part(
     """Writes a staged part, one column at a time as the backend counts them.
 
     The file always has the cross-products and the features' counts. `pack` is given if the part
-    will be written as Parquet later. It returns a column's codes as packed bytes, or no bytes if the
-    codes stay in memory. The file then also has those bytes, and the counts of the label.
+    will be written as Parquet later. It returns a column's codes as packed bytes, or no bytes if
+    the codes stay in memory. The file then also has those bytes, and the counts of the label.
     """
     summary = PartSummary(rows, counted.clicks, nulls=[], distinct=[])
     names = _counting_order(schema) if pack else schema.features

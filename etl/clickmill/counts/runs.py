@@ -161,7 +161,9 @@ def merge_runs(runs: Sequence[Run], low: int = 0, high: int = KEY_SPACE) -> Iter
             yield host().merge_counts(tables)
         elif tables:  # A single run has nothing to merge.
             [table] = tables
-            yield replace(table, rows=table.rows.astype(np.int64), clicks=table.clicks.astype(np.int64))
+            yield replace(
+                table, rows=table.rows.astype(np.int64), clicks=table.clicks.astype(np.int64)
+            )
 
 
 def merge_unsorted(

@@ -85,7 +85,9 @@ def runtime_settings(invocation: Invocation[Any], layout: Layout) -> RuntimeSett
     if not isinstance(options, RuntimeOptions):
         options = options.select(RuntimeOptions)
     settings: RuntimeSettings = options.runtime_settings(invocation.client)
-    settings = replace(settings, preload=command.task_modules, needs_processes=command.needs_processes)
+    settings = replace(
+        settings, preload=command.task_modules, needs_processes=command.needs_processes
+    )
     if _backend_use(invocation, layout) is BackendUse.CHOSEN:
         return replace(settings, backend=settings.backend or AUTO)
     return replace(settings, backend=None)

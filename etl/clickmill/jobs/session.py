@@ -197,8 +197,8 @@ class Session(Generic[SessionOptions]):
     ) -> TaskResult:
         """Runs one call for each column, and returns one result with details by column name.
 
-        A Dask task costs about 5 ms, which is more than most columns of a small job take. With few
-        rows, several columns therefore share a task.
+        On Dask a task costs about 5 ms, which is more than most columns of a small job take. With
+        few rows, several columns therefore share a task.
         """
         names = list(calls)
         task_count = min(len(names), max(MIN_COLUMN_TASKS, rows // ROWS_PER_COLUMN_TASK))

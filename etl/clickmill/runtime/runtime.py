@@ -60,6 +60,8 @@ class Runtime:
         self._compared_steps: set[str] = set()
         self._is_started = False
         self._has_used_gpus = False
+        self._has_futures = False
+        """Whether `submit` has been called. Its results live on the executor that ran it."""
 
     def start(self) -> None:
         """Starts the workers or the GPU now. Otherwise they start with the first task."""
@@ -166,6 +168,7 @@ class Runtime:
     ) -> Any:
         """Starts a call and returns its future. With `worker`, only that worker may run it."""
         backend = self._begin_work()
+        self._has_futures = True
         name = getattr(function, "__name__", "task")
         return self._executor.submit(
             on_backend, backend, function, *arguments, name=name, worker=worker
@@ -260,12 +263,14 @@ class Runtime:
         return self._choice
 
     def _leave_threads_if_outgrown(self, task_count: int, rows: float) -> None:
-        """Selects worker processes instead of CPU threads, if the first stage is large enough."""
-        if self._is_started or self.backend_choice.gpus or not self._executor.is_in_process:
+        """Selects worker processes instead of CPU threads, if a stage is large enough."""
+        if self._has_futures or self.backend_choice.gpus or not self._executor.is_in_process:
             return
         if outgrows_threads(min(task_count, self.capacity().slots), rows):
             self._settings = replace(self._settings, needs_processes=True, backend=None)
+            self.close()
             self._selected_executor = None
+            self._is_started = False
 
     def _begin_work(self) -> BackendSettings:
         """Starts the executor, notes any use of GPUs, and returns the backend for the tasks."""

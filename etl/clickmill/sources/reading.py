@@ -45,8 +45,8 @@ class SplitReader:
 
         The blocks belong to `backend`, which is the CPU's by default. To resume an earlier pass,
         give the position that it had after a block as `start`. With `spare_core`, the reader may
-        use a second thread. With `only_for_counting`, it may yield rows that are not in a block, and
-        that only the backend's `count` accepts.
+        use a second thread. With `only_for_counting`, it may yield rows that are not in a block,
+        and that only the backend's `count` accepts.
         """
         self._split = split
         self._state = ReadState(

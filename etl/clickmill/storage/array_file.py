@@ -21,7 +21,7 @@ FORMAT = 1
 ALIGNMENT = 8
 LENGTH_BYTES = 8
 MAX_UNMAPPED_BYTES = 1 << 21
-"""A temporary array of up to this size stays in memory, since a file would cost more than its use."""
+"""A temporary array of up to this size stays in memory, where it costs less than a file."""
 
 
 @dataclass
@@ -102,7 +102,7 @@ def create_mapped(path: Path, size: int, dtype: DTypeLike) -> Array:
 
 
 def temporary_array(path: Path, size: int, dtype: DTypeLike) -> Array:
-    """Returns `size` zeros. If they are many, they are mapped from `path`, which the caller deletes."""
+    """Returns `size` zeros. Many are mapped from `path`, which the caller must delete."""
     if size * np.dtype(dtype).itemsize <= MAX_UNMAPPED_BYTES:
         return np.zeros(size, dtype)
     return create_mapped(path, size, dtype)

@@ -12,9 +12,11 @@ from typing import Any, Protocol, TypeVar
 
 from isal.isal_zlib import crc32, crc32_combine
 
+from clickmill.storage.cancellation import check_not_cancelled
+
 READ_BYTES = 1 << 20
 WRITE_BYTES = 1 << 20
-"""Files are written and checksummed in pieces of this size, which costs half of what small ones do."""
+"""Files are written and checksummed in pieces of this size, since small ones cost twice as much."""
 MAX_CHECKSUM_THREADS = 8
 NO_CHECKSUM = -1
 """Takes the place of the checksum for a file that is identified by its size and times alone."""
@@ -126,12 +128,14 @@ def atomic_write_path(path: Path, staging_dir: Path | None = None) -> Iterator[P
 
     The temporary file is in `staging_dir`, or else beside `path`. Missing folders are created.
     """
+    check_not_cancelled()
     # The name is unique, because Dask may run a task twice at the same time.
     temporary = (staging_dir or path.parent) / f".{uuid.uuid4().hex}.tmp"
     for folder in {path.parent, temporary.parent}:
         folder.mkdir(parents=True, exist_ok=True)
     try:
         yield temporary
+        check_not_cancelled()
         temporary.replace(path)
     except OSError as error:
         if error.filename in (None, str(temporary)):
@@ -191,6 +195,7 @@ class _ChecksumWriter(io.RawIOBase):
         return True
 
     def write(self, buffer: Any) -> int:
+        check_not_cancelled()
         count = self._file.write(buffer)
         self.size += count
         self.checksum = crc32(buffer[:count], self.checksum)

@@ -99,7 +99,8 @@ def test_skewed_codes_and_long_runs_are_compressed():
         _, chunk = cpu.encode_column(values.astype(np.int32), None, "int32")
         return 8 * chunk.size / len(values)
 
-    # The codes have 12 bits, and about 3 bits of entropy. The values' order is not their frequency's.
+    # The codes have 12 bits, and about 3 bits of entropy. The values' order is not their
+    # frequency's.
     skewed = np.minimum(np.random.default_rng(0).zipf(1.8, 400_000), 4000) * 7919 % 4001
     assert stored_bits_per_row(skewed) < 5
     assert stored_bits_per_row(np.arange(400_000) // 2000) < 1

@@ -46,13 +46,12 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-@pytest.mark.parametrize("part_rows", [1700, 10_000])
+@pytest.mark.parametrize("part_rows", [700, 10_000])
 def test_ordinary_files_are_decoded_without_pyarrows_arrays(
     tmp_path, monkeypatch, writer, part_rows
 ):
     WRITERS[writer](tmp_path / "day")
     monkeypatch.delattr(columns, "fill_rows")
-    monkeypatch.setattr("clickmill.sources.parquet.fast_path.MAX_GROUP_BYTES_PER_PART_CELL", 25)
     assert read(tmp_path / "day", part_rows) == KEYS
     assert read_counted(tmp_path / "day", part_rows) == KEYS
 
@@ -78,7 +77,9 @@ def test_unused_and_repeated_dictionary_entries_are_not_counted(tmp_path, monkey
     dictionary = pa.array(["0000000a", "ffffffff", "0000000A", "00000000"])
     indices = pa.array([0, 2, None, 3] * 750, pa.int32())
     name = TABLE.column_names[-1]
-    table = TABLE.drop(name).append_column(name, pa.DictionaryArray.from_arrays(indices, dictionary))
+    table = TABLE.drop(name).append_column(
+        name, pa.DictionaryArray.from_arrays(indices, dictionary)
+    )
     path = write_parquet(tmp_path / "day", table, store_schema=False)
     monkeypatch.delattr(columns, "fill_rows")
     assert [row[-1] for row in read_counted(path)] == [10, 10, -1, 0] * 750

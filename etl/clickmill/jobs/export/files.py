@@ -125,7 +125,11 @@ class DataFileWriter:
             offset = len(file.encoding.header(file.rows))
             for segment_id in self._segments_by_file[index]:
                 targets[segment_id] = SegmentTarget(
-                    path, offset, expected.get(segment_id), self._spill_path(segment_id), self._session.runtime.spans_nodes
+                    path,
+                    offset,
+                    expected.get(segment_id),
+                    self._spill_path(segment_id),
+                    self._session.runtime.spans_nodes,
                 )
                 if file.encoding.row_bytes is None:
                     offset += expected[segment_id].size

@@ -133,12 +133,12 @@ class SegmentTarget:
     """The segment's fingerprint, if it has been encoded or written before."""
     spill_path: Path
     """The file in which the encoded segment may be waiting."""
-    is_on_other_node: bool
+    may_be_on_other_node: bool
     """Whether the task may run on a node whose writes the command's own node cannot flush."""
 
     def write(self, buffers: Iterable[Any]) -> FileFingerprint:
         """Writes the segment's bytes, and returns their fingerprint."""
-        return write_at(self.path, self.offset, buffers, durable=self.is_on_other_node)
+        return write_at(self.path, self.offset, buffers, durable=self.may_be_on_other_node)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Runs `report`: gathers the statistics, clusters, models, settings and timings into one page."""
 
-from dataclasses import asdict
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
@@ -50,7 +50,9 @@ def execute(invocation: Invocation[ScratchOptions]) -> ReportResult:
         return run_report(session, stats)
 
 
-def run_report(session: Session, stats: StatsResult, plotly: Callable[[], str] = embedded_plotly) -> ReportResult:
+def run_report(
+    session: Session, stats: StatsResult, plotly: Callable[[], str] = embedded_plotly
+) -> ReportResult:
     """Writes report.html from the workspace's results, unless it already shows them.
 
     A caller that has begun `embedded_plotly` on another thread passes the wait for it as `plotly`.

@@ -11,7 +11,6 @@ from clickmill.runtime.monitor import Monitor
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.settings import RuntimeSettings
 
-
 # Threads take turns at running Python code, which is about a tenth of the work of `prepare`. So a
 # large job on many cores ends sooner in processes, although those take a second or two to start.
 MAX_BUSY_THREADS = 4

@@ -16,9 +16,10 @@ from typing import Any
 from clickmill.runtime.parallel_time import PARALLEL_TIME
 from clickmill.runtime.progress import Stage
 from clickmill.runtime.tasks import Outcome, Task, run_task
+from clickmill.storage.cancellation import cancel_writes_when
 
 JOIN_SECONDS = 1
-"""How long a stop waits for running calls before it abandons their threads."""
+"""How long a stop waits for running calls before it abandons them. They can write no more."""
 
 
 def run_on_threads(
@@ -49,6 +50,7 @@ def run_on_threads(
         stage.update(index, rows, fraction)
 
     def work() -> None:
+        cancel_writes_when(stopped)
         while not failures and not stopped.is_set():
             try:
                 index, task = pending.popleft()
@@ -87,7 +89,7 @@ class ThreadPool:
     def __init__(self, threads: int) -> None:
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
         self._calls = queue.SimpleQueue()
-        self._is_closed = False
+        self._closed = threading.Event()
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
         for thread in self._threads:
             thread.start()
@@ -105,15 +107,16 @@ class ThreadPool:
 
     def close(self) -> None:
         """Cancels the calls that have not started, and waits briefly for the others."""
-        self._is_closed = True
+        self._closed.set()
         for _ in self._threads:
             self._calls.put(None)
         _join_briefly(self._threads)
 
     def _work(self) -> None:
+        cancel_writes_when(self._closed)
         for future, call in iter(self._calls.get, None):
             try:
-                if self._is_closed:
+                if self._closed.is_set():
                     raise CancelledError
                 future.set_result(call())
             except BaseException as error:

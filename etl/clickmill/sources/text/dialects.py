@@ -132,7 +132,7 @@ def _row_lines(sample: Sample, header: Header, separator: bytes) -> Sample:
 def _refuse_first_bad_row(
     row_lines: Sample, rules: LineRules, file_name: str, schema: Schema
 ) -> None:
-    """Raises a DataError for a file whose cells are mostly invalid, so that skipping cannot help."""
+    """Raises a DataError for a file of mostly invalid cells, where skipping cannot help."""
     for index, line in row_lines.items():
         if problem := line_problem(line, replace(rules, pad_short_rows=True), schema):
             raise problem.to_error(locate_line(file_name, index), skippable=False)

@@ -6,7 +6,7 @@ from numpy import uint64
 from clickmill.arrays import Array, Codes, Counts, IndexedColumn
 from clickmill.backends.cpu.counting import bit_packing
 from clickmill.backends.cpu.counting.merging import INDEX_BITS, INDEX_MASK, NO_KEY, sorted_entries
-from clickmill.backends.cpu.jit import INT, kernel, reads, writes
+from clickmill.backends.cpu.jit import kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
 
 TALLY_COPIES = 4

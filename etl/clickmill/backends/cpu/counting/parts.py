@@ -74,9 +74,7 @@ def _count_block(block: Block, schema: Schema) -> CountedPart:
         for role, (keys, flags) in enumerate(zip(block.keys, block.missing, strict=True))
     )
     dense = list(itertools.islice(features, len(schema.dense)))  # The cross-products need these.
-    return _part(
-        itertools.chain(dense, features), labels, logs, missing, labelled=block.labelled
-    )
+    return _part(itertools.chain(dense, features), labels, logs, missing, labelled=block.labelled)
 
 
 def _count_feature(

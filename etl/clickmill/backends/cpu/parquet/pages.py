@@ -20,7 +20,6 @@ from clickmill.backends.cpu.parquet import page_values
 from clickmill.backends.cpu.parquet.field_ids import (
     DataPageHeader,
     DataPageHeaderV2,
-    DictionaryPageHeader,
     Encoding,
     PageHeader,
     PageType,
@@ -96,6 +95,20 @@ def read_chunk(file: Any, metadata: pq.ColumnChunkMetaData) -> Array:
     chunk = np.empty(size + COPY_BYTES, np.uint8)
     file.seek(start)
     require(file.readinto(chunk[:size].data) == size)
+    return chunk
+
+
+def reread_pages(file: Any, metadata: pq.ColumnChunkMetaData, pages: Array) -> Array:
+    """Works like `read_chunk`, but fills in only some pages that `read_pages` has returned.
+
+    They must be consecutive, apart from the first, which may be the dictionary.
+    """
+    chunk = np.empty(metadata.total_compressed_size + COPY_BYTES, np.uint8)
+    for consecutive in pages[:1], pages[1:]:
+        if len(consecutive):
+            start, end = int(consecutive["start"][0]), int(consecutive["end"][-1])
+            file.seek((metadata.dictionary_page_offset or metadata.data_page_offset) + start)
+            require(file.readinto(chunk[start:end].data) == end - start)
     return chunk
 
 
@@ -196,7 +209,9 @@ def _check_headers(header: Array, *, is_optional: bool) -> Array:
     require((is_valid & (size >= 0)).all())
 
     pages = np.empty(len(count), PAGE)
-    pages["kind"] = np.where(is_dictionary, DICTIONARY, np.where(is_plain, PLAIN_DATA, INDEXED_DATA))
+    pages["kind"] = np.where(
+        is_dictionary, DICTIONARY, np.where(is_plain, PLAIN_DATA, INDEXED_DATA)
+    )
     pages["count"] = count
     pages["size"] = size
     pages["levels_size"] = np.where(is_v2, levels_size, LEVELS_IN_BODY)
@@ -226,5 +241,7 @@ def _decompress_pages(stored: ChunkPages, content: Array, offset: int) -> int:
         content[target - levels_size[page] : target] = chunk[start - levels_size[page] : start]
         if not is_snappy[page]:
             page_codec = codec if is_compressed[page] else UNCOMPRESSED
-            content[target:target_end] = decompress(chunk[start:end], target_end - target, page_codec)
+            content[target:target_end] = decompress(
+                chunk[start:end], target_end - target, page_codec
+            )
     return int(ends[-1])

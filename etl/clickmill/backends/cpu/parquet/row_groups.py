@@ -2,17 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from clickmill.arrays import DENSE_ZERO_KEY, Array, Block, IndexedColumn
 from clickmill.backends.cpu.counting.hash_table import gather, index_column
 from clickmill.backends.cpu.counting.parts import CountedRows, count_while_decoding
 from clickmill.backends.cpu.parquet.field_ids import DictionaryPageHeader, PageHeader, PageType
 from clickmill.backends.cpu.parquet.page_values import DICTIONARY, HASH_RECORD_BYTES, PLAIN_DATA
-from clickmill.backends.cpu.parquet.pages import ChunkPages, decode_pages, read_chunk, read_pages, require
+from clickmill.backends.cpu.parquet.pages import (
+    ChunkPages,
+    decode_pages,
+    read_chunk,
+    read_pages,
+    require,
+    reread_pages,
+)
 from clickmill.backends.cpu.parquet.thrift import read_struct
 from clickmill.backends.cpu.scratch import scratch_block
 from clickmill.backends.parquet_chunks import ColumnType
@@ -81,10 +88,15 @@ class _ColumnReader:
             zero_key=DENSE_ZERO_KEY if is_dense else 0,
         )
         self._file = file
+        self._is_local = isinstance(row_groups.path, Path)
         self._index = index
         self._groups = map(row_groups.metadata.row_group, row_groups.groups)
         self._chunk: ChunkPages | None = None
-        """The chunk that has the next row, unless that row is the first of its chunk."""
+        """The chunk that has the next row, unless that row is the first of its chunk.
+
+        Its bytes are kept only for a remote file, where reading them again would take requests.
+        """
+        self._metadata: Any = None
         self._rows_taken = 0
         """The rows of that chunk that earlier calls have returned."""
 
@@ -121,17 +133,22 @@ class _ColumnReader:
         stop = min(start + max_rows, int(page_ends[-1]))
         is_needed = is_dictionary | ((page_ends > start) & (page_ends - page_rows < stop))
         rows_before = int(page_rows[page_ends <= start].sum())
-        self._chunk, self._rows_taken = (chunk, stop) if stop < page_ends[-1] else (None, 0)
-        return chunk._replace(pages=chunk.pages[is_needed]), start - rows_before, stop - start
+        needed = chunk._replace(pages=chunk.pages[is_needed])
+        if not len(chunk.chunk):
+            needed = needed._replace(chunk=reread_pages(self._file, self._metadata, needed.pages))
+        # Keeping the chunks of all columns can take more memory than a small part does.
+        kept = chunk._replace(chunk=np.empty(0, np.uint8)) if self._is_local else chunk
+        self._chunk, self._rows_taken = (kept, stop) if stop < page_ends[-1] else (None, 0)
+        return needed, start - rows_before, stop - start
 
     def _read_next_chunk(self) -> ChunkPages:
         group = next(group for group in self._groups if group.num_rows)
-        metadata = group.column(self._index)
-        chunk = read_chunk(self._file, metadata)
+        self._metadata = group.column(self._index)
+        chunk = read_chunk(self._file, self._metadata)
         pages = read_pages(chunk, group.num_rows, is_optional=self._type.is_optional)
         # Without a dictionary of its own, a page must not use that of the chunk before.
         require(pages["kind"][0] == DICTIONARY or (pages["kind"] == PLAIN_DATA).all())
-        return ChunkPages(chunk, metadata.compression, pages)
+        return ChunkPages(chunk, self._metadata.compression, pages)
 
 
 def _read(

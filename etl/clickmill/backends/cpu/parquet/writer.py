@@ -108,12 +108,14 @@ def write_parquet(
     return parquet_file(outputs, map(encode, outputs), metadata)
 
 
-def dictionary_of(values: Array, value_rows: Callable[[], Array] | None = None) -> tuple[Array, Array]:
+def dictionary_of(
+    values: Array, value_rows: Callable[[], Array] | None = None
+) -> tuple[Array, Array]:
     """Returns the distinct 32-bit values, and the index of each of `values` among them.
 
-    Rare categories share one id, so the dictionary shrinks and the codes need fewer bits. The values
-    with the most rows come first, which compression.py relies on. `value_rows` returns the rows of each
-    of `values`, and is 1 for each by default.
+    Rare categories share one id, so the dictionary shrinks and the codes need fewer bits. The
+    values with the most rows come first, which compression.py relies on. `value_rows` returns the
+    rows of each of `values`, and is 1 for each by default.
     """
     column = index_column(values.view(np.uint32), np.zeros(len(values), np.bool_))
     rows = value_rows() if value_rows else np.ones(len(values), np.uint32)
@@ -208,14 +210,18 @@ def _encode_chunk(
         packed = bit_packing.pack(indices, remap, width).packed.data
         for first_row in range(0, row_count, PAGE_ROWS):
             page_rows = min(PAGE_ROWS, row_count - first_row)
-            codes = packed[packed_size(first_row, width) : packed_size(first_row + page_rows, width)]
+            codes = packed[
+                packed_size(first_row, width) : packed_size(first_row + page_rows, width)
+            ]
             data_pages.append(data_page(page_rows, page_prefix(None, page_rows, width) + codes))
         return column_chunk(dictionary, data_pages, row_count, 0)
     first_code = 0
     for first_row in range(0, row_count, PAGE_ROWS):
         flags = is_present[first_row : first_row + PAGE_ROWS]
         code_count = int(np.count_nonzero(flags))
-        packed = bit_packing.pack(indices[first_code : first_code + code_count], remap, width).packed.data
+        packed = bit_packing.pack(
+            indices[first_code : first_code + code_count], remap, width
+        ).packed.data
         first_code += code_count
         prefix = page_prefix(np.packbits(flags, bitorder="little"), code_count, width)
         data_pages.append(data_page(len(flags), prefix + packed[: packed_size(code_count, width)]))

@@ -28,9 +28,10 @@ NEWLINE = ord("\n")
 BYTE_BITS = 8
 BYTE_MASK = uint64(0xFF)
 SET_BITS = np.array(
-    [sorted(range(BYTE_BITS), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.uint32
+    [sorted(range(BYTE_BITS), key=lambda bit: not byte >> bit & 1) for byte in range(256)],
+    np.uint32,
 ).ravel()
-"""For each value of a byte, this has the positions of its set bits, and then the other positions."""
+"""For each value of a byte, this lists the positions of its set bits, and then the rest."""
 
 
 @intrinsic
@@ -58,11 +59,13 @@ def find_cells(window: Array, size: int, separator: int, starts: Array) -> tuple
         newlines = match_mask(window, position, NEWLINE) & in_window
         ends = newlines | (match_mask(window, position, separator) & in_window)
         line_count += count_ones(newlines)
-        # Writing eight slots for every eight bytes is cheaper than a branch for each cell. The extra
-        # slots are overwritten later, or never read.
+        # Writing eight slots for every eight bytes is cheaper than a branch for each cell. The
+        # extra slots are overwritten later, or never read.
         for first_bit in range(0, MASK_BYTES, BYTE_BITS):
             bits = (ends >> first_bit) & BYTE_MASK
-            _store_sums(SET_BITS, bits * uint64(BYTE_BITS), position + first_bit + 1, starts, cell_count + 1)
+            _store_sums(
+                SET_BITS, bits * uint64(BYTE_BITS), position + first_bit + 1, starts, cell_count + 1
+            )
             cell_count += count_ones(bits)
     return cell_count, line_count
 
