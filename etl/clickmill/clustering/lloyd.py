@@ -41,7 +41,7 @@ MIN_STRATUM_ROWS = 8
 """That sample has at most one of every this many rows."""
 LARGE_SAMPLE_MIN_CLUSTERS = 17
 LARGE_SAMPLE_MIN_GROWTH = 3
-"""It is drawn only for this many clusters, and if it has this many times the trials' rows.
+"""It is drawn only for at least this many clusters, and this many times the trials' rows.
 
 With fewer clusters, the trials' centers are already close enough for a few cheap passes to finish.
 """

@@ -23,6 +23,8 @@ from clickmill.storage.files import FileFingerprint
 
 PROFILE_ROWS = 4
 """A profile has a row each for the columns' minima, maxima, means and squared deviations."""
+SAMPLE_CHUNK_ROWS = 1 << 16
+"""`thin_out` joins the rows that it draws into chunks of at least this many."""
 STORED_NAME = "piece"
 """A scratch file keeps a chunk's arrays under this name."""
 # The suffix of a scratch file tells how its rows are laid out.
@@ -237,15 +239,28 @@ def take(shard: Shard, indices: Array) -> list[Array]:
 
 
 def thin_out(shard: Shard, stratum_rows: int, seed: int) -> Shard:
-    """Returns a shard in memory that has one of every `stratum_rows` rows, for Lloyd passes."""
-    samples = []
+    """Returns a shard that has one of every `stratum_rows` rows, for Lloyd passes.
+
+    If the rows are in scratch files for lack of memory, so is this sample.
+    """
+    sample_chunks: list[Chunk | StoredChunk] = []
+    pending: list[Array] = []
     for chunk in shard.chunks:
         indices = draw_from_strata(
             chunk.first_row, chunk.first_row + chunk.size, stratum_rows, seed
         )
-        if len(indices):
-            samples.append(chunk.matrix.take(indices - chunk.first_row))
-    return Shard([Chunk(0, np.concatenate(samples))] if samples else [])
+        pending.append(chunk.matrix.take(indices - chunk.first_row))
+        row_count = sum(map(len, pending))
+        if row_count >= SAMPLE_CHUNK_ROWS or (row_count and chunk is shard.chunks[-1]):
+            rows = np.concatenate(pending)
+            pending = []
+            if isinstance(chunk, StoredChunk):
+                # The first row of the last source chunk only serves to give the file a unique name.
+                stored, _ = StoredChunk.write(chunk.first_row, rows, chunk.path.parent / "sample")
+                sample_chunks.append(stored)
+            else:
+                sample_chunks.append(Chunk(0, rows))
+    return Shard(sample_chunks)
 
 
 def measure(

@@ -52,6 +52,7 @@ def test_ordinary_files_are_decoded_without_pyarrows_arrays(
 ):
     WRITERS[writer](tmp_path / "day")
     monkeypatch.delattr(columns, "fill_rows")
+    monkeypatch.setattr("clickmill.sources.parquet.fast_path.MIN_GROUP_ROWS", 1)
     assert read(tmp_path / "day", part_rows) == KEYS
     assert read_counted(tmp_path / "day", part_rows) == KEYS
 

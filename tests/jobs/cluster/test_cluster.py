@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import clickmill
 from clickmill import DataError, WorkspaceError
 from clickmill.runtime import sizing
 from tests.support import oracle
@@ -68,6 +69,23 @@ def test_rows_streamed_from_scratch_give_the_same_result(mill, base, tmp_path, m
     assert "to scratch files" in last_log(base)
     assert contents(base) == in_memory
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_larger_sample_of_streamed_rows_gives_the_same_result(base, monkeypatch):
+    monkeypatch.setattr("clickmill.clustering.lloyd.MAX_SAMPLE_ROWS", 1)
+    monkeypatch.setattr("clickmill.clustering.lloyd.LARGE_SAMPLE_MIN_CLUSTERS", 2)
+    write_text(base / "crit_orig/day_0", ROWS)
+    clickmill.prepare(base_dir=base, part_rows=200)
+    clickmill.cluster(base_dir=base, k=3, max_iter=2)
+    in_memory = contents(base)
+    (base / "clusters/kmeans.json").unlink()
+    monkeypatch.setattr(sizing, "SMALL_BYTES", 0)
+    monkeypatch.setattr(
+        "clickmill.workspace.work_directory.WorkDirectory.clear_scratch", lambda _: None
+    )
+    clickmill.cluster(base_dir=base, memory_limit="280MB")
+    assert list(base.glob(".clickmill/scratch/**/sample/*.rows"))
+    assert contents(base) == in_memory
 
 
 def test_streamed_rows_are_not_decoded_again_after_a_stop(mill, base, client, monkeypatch):

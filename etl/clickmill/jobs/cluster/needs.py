@@ -1,5 +1,6 @@
 """Estimates the memory and the disk space that clustering a number of rows takes."""
 
+from clickmill.clustering import lloyd
 from clickmill.errors import ResourceError
 from clickmill.jobs.cluster.options import DBSCAN, ClusterSettings
 from clickmill.jobs.cluster.settings import dbscan_settings
@@ -42,7 +43,11 @@ def kmeans_needs(
     if device_bytes is None:
         device_bytes = capacity.device_bytes
     table_bytes = row_count * len(settings.columns) * CELL_BYTES
-    host_row_bytes = max(0, table_bytes + row_count * STATE_BYTES - device_bytes)
+    cached_rows = row_count
+    if max(settings.all_k) >= lloyd.LARGE_SAMPLE_MIN_CLUSTERS:
+        cached_rows += min(row_count // lloyd.MIN_STRATUM_ROWS, lloyd.LARGE_SAMPLE_ROWS)
+    cached_bytes = cached_rows * (len(settings.columns) * CELL_BYTES + STATE_BYTES)
+    host_row_bytes = max(0, cached_bytes - device_bytes)
     working_bytes = capacity.slots * min(WORKING_BYTES, capacity.slot_bytes)
     memory_bytes = _process_bytes(capacity.slots) + working_bytes
     output_bytes = row_count * LABEL_FILE_BYTES if settings.labels else 0

@@ -13,7 +13,7 @@ MAX_GROUP_BYTES_PER_PART_CELL = 3.75
 The fast path keeps a remote row group in memory, and one column chunk of a local one. This admits
 the published files of double size.
 """
-MIN_GROUP_ROWS = 256
+MIN_GROUP_ROWS = 2048
 """pyarrow is faster if the row groups have fewer rows than this on average."""
 
 _CATEGORICAL_TYPES = pa.string(), pa.large_string(), pa.string_view(), pa.int32(), pa.uint32()
