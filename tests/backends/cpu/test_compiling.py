@@ -107,7 +107,7 @@ def test_bounds_check_raises_and_the_programs_own_numba_still_works(tmp_path):
     program = """
 import numba, numpy as np, pytest
 from clickmill.backends.cpu.counting.bit_packing import _find_first_rows
-with pytest.raises(IndexError):
+with pytest.raises(RuntimeError, match="_find_first_rows failed a check of an index"):
     _find_first_rows(np.array([1], np.uint32), np.zeros(1, np.int64))
 print(numba.njit(lambda count: max(np.arange(count)[-1], 1))(4))
 """

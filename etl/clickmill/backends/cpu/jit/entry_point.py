@@ -6,7 +6,7 @@ modules. This one needs only Python's C API.
 
 It takes two tuples: the signature's `expected_objects`, and the arguments. It returns
 NotImplemented if an argument is not the array or tuple that the signature describes. If the kernel
-raises an exception, it returns Numba's description of that exception, as bytes.
+raises an exception, it returns Ellipsis, because Numba describes the exception only as a pickle.
 """
 
 from typing import Any
@@ -45,11 +45,16 @@ def write_entry_point(context: Any, compiled: Any, symbol: str) -> ir.Module:
     python.restore_thread(thread_state)
 
     with builder.if_then(status.is_error, likely=False):
-        record = builder.load(status.excinfoptr)
-        data, size = builder.extract_value(record, 0), builder.extract_value(record, 1)
-        builder.ret(python.bytes_from_string_and_size(data, builder.sext(size, SIZE)))
+        _return_singleton(python, "_Py_EllipsisObject")
     builder.ret(python.from_native_return(result_type, result, None))
     return module
+
+
+def _return_singleton(python: Any, c_name: str) -> None:
+    """Emits the return of one of Python's built-in constants, given its name in the C API."""
+    singleton = python.get_c_object(c_name)
+    python.incref(singleton)
+    python.builder.ret(singleton)
 
 
 class _Unpacker:
@@ -61,9 +66,7 @@ class _Unpacker:
         self._builder = builder = python.builder
         self._mismatch = builder.append_basic_block("mismatch")
         with builder.goto_block(self._mismatch):
-            not_implemented = python.get_c_object("_Py_NotImplementedStruct")
-            python.incref(not_implemented)
-            builder.ret(not_implemented)
+            _return_singleton(python, "_Py_NotImplementedStruct")
 
     def items(self, item_types: Any, expected: Any, value: Any) -> list[Any]:
         """Emits the native values of the items of a tuple."""

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import pickle
 import sys
 import threading
 import time
@@ -26,6 +25,14 @@ EntryPoint = Callable[[tuple[Any, ...]], Any]
 _variants: list["Variant"] = []
 """The variants of all kernels, in the order of their declaration."""
 _loading_lock = threading.Lock()
+
+
+class KernelError(RuntimeError):
+    """Numba's code for a kernel raised an exception, which means that clickmill has a bug.
+
+    Kernels report bad input through their results. Numba raises if the shapes in an assignment
+    differ, and with NUMBA_BOUNDSCHECK=1 also if an index is out of bounds.
+    """
 
 
 def kernel(*signatures: Signature) -> Callable[[Function], Function]:
@@ -65,9 +72,10 @@ class Kernel(Helper):
             entry_point = self._variant_for(arguments).load()
             self._entry_points += (entry_point,)
             result = entry_point(arguments)
-        if type(result) is bytes:  # Numba compiles an exception into a constant of this form.
-            exception_type, exception_arguments, _ = pickle.loads(result)
-            raise exception_type(*exception_arguments)
+        if result is Ellipsis:
+            raise KernelError(
+                f"The kernel {self.function.__name__} failed a check of an index or a shape."
+            )
         return result
 
     def _variant_for(self, arguments: tuple[Any, ...]) -> "Variant":
