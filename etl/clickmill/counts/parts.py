@@ -12,12 +12,19 @@ from pathlib import Path
 import numpy as np
 
 from clickmill.arrays import Array, Codes, SeenCounts
+from clickmill.backends.code_compression import compress, decompress
 from clickmill.backends.steps import CodedColumn, CodesHandle, CountedPart
 from clickmill.counts import cross_products
 from clickmill.counts.runs import StoredRun, run_groups
 from clickmill.schema import CROSS_PRODUCTS_GROUP, Schema
 from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.storage.files import FileFingerprint
+
+MIN_SHARE_TO_COMPRESS = 0.4
+"""A column's codes are compressed if this share of its rows has the same one.
+
+Such columns shrink by about half. The others would shrink too little to be worth the time.
+"""
 
 
 @dataclass(frozen=True)
@@ -85,9 +92,7 @@ def stage_part(
                 summary.first_nulls.append(column.first_null)
             yield from run_groups(name, column.counts)
             if pack:
-                code_count = len(column.counts) + 1 if null_count else len(column.counts)
-                header = np.array([Codes.width_for(code_count), rows, null_count], np.int64)
-                yield _codes_name(name), (pack(column.codes), header)
+                yield _codes_name(name), _code_arrays(column, pack(column.codes), rows, null_count)
 
     return write_arrays(path, groups()), summary
 
@@ -115,7 +120,9 @@ def read_part(path: Path, schema: Schema) -> StagedPart:
         if not code_groups:  # The rows have no label.
             continue
         [(packed, header)] = code_groups
-        width, rows, null_count = header.tolist()
+        width, rows, null_count, *is_compressed = header.tolist()
+        if is_compressed:
+            packed = np.frombuffer(decompress(packed), np.uint8)
         run = StoredRun(*groups[name][0])
         columns[name] = StagedColumn(run.keys, Codes(packed, width, rows), run.rows, null_count)
     return columns
@@ -127,6 +134,20 @@ def with_codes(part: StagedPart, codes: Sequence[CodesHandle], schema: Schema) -
         name: replace(part[name], codes=column_codes)
         for name, column_codes in zip(_counting_order(schema), codes, strict=False)
     }
+
+
+def _code_arrays(column: CodedColumn, packed: Array, rows: int, null_count: int) -> list[Array]:
+    """Returns a column's codes as they are stored, and their header.
+
+    The header has the width, the rows and the nulls. It ends in a 1 if the codes are compressed.
+    """
+    code_count = len(column.counts) + 1 if null_count else len(column.counts)
+    header = [Codes.width_for(code_count), rows, null_count]
+    top_rows = column.counts.rows.max(initial=null_count)
+    if len(packed) and top_rows >= MIN_SHARE_TO_COMPRESS * rows:
+        packed = np.frombuffer(compress(packed), np.uint8)
+        header.append(1)
+    return [packed, np.array(header, np.int64)]
 
 
 def _count_nulls(column: CodedColumn, rows: int) -> int:

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickmill.arrays import CODE_GROUP, Array, Codes
+from clickmill.backends.code_compression import compress
 from clickmill.backends.cpu.counting import bit_packing
 from clickmill.backends.cpu.counting.hash_table import gather, index_column
 from clickmill.backends.cpu.counting.merging import INDEX_MASK, sorted_entries
 from clickmill.backends.cpu.jit import kernel, reads, writes
-from clickmill.backends.cpu.parquet.compression import compress
 from clickmill.backends.cpu.parquet.field_ids import (
     ColumnChunk,
     ColumnMetaData,
@@ -114,7 +114,7 @@ def dictionary_of(
     """Returns the distinct 32-bit values, and the index of each of `values` among them.
 
     Rare categories share one id, so the dictionary shrinks and the codes need fewer bits. The
-    values with the most rows come first, which compression.py relies on. `value_rows` returns the
+    values with the most rows come first, which compresses best. `value_rows` returns the
     rows of each of `values`, and is 1 for each by default.
     """
     column = index_column(values.view(np.uint32), np.zeros(len(values), np.bool_))

@@ -1,9 +1,9 @@
-"""This module compresses the pages of Parquet files with zstd.
+"""This module compresses bit-packed codes with zstd, for Parquet pages and for staged parts.
 
 Packed codes seldom repeat in sequence, so zstd's search for repeats takes most of its time and
-saves little. What shrinks them is its Huffman coding, because the most frequent values have the
-smallest codes, whose high bits are zero. The settings therefore keep the coding, and search only
-sparsely, which still finds long runs.
+saves little. What shrinks them is its Huffman coding. It works best if one code is far more
+frequent than the others, or if frequent values have small codes, whose high bits are zero. The
+settings therefore keep the coding, and search only sparsely, which still finds long runs.
 """
 
 import sys
@@ -32,7 +32,12 @@ _thread_state = threading.local()
 
 
 def compress(body: Any) -> bytes:
-    """Returns the body of a page as one zstd frame."""
+    """Returns the bytes as one zstd frame."""
     if not hasattr(_thread_state, "compressor"):
         _thread_state.compressor = zstd.ZstdCompressor(options=_OPTIONS)
     return _thread_state.compressor.compress(body, zstd.ZstdCompressor.FLUSH_FRAME)  # type: ignore[no-any-return]
+
+
+def decompress(frame: Any) -> bytes:
+    """Returns the bytes that `compress` was given."""
+    return zstd.decompress(frame)
