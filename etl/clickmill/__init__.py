@@ -4,6 +4,7 @@ Only the names in `__all__` are public. Each is imported when it is first used, 
 `import clickmill` itself loads no other library.
 """
 
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from clickmill.transform.fitted import Transform
 
 __version__ = "0.1.0"
+_IMPORT_TIME = time.time()
+"""A source file that changes after this time may differ from the code in memory."""
 
 __all__ = [
     "ClickmillError",

@@ -3,6 +3,7 @@
 The folder is never inside the installed package, which may be read-only.
 """
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -34,4 +35,5 @@ def _candidate_roots(preferred: str | None) -> Iterator[Path]:
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     if user_cache.is_absolute():
         yield user_cache / "clickmill"
-    yield Path(tempfile.gettempdir(), f"clickmill-cache-{os.getuid()}")
+    with contextlib.suppress(FileNotFoundError):  # No temporary folder is writable.
+        yield Path(tempfile.gettempdir(), f"clickmill-cache-{os.getuid()}")

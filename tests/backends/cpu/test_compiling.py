@@ -66,12 +66,52 @@ def test_only_a_change_that_a_kernel_can_depend_on_costs_a_compilation(install, 
             source.write("# changed\n")
         assert compilations(**where) == expected, name
     assert compilations(**where, NUMBA_CPU_NAME="generic") == 1
+    (tmp_path / ".numba_config.yaml").write_text("opt: 1")
+    assert int(run(f"import os; os.chdir('{tmp_path}')" + CALL_KERNEL, **where)) == 1
 
 
 @pytest.mark.slow
 def test_full_disk_loses_the_cache_but_not_the_result(tmp_path):
     assert int(run(FULL_DISK + CALL_KERNEL, HOME=tmp_path)) == 1
     assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} == {".lock"}
+
+
+@pytest.mark.slow
+def test_kernels_run_where_no_folder_is_writable():
+    program = FULL_DISK.replace("100", "0") + CALL_KERNEL
+    assert int(run(program, HOME=os.devnull)) == 1
+
+
+@pytest.mark.slow
+def test_code_from_before_an_upgrade_is_not_stored_for_later_processes(install, tmp_path):
+    upgrade = """
+import clickmill.schema
+with open(clickmill.schema.__file__, "a") as source:
+    source.write("# changed")
+"""
+    where = {"PYTHONPATH": install, "HOME": tmp_path}
+    one_core = "import os; os.sched_getaffinity = lambda _: {0}"  # No other process compiles.
+    assert int(run(one_core + upgrade + CALL_KERNEL, **where)) == 1
+    assert [compilations(**where), compilations(**where)] == [1, 0]
+
+
+@pytest.mark.slow
+def test_child_that_is_forked_during_a_compilation_can_call_kernels(tmp_path):
+    program = """
+import multiprocessing, threading, numpy as np
+from clickmill.backends import host
+from clickmill.backends.cpu.jit import kernels
+call = lambda: host().format_hashes(np.array([171], np.uint32))
+thread = threading.Thread(target=call)
+thread.start()
+while thread.is_alive() and not kernels._loading_lock.locked():
+    thread.join(0.001)
+child = multiprocessing.get_context("fork").Process(target=call, daemon=True)
+child.start()
+child.join(60)
+print(child.exitcode)
+"""
+    assert run(program, HOME=tmp_path) == "0\n"
 
 
 def test_damaged_or_misnamed_entry_is_not_loaded(tmp_path, monkeypatch):
@@ -107,7 +147,7 @@ def test_bounds_check_raises_and_the_programs_own_numba_still_works(tmp_path):
     program = """
 import numba, numpy as np, pytest
 from clickmill.backends.cpu.counting.bit_packing import _find_first_rows
-with pytest.raises(RuntimeError, match="_find_first_rows failed a check of an index"):
+with pytest.raises(RuntimeError, match="_find_first_rows raised an exception"):
     _find_first_rows(np.array([1], np.uint32), np.zeros(1, np.int64))
 print(numba.njit(lambda count: max(np.arange(count)[-1], 1))(4))
 """

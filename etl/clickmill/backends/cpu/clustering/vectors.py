@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 
 from clickmill.backends.cpu.intrinsics import I32, I64, pointer, splat
 from clickmill.backends.cpu.jit import cgutils
@@ -115,7 +115,7 @@ def register_sized_code(context: Any, builder: Any, score_bits: int) -> Iterator
 
     The size of a part affects only the speed, and never the result.
     """
-    has_avx512 = binding.get_host_cpu_features().get("avx512f", False)
+    has_avx512 = "+avx512f" in context.codegen().magic_tuple()[2].split(",")
     lanes = 2 * (512 if has_avx512 else 256) // score_bits
     with cgutils.for_range_slice(builder, I64(0), I64(TILE_ROWS), I64(lanes)) as (first_lane, _):
         yield TileCode(context, builder, lanes, first_lane)

@@ -1,8 +1,8 @@
 """This module compiles kernels in other processes, since Numba compiles one at a time in each.
 
 The processes share nothing with their parent but the cache and its locks. They are new interpreters
-and not forks, so the parent may have threads, and its main script is not run again. If one fails,
-the parent compiles the kernel itself when it needs it, and sees the error then.
+rather than forks, so the parent may have threads, and its main script is not run again. If one
+fails, the parent compiles the kernel itself when it needs it, and sees the error then.
 """
 
 import atexit

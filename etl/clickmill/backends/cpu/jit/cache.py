@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
@@ -20,6 +21,7 @@ from pathlib import Path
 import llvmlite
 import numpy as np
 
+import clickmill
 from clickmill.caches import cache_folder
 
 FORMAT_VERSION = 1
@@ -50,7 +52,7 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, code: bytes) -> None:
     """Stores machine code if that is possible. Other processes see all of the file or none."""
-    if not (root := folder()):
+    if not (root := folder()) or _has_source_changed():
         return
     with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(dir=root, delete=False) as file:
         try:
@@ -59,6 +61,23 @@ def write(name: str, code: bytes) -> None:
             os.replace(file.name, root / name)
         except OSError:
             os.unlink(file.name)
+
+
+def _has_source_changed() -> bool:
+    """Returns whether a module of clickmill has changed on disk since the package was imported.
+
+    That happens in an upgrade under an open notebook. An entry's name then describes the new files,
+    but its code may come from the old ones, and storing it would break every later process.
+    """
+    modules = [
+        module for name, module in list(sys.modules.items()) if name.startswith("clickmill.")
+    ]
+    try:
+        change_times = [os.stat(module.__file__ or "").st_ctime for module in modules]
+    except (AttributeError, OSError):
+        return True
+    now = time.time()  # A later time comes from a file server's clock, not from a change.
+    return any(clickmill._IMPORT_TIME <= change_time <= now for change_time in change_times)
 
 
 def _checksum(name: str, code: bytes) -> bytes:
@@ -98,6 +117,7 @@ def _toolchain() -> str:
     # Reading Numba's version from its file avoids importing it.
     files = [Path(numba.origin or "").with_name("_version.py")]
     files += sorted(Path(__file__).parent.glob("*.py"))
+    files += filter(os.path.isfile, [Path(".numba_config.yaml")])  # Numba reads settings from it.
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     versions = sys.implementation.cache_tag, sys.abiflags, np.__version__, llvmlite.__version__
     cpu = [binding.get_process_triple(), binding.get_host_cpu_name()]

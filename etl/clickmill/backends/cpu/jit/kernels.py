@@ -25,13 +25,18 @@ EntryPoint = Callable[[tuple[Any, ...]], Any]
 _variants: list["Variant"] = []
 """The variants of all kernels, in the order of their declaration."""
 _loading_lock = threading.Lock()
+# A fork waits for the lock, because the child would not have the thread that releases it.
+os.register_at_fork(
+    before=_loading_lock.acquire,
+    after_in_parent=_loading_lock.release,
+    after_in_child=_loading_lock.release,
+)
 
 
 class KernelError(RuntimeError):
-    """Numba's code for a kernel raised an exception, which means that clickmill has a bug.
+    """One of Numba's checks failed in a kernel. Kernels report bad input through their results.
 
-    Kernels report bad input through their results. Numba raises if the shapes in an assignment
-    differ, and with NUMBA_BOUNDSCHECK=1 also if an index is out of bounds.
+    Numba checks a range's step and an assignment's shapes, and with NUMBA_BOUNDSCHECK=1 each index.
     """
 
 
@@ -54,7 +59,6 @@ class Kernel(Helper):
     def __init__(self, function: Callable[..., Any], signatures: Sequence[Signature]) -> None:
         super().__init__(function)
         assert not function.__closure__, "The cache cannot tell the closures of a function apart."
-        # The source is read now, because the files may have changed by the time of the first call.
         source_digest = cache.source_digest(function.__module__)
         self.variants = [
             Variant(function, signature, source_digest, is_first=not index)
@@ -74,7 +78,7 @@ class Kernel(Helper):
             result = entry_point(arguments)
         if result is Ellipsis:
             raise KernelError(
-                f"The kernel {self.function.__name__} failed a check of an index or a shape."
+                f"The kernel {self.function.__name__} raised an exception. This is a bug."
             )
         return result
 
