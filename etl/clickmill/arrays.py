@@ -47,6 +47,12 @@ def flip_negatives(bits: NDArray[np.int32]) -> NDArray[np.int32]:
     return bits ^ ((bits >> 31) & np.int32(DENSE_ZERO_KEY - 1))
 
 
+def sorted_distinct(values: Array) -> Array:
+    """Returns the distinct values in ascending order."""
+    # Without the counts, np.unique would import numpy.ma, which a small job notices.
+    return np.unique(values, return_counts=True)[0]
+
+
 @dataclass(frozen=True)
 class Block:
     """A batch of parsed and validated rows in host memory, stored column by column."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickmill.arrays import KEY_SPACE, Array, Counts, SeenCounts
+from clickmill.arrays import KEY_SPACE, Array, Counts, SeenCounts, sorted_distinct
 from clickmill.backends import host
 from clickmill.storage.array_file import map_arrays, write_arrays
 
@@ -204,7 +204,7 @@ def _batch_boundaries(runs: Sequence[Run], spans: Sequence[tuple[int, int]]) -> 
     stride = max(1, batch_entries // (2 * len(runs)))
     samples = [run.keys[start:stop:stride] for run, (start, stop) in zip(runs, spans, strict=True)]
     samples_per_batch = batch_entries // stride
-    return np.unique(np.sort(np.concatenate(samples))[samples_per_batch::samples_per_batch])
+    return sorted_distinct(np.sort(np.concatenate(samples))[samples_per_batch::samples_per_batch])
 
 
 def _index_of(run: Run, key: int) -> int:

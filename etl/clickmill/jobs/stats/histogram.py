@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from clickmill.arrays import Array, dense_keys, flip_negatives
+from clickmill.arrays import Array, dense_keys, flip_negatives, sorted_distinct
 from clickmill.jobs.stats.days import DayColumn
 
 FLOAT_BINS = 20
@@ -48,7 +48,7 @@ def describe_distribution(
 def _float_edges(minimum: float, maximum: float) -> Array:
     """Returns the largest value of each bin, as float32."""
     edges = np.linspace(minimum, maximum, FLOAT_BINS + 1)[1:].astype(np.float32)
-    return np.unique(edges + 0)  # Adding 0 turns -0.0 into 0.0.
+    return sorted_distinct(edges + 0)  # Adding 0 turns -0.0 into 0.0.
 
 
 def _integer_edges(minimum: float, maximum: float) -> Array:

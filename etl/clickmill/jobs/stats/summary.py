@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from clickmill.arrays import DENSE_ZERO_KEY, Array, Counts, dense_values, flip_negatives
+from clickmill.arrays import (
+    DENSE_ZERO_KEY,
+    Array,
+    Counts,
+    dense_values,
+    flip_negatives,
+    sorted_distinct,
+)
 from clickmill.counts.moments import FloatMoments, Moments
 
 QUANTILES = "0.01", "0.25", "0.5", "0.75", "0.99"
@@ -59,4 +66,4 @@ def describe_dense(
         "quantiles": {name: values.get(name) for name in QUANTILES},
     }
     decile_keys = np.array([keys[name] for name in DECILES if name in keys], np.uint32)
-    return summary, np.unique(decile_keys)
+    return summary, sorted_distinct(decile_keys)
