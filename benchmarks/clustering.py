@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import statistics
 import sys
 from functools import partial
@@ -16,13 +17,15 @@ from benchmarks.inputs import all_rows, prepared_workspace
 from benchmarks.measure import CLICKMILL, MAX_MEMORY, PEERS, Report, Run, inertia, run, side_by_side
 
 FITS = (8, 50, 4), (64, 50, 6), (8, 10, None)
-"""Each entry has the number of clusters, the number of iterations and the minimum speedup of the
-whole process. The last one shows the fixed costs, and has no such target.
+"""Each entry has the number of clusters, the most iterations to run, and the minimum speedup of
+the whole process. The last one shows the fixed costs, and has no such target.
 """
 CLUSTER_RATIOS = {8: 6, 64: 8}
 """This maps the number of clusters to the minimum speedup of `cluster` over scikit-learn."""
 INERTIA_MARGIN = 0.01
 """The inertias may differ by this fraction."""
+STARTS_TO_TRY = 100
+ITERATION_MARGIN = 1.2
 
 
 def prepared_rows(options: argparse.Namespace) -> tuple[Path, np.ndarray]:
@@ -31,17 +34,22 @@ def prepared_rows(options: argparse.Namespace) -> tuple[Path, np.ndarray]:
     return base, pl.read_parquet(base / "crit_parquet", columns=DENSE).to_numpy(order="c")
 
 
-def lasting_start(rows: np.ndarray, k: int, iterations: int) -> np.ndarray:
-    """Returns `k` random rows as initial centers from which KMeans does not converge early.
+def lasting_start(rows: np.ndarray, k: int, max_iterations: int) -> tuple[np.ndarray, int]:
+    """Returns `k` random rows as initial centers, and how many iterations every library will run.
 
-    This makes every library run the same number of iterations.
+    That is `max_iterations`, unless KMeans converges too soon from every start that is tried. The
+    libraries round differently, so clickmill's own fit has to last a fifth longer.
     """
-    for seed in range(100):
+    with_margin = math.ceil(max_iterations * ITERATION_MARGIN)
+    best_start, most_iterations = rows[:k], 0
+    for seed in range(STARTS_TO_TRY):
         start = rows[np.random.default_rng(seed).choice(len(rows), k, replace=False)]
-        more = iterations + iterations // 5
-        if clickmill.KMeans(k, init=start, max_iter=more, tol=0).fit(rows).n_iter_ == more:
-            return start
-    sys.exit(f"No start lasts {iterations} iterations on so few rows.")
+        iterations = clickmill.KMeans(k, init=start, max_iter=with_margin, tol=0).fit(rows).n_iter_
+        if iterations == with_margin:
+            return start, max_iterations
+        if iterations > most_iterations:
+            best_start, most_iterations = start, iterations
+    return best_start, max(1, int(most_iterations / ITERATION_MARGIN))
 
 
 def bench_fit(options: argparse.Namespace, report: Report) -> None:
@@ -69,8 +77,9 @@ def bench_fit(options: argparse.Namespace, report: Report) -> None:
         arguments = [name, rows_path, start_path, iterations, options.data / f"{name}.npy"]
         return run([sys.executable, PEERS / "kmeans.py", "fit", *arguments], watch=watch)
 
-    for k, iterations, target in FITS:
-        np.save(start_path, lasting_start(rows, k, iterations))
+    for k, max_iterations, target in FITS:
+        start, iterations = lasting_start(rows, k, max_iterations)
+        np.save(start_path, start)
         names = "clickmill", "sklearn", "faiss"
         timings = side_by_side({n: partial(fit, n, iterations) for n in names}, options.repeats)
         answers = [[json.loads(each.output) for each in t.runs] for t in timings.values()]

@@ -10,11 +10,13 @@ import polars as pl
 import pytest
 
 from benchmarks import real_rows
+from benchmarks.clustering import lasting_start
 from benchmarks.measure import Run, run
 from benchmarks.parallelism import check_same_files, joined, serial_time
 from benchmarks.real_rows import CATEGORICAL, DENSE, NAMES, read_sample, real_days, tiled
 from benchmarks.speed import describe_rows, parse_options
 from benchmarks.startup import install
+from clickmill import KMeans
 
 SAMPLE_ROWS = 100
 
@@ -167,3 +169,11 @@ def test_a_warm_run_that_compiles_is_refused(tmp_path):
     installation.first_run(tmp_path, False)
     with pytest.raises(SystemExit, match="not warm"):
         installation.warm_run(tmp_path, False)
+
+
+@pytest.mark.parametrize("max_iterations", [2, 500])
+def test_a_benchmarked_fit_lasts_as_many_iterations_as_it_reports(max_iterations):
+    rows = np.random.default_rng(0).random((2000, 3), np.float32)
+    start, iterations = lasting_start(rows, 4, max_iterations)
+    assert 2 <= iterations <= max_iterations
+    assert KMeans(4, init=start, max_iter=1000, tol=0).fit(rows).n_iter_ > iterations

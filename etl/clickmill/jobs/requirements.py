@@ -23,7 +23,7 @@ CODES_BYTES_PER_CELL = 1.225
 """The size of the bit-packed codes in a staged part, for each cell."""
 PART_COUNTS_BYTES_PER_CELL = 0.225
 """The size of the counts in a staged part, for each cell."""
-PARQUET_BYTES_PER_CELL = 0.8
+PARQUET_BYTES_PER_CELL = 0.825
 """The size of prepared Parquet, for each cell."""
 COUNTS_BYTES_PER_VALUE = 6
 """The size of a day's counts, for each distinct value."""
