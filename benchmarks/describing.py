@@ -67,8 +67,8 @@ def bench_stats(options: argparse.Namespace, report: Report) -> None:
 def bench_dbscan(options: argparse.Namespace, report: Report) -> None:
     """Compares DBSCAN's time and peak memory with those of scikit-learn and the `dbscan` package.
 
-    All three cluster the dense columns of the same prepared rows, and must find the same number of
-    clusters. clickmill must also label the same points as noise as scikit-learn does.
+    All three cluster the dense columns of the same prepared rows. clickmill must find the same
+    noise and number of clusters as scikit-learn. The package's results differ slightly from both.
     """
     report.table("DBSCAN", "clickmill", "scikit-learn", "dbscan", "ratio", "peak GB")
     base = prepared_workspace(options, chosen_days(options, "text", 1, DBSCAN_ROWS))
@@ -84,10 +84,10 @@ def bench_dbscan(options: argparse.Namespace, report: Report) -> None:
     names = "clickmill", "sklearn", "dbscan"
     ours, *peers = side_by_side({n: partial(fit, n) for n in names}, options.repeats).values()
     labels = pl.read_parquet(base / "clusters/dbscan-labels")["cluster"].to_numpy()
-    # The `dbscan` package labels some border points as noise, so scikit-learn is the reference.
     expected = np.load(options.data / "sklearn.npy")
     np.testing.assert_array_equal(labels == -1, expected == -1)
-    assert labels.max() == expected.max() == np.load(options.data / "dbscan.npy").max()
+    assert labels.max() == expected.max()
+    np.testing.assert_allclose(np.load(options.data / "dbscan.npy").max(), labels.max(), rtol=0.05)
     ratio = min(peer.seconds for peer in peers) / ours.seconds
     peaks = report.judge_memory(ours, *peers)
     shown = report.judge_speedup(ratio, DBSCAN_RATIO)
