@@ -135,7 +135,12 @@ def test_too_little_memory_is_refused_before_any_work(base):
 
 
 @pytest.mark.slow
-def test_gzip_of_five_times_the_limit_streams_on_loopback_and_the_allocated_core(base, tmp_path):
+@pytest.mark.parametrize(
+    "flags, workers_and_hosts", [([], (0, set())), (["--workers", 1], (1, {"127.0.0.1"}))]
+)
+def test_gzip_of_five_times_the_limit_streams_and_listens_at_most_on_loopback(
+    flags, workers_and_hosts, base, tmp_path
+):
     limit, path = 400_000_000, write_gzip(tmp_path / "day_0.gz", make_rows(10_000))
     copies = 5 * limit // int.from_bytes(path.read_bytes()[-4:], "little") + 1
     write(path, path.read_bytes() * copies)
@@ -144,7 +149,15 @@ def test_gzip_of_five_times_the_limit_streams_on_loopback_and_the_allocated_core
     )  # This run compiles the kernels.
     one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
     command = Command(
-        "stats", path, "--base-dir", base, "--memory-limit", limit, "--json", prefix=one_core
+        "stats",
+        path,
+        "--base-dir",
+        base,
+        "--memory-limit",
+        limit,
+        "--json",
+        *flags,
+        prefix=one_core,
     )
     peak, workers, hosts = 0, 0, set()
     while command.process.poll() is None:
@@ -154,7 +167,7 @@ def test_gzip_of_five_times_the_limit_streams_on_loopback_and_the_allocated_core
         )
         hosts |= command.listening_hosts()
     assert json.loads(command.finish().stdout)["rows"] == copies * 10_000
-    assert (workers, hosts) == (1, {"127.0.0.1"})
+    assert (workers, hosts) == workers_and_hosts
     assert 0 < peak < limit
     path.unlink()
 

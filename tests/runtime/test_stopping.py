@@ -61,7 +61,7 @@ def test_a_server_that_is_still_starting_stops(moment):
 def test_a_stop_that_dask_drops_ends_the_job_and_the_rerun_finishes(base):
     rows = make_rows(3000)
     write_text(base / "crit_orig/day_0", rows)
-    arguments = "prepare", "--base-dir", base, "--part-rows", 100
+    arguments = "prepare", "--base-dir", base, "--part-rows", 100, "--workers", 2
     assert not stopped("in_dask", *arguments, status=75).processes()
     clickmill_command(*arguments)
     oracle.assert_workspace(base, rows)

@@ -38,9 +38,12 @@ def run_trial(
     host_matrix = host().matrix(sample)
     matrix = backend().load_matrix(host_matrix)
 
-    candidates = _load(sample if outliers is None else np.concatenate([sample, outliers]))
     weights = np.ones(len(sample), sample.dtype)
-    if outliers is not None:
+    if outliers is None:
+        # k-means++ needs tiles. A GPU's copy of the sample has them, which saves a second upload.
+        candidates = _load(sample) if matrix is host_matrix else matrix
+    else:
+        candidates = _load(np.concatenate([sample, outliers]))
         weights = np.append(weights, np.full(len(outliers), trial.sample_fraction, sample.dtype))
     centers = candidates.take(_kmeans_plus_plus(candidates, weights, trial)).astype(np.float64)
 

@@ -56,7 +56,8 @@ def start(names: Sequence[str]) -> None:
     count = min(cores - 1, len(names), MAX_PROCESSES)
     if not (count and cache.folder() and sys.executable):
         return
-    command = [sys.executable, "-P", "-c", _PROGRAM, str(os.getpid()), *names]
+    flags = "-PB" if sys.dont_write_bytecode else "-P"
+    command = [sys.executable, flags, "-c", _PROGRAM, str(os.getpid()), *names]
     import_path = os.pathsep.join(map(os.path.abspath, sys.path))
     # The lock is held until the processes have ended. Without it, each of the workers on a machine
     # would start processes of its own.
