@@ -136,7 +136,7 @@ def test_too_little_memory_is_refused_before_any_work(base):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "flags, workers_and_hosts", [([], (0, set())), (["--workers", 1], (1, {"127.0.0.1"}))]
+    ("flags", "workers_and_hosts"), [([], (0, set())), (["--workers", 1], (1, {"127.0.0.1"}))]
 )
 def test_gzip_of_five_times_the_limit_streams_and_listens_at_most_on_loopback(
     flags, workers_and_hosts, base, tmp_path
