@@ -15,6 +15,7 @@ from benchmarks.gpu.options import RELEASE
 from benchmarks.inputs import DAYS
 from benchmarks.measure import Report, describe_machine
 from benchmarks.parallelism import bench_gzip_day, bench_serial, bench_threads
+from benchmarks.own_logs import bench_logs, bench_strings
 from benchmarks.preparing import bench_engines, bench_prepare
 from benchmarks.real_rows import read_sample
 from benchmarks.startup import bench_startup
@@ -33,6 +34,8 @@ ON_ANY_ROWS = {
 """These benchmarks run on real rows if --real-rows is given."""
 ON_SYNTHETIC_ROWS = {
     "stats": bench_stats,
+    "logs": bench_logs,
+    "strings": bench_strings,
     "engines": bench_engines,
     "torchrec": bench_torchrec,
     "exports": bench_exports,

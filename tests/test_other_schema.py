@@ -13,7 +13,7 @@ from clickmill import DataError, Transform, UsageError, WorkspaceError
 from clickmill.arrays import Block, dense_keys
 from clickmill.backends import host
 from clickmill.schema import Schema
-from clickmill.workspace.manifest import create_workspace
+from tests.support.rows import create_workspace
 from tests.support import oracle
 from tests.support.commands import contents
 from tests.support.serving import Server

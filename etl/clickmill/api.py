@@ -23,6 +23,7 @@ from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.doctor.result import DoctorResult
 from clickmill.jobs.download.result import DownloadResult
 from clickmill.jobs.export.result import ExportResult
+from clickmill.jobs.infer_schema.result import SchemaResult
 from clickmill.jobs.options import PathLike
 from clickmill.jobs.plan import Plan
 from clickmill.jobs.predict.result import PredictResult
@@ -184,6 +185,8 @@ def prepare(
     bad_rows: str | None = None,
     pad_short_rows: bool | None = None,
     part_rows: int | None = None,
+    schema: PathLike | None = None,
+    label: str | Sequence[str] | None = None,
     scratch_dir: PathLike | None = None,
     workers: int | None = None,
     memory_limit: int | str | None = None,
@@ -225,6 +228,9 @@ def prepare(
         pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
         part_rows: Put at most this many rows in a part, which is what one task processes. Default:
             chosen to fit the memory.
+        schema: Read the logs by this TOML file, or by a built-in schema: criteo, avazu. Default:
+            criteo.
+        label: Infer a schema in which this column is the label, or these columns, and keep it.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
         workers: Start this many worker processes. Default: none, and one thread for each allocated
             core.
@@ -276,6 +282,8 @@ def stats(
     bad_rows: str | None = None,
     pad_short_rows: bool | None = None,
     part_rows: int | None = None,
+    schema: PathLike | None = None,
+    label: str | Sequence[str] | None = None,
     scratch_dir: PathLike | None = None,
     workers: int | None = None,
     memory_limit: int | str | None = None,
@@ -316,6 +324,9 @@ def stats(
         pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
         part_rows: Put at most this many rows in a part, which is what one task processes. Default:
             chosen to fit the memory.
+        schema: Read the logs by this TOML file, or by a built-in schema: criteo, avazu. Default:
+            criteo.
+        label: Infer a schema in which this column is the label, or these columns, and keep it.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
         workers: Start this many worker processes. Default: none, and one thread for each allocated
             core.
@@ -949,6 +960,8 @@ def run(
     bad_rows: str | None = None,
     pad_short_rows: bool | None = None,
     part_rows: int | None = None,
+    schema: PathLike | None = None,
+    label: str | Sequence[str] | None = None,
     algorithm: str | None = None,
     solver: str | None = None,
     k: int | str | Iterable[int] | None = None,
@@ -1020,6 +1033,9 @@ def run(
         pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
         part_rows: Put at most this many rows in a part, which is what one task processes. Default:
             chosen to fit the memory.
+        schema: Read the logs by this TOML file, or by a built-in schema: criteo, avazu. Default:
+            criteo.
+        label: Infer a schema in which this column is the label, or these columns, and keep it.
         algorithm: Cluster the rows with this algorithm. Choices: kmeans, dbscan. Default: kmeans.
         solver: Choose between clickmill's own kernels and cuML, on GPUs. Choices: auto, native,
             cuml. Default: auto.
@@ -1102,6 +1118,8 @@ def plan(
     bad_rows: str | None = None,
     pad_short_rows: bool | None = None,
     part_rows: int | None = None,
+    schema: PathLike | None = None,
+    label: str | Sequence[str] | None = None,
     algorithm: str | None = None,
     solver: str | None = None,
     k: int | str | Iterable[int] | None = None,
@@ -1172,6 +1190,9 @@ def plan(
         pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
         part_rows: Put at most this many rows in a part, which is what one task processes. Default:
             chosen to fit the memory.
+        schema: Read the logs by this TOML file, or by a built-in schema: criteo, avazu. Default:
+            criteo.
+        label: Infer a schema in which this column is the label, or these columns, and keep it.
         algorithm: Cluster the rows with this algorithm. Choices: kmeans, dbscan. Default: kmeans.
         solver: Choose between clickmill's own kernels and cuML, on GPUs. Choices: auto, native,
             cuml. Default: auto.
@@ -1286,6 +1307,36 @@ def synth(
     """
     invocation = load_command("synth").bind(locals())
     from clickmill.jobs.synth.job import execute
+
+    return execute(invocation)
+
+
+def infer_schema(
+    inputs: Inputs,
+    *,
+    base_dir: PathLike = ".",
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    label: str | Sequence[str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> SchemaResult:
+    """Infers a schema from the first rows of your own log, as `clickmill schema` does.
+
+    Args:
+        inputs: Read these files, folders, globs or URLs, of text, archives or Parquet.
+        base_dir: Use this folder as the workspace.
+        label: Make this column the label, or these columns.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The schema as TOML, to edit and to give to `prepare` as `schema`.
+
+    Raises:
+        UsageError: An option is unknown or invalid.
+        DataError: An input is missing or cannot be read, or lacks the label.
+    """
+    invocation = load_command("infer_schema").bind(locals())
+    from clickmill.jobs.infer_schema.job import execute
 
     return execute(invocation)
 

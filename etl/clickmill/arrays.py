@@ -1,12 +1,16 @@
 """This module defines the arrays that carry rows and their counts between the layers.
 
-Every value is held as a *key*, which is a 32-bit unsigned integer. A category's key is its hex
-value. A dense column's key is its integer plus 2^31, so that keys sort as the integers do.
+Every value is held as a *key*, by which counts are sorted. In Criteo's logs, a key is a 32-bit
+unsigned integer. A category's key is its hex value. A dense column's key is its integer plus 2^31,
+so that keys sort as the integers do.
+
+In a user's own log, a number's key is the number itself, as a float64. A category's key is a 32-bit
+hash of its text. Several texts may have that key, so the texts are kept beside their keys.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +18,8 @@ from numpy.typing import NDArray
 from clickmill.schema import Schema
 
 Array = NDArray[Any]
+ArrowArray = Any
+"""A `pyarrow.Array`. This module does not import pyarrow, because KMeans starts faster without."""
 
 KEY_SPACE = 1 << 32
 """The number of possible keys."""
@@ -28,8 +34,10 @@ CODE_SLACK_BYTES = 8
 """Packed codes end in this many spare bytes, because kernels read and write whole 64-bit words."""
 
 
-def dense_values(keys: Array) -> NDArray[np.int32]:
-    """Returns the integers that the keys of a dense column stand for."""
+def dense_values(keys: Array) -> Array:
+    """Returns the numbers that the keys of a dense column stand for, as int32 or float64."""
+    if keys.dtype == np.float64:
+        return keys
     return (keys ^ np.uint32(DENSE_ZERO_KEY)).view(np.int32)
 
 
@@ -109,6 +117,56 @@ class IndexedColumn:
     indices: NDArray[np.uint32]
 
 
+class TextBuffers(NamedTuple):
+    """Strings as Arrow stores them: string i is `data[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: Array
+    data: NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class DistinctColumn:
+    """A feature of a user's log, as its distinct values in sorted order and an index for each cell.
+
+    The cells of a list column are the items of all its lists.
+    """
+
+    keys: Array
+    texts: ArrowArray | None
+    """The text of each key, or None for a numeric column."""
+    indices: NDArray[np.uint32]
+    """For each cell, the index of its key plus one, or 0 if it is missing."""
+    lengths: NDArray[np.int32] | None = None
+    """The number of items in each row, or None if the column does not hold lists."""
+
+    @classmethod
+    def from_table(
+        cls,
+        keys: Array,
+        texts: ArrowArray | None,
+        table: Array,
+        indices: Array,
+        lengths: Array | None = None,
+    ) -> "DistinctColumn":
+        """Returns the column in which each cell has the index `table[indices]`."""
+        return cls(keys, texts, table.take(indices, mode="clip"), lengths)
+
+
+@dataclass(frozen=True)
+class LogRows:
+    """A batch of converted and validated rows of a user's log, in host memory."""
+
+    labels: NDArray[np.uint8]
+    """Each row's first label. All of them are 0 if the rows have none."""
+    features: dict[str, DistinctColumn]
+    carried: dict[str, ArrowArray]
+    """The columns that go to the output as they are: ids, weights, times and further labels."""
+    labelled: bool
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
 @dataclass(frozen=True)
 class Counts:
     """A table of a column's distinct keys, with the number of rows and of clicks that each has.
@@ -117,20 +175,27 @@ class Counts:
     Missing cells are not in it.
     """
 
-    keys: NDArray[np.uint32]
+    keys: Array
     rows: Array
     clicks: Array
+    texts: ArrowArray | None = field(default=None, kw_only=True)
+    """The text of each key, in a category of a user's log. Its keys may then repeat."""
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, index: slice | Array) -> "Counts":
         """Returns the selected entries. The result never has first rows."""
-        return Counts(self.keys[index], self.rows[index], self.clicks[index])
+        texts = self.texts
+        if texts is not None and isinstance(index, slice):
+            texts = texts[index]
+        elif texts is not None and not isinstance(index, slice):
+            texts = texts.filter(index) if index.dtype == np.bool_ else texts.take(index)
+        return Counts(self.keys[index], self.rows[index], self.clicks[index], texts=texts)
 
     def with_keys(self, keys: Array) -> Self:
         """Returns a copy with other keys, which may be unsorted or repeat until it is merged."""
-        return replace(self, keys=keys)
+        return replace(self, keys=keys, texts=None)
 
 
 @dataclass(frozen=True)

@@ -114,3 +114,13 @@ def tarred(members):
             entry.size = len(member)
             archive.addfile(entry, io.BytesIO(member))
     return content.getvalue()
+
+
+def create_workspace(root, schema):
+    """Starts a workspace for rows that are written as Criteo's are, but have other columns."""
+    from clickmill.workspace.layout import Layout
+    from clickmill.workspace.manifest import Manifest, save_manifest
+
+    manifest = Manifest()
+    manifest.set_schema(schema)
+    save_manifest(manifest, Layout.from_base_dir(root).manifest)

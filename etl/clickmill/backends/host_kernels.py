@@ -7,13 +7,14 @@ Some kernels return *scratch memory*, which belongs to the calling thread and is
 docstrings say how long such a result stays valid.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from clickmill.arrays import Array, Block, Codes, Counts
+from clickmill.arrays import Array, Block, Codes, Counts, IndexedColumn, TextBuffers
 from clickmill.backends.matrices import Matrix
 from clickmill.backends.parquet_chunks import ChunkMetadata
 from clickmill.backends.steps import Backend
+from clickmill.backends.text import RecordRules, Records
 from clickmill.backends.tiles import KdTree, NeighborSearch, Tiles
 from clickmill.schema import Column, LineRules, Schema
 
@@ -84,6 +85,50 @@ class Host(Backend, Protocol):
 
     def format_hashes(self, keys: Array) -> Array:
         """Returns the bytes of eight lower-case hex digits for each key."""
+
+    # Users' own logs
+
+    def find_records(
+        self, text: Array, size: int, rules: RecordRules, max_records: int, *, is_last: bool
+    ) -> Records:
+        """Returns the first whole records in `size` bytes, which TEXT_PADDING more must follow.
+
+        With `is_last`, the text ends there, so its last record needs no line break.
+        """
+
+    def index_texts(self, texts: TextBuffers) -> tuple[Array, Array]:
+        """Returns the first row of each distinct string, and each row's index among those.
+
+        The indices start at 1.
+        """
+
+    def hash_texts(self, texts: TextBuffers) -> Array:
+        """Returns each string's 32-bit key."""
+
+    def sort_texts(self, keys: Array, texts: TextBuffers) -> tuple[Array, Array]:
+        """Returns one index for each distinct string in sorted order, and each string's rank."""
+
+    def find_texts(
+        self, sorted_keys: Array, sorted_texts: TextBuffers, keys: Array, texts: TextBuffers
+    ) -> Array:
+        """Returns the index of each of `texts` among the sorted strings, or -1 if it is absent."""
+
+    def keep_last_items(
+        self, indices: Array, lengths: Array, is_item: Array, max_length: int
+    ) -> tuple[Array, Array]:
+        """Returns the indices and lengths of lists with their last `max_length` items, or all if 0.
+
+        `is_item` has a flag for each index. Those without it are dropped first.
+        """
+
+    def sum_pairs(
+        self, logs: Sequence[IndexedColumn], missing: Sequence[Array | None], row_count: int
+    ) -> tuple[Array, Array]:
+        """Returns the `products` and `missing_together` of a `CountedPart`.
+
+        The keys of `logs` are the factors, which must be below 2^26.5. `missing` has each feature's
+        mask, or None if it has no missing cell.
+        """
 
     # Counts and ids
 
@@ -158,6 +203,18 @@ class Host(Backend, Protocol):
 
         `groups` lists the chunks of each row group, in the order of the file.
         """
+
+    def join_columns(self, files: Sequence[Any], sources: Sequence[int]) -> Iterator[Any]:
+        """Yields the buffers of one file with the columns of several, which have one row group.
+
+        For each column in turn, `sources` has the index of the file whose next column it is.
+        """
+
+    def split_file(self, file: Any) -> tuple[memoryview, bytes]:
+        """Returns the pages of a Parquet file in memory, and its footer."""
+
+    def join_footers(self, footers: Sequence[bytes]) -> bytes:
+        """Returns the end of a file in which the pages of these files follow the magic bytes."""
 
     # Embeddings
 

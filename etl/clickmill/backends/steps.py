@@ -8,11 +8,11 @@ backends. That is why they prepare the same rows to the last bit.
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from clickmill.arrays import Array, Block, Codes, Counts
+from clickmill.arrays import Array, ArrowArray, Block, Codes, Counts, IndexedColumn
 from clickmill.backends.matrices import LloydPass, Matrix
 from clickmill.schema import LineRules, Schema
 
@@ -100,6 +100,31 @@ class CodedColumn:
 
 
 @dataclass(frozen=True)
+class ListTotals:
+    """The totals of a column of lists. The field names are a stored format.
+
+    Statistics take each item for a cell, and an empty list for one missing cell.
+    """
+
+    cells: int
+    clicks: int
+    """The number of cells in rows whose label is 1."""
+    empty: int
+    """The number of empty lists."""
+    longest: int
+
+    @classmethod
+    def total(cls, totals: Sequence["ListTotals"]) -> "ListTotals":
+        """Returns the totals of all of these rows together."""
+        return cls(
+            cells=sum(each.cells for each in totals),
+            clicks=sum(each.clicks for each in totals),
+            empty=sum(each.empty for each in totals),
+            longest=max(each.longest for each in totals),
+        )
+
+
+@dataclass(frozen=True)
 class CountedPart:
     """The result of counting a part."""
 
@@ -115,6 +140,10 @@ class CountedPart:
     """For each pair of features, the number of rows in which both are missing."""
     columns: Iterator[CodedColumn]
     """The features, and then the label if there is one. The CPU counts each one on demand."""
+    carried: Mapping[str, ArrowArray] = field(default_factory=dict)
+    """The columns of a user's log that are not counted, and the lengths of its lists."""
+    lists: Mapping[str, ListTotals] = field(default_factory=dict)
+    """The totals of each column of lists."""
 
 
 @dataclass(frozen=True)
@@ -179,6 +208,12 @@ class Backend(Protocol):
         """Counts the distinct keys of each column, and replaces each cell with a code.
 
         With `first_rows`, the features' counts also record the first row that has each key.
+        """
+
+    def count_distinct(self, columns: Sequence[IndexedColumn], labels: Array) -> list[CodedColumn]:
+        """Counts columns of a user's log, which have as many cells as there are labels.
+
+        Key i of each column is i, so the counts tell which of a column's distinct values occur.
         """
 
     def cache_codes(self, name: Path, codes: Sequence[CodesHandle]) -> bool:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 from clickmill.arrays import Array
 from clickmill.backends.steps import Position, RejectedLine, Rows
@@ -16,6 +17,30 @@ SEARCH_BYTES = 1 << 12
 """The search for a buffer's last newline goes backwards in steps of this size."""
 
 _LINE = re.compile(rb"[^\n]*")
+
+
+@dataclass(frozen=True)
+class RecordRules:
+    """What it takes to find the records in a text file of a user's log."""
+
+    separator: bytes
+    quote: bytes
+    """The quote character, or no bytes if cells are never quoted."""
+    comment: bytes = b""
+    """A record that starts with these bytes is not a row, unless there are none."""
+    header: bytes = b""
+    """Nor is a record with exactly these bytes, as where files were concatenated."""
+
+
+class Records(NamedTuple):
+    """Consecutive records of a text. A record is one line, unless a quoted cell has line breaks."""
+
+    ends: Array
+    """The offset after each record's line break."""
+    lines: Array
+    """The number of lines up to the end of each record."""
+    is_row: Array
+    """Whether each record is a row, and not empty, a comment or a header."""
 
 
 class LineParser(Protocol):

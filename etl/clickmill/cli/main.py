@@ -38,16 +38,17 @@ Callback = Callable[[], None]
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(clickmill.__version__, prog_name="clickmill")
 def commands() -> None:
-    """Turn Criteo click logs into normalized Parquet, exact statistics, clusters and models.
+    """Turn click logs into normalized Parquet, exact statistics, clusters and models.
 
-    Start with `clickmill demo`. A workspace remembers its days and data options, so an option that
-    is left out keeps its last value. Any option can also come from an environment variable, such as
-    CLICKMILL_MIN_COUNT.
+    Start with `clickmill demo`, or with `clickmill run my_log.csv --label clicked`. A workspace
+    remembers its days and data options, so an option that is left out keeps its last value. Any
+    option can also come from an environment variable, such as CLICKMILL_MIN_COUNT.
     """
 
 
 def _job_command(
     *,
+    name: str | None = None,
     dry_run: bool = False,
     check: bool = False,
     json: bool = True,
@@ -56,7 +57,8 @@ def _job_command(
     """Returns a decorator that adds the command in `jobs/<the function's name>/`.
 
     `dry_run`, `check` and `json` say whether the command has the flag of that name. With
-    `own_workspace`, its default workspace is a subfolder instead of the current folder.
+    `own_workspace`, its default workspace is a subfolder instead of the current folder. `name` is
+    what users type, if that is not the function's name.
     """
 
     def decorate(callback: Callback) -> click.Command:
@@ -79,7 +81,7 @@ def _job_command(
                 classes.append(command.slurm_options_type)
             return classes
 
-        add = commands.command(cls=DeclaredCommand, load_options=load_options)
+        add = commands.command(name, cls=DeclaredCommand, load_options=load_options)
         command: click.Command = add(callback)
         return command
 
@@ -146,6 +148,22 @@ def prepare() -> None:
     the days in crit_orig/ and to those that earlier commands named.
     """
     _run("prepare")
+
+
+@_job_command(name="schema", json=False)
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+def infer_schema() -> None:
+    """Print a schema for your own log, to edit and give to --schema.
+
+    It is inferred from the first rows. A comment gives the evidence for each guess.
+    """
+    from clickmill.cli.running import exiting_on_errors, parse_invocation
+    from clickmill.jobs.command import load_command
+
+    command = load_command("infer_schema")
+    with exiting_on_errors():
+        result = command.load_execute()(parse_invocation(command))
+    click.echo(result.text, nl=False)
 
 
 @commands.command()

@@ -45,8 +45,8 @@ class CrossProducts:
 
 def read_cross_products(paths: Iterable[Path], schema: Schema) -> CrossProducts:
     """Returns the sum of the cross-products in these files. A file may have none."""
-    factor_count = len(schema.dense) + 1
-    feature_count = len(schema.features)
+    factor_count = len(schema.paired_dense) + 1
+    feature_count = len(schema.paired_features)
     products = np.zeros((factor_count, factor_count), object)
     missing_together = np.zeros((feature_count, feature_count), np.int64)
     for path in paths:

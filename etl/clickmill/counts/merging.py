@@ -43,7 +43,7 @@ def plan_merge(parts: Sequence[PartSummary], schema: Schema) -> list[list[KeyRan
         # Hashes spread evenly over all keys. Integers lie close together, so cutting a dense column
         # into equal key ranges would gain nothing.
         range_count = 1
-        if column in schema.categorical:
+        if not schema.is_dense(index):
             range_count = max(1, -(-entries // target_entries))
         entries_per_range = entries / range_count
         for number in range(range_count):
@@ -75,7 +75,7 @@ def merge_partition(
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
         # Exactly one of a day's partitions starts with the first column. It also gets the
         # cross-products.
-        if partition[0].column == schema.features[0]:
+        if partition[0].column == schema.features[0] and partition[0].low == 0:
             yield CROSS_PRODUCTS_GROUP, cross_products.read_cross_products(parts, schema).arrays()
         for column, low, high in partition:
             for counts in merge_runs(runs[column], low, high):

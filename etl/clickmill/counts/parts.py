@@ -5,21 +5,26 @@ unless a GPU caches those. Staging saves the second pass from decompressing, par
 again: that pass only has to transform each column's distinct values.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from clickmill.arrays import Array, Codes, SeenCounts
+from clickmill.arrays import Array, ArrowArray, Codes, Counts, SeenCounts
+from clickmill.backends import host
 from clickmill.backends.code_compression import compress, decompress
-from clickmill.backends.steps import CodedColumn, CodesHandle, CountedPart
+from clickmill.backends.steps import CodedColumn, CodesHandle, CountedPart, ListTotals
 from clickmill.counts import cross_products
-from clickmill.counts.runs import StoredRun, run_groups
+from clickmill.counts.runs import StoredRun, group_name, run_groups
 from clickmill.schema import CROSS_PRODUCTS_GROUP, Schema
 from clickmill.storage.array_file import map_arrays, write_arrays
+from clickmill.storage.arrow import arrow_values, bytes_to_table, table_to_bytes
 from clickmill.storage.files import FileFingerprint
 
+CARRIED_GROUP = "carried columns"
+"""A staged part holds its uncounted columns under this name, as an Arrow IPC stream."""
 MIN_SHARE_TO_COMPRESS = 0.4
 """A column's codes are compressed if this share of its rows has the same one.
 
@@ -42,6 +47,8 @@ class PartSummary:
 
     The list is empty unless the counts record first rows.
     """
+    lists: dict[str, ListTotals] = field(default_factory=dict)
+    """The totals of each column of lists. Its entry in `nulls` includes the empty lists."""
 
 
 @dataclass(frozen=True)
@@ -54,14 +61,46 @@ class StagedColumn:
     """A function that returns the number of rows that have each key."""
     null_count: int
     """The number of missing cells. They have the code `len(keys)`."""
+    texts: ArrowArray | None = None
+    """The text of each key, in a category of a user's log."""
+    lengths: Array | None = None
+    """The number of items in each row, if the codes are those of the items of lists."""
+
+    def unpacked_codes(self) -> Array:
+        """Returns the codes, which must be in host memory, as an array of their own."""
+        return host().unpack_codes(self.codes).copy()
+
+    def count_rows(self, is_selected: Array, is_click: Array) -> tuple[Counts, tuple[int, int]]:
+        """Returns the selected rows' counts, and the rows and clicks of their missing cells."""
+        if self.lengths is not None:
+            is_selected = np.repeat(is_selected, self.lengths)
+            is_click = np.repeat(is_click, self.lengths)
+        codes = self.unpacked_codes()
+        rows = np.bincount(codes[is_selected], minlength=len(self.keys) + 1)
+        clicks = np.bincount(codes[is_selected & is_click], minlength=len(self.keys) + 1)
+        counts = Counts(self.keys, rows[:-1], clicks[:-1], texts=self.texts)
+        return counts[counts.rows > 0], (int(rows[-1]), int(clicks[-1]))
 
     def code_rows(self) -> Array:
         """Returns the number of rows that have each key, and then the number of missing cells."""
         return np.append(self.key_rows(), np.uint32(self.null_count))
 
 
-StagedPart = dict[str, StagedColumn]
-"""The columns of a part by name. The label is absent if the rows have none."""
+class StagedPart(dict[str, StagedColumn]):
+    """The counted columns of a part by name. The label is absent if the rows have none."""
+
+    def __init__(
+        self, columns: Mapping[str, StagedColumn], carried: Mapping[str, ArrowArray] | None = None
+    ) -> None:
+        super().__init__(columns)
+        self.carried = carried or {}
+        """The columns of a user's log that are not counted, such as its ids."""
+
+    def clicks(self, schema: Schema, row_count: int) -> Array:
+        """Returns whether each row's label is 1. Rows without labels have no clicks."""
+        if label := self.get(schema.label):
+            return np.asarray((label.keys == 1)[label.unpacked_codes()])
+        return np.zeros(row_count, np.bool_)
 
 
 def stage_part(
@@ -77,34 +116,38 @@ def stage_part(
     will be written as Parquet later. It returns a column's codes as packed bytes, or no bytes if
     the codes stay in memory. The file then also has those bytes, and the counts of the label.
     """
-    summary = PartSummary(rows, counted.clicks, nulls=[], distinct=[])
+    summary = PartSummary(rows, counted.clicks, nulls=[], distinct=[], lists={**counted.lists})
     names = _counting_order(schema) if pack else schema.features
 
     def groups() -> Iterator[tuple[str, Sequence[Array]]]:
         products = cross_products.CrossProducts(counted.products, counted.missing_together)
         yield CROSS_PRODUCTS_GROUP, products.arrays()
         for name, column in zip(names, counted.columns, strict=False):
-            null_count = _count_nulls(column, rows)
+            null_count = _count_nulls(column)
             if name != schema.label:
-                summary.nulls.append(null_count)
+                empty_lists = counted.lists[name].empty if name in counted.lists else 0
+                summary.nulls.append(null_count + empty_lists)
                 summary.distinct.append(len(column.counts))
             if isinstance(column.counts, SeenCounts):
                 summary.first_nulls.append(column.first_null)
             yield from run_groups(name, column.counts)
             if pack:
-                yield _codes_name(name), _code_arrays(column, pack(column.codes), rows, null_count)
+                yield _codes_name(name), _code_arrays(column, pack(column.codes), null_count)
+        if pack and counted.carried:
+            yield CARRIED_GROUP, [table_to_bytes(pa.table(counted.carried))]
 
     return write_arrays(path, groups()), summary
 
 
-def as_staged(columns: Iterable[CodedColumn], rows: int, schema: Schema) -> StagedPart:
+def as_staged(columns: Iterable[CodedColumn], schema: Schema) -> StagedPart:
     """Returns freshly counted columns as a `StagedPart`, without writing a file."""
-    return {
+    staged = {
         name: StagedColumn(
-            column.counts.keys, column.codes, column.counts.rows.copy, _count_nulls(column, rows)
+            column.counts.keys, column.codes, column.counts.rows.copy, _count_nulls(column)
         )
         for name, column in zip(_counting_order(schema), columns, strict=False)
     }
+    return StagedPart(staged)
 
 
 def read_part(path: Path, schema: Schema) -> StagedPart:
@@ -113,7 +156,11 @@ def read_part(path: Path, schema: Schema) -> StagedPart:
     The part must have been written by `stage_part` with a `pack` function.
     """
     names = schema.fields(labelled=True)
-    groups = map_arrays(path, [*names, *map(_codes_name, names)])
+    groups = map_arrays(path, [*map(group_name, names), *map(_codes_name, names), CARRIED_GROUP])
+    carried = {}
+    for [data] in groups[CARRIED_GROUP]:
+        table = bytes_to_table(data)
+        carried = {name: table[name].chunk(0) for name in table.column_names}
     columns = {}
     for name in names:
         code_groups = groups[_codes_name(name)]
@@ -123,35 +170,39 @@ def read_part(path: Path, schema: Schema) -> StagedPart:
         width, rows, null_count, *is_compressed = header.tolist()
         if is_compressed:
             packed = np.frombuffer(decompress(packed), np.uint8)
-        run = StoredRun(*groups[name][0])
-        columns[name] = StagedColumn(run.keys, Codes(packed, width, rows), run.rows, null_count)
-    return columns
+        run = StoredRun(*groups[group_name(name)][0])
+        lengths = arrow_values(carried.pop(name), np.int32) if name in schema.lists else None
+        codes = Codes(packed, width, rows)
+        columns[name] = StagedColumn(run.keys, codes, run.rows, null_count, run.texts, lengths)
+    return StagedPart(columns, carried)
 
 
 def with_codes(part: StagedPart, codes: Sequence[CodesHandle], schema: Schema) -> StagedPart:
     """Returns the part with its empty codes replaced by codes that were kept in memory."""
-    return {
+    columns = {
         name: replace(part[name], codes=column_codes)
         for name, column_codes in zip(_counting_order(schema), codes, strict=False)
     }
+    return StagedPart(columns, part.carried)
 
 
-def _code_arrays(column: CodedColumn, packed: Array, rows: int, null_count: int) -> list[Array]:
+def _code_arrays(column: CodedColumn, packed: Array, null_count: int) -> list[Array]:
     """Returns a column's codes as they are stored, and their header.
 
     The header has the width, the rows and the nulls. It ends in a 1 if the codes are compressed.
     """
+    rows = column.codes.rows
     code_count = len(column.counts) + 1 if null_count else len(column.counts)
     header = [Codes.width_for(code_count), rows, null_count]
-    top_rows = column.counts.rows.max(initial=null_count)
+    top_rows = max(null_count, int(column.counts.rows.max(initial=0)))
     if len(packed) and top_rows >= MIN_SHARE_TO_COMPRESS * rows:
         packed = np.frombuffer(compress(packed), np.uint8)
         header.append(1)
     return [packed, np.array(header, np.int64)]
 
 
-def _count_nulls(column: CodedColumn, rows: int) -> int:
-    return rows - int(column.counts.rows.sum())
+def _count_nulls(column: CodedColumn) -> int:
+    return int(column.codes.rows - int(column.counts.rows.sum()))
 
 
 def _counting_order(schema: Schema) -> tuple[str, ...]:
@@ -161,4 +212,4 @@ def _counting_order(schema: Schema) -> tuple[str, ...]:
 
 def _codes_name(column: str) -> str:
     """Returns the name under which a file stores a column's codes."""
-    return f"{column} codes"
+    return f"{group_name(column)} codes"

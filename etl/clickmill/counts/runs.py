@@ -4,6 +4,7 @@ A *run* is a column's counts in ascending order of their keys, as in an external
 are memory-mapped, and a merge reads one range of keys from all of them at a time.
 """
 
+import json
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,10 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from clickmill.arrays import KEY_SPACE, Array, Counts, SeenCounts, sorted_distinct
+from clickmill.arrays import KEY_SPACE, Array, ArrowArray, Counts, SeenCounts, sorted_distinct
 from clickmill.backends import host
+from clickmill.schema import CROSS_PRODUCTS_GROUP
 from clickmill.storage.array_file import map_arrays, write_arrays
+from clickmill.storage.arrow import buffers_to_arrow, compact_buffers, text_buffers
 
 FIRST_ROWS_SUFFIX = " first rows"
 """A file stores a column's first-row indices under the column's name plus this suffix."""
@@ -43,11 +47,17 @@ class StoredRun(NamedTuple):
     """The ascending indices of the entries that have more than `MAX_SMALL_COUNT` rows."""
     large_rows: Array
     large_clicks: Array
+    text_offsets: Array | None = None
+    """With `text_bytes`, this holds the text of each key. Other runs store neither."""
+    text_bytes: Array | None = None
 
     @classmethod
     def from_counts(cls, counts: Counts) -> "StoredRun":
         """Returns the stored form of the counts."""
         large = np.flatnonzero(counts.rows > MAX_SMALL_COUNT)
+        text_offsets, text_bytes = None, None
+        if counts.texts is not None:
+            text_offsets, text_bytes = compact_buffers(counts.texts)
         return cls(
             keys=counts.keys,
             small_rows=counts.rows.astype(np.uint8),
@@ -55,7 +65,27 @@ class StoredRun(NamedTuple):
             large_indices=large,
             large_rows=counts.rows[large],
             large_clicks=counts.clicks[large],
+            text_offsets=text_offsets,
+            text_bytes=text_bytes,
         )
+
+    @property
+    def texts(self) -> ArrowArray | None:
+        """Returns the text of each key, or None if the keys are the values themselves."""
+        if self.text_offsets is None or self.text_bytes is None:
+            return None
+        return buffers_to_arrow(self.text_offsets, self.text_bytes)
+
+    def counts_at(self, positions: Array) -> Array:
+        """Returns the rows and the clicks at these positions, without reading the whole run."""
+        counts = np.stack([self.small_rows[positions], self.small_clicks[positions]])
+        counts = counts.astype(np.int64)
+        if len(self.large_indices):
+            large = self.large_indices.searchsorted(positions)
+            is_large = self.large_indices.take(large, mode="clip") == positions
+            large = large[is_large]
+            counts[:, is_large] = self.large_rows[large], self.large_clicks[large]
+        return counts
 
     def rows(self) -> Array:
         """Returns the rows of each key of a part's run. A part has fewer than 2^32 rows."""
@@ -74,7 +104,10 @@ class StoredRun(NamedTuple):
             indices = self.large_indices[large_start:large_stop] - start
             rows[indices] = self.large_rows[large_start:large_stop]
             clicks[indices] = self.large_clicks[large_start:large_stop]
-        return Counts(self.keys[start:stop], rows, clicks)
+        texts = self.texts
+        if texts is not None:
+            texts = texts[start:stop]
+        return Counts(self.keys[start:stop], rows, clicks, texts=texts)
 
 
 class SeenRun(NamedTuple):
@@ -100,9 +133,17 @@ class SeenRun(NamedTuple):
 Run = StoredRun | SeenRun
 
 
+def group_name(column: str) -> str:
+    """Returns the name under which files store a column. No suffix can make it another's name."""
+    if column.isidentifier() and column != CROSS_PRODUCTS_GROUP:
+        return column
+    return json.dumps(column)
+
+
 def run_groups(column: str, counts: Counts) -> Iterator[tuple[str, Sequence[Array]]]:
     """Yields the named groups of arrays with which `write_arrays` stores the counts as one run."""
-    yield column, StoredRun.from_counts(counts)
+    column = group_name(column)
+    yield column, [array for array in StoredRun.from_counts(counts) if array is not None]
     if isinstance(counts, SeenCounts):
         smallest_dtype = np.min_scalar_type(int(counts.first_rows.max(initial=0)))
         yield column + FIRST_ROWS_SUFFIX, [counts.first_rows.astype(smallest_dtype)]
@@ -111,9 +152,10 @@ def run_groups(column: str, counts: Counts) -> Iterator[tuple[str, Sequence[Arra
 def map_runs(paths: Iterable[Path], columns: Sequence[str]) -> dict[str, list[StoredRun]]:
     """Memory-maps the files, and returns all runs that they hold for each of the columns."""
     runs: dict[str, list[StoredRun]] = {column: [] for column in columns}
+    column_of = {group_name(column): column for column in columns}
     for path in paths:
-        for column, groups in map_arrays(path, columns).items():
-            runs[column] += [StoredRun(*arrays) for arrays in groups]
+        for name, groups in map_arrays(path, column_of).items():
+            runs[column_of[name]] += [StoredRun(*arrays) for arrays in groups]
     return runs
 
 
@@ -158,7 +200,7 @@ def merge_runs(runs: Sequence[Run], low: int = 0, high: int = KEY_SPACE) -> Iter
     for batch in batches:
         tables = [run.read(start, stop) for run, start, stop in batch]
         if len(tables) > 1:
-            yield host().merge_counts(tables)
+            yield _merge(tables)
         elif tables:  # A single run has nothing to merge.
             [table] = tables
             yield replace(
@@ -191,6 +233,51 @@ def merge_unsorted(
         yield from merge_runs([*runs[name], *extra_runs])
 
 
+def _merge(tables: Sequence[Counts]) -> Counts:
+    """Merges sorted counts, whichever kind of key they have."""
+    if tables[0].texts is None and tables[0].keys.dtype == np.uint32:
+        return host().merge_counts(tables)
+    joined = concatenate_counts(tables)
+    if joined.texts is None:
+        order = joined.keys.argsort(kind="stable")  # This sort gains from the sorted stretches.
+        starts = np.flatnonzero(np.diff(joined.keys[order], prepend=-np.inf))
+        rows, clicks = (
+            np.add.reduceat(sums[order], starts) for sums in (joined.rows, joined.clicks)
+        )
+        return Counts(joined.keys[order[starts]], rows, clicks)
+    order, ranks = host().sort_texts(joined.keys, text_buffers(joined.texts))
+    # A float64 holds these sums exactly, since no log has 2^53 cells.
+    rows, clicks = (
+        np.bincount(ranks, sums).astype(np.int64) for sums in (joined.rows, joined.clicks)
+    )
+    return Counts(joined.keys[order], rows, clicks, texts=joined.texts.take(order))
+
+
+def concatenate_counts(tables: Sequence[Counts]) -> Counts:
+    """Returns the entries of all tables one after another, with their counts as int64."""
+    has_texts = tables[0].texts is not None
+    return Counts(
+        np.concatenate([table.keys for table in tables]),
+        np.concatenate([table.rows for table in tables], dtype=np.int64),
+        np.concatenate([table.clicks for table in tables], dtype=np.int64),
+        texts=pa.concat_arrays([table.texts for table in tables]) if has_texts else None,
+    )
+
+
+def with_batch_size(batches: Iterable[Counts], size: int) -> Iterator[Counts]:
+    """Yields the same entries in batches of `size`, so that a file of them is always the same."""
+    pending: list[Counts] = []
+    for counts in batches:
+        pending.append(counts)
+        if sum(map(len, pending)) >= size:
+            joined = concatenate_counts(pending)
+            whole = len(joined) // size * size
+            yield from (joined[start : start + size] for start in range(0, whole, size))
+            pending = [joined[whole:]]
+    if sum(map(len, pending)):
+        yield concatenate_counts(pending)
+
+
 def _batch_boundaries(runs: Sequence[Run], spans: Sequence[tuple[int, int]]) -> Array:
     """Returns the keys at which to cut these spans of the runs into batches of similar size.
 
@@ -209,6 +296,8 @@ def _batch_boundaries(runs: Sequence[Run], spans: Sequence[tuple[int, int]]) -> 
 
 def _index_of(run: Run, key: int) -> int:
     """Returns the index of the run's first key that is not below `key`."""
+    if key == 0:  # The whole range of keys also stands for all floats, including negative ones.
+        return 0
     if key == KEY_SPACE:
         return len(run.keys)
     # With a key of any other type than uint32, NumPy would convert the whole run.

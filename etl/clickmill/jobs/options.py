@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from clickmill.jobs.declaration import InvalidValueError, Mount, Options, ValueType, option
 from clickmill.jobs.validation import (
     LOCATION,
+    NAMES,
     PATH,
     SIZE,
     SWITCH,
@@ -30,6 +31,8 @@ PathLike = str | os.PathLike[str]
 
 AUTO = "auto"
 MAX_PART_ROWS = 1 << 26
+CRITEO_SCHEMA = "criteo"
+BUILT_IN_SCHEMAS = CRITEO_SCHEMA, "avazu"
 
 # These repeat the names in clickmill.backends, because importing that package loads NumPy.
 _CPU, _GPU = "cpu", "gpu"
@@ -46,6 +49,17 @@ def _parse_gpus(value: Any) -> int | tuple[str, ...]:
     if not are_ids or len(set(ids)) < len(ids) or (text == "0" and is_scalar):
         raise InvalidValueError('a number of GPUs, or a list of their ids, such as "0,2" or "0,"')
     return ids
+
+
+def _parse_schema(value: Any) -> str:
+    """Returns the name of a built-in schema, or the absolute path of a schema file."""
+    if isinstance(value, str) and value in BUILT_IN_SCHEMAS:
+        return value
+    if isinstance(value, str | os.PathLike) and os.fspath(value):
+        path: str = PATH.parse(value)
+        if path.endswith(".toml") or os.path.isfile(path):
+            return path
+    raise InvalidValueError(f"{', '.join(BUILT_IN_SCHEMAS)} or a TOML file")
 
 
 def _parse_transports(value: Any) -> tuple[str, ...]:
@@ -181,7 +195,29 @@ class ScratchOptions(RuntimeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions(ScratchOptions):
+class SchemaOptions(Options):
+    """The options that say which columns the raw days have."""
+
+    schema: str | None = option(
+        ValueType(_parse_schema, "PathLike", "NAME|FILE"),
+        f"Read the logs by this TOML file, or by a built-in schema: {', '.join(BUILT_IN_SCHEMAS)}.",
+        shown_default=CRITEO_SCHEMA,
+        mount=Mount.IF_LOCAL,
+    )
+    label: tuple[str, ...] | None = option(
+        NAMES,
+        "Infer a schema in which this column is the label, or these columns, and keep it.",
+        metavar="NAME",
+    )
+
+    def problems(self) -> Iterator[str]:
+        if self.schema and self.label:
+            yield "--label infers a schema, and --schema names one. Leave one of them out."
+        yield from super().problems()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(SchemaOptions, ScratchOptions):
     """The options of a command that reads raw days into a workspace."""
 
     replace: bool = option(

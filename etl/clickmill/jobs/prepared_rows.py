@@ -31,10 +31,8 @@ def find_prepared_rows(session: Session) -> PreparedRows:
     warn_about_table(session, table)
 
     fit = read_metadata(folder)
-    columns = list(fit.columns)
     with open_parquet(table.files[0].path) as file:
-        if fit.schema.label in file.schema_arrow.names:
-            columns.insert(0, fit.schema.label_column)
+        columns = fit.file_columns(file.schema_arrow)
     day_keys = {day: workspace.manifest.results[DAY_RESULT + day].key for day in table.file_days}
     return PreparedRows(table, fit, columns, day_keys)
 

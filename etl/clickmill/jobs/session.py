@@ -40,6 +40,8 @@ Settings = TypeVar("Settings", bound="DataclassInstance")
 
 READ_SETTINGS = "read"
 """The name under which the workspace remembers how rows are parsed. All jobs share those."""
+SCHEMA_SETTINGS = "schema"
+"""The name under which the workspace remembers where its schema came from."""
 MIN_COLUMN_TASKS = 4
 ROWS_PER_COLUMN_TASK = 500_000
 
@@ -126,7 +128,7 @@ class Session(Generic[SessionOptions]):
         else:
             self._finished_in_transaction.append(work_dir)
         self.workspace.save()
-        self._accept_request([name, READ_SETTINGS, *shared_settings])
+        self._accept_request([name, READ_SETTINGS, SCHEMA_SETTINGS, *shared_settings])
         self.seconds[name] = time.monotonic() - started
 
     @contextlib.contextmanager
@@ -222,6 +224,7 @@ class Session(Generic[SessionOptions]):
         request = self.workspace.manifest.request
         self._accepted_request.days = request.days
         self._accepted_request.dropped = request.dropped
+        self._accepted_request.schema = request.schema
         for name in settings_names:
             if name in request.options:
                 self._accepted_request.options[name] = request.options[name]

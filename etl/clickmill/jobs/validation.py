@@ -104,6 +104,12 @@ def _parse_size(value: Any) -> int:
     return size
 
 
+def _parse_names(value: Any) -> tuple[str, ...]:
+    """Only splits a text at its commas. The names are checked later, against the columns."""
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(str(name).strip() for name in (value if is_list else str(value).split(",")))
+
+
 SWITCH = ValueType(_parse_switch, "bool", "", is_flag=True)
 TEXT = ValueType(_parse_text, "str", "TEXT")
 LOCATION = ValueType(_parse_text, "PathLike", "PATH")
@@ -118,5 +124,7 @@ DAY_NUMBERS = ValueType(comma_separated, "str | int | Iterable[int]", "DAYS")
 """Numbers and ranges of days, such as 0-3,7. The job parses the text."""
 DAY_SELECTION = ValueType(comma_separated, "str | int | Iterable[str | int]", "DAYS")
 """Names, numbers and ranges of days. Only the job knows which days there are."""
+NAMES = ValueType(_parse_names, "str | Sequence[str]", "LIST")
+"""The names of columns, as a list or with commas between them."""
 SEED = whole_number(0)
 NON_NEGATIVE = real_number(lambda number: 0 <= number < math.inf, "a number of at least 0")

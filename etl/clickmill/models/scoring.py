@@ -1,14 +1,19 @@
 """This module scores prepared rows for `predict`, with torch or else with ONNX Runtime."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.models.stored import Model
 
+SCORE = "score"
+"""The name of the column of scores."""
 BATCH_ROWS = 2048
+MATRIX_ROWS = 16 * BATCH_ROWS
+"""Columns are turned into matrices this many rows at a time, since padded lists are large."""
 
 Forward = Callable[[Array, Array], Array]
 """A forward pass takes the dense columns and the looked-up embeddings, and returns the scores."""
@@ -33,9 +38,19 @@ class Scorer:
         for start in range(0, len(scores), BATCH_ROWS):
             batch = slice(start, start + BATCH_ROWS)
             embedded = model.look_up(model.shape.rows_in_matrix(sparse[batch]))
+            embedded = model.shape.inputs.pool(embedded, sparse[batch])
             scores[batch] = self._forward(np.array(dense[batch], order="C"), embedded)
         if not np.isfinite(scores).all():
             raise model.damaged_error("some of its scores are not finite")
+        return scores
+
+    def score_columns(self, columns: Mapping[str, Any], row_count: int) -> Array:
+        """Returns the scores of prepared columns, which are NumPy or Arrow arrays."""
+        scores = np.empty(row_count, np.float32)
+        for start in range(0, row_count, MATRIX_ROWS):
+            stop = min(start + MATRIX_ROWS, row_count)
+            batch = {name: column[start:stop] for name, column in columns.items()}
+            scores[start:stop] = self(*self.model.shape.inputs.matrices(batch, stop - start))
         return scores
 
 

@@ -25,7 +25,7 @@ from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, copy_file, find_intact_files
 from clickmill.storage.tensors import FLOAT32_BYTES, map_tensors
 from clickmill.transform.encoder import Encoder
-from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
+from clickmill.transform.metadata import FILE_NAME, SIDE_TABLES, TransformMetadata, read_metadata
 from clickmill.workspace.layout import TRANSFORM
 
 FORMAT = 1
@@ -114,7 +114,7 @@ class Model:
     def __init__(self, folder: Path, metadata: ModelMetadata | None = None) -> None:
         """Opens the version in `folder`. Pass `metadata` if model.json was read already."""
         self.folder = folder
-        self._files_folder = folder  # `read_from` points this at a copy.
+        self.files_folder = folder  # `read_from` points this at a copy.
         self.metadata = metadata or _read_model_metadata(folder)
         self.checked: Mapping[str, FileFingerprint] = {}
         """These are the files that `check` verified, with the times that they had then."""
@@ -128,7 +128,7 @@ class Model:
     @cached_property
     def transform_metadata(self) -> TransformMetadata:
         """Returns the metadata of the version's own transform."""
-        return read_metadata(self._files_folder / TRANSFORM)
+        return read_metadata(self.files_folder / TRANSFORM)
 
     @cached_property
     def shape(self) -> ModelShape:
@@ -140,12 +140,12 @@ class Model:
     @cached_property
     def encoder(self) -> Encoder:
         """Returns an encoder that applies the version's own transform to raw rows."""
-        return Encoder(self.transform_metadata, self._files_folder / TRANSFORM)
+        return Encoder(self.transform_metadata, self.files_folder / TRANSFORM)
 
     @cached_property
     def embeddings(self) -> Array:
         """Returns the embedding matrix, memory-mapped for random access."""
-        matrix = map_tensors(self._files_folder / EMBEDDINGS_FILE, random_access=True).get(
+        matrix = map_tensors(self.files_folder / EMBEDDINGS_FILE, random_access=True).get(
             EMBEDDINGS_TENSOR
         )
         if matrix is None or matrix.shape != self.shape.matrix_shape:
@@ -157,11 +157,16 @@ class Model:
         row_count, width = self.embeddings.shape
         row_bytes = width * FLOAT32_BYTES
         header_bytes = self.metadata.files[EMBEDDINGS_FILE].size - row_count * row_bytes
-        with (self._files_folder / EMBEDDINGS_FILE).open("rb") as file:
+        with (self.files_folder / EMBEDDINGS_FILE).open("rb") as file:
             file.seek(header_bytes + start * row_bytes)
             content = file.read((stop - start) * row_bytes)
         self.check_unchanged()
         return np.frombuffer(content, "<f4").reshape(-1, width)
+
+    @property
+    def side_tables(self) -> Path:
+        """Returns the folder with the copies of the side tables that the model's schema joins."""
+        return self.files_folder / TRANSFORM / SIDE_TABLES
 
     def look_up(self, rows: Array) -> Array:
         """Returns these rows of the embedding matrix, like `embeddings[rows]`."""
@@ -170,7 +175,7 @@ class Model:
     @property
     def weights(self) -> dict[str, Array]:
         """Returns the network's memory-mapped weights, by their names in torch's state dict."""
-        return map_tensors(self._files_folder / NETWORK_FILE)
+        return map_tensors(self.files_folder / NETWORK_FILE)
 
     def scoring_files(self, *, with_embeddings: bool = True) -> list[str]:
         """Returns the names of the files that scores depend on.
@@ -186,7 +191,7 @@ class Model:
         if with_embeddings:
             names.append(EMBEDDINGS_FILE)
         for name in names:
-            path = self._files_folder / name
+            path = self.files_folder / name
             expected = self.metadata.files.get(name)
             if not expected or not path.is_file() or path.stat().st_size != expected.size:
                 raise self._changed_error(name)
@@ -205,7 +210,7 @@ class Model:
         for name, expected in self.checked.items():
             assert expected.times
             expected_mtime, _ = expected.times
-            path = self._files_folder / name
+            path = self.files_folder / name
             status = path.stat() if path.exists() else None
             if not status or (status.st_size, status.st_mtime_ns) != (
                 expected.size,
@@ -218,7 +223,7 @@ class Model:
 
     def copy_file(self, name: str, target: Path) -> FileFingerprint:
         """Copies one of the version's files, and verifies the checksum of the bytes it copied."""
-        fingerprint = copy_file(self._files_folder / name, target)
+        fingerprint = copy_file(self.files_folder / name, target)
         if not fingerprint.same_content(self.metadata.files[name]):
             target.unlink()
             raise self._changed_error(name)
@@ -227,7 +232,7 @@ class Model:
     def read_from(self, copy_folder: Path) -> "Model":
         """Returns a model with the same `folder` that reads its files from `copy_folder`."""
         model = Model(self.folder, self.metadata)
-        model._files_folder = copy_folder
+        model.files_folder = copy_folder
         return model
 
     def damaged_error(self, reason: str) -> WorkspaceError:
@@ -239,7 +244,7 @@ class Model:
 
     def _verify_checksums(self, names: list[str]) -> dict[str, FileFingerprint]:
         """Returns the files' fingerprints with their current times, or raises if one differs."""
-        paths = {name: self._files_folder / name for name in names}
+        paths = {name: self.files_folder / name for name in names}
         # Without the stored times, `intact` has to compare the checksums.
         expected = {
             path: replace(self.metadata.files[name], times=None)

@@ -2,13 +2,18 @@
 
 A row has one word for each column. If any column is nullable, a null bitmap follows, with one bit
 for each column.
+
+The rows of a user's log that has ids, times or lists do not fit in words. They are held as an Arrow
+table instead, which the functions here take as well.
 """
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from clickmill.arrays import Array
 from clickmill.schema import Column
@@ -18,21 +23,33 @@ from clickmill.storage.arrow import arrow_null_mask, arrow_values
 WORD_BITS = 32
 BLOCK_ROWS = 2048
 """Transposing this many rows at a time keeps the source and the target in the CPU cache."""
+CARRIED_WORDS = 6
+"""The estimated size of a cell of a column that is carried through, such as an id."""
+
+Rows = Any
+"""A matrix of words, or a `pyarrow.Table`. Both have a length, and can be sliced."""
 
 
 def count_row_words(columns: Sequence[Column]) -> int:
-    """Returns the number of words in a row, including those of its null bitmap."""
+    """Returns the words in a row, including its null bitmap. For a table, it is an estimate."""
+    if not all(column.is_word for column in columns):
+        return sum(
+            CARRIED_WORDS if each.is_carried else 1 + each.max_items // 2 for each in columns
+        )
     if any(column.is_optional for column in columns):
         return len(columns) + math.ceil(len(columns) / WORD_BITS)
     return len(columns)
 
 
-def read_rows(path: Path, columns: Sequence[Column]) -> Array:
+def read_rows(path: Path, columns: Sequence[Column]) -> Rows:
     """Reads a prepared Parquet file into a column-major row matrix. A null's word is zero."""
     with open_parquet(path) as file:
+        if not all(column.is_word for column in columns):
+            names = [column.name for column in columns]
+            return file.read(names, use_threads=False).select(names).replace_schema_metadata()
         words = np.zeros((count_row_words(columns), file.metadata.num_rows), np.uint32)
         for index, column in enumerate(columns):
-            chunks = file.read([column.name], use_threads=False)[0].chunks
+            chunks = file.read([column.name], use_threads=False)[column.name].chunks
             np.concatenate([arrow_values(chunk, np.uint32) for chunk in chunks], out=words[index])
             if column.is_optional:
                 nulls = np.concatenate(list(map(arrow_null_mask, chunks)))
@@ -53,9 +70,16 @@ def with_memory_order(rows: Array, *, by_column: bool) -> Array:
     return reordered
 
 
-def take_rows(rows: Array, indices: Array) -> Array:
-    """Returns the rows at these indices, as a column-major matrix."""
+def take_rows(rows: Rows, indices: Array) -> Rows:
+    """Returns the rows at these indices. A matrix of them is column-major."""
+    if isinstance(rows, pa.Table):
+        return rows.take(indices)
     return np.asarray(rows.T.take(indices, axis=1).T)
+
+
+def concatenate_rows(chunks: Sequence[Rows]) -> Rows:
+    """Returns the rows of all chunks, in order."""
+    return pa.concat_tables(chunks) if isinstance(chunks[0], pa.Table) else np.concatenate(chunks)
 
 
 def extract_column(

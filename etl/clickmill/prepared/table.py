@@ -15,7 +15,7 @@ from clickmill.storage.files import stat_times
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.details import DayDetails
 from clickmill.workspace.layout import PARQUET
-from clickmill.workspace.manifest import Result
+from clickmill.workspace.manifest import Result, schema_key
 from clickmill.workspace.store import Workspace
 
 MAX_GROUP_ROWS = 1 << 24
@@ -93,7 +93,7 @@ class PreparedRows:
     table: ParquetTable
     fit: TransformMetadata
     columns: list[Column]
-    """The columns of the files: the label if there is one, and then the transform's columns."""
+    """The columns of the files: the transform's, and any labels, ids, weights and times."""
     day_keys: dict[str, str]
     """The cache key of each day's files, by the day's name."""
 
@@ -148,6 +148,11 @@ def _own_table(workspace: Workspace) -> ParquetTable:
     if not days:
         raise WorkspaceError(
             f"There are no prepared rows in {folder}.\nRun `clickmill prepare` first."
+        )
+    if DayDetails.from_result(days[0]).schema != schema_key(workspace.manifest.schema):
+        raise WorkspaceError(
+            f"The rows in {folder} were prepared with an earlier schema.\n"
+            "Run `clickmill prepare` first."
         )
     rows_by_name: dict[str, int] = {}
     for day in days:

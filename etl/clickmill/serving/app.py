@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from clickmill import __version__
+from clickmill.models.shape import ModelInputs
 from clickmill.serving import protocol
 from clickmill.serving.bodies import Headers, Receive, read_body, read_length_header
-from clickmill.serving.inputs import read_request_rows
+from clickmill.serving.inputs import has_raw_columns, read_request_rows
 from clickmill.serving.metrics import ServerMetrics
 from clickmill.serving.protocol import DATATYPES, DENSE, LINES, SCORE, SPARSE, HttpError
 from clickmill.serving.registry import Registry
@@ -47,7 +48,7 @@ _HEADER_FOR_STATUS = {
     429: (b"retry-after", b"1"),
     503: (b"retry-after", b"1"),
 }
-_CONFIG_DATATYPES = {LINES: "TYPE_STRING", DENSE: "TYPE_FP32", SPARSE: "TYPE_INT32"}
+_CONFIG_DATATYPES = {"BYTES": "TYPE_STRING", "FP32": "TYPE_FP32", "INT32": "TYPE_INT32"}
 """Triton's model configuration has its own names for the protocol's datatypes."""
 
 Send = Callable[[dict[str, Any]], Awaitable[None]]
@@ -165,7 +166,12 @@ class App:
         try:
             body = await read_body(receive, headers, settings.max_body)
             request = protocol.read_request(body, read_length_header(headers, JSON_LENGTH_HEADER))
-            rows = read_request_rows(request, version.inputs, settings.max_rows, settings.labelled)
+            if has_raw_columns(request, version.inputs):
+                rows = await version.read_raw_columns(request.inputs, settings.max_rows)
+            else:
+                rows = read_request_rows(
+                    request, version.inputs, settings.max_rows, settings.labelled
+                )
             request.inputs.clear()  # As Python objects, JSON numbers take eight times the memory.
             outcome = await version.batcher.submit(rows, version.score)
         finally:
@@ -200,26 +206,39 @@ class App:
         """Answers a request for a model's readiness, configuration or metadata."""
         if action == "ready":
             return _json_reply({"name": version.name, "ready": True})
-        shapes = {LINES: [-1]}
-        if version.inputs.dense:
-            shapes[DENSE] = [-1, len(version.inputs.dense)]
-        shapes[SPARSE] = [-1, len(version.inputs.sparse)]
+        inputs = _describe_inputs(version.inputs)
         content: dict[str, Any] = {"name": version.name, "platform": PLATFORM}
         if action == "config":
             content["input"] = [
-                {"name": name, "data_type": _CONFIG_DATATYPES[name], "dims": dims, "optional": True}
-                for name, dims in shapes.items()
+                {
+                    "name": name,
+                    "data_type": _CONFIG_DATATYPES[datatype],
+                    "dims": dims,
+                    "optional": True,
+                }
+                for name, datatype, dims in inputs
             ]
             content["output"] = [{"name": SCORE, "data_type": "TYPE_FP32", "dims": [-1]}]
             content["max_batch_size"] = 0
         else:
             content["versions"] = self._registry.offered.get(version.name, [])
             content["inputs"] = [
-                {"name": name, "datatype": DATATYPES[name], "shape": shape}
-                for name, shape in shapes.items()
+                {"name": name, "datatype": datatype, "shape": shape}
+                for name, datatype, shape in inputs
             ]
             content["outputs"] = [{"name": SCORE, "datatype": "FP32", "shape": [-1]}]
         return _json_reply(content)
+
+
+def _describe_inputs(inputs: ModelInputs) -> list[tuple[str, str, list[int]]]:
+    """Returns the name, the datatype and the shape of each input that a model advertises."""
+    if inputs.schema.log:
+        return [(name, "BYTES", [-1]) for name in inputs.schema.log.feature_inputs]
+    shapes = {LINES: [-1]}
+    if inputs.dense:
+        shapes[DENSE] = [-1, len(inputs.dense)]
+    shapes[SPARSE] = [-1, len(inputs.sparse)]
+    return [(name, DATATYPES[name], shape) for name, shape in shapes.items()]
 
 
 def _check_method(method: str, allowed: str) -> None:

@@ -4,6 +4,8 @@ It gives the same values as `Encoder.encode`. That makes several NumPy calls for
 overhead dominates when there are few rows. Here, one kernel looks up nearly all cells in tables.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from clickmill.arrays import Array, Block, dense_keys
@@ -19,6 +21,18 @@ TABLE_CELLS = 1 << 16
 """The number of consecutive integers, from `MIN_VALUE` on, whose outputs are precomputed."""
 _EMPTY_TABLE = np.empty(0, np.uint32), np.empty(0, np.int32), np.zeros(2, np.uint32), 0
 """The kernel gets this in place of the table of a column that needs more than a look-up."""
+
+
+def block_encoder(model: Model) -> Callable[[Block], InputMatrices]:
+    """Returns a function from a block of raw rows to the model's input matrices."""
+    transform = model.transform_metadata
+    if not transform.schema.log and not transform.rules.additions:
+        return LineEncoder(model)
+
+    def encode(block: Block) -> InputMatrices:
+        return InputMatrices(*model.shape.inputs.matrices(model.encoder.encode(block), len(block)))
+
+    return encode
 
 
 class LineEncoder:

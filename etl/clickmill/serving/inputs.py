@@ -1,7 +1,8 @@
 """This module validates a request's input tensors, and turns them into rows to score.
 
-A request has either raw lines, or the dense and sparse tensors of prepared rows. It is validated
-before it joins a batch, so that a bad request cannot make the others in that batch fail.
+A request has raw lines, or the dense and sparse tensors of prepared rows, or else raw columns,
+which raw_columns.py reads. It is validated before it joins a batch, so that a bad request cannot
+make the others in that batch fail.
 """
 
 from collections.abc import Mapping, Sequence
@@ -70,6 +71,14 @@ RequestRows = Block | InputMatrices
 """The rows of a request, which are either raw or already prepared."""
 
 
+def has_raw_columns(request: InferenceRequest, inputs: ModelInputs) -> bool:
+    """Returns whether a request's tensors are meant as raw columns."""
+    names = {tensor.name for tensor in request.inputs}
+    if log := inputs.schema.log:
+        return names.issuperset(log.feature_inputs) or SPARSE not in names
+    return names.isdisjoint(protocol.DATATYPES) and not names.isdisjoint(inputs.schema.features)
+
+
 def read_request_rows(
     request: InferenceRequest, inputs: ModelInputs, max_rows: int, labelled: bool | None = None
 ) -> RequestRows:
@@ -83,9 +92,10 @@ def read_request_rows(
     has_duplicates = len(tensors) < len(request.inputs)
     if has_duplicates or tensors.keys() not in ({LINES}, prepared_names):
         names = ", ".join(quote_value(tensor.name) for tensor in request.inputs[:MAX_QUOTED_INPUTS])
+        raw_form = "the raw columns" if inputs.schema.log else f"the raw columns, or {LINES}"
         raise HttpError(
             400,
-            f"The inputs must be either {LINES}, or {' and '.join(sorted(prepared_names))}. "
+            f"The inputs must be either {raw_form}, or {' and '.join(sorted(prepared_names))}. "
             f"They are: {names or 'none'}.",
         )
     if LINES not in tensors:
@@ -100,7 +110,7 @@ def _read_prepared_rows(
     tensors: Mapping[str, Tensor], inputs: ModelInputs, max_rows: int
 ) -> InputMatrices:
     """Returns the dense and sparse tensors as arrays, after checking their shapes and values."""
-    row_count = protocol.count_rows(tensors[SPARSE], len(inputs.sparse), max_rows)
+    row_count = protocol.count_rows(tensors[SPARSE], len(inputs.slot_columns), max_rows)
     if inputs.dense:
         if protocol.count_rows(tensors[DENSE], len(inputs.dense), max_rows) != row_count:
             raise HttpError(

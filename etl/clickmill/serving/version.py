@@ -1,8 +1,10 @@
 """This module loads one model version for serving, and scores batches of requests with it."""
 
+import asyncio
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +16,11 @@ from clickmill.models.stored import Model
 from clickmill.runtime.progress import Progress
 from clickmill.serving.batching import Batcher, Outcome
 from clickmill.serving.copies import VersionCopies
-from clickmill.serving.encoding import LineEncoder
+from clickmill.serving.encoding import block_encoder
 from clickmill.serving.inputs import InputMatrices, RequestRows
 from clickmill.serving.metrics import ModelMetrics
-from clickmill.serving.protocol import HttpError
+from clickmill.serving.protocol import HttpError, Tensor
+from clickmill.serving.raw_columns import BYTES, raw_column_names, read_raw_columns
 from clickmill.serving.settings import ServeSettings
 
 WARM_UP_ROWS = 8
@@ -50,6 +53,7 @@ class LoadedVersion:
         self.number = folder.name
         self._metrics = metrics
         self._progress = context.progress
+        self._pool = context.pool
         original = Model(folder)
         store = context.store
         if store:  # This comes before the copy, because a version may wait long for `publish`.
@@ -61,11 +65,18 @@ class LoadedVersion:
         if store:
             self.cache = CachedEmbeddings(model, store, context.settings.cache_size, self._progress)
         self.inputs = model.shape.inputs
-        self._encode = LineEncoder(model)
+        self._encode = block_encoder(model)
         self._forward = onnx_forward(model)
         self._unseen = _UnseenCounter(model)
         self._warm_up()
         self.batcher = Batcher(context.pool, context.concurrency, may_block=bool(store))
+
+    async def read_raw_columns(self, tensors: Sequence[Tensor], max_rows: int) -> RequestRows:
+        """Prepares raw columns on the pool, since that takes too long for the event loop."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(
+            self._pool, read_raw_columns, tensors, self.model, max_rows
+        )
 
     def score(self, requests: Sequence[RequestRows]) -> list[Outcome]:
         """Scores requests as one batch, and returns the scores or the error of each.
@@ -128,16 +139,15 @@ class LoadedVersion:
             metrics.record_cache_lookups(is_miss.size, int(np.count_nonzero(is_miss)))
         else:
             embedded = self.model.look_up(matrix_rows)
+        embedded = self.inputs.pool(embedded, rows.sparse)
         return self._forward(rows.dense.copy(), embedded)  # The copy is aligned and C-contiguous.
 
     def _warm_up(self) -> None:
-        """Encodes empty lines and scores the most frequent ids, and raises if that fails."""
-        block = Block.empty(self.inputs.schema, WARM_UP_ROWS, labelled=False)
-        block.keys[:] = 0
-        block.missing[:] = True
-        first_ids = np.minimum(np.arange(WARM_UP_ROWS)[:, None], self.inputs.id_counts - 1)
+        """Encodes empty rows and scores the most frequent ids, and raises if that fails."""
+        id_counts = self.inputs.id_counts[self.inputs.slot_columns]
+        first_ids = np.minimum(np.arange(WARM_UP_ROWS)[:, None], id_counts - 1)
         try:
-            rows = InputMatrices(self._encode(block).dense, first_ids)
+            rows = InputMatrices(self._encode_empty_rows(), first_ids)
             scores = self._score_rows(rows, ModelMetrics())  # These metrics are not reported.
         except ResourceError:
             raise
@@ -146,12 +156,26 @@ class LoadedVersion:
         if not np.isfinite(scores).all():
             raise self.model.damaged_error("its scores are not finite")
 
+    def _encode_empty_rows(self) -> Array:
+        """Returns dense inputs, and on the way loads the kernels and tables that requests need."""
+        schema = self.inputs.schema
+        if not schema.log:
+            block = Block.empty(schema, WARM_UP_ROWS, labelled=False)
+            block.keys[:] = 0
+            block.missing[:] = True
+            return self._encode(block).dense
+        for cell in "", "1":
+            tensors = [Tensor(name, [1], BYTES, data=[cell]) for name in raw_column_names(schema)]
+            with suppress(HttpError):  # The schema may not allow such a cell.
+                read_raw_columns(tensors, self.model, 1)
+        return np.zeros((WARM_UP_ROWS, len(self.inputs.dense)), np.float32)
+
 
 class _UnseenCounter:
     """A counter of the ids that stand for rare and unseen values, in each categorical column.
 
     Such ids mean nothing in a column without a vocabulary, or one in which a frequent value shares
-    the rare id. That column gets an empty name, so the metrics leave it out.
+    the rare id. That column gets an empty name, so the metrics leave it out, as they do lists.
     """
 
     def __init__(self, model: Model) -> None:
@@ -160,17 +184,20 @@ class _UnseenCounter:
         self._first_rare_ids = np.zeros(len(columns), np.int32)
         self._rare_id_counts = np.zeros(len(columns), np.uint32)
         for index, column in enumerate(columns):
-            rules = model.transform_metadata.rules.categorical[column.name]
+            rules = model.transform_metadata.rules.categorical.get(column.name)
             vocabulary = model.transform_metadata.categorical.get(column.name)
-            if vocabulary and rules.rare != rules.first_id:
+            if rules and vocabulary and not column.max_items and rules.rare != rules.first_id:
                 names[index] = column.name
                 self._first_rare_ids[index] = rules.rare_id(vocabulary.values)
                 self._rare_id_counts[index] = rules.rare_buckets
         self.columns = tuple(names)
+        self._first_slots: Array | slice = slice(None)
+        if model.shape.inputs.has_lists:
+            self._first_slots = np.cumsum([0, *model.shape.inputs.slot_counts[:-1]])
 
     def count(self, rows: InputMatrices) -> Array:
         """Returns the number of rare and unseen ids in each column."""
         # As unsigned, an id below the range wraps to a huge offset, so one comparison is enough.
-        offsets = (rows.sparse - self._first_rare_ids).view(np.uint32)
+        offsets = (rows.sparse[:, self._first_slots] - self._first_rare_ids).view(np.uint32)
         counts: Array = (offsets < self._rare_id_counts).sum(axis=0)
         return counts

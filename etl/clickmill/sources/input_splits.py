@@ -23,11 +23,13 @@ REQUEST_THREADS = 16
 """The number of remote files that are inspected at the same time."""
 
 
-def cut_day(day: Day, part_rows: int, schema: Schema) -> list[InputSplit]:
+def cut_day(
+    day: Day, part_rows: int, schema: Schema, side_tables: Path | None = None
+) -> list[InputSplit]:
     """Returns the input splits of all of a day's files, in row order.
 
     It raises a DataError if the day has no rows, or if its files do not fit the schema or each
-    other.
+    other. `side_tables` is the folder with the copies of the tables that the schema joins.
     """
     cut_file = partial(_cut_file, day=day, part_rows=part_rows, schema=schema)
     if isinstance(day.location, Path) or day.members:
@@ -44,6 +46,8 @@ def cut_day(day: Day, part_rows: int, schema: Schema) -> list[InputSplit]:
     _check_labels(day, nonempty_splits, schema)
     if day.is_external and _is_any_normalized(nonempty_splits, schema):
         return [replace(split, fractional=True) for split in splits]
+    if side_tables:
+        return [replace(split, side_tables=side_tables) for split in splits]
     return splits
 
 
@@ -62,7 +66,7 @@ def _inspect(
     file: RawFile, schema: Schema, *, may_be_prepared: bool = False
 ) -> tuple[Reader, FileInfo]:
     probe = FileProbe(file, may_be_prepared)
-    reader = select_reader(probe)
+    reader = select_reader(probe, schema)
     return reader, reader.inspect(probe, schema)
 
 
@@ -96,7 +100,7 @@ def _check_labels(day: Day, splits: Sequence[InputSplit], schema: Schema) -> Non
                 f"Only one of {first.file} and {split.file} has labels.\n"
                 "Move the part files without labels to a folder of their own."
             )
-    if not first.labelled:
+    if not first.labelled and not schema.log:
         refuse_unknown_label([file.partitions for file in day.raw_files], str(day), schema)
 
 

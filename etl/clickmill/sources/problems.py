@@ -69,6 +69,8 @@ class Rejection:
 
 def separator_name(separator: bytes) -> str:
     """Returns a word for the separator, such as "tab", or else its code in hex."""
+    if len(separator) > 1:
+        return quote_value(separator)
     return _SEPARATOR_NAMES.get(separator, f"0x{separator.hex()}")
 
 
@@ -86,7 +88,10 @@ def cell_text(cell: object) -> str:
 
 def quote_value(cell: object) -> str:
     """Quotes a value for a message. It is shortened, and control characters are escaped."""
-    text = cell_text(cell)[: MAX_QUOTED_CHARACTERS + 1].encode("unicode_escape").decode()
+    text = "".join(
+        character if character.isalpha() else character.encode("unicode_escape").decode()
+        for character in cell_text(cell)[: MAX_QUOTED_CHARACTERS + 1]
+    )
     if len(text) > MAX_QUOTED_CHARACTERS:
         return f'"{text[:MAX_QUOTED_CHARACTERS]}..."'
     return f'"{text}"'

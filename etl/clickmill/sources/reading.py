@@ -1,8 +1,10 @@
 """Reads one input split with its reader, and does what is the same for every file format."""
 
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 from zlib import crc32
 
 from clickmill.backends import host
@@ -13,6 +15,8 @@ from clickmill.sources.problems import Rejection
 from clickmill.sources.readers.base import InputSplit, Items, ReadState
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, concat_fingerprints, stat_times
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,14 @@ class SplitReader:
                     yield item
                 else:
                     yield fill_constants(item, split.info.constants)
+        self._check_file_is_unchanged()
+
+    def read_with(
+        self, read: Callable[[InputSplit, ReadState], Generator[Item, None, None]]
+    ) -> Generator[Item, None, None]:
+        """Yields what another function makes of the split, and checks the file as `read` does."""
+        with closing(read(self._split, self._state)) as items:
+            yield from items
         self._check_file_is_unchanged()
 
     def _check_file_is_unchanged(self) -> None:

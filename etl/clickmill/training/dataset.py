@@ -14,16 +14,20 @@ from clickmill.training.loader import EpochPartition, host_batches
 from clickmill.training.row_selection import RowSelection
 
 
-class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
+class ClickDataset(IterableDataset[tuple[Tensor, ...]]):
     """An iterable dataset of prepared rows, which `clickmill.dataset` creates.
 
     Each item is a whole batch: the dense values (float32), the sparse ids (int32) and the labels
     (float32). Give a `DataLoader` `batch_size=None`. Each row comes once per epoch, across all
     ranks and `DataLoader` workers.
 
+    If the schema has weights, they are a fourth tensor. A column of lists takes several columns of
+    the ids, which hold each row's last items and then -1.
+
     Attributes:
         dense_columns: The names of the dense columns, in order.
         table_sizes: The number of ids of each sparse column, by name and in order.
+        sparse_widths: The number of columns that each sparse column takes among the ids.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
         self._epoch = torch.zeros((), dtype=torch.long).share_memory_()  # type: ignore[no-untyped-call]
         self.dense_columns = tuple(column.name for column in inputs.dense)
         self.table_sizes = {column.name: column.ids for column in inputs.sparse}
+        self.sparse_widths = dict(zip(self.table_sizes, inputs.slot_counts, strict=True))
 
     def set_epoch(self, epoch: int) -> None:
         """Selects the shuffle order of the next pass. All ranks must set the same epoch."""
@@ -57,7 +62,7 @@ class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
         """Records the rank, since a DataLoader's spawned workers belong to no process group."""
         return vars(self) | {"_partition": self._partition or _partition_of_this_rank()}
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         """Yields one epoch's batches for this rank, or for this DataLoader worker of the rank."""
         partition = self._partition or _partition_of_this_rank()
         if worker := get_worker_info():
@@ -68,8 +73,8 @@ class ClickDataset(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
         seed = None if self._seed is None else (self._seed, int(self._epoch))
         arrays = host_batches(self._rows, self._inputs, self._batch_size, partition, seed)
         with closing(arrays):
-            for dense, sparse, labels in arrays:
-                yield torch.from_numpy(dense), torch.from_numpy(sparse), torch.from_numpy(labels)
+            for batch in arrays:
+                yield tuple(torch.from_numpy(array) for array in batch if array is not None)
 
 
 def _partition_of_this_rank() -> EpochPartition:

@@ -3,8 +3,7 @@
 It yields exactly the batches that `loader.host_batches` does, so either backend resumes the other's
 checkpoint at the right row. Only the calling thread uses CUDA, on its current stream.
 
-As in `loader`, a row is a sequence of 32-bit words: the label and the dense values as float32, and
-then the ids as int32.
+A row is a sequence of 32-bit words, as in `loader`.
 """
 
 import itertools
@@ -25,8 +24,10 @@ from clickmill.training.loader import (
     Epoch,
     EpochPartition,
     RowStream,
+    window_divisor,
     words_per_row,
 )
+from clickmill.training.row_decoding import count_floats
 from clickmill.training.row_selection import RowSelection
 
 BUFFER_COUNT = 2
@@ -39,11 +40,13 @@ class TensorBatch(NamedTuple):
     dense: Tensor
     sparse: Tensor
     labels: Tensor
+    weights: Tensor | None = None
+    """Each row's weight in the loss, if the schema has weights."""
 
     @classmethod
     def from_numpy(cls, batch: ArrayBatch, device: torch.device) -> Self:
         """Returns a batch of NumPy arrays as tensors on `device`. On a CPU they share memory."""
-        return cls(*(torch.from_numpy(array).to(device) for array in batch))
+        return cls(*(torch.from_numpy(array).to(device) for array in batch if array is not None))
 
 
 def device_batches(
@@ -59,9 +62,9 @@ def device_batches(
 
     Without a `seed`, the rows are not shuffled. The batches before `first_step` are skipped.
     """
-    epoch = Epoch(rows, batch_rows, partition, seed, first_step)
+    epoch = Epoch(rows, batch_rows, partition, seed, first_step, window_divisor(inputs))
     width = words_per_row(inputs)
-    first_id_column = 1 + len(inputs.dense)
+    first_id_column = count_floats(inputs)
     pin_memory = device.type == "cuda"
     buffers = [
         torch.empty(width * epoch.max_window_rows, dtype=torch.int32, pin_memory=pin_memory)
@@ -84,9 +87,10 @@ def device_batches(
             words = torch.cat(chunks) if len(chunks) > 1 else chunks[0]
             floats = words[:, :first_id_column].view(torch.float32)
             yield TensorBatch(
-                dense=floats[:, 1:].contiguous(),
+                dense=floats[:, 1 : 1 + len(inputs.dense)].contiguous(),
                 sparse=words[:, first_id_column:].contiguous(),
                 labels=floats[:, 0].contiguous(),
+                weights=floats[:, -1].contiguous() if inputs.schema.weight else None,
             )
 
 

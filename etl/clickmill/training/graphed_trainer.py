@@ -27,8 +27,11 @@ class GraphedTrainer(Trainer):
         super().__init__(shape, device, batch_rows, GPU, is_capturable=device.type == "cuda")
         self._static_batch = TensorBatch(
             torch.zeros((graph_rows, len(shape.inputs.dense)), device=device),
-            torch.zeros((graph_rows, len(shape.inputs.sparse)), dtype=torch.int32, device=device),
+            torch.zeros(
+                (graph_rows, len(shape.inputs.slot_columns)), dtype=torch.int32, device=device
+            ),
             torch.zeros(graph_rows, device=device),
+            torch.ones(graph_rows, device=device) if shape.inputs.schema.weight else None,
         )
         initial_weights = {
             name: tensor.clone() for name, tensor in self._network.state_dict().items()
@@ -48,7 +51,8 @@ class GraphedTrainer(Trainer):
             super()._step(batch)
             return
         for static_tensor, tensor in zip(self._static_batch, batch, strict=True):
-            static_tensor.copy_(tensor)
+            if static_tensor is not None and tensor is not None:
+                static_tensor.copy_(tensor)
         self._replay()
 
     def _load_optimizer_state(self, state: OptimizerState) -> None:

@@ -4,9 +4,11 @@ An epoch puts the files in a seeded order, and cuts their rows into equal partit
 rank or DataLoader worker. Within a partition, a few files are read at a time. Each contributes to a
 *window* of rows, which is shuffled in memory and then cut into batches.
 
-A row is a sequence of 32-bit words: the label and the dense values as float32, and then the ids.
+A row is a sequence of 32-bit words: the label, the dense values and any weight as float32, and then
+the ids.
 """
 
+import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -17,7 +19,7 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.models.shape import ModelInputs
 from clickmill.sources.text.read_ahead import prefetch_one
-from clickmill.training.row_decoding import decode_rows
+from clickmill.training.row_decoding import count_floats, decode_rows
 from clickmill.training.row_selection import FileSelection, RowSelection
 
 MIXED_FILES = 4
@@ -28,6 +30,8 @@ WINDOW_ROWS = 1 << 18
 """The number of rows that are shuffled together."""
 CHUNK_ROWS = WINDOW_ROWS // MIXED_FILES
 """The number of rows that are decoded from a file at a time."""
+MAX_FULL_WINDOW_WORDS = 128
+"""With wider rows than this, windows and chunks have fewer rows, which keeps their size."""
 
 Matrix = TypeVar("Matrix", bound=Any)
 """A two-dimensional NumPy array or tensor of words."""
@@ -39,6 +43,8 @@ class ArrayBatch(NamedTuple):
     dense: Array
     sparse: Array
     labels: Array
+    weights: Array | None = None
+    """Each row's weight in the loss, if the schema has weights."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,8 @@ def host_batches(
 
     Without a `seed`, the rows are not shuffled. The batches before `first_step` are skipped.
     """
-    epoch = Epoch(rows, batch_rows, partition, seed, first_step)
-    first_id_column = 1 + len(inputs.dense)
+    epoch = Epoch(rows, batch_rows, partition, seed, first_step, window_divisor(inputs))
+    first_id_column = count_floats(inputs)
     with closing(prefetch_one(_shuffled_windows(epoch, inputs))) as windows:
         shuffled_rows = RowStream(windows, _empty_matrix(inputs))
         for batch_size in epoch.batch_sizes():
@@ -70,13 +76,21 @@ def host_batches(
             words = np.concatenate(chunks) if len(chunks) > 1 else chunks[0]
             floats = words[:, :first_id_column].view(np.float32)
             yield ArrayBatch(
-                floats[:, 1:].copy(), words[:, first_id_column:].copy(), floats[:, 0].copy()
+                dense=floats[:, 1 : 1 + len(inputs.dense)].copy(),
+                sparse=words[:, first_id_column:].copy(),
+                labels=floats[:, 0].copy(),
+                weights=floats[:, -1].copy() if inputs.schema.weight else None,
             )
 
 
 def words_per_row(inputs: ModelInputs) -> int:
-    """Returns the number of words in a row: one for the label, and one for each input column."""
-    return 1 + len(inputs.dense) + len(inputs.sparse)
+    """Returns the number of words in a row."""
+    return count_floats(inputs) + len(inputs.slot_columns)
+
+
+def window_divisor(inputs: ModelInputs) -> int:
+    """Returns the factor by which windows and chunks have fewer rows, because the rows are wide."""
+    return math.ceil(words_per_row(inputs) / MAX_FULL_WINDOW_WORDS)
 
 
 class RowStream(Generic[Matrix]):
@@ -147,7 +161,10 @@ class Epoch:
         partition: EpochPartition,
         seed: Sequence[int] | None,
         first_step: int,
+        divisor: int = 1,
     ) -> None:
+        self._window_rows = max(1, WINDOW_ROWS // divisor)
+        self._chunk_rows = max(1, CHUNK_ROWS // divisor)
         self._batch_rows = batch_rows
         self._first_step = first_step
         self._step_count = rows.step_count(batch_rows, partition.count)
@@ -166,7 +183,7 @@ class Epoch:
     @property
     def max_window_rows(self) -> int:
         """Returns an upper bound on a window's rows. Rounding can add one row for each file."""
-        return min(self._row_count, WINDOW_ROWS + MAX_OPEN_FILES)
+        return min(self._row_count, self._window_rows + MAX_OPEN_FILES)
 
     def batch_sizes(self) -> Iterator[int]:
         """Yields the number of rows in each batch, from `first_step` on."""
@@ -191,11 +208,13 @@ class Epoch:
                 streams = []
                 for file in files:
                     rows = decode_rows(
-                        file, self._rows, inputs, CHUNK_ROWS, use_threads=use_threads
+                        file, self._rows, inputs, self._chunk_rows, use_threads=use_threads
                     )
                     stack.callback(rows.close)
                     streams.append(RowStream(rows, _empty_matrix(inputs)))
-                for window_index, row_counts in enumerate(_rows_per_window(files)):
+                for window_index, row_counts in enumerate(
+                    _rows_per_window(files, self._window_rows)
+                ):
                     seed = self._window_seed(group_index, window_index)
                     window = ShuffleWindow(streams, row_counts, seed, rows_to_skip)
                     if rows_to_skip < len(window):
@@ -253,13 +272,13 @@ def _is_group_full(group: Sequence[FileSelection]) -> bool:
     return len(group) == MAX_OPEN_FILES or sum(file.rows for file in group) >= WINDOW_ROWS
 
 
-def _rows_per_window(files: Sequence[FileSelection]) -> Iterator[list[int]]:
+def _rows_per_window(files: Sequence[FileSelection], window_rows: int) -> Iterator[list[int]]:
     """Yields, for each window of a group, the number of rows that it takes from each file.
 
     Each file contributes in proportion to its size, so that all of them run out together.
     """
     group_rows = sum(file.rows for file in files)
-    window_count = (group_rows + WINDOW_ROWS - 1) // WINDOW_ROWS
+    window_count = math.ceil(group_rows / window_rows)
     for index in range(window_count):
         yield [
             file.rows * (index + 1) // window_count - file.rows * index // window_count

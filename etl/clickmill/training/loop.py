@@ -20,7 +20,7 @@ from clickmill.runtime.ranks.rank import Channel, RankConfig
 from clickmill.training import cuda_graph
 from clickmill.training.device_loader import TensorBatch, device_batches
 from clickmill.training.graphed_trainer import GraphedTrainer
-from clickmill.training.loader import CHUNK_ROWS, EpochPartition, host_batches
+from clickmill.training.loader import CHUNK_ROWS, EpochPartition, host_batches, window_divisor
 from clickmill.training.metrics import COARSE_BINS, FINE_BINS, MetricHistogram
 from clickmill.training.plan import PLAN_FILE, Checkpoint, TrainingPlan, read_state, write_state
 from clickmill.training.repeated_rows import MAX_SEARCHED_ROWS, unseen_row_masks
@@ -140,8 +140,9 @@ class TrainingLoop:
         inputs = plan.shape.inputs
         holdout = list(host_batches(plan.holdout, inputs, self._batch_rows, self._partition))
         if plan.stops_early and plan.training.row_count <= MAX_SEARCHED_ROWS:
+            chunk_rows = CHUNK_ROWS // window_divisor(inputs)
             masks = unseen_row_masks(
-                holdout, host_batches(plan.training, inputs, CHUNK_ROWS, EpochPartition())
+                holdout, host_batches(plan.training, inputs, chunk_rows, EpochPartition())
             )
             return [
                 (TensorBatch.from_numpy(batch, self._device), mask)
@@ -247,7 +248,7 @@ class TrainingLoop:
         the first epoch has ended, so that the model has seen every row.
         """
         state = self._state
-        metrics = self._score(self._holdout, COARSE_BINS).metrics()
+        metrics = self._score(self._holdout, COARSE_BINS, weighted=True).metrics()
         loss: float = metrics["log_loss"]
         if not math.isfinite(loss):
             self._end_after_divergence()
@@ -331,7 +332,7 @@ class TrainingLoop:
         state = self._state
         self._channel.report_progress(state.samples - self._samples_at_start, 1, "validating")
         validation = ((batch, ALL_ROWS) for batch in self._batches(self._plan.validation))
-        histogram = self._score(validation, FINE_BINS)
+        histogram = self._score(validation, FINE_BINS, weighted=False)
         if not np.isfinite(histogram.sums).all():
             raise _divergence_error(state.step)
         state.metrics = histogram.metrics() | {
@@ -361,13 +362,18 @@ class TrainingLoop:
                 self._device, rows, inputs, self._batch_rows, self._partition, seed, first_step
             )
 
-    def _score(self, masked_batches: Iterable[MaskedBatch], bin_count: int) -> MetricHistogram:
+    def _score(
+        self, masked_batches: Iterable[MaskedBatch], bin_count: int, *, weighted: bool
+    ) -> MetricHistogram:
         """Scores this rank's batches, and returns the histogram summed over all ranks."""
         histogram = MetricHistogram(bin_count)
         for batch, mask in masked_batches:
             logits = self._trainer.predict_logits(batch)
             labels = batch.labels.cpu().numpy()
-            histogram.add(logits[mask], labels[mask])
+            weights = None
+            if weighted and batch.weights is not None:
+                weights = batch.weights.cpu().numpy()[mask]
+            histogram.add(logits[mask], labels[mask], weights)
         histogram.sums = self._trainer.all_reduce(histogram.sums)
         return histogram
 

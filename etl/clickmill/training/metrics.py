@@ -30,8 +30,9 @@ class MetricHistogram:
     def __init__(self, bin_count: int) -> None:
         self.sums = np.zeros((4, bin_count))
 
-    def add(self, logits: Array, labels: Array) -> None:
-        """Adds a batch of predictions, whose labels are 0 or 1."""
+    def add(self, logits: Array, labels: Array, weights: Array | None = None) -> None:
+        """Adds a batch of predictions, whose labels are 0 or 1. A row counts as its weight."""
+        counts = 1.0 if weights is None else weights.astype(np.float64)
         logits = logits.astype(np.float64)
         bin_count = self.sums.shape[1]
         positions = (np.nan_to_num(logits) + MAX_LOGIT) * (bin_count / (2 * MAX_LOGIT))
@@ -40,10 +41,10 @@ class MetricHistogram:
         with np.errstate(invalid="ignore"):
             probabilities = _sigmoid(logits)
             losses = np.logaddexp(0, logits) - labels * logits
-        np.add.at(self.sums[ROWS], bins, 1.0)
-        np.add.at(self.sums[CLICKS], bins, labels.astype(np.float64))
-        np.add.at(self.sums[PREDICTED], bins, probabilities)
-        np.add.at(self.sums[LOSS], bins, losses)
+        np.add.at(self.sums[ROWS], bins, counts)
+        np.add.at(self.sums[CLICKS], bins, labels.astype(np.float64) * counts)
+        np.add.at(self.sums[PREDICTED], bins, probabilities * counts)
+        np.add.at(self.sums[LOSS], bins, losses * counts)
 
     def metrics(self) -> dict[str, Any]:
         """Returns the AUC, the log loss, the calibration and the numbers of rows and clicks.
@@ -60,7 +61,7 @@ class MetricHistogram:
         correct_pairs = float((self.sums[CLICKS] * non_clicks_below).sum())
         return {
             "auc": correct_pairs / (clicks * (rows - clicks)) if 0 < clicks < rows else None,
-            "log_loss": loss / rows,
+            "log_loss": loss / rows if rows else 0.0,
             "calibration": predicted / clicks if clicks else None,
             "rows": round(rows),
             "clicks": round(clicks),

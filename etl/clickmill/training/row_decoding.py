@@ -1,7 +1,7 @@
 """This module decodes the selected rows of one prepared Parquet file into 32-bit words."""
 
 import itertools
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from pathlib import Path
 
 import numpy as np
@@ -25,23 +25,25 @@ def decode_rows(
 ) -> Generator[Array, None, None]:
     """Yields the rows that `selection` takes from one of its files, as matrices of int32 words.
 
-    A row holds the label and the dense values as float32 bits, and then the ids. The matrices are
-    column-major, like Parquet. Each comes from `chunk_rows` rows of the file, and may be empty.
+    A row holds the label, the dense values and any weight as float32 bits, and then the ids. The
+    matrices are column-major, like Parquet. Each comes from `chunk_rows` rows of the file, and may
+    be empty.
     """
     path = Path(file.path)
-    float_count = 1 + len(inputs.dense)
-    dtypes = {inputs.schema.label: "int32"}
-    dtypes |= {column.name: column.dtype for column in (*inputs.dense, *inputs.sparse)}
+    float_count = count_floats(inputs)
+    names = [inputs.schema.label, *(column.name for column in inputs.stored_columns)]
+    if inputs.schema.weight:
+        names.append(inputs.schema.weight)
     sampler = _Sampler(file.sample) if file.sample else None
     rows_to_skip = file.skip
     rows_left = file.rows
     with open_parquet(path) as parquet:
         if file.identity is not None and file.identity != size_and_mtime(path):
             raise DataError(f"{path} was prepared anew while it was in use.\nStart again.")
-        chunks = parquet.iter_batches(chunk_rows, columns=list(dtypes), use_threads=use_threads)
+        chunks = parquet.iter_batches(chunk_rows, columns=names, use_threads=use_threads)
         first_rows = itertools.count(file.first_row, chunk_rows)
         for chunk, first_row in zip(chunks, first_rows, strict=False):
-            columns = _to_words(chunk, dtypes, float_count)
+            columns = _to_words(chunk, inputs)
             if invalid_id := inputs.find_invalid_id(columns[float_count:].T):
                 _, problem = invalid_id
                 raise DataError(f"{path}, {problem}.\nRun `clickmill prepare` to rebuild it.")
@@ -56,13 +58,22 @@ def decode_rows(
             yield selected.T
 
 
-def _to_words(chunk: pa.RecordBatch, dtypes: Mapping[str, str], float_count: int) -> Array:
-    """Returns a (columns, rows) matrix, whose first `float_count` columns are cast to float32."""
-    columns = np.empty((len(dtypes), len(chunk)), np.int32)
-    for index, (name, dtype) in enumerate(dtypes.items()):
-        column = columns[index].view(np.float32) if index < float_count else columns[index]
-        column[:] = arrow_values(chunk[name], dtype)
-    return columns
+def count_floats(inputs: ModelInputs) -> int:
+    """Returns the number of words in a row that come before its ids."""
+    return 1 + len(inputs.dense) + (1 if inputs.schema.weight else 0)
+
+
+def _to_words(chunk: pa.RecordBatch, inputs: ModelInputs) -> Array:
+    """Returns the chunk as a (words, rows) matrix."""
+    float_count = count_floats(inputs)
+    words = np.empty((float_count + len(inputs.slot_columns), len(chunk)), np.int32)
+    floats = words[:float_count].view(np.float32)
+    columns = dict(zip(chunk.schema.names, chunk.columns, strict=True))
+    floats[0] = arrow_values(columns[inputs.schema.label], np.int32)
+    inputs.fill(columns, floats[1 : 1 + len(inputs.dense)], words[float_count:])
+    if inputs.schema.weight:
+        floats[-1] = arrow_values(columns[inputs.schema.weight], np.float32) * inputs.weight_scale
+    return words
 
 
 class _Sampler:

@@ -11,7 +11,7 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.sharding_plan import construct_module_sharding_plan, table_wise
 from torchrec.distributed.types import ShardingEnv
 
-from clickmill.models.shape import ModelShape
+from clickmill.models.shape import PADDING, ModelShape
 from clickmill.training.tables import wrap_ids
 
 WIDTH_MULTIPLE = 4
@@ -25,9 +25,10 @@ class ShardedTables:
     def __init__(self, shape: ModelShape, device: torch.device) -> None:
         self._shape = shape
         self._device = device
-        self._names = [column.name for column in shape.inputs.sparse]
+        # TorchRec makes these the names of modules, which a column's own name may not suit.
+        self._names = [f"column_{index}" for index in range(len(shape.inputs.sparse))]
         self._padded_width = math.ceil(shape.width / WIDTH_MULTIPLE) * WIDTH_MULTIPLE
-        self._table_rows = torch.tensor(shape.table_rows, device=device)
+        self._table_rows = torch.tensor(shape.slot_table_rows, device=device)
         self._module = self._build_sharded_module()
 
         # These are views of TorchRec's own tensors, without the padding.
@@ -45,16 +46,30 @@ class ShardedTables:
 
     def look_up(self, sparse: Tensor) -> Tensor:
         """Returns the embeddings of a batch. All ranks must call it with equally many rows."""
-        ids = wrap_ids(sparse, self._table_rows, self._shape).T.flatten().long()
-        lengths = torch.ones(len(ids), dtype=torch.int32, device=self._device)  # One id per bag.
+        ids, lengths = self._bags(sparse)
         features = KeyedJaggedTensor(self._names, ids, lengths=lengths, stride=len(sparse))
         pooled = self._module(features).wait()
-        embeddings: Tensor = pooled.values().view(*sparse.shape, self._padded_width)
+        embeddings: Tensor = pooled.values().view(len(sparse), len(self._names), self._padded_width)
         # TorchRec may return the tables in another order than that of the columns.
         positions = [pooled.keys().index(name) for name in self._names]
         if positions != sorted(positions):
             embeddings = embeddings[:, positions]
+        if self._shape.inputs.has_lists:
+            embeddings = embeddings / lengths.view(len(self._names), -1).T.clamp(min=1)[:, :, None]
         return embeddings[..., : self._shape.width]
+
+    def _bags(self, sparse: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns all ids column by column, and the number of ids in each row of each column."""
+        rows = wrap_ids(sparse, self._table_rows, self._shape).long()
+        if not self._shape.inputs.has_lists:
+            return rows.T.flatten(), torch.ones(
+                rows.numel(), dtype=torch.int32, device=self._device
+            )
+        slot_counts = self._shape.inputs.slot_counts
+        masks = torch.split(sparse != PADDING, slot_counts, 1)
+        columns = zip(torch.split(rows, slot_counts, 1), masks, strict=True)
+        ids = torch.cat([slots[mask] for slots, mask in columns])
+        return ids, torch.cat([mask.sum(1, dtype=torch.int32) for mask in masks])
 
     def step(self) -> None:
         """Does nothing, because TorchRec's fused optimizer has run in the backward pass."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from clickmill.backends import CPU, host
-from clickmill.models.shape import ModelShape
+from clickmill.models.shape import PADDING, ModelShape
 
 TABLE_SEED_STRIDE = 1 << 20
 """The seeds of neighbouring tables are this far apart, so that nearby run seeds share none."""
@@ -21,7 +21,10 @@ class EmbeddingTables(Protocol):
     """Adagrad's sums of squared gradients for the same tables. With SGD, this is empty."""
 
     def look_up(self, sparse: Tensor) -> Tensor:
-        """Returns the embeddings of a batch of ids, with the shape (rows, columns, width)."""
+        """Returns the embeddings of a batch of ids, with the shape (rows, columns, width).
+
+        A column of lists gets the mean of its items' embeddings.
+        """
         ...
 
     def step(self) -> None:
@@ -37,8 +40,8 @@ class LocalTables:
         self._backend = backend
         self._learning_rate = settings.embedding_learning_rate or 0
         self._epsilon = settings.embedding_epsilon or 0
-        self._table_rows = torch.tensor(shape.table_rows, device=device)
-        self._offsets = torch.tensor(shape.offsets, device=device)
+        self._table_rows = torch.tensor(shape.slot_table_rows, device=device)
+        self._offsets = torch.tensor(shape.slot_offsets, device=device)
 
         table_slices = {index: shape.table_slice(index) for index in range(len(shape.offsets))}
         self._all_weights = torch.empty(shape.matrix_shape, device=device)
@@ -59,7 +62,16 @@ class LocalTables:
         table_rows = wrap_ids(sparse, self._table_rows, self._shape)
         self._used_rows = (table_rows + self._offsets).flatten()
         self._embeddings = self._all_weights.index_select(0, self._used_rows).requires_grad_()
-        return self._embeddings.view(*sparse.shape, self._shape.width)
+        embedded = self._embeddings.view(*sparse.shape, self._shape.width)
+        if not self._shape.inputs.has_lists:
+            return embedded
+        slot_counts = self._shape.inputs.slot_counts
+        is_item = (sparse != PADDING)[:, :, None]
+        columns = zip(
+            torch.split(embedded, slot_counts, 1), torch.split(is_item, slot_counts, 1), strict=True
+        )
+        means = [(slots * mask).sum(1) / mask.sum(1).clamp(min=1) for slots, mask in columns]
+        return torch.stack(means, 1)
 
     def step(self) -> None:
         """Applies the gradient of the last `look_up` to the rows that it came from."""
@@ -77,6 +89,8 @@ class LocalTables:
 
 def wrap_ids(sparse: Tensor, table_rows: Tensor, shape: ModelShape) -> Tensor:
     """Returns each id's row in its table. With `max_table_rows`, ids wrap around at its end."""
+    if shape.inputs.has_lists:
+        sparse = sparse.clamp(min=0)  # Padding looks up row 0, and pooling then ignores it.
     if shape.settings.max_table_rows:
         return sparse % table_rows
     return sparse

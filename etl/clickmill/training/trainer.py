@@ -160,7 +160,9 @@ class Trainer:
             self._device.type, torch.bfloat16, enabled=self.uses_bfloat16, cache_enabled=False
         ):
             logits = self._forward(self._training_network, batch)
-        loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, reduction="sum")
+        loss = nn.functional.binary_cross_entropy_with_logits(
+            logits, batch.labels, batch.weights, reduction="sum"
+        )
         self._optimizer.zero_grad()
         # Dividing by the full batch size gives the rows of a short batch the same weight as others.
         (loss / self._batch_rows).backward()  # type: ignore[no-untyped-call]

@@ -128,6 +128,11 @@ class ColumnDecoder:
         return values, keys
 
 
+def can_be_decoded(metadata: TransformMetadata) -> bool:
+    """Returns whether decoding applies. It knows only 32-bit keys, and no added encodings."""
+    return not metadata.schema.log and not metadata.rules.additions
+
+
 def can_be_fitted_again(metadata: TransformMetadata) -> bool:
     """Returns whether a subset of the fitted rows gives the same fit when decoded as when raw.
 

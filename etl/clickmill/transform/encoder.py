@@ -4,26 +4,32 @@ The jobs, `Transform.apply` and the server all use these encoders, so they give 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from clickmill.arrays import Array, Block, dense_values
-from clickmill.backends.steps import Backend, OutputColumn
+from clickmill.arrays import Array, ArrowArray, Block, Codes, LogRows, dense_values
+from clickmill.backends import host
+from clickmill.backends.steps import Backend, CodesHandle, OutputColumn
 from clickmill.counts.parts import StagedColumn, StagedPart
 from clickmill.schema import FLAG_SUFFIX
+from clickmill.storage.arrow import numbers_to_arrow, parquet_bytes
 from clickmill.storage.files import FileFingerprint, write_file
+from clickmill.transform.encodings import AddedColumns, folds_of
 from clickmill.transform.keys import KeyMapper, round_to_int32
 from clickmill.transform.look_up import LookUp
-from clickmill.transform.metadata import TransformMetadata
+from clickmill.transform.metadata import TransformMetadata, has_text_vocabulary
 from clickmill.transform.rules import Dense
 from clickmill.transform.steps import Learned, apply_steps
-from clickmill.transform.vocabulary import vocabulary_files
+from clickmill.transform.text_vocabulary import TextLookUp
 
 PARQUET_FORMAT = 1
 """The version of the format of prepared Parquet files."""
 NOT_FOUND = -1
 """With several rare buckets, the look-up gives a rare key this id until its bucket is known."""
+ID_LIST = pa.list_(pa.field("element", pa.int32(), nullable=False))
 
 
 class NumberEncoder:
@@ -35,7 +41,7 @@ class NumberEncoder:
         self.missing = None if rules.keep_nulls else self._encode_values(np.array([np.nan]))
         """The output for a missing cell as an array of one element, or None if it is a null."""
 
-    def __call__(self, keys: Array) -> Array:
+    def __call__(self, keys: Array, texts: ArrowArray | None = None) -> Array:
         """Returns the output for each raw key."""
         return self._encode_values(dense_values(keys).astype(np.float64))
 
@@ -51,27 +57,30 @@ class IdEncoder:
     the uint32 hashes themselves.
     """
 
-    def __init__(self, key_mapper: KeyMapper, look_up: LookUp | None) -> None:
+    def __init__(
+        self, key_mapper: KeyMapper, look_up: LookUp | TextLookUp | None, value_count: int
+    ) -> None:
         rules = key_mapper.rules
         self._key_mapper = key_mapper
         self._rules = rules
-        self._rare_id = rules.rare_id(len(look_up.keys) if look_up else 0)
+        self._rare_id = rules.rare_id(value_count)
         has_one_rare_id = rules.rare_buckets == 1
         default_id = self._rare_id if has_one_rare_id else NOT_FOUND
-        self._find_ids = look_up.id_finder(default_id) if look_up else None
+        self._default_id = default_id
+        self._look_up = look_up
         self.table: tuple[Array, Array, Array, int] | None = None
         """The keys, ids, prefix directory and rare id, if encoding is nothing but a look-up.
 
         The server passes these to a kernel that looks up all columns in one call.
         """
-        if look_up and has_one_rare_id and key_mapper.is_identity:
+        if isinstance(look_up, LookUp) and has_one_rare_id and key_mapper.is_identity:
             self.table = look_up.keys, look_up.ids, look_up.directory, default_id
         self.missing = self._missing_id()
         """The output for a missing cell as an array of one element, or None if it is a null."""
 
-    def __call__(self, keys: Array) -> Array:
-        """Returns the output for each raw key."""
-        return self._encode_mapped(self._key_mapper(keys))
+    def __call__(self, keys: Array, texts: ArrowArray | None = None) -> Array:
+        """Returns the output for each raw key. A category of a user's log has texts too."""
+        return self._encode_mapped(self._key_mapper(keys), texts)
 
     def _missing_id(self) -> Array | None:
         missing_key = self._key_mapper.missing_key
@@ -83,15 +92,18 @@ class IdEncoder:
             return np.array([self._rare_id], np.int32)
         return np.array([self._rules.missing], np.int32)
 
-    def _encode_mapped(self, keys: Array) -> Array:
+    def _encode_mapped(self, keys: Array, texts: ArrowArray | None = None) -> Array:
         """Returns the outputs for keys that have been through the key mapper."""
         rules = self._rules
-        if self._find_ids is None:
+        if self._look_up is None:
             values = keys ^ np.uint32(self._key_mapper.zero_key)
             if not rules.modulus:
                 return values
             return values.view(np.int32) + np.int32(rules.first_value_id)
-        ids = self._find_ids(keys)
+        if isinstance(self._look_up, TextLookUp):
+            ids = self._look_up.find_ids(keys, texts, self._default_id)
+        else:
+            ids = self._look_up.find_ids(keys, self._default_id)
         if rules.rare_buckets > 1:
             rare = np.flatnonzero(ids == NOT_FOUND)
             ids[rare] = self._rare_id + keys[rare] % np.uint32(rules.rare_buckets)
@@ -106,10 +118,14 @@ def column_encoder(
     learned = metadata.dense.get(name, {})
     if name not in rules.categorical:
         return NumberEncoder(rules.dense[name], learned)
-    look_up = None
-    if vocabulary := metadata.categorical.get(name):
-        look_up = LookUp.open(folder / vocabulary_files(name).look_up, vocabulary.values)
-    return IdEncoder(KeyMapper(rules.categorical[name], rules.dense.get(name), learned), look_up)
+    key_mapper = KeyMapper(rules.categorical[name], rules.dense.get(name), learned)
+    vocabulary = metadata.categorical.get(name)
+    if vocabulary is None:
+        return IdEncoder(key_mapper, None, 0)
+    path = folder / metadata.vocabulary_files(name).look_up
+    if has_text_vocabulary(metadata.schema, rules, name):
+        return IdEncoder(key_mapper, TextLookUp(path), vocabulary.values)
+    return IdEncoder(key_mapper, LookUp.open(path, vocabulary.values), vocabulary.values)
 
 
 class Encoder:
@@ -123,6 +139,10 @@ class Encoder:
         }
         """The encoder of each feature, in the order of the schema."""
         self._flagged_columns = metadata.rules.flagged_columns
+        self._added = {
+            name: AddedColumns(name, additions, (metadata.fold_totals or {})[name], folder)
+            for name, additions in metadata.rules.additions.items()
+        }
 
     def encode(self, block: Block) -> dict[str, Array]:
         """Returns the output columns of a block, without the label.
@@ -140,23 +160,102 @@ class Encoder:
         for name in self._flagged_columns:
             missing = block.missing[self.schema.features.index(name)]
             columns[name + FLAG_SUFFIX] = missing.astype(np.float32)
+        for name, added in self._added.items():
+            index = self.schema.features.index(name)
+            codes = np.where(block.missing[index], len(block), np.arange(len(block)))
+            columns |= added.encode(block.keys[index], None, codes)
         return columns
 
+    def encode_log_rows(self, rows: LogRows) -> dict[str, ArrowArray]:
+        """Returns the output columns of rows of a user's log, in the order of a prepared file."""
+        columns = dict(rows.carried)
+        if rows.labelled:
+            columns[self.schema.label] = numbers_to_arrow(rows.labels.astype(np.int32))
+        for name, encode in self.columns.items():
+            column = rows.features[name]
+            values = encode(column.keys, column.texts)
+            fill = np.zeros(1, values.dtype) if encode.missing is None else encode.missing
+            nulls = column.indices == 0 if encode.missing is None else None
+            columns[name] = numbers_to_arrow(np.concatenate([fill, values])[column.indices], nulls)
+            if column.lengths is not None:
+                columns[name] = _lists(columns[name], column.lengths)
+        for name in self._flagged_columns:
+            flags = (rows.features[name].indices == 0).astype(np.float32)
+            columns[name + FLAG_SUFFIX] = numbers_to_arrow(flags)
+        for name, added in self._added.items():
+            column = rows.features[name]
+            codes = column.indices.astype(np.int64) - 1  # A missing cell gets the last entry.
+            for added_name, values in added.encode(column.keys, column.texts, codes).items():
+                columns[added_name] = numbers_to_arrow(values)
+        return {name: columns[name] for name in self.metadata.output_order if name in columns}
+
+    def as_table(self, columns: Mapping[str, ArrowArray]) -> pa.Table:
+        """Returns output columns as a table whose fields are nullable as in a prepared file."""
+        required = {column.name for column in self.metadata.columns if not column.is_optional}
+        required.add(self.schema.label)
+        fields = [pa.field(name, each.type, name not in required) for name, each in columns.items()]
+        return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
+
     def write_part(
-        self, backend: Backend, part: StagedPart, path: Path, metadata: Mapping[str, str]
+        self,
+        backend: Backend,
+        part: StagedPart,
+        path: Path,
+        metadata: Mapping[str, str],
+        fold_start: int | None = None,
     ) -> FileFingerprint:
         """Writes a staged part as a Parquet file, with `metadata` in its footer.
 
         Only each column's distinct keys are encoded. The backend then gives each row the value
-        that its code points to.
+        that its code points to. `fold_start` is as `TransformMetadata.fold_start` returns it.
         """
+        outputs = self._coded_outputs(part)
+        names = *self.schema.features, self.schema.label
+        codes = [part[name].codes for name in names if name in part]
+        others = self._other_outputs(backend, part, fold_start)
+        if not others:
+            return write_file(path, backend.write_parquet(codes, self.schema, outputs, metadata))
+
+        files = [parquet_bytes(self.as_table(others), metadata)]
+        if outputs:
+            files.append(b"".join(backend.write_parquet(codes, self.schema, outputs, metadata)))
+        coded_names = {output.name for output in outputs}
+        order = [
+            name for name in self.metadata.output_order if name in others or name in coded_names
+        ]
+        sources = [int(name in coded_names) for name in order]
+        return write_file(path, host().join_columns(files, sources))
+
+    def _other_outputs(
+        self, backend: Backend, part: StagedPart, fold_start: int | None
+    ) -> dict[str, ArrowArray]:
+        """Returns the columns that pyarrow has to write, in output order."""
+        columns = dict(part.carried)
+        for name in *self.schema.lists, *self._added:
+            column = replace(part[name], codes=_on_host(backend, part[name].codes))
+            if column.lengths is not None:
+                encode = self.columns[name]
+                assert encode.missing is not None
+                ids = np.concatenate([encode(column.keys, column.texts), encode.missing])
+                items = ids.take(host().unpack_codes(column.codes), mode="clip")
+                columns[name] = _lists(numbers_to_arrow(items), column.lengths)
+                continue
+            folds = None if fold_start is None else folds_of(fold_start, column.codes.rows)
+            for added_name, values in self._added[name].encode_staged(column, folds).items():
+                columns[added_name] = numbers_to_arrow(values)
+        return {name: columns[name] for name in self.metadata.output_order if name in columns}
+
+    def _coded_outputs(self, part: StagedPart) -> list[OutputColumn]:
+        """Returns the columns that the backend writes from their codes, in output order."""
         label = self.schema.label
         outputs = []
         if label in part:
             values = part[label].keys.astype(np.int32)
             outputs.append(OutputColumn(label, label, values, value_rows=part[label].key_rows))
         for name, encode in self.columns.items():
-            values = encode(part[name].keys)
+            if name in self.schema.lists:
+                continue
+            values = encode(part[name].keys, part[name].texts)
             value_rows = part[name].key_rows
             if part[name].null_count and encode.missing is not None:
                 values = np.concatenate([values, encode.missing])
@@ -165,8 +264,18 @@ class Encoder:
             outputs.append(OutputColumn(name, name, values, is_optional, value_rows))
         for name in self._flagged_columns:
             outputs.append(OutputColumn(name + FLAG_SUFFIX, name, _missing_flags(part[name])))
-        codes = [part[name].codes for name in (*self.schema.features, label) if name in part]
-        return write_file(path, backend.write_parquet(codes, self.schema, outputs, metadata))
+        by_name = {output.name: output for output in outputs}
+        return [by_name[name] for name in self.metadata.output_order if name in by_name]
+
+
+def _on_host(backend: Backend, codes: CodesHandle) -> Codes:
+    return codes if isinstance(codes, Codes) else backend.codes_to_host(codes)
+
+
+def _lists(items: ArrowArray, lengths: Array) -> ArrowArray:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return pa.ListArray.from_arrays(numbers_to_arrow(offsets), items, ID_LIST)
 
 
 def _missing_flags(column: StagedColumn) -> Array:

@@ -38,6 +38,7 @@ class Transform:
     """
 
     _encoder: Encoder
+    _folder: Path
 
     def __init__(self) -> None:
         raise UsageError("A Transform comes from `prepare`. Open it with Transform.load(dir).")
@@ -66,24 +67,29 @@ class Transform:
         check_files(folder, metadata, metadata.look_up_files)
         transform = cls.__new__(cls)
         transform._encoder = Encoder(metadata, folder)
+        transform._folder = folder.absolute()
         return transform
 
-    def apply(self, table: pa.Table) -> pa.Table:
+    def apply(self, table: pa.Table, *, filter_rows: bool = True) -> pa.Table:
         """Prepares raw rows, and returns exactly the values that `prepare` would write for them.
 
         The transform learns nothing from the rows. A category that is not in its vocabulary gets
-        the id for rare values.
+        the id for rare values. Target encoding treats all rows as new, so for the rows of the fit
+        it differs from `prepare`, which leaves their own labels out.
 
         Args:
             table: The raw rows. Columns are matched by name, such as `I1` and `C1`, or the Hugging
                 Face Hub's `integer_feature_1` and `categorical_feature_1`. Dense columns hold
                 whole numbers, and categorical ones hold hex strings or 32-bit integers. A null is
-                a missing cell. The label may be absent, and any other column is ignored.
+                a missing cell. The label may be absent, and any other column is ignored. With a
+                schema of your own, the table has the log's raw columns, as text or in any fitting
+                type. Joins, SQL, crosses and the parts of times are derived here.
+            filter_rows: Whether to leave out the rows that fail the schema's `where`, as `prepare`
+                does. That happens only if the table has the columns of the condition.
 
         Returns:
-            A table with one row for each input row, in the same order. Its columns are the label
-            if the input has one, the dense columns, the categorical columns, and any flags for
-            missing cells that the recipe adds.
+            A table with the rows in the same order, and the columns of a prepared file. It has the
+            labels, ids and weights only if the input does.
 
         Raises:
             UsageError: `table` is not a `pyarrow.Table`.
@@ -98,22 +104,27 @@ class Transform:
         """
         if not isinstance(table, pa.Table):
             raise UsageError(f"apply takes a pyarrow.Table, not {type(table).__name__}.")
-        block = _parse_table(table, self._encoder.schema)
+        if log := self._encoder.schema.log:
+            from clickmill.transform.log_table import parse_log_table
+
+            rows = parse_log_table(table, log, self._folder, _SOURCE, filter_rows=filter_rows)
+            return self._encoder.as_table(self._encoder.encode_log_rows(rows))
+        block = parse_table(table, self._encoder.schema, _SOURCE)
         return _encode_as_table(block, self._encoder)
 
 
-def _parse_table(table: pa.Table, schema: Schema) -> Block:
-    """Validates a table of raw rows, and converts its cells to keys."""
-    roles = match_names(table.column_names, _SOURCE, schema)
-    names = check_column_types(table.schema, roles, _SOURCE, schema)
-    refuse_ids_in_table(table, names, _SOURCE, schema)
+def parse_table(table: pa.Table, schema: Schema, source: str) -> Block:
+    """Validates a table of raw rows that messages call `source`, and converts its cells to keys."""
+    roles = match_names(table.column_names, source, schema)
+    names = check_column_types(table.schema, roles, source, schema)
+    refuse_ids_in_table(table, names, source, schema)
     block = Block.empty(schema, table.num_rows, labelled=LABEL_ROLE in names)
     start = 0
     for batch in table.to_batches():
         if bad_cells := fill_rows(block, start, batch, names, schema):
             first_bad_row = min(int(is_bad.argmax()) for is_bad in bad_cells.values())
             problem = row_problem(batch, names, bad_cells, first_bad_row, schema)
-            raise problem.to_error(f"{_SOURCE}, row {start + first_bad_row + 1:,}", skippable=False)
+            raise problem.to_error(f"{source}, row {start + first_bad_row + 1:,}", skippable=False)
         start += batch.num_rows
     return block
 
@@ -125,10 +136,8 @@ def _encode_as_table(block: Block, encoder: Encoder) -> pa.Table:
     columns |= encoder.encode(block)
     nullable = {column.name for column in encoder.metadata.columns if column.is_optional}
     missing = dict(zip(schema.features, block.missing, strict=True))
-    arrays = []
-    fields = []
-    for name, values in columns.items():
-        array = numbers_to_arrow(values, missing[name] if name in nullable else None)
-        arrays.append(array)
-        fields.append(pa.field(name, array.type, nullable=name in nullable))
-    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+    arrays = {
+        name: numbers_to_arrow(values, missing[name] if name in nullable else None)
+        for name, values in columns.items()
+    }
+    return encoder.as_table(arrays)

@@ -10,6 +10,7 @@ from clickmill.counts.runs import column_counts, map_runs, map_seen_runs
 from clickmill.transform.keys import KeyMapper
 from clickmill.transform.rules import Categorical, Dense
 from clickmill.transform.steps import Learned, fit_steps
+from clickmill.transform.text_vocabulary import build_text_vocabulary
 from clickmill.transform.vocabulary import Vocabulary, build_vocabulary, vocabulary_files
 
 
@@ -35,11 +36,15 @@ class ColumnFit:
     """The folder that the transform is written to."""
     scratch: Path
     """A folder for temporary files."""
+    has_texts: bool = False
+    """Whether the vocabulary's values are texts."""
+    sharing_columns: Sequence[str] = ()
+    """The other columns that use this one's vocabulary, and whose counts therefore add to it."""
 
     @property
     def paths(self) -> tuple[Path, Path]:
         """Returns the paths of the column's vocabulary table and of its look-up file."""
-        files = vocabulary_files(self.column)
+        files = vocabulary_files(self.column, has_texts=self.has_texts)
         return self.folder / files.table, self.folder / files.look_up
 
     def run(self) -> tuple[Learned, Vocabulary | None]:
@@ -57,6 +62,11 @@ class ColumnFit:
         counts = self._mapped_counts(key_mapper)
         # If missing cells count as a key, they are among the counts already.
         missing_rows = self.nulls if key_mapper.missing_key is None else 0
+        if self.has_texts:
+            rules = self.categorical
+            return learned, build_text_vocabulary(
+                counts, missing_rows, rules, self.paths, self.scratch
+            )
         return learned, build_vocabulary(counts, missing_rows, key_mapper, self.paths, self.scratch)
 
     def _mapped_counts(self, key_mapper: KeyMapper) -> Iterator[Counts]:
@@ -64,5 +74,6 @@ class ColumnFit:
         if key_mapper.rules.order == "first-seen":
             seen_runs = map_seen_runs(self.counts, self.row_offsets, [self.column])[self.column]
             return key_mapper.map_counts(seen_runs, self.nulls, self.first_null, self.scratch)
-        runs = map_runs(self.counts, [self.column])[self.column]
+        runs_by_column = map_runs(self.counts, [self.column, *self.sharing_columns])
+        runs = [run for column_runs in runs_by_column.values() for run in column_runs]
         return key_mapper.map_counts(runs, self.nulls, None, self.scratch)

@@ -6,9 +6,7 @@ where the keys with each prefix start. So the look-up of a hash touches about th
 however large the vocabulary is.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -54,9 +52,9 @@ class LookUp:
             ids=array[ids_start:].view(np.int32),
         )
 
-    def id_finder(self, default: int) -> Callable[[Array], Array]:
-        """Returns a function from keys to ids, which gives an unknown key the id `default`."""
-        return partial(host().look_up, table=(self.keys, self.ids, self.directory), default=default)
+    def find_ids(self, keys: Array, default: int) -> Array:
+        """Returns each key's id, or `default` if it has none."""
+        return host().look_up(keys, (self.keys, self.ids, self.directory), default)
 
     def fill_directory(self) -> None:
         """Computes the prefix directory from the keys."""

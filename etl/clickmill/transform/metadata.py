@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from msgspec import UNSET, UnsetType
 
 from clickmill.criteo import CRITEO
@@ -14,16 +15,22 @@ from clickmill.errors import WorkspaceError
 from clickmill.schema import FLAG_SUFFIX, Column, Schema
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, find_intact_files
+from clickmill.transform.encodings import FoldTotals, table_file
 from clickmill.transform.recipe import built_in_recipe
-from clickmill.transform.rules import Categorical, Dense, Rules
+from clickmill.transform.rules import COUNT, Categorical, Dense, Rules
 from clickmill.transform.steps import apply_steps
-from clickmill.transform.vocabulary import Vocabulary, vocabulary_files
+from clickmill.transform.vocabulary import Vocabulary, VocabularyFiles, vocabulary_files
 
-FORMAT = 2
-"""The version of transform.json that clickmill writes."""
+FORMAT = 3
+"""The newest version of transform.json, which adds users' schemas and added encodings."""
 OLDEST_FORMAT = 2
-"""The oldest version that it still reads."""
+"""The oldest version that clickmill reads. It still writes it where that version is enough."""
 FILE_NAME = "transform.json"
+SIDE_TABLES = "tables"
+"""The folder within a transform that holds the copies of the side tables."""
+MIN_MODEL_ITEMS = 16
+MAX_MODEL_ITEMS = 256
+"""A model takes this many of a list's last items at most, unless the schema has a `max_length`."""
 
 _REMEDY = "Copy the whole transform/ folder again, or run `clickmill prepare` where it was fitted."
 _REMEDY_IF_OLDER = "Fit it again: delete this file and run `clickmill prepare` where it was fitted."
@@ -55,6 +62,21 @@ class TransformMetadata:
     rules: Rules
     custom_schema: Schema | UnsetType = UNSET
     """The schema, unless it is Criteo's. The stored file leaves this field out if it is unset."""
+    longest_lists: dict[str, int] | UnsetType = UNSET
+    """The most items that each column of lists had in a row of the fit."""
+    fold_totals: dict[str, list[FoldTotals]] | UnsetType = UNSET
+    """The totals of each column with added encodings, in each of its folds."""
+    fit_keys: list[str] | UnsetType = UNSET
+    """The content keys of the fit's days, if their rows need targets from the other folds."""
+
+    def vocabulary_files(self, column: str) -> VocabularyFiles:
+        """Returns the files of a column's vocabulary, which may be named after another column."""
+        has_texts = has_text_vocabulary(self.schema, self.rules, column)
+        return vocabulary_files(self.schema.vocabulary_of(column), has_texts=has_texts)
+
+    def fold_start(self, day_key: str, first_row: int) -> int | None:
+        """Returns `first_row` if this day needs targets from the other folds, or else None."""
+        return first_row if self.fit_keys and day_key in self.fit_keys else None
 
     @property
     def schema(self) -> Schema:
@@ -75,6 +97,11 @@ class TransformMetadata:
             inputs.append(custom_rules)
         if self.custom_schema is not UNSET:
             inputs.append(self.custom_schema)
+        if self.longest_lists:
+            inputs.append(self.longest_lists)
+        if self.rules.additions:
+            tables = [self.files[table_file(name)] for name in self.rules.additions]
+            inputs += [self.rules.additions, self.fold_totals, self.fit_keys or [], tables]
         return documents.digest(*inputs)
 
     @cached_property
@@ -91,25 +118,45 @@ class TransformMetadata:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """Returns the output columns without the label: the features, and then any flags."""
+        """Returns the outputs that a model can use: features, flags, and added encodings."""
         features = [self._output_column(name) for name in self.schema.features]
         flags = [Column(name + FLAG_SUFFIX, "float32") for name in self.rules.flagged_columns]
-        return features + flags
+        added = [
+            Column(f"{name}_{kind}", "float32", is_count=kind == COUNT)
+            for name, additions in self.rules.additions.items()
+            for kind in additions.add
+        ]
+        return features + flags + added
+
+    def file_columns(self, arrow_schema: pa.Schema) -> list[Column]:
+        """Returns the columns of a prepared file with this schema, including the carried ones."""
+        known = {column.name: column for column in (self.schema.label_column, *self.columns)}
+        return [
+            known.get(field.name) or Column(field.name, str(field.type), is_carried=True)
+            for field in arrow_schema
+        ]
+
+    @cached_property
+    def output_order(self) -> list[str]:
+        """Returns the names of all columns that prepared rows can have, in order."""
+        added = self.columns[len(self.schema.features) :]
+        return [*self.schema.output_order, *(column.name for column in added)]
 
     @property
     def has_learned(self) -> bool:
         """Returns whether any output depends on the rows that the transform was fitted on."""
-        return bool(self.categorical) or any(self.dense.values())
+        return bool(self.categorical or self.rules.additions) or any(self.dense.values())
 
     @cached_property
     def keeps_raw_values(self) -> bool:
         """Returns whether the output is still a raw click log, which can be prepared again."""
-        return self.rules == built_in_recipe("raw", self.schema).rules
+        return not self.schema.log and self.rules == built_in_recipe("raw", self.schema).rules
 
     @property
     def look_up_files(self) -> list[str]:
-        """Returns the relative paths of the look-up files. Encoding needs no other files."""
-        return [vocabulary_files(name).look_up for name in self.categorical]
+        """Returns the relative paths of the files that encoding needs."""
+        tables = {self.vocabulary_files(name).table for name in self.categorical}
+        return [name for name in self.files if name not in tables]
 
     @cached_property
     def _id_rules(self) -> dict[str, Categorical]:
@@ -125,7 +172,9 @@ class TransformMetadata:
 
     def _look_up_fingerprints(self, names: tuple[str, ...]) -> list[FileFingerprint]:
         return [
-            self.files[vocabulary_files(name).look_up] for name in names if name in self.categorical
+            self.files[self.vocabulary_files(name).look_up]
+            for name in names
+            if name in self.categorical
         ]
 
     def _output_column(self, name: str) -> Column:
@@ -136,11 +185,21 @@ class TransformMetadata:
             return Column(name, dense.type, is_optional=dense.keep_nulls)
         is_filled = dense is not None and dense.is_filled
         is_optional = rules.missing == "null" and not is_filled
+        max_items = 0
+        if name in self.schema.lists:
+            # Training pads every list to this length, so it is not far above the longest one.
+            room = max(MIN_MODEL_ITEMS, 2 * (self.longest_lists or {})[name])
+            max_items = min(room, self.schema.lists[name] or MAX_MODEL_ITEMS)
         if rules.has_vocabulary:
-            return Column(name, "int32", self.categorical[name].ids, is_optional)
+            return Column(name, "int32", self.categorical[name].ids, is_optional, max_items)
         if rules.modulus:
-            return Column(name, "int32", rules.id_count(0), is_optional)
+            return Column(name, "int32", rules.id_count(0), is_optional, max_items)
         return Column(name, "uint32", is_optional=is_optional)
+
+
+def has_text_vocabulary(schema: Schema, rules: Rules, column: str) -> bool:
+    """Returns whether a column's ids stand for texts. After a modulus, they stand for hashes."""
+    return schema.has_texts(column) and not rules.categorical[column].modulus
 
 
 def read_metadata(folder: Path) -> TransformMetadata:
@@ -174,6 +233,11 @@ def check_files(folder: Path, metadata: TransformMetadata, names: list[str]) -> 
 
 def check_schema(folder: Path, metadata: TransformMetadata, schema: Schema) -> None:
     """Raises a WorkspaceError unless the transform in `folder` is for rows with this schema."""
+    if metadata.schema != schema and metadata.schema.output_order == schema.output_order:
+        raise WorkspaceError(
+            f"{folder} was fitted with another schema for the same columns.\n"
+            "Leave out --schema and --label, since a transform brings its own schema."
+        )
     if metadata.schema != schema:
         raise WorkspaceError(
             f"{folder} was fitted on the columns {metadata.schema.label}, "
@@ -187,13 +251,20 @@ def _covers_every_column(metadata: TransformMetadata) -> bool:
     rules = metadata.rules
     schema = metadata.schema
     dense_categories = [name for name, dense in rules.dense.items() if dense.type == "category"]
-    file_names = {path for name in metadata.categorical for path in vocabulary_files(name)}
-    return (
+    has_sections = (
         metadata.dense.keys() == rules.dense.keys() == set(schema.dense)
         and rules.categorical.keys() == {*dense_categories, *schema.categorical}
         and metadata.categorical.keys() == set(rules.with_vocabulary)
-        and metadata.files.keys() == file_names
+        and (metadata.fold_totals or {}).keys() == rules.additions.keys()
+        and (metadata.longest_lists or {}).keys() == schema.lists.keys()
     )
+    if not has_sections:
+        return False
+    file_names = {path for name in metadata.categorical for path in metadata.vocabulary_files(name)}
+    file_names.update(map(table_file, rules.additions))
+    if schema.log:
+        file_names.update(f"{SIDE_TABLES}/{Path(name).name}" for name in schema.log.table_files)
+    return metadata.files.keys() == file_names
 
 
 def _is_consistent(metadata: TransformMetadata) -> bool:

@@ -4,16 +4,16 @@ The built-in recipes are in the folder recipes/, and docs/recipes.md describes t
 """
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
 import msgspec
 
-from clickmill.schema import Schema
+from clickmill.schema import FLAG_SUFFIX, Schema
 from clickmill.storage import toml
-from clickmill.transform.rules import Categorical, Dense, Rules
+from clickmill.transform.rules import NUMERIC_STEPS, Additions, Categorical, Dense, Rules
 
 DEFAULT = "default"
 """The name of the default recipe."""
@@ -30,6 +30,7 @@ class _RecipeFile(msgspec.Struct):
     description: str = ""
     fit_days: Literal["all", "all-but-last"] = "all"
     dense: dict[str, Any] = {}
+    numeric: dict[str, Any] | None = None
     categorical: dict[str, Any] = {}
     columns: dict[str, Any] = {}
     fit_on_validation: bool = False
@@ -75,6 +76,9 @@ def parse_recipe(
     parser = toml.SettingsParser(text, source)
     file = toml.build_struct(_RecipeFile, parser.parse_table(parser.content, "", _RecipeFile))
     defaults = parser.parse_table(file.dense, "[dense]", Dense)
+    numeric = parser.parse_table(file.numeric or {}, "[numeric]", Dense)
+    if schema.log:
+        defaults = {"steps": NUMERIC_STEPS} | (defaults if file.numeric is None else numeric)
     defaults |= parser.parse_table(file.categorical, "[categorical]", Categorical)
     defaults.update(limits or {})
     rules = _parse_columns(parser, file.columns, defaults, schema)
@@ -97,13 +101,13 @@ def _parse_columns(
     for name in sorted(tables.keys() - set(schema.features)):
         valid = schema.describe_features()
         parser.add_problem("[columns]", f'there is no column "{name}". The columns are {valid}.')
-    rules = Rules(dense={}, categorical={})
+    rules = Rules(dense={}, categorical={}, additions={})
     for name in schema.features:
         table = tables.get(name, {})
         own_type = table.get("type") if isinstance(table, dict) else None
         structs: list[type[msgspec.Struct]]
         if name not in schema.dense:
-            structs = [Categorical]
+            structs = [Categorical, Additions]
         elif (own_type or defaults.get("type")) == "category":
             structs = [Dense, Categorical]
         else:
@@ -113,14 +117,44 @@ def _parse_columns(
             rules.dense[name] = toml.build_struct(Dense, values)
         if Categorical in structs:
             rules.categorical[name] = toml.build_struct(Categorical, values).without_unused_limits()
+        if values.get("add"):
+            values["add"] = tuple(dict.fromkeys(values["add"]))
+            rules.additions[name] = toml.build_struct(Additions, values)
+    for name, owner in schema.shared_vocabularies.items():
+        table = tables.get(name, {})
+        if isinstance(table, dict) and table.keys() & set(Categorical.__struct_fields__):
+            problem = f"it shares the vocabulary of {owner}, so set its rules for that column."
+            parser.add_problem(f"[columns.{name}]", problem)
+        rules.categorical[name] = rules.categorical[owner]
     return rules
+
+
+def _schema_problems(rules: Rules, schema: Schema, name: str) -> Iterator[str]:
+    """Yields a message for each of a column's rules that its schema rules out."""
+    added = [f"{name}_{kind}" for kind in rules.additions.get(name, Additions()).add]
+    if name in rules.flagged_columns:
+        added.append(name + FLAG_SUFFIX)
+    for added_name in set(added).intersection(schema.output_order):
+        yield f'the recipe adds a column "{added_name}", and the schema has one already.'
+    categorical = rules.categorical.get(name)
+    if not schema.log or not categorical:
+        return
+    if categorical.order == "first-seen":
+        yield 'the order "first-seen" is only for Criteo\'s logs. Use "frequency" or "value".'
+    if schema.has_texts(name) and not categorical.modulus:
+        if not categorical.has_vocabulary:
+            yield 'the values are texts, so the order "none" needs a modulus.'
+        if categorical.missing == "zero":
+            yield 'the values are texts, so missing = "zero" needs a modulus.'
+    if name in schema.lists and (name in rules.additions or categorical.missing == "null"):
+        yield 'a list can have neither add nor missing = "null".'
 
 
 def _add_contradictions(parser: toml.SettingsParser, rules: Rules, schema: Schema) -> None:
     """Records each contradiction within a column's rules once, however many columns have it."""
     columns_by_problem: dict[str, list[str]] = {}
     for name in schema.features:
-        for problem in rules.problems(name):
+        for problem in *rules.problems(name), *_schema_problems(rules, schema, name):
             columns_by_problem.setdefault(problem, []).append(name)
     for problem, (first, *others) in columns_by_problem.items():
         section = f"column {first}"

@@ -9,10 +9,13 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from clickmill.transform.steps import LEARNING_STEPS, Clip, Fill, Log, Standardize, Step
+from clickmill.transform.steps import LEARNING_STEPS, Clip, Fill, Log, SignedLog, Standardize, Step
 
 FIRST_ID = 3
 """The default id of the first value. Id 0 is unused, 1 is for missing cells and 2 for rare ones."""
+COUNT, TARGET = "count", "target"
+NUMERIC_STEPS = SignedLog(), Standardize(), Fill()
+"""These are the default steps for the numeric columns of a user's log."""
 
 # With these limits, every id fits an int32.
 _ReservedId = Annotated[int, Meta(ge=0, le=1_000_000)]
@@ -117,11 +120,26 @@ class Categorical(msgspec.Struct, frozen=True):
         return max(self.first_value_id + value_count, self.rare_id(value_count) + self.rare_buckets)
 
 
-class Rules(msgspec.Struct, frozen=True):
+class Additions(msgspec.Struct, frozen=True):
+    """The encodings that are added to a category, each as a column NAME_count or NAME_target."""
+
+    add: tuple[Literal["count", "target"], ...] = ()
+    smoothing: Annotated[float, Meta(ge=0, le=1e12)] = 20.0
+    """A target is computed as if the value had this many more rows with the overall click rate."""
+
+
+class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
     """The rules of all columns, by name. A dense column of the type "category" is in both dicts."""
 
     dense: dict[str, Dense]
     categorical: dict[str, Categorical]
+    additions: dict[str, Additions] = {}
+    """The encodings of the columns that have any. It is not stored if it is empty."""
+
+    @property
+    def has_targets(self) -> bool:
+        """Returns whether any column has target encoding, whose values depend on a row's number."""
+        return any(TARGET in additions.add for additions in self.additions.values())
 
     @property
     def with_vocabulary(self) -> list[str]:

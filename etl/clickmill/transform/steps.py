@@ -92,6 +92,16 @@ class Log(_Step, frozen=True, tag="log"):
         return float(np.expm1(min(value, np.log(MAX_FLOAT32)))) + (1 - self.offset)
 
 
+class SignedLog(_Step, frozen=True, tag="signed-log"):
+    """A step that gives sign(x) * ln(1 + |x|), which keeps negative numbers apart."""
+
+    def apply(self, values: Array, learned: Learned) -> Array:
+        return np.asarray(np.sign(values) * np.log1p(np.abs(values)))
+
+    def undo(self, value: float, learned: Learned) -> float:
+        return float(np.sign(value) * np.expm1(min(abs(value), np.log(MAX_FLOAT32))))
+
+
 class LogSquare(_Step, frozen=True, tag="log-square"):
     """A step that gives the buckets of the BARS benchmark: floor(ln(x)^2) above 2, and else x."""
 
@@ -173,7 +183,7 @@ class Quantiles(_Step, frozen=True, tag="quantiles"):
         return None
 
 
-Step = Fill | Clip | Log | LogSquare | Standardize | MinMax | Quantiles
+Step = Fill | Clip | Log | SignedLog | LogSquare | Standardize | MinMax | Quantiles
 """The steps that a recipe can name."""
 LEARNING_STEPS = Standardize, MinMax, Quantiles
 """The steps that implement `fit`."""

@@ -6,9 +6,11 @@ many values have each count, which gives the first rank for each count. Its seco
 ranks.
 """
 
+import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -20,6 +22,7 @@ import pyarrow.parquet as pq
 from clickmill.arrays import Array, Counts, SeenCounts, dense_values
 from clickmill.storage.array_file import MAX_UNMAPPED_BYTES, temporary_array
 from clickmill.storage.arrow import keys_to_arrow_hex, numbers_to_arrow
+from clickmill.storage.documents import digest
 from clickmill.storage.files import atomic_write_path
 from clickmill.transform.first_seen import first_seen_ranks
 from clickmill.transform.keys import KeyMapper
@@ -27,7 +30,9 @@ from clickmill.transform.look_up import LookUp
 
 BATCH_ENTRIES = 1 << 18
 """The number of values in each row group of a vocabulary table."""
+MAX_STEM_BYTES = 160
 
+_UNSAFE_CHARACTERS = re.compile(r"[/\\%\x00-\x1f]|^\.")
 _TABLE_SCHEMA = pa.schema([("id", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
 _LENGTH_BYTES = 4
 """In the spill file, each array follows its length in this many bytes, and its item size in one."""
@@ -82,9 +87,46 @@ class _KeptBatch(NamedTuple):
     frequency_ranks: Array
 
 
-def vocabulary_files(column: str) -> VocabularyFiles:
-    """Returns the relative paths of the files that hold a column's vocabulary."""
-    return VocabularyFiles(f"vocab/{column}.parquet", f"lookup/{column}.npy")
+def vocabulary_files(column: str, *, has_texts: bool = False) -> VocabularyFiles:
+    """Returns the relative paths of the files that hold a column's vocabulary.
+
+    `has_texts` says that its values are texts, whose look-up file text_vocabulary.py describes.
+    """
+    stem = file_stem(column)
+    suffix = "texts" if has_texts else "npy"
+    return VocabularyFiles(f"vocab/{stem}.parquet", f"lookup/{stem}.{suffix}")
+
+
+def file_stem(column: str) -> str:
+    """Returns a name for a column's files, which is the column's own unless that is unsafe.
+
+    A character that would make the name a path or a hidden file is written as in a URL.
+    """
+    stem = _UNSAFE_CHARACTERS.sub(lambda match: f"%{ord(match[0]):02X}", column)
+    if len(stem.encode()) <= MAX_STEM_BYTES:
+        return stem
+    return f"{stem.encode()[: MAX_STEM_BYTES // 2].decode(errors='ignore')}%%{digest(column)}"
+
+
+@contextmanager
+def vocabulary_writer(path: Path) -> Iterator[Callable[[Array, pa.Array, Array], None]]:
+    """Yields a function that adds ids, values and counts to a vocabulary table."""
+    options = {
+        "compression": "zstd",
+        "use_dictionary": ["count"],
+        "column_encoding": {"id": "DELTA_BINARY_PACKED"},
+        "write_statistics": ["id", "count"],
+    }
+    with (
+        atomic_write_path(path) as temporary,
+        pq.ParquetWriter(temporary, _TABLE_SCHEMA, **options) as writer,
+    ):
+
+        def write_batch(ids: Array, values: pa.Array, rows: Array) -> None:
+            columns = [numbers_to_arrow(ids), values, numbers_to_arrow(rows)]
+            writer.write_table(pa.Table.from_arrays(columns, schema=_TABLE_SCHEMA))
+
+        yield write_batch
 
 
 def build_vocabulary(
@@ -149,16 +191,7 @@ class _IdAssigner:
 
     def write_table(self, path: Path, *, as_hashes: bool) -> None:
         """Writes the vocabulary table, whose values are hex strings or else decimal ones."""
-        options = {
-            "compression": "zstd",
-            "use_dictionary": ["count"],
-            "column_encoding": {"id": "DELTA_BINARY_PACKED"},
-            "write_statistics": ["id", "count"],
-        }
-        with (
-            atomic_write_path(path) as temporary,
-            pq.ParquetWriter(temporary, _TABLE_SCHEMA, **options) as writer,
-        ):
+        with vocabulary_writer(path) as write_batch:
             for start in range(0, len(self._keys_by_rank), BATCH_ENTRIES):
                 keys = self._keys_by_rank[start : start + BATCH_ENTRIES]
                 rows = self.rows_by_rank[start : start + BATCH_ENTRIES]
@@ -167,8 +200,7 @@ class _IdAssigner:
                     values = keys_to_arrow_hex(keys)
                 else:
                     values = numbers_to_arrow(dense_values(keys)).cast(pa.string())
-                columns = [numbers_to_arrow(ids), values, numbers_to_arrow(rows)]
-                writer.write_table(pa.Table.from_arrays(columns, schema=_TABLE_SCHEMA))
+                write_batch(ids, values, rows)
 
 
 def _spill_frequent(

@@ -39,6 +39,8 @@ class DayDetails(Details, frozen=True, kw_only=True):
     """A digest of the way in which the transform normalizes the dense columns."""
     dense_rows: str
     """A digest of the day's prepared dense values, which a new vocabulary does not change."""
+    schema: str = ""
+    """A digest of the schema with which the rows were read, which is empty for Criteo's."""
 
 
 class TransformDetails(Details, frozen=True, kw_only=True):

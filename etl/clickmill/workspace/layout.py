@@ -29,8 +29,10 @@ REFIT = f"{STATE}/refit"
 STATS_CACHE = f"{STATE}/described.json"
 """The cached statistics, from which stats.json can be rebuilt with other thresholds."""
 REPORT = "report.html"
+SCHEMA = "schema.toml"
+"""The schema that --label inferred, for the user to edit."""
 
-OUTPUTS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, STATS, REPORT, CLUSTERS, MODELS, RUNS
+OUTPUTS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, STATS, REPORT, CLUSTERS, MODELS, RUNS, SCHEMA
 """The results that clickmill writes. A search for input files skips them."""
 
 
@@ -59,6 +61,11 @@ class Layout:
     def counts(self) -> Path:
         """Returns the folder that holds the value counts of all days."""
         return self.state / "counts"
+
+    @property
+    def side_tables(self) -> Path:
+        """Returns the folder that holds the copies of the side tables that the schema joins."""
+        return self.state / "tables"
 
     def scratch(self, scratch_dir: str | None) -> Path:
         """Returns the folder for temporary files, which is under `scratch_dir` if that is given."""

@@ -5,19 +5,19 @@ stored as `Layout.stored_path` returns them: relative to the workspace if they a
 """
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from msgspec import UNSET, UnsetType
 
+from clickmill.backends.steps import ListTotals
 from clickmill.criteo import CRITEO
-from clickmill.errors import WorkspaceError
 from clickmill.schema import Schema
 from clickmill.sources.archives import ArchiveMember
 from clickmill.sources.reading import ReadSettings
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, write_file
-from clickmill.workspace.layout import Layout
 
 FORMAT = 3
 """The format version of the manifests that this release writes."""
@@ -58,6 +58,8 @@ class WorkspaceRequest:
     """The names of the days in crit_orig/ that --replace left out, and that stay out."""
     options: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The remembered settings, under the names that jobs pass to `Session.settings`."""
+    schema: Schema | UnsetType = UNSET
+    """The schema, unless it is Criteo's. The stored file leaves this field out if it is unset."""
 
 
 @dataclass
@@ -106,6 +108,10 @@ class CountedDay:
     """
     partitions: str = ""
     """A digest of the partition folders (`key=value`) that may supply columns, or "" if none do."""
+    schema: str = ""
+    """The `schema_key` of the schema with which the rows were read."""
+    lists: dict[str, ListTotals] = field(default_factory=dict)
+    """The totals of each column of lists."""
 
     @property
     def rows(self) -> int:
@@ -164,24 +170,21 @@ class Manifest:
     """The --scratch-dir under which unfinished work was last left, or None for the default."""
     scratch_owner: str = ""
     """The workspace's path at that time, which tells a moved workspace from a copied one."""
-    custom_schema: Schema | UnsetType = UNSET
-    """The schema, unless it is Criteo's. The stored file leaves this field out if it is unset."""
 
     @property
     def schema(self) -> Schema:
         """Returns the schema of all of the workspace's days."""
-        return CRITEO if self.custom_schema is UNSET else self.custom_schema
+        return CRITEO if self.request.schema is UNSET else self.request.schema
+
+    def set_schema(self, schema: Schema | None) -> None:
+        """Sets the schema with which the days are read from now on. None stands for Criteo's."""
+        self.request.schema = UNSET if schema is None or schema == CRITEO else schema
 
 
-def create_workspace(root: Path, schema: Schema) -> None:
-    """Starts an empty workspace for days with this schema, which cannot be changed later.
-
-    A command that finds no manifest starts a workspace for Criteo's schema.
-    """
-    path = Layout.from_base_dir(root).manifest
-    if path.exists():
-        raise WorkspaceError(f"{root} is already a workspace.\nUse another folder.")
-    save_manifest(Manifest(custom_schema=UNSET if schema == CRITEO else schema), path)
+@lru_cache(maxsize=4)
+def schema_key(schema: Schema) -> str:
+    """Returns a digest of the schema. It is empty for Criteo's, which is in no cache key."""
+    return "" if schema == CRITEO else documents.digest(schema)
 
 
 def load_manifest(path: Path) -> Manifest:

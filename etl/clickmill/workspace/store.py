@@ -49,6 +49,7 @@ class Workspace:
             raise WorkspaceError(f"{layout.root} is a file.\nGive a folder as --base-dir.")
         self.layout = layout
         self.root = layout.root
+        self.is_read_only = read_only
         self._lease = None if read_only else Lease(layout.state)
         self._flush_pool = ThreadPoolExecutor(FLUSH_THREADS, "flush")
         self._pending_flushes: dict[Path, Future[None]] = {}

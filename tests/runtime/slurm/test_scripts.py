@@ -13,7 +13,7 @@ from clickmill import UsageError
 from clickmill.cli.main import commands
 from clickmill.runtime.slurm.rank_info import RankInfo, expand_hosts
 from clickmill.schema import Schema
-from clickmill.workspace.manifest import create_workspace
+from tests.support.rows import create_workspace
 from tests.support.rows import write
 
 ROOT, TOOLS = Path(__file__).parents[3], Path(sys.executable).parent

@@ -19,16 +19,20 @@ EXPORTS = {
     "clustering.splits": ("sort_nodes",),
     "clustering.tiling": ("tile",),
     "counting.bit_packing": ("unpack_codes",),
+    "counting.cross_products": ("sum_pairs",),
+    "counting.lists": ("keep_last_items",),
     "counting.look_up": ("look_up",),
     "counting.merging": ("merge_counts",),
-    "counting.parts": ("count",),
+    "counting.parts": ("count", "count_distinct"),
     "counting.small_batches": ("block_look_up",),
+    "counting.texts": ("find_texts", "hash_texts", "index_texts", "sort_texts"),
     "embeddings": ("take_rows", "update_rows"),
     "jit": ("load_kernels",),
     "parquet.cells": ("take_cells",),
     "parquet.prefixes": ("longest_prefix",),
     "parquet.row_groups": ("read_parquet", "starts_with_dictionary_of_hashes"),
     "parquet.rows": ("read_rows",),
+    "parquet.splicing": ("join_columns", "join_footers", "split_file"),
     "parquet.writer": ("encode_column", "parquet_footer", "write_parquet"),
     "scratch": ("release_scratch", "scratch_block"),
     "steps": (
@@ -44,6 +48,7 @@ EXPORTS = {
     "text.formatting": ("format_hashes", "format_lines"),
     "text.framing": ("join_lines",),
     "text.parser": ("parse_hashes", "parse_lines"),
+    "text.records": ("find_records",),
 }
 """The names that each module exports. The type checker reads the same list below."""
 
@@ -60,10 +65,18 @@ if TYPE_CHECKING:
     from clickmill.backends.cpu.clustering.splits import sort_nodes
     from clickmill.backends.cpu.clustering.tiling import tile
     from clickmill.backends.cpu.counting.bit_packing import unpack_codes
+    from clickmill.backends.cpu.counting.cross_products import sum_pairs
+    from clickmill.backends.cpu.counting.lists import keep_last_items
     from clickmill.backends.cpu.counting.look_up import look_up
     from clickmill.backends.cpu.counting.merging import merge_counts
-    from clickmill.backends.cpu.counting.parts import count
+    from clickmill.backends.cpu.counting.parts import count, count_distinct
     from clickmill.backends.cpu.counting.small_batches import block_look_up
+    from clickmill.backends.cpu.counting.texts import (
+        find_texts,
+        hash_texts,
+        index_texts,
+        sort_texts,
+    )
     from clickmill.backends.cpu.embeddings import take_rows, update_rows
     from clickmill.backends.cpu.jit import load_kernels
     from clickmill.backends.cpu.parquet.cells import take_cells
@@ -73,6 +86,7 @@ if TYPE_CHECKING:
         starts_with_dictionary_of_hashes,
     )
     from clickmill.backends.cpu.parquet.rows import read_rows
+    from clickmill.backends.cpu.parquet.splicing import join_columns, join_footers, split_file
     from clickmill.backends.cpu.parquet.writer import encode_column, parquet_footer, write_parquet
     from clickmill.backends.cpu.scratch import release_scratch, scratch_block
     from clickmill.backends.cpu.steps import (
@@ -88,6 +102,7 @@ if TYPE_CHECKING:
     from clickmill.backends.cpu.text.formatting import format_hashes, format_lines
     from clickmill.backends.cpu.text.framing import join_lines
     from clickmill.backends.cpu.text.parser import parse_hashes, parse_lines
+    from clickmill.backends.cpu.text.records import find_records
 else:
 
     def __getattr__(name: str) -> object:

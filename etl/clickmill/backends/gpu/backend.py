@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clickmill.arrays import Array, Block, Codes
+from clickmill.arrays import Array, Block, Codes, IndexedColumn
 from clickmill.backends import text
 from clickmill.backends.cpu.clustering.matrices import TiledMatrix
 from clickmill.backends.cpu.parquet import row_groups
@@ -29,6 +29,7 @@ from clickmill.backends.gpu.rows import DeviceCodes, DeviceRows
 from clickmill.backends.gpu.text import DeviceLineParser
 from clickmill.backends.matrices import Matrix
 from clickmill.backends.steps import (
+    CodedColumn,
     CodesHandle,
     CountedPart,
     OutputColumn,
@@ -166,6 +167,9 @@ class GpuBackend:
 
     def count(self, rows: DeviceRows, schema: Schema, *, first_rows: bool) -> CountedPart:
         return counting.count_part(self.device, rows, schema, first_rows=first_rows)
+
+    def count_distinct(self, columns: Sequence[IndexedColumn], labels: Array) -> list[CodedColumn]:
+        return counting.count_distinct(self.device, columns, labels)
 
     def cache_codes(self, name: Path, codes: Sequence[DeviceCodes]) -> bool:
         # All columns of a part share one array, so a single copy keeps them all.

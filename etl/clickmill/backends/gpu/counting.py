@@ -4,12 +4,12 @@ Each part has a hash table of its own. A table that several parts shared would c
 whenever its task is retried, and would lose all of their counts if its worker died.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from clickmill.arrays import Array, Codes, Counts, SeenCounts
+from clickmill.arrays import Array, Block, Codes, Counts, IndexedColumn, SeenCounts
 from clickmill.backends.gpu.cross_products import sum_cross_products
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.packing import NO_TABLE, Packer
@@ -49,6 +49,17 @@ def count_part(
     products, missing_together = sum_cross_products(device, rows, codes, dense_counts)
     coded_columns = _pack_columns(device, rows, codes, columns)
     return CountedPart(columns[0].clicks, products, missing_together, iter(coded_columns))
+
+
+def count_distinct(
+    device: Device, columns: Sequence[IndexedColumn], labels: Array
+) -> list[CodedColumn]:
+    """Uploads columns whose indices are their keys, counts them, and packs their codes."""
+    indices = np.stack([column.indices for column in columns])
+    rows = DeviceRows.uploaded(device, Block(labels, indices, indices == 0, labelled=False))
+    codes = device.part_array(indices.shape, np.uint32)
+    counted = list(_count_columns(device, rows, codes, range(len(columns)), False))
+    return _pack_columns(device, rows, codes, counted)
 
 
 def _pack_columns(

@@ -44,7 +44,7 @@ def write_parquet(
 
     `map_pages` does what `list(map(...))` does, perhaps on several threads.
     """
-    row_count = codes[0].rows
+    row_count = outputs[0].source_codes(codes, schema).rows
     packer = Packer(device)
     dictionaries, tables = zip(
         *(writer.dictionary_of(output.values, output.value_rows) for output in outputs), strict=True

@@ -14,6 +14,8 @@ def match_columns(names: Sequence[str], schema: Schema) -> tuple[str, ...]:
 
     Raises a UsageError if a name is unknown or repeated.
     """
+    if not schema.dense:
+        raise UsageError("--columns takes numeric columns, and the schema has none.")
     lower_names = [name.lower() for name in names]
     by_name = {column.lower(): column for column in schema.dense}
     if set(lower_names) <= set(by_name) and len(set(lower_names)) == len(lower_names):

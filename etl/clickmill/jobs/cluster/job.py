@@ -1,6 +1,7 @@
 """Runs `cluster`: chooses the algorithm, and hands over to its job."""
 
 from clickmill.clustering.lloyd import Solver
+from clickmill.errors import DataError
 from clickmill.jobs.cluster.dbscan import DbscanJob
 from clickmill.jobs.cluster.kmeans import KMeansJob
 from clickmill.jobs.cluster.options import DBSCAN, ClusterOptions
@@ -37,6 +38,11 @@ def clustering_job(
     session: Session[ClusterOptions], solver: Solver | None = None
 ) -> KMeansJob | DbscanJob:
     """Returns the job of the current algorithm, for the rows that are in crit_parquet/ now."""
+    if not session.workspace.manifest.schema.dense:
+        raise DataError(
+            "Rows are clustered by their numeric columns, and the schema has none.\n"
+            'Give a column the role "numeric", and run `clickmill prepare --schema FILE`.'
+        )
     settings = cluster_settings(session)
     table = find_table(session.workspace)
     if settings.algorithm == DBSCAN:

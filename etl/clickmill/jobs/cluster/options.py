@@ -11,6 +11,7 @@ from clickmill.jobs.command import Command
 from clickmill.jobs.declaration import InvalidValueError, Mount, ValueType, option
 from clickmill.jobs.options import AUTO, ScratchOptions
 from clickmill.jobs.validation import (
+    NAMES,
     NON_NEGATIVE,
     PATH,
     SEED,
@@ -96,11 +97,6 @@ def _parse_cluster_counts(value: Any) -> int | tuple[int, ...]:
     return tuple(counts) if len(counts) > 1 else counts[0]
 
 
-def _parse_column_names(value: Any) -> tuple[str, ...]:
-    """Only splits the list. The names are checked later, against the workspace's schema."""
-    return tuple(name.strip() for name in comma_separated(value).split(","))
-
-
 @dataclass(frozen=True, kw_only=True)
 class ClusterOptions(ScratchOptions):
     """The options of KMeans and DBSCAN. The workspace remembers all of them but `solver`."""
@@ -163,7 +159,7 @@ class ClusterOptions(ScratchOptions):
         shown_default=DbscanSettings.sample,
     )
     columns: tuple[str, ...] | None = option(
-        ValueType(_parse_column_names, "str | Sequence[str]", "LIST"),
+        NAMES,
         "Cluster by these dense columns, such as I1,I2.",
         shown_default=ALL_COLUMNS,
     )
@@ -208,8 +204,8 @@ class ClusterOptions(ScratchOptions):
 
     def check_workspace(self, base_dir: str) -> None:
         super().check_workspace(base_dir)
-        if self.columns is None:
-            return
+        if self.columns is None or {"schema", "label", "transform"}.intersection(self.given):
+            return  # With those options of `run`, the workspace may get another schema.
         from clickmill.workspace.layout import Layout
         from clickmill.workspace.manifest import load_manifest
 

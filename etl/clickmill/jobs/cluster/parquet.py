@@ -68,7 +68,7 @@ def read_rows(file: TableFile, columns: Sequence[str]) -> Iterator[tuple[int, Ar
 
 def read_clicks(file: TableFile) -> Array | None:
     """Returns a mask of the clicked rows, or None if the file has no rows or no numeric label."""
-    if not file.rows or file.schema.label is None:
+    if not file.rows or not file.schema.label:
         return None
     labels = _read_own_rows(file, [file.schema.label], np.int32)
     if labels is not None:

@@ -11,7 +11,6 @@ from clickmill.jobs.session import Session
 from clickmill.prepared.table import ParquetTable
 from clickmill.sources.parquet.files import open_parquet
 from clickmill.transform.metadata import TransformMetadata
-from clickmill.transform.vocabulary import vocabulary_files
 from clickmill.workspace.layout import TRANSFORM
 
 MAX_TYPICAL_VALUES = 5
@@ -43,11 +42,14 @@ def find_typical_values(
     clusters: Array,
 ) -> dict[int, list[TypicalValue]]:
     """Returns the over-represented values of each of these clusters, which must be ascending."""
+    if not transform.schema.scalar_categorical:
+        return {}
     futures = submit_id_counts(session, table, sample, clusters)
     # The vocabularies are read while the workers count.
     folder = session.layout.root / TRANSFORM
     values_by_column = {
-        column: _common_values(folder, transform, column) for column in transform.schema.categorical
+        column: _common_values(folder, transform, column)
+        for column in transform.schema.scalar_categorical
     }
     id_counts = np.asarray(sum(session.runtime.gather(futures)))
     is_known = np.zeros(id_counts.shape[1:], np.bool_)
@@ -70,7 +72,7 @@ def _common_values(folder: Path, transform: TransformMetadata, column: str) -> V
     if isinstance(rules.missing, int) and (rules.has_vocabulary or rules.modulus):
         values[rules.missing] = None
     if rules.has_vocabulary and not rules.modulus:
-        with open_parquet(folder / vocabulary_files(column)[0]) as file:
+        with open_parquet(folder / transform.vocabulary_files(column).table) as file:
             batches = file.iter_batches(COMMON_IDS, columns=["value"], use_threads=False)
             first_batch = next(batches, None)
         if first_batch is not None:

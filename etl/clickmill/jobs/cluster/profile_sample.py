@@ -166,7 +166,7 @@ def _count_ids(
     files: Sequence[TableFile], indices: Array, groups: Array, group_count: int
 ) -> Array:
     """Runs on a worker, and counts the rows at these indices by group, column and id."""
-    columns = files[0].schema.categorical
+    columns = files[0].schema.scalar_categorical
     counts = np.zeros((group_count, len(columns), COMMON_IDS + 1), np.int64)
     for file, span in _spans_by_file(files, indices):
         ids = take_cells(file, columns, indices[span], np.uint32)

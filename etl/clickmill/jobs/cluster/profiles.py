@@ -19,7 +19,6 @@ from clickmill.jobs.session import Session
 from clickmill.prepared.table import ParquetTable
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.transform.steps import undo_steps
-from clickmill.transform.vocabulary import vocabulary_files
 from clickmill.workspace.layout import TRANSFORM
 
 MAX_PROFILES = 100
@@ -135,7 +134,7 @@ def table_transform(session: Session, table: ParquetTable) -> TransformMetadata 
     require(FILE_NAME)
     transform = read_metadata(folder)
     for column in transform.categorical:
-        require(vocabulary_files(column)[0])
+        require(transform.vocabulary_files(column).table)
     return transform
 
 

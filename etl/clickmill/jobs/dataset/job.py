@@ -38,7 +38,7 @@ def execute(invocation: Invocation[DatasetOptions]) -> "ClickDataset":
         days = _choose_days(prepared.table, options)
         inputs = ModelInputs.from_transform(prepared.fit)
         table = table_of_days(prepared.table, days)
-        if options.shuffle and count_clicks(session, table, None).needs_shuffling:
+        if options.shuffle and count_clicks(session, table, None, inputs).needs_shuffling:
             return _dataset_of_shuffled_copy(session, prepared, table, inputs)
         [rows] = select_rows(table, days)
         return _make_dataset(rows, inputs, options)

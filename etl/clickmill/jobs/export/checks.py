@@ -18,6 +18,11 @@ def check_rows_fit_format(prepared: PreparedRows, settings: ExportSettings) -> N
     export_format = FORMATS[name]
     if settings.shards and not export_format.takes_shards:
         raise UsageError(f"The format {name} has a fixed set of files. Leave out --shards.")
+    if export_format.has_fixed_layout and (prepared.fit.schema.log or prepared.fit.rules.additions):
+        raise DataError(
+            f"The format {name} has a fixed layout for Criteo's columns, and these rows have "
+            "others.\nExport parquet, merlin or csv instead."
+        )
     _check_recipe(prepared.fit, name)
     if export_format.needs_labels and not prepared.has_labels:
         raise DataError(

@@ -19,7 +19,9 @@ from clickmill.jobs.export.encodings import (
     Encoding,
     ParquetEncoding,
 )
+from clickmill.log_schema import LABEL
 from clickmill.prepared import splits
+from clickmill.prepared.row_matrix import count_row_words
 from clickmill.schema import Column, Schema
 from clickmill.storage.documents import encode_indented
 from clickmill.units import format_count
@@ -30,6 +32,10 @@ PARQUET_CELL_BYTES = 1.5
 """The typical size of a compressed cell."""
 CSV_CELL_CHARACTERS = {"float32": 10, "uint32": 8, "int32": 2}
 """The typical width of a cell that is not an id, by its type."""
+CARRIED_CELL_CHARACTERS = 24
+
+_MERLIN_TYPES = {"float32": "FLOAT", "float": "FLOAT", "int32": "INT", "int64": "INT"}
+"""Merlin's schema lists the columns of these types. Its loader cannot take texts or times."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,8 @@ class ExportFormat:
     needs_recipe_dense: bool = False
     """Whether the trainer also relies on the way in which `recipe` transforms dense values."""
     needs_labels: bool = False
+    has_fixed_layout: bool = False
+    """Whether a row is a label, numbers and single ids, with no room for any other column."""
     takes_shards: bool = True
     default_split: str = splits.NONE
 
@@ -158,7 +166,11 @@ def _csv_files(contents: ExportContents) -> ExportFiles:
 
 def _merlin_files(contents: ExportContents) -> ExportFiles:
     """Lists the Parquet files, and a Merlin schema in the folder of each split."""
-    features = [_merlin_feature(column, contents.schema) for column in contents.columns]
+    features = [
+        _merlin_feature(column, contents.schema)
+        for column in contents.columns
+        if column.dtype in _MERLIN_TYPES
+    ]
     schema_json = encode_indented({"feature": features})
     metadata_files = {
         str(Path(split, ".merlin", "schema.json")): schema_json for split in contents.rows_by_split
@@ -200,13 +212,16 @@ def _binary_row_bytes(columns: Sequence[Column]) -> int:
 
 
 def _parquet_row_bytes(columns: Sequence[Column]) -> int:
-    return int(PARQUET_CELL_BYTES * len(columns))
+    return int(PARQUET_CELL_BYTES * count_row_words(columns))
 
 
 def _csv_row_bytes(columns: Sequence[Column]) -> int:
     row_bytes = len(columns)  # A comma or a newline follows each cell.
     for column in columns:
-        row_bytes += len(str(column.ids)) if column.ids else CSV_CELL_CHARACTERS[column.dtype]
+        if column.ids:
+            row_bytes += len(str(column.ids)) * max(1, column.max_items // 2)
+        else:
+            row_bytes += CSV_CELL_CHARACTERS.get(column.dtype, CARRIED_CELL_CHARACTERS)
     return row_bytes
 
 
@@ -217,6 +232,7 @@ FORMATS = {
         recipe="torchrec",
         needs_recipe_dense=True,
         needs_labels=True,
+        has_fixed_layout=True,
         takes_shards=False,
     ),
     "dlrm": ExportFormat(
@@ -225,12 +241,17 @@ FORMATS = {
         recipe="dlrm",
         needs_recipe_dense=True,
         needs_labels=True,
+        has_fixed_layout=True,
         takes_shards=False,
         default_split=splits.HALVES,
     ),
     "merlin": ExportFormat(_merlin_files, _parquet_row_bytes, recipe="nvtabular"),
     "hugectr": ExportFormat(
-        _hugectr_files, _parquet_row_bytes, recipe="nvtabular", needs_labels=True
+        _hugectr_files,
+        _parquet_row_bytes,
+        recipe="nvtabular",
+        needs_labels=True,
+        has_fixed_layout=True,
     ),
     "parquet": ExportFormat(_parquet_files, _parquet_row_bytes),
     "csv": ExportFormat(_csv_files, _csv_row_bytes),
@@ -290,11 +311,14 @@ def _merlin_feature(column: Column, schema: Schema) -> dict[str, Any]:
     """Returns the column as a TensorFlow Metadata feature, with the properties that Merlin adds."""
     feature: dict[str, Any] = {
         "name": column.name,
-        "type": "FLOAT" if column.dtype == "float32" else "INT",
+        "type": _MERLIN_TYPES[column.dtype],
     }
-    properties: dict[str, Any] = {"is_list": False, "is_ragged": False, "dtype_item_size": 32}
+    is_list = column.max_items > 0
+    bits = 64 if column.dtype == "int64" else 32
+    properties: dict[str, Any] = {"is_list": is_list, "is_ragged": is_list, "dtype_item_size": bits}
+    labels = [each.name for each in schema.log.with_role(LABEL)] if schema.log else [schema.label]
     if column.ids:
-        tags = ["categorical"]
+        tags = ["categorical", "list"] if is_list else ["categorical"]
         properties["embedding_sizes"] = {
             "cardinality": column.ids,
             "dimension": _nvtabular_embedding_dimension(column.ids),
@@ -304,10 +328,10 @@ def _merlin_feature(column: Column, schema: Schema) -> dict[str, Any]:
             "max": str(column.ids - 1),
             "isCategorical": True,
         }
-    elif column == schema.label_column:
+    elif column.name in labels:
         tags = ["target", "binary_classification"]
     else:
-        tags = ["continuous"]
+        tags = [] if column.is_carried else ["continuous"]
     feature["annotation"] = {"tag": tags, "extraMetadata": [properties]}
     return feature
 

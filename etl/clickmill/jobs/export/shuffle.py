@@ -11,10 +11,12 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from clickmill.arrays import Array
-from clickmill.prepared.row_matrix import with_memory_order
+from clickmill.prepared.row_matrix import Rows, concatenate_rows, with_memory_order
 from clickmill.storage.array_file import map_arrays, write_arrays
+from clickmill.storage.arrow import bytes_to_table, table_to_bytes
 from clickmill.storage.files import FileFingerprint
 
 FAN_IN = 128
@@ -44,9 +46,12 @@ class SortedRun:
     rows: int
 
 
-def write_chunk(path: Path, rows: Array, positions: Array) -> FileFingerprint:
+def write_chunk(path: Path, rows: Rows, positions: Array) -> FileFingerprint:
     """Sorts the rows by their positions, and writes both to a file."""
     order = np.argsort(positions)
+    if isinstance(rows, pa.Table):
+        sorted_table = rows.take(order).combine_chunks()
+        return write_arrays(path, [("rows", [positions[order], table_to_bytes(sorted_table)])])
     sorted_rows = with_memory_order(rows, by_column=False).take(order, axis=0)
     return write_arrays(path, [("rows", [positions[order], sorted_rows.ravel()])])
 
@@ -55,13 +60,17 @@ def merge_chunk(input_paths: Sequence[Path], chunk: RunChunk, row_words: int) ->
     """Writes one chunk of a merged run, from the input files' rows in its range of positions."""
     slices = _read_slices(input_paths, chunk.start, chunk.stop, row_words)
     positions, rows = zip(*slices, strict=True)
-    return write_chunk(chunk.path, np.concatenate(rows), np.concatenate(positions))
+    return write_chunk(chunk.path, concatenate_rows(rows), np.concatenate(positions))
 
 
-def gather(paths: Sequence[Path], start: int, stop: int, row_words: int) -> Array:
+def gather(paths: Sequence[Path], start: int, stop: int, row_words: int) -> Rows:
     """Returns the rows at the positions from `start` up to `stop`, in that order."""
+    slices = list(_read_slices(paths, start, stop, row_words))
+    if isinstance(slices[0][1], pa.Table):
+        all_positions, tables = zip(*slices, strict=True)
+        return concatenate_rows(tables).take(np.argsort(np.concatenate(all_positions)))
     gathered = np.empty((stop - start, row_words), np.uint32)
-    for positions, rows in _read_slices(paths, start, stop, row_words):
+    for positions, rows in slices:
         gathered[positions - start] = rows
     return gathered
 
@@ -102,9 +111,10 @@ def plan_merges(
 
 def _read_slices(
     paths: Sequence[Path], start: int, stop: int, row_words: int
-) -> Iterator[tuple[Array, Array]]:
+) -> Iterator[tuple[Array, Rows]]:
     """Yields, for each file, its positions from `start` up to `stop` and their rows."""
     for path in paths:
         [(positions, words)] = map_arrays(path, ["rows"])["rows"]
         first, end = positions.searchsorted((start, stop))
-        yield positions[first:end], words.reshape(-1, row_words)[first:end]
+        rows = bytes_to_table(words) if words.dtype == np.uint8 else words.reshape(-1, row_words)
+        yield positions[first:end], rows[first:end]

@@ -10,13 +10,11 @@ import msgspec
 import numpy as np
 from isal.isal_zlib import crc32
 
-from clickmill.arrays import Array
-from clickmill.backends.parquet_chunks import ChunkMetadata
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.export import shuffle
-from clickmill.jobs.export.encodings import Encoding
+from clickmill.jobs.export.encodings import Encoding, RowGroupMetadata
 from clickmill.prepared.permutation import Permutation
-from clickmill.prepared.row_matrix import read_rows, take_rows
+from clickmill.prepared.row_matrix import Rows, read_rows, take_rows
 from clickmill.prepared.splits import Split
 from clickmill.schema import Column
 from clickmill.storage.files import (
@@ -44,7 +42,7 @@ class OutputSpan:
         return self.start + self.rows
 
 
-SpanReader = Callable[[OutputSpan], Array]
+SpanReader = Callable[[OutputSpan], Rows]
 """A function that returns the rows of a span, as a row matrix."""
 
 
@@ -64,7 +62,7 @@ class FileRows:
         rows = read_rows(self.path, self.columns)
         split_indices = cache(lambda: self.split.assign(self.first_row, len(rows)))
 
-        def read_span(span: OutputSpan) -> Array:
+        def read_span(span: OutputSpan) -> Rows:
             if span.rows == len(rows):
                 return rows
             return take_rows(rows, np.flatnonzero(split_indices() == span.split_index))
@@ -119,7 +117,7 @@ class EncodedSegment(msgspec.Struct, frozen=True):
     """The result of encoding a segment. The task journal stores it under the pinned names."""
 
     fingerprint: FileFingerprint = msgspec.field(name="stamp")
-    column_chunks: list[ChunkMetadata] = msgspec.field(name="facts")
+    column_chunks: RowGroupMetadata = msgspec.field(name="facts")
     """What a Parquet footer says about each column of the segment. It is empty for CSV."""
 
 
@@ -158,7 +156,7 @@ class SegmentGroup:
         encoder = _SegmentEncoder(self.source)
         results = []
         for segment, path in zip(self.segments, spill_paths, strict=True):
-            column_chunks: list[ChunkMetadata] = []
+            column_chunks: RowGroupMetadata = []
             fingerprint = write_file(path, encoder.encode(segment, column_chunks))
             results.append(EncodedSegment(fingerprint, column_chunks))
         return results
@@ -188,7 +186,7 @@ class _SegmentEncoder:
         load = cache(source.load)
         self._read_span = cache(lambda span: load()(span))
 
-    def encode(self, segment: Segment, column_chunks: list[ChunkMetadata]) -> Iterator[Any]:
+    def encode(self, segment: Segment, column_chunks: RowGroupMetadata) -> Iterator[Any]:
         """Returns the segment's bytes, as an iterator of buffers."""
         first = segment.start - segment.span.start
         rows = self._read_span(segment.span)[first : first + segment.rows]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from clickmill.errors import require_extra
+from clickmill.errors import DataError, require_extra
 from clickmill.jobs.destination import Destination
 from clickmill.jobs.export.files import StagedFiles
 from clickmill.jobs.export.options import TRITON, ExportOptions
@@ -45,6 +45,11 @@ def export_model(session: Session[ExportOptions]) -> ExportResult:
     require_extra("serve", "onnx")
     assert session.options.model is not None
     model = find_model(session.layout.root / MODELS, session.options.model).check()
+    if lists := list(model.transform_metadata.schema.lists):
+        raise DataError(
+            f"The format {TRITON} has a fixed layout with one id for each column, and the column "
+            f"{lists[0]} holds lists.\nUse `clickmill serve`, which speaks the same protocol."
+        )
     destination = Destination(session.workspace, session.options.out, JOB_NAME)
     file_names = _file_names(model)
     if _is_too_large_for_gpu(model):

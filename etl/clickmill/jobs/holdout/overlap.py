@@ -54,6 +54,8 @@ def refuse_overlap(
     rows of a smaller training day.
     """
     rows_by_day = prepared.table.rows_by_day
+    if not _compared_columns(prepared):
+        return
     ordered_train_days = [day for day in rows_by_day if day in train_days]
     for day in held_out_days:
         if day in train_days:  # A random split divides this day's rows.
@@ -146,7 +148,7 @@ def _sample_hashes(session: Session, prepared: PreparedRows, day: str) -> Array:
     for file in table.files:
         indices = sampled_rows - file.first_row
         indices = indices[(indices >= 0) & (indices < file.rows)]
-        call = partial(_hash_rows, file.path, prepared.columns, indices)
+        call = partial(_hash_rows, file.path, _compared_columns(prepared), indices)
         tasks.append(Task(call, file.rows, file.rows))
     hashes_by_file = [hashes for _, hashes in session.runtime.run("sample", tasks)]
     return np.unique(np.concatenate(hashes_by_file))
@@ -158,13 +160,24 @@ def _count_occurrences(
     """Returns how often each sampled hash occurs in each day, with the shape (days, hashes)."""
     table = table_of_days(prepared.table, days)
     tasks = [
-        Task(partial(_count_matches, file.path, prepared.columns, sample), file.rows, file.rows)
+        Task(
+            partial(_count_matches, file.path, _compared_columns(prepared), sample),
+            file.rows,
+            file.rows,
+        )
         for file in table.files
     ]
     occurrences = np.zeros((len(days), len(sample)), np.int64)
     for index, matches in session.runtime.run("look for copies", tasks):
         occurrences[days.index(table.file_days[index])] += matches
     return occurrences
+
+
+def _compared_columns(prepared: PreparedRows) -> list[Column]:
+    """Returns the label and the scalar features. An added target differs even between copies."""
+    schema = prepared.fit.schema
+    names = {schema.label, *schema.features}
+    return [column for column in prepared.columns if column.name in names and column.is_word]
 
 
 def _count_matches(path: Path, columns: Sequence[Column], sample: Array) -> Array:

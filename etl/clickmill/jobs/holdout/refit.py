@@ -22,6 +22,7 @@ from clickmill.jobs.prepare.recipes import recipe_name
 from clickmill.jobs.prepare.settings import PrepareSettings
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import PreparedRows, table_files
+from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.documents import digest
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 from clickmill.transform.recipe import built_in_recipes, parse_recipe
@@ -226,8 +227,7 @@ class Refit:
         }
         files = table_files(folder, rows_by_path, fit.schema)
         table = replace(self._prepared.table, files=files, file_days=days)
-        labels = [column for column in self._prepared.columns if column == fit.schema.label_column]
+        with open_parquet(files[0].path) as file:
+            columns = fit.file_columns(file.schema_arrow)
         day_keys = {day: digest(self._prepared.day_keys[day], fit.fingerprint) for day in days}
-        return FittedRows(
-            PreparedRows(table, fit, [*labels, *fit.columns], day_keys), transform_folder
-        )
+        return FittedRows(PreparedRows(table, fit, columns, day_keys), transform_folder)

@@ -38,6 +38,7 @@ def days_with_raw_files(session: Session, days: Sequence[CountedDay]) -> dict[st
                 part_rows=counted.part_rows,
                 reading=counted.reading,
                 schema=workspace.manifest.schema,
+                side_tables=session.layout.side_tables if workspace.manifest.schema.log else None,
             )
     return states
 

@@ -53,7 +53,7 @@ class DecodedPart:
     def load(self) -> StagedPart:
         """Decodes the file, and returns each column's distinct values and each row's code."""
         counted = host().count(self.decode(), self.schema, first_rows=False)
-        return as_staged(list(counted.columns), self.rows, self.schema)
+        return as_staged(list(counted.columns), self.schema)
 
     def decode(self) -> Block:
         """Reads the file, and turns its prepared values back into a block of raw rows."""
@@ -124,33 +124,28 @@ def count_training_rows(
     Without a random split, all rows are training rows.
     """
     columns = part.load()
+    is_training = np.ones(part.rows, np.bool_)
     if random_split:
-        train_rows = np.flatnonzero(random_split.assign(first_row, part.rows) == 0)
-    else:
-        train_rows = np.arange(part.rows)
-    is_click = np.zeros(len(train_rows), np.bool_)
-    if label := columns.get(part.schema.label):
-        is_click = label.keys[host().unpack_codes(label.codes)[train_rows]] == 1
-    totals = PartTotals(len(train_rows))
+        is_training = random_split.assign(first_row, part.rows) == 0
+    is_click = columns.clicks(part.schema, part.rows)
+    totals = PartTotals(int(np.count_nonzero(is_training)))
 
     def count_column(name: str) -> Counts:
         """Returns the column's counts, and adds its totals to `totals`."""
-        keys = columns[name].keys
-        codes = host().unpack_codes(columns[name].codes)[train_rows]
-        missing_code = len(keys)
-        rows = np.bincount(codes, minlength=missing_code + 1)
-        clicks = np.bincount(codes[is_click], minlength=missing_code + 1)
-        kept = np.flatnonzero((rows[:missing_code] > 0) & part.has_true_counts(name, keys))
-        totals.nulls[name] = int(rows[missing_code])
-        totals.rare_rows[name] = int(rows[:missing_code].sum() - rows[kept].sum())
+        column = columns[name]
+        all_counts, (totals.nulls[name], _) = column.count_rows(is_training, is_click)
+        counts = all_counts[part.has_true_counts(name, all_counts.keys)]
+        totals.rare_rows[name] = int(all_counts.rows.sum() - counts.rows.sum())
         if not with_first_rows:
-            return Counts(keys[kept], rows[kept], clicks[kept])
+            return counts
 
-        first_rows = np.full(missing_code + 1, len(codes), np.int64)
+        codes = column.unpacked_codes()[is_training]
+        first_rows = np.full(len(column.keys) + 1, len(codes), np.int64)
         np.minimum.at(first_rows, codes, np.arange(len(codes)))
-        if rows[missing_code]:
-            totals.first_nulls[name] = int(first_rows[missing_code])
-        return SeenCounts(keys[kept], rows[kept], clicks[kept], first_rows[kept])
+        if totals.nulls[name]:
+            totals.first_nulls[name] = int(first_rows[-1])
+        first_rows = first_rows[column.keys.searchsorted(counts.keys)]
+        return SeenCounts(counts.keys, counts.rows, counts.clicks, first_rows)
 
     def array_groups() -> Iterator[tuple[str, Sequence[Array]]]:
         for name in part.schema.features:
@@ -166,10 +161,12 @@ def write_part(
     transform_folder: Path,
     parquet_metadata: Mapping[str, str],
     path: Path,
+    fold_start: int | None,
 ) -> TaskResult:
     """Applies the transform to the part, and writes it as a Parquet file."""
     encoder = Encoder(fit, transform_folder)
-    return TaskResult({path: encoder.write_part(host(), part.load(), path, parquet_metadata)})
+    fingerprint = encoder.write_part(host(), part.load(), path, parquet_metadata, fold_start)
+    return TaskResult({path: fingerprint})
 
 
 def write_decoding_table(decoder: ColumnDecoder, count_files: Sequence[Path]) -> TaskResult:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,7 +16,8 @@ from clickmill.jobs.holdout.refit_parts import DayDecoders, days_with_raw_files,
 from clickmill.jobs.holdout.refit_tasks import DecodedPart, PartTotals, RefitPart
 from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit
 from clickmill.jobs.prepare import tasks
-from clickmill.jobs.prepare.fit import CountedRows, column_fits, fitted_columns
+from clickmill.jobs.prepare.encodings import FitPart, Totals, fit_encodings
+from clickmill.jobs.prepare.fit import CountedRows, column_fits, copy_side_tables, fitted_columns
 from clickmill.jobs.requirements import (
     CODES_BYTES_PER_CELL,
     PARQUET_BYTES_PER_CELL,
@@ -31,7 +32,7 @@ from clickmill.runtime.tasks import Task
 from clickmill.sources.discovery.names import part_file_name
 from clickmill.storage.documents import digest, encode_indented
 from clickmill.storage.files import FileFingerprint, write_file
-from clickmill.transform.decoding import can_be_fitted_again
+from clickmill.transform.decoding import can_be_decoded, can_be_fitted_again
 from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.units import format_names
@@ -89,7 +90,8 @@ class RefitWriter:
                 "Run `clickmill prepare` first."
             )
         fitted = None
-        if not self._has_local_raw_files():
+        fits = [self._prepared.fit, *map(read_metadata, filter(None, [self._model_transform]))]
+        if all(map(can_be_decoded, fits)) and not self._has_local_raw_files():
             fitted = self._fit_decoded_rows()
         if fitted is None:
             fitted = self._fit_raw_rows()
@@ -178,13 +180,23 @@ class RefitWriter:
         folder = self._transform_folder
         counted, rare_rows = self._training_counts(parts, source_name)
         row_count = sum(counts.rows for counts in counted)
-        fits = column_fits(counted, old_fit.rules, folder, self._work_dir.scratch)
+        fits = column_fits(counted, old_fit.rules, old_fit.schema, folder, self._work_dir.scratch)
         calls = {fit.column: partial(tasks.fit_column, fit) for fit in fits}
         task_result = self._session.perform_by_column(
             self._work_dir, "fit", row_count, calls, f"fit {source_name}"
         )
 
-        dense, vocabularies, files = fitted_columns(task_result, old_fit.rules, folder)
+        dense, vocabularies, files = fitted_columns(
+            task_result, old_fit.rules, old_fit.schema, folder
+        )
+        files |= copy_side_tables(old_fit.schema, self._session.layout.side_tables, folder)
+        if old_fit.rules.additions:
+            fold_totals, tables = self._fit_encodings(parts)
+            files |= tables
+            old_fit = replace(old_fit, fold_totals=fold_totals)
+        if old_fit.rules.has_targets:
+            keys = [day.key for day in self._counted(self._split.train_days)]
+            old_fit = replace(old_fit, fit_keys=keys)
         new_fit = replace(
             old_fit,
             fit_days=self._split.train_days,
@@ -199,7 +211,25 @@ class RefitWriter:
         )
         path = folder / FILE_NAME
         fingerprint = write_file(path, [encode_indented(new_fit)])
-        return _FittedParts(parts, new_fit, {**task_result.files, path: fingerprint})
+        transform_files = {folder / name: files[name] for name in files}
+        return _FittedParts(parts, new_fit, {**transform_files, path: fingerprint})
+
+    def _fit_encodings(
+        self, parts: Sequence[RefitPart]
+    ) -> tuple[Totals, dict[str, FileFingerprint]]:
+        """Fits the added encodings to the training rows, which come from raw files."""
+        fit_parts = []
+        split_row = 0
+        for part, first_row in zip(parts, _first_rows(parts), strict=True):
+            if part.day in self._split.train_days:
+                random_split = self._split.random_split
+                fit_parts.append(FitPart(part.path, part.rows, first_row, random_split, split_row))
+                split_row += part.rows
+        fit = self._prepared.fit
+        folder = self._transform_folder
+        return fit_encodings(
+            self._session, self._work_dir, fit_parts, fit.rules, fit.schema, folder, "refit"
+        )
 
     def _training_counts(
         self, parts: Sequence[RefitPart], source_name: str
@@ -246,10 +276,18 @@ class RefitWriter:
         }
         names = part_file_names([part.day for part in fitted.parts])
         steps = []
-        for part, name in zip(fitted.parts, names, strict=True):
+        first_rows = _first_rows(fitted.parts)
+        for part, name, first_row in zip(fitted.parts, names, first_rows, strict=True):
+            fold_start = fit.fold_start(self._day_counts.counted[part.day].key, first_row)
             path = self._work_dir.staging_dir / name
             call = partial(
-                refit_tasks.write_part, part, fit, self._transform_folder, metadata, path
+                refit_tasks.write_part,
+                part,
+                fit,
+                self._transform_folder,
+                metadata,
+                path,
+                fold_start,
             )
             key = digest("write", name, fit.fingerprint, part.path.name)
             steps.append(Step(key, Task(call, part.rows, part.rows)))
@@ -283,6 +321,13 @@ class RefitWriter:
         if REFIT in self._session.workspace.manifest.results:
             remedy += f" The copy for an earlier split, {REFIT}/, can be deleted."
         return remedy
+
+
+def _first_rows(parts: Sequence[RefitPart]) -> Iterator[int]:
+    """Yields the number of each part's first row within its day."""
+    for _, day_parts in itertools.groupby(parts, lambda part: part.day):
+        row_counts = [part.rows for part in day_parts]
+        yield from itertools.accumulate(row_counts[:-1], initial=0)
 
 
 def part_file_names(days: Sequence[str]) -> list[str]:

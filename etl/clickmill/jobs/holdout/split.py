@@ -110,7 +110,8 @@ class PreparedDayCounts:
         for column in self._workspace.manifest.schema.features:
             for counts in column_counts(files, column):
                 for index, array in enumerate((counts.keys, counts.rows, counts.clicks)):
-                    checksums[index] = crc32(array.astype(np.int64).data, checksums[index])
+                    words = array if array.dtype == np.float64 else array.astype(np.int64)
+                    checksums[index] = crc32(words.data, checksums[index])
         return digest(day.rows, checksums)
 
 

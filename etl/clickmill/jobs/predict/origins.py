@@ -21,6 +21,7 @@ from clickmill.prepared.days import DAY_RESULT
 from clickmill.storage.documents import digest
 from clickmill.storage.files import FileFingerprint, find_intact_files
 from clickmill.storage.remote.urls import Location
+from clickmill.transform.decoding import can_be_decoded
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 from clickmill.workspace.details import DayDetails
 from clickmill.workspace.layout import TRANSFORM, Layout
@@ -125,6 +126,8 @@ def _decoded_parts(
 
     Decoding uses the days' counts, so the result is also None if any of those is damaged.
     """
+    if not (can_be_decoded(transform) and can_be_decoded(model.transform_metadata)):
+        return None
     days = list({part.day.name: part.day for part in parts}.values())
     if any(len(session.workspace.intact_files(day.files)) < len(day.files) for day in days):
         return None
@@ -148,6 +151,9 @@ def _raw_days(session: Session, parts: Sequence[_PreparedPart]) -> list[DayState
 
     The parts must be whole days in order, without rejected rows, whose raw files still exist.
     """
+    log = session.workspace.manifest.schema.log
+    if log and log.where:  # The raw days have more rows than the parts.
+        return None
     days = [part.day for part in parts if part.index == 0]
     parts_of_whole_days = []
     for day in days:

@@ -1,8 +1,10 @@
 """Checks that `predict` may write its output file, and assembles that file from chunks."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickmill.errors import WorkspaceError
@@ -18,6 +20,8 @@ from clickmill.workspace.store import Workspace
 
 MODEL_KEY = b"clickmill.model"
 """The key in the output's Parquet metadata whose value identifies the model."""
+IDS_KEY = b"clickmill.ids"
+"""The key whose value lists the id columns as JSON, if the output has any."""
 OUTPUT_FORMAT = "1"
 """The version of the output's format."""
 COPY_ROWS = 1 << 20
@@ -44,16 +48,38 @@ def check_output(
 
 def join_chunks(chunk_paths: Sequence[Path], output_path: Path, model: Model) -> None:
     """Concatenates the chunks into the output file, which is replaced atomically."""
-    schema = SCORE_SCHEMA.with_metadata(
-        {MODEL_KEY: model.identity, "clickmill.format": OUTPUT_FORMAT}
-    )
+    ids = _id_fields(chunk_paths, model)
+    metadata = {MODEL_KEY: model.identity, "clickmill.format": OUTPUT_FORMAT}
+    if ids:
+        metadata[IDS_KEY] = json.dumps([field.name for field in ids])
+    schema = pa.schema([*ids, *SCORE_SCHEMA], metadata)
     with atomic_write_path(output_path) as temporary_path:
         with pq.ParquetWriter(temporary_path, schema, use_dictionary=False) as writer:
             for chunk_path in chunk_paths:
                 with open_parquet(chunk_path) as chunk:
                     for batch in chunk.iter_batches(COPY_ROWS):
-                        writer.write_batch(batch)
+                        writer.write_batch(_with_all_columns(batch, schema))
         flush_to_disk(temporary_path)
+
+
+def _id_fields(chunk_paths: Sequence[Path], model: Model) -> list[pa.Field]:
+    """Returns the id columns that any of the inputs has, in the order of the schema."""
+    names = model.transform_metadata.schema.ids
+    fields: dict[str, pa.Field] = {}
+    for path in chunk_paths if names else ():
+        with open_parquet(path) as chunk:
+            fields |= {field.name: field for field in chunk.schema_arrow}
+    return [fields[name] for name in names if name in fields]
+
+
+def _with_all_columns(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Returns the batch with nulls for the ids that its input lacks."""
+    names = batch.schema.names
+    arrays = [
+        batch[field.name] if field.name in names else pa.nulls(len(batch), field.type)
+        for field in schema
+    ]
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 def parquet_metadata(path: Location) -> dict[bytes, bytes]:
@@ -85,4 +111,5 @@ def _holds_only_scores(path: Path) -> bool:
         return False
     # The metadata alone does not tell, because pyarrow keeps it when a user adds columns.
     with open_parquet(path) as file:
-        return bool(file.schema_arrow.names == SCORE_SCHEMA.names)
+        ids = json.loads(file.metadata.metadata.get(IDS_KEY, b"[]"))
+        return bool(file.schema_arrow.names == [*ids, *SCORE_SCHEMA.names])

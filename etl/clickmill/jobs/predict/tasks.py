@@ -1,6 +1,7 @@
 """Holds the tasks of `predict`. Each scores some rows on a worker, and writes one Parquet chunk."""
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 from clickmill.arrays import Array, Block
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.jobs.holdout.refit_tasks import DecodedPart
-from clickmill.models.scoring import Scorer
+from clickmill.models.scoring import MATRIX_ROWS, SCORE, Scorer
 from clickmill.models.stored import Model
 from clickmill.runtime.tasks import report_progress
 from clickmill.sources.parquet.files import open_parquet
@@ -22,14 +23,15 @@ from clickmill.sources.parquet.slow_path import BATCH_ROWS
 from clickmill.sources.problems import Rejection
 from clickmill.sources.readers.base import InputSplit
 from clickmill.sources.reading import ReadSettings, SplitReader
-from clickmill.storage.arrow import arrow_values, numbers_to_arrow
+from clickmill.storage.arrow import numbers_to_arrow
 from clickmill.storage.files import FileFingerprint, atomic_write_path, fingerprint_file
 from clickmill.storage.remote.urls import Location
+from clickmill.transform.encoder import ID_LIST
 from clickmill.workspace.details import Details
 from clickmill.workspace.journal import TaskResult
 
-SCORE_SCHEMA = pa.schema([pa.field("score", pa.float32())])
-"""The Arrow schema of the chunks and of the output."""
+SCORE_SCHEMA = pa.schema([pa.field(SCORE, pa.float32())])
+"""The Arrow schema of the scores. Any ids come before them."""
 SMALL_ID_LIMIT = 1000
 """Prepared rows have an id below this in every column, since frequent values get small ids."""
 LARGE_HASH_MIN = 1 << 31
@@ -70,7 +72,15 @@ def score_raw(
 ) -> TaskResult:
     """Scores an input split of raw rows. Each bad row that the reader skips gets a null score."""
     reader = SplitReader(split, read_settings)
-    row_count = _write_chunk(chunk_path, model, partial(_raw_scores, split, reader))
+
+    def compute_scores(scorer: Scorer) -> Iterator[pa.Table]:
+        if not split.schema.log:
+            return map(_with_ids, _raw_scores(split, reader, scorer))
+        from clickmill.jobs.predict.log_tasks import log_scores
+
+        return reader.read_with(partial(log_scores, scorer))
+
+    row_count = _write_chunk(chunk_path, model, compute_scores)
     rejected = reader.position.rejected
     return _task_result(chunk_path, ChunkDetails(rows=row_count - rejected, rejected=rejected))
 
@@ -120,18 +130,24 @@ def _raw_scores(split: InputSplit, reader: SplitReader, scorer: Scorer) -> Itera
         yield _insert_nulls(np.empty(0, np.float32), null_positions)
 
 
-def _prepared_scores(path: Location, scorer: Scorer) -> Iterator[pa.Array]:
+def _with_ids(scores: pa.Array, ids: Mapping[str, pa.Array] | None = None) -> pa.Table:
+    columns = {**(ids or {}), SCORE: scores}
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+
+def _prepared_scores(path: Location, scorer: Scorer) -> Iterator[pa.Table]:
     inputs = scorer.model.shape.inputs
-    columns = [*inputs.dense, *inputs.sparse]
+    columns = inputs.stored_columns
     with open_parquet(path) as file:
         arrow_types = {field.name: field.type for field in file.schema_arrow}
         for column in columns:
-            if arrow_types.get(column.name) != pa.from_numpy_dtype(column.dtype):
+            expected = ID_LIST if column.max_items else pa.from_numpy_dtype(column.dtype)
+            if arrow_types.get(column.name) != expected:
                 raise DataError(
                     f"{path}, column {column.name}: it is not as `prepare` wrote it.\n"
                     "Give the raw logs."
                 )
-        for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+        for batch in file.iter_batches(MATRIX_ROWS, use_threads=False):
             values = {}
             for column in columns:
                 array = batch[column.name]
@@ -140,25 +156,24 @@ def _prepared_scores(path: Location, scorer: Scorer) -> Iterator[pa.Array]:
                         f"{path}, column {column.name}: it has nulls, which `prepare` did not "
                         "write.\nGive the raw logs."
                     )
-                values[column.name] = arrow_values(array, column.dtype)
-            dense, sparse = inputs.matrices(values)
+                values[column.name] = array
+            dense, sparse = inputs.matrices(values, len(batch))
             if invalid_id := inputs.find_invalid_id(sparse):
                 _, problem = invalid_id
                 raise DataError(f"{path}, {problem}.\nGive the raw logs.")
-            yield numbers_to_arrow(scorer(dense, sparse))
+            ids = {name: batch[name] for name in inputs.schema.ids if name in arrow_types}
+            yield _with_ids(numbers_to_arrow(scorer(dense, sparse)), ids)
 
 
-def _decoded_scores(part: DecodedPart, scorer: Scorer) -> Iterator[pa.Array]:
+def _decoded_scores(part: DecodedPart, scorer: Scorer) -> Iterator[pa.Table]:
     block = part.decode()
     for start in range(0, len(block), BATCH_ROWS):
-        yield numbers_to_arrow(_score_block(scorer, block[start : start + BATCH_ROWS]))
+        yield _with_ids(numbers_to_arrow(_score_block(scorer, block[start : start + BATCH_ROWS])))
 
 
 def _score_block(scorer: Scorer, block: Block) -> Array:
     """Prepares raw rows with the model's transform, and returns their scores."""
-    model = scorer.model
-    dense, sparse = model.shape.inputs.matrices(model.encoder.encode(block))
-    return scorer(dense, sparse)
+    return scorer.score_columns(scorer.model.encoder.encode(block), len(block))
 
 
 def _insert_nulls(scores: Array, positions: list[int]) -> pa.Array:
@@ -188,7 +203,7 @@ def _looks_prepared(block: Block, split: InputSplit) -> bool:
 
 
 def _write_chunk(
-    path: Path, verified: VerifiedModel, compute_scores: Callable[[Scorer], Iterable[pa.Array]]
+    path: Path, verified: VerifiedModel, compute_scores: Callable[[Scorer], Iterable[pa.Table]]
 ) -> int:
     """Writes the scores that `compute_scores` yields to a Parquet file, and returns their number.
 
@@ -199,13 +214,15 @@ def _write_chunk(
     row_count = 0
     try:
         scorer = _load_scorer(model)
+        tables = iter(compute_scores(scorer))
+        first = next(tables, pa.Table.from_batches([], SCORE_SCHEMA))
         with (
             atomic_write_path(path) as temporary_path,
-            pq.ParquetWriter(temporary_path, SCORE_SCHEMA, use_dictionary=False) as writer,
+            pq.ParquetWriter(temporary_path, first.schema, use_dictionary=False) as writer,
         ):
-            for scores in compute_scores(scorer):
-                writer.write_table(pa.Table.from_arrays([scores], schema=SCORE_SCHEMA))
-                row_count += len(scores)
+            for table in itertools.chain([first], tables):
+                writer.write_table(table)
+                row_count += len(table)
     finally:  # After an error too, since a change of the model would be that error's cause.
         model.check_unchanged()
     return row_count

@@ -24,6 +24,7 @@ from clickmill.jobs.requirements import Needs, check_disk_space
 from clickmill.jobs.scan.count import Stager, keep_counts
 from clickmill.jobs.scan.day_state import DayState, describe_days, inspect_days
 from clickmill.jobs.scan.inputs import resolve_inputs
+from clickmill.jobs.scan.schema_choice import adopt_schema
 from clickmill.jobs.session import Session
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.layout import PARQUET, TRANSFORM, UNLABELLED_PARQUET
@@ -38,6 +39,7 @@ JOB_NAME = "prepare"
 def execute(invocation: Invocation[PrepareOptions]) -> PrepareResult:
     """Brings crit_parquet/ and transform/ up to date with the days and the options."""
     with open_session(invocation) as session:
+        adopt_schema(session, invocation.inputs, session.options.transform)
         states = inspect_days(session, resolve_inputs(session, invocation.inputs))
         result = Preparation(session, states).run()
         warn_of_outdated_results(session, states)
@@ -47,6 +49,7 @@ def execute(invocation: Invocation[PrepareOptions]) -> PrepareResult:
 def plan(invocation: Invocation[PrepareOptions]) -> Plan:
     """Returns what `prepare` would need, and writes nothing."""
     with open_session(invocation, dry_run=True) as session:
+        adopt_schema(session, invocation.inputs, session.options.transform)
         states = inspect_days(session, resolve_inputs(session, invocation.inputs))
         needs = {JOB_NAME: Preparation(session, states).needs()}
         row_count = sum(state.rows for state in states)
@@ -62,6 +65,7 @@ class Preparation:
         self._states = states
         self._settings = prepare_settings(session)
         self._engine_type = select_engine(self._settings.engine)
+        self._engine_type.check_schema(session.workspace.manifest.schema)
         self._engine_type.check_recipe(applied_recipe_name(session, self._settings))
         self._outputs = ParquetOutputs(session.workspace, states)
         check_output_folders(session.workspace, self._outputs)
@@ -110,9 +114,11 @@ class Preparation:
         """
         has_new_days = any(state.needs_counting for state in self._states)
         if has_new_days and engine.writes_while_counting and self._provider.is_fixed:
-            count_and_write_days(engine, self._outputs, self._provider.provide(engine))
-        else:
-            engine.stager.count(self._states)
+            transform = self._provider.provide(engine)
+            if not transform.metadata.rules.has_targets:  # Those need to know each row's number.
+                count_and_write_days(engine, self._outputs, transform)
+                return
+        engine.stager.count(self._states)
 
     def _fit(self, engine: Engine, centers: "SavedCenters | None") -> ReadyTransform:
         """Returns the transform to apply, which is fitted now unless it is current or given."""

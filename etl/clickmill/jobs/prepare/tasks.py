@@ -49,11 +49,13 @@ def column_task_result(fit: ColumnFit, fitted: FittedColumn) -> TaskResult:
     return TaskResult(files, fitted.to_json())
 
 
-def write_staged_part(target: ParquetTarget, staged_path: Path, output_path: Path) -> TaskResult:
+def write_staged_part(
+    target: ParquetTarget, staged_path: Path, output_path: Path, fold_start: int | None
+) -> TaskResult:
     """Applies the transform to a part that is staged in a file, and writes it as Parquet."""
     encoder = shared_encoder(target.run_id, target.transform, target.transform_folder)
     part = read_part(staged_path, target.transform.schema)
-    fingerprint = encoder.write_part(backend(), part, output_path, target.file_metadata)
+    fingerprint = encoder.write_part(backend(), part, output_path, target.file_metadata, fold_start)
     return TaskResult({output_path: fingerprint})
 
 
@@ -62,7 +64,9 @@ def list_parts_on_gpu(settings: BackendSettings) -> list[Path]:
     return settings.load().cached_parts()
 
 
-def write_part_on_gpu(target: ParquetTarget, counts_path: Path, output_path: Path) -> TaskResult:
+def write_part_on_gpu(
+    target: ParquetTarget, counts_path: Path, output_path: Path, fold_start: int | None
+) -> TaskResult:
     """Applies the transform to a part whose codes are in GPU memory, and writes it as Parquet.
 
     The result has no file if this worker does not have the codes, as after a restart.
@@ -73,5 +77,5 @@ def write_part_on_gpu(target: ParquetTarget, counts_path: Path, output_path: Pat
     schema = target.transform.schema
     part = with_codes(read_part(counts_path, schema), codes, schema)
     encoder = shared_encoder(target.run_id, target.transform, target.transform_folder)
-    fingerprint = encoder.write_part(backend(), part, output_path, target.file_metadata)
+    fingerprint = encoder.write_part(backend(), part, output_path, target.file_metadata, fold_start)
     return TaskResult({output_path: fingerprint})

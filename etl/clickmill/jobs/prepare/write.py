@@ -97,6 +97,7 @@ def _staged_output(
         synthetic=counted.synthetic,
         scales=cache_keys.scales_key(transform),
         dense_rows=cache_keys.day_dense_rows_key(counted, transform),
+        schema=counted.schema,
     )
     new_files = {}
     for name in day.missing:

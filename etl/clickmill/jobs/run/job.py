@@ -16,11 +16,12 @@ from clickmill.jobs.prepare.options import FIT_OPTIONS
 from clickmill.jobs.report.job import run_report
 from clickmill.jobs.report.page import embedded_plotly
 from clickmill.jobs.requirements import check_disk_space, new_rows_needs
-from clickmill.jobs.run.needs import pipeline_needs
+from clickmill.jobs.run.needs import pipeline_needs, wants_clusters
 from clickmill.jobs.run.options import RunOptions
 from clickmill.jobs.run.result import RunResult
 from clickmill.jobs.scan.day_state import DayState, RawFilesGoneError
 from clickmill.jobs.scan.inputs import remembered_days
+from clickmill.jobs.scan.schema_choice import adopt_schema
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats.job import (
     ExternalParquetError,
@@ -37,6 +38,7 @@ _PREPARE_OPTIONS = "days", "recipe", "engine", "transform", *FIT_OPTIONS
 def execute(invocation: Invocation[RunOptions]) -> RunResult:
     """Runs the jobs in one transaction, so that a failure leaves the earlier results in place."""
     with open_session(invocation) as session, session.transaction():
+        adopt_schema(session, invocation.inputs, session.options.transform)
         resolve_columns(session)  # A wrong name must not show only after a long download.
         if session.options.days is not None:
             return _download_and_run(session, invocation.inputs)
@@ -50,6 +52,7 @@ def execute(invocation: Invocation[RunOptions]) -> RunResult:
 def plan(invocation: Invocation[RunOptions]) -> Plan:
     """Returns what `run` would need, and writes nothing."""
     with open_session(invocation, dry_run=True) as session:
+        adopt_schema(session, invocation.inputs, session.options.transform)
         resolve_columns(session)
         if session.options.days is not None:
             download = Download(session, _deleted_counted_days(session))
@@ -76,7 +79,13 @@ def _run_pipeline(
         if prepared and not prepared.reused:  # There will be a new report.
             plotly = thread.submit(embedded_plotly).result
         stats = run_stats(session, days)
-        clusters = clustering_job(session).run()
+        clusters = None
+        if wants_clusters(session):
+            clusters = clustering_job(session).run()
+        else:
+            session.progress.info(
+                "The schema has no numeric column, so the rows are not clustered."
+            )
         report = run_report(session, stats, plotly)
     return RunResult(
         rows=stats.rows,

@@ -14,10 +14,17 @@ from clickmill.jobs.session import Session
 from clickmill.jobs.stats.job import stats_needs
 
 
+def wants_clusters(session: Session[RunOptions]) -> bool:
+    """Returns whether `run` clusters the rows, which needs a numeric column."""
+    return bool(session.workspace.manifest.schema.dense)
+
+
 def pipeline_needs(
     session: Session[RunOptions], days: Sequence[DayState], preparation: Preparation | None
 ) -> dict[str, Needs]:
     """Returns the needs by job name. Where `prepare` runs, it does the counting for `stats`."""
+    if not wants_clusters(session):
+        return {"prepare": preparation.needs()} if preparation else {}
     if preparation is None:
         return {"stats": stats_needs(session, days), "cluster": clustering_job(session).needs()}
     prepare = preparation.needs()

@@ -21,8 +21,8 @@ class RunResult:
     """The result of `prepare`, or None if another tool wrote crit_parquet/."""
     stats: StatsResult | None
     """The result of `stats`, or None if that tool's rows cannot be described."""
-    cluster: ClusterResult | DbscanResult
-    """The result of `cluster`."""
+    cluster: ClusterResult | DbscanResult | None
+    """The result of `cluster`, or None if the schema has no numeric column."""
     report: ReportResult | None
     """The result of `report`, or None if there are no statistics."""
     synthetic: bool

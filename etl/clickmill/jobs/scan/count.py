@@ -21,7 +21,7 @@ from clickmill.counts.merging import plan_merge
 from clickmill.counts.parts import PartSummary
 from clickmill.counts.runs import FIRST_ROWS_SUFFIX
 from clickmill.jobs.scan import tasks
-from clickmill.jobs.scan.counted_day import part_start_rows, summarize_day
+from clickmill.jobs.scan.counted_day import part_start_rows, schema_tags, summarize_day
 from clickmill.jobs.scan.day_state import DayPart, DayState
 from clickmill.jobs.scan.staging import (
     STAGED_PARQUET_SUFFIX,
@@ -135,9 +135,8 @@ class Stager:
             (stored_path(split.file.path), split.file_size, split.file_times)
             for split in state.splits
         ]
-        key = digest(
-            files, state.parts_key, state.reading, array_file.FORMAT, *_first_rows_tag(state)
-        )
+        tags = *_first_rows_tag(state), *schema_tags(state)
+        key = digest(files, state.parts_key, state.reading, array_file.FORMAT, *tags)
         name_digest = digest(state.day.name)
         folder = self._work_dir.scratch / f"{name_digest}-{key}"
         for stale_folder in self._earlier_folders[name_digest] - {folder}:
@@ -181,7 +180,7 @@ class Stager:
         if self._keep_rows:
             backend_steps.append(WRITE)
         splits = (request.state.splits[request.split_index] for request in requests)
-        may_be_parquet = any(split.text is None for split in splits)
+        may_be_parquet = any(split.text is None and not split.schema.log for split in splits)
         if may_be_parquet and "cuDF" in runtime.backend_choice.libraries:
             backend_steps.append(READ)
         runtime.compare_with_cpu(*backend_steps)
@@ -193,6 +192,7 @@ class Stager:
         split = state.splits[request.split_index]
         prefix = self._prefix(state, request.split_index)
         is_counting = request.only_parts is None
+        is_on_gpu = self._session.runtime.backend_choice.backend == GPU
         staging = StagingTask(
             split,
             state.reading,
@@ -202,7 +202,7 @@ class Stager:
             spare_core=spare_core,
             keep_rows=self._keep_rows,
             staging_dirs=(self._work_dir.parquet_staging_dir, self._work_dir.staging_dir),
-            may_keep_on_gpu=is_counting and self._session.runtime.backend_choice.backend == GPU,
+            may_keep_on_gpu=is_counting and is_on_gpu and not state.schema.log,
             target=target,
         )
         # The key of a counting task leaves out the target, so that an earlier run's counts are

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from clickmill.backends.steps import ListTotals
 from clickmill.counts.parts import PartSummary
 from clickmill.errors import DataError
 from clickmill.jobs.scan.day_state import DayState
@@ -19,7 +20,7 @@ from clickmill.storage import documents
 from clickmill.storage.documents import digest
 from clickmill.storage.files import FileFingerprint, concat_fingerprints, write_file
 from clickmill.units import format_count
-from clickmill.workspace.manifest import CountedDay
+from clickmill.workspace.manifest import CountedDay, schema_key
 
 REJECTED_FORMAT = 1
 """The format version of each line in a file of rejected rows."""
@@ -53,6 +54,11 @@ def summarize_day(
             f"The rejected rows are kept in {path}"
         )
         rejected_file = stored_path(path)
+    if not parts and state.schema.log and state.schema.log.where:
+        raise DataError(
+            f"No row of {state.day} meets the schema's condition, {state.schema.log.where}.\n"
+            "Change `where`, or name the days to keep with --replace."
+        )
     if not parts:
         raise no_rows_error(state.day)
 
@@ -62,7 +68,7 @@ def summarize_day(
     checksums = [(content.size, content.checksum) for content in contents.values()]
     return CountedDay(
         name=state.day.name,
-        key=digest(checksums, rejected_count, padded_count),
+        key=digest(checksums, rejected_count, padded_count, *schema_tags(state)),
         # The members of an archive have the same path, so they overwrite each other here. That is
         # harmless, because each has the fingerprint of the whole archive.
         sources={
@@ -89,7 +95,18 @@ def summarize_day(
         fractional=state.splits[0].fractional,
         first_nulls=_first_nulls(parts, state.schema) if state.needs_first_rows else None,
         partitions=state.day.partitions_key(state.schema),
+        schema=schema_key(state.schema),
+        lists={
+            column: ListTotals.total([part.lists[column] for part in parts])
+            for column in state.schema.lists
+        },
     )
+
+
+def schema_tags(state: DayState) -> list[str]:
+    """Returns what a cache key of the rows needs beside their bytes, unless they are Criteo's."""
+    key = schema_key(state.schema)
+    return [key, state.day.partitions_key(state.schema)] if key else []
 
 
 def part_start_rows(parts: Sequence[PartSummary]) -> list[int]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from clickmill.errors import DataError
@@ -45,6 +46,8 @@ class DayState:
     schema: Schema
     needs_first_rows: bool = False
     """Whether the counts must record the first row in which each value occurs."""
+    side_tables: Path | None = None
+    """The folder with the copies of the side tables, if the schema joins any."""
 
     @property
     def counted(self) -> CountedDay:
@@ -55,17 +58,19 @@ class DayState:
     @property
     def parts(self) -> list["DayPart"]:
         """Returns the parts in row order. The day must have been counted."""
-        return [
-            DayPart(self, split_index, part_index, row_count)
-            for split_index, row_counts in enumerate(self.counted.parts)
-            for part_index, row_count in enumerate(row_counts)
-        ]
+        parts = []
+        first_row = 0
+        for split_index, row_counts in enumerate(self.counted.parts):
+            for part_index, row_count in enumerate(row_counts):
+                parts.append(DayPart(self, split_index, part_index, row_count, first_row))
+                first_row += row_count
+        return parts
 
     @cached_property
     def splits(self) -> list[InputSplit]:
         """Returns the day's input splits. The first use opens the raw files."""
         self.require_files()
-        return cut_day(self.day, self.part_rows, self.schema)
+        return cut_day(self.day, self.part_rows, self.schema, self.side_tables)
 
     @cached_property
     def parts_key(self) -> str:
@@ -137,6 +142,8 @@ class DayPart:
     """The index of the part within that split."""
     rows: int
     """The number of rows in the part."""
+    first_row: int
+    """The number of the part's first row within the day."""
 
 
 def inspect_days(session: Session, days: Sequence[Day]) -> list[DayState]:
@@ -189,11 +196,10 @@ def _inspect_day(
 ) -> DayState:
     workspace = session.workspace
     schema = workspace.manifest.schema
+    side_tables = session.layout.side_tables if schema.log else None
     counted = find_counted(day, counted_days, workspace)
     if counted is None or not counted.is_valid_for(reading):
-        state = DayState(
-            day, None, needs_counting=True, part_rows=0, reading=reading, schema=schema
-        )
+        state = DayState(day, None, True, 0, reading, schema, side_tables=side_tables)
         # These checks come first, because choosing the part size may connect to a cluster.
         state.require_files()
         check_decompressed_copies(day)
@@ -206,7 +212,9 @@ def _inspect_day(
         )
     counts_are_intact = len(workspace.intact_files(counted.files)) == len(counted.files)
     needs_counting = day.available and not counts_are_intact
-    return DayState(day, counted, needs_counting, counted.part_rows, reading, schema)
+    return DayState(
+        day, counted, needs_counting, counted.part_rows, reading, schema, side_tables=side_tables
+    )
 
 
 def _choose_part_rows(session: Session) -> int:

@@ -6,6 +6,7 @@ always searched, and the command may name more.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import PurePosixPath
 
@@ -22,10 +23,11 @@ from clickmill.sources.discovery.day import Day, check_no_file_twice, merge_days
 from clickmill.sources.discovery.finder import DayFinder
 from clickmill.sources.discovery.known_names import KnownDayNames, assign_day_as_in_v2
 from clickmill.sources.discovery.names import sort_day_names
+from clickmill.sources.file_format import RawFile
 from clickmill.storage.files import stat_times
 from clickmill.storage.remote.urls import Location, parse_location
 from clickmill.workspace.layout import OUTPUTS, RAW
-from clickmill.workspace.manifest import ArchiveListing, CountedDay, RequestedDay
+from clickmill.workspace.manifest import ArchiveListing, CountedDay, RequestedDay, schema_key
 from clickmill.workspace.store import Workspace
 
 CountedByName = Mapping[str, Sequence[CountedDay]]
@@ -60,6 +62,17 @@ def resolve_inputs(session: Session, inputs: Sequence[str]) -> list[Day]:
     ordered_days = [days[name] for name in sort_day_names(days)]
     request.days = {name: _as_requested_day(day, workspace) for name, day in days.items()}
     return ordered_days
+
+
+def available_files(session: Session, inputs: Sequence[str]) -> list[RawFile]:
+    """Returns the existing files of the days that `resolve_inputs` will find."""
+    finder = replace(make_day_finder(session), log=lambda _: None)
+    known_days = _load_days(session.workspace)
+    days = finder.find(inputs, [day for day in known_days.values() if not day.available])
+    if not (days and session.options.select(ReadOptions).replace):
+        days = known_days | finder.days_in(session.layout.root / RAW) | days
+    available = [days[name] for name in sort_day_names(days) if days[name].available]
+    return [file for day in available for file in day.raw_files]
 
 
 def remembered_days(session: Session) -> dict[str, Day]:
@@ -112,7 +125,8 @@ def find_counted(day: Day, counted_days: CountedByName, workspace: Workspace) ->
         if is_available:
             is_match = adopt_if_same(counted, day, workspace)
         else:
-            is_match = list(counted.sources) == stored_paths
+            has_schema = counted.schema == schema_key(workspace.manifest.schema)
+            is_match = has_schema and list(counted.sources) == stored_paths
         if is_match:
             return counted
     return None

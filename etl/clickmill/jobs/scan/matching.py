@@ -8,7 +8,7 @@ from collections import defaultdict
 from clickmill.jobs.session import Session
 from clickmill.sources.discovery.day import Day
 from clickmill.storage.files import NO_CHECKSUM, FileFingerprint, find_intact_files
-from clickmill.workspace.manifest import CountedDay
+from clickmill.workspace.manifest import CountedDay, schema_key
 from clickmill.workspace.store import Workspace
 
 
@@ -17,7 +17,8 @@ def adopt_if_same(counted: CountedDay, day: Day, workspace: Workspace) -> bool:
 
     If they are, it records their current paths and times in `counted.sources`.
     """
-    if counted.partitions != day.partitions_key(workspace.manifest.schema):
+    schema = workspace.manifest.schema
+    if (counted.schema, counted.partitions) != (schema_key(schema), day.partitions_key(schema)):
         return False
     candidates = [list(counted.sources.values())]
     if not day.members:

@@ -16,8 +16,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from clickmill.arrays import Array
+from clickmill.arrays import Array, LogRows
 from clickmill.backends.steps import Backend, CodedColumn, CodesHandle, CountedPart, Position, Rows
+from clickmill.counts.log_rows import count_log_rows
 from clickmill.counts.parts import PartSummary, read_part, stage_part, with_codes
 from clickmill.runtime.tasks import report_progress
 from clickmill.sources.problems import Rejection
@@ -164,7 +165,10 @@ class StagingTask:
         if not self._is_needed(part_index):
             return None, {}, {}
         schema = self.split.schema
-        counted = backend.count(block, schema, first_rows=self.keep_first_rows)
+        if isinstance(block, LogRows):
+            counted = count_log_rows(backend, block, schema)
+        else:
+            counted = backend.count(block, schema, first_rows=self.keep_first_rows)
         if encoder:
             return self._write_part(backend, encoder, counted, len(block), part_index)
         staged_files, summary = self._stage_part(backend, counted, len(block), part_index)

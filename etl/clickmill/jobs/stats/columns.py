@@ -11,15 +11,16 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from clickmill.arrays import Array, Counts
-from clickmill.counts.runs import merge_runs
+from clickmill.counts.runs import concatenate_counts, merge_runs
 from clickmill.jobs.stats import measures
 from clickmill.jobs.stats.days import DayColumn, DayColumnInfo, NewValueCounter
 from clickmill.jobs.stats.document import DailyColumn
 from clickmill.jobs.stats.frequencies import Frequencies
 from clickmill.jobs.stats.histogram import describe_distribution
-from clickmill.jobs.stats.summary import TOP_VALUES, describe_dense, values_of_keys
+from clickmill.jobs.stats.summary import TOP_VALUES, describe_dense, numbers_of_keys
 
 MIN_BIN_ROWS = 30
 """A categorical value needs at least this many rows to get a bin of its own."""
@@ -47,7 +48,7 @@ class FrequentValues:
     """A collector of the TOP_VALUES most frequent values, and of all with at least `min_rows`."""
 
     counts: Counts
-    """The values so far, by descending number of rows, and then by ascending key."""
+    """The values so far, by descending number of rows, and then by ascending value."""
     distinct: int
     """The number of distinct values so far, whether or not they were kept."""
 
@@ -66,14 +67,23 @@ class FrequentValues:
         self.distinct += len(counts)
         # Keys ascend, so a later value must have more rows to displace an earlier one.
         rows_to_beat = self.counts.rows[TOP_VALUES - 1] if len(self.counts) >= TOP_VALUES else 0
-        candidates = counts[counts.rows > min(rows_to_beat, self._min_rows - 1)]
-        joined = Counts(
-            np.concatenate([self.counts.keys, candidates.keys]),
-            np.concatenate([self.counts.rows, candidates.rows]),
-            np.concatenate([self.counts.clicks, candidates.clicks]),
-        )
+        is_candidate = counts.rows > min(rows_to_beat, self._min_rows - 1)
+        if counts.texts is not None:
+            import pyarrow.compute as pc
+
+            if rows_to_beat and self.counts.texts is not None:  # Texts do not come in their order.
+                is_earlier = pc.less(counts.texts, self.counts.texts[TOP_VALUES - 1])
+                is_candidate |= (counts.rows == rows_to_beat) & is_earlier.to_numpy(False)
+        candidates = counts[is_candidate]
+        joined = concatenate_counts([self.counts, candidates]) if len(self.counts) else candidates
         keep_count = max(TOP_VALUES, (joined.rows >= self._min_rows).sum())
-        self.counts = joined[np.argsort(-joined.rows, kind="stable")[:keep_count]]
+        if joined.texts is None:
+            order = np.argsort(-joined.rows, kind="stable")
+        else:
+            table = pa.table({"rows": joined.rows, "text": joined.texts})
+            keys = [("rows", "descending"), ("text", "ascending")]
+            order = pc.sort_indices(table, keys).to_numpy()
+        self.counts = joined[order[:keep_count]]
 
 
 def describe_column(
@@ -101,7 +111,12 @@ def describe_column(
         summary, decile_keys = describe_dense(ranges, non_null_rows, fractional=fractional)
         entry |= summary
         entry |= describe_distribution(
-            days, summary["min"], summary["max"], non_null_rows, fractional=fractional
+            days,
+            summary["min"],
+            summary["max"],
+            non_null_rows,
+            decile_keys.dtype,
+            fractional=fractional,
         )
         bins_by_day = [day.totals_by_bin(decile_keys) for day in days]
     else:
@@ -110,23 +125,23 @@ def describe_column(
         entry["distinct"] = frequent.distinct
         entry["top"] = _top_values(frequent.counts[:TOP_VALUES], has_labels=has_labels)
         entry["histogram"] = frequencies.histogram()
-        bin_keys = frequent.counts.keys[frequent.counts.rows >= min_bin_rows]
-        bins_by_day = [day.totals_by_key(bin_keys) for day in days]
+        bin_values = frequent.counts[frequent.counts.rows >= min_bin_rows]
+        bins_by_day = [day.totals_by_value(bin_values) for day in days]
     labelled_bins = _sum_labelled_days(days, bins_by_day)
     entry |= frequencies.describe()
     entry |= _label_information(labelled_bins)
 
     entry["click_rates"] = None
     if has_labels:
-        top_keys = frequent.counts.keys[:TOP_VALUES]
-        top_names = values_of_keys(top_keys, fractional).tolist() if is_dense else _hex(top_keys)
-        by_value = _sum_labelled_days(days, [day.totals_by_key(top_keys) for day in days])
+        top = frequent.counts[:TOP_VALUES]
+        top_names = numbers_of_keys(top.keys, fractional) if is_dense else _category_names(top)
+        by_value = _sum_labelled_days(days, [day.totals_by_value(top) for day in days])
         entry["click_rates"] = {
             "by_value": _click_rates("value", top_names, by_value),
             "missing": measures.click_rate(*by_value[:, -1].tolist()),
         }
         if is_dense:
-            deciles = values_of_keys(decile_keys, fractional).tolist()
+            deciles = numbers_of_keys(decile_keys, fractional)
             entry["click_rates"]["by_quantile"] = _click_rates("to", deciles, labelled_bins)
 
     rows_by_day = [rows for rows, _ in bins_by_day]
@@ -137,13 +152,15 @@ def describe_column(
     )
 
 
-def _hex(keys: Array) -> list[str]:
-    return [f"{key:08x}" for key in keys.tolist()]
+def _category_names(counts: Counts) -> list[str]:
+    if counts.texts is not None:
+        return list(counts.texts.to_pylist())
+    return [f"{key:08x}" for key in counts.keys.tolist()]
 
 
 def _top_values(top: Counts, *, has_labels: bool) -> list[dict[str, Any]]:
     """Returns a categorical column's most frequent values, as stats.json lists them."""
-    values = zip(_hex(top.keys), top.rows.tolist(), top.clicks.tolist(), strict=True)
+    values = zip(_category_names(top), top.rows.tolist(), top.clicks.tolist(), strict=True)
     return [
         {"value": value, "count": rows, "clicks": clicks if has_labels else None}
         for value, rows, clicks in values

@@ -29,9 +29,9 @@ def correlations(cross_products: CrossProducts, schema: Schema) -> dict[str, Any
             return None
         return round(float(covariances[first, second] / math.sqrt(variance_product)), DIGITS)
 
-    indices = range(len(schema.dense))
+    indices = range(len(schema.paired_dense))
     matrix = [[correlation(first, second) for second in indices] for first in indices]
-    return {"columns": schema.dense, "matrix": matrix}
+    return {"columns": schema.paired_dense, "matrix": matrix}
 
 
 def missing_groups(cross_products: CrossProducts, schema: Schema) -> list[dict[str, Any]]:

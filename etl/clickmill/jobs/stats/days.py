@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from clickmill.arrays import Array, Counts
+from clickmill.counts.finding import RunIndex, counts_of, find
 from clickmill.counts.runs import StoredRun, map_runs
 
 
@@ -54,17 +55,14 @@ class DayColumn:
         totals[:, -1] = self._day_totals() - totals.sum(axis=1)
         return totals
 
-    def totals_by_key(self, keys: Array) -> Array:
-        """Returns the rows and the clicks of each key, as an array of shape (2, len(keys) + 2).
+    def totals_by_value(self, values: Counts) -> Array:
+        """Returns the rows and the clicks of each value, as an array of shape (2, values + 2).
 
-        The two extra entries are for all other keys together, and then for the missing cells.
+        The two extra entries are for all other values together, and then for the missing cells.
         """
-        by_key = np.zeros((2, len(keys)), np.int64)
+        by_key = counts_of(RunIndex(self.runs), values.keys, values.texts)
         non_null = np.zeros(2, np.int64)
         for run in self.runs:
-            positions = np.minimum(run.keys.searchsorted(keys), len(run.keys) - 1)
-            present = np.flatnonzero(run.keys[positions] == keys)
-            by_key[:, present] += _counts_at(run, positions[present])
             non_null += _run_totals(run)
         others = non_null - by_key.sum(axis=1)
         missing = self._day_totals() - non_null
@@ -73,18 +71,6 @@ class DayColumn:
     def _day_totals(self) -> Array:
         """Returns the day's rows and clicks. A day without labels has 0 clicks."""
         return np.array([self.info.rows, self.info.clicks or 0])
-
-
-def _counts_at(run: StoredRun, positions: Array) -> Array:
-    """Returns the rows and the clicks at these positions of a run, without reading all of it.
-
-    A run stores each count in one byte, and keeps the few larger counts in separate arrays.
-    """
-    counts = np.stack([run.small_rows[positions], run.small_clicks[positions]]).astype(np.int64)
-    is_large = np.isin(positions, run.large_indices)
-    large = run.large_indices.searchsorted(positions[is_large])
-    counts[:, is_large] = run.large_rows[large], run.large_clicks[large]
-    return counts
 
 
 def _run_totals(run: StoredRun) -> list[int]:
@@ -116,14 +102,18 @@ class NewValueCounter:
         """Yields each key range of all days' merged counts unchanged, and counts its new values."""
         for merged in ranges:
             if len(self._days) > 1:
-                self._count_new(merged.keys)
+                self._count_new(merged)
             yield merged
 
-    def _count_new(self, keys: Array) -> None:
+    def _count_new(self, merged: Counts) -> None:
+        keys = merged.keys
         is_unseen = np.ones(len(keys), np.bool_)
         for index, day in enumerate(self._days):
             for counts in day.counts_between(keys[0], keys[-1]):
-                positions = keys.searchsorted(counts.keys)
+                if counts.texts is None:
+                    positions = keys.searchsorted(counts.keys)
+                else:
+                    positions = find(merged, counts.keys, counts.texts)
                 is_new = is_unseen[positions]
                 self.new_rows[index] += int(counts.rows[is_new].sum(dtype=np.int64))
                 self.new_values[index] += int(np.count_nonzero(is_new))

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from clickmill.backends.steps import ListTotals
 from clickmill.counts.cross_products import read_cross_products
 from clickmill.jobs.scan.count import counts_files_of
 from clickmill.jobs.scan.day_state import DayState
@@ -58,9 +59,16 @@ def compute_statistics(
         "missing_together": None,
         "frequencies": [columns[name].frequencies for name in schema.categorical],
     }
+    for name in schema.lists:
+        lists = ListTotals.total([day.lists[name] for day in days])
+        document["columns"][name] |= {
+            "items": lists.cells - lists.empty,
+            "empty_lists": lists.empty,
+            "max_length": lists.longest,
+        }
     if cross_products.rows == totals.rows:  # Some counts may have been stored without them.
         document["missing_together"] = missing_groups(cross_products, schema)
-        if not is_normalized:
+        if not is_normalized and schema.dense:
             document["correlations"] = correlations(cross_products, schema)
     return document
 
@@ -77,8 +85,7 @@ def _describe_columns(
     calls = {}
     for name in *schema.categorical, *schema.dense:  # The slowest columns start first.
         day_infos = [
-            DayColumnInfo(paths, day.rows, day.clicks if day.labelled else None, day.nulls[name])
-            for day, paths in zip(days, files_by_day, strict=True)
+            _day_info(day, paths, name) for day, paths in zip(days, files_by_day, strict=True)
         ]
         calls[name] = partial(
             tasks.describe,
@@ -91,6 +98,14 @@ def _describe_columns(
         work_dir, "describe", _totals(days).rows, calls, digest(key, STATS_CACHE)
     )
     return msgspec.convert(task_result.details, dict[str, ColumnStats])
+
+
+def _day_info(day: CountedDay, paths: Sequence[Path], column: str) -> DayColumnInfo:
+    """Returns a column's totals. In a column of lists, each item counts as a row."""
+    rows, clicks = day.rows, day.clicks
+    if totals := day.lists.get(column):
+        rows, clicks = totals.cells, totals.clicks
+    return DayColumnInfo(paths, rows, clicks if day.labelled else None, day.nulls[column])
 
 
 def _totals(days: Sequence[CountedDay]) -> DayTotals:

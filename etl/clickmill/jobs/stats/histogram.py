@@ -18,6 +18,7 @@ def describe_distribution(
     minimum: float,
     maximum: float,
     non_null_rows: int,
+    key_type: np.dtype[Any],
     *,
     fractional: bool,
 ) -> dict[str, Any]:
@@ -27,7 +28,13 @@ def describe_distribution(
     """
     if not non_null_rows:
         return {"zero_share": None, "negative_share": None, "histogram": []}
-    if fractional:
+    # These two keys end the negative values and zero, for float32 as well as for integers.
+    sign_keys: Array = dense_keys(np.array([-1, 0], np.int32))
+    if key_type == np.float64:
+        sign_keys = np.array([np.nextafter(0, -1), 0])
+        lower_edges, upper_edges = _number_edges(days, minimum, maximum)
+        upper_keys: Array = upper_edges.astype(np.float64)
+    elif fractional:
         upper_edges = _float_edges(minimum, maximum)
         upper_keys = dense_keys(flip_negatives(upper_edges.view(np.int32)))
         lower_edges = [minimum, *upper_edges[:-1].tolist()]
@@ -36,13 +43,26 @@ def describe_distribution(
         upper_keys = dense_keys(upper_edges)
         lower_edges = [minimum, *(upper_edges[:-1] + 1).tolist()]
     bins = zip(lower_edges, upper_edges.tolist(), _rows_by_bin(days, upper_keys), strict=True)
-    # These two keys end the negative values and zero, for floats as well as for integers.
-    negative_rows, zero_rows = _rows_by_bin(days, dense_keys(np.array([-1, 0], np.int32)))
+    negative_rows, zero_rows = _rows_by_bin(days, sign_keys)
     return {
         "zero_share": zero_rows / non_null_rows,
         "negative_share": negative_rows / non_null_rows,
         "histogram": [{"from": lower, "to": upper, "rows": rows} for lower, upper, rows in bins],
     }
+
+
+def _number_edges(
+    days: Sequence[DayColumn], minimum: float, maximum: float
+) -> tuple[list[float], Array]:
+    """Returns the ends of the bins of a user's numeric column. Only small integers get doubling."""
+    is_small = minimum >= -(1 << INTEGER_BITS - 1) and maximum < 1 << INTEGER_BITS - 1
+    runs = (run for day in days for run in day.runs)
+    is_wide = minimum < maximum / 2  # Years, for example, would otherwise all be in one bin.
+    if is_small and is_wide and all((run.keys == np.floor(run.keys)).all() for run in runs):
+        upper_edges = _integer_edges(minimum, maximum)
+        return [minimum, *(upper_edges[:-1] + 1).tolist()], upper_edges
+    upper_edges = sorted_distinct(np.linspace(float(minimum), float(maximum), FLOAT_BINS + 1)[1:])
+    return [minimum, *upper_edges[:-1].tolist()], upper_edges
 
 
 def _float_edges(minimum: float, maximum: float) -> Array:

@@ -1,8 +1,9 @@
 """Selects the training, holdout and validation rows of a run, and builds its training plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from clickmill.errors import DataError
 from clickmill.jobs.holdout.overlap import refuse_overlap
 from clickmill.jobs.holdout.refit import FittedRows, Refit
 from clickmill.jobs.holdout.split import table_of_days
@@ -14,12 +15,15 @@ from clickmill.jobs.train.spec import RunSpec
 from clickmill.models.settings import MAX_HOLDOUT_ROWS
 from clickmill.models.shape import ModelInputs, ModelShape
 from clickmill.storage.documents import digest
+from clickmill.training.loader import EpochPartition, host_batches
 from clickmill.training.plan import HOLDOUT_FILE, TrainingPlan
 from clickmill.training.row_selection import RowSelection
 from clickmill.workspace.work_directory import WorkDirectory
 
 MLPERF_PRESETS = "mlperf-dlrm", "mlperf-dcnv2"
 """MLPerf validates on the first half of a day, so with these, --valid-rows takes the first rows."""
+
+WEIGHT_BATCH_ROWS = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +92,7 @@ def build_plan(
     seed = spec.settings.seed
     columns = data.fitted.prepared.columns
     table = table_of_days(data.fitted.prepared.table, spec.split.train_days)
-    click_counts = count_clicks(session, table, spec.split.random_split)
+    click_counts = count_clicks(session, table, spec.split.random_split, data.shape.inputs)
     training = data.training
     if click_counts.needs_shuffling:
         training = write_shuffled_copy(
@@ -97,16 +101,37 @@ def build_plan(
     training, holdout = hold_out(training, spec.settings.holdout_rows or 0, seed)
     stops_early = holdout.row_count > 0
     curve_rows = holdout if stops_early else sample_rows(data.validation, MAX_HOLDOUT_ROWS, seed)
+    shape, click_rate = data.shape, click_counts.smoothed_click_rate
+    if shape.inputs.schema.weight:
+        mean_weight, click_rate = _weighted_means(training, shape.inputs, seed)
+        shape = replace(shape, inputs=replace(shape.inputs, weight_scale=1 / mean_weight))
     return TrainingPlan(
-        shape=data.shape,
+        shape=shape,
         training=training,
         holdout=write_sample(session, curve_rows, columns, run_folder / HOLDOUT_FILE),
         stops_early=stops_early,
         validation=data.validation,
-        click_rate=click_counts.smoothed_click_rate,
+        click_rate=click_rate,
         parent=str(spec.parent.folder) if spec.parent else None,
         checkpoint_seconds=session.options.checkpoint_seconds,
     )
+
+
+def _weighted_means(training: RowSelection, inputs: ModelInputs, seed: int) -> tuple[float, float]:
+    """Returns the mean weight and the weighted click rate of a sample of the training rows."""
+    sample = sample_rows(training, MAX_HOLDOUT_ROWS, seed)
+    total = clicks = 0.0
+    for batch in host_batches(sample, inputs, WEIGHT_BATCH_ROWS, EpochPartition()):
+        assert batch.weights is not None
+        total += float(batch.weights.sum(dtype="float64"))
+        clicks += float((batch.weights * batch.labels).sum(dtype="float64"))
+    if not total:
+        raise DataError(
+            f"The weight {inputs.schema.weight} is 0 in the training rows, so nothing could be "
+            "learned.\nCorrect it, or leave it out of the schema."
+        )
+    mean = total / sample.row_count
+    return mean, (clicks + mean) / (total + 2 * mean)
 
 
 def _limit_validation(validation: RowSelection, options: TrainOptions, seed: int) -> RowSelection:

@@ -28,7 +28,8 @@ from clickmill.jobs.export.placement import (
 from clickmill.jobs.export.tasks import ShuffledRows
 from clickmill.jobs.requirements import PARQUET_BYTES_PER_CELL, bytes_in, check_disks
 from clickmill.jobs.session import Session, Step
-from clickmill.prepared.row_matrix import read_rows, take_rows
+from clickmill.models.shape import ModelInputs
+from clickmill.prepared.row_matrix import Rows, concatenate_rows, read_rows, take_rows
 from clickmill.prepared.splits import RandomSplit, RangeSplit
 from clickmill.prepared.table import ParquetTable
 from clickmill.runtime.tasks import Task
@@ -58,6 +59,8 @@ class ClickCounts:
 
     rows: Array
     clicks: Array
+    window_rows: int
+    """The number of rows that the loader shuffles together."""
 
     @property
     def smoothed_click_rate(self) -> float:
@@ -69,7 +72,7 @@ class ClickCounts:
         """Returns whether the click rate varies too much for the loader's own shuffle."""
         total_rows = self.rows.sum()
         chunk_count = len(self.rows)
-        if total_rows <= loader.WINDOW_ROWS and chunk_count <= loader.MAX_OPEN_FILES:
+        if total_rows <= self.window_rows and chunk_count <= loader.MAX_OPEN_FILES:
             return False  # The loader shuffles all of the rows in one window.
         rate = self.clicks.sum() / total_rows
         variance = (self.rows * (self.clicks / self.rows - rate) ** 2).sum() / total_rows
@@ -84,17 +87,20 @@ class _ChunkCount(NamedTuple):
 
 
 def count_clicks(
-    session: Session, table: ParquetTable, random_split: RandomSplit | None
+    session: Session, table: ParquetTable, random_split: RandomSplit | None, inputs: ModelInputs
 ) -> ClickCounts:
     """Counts the clicks in the training split's rows, or in all rows if there is no split."""
+    divisor = loader.window_divisor(inputs)
     tasks = []
     for file in table.files:
-        call = partial(_count_file, file.path, table.schema.label, file.first_row, random_split)
+        call = partial(
+            _count_file, file.path, table.schema.label, file.first_row, random_split, divisor
+        )
         tasks.append(Task(call, weight=file.rows, rows=file.rows))
     counts_by_file = dict(session.runtime.run("check the order", tasks))
     chunks = [chunk for index in sorted(counts_by_file) for chunk in counts_by_file[index]]
     rows, clicks = np.array(chunks).T
-    return ClickCounts(rows, clicks)
+    return ClickCounts(rows, clicks, loader.WINDOW_ROWS // divisor)
 
 
 def write_shuffled_copy(
@@ -158,7 +164,7 @@ def write_sample(
         for file in sample.spans
     ]
     rows_by_file = dict(session.runtime.run("sample", tasks))
-    words = np.concatenate([rows_by_file[index] for index in sorted(rows_by_file)])
+    words = concatenate_rows([rows_by_file[index] for index in sorted(rows_by_file)])
     ParquetEncoding(columns, columns, _PARQUET_METADATA).write(path, words)
     return RowSelection([FileSelection(str(path), first_row=0, skip=0, rows=sample.row_count)])
 
@@ -170,17 +176,17 @@ def _delete_other_copies(work_dir: WorkDirectory, key: str) -> None:
 
 
 def _count_file(
-    path: Path, label_column: str, first_row: int, random_split: RandomSplit | None
+    path: Path, label_column: str, first_row: int, random_split: RandomSplit | None, divisor: int
 ) -> list[_ChunkCount]:
     with open_parquet(path) as file:
-        arrays = file.read([label_column], use_threads=False)[0].chunks
+        arrays = file.read([label_column], use_threads=False)[label_column].chunks
         labels = np.concatenate([arrow_values(array, np.int32) for array in arrays])
     if random_split:
         is_training = random_split.assign(first_row, len(labels)) == 0
         labels = labels[is_training]
     if not len(labels):
         return []
-    chunks = np.array_split(labels, math.ceil(len(labels) / loader.CHUNK_ROWS))
+    chunks = np.array_split(labels, math.ceil(len(labels) * divisor / loader.CHUNK_ROWS))
     return [_ChunkCount(len(chunk), int(chunk.sum())) for chunk in chunks]
 
 
@@ -195,7 +201,7 @@ def _write_bucket(bucket: ShuffledRows, columns: Sequence[Column], path: Path) -
 
 def _read_selected_rows(
     file: FileSelection, selection: RowSelection, columns: Sequence[Column]
-) -> Array:
+) -> Rows:
     words = read_rows(Path(file.path), columns)
     if selection.draw:
         is_in_split = selection.draw.assign(file.first_row, len(words)) == selection.split

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from clickmill.errors import UsageError
 from clickmill.jobs.holdout.refit import fits_on_validation
 from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit, table_of_days
 from clickmill.jobs.prepared_rows import find_prepared_rows
@@ -57,9 +58,12 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
     parent = None
     if options.from_model is not None:
         parent = open_parent(models_folder, options.from_model)
-    # The call is only a check: it raises an error if the recipe does not produce ids.
-    ModelInputs.from_transform(parent.transform_metadata if parent else prepared.fit)
+    inputs = ModelInputs.from_transform(parent.transform_metadata if parent else prepared.fit)
     settings = merge_settings(options, parent)
+    if settings.model == "dlrm" and len(inputs.sparse) == 1 and not inputs.dense:
+        raise UsageError(
+            "dlrm learns from pairs of features, and the schema has only one.\nUse another --model."
+        )
 
     prepared_days = PreparedDayCounts(session.workspace, prepared)
     parent_days = trained_days(parent, prepared_days) if parent else set()

@@ -89,6 +89,8 @@ def values_by_role(partitions: Partitions, schema: Schema) -> dict[int, str]:
 
 def may_be_column(key: str, schema: Schema) -> bool:
     """Returns whether a key can name the label or a feature, perhaps by the feature's number."""
+    if schema.log:
+        return key.strip().casefold() in (name.strip().casefold() for name in schema.log.inputs)
     ends_in_number = key.rstrip("_ ")[-1:].isdigit()
     return ends_in_number or is_label_name(key, schema) or feature_role(key, schema) is not None
 

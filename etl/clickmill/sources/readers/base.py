@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from clickmill.backends.steps import Backend, Position, Rows
@@ -70,6 +71,8 @@ class InputSplit:
     """The mtime and ctime of the same file, in nanoseconds."""
     fractional: bool = False
     """Whether the dense columns are floats that another tool has already normalized."""
+    side_tables: Path | None = None
+    """The folder with the copies of the side tables that the schema joins."""
 
     @property
     def labelled(self) -> bool:
@@ -114,6 +117,8 @@ class ReadState:
     """Whether an idle core is available for a second thread."""
     only_for_counting: bool = False
     """Whether the caller does nothing with the rows but pass them to the backend's `count`."""
+    needs_fingerprints: bool = True
+    """Whether the caller uses the next two fields. If not, a reader need not set them."""
     stored: FileFingerprint | None = None
     """The fingerprint of the split's bytes as they are stored. A file's splits add up to it."""
     content: FileFingerprint | None = None

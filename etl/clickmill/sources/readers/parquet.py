@@ -1,6 +1,6 @@
 """Reads raw rows from Parquet files, whose columns are matched by name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -76,19 +76,11 @@ class ParquetReader(Reader):
         )
 
     def split(self, info: FileInfo, file_size: int, part_rows: int, schema: Schema) -> list[Span]:
-        """Joins consecutive row groups while they fit one part. A row group is never divided."""
-        spans = [Span(0, 0, 0)]
-        for group, row_count in enumerate(info.details.group_rows):
-            last = spans[-1]
-            if last.expected_rows and last.expected_rows + row_count > part_rows:
-                spans.append(Span(group, group + 1, row_count))
-            else:
-                spans[-1] = Span(last.start, group + 1, last.expected_rows + row_count)
-        return spans
+        return group_spans(info.details.group_rows, part_rows)
 
     def read(self, split: InputSplit, state: ReadState) -> Items:
         """Lets the backend decode the pages if it can, and otherwise uses pyarrow."""
-        state.stored, state.content = _fingerprints(split)
+        state.stored, state.content = parquet_fingerprints(split)
         if not split.expected_rows:
             return
         path = split.file.path
@@ -134,6 +126,18 @@ class ParquetReader(Reader):
             return any(float_columns.has_fractions(batch, float_names, schema) for batch in batches)
 
 
+def group_spans(group_rows: Sequence[int], part_rows: int) -> list[Span]:
+    """Joins consecutive row groups while they fit one part. A row group is never divided."""
+    spans = [Span(0, 0, 0)]
+    for group, row_count in enumerate(group_rows):
+        last = spans[-1]
+        if last.expected_rows and last.expected_rows + row_count > part_rows:
+            spans.append(Span(group, group + 1, row_count))
+        else:
+            spans[-1] = Span(last.start, group + 1, last.expected_rows + row_count)
+    return spans
+
+
 def describe_parquet(
     path: Location, schema: Schema, partitions: Partitions = (), *, may_be_prepared: bool = False
 ) -> ParquetFormat:
@@ -177,7 +181,7 @@ def is_synthetic(path: Location) -> bool:
     return bool((read_footer(path).metadata or {}).get(b"clickmill.synthetic") == b"true")
 
 
-def _fingerprints(split: InputSplit) -> tuple[FileFingerprint, FileFingerprint]:
+def parquet_fingerprints(split: InputSplit) -> tuple[FileFingerprint, FileFingerprint]:
     """Returns the stored and the content fingerprint. The first split covers the whole file."""
     if split.start > 0:
         return FileFingerprint(0, 0), FileFingerprint(0, 0)

@@ -117,14 +117,14 @@ def parse_text(
     rules: LineRules,
     part_rows: int,
     position: Position,
-    locate_line: Callable[[int], str],
+    locate: Callable[[int], str],
     schema: Schema,
     *,
     skip_bad_rows: bool = False,
 ) -> Items:
     """Parses a stream of UTF-8 into blocks from `position` on, and keeps that up to date.
 
-    `locate_line` turns a line number in the stream into a file and line for an error message.
+    `locate` turns a line number in the stream into a file and line for an error message.
     """
 
     def is_truncated(line: bytes) -> bool:
@@ -136,10 +136,10 @@ def parse_text(
             if not isinstance(item, RejectedLine):
                 yield item
             elif len(item.text) >= MAX_LINE_BYTES:
-                raise long_line_error(locate_line(position.lines), schema)
+                raise long_line_error(locate(position.lines), schema)
             elif problem := _explain_refusal(item, rules, schema):
                 if not skip_bad_rows:
-                    raise problem.to_error(locate_line(position.lines))
+                    raise problem.to_error(locate(position.lines))
                 position.rejected += 1
                 yield Rejection(position.lines, problem.column, problem.reason, as_text(item.text))
 
@@ -168,7 +168,7 @@ def _parse_split(
             rules,
             block_rows,
             state.position,
-            partial(_locate_line, split.file, start_offset),
+            partial(locate_line, split.file, start_offset),
             split.schema,
             skip_bad_rows=state.skip_bad_rows,
         )
@@ -197,7 +197,7 @@ def _line_start(source: Any, offset: int) -> int:
     return offset - 1 + len(source.readline(MAX_LINE_BYTES + 1))
 
 
-def _locate_line(file: RawFile, start_offset: int, line_in_split: int) -> str:
+def locate_line(file: RawFile, start_offset: int, line_in_split: int) -> str:
     """Names the file and its line. That takes a count of all the lines before the split."""
     lines_before = 0
     with file.path.open("rb") as source:

@@ -5,6 +5,7 @@ fixed-point integers, so the sums are exact and do not depend on the order of ad
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy import uint64
@@ -14,10 +15,10 @@ from clickmill.backends.cpu.counting.hash_table import gather
 from clickmill.backends.cpu.intrinsics import count_ones
 from clickmill.backends.cpu.jit import kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
-from clickmill.schema import LOG_STEP_BITS, Schema
+from clickmill.schema import LOG_STEP_BITS
 
 CHUNK_WORDS = 512
-"""Words of two rows are summed this many at a time. A product has 50 bits, so the sum fits 64."""
+"""Words of two rows are summed this many at a time. A product has 53 bits, so the sum fits 64."""
 LOW_BITS = 32
 """A part's sum can overflow 64 bits, so each chunk's sum is split here and added in two halves."""
 LOW_MASK = uint64((1 << LOW_BITS) - 1)
@@ -29,19 +30,23 @@ LOG_TABLE = np.rint(np.ldexp(np.log1p(np.arange(1 << 16)), LOG_STEP_BITS)).astyp
 class DenseLogs:
     """The logarithms of a part's dense columns. A thread can have one of these at a time."""
 
-    def __init__(self, schema: Schema, row_count: int) -> None:
+    def __init__(self, column_count: int, row_count: int) -> None:
         # A 64-bit word holds two rows, so an odd number of rows is padded with a zero.
-        shape = len(schema.dense), row_count + row_count % 2
+        shape = column_count, row_count + row_count % 2
         self._logs = scratch("dense logs", math.prod(shape), np.uint32).reshape(shape)
         self._logs[:, row_count:] = 0
-        self._sums = [0] * len(schema.dense)
+        self._sums = [0] * column_count
         self._row_count = row_count
 
     def add(self, role: int, column: IndexedColumn) -> None:
         """Records the logarithm of each of a column's cells."""
         logs_by_index = fixed_point_logs(column.keys)
         logs_by_index[0] = 0  # A missing cell counts as 0.
-        self._sums[role] = int(gather(logs_by_index, column.indices, self._logs[role]))
+        self.add_factors(role, IndexedColumn(logs_by_index, column.indices))
+
+    def add_factors(self, role: int, column: IndexedColumn) -> None:
+        """Records a column whose keys are logarithms already, including that of a missing cell."""
+        self._sums[role] = int(gather(column.keys, column.indices, self._logs[role]))
 
     def products(self) -> Array:
         """Returns the `products` of a `CountedPart`, once all dense columns have been added."""
@@ -57,8 +62,8 @@ class DenseLogs:
 class MissingCells:
     """A bitmap of the missing cells in each of a part's features."""
 
-    def __init__(self, schema: Schema, row_count: int) -> None:
-        self._bitmaps = np.zeros((len(schema.features), -(-row_count // WORD_BITS)), np.uint64)
+    def __init__(self, column_count: int, row_count: int) -> None:
+        self._bitmaps = np.zeros((column_count, -(-row_count // WORD_BITS)), np.uint64)
 
     def add(self, role: int, is_missing: Array) -> None:
         """Records a column's missing cells. A column that has none may be left out."""
@@ -70,6 +75,20 @@ class MissingCells:
         together = np.zeros((len(self._bitmaps), len(self._bitmaps)), np.int64)
         _count_common_bits(self._bitmaps, together)
         return together
+
+
+def sum_pairs(
+    logs: Sequence[IndexedColumn], missing: Sequence[Array | None], row_count: int
+) -> tuple[Array, Array]:
+    """Returns the sums of the products of these logarithms, and of the missing cells, by pair."""
+    dense_logs = DenseLogs(len(logs), row_count)
+    for role, column in enumerate(logs):
+        dense_logs.add_factors(role, column)
+    missing_cells = MissingCells(len(missing), row_count)
+    for role, is_missing in enumerate(missing):
+        if is_missing is not None:
+            missing_cells.add(role, is_missing)
+    return dense_logs.products(), missing_cells.together()
 
 
 def fixed_point_logs(keys: Array) -> Array:

@@ -38,6 +38,15 @@ def count(rows: Block | CountedRows, schema: Schema, *, first_rows: bool) -> Cou
     return replace(part, columns=itertools.chain(features, part.columns))
 
 
+def count_distinct(columns: Sequence[IndexedColumn], labels: Array) -> list[CodedColumn]:
+    """Counts columns whose distinct values a reader has already found."""
+    counted_labels = Labels(labels)
+    return [
+        _compact(CodedColumn(*count_column(column, counted_labels), first_null=len(labels)))
+        for column in columns
+    ]
+
+
 def count_while_decoding(
     decode: Callable[[int], IndexedColumn],
     roles: Sequence[int],
@@ -51,8 +60,8 @@ def count_while_decoding(
     `roles` lists all features, in the order in which to decode them.
     """
     labels = Labels(label_values)
-    logs = DenseLogs(schema, len(labels))
-    missing = MissingCells(schema, len(labels))
+    logs = DenseLogs(len(schema.dense), len(labels))
+    missing = MissingCells(len(schema.features), len(labels))
     columns = {}
     for role in roles:
         column = decode(role)
@@ -65,8 +74,8 @@ def count_while_decoding(
 
 def _count_block(block: Block, schema: Schema) -> CountedPart:
     labels = Labels(block.labels)
-    logs = DenseLogs(schema, len(block))
-    missing = MissingCells(schema, len(block))
+    logs = DenseLogs(len(schema.dense), len(block))
+    missing = MissingCells(len(schema.features), len(block))
     for role, flags in enumerate(block.missing):
         missing.add(role, flags)
     features = (
@@ -88,7 +97,7 @@ def _count_feature(
 def _compact(column: CodedColumn) -> CodedColumn:
     """Narrows the counts of a column whose keys are mostly distinct, to keep many in memory."""
     counts = column.counts
-    if 2 * len(counts) < column.codes.rows:
+    if 2 * len(counts) < column.codes.rows or not len(counts):
         return column
     dtype = np.min_scalar_type(counts.rows.max())
     narrow = Counts(counts.keys.copy(), counts.rows.astype(dtype), counts.clicks.astype(dtype))

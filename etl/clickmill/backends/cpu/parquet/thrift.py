@@ -133,3 +133,60 @@ def read_varint(data: bytes, position: int) -> tuple[int, int]:
         if byte < VARINT_MORE:
             return number, position
     raise ValueError("A varint is longer than 64 bits.")
+
+
+def as_integer(value: Value) -> int:
+    """Decodes a non-negative 32-bit or 64-bit integer."""
+    zigzag, _ = read_varint(value.encoded, 0)
+    return zigzag >> 1
+
+
+def split_struct(value: Value) -> dict[int, Value]:
+    """Returns the fields of a struct by id, each still encoded. The data must be valid."""
+    fields, _ = _split_fields(value.encoded, 0)
+    return fields
+
+
+def split_list(value: Value) -> list[Value]:
+    """Returns the items of a list, each still encoded. The data must be valid."""
+    items, _ = _split_items(value.encoded, 0)
+    return items
+
+
+def _split_fields(data: bytes, position: int) -> tuple[dict[int, Value], int]:
+    fields = {}
+    field_id = 0
+    while header := data[position]:
+        assert header >> TYPE_BITS, "No field id of a Parquet footer is 16 above the one before."
+        field_id += header >> TYPE_BITS
+        start = position + 1
+        position = _value_end(data, start, header & TYPE_MASK)
+        fields[field_id] = Value(header & TYPE_MASK, data[start:position])
+    return fields, position + 1
+
+
+def _split_items(data: bytes, position: int) -> tuple[list[Value], int]:
+    count, type_id = data[position] >> TYPE_BITS, data[position] & TYPE_MASK
+    position += 1
+    if count == _LONG_LIST:
+        count, position = read_varint(data, position)
+    items = []
+    for _ in range(count):
+        start = position
+        position = _value_end(data, start, type_id)
+        items.append(Value(type_id, data[start:position]))
+    return items, position
+
+
+def _value_end(data: bytes, position: int, type_id: int) -> int:
+    """Returns the position after a value. Footers have no maps, floats or lists of booleans."""
+    if type_id in (TypeId.TRUE, TypeId.FALSE):
+        return position
+    if type_id == TypeId.I8:
+        return position + 1
+    if type_id == TypeId.STRUCT:
+        return _split_fields(data, position)[1]
+    if type_id == TypeId.LIST:
+        return _split_items(data, position)[1]
+    number, position = read_varint(data, position)
+    return position + number if type_id == TypeId.BINARY else position

@@ -70,6 +70,10 @@ class Engine(ABC):
     def check_recipe(cls, name: str) -> None:
         """Raises a UsageError if the engine cannot follow the recipe with this name."""
 
+    @classmethod  # noqa: B027
+    def check_schema(cls, schema: Schema) -> None:
+        """Raises a UsageError if the engine cannot prepare rows of this schema."""
+
     @classmethod
     def extra_scratch_bytes(cls, schema: Schema, row_count: int) -> int:
         """Returns the scratch space that writing these rows takes beyond their staged parts."""

@@ -56,7 +56,15 @@ class NativeEngine(Engine):
             return task_results
         self.session.runtime.compare_with_cpu(WRITE)
         task_results |= self._run_write_tasks(_interleave_workers(self._locate_rows(remaining)))
-        return task_results | self._read_and_write(_without(files, task_results))
+        remaining = _without(files, task_results)
+        if any(file.target.transform.rules.has_targets for file in remaining.values()):
+            # A target depends on its row's number, which a task that reads rows does not know.
+            paths = self.stager.ensure_staged([file.part for file in remaining.values()])
+            ready = [
+                _ReadyFile(*item, path) for item, path in zip(remaining.items(), paths, strict=True)
+            ]
+            return task_results | self._run_write_tasks(ready)
+        return task_results | self._read_and_write(remaining)
 
     def _is_on_gpu(self) -> bool:
         return self.session.runtime.backend_choice.backend == GPU
@@ -125,7 +133,9 @@ class NativeEngine(Engine):
         }
 
     def _write_step(self, ready: _ReadyFile) -> Step:
-        arguments = ready.file.target, ready.scratch_path, ready.file.staged_path
+        target, part = ready.file.target, ready.file.part
+        fold_start = target.transform.fold_start(part.state.counted.key, part.first_row)
+        arguments = target, ready.scratch_path, ready.file.staged_path, fold_start
         if ready.gpu_worker is None:
             call = partial(tasks.write_staged_part, *arguments)
             key = ready.key

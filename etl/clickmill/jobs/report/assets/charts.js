@@ -57,7 +57,7 @@ function chart(height, describe) {
 }
 
 const drawAll = () => Promise.all(charts.map((container) => container.draw()));
-const axisTitle = (text) => ({ title: { text, standoff: 8 } });
+const axisTitle = (text) => ({ title: { text: escapeLabel(text), standoff: 8 } });
 const lineTrace = (x, y, overrides) =>
   ({ x, y, mode: "lines+markers", line: { color: themeColor("accent") }, ...overrides });
 

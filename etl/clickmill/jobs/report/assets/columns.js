@@ -89,7 +89,7 @@ function clickRateChart(column, stats) {
     y: bins.map((bin) => bin.rate),
     mode: quantiles ? "lines+markers" : "markers",
     marker: { color },
-    hovertext: bins.map((bin) => `${bin.name}: ${percent(2)(bin.rate)} of ${plural(bin.rows, "row")}`),
+    hovertext: bins.map((bin) => escapeLabel(`${bin.name}: ${percent(2)(bin.rate)} of ${plural(bin.rows, "row")}`)),
     hoverinfo: "text",
     error_y: {
       array: bins.map((bin) => bin.high - bin.rate),
@@ -118,7 +118,7 @@ function pairsSection({ stats }) {
     ["Overlap", (group) => (group.exactly ? "exact" : "99% or more")],
   ]);
   return [pair(
-    correlations ? titled("Correlations of the dense columns, after ln(1 + max(x, 0))", correlationHeatmap(correlations)) : null,
+    correlations ? titled("Correlations of the dense columns' logarithms", correlationHeatmap(correlations)) : null,
     titled("Columns that are missing together", groups.length ? table : note("No two columns are missing in the same rows.")),
   )];
 }
@@ -126,13 +126,14 @@ function pairsSection({ stats }) {
 function correlationHeatmap({ columns, matrix }) {
   return chart(380, () => ({
     traces: [{
-      type: "heatmap", x: columns, y: columns, z: matrix,
-      zmin: -1, zmax: 1, xgap: 1, ygap: 1, hovertemplate: "%{x}, %{y}: %{z:.2f}<extra></extra>",
+      type: "heatmap", z: matrix,
+      text: columns.map((y) => columns.map((x) => escapeLabel(`${x}, ${y}`))),
+      zmin: -1, zmax: 1, xgap: 1, ygap: 1, hovertemplate: "%{text}: %{z:.2f}<extra></extra>",
       colorscale: [[0, themeColor("warning")], [0.5, themeColor("page")], [1, themeColor("accent")]],
       colorbar: { thickness: 10, outlinewidth: 0 },
     }],
-    x: { showgrid: false, dtick: 1 },
-    y: { showgrid: false, dtick: 1, autorange: "reversed" },
+    x: namedAxis(columns, 24),
+    y: { ...namedAxis(columns, 24), autorange: "reversed" },
   }));
 }
 
@@ -140,6 +141,7 @@ function vocabularySection({ stats }) {
   const { plans, budget, embedding_dim: width } = stats.vocabulary;
   // Only a dense column has a share of zeros.
   const categories = Object.values(stats.columns).filter((column) => !("zero_share" in column)).length;
+  if (!categories) return null;
   let fitting = null;
   if (budget?.plan) {
     fitting = `The smallest --min-count that fits in ${bytes(budget.bytes)} is ${budget.plan.min_count}.`;

@@ -68,6 +68,13 @@ class NvtabularEngine(Engine):
         self._backend = CPU
 
     @classmethod
+    def check_schema(cls, schema: Schema) -> None:
+        if schema.log:
+            raise UsageError(
+                "--engine nvtabular prepares only Criteo's logs.\nUse --engine native."
+            )
+
+    @classmethod
     def check_recipe(cls, name: str) -> None:
         if name != DEFAULT:
             raise UsageError(

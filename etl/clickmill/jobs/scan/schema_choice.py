@@ -1,0 +1,163 @@
+"""Gives the workspace the schema that a command names with --schema, --label or --transform."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from clickmill.errors import DataError, UsageError
+from clickmill.jobs.options import CRITEO_SCHEMA, SchemaOptions
+from clickmill.jobs.scan.inputs import available_files
+from clickmill.jobs.session import SCHEMA_SETTINGS, Session
+from clickmill.log_schema import LABEL, LogSchema
+from clickmill.schema import Schema
+from clickmill.sources.file_format import RawFile
+from clickmill.storage import toml
+from clickmill.storage.files import copy_file, write_file
+from clickmill.transform.metadata import SIDE_TABLES, check_files, read_metadata
+from clickmill.workspace.layout import SCHEMA
+
+CLUSTER_SETTINGS = "cluster"
+_SCHEMA_BOUND_CLUSTER_SETTINGS = "columns", "centers", "saved"
+
+
+@dataclass(frozen=True)
+class SchemaSource:
+    """Where the workspace's schema came from. The manifest stores it under these names."""
+
+    source: str = ""
+    """The name of a built-in schema or the path of a file, or empty if there is neither."""
+    text: str = ""
+    """The text that the schema had when it was adopted."""
+    is_inferred: bool = False
+    """Whether clickmill wrote that text, and may therefore replace it."""
+
+
+def adopt_schema(session: Session, inputs: Sequence[str], transform: str | None = None) -> None:
+    """Makes the requested schema the workspace's. Without a request, it keeps its last one.
+
+    `transform` is the value of --transform, whose schema is adopted if no other is named.
+    """
+    options = session.options.select(SchemaOptions)
+    previous = SchemaSource(**session.workspace.manifest.request.options.get(SCHEMA_SETTINGS, {}))
+    if options.schema == CRITEO_SCHEMA:
+        _set_schema(session, None, SchemaSource())
+    elif options.schema:
+        _adopt_file(session, inputs, options.schema, previous)
+    elif options.label:
+        _adopt_inferred(session, inputs, options.label, previous)
+    elif transform:
+        _adopt_from_transform(session, Path(transform))
+    elif previous.source.endswith(".toml"):
+        path = session.layout.root / previous.source
+        with suppress(UsageError):  # The file may be gone, which does no harm.
+            if toml.read_text(path) != previous.text:
+                session.progress.warn(f"{path} has changed. It is read again only with --schema.")
+
+
+def _adopt_file(session: Session, inputs: Sequence[str], name: str, previous: SchemaSource) -> None:
+    from clickmill.sources.logs.schema_file import built_in_schemas, parse_schema
+
+    if name in built_in_schemas():
+        origin = SchemaSource(name, built_in_schemas()[name])
+    else:
+        origin = SchemaSource(session.layout.stored_path(Path(name)), toml.read_text(Path(name)))
+    source = f"schema {name}"
+    schema = parse_schema(origin.text, source)
+    current = session.workspace.manifest.schema.log
+    # Binding it again might decide otherwise on today's files, and so make all days be read again.
+    is_same = current and previous.text and schema == parse_schema(previous.text, source)
+    if is_same and not (schema.joins and available_files(session, inputs)):
+        _set_schema(session, current, origin)
+    else:
+        _bind(session, inputs, schema, origin, source, Path(name).parent)
+
+
+def _adopt_inferred(
+    session: Session, inputs: Sequence[str], labels: Sequence[str], previous: SchemaSource
+) -> None:
+    from clickmill.sources.logs.inference.schema_text import infer_schema
+    from clickmill.sources.logs.schema_file import parse_schema
+
+    if current := session.workspace.manifest.schema.log:
+        known_labels = [column.name.casefold() for column in current.with_role(LABEL)]
+        if known_labels == [label.casefold() for label in labels]:
+            session.progress.info("The workspace keeps its schema, which has this label.")
+            return
+    inferred = infer_schema(_require_files(session, inputs), labels)
+    session.progress.info(inferred.text)
+    path = _save_text(session, inferred.text, previous)
+    for warning in inferred.warnings:
+        session.progress.warn(warning)
+    if inferred.ambiguities:
+        where = path or "the output of `clickmill schema`"
+        raise DataError(
+            "\n".join([*inferred.ambiguities, f"Edit {where}, and name it with --schema."])
+        )
+    if path:
+        session.progress.info(f"The schema is kept in {path}. To change it, use --schema.")
+    origin = SchemaSource(session.layout.stored_path(path) if path else "", inferred.text, True)
+    source = f"the inferred schema {path or ''}".strip()
+    _bind(session, inputs, parse_schema(inferred.text, source), origin, source, Path())
+
+
+def _save_text(session: Session, text: str, previous: SchemaSource) -> Path | None:
+    """Writes an inferred schema for the user to edit, but never over a file that they wrote."""
+    if session.workspace.is_read_only:
+        return None
+    path = session.layout.root / SCHEMA
+    own_texts = [text, previous.text] if previous.is_inferred else [text]
+    if path.exists() and path.read_bytes() not in [each.encode() for each in own_texts]:
+        path = session.run_folder / SCHEMA
+    write_file(path, [text.encode()])
+    return path
+
+
+def _adopt_from_transform(session: Session, folder: Path) -> None:
+    metadata = read_metadata(folder)
+    log = metadata.schema.log
+    if log is None or log == session.workspace.manifest.schema.log:
+        return
+    if not session.workspace.is_read_only:
+        check_files(folder, metadata, [f"{SIDE_TABLES}/{name}" for name in log.table_files])
+        for name in log.table_files:
+            copy_file(folder / SIDE_TABLES / name, session.layout.side_tables / name)
+    _set_schema(session, log, SchemaSource())
+
+
+def _bind(
+    session: Session,
+    inputs: Sequence[str],
+    schema: LogSchema,
+    origin: SchemaSource,
+    source: str,
+    folder: Path,
+) -> None:
+    from clickmill.sources.logs.binding import bind_schema
+
+    bound = bind_schema(schema, _require_files(session, inputs), source, folder)
+    if not session.workspace.is_read_only:
+        # A failure of this command brings the current schema back, so its tables have to stay.
+        current = session.workspace.manifest.schema.log
+        for path in session.layout.side_tables.glob("*.parquet"):
+            if not current or path.name not in current.table_files:
+                path.unlink()
+        for name, content in bound.tables.items():
+            write_file(session.layout.side_tables / name, [content], durable=True)
+    _set_schema(session, bound.schema, origin)
+
+
+def _require_files(session: Session, inputs: Sequence[str]) -> list[RawFile]:
+    if files := available_files(session, inputs):
+        return files
+    raise DataError("A new schema needs a log to read, and there is none.\nName one as INPUT.")
+
+
+def _set_schema(session: Session, log: LogSchema | None, origin: SchemaSource) -> None:
+    manifest = session.workspace.manifest
+    old_schema = manifest.schema
+    manifest.set_schema(Schema.from_log(log) if log else None)
+    session.settings(SCHEMA_SETTINGS, SchemaSource, **vars(origin))
+    if manifest.schema.dense != old_schema.dense:  # The columns to cluster by may be gone.
+        for name in _SCHEMA_BOUND_CLUSTER_SETTINGS:
+            manifest.request.options.get(CLUSTER_SETTINGS, {}).pop(name, None)

@@ -1,0 +1,172 @@
+"""This module builds and reads the vocabulary of a category whose values are texts.
+
+Counts are sorted by hash, whereas ids go by falling count and then by the texts' bytes. So the
+frequent values are sorted once more, on disk if they are many.
+
+The look-up file is an array file with batches of keys, texts and ids, in the order of the counts.
+"""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from clickmill.arrays import Array, ArrowArray, Counts
+from clickmill.counts.finding import RunIndex
+from clickmill.counts.runs import StoredRun, map_runs, run_groups, with_batch_size
+from clickmill.storage.array_file import map_arrays, temporary_array, write_arrays
+from clickmill.storage.arrow import arrow_values, buffers_to_arrow, compact_buffers
+from clickmill.transform.rules import Categorical
+from clickmill.transform.vocabulary import BATCH_ENTRIES, Vocabulary, vocabulary_writer
+
+GROUP = "values"
+MAX_IN_MEMORY_BYTES = 1 << 26
+"""Frequent values that take more than this are sorted by DuckDB, which spills to disk."""
+SORT_MEMORY_BYTES = 250_000_000
+NO_ID = -1
+
+_SORT_SCHEMA = pa.schema(
+    [("value", pa.large_string()), ("count", pa.int64()), ("position", pa.int64())]
+)
+
+
+class _LookUpBatch(NamedTuple):
+    """One batch of the look-up file. The order of the fields is a stored format."""
+
+    keys: Array
+    text_offsets: Array
+    text_bytes: Array
+    ids: Array
+
+    @property
+    def texts(self) -> ArrowArray:
+        return buffers_to_arrow(self.text_offsets, self.text_bytes)
+
+
+class TextLookUp:
+    """A memory-mapped look-up file."""
+
+    def __init__(self, path: Path) -> None:
+        groups = map_arrays(path, [GROUP])[GROUP]
+        self._index = RunIndex([_LookUpBatch(*arrays) for arrays in groups])
+
+    def find_ids(self, keys: Array, texts: ArrowArray, default: int) -> Array:
+        """Returns each value's id, or `default` if it has none."""
+        ids = np.full(len(keys), default, np.int32)
+        for batch, indices, positions in self._index.locate(keys, texts):
+            ids[indices] = batch.ids[positions]
+        return ids
+
+
+def build_text_vocabulary(
+    batches: Iterable[Counts],
+    missing_rows: int,
+    rules: Categorical,
+    paths: tuple[Path, Path],
+    scratch: Path,
+) -> Vocabulary:
+    """Writes a vocabulary table and a look-up file to `paths`, as `build_vocabulary` does."""
+    table_path, look_up_path = paths
+    counted_rows = kept_rows = 0
+
+    def frequent() -> Iterator[Counts]:
+        nonlocal counted_rows
+        for counts in batches:
+            counted_rows += int(counts.rows.sum())
+            yield counts[counts.rows >= rules.min_count]
+
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder_name:
+        folder = Path(folder_name)
+        spill_path = folder / "frequent"
+        spilled = with_batch_size(frequent(), BATCH_ENTRIES)
+        spill = write_arrays(
+            spill_path, (run for each in spilled for run in run_groups(GROUP, each))
+        )
+        runs = map_runs([spill_path], [GROUP])[GROUP]
+        size = frequent_count = sum(len(run.keys) for run in runs)
+        if rules.max_vocab:
+            size = min(size, rules.max_vocab - rules.reserved_id_count)
+
+        ids = temporary_array(folder / "ids.npy", frequent_count, np.int32)
+        ids[:] = NO_ID
+        spill_folder = folder if spill.size > MAX_IN_MEMORY_BYTES else None
+        next_id = rules.first_value_id
+        with vocabulary_writer(table_path) as write_batch:
+            for batch in _ranked(runs, rules.order, size, spill_folder):
+                batch_ids = np.arange(next_id, next_id + len(batch), dtype=np.int32)
+                rows = arrow_values(batch["count"], np.int64)
+                ids[arrow_values(batch["position"], np.int64)] = batch_ids
+                write_batch(batch_ids, batch["value"].cast(pa.string()), rows)
+                next_id += len(batch)
+                kept_rows += int(rows.sum())
+        write_arrays(look_up_path, ((GROUP, batch) for batch in _look_up_batches(runs, ids)))
+    return Vocabulary(rules.id_count(size), size, missing_rows, counted_rows - kept_rows)
+
+
+def _ranked(
+    runs: Sequence[StoredRun], order: str, size: int, spill_folder: Path | None
+) -> Iterator[pa.RecordBatch]:
+    """Yields the first `size` values in the order of their ids, in batches of BATCH_ENTRIES."""
+
+    def unsorted() -> Iterator[pa.RecordBatch]:
+        start = 0
+        for run in runs:
+            counts = run.read(0, len(run.keys))
+            positions = np.arange(start, start + len(counts))
+            arrays = [counts.texts, counts.rows.astype(np.int64), positions]
+            yield pa.record_batch(arrays, schema=_SORT_SCHEMA)
+            start += len(counts)
+
+    keys = [("value", "ascending")]
+    if order == "frequency":
+        keys.insert(0, ("count", "descending"))
+    if spill_folder is None:
+        table = pa.Table.from_batches(unsorted(), _SORT_SCHEMA).combine_chunks()
+        batches = table.sort_by(keys).to_batches(BATCH_ENTRIES)
+    else:
+        batches = _sort_on_disk(unsorted(), keys, spill_folder)
+    for batch in batches:
+        if size > 0:
+            yield batch[:size]
+        size -= len(batch)
+
+
+def _sort_on_disk(
+    batches: Iterator[pa.RecordBatch], keys: Sequence[tuple[str, str]], folder: Path
+) -> Iterator[pa.RecordBatch]:
+    import duckdb
+
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "threads": 1,
+        "memory_limit": f"{SORT_MEMORY_BYTES}B",
+        "temp_directory": str(folder / "sort"),
+        "autoinstall_known_extensions": False,
+    }
+    order = ", ".join(f"{name} {'DESC' if way == 'descending' else 'ASC'}" for name, way in keys)
+    try:
+        with duckdb.connect(config=config) as database:
+            database.execute("SET enable_progress_bar = false")
+            # DuckDB would read a stream far ahead of its sort, so each batch is inserted by itself.
+            database.execute("CREATE TABLE counts (value VARCHAR, count BIGINT, position BIGINT)")
+            for batch in batches:
+                database.from_arrow(pa.Table.from_batches([batch])).insert_into("counts")
+            yield from database.table("counts").order(order).to_arrow_reader(BATCH_ENTRIES)
+    except duckdb.OutOfMemoryException:
+        raise MemoryError from None
+    except duckdb.IOException as error:
+        raise OSError(str(error)) from None
+
+
+def _look_up_batches(runs: Sequence[StoredRun], ids: Array) -> Iterator[_LookUpBatch]:
+    start = 0
+    for run in runs:
+        run_ids = ids[start : start + len(run.keys)]
+        start += len(run.keys)
+        has_id = run_ids != NO_ID
+        if has_id.any():
+            counts = run.read(0, len(run.keys))[has_id]
+            yield _LookUpBatch(counts.keys, *compact_buffers(counts.texts), run_ids[has_id])
