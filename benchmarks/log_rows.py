@@ -75,7 +75,11 @@ def avazu_rows(random: np.random.Generator, first_row: int, size: int) -> pl.Dat
         ranks = _ranks(random, value_count, size)
         if name == "device_id":  # Most of Avazu's rows have one placeholder here.
             ranks *= random.random(size) < 0.2
-        is_hash = name.startswith(("site", "app")) or name in ("device_id", "device_ip", "device_model")
+        is_hash = name.startswith(("site", "app")) or name in (
+            "device_id",
+            "device_ip",
+            "device_model",
+        )
         columns[name] = _hex(ranks) if is_hash else ranks * 7 + value_count % 1000
     return pl.DataFrame(columns)
 
@@ -84,7 +88,10 @@ def shop_rows(random: np.random.Generator, first_row: int, size: int) -> pl.Data
     """Returns rows with floats of 2, 3 and 6 decimals, and a history of 10 items on average."""
     lengths = random.geometric(1 / (MEAN_HISTORY + 1), size) - 1
     items = pl.DataFrame(
-        {"row": np.repeat(np.arange(size), lengths), "history": _ranks(random, SHOP_ITEMS, lengths.sum())}
+        {
+            "row": np.repeat(np.arange(size), lengths),
+            "history": _ranks(random, SHOP_ITEMS, lengths.sum()),
+        }
     )
     histories = items.group_by("row").agg(pl.col("history").cast(pl.String).str.join("^"))
     dwell = np.where(random.random(size) < 0.1, np.nan, random.lognormal(2, 1, size).round(3))

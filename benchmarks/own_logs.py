@@ -40,7 +40,16 @@ def bench_logs(options: argparse.Namespace, report: Report) -> None:
         out = emptied(outputs[name])
         command = [sys.executable, PEERS / "logs.py", name, shape, out, *sorted(raw.glob("*.csv"))]
         if name == "clickmill":
-            command = [*CLICKMILL, "prepare", raw, "--schema", schemas[shape], "--base-dir", out, "--quiet"]
+            command = [
+                *CLICKMILL,
+                "prepare",
+                raw,
+                "--schema",
+                schemas[shape],
+                "--base-dir",
+                out,
+                "--quiet",
+            ]
         return run(command, watch=watch)
 
     for shape, (generate, id_column) in SHAPES.items():
@@ -62,7 +71,9 @@ def bench_logs(options: argparse.Namespace, report: Report) -> None:
 
 def check_equal_values(ours: Path, theirs: Path, id_column: str) -> None:
     """Asserts that two folders hold the same rows. DuckDB's are in another order."""
-    first, second = (pl.read_parquet(folder / "*.parquet").sort(id_column) for folder in (ours, theirs))
+    first, second = (
+        pl.read_parquet(folder / "*.parquet").sort(id_column) for folder in (ours, theirs)
+    )
     assert sorted(first.columns) == sorted(second.columns)
     for column in first:
         other = second[column.name]
@@ -80,12 +91,14 @@ def distinct_rows(random: np.random.Generator, first_row: int, size: int) -> pl.
 
 
 def bench_strings(options: argparse.Namespace, report: Report) -> None:
-    """Measures the memory of `run` on a column whose strings are all distinct, and all get an id."""
+    """Measures the memory of `run` on a column of distinct strings, all of which get an id."""
     report.table("distinct strings", "run --min-count 1", "peak GB")
     schema = options.data / "distinct.toml"
     for row_count in options.rows, STRINGS_PER_ROW * options.rows:
         raw = log_days(options.data, distinct_rows, DAYS, row_count // DAYS)
-        schema.write_text('[columns]\nclicked = { role = "label" }\nvisitor = { role = "category" }')
+        schema.write_text(
+            '[columns]\nclicked = { role = "label" }\nvisitor = { role = "category" }'
+        )
         out = emptied(options.data / "out-clickmill")
         flags = "--schema", schema, "--min-count", 1, "--base-dir", out, "--quiet"
         watched = run([*CLICKMILL, "run", raw, *flags], watch=True)
@@ -95,4 +108,8 @@ def bench_strings(options: argparse.Namespace, report: Report) -> None:
         strings = pl.read_csv(raw / "*.csv")["visitor"]
         assert ids.equals(strings.rank("ordinal").cast(pl.Int32) + 2)
         peak = watched.peak_memory
-        report.row(f"{len(ids):,}", f"{watched.seconds:.0f} s", report.judge(f"{peak / 1e9:.2f}", met=peak < MAX_MEMORY))
+        report.row(
+            f"{len(ids):,}",
+            f"{watched.seconds:.0f} s",
+            report.judge(f"{peak / 1e9:.2f}", met=peak < MAX_MEMORY),
+        )

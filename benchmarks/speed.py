@@ -14,8 +14,8 @@ from benchmarks.forms import bench_decompress, bench_forms
 from benchmarks.gpu.options import RELEASE
 from benchmarks.inputs import DAYS
 from benchmarks.measure import Report, describe_machine
-from benchmarks.parallelism import bench_gzip_day, bench_serial, bench_threads
 from benchmarks.own_logs import bench_logs, bench_strings
+from benchmarks.parallelism import bench_gzip_day, bench_serial, bench_threads
 from benchmarks.preparing import bench_engines, bench_prepare
 from benchmarks.real_rows import read_sample
 from benchmarks.startup import bench_startup

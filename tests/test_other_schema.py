@@ -13,9 +13,9 @@ from clickmill import DataError, Transform, UsageError, WorkspaceError
 from clickmill.arrays import Block, dense_keys
 from clickmill.backends import host
 from clickmill.schema import Schema
-from tests.support.rows import create_workspace
 from tests.support import oracle
 from tests.support.commands import contents
+from tests.support.rows import create_workspace
 from tests.support.serving import Server
 
 LABEL, DENSE, CATEGORICAL = "bought", ["price", "age"], ["shopper", "item", "site"]

@@ -46,7 +46,9 @@ def with_polars(shape: str, out: Path, files: list[str]) -> None:
     if shape == "avazu":
         values = {name: rows.select(value=name) for name in (*HASHES, *CODES, *PARTS)}
     else:
-        items = pl.concat([rows.select(value="item"), rows.select(value="history").explode("value")])
+        items = pl.concat(
+            [rows.select(value="item"), rows.select(value="history").explode("value")]
+        )
         values = {"user": rows.select(value="user"), "item": items}
     counts = pl.collect_all(
         (
@@ -118,7 +120,8 @@ def with_duckdb(shape: str, out: Path, files: list[str]) -> None:
         steps.append("coalesce(h.ids, []) as history")
         # Sorting each short list is faster than an ordered aggregate.
         joins += (
-            " left join (select r, list_transform(list_sort(list(p * 4294967296 + coalesce(n, 2))), "
+            " left join (select r, "
+            "list_transform(list_sort(list(p * 4294967296 + coalesce(n, 2))), "
             "lambda x: (x % 4294967296)::INT) ids from (select rowid r, unnest(history) k, "
             "generate_subscripts(history, 1) p from DAY) left join vitem using (k) group by r) h "
             "on h.r = DAY.rowid"

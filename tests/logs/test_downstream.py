@@ -23,7 +23,9 @@ TRAIN, VALID = shop.make_rows(2500, 1), shop.make_rows(400, 2)
 @pytest.fixture
 def days(jobs, tmp_path):
     """Prepares a training day and a validation day, with an added encoding."""
-    paths = [shop.write_csv(tmp_path / f"day_{n}.csv", rows) for n, rows in enumerate((TRAIN, VALID))]
+    paths = [
+        shop.write_csv(tmp_path / f"day_{n}.csv", rows) for n, rows in enumerate((TRAIN, VALID))
+    ]
     (tmp_path / "recipe.toml").write_text('[columns.country]\nadd = ["count", "target"]')
     schema = shop.write_schema(tmp_path)
     jobs.prepare(paths, schema=schema, recipe=tmp_path / "recipe.toml", part_rows=500)
@@ -50,7 +52,9 @@ def test_exports_carry_ids_times_and_lists(jobs, base, tmp_path, monkeypatch):
     jobs.export(format="csv", out=tmp_path / "csv")
     frame = pd.read_csv(tmp_path / "csv/part-000000.csv", dtype=str, keep_default_na=False)
     assert list(frame["request"]) == prepared["request"].to_pylist()
-    assert [list(map(int, cell.split())) for cell in frame["history"]] == prepared["history"].to_pylist()
+    assert [list(map(int, cell.split())) for cell in frame["history"]] == prepared[
+        "history"
+    ].to_pylist()
     for name in "torchrec", "dlrm", "hugectr":
         with pytest.raises(DataError, match=f"The format {name} has a fixed layout"):
             jobs.export(format=name, out=tmp_path / name)
@@ -69,7 +73,12 @@ def test_ids_stay_text_in_a_spreadsheet(jobs, tmp_path):
 def request_of(rows, names=shop.FEATURE_INPUTS):
     return {
         "inputs": [
-            {"name": name, "shape": [len(rows)], "datatype": "BYTES", "data": [row[name] for row in rows]}
+            {
+                "name": name,
+                "shape": [len(rows)],
+                "datatype": "BYTES",
+                "data": [row[name] for row in rows],
+            }
             for name in names
         ]
     }
@@ -95,13 +104,17 @@ def test_training_predict_and_the_server_agree(mill, base, days, tmp_path):
     scores = scores_in(out)
     is_kept = np.array([row["quantity"] != "0" for row in VALID])
     labels = np.array([int(row["clicked"]) for row in VALID])
-    assert roc_auc_score(labels[is_kept], scores[is_kept]) == pytest.approx(metrics["auc"], abs=1e-4)
+    assert roc_auc_score(labels[is_kept], scores[is_kept]) == pytest.approx(
+        metrics["auc"], abs=1e-4
+    )
     mill.predict(sorted((base / ".clickmill/refit").glob("day_000001*")), model="deepfm", out=out)
     assert pq.read_table(out)["request"].to_pylist() == table["request"].filter(is_kept).to_pylist()
     np.testing.assert_allclose(scores_in(out), scores[is_kept], atol=1e-6)
 
     bad = [VALID[0], VALID[1] | {"price": "cheap"}, VALID[2]]
-    mill.predict(shop.write_csv(tmp_path / "bad.csv", bad), model="deepfm", out=out, bad_rows="null")
+    mill.predict(
+        shop.write_csv(tmp_path / "bad.csv", bad), model="deepfm", out=out, bad_rows="null"
+    )
     assert pq.read_table(out)["request"].to_pylist() == [row["request"] for row in bad]
     np.testing.assert_allclose(scores_in(out), [scores[0], np.nan, scores[2]], atol=1e-6)
     with pytest.raises(DataError, match="triton has a fixed layout"):
@@ -118,10 +131,14 @@ def test_training_predict_and_the_server_agree(mill, base, days, tmp_path):
             cells = np.array([row[name].encode() for row in VALID], object)
             if name in ("price", "item"):
                 cells = np.array([float(cell or "nan") for cell in cells])
-            tensors.append(triton.InferInput(name, [len(VALID)], triton.np_to_triton_dtype(cells.dtype)))
+            tensors.append(
+                triton.InferInput(name, [len(VALID)], triton.np_to_triton_dtype(cells.dtype))
+            )
             tensors[-1].set_data_from_numpy(cells)
         with triton.InferenceServerClient(server.address) as client:
-            np.testing.assert_allclose(client.infer("deepfm", tensors).as_numpy("score"), scores, atol=1e-5)
+            np.testing.assert_allclose(
+                client.infer("deepfm", tensors).as_numpy("score"), scores, atol=1e-5
+            )
 
         for request, message in [
             (request_of(bad), 'row 2, column price: "cheap" is not a number'),
@@ -135,7 +152,9 @@ def test_training_predict_and_the_server_agree(mill, base, days, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("training")
-@pytest.mark.parametrize("feature", ['price = { role = "numeric" }', 'item = { role = "category" }'])
+@pytest.mark.parametrize(
+    "feature", ['price = { role = "numeric" }', 'item = { role = "category" }']
+)
 def test_every_model_takes_a_single_feature(mill, base, tmp_path, feature):
     from clickmill.models.onnx_graph import onnx_forward
     from clickmill.models.scoring import Scorer
@@ -151,10 +170,14 @@ def test_every_model_takes_a_single_feature(mill, base, tmp_path, feature):
             continue
         mill.train(model=name, valid_fraction=0.2, **TINY)
         model = Model(base / "models" / name / "1")
-        rows = clickmill.Transform.load(model.folder / "transform").apply(pa.Table.from_pylist(VALID))
+        rows = clickmill.Transform.load(model.folder / "transform").apply(
+            pa.Table.from_pylist(VALID)
+        )
         columns = {name: rows[name].chunk(0) for name in rows.column_names}
         dense, sparse = model.shape.inputs.matrices(columns, len(rows))
-        served = onnx_forward(model)(dense.copy(), model.look_up(model.shape.rows_in_matrix(sparse)))
+        served = onnx_forward(model)(
+            dense.copy(), model.look_up(model.shape.rows_in_matrix(sparse))
+        )
         np.testing.assert_allclose(served, Scorer(model)(dense, sparse), atol=1e-5)
 
 
@@ -169,7 +192,9 @@ def test_weights_count_in_the_loss(mill, base, tmp_path):
     mill.prepare(tmp_path / "log.csv", schema=tmp_path / "s.toml")
     mill.train(model="lr", valid_fraction=0.1, embedding_learning_rate=0.3)
     mill.predict(tmp_path / "log.csv", model="lr", out=tmp_path / "scores.parquet")
-    np.testing.assert_allclose(scores_in(tmp_path / "scores.parquet"), 0.1 + 0.8 * frame["c"], atol=0.04)
+    np.testing.assert_allclose(
+        scores_in(tmp_path / "scores.parquet"), 0.1 + 0.8 * frame["c"], atol=0.04
+    )
 
 
 @pytest.mark.usefixtures("training", "days")
@@ -179,7 +204,9 @@ def test_the_dataset_pads_lists_and_gives_weights(base):
     prepared = pq.read_table(base / "crit_parquet").to_pydict()
     assert (labels.tolist(), weights.tolist()) == (prepared["clicked"], prepared["weight"])
     assert list(dataset.sparse_widths.items())[:3] == [("item", 1), ("country", 1), ("history", 4)]
-    assert sparse[:, 2:6].tolist() == [items + [-1] * (4 - len(items)) for items in prepared["history"]]
+    assert sparse[:, 2:6].tolist() == [
+        items + [-1] * (4 - len(items)) for items in prepared["history"]
+    ]
 
 
 @pytest.mark.slow

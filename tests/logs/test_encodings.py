@@ -82,7 +82,9 @@ def test_targets_do_not_depend_on_parts_or_on_how_the_files_came_to_be(prepare, 
     days = make_day(0), make_day(1)
     whole = prepare("whole", *days)
     pd.testing.assert_frame_equal(prepare("parts", *days, part_rows=300), whole)
-    assert contents(tmp_path / "parts", ["transform"]) == contents(tmp_path / "whole", ["transform"])
+    assert contents(tmp_path / "parts", ["transform"]) == contents(
+        tmp_path / "whole", ["transform"]
+    )
     given = prepare("given", *days, transform=tmp_path / "whole/transform", part_rows=700)
     pd.testing.assert_frame_equal(given, whole)
     sorted((tmp_path / "parts/crit_parquet").iterdir())[3].unlink()

@@ -13,7 +13,9 @@ from tests.support.commands import clickmill_command
 
 ROWS = 2000
 RANDOM = np.random.default_rng(0)
-TIMES = pd.Series(pd.Timestamp("2026-03-01") + pd.to_timedelta(RANDOM.integers(2e6, size=ROWS), "s"))
+TIMES = pd.Series(
+    pd.Timestamp("2026-03-01") + pd.to_timedelta(RANDOM.integers(2e6, size=ROWS), "s")
+)
 LOG = pd.DataFrame(
     {
         "token": [f"{each:016x}" for each in RANDOM.integers(2**62, size=ROWS)],
@@ -26,7 +28,9 @@ LOG = pd.DataFrame(
         "zip": [f"{each:05}" for each in RANDOM.integers(200, size=ROWS) * 37],
         "gaps": np.where(RANDOM.random(ROWS) < 0.1, "?", RANDOM.random(ROWS).round(2)),
         "country": RANDOM.choice(["NA", "New Zealand", "Côte d'Ivoire, La"], ROWS),
-        "seen": ["^".join(map(str, RANDOM.integers(50, size=size))) for size in np.arange(ROWS) % 5],
+        "seen": [
+            "^".join(map(str, RANDOM.integers(50, size=size))) for size in np.arange(ROWS) % 5
+        ],
         "when": TIMES,
         "ts": (TIMES - pd.Timestamp(0)) // pd.Timedelta("1ms"),
         "european": TIMES.dt.strftime("%d/%m/%Y %H:%M"),
@@ -64,14 +68,21 @@ def test_roles_are_told_apart(tmp_path):
 
 def test_other_forms_of_the_log_get_the_same_schema(tmp_path):
     _, expected = infer(tmp_path, LOG)
-    assert infer(tmp_path, LOG, sep="\t", encoding="utf-8-sig", lineterminator="\r\n")[1] == expected
+    assert (
+        infer(tmp_path, LOG, sep="\t", encoding="utf-8-sig", lineterminator="\r\n")[1] == expected
+    )
     text = (tmp_path / "log.csv").read_bytes()[3:]
     (tmp_path / "log.csv").write_bytes(b"Our clicks\t\t\r\n\r\n" + text)
-    assert tomllib.loads(clickmill.infer_schema(tmp_path / "log.csv", label="clicked").text) == expected
+    assert (
+        tomllib.loads(clickmill.infer_schema(tmp_path / "log.csv", label="clicked").text)
+        == expected
+    )
     LOG.to_parquet(tmp_path / "log.parquet")
     LOG.to_json(tmp_path / "log.jsonl", orient="records", lines=True, date_format="iso")
     for name in "log.parquet", "log.jsonl":
-        assert tomllib.loads(clickmill.infer_schema(tmp_path / name, label="clicked").text) == expected
+        assert (
+            tomllib.loads(clickmill.infer_schema(tmp_path / name, label="clicked").text) == expected
+        )
     _, schema = infer(tmp_path, LOG.drop(columns="gaps"), sep=";", decimal=",")
     assert schema["file"] == {"decimal": ","}
 
@@ -79,7 +90,9 @@ def test_other_forms_of_the_log_get_the_same_schema(tmp_path):
 def test_run_shows_the_schema_and_keeps_it(tmp_path, base):
     LOG.to_csv(tmp_path / "log.csv", index=False)
     printed = clickmill_command("schema", tmp_path / "log.csv", "--label", "clicked").stdout
-    command = clickmill_command("run", tmp_path / "log.csv", "--label", "clicked", "--base-dir", base)
+    command = clickmill_command(
+        "run", tmp_path / "log.csv", "--label", "clicked", "--base-dir", base
+    )
     assert 'b = { role = "numeric" }' in command.stderr
     assert (base / "schema.toml").read_text() == printed
     assert pq.read_table(base / "crit_parquet")["token"].to_pylist() == list(LOG["token"])
@@ -110,7 +123,7 @@ def test_an_ambiguous_reading_names_the_key_that_settles_it(jobs, tmp_path, colu
     result, _ = infer(tmp_path, frame, label)
     [message] = result.ambiguities
     assert key in message
-    with pytest.raises(DataError, match="Edit .*schema.toml, and name it with --schema"):
+    with pytest.raises(DataError, match=r"Edit .*schema.toml, and name it with --schema"):
         jobs.run(tmp_path / "log.csv", label=label)
 
 
@@ -135,7 +148,10 @@ def test_a_file_without_a_header(tmp_path):
     frame = LOG[["b", "country", "Clicked"]].assign(Clicked=LOG["Clicked"].map({0: "lo", 1: "hi"}))
     _, schema = infer(tmp_path, frame, "3", header=False, sep=";")
     assert schema["file"] == {"separator": ";", "names": ["column_1", "column_2", "column_3"]}
-    assert {*schema["columns"]["column_3"]["positive"], *schema["columns"]["column_3"]["negative"]} == {"lo", "hi"}
+    assert {
+        *schema["columns"]["column_3"]["positive"],
+        *schema["columns"]["column_3"]["negative"],
+    } == {"lo", "hi"}
     with pytest.raises(DataError, match='has no column "clicked"'):
         infer(tmp_path, frame, header=False)
 
@@ -172,6 +188,8 @@ def test_the_built_in_avazu_schema_is_what_inference_finds(real_data, tmp_path):
     path = real_data / "own/avazu_train.csv.gz"
     clickmill.prepare(path, schema="avazu", base_dir=tmp_path / "given")
     clickmill.prepare(path, label="click", base_dir=tmp_path / "inferred")
-    given, inferred = (pq.read_table(tmp_path / name / "crit_parquet") for name in ("given", "inferred"))
+    given, inferred = (
+        pq.read_table(tmp_path / name / "crit_parquet") for name in ("given", "inferred")
+    )
     assert given.equals(inferred)
     assert given["id"].to_pylist() == list(pd.read_csv(path, dtype=str)["id"])

@@ -144,7 +144,7 @@ def test_stats_are_exact(jobs, base, days, schema):
 
 
 def colliding_texts():
-    """Returns groups of different strings that have the same key, of at most and of over 8 bytes."""
+    """Returns groups of different strings with the same key, of at most and of over 8 bytes."""
     groups = []
     for prefix in "", "a longer text ":
         texts = pa.array([f"{prefix}{number}" for number in range(400_000)], pa.large_string())
@@ -176,7 +176,9 @@ def test_strings_with_one_hash_never_share_an_id(jobs, base, tmp_path, monkeypat
 
     counts = shop.count_values(rows, "word")
     ids = {text: number for number, (text, _) in enumerate(counts, 3)}
-    assert prepared(base)["word"].to_pylist() == [ids[row["word"]] for row in rows[::2] + rows[1::2]]
+    assert prepared(base)["word"].to_pylist() == [
+        ids[row["word"]] for row in rows[::2] + rows[1::2]
+    ]
     stats = json.loads((base / "stats.json").read_text())["columns"]["word"]
     assert [(top["value"], top["count"]) for top in stats["top"]] == counts[:20]
     applied = Transform.load(base / "transform").apply(pa.table({"word": [unseen, *ids]}))
@@ -185,7 +187,12 @@ def test_strings_with_one_hash_never_share_an_id(jobs, base, tmp_path, monkeypat
 
 def test_the_hash_of_texts_is_a_stored_format():
     texts = pa.array(["", "a", "12345678", "日本 and more"], pa.large_string())
-    assert host().hash_texts(text_buffers(texts)).tolist() == [168316246, 3512869234, 3283035485, 908189722]
+    assert host().hash_texts(text_buffers(texts)).tolist() == [
+        168316246,
+        3512869234,
+        3283035485,
+        908189722,
+    ]
 
 
 def test_column_names_are_only_text(jobs, base, tmp_path):
@@ -238,7 +245,9 @@ def test_a_changed_schema_reads_the_days_again(jobs, base, days, schema, capsys)
     assert "price" not in prepared(base).column_names
 
     changed = contents(base)
-    schema.write_text(shop.SCHEMA.replace('country = { role = "category"', 'country = { role = "numeric"'))
+    schema.write_text(
+        shop.SCHEMA.replace('country = { role = "category"', 'country = { role = "numeric"')
+    )
     with pytest.raises(DataError, match=r"column country: .* is not a number"):
         jobs.run(schema=schema)
     assert contents(base) == changed
@@ -262,7 +271,9 @@ def test_a_changed_side_table_counts_once_the_schema_is_named(jobs, base, days, 
 
 def test_days_without_labels_are_kept_apart(jobs, base, days, schema, tmp_path):
     rows = [{name: row[name] for name in ("request", *shop.FEATURE_INPUTS)} for row in DAYS[2]]
-    jobs.prepare([days[0], shop.write_csv(tmp_path / "test.csv", rows)], schema=schema, min_count=MIN_COUNT)
+    jobs.prepare(
+        [days[0], shop.write_csv(tmp_path / "test.csv", rows)], schema=schema, min_count=MIN_COUNT
+    )
     expected = shop.expected_columns(shop.kept(DAYS[2]), shop.kept(DAYS[0]))
     for name in "clicked", "rating", "weight":
         del expected[name]
@@ -272,7 +283,9 @@ def test_days_without_labels_are_kept_apart(jobs, base, days, schema, tmp_path):
 def test_partition_folders_supply_columns(jobs, base, tmp_path):
     frame = pd.DataFrame({"day": [0, 0, 1, 1], "Shop": ["a", "b", "a", "a"], "y": [0, 1, 1, 0]})
     frame.to_parquet(tmp_path / "log", partition_cols=["day", "Shop"])
-    (tmp_path / "s.toml").write_text('[columns]\ny = { role = "label" }\nshop = { role = "category" }')
+    (tmp_path / "s.toml").write_text(
+        '[columns]\ny = { role = "label" }\nshop = { role = "category" }'
+    )
     result = jobs.prepare(tmp_path / "log", schema=tmp_path / "s.toml", min_count=1)
     assert result.days == ("day_0", "day_1")
     assert prepared(base).to_pydict() == {"y": [0, 1, 1, 0], "shop": [3, 4, 3, 3]}
@@ -285,7 +298,9 @@ def test_logs_at_urls(jobs, base, days, schema, web, tmp_path):
     shop.assert_columns_equal(prepared(base), shop.expected_columns(KEPT, KEPT))
 
 
-def test_a_stopped_compressed_day_resumes_at_its_next_part(jobs, base, schema, tmp_path, monkeypatch):
+def test_a_stopped_compressed_day_resumes_at_its_next_part(
+    jobs, base, schema, tmp_path, monkeypatch
+):
     from clickmill.jobs.scan import staging
 
     path = tmp_path / "day_0.csv.gz"

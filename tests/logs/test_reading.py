@@ -1,4 +1,4 @@
-"""A log gives the same rows however it was saved, and a bad cell is named by file, line and column."""
+"""A log gives the same rows however it was saved, and a bad cell gets file, line and column."""
 
 import codecs
 import csv
@@ -81,7 +81,9 @@ def test_quoted_cells_survive_any_cut(read, monkeypatch, seed):
     monkeypatch.setattr(formats, "MIN_PART_BYTES", 64)
     generator = random.Random(seed)
     pieces = ["a", "é", '"', ",", "\n", "\r\n", "\r", ";", '""', "\n1,x\n", "long" * 40]
-    cells = ["<" + "".join(generator.choices(pieces, k=generator.randrange(5))) + ">" for _ in range(80)]
+    cells = [
+        "<" + "".join(generator.choices(pieces, k=generator.randrange(5))) + ">" for _ in range(80)
+    ]
     text = io.StringIO()
     writer = csv.writer(text, delimiter=",;\t"[seed % 3], lineterminator="\r\n")
     writer.writerows([("y", "word"), *((number % 2, cell) for number, cell in enumerate(cells))])
@@ -135,7 +137,7 @@ def test_bad_rows_in_other_formats(read):
         read(pa.table({"y": [1], "price": [1], "city": [["a"]]}), SCHEMA)
     with pytest.raises(DataError, match="is one JSON array"):
         read('[\n {"y": 1}]', SCHEMA)
-    with pytest.raises(DataError, match="has no column city. Its columns are y, price, town"):
+    with pytest.raises(DataError, match=r"has no column city. Its columns are y, price, town"):
         read(CLEAN.replace("city", "town"), SCHEMA)
     with pytest.raises(DataError, match="is empty"):
         read("y,price,city\n", SCHEMA)
@@ -172,7 +174,11 @@ def test_numbers_in_other_spellings(read):
     text = "x;z\n1,250;0\n1.250;0\n"
     assert read(text, '[file]\ndecimal = ","\n' + schema)["x"] == [1.25, 1250]
     assert read(text, '[file]\ndecimal = "."\n' + schema)["x"] == [1250, 1.25]
-    assert read("x\n-1\n-1.0\n2\n", schema.replace(" }", ", missing = [-1] }"))["x"] == [None, None, 2]
+    assert read("x\n-1\n-1.0\n2\n", schema.replace(" }", ", missing = [-1] }"))["x"] == [
+        None,
+        None,
+        2,
+    ]
 
 
 def test_ids_keep_their_values(read):
@@ -205,14 +211,18 @@ def test_times_are_in_utc(read, cell, time_format):
     schema = f'[columns]\nt = {{ role = "time", format = "{time_format}", parts = {parts} }}'
     columns = read(f"t,x\n{cell},1\n,1\n", schema)
     assert columns.pop("t") == [datetime.datetime(2026, 3, 1, 23, 30, tzinfo=datetime.UTC), None]
-    assert list(columns.values()) == [[part, None] for part in "2026 3 1 6 1 23 30".split()]
+    assert list(columns.values()) == [
+        [part, None] for part in ["2026", "3", "1", "6", "1", "23", "30"]
+    ]
     for bad in "2026-02-30", "01/02/03":
         with pytest.raises(DataError, match="line 2, column t"):
             read(f"t,x\n{bad},1\n", schema)
 
 
 def test_lists(read):
-    schema = '[file]\nmissing = ["?"]\n[columns]\nh = { role = "category", list = "|", max_length = 2 }'
+    schema = (
+        '[file]\nmissing = ["?"]\n[columns]\nh = { role = "category", list = "|", max_length = 2 }'
+    )
     text = "h,x\na|b|c,1\n,1\n?,1\n a | b |,1\na|?,1\n"
     assert read(text, schema)["h"] == [["b", "c"], [], [], ["a", "b"], ["a", None]]
     schema = '[columns]\nh = { role = "category", list = true }'

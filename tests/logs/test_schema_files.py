@@ -14,7 +14,8 @@ LOG = "a,b,zip,note\n7,2,02134,x\n9,0,10001,12\n"
 
 
 def derived(read, expression, role="numeric", extra="", text=LOG):
-    schema = f'{extra}\n[columns]\nout = {{ role = "{role}", sql = {msgspec.json.encode(expression).decode()} }}'
+    quoted = msgspec.json.encode(expression).decode()
+    schema = f'{extra}\n[columns]\nout = {{ role = "{role}", sql = {quoted} }}'
     return read(text, schema)["out"]
 
 
@@ -89,7 +90,7 @@ def test_a_row_on_which_sql_fails_is_bad(read):
 def test_a_filtered_row_is_not_checked(read):
     schema = 'where = "a > 8"\n[columns]\nnote = { role = "numeric" }'
     assert read(LOG, schema) == {"note": [12]}
-    with pytest.raises(DataError, match="No row of .* meets the schema's condition"):
+    with pytest.raises(DataError, match=r"No row of .* meets the schema's condition"):
         read(LOG, schema.replace("8", "80"))
     with pytest.raises(UsageError, match="must be a condition"):
         read(LOG, schema.replace("a > 8", "note"))
@@ -125,7 +126,7 @@ def test_sql_reads_no_file_and_reaches_no_server(jobs, base, tmp_path, web):
     (tmp_path / "secret.csv").write_text("x\n42\n")
     web.files["/secret.csv"] = b"x\n42\n"
     for source in tmp_path / "secret.csv", f"{web.url}/secret.csv":
-        with pytest.raises(sql.SqlError, match="Permission Error|extension"):
+        with pytest.raises(sql.SqlError, match=r"Permission Error|extension"):
             sql.select(f"(SELECT x FROM read_csv('{source}'))", pa.table({"a": [1]}))
     for statement in "SET enable_external_access = true", "INSTALL httpfs", "ATTACH 'other.db'":
         with pytest.raises(duckdb.Error):

@@ -132,7 +132,7 @@ def test_each_fault_is_named_and_harms_no_request_beside_it(server, zoo, prepare
         (tensors(dense, changed(sparse, 1.5)), "not INT32"),
         (tensors(dense[:, :12], sparse), "dense: the shape must be [n, 13]"),
         (tensors(dense[:2], sparse), "as many rows"),
-        ({"inputs": tensors(dense, sparse)["inputs"][:1]}, "either lines, or dense and sparse"),
+        ({"inputs": tensors(dense, sparse)["inputs"][:1]}, "or lines, or dense and sparse"),
         (lines_request(good) | {"outputs": [{"name": "x"}]}, 'no output "x"'),
         ("[" * 5000, "not an inference request"),
         (b"\xff", "not an inference request"),
@@ -248,7 +248,7 @@ def test_lines_are_encoded_as_prepare_would_at_the_edges_of_the_tables(zoo):
     block.missing[:] = random.random(block.missing.shape) < 0.2
     for name in zoo.names:
         model = Model(zoo.base / "models" / name / "1")
-        dense, sparse = model.shape.inputs.matrices(model.encoder.encode(block))
+        dense, sparse = model.shape.inputs.matrices(model.encoder.encode(block), len(block))
         found = LineEncoder(model)(block)
         np.testing.assert_array_equal(found.dense, dense, name)
         np.testing.assert_array_equal(found.sparse, sparse, name)

@@ -42,7 +42,7 @@ def rows(tmp_path, monkeypatch):
 
 def numbers(rows, *arguments):
     found = []
-    for dense, sparse, labels in loader.host_batches(rows, INPUTS, *arguments):
+    for dense, sparse, labels, _ in loader.host_batches(rows, INPUTS, *arguments):
         assert (dense == -sparse).all()
         assert (labels == sparse[:, 0] % 2).all()
         found.append(sparse[:, 0].tolist())

@@ -94,8 +94,8 @@ def test_damaged_absent_and_newer_transforms_are_refused(fitted, tmp_path):
     look_up.write_bytes(look_up.read_bytes()[:-4] + b"\xff" * 4)
     with pytest.raises(WorkspaceError, match=r"C5\.npy is missing or damaged"):
         Transform.load(folder)
-    (folder / "transform.json").write_text('{"format": 3}')
-    with pytest.raises(WorkspaceError, match="format version 3"):
+    (folder / "transform.json").write_text('{"format": 4}')
+    with pytest.raises(WorkspaceError, match="format version 4"):
         Transform.load(folder)
 
 
@@ -126,5 +126,5 @@ def test_vocabulary_built_range_by_range_equals_one_sort(tmp_path, monkeypatch, 
     assert built == vocabulary.Vocabulary(len(order) + 3, len(order), 5, rare_rows)
     ids = dict(zip(keys[order].tolist(), range(3, built.ids), strict=True))
     asked = np.concatenate([keys, keys + np.uint32(1), np.array([0, 2**32 - 1], np.uint32)])
-    found = look_up.LookUp.open(paths[1], built.values).id_finder(2)(asked)
+    found = look_up.LookUp.open(paths[1], built.values).find_ids(asked, 2)
     assert found.tolist() == [ids.get(key, 2) for key in asked.tolist()]

@@ -146,7 +146,8 @@ def _count_results(backend: Backend, rows: Rows) -> Results:
     }
     for name, column in zip((*CRITEO.features, CRITEO.label), counted.columns, strict=True):
         for field, array in vars(column.counts).items():
-            results[f"{name}'s array of {field}"] = array
+            if array is not None:  # Only a column of texts has all fields.
+                results[f"{name}'s array of {field}"] = array
         results[f"{name}'s array of codes"] = backend.codes_to_host(column.codes).packed
         results[f"{name}'s first missing row"] = np.array(column.first_null)
     return results

@@ -134,7 +134,7 @@ def test_look_up_equals_a_dict_in_full_and_empty_buckets(tmp_path, size, span):
     table.fill_directory()
     asked = np.r_[known, known - 1, known + 1, 0, 2**31, 2**32 - 1].astype(np.uint32)
     ids = dict(zip(known.tolist(), table.ids.tolist(), strict=True))
-    assert table.id_finder(7)(asked).tolist() == [ids.get(key, 7) for key in asked.tolist()]
+    assert table.find_ids(asked, 7).tolist() == [ids.get(key, 7) for key in asked.tolist()]
 
 
 @pytest.mark.parametrize("shape", [(0, 26), (1, 26), (50, 3)])

@@ -35,7 +35,7 @@ def counted(backend, rows):
     part = backend.count(rows, SMALL, first_rows=True)
     columns = [
         (
-            {name: array.tolist() for name, array in vars(column.counts).items()},
+            [array.tolist() for array in vars(column.counts).values() if array is not None],
             backend.codes_to_host(column.codes).packed.tobytes(),
             column.first_null,
         )

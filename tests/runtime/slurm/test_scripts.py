@@ -13,8 +13,7 @@ from clickmill import UsageError
 from clickmill.cli.main import commands
 from clickmill.runtime.slurm.rank_info import RankInfo, expand_hosts
 from clickmill.schema import Schema
-from tests.support.rows import create_workspace
-from tests.support.rows import write
+from tests.support.rows import create_workspace, write
 
 ROOT, TOOLS = Path(__file__).parents[3], Path(sys.executable).parent
 AWKWARD = ["a b", "$HOME `x` $(x)", 'it\'s "a"', "line\r\n#SBATCH --x", "*", "", "é\\"]

@@ -24,7 +24,7 @@ from clickmill.jobs.requirements import Needs, check_disk_space
 from clickmill.jobs.scan.count import Stager, keep_counts
 from clickmill.jobs.scan.day_state import DayState, describe_days, inspect_days
 from clickmill.jobs.scan.inputs import resolve_inputs
-from clickmill.jobs.scan.schema_choice import adopt_schema
+from clickmill.jobs.scan.schema_choice import using_schema
 from clickmill.jobs.session import Session
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.layout import PARQUET, TRANSFORM, UNLABELLED_PARQUET
@@ -38,8 +38,10 @@ JOB_NAME = "prepare"
 
 def execute(invocation: Invocation[PrepareOptions]) -> PrepareResult:
     """Brings crit_parquet/ and transform/ up to date with the days and the options."""
-    with open_session(invocation) as session:
-        adopt_schema(session, invocation.inputs, session.options.transform)
+    with (
+        open_session(invocation) as session,
+        using_schema(session, invocation.inputs, session.options.transform),
+    ):
         states = inspect_days(session, resolve_inputs(session, invocation.inputs))
         result = Preparation(session, states).run()
         warn_of_outdated_results(session, states)
@@ -48,8 +50,10 @@ def execute(invocation: Invocation[PrepareOptions]) -> PrepareResult:
 
 def plan(invocation: Invocation[PrepareOptions]) -> Plan:
     """Returns what `prepare` would need, and writes nothing."""
-    with open_session(invocation, dry_run=True) as session:
-        adopt_schema(session, invocation.inputs, session.options.transform)
+    with (
+        open_session(invocation, dry_run=True) as session,
+        using_schema(session, invocation.inputs, session.options.transform),
+    ):
         states = inspect_days(session, resolve_inputs(session, invocation.inputs))
         needs = {JOB_NAME: Preparation(session, states).needs()}
         row_count = sum(state.rows for state in states)

@@ -21,7 +21,7 @@ from clickmill.jobs.run.options import RunOptions
 from clickmill.jobs.run.result import RunResult
 from clickmill.jobs.scan.day_state import DayState, RawFilesGoneError
 from clickmill.jobs.scan.inputs import remembered_days
-from clickmill.jobs.scan.schema_choice import adopt_schema
+from clickmill.jobs.scan.schema_choice import using_schema
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats.job import (
     ExternalParquetError,
@@ -37,8 +37,11 @@ _PREPARE_OPTIONS = "days", "recipe", "engine", "transform", *FIT_OPTIONS
 
 def execute(invocation: Invocation[RunOptions]) -> RunResult:
     """Runs the jobs in one transaction, so that a failure leaves the earlier results in place."""
-    with open_session(invocation) as session, session.transaction():
-        adopt_schema(session, invocation.inputs, session.options.transform)
+    with (
+        open_session(invocation) as session,
+        session.transaction(),
+        using_schema(session, invocation.inputs, session.options.transform),
+    ):
         resolve_columns(session)  # A wrong name must not show only after a long download.
         if session.options.days is not None:
             return _download_and_run(session, invocation.inputs)
@@ -51,8 +54,10 @@ def execute(invocation: Invocation[RunOptions]) -> RunResult:
 
 def plan(invocation: Invocation[RunOptions]) -> Plan:
     """Returns what `run` would need, and writes nothing."""
-    with open_session(invocation, dry_run=True) as session:
-        adopt_schema(session, invocation.inputs, session.options.transform)
+    with (
+        open_session(invocation, dry_run=True) as session,
+        using_schema(session, invocation.inputs, session.options.transform),
+    ):
         resolve_columns(session)
         if session.options.days is not None:
             download = Download(session, _deleted_counted_days(session))

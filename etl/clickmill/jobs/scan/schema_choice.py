@@ -1,17 +1,17 @@
 """Gives the workspace the schema that a command names with --schema, --label or --transform."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from clickmill.errors import DataError, UsageError
+from clickmill.errors import ClickmillError, DataError, UsageError
 from clickmill.jobs.options import CRITEO_SCHEMA, SchemaOptions
 from clickmill.jobs.scan.inputs import available_files
 from clickmill.jobs.session import SCHEMA_SETTINGS, Session
-from clickmill.log_schema import LABEL, LogSchema
+from clickmill.log_schema import LABEL, FileSettings, LogSchema
 from clickmill.schema import Schema
-from clickmill.sources.file_format import RawFile
+from clickmill.sources.file_format import FileProbe, RawFile
 from clickmill.storage import toml
 from clickmill.storage.files import copy_file, write_file
 from clickmill.transform.metadata import SIDE_TABLES, check_files, read_metadata
@@ -19,6 +19,11 @@ from clickmill.workspace.layout import SCHEMA
 
 CLUSTER_SETTINGS = "cluster"
 _SCHEMA_BOUND_CLUSTER_SETTINGS = "columns", "centers", "saved"
+_CRITEO_COLUMN_COUNTS = range(39, 42)
+"""Criteo's files have 39 features, and may have a label and an id."""
+_OWN_LOG_REMEDY = (
+    "If this is not Criteo's log, name its label with --label NAME, or its schema with --schema."
+)
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,39 @@ class SchemaSource:
     """Whether clickmill wrote that text, and may therefore replace it."""
 
 
-def adopt_schema(session: Session, inputs: Sequence[str], transform: str | None = None) -> None:
+@contextmanager
+def using_schema(
+    session: Session, inputs: Sequence[str], transform: str | None = None
+) -> Iterator[None]:
     """Makes the requested schema the workspace's. Without a request, it keeps its last one.
 
-    `transform` is the value of --transform, whose schema is adopted if no other is named.
+    `transform` is the value of --transform, whose schema is adopted if no other is named. If the
+    block fails because a user's own log is read as Criteo's, the error says how to name a schema.
     """
+    _adopt_schema(session, inputs, transform)
+    manifest = session.workspace.manifest
+    is_default = not (manifest.schema.log or session.options.select(SchemaOptions).schema)
+    try:
+        yield
+    except DataError as error:
+        if is_default and not manifest.counted and _is_other_table(session, inputs):
+            error.args = (f"{error}\n{_OWN_LOG_REMEDY}",)
+        raise
+
+
+def _is_other_table(session: Session, inputs: Sequence[str]) -> bool:
+    """Returns whether the first file is a table whose columns are clearly not Criteo's."""
+    from clickmill.sources.logs.formats.selection import recognize
+
+    try:
+        first_file = _require_files(session, inputs)[0]
+        columns = recognize(FileProbe(first_file), FileSettings(), None, ()).columns
+    except ClickmillError:
+        return False
+    return len(columns) > 1 and len(columns) not in _CRITEO_COLUMN_COUNTS
+
+
+def _adopt_schema(session: Session, inputs: Sequence[str], transform: str | None) -> None:
     options = session.options.select(SchemaOptions)
     previous = SchemaSource(**session.workspace.manifest.request.options.get(SCHEMA_SETTINGS, {}))
     if options.schema == CRITEO_SCHEMA:

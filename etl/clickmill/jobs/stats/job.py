@@ -15,7 +15,7 @@ from clickmill.jobs.requirements import DayWork, Needs, check_disk_space, day_ne
 from clickmill.jobs.scan.count import Stager, keep_counts
 from clickmill.jobs.scan.day_state import DayState, describe_days, inspect_days
 from clickmill.jobs.scan.inputs import resolve_inputs
-from clickmill.jobs.scan.schema_choice import adopt_schema
+from clickmill.jobs.scan.schema_choice import using_schema
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats.describe import compute_statistics
 from clickmill.jobs.stats.document import FORMAT, Finding
@@ -41,15 +41,19 @@ class ExternalParquetError(DataError):
 
 def execute(invocation: Invocation[StatsOptions]) -> StatsResult:
     """Counts the days that are not counted yet, and writes stats.json."""
-    with open_session(invocation) as session:
-        adopt_schema(session, invocation.inputs)
+    with (
+        open_session(invocation) as session,
+        using_schema(session, invocation.inputs),
+    ):
         return run_stats(session, find_days_to_describe(session, invocation.inputs))
 
 
 def plan(invocation: Invocation[StatsOptions]) -> Plan:
     """Returns what `stats` would need, and writes nothing."""
-    with open_session(invocation, dry_run=True) as session:
-        adopt_schema(session, invocation.inputs)
+    with (
+        open_session(invocation, dry_run=True) as session,
+        using_schema(session, invocation.inputs),
+    ):
         days = find_days_to_describe(session, invocation.inputs)
         rows = sum(day.rows for day in days)
         return make_plan(session, {JOB: stats_needs(session, days)}, rows, days[0].synthetic)

@@ -127,7 +127,8 @@ def referenced_names(expression: str) -> list[str]:
                 function = names[-1].lower()
         if kind in _REFUSED_NODES:
             raise SqlError(f"it has {_REFUSED_NODES[kind]}, and may use only its own row")
-        is_age_today = function == "age" and len(child.get("children", child.get("arguments"))) < 2
+        arguments = child.get("children") or child.get("arguments") or []
+        is_age_today = function == "age" and len(arguments) < 2
         if is_age_today or (function and function in _refused_functions()):
             raise SqlError(f"the result of {function} does not depend on the row alone")
     return list(dict.fromkeys(names))

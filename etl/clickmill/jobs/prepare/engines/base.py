@@ -14,7 +14,7 @@ from clickmill.jobs.session import Session
 from clickmill.schema import Schema
 from clickmill.storage.documents import digest
 from clickmill.transform.fitting import ColumnFit
-from clickmill.transform.metadata import FORMAT
+from clickmill.transform.metadata import OLDEST_FORMAT
 from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.work_directory import WorkDirectory
 
@@ -113,5 +113,5 @@ class Engine(ABC):
         self, request: FitRequest, calls: Mapping[str, Callable[[], TaskResult]]
     ) -> TaskResult:
         """Runs the call of each column on the workers, and returns what `fit` has to return."""
-        key = digest(request.key, FORMAT)
+        key = digest(request.key, OLDEST_FORMAT)  # Later formats only add kinds of file.
         return self.session.perform_by_column(self.work_dir, "fit", request.rows, calls, key)
