@@ -139,18 +139,6 @@ class DistinctColumn:
     lengths: NDArray[np.int32] | None = None
     """The number of items in each row, or None if the column does not hold lists."""
 
-    @classmethod
-    def from_table(
-        cls,
-        keys: Array,
-        texts: ArrowArray | None,
-        table: Array,
-        indices: Array,
-        lengths: Array | None = None,
-    ) -> "DistinctColumn":
-        """Returns the column in which each cell has the index `table[indices]`."""
-        return cls(keys, texts, table.take(indices, mode="clip"), lengths)
-
 
 @dataclass(frozen=True)
 class LogRows:

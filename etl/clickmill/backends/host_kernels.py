@@ -113,6 +113,12 @@ class Host(Backend, Protocol):
     ) -> Array:
         """Returns the index of each of `texts` among the sorted strings, or -1 if it is absent."""
 
+    def take_indices(self, table: Array, indices: Array) -> Array:
+        """Returns `table[indices]`, where both hold uint32 and every index is valid."""
+
+    def split_texts(self, texts: TextBuffers, separator: int) -> tuple[Array, TextBuffers]:
+        """Cuts each string at a byte. Returns the offsets of each string's items, and all items."""
+
     def keep_last_items(
         self, indices: Array, lengths: Array, is_item: Array, max_length: int
     ) -> tuple[Array, Array]:

@@ -100,7 +100,12 @@ def parquet_bytes(table: pa.Table, metadata: Mapping[str, str]) -> pa.Buffer:
     import pyarrow.parquet as pq
 
     stream = pa.BufferOutputStream()
-    options = {"use_dictionary": False, "store_schema": False, "write_page_index": False}
+    options = {
+        "use_dictionary": False,
+        "store_schema": False,
+        "write_page_index": False,
+        "write_statistics": [field.name for field in table.schema if not field.type.num_fields],
+    }
     with pq.ParquetWriter(stream, table.schema, compression="zstd", **options) as writer:
         if len(table):
             writer.write_table(table, row_group_size=len(table))

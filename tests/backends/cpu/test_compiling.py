@@ -154,7 +154,9 @@ print(numba.njit(lambda count: max(np.arange(count)[-1], 1))(4))
     assert run(program, HOME=tmp_path, NUMBA_BOUNDSCHECK=1) == "3\n"
 
 
-@pytest.mark.parametrize("name", [*background.READER_MODULES, *background.LATER_MODULES])
+@pytest.mark.parametrize(
+    "name", [*background.READER_MODULES, *background.LATER_MODULES, *background.LOG_MODULES]
+)
 def test_modules_that_are_compiled_ahead_have_kernels(name):
     module = import_module(f"clickmill.backends.cpu.{name}")
     kernels = [value for value in vars(module).values() if isinstance(value, Kernel)]

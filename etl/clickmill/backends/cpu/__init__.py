@@ -20,12 +20,12 @@ EXPORTS = {
     "clustering.tiling": ("tile",),
     "counting.bit_packing": ("unpack_codes",),
     "counting.cross_products": ("sum_pairs",),
-    "counting.lists": ("keep_last_items",),
+    "counting.lists": ("keep_last_items", "split_texts"),
     "counting.look_up": ("look_up",),
     "counting.merging": ("merge_counts",),
     "counting.parts": ("count", "count_distinct"),
     "counting.small_batches": ("block_look_up",),
-    "counting.texts": ("find_texts", "hash_texts", "index_texts", "sort_texts"),
+    "counting.texts": ("find_texts", "hash_texts", "index_texts", "sort_texts", "take_indices"),
     "embeddings": ("take_rows", "update_rows"),
     "jit": ("load_kernels",),
     "parquet.cells": ("take_cells",),
@@ -66,7 +66,7 @@ if TYPE_CHECKING:
     from clickmill.backends.cpu.clustering.tiling import tile
     from clickmill.backends.cpu.counting.bit_packing import unpack_codes
     from clickmill.backends.cpu.counting.cross_products import sum_pairs
-    from clickmill.backends.cpu.counting.lists import keep_last_items
+    from clickmill.backends.cpu.counting.lists import keep_last_items, split_texts
     from clickmill.backends.cpu.counting.look_up import look_up
     from clickmill.backends.cpu.counting.merging import merge_counts
     from clickmill.backends.cpu.counting.parts import count, count_distinct
@@ -76,6 +76,7 @@ if TYPE_CHECKING:
         hash_texts,
         index_texts,
         sort_texts,
+        take_indices,
     )
     from clickmill.backends.cpu.embeddings import take_rows, update_rows
     from clickmill.backends.cpu.jit import load_kernels

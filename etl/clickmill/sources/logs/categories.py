@@ -12,7 +12,13 @@ from clickmill.log_schema import LogColumn
 from clickmill.sources.logs import sql
 from clickmill.sources.logs.bad_rows import BadRows
 from clickmill.sources.logs.cells import TEXT, Cells, as_mask, is_text, plain_array, with_nulls
-from clickmill.storage.arrow import arrow_null_mask, arrow_values, text_buffers
+from clickmill.storage.arrow import (
+    arrow_null_mask,
+    arrow_values,
+    buffers_to_arrow,
+    numbers_to_arrow,
+    text_buffers,
+)
 
 CROSS_SEPARATOR = "|"
 """This stands between the values of a cross. Within a value, it follows a backslash."""
@@ -35,7 +41,8 @@ def category_column(
     order, ranks = host().sort_texts(keys, buffers)
     table = np.zeros(len(texts) + 1, np.uint32)
     table[1:][is_present] = ranks + 1
-    return DistinctColumn.from_table(keys[order], present.take(order), table, indices, lengths)
+    sorted_indices = host().take_indices(table, indices)
+    return DistinctColumn(keys[order], present.take(order), sorted_indices, lengths)
 
 
 def list_column(
@@ -59,7 +66,7 @@ def to_lists(
     if is_list(raw.type):
         return raw
     if isinstance(separator, str) and is_text(raw.type) and not missing:
-        return pc.split_pattern(raw, separator)  # Such cells seldom repeat.
+        return _split(raw, separator)  # Such cells seldom repeat.
     cells = Cells.of(name, raw, bad_rows)
     texts = cells.texts(missing, whole_numbers=True)
     if isinstance(separator, str):
@@ -68,6 +75,15 @@ def to_lists(
     remedy = 'Write it as [1, 2], or name its separator in the schema, such as list = "|".'
     cells.reject(arrow_null_mask(lists) & ~arrow_null_mask(texts), "is not a list", remedy)
     return cells.expand(lists)
+
+
+def _split(cells: pa.Array, separator: str) -> pa.Array:
+    """Splits text or bytes. For a separator of one byte, a kernel is faster than pyarrow."""
+    if len(separator.encode()) > 1 or cells.null_count:
+        return pc.split_pattern(cells, separator)
+    offsets, items = host().split_texts(text_buffers(cells), ord(separator))
+    item_bytes = buffers_to_arrow(*items).view(pa.large_binary())
+    return pa.LargeListArray.from_arrays(numbers_to_arrow(offsets), item_bytes)
 
 
 def parse_lists(texts: pa.Array) -> pa.Array:

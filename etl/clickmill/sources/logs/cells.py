@@ -11,7 +11,7 @@ from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.sources.logs.bad_rows import BadRows
 from clickmill.sources.problems import Problem, cell_text, quote_value
-from clickmill.storage.arrow import arrow_null_mask, arrow_values, text_buffers
+from clickmill.storage.arrow import arrow_null_mask, arrow_values, compact_buffers, text_buffers
 
 BLANKS = " \t\r\n\N{NO-BREAK SPACE}"
 """These are removed from both ends of a cell."""
@@ -37,9 +37,14 @@ class Cells:
 
     @classmethod
     def of(
-        cls, name: str, column: pa.Array, bad_rows: BadRows, ends: Array | None = None
+        cls,
+        name: str,
+        column: pa.Array | pa.ChunkedArray,
+        bad_rows: BadRows,
+        ends: Array | None = None,
     ) -> "Cells":
         """Finds the distinct cells of a column. Those of a nested type are reported as bad."""
+        column = plain_array(column)
         if pa.types.is_nested(column.type):
             every_cell = cls(name, column, np.arange(1, len(column) + 1), bad_rows, ends)
             remedy = "Write a single value. A column of lists needs list = true in the schema."
@@ -85,7 +90,10 @@ class Cells:
         values = self.values
         if pa.types.is_floating(values.type):
             return _format_floats(values, whole_numbers=whole_numbers)
-        texts = pc.utf8_trim(self.decoded(), BLANKS)
+        if is_text(values.type) and _is_visible_ascii(values):
+            texts = values.cast(options=pc.CastOptions(TEXT, allow_invalid_utf8=True))
+        else:
+            texts = pc.utf8_trim(self.decoded(), BLANKS)
         if whole_numbers and pc.any(pc.ends_with(texts, "0")).as_py() and _has_dot(texts):
             return pc.replace_substring_regex(texts, _WHOLE_FLOAT, r"\1")
         return texts
@@ -160,6 +168,12 @@ def _dictionary_encode(column: pa.Array) -> tuple[pa.Array, Array]:
     if column.null_count:
         indices[arrow_null_mask(column)] = 0
     return values, indices
+
+
+def _is_visible_ascii(texts: pa.Array) -> bool:
+    """Returns whether the bytes need neither validation nor trimming, as is usual for ids."""
+    data = compact_buffers(texts).data
+    return bool(ord(" ") < data.min(initial=ord("~")) and data.max(initial=0) <= ord("~"))
 
 
 def _has_dot(texts: pa.Array) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clickmill.arrays import Array, DistinctColumn
+from clickmill.backends import host
 from clickmill.log_schema import FileSettings, LogColumn
 from clickmill.schema import MISSING_WORDS
 from clickmill.sources.logs.cells import TEXT, Cells, as_mask, with_nulls
@@ -68,7 +69,7 @@ def numeric_column(cells: Cells, numbers: Array) -> DistinctColumn:
     keys, ranks = np.unique(numbers[is_present], return_inverse=True)
     table = np.zeros(len(numbers) + 1, np.uint32)
     table[1:][is_present] = ranks + 1
-    return DistinctColumn.from_table(keys, None, table, cells.indices)
+    return DistinctColumn(keys, None, host().take_indices(table, cells.indices))
 
 
 def to_integers(cells: Cells, settings: FileSettings, remedy: str) -> pa.Array:

@@ -59,7 +59,7 @@ def convert_rows(
     `table` has the log's columns under the schema's names. The rows that are bad or that fail the
     filter are left out, and the bad ones are added to `bad_rows`.
     """
-    columns = {name: plain_array(table[name]) for name in table.column_names}
+    columns = {name: _unless_text(table[name]) for name in table.column_names}
     source = RowSource(columns, len(bad_rows.is_bad), schema, bad_rows)
     source.join(side_tables)
     is_kept = ~bad_rows.is_bad
@@ -74,6 +74,11 @@ def convert_rows(
         if not subset.bad_rows.is_bad.any():
             return rows, kept
         kept = kept[~subset.bad_rows.is_bad]
+
+
+def _unless_text(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Returns `plain_array`, but leaves text in chunks until it is used, to halve the memory."""
+    return column if is_text(column.type) else plain_array(column)
 
 
 class RowSource:
@@ -149,7 +154,11 @@ class RowSource:
         if sql_type == "list":
             separator = definition.list if definition and definition.list else True
             lists = categories.to_lists(
-                name, self.columns[name], separator, settings.missing or (), self.bad_rows
+                name,
+                plain_array(self.columns[name]),
+                separator,
+                settings.missing or (),
+                self.bad_rows,
             )
             return lists.cast(pa.large_list(TEXT))
 
@@ -181,6 +190,7 @@ def _convert_columns(source: RowSource, wanted: Sequence[LogColumn]) -> LogRows:
         raw = source.derive(column) if column.sql else source.columns[column.name]
         if column.name not in names:
             continue
+        raw = plain_array(raw)
         settings = source.settings(column.name)
         if column.role == LABEL:
             labels.append(numbers.to_labels(source.cells(column.name, raw), column, settings))

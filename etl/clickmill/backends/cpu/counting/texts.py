@@ -185,6 +185,19 @@ def _index_all(
     return count
 
 
+def take_indices(table: Array, indices: Array) -> Array:
+    """Returns `table[indices]`. NumPy would first convert the indices to 64 bits."""
+    taken = np.empty(len(indices), np.uint32)
+    _take_all(table, indices, taken)
+    return taken
+
+
+@kernel((reads("uint32"), reads("uint32"), writes("uint32")))
+def _take_all(table: Array, indices: Array, taken: Array) -> None:
+    for row in range(len(indices)):
+        taken[row] = table[indices[row]]
+
+
 def sort_texts(keys: Array, texts: TextBuffers) -> tuple[Array, Array]:
     """Returns one index for each distinct string in sorted order, and each string's rank."""
     order = np.empty(len(keys), np.uint32)

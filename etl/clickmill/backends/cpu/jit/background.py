@@ -34,6 +34,8 @@ LATER_MODULES = (
     "parquet.cells",
 )
 """`clickmill run` then calls kernels in these modules, in this order. Only speed depends on it."""
+LOG_MODULES = "text.records", "counting.texts", "counting.lists"
+"""A command that reads a user's own log starts with these, and needs no hash table of keys."""
 
 _PACKAGE = "clickmill.backends.cpu"
 _PROGRAM = f"import {_PACKAGE}.jit.kernels as kernels; kernels.compile_for_parent()"
@@ -47,6 +49,8 @@ def modules_after(module: str) -> list[str]:
     later = [f"{_PACKAGE}.{name}" for name in LATER_MODULES]
     if module.removeprefix(f"{_PACKAGE}.") in READER_MODULES:
         return later
+    if module.removeprefix(f"{_PACKAGE}.") in LOG_MODULES:
+        return [*(f"{_PACKAGE}.{name}" for name in LOG_MODULES[1:]), *later[1:]]
     return later[later.index(module) :] if module in later else [module]
 
 
