@@ -9,7 +9,7 @@ faster than reading them as text. Each input file gives one Parquet file.
 import sys
 from pathlib import Path
 
-MIN_COUNT = 15
+MIN_COUNT = 2
 MAX_LENGTH = 20
 HASHES = [
     *("site_id", "site_domain", "site_category", "app_id", "app_domain", "app_category"),

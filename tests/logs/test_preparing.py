@@ -21,6 +21,7 @@ from clickmill.storage.arrow import text_buffers
 from clickmill.transform import text_vocabulary
 from tests.support import shop
 from tests.support.commands import clickmill_command, contents
+from tests.support.rows import make_rows, write_text
 from tests.support.shop import MIN_COUNT
 
 DAYS = [shop.make_rows(300, seed) for seed in (1, 2, 3)]
@@ -348,3 +349,18 @@ def test_a_log_without_a_schema_gets_a_hint(base, days):
     for path in days:
         command = clickmill_command("prepare", path, "--base-dir", base, status=1)
         assert "--label" in command.stderr
+
+
+def test_the_default_min_count_follows_the_schema(jobs, days, schema, tmp_path):
+    criteo_day = write_text(tmp_path / "criteo.tsv", make_rows(30))
+    assert jobs.prepare(criteo_day).min_count == 15
+    assert jobs.prepare(days[0], schema=schema, replace=True).min_count == 2
+    assert jobs.prepare(min_count=4).min_count == jobs.prepare().min_count == 4
+    assert jobs.prepare(criteo_day, schema="criteo", replace=True).min_count == 15
+
+
+def test_a_held_out_file_keeps_its_extension_only_beside_a_namesake(schema, tmp_path):
+    paths = [shop.write_csv(tmp_path / f"log.{word}.csv", DAYS[0]) for word in ("train", "test")]
+    for inputs, names in (paths, ["log", "log.test"]), (paths[1], ["log"]):
+        result = clickmill.prepare(inputs, schema=schema, base_dir=tmp_path / str(len(names)))
+        assert list(result.days) == names

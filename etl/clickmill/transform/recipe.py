@@ -13,7 +13,14 @@ import msgspec
 
 from clickmill.schema import FLAG_SUFFIX, Schema
 from clickmill.storage import toml
-from clickmill.transform.rules import NUMERIC_STEPS, Additions, Categorical, Dense, Rules
+from clickmill.transform.rules import (
+    LOG_MIN_COUNT,
+    NUMERIC_STEPS,
+    Additions,
+    Categorical,
+    Dense,
+    Rules,
+)
 
 DEFAULT = "default"
 """The name of the default recipe."""
@@ -78,7 +85,8 @@ def parse_recipe(
     defaults = parser.parse_table(file.dense, "[dense]", Dense)
     numeric = parser.parse_table(file.numeric or {}, "[numeric]", Dense)
     if schema.log:
-        defaults = {"steps": NUMERIC_STEPS} | (defaults if file.numeric is None else numeric)
+        log_defaults = {"steps": NUMERIC_STEPS, "min_count": LOG_MIN_COUNT}
+        defaults = log_defaults | (defaults if file.numeric is None else numeric)
     defaults |= parser.parse_table(file.categorical, "[categorical]", Categorical)
     defaults.update(limits or {})
     rules = _parse_columns(parser, file.columns, defaults, schema)

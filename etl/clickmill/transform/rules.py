@@ -16,6 +16,8 @@ FIRST_ID = 3
 COUNT, TARGET = "count", "target"
 NUMERIC_STEPS = SignedLog(), Standardize(), Fill()
 """These are the default steps for the numeric columns of a user's log."""
+LOG_MIN_COUNT = 2
+"""This is the default for a user's log. Criteo's 15 would make most values of a small log rare."""
 
 # With these limits, every id fits an int32.
 _ReservedId = Annotated[int, Meta(ge=0, le=1_000_000)]

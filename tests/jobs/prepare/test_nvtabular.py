@@ -197,3 +197,72 @@ def test_script_stands_alone():
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
     assert "nvtabular" in str(list(map(ast.unparse, imports)))
     assert "clickmill" not in str(list(map(ast.unparse, imports)))
+
+
+TAOBAO_SCHEMA = """
+where = "price < 1000"
+
+[[join]]
+path = "brands.csv"
+on = "cate_id"
+
+[columns]
+clk = { role = "label" }
+cate_id = { role = "category" }
+top_brand = { role = "category" }
+adgroup_id = { role = "category" }
+click_sequence = { role = "category", list = "^", max_length = 3, vocabulary = "adgroup_id" }
+pid_age_level = { role = "category", cross = ["pid", "age_level"] }
+ending = { role = "numeric", sql = "price % 10" }
+price = { role = "numeric" }
+pvalue_level = { role = "numeric" }
+scaled = { role = "numeric", sql = "price" }
+band = { role = "numeric", sql = "len(list_filter([10, 89, 300], lambda edge: edge <= price))" }
+"""
+TAOBAO_RECIPE = """
+[columns]
+cate_id = { add = ["count", "target"] }
+price.steps = [{ op = "clip", max = 500 }, { op = "log" }, { op = "standardize" }, { op = "fill" }]
+pvalue_level = { steps = [{ op = "fill" }], missing_flag = true }
+scaled.steps = [{ op = "min-max" }, { op = "fill" }]
+ending.steps = [{ op = "fill" }]
+band.steps = [{ op = "fill" }]
+"""
+
+
+@pytest.mark.slow
+def test_own_log_agrees_with_nvtabulars_operators_on_real_rows(python, base, real_data, tmp_path):
+    rows = pd.read_csv(real_data / "own/taobao_ads.csv", dtype=str)
+    rows[:70].to_csv(tmp_path / "day_0.csv", index=False)
+    rows[70:].to_csv(tmp_path / "day_1.csv", index=False)
+    brands = rows[:50].groupby("cate_id")["brand"].first().rename("top_brand")
+    brands.to_csv(tmp_path / "brands.csv")
+    (tmp_path / "schema.toml").write_text(TAOBAO_SCHEMA)
+    (tmp_path / "recipe.toml").write_text(TAOBAO_RECIPE)
+    script = Path(oracle.__file__).with_name("plain_nvtabular_log.py")
+    subprocess.run([python, "-I", "-Wignore", script, tmp_path], check=True)
+    days = [pd.read_parquet(tmp_path / f"day_{day}.parquet") for day in range(2)]
+    theirs = pd.concat(days, ignore_index=True).rename(
+        columns={"history": "click_sequence", "pvalue_level_filled": "pvalue_level_missing"}
+    )
+    options = {"schema": tmp_path / "schema.toml", "recipe": tmp_path / "recipe.toml"}
+    clickmill.prepare(sorted(tmp_path.glob("day_?.csv")), base_dir=base, fit_days="0", **options)
+    ours = pd.read_parquet(base / "crit_parquet")
+    assert 80 < len(ours) == len(theirs) < len(rows)
+
+    assert list(map(len, ours["click_sequence"])) == list(map(len, theirs["click_sequence"]))
+    vocabularies = ["cate_id"], ["top_brand"], ["pid_age_level"]
+    for names in *vocabularies, ["adgroup_id", "click_sequence"]:
+        ids = [
+            np.hstack([cell for name in names for cell in each[name]]) for each in (ours, theirs)
+        ]
+        pairs = set(zip(*ids, strict=True))
+        # Only the order of ties may differ, so the ids pair up, and the reserved ones are equal.
+        assert len(pairs) == len(set(ids[0])) == len(set(ids[1])) > 1, names
+        assert all(our_id == their_id for our_id, their_id in pairs if min(our_id, their_id) < 3)
+    numbers = ["price", "pvalue_level", "pvalue_level_missing", "scaled", "band", "ending"]
+    np.testing.assert_allclose(ours[numbers], theirs[numbers].astype(float), 0, TOLERANCE)
+    fitted, later = slice(len(days[0])), slice(len(days[0]), None)
+    np.testing.assert_array_equal(ours["cate_id_count"][fitted], theirs["cate_id_count"][fitted])
+    # Within the fit, the two tools draw different folds.
+    np.testing.assert_allclose(ours["cate_id_target"][later], theirs["TE_cate_id_clk"][later], 1e-5)

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.support import shop
 from tests.support.rows import make_rows, write_text
 
 AWKWARD = '<img src=x onerror="console.error(1)"> <b>$style&amp;'
@@ -128,3 +129,21 @@ def test_models_are_compared(browser, mill, base):
             f"{results[2].auc:.4f}",
         ]
         assert "The Transform was fitted on these rows too" in page.inner_text("#models")
+
+
+@pytest.mark.slow
+def test_own_schema_with_awkward_names_and_values(browser, mill, tmp_path):
+    names = {"country": AWKWARD, "price": "<b>__proto__"}
+    rows = [
+        {names.get(name, name): cell.replace("NA", AWKWARD) for name, cell in row.items()}
+        for row in shop.make_rows(600)
+    ]
+    days = [shop.write_csv(tmp_path / f"day_{day}.csv", rows[day::2]) for day in range(2)]
+    with opened(browser, mill.run(days, label="clicked").report.path) as page:
+        shown = page.locator("#columns tbody td:first-child").all_inner_texts()
+        assert set(shown) >= {*names.values(), "history", "time_hour"}
+        page.locator("#columns tbody tr").nth(shown.index(AWKWARD)).click()
+        page.wait_for_selector("#columns .xtitle:has-text('<b>$style&amp;: most frequent values')")
+        assert AWKWARD[:10] in page.inner_text("#columns") + page.text_content("#columns")
+        assert page.locator("main img, main b").count() == 0
+        assert "Criteo" not in page.inner_text("main")

@@ -24,10 +24,15 @@ SETTINGS_NAME = "prepare"
 def prepare_settings(session: Session[PrepareOptions]) -> PrepareSettings:
     """Returns the current settings and remembers them. It warns of options that have no effect."""
     options = session.options
-    previous = PrepareSettings(**session.workspace.manifest.request.options.get(SETTINGS_NAME, {}))
+    remembered = session.workspace.manifest.request.options.get(SETTINGS_NAME, {})
+    previous = PrepareSettings(**remembered)
     changes: dict[str, Any] = {}
+    if "min_count" not in remembered and options.min_count is None:  # It depends on the schema.
+        defaults = _parse(previous, session.workspace.manifest.schema, limits={}).options
+        changes["min_count"] = defaults["min_count"]
+    previous = replace(previous, **changes)
     if options.recipe is not None:
-        changes = _changes_for_recipe(session, options.recipe, previous)
+        changes |= _changes_for_recipe(session, options.recipe, previous)
     if options.transform is not None:
         changes["transform"] = session.layout.stored_path(Path(options.transform))
     elif options.given_flags(*FIT_OPTIONS):  # These ask for a fit, and so end an old --transform.

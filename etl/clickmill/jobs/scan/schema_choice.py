@@ -18,6 +18,7 @@ from clickmill.transform.metadata import SIDE_TABLES, check_files, read_metadata
 from clickmill.workspace.layout import SCHEMA
 
 CLUSTER_SETTINGS = "cluster"
+PREPARE_SETTINGS = "prepare"
 _SCHEMA_BOUND_CLUSTER_SETTINGS = "columns", "centers", "saved"
 _CRITEO_COLUMN_COUNTS = range(39, 42)
 """Criteo's files have 39 features, and may have a label and an id."""
@@ -191,6 +192,8 @@ def _set_schema(session: Session, log: LogSchema | None, origin: SchemaSource) -
     old_schema = manifest.schema
     manifest.set_schema(Schema.from_log(log) if log else None)
     session.settings(SCHEMA_SETTINGS, SchemaSource, **vars(origin))
+    if bool(log) != bool(old_schema.log):  # Criteo's logs have another default than users' own.
+        manifest.request.options.get(PREPARE_SETTINGS, {}).pop("min_count", None)
     if manifest.schema.dense != old_schema.dense:  # The columns to cluster by may be gone.
         for name in _SCHEMA_BOUND_CLUSTER_SETTINGS:
             manifest.request.options.get(CLUSTER_SETTINGS, {}).pop(name, None)

@@ -1,7 +1,7 @@
 """Defines `Day`, and merges or rejects days that are found more than once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -11,7 +11,7 @@ from clickmill.errors import DataError
 from clickmill.schema import Schema
 from clickmill.sources import compression
 from clickmill.sources.archives import ArchiveMember
-from clickmill.sources.discovery.names import part_file_sort_key
+from clickmill.sources.discovery.names import held_out_split, part_file_sort_key
 from clickmill.sources.discovery.partitions import parse_partition, partitions_above
 from clickmill.sources.discovery.table_logs import LiveFiles
 from clickmill.sources.file_format import MemberFormatCache, RawFile, may_decompress_to
@@ -91,13 +91,24 @@ def merge_by_name(found_days: Iterable[Day]) -> dict[str, Day]:
     for day in found_days:
         groups[day.name, day.location, day.members].append(day)
     days: dict[str, Day] = {}
-    for day in map(_merge_part_files, groups.values()):
+    for day in _with_splits_apart([_merge_part_files(group) for group in groups.values()]):
         known = days.get(day.name)
         merged = merge_days(known, day) if known else day
         if merged is None:
             raise name_clash_error(days[day.name], day, "Rename one of them, or leave it out.")
         days[day.name] = merged
     return days
+
+
+def _with_splits_apart(days: list[Day]) -> Iterator[Day]:
+    """Yields the days, but with the name "log.test" for log.test.csv beside log.train.csv."""
+    splits = [None if day.folder or day.members else held_out_split(day.files[0]) for day in days]
+    splits_by_name = defaultdict(set)
+    for day, split in zip(days, splits, strict=True):
+        splits_by_name[day.name].add(split)
+    for day, split in zip(days, splits, strict=True):
+        is_renamed = split and len(splits_by_name[day.name]) > 1
+        yield replace(day, name=f"{day.name}.{split}") if is_renamed else day
 
 
 def merge_days(first: Day, second: Day) -> Day | None:

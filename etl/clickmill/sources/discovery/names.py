@@ -20,6 +20,7 @@ MAX_STEM_BYTES = 239
 MAX_DAYS_IN_A_RANGE = 100_000
 
 _EXTENSIONS = re.compile(r"(?<=.)(\.[A-Za-z][A-Za-z0-9]*)+$")
+_HELD_OUT_WORDS = "test", "valid", "validation", "val", "dev"
 _HUB_FOLDER = re.compile(r"day(?:=|%3D)(\d{4}-\d\d-\d\d)", re.IGNORECASE)
 _UUID = r"(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 _PART_FILE_PATTERNS = (
@@ -47,6 +48,12 @@ def is_part_file(path: PurePath | Url) -> bool:
 def without_extensions(name: str) -> str:
     """Removes all extensions that start with a letter, so "day_0.tsv.gz" becomes "day_0"."""
     return _EXTENSIONS.sub("", name)
+
+
+def held_out_split(path: PurePath | Url) -> str | None:
+    """Returns the extension that marks a file as held out, such as "test" in "adult.test.gz"."""
+    extensions = path.name.removeprefix(without_extensions(path.name)).split(".")
+    return next((word for word in extensions if word.lower() in _HELD_OUT_WORDS), None)
 
 
 def hub_folder(number: int) -> str:
