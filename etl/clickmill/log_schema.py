@@ -17,7 +17,7 @@ MAX_COLUMNS = 2_000
 LABEL, ID, WEIGHT, NUMERIC, CATEGORY, TIME = "label", "id", "weight", "numeric", "category", "time"
 Role = Literal["label", "id", "weight", "numeric", "category", "time"]
 TimePart = Literal["year", "month", "day", "weekday", "weekend", "hour", "minute"]
-SqlType = Literal["text", "integer", "float", "boolean", "time", "list"]
+SqlType = Literal["text", "integer", "big-integer", "float", "boolean", "time", "list"]
 """The types in which an SQL expression can see a raw column."""
 
 
@@ -85,6 +85,8 @@ class LogColumn(_Table, frozen=True, kw_only=True):
     """Whether a category's `7.0` is the value `7`. Binding decides it if it is None."""
     type: str = ""
     """The Arrow type of an id. Binding decides it if it is empty."""
+    booleans: tuple[str, ...] = ()
+    """Bound: the values for false and true in any spelling, if a category holds only those."""
     reads: tuple[str, ...] = ()
     """Bound: the columns that `sql` refers to."""
     inputs: tuple[str, ...] = ()

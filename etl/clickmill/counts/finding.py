@@ -17,10 +17,12 @@ class Values(Protocol):
     """Some values of a column, as their keys and, for a user's categories, their texts."""
 
     @property
-    def keys(self) -> Array: ...
+    def keys(self) -> Array:
+        """Returns each value's key."""
 
     @property
-    def texts(self) -> ArrowArray | None: ...
+    def texts(self) -> ArrowArray | None:
+        """Returns each value's text, or None if the keys are the values."""
 
 
 SortedValues = TypeVar("SortedValues", bound=Values)

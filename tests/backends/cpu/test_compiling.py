@@ -167,6 +167,7 @@ def test_modules_that_are_compiled_ahead_have_kernels(name):
 def test_kernels_stay_within_their_arrays():
     names = "test_kernels.py", "test_kmeans_kernels.py", "test_fuzzing.py", "test_parquet_pages.py"
     tests = [Path(__file__).with_name(name) for name in names]
+    tests.append(Path(__file__).with_name("test_text_kernels.py"))
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     command += ["-m", "not fuzz", *tests]
     found = subprocess.run(

@@ -25,8 +25,7 @@ def log_scores(
 
     A bad row that is skipped has a null score. Labels and weights are not read.
     """
-    log = split.schema.log
-    assert log is not None
+    log: LogSchema = split.info.details.schema_for_file(split.schema.log)
     model = scorer.model
     side_tables = side_tables_in(model.side_tables)
     row_count = 0

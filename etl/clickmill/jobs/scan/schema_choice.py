@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from clickmill.errors import ClickmillError, DataError, UsageError
@@ -37,6 +37,8 @@ class SchemaSource:
     """The text that the schema had when it was adopted."""
     is_inferred: bool = False
     """Whether clickmill wrote that text, and may therefore replace it."""
+    side_tables: dict[str, list[int]] = field(default_factory=dict)
+    """The size and the modification time that each local side table had, by its path."""
 
 
 @contextmanager
@@ -82,11 +84,8 @@ def _adopt_schema(session: Session, inputs: Sequence[str], transform: str | None
         _adopt_inferred(session, inputs, options.label, previous)
     elif transform:
         _adopt_from_transform(session, Path(transform))
-    elif previous.source.endswith(".toml"):
-        path = session.layout.root / previous.source
-        with suppress(UsageError):  # The file may be gone, which does no harm.
-            if toml.read_text(path) != previous.text:
-                session.progress.warn(f"{path} has changed. It is read again only with --schema.")
+    else:
+        _warn_of_changed_files(session, previous)
 
 
 def _adopt_file(session: Session, inputs: Sequence[str], name: str, previous: SchemaSource) -> None:
@@ -178,7 +177,31 @@ def _bind(
                 path.unlink()
         for name, content in bound.tables.items():
             write_file(session.layout.side_tables / name, [content], durable=True)
-    _set_schema(session, bound.schema, origin)
+    for warning in bound.warnings:
+        session.progress.warn(warning)
+    paths = [folder / join.path for join in schema.joins if (folder / join.path).is_file()]
+    stamps = {session.layout.stored_path(path): _stamp(path) for path in paths}
+    _set_schema(session, bound.schema, replace(origin, side_tables=stamps))
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _warn_of_changed_files(session: Session, origin: SchemaSource) -> None:
+    """Warns if the schema file or a side table has changed. One that is gone does no harm."""
+    root = session.layout.root
+    changed = [
+        root / name
+        for name, stamp in origin.side_tables.items()
+        if (root / name).is_file() and _stamp(root / name) != stamp
+    ]
+    with suppress(UsageError):
+        if origin.source.endswith(".toml") and toml.read_text(root / origin.source) != origin.text:
+            changed.append(root / origin.source)
+    for path in changed:
+        session.progress.warn(f"{path} has changed. It is read again only with --schema.")
 
 
 def _require_files(session: Session, inputs: Sequence[str]) -> list[RawFile]:

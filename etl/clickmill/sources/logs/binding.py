@@ -6,7 +6,7 @@ depend on how later rows are divided into files, parts or requests.
 
 import hashlib
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,15 +18,26 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from clickmill.errors import DataError, UsageError
-from clickmill.log_schema import CATEGORY, ID, LABEL, FileSettings, Join, LogColumn, LogSchema
+from clickmill.log_schema import (
+    CATEGORY,
+    ID,
+    LABEL,
+    NUMERIC,
+    TIME,
+    WEIGHT,
+    FileSettings,
+    Join,
+    LogColumn,
+    LogSchema,
+)
 from clickmill.schema import FULL_PART_ROWS
 from clickmill.sources.file_format import FileProbe, RawFile
-from clickmill.sources.logs import categories, joins, sql
+from clickmill.sources.logs import categories, joins, numbers, sql, times
 from clickmill.sources.logs.bad_rows import BadRows
 from clickmill.sources.logs.cells import Cells, is_text, plain_array
 from clickmill.sources.logs.formats.base import LogFile, RawBatch, fold, match_columns
 from clickmill.sources.logs.formats.selection import recognize
-from clickmill.sources.logs.rows import RowSource
+from clickmill.sources.logs.rows import FEATURE_ROLES, RowSource
 from clickmill.sources.logs.sampling import Sample, read_sample, read_whole_file
 from clickmill.sources.logs.sql_types import choose_sql_types, with_types
 from clickmill.sources.logs.value_kinds import SampledValues
@@ -44,6 +55,7 @@ class BoundSchema:
     schema: LogSchema
     tables: dict[str, bytes]
     """The content of each copy, by the name of its file."""
+    warnings: list[str]
 
 
 def bind_schema(
@@ -69,7 +81,7 @@ def bind_schema(
     tables = {}
     bound_joins = []
     for join in schema.joins:
-        bound_join, content = _bind_join(join, wanted, scope, folder)
+        bound_join, content = _bind_join(join, schema, wanted, scope, folder)
         tables[bound_join.table] = content
         bound_joins.append(bound_join)
     where_reads = scope.known(mentions.get(None, ()))
@@ -86,7 +98,21 @@ def bind_schema(
     types = choose_sql_types(rows, source)
     rows = with_types(rows, dict(types))
     columns = tuple(_settle_column(column, rows, sample) for column in schema.columns)
-    return BoundSchema(replace(schema, types=types, columns=columns), tables)
+    warnings = list(_leak_warnings(schema, sample))
+    return BoundSchema(replace(schema, types=types, columns=columns), tables, warnings)
+
+
+def _leak_warnings(schema: LogSchema, sample: Sample) -> Iterator[str]:
+    """Yields a sentence for each feature that comes from all the raw columns of a label."""
+    for label in schema.with_role(LABEL):
+        sources = set(label.reads if label.sql else [label.name])
+        if sources and sources <= sample.columns.keys():  # A joined label only shares its key.
+            for feature in schema.with_role(*FEATURE_ROLES):
+                if sources <= set(feature.inputs):
+                    yield (
+                        f"The feature {feature.name} comes from the same column as the label "
+                        f"{label.name}, so it may give that label away."
+                    )
 
 
 class _Scope:
@@ -169,7 +195,7 @@ def _bind_names(
 
 
 def _bind_join(
-    join: Join, wanted: Sequence[str], scope: _Scope, folder: Path
+    join: Join, schema: LogSchema, wanted: Sequence[str], scope: _Scope, folder: Path
 ) -> tuple[Join, bytes]:
     """Reads a side table, and adds its wanted columns to the scope."""
     on = scope.require(join.on)
@@ -191,7 +217,8 @@ def _bind_join(
             "Rename it in one of them."
         )
 
-    table = _read_side_table(file, [*keys, *names])
+    used = [column for column in schema.columns if column.name in names and not column.sql]
+    table = _read_side_table(file, [*keys, *names], used, join.file)
     key_columns = {name: plain_array(table[name]) for name in keys}
     key = joins.key_column(key_columns, BadRows(len(table)))
     content = joins.encode_side_table(key, table.select(list(names)), str(path))
@@ -201,17 +228,34 @@ def _bind_join(
     return Join(on=on, file=join.file, columns=tuple(names), table=file_name), content
 
 
-def _read_side_table(file: LogFile, names: Sequence[str]) -> pa.Table:
+def _read_side_table(
+    file: LogFile, names: Sequence[str], used: Sequence[LogColumn], settings: FileSettings
+) -> pa.Table:
+    """Reads a side table. Its numbers and times are checked now, while their lines are known."""
     tables = []
     with closing(read_whole_file(file, names, FULL_PART_ROWS)) as batches:
         for batch in batches:
             tables.append(pa.table({name: _checked_column(batch, name) for name in names}))
+            for column in used:
+                _check_cells(batch, column, settings)
             for row in batch.bad_rows.rows:
                 location = batch.locate(batch.line_of(row))
                 raise batch.bad_rows.problem(row).to_error(location, skippable=False)
     if not tables:
         raise DataError(f"The side table {file.file} holds no rows.\nGet it again.")
     return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _check_cells(batch: RawBatch, column: LogColumn, settings: FileSettings) -> None:
+    if column.role not in (NUMERIC, WEIGHT, TIME):
+        return
+    if column.missing is not None:
+        settings = replace(settings, missing=column.missing)
+    cells = Cells.of(column.name, batch.table[column.name], batch.bad_rows)
+    if column.role == TIME:
+        times.to_times(cells, column.format, settings)
+    else:
+        numbers.to_numbers(cells, settings)
 
 
 def _checked_column(batch: RawBatch, name: str) -> pa.Array:
@@ -230,15 +274,27 @@ def _settle_column(column: LogColumn, rows: RowSource, sample: Sample) -> LogCol
     if column.role == ID and not column.type:
         data_type = values.type if column.sql else sample.types.get(column.name, values.type)
         return replace(column, type=_id_type(data_type))
-    if column.role != CATEGORY or column.whole_numbers is not None:
+    if column.role != CATEGORY:
         return column
     missing = rows.settings(column.name).missing or ()
     if column.list:
         lists = categories.to_lists(column.name, values, column.list, missing, rows.bad_rows)
         values = plain_array(pc.list_flatten(lists))
     cells = Cells.of(column.name, values, BadRows(len(values)))
-    is_whole = SampledValues(cells, FileSettings(missing=missing)).is_whole
-    return replace(column, whole_numbers=is_whole)
+    # A stray "nan" is a value of a category, but says nothing about the kind of its other values.
+    sampled = SampledValues(cells, FileSettings(missing=(*missing, *numbers.DEFAULT_MISSING)))
+    if sampled.is_boolean and not column.list:
+        column = replace(column, booleans=_boolean_spellings(sampled.texts.drop_null()[0].as_py()))
+    if column.whole_numbers is None:
+        column = replace(column, whole_numbers=sampled.is_whole)
+    return column
+
+
+def _boolean_spellings(example: str) -> tuple[str, str]:
+    """Returns false and true in the letter case of the example."""
+    if example.isupper():
+        return "FALSE", "TRUE"
+    return ("False", "True") if example.istitle() else ("false", "true")
 
 
 def _id_type(data_type: pa.DataType) -> str:

@@ -45,6 +45,14 @@ def category_column(
     return DistinctColumn(keys[order], present.take(order), sorted_indices, lengths)
 
 
+def with_boolean_spelling(texts: pa.Array, spellings: Sequence[str]) -> pa.Array:
+    """Returns the texts with these spellings of false and true in place of any others."""
+    for spelling in spellings:
+        is_same = pc.equal(pc.ascii_lower(texts), spelling.lower())
+        texts = pc.if_else(is_same, pa.scalar(spelling, TEXT), texts)
+    return texts
+
+
 def list_column(
     raw: pa.Array, column: LogColumn, missing: Sequence[str], bad_rows: BadRows
 ) -> DistinctColumn:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from clickmill.arrays import Array
 from clickmill.backends import host
+from clickmill.errors import DataError
 from clickmill.sources.logs.bad_rows import BadRows
 from clickmill.sources.problems import Problem, cell_text, quote_value
 from clickmill.storage.arrow import arrow_null_mask, arrow_values, compact_buffers, text_buffers
@@ -90,6 +91,8 @@ class Cells:
         values = self.values
         if pa.types.is_floating(values.type):
             return _format_floats(values, whole_numbers=whole_numbers)
+        if pa.types.is_timestamp(values.type):  # Arrow writes the fraction even if it is zero.
+            return pc.replace_substring_regex(values.cast(TEXT), r"\.0+(Z?)$", r"\1")
         if is_text(values.type) and _is_visible_ascii(values):
             texts = values.cast(options=pc.CastOptions(TEXT, allow_invalid_utf8=True))
         else:
@@ -110,6 +113,11 @@ class Cells:
         """Returns each value as text. Bytes that are not UTF-8 are reported, and become null."""
         try:
             return self.values.cast(TEXT)
+        except pa.ArrowNotImplementedError:
+            raise DataError(
+                f"The column {self.name} has the type {self.values.type}, which cannot be read.\n"
+                "Store it as numbers or as text."
+            ) from None
         except pa.ArrowInvalid:
             is_bad = np.array([not _is_utf8(value) for value in self.values.to_pylist()])
             self.reject(is_bad, "is not UTF-8 text", _ENCODING_REMEDY)

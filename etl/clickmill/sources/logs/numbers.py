@@ -11,7 +11,7 @@ from clickmill.arrays import Array, DistinctColumn
 from clickmill.backends import host
 from clickmill.log_schema import FileSettings, LogColumn
 from clickmill.schema import MISSING_WORDS
-from clickmill.sources.logs.cells import TEXT, Cells, as_mask, with_nulls
+from clickmill.sources.logs.cells import TEXT, Cells, as_mask, is_text, with_nulls
 from clickmill.storage.arrow import arrow_null_mask
 
 DEFAULT_MISSING = tuple(word.decode() for word in MISSING_WORDS)
@@ -24,7 +24,14 @@ POINT_NUMBER = r"^[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$"
 """This matches a number with commas between its thousands, such as 1,234.5."""
 COMMA_NUMBER = r"^[-+]?([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?([eE][-+]?[0-9]+)?$"
 """This matches a number as it is written with a decimal comma, such as 1.234,5."""
+INTEGER_TYPES = {
+    "integer": (pa.int64(), "a 64-bit integer"),
+    "big-integer": (pa.decimal128(38), "an integer of up to 38 digits"),
+}
+"""The Arrow type and the description of each type of whole numbers in SQL."""
 
+_LONG_INTEGER = r"^-?(9[0-9]{15}|[1-9][0-9]{16,})$"
+"""This matches the integers from about 2^53 on."""
 _NUMBER_REMEDY = "Correct it, or list it under `missing` in the schema."
 _DECIMAL_REMEDY = 'Say which it is in the schema, with decimal = "," or decimal = "." under [file].'
 _LABEL_REMEDY = "Correct it, or say which values count with `positive` or `above` in the schema."
@@ -72,10 +79,18 @@ def numeric_column(cells: Cells, numbers: Array) -> DistinctColumn:
     return DistinctColumn(keys, None, host().take_indices(table, cells.indices))
 
 
-def to_integers(cells: Cells, settings: FileSettings, remedy: str) -> pa.Array:
-    """Returns each value as int64, without passing through a float."""
+def to_integers(cells: Cells, settings: FileSettings, sql_type: str, remedy: str) -> pa.Array:
+    """Returns each value in one of `INTEGER_TYPES`, without passing through a float."""
     texts = present_texts(cells, settings, whole_numbers=True)
-    return cast_values(cells, texts, pa.int64(), "is not a 64-bit integer", remedy)
+    data_type, description = INTEGER_TYPES[sql_type]
+    return cast_values(cells, texts, data_type, f"is not {description}", remedy)
+
+
+def reject_inexact_integers(cells: Cells, remedy: str) -> None:
+    """Reports the integers that are too long for a float64, since they may be ids."""
+    if is_text(cells.values.type) or pa.types.is_integer(cells.values.type):
+        is_long = pc.match_substring_regex(cells.trimmed_texts(), _LONG_INTEGER)
+        cells.reject(as_mask(is_long), "has more digits than a float can hold", remedy)
 
 
 def cast_values(
@@ -174,7 +189,11 @@ def _parse_numbers(cells: Cells, settings: FileSettings) -> Array:
     elif settings.decimal == ".":
         is_comma[:] = False
     else:
+        has_two_readings = is_plain & is_comma & as_mask(pc.match_substring(texts, "."))
         is_comma &= ~is_plain
+        if (is_comma & ~is_point).any():
+            reason = "may have a point between its thousands, as other cells have a decimal comma"
+            cells.reject(has_two_readings, reason, _DECIMAL_REMEDY)
         reason = "may have a decimal comma, or a comma between its thousands"
         cells.reject(is_point & is_comma, reason, _DECIMAL_REMEDY)
     with_point = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")

@@ -165,9 +165,13 @@ class RowSource:
         cells = self.cells(name)
         remedy = f'Correct it, or give the column another type than "{sql_type}" under [types].'
         if sql_type == "float":
+            if not definition or definition.role not in (NUMERIC, WEIGHT):
+                numbers.reject_inexact_integers(cells, remedy)
+            if pa.types.is_float32(cells.values.type):  # Its 0.1 is to equal the 0.1 in the SQL.
+                cells = cells.with_values(cells.values.cast(TEXT))
             values = pa.array(numbers.to_numbers(cells, settings), from_pandas=True)
-        elif sql_type == "integer":
-            values = numbers.to_integers(cells, settings, remedy)
+        elif sql_type in numbers.INTEGER_TYPES:
+            values = numbers.to_integers(cells, settings, sql_type, remedy)
         elif sql_type == "boolean":
             values = numbers.to_booleans(cells, settings, remedy)
         elif sql_type == "time":
@@ -226,6 +230,7 @@ def _to_feature(source: RowSource, column: LogColumn, raw: pa.Array) -> Distinct
         values = numbers.to_numbers(cells, settings, is_derived=bool(column.sql))
         return numbers.numeric_column(cells, values)
     texts = cells.texts(settings.missing or (), whole_numbers=bool(column.whole_numbers))
+    texts = categories.with_boolean_spelling(texts, column.booleans)
     return categories.category_column(texts, cells.indices)
 
 

@@ -129,7 +129,8 @@ def referenced_names(expression: str) -> list[str]:
             raise SqlError(f"it has {_REFUSED_NODES[kind]}, and may use only its own row")
         arguments = child.get("children") or child.get("arguments") or []
         is_age_today = function == "age" and len(arguments) < 2
-        if is_age_today or (function and function in _refused_functions()):
+        is_refused = function and (function.startswith("pg_") or function in _refused_functions())
+        if is_age_today or is_refused:
             raise SqlError(f"the result of {function} does not depend on the row alone")
     return list(dict.fromkeys(names))
 

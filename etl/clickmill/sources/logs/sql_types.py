@@ -5,6 +5,7 @@ expression means. So the types are chosen once, and are stored with the schema.
 """
 
 import itertools
+import re
 from collections.abc import Mapping
 
 import msgspec
@@ -35,6 +36,10 @@ MAX_CHANGED_TYPES = 3
 MAX_FLOAT_DIGITS = 12
 TRIAL_ROWS = 2000
 
+_NUMBER_TYPES = "integer", "big-integer", "float"
+_ORDERING = re.compile(r"<(?!>)|(?<!<)>|between|least|greatest|sort|list_m", re.IGNORECASE)
+"""An expression that matches this may compare sizes, which would go wrong for text."""
+
 Types = Mapping[str, SqlType]
 
 
@@ -58,11 +63,15 @@ def choose_sql_types(sample: RowSource, source: str) -> tuple[RawType, ...]:
         changeable = [column for column in reads_of_one if column in free]
         types = _accepted_types(trial, types, changeable, count, f"{source}, {name}")
 
-    # A measurement may have only whole numbers in its first rows, and fractions later.
     for name in free:
         definition = definitions.get(name)
         may_be_measured = not definition or definition.role not in (CATEGORY, ID)
-        if types[name] == "integer" and may_be_measured and _has_short_numbers(sample, name):
+        as_text: dict[str, SqlType] = {**types, name: "text"}
+        # A code may have only digits in its first rows, and letters or leading zeros later.
+        if _is_code(sample, name, types[name], definition) and _results(trial, as_text):
+            types = as_text
+        # A measurement may have only whole numbers in its first rows, and fractions later.
+        elif types[name] == "integer" and may_be_measured and _has_short_numbers(sample, name):
             as_float: dict[str, SqlType] = {**types, name: "float"}
             if _results(trial, as_float) == _results(trial, types):
                 types = as_float
@@ -100,8 +109,31 @@ def _likeliest_type(sample: RowSource, name: str, definition: LogColumn | None) 
     if (number_share >= min_share or is_measured) and not is_padded:
         if values.share_matching(INTEGER) == number_share:
             return "integer"
-        return "text" if values.is_whole and not is_measured else "float"
+        return "big-integer" if values.is_whole and not is_measured else "float"
     return "time" if role is None and values.time_share(times.ISO) >= min_share else "text"
+
+
+def _is_code(sample: RowSource, name: str, sql_type: SqlType, definition: LogColumn | None) -> bool:
+    """Returns whether a column of numbers is only a category or an id, and is never ordered."""
+    schema = sample.schema
+    readers = [column for column in schema.columns if name in column.reads]
+    roles = {definition.role} if definition else {column.role for column in readers}
+    is_ordered = any(
+        _ORDERING.search(text) for _, text, reads in _expressions(schema) if name in reads
+    )
+    if sql_type not in _NUMBER_TYPES or is_ordered or not roles or roles - {CATEGORY, ID}:
+        return False
+    if not definition and name in schema.where_reads:
+        return False
+    values = SampledValues(sample.cells(name), sample.settings(name))
+    return not values.share_matching("[.,][0-9]*[1-9]")
+
+
+def _other_type(trial: RowSource, name: str, sql_type: SqlType) -> SqlType:
+    """Returns the type to try if an expression does not accept this one."""
+    if sql_type != "text":
+        return "text"
+    return "float" if _has_short_numbers(trial, name) else "big-integer"
 
 
 def _has_short_numbers(sample: RowSource, name: str) -> bool:
@@ -119,7 +151,7 @@ def _accepted_types(
         for names in itertools.combinations(changeable, change_count):
             changed: dict[str, SqlType] = {**types}
             for name in names:
-                changed[name] = "float" if types[name] == "text" else "text"
+                changed[name] = _other_type(trial, name, types[name])
             if any(_is_text_for_sure(trial, name) for name in names if types[name] == "text"):
                 continue
             try:
@@ -142,6 +174,8 @@ def _run(source: RowSource, count: int | None = None) -> list[pa.Array]:
     results: list[pa.Array] = []
     for name, expression, reads in _expressions(source.schema)[:count]:
         values = sql.select(expression, source.sql_table(reads))
+        if pa.types.is_interval(values.type):
+            raise sql.SqlError("it gives an interval, whose seconds epoch(...) would give")
         if source.schema.where and not results:
             if not pa.types.is_boolean(values.type):
                 raise sql.SqlError("it must be a condition, such as price > 0")

@@ -5,9 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
+from msgspec import structs
 
 from clickmill.errors import DataError
-from clickmill.log_schema import LABEL, WEIGHT, LogSchema
+from clickmill.log_schema import LABEL, NUMERIC, WEIGHT, LogSchema
 from clickmill.schema import Schema
 from clickmill.sources.file_format import FileProbe
 from clickmill.sources.logs.formats.base import Batches, LogFile, RawBatch, match_columns
@@ -46,6 +47,14 @@ class LogDetails:
         """Raises a DataError unless all of these columns are there."""
         if absent := self.absent(names):
             raise missing_columns_error(str(self.file.file), absent, self.file.columns)
+
+    def schema_for_file(self, log: LogSchema) -> LogSchema:
+        """Returns the schema with a decimal comma, if it names no mark and the file has that."""
+        numeric = [column.name for column in log.with_role(NUMERIC, WEIGHT) if not column.sql]
+        numeric += [name for name, sql_type in log.types if sql_type == "float"]
+        if log.file.decimal or self.file.decimal_commas.isdisjoint(map(self.names.get, numeric)):
+            return log
+        return structs.replace(log, file=structs.replace(log.file, decimal=","))
 
     def file_info(self, *, labelled: bool, description: str) -> FileInfo:
         """Returns what `Reader.inspect` has to return for this file."""
@@ -92,8 +101,8 @@ class LogReader(Reader):
         return details.file.spans(file_size, part_rows)
 
     def read(self, split: InputSplit, state: ReadState) -> Items:
-        log = _log_of(split.schema)
         details: LogDetails = split.info.details
+        log = details.schema_for_file(_log_of(split.schema))
         roles = list(ALL_ROLES)
         use_filter = True
         if split.schema.label and not split.labelled:  # Such rows are there to be scored.

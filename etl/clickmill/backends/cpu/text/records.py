@@ -4,15 +4,19 @@ A record ends at LF, CRLF or CR, unless that is inside a quoted cell. As in pyar
 cell only at the cell's start, and two quotes inside a cell stand for one.
 """
 
+import codecs
+
 import numpy as np
 from numpy import uint64
 
 from clickmill.arrays import Array
-from clickmill.backends.cpu.intrinsics import MASK_BYTES, match_mask, trailing_zeros
+from clickmill.backends.cpu.intrinsics import MASK_BYTES, load_word, match_mask, trailing_zeros
 from clickmill.backends.cpu.jit import FLAG, INT, helper, kernel, reads, writes
 from clickmill.backends.text import RecordRules, Records
 
 LF, CR, SPACE, TAB = b"\n\r \t"
+MARK = int.from_bytes(codecs.BOM_UTF8, "little")
+MARK_BYTES = len(codecs.BOM_UTF8)
 
 
 def find_records(
@@ -40,6 +44,12 @@ def _has_at(text: Array, position: int, size: int, expected: Array) -> bool:
     while index < len(expected) and text[position + index] == expected[index]:
         index += 1
     return index == len(expected)
+
+
+@helper
+def _has_mark(text: Array, position: int) -> bool:
+    """Returns whether a byte-order mark stands here, as it does where files were concatenated."""
+    return bool(load_word(text, position) & uint64(0xFFFFFF) == uint64(MARK))
 
 
 @helper
@@ -112,7 +122,8 @@ def _scan(
         end = min(position + 1, size)
         if end < size and text[position] == CR and text[end] == LF:
             end += 1
-        is_header = position - start == len(header) and _has_at(text, start, size, header)
+        first = start + MARK_BYTES * _has_mark(text, start)
+        is_header = position - first == len(header) and _has_at(text, first, size, header)
         has_content = _has_content(text, start, position, quote, separator)
         line_count += 1
         ends[count] = end

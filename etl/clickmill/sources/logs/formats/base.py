@@ -50,6 +50,8 @@ class LogFile(ABC):
     is_sequential: bool = True
     may_omit_columns: bool = False
     """Whether a column that is not in `columns` may still occur in later rows."""
+    decimal_commas: frozenset[str] = frozenset()
+    """The columns whose first rows have a number with a clear decimal comma."""
 
     def spans(self, file_size: int, part_rows: int) -> list[Span]:
         """Cuts the file into ranges that can be read independently. By default there is one."""

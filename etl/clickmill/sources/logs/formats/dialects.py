@@ -17,7 +17,7 @@ from clickmill.errors import DataError
 from clickmill.log_schema import FileSettings
 from clickmill.sources.logs.formats.base import fold
 from clickmill.sources.logs.formats.records import TextHead
-from clickmill.sources.logs.numbers import COMMA_NUMBER, DEFAULT_MISSING, PLAIN_NUMBER
+from clickmill.sources.logs.numbers import COMMA_NUMBER, DEFAULT_MISSING, PLAIN_NUMBER, POINT_NUMBER
 from clickmill.sources.problems import quote_value
 
 SEPARATORS = "\t", "\x01", "::", ";", ",", "|", " "
@@ -29,6 +29,8 @@ MIN_REGULAR_SHARE = 0.6
 """A guessed separator must give this share of the rows the same number of cells."""
 
 _NUMBER = re.compile(f"{PLAIN_NUMBER}|{COMMA_NUMBER}")
+_DECIMAL_COMMA = re.compile(f"(?!{POINT_NUMBER}){COMMA_NUMBER}")
+_DECIMAL_POINT = re.compile(f"(?!{COMMA_NUMBER})({PLAIN_NUMBER}|{POINT_NUMBER})")
 
 
 class Dialect(NamedTuple):
@@ -40,6 +42,8 @@ class Dialect(NamedTuple):
     head_bytes: int
     """The size of everything before the first row."""
     head_lines: int
+    decimal_commas: frozenset[int]
+    """The indices of the columns whose first rows have a number with a clear decimal comma."""
 
 
 class _Row(NamedTuple):
@@ -85,8 +89,10 @@ class _Reading:
         later_widths = {len(row.cells) for row in self.rows[index + 1 :]}
         if not names[-1] and later_widths == {len(names) - 1}:  # Only the header ends in one.
             names.pop()
-        rules = replace(self.rules, header=header.text)
-        return Dialect(rules, _name_blanks(names), True, header.end, header.lines)
+        # In a single column, a row that equals the header may well be a value.
+        rules = replace(self.rules, header=header.text if len(names) > 1 else b"")
+        commas = self._decimal_commas(self.rows[index + 1 :])
+        return Dialect(rules, _name_blanks(names), True, header.end, header.lines, commas)
 
     def without_header(self, names: Sequence[str]) -> Dialect:
         """Returns the dialect of a file whose only titles are lines without any separator."""
@@ -96,7 +102,16 @@ class _Reading:
                 break
             head_bytes, head_lines = row.end, row.lines
         columns = _name_blanks([*names, *self._trailing_blanks(self.rows, len(names))])
-        return Dialect(self.rules, columns, False, head_bytes, head_lines)
+        commas = self._decimal_commas(self.rows)
+        return Dialect(self.rules, columns, False, head_bytes, head_lines, commas)
+
+    @staticmethod
+    def _decimal_commas(rows: Sequence[_Row]) -> frozenset[int]:
+        def columns_with(mark: str, pattern: re.Pattern[str]) -> frozenset[int]:
+            cells = (item for row in rows for item in enumerate(row.cells) if mark in item[1])
+            return frozenset(index for index, cell in cells if pattern.match(cell.strip()))
+
+        return columns_with(",", _DECIMAL_COMMA) - columns_with(".", _DECIMAL_POINT)
 
     @staticmethod
     def _trailing_blanks(rows: Sequence[_Row], width: int) -> list[str]:
@@ -136,6 +151,8 @@ def find_dialect(
     for reading in readings:
         for index, row in enumerate(reading.rows):
             count = len(folded.intersection(map(fold, row.cells)))
+            if not count or not _may_be_header(reading, index, count, len(folded), settings):
+                continue
             if count > best_count:
                 best_count, best = count, (reading, index)
             if count == len(folded):
@@ -183,11 +200,30 @@ def guess_dialect(head: TextHead, settings: FileSettings, known: Collection[str]
     folded = {fold(name) for name in known if not _NUMBER.match(name)}  # A number may be a cell.
     full_rows = [index for index, row in enumerate(reading.rows) if _is_full(row, reading.width)]
     for index in full_rows:
-        if folded.intersection(map(fold, reading.rows[index].cells)):
+        row, later_rows = reading.rows[index], reading.rows[index + 1 :]
+        has_name = folded.intersection(map(fold, row.cells))
+        if has_name and (index == full_rows[0] or _is_header(row, later_rows)):
             return reading.with_header(index)
     if full_rows and _is_header(reading.rows[full_rows[0]], reading.rows[full_rows[0] + 1 :]):
         return reading.with_header(full_rows[0])
     return reading.without_header([""] * reading.width)
+
+
+def _may_be_header(
+    reading: _Reading, index: int, matches: int, name_count: int, settings: FileSettings
+) -> bool:
+    """Returns whether a row with this many of the names is more than a row of data.
+
+    Taking such a row for the header would drop all rows above it.
+    """
+    if not settings.names and (matches == name_count or 2 * matches > max(2, name_count)):
+        return True
+    cells = reading.rows[index].cells
+    if matches == 1 < name_count and any(_NUMBER.match(cell.strip()) for cell in cells):
+        return False
+    return not any(
+        len(row.cells) == len(cells) and _is_full(row, len(cells)) for row in reading.rows[:index]
+    )
 
 
 def _readings(head: TextHead, settings: FileSettings, first: str) -> Iterator[_Reading]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,9 @@ class JsonLinesFile(TextFile):
     """The columns that held arrays in the first lines."""
 
     def read(self, split: InputSplit, state: ReadState, names: Mapping[str, str]) -> Batches:
-        pointers = [_pointer(self.paths.get(actual, (actual,))) for actual in names.values()]
+        paths = {actual: self._possible_paths(actual) for actual in names.values()}
+        indices = {path: index for index, path in enumerate(chain.from_iterable(paths.values()))}
+        pointers = [_pointer(path) for path in chain.from_iterable(paths.values())]
         expression = (
             "CASE WHEN starts_with(ltrim(line, ' \t'), '{') THEN "
             f"TRY(json_extract_string(line, [{', '.join(map(sql.quote_text, pointers))}])) END"
@@ -55,11 +58,17 @@ class JsonLinesFile(TextFile):
                 texts = Cells("1", lines, np.arange(1, len(lines) + 1), bad_rows).decoded()
                 rows = sql.select(expression, pa.table({"line": texts}))
                 bad_rows.report(np.flatnonzero(arrow_null_mask(rows)), lambda _: _NOT_AN_OBJECT)
-                columns = {
-                    name: self._typed(pc.list_element(rows, index), actual)
-                    for index, (name, actual) in enumerate(names.items())
-                }
+                columns = {}
+                for name, actual in names.items():
+                    found = [pc.list_element(rows, indices[path]) for path in paths[actual]]
+                    columns[name] = self._typed(pc.coalesce(*found), actual)
                 yield self.batch(split, chunk, pa.table(columns), bad_rows)
+
+    def _possible_paths(self, column: str) -> list[KeyPath]:
+        """Returns where a column may be. If the first lines lack it, its dots may mean nesting."""
+        if column in self.paths:
+            return [self.paths[column]]
+        return list(dict.fromkeys([(column,), tuple(column.split("."))]))
 
     def _typed(self, texts: pa.Array, column: str) -> pa.Array:
         """Returns a column of arrays as lists. If it has other values too, it stays text."""

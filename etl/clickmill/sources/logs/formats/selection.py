@@ -78,6 +78,9 @@ def recognize(
         head_bytes=dialect.head_bytes,
         head_lines=dialect.head_lines,
         has_header=dialect.has_header,
+        decimal_commas=frozenset(
+            name for index, name in enumerate(dialect.columns) if index in dialect.decimal_commas
+        ),
     )
 
 

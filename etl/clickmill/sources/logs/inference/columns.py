@@ -18,7 +18,7 @@ from clickmill.sources.logs.sampling import Sample
 from clickmill.sources.logs.value_kinds import PADDED_NUMBER, SampledValues
 from clickmill.sources.problems import quote_value
 
-PLACEHOLDERS = "?", "-", "--", "#N/A"
+PLACEHOLDERS = "?", "-", "--", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"
 """Among numbers, these stand for a missing cell. Elsewhere, only the question mark does."""
 MIN_NUMBER_SHARE = 0.99
 """A column is numeric if this share of its cells are numbers. The others are then bad cells."""
@@ -33,7 +33,13 @@ ROW_WORDS = word_set("""
     row request req impression imp event log record transaction instance sample
 """)
 ID_WORDS = frozenset(["id", "uuid", "guid", "index", "idx", "key"])
+SIGNS = "$€£¥₹%"
+MIN_FRACTION_SHARE = 0.8
+MAX_CODES = 50
+"""A column with no more different fractions than this may hold versions or sizes."""
 
+_AMOUNT = rf"^-?([{SIGNS}] ?-?[0-9][0-9,.]*|[0-9][0-9,.]* ?[{SIGNS}])$"
+_FRACTION = r"^-?(0|[1-9][0-9]*)[.,][0-9]+$"
 _CODE = r"[A-Za-z_]*[0-9][A-Za-z0-9_-]*"
 _LIST_PATTERNS = {
     "^": r"^[^^]*(\^[^^]+)*\^?$",
@@ -80,12 +86,30 @@ def _guess_scalars(values: SampledValues, sample: Sample, *, is_named: bool) -> 
     )
     if is_numeric and values.share_matching("[.,]") > values.share_matching(r"\.0+$"):
         return _guess_fractions(values)
+    if not is_numeric and (guess := _guess_impure_numbers(values)):
+        return guess
     if guess := _guess_id(values, is_numeric=is_numeric):
         return guess
     is_text_in_file = not pa.types.is_integer(sample.types[name])
     if is_numeric and not (is_text_in_file and values.share_matching("^[0-9]+[eE][0-9]+$")):
         return _guess_whole_numbers(values)
     return _guess_text_lists(values) or _guess_text(values)
+
+
+def _guess_impure_numbers(values: SampledValues) -> Guess | None:
+    """Recognizes amounts with a currency or a percent sign, and fractions among odd cells."""
+    if values.share_matching(_AMOUNT) >= MIN_NUMBER_SHARE:
+        quoted_name = '"' + values.cells.name.replace('"', '""') + '"'
+        entry = {"role": "numeric", "sql": f"regexp_replace({quoted_name}, '[{SIGNS} ]', '', 'g')"}
+        return Guess(entry, f"{_describe_values(values)}. They are amounts, so the unit is cut.")
+    is_fraction = as_mask(pc.match_substring_regex(values.texts, _FRACTION))
+    if values.share(is_fraction) > MIN_FRACTION_SHARE and is_fraction.sum() > MAX_CODES:
+        evidence = (
+            f"{_describe_values(values)}. Most have fractions, so they are measurements. Correct "
+            "the cells that are not numbers, or list them under `missing`."
+        )
+        return Guess({"role": "numeric"}, evidence)
+    return None
 
 
 def _describe_values(values: SampledValues) -> str:

@@ -122,9 +122,15 @@ def _reconcile_decimal_marks(guesses: dict[str, Guess], settings: dict[str, Any]
 
 
 def _avoid_name_clashes(guesses: dict[str, Guess]) -> None:
-    """Drops each part of a time that the log already has as a column."""
+    """Leaves out the columns and the parts of times whose names are taken."""
     names = {name.casefold() for name in guesses}
+    taken = {name.casefold() for name, guess in guesses.items() if guess.entry["role"] == "label"}
     for name, guess in guesses.items():
+        role = guess.entry["role"]
+        if (role != "label" and name.casefold() in taken) or (role, name) == ("id", "score"):
+            evidence = "Another column, or the output of `predict`, has its name. Rename it."
+            guesses[name] = Guess(guess.entry, evidence, is_left_out=True, needs_attention=True)
+        taken.add(name.casefold())
         if parts := guess.entry.get("parts"):
             guess.entry["parts"] = [
                 part for part in parts if f"{name}_{part}".casefold() not in names
