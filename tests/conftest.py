@@ -110,12 +110,19 @@ def base(tmp_path):
 
 
 @pytest.fixture
-def mill(base, client):
-    """Returns clickmill's jobs as methods, bound to the test's workspace and the shared cluster."""
+def mill(base, request):
+    """Returns clickmill's jobs as methods that are bound to the test's workspace.
+
+    They run on threads, as a user's do. They run on the shared Dask cluster instead if the test is
+    slow anyway, or if it uses the fixture `client`. So does `predict`, which would start a cluster.
+    """
     import clickmill
+
+    is_on_dask = "client" in request.fixturenames or request.node.get_closest_marker("slow")
 
     class Jobs:
         def __getattr__(self, name):
+            client = request.getfixturevalue("client") if is_on_dask or name == "predict" else None
             return functools.partial(getattr(clickmill, name), base_dir=base, client=client)
 
     return Jobs()

@@ -136,6 +136,7 @@ def test_gpu_backend_writes_the_same_bytes(mill, base, days, tmp_path, monkeypat
 
 
 @pytest.mark.usefixtures("training")
+@pytest.mark.slow
 def test_model_is_trained_and_scores_files_and_requests(mill, base, days, tmp_path):
     from safetensors.numpy import load_file
 
@@ -190,16 +191,18 @@ def test_criteo_workspace_stores_no_schema_and_refuses_another_transform(
     ):
         mill.prepare(base_dir=criteo, transform=base / "transform")
     mill.prepare(base_dir=criteo)
-    for name in ".clickmill/manifest.json", "transform/transform.json":
-        assert "custom_schema" in json.loads((base / name).read_text())
-        assert "custom_schema" not in json.loads((criteo / name).read_text())
+    for folder in base, criteo:
+        manifest = json.loads((folder / ".clickmill/manifest.json").read_text())
+        transform = json.loads((folder / "transform/transform.json").read_text())
+        assert ("schema" in manifest["request"]) == (folder == base)
+        assert ("custom_schema" in transform) == (folder == base)
 
 
 def test_stored_column_name_cannot_lead_out_of_the_transform(mill, base, days):
     mill.prepare(days)
     path = base / "transform/transform.json"
     path.write_text(path.read_text().replace('"item"', '"../item"'))
-    with pytest.raises(WorkspaceError, match="cannot be the name of a column"):
+    with pytest.raises(WorkspaceError, match="does not describe each column"):
         Transform.load(base / "transform")
 
 

@@ -181,6 +181,7 @@ def test_options_of_the_other_algorithm_are_refused(mill, base):
         mill.cluster(algorithm="dbscan", columns="I1")
 
 
+@pytest.mark.slow
 def test_old_script_gets_its_own_eps(base, client):
     table = oracle.prepared(make_rows(200))
     write_parquet(base / "crit_parquet/day_0.parquet", pa.Table.from_pandas(table))

@@ -23,7 +23,9 @@ def random_run(random, span):
 
 
 def as_frame(ranges):
-    return pd.concat(pd.DataFrame(vars(counts)) for counts in ranges).reset_index(drop=True)
+    return pd.concat(
+        pd.DataFrame(vars(counts)).drop(columns="texts") for counts in ranges
+    ).reset_index(drop=True)
 
 
 @pytest.mark.parametrize("span", [(0, 2**32), (0, 5000), (2**32 - 9000, 2**32)])
@@ -33,7 +35,7 @@ def test_merge_is_exact_and_bounded_however_keys_are_spread(span, tmp_path, monk
     random = np.random.default_rng(span[0])
     parts = {tmp_path / str(n): random_run(random, span) for n in range(9)}
     for path, run in parts.items():
-        write_arrays(path, [("C1", runs.StoredRun.from_counts(run))])
+        write_arrays(path, runs.run_groups("C1", run))
     distinct = [300_000 * (name == "C1") for name in CRITEO.features]
     shares = merging.plan_merge([PartSummary(1, 0, [], distinct)] * len(parts), CRITEO)
     assert len(shares) >= 9

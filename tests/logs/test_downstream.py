@@ -182,6 +182,7 @@ def test_every_model_takes_a_single_feature(mill, base, tmp_path, feature):
 
 
 @pytest.mark.usefixtures("training")
+@pytest.mark.slow
 def test_weights_count_in_the_loss(mill, base, tmp_path):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"y": random.integers(2, size=4000), "c": random.integers(2, size=4000)})

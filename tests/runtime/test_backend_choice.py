@@ -65,6 +65,7 @@ def test_gpu_that_is_asked_for_and_missing_fails_before_anything_is_written(base
     assert 0 < report["cores"] <= os.cpu_count()
 
 
+@pytest.mark.usefixtures("client")
 def test_workers_without_a_gpu_are_named(mill, base, day):
     with pytest.raises(clickmill.ResourceError, match=r"on worker tcp://127\.0\.0\.1"):
         mill.prepare(day, backend="gpu")

@@ -205,6 +205,8 @@ def test_a_million_rows_spill_within_a_small_budget(
     assert [profile["clicks"] for profile in found["profiles"]] == clicks.tolist()
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 def test_limit_chooses_the_size_of_parts_or_is_refused(on, synthetic):
     gpu, day = on("gpu"), synthetic(MILLION // 2)[0]
     assert gpu.plan(day, device_memory_limit="100MB").parts >= 20

@@ -58,6 +58,7 @@ def test_labels_come_and_go_without_a_refit(mill, base):
     assert not mill.cluster(max_iter=1, tol=0, seed=1).reused
 
 
+@pytest.mark.usefixtures("client")
 def test_rows_streamed_from_scratch_give_the_same_result(mill, base, tmp_path, monkeypatch):
     write_text(base / "crit_orig/day_0", ROWS)
     mill.run(labels=True, part_rows=200)

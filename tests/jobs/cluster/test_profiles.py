@@ -83,6 +83,7 @@ def test_profiles_and_map_speak_for_all_of_a_sorted_day(mill, tmp_path, monkeypa
     assert (again["profiles"], again["map"]) == (found["profiles"], found["map"])
 
 
+@pytest.mark.slow
 def test_sweep_shares_its_passes_and_equals_single_fits(mill, base, client, real_data):
     mill.prepare(real_data / "kaggle_train_head10k.tsv", part_rows=4000)
     with WatchedClient(client) as shorter, WatchedClient(client) as longer:
