@@ -218,18 +218,20 @@ def test_column_names_are_only_text(jobs, base, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_thousand_columns(jobs, base, tmp_path):
-    values = np.random.default_rng(0).integers(5, size=(200, 2000))
+@pytest.mark.parametrize("width", [300, pytest.param(2000, marks=pytest.mark.extended)])
+def test_many_columns(jobs, base, tmp_path, width):
+    values = np.random.default_rng(0).integers(5, size=(200, width))
     values[:, 0] %= 2
-    frame = pd.DataFrame(values).add_prefix("c").astype({f"c{n}": float for n in range(1, 1000)})
-    frame[frame.columns[1:1000]] += 0.5
+    frame = pd.DataFrame(values).add_prefix("c")
+    numeric = frame.columns[1 : width // 2]
+    frame[numeric] = frame[numeric] + 0.5
     frame.to_csv(tmp_path / "wide.csv", index=False)
     jobs.run(tmp_path / "wide.csv", label="c0", k=2)
     table = prepared(base)
-    assert table.shape == (200, 2000)
-    logs = np.log1p(frame["c999"])
-    np.testing.assert_allclose(table["c999"], (logs - logs.mean()) / logs.std(), atol=1e-6)
-    assert len(set(zip(table["c1999"].to_pylist(), frame["c1999"], strict=True))) == 5
+    assert table.shape == (200, width)
+    logs = np.log1p(frame["c99"])
+    np.testing.assert_allclose(table["c99"], (logs - logs.mean()) / logs.std(), atol=1e-6)
+    assert len(set(zip(table[width - 1].to_pylist(), frame[f"c{width - 1}"], strict=True))) == 5
 
 
 def test_a_changed_schema_reads_the_days_again(jobs, base, days, schema, capsys):

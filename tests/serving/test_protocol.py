@@ -344,7 +344,8 @@ from clickmill.models.scoring import Scorer
 from clickmill.models.stored import Model
 import pandas as pd
 model, rows = Model(Path("models/dcn/1")), pd.read_parquet("crit_parquet")[400:]
-print(Scorer(model)(*model.shape.inputs.matrices(rows)).tolist())
+columns = {name: rows[name].to_numpy() for name in rows}
+print(Scorer(model).score_columns(columns, len(rows)).tolist())
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=zoo.base)
     np.testing.assert_allclose(json.loads(printed), zoo.scores["dcn"], 0, 1e-5)

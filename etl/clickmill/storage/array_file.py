@@ -6,10 +6,11 @@ the length of that index as an 8-byte little-endian integer.
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -24,18 +25,22 @@ MAX_UNMAPPED_BYTES = 1 << 21
 """A temporary array of up to this size stays in memory, where it costs less than a file."""
 
 
+_Groups = list[list[tuple[str, int, int]]]
+"""The groups of arrays under one name. An array is its (dtype, byte offset, length)."""
+
+
 @dataclass
 class _Index:
     format: int
-    groups: dict[str, list[list[tuple[str, int, int]]]] = field(default_factory=dict)
-    """Maps each name to its groups of arrays. An array is its (dtype, byte offset, length)."""
+    groups: dict[str, msgspec.Raw]
+    """Maps each name to its `_Groups`. There may be thousands, so only those in use are decoded."""
 
 
 def write_arrays(path: Path, groups: Iterable[tuple[str, Iterable[Array]]]) -> FileFingerprint:
     """Writes named groups of one-dimensional arrays. Several groups may have the same name."""
 
     def buffers() -> Iterator[Any]:
-        index = _Index(FORMAT)
+        index: dict[str, _Groups] = {}
         offset = 0
         for name, arrays in groups:
             entries = []
@@ -47,8 +52,8 @@ def write_arrays(path: Path, groups: Iterable[tuple[str, Iterable[Array]]]) -> F
                 if padding:
                     yield bytes(padding)
                 offset += array.nbytes + padding
-            index.groups.setdefault(name, []).append(entries)
-        encoded_index = documents.encode(index)
+            index.setdefault(name, []).append(entries)
+        encoded_index = documents.encode({"format": FORMAT, "groups": index})
         yield encoded_index + len(encoded_index).to_bytes(LENGTH_BYTES, "little")
 
     return write_file(path, buffers())
@@ -71,7 +76,7 @@ def map_arrays(path: Path, names: Iterable[str]) -> dict[str, list[list[Array]]]
     return {
         name: [
             [np.frombuffer(data, dtype, length, offset) for dtype, offset, length in group]
-            for group in index.groups.get(name, [])
+            for group in msgspec.json.decode(index.groups.get(name, b"[]"), type=_Groups)
         ]
         for name in names
     }

@@ -85,7 +85,8 @@ def read_sample(
                 pa.table(columns).filter(~batch.bad_rows.is_bad) if columns else pa.table({})
             )
     table = pa.concat_tables(tables, promote_options="default") if tables else pa.table({})
-    columns = {name: plain_array(table[name]) for name in wanted if name in table.column_names}
+    found = dict(zip(table.column_names, table.columns, strict=True))
+    columns = {name: plain_array(found[name]) for name in wanted if name in found}
     return Sample(columns, {name: types.get(name, TEXT) for name in columns}, len(table), log_files)
 
 
