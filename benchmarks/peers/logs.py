@@ -63,22 +63,38 @@ def with_polars(shape: str, out: Path, files: list[str]) -> None:
     )
     vocabularies = dict(zip(values, counts, strict=True))
 
-    def encode(cells: pl.Expr, name: str) -> pl.Expr:
-        kept = vocabularies[name]["value"]
-        ids = pl.int_range(3, len(kept) + 3, dtype=pl.Int32, eager=True)
-        return cells.replace_strict(kept, ids, default=2, return_dtype=pl.Int32)
+    def encoded(frame: pl.LazyFrame, name: str, vocabulary: str) -> pl.LazyFrame:
+        """Replaces a column's values with ids. A join is far faster than `replace_strict` here."""
+        ids = vocabularies[vocabulary].select(
+            pl.col("value").alias(name), found=pl.int_range(3, pl.len() + 3, dtype=pl.Int32)
+        )
+        frame = frame.join(ids.lazy(), on=name, how="left", maintain_order="left")
+        known = pl.col("found").fill_null(2)
+        return frame.with_columns(
+            pl.when(pl.col(name).is_null()).then(1).otherwise(known).alias(name)
+        ).drop("found")
 
-    steps = [
-        pl.when(pl.col(name).is_null()).then(1).otherwise(encode(pl.col(name), name)).alias(name)
-        for name in vocabularies
-    ]
+    def encode_history(day: pl.DataFrame) -> pl.Series:
+        items = day.lazy().select("history").with_row_index().explode("history").drop_nulls()
+        lists = encoded(items, "history", "item").set_sorted("index").group_by("index").all()
+        numbers = day.lazy().select(index=pl.int_range(pl.len(), dtype=pl.UInt32))
+        lists = numbers.join(lists, on="index", how="left", maintain_order="left")
+        return lists.select(pl.col("history").fill_null([])).collect().to_series()
+
+    steps = []
     if shape == "shop":
-        steps.append(pl.col("history").list.eval(encode(pl.element(), "item")))
         for name in FLOATS:
             mean, std = rows.select(mean=pl.mean(name), std=pl.std(name)).collect().row(0)
             steps.append(((pl.col(name) - mean) / std).fill_null(0).cast(pl.Float32))
     for number, day in enumerate(days):
-        day.with_columns(steps).write_parquet(out / f"day_{number}.parquet", compression="snappy")
+        columns = [
+            encoded(day.lazy().select(name), name, name).collect().to_series()
+            for name in vocabularies
+        ]
+        if shape == "shop":
+            columns.append(encode_history(day))
+        prepared = day.with_columns(*steps, *columns)
+        prepared.write_parquet(out / f"day_{number}.parquet", compression="snappy")
 
 
 def with_duckdb(shape: str, out: Path, files: list[str]) -> None:
