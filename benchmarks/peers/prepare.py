@@ -48,12 +48,19 @@ def with_polars(out: Path, files: list[str]) -> None:
         .sort(["len", n], descending=[True, False])
         for n in SPARSE
     )
-    for n, kept in zip(SPARSE, counts, strict=True):
-        ids = pl.int_range(3, len(kept) + 3, dtype=pl.Int32, eager=True)
-        known = pl.col(n).replace_strict(kept[n], ids, default=2, return_dtype=pl.Int32)
-        steps.append(pl.when(pl.col(n).is_null()).then(1).otherwise(known).cast(pl.Int32).alias(n))
+
+    def encode(day: pl.DataFrame, n: str, kept: pl.DataFrame) -> pl.LazyFrame:
+        """Returns a column's ids. A join is faster than `replace_strict`."""
+        ids = kept.lazy().select(n, found=pl.int_range(3, pl.len() + 3, dtype=pl.Int32))
+        rows = day.lazy().select(n).join(ids, on=n, how="left", maintain_order="left")
+        known = pl.col("found").fill_null(2)
+        return rows.select(pl.when(pl.col(n).is_null()).then(1).otherwise(known).alias(n))
+
     for i, day in enumerate(days):
-        day.with_columns(steps).write_parquet(out / f"day_{i}.parquet", compression="snappy")
+        ids = [
+            encode(day, *pair).collect().to_series() for pair in zip(SPARSE, counts, strict=True)
+        ]
+        day.with_columns(*steps, *ids).write_parquet(out / f"day_{i}.parquet", compression="snappy")
 
 
 def with_duckdb(out: Path, files: list[str]) -> None:
