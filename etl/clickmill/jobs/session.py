@@ -42,6 +42,8 @@ READ_SETTINGS = "read"
 """The name under which the workspace remembers how rows are parsed. All jobs share those."""
 SCHEMA_SETTINGS = "schema"
 """The name under which the workspace remembers where its schema came from."""
+PREPARE_SETTINGS = "prepare"
+"""The name under which the workspace remembers `PrepareSettings`. A new schema may reset some."""
 MIN_COLUMN_TASKS = 4
 ROWS_PER_COLUMN_TASK = 500_000
 

@@ -8,7 +8,7 @@ from typing import Any
 from clickmill.errors import UsageError
 from clickmill.jobs.prepare.options import FIT_OPTIONS, PrepareOptions
 from clickmill.jobs.prepare.settings import PrepareSettings
-from clickmill.jobs.session import Session
+from clickmill.jobs.session import PREPARE_SETTINGS, Session
 from clickmill.schema import Schema
 from clickmill.storage import toml
 from clickmill.transform.metadata import read_metadata
@@ -17,14 +17,11 @@ from clickmill.transform.rules import Rules
 from clickmill.workspace.details import TransformDetails
 from clickmill.workspace.layout import TRANSFORM
 
-SETTINGS_NAME = "prepare"
-"""The name under which the workspace remembers `PrepareSettings`."""
-
 
 def prepare_settings(session: Session[PrepareOptions]) -> PrepareSettings:
     """Returns the current settings and remembers them. It warns of options that have no effect."""
     options = session.options
-    remembered = session.workspace.manifest.request.options.get(SETTINGS_NAME, {})
+    remembered = session.workspace.manifest.request.options.get(PREPARE_SETTINGS, {})
     previous = PrepareSettings(**remembered)
     changes: dict[str, Any] = {}
     if "min_count" not in remembered and options.min_count is None:  # It depends on the schema.
@@ -42,7 +39,7 @@ def prepare_settings(session: Session[PrepareOptions]) -> PrepareSettings:
                 f"The earlier --transform is no longer used. The recipe {previous.recipe} is "
                 "fitted instead."
             )
-    settings = session.settings(SETTINGS_NAME, PrepareSettings, **changes)
+    settings = session.settings(PREPARE_SETTINGS, PrepareSettings, **changes)
 
     _refuse_recipe_that_contradicts_transform(session, settings)
     if not settings.transform:

@@ -8,7 +8,7 @@ from pathlib import Path
 from clickmill.errors import ClickmillError, DataError, UsageError
 from clickmill.jobs.options import CRITEO_SCHEMA, SchemaOptions
 from clickmill.jobs.scan.inputs import available_files
-from clickmill.jobs.session import SCHEMA_SETTINGS, Session
+from clickmill.jobs.session import PREPARE_SETTINGS, SCHEMA_SETTINGS, Session
 from clickmill.log_schema import LABEL, FileSettings, LogSchema
 from clickmill.schema import Schema
 from clickmill.sources.file_format import FileProbe, RawFile
@@ -18,7 +18,6 @@ from clickmill.transform.metadata import SIDE_TABLES, check_files, read_metadata
 from clickmill.workspace.layout import SCHEMA
 
 CLUSTER_SETTINGS = "cluster"
-PREPARE_SETTINGS = "prepare"
 _SCHEMA_BOUND_CLUSTER_SETTINGS = "columns", "centers", "saved"
 _CRITEO_COLUMN_COUNTS = range(39, 42)
 """Criteo's files have 39 features, and may have a label and an id."""

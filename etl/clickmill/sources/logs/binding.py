@@ -267,7 +267,7 @@ def _checked_column(batch: RawBatch, name: str) -> pa.Array:
 
 
 def _settle_column(column: LogColumn, rows: RowSource, sample: Sample) -> LogColumn:
-    """Decides an id's type, and whether a category holds whole numbers."""
+    """Decides an id's type, and whether a category holds whole numbers or booleans."""
     if column.cross:
         return column
     values = rows.derive(column) if column.sql else rows.columns[column.name]

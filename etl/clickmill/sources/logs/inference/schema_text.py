@@ -21,13 +21,13 @@ from clickmill.sources.logs.inference.columns import guess_column
 from clickmill.sources.logs.inference.guess import Guess
 from clickmill.sources.logs.inference.labels import guess_label
 from clickmill.sources.logs.inference.leaks import describe_leak
+from clickmill.sources.logs.rows import FEATURE_ROLES
 from clickmill.sources.logs.sampling import Sample, read_sample
 from clickmill.sources.logs.value_kinds import SampledValues
 from clickmill.units import format_count, format_names
 
 SAMPLE_ROWS = 100_000
 COMMENT_WIDTH = 100
-_FEATURE_ROLES = "numeric", "category", "time"
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def _leave_out_leaks(guesses: dict[str, Guess], sample: Sample, label: str) -> N
     features = [
         name
         for name, guess in guesses.items()
-        if guess.entry["role"] in _FEATURE_ROLES and not guess.is_left_out
+        if guess.entry["role"] in FEATURE_ROLES and not guess.is_left_out
     ]
     leaks = {}
     for name in features:
