@@ -98,3 +98,21 @@ def test_budget_names_the_threshold_that_prepare_then_keeps_to(mill, base, tmp_p
         assert plan["ids"] == ids
     with pytest.raises(clickmill.UsageError, match="--max-psi must be"):
         mill.stats(max_psi=-1)
+
+
+@pytest.mark.parametrize(("label", "kind"), [(0, "no_clicks"), (1, "only_clicks")])
+def test_label_that_never_changes_is_found(mill, base, tmp_path, label, kind):
+    result = mill.stats(write_text(tmp_path / "day_0", make_rows(50).assign(label=label)))
+    assert findings(base) == {(None, kind): []}
+    assert result.crossed == ()
+
+
+def test_new_measurements_and_a_few_filled_cells_are_not_unseen_values(mill, base, tmp_path):
+    random = np.random.default_rng(0)
+    for day in range(2):
+        rows = pd.DataFrame({"clicked": np.arange(300) % 2, "price": random.random(300)})
+        rows["shop"] = [f"shop {day} {row % 3}" for row in range(300)]
+        rows["coupon"] = rows["shop"][:20]
+        rows.to_csv(tmp_path / f"day_{day}.csv", index=False)
+    mill.stats(sorted(tmp_path.glob("*.csv")), label="clicked")
+    assert findings(base)["day_1", "unseen"] == ["shop"]

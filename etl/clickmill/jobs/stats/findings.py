@@ -1,18 +1,20 @@
-"""Finds what stands out in the statistics: useless columns, and days that cross a limit.
+"""Finds what stands out in the statistics: a useless label or column, and days over a limit.
 
 The sentences are stored in stats.json, so changing one changes that file.
 """
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from clickmill.jobs.stats.document import DailyColumn, DailyStats, DayTotals, Finding
 from clickmill.jobs.stats.options import StatsSettings
+from clickmill.units import format_count
 
 MIN_Z = 4
 """A share must change by this many standard errors, or else a small day would raise alarms."""
@@ -21,14 +23,20 @@ CHANCE_PSI = 50
 
 Without any drift, PSI is about the number of bins times that sum. A small day has up to 11 bins.
 """
-MIN_UNSEEN_ROWS = 100
-"""In a day with fewer rows than this, the share of new values means nothing."""
+MIN_UNSEEN_CELLS = 100
+"""In a day with fewer filled cells of a column, the share of new values means nothing."""
 MAX_NAMES = 6
 """A sentence names at most this many columns."""
 
 
 class _Column(msgspec.Struct):
     distinct: int
+    quantiles: dict[str, float | None] = {}
+
+    @property
+    def has_fractions(self) -> bool:
+        """Returns whether the column holds measurements, most of which are new on any day."""
+        return any(value % 1 for value in self.quantiles.values() if value)
 
 
 class _Statistics(msgspec.Struct):
@@ -52,31 +60,75 @@ class _Day:
         return Finding(kind=kind, day=self.name, columns=list(columns), text=f"{self.name}: {text}")
 
 
+@dataclass
+class _EarlierDays:
+    """The totals of the days before the one that is being checked."""
+
+    rows: int = 0
+    labelled_rows: int = 0
+    clicks: int = 0
+    nulls: Counter[str] = field(default_factory=Counter)
+
+    def add(self, day: _Day) -> None:
+        self.rows += day.rows
+        if day.clicks is not None:
+            self.labelled_rows += day.rows
+            self.clicks += day.clicks
+        self.nulls.update({name: column.nulls for name, column in day.columns.items()})
+
+
 def list_findings(document: dict[str, Any], limits: StatsSettings) -> list[Finding]:
-    """Returns the findings about whole columns, and then those about each day in order."""
+    """Returns the findings about the whole log, and then those about each day in order."""
     stats = msgspec.convert(document, _Statistics)
     days = [
         _Day(name, totals.rows, totals.clicks, stats.daily[name].columns)
         for name, totals in stats.days.items()
     ]
-    findings = list(_check_columns(stats.columns))
+    fractional = {name for name, column in stats.columns.items() if column.has_fractions}
+    findings = [*_check_labels(days), *_check_columns(stats.columns)]
+    earlier = _EarlierDays()
     for index, day in enumerate(days):
-        earlier = days[:index]
-        findings += _check_size(day, earlier + days[index + 1 :], limits)
-        if earlier:
+        findings += _check_size(day, days[:index] + days[index + 1 :], limits)
+        if index:
             findings += _check_click_rate(day, earlier, limits)
             findings += _check_nulls(day, earlier, limits)
             findings += _check_drift(day, earlier, limits)
-            findings += _check_unseen_values(day, limits)
+            findings += _check_unseen_values(day, fractional, limits)
+        earlier.add(day)
     return findings
+
+
+def psi_limit(rows: int, earlier_rows: int, limits: StatsSettings) -> float:
+    """Returns the PSI above which a column has drifted. Few rows raise it above --max-psi."""
+    return max(limits.max_psi, CHANCE_PSI * (1 / earlier_rows + 1 / rows))
+
+
+def shares_differ(hits: int, rows: int, other_hits: int, other_rows: int) -> bool:
+    """Returns whether two proportions are more than MIN_Z standard errors apart."""
+    pooled_share = (hits + other_hits) / (rows + other_rows)
+    variance = pooled_share * (1 - pooled_share) * (1 / rows + 1 / other_rows)
+    return abs(hits / rows - other_hits / other_rows) > MIN_Z * math.sqrt(variance)
+
+
+def _check_labels(days: list[_Day]) -> Iterator[Finding]:
+    rows = sum(day.rows for day in days if day.clicks is not None)
+    clicks = sum(day.clicks or 0 for day in days)
+    if not rows or 0 < clicks < rows:
+        return
+    kind, subject = ("only_clicks", "Every") if clicks else ("no_clicks", "No")
+    text = (
+        f"{subject} labelled row is a click, so no model can learn from these rows. "
+        "Check the label column."
+    )
+    yield Finding(kind=kind, day=None, columns=[], text=text)
 
 
 def _check_columns(columns: dict[str, _Column]) -> Iterator[Finding]:
     if empty := [name for name, column in columns.items() if column.distinct == 0]:
-        text = f"Always missing: {_join(empty)}."
+        text = f"Always missing: {join_names(empty)}."
         yield Finding(kind="empty", day=None, columns=empty, text=text)
     if constant := [name for name, column in columns.items() if column.distinct == 1]:
-        text = f"Constant, apart from missing cells: {_join(constant)}."
+        text = f"Constant, apart from missing cells: {join_names(constant)}."
         yield Finding(kind="constant", day=None, columns=constant, text=text)
 
 
@@ -85,58 +137,61 @@ def _check_size(day: _Day, others: list[_Day], limits: StatsSettings) -> Iterato
         return
     median_rows = statistics.median(other.rows for other in others)
     if day.rows < limits.min_day_share * median_rows:
-        text = f"only {day.rows:,} rows, where others have {median_rows:,.0f}."
+        rows = format_count(day.rows, "row")
+        text = f"only {rows}, where the median of the other days is {median_rows:,.0f}."
         yield day.finding("small_day", [], text)
 
 
-def _check_click_rate(day: _Day, earlier: list[_Day], limits: StatsSettings) -> Iterator[Finding]:
-    labelled = [other for other in earlier if other.clicks is not None]
-    if not labelled:
+def _check_click_rate(day: _Day, earlier: _EarlierDays, limits: StatsSettings) -> Iterator[Finding]:
+    if not earlier.labelled_rows:
         return
     if day.clicks is None:
         yield day.finding("no_labels", [], "no labels, where earlier days have them.")
         return
-    earlier_clicks = sum(other.clicks or 0 for other in labelled)
-    earlier_rows = sum(other.rows for other in labelled)
-    old_rate = earlier_clicks / earlier_rows
+    old_rate = earlier.clicks / earlier.labelled_rows
     new_rate = day.clicks / day.rows
-    noise = _noise_threshold(earlier_clicks, earlier_rows, day.clicks, day.rows)
-    if abs(new_rate - old_rate) > max(limits.max_click_change * old_rate, noise):
-        text = f"the click rate is {new_rate:.2%}, and was {old_rate:.2%} before."
+    is_large = abs(new_rate - old_rate) > limits.max_click_change * old_rate
+    if is_large and shares_differ(earlier.clicks, earlier.labelled_rows, day.clicks, day.rows):
+        text = f"the click rate is {new_rate:.2%}, and was {old_rate:.2%} over the earlier days."
         yield day.finding("click_rate", [], text)
 
 
-def _check_nulls(day: _Day, earlier: list[_Day], limits: StatsSettings) -> Iterator[Finding]:
-    earlier_rows = sum(other.rows for other in earlier)
+def _check_nulls(day: _Day, earlier: _EarlierDays, limits: StatsSettings) -> Iterator[Finding]:
     changes = {}
     for name, column in day.columns.items():
-        earlier_nulls = sum(other.columns[name].nulls for other in earlier)
-        old_share = earlier_nulls / earlier_rows
+        old_share = earlier.nulls[name] / earlier.rows
         new_share = column.nulls / day.rows
-        noise = _noise_threshold(earlier_nulls, earlier_rows, column.nulls, day.rows)
-        if abs(new_share - old_share) > max(limits.max_null_change, noise):
+        is_large = abs(new_share - old_share) > limits.max_null_change
+        if is_large and shares_differ(earlier.nulls[name], earlier.rows, column.nulls, day.rows):
             changes[name] = f"{name} ({old_share:.0%} to {new_share:.0%})"
     if changes:
-        text = f"the share of missing cells jumps in {_join(list(changes.values()))}."
+        text = f"the share of missing cells jumps in {join_names(list(changes.values()))}."
         yield day.finding("nulls", list(changes), text)
 
 
-def _check_drift(day: _Day, earlier: list[_Day], limits: StatsSettings) -> Iterator[Finding]:
-    earlier_rows = sum(other.rows for other in earlier)
-    limit = max(limits.max_psi, CHANCE_PSI * (1 / earlier_rows + 1 / day.rows))
+def _check_drift(day: _Day, earlier: _EarlierDays, limits: StatsSettings) -> Iterator[Finding]:
+    limit = psi_limit(day.rows, earlier.rows, limits)
     psi_by_column = {name: column.psi for name, column in day.columns.items()}
     if drifted := _above_limit(psi_by_column, limit):
-        names = _join([f"{name} ({psi:.2f})" for name, psi in drifted.items()])
-        yield day.finding("psi", list(drifted), f"drift from the earlier days, by PSI, in {names}.")
+        names = join_names([f"{name} ({psi:.2f})" for name, psi in drifted.items()])
+        text = (
+            f"drift from the earlier days in {names}. The figures are the population stability "
+            f"index (PSI), which is 0 for no change and has the limit {limit:.2f}."
+        )
+        yield day.finding("psi", list(drifted), text)
 
 
-def _check_unseen_values(day: _Day, limits: StatsSettings) -> Iterator[Finding]:
-    if day.rows < MIN_UNSEEN_ROWS:
-        return
-    unseen_by_column = {name: column.unseen for name, column in day.columns.items()}
+def _check_unseen_values(
+    day: _Day, fractional: set[str], limits: StatsSettings
+) -> Iterator[Finding]:
+    unseen_by_column = {
+        name: column.unseen
+        for name, column in day.columns.items()
+        if name not in fractional and day.rows - column.nulls >= MIN_UNSEEN_CELLS
+    }
     if unseen := _above_limit(unseen_by_column, limits.max_unseen):
-        names = _join([f"{name} ({share:.0%})" for name, share in unseen.items()])
-        text = f"rows with values that no earlier day has, in {names}."
+        names = join_names([f"{name} ({share:.0%})" for name, share in unseen.items()])
+        text = f"values that no earlier day has, as a share of the filled cells, in {names}."
         yield day.finding("unseen", list(unseen), text)
 
 
@@ -146,13 +201,7 @@ def _above_limit(metrics: dict[str, float | None], limit: float) -> dict[str, fl
     return dict(sorted(above.items(), key=lambda item: -item[1]))
 
 
-def _noise_threshold(hits: int, rows: int, other_hits: int, other_rows: int) -> float:
-    """Returns MIN_Z standard errors of the difference between two proportions."""
-    pooled_share = (hits + other_hits) / (rows + other_rows)
-    return MIN_Z * math.sqrt(pooled_share * (1 - pooled_share) * (1 / rows + 1 / other_rows))
-
-
-def _join(names: list[str]) -> str:
+def join_names(names: list[str]) -> str:
     """Joins the first MAX_NAMES names with commas, and says how many more there are."""
     text = ", ".join(names[:MAX_NAMES])
     if len(names) > MAX_NAMES:
