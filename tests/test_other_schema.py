@@ -108,8 +108,8 @@ def test_rows_are_prepared_described_clustered_reported_and_exported(mill, base,
 
     page = mill.report().path.read_text()
     shown = json.loads(re.search(r'id="results"[^>]*>(.*?)</script>', page)[1])
-    assert list(shown["stats"]["columns"]) == DENSE + CATEGORICAL
-    assert shown["kmeans"]["sizes"] == np.bincount(labels).tolist()
+    assert [column["name"] for column in shown["columns"]] == DENSE + CATEGORICAL
+    assert shown["clusterings"][0]["sizes"] == np.bincount(labels).tolist()
 
     assert mill.cluster(k=2, columns="AGE").columns == ("age",)
     with pytest.raises(UsageError, match="price, age"):

@@ -1,149 +1,305 @@
-"""report.html shows every section correctly in a real browser."""
+"""In Chromium, report.html shows the figures that pandas computes from the raw rows."""
 
-import contextlib
-import shutil
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import log_loss, roc_auc_score
 
-from tests.support import shop
+import clickmill
+from tests.support import oracle
+from tests.support.browser import (
+    DASH,
+    LAPTOP,
+    PHONE,
+    assert_click_rate,
+    assert_share,
+    assert_whole,
+    numbers,
+    opened,
+    read_facts,
+    read_table,
+    read_traces,
+    visit,
+)
 from tests.support.rows import make_rows, write_text
+from tests.support.training import TINY, in_this_process
 
-AWKWARD = '<img src=x onerror="console.error(1)"> <b>$style&amp;'
-LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
+pytestmark = pytest.mark.slow
+close = pytest.approx
+DAY_ROWS = 600
+
+
+@dataclass
+class Study:
+    """A workspace with three days, two clusterings and three models, and its raw rows."""
+
+    base: Path
+    rows: pd.DataFrame
+    clusters: dict[str, np.ndarray]
 
 
 @pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium")
-    if not path:
-        pytest.skip("needs chromium on the PATH")
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs the dev extra")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
+def study(tmp_path_factory):
+    pytest.importorskip("torch", reason="needs the train extra")
+    base = tmp_path_factory.mktemp("study")
+    rows = make_rows(3 * DAY_ROWS).assign(day=np.repeat(range(3), DAY_ROWS))
+    random = np.random.default_rng(1)
+    rows["I4"] = pd.array(random.choice([None, 0, 7], len(rows), p=[0.75, 0.2, 0.05]), "Int64")
+    rows["label"] = (random.random(len(rows)) < np.where(rows["I4"].isna(), 0.15, 0.6)).astype(int)
+    rows.loc[rows["day"] == 2, "I6"] = rows["I6"].clip(0, 10**6) * 50
+    for day, own in rows.groupby("day"):
+        write_text(base / f"crit_orig/day_{day}", own[oracle.NAMES])
+    here = {"base_dir": base}
+    clickmill.prepare(**here, recipe="default", fit_days="0-1")
+    clickmill.stats(**here, embedding_budget="30KB")
+    kmeans = clickmill.cluster(**here, k="2-4", seed=3, columns="I1,I2,I4", labels=True)
+    dbscan = clickmill.cluster(**here, algorithm="dbscan", seed=9, columns="I4,I5", labels=True)
+    with in_this_process():
+        clickmill.train(**here, model="lr", valid_days=2, epochs=2)
+        clickmill.train(**here, model="deepfm", valid_days=2, learning_rate=0.004, **TINY)
+        clickmill.train(**here, model="fm", train_days=0, valid_days=2, holdout_rows=0, epochs=1)
+    clickmill.report(**here)
+    fits = {"kmeans": kmeans, "dbscan": dbscan}
+    labels = {name: pd.read_parquet(fit.labels)["cluster"].to_numpy() for name, fit in fits.items()}
+    return Study(base, rows, labels)
 
 
-@contextlib.contextmanager
-def opened(browser, path, **options):
-    assert path.stat().st_size < 5_000_000
-    page, faults, requests = browser.new_page(offline=True, **options), [], []
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(path.as_uri())
-    page.wait_for_selector("body[data-drawn]")
-    assert page.locator(".chart").count() == page.locator(".chart > .plot-container").count()
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    text = page.inner_text("main")
-    assert not [word for word in ("undefined", "NaN", "null\n") if word in text]
-    yield page
-    assert faults == []
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-    page.close()
+@pytest.fixture(scope="module")
+def open_page(browser, study):
+    with opened(browser, study.base / "report.html", viewport=LAPTOP) as page:
+        yield page
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("viewport", "scheme"),
-    [(LAPTOP, "light"), pytest.param(PHONE, "dark", marks=pytest.mark.extended)],
-)
-def test_every_section_is_drawn_and_the_table_sorts(browser, mill, base, viewport, scheme):
-    mill.synth(days="0-23", rows=400)
-    mill.run(k="2-4", embedding_budget="1MB")
-    mill.cluster(algorithm="dbscan", sample=2000)
-    with opened(browser, mill.report().path, viewport=viewport, color_scheme=scheme) as page:
-        assert page.locator("section").count() == 8
-        for chart in page.locator(".chart").all():
-            assert chart.locator(".trace, .hm").count()
-        text_color = page.evaluate("getComputedStyle(document.body).color")
-        assert (text_color == "rgb(232, 234, 237)") == (scheme == "dark")
-        assert "9,600 synthetic rows in 24 days" in page.inner_text("main")
-        assert "approximate, since the fit used a sample of 2,000 rows" in page.inner_text(
-            "#dbscan"
-        )
-
-        def distinct():
-            page.click("#columns th:has-text('Distinct')")
-            cells = page.locator("#columns tbody td:nth-child(5)").all_inner_texts()
-            return [int(cell.replace(",", "")) for cell in cells]
-
-        descending = distinct()
-        assert descending == sorted(descending, reverse=True) == distinct()[::-1]
-        assert len(set(descending)) > 30
-        page.click("#columns td:text-is('C9')")
-        page.wait_for_selector("#columns .xtitle:has-text('C9: most frequent values')")
-        page.select_option("#days select", "unseen")
+@pytest.fixture
+def page(open_page):
+    """Returns the shared page, as it is without any choice in its URL."""
+    visit(open_page, "#findings")
+    return open_page
 
 
-@pytest.mark.slow
-def test_names_stay_text_for_days_without_labels(browser, mill, tmp_path):
-    rows = make_rows(60).drop(columns="label")
-    names = AWKWARD, "<!--<script>", "7", "__proto__"
-    days = [write_text(tmp_path / name, rows[: 60 - 17 * n]) for n, name in enumerate(names)]
-    with opened(browser, mill.run(days).report.path, viewport=PHONE) as page:
-        assert set(page.locator("#days tbody td:first-child").all_inner_texts()) == set(names)
-        assert page.locator("main img, main b").count() == 0
-        assert "no labels" in page.inner_text("main")
+def test_each_share_is_of_what_its_heading_says(page, study):
+    shown = read_table(page, "columns")
+    assert list(shown) == oracle.DENSE + oracle.CATEGORICAL
+    for name, cells in shown.items():
+        column = study.rows[name]
+        assert_share(cells["Missing, of all rows"], column.isna().mean())
+        if name in oracle.DENSE:
+            assert_share(cells["Zero, of all rows"], (column == 0).sum() / len(column))
+        covered = column.value_counts().cumsum().to_numpy()
+        needed = np.argmax(10 * covered >= 9 * column.count()) + 1
+        assert numbers(cells["Values for 90% of filled cells"]) == [needed]
+    last, earlier = study.rows.query("day == 2"), study.rows.query("day < 2")
+    for name, cells in read_table(page, "day-columns").items():
+        is_new = ~last[name].dropna().isin(earlier[name].dropna())
+        assert_share(cells["New values, of filled cells"], is_new.mean())
+        assert_share(cells["Missing, of the day's rows"], last[name].isna().mean())
+        assert_share(cells["Missing, of earlier rows"], earlier[name].isna().mean())
 
 
-@pytest.mark.slow
-def test_page_does_not_depend_on_criteos_column_names(browser, mill, base, tmp_path):
-    mill.stats([write_text(tmp_path / f"day_{day}", make_rows(20, day)) for day in range(2)])
-    renamed = tmp_path / "renamed.html"
-    renamed.write_bytes(mill.report().path.read_bytes().replace(b'"I1"', b'"price"'))
-    with opened(browser, renamed) as page:
-        assert page.locator("#columns td:text-is('price')").count() == 1
-        first, second = page.locator("#days tbody td:nth-child(5)").all_inner_texts()
-        assert first == "\N{EN DASH}"
-        assert float(second) > 0
+def test_columns_view_has_its_range_mean_and_spread(page, study):
+    visit(page, "#columns?column=I3")
+    values = study.rows["I3"].dropna().astype(float)
+    shown = read_facts(page, "column")
+    expected = {
+        "Minimum": values.min(),
+        "Maximum": values.max(),
+        "Mean": values.mean(),
+        "Standard deviation": values.std(),
+        "Lower quartile": np.quantile(values, 0.25, method="inverted_cdf"),
+    }
+    assert {title: numbers(shown[title])[0] for title in expected} == close(expected, rel=1e-5)
+    assert sum(read_traces(page, "I3: rows by value")[0]["y"]) == len(values)
+
+    visit(page, "#columns?column=C1")
+    value, cells = next(iter(read_table(page, "values").items()))
+    has_value = (study.rows["C1"] == value).fillna(False)
+    assert_share(cells["Share of filled cells"], has_value.sum() / study.rows["C1"].count())
+    assert_click_rate(cells["Click rate"], study.rows["label"][has_value])
 
 
-@pytest.mark.slow
-def test_one_day_without_clusters(browser, mill, base, tmp_path):
-    mill.stats(write_text(tmp_path / "day_0", make_rows(2)))
-    with opened(browser, mill.report().path) as page:
-        assert "Drift needs a second day." in page.inner_text("#days")
-        assert page.locator("#kmeans").count() == 0
-    assert mill.report().reused
-    assert not mill.run(k=1).report.reused
-    assert mill.run().report.reused
+def test_page_opens_with_the_drift_and_the_days_name_its_column(page, study):
+    first, *others = page.locator("#findings ol li").all_inner_texts()
+    assert "The last day, day_2, differs" in first
+    assert "moved in I6." in first
+    [contrast] = [text for text in others if "varies with I4" in text]
+    assert_share(contrast.split(", and ")[1], study.rows["label"][study.rows["I4"].isna()].mean())
+    days = read_table(page, "days")
+    assert days["day_0"]["Highest drift (PSI)"] == DASH
+    assert days["day_2"]["Highest drift (PSI)"].endswith(" in I6")
+    for day, own in study.rows.groupby("day"):
+        assert_click_rate(days[f"day_{day}"]["Click rate"], own["label"])
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("training")
-def test_models_are_compared(browser, mill, base):
-    for number in range(2):
-        write_text(base / f"crit_orig/day_{number}", make_rows(300, number))
-    mill.prepare(recipe="dlrm")  # Only a benchmark's recipe keeps a fit on the validation rows.
-    first = mill.report()
-    results = [mill.train(model=kind, valid_days=1, epochs=2) for kind in ("fm", "lr", "lr")]
-    (results[1].path / "metrics.json").write_text("{}")
-    assert not mill.report().reused
-    with opened(browser, first.path, viewport=LAPTOP) as page:
-        cells = page.locator("#models tbody td:nth-child(-n+3)").all_inner_texts()
-        assert cells == [
-            "fm/1",
-            "fm",
-            f"{results[0].auc:.4f}",
-            "lr/2",
-            "lr",
-            f"{results[2].auc:.4f}",
-        ]
-        assert "The Transform was fitted on these rows too" in page.inner_text("#models")
+def test_planner_sizes_the_embeddings_of_train_and_gives_the_command(page, study):
+    counts = np.concatenate([study.rows[name].value_counts() for name in oracle.CATEGORICAL])
+
+    def size(min_count, dim):
+        return ((counts >= min_count).sum() + 3 * 26) * dim * 4
+
+    for fragment, dim in ("#vocabulary", 16), ("#vocabulary?dim=32", 32):
+        visit(page, fragment)
+        shown = read_table(page, "plans")["5"]["Size"]
+        assert shown == f"{float(f'{size(5, dim) / 1000:.3g}'):g} KB"
+        prepare, train = map(shlex.split, page.locator("#vocabulary pre").all_inner_texts())
+        assert prepare[:3] == ["clickmill", "prepare", "--min-count"]
+        assert size(int(prepare[3]), dim) <= 30_000 < size(int(prepare[3]) - 1, dim)
+        assert train[train.index("--embedding-dim") + 1] == str(dim)
 
 
-@pytest.mark.slow
-def test_own_schema_with_awkward_names_and_values(browser, mill, tmp_path):
-    names = {"country": AWKWARD, "price": "<b>__proto__"}
-    rows = [
-        {names.get(name, name): cell.replace("NA", AWKWARD) for name, cell in row.items()}
-        for row in shop.make_rows(600)
-    ]
-    days = [shop.write_csv(tmp_path / f"day_{day}.csv", rows[day::2]) for day in range(2)]
-    with opened(browser, mill.run(days, label="clicked").report.path) as page:
-        shown = page.locator("#columns tbody td:first-child").all_inner_texts()
-        assert set(shown) >= {*names.values(), "history", "time_hour"}
-        page.locator("#columns tbody tr").nth(shown.index(AWKWARD)).click()
-        page.wait_for_selector("#columns .xtitle:has-text('<b>$style&amp;: most frequent values')")
-        assert AWKWARD[:10] in page.inner_text("#columns") + page.text_content("#columns")
-        assert page.locator("main img, main b").count() == 0
-        assert "Criteo" not in page.inner_text("main")
+def test_models_name_their_rows_and_their_calibration_error(page, study, client, tmp_path):
+    out = tmp_path / "scores.parquet"
+    day = study.base / "crit_orig/day_2"
+    clickmill.predict(day, model="lr", out=out, base_dir=study.base, client=client)
+    scores = pd.read_parquet(out)["score"].to_numpy(float)
+    labels = study.rows.query("day == 2")["label"].to_numpy()
+    tenths = np.split(np.argsort(scores), 10)
+    error = 100 * np.mean([abs(scores[each].mean() - labels[each].mean()) for each in tenths])
+
+    shown = read_table(page, "models1")["lr/1"]
+    assert numbers(shown["Log loss"]) == close([log_loss(labels, scores)], abs=1e-4)
+    constant = log_loss(labels, np.full(len(labels), labels.mean()))
+    assert numbers(shown["Log loss without a model"]) == close([constant], abs=1e-4)
+    auc, low, high = numbers(shown["AUC"])
+    assert auc == close(roc_auc_score(labels, scores), abs=2e-4)
+    draws = np.random.default_rng(0).integers(len(labels), size=(200, len(labels)))
+    spread = np.std([roc_auc_score(labels[each], scores[each]) for each in draws])
+    assert high - low == close(2 * 1.96 * spread, rel=0.25)
+    assert numbers(shown["Calibration error"]) == close([error], abs=0.1)
+
+    text = page.inner_text("#models")
+    assert f"validation rows: 600 rows ({labels.sum()} clicks) of day_2" in text
+    assert f"lr/1: error {shown['Calibration error']}" in text
+    assert len(read_traces(page, "Log loss on the holdout rows during training")) == 2
+    title = "Log loss on a sample of the validation rows during training"
+    assert len(read_traces(page, title)) == 1
+
+
+def test_each_result_is_shown_with_its_own_settings(page):
+    def settings(key):
+        return {flag: cells["Value"] for flag, cells in read_table(page, key).items()}
+
+    assert settings("kmeans.settings").items() >= {("--seed", "3"), ("--columns", "I1, I2, I4")}
+    assert settings("kmeans.settings")["-k"] == "2, 3, 4"
+    assert "--eps" not in settings("kmeans.settings")
+    assert settings("dbscan.settings").items() >= {("--seed", "9"), ("--columns", "I4, I5")}
+    assert settings("dbscan.settings")["--eps"] == "chosen from the rows"
+    assert settings("prepare-settings")["--max-vocab"] == "no limit"
+    assert "--hidden" not in settings("training")
+    visit(page, "#models?model=deepfm/1")
+    assert settings("training").items() >= {("--learning-rate", "0.004"), ("--hidden", "8")}
+
+
+@pytest.mark.parametrize("name", ["kmeans", "dbscan"])
+def test_clusters_and_noise_have_click_rates_with_intervals(page, study, name):
+    shown = read_table(page, f"{name}.clusters")
+    assert ("noise" in shown) == (name == "dbscan")
+    for title, cells in shown.items():
+        cluster = -1 if title == "noise" else numbers(title)[0]
+        labels = study.rows["label"][study.clusters[name] == cluster]
+        assert numbers(cells["Rows"]) == [len(labels)]
+        assert_click_rate(cells["Click rate"], labels)
+        if len(labels) < 30:
+            assert (cells["Lift"], cells["Against all rows"]) == (DASH, "too few rows")
+        else:
+            lift = labels.mean() / study.rows["label"].mean()
+            assert numbers(cells["Lift"]) == close([lift], abs=0.0051)
+    assert not re.search(r"0\.00000\d|\de-\d", page.inner_text(f"#clusters-{name}"))
+
+
+def test_terms_are_explained_in_their_sections_and_charts_have_names(page):
+    explanations = {
+        "PSI": "population stability index",
+        "[Ii]nertia": "squared distances",
+        "Lift": "click rate divided by",
+        "Silhouette": "nearer a row is",
+        r"\beps\b": "within a distance of",
+        "AUC": "scored above",
+        "[Ee]ntropy": "How varied",
+    }
+    sections = page.locator("section").all_inner_texts()
+    for term, explanation in explanations.items():
+        assert {explanation in text for text in sections if re.search(term, text)} == {True}, term
+    names = page.eval_on_selector_all(".chart[role=img]", "(all) => all.map((x) => x.ariaLabel)")
+    assert all(names)
+    assert len(set(names)) == page.locator(".chart").count() > 12
+    assert page.locator(".chart:not(:has(.trace, .hm))").count() == 0
+
+
+def test_url_restores_the_view_and_the_history_leads_back(page):
+    def chosen():
+        page.wait_for_selector("body[data-drawn]")
+        keys = "column", "day", "model"
+        return [page.input_value(f"[data-key={key}] select") for key in keys]
+
+    start = chosen()
+    page.click("[data-key=columns] a:text-is('C9')")
+    page.select_option("[data-key=model] select", "fm/1")
+    page.click("[data-key=days] a:text-is('day_1')")
+    page.fill("[data-key=day-columns] input", "c2")
+    page.click("[data-key=day-columns] th:has-text('Column')")
+    page.reload()
+    assert chosen() == ["C9", "day_1", "fm/1"]
+    assert list(read_table(page, "day-columns")) == ["C2", *(f"C{n}" for n in range(20, 27))]
+    assert 0 <= page.locator("[data-key=day-columns]").bounding_box()["y"] + 1 < LAPTOP["height"]
+    page.go_back()
+    page.wait_for_selector("h3:has-text('day_2: all columns')")
+    page.go_back()
+    page.wait_for_selector("h3:has-text('Settings of lr/1')")
+    assert chosen() == ["C9", *start[1:]]
+    page.go_forward()
+    page.wait_for_selector("h3:has-text('Settings of fm/1')")
+
+    visit(page, "#columns?column=gone&columns.sort=-Distinct+values&day-columns.page=99")
+    assert "“gone”, which is not in this report" in page.inner_text("#columns")
+    distinct = [numbers(row["Distinct values"]) for row in read_table(page, "columns").values()]
+    assert distinct == sorted(distinct, reverse=True)
+    assert "Showing 31 to 39 of 39" in page.inner_text("#days")
+
+
+def test_phone_keeps_the_row_names_in_view(page):
+    page.set_viewport_size(PHONE)
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function("() => document.querySelector('.chart').layout.width < 375")
+    assert_whole(page)
+    moves = page.eval_on_selector_all(
+        ".scroll",
+        """(all) => all.map((scroller) => {
+          scroller.scrollLeft = scroller.scrollWidth;
+          const name = scroller.querySelector("tbody th").getBoundingClientRect();
+          return [scroller.scrollLeft, name.left, name.right];
+        })""",
+    )
+    assert sum(scrolled > 0 for scrolled, _, _ in moves) > 5
+    assert all(0 <= left < right < PHONE["width"] / 2 for _, left, right in moves)
+    assert page.evaluate("getComputedStyle(document.body).color") == "rgb(232, 234, 237)"
+    page.set_viewport_size(LAPTOP)
+    page.emulate_media(color_scheme="light")
+
+
+def test_printing_shows_every_row_and_column(page):
+    assert len(read_table(page, "day-columns")) < 39
+    page.emulate_media(media="print")
+    page.wait_for_selector(".printing")
+    assert len(read_table(page, "day-columns")) == 39
+    is_clipped = "(x) => x.scrollWidth > x.clientWidth || x.scrollHeight > x.clientHeight"
+    assert not page.eval_on_selector_all(".scroll", f"(all) => all.some({is_clipped})")
+    page.emulate_media(media="null")
+    page.wait_for_selector(".printing", state="detached")
+
+    # If rows went away while Chromium counts the pages, it would leave out the last pages.
+    page.evaluate("""() => {
+      window.seen = [];
+      const record = () => seen.push(document.querySelectorAll("tr").length);
+      window.media = Object.assign(matchMedia("print"), { onchange: record });
+      addEventListener("beforeprint", record);
+      addEventListener("afterprint", () => { media.onchange = null; });
+    }""")
+    page.pdf(page_ranges="1")
+    page.wait_for_selector(".printing", state="detached")
+    [while_printing] = set(page.evaluate("seen"))
+    assert while_printing > page.locator("tr").count()

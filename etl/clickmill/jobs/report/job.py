@@ -1,39 +1,53 @@
 """Runs `report`: gathers the statistics, clusters, models, settings and timings into one page."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 import msgspec
 
 from clickmill import __version__
-from clickmill.errors import WorkspaceError
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.options import ScratchOptions
+from clickmill.jobs.report.clusterings import describe_clustering
+from clickmill.jobs.report.columns import describe_columns, describe_schema
+from clickmill.jobs.report.days import daily_metrics, describe_days
+from clickmill.jobs.report.headlines import list_headlines
+from clickmill.jobs.report.models import describe_models
 from clickmill.jobs.report.page import FORMAT, embedded_plotly, render
 from clickmill.jobs.report.result import ReportResult
-from clickmill.jobs.session import READ_SETTINGS, Session
-from clickmill.jobs.stats.job import find_days_to_describe, run_stats
+from clickmill.jobs.report.settings import workspace_settings
+from clickmill.jobs.report.vocabulary import describe_vocabulary
+from clickmill.jobs.session import Session
+from clickmill.jobs.stats.document import Finding
+from clickmill.jobs.stats.findings import KINDS, list_findings
+from clickmill.jobs.stats.job import find_days_to_describe, run_stats, stats_settings
+from clickmill.jobs.stats.options import StatsSettings
 from clickmill.jobs.stats.result import StatsResult
-from clickmill.models import stored, versions
 from clickmill.prepared.days import dense_rows_key
 from clickmill.storage.documents import digest, read_json
 from clickmill.storage.files import write_file
 from clickmill.workspace.details import ClusterDetails
-from clickmill.workspace.layout import DBSCAN, KMEANS, MODELS, REPORT, RUNS, STATS
+from clickmill.workspace.layout import DBSCAN, KMEANS, MODELS, REPORT, RUNS, STATS, STATS_CACHE
 from clickmill.workspace.store import StagedOutput, Workspace
 
 JOB = "report"
 """The name of the job's work directory and of its timing."""
-SECTION_FILES = {"stats": STATS, "kmeans": KMEANS, "dbscan": DBSCAN}
-"""The files that the page embeds, by the names under which its scripts look for them."""
-MAX_VERSIONS = 5
-"""The page shows this many of each model's latest versions."""
+SHOWN_STATS = (
+    "rows", "clicks", "synthetic", "normalized", "partial_days", "rejected_rows", "correlations",
+    "missing_together",
+)  # fmt: skip
+"""The page takes these fields of stats.json as they are."""
 MAX_RUNS = 8
 """The page shows the timings of this many of the latest commands."""
 MIN_JOB_SECONDS = 0.05
 """A job that took no longer than this had nothing to do."""
+
+
+class _StatsCache(msgspec.Struct):
+    """The field of the cached statistics that stats.json leaves out."""
+
+    frequencies: list[list[tuple[int, int]]]
 
 
 class _RunRecord(msgspec.Struct):
@@ -58,16 +72,23 @@ def run_report(
     A caller that has begun `embedded_plotly` on another thread passes the wait for it as `plotly`.
     """
     workspace = session.workspace
-    sections = {name: file for name, file in SECTION_FILES.items() if workspace.is_intact(file)}
-    warnings = _cluster_warnings(workspace, sections)
-    for warning in warnings:
-        session.progress.warn(warning)
-    models = _model_metrics(session)
-    key = _cache_key(workspace, sections, warnings, models)
+    stored = _clustering_files(workspace)
+    clusterings = {name: file for name, file in stored.items() if workspace.is_intact(file)}
+    cautions = _cluster_warnings(workspace, stored, clusterings)
+    overview = {
+        "version": __version__,
+        "schema": describe_schema(workspace.manifest.schema),
+        "settings": workspace_settings(workspace),
+        "models": describe_models(workspace.root / MODELS, cautions.append),
+        "cautions": cautions,
+    }
+    for caution in cautions:
+        session.progress.warn(caution)
+    key = _cache_key(workspace, [STATS, *clusterings.values()], overview)
     reused = workspace.current_result(REPORT, key) is not None
     with session.job(JOB) as work_dir:
         if not reused:
-            page = render(_page_content(session, sections, warnings, models), plotly())
+            page = render(_page_content(session, overview, clusterings), plotly())
             staged_path = work_dir.staging_dir / REPORT
             new_files = {REPORT: (staged_path, write_file(staged_path, [page]))}
             workspace.commit({REPORT: StagedOutput(key, new_files=new_files)})
@@ -80,73 +101,79 @@ def run_report(
     )
 
 
-def _cluster_warnings(workspace: Workspace, sections: dict[str, str]) -> list[str]:
+def _clustering_files(workspace: Workspace) -> dict[str, str]:
+    files = {"kmeans": KMEANS, "dbscan": DBSCAN}
+    return {name: file for name, file in files.items() if file in workspace.manifest.results}
+
+
+def _cluster_warnings(
+    workspace: Workspace, stored: dict[str, str], intact: dict[str, str]
+) -> list[str]:
     """Returns a sentence for each file of clusters that is damaged or out of date."""
     results = workspace.manifest.results
     warnings = []
-    for file in sorted({KMEANS, DBSCAN} & results.keys()):
+    for name, file in stored.items():
         details = ClusterDetails.from_result(results[file])
         # Only rows that clickmill prepared have a recorded normalization and a digest to compare.
         is_own_rows = bool(details.scales)
-        if file not in sections.values():
+        if name not in intact:
             warnings.append(f"{file} is missing or changed, so the report leaves it out.")
         elif is_own_rows and details.dense_rows != dense_rows_key(results):
             warnings.append(f"{file} describes earlier rows. Run `clickmill cluster` to update it.")
     return warnings
 
 
-def _model_metrics(session: Session) -> list[dict[str, Any]]:
-    """Returns the metrics of each model's latest versions, as the page's scripts take them."""
-    models_folder = session.layout.root / MODELS
-    entries = []
-    for name in versions.list_models(models_folder):
-        model_folder = models_folder / name
-        for version in versions.list_versions(model_folder)[-MAX_VERSIONS:]:
-            version_folder = model_folder / str(version)
-            try:
-                metrics = stored.read_metrics(version_folder)
-                is_rolled_back = version in versions.rolled_back_versions(model_folder)
-            except (OSError, WorkspaceError):
-                path = version_folder / stored.METRICS_FILE
-                session.progress.warn(f"{path} cannot be read, so the report leaves it out.")
-                continue
-            identity = {"name": f"{name}/{version}", "withdrawn": is_rolled_back}
-            entries.append(asdict(metrics) | identity)
-    return entries
-
-
-def _cache_key(
-    workspace: Workspace,
-    sections: dict[str, str],
-    warnings: list[str],
-    models: list[dict[str, Any]],
-) -> str:
+def _cache_key(workspace: Workspace, files: list[str], overview: dict[str, Any]) -> str:
     """Returns a digest of what the page shows. Timings are left out, as every command adds some."""
-    manifest = workspace.manifest
-    checksums: list[object] = [
-        manifest.results[file].files[file].checksum for file in sections.values()
-    ]
-    if models:
-        checksums.append(digest(models))
-    prepare_settings = manifest.request.options.get("prepare")
-    read_settings = manifest.request.options.get(READ_SETTINGS)
-    return digest(FORMAT, __version__, checksums, warnings, prepare_settings, read_settings)
+    results = workspace.manifest.results
+    return digest(FORMAT, [results[file].files[file].checksum for file in files], overview)
 
 
 def _page_content(
-    session: Session, sections: dict[str, str], warnings: list[str], models: list[dict[str, Any]]
+    session: Session, overview: dict[str, Any], clusterings: dict[str, str]
 ) -> dict[str, Any]:
     """Returns the JSON document that the page's scripts display."""
-    workspace = session.workspace
-    return {
-        **{name: read_json(workspace.root / file) for name, file in sections.items()},
-        "version": __version__,
-        "settings": workspace.manifest.request.options,
+    root = session.workspace.root
+    stats = read_json(root / STATS)
+    limits = stats_settings(session)
+    findings = _current_findings(stats, limits)
+    model_dims = [model["embedding_dim"] for model in overview["models"]]
+    content = overview | {
+        "name": root.name,
+        "stats": {key: stats.get(key) for key in SHOWN_STATS},
+        "findings": findings,
+        "columns": describe_columns(stats),
+        "days": describe_days(stats, limits),
+        "daily": daily_metrics(stats),
+        "vocabulary": describe_vocabulary(
+            stats["vocabulary"], _frequencies(session.workspace), limits, model_dims
+        ),
+        "clusterings": [
+            describe_clustering(name, read_json(root / file), list(stats["days"]))
+            for name, file in clusterings.items()
+        ],
         "runs": _recent_runs(session),
-        "models": models,
-        "name": workspace.root.name,
-        "cautions": warnings,
     }
+    return content | {"headlines": list_headlines(content, findings)}
+
+
+def _current_findings(stats: dict[str, Any], limits: StatsSettings) -> list[Finding]:
+    """Returns the findings of today's checks, since an earlier release may have written stats.json.
+
+    Those of any other kind, which the statistics alone do not give, are taken from the file.
+    """
+    findings = list_findings(stats, limits)
+    stored = msgspec.convert(stats["findings"], list[Finding])
+    return findings + [finding for finding in stored if finding.kind not in KINDS]
+
+
+def _frequencies(workspace: Workspace) -> list[list[tuple[int, int]]] | None:
+    """Returns the input of the vocabulary planner, or None if its file has been deleted."""
+    if not workspace.is_intact(STATS_CACHE):
+        return None
+    return msgspec.json.decode(
+        (workspace.root / STATS_CACHE).read_bytes(), type=_StatsCache
+    ).frequencies
 
 
 def _recent_runs(session: Session) -> list[dict[str, Any]]:

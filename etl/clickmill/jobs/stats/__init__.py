@@ -4,6 +4,6 @@
 - describe.py assembles the statistics, from one task for each column (tasks.py and columns.py) and
   from the cross-products (correlations.py).
 - days.py, frequencies.py, measures.py, summary.py and histogram.py do the arithmetic for a column.
-- findings.py checks the days against the limits, and vocabulary_sizes.py sizes the embeddings.
+- findings.py checks the label, columns and days, and vocabulary_sizes.py sizes the embeddings.
 - document.py has the types of the parts of stats.json that the code reads back.
 """

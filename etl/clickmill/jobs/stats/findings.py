@@ -16,6 +16,11 @@ from clickmill.jobs.stats.document import DailyColumn, DailyStats, DayTotals, Fi
 from clickmill.jobs.stats.options import StatsSettings
 from clickmill.units import format_count
 
+KINDS = (
+    "no_clicks", "only_clicks", "empty", "constant", "small_day", "no_labels", "click_rate",
+    "nulls", "psi", "unseen",
+)  # fmt: skip
+"""These are all the kinds of finding that this module gives."""
 MIN_Z = 4
 """A share must change by this many standard errors, or else a small day would raise alarms."""
 CHANCE_PSI = 50
@@ -103,13 +108,6 @@ def psi_limit(rows: int, earlier_rows: int, limits: StatsSettings) -> float:
     return max(limits.max_psi, CHANCE_PSI * (1 / earlier_rows + 1 / rows))
 
 
-def shares_differ(hits: int, rows: int, other_hits: int, other_rows: int) -> bool:
-    """Returns whether two proportions are more than MIN_Z standard errors apart."""
-    pooled_share = (hits + other_hits) / (rows + other_rows)
-    variance = pooled_share * (1 - pooled_share) * (1 / rows + 1 / other_rows)
-    return abs(hits / rows - other_hits / other_rows) > MIN_Z * math.sqrt(variance)
-
-
 def _check_labels(days: list[_Day]) -> Iterator[Finding]:
     rows = sum(day.rows for day in days if day.clicks is not None)
     clicks = sum(day.clicks or 0 for day in days)
@@ -151,7 +149,7 @@ def _check_click_rate(day: _Day, earlier: _EarlierDays, limits: StatsSettings) -
     old_rate = earlier.clicks / earlier.labelled_rows
     new_rate = day.clicks / day.rows
     is_large = abs(new_rate - old_rate) > limits.max_click_change * old_rate
-    if is_large and shares_differ(earlier.clicks, earlier.labelled_rows, day.clicks, day.rows):
+    if is_large and _shares_differ(earlier.clicks, earlier.labelled_rows, day.clicks, day.rows):
         text = f"the click rate is {new_rate:.2%}, and was {old_rate:.2%} over the earlier days."
         yield day.finding("click_rate", [], text)
 
@@ -162,7 +160,7 @@ def _check_nulls(day: _Day, earlier: _EarlierDays, limits: StatsSettings) -> Ite
         old_share = earlier.nulls[name] / earlier.rows
         new_share = column.nulls / day.rows
         is_large = abs(new_share - old_share) > limits.max_null_change
-        if is_large and shares_differ(earlier.nulls[name], earlier.rows, column.nulls, day.rows):
+        if is_large and _shares_differ(earlier.nulls[name], earlier.rows, column.nulls, day.rows):
             changes[name] = f"{name} ({old_share:.0%} to {new_share:.0%})"
     if changes:
         text = f"the share of missing cells jumps in {join_names(list(changes.values()))}."
@@ -199,6 +197,13 @@ def _above_limit(metrics: dict[str, float | None], limit: float) -> dict[str, fl
     """Returns the columns whose metric exceeds the limit, with the largest first."""
     above = {name: value for name, value in metrics.items() if value is not None and value > limit}
     return dict(sorted(above.items(), key=lambda item: -item[1]))
+
+
+def _shares_differ(hits: int, rows: int, other_hits: int, other_rows: int) -> bool:
+    """Returns whether two proportions are more than MIN_Z standard errors apart."""
+    pooled_share = (hits + other_hits) / (rows + other_rows)
+    variance = pooled_share * (1 - pooled_share) * (1 / rows + 1 / other_rows)
+    return abs(hits / rows - other_hits / other_rows) > MIN_Z * math.sqrt(variance)
 
 
 def join_names(names: list[str]) -> str:

@@ -1,138 +1,115 @@
-// This file builds the KMeans and DBSCAN sections: the clusters' profiles, a scatter plot of a
-// sample, and the charts that show how k or eps was chosen.
+// This file builds a clustering's section: how it was fitted, and the table of its clusters.
 
-const CATEGORIES_SHOWN = 3;  // The table lists this many over-represented values for a cluster.
-const MAX_K_TICKS = 20;
+const CLUSTER_PAGE_ROWS = 20;
+const MIN_CLUSTER_ROWS = 30;  // The click rate of fewer rows is not compared with the overall one.
+const TYPICAL_VALUES_SHOWN = 3;
 
-function kmeansSection({ kmeans, days }) {
-  if (!kmeans) return null;
-  let outcome = "It used saved centers.";
-  if (kmeans.iterations) {
-    const iterations = plural(kmeans.iterations, "iteration");
-    outcome = kmeans.converged ? `It converged after ${iterations}.` : `It had not converged after ${iterations}.`;
-  }
-  return [
-    note(`KMeans put ${plural(kmeans.rows, "row")} into ${plural(kmeans.sizes.length, "cluster")}. ${outcome} `
-      + `The inertia is ${integer(kmeans.inertia)}.`),
-    ...clusterProfiles(kmeans, days),
-    kmeans.sweep ? sweepCharts(kmeans.sweep) : null,
-  ];
+const clusteringId = ({ name }) => `clusters-${name}`;
+
+function clusterName({ cluster, name }) {
+  if (cluster < 0) return "noise";
+  return name ? `${cluster}: ${name}` : `cluster ${cluster}`;
 }
 
-function dbscanSection({ dbscan, days }) {
-  if (!dbscan) return null;
+function clusteringSection(clustering) {
+  const { algorithm, sizes, noise, rows, columns, overall, settings } = clustering;
+  const section = clusteringId(clustering);
+  const bySize = [...clustering.profiles].sort((a, b) => b.size - a.size);
+  // Noise is ranked by its size too, so that much noise is never on a later page of the table.
+  const profiles = present([bySize, noise]).sort((a, b) => b.size - a.size);
+  // Colors are never repeated, so only the largest clusters get one.
+  const colors = new Map(bySize.slice(0, PALETTE.length).map(({ cluster }, rank) => [cluster, PALETTE[rank]]));
   return [
     note(
-      `With eps ${compact(dbscan.eps)} and min-samples ${dbscan.min_samples}, DBSCAN found `
-        + `${plural(dbscan.clusters, "cluster")}, and ${percent(1)(dbscan.noise / dbscan.rows)} of the rows are noise. `,
-      dbscan.approximate ? `The result is approximate, since the fit used a sample of ${plural(dbscan.sample_rows, "row")}.` : null,
+      `${algorithm === "dbscan" ? "DBSCAN" : "KMeans"} put ${plural(rows - (noise?.size ?? 0), "row")} into `
+        + `${plural(sizes.length, "cluster")}, by ${someNames(columns)}.`,
+      algorithm === "dbscan" ? dbscanSentences(clustering) : kmeansSentences(clustering),
     ),
-    ...clusterProfiles(dbscan, days),
-    dbscan.k_distances ? kDistanceChart(dbscan) : null,
+    note(
+      clustering.missing_note ?? "Missing cells were filled in before clustering, so a cluster can be a pattern of missing cells.",
+      !overall && "This file has no medians or shares of missing cells. Run clickmill cluster again to get them.",
+      bySize.length < sizes.length && `Only the largest ${bySize.length} of the ${integer(sizes.length)} clusters are described.`,
+    ),
+    profiles.length > 0 && clusterTable(clustering, profiles, colors),
+    overall && profiles.length > 0 && chooser({
+      section, key: `${clustering.name}.cluster`, caption: "Cluster", first: bySize[0] ?? noise,
+      choices: profiles.map((item) => ({ value: String(item.cluster), text: clusterName(item), item })),
+      build: (profile) => clusterView(profile, clustering),
+    }),
+    bySize.length > 0 && pair(clusterMap(clustering, colors), clustersByDay(clustering, colors)),
+    clustering.sweep && sweepView(clustering),
+    clustering.k_distances && neighbourDistanceChart(clustering),
+    settingsTable(section, `${clustering.name}.settings`, `Settings of ${clustering.name}`, settings),
   ];
 }
 
-// Plots the percentiles of the k-distance curve, with the eps that was chosen at its knee.
-function kDistanceChart({ k_distances: distances, eps, min_samples: minSamples }) {
-  const fractions = distances.map((_, percentile) => percentile / 100);
-  return titled(`Distance to the kth nearest row (k = ${minSamples}), and the chosen eps`, chart(220, () => ({
-    traces: [lineTrace(fractions, distances, { mode: "lines" })],
-    x: { tickformat: ".0%", ...axisTitle("percentile of rows") },
-    shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: eps, y1: eps,
-      line: { color: themeColor("warning"), dash: "dot" } }],
-  })));
+function kmeansSentences({ iterations, converged, inertia }) {
+  const passes = `${plural(iterations, "pass", "passes")} over all rows`;
+  let search = "The centers were taken from an earlier fit.";
+  if (iterations && converged) {
+    search = `The centers came from a first fit, on a sample if there are many rows, and settled in ${passes}. `
+      + "That ends the search, but does not show that the clusters are well separated.";
+  } else if (iterations) {
+    search = `The centers were still moving after ${passes}, so a higher --max-iter may change the clusters.`;
+  }
+  return [search, `The inertia, which is the sum of the rows' squared distances to their centers, is ${number(inertia)}.`];
 }
 
-// Returns the elements that describe the clusters of either algorithm, if the fit has profiles.
-function clusterProfiles(fit, days) {
-  if (!fit.profiles) return [];
-  const caveats = [];
-  if (fit.profiles.length < fit.sizes.length) {
-    caveats.push(`The table shows the largest ${fit.profiles.length} of ${integer(fit.sizes.length)} clusters. `);
-  }
-  if (fit.profile_sample_rows < fit.rows) {
-    caveats.push("The scatter plot and the over-represented values come from a sample of "
-      + `${plural(fit.profile_sample_rows, "row")}.`);
-  }
+function dbscanSentences({ eps, min_samples: minSamples, noise, rows, approximate, sample_rows: sampleRows }) {
   return [
-    pair(scatterPlot(fit.map), clustersByDay(fit, days)),
-    fit.profiles.length > 0 ? profileTable(fit.profiles) : null,
-    note(...caveats),
+    `A cluster grows from rows that have at least ${plural(minSamples, "row")} (min-samples) within a distance of `
+      + `${withDigits(eps, 3)} (eps), in normalized units.`,
+    noise
+      ? `The other ${plural(noise.size, "row")} (${percent(1)(noise.size / rows)}) are near no such row, and are called noise.`
+      : "No row is left over as noise.",
+    approximate && `The result is approximate, since the fit used a sample of ${plural(sampleRows, "row")}.`,
   ];
 }
 
-function profileTable(profiles) {
-  const distinctiveColumns = ({ distinctive, center }) => distinctive
-    .map(({ column, deviation }) => `${column} ${deviation > 0 ? "↑" : "↓"} ${compact(center[column])}`)
-    .join(", ");
-  const overRepresented = ({ categories }) => {
-    if (!categories?.length) return "–";
-    return categories.slice(0, CATEGORIES_SHOWN)
-      .map(({ column, value, lift }) => `${column} ${value ?? "missing"} ×${lift.toFixed(1)}`)
-      .join(", ");
-  };
-  return sortableTable(profiles, [
-    ["Cluster", (profile) => profile.cluster, integer],
-    ["Rows", (profile) => profile.size, integer],
-    ["Click rate", (profile) => profile.click_rate, percent(2)],
-    ["Lift", (profile) => profile.lift, fixed(2)],
-    ["Distinctive columns (value at center)", distinctiveColumns],
-    ["Over-represented values", overRepresented],
-  ], (row, { cluster }) => {
-    row.cells[0].style.borderLeft = `8px solid ${seriesColor(cluster)}`;
+// Says how a cluster's click rate compares with that of all rows, as far as its interval allows.
+function compareRate(profile, overallRate) {
+  const own = clickRate(profile.clicks, profile.size);
+  if (!own) return null;
+  if (profile.size < MIN_CLUSTER_ROWS) return "too few rows";
+  if (own.low > overallRate) return "higher";
+  return own.high < overallRate ? "lower" : "no clear difference";
+}
+
+function clusterTable(clustering, profiles, colors) {
+  const { name, rows, clicks, overall, profile_sample_rows: sampleRows } = clustering;
+  const section = clusteringId(clustering);
+  const rowName = (profile) => [
+    swatch(colors.get(profile.cluster) ?? GREY),
+    overall ? viewLink(section, { [`${name}.cluster`]: profile.cluster }, clusterName(profile)) : clusterName(profile),
+  ];
+  const description = ({ description: text, is_missing_pattern: isPattern }) =>
+    [isPattern && element("strong", { className: "warning" }, "Mainly a pattern of missing cells. "), text ?? "–"];
+  const typicalValues = ({ categories }) => (categories ?? []).slice(0, TYPICAL_VALUES_SHOWN)
+    .map(({ column, value, share, lift }) =>
+      `${column} is ${value ?? "missing"} in ${percent(0)(share)} (${percent(0)(share / lift)} overall)`)
+    .join("; ") || null;
+  return table({
+    section, id: `${name}.clusters`, caption: `The clusters of ${name}`, order: "starting with the largest",
+    items: profiles, pageRows: CLUSTER_PAGE_ROWS,
+    fields: [
+      { title: "Cluster", value: clusterName, cell: rowName },
+      { title: "Rows", value: (profile) => profile.size, format: integer },
+      { title: "Share of rows", value: (profile) => profile.size / rows, format: percent(1) },
+      profiles.some((profile) => profile.clicks !== null) && clickRateField((profile) => clickRate(profile.clicks, profile.size)),
+      clicks > 0 && {
+        title: "Lift", value: (profile) => (profile.size < MIN_CLUSTER_ROWS ? null : profile.lift), format: fixed(2),
+        meaning: `The cluster's click rate divided by that of all clustered rows, which is ${percent(2)(clicks / rows)}. `
+          + `It is left out for fewer than ${MIN_CLUSTER_ROWS} rows.`,
+      },
+      clicks > 0 && {
+        title: "Against all rows", value: (profile) => compareRate(profile, clicks / rows),
+        meaning: "Whether the whole interval lies above or below that rate. One cluster in twenty does so by chance.",
+      },
+      overall
+        ? { title: "Description", value: (profile) => profile.description, cell: description, prose: true }
+        : { title: "Typical values", value: typicalValues, prose: true,
+          meaning: "Categories that are more common in the cluster than overall, as shares of rows"
+            + `${sampleRows < rows ? ` in a sample of ${integer(sampleRows)}` : ""}.` },
+    ],
   });
-}
-
-// Plots a sample of rows in a two-dimensional projection, colored by cluster.
-function scatterPlot({ x, y, cluster: labels, variance_share: varianceFraction }) {
-  const title = `A sample of ${plural(x.length, "row")}, on two axes that explain `
-    + `${percent(0)(varianceFraction)} of the variance`;
-  return titled(title, chart(340, () => ({
-    traces: [{
-      x, y, mode: "markers", hoverinfo: "text",
-      hovertext: labels.map((label) => (label < 0 ? "noise" : `cluster ${label}`)),
-      marker: { size: 4, opacity: 0.75, color: labels.map(seriesColor) },
-    }],
-    x: { showticklabels: false, showgrid: false },
-    y: { showticklabels: false, showgrid: false },
-  })));
-}
-
-// Plots each cluster's share of each day as stacked bars, or returns null if the fit has no days.
-function clustersByDay(fit, orderedDays) {
-  const fitDays = Object.keys(fit.profiles[0]?.days ?? {});
-  if (!fitDays.length) return null;
-  // The days follow the order of the statistics. Any that only the fit knows come last.
-  const days = [...new Set([...orderedDays.filter((day) => fitDays.includes(day)), ...fitDays])];
-  return titled("Each cluster's share of each day", chart(340, (width) => ({
-    traces: fit.profiles.map((profile) => ({
-      type: "bar", y: days.map((day) => profile.days[day]), name: `cluster ${profile.cluster}`,
-      marker: { color: seriesColor(profile.cluster) }, hoverinfo: "name+y",
-    })),
-    barmode: "stack",
-    x: namedAxis(days, width / PIXELS_PER_LABEL),
-    y: { tickformat: ".0%", range: [0, 1] },
-  })));
-}
-
-// Plots each metric against k, with a dotted line at the suggested k.
-function sweepCharts({ fits, suggested_k: suggestedK, silhouette_rows: sampleRows }) {
-  const metrics = [
-    ["silhouette", `Silhouette, on a sample of ${plural(sampleRows, "row")} (higher is better)`],
-    ["davies_bouldin", "Davies-Bouldin index (lower is better)"],
-    ["inertia", "Inertia"],
-  ];
-  const ks = fits.map((fit) => fit.k);
-  const suggestionLines = () => {
-    if (suggestedK === null) return [];
-    return [{ type: "line", yref: "paper", y0: 0, y1: 1, x0: suggestedK, x1: suggestedK,
-      line: { color: themeColor("warning"), dash: "dot" } }];
-  };
-  const plots = metrics.map(([metric, title]) => titled(title, chart(190, () => ({
-    traces: [lineTrace(ks, fits.map((fit) => fit[metric]), { hoverinfo: "x+y" })],
-    x: { ...axisTitle("k"), tickvals: ks.length <= MAX_K_TICKS ? ks : undefined },
-    shapes: suggestionLines(),
-  }))));
-  const heading = suggestedK ? `The silhouette suggests k = ${suggestedK}` : "The silhouette is undefined for every k";
-  return titled(heading, pair(plots));
 }

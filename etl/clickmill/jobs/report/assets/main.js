@@ -1,77 +1,52 @@
-// This file builds the first and last sections, assembles the page, and draws its charts once Plotly
-// has loaded.
+// This file reads the embedded results, assembles the page, and then loads Plotly to draw its charts.
 
-function findingsSection({ stats, cautions }) {
-  const texts = [...stats.findings.map((finding) => finding.text), ...cautions];
-  if (stats.partial_days.length) {
-    texts.push(`These days were only partly downloaded: ${stats.partial_days.join(", ")}.`);
-  }
-  if (stats.rejected_rows) texts.push(`The statistics leave out ${plural(stats.rejected_rows, "bad row")}.`);
-  if (stats.normalized) texts.push("Another tool has normalized these rows, so these are not the raw values.");
-  if (!texts.length) return [note("No constant column, small day, jump or drift was found.")];
-  return [element("ul", { className: "scroll" }, texts.map((text) => element("li", {}, text)))];
+// Returns each section as [id, title, elements]. The elements of a section that does not apply are null.
+function listSections(results) {
+  return [
+    ["findings", "Findings", findingsSection(results)],
+    ["columns", "Columns", columnsSection(results)],
+    ["days", "Days and drift", daysSection(results)],
+    ["pairs", "Pairs of columns", pairsSection(results)],
+    ["vocabulary", "Vocabulary planner", vocabularySection(results)],
+    ...results.clusterings.map((each) => [clusteringId(each), `Clusters: ${each.name}`, clusteringSection(each)]),
+    ["models", "Models", modelsSection(results)],
+    ["run", "Settings and timings", settingsSection(results)],
+  ].filter(([, , children]) => children);
 }
 
-// Returns the settings that the table shows. Saved centers and a recipe's text are too long for it,
-// and a sweep is shown as the value of k.
-function visibleSettings({ sweep, saved, recipe_text, ...values }) {
-  return sweep?.length ? { ...values, k: sweep } : values;
+// Returns the text of an element that page.py filled, either plainly or with base64 of gzip.
+async function embeddedText(id) {
+  const { type, textContent } = document.getElementById(id);
+  if (type !== "application/octet-stream") return textContent;
+  const compressed = atob(textContent);
+  const content = new Uint8Array(compressed.length);
+  for (let index = 0; index < content.length; index += 1) content[index] = compressed.charCodeAt(index);
+  return new Response(new Blob([content]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
 }
-
-function runSection({ settings, runs, version }) {
-  const options = Object.entries(settings).flatMap(([job, values]) =>
-    Object.entries(visibleSettings(values)).filter(([, value]) => value !== "")
-      .map(([name, value]) => ({ job, name: name.replaceAll("_", "-"), value })));
-  const timings = runs.flatMap(({ name, backend, seconds }) =>
-    Object.entries(seconds).map(([stage, duration]) => ({ name, backend, stage, duration })));
-  return [note(`clickmill ${version}`), pair(
-    sortableTable(options, [
-      ["Job", (option) => option.job],
-      ["Option", (option) => option.name],
-      ["Value", (option) => `${option.value}`],
-    ]),
-    sortableTable(timings, [
-      ["Run", (timing) => timing.name],
-      ["Stage", (timing) => timing.stage],
-      ["Backend", (timing) => timing.backend ?? "–"],
-      ["Seconds", (timing) => timing.duration, fixed(1)],
-    ]),
-  )];
-}
-
-// Each section is [id, title, build]. build(results) returns the section's elements, or null to
-// leave the section out.
-const SECTIONS = [
-  ["findings", "Findings", findingsSection],
-  ["columns", "Columns", columnsSection],
-  ["days", "Days and drift", daysSection],
-  ["pairs", "Pairs of columns", pairsSection],
-  ["vocabulary", "Vocabulary planner", vocabularySection],
-  ["kmeans", "KMeans", kmeansSection],
-  ["dbscan", "DBSCAN", dbscanSection],
-  ["models", "Models", modelsSection],
-  ["run", "Settings and timings", runSection],
-];
 
 async function main() {
-  const results = JSON.parse(document.getElementById("results").textContent);
-  const { stats, name, days } = results;
-  const sections = SECTIONS.map(([id, title, build]) => ({ id, title, children: build(results) }))
-    .filter(({ children }) => children);
-  const rows = plural(stats.rows, stats.synthetic ? "synthetic row" : "row");
-  const clicks = stats.clicks === null ? "no labels" : plural(stats.clicks, "click");
-  document.title = `${name} · clickmill report`;
+  const results = JSON.parse(await embeddedText("results"));
+  const sections = listSections(results);
+  document.title = `${results.name} · clickmill report`;
   document.querySelector("main").append(
-    element("h1", {}, name),
-    note(`${rows} in ${plural(days.length, "day")}, with ${clicks}`),
-    element("nav", {}, sections.map(({ id, title }) => element("a", { href: `#${id}` }, title))),
-    ...sections.map(({ id, title, children }) => element("section", { id }, element("h2", {}, title), children)),
+    element("h1", {}, results.name),
+    introduction(results),
+    element("nav", { ariaLabel: "Sections" }, sections.map(([id, title]) => viewLink(id, {}, title))),
+    ...sections.map(([id, title, children]) =>
+      element("section", { id, tabIndex: -1 }, element("h2", {}, viewLink(id, {}, title)), children)),
   );
-  await loadPlotly();
-  await drawAll();
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);
-  // A program that drives a browser can wait for this attribute.
-  document.body.dataset.drawn = charts.length;
+  const scrollToUrl = () => scrollToView([...currentView.parameters.keys()]);
+  scrollToUrl();
+  // This event also follows the browser's back and forward buttons.
+  addEventListener("hashchange", () => {
+    showView();
+    scrollToUrl();
+  });
+  addEventListener("resize", drawCharts);
+  followPrinting();
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawCharts);
+  document.head.append(element("script", { textContent: await embeddedText("plotly") }));
+  await drawCharts();
 }
 
 main();
