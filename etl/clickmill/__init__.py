@@ -12,6 +12,7 @@ from clickmill.errors import ClickmillError, DataError, ResourceError, UsageErro
 
 if TYPE_CHECKING:
     from clickmill.api import (
+        assign,
         cluster,
         dataset,
         decompress,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     )
     from clickmill.clustering.estimator import KMeans
     from clickmill.transform.fitted import Transform
+    from clickmill.transform.segments.clusters import Clusters
 
 __version__ = "0.1.0"
 _IMPORT_TIME = time.time()
@@ -40,12 +42,14 @@ _IMPORT_TIME = time.time()
 
 __all__ = [
     "ClickmillError",
+    "Clusters",
     "DataError",
     "KMeans",
     "ResourceError",
     "Transform",
     "UsageError",
     "WorkspaceError",
+    "assign",
     "cluster",
     "dataset",
     "decompress",
@@ -66,7 +70,11 @@ __all__ = [
     "train",
 ]
 
-_CLASS_MODULES = {"KMeans": "clustering.estimator", "Transform": "transform.fitted"}
+_CLASS_MODULES = {
+    "Clusters": "transform.segments.clusters",
+    "KMeans": "clustering.estimator",
+    "Transform": "transform.fitted",
+}
 """The module of each public class. The public functions are all in `api`."""
 
 

@@ -13,10 +13,11 @@ only that job, because loading all of them would add a fifth of a second to ever
 # `format` is the name of an option.
 # ruff: noqa: A002
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Never, get_args
 
 from clickmill.errors import UsageError
+from clickmill.jobs.assign.result import AssignResult
 from clickmill.jobs.cluster.result import ClusterResult, DbscanResult
 from clickmill.jobs.command import load_command
 from clickmill.jobs.decompress.result import DecompressResult
@@ -366,6 +367,7 @@ def cluster(
     base_dir: PathLike = ".",
     client: "Client | None" = None,
     # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    name: str | None = None,
     algorithm: str | None = None,
     solver: str | None = None,
     k: int | str | Iterable[int] | None = None,
@@ -378,6 +380,8 @@ def cluster(
     min_samples: int | None = None,
     sample: int | None = None,
     columns: str | Sequence[str] | None = None,
+    missing: str | None = None,
+    rename: Mapping[int, str] | Iterable[str] | None = None,
     labels: bool | None = None,
     scratch_dir: PathLike | None = None,
     workers: int | None = None,
@@ -397,6 +401,8 @@ def cluster(
     Args:
         base_dir: Use this folder as the workspace.
         client: Run on this Dask client's cluster instead of starting workers.
+        name: Save the clustering as clusters/NAME.json, beside the others, with settings of its
+            own. Default: kmeans or dbscan.
         algorithm: Cluster the rows with this algorithm. Choices: kmeans, dbscan. Default: kmeans.
         solver: Choose between clickmill's own kernels and cuML, on GPUs. Choices: auto, native,
             cuml. Default: auto.
@@ -404,7 +410,7 @@ def cluster(
             Default: 8.
         n_init: Start KMeans this many times, and keep the best fit. 0 chooses up to 12 starts.
             Default: 0.
-        centers: Use the centers in this kmeans.json instead of fitting any.
+        centers: Use the centers of this saved clustering instead of fitting any.
         seed: Seed the starts of KMeans, or the sample of DBSCAN. Default: 100.
         max_iter: Stop KMeans after this many passes over all rows. Default: 300.
         tol: Stop KMeans at this convergence tolerance, which is defined as in scikit-learn.
@@ -414,7 +420,11 @@ def cluster(
             Default: 5.
         sample: Fit DBSCAN on at most this many rows. The sample then labels any other rows.
             Default: 200000.
-        columns: Cluster by these dense columns, such as I1,I2. Default: all.
+        columns: Cluster by these numeric columns and categories, such as I1,I6,C6. `all` stands for
+            the numeric columns, or for the categories if there are none. Default: all.
+        missing: Take missing numbers as the recipe filled them, or as the mean plus a flag.
+            Choices: zero, flag. Default: zero.
+        rename: Give a cluster a name, which later fits keep. An empty name removes it.
         labels: Write the cluster of each row.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
         workers: Start this many worker processes. Default: none, and one thread for each allocated
@@ -446,6 +456,78 @@ def cluster(
     """
     invocation = load_command("cluster").bind(locals())
     from clickmill.jobs.cluster.job import execute
+
+    return execute(invocation)
+
+
+def assign(
+    inputs: Inputs,
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    clusters: PathLike | None = None,
+    out: PathLike | None = None,
+    keep: str | Sequence[str] | None = None,
+    bad_rows: str | None = None,
+    pad_short_rows: bool | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> AssignResult:
+    """Gives each raw row of `inputs` its cluster, and writes those to the file `out`.
+
+    The rows need no label, and do not become days of the workspace.
+
+    Args:
+        inputs: Read these files, folders, globs or URLs, of text, archives or Parquet.
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        clusters: Use the clustering with this name, or in this JSON file. Default: the only one, or
+            else kmeans.
+        out: Write this Parquet or CSV file, with a column `cluster` in the order of the input rows.
+            This is required.
+        keep: Copy these columns of the input to the output, beside any ids.
+        bad_rows: Choose whether a malformed row stops the command, or gets a null cluster. Default:
+            stop.
+        pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The path of the file, and the number of rows.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or contradicts another.
+        DataError: An input is missing, damaged or not a click log.
+        WorkspaceError: The clustering is missing or damaged, or `out` cannot be written.
+        ResourceError: There is not enough memory or disk space, or the workers cannot run.
+    """
+    invocation = load_command("assign").bind(locals())
+    from clickmill.jobs.assign.job import execute
 
     return execute(invocation)
 
@@ -517,6 +599,7 @@ def export(
     out: PathLike | None = None,
     split: str | Iterable[float] | None = None,
     valid_days: str | int | Iterable[str | int] | None = None,
+    segments: PathLike | None = None,
     shuffle: bool | None = None,
     seed: int | None = None,
     shards: int | None = None,
@@ -548,6 +631,7 @@ def export(
         split: Split the rows into training, validation and test sets in this way. Default: the
             format's.
         valid_days: Use these days for validation. Default: the last day.
+        segments: Add the column `segment`, with each row's cluster under this saved clustering.
         shuffle: Shuffle the training rows across all days.
         seed: Seed the shuffle, and a split by shares. Default: 0.
         shards: Write each set as this many files with equal numbers of rows. Default: one for every
@@ -598,6 +682,7 @@ def train(
     train_days: str | int | Iterable[str | int] | None = None,
     name: str | None = None,
     from_model: PathLike | None = None,
+    segments: PathLike | None = None,
     preset: str | None = None,
     config: PathLike | None = None,
     embedding_dim: int | None = None,
@@ -644,6 +729,8 @@ def train(
         train_days: Train on these days. Default: all other days but those kept for testing.
         name: Store the model under this name in models/. Default: the architecture.
         from_model: Continue training this model, on days that are new to it.
+        segments: Add each row's cluster under this saved clustering as a feature. The model keeps a
+            copy.
         preset: Start from these published settings. Choices: bars, mlperf-dcnv2, mlperf-dlrm.
         config: Read model settings from this TOML file. An option overrides the same setting in it.
         embedding_dim: Use this many floats in each embedding. Default: 16.
@@ -722,7 +809,7 @@ def predict(
     quiet: bool | None = None,
     **unknown: Never,
 ) -> PredictResult:
-    """Scores the rows of `inputs` with a model, and writes the scores to the Parquet file `out`.
+    """Scores the rows of `inputs` with a model, and writes the scores to the file `out`.
 
     The inputs do not become days of the workspace.
 
@@ -732,8 +819,8 @@ def predict(
         client: Run on this Dask client's cluster instead of starting workers.
         model: Score with this model, as NAME, NAME/VERSION, or the folder of a version. This is
             required.
-        out: Write this Parquet file, with a column `score` in the order of the input rows. This is
-            required.
+        out: Write this Parquet or CSV file, with a column `score` in the order of the input rows.
+            This is required.
         bad_rows: Choose whether a malformed row stops the command, or gets a null score. Default:
             stop.
         pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
@@ -962,6 +1049,7 @@ def run(
     part_rows: int | None = None,
     schema: PathLike | None = None,
     label: str | Sequence[str] | None = None,
+    name: str | None = None,
     algorithm: str | None = None,
     solver: str | None = None,
     k: int | str | Iterable[int] | None = None,
@@ -974,6 +1062,8 @@ def run(
     min_samples: int | None = None,
     sample: int | None = None,
     columns: str | Sequence[str] | None = None,
+    missing: str | None = None,
+    rename: Mapping[int, str] | Iterable[str] | None = None,
     labels: bool | None = None,
     scratch_dir: PathLike | None = None,
     workers: int | None = None,
@@ -1036,6 +1126,8 @@ def run(
         schema: Read the logs by this TOML file, or by a built-in schema: criteo, avazu. Default:
             criteo.
         label: Infer a schema in which this column is the label, or these columns, and keep it.
+        name: Save the clustering as clusters/NAME.json, beside the others, with settings of its
+            own. Default: kmeans or dbscan.
         algorithm: Cluster the rows with this algorithm. Choices: kmeans, dbscan. Default: kmeans.
         solver: Choose between clickmill's own kernels and cuML, on GPUs. Choices: auto, native,
             cuml. Default: auto.
@@ -1043,7 +1135,7 @@ def run(
             Default: 8.
         n_init: Start KMeans this many times, and keep the best fit. 0 chooses up to 12 starts.
             Default: 0.
-        centers: Use the centers in this kmeans.json instead of fitting any.
+        centers: Use the centers of this saved clustering instead of fitting any.
         seed: Seed the starts of KMeans, or the sample of DBSCAN. Default: 100.
         max_iter: Stop KMeans after this many passes over all rows. Default: 300.
         tol: Stop KMeans at this convergence tolerance, which is defined as in scikit-learn.
@@ -1053,7 +1145,11 @@ def run(
             Default: 5.
         sample: Fit DBSCAN on at most this many rows. The sample then labels any other rows.
             Default: 200000.
-        columns: Cluster by these dense columns, such as I1,I2. Default: all.
+        columns: Cluster by these numeric columns and categories, such as I1,I6,C6. `all` stands for
+            the numeric columns, or for the categories if there are none. Default: all.
+        missing: Take missing numbers as the recipe filled them, or as the mean plus a flag.
+            Choices: zero, flag. Default: zero.
+        rename: Give a cluster a name, which later fits keep. An empty name removes it.
         labels: Write the cluster of each row.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
         workers: Start this many worker processes. Default: none, and one thread for each allocated
@@ -1120,6 +1216,7 @@ def plan(
     part_rows: int | None = None,
     schema: PathLike | None = None,
     label: str | Sequence[str] | None = None,
+    name: str | None = None,
     algorithm: str | None = None,
     solver: str | None = None,
     k: int | str | Iterable[int] | None = None,
@@ -1132,6 +1229,8 @@ def plan(
     min_samples: int | None = None,
     sample: int | None = None,
     columns: str | Sequence[str] | None = None,
+    missing: str | None = None,
+    rename: Mapping[int, str] | Iterable[str] | None = None,
     labels: bool | None = None,
     scratch_dir: PathLike | None = None,
     workers: int | None = None,
@@ -1193,6 +1292,8 @@ def plan(
         schema: Read the logs by this TOML file, or by a built-in schema: criteo, avazu. Default:
             criteo.
         label: Infer a schema in which this column is the label, or these columns, and keep it.
+        name: Save the clustering as clusters/NAME.json, beside the others, with settings of its
+            own. Default: kmeans or dbscan.
         algorithm: Cluster the rows with this algorithm. Choices: kmeans, dbscan. Default: kmeans.
         solver: Choose between clickmill's own kernels and cuML, on GPUs. Choices: auto, native,
             cuml. Default: auto.
@@ -1200,7 +1301,7 @@ def plan(
             Default: 8.
         n_init: Start KMeans this many times, and keep the best fit. 0 chooses up to 12 starts.
             Default: 0.
-        centers: Use the centers in this kmeans.json instead of fitting any.
+        centers: Use the centers of this saved clustering instead of fitting any.
         seed: Seed the starts of KMeans, or the sample of DBSCAN. Default: 100.
         max_iter: Stop KMeans after this many passes over all rows. Default: 300.
         tol: Stop KMeans at this convergence tolerance, which is defined as in scikit-learn.
@@ -1210,7 +1311,11 @@ def plan(
             Default: 5.
         sample: Fit DBSCAN on at most this many rows. The sample then labels any other rows.
             Default: 200000.
-        columns: Cluster by these dense columns, such as I1,I2. Default: all.
+        columns: Cluster by these numeric columns and categories, such as I1,I6,C6. `all` stands for
+            the numeric columns, or for the categories if there are none. Default: all.
+        missing: Take missing numbers as the recipe filled them, or as the mean plus a flag.
+            Choices: zero, flag. Default: zero.
+        rename: Give a cluster a name, which later fits keep. An empty name removes it.
         labels: Write the cluster of each row.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
         workers: Start this many worker processes. Default: none, and one thread for each allocated

@@ -6,6 +6,7 @@ users. `sources/logs/binding.py` fills them in when a workspace adopts the schem
 later file, table and request is read in the same way.
 """
 
+from collections.abc import Collection
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -128,6 +129,26 @@ class LogSchema(_Table, frozen=True, kw_only=True):
     def with_role(self, *roles: str) -> list[LogColumn]:
         """Returns the columns that have one of these roles, in output order."""
         return [column for column in self.columns if column.role in roles]
+
+    def with_features(self, names: Collection[str], *, with_carried: bool = True) -> "LogSchema":
+        """Returns the schema without the features that these prepared columns do not need.
+
+        With `with_carried`, it keeps the labels, the ids, the weight and what the filter reads.
+        """
+        needed: set[str] = set()
+        if with_carried:
+            needed.update(column.name for column in self.with_role(LABEL, ID, WEIGHT))
+            needed.update(self.where_reads)
+        needed.update(
+            each.name for each in self.columns if not set(each.output_names).isdisjoint(names)
+        )
+        while True:
+            kept = [column for column in self.columns if column.name in needed]
+            sources = {name for column in kept for name in (*column.cross, *column.reads)}
+            sources.update(each.name for each in self.columns if sources & set(each.output_names))
+            if sources <= needed:
+                return msgspec.structs.replace(self, columns=tuple(kept))
+            needed |= sources
 
     def inputs_of(self, *roles: str) -> tuple[str, ...]:
         """Returns the columns of the log from which the columns with these roles come."""

@@ -167,7 +167,7 @@ def test_rows_beyond_the_sample_take_the_nearest_core_points_cluster(mill, base,
     assert mill.run(part_rows=2000, labels=False).cluster.labels is None
     assert contents(base, ["clusters/dbscan.json", "clusters/dbscan-labels"]) == before
     mill.prepare(write_text(tmp_path / "day_1", make_rows(50, 1)))
-    assert not (base / "clusters/dbscan.json").exists()
+    assert contents(base, ["clusters/dbscan.json"]) == before
 
 
 def test_options_of_the_other_algorithm_are_refused(mill, base):

@@ -10,7 +10,7 @@ import pytest
 
 import clickmill
 from clickmill.errors import DataError, UsageError, WorkspaceError
-from clickmill.jobs.predict import job as predict_job
+from clickmill.jobs.row_output import chunks
 from tests.support.clients import WatchedClient
 from tests.support.commands import clickmill_command, contents
 from tests.support.rows import as_table, make_rows, write, write_parquet
@@ -49,7 +49,7 @@ def damaged_text(lines, *, with_blank_lines=False):
 def test_a_bad_row_gets_a_null_at_its_own_position(
     zoo, predict, expected, tmp_path, monkeypatch, bad_rows, part_rows
 ):
-    monkeypatch.setattr(predict_job, "PART_ROWS", part_rows)
+    monkeypatch.setattr(chunks, "PART_ROWS", part_rows)
     rows = make_rows(600)[400:].reset_index(drop=True)
     header = "\t".join(rows.columns).encode() + b"\n"
     rows.loc[BAD_ROWS, "C7"] = "xyz"

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from clickmill.arrays import Array, Block, Codes, Counts, IndexedColumn, TextBuffers
+from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.matrices import Matrix
 from clickmill.backends.parquet_chunks import ChunkMetadata
 from clickmill.backends.steps import Backend
@@ -21,13 +22,6 @@ from clickmill.schema import Column, LineRules, Schema
 
 class HostMatrix(Matrix, Protocol):
     """A matrix in host memory, which every backend can load."""
-
-    @property
-    def tiles(self) -> Tiles:
-        """Returns the rows as tiles.
-
-        If the matrix wraps a plain array, the tiles are valid until this thread asks for others.
-        """
 
     @property
     def profile(self) -> Array:
@@ -256,11 +250,35 @@ class Host(Backend, Protocol):
         It raises UnsupportedEncodingError as `take_cells` does, or if a column has another type.
         """
 
-    def matrix(self, rows: Tiles | Array) -> HostMatrix:
-        """Wraps tiles, or an array shaped (rows, columns), without copying them."""
+    def matrix(self, rows: Tiles | Array, layout: CategoryLayout | None = None) -> HostMatrix:
+        """Wraps tiles, or an array shaped (rows, columns), without copying them.
+
+        With a `layout`, the rows are mixed ones, and must be an array.
+        """
 
     def nearest(self, tiles: Tiles, centers: Array) -> tuple[Array, Array]:
         """Returns each row's nearest center, and the sum of its squared differences from that."""
+
+    # Reading prepared columns for clustering and profiles
+
+    def read_codes(self, file: Any, footer: Any, index: int, buffer: str) -> tuple[Array, Array]:
+        """Returns the dictionary and the uint32 codes of a column of an open, prepared file.
+
+        The codes are valid until this thread passes the same name as `buffer` again. It raises
+        UnsupportedEncodingError as `take_cells` does.
+        """
+
+    def override_codes(self, codes: Array, overrides: Array, no_override: int, offset: int) -> None:
+        """Replaces each code by `offset` plus its override, unless that is `no_override`."""
+
+    def scratch_codes(self, column_count: int, row_count: int) -> Array:
+        """Returns an unfilled array of codes that is valid until this thread asks for another."""
+
+    def look_up_rows(self, codes: Array, sources: Array, tables: Sequence[Array]) -> Array:
+        """Returns row-major float32 rows whose column i is `tables[i][codes[sources[i]]]`."""
+
+    def count_bins(self, codes: Array, bins: Array, groups: Array, shape: tuple[int, int]) -> Array:
+        """Returns the number of rows in each group and bin. A row's bin is `bins[code]`."""
 
     # DBSCAN
 

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from clickmill.arrays import DENSE_ZERO_KEY, KEY_SPACE, Array, Block, dense_values
 from clickmill.backends import BackendSettings, host
+from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.gpu.devices import first_line
 from clickmill.backends.gpu.environment import libraries
 from clickmill.backends.steps import (
@@ -239,6 +240,7 @@ def _run_kmeans(backend: Backend, block: Block) -> Results:
     seeding = matrix.seeding(np.ones(row_count, np.float32))
     chosen = [seeding.add_best(np.array(candidates)) for candidates in ([0], [1, 7, 20, 30])]
     far_rows, squared_distances, _ = nearest.farthest(2)
+    results |= _run_mixed_kmeans(backend, rows, centers)
     return results | {
         "the list of labels": nearest.labels(),
         "the inertia": np.array(nearest.inertia()),
@@ -248,6 +250,28 @@ def _run_kmeans(backend: Backend, block: Block) -> Results:
         "the choice of centers": np.array(chosen),
         "the cost of tiles": seeding.tile_costs(),
         "the cost of rows": seeding.costs_in(np.array([3, 0])),
+    }
+
+
+def _run_mixed_kmeans(backend: Backend, numbers: Array, number_centers: Array) -> Results:
+    """Clusters the same rows with two light category columns added."""
+    random = np.random.default_rng(1)
+    layout = CategoryLayout(numbers.shape[1], (3, 4), (0.25, 0.25, 0, 0.5, 0.5, 0.5, 0))
+    levels = random.integers([0, 3], [3, 7], (len(numbers), 2))
+    matrix = backend.load_matrix(host().matrix(np.hstack([numbers, levels]), layout))
+    centers = np.hstack([number_centers, random.random((CENTER_COUNT, 7)) * layout.weights])
+    scaling = np.repeat([[0.25], [2.0**40]], centers.shape[1], axis=1)
+    state = None
+    for pass_centers in centers[::-1], centers:
+        lloyd = backend.lloyd_pass(pass_centers, scaling, layout)
+        state = lloyd.update(matrix, state)
+        sums = lloyd.sums()
+    nearest = matrix.nearest(centers)
+    return {
+        "the array of sums with categories": sums,
+        "the list of labels with categories": nearest.labels(),
+        "the inertia with categories": np.array(nearest.inertia()),
+        "a row with categories": matrix.take(np.array([7])),
     }
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from clickmill.arrays import Array, ArrowArray, Block, Codes, Counts, IndexedColumn
+from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.matrices import LloydPass, Matrix
 from clickmill.schema import LineRules, Schema
 
@@ -243,5 +244,10 @@ class Backend(Protocol):
     def load_matrix(self, matrix: Matrix) -> Matrix:
         """Returns the matrix if it is this backend's own, and otherwise a copy for this task."""
 
-    def lloyd_pass(self, centers: Array, scaling: Array) -> LloydPass:
-        """Starts a pass of KMeans with these centers. `LloydPass` explains `scaling`."""
+    def lloyd_pass(
+        self, centers: Array, scaling: Array, layout: CategoryLayout | None = None
+    ) -> LloydPass:
+        """Starts a pass of KMeans with these centers. `LloydPass` explains `scaling`.
+
+        Mixed rows need their `layout`.
+        """

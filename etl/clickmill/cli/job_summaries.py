@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import singledispatch
 from pathlib import Path
 
+from clickmill.jobs.assign.result import AssignResult
 from clickmill.jobs.cluster.result import ClusterResult, DbscanResult
 from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.download.result import DownloadResult
@@ -20,6 +21,9 @@ from clickmill.jobs.stats.result import StatsResult
 from clickmill.jobs.synth.result import SynthResult
 from clickmill.jobs.train.result import TrainResult
 from clickmill.units import format_bytes, format_count, format_names
+
+MAX_PATTERNS = 10
+"""The summary names this many of the clusters that are mainly patterns of missing cells."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ def _kmeans(result: ClusterResult) -> JobSummary:
     paths = [result.path, result.labels]
     if result.centers_source:
         note = f"centers from {short_path(result.centers_source)}, inertia {result.inertia:,.1f}"
-        return JobSummary("cluster", paths, [note])
+        return JobSummary("cluster", paths, [note, *_segment_notes(result)])
     ending = "converged" if result.converged else "did not converge"
     notes = [
         f"k {result.k}, seed {result.seed}, max-iter {result.max_iter}, tol {result.tol:g}, "
@@ -102,8 +106,8 @@ def _kmeans(result: ClusterResult) -> JobSummary:
         f"inertia {result.inertia:,.1f}, sizes {min(result.sizes):,} to {max(result.sizes):,}",
     ]
     if result.swept_k:
-        notes.append(f"k {result.k} is chosen from {len(result.swept_k)} tried")
-    return JobSummary("cluster", paths, notes)
+        notes.append(f"k {result.k} is chosen from {len(result.swept_k)} tried. {result.verdict}")
+    return JobSummary("cluster", paths, notes + _segment_notes(result))
 
 
 @summarize.register
@@ -118,7 +122,22 @@ def _dbscan(result: DbscanResult) -> JobSummary:
     ]
     if result.approximate:
         notes.append(f"approximate: from a sample of {result.sample_rows:,}, seed {result.seed}")
-    return JobSummary("cluster", [result.path, result.labels], notes)
+    return JobSummary("cluster", [result.path, result.labels], notes + _segment_notes(result))
+
+
+def _segment_notes(result: ClusterResult | DbscanResult) -> list[str]:
+    """Says how missing cells were treated, and which clusters are mainly made by them."""
+    notes = [f"missing {result.missing}. {result.missing_note}".strip()]
+    if patterns := [str(each.cluster) for each in result.segments if each.is_missing_pattern]:
+        if len(patterns) > MAX_PATTERNS:
+            patterns[MAX_PATTERNS:] = [f"and {len(patterns) - MAX_PATTERNS} more"]
+        notes.append(f"mainly a pattern of missing cells: cluster {', '.join(patterns)}")
+    return notes
+
+
+@summarize.register
+def _assign(result: AssignResult) -> JobSummary:
+    return JobSummary("assign", [result.path], [f"by {short_path(result.clusters)}"])
 
 
 @summarize.register

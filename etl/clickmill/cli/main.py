@@ -196,6 +196,13 @@ def cluster() -> None:
 
 
 @_job_command()
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+def assign() -> None:
+    """Give any raw rows their clusters, with a saved clustering."""
+    _run("assign")
+
+
+@_job_command()
 def report() -> None:
     """Write the statistics and any clusters to report.html, which opens without a network."""
     _run("report")

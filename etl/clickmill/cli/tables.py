@@ -49,31 +49,37 @@ def stats_tables(stats: Document, *, with_bars: bool) -> Iterator[Table | str]:
 def cluster_tables(clusters: Document) -> Iterator[Table]:
     """Yields a table of the values of k that were compared, if any, and of the largest clusters."""
     if sweep := clusters.get("sweep"):
-        fits = [
-            (
-                str(fit["k"]),
-                _number(fit["inertia"]),
-                _fixed(fit["davies_bouldin"], 3),
-                _fixed(fit["silhouette"], 3),
-            )
-            for fit in sweep["fits"]
-        ]
         silhouette = f"silhouette, on {sweep['silhouette_rows']:,} rows"
-        yield make_table(["k", "inertia", "Davies-Bouldin", silhouette], fits)
+        titles = ["k", "inertia", "Davies-Bouldin", silhouette, "stability", "across days"]
+        yield make_table([*titles, "click rates"], map(_sweep_row, sweep["fits"]))
     by_size = sorted(clusters.get("profiles", ()), key=lambda profile: -profile["size"])
     if by_size:
-        titles = ["cluster", "rows", "click rate", "lift", "stands out by"]
+        titles = ["cluster", "rows", "click rate", "lift", "description"]
         yield make_table(titles, map(_profile_row, by_size[:MAX_PROFILES]), "left")
 
 
-def _profile_row(profile: Document) -> Sequence[str]:
-    deviations = [f"{item['column']} {item['deviation']:+.1f}" for item in profile["distinctive"]]
+def _sweep_row(fit: Document) -> Sequence[str]:
+    silhouette = _fixed(fit["silhouette"], 3)
+    if interval := fit.get("silhouette_interval"):
+        silhouette += f" ({interval[0]:.3f} to {interval[1]:.3f})"
     return (
-        str(profile["cluster"]),
+        str(fit["k"]),
+        _number(fit["inertia"]),
+        _fixed(fit["davies_bouldin"], 3),
+        silhouette,
+        _fixed(fit.get("stability"), 2),
+        _fixed(fit.get("stability_across_days"), 2),
+        " to ".join(map(_percent, fit.get("click_rate_range") or [None])),
+    )
+
+
+def _profile_row(profile: Document) -> Sequence[str]:
+    return (
+        f"{profile['cluster']} {profile.get('name') or ''}".strip(),
         _number(profile["size"]),
         _percent(profile["click_rate"], 2),
         _number(profile["lift"]),
-        ", ".join(deviations),
+        profile.get("description", "-"),
     )
 
 

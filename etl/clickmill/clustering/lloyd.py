@@ -7,18 +7,19 @@ by the tasks in `shards`.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from clickmill.arrays import Array
+from clickmill.backends.categories import CategoryLayout
 from clickmill.clustering import shards
 from clickmill.clustering.fixed_point import FixedPointScale
 from clickmill.clustering.pools import Pool
 from clickmill.clustering.sampling import draw_rows
-from clickmill.clustering.seeding import Trial, run_trial
+from clickmill.clustering.seeding import Trial, best_of_trials, run_trial
 from clickmill.clustering.shards import FarthestRows, ShardMetrics
 from clickmill.errors import DataError, ResourceError
 
@@ -35,6 +36,8 @@ Fits with many clusters vary less from start to start, so they need fewer trials
 """
 MIN_TRIALS = 2
 MAX_TRIALS = 12
+MAX_RESAMPLE_TRIALS = 6
+"""A fit that only measures stability has at most this many trials."""
 LARGE_SAMPLE_ROWS = 1 << 20
 """The best trial goes on with a larger sample, which has at most about this many rows."""
 MIN_STRATUM_ROWS = 8
@@ -115,22 +118,37 @@ class ShardedRows:
     moments: tuple[Array, Array]
     """Each column's mean, and each column's standard deviation."""
 
-    def __init__(self, pool: Pool, futures: Sequence[Any], names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        futures: Sequence[Any],
+        names: Sequence[str],
+        layout: CategoryLayout | None = None,
+    ) -> None:
         """Waits for the shards, and checks their values. Errors name a column from `names`."""
         self._pool = pool
         self.futures = futures
+        self.layout = layout
         profiles = list(chain.from_iterable(self._map_shards(shards.profiles)))
         for _, (minima, maxima, means, _) in profiles:
             # A NaN shows in the mean, but not always in the minimum or the maximum.
             magnitudes = np.where(np.isfinite(means), np.maximum(-minima, maxima), np.nan)
             check_usable(magnitudes, names)
         self._scale = FixedPointScale.from_profiles(profiles)
+        if layout:  # For the tolerance, all the levels of a category count as one column.
+            total_variance = self._scale.mean_variance * len(self._scale.column_means)
+            self._scale = replace(self._scale, mean_variance=total_variance / layout.row_width)
         self.count = self._scale.row_count
         self.moments = self._scale.column_means, self._scale.column_stds
 
     def sample(self, indices: Array) -> list[Any]:
         """Returns, for each shard, a future of its rows among these ascending row indices."""
         return [self._pool.submit(shards.take, shard, indices) for shard in self.futures]
+
+    def take(self, indices: Array) -> Array:
+        """Returns the rows at these ascending indices."""
+        by_shard = self._pool.gather(self.sample(indices))
+        return np.concatenate([rows for chunks in by_shard for rows in chunks])
 
     def start(
         self, all_k: Sequence[int], seed: int, max_iter: int, tol: float, trials: int | None = None
@@ -150,7 +168,9 @@ class ShardedRows:
         def best_centers(k: int, sample: list[Any], outliers: Array | None) -> Array:
             futures = []
             for index in range(trials or _default_trial_count(k)):
-                trial = Trial(k, (seed, index), max_iter, tolerance, sizes[k] / self.count)
+                trial = Trial(
+                    k, (seed, index), max_iter, tolerance, sizes[k] / self.count, self.layout
+                )
                 futures.append(self._pool.submit(run_trial, trial, sample, outliers))
             results: list[tuple[float, Array]] = self._pool.gather(futures)
             _, best = min(results, key=lambda result: result[0])
@@ -195,6 +215,21 @@ class ShardedRows:
             for k in refined_k:
                 centers[k] = self._refine(larger_sample, centers[k], max_iter, tolerance)
         return [KMeansState(centers[k]) for k in all_k]
+
+    def fit_samples(
+        self, all_k: Sequence[int], samples: Sequence[Array], seed: int, max_iter: int, tol: float
+    ) -> list[list[Array]]:
+        """Returns, for each k, the centers of an independent fit to each of these samples."""
+        tolerance = tol * self._scale.mean_variance
+        futures = []
+        for k in all_k:
+            trial_count = min(MAX_RESAMPLE_TRIALS, _default_trial_count(k))
+            for number, sample in enumerate(samples, 1):
+                seeds = [(seed, index, number) for index in range(trial_count)]
+                trials = [Trial(k, each, max_iter, tolerance, 1, self.layout) for each in seeds]
+                futures.append(self._pool.submit(best_of_trials, tuple(trials), sample))
+        centers = iter(self._pool.gather(futures))
+        return [[next(centers) for _ in samples] for _ in all_k]
 
     def iterate(
         self, states: Sequence[KMeansState], max_iter: int, tol: float
@@ -294,7 +329,9 @@ class ShardedRows:
         rounding_error = ((1 / steps) ** 2).sum() + float_error
         for rank, cluster in enumerate(empty_clusters):
             if farthest.squared_distances[rank] > rounding_error:
-                row = self._scale.encode(farthest.values[rank])
+                values = farthest.values[[rank]]
+                [center] = self.layout.as_centers(values) if self.layout else values
+                row = self._scale.encode(center)
                 sums[farthest.labels[rank]] -= row
                 sums[cluster] = row
 

@@ -1,12 +1,14 @@
 """This module runs one trial start of KMeans: greedy k-means++ and Lloyd iterations on a sample."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends import backend, host
+from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.matrices import Matrix, Seeding
 from clickmill.backends.tiles import TILE_ROWS
 from clickmill.clustering.fixed_point import FixedPointScale
@@ -23,6 +25,8 @@ class Trial:
     """The trial has converged when the centers' squared shifts add up to at most this."""
     sample_fraction: float
     """The size of the sample, as a fraction of all rows."""
+    layout: CategoryLayout | None = None
+    """The layout of the rows, if they have categories."""
 
 
 def run_trial(
@@ -35,22 +39,25 @@ def run_trial(
     k-means++ and in the inertia, but not in the Lloyd iterations.
     """
     sample = np.concatenate([rows for shard in sample_by_shard for rows in shard])
-    host_matrix = host().matrix(sample)
+    layout = trial.layout
+    host_matrix = host().matrix(sample, layout)
     matrix = backend().load_matrix(host_matrix)
 
     weights = np.ones(len(sample), sample.dtype)
     if outliers is None:
         # k-means++ needs tiles. A GPU's copy of the sample has them, which saves a second upload.
-        candidates = _load(sample) if matrix is host_matrix else matrix
+        candidates = _load(sample, layout) if matrix is host_matrix else matrix
     else:
-        candidates = _load(np.concatenate([sample, outliers]))
+        candidates = _load(np.concatenate([sample, outliers]), layout)
         weights = np.append(weights, np.full(len(outliers), trial.sample_fraction, sample.dtype))
     centers = candidates.take(_kmeans_plus_plus(candidates, weights, trial)).astype(np.float64)
+    if layout:
+        centers = layout.as_centers(centers)
 
     scale = FixedPointScale.from_profiles([(len(sample), host_matrix.profile)])
     state = None
     for _ in range(trial.max_iter):
-        lloyd = backend().lloyd_pass(centers, scale.scaling)
+        lloyd = backend().lloyd_pass(centers, scale.scaling, layout)
         state = lloyd.update(matrix, state)
         old_centers = centers
         centers = scale.centers_from(lloyd.sums(), old_centers)
@@ -59,13 +66,20 @@ def run_trial(
 
     inertia = matrix.nearest(centers, state).inertia() / trial.sample_fraction
     if outliers is not None:
-        inertia += _load(outliers).nearest(centers).inertia()
+        inertia += _load(outliers, layout).nearest(centers).inertia()
     return inertia, centers
 
 
-def _load(rows: Array) -> Matrix:
+def best_of_trials(trials: Sequence[Trial], sample: Array) -> Array:
+    """Runs the trials on one sample, and returns the centers with the least inertia."""
+    results = [run_trial(trial, [[sample]], None) for trial in trials]
+    _, centers = min(results, key=lambda result: result[0])
+    return centers
+
+
+def _load(rows: Array, layout: CategoryLayout | None) -> Matrix:
     """Copies the rows to where the current backend's kernels run."""
-    return backend().load_matrix(host().matrix(host().tile(rows.T)))
+    return backend().load_matrix(host().matrix(rows if layout else host().tile(rows.T), layout))
 
 
 def _kmeans_plus_plus(matrix: Matrix, weights: Array, trial: Trial) -> Array:

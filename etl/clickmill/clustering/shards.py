@@ -15,6 +15,7 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends import backend, host
+from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.matrices import Matrix, Nearest
 from clickmill.backends.tiles import TILE_ROWS, Tiles
 from clickmill.clustering.sampling import draw_from_strata
@@ -36,9 +37,12 @@ class _BaseChunk:
     """A run of `size` consecutive rows, which starts at the index `first_row` of the whole fit."""
 
     has_bounds = False
-    """Whether a pass leaves distance bounds, with which later passes skip most rows."""
+    """Whether a pass leaves distance bounds, with which `nearest` skips most rows."""
 
-    def __init__(self, first_row: int, size: int, profile: Array) -> None:
+    def __init__(
+        self, first_row: int, size: int, profile: Array, layout: CategoryLayout | None
+    ) -> None:
+        self.layout = layout
         self.first_row = first_row
         self.size = size
         self.profile = profile
@@ -66,12 +70,14 @@ class _BaseChunk:
 class Chunk(_BaseChunk):
     """A chunk that stays in memory. If a GPU holds its rows, the host keeps no copy."""
 
-    def __init__(self, first_row: int, rows: Tiles | Array) -> None:
-        host_matrix = host().matrix(rows)
-        super().__init__(first_row, host_matrix.rows, host_matrix.profile)
+    def __init__(
+        self, first_row: int, rows: Tiles | Array, layout: CategoryLayout | None = None
+    ) -> None:
+        host_matrix = host().matrix(rows, layout)
+        super().__init__(first_row, host_matrix.rows, host_matrix.profile, layout)
         device_matrix = backend().cache_matrix(host_matrix)
         self._matrix = host_matrix if device_matrix is None else device_matrix
-        self.has_bounds = device_matrix is None and not isinstance(rows, Tiles)
+        self.has_bounds = device_matrix is None and not isinstance(rows, Tiles) and not layout
         values = rows.values if isinstance(rows, Tiles) else rows
         self.memory_bytes = values.nbytes
 
@@ -90,18 +96,18 @@ class StoredChunk(_BaseChunk):
 
     memory_bytes = 0
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, layout: CategoryLayout | None = None) -> None:
         [[_, extent, profile]] = map_arrays(path, [STORED_NAME])[STORED_NAME]
         first_row, size = extent.tolist()
-        super().__init__(first_row, size, profile.reshape(PROFILE_ROWS, -1).copy())
+        super().__init__(first_row, size, profile.reshape(PROFILE_ROWS, -1).copy(), layout)
         self.path = path
 
     @classmethod
     def write(
-        cls, first_row: int, rows: Tiles | Array, folder: Path
+        cls, first_row: int, rows: Tiles | Array, folder: Path, layout: CategoryLayout | None = None
     ) -> tuple["StoredChunk", FileFingerprint]:
         """Writes the rows to a scratch file, and returns the chunk and the file's fingerprint."""
-        matrix = host().matrix(rows)
+        matrix = host().matrix(rows, layout)
         values, suffix = (rows.values, TILES) if isinstance(rows, Tiles) else (rows, ROW_MAJOR)
         path = folder / f"{first_row}{suffix}"
         arrays = [
@@ -110,7 +116,7 @@ class StoredChunk(_BaseChunk):
             matrix.profile.reshape(-1),
         ]
         fingerprint = write_arrays(path, [(STORED_NAME, arrays)])
-        return cls(path), fingerprint
+        return cls(path, layout), fingerprint
 
     @property
     def matrix(self) -> Matrix:
@@ -122,7 +128,7 @@ class StoredChunk(_BaseChunk):
             tiles = Tiles(values.reshape(-1, self.profile.shape[1], TILE_ROWS), self.size)
             host_matrix = host().matrix(tiles)
         else:
-            host_matrix = host().matrix(values.reshape(self.size, -1))
+            host_matrix = host().matrix(values.reshape(self.size, -1), self.layout)
         device_matrix = backend().cache_matrix(host_matrix)
         self.cache["device_matrix"] = device_matrix
         return host_matrix if device_matrix is None else device_matrix
@@ -204,7 +210,8 @@ def sums(shard: Shard, fits: Sequence[Array], scaling: Array) -> list[Array]:
 
     Each chunk is loaded once for all of the fits.
     """
-    passes = [backend().lloyd_pass(centers, scaling) for centers in fits]
+    layout = shard.chunks[0].layout if shard.chunks else None
+    passes = [backend().lloyd_pass(centers, scaling, layout) for centers in fits]
     new_states = []
     for chunk in shard.chunks:
         stored_matrix = chunk.matrix
@@ -256,10 +263,12 @@ def thin_out(shard: Shard, stratum_rows: int, seed: int) -> Shard:
             pending = []
             if isinstance(chunk, StoredChunk):
                 # The first row of the last source chunk only serves to give the file a unique name.
-                stored, _ = StoredChunk.write(chunk.first_row, rows, chunk.path.parent / "sample")
+                stored, _ = StoredChunk.write(
+                    chunk.first_row, rows, chunk.path.parent / "sample", chunk.layout
+                )
                 sample_chunks.append(stored)
             else:
-                sample_chunks.append(Chunk(0, rows))
+                sample_chunks.append(Chunk(0, rows, chunk.layout))
     return Shard(sample_chunks)
 
 

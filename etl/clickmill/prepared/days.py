@@ -7,7 +7,7 @@ from pathlib import Path
 from clickmill.sources.discovery.names import natural_key
 from clickmill.storage.documents import digest
 from clickmill.workspace.details import DayDetails
-from clickmill.workspace.layout import PARQUET, Layout
+from clickmill.workspace.layout import PARQUET, RESIDUALS, Layout
 from clickmill.workspace.manifest import Result
 from clickmill.workspace.store import StagedOutput, Workspace
 
@@ -27,6 +27,11 @@ def days_in_parquet(
     """
     days = [result for name, result in sorted(results.items()) if name.startswith(DAY_RESULT)]
     return [day for day in days if day and DayDetails.from_result(day).folder == PARQUET]
+
+
+def residuals_name(parquet_name: str) -> str:
+    """Returns the file with a prepared file's residuals. Both are relative to the workspace."""
+    return f"{RESIDUALS}/{Path(parquet_name).name}"
 
 
 def dense_rows_key(results: Mapping[str, Result | StagedOutput | None]) -> str:

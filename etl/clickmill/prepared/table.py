@@ -3,11 +3,17 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickmill.errors import WorkspaceError
-from clickmill.prepared.days import DAY_RESULT, days_in_parquet, dense_rows_key, external_parquet
+from clickmill.prepared.days import (
+    DAY_RESULT,
+    days_in_parquet,
+    dense_rows_key,
+    external_parquet,
+    residuals_name,
+)
 from clickmill.schema import Column, Schema
 from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.documents import digest
@@ -35,6 +41,8 @@ class TableFile:
     is_external: bool
     """Whether another tool wrote the file. It may then have missing values, which count as 0."""
     schema: Schema
+    residuals: Path | None = None
+    """The file with the raw numbers that the recipe has lost, if there is an intact one."""
 
 
 @dataclass(frozen=True)
@@ -155,10 +163,15 @@ def _own_table(workspace: Workspace) -> ParquetTable:
             "Run `clickmill prepare` first."
         )
     rows_by_name: dict[str, int] = {}
+    intact: set[str] = set()
     for day in days:
         assert isinstance(day, Result)
-        _check_intact(workspace, day)
+        intact.update(workspace.intact_files(day.files))
         rows_by_name |= DayDetails.from_result(day).rows
+    if damaged := rows_by_name.keys() - intact:
+        raise WorkspaceError(
+            f"{workspace.root / min(damaged)} is missing or changed.\n`clickmill run` rebuilds it."
+        )
 
     names = sorted(rows_by_name)
     rows_by_path = {workspace.root / name: rows_by_name[name] for name in names}
@@ -168,21 +181,18 @@ def _own_table(workspace: Workspace) -> ParquetTable:
         for file_name in result.files
     }
     first_day = DayDetails.from_result(days[0])
+    files = table_files(folder, rows_by_path, workspace.manifest.schema)
     return ParquetTable(
-        files=table_files(folder, rows_by_path, workspace.manifest.schema),
+        files=[
+            replace(file, residuals=workspace.root / name) if name in intact else file
+            for file, name in zip(files, map(residuals_name, names), strict=True)
+        ],
         key=dense_rows_key(results),
         scales=first_day.scales,
         synthetic=first_day.synthetic,
         file_days=[day_by_file_name[name] for name in names],
         schema=workspace.manifest.schema,
     )
-
-
-def _check_intact(workspace: Workspace, day: Result) -> None:
-    if damaged := day.files.keys() - workspace.intact_files(day.files).keys():
-        raise WorkspaceError(
-            f"{workspace.root / min(damaged)} is missing or changed.\n`clickmill run` rebuilds it."
-        )
 
 
 def _count_rows(path: Path) -> int:

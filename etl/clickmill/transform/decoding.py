@@ -16,8 +16,9 @@ from clickmill.arrays import Array
 from clickmill.counts.runs import map_runs
 from clickmill.storage.array_file import create_mapped, map_arrays, write_arrays
 from clickmill.storage.files import FileFingerprint, atomic_write_path, fingerprint_file
-from clickmill.transform.encoder import NumberEncoder, column_encoder
+from clickmill.transform.encoder import column_encoder
 from clickmill.transform.metadata import TransformMetadata
+from clickmill.transform.numbers import NumberEncoder
 from clickmill.transform.rules import Dense
 from clickmill.transform.steps import LEARNING_STEPS, MinMax, Standardize
 
@@ -129,8 +130,8 @@ class ColumnDecoder:
 
 
 def can_be_decoded(metadata: TransformMetadata) -> bool:
-    """Returns whether decoding applies. It knows only 32-bit keys, and no added encodings."""
-    return not metadata.schema.log and not metadata.rules.additions
+    """Returns whether decoding applies. It knows only 32-bit keys, and no added columns."""
+    return not metadata.schema.log and not metadata.has_added_columns
 
 
 def can_be_fitted_again(metadata: TransformMetadata) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from clickmill.arrays import Array, ArrowArray, Block, Codes, LogRows, dense_values
+from clickmill.arrays import Array, ArrowArray, Block, Codes, LogRows
 from clickmill.backends import host
 from clickmill.backends.steps import Backend, CodesHandle, OutputColumn
 from clickmill.counts.parts import StagedColumn, StagedPart
@@ -18,11 +18,11 @@ from clickmill.schema import FLAG_SUFFIX
 from clickmill.storage.arrow import numbers_to_arrow, parquet_bytes
 from clickmill.storage.files import FileFingerprint, write_file
 from clickmill.transform.encodings import AddedColumns, folds_of
-from clickmill.transform.keys import KeyMapper, round_to_int32
+from clickmill.transform.keys import KeyMapper
 from clickmill.transform.look_up import LookUp
-from clickmill.transform.metadata import TransformMetadata, has_text_vocabulary
-from clickmill.transform.rules import Dense
-from clickmill.transform.steps import Learned, apply_steps
+from clickmill.transform.metadata import SEGMENTS_FOLDER, TransformMetadata, has_text_vocabulary
+from clickmill.transform.numbers import NumberEncoder
+from clickmill.transform.segments.model import NOISE, Labeller
 from clickmill.transform.text_vocabulary import TextLookUp
 
 PARQUET_FORMAT = 1
@@ -30,24 +30,6 @@ PARQUET_FORMAT = 1
 NOT_FOUND = -1
 """With several rare buckets, the look-up gives a rare key this id until its bucket is known."""
 ID_LIST = pa.list_(pa.field("element", pa.int32(), nullable=False))
-
-
-class NumberEncoder:
-    """A function from a dense column's keys to its float32 or int32 outputs."""
-
-    def __init__(self, rules: Dense, learned: Learned) -> None:
-        self._rules = rules
-        self._learned = learned
-        self.missing = None if rules.keep_nulls else self._encode_values(np.array([np.nan]))
-        """The output for a missing cell as an array of one element, or None if it is a null."""
-
-    def __call__(self, keys: Array, texts: ArrowArray | None = None) -> Array:
-        """Returns the output for each raw key."""
-        return self._encode_values(dense_values(keys).astype(np.float64))
-
-    def _encode_values(self, values: Array) -> Array:
-        values = apply_steps(self._rules.steps, values, self._learned)
-        return round_to_int32(values) if self._rules.type == "int32" else values.astype(np.float32)
 
 
 class IdEncoder:
@@ -143,6 +125,9 @@ class Encoder:
             name: AddedColumns(name, additions, (metadata.fold_totals or {})[name], folder)
             for name, additions in metadata.rules.additions.items()
         }
+        self._labeller = None
+        if metadata.segments:
+            self._labeller = Labeller(metadata.segments, folder / SEGMENTS_FOLDER)
 
     def encode(self, block: Block) -> dict[str, Array]:
         """Returns the output columns of a block, without the label.
@@ -164,6 +149,9 @@ class Encoder:
             index = self.schema.features.index(name)
             codes = np.where(block.missing[index], len(block), np.arange(len(block)))
             columns |= added.encode(block.keys[index], None, codes)
+        if self._labeller:
+            name, ids = self._segment_column(self._labeller.label_block(block, self.schema))
+            columns[name] = ids
         return columns
 
     def encode_log_rows(self, rows: LogRows) -> dict[str, ArrowArray]:
@@ -187,6 +175,9 @@ class Encoder:
             codes = column.indices.astype(np.int64) - 1  # A missing cell gets the last entry.
             for added_name, values in added.encode(column.keys, column.texts, codes).items():
                 columns[added_name] = numbers_to_arrow(values)
+        if self._labeller:
+            name, ids = self._segment_column(self._labeller.label_log_rows(rows))
+            columns[name] = numbers_to_arrow(ids)
         return {name: columns[name] for name in self.metadata.output_order if name in columns}
 
     def as_table(self, columns: Mapping[str, ArrowArray]) -> pa.Table:
@@ -243,7 +234,19 @@ class Encoder:
             folds = None if fold_start is None else folds_of(fold_start, column.codes.rows)
             for added_name, values in self._added[name].encode_staged(column, folds).items():
                 columns[added_name] = numbers_to_arrow(values)
+        if self._labeller and self.metadata.segments:
+            clustered = {
+                name: replace(part[name], codes=_on_host(backend, part[name].codes))
+                for name in self.metadata.segments.space.columns
+            }
+            name, ids = self._segment_column(self._labeller.label_part(StagedPart(clustered)))
+            columns[name] = numbers_to_arrow(ids)
         return {name: columns[name] for name in self.metadata.output_order if name in columns}
+
+    def _segment_column(self, labels: Array) -> tuple[str, Array]:
+        """Returns the name and the ids of the segment. An id cannot be -1, so noise is the last."""
+        column = self.metadata.columns[-1]
+        return column.name, np.where(labels == NOISE, np.int32((column.ids or 0) - 1), labels)
 
     def _coded_outputs(self, part: StagedPart) -> list[OutputColumn]:
         """Returns the columns that the backend writes from their codes, in output order."""

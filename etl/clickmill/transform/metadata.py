@@ -18,16 +18,21 @@ from clickmill.storage.files import FileFingerprint, find_intact_files
 from clickmill.transform.encodings import FoldTotals, table_file
 from clickmill.transform.recipe import built_in_recipe
 from clickmill.transform.rules import COUNT, Categorical, Dense, Rules
+from clickmill.transform.segments.model import CORES_FILE, SegmentModel
 from clickmill.transform.steps import apply_steps
 from clickmill.transform.vocabulary import Vocabulary, VocabularyFiles, vocabulary_files
 
 FORMAT = 3
-"""The newest version of transform.json, which adds users' schemas and added encodings."""
+"""The newest version of transform.json, which adds users' schemas, encodings and segments."""
 OLDEST_FORMAT = 2
 """The oldest version that clickmill reads. It still writes it where that version is enough."""
 FILE_NAME = "transform.json"
 SIDE_TABLES = "tables"
 """The folder within a transform that holds the copies of the side tables."""
+SEGMENTS_FOLDER = "segments"
+"""The folder within a transform that holds the files of its clustering."""
+SEGMENT = "segment"
+"""The name of the column with each row's cluster, unless another column has that name."""
 MIN_MODEL_ITEMS = 16
 MAX_MODEL_ITEMS = 256
 """A model takes this many of a list's last items at most, unless the schema has a `max_length`."""
@@ -68,6 +73,8 @@ class TransformMetadata:
     """The totals of each column with added encodings, in each of its folds."""
     fit_keys: list[str] | UnsetType = UNSET
     """The content keys of the fit's days, if their rows need targets from the other folds."""
+    segments: SegmentModel | UnsetType = UNSET
+    """The clustering of --segments, which gives each row one more column of ids."""
 
     def vocabulary_files(self, column: str) -> VocabularyFiles:
         """Returns the files of a column's vocabulary, which may be named after another column."""
@@ -102,6 +109,8 @@ class TransformMetadata:
         if self.rules.additions:
             tables = [self.files[table_file(name)] for name in self.rules.additions]
             inputs += [self.rules.additions, self.fold_totals, self.fit_keys or [], tables]
+        if self.segments:
+            inputs += [self.segments, self.files.get(f"{SEGMENTS_FOLDER}/{CORES_FILE}")]
         return documents.digest(*inputs)
 
     @cached_property
@@ -118,7 +127,7 @@ class TransformMetadata:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """Returns the outputs that a model can use: features, flags, and added encodings."""
+        """Returns the outputs that a model can use: features, flags, encodings and the segment."""
         features = [self._output_column(name) for name in self.schema.features]
         flags = [Column(name + FLAG_SUFFIX, "float32") for name in self.rules.flagged_columns]
         added = [
@@ -126,7 +135,19 @@ class TransformMetadata:
             for name, additions in self.rules.additions.items()
             for kind in additions.add
         ]
-        return features + flags + added
+        columns = features + flags + added
+        if self.segments:
+            taken = {name.lower() for name in self.schema.output_order}
+            name = SEGMENT
+            while name in taken:
+                name += "_"
+            columns.append(Column(name, "int32", self.segments.id_count))
+        return columns
+
+    @property
+    def has_added_columns(self) -> bool:
+        """Returns whether there are outputs that do not follow from one raw cell of their row."""
+        return bool(self.rules.additions or self.segments)
 
     def file_columns(self, arrow_schema: pa.Schema) -> list[Column]:
         """Returns the columns of a prepared file with this schema, including the carried ones."""
@@ -150,7 +171,9 @@ class TransformMetadata:
     @cached_property
     def keeps_raw_values(self) -> bool:
         """Returns whether the output is still a raw click log, which can be prepared again."""
-        return not self.schema.log and self.rules == built_in_recipe("raw", self.schema).rules
+        if self.schema.log or self.segments:
+            return False
+        return self.rules == built_in_recipe("raw", self.schema).rules
 
     @property
     def look_up_files(self) -> list[str]:
@@ -262,6 +285,11 @@ def _covers_every_column(metadata: TransformMetadata) -> bool:
         return False
     file_names = {path for name in metadata.categorical for path in metadata.vocabulary_files(name)}
     file_names.update(map(table_file, rules.additions))
+    if metadata.segments:
+        if not metadata.segments.fits(schema):
+            return False
+        if metadata.segments.centers is None:
+            file_names.add(f"{SEGMENTS_FOLDER}/{CORES_FILE}")
     if schema.log:
         file_names.update(f"{SIDE_TABLES}/{Path(name).name}" for name in schema.log.table_files)
     return metadata.files.keys() == file_names

@@ -44,12 +44,13 @@ class _Step(msgspec.Struct, frozen=True, tag_field="op"):
         """
         raise NotImplementedError
 
-    def undo(self, value: float, learned: Learned) -> float | None:
-        """Returns roughly the input that gives this output, or None if that cannot be told.
+    def undo(self, values: Array, learned: Learned) -> Array | None:
+        """Returns roughly the inputs that give these outputs, or None if that cannot be told.
 
-        Cluster profiles use it to show centers in the units of the raw logs.
+        Cluster profiles use it to get back to the units of the raw logs. Residuals are stored for
+        the cells on which it is wrong, so changing what it returns changes a stored format.
         """
-        return value
+        return values
 
 
 class Fill(_Step, frozen=True, tag="fill"):
@@ -88,8 +89,8 @@ class Log(_Step, frozen=True, tag="log"):
         shifted: Array = (values + self.offset).astype(np.float32 if self.float32 else np.float64)
         return np.asarray(np.log(np.where(shifted <= 0, 1, shifted)), np.float64)
 
-    def undo(self, value: float, learned: Learned) -> float:
-        return float(np.expm1(min(value, np.log(MAX_FLOAT32)))) + (1 - self.offset)
+    def undo(self, values: Array, learned: Learned) -> Array:
+        return np.asarray(np.expm1(np.minimum(values, np.log(MAX_FLOAT32))) + (1 - self.offset))
 
 
 class SignedLog(_Step, frozen=True, tag="signed-log"):
@@ -98,8 +99,9 @@ class SignedLog(_Step, frozen=True, tag="signed-log"):
     def apply(self, values: Array, learned: Learned) -> Array:
         return np.asarray(np.sign(values) * np.log1p(np.abs(values)))
 
-    def undo(self, value: float, learned: Learned) -> float:
-        return float(np.sign(value) * np.expm1(min(abs(value), np.log(MAX_FLOAT32))))
+    def undo(self, values: Array, learned: Learned) -> Array:
+        magnitudes = np.expm1(np.minimum(np.abs(values), np.log(MAX_FLOAT32)))
+        return np.asarray(np.sign(values) * magnitudes)
 
 
 class LogSquare(_Step, frozen=True, tag="log-square"):
@@ -108,7 +110,7 @@ class LogSquare(_Step, frozen=True, tag="log-square"):
     def apply(self, values: Array, learned: Learned) -> Array:
         return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
 
-    def undo(self, value: float, learned: Learned) -> None:
+    def undo(self, values: Array, learned: Learned) -> None:
         return None
 
 
@@ -124,8 +126,8 @@ class Standardize(_Step, frozen=True, tag="standardize"):
     def apply(self, values: Array, learned: Learned) -> Array:
         return _shift_and_scale(values, learned["mean"], learned["std"])
 
-    def undo(self, value: float, learned: Learned) -> float:
-        return float(value * (learned["std"] or 1) + learned["mean"])
+    def undo(self, values: Array, learned: Learned) -> Array:
+        return np.asarray(values * (learned["std"] or 1) + learned["mean"])
 
 
 class MinMax(_Step, frozen=True, tag="min-max"):
@@ -140,8 +142,8 @@ class MinMax(_Step, frozen=True, tag="min-max"):
     def apply(self, values: Array, learned: Learned) -> Array:
         return _shift_and_scale(values, learned["min"], learned["max"] - learned["min"])
 
-    def undo(self, value: float, learned: Learned) -> float:
-        return float(value * ((learned["max"] - learned["min"]) or 1) + learned["min"])
+    def undo(self, values: Array, learned: Learned) -> Array:
+        return np.asarray(values * ((learned["max"] - learned["min"]) or 1) + learned["min"])
 
 
 class Quantiles(_Step, frozen=True, tag="quantiles"):
@@ -179,7 +181,7 @@ class Quantiles(_Step, frozen=True, tag="quantiles"):
         buckets = np.array(learned["edges"], np.float32).searchsorted(values.astype(np.float32))
         return np.where(np.isnan(values), values, buckets)
 
-    def undo(self, value: float, learned: Learned) -> None:
+    def undo(self, values: Array, learned: Learned) -> None:
         return None
 
 
@@ -196,14 +198,14 @@ def apply_steps(steps: Sequence[Step], values: Array, learned: Learned) -> Array
     return values
 
 
-def undo_steps(steps: Sequence[Step], value: float, learned: Learned) -> float | None:
-    """Returns roughly the raw value that gives this output, or None if a step cannot be undone."""
+def undo_steps(steps: Sequence[Step], values: Array, learned: Learned) -> Array | None:
+    """Returns roughly the raw values that give these outputs, or None if a step has no inverse."""
     for step in reversed(steps):
-        undone = step.undo(value, learned)
+        undone = step.undo(values, learned)
         if undone is None:
             return None
-        value = undone
-    return value
+        values = undone
+    return values
 
 
 def fit_steps(

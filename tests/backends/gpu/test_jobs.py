@@ -21,7 +21,7 @@ from clickmill.backends.gpu import counting, devices, kmeans
 from clickmill.backends.gpu.backend import GpuBackend
 from clickmill.criteo import CRITEO
 from clickmill.jobs.cluster import needs
-from clickmill.jobs.cluster.profile_sample import SAMPLE_ROWS
+from clickmill.jobs.cluster.sample import SAMPLE_ROWS
 from clickmill.runtime.backend_choice import ON_HOST_NOTE
 from tests.support import strict_device
 from tests.support.commands import Command, clickmill_command, contents, last_log, write_times

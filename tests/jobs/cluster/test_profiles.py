@@ -10,7 +10,7 @@ from sklearn import metrics
 from sklearn.decomposition import PCA
 
 import clickmill
-from clickmill.jobs.cluster import profile_sample
+from clickmill.jobs.cluster import sample
 from clickmill.jobs.synth import rows as planted
 from tests.support import oracle
 from tests.support.clients import WatchedClient
@@ -60,7 +60,7 @@ def test_profiles_of_real_rows(mill, base, real_data, tmp_path, options):
 
 @pytest.mark.parametrize("options", [{"k": 2}, {"algorithm": "dbscan", "eps": 0.5}])
 def test_profiles_and_map_speak_for_all_of_a_sorted_day(mill, tmp_path, monkeypatch, options):
-    monkeypatch.setattr(profile_sample, "SAMPLE_ROWS", 500)
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 500)
     is_late = np.arange(3000) >= 2000
     rows = make_rows(3000).assign(
         I1=np.where(is_late, 5000, 1), C1=np.where(is_late, "bbbbbbbb", "aaaaaaaa")

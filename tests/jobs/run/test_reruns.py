@@ -67,13 +67,16 @@ def test_new_day_with_a_fixed_fit_reads_and_writes_only_that_day(
     oracle.assert_stats(base, dict(zip(["day_0", "day_1", "day_2"], DAYS, strict=True)))
 
 
-def test_new_fit_counts_only_the_new_day_and_invalidates_the_clusters(mill, base, finished):
+def test_new_fit_counts_only_the_new_day_and_keeps_the_clustering_but_not_its_labels(
+    mill, base, finished
+):
+    clustering = contents(base, ["clusters/kmeans.json"])
     counts = write_times(base / ".clickmill/counts")
     write_text(base / "crit_orig/day_2", DAYS[2])
     mill.prepare()
     assert write_times(base / ".clickmill/counts").items() > counts.items()
     oracle.assert_workspace(base, ROWS, min_count=2)
-    assert not contents(base, ["clusters"])
+    assert contents(base, ["clusters"]) == clustering
 
 
 def test_edit_that_keeps_size_and_time_is_noticed_and_a_touch_is_not(mill, base, finished):

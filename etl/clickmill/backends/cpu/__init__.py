@@ -20,6 +20,7 @@ EXPORTS = {
     "clustering.tiling": ("tile",),
     "counting.bit_packing": ("unpack_codes",),
     "counting.cross_products": ("sum_pairs",),
+    "counting.histograms": ("count_bins", "look_up_rows", "override_codes", "scratch_codes"),
     "counting.lists": ("keep_last_items", "split_texts"),
     "counting.look_up": ("look_up",),
     "counting.merging": ("merge_counts",),
@@ -29,6 +30,7 @@ EXPORTS = {
     "embeddings": ("take_rows", "update_rows"),
     "jit": ("load_kernels",),
     "parquet.cells": ("take_cells",),
+    "parquet.codes": ("read_codes",),
     "parquet.prefixes": ("longest_prefix",),
     "parquet.row_groups": ("read_parquet", "starts_with_dictionary_of_hashes"),
     "parquet.rows": ("read_rows",),
@@ -66,6 +68,12 @@ if TYPE_CHECKING:
     from clickmill.backends.cpu.clustering.tiling import tile
     from clickmill.backends.cpu.counting.bit_packing import unpack_codes
     from clickmill.backends.cpu.counting.cross_products import sum_pairs
+    from clickmill.backends.cpu.counting.histograms import (
+        count_bins,
+        look_up_rows,
+        override_codes,
+        scratch_codes,
+    )
     from clickmill.backends.cpu.counting.lists import keep_last_items, split_texts
     from clickmill.backends.cpu.counting.look_up import look_up
     from clickmill.backends.cpu.counting.merging import merge_counts
@@ -81,6 +89,7 @@ if TYPE_CHECKING:
     from clickmill.backends.cpu.embeddings import take_rows, update_rows
     from clickmill.backends.cpu.jit import load_kernels
     from clickmill.backends.cpu.parquet.cells import take_cells
+    from clickmill.backends.cpu.parquet.codes import read_codes
     from clickmill.backends.cpu.parquet.prefixes import longest_prefix
     from clickmill.backends.cpu.parquet.row_groups import (
         read_parquet,

@@ -16,7 +16,9 @@ from numpy.typing import DTypeLike
 
 from clickmill.arrays import Array, Block, Codes, IndexedColumn
 from clickmill.backends import text
+from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.cpu.clustering.matrices import TiledMatrix
+from clickmill.backends.cpu.clustering.mixed import MixedMatrix
 from clickmill.backends.cpu.parquet import row_groups
 from clickmill.backends.cpu.parquet.writer import Page
 from clickmill.backends.gpu import counting, parquet_in, parquet_out
@@ -25,6 +27,7 @@ from clickmill.backends.gpu.devices import open_device, reporting_failures
 from clickmill.backends.gpu.environment import libraries
 from clickmill.backends.gpu.kmeans import DeviceLloydPass, DeviceMatrix
 from clickmill.backends.gpu.memory import DeviceMemory
+from clickmill.backends.gpu.mixed_kmeans import DeviceMixedLloydPass, DeviceMixedMatrix
 from clickmill.backends.gpu.rows import DeviceCodes, DeviceRows
 from clickmill.backends.gpu.text import DeviceLineParser
 from clickmill.backends.matrices import Matrix
@@ -212,25 +215,35 @@ class GpuBackend:
         No other matrix of this job is evicted: every pass visits every row, so that would gain
         nothing.
         """
-        assert isinstance(matrix, TiledMatrix)
-        tiles = matrix.tiles
+        assert isinstance(matrix, TiledMatrix | MixedMatrix)
+        host_values = matrix.values if isinstance(matrix, MixedMatrix) else matrix.tiles.values
         values = self._allocate_resident(
-            tiles.values.shape, np.float32, CLUSTER_LABEL_BYTES * tiles.rows
+            host_values.shape, np.float32, CLUSTER_LABEL_BYTES * matrix.rows
         )
         if values is None:
             self._record_fallback(
                 "Rows that did not fit the GPU's memory were sent to it in each pass."
             )
             return None
-        return DeviceMatrix(self.device, self.device.upload(tiles.values, values), tiles.rows)
+        values = self.device.upload(host_values, values)
+        if isinstance(matrix, MixedMatrix):
+            return DeviceMixedMatrix(self.device, values, matrix.rows, matrix.layout)
+        return DeviceMatrix(self.device, values, matrix.rows)
 
     def load_matrix(self, matrix: Matrix) -> Matrix:
+        if isinstance(matrix, MixedMatrix):
+            values = self.device.upload(matrix.values)
+            return DeviceMixedMatrix(self.device, values, matrix.rows, matrix.layout)
         if not isinstance(matrix, TiledMatrix):
             return matrix
         return DeviceMatrix(self.device, self.device.upload(matrix.tiles.values), matrix.rows)
 
-    def lloyd_pass(self, centers: Array, grid: Array) -> DeviceLloydPass:
-        return DeviceLloydPass(self.device, centers, grid)
+    def lloyd_pass(
+        self, centers: Array, scaling: Array, layout: CategoryLayout | None = None
+    ) -> DeviceLloydPass:
+        if layout:
+            return DeviceMixedLloydPass(self.device, centers, scaling, layout)
+        return DeviceLloydPass(self.device, centers, scaling)
 
     def _allocate_resident(
         self, shape: tuple[int, ...], dtype: DTypeLike, extra_bytes: int = 0

@@ -14,7 +14,7 @@ from clickmill.arrays import Array
 from clickmill.backends.cpu.clustering.matrices import TiledMatrix
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.source import kmeans_source
-from clickmill.backends.matrices import Matrix
+from clickmill.backends.matrices import Matrix, Seeding
 from clickmill.backends.tiles import TILE_ROWS, Tiles
 
 NULL = 0
@@ -58,15 +58,15 @@ class DeviceMatrix:
         self.launch("take_rows", output.size, self.values, device_indices, len(indices), output)
         return self.device.download(output)
 
-    def nearest(self, centers: Array, state: Any = None) -> "_DeviceNearest":
+    def nearest(self, centers: Array, state: Any = None) -> "DeviceNearest":
         device_centers = self.device.upload(centers.astype(np.float32))
         labels = self.device.xp.empty(self.rows, np.int32)
         squared_distances = self.device.xp.empty(self.rows, np.float32)
         arguments = self.values, self.rows, device_centers, len(centers), labels, squared_distances
         self.launch("find_nearest", self.thread_count, *arguments)
-        return _DeviceNearest(self, len(centers), labels, squared_distances)
+        return DeviceNearest(self, len(centers), labels, squared_distances)
 
-    def seeding(self, weights: Array) -> "_DeviceSeeding":
+    def seeding(self, weights: Array) -> Seeding:
         return _DeviceSeeding(self, weights)
 
     def sum_runs(self, values: DeviceArray, length: int) -> Array:
@@ -149,7 +149,9 @@ class DeviceLloydPass:
 
 
 @dataclass(frozen=True)
-class _DeviceNearest:
+class DeviceNearest:
+    """A `Nearest` on the device."""
+
     matrix: DeviceMatrix
     cluster_count: int
     row_labels: DeviceArray

@@ -49,7 +49,7 @@ def prepare_source() -> str:
 @cache
 def kmeans_source(columns: int) -> str:
     """Returns the source of the KMeans kernels, specialized for this number of columns."""
-    return _assemble(f"#define COLUMNS {columns}\n", ("kmeans.cu",))
+    return _assemble(f"#define COLUMNS {columns}\n", ("kmeans.cu", "mixed_kmeans.cu"))
 
 
 def _assemble(definitions: str, file_names: tuple[str, ...]) -> str:

@@ -6,18 +6,20 @@ Centers mean something only for rows whose dense columns were normalized in the 
 import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from msgspec import UNSET, UnsetType
 
 from clickmill.clustering.lloyd import MAX_ABS_VALUE
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.schema import Schema
 from clickmill.storage import documents
 from clickmill.transform.metadata import TransformMetadata, read_metadata
+from clickmill.transform.segments.space import ClusterSpace
+from clickmill.transform.segments.stored import FORMAT, read_clustering
 
-FORMAT = 1
-"""The newest format version of kmeans.json that can be read."""
 _REMEDY = "Name the clusters/kmeans.json of a workspace, or a copy of it."
 
 
@@ -34,6 +36,10 @@ class SavedCenters:
     """
     steps: str | None = None
     """A digest of all that the dense values depend on, or None with the default dense steps."""
+    space: ClusterSpace | UnsetType = UNSET
+    """The space of the centers, which version 1 of the file does not have."""
+    names: list[tuple[int, str]] | UnsetType = UNSET
+    """The id and the name of each cluster that has a name. The file has them in its profiles."""
 
 
 def read_centers(path: Path, schema: Schema) -> SavedCenters:
@@ -45,6 +51,8 @@ def read_centers(path: Path, schema: Schema) -> SavedCenters:
     )
     if not _is_usable(saved, schema):
         raise WorkspaceError(f"{path} is damaged: its centers do not fit its columns.\n{_REMEDY}")
+    if saved.space and (names := read_clustering(path).names):
+        return replace(saved, names=list(names.items()))
     return saved
 
 
@@ -58,6 +66,7 @@ def normalization_fields(
     if transform is None:
         return {"scales": None}
     fitted = transform.dense
+    columns = [name for name in columns if name in fitted]
     scales = [[fitted[name].get("mean"), fitted[name].get("std")] for name in columns]
     has_default_steps = len(transform.dense_digest_inputs) == 1
     if has_default_steps:
@@ -82,20 +91,27 @@ def check_normalization(
             "keep it, or give -k instead of --centers to fit new centers."
         )
     raise DataError(
-        "The centers of --centers are for rows that another fit normalized.\nPrepare these "
-        "rows with that fit's --transform or --fit-days, or give -k to fit new centers."
+        "The centers of --centers are for rows that another fit normalized.\nLabel the raw rows "
+        "with `clickmill assign`, prepare them with that fit's --transform or --fit-days, or give "
+        "-k to fit new centers."
     )
 
 
 def _is_usable(saved: SavedCenters, schema: Schema) -> bool:
     """Returns whether every center has one value of a usable size for each of the columns.
 
-    The columns must also be distinct dense columns of the schema.
+    The columns must also be distinct columns of the schema.
     """
+    space = saved.space or None
+    categories = {axis.name for axis in space.categories} if space else set()
+    known = (set(schema.dense) - categories) | (categories & set(schema.scalar_categorical))
     column_count = len(saved.columns)
-    if column_count == 0 or len(set(saved.columns) & set(schema.dense)) != column_count:
+    if column_count == 0 or len(set(saved.columns) & known) != column_count:
         return False
-    if {len(center) for center in saved.centers} != {column_count}:
+    if space and space.columns != saved.columns:
+        return False
+    width = space.center_width if space else column_count
+    if {len(center) for center in saved.centers} != {width}:
         return False
     return math.hypot(*(value for center in saved.centers for value in center)) <= MAX_ABS_VALUE
 
@@ -103,7 +119,6 @@ def _is_usable(saved: SavedCenters, schema: Schema) -> bool:
 def _has_same_normalization(centers: SavedCenters, transform: TransformMetadata | None) -> bool:
     """Compares the normalizations. If either is unknown, they are taken to be the same."""
     fields = normalization_fields(transform, centers.columns)
-    expected = SavedCenters(centers.columns, centers.centers, **fields)
-    if not centers.scales or not expected.scales:
+    if not centers.scales or not fields["scales"]:
         return True
-    return centers == expected
+    return (centers.scales, centers.steps) == (fields["scales"], fields.get("steps"))

@@ -9,16 +9,19 @@ from typing import Any, Self
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.backends import backend
-from clickmill.backends.tiles import TILE_ROWS, KdTree, TreeGroups
+from clickmill.backends import backend, host
+from clickmill.backends.tiles import TILE_ROWS, KdTree, Tiles, TreeGroups
 from clickmill.clustering import dbscan
 from clickmill.clustering.lloyd import check_usable
-from clickmill.jobs.cluster.parquet import read_columns
-from clickmill.jobs.cluster.tallies import Tally, tally_labels
+from clickmill.jobs.cluster.matching import Numbering
+from clickmill.jobs.cluster.space_reader import SpaceReader
+from clickmill.jobs.cluster.tallies import Tally, save_labels, saved_labels_path, tally_labels
 from clickmill.prepared.table import TableFile
 from clickmill.runtime.allocation import allocated_cores
 from clickmill.runtime.tasks import report_progress
 from clickmill.storage.array_file import map_arrays, write_arrays
+from clickmill.storage.files import FileFingerprint
+from clickmill.transform.segments.model import write_cores
 from clickmill.workspace.journal import TaskResult
 
 
@@ -65,19 +68,20 @@ class FileSums:
 
 
 def sample_rows(
-    files: Sequence[TableFile], columns: Sequence[str], indices: Array, path: Path
+    files: Sequence[TableFile], reader: SpaceReader, indices: Array, path: Path
 ) -> TaskResult:
     """Writes the rows at these ascending indices of the table to `path`.
 
     It also checks that all the other rows of the files can be clustered.
     """
+    columns = reader.space.coordinate_names
     samples = [np.empty((0, len(columns)), np.float32)]
     for file in files:
-        for first_row, values in read_columns(file, columns):
-            check_usable(np.array([np.abs(column).max() for column in values]), columns)
-            start, stop = indices.searchsorted([first_row, first_row + len(values[0])])
-            positions = indices[start:stop] - first_row
-            samples.append(np.stack([column[positions] for column in values], axis=1))
+        for first_row, rows in reader.chunks(file):
+            minima, maxima, means, _ = host().matrix(rows).profile
+            check_usable(np.where(np.isnan(means), np.nan, np.maximum(-minima, maxima)), columns)
+            start, stop = indices.searchsorted([first_row, first_row + len(rows)])
+            samples.append(rows[indices[start:stop] - first_row])
     return TaskResult({path: write_arrays(path, [("rows", [np.concatenate(samples).ravel()])])})
 
 
@@ -111,23 +115,26 @@ def fit_sample(
 def label_file(
     fit: StoredFit,
     file: TableFile,
-    columns: Sequence[str],
+    reader: SpaceReader,
+    numbering: Numbering,
     label_path: Path | None,
+    scratch_folder: Path,
     max_threads: int,
 ) -> TaskResult:
-    """Labels a file's rows, and writes the labels if there is a `label_path`.
+    """Labels a file's rows into a scratch file, and as Parquet if there is a `label_path`.
 
     The details of the result are those of a `FileSums`.
     """
+    columns = reader.space.coordinate_names
     model = fit.open(len(columns))
     threads = min(max_threads, allocated_cores())
     cluster_sums = np.zeros((fit.summary.clusters + 1, len(columns)))
     square_sums = np.zeros(len(columns))
 
     def label_chunks() -> Iterator[Array]:
-        for first_row, values in read_columns(file, columns):
-            labels = model.label(np.stack(values, axis=1), threads)
-            for index, column in enumerate(values):
+        for first_row, rows in reader.chunks(file):
+            labels = numbering.renumber(model.label(rows, threads))
+            for index, column in enumerate(rows.T):
                 # bincount takes no negative label, so noise is counted first and then moved last.
                 sums = np.bincount(labels - dbscan.NOISE, column, len(cluster_sums))
                 cluster_sums[:, index] += np.roll(sums, dbscan.NOISE)
@@ -136,10 +143,23 @@ def label_file(
             report_progress(rows_done, rows_done / file.rows)
             yield labels
 
-    tally, fingerprint = tally_labels(file, label_chunks(), label_path)
+    (tally, fingerprint), labels = tally_labels(file, label_chunks(), label_path)
     file_sums = FileSums(tally, cluster_sums[tally.clusters].tolist(), square_sums.tolist())
     files = {label_path: fingerprint} if label_path and fingerprint else {}
+    files[saved_labels_path(scratch_folder, file)] = save_labels(scratch_folder, file, labels)
     return TaskResult(files, file_sums.to_details())
+
+
+def save_cores(
+    fit: StoredFit, column_count: int, numbering: Numbering, path: Path
+) -> FileFingerprint:
+    """Writes the core points, which are all that it takes to label further rows."""
+    cores = fit.open(column_count).cores
+    if cores is None:
+        return write_cores(path, np.empty(0, np.float32), np.empty(0, np.int32))
+    clusters = cores.clusters.of_rows
+    rows = Tiles(cores.tree.lows, len(clusters)).take(np.arange(len(clusters)))
+    return write_cores(path, rows, numbering.renumber(clusters))
 
 
 def label_rows(fit: StoredFit, rows: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from clickmill.clustering.lloyd import Solver
 from clickmill.errors import DataError
+from clickmill.jobs.cluster.columns import default_columns
 from clickmill.jobs.cluster.dbscan import DbscanJob
 from clickmill.jobs.cluster.kmeans import KMeansJob
 from clickmill.jobs.cluster.options import DBSCAN, ClusterOptions
@@ -38,13 +39,14 @@ def clustering_job(
     session: Session[ClusterOptions], solver: Solver | None = None
 ) -> KMeansJob | DbscanJob:
     """Returns the job of the current algorithm, for the rows that are in crit_parquet/ now."""
-    if not session.workspace.manifest.schema.dense:
+    if not default_columns(session.workspace.manifest.schema):
         raise DataError(
-            "Rows are clustered by their numeric columns, and the schema has none.\n"
-            'Give a column the role "numeric", and run `clickmill prepare --schema FILE`.'
+            "Rows are clustered by numbers and categories, and the schema has only lists.\n"
+            "Add a column with one value in each row, and run `clickmill prepare --schema FILE`."
         )
     settings = cluster_settings(session)
     table = find_table(session.workspace)
+    name = session.options.name or settings.algorithm
     if settings.algorithm == DBSCAN:
-        return DbscanJob(session, table, settings)
-    return KMeansJob(session, table, settings, solver)
+        return DbscanJob(session, table, settings, name)
+    return KMeansJob(session, table, settings, name, solver)

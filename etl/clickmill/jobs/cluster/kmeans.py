@@ -1,8 +1,7 @@
 """Runs `cluster` with KMeans: loads all rows, fits centers, labels the rows and describes them."""
 
 import shutil
-import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,52 +9,53 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from clickmill.arrays import Array
 from clickmill.backends import steps
-from clickmill.clustering.lloyd import KMeansState, ShardedRows, Solver, check_enough_rows
-from clickmill.clustering.shards import Shard, shrinking_spans
+from clickmill.clustering.lloyd import KMeansState, Solver, check_enough_rows
+from clickmill.errors import DataError
 from clickmill.jobs.cluster import tasks
-from clickmill.jobs.cluster.centers import check_normalization, normalization_fields, read_centers
-from clickmill.jobs.cluster.groups import file_groups, runs_on_cpu_threads
+from clickmill.jobs.cluster.centers import check_normalization, normalization_fields
 from clickmill.jobs.cluster.kmeans_fit import KMeansFit, KMeansFitter
+from clickmill.jobs.cluster.kmeans_rows import LoadedRows
+from clickmill.jobs.cluster.matching import Numbering, number_clusters
 from clickmill.jobs.cluster.needs import kmeans_needs
-from clickmill.jobs.cluster.options import ClusterOptions, ClusterSettings
-from clickmill.jobs.cluster.outputs import commit_outputs, staged_label_files
-from clickmill.jobs.cluster.profiles import ClusterDescription, describe_clusters, table_transform
+from clickmill.jobs.cluster.options import KMEANS_FIT_OPTIONS, ZERO, ClusterOptions, ClusterSettings
+from clickmill.jobs.cluster.outputs import ClusterOutputs
+from clickmill.jobs.cluster.profiles import LabelledRows, describe_clusters
 from clickmill.jobs.cluster.result import ClusterResult
-from clickmill.jobs.cluster.settings import saved_centers
+from clickmill.jobs.cluster.sample import Sample, draw_sample
+from clickmill.jobs.cluster.settings import saved_centers, settings_names
 from clickmill.jobs.cluster.solver import choose_solver
-from clickmill.jobs.cluster.tallies import FileTally, add_tallies, nearest_centers, tally_shard
+from clickmill.jobs.cluster.source import RowSource, open_source, table_transform
+from clickmill.jobs.cluster.space import build_space
+from clickmill.jobs.cluster.space_reader import NO_ID, SpaceReader
+from clickmill.jobs.cluster.tallies import (
+    nearest_centers,
+)
 from clickmill.jobs.prepared_rows import warn_about_table
 from clickmill.jobs.requirements import Needs, check_disk_space
 from clickmill.jobs.session import Session
-from clickmill.prepared.table import ParquetTable, TableFile
+from clickmill.prepared.table import ParquetTable
 from clickmill.storage.documents import digest, read_json
-from clickmill.transform.metadata import TransformMetadata
-from clickmill.workspace.details import ClusterDetails, Details
-from clickmill.workspace.layout import KMEANS, KMEANS_LABELS
+from clickmill.workspace.details import ClusterDetails
 from clickmill.workspace.store import StagedOutput
 from clickmill.workspace.work_directory import WorkDirectory
 
-FORMAT = 1
-"""The format version of kmeans.json. It is also part of the cache keys."""
+FIT_VERSION = 1
+"""The version of what a fit computes. It is part of the cache keys."""
 JOB = "cluster"
 """The name of the job's work directory and of its entry in the timings."""
 
 
-class _LabelDetails(Details, frozen=True, kw_only=True):
-    """The one field of `ClusterDetails` that is recorded with the labels."""
-
-    dense_rows: str
-
-
 class KMeansJob:
-    """The job that brings clusters/kmeans.json, and the labels if requested, up to date."""
+    """The job that brings a KMeans clustering, and its labels if requested, up to date."""
 
     def __init__(
         self,
         session: Session[ClusterOptions],
         table: ParquetTable,
         settings: ClusterSettings,
+        name: str,
         solver: Solver | None = None,
     ) -> None:
         """Checks that the request suits the rows, and finds out what is already done."""
@@ -66,15 +66,18 @@ class KMeansJob:
         if saved:
             check_normalization(saved, table_transform(session, table))
             check_enough_rows(table.rows, 1)
-            settings = replace(settings, k=len(saved.centers), sweep=(), columns=saved.columns)
+            settings = replace(
+                settings, k=len(saved.centers), sweep=(), columns=saved.columns, missing=ZERO
+            )
         else:
             check_enough_rows(table.rows, max(settings.all_k))
         self._settings = settings
+        self._outputs = ClusterOutputs(session, table, settings, name)
         self._key = self._cache_key()
-        self._is_fitted = self._is_current(KMEANS)
+        self._is_fitted = self._is_current(self._outputs.document)
         self._is_up_to_date = self._is_fitted
         if self._is_fitted and settings.labels:
-            self._is_up_to_date = self._is_current(KMEANS_LABELS)
+            self._is_up_to_date = self._is_current(self._outputs.labels)
 
     def needs(self) -> Needs:
         """Returns the memory and the disk space that `run` will take."""
@@ -85,54 +88,75 @@ class KMeansJob:
     def run(self) -> ClusterResult:
         """Computes and commits whatever is not up to date."""
         session = self._session
-        workspace = session.workspace
         check_disk_space(session, JOB, self.needs())
-        workspace.check_folders([KMEANS_LABELS])
-        with session.job(JOB) as work_dir:
-            outputs = {} if self._is_up_to_date else self._compute(work_dir)
-            commit_outputs(workspace, outputs, KMEANS_LABELS, keep_labels=self._settings.labels)
+        session.workspace.check_folders([self._outputs.labels])
+        with session.job(JOB, shared_settings=settings_names(session)) as work_dir:
+            self._outputs.commit(work_dir, {} if self._is_up_to_date else self._compute(work_dir))
         warn_about_table(session, self.table)
-        fit = self._committed_fit()
-        self._warn_about(fit)
-        return self._result(fit)
+        self._outputs.warn_of_unlabelled_days()
+        return self._result()
 
     def _compute(self, work_dir: WorkDirectory) -> dict[str, StagedOutput]:
         """Makes the passes over the rows, and returns the staged outputs by name."""
-        session = self._session
+        session, settings, outputs = self._session, self._settings, self._outputs
         session.runtime.compare_with_cpu(steps.KMEANS)
-        scratch_folder = self._scratch_folder(work_dir)
-        transform = table_transform(session, self.table)
+        source = open_source(session, work_dir, self.table)
+        reader = self._reader(source)
+        space = reader.space
         make_solver = None
         if not self._is_fitted and not self._saved_centers:
-            make_solver = choose_solver(session, self._settings, self.table.rows, self._solver)
+            make_solver = choose_solver(session, settings, space, self.table.rows, self._solver)
+        loaded = LoadedRows(session, source.table, reader, self._scratch_folder(work_dir, reader))
+        fitter = KMeansFitter(session, settings, self.table, loaded.rows, loaded.seconds)
+        label_folder = work_dir.staging_dir / self._key if settings.labels else None
 
-        shard_files = file_groups(session.runtime, self.table)
-        shard_sizes = [sum(file.rows for file in files) for files in shard_files]
-        started = time.monotonic()
-        shards, rows = self._load_rows(shard_files, shard_sizes, scratch_folder)
-        fitter = KMeansFitter(session, self._settings, rows, time.monotonic() - started)
-
+        staged = {}
         if self._is_fitted:  # Only the labels are missing.
-            fit = self._committed_fit()
-        elif self._saved_centers:
-            centers = np.array(self._saved_centers.centers)
-            fit = fitter.evaluate([KMeansState(centers, iterations=0, converged=True)])
+            centers = np.array(read_json(outputs.path)["centers"], np.float32)
+            with fitter.stall_timeout():
+                _, file_tallies = loaded.label(centers, label_folder)
         else:
-            solver = make_solver(shards, shard_sizes) if make_solver else None
-            fit = fitter.evaluate(fitter.fit(solver, work_dir, self._key))
-
-        outputs = {}
-        label_folder = work_dir.staging_dir / self._key if self._settings.labels else None
-        with session.progress.stage("profile", []), fitter.stall_timeout():
-            file_tallies = self._label_rows(shards, shard_files, fit, label_folder)
-            if not self._is_fitted:
-                description = self._describe(rows, fit, file_tallies)
-                outputs[KMEANS] = self._stage_document(work_dir, transform, fit, description)
+            if self._saved_centers:
+                states = [KMeansState(np.array(self._saved_centers.centers), 0, converged=True)]
+            else:
+                solver = make_solver(loaded.futures, loaded.sizes) if make_solver else None
+                states = fitter.fit(solver, work_dir, self._key)
+            fit = fitter.evaluate(states, lambda centers: loaded.label(centers)[0])
+            with session.progress.stage("label", []), fitter.stall_timeout():
+                centers, numbering, sample = self._renumber(source, reader, loaded, fit)
+                saved_labels = work_dir.scratch / f"{self._key}-labels"
+                totals, file_tallies = loaded.label(centers, label_folder, saved_labels)
+            rows = LabelledRows(
+                source=source,
+                space=space,
+                numbering=numbering,
+                label_folder=saved_labels,
+                totals=totals,
+                centers=centers,
+                moments=loaded.rows.moments,
+                sample=sample,
+            )
+            staged[outputs.document] = self._stage_document(work_dir, rows, fit)
         if label_folder:
-            outputs[KMEANS_LABELS] = self._stage_labels(label_folder, file_tallies)
-        return outputs
+            fingerprints = [file_tally.label_file for file_tally in file_tallies]
+            staged[outputs.labels] = outputs.stage_labels(self._key, label_folder, fingerprints)
+        return staged
 
-    def _scratch_folder(self, work_dir: WorkDirectory) -> Path | None:
+    def _reader(self, source: RowSource) -> SpaceReader:
+        """Returns the reader for the space of the saved centers, or else of the settings."""
+        space = self._saved_centers.space if self._saved_centers else None
+        if not space or not (space.categories or any(axis.present for axis in space.numbers)):
+            return SpaceReader.of(build_space(self._session, source, self._settings), source)
+        if source.transform and not (space.numbers and source.days_without_raw_numbers):
+            reader = SpaceReader.of(space, source)
+            if not any(NO_ID in ids for ids in reader.level_ids.values()):
+                return reader
+        raise DataError(
+            "The centers of --centers depend on raw values that these prepared rows do not keep.\n"
+            "Label the raw rows with `clickmill assign`, or give -k to fit new centers."
+        )
+
+    def _scratch_folder(self, work_dir: WorkDirectory, reader: SpaceReader) -> Path | None:
         """Returns the folder for the rows if they do not fit in memory, or None if they do.
 
         It also deletes what an interrupted job stored of other rows or other columns.
@@ -144,150 +168,102 @@ class KMeansJob:
             free_bytes = sum(session.runtime.query_workers(tasks.free_device_bytes).values())
             needs = kmeans_needs(session, self._settings, self.table.rows, free_bytes)
             check_disk_space(session, JOB, needs)
-        folder = work_dir.scratch / digest(FORMAT, self.table.key, self._settings.columns)
+        definition = (
+            [self._settings.columns] if reader.is_plain else [reader.space, reader.level_ids]
+        )
+        folder = work_dir.scratch / digest(FIT_VERSION, self.table.key, *definition)
         for stale_folder in set(work_dir.scratch.glob("*")) - {folder}:
             shutil.rmtree(stale_folder, ignore_errors=True)
         return folder if needs.scratch_bytes > 0 else None
 
-    def _load_rows(
-        self,
-        shard_files: list[list[TableFile]],
-        shard_sizes: list[int],
-        scratch_folder: Path | None,
-    ) -> tuple[list[Any], ShardedRows]:
-        """Loads each group of files into a worker. Returns their futures, and all of the rows."""
-        runtime = self._session.runtime
-        columns = self._settings.columns
-        runtime.start()  # Starting the workers must not count against the rows per second.
-        with self._session.progress.stage("load", shard_sizes) as stage:
-            stage.note = "to scratch files" if scratch_folder else ""
-            futures = [
-                runtime.submit(tasks.load_shard, files, columns, scratch_folder)
-                for files in shard_files
-            ]
-            for index, future in enumerate(futures):
-                future.add_done_callback(
-                    lambda _, index=index: stage.update(index, shard_sizes[index], 1)
-                )
-            shards = futures
-            if runs_on_cpu_threads(runtime):
-                chunks = [chunk for shard in runtime.gather(futures) for chunk in shard.chunks]
-                spans = shrinking_spans(len(chunks), runtime.capacity().slots)
-                shards = [Shard(chunks[span]) for span in spans]
-            return futures, ShardedRows(runtime, shards, columns)
-
-    def _label_rows(
-        self,
-        shards: list[Any],
-        shard_files: list[list[TableFile]],
-        fit: KMeansFit,
-        label_folder: Path | None,
-    ) -> list[FileTally]:
-        """Assigns every row to its nearest center, and returns the tallies in file order."""
-        runtime = self._session.runtime
+    def _renumber(
+        self, source: RowSource, reader: SpaceReader, loaded: LoadedRows, fit: KMeansFit
+    ) -> tuple[Array, Numbering, Sample]:
+        """Returns the centers in the order of their ids, the numbering, and a labelled sample."""
         centers = np.array(fit.centers, np.float32)
-        futures = [
-            runtime.submit(tally_shard, shard, files, centers, label_folder)
-            for shard, files in zip(shards, shard_files, strict=True)
-        ]
-        return [tally for shard_tallies in runtime.gather(futures) for tally in shard_tallies]
-
-    def _describe(
-        self, rows: ShardedRows, fit: KMeansFit, file_tallies: list[FileTally]
-    ) -> ClusterDescription:
-        centers = np.array(fit.centers, np.float32)
-        tallies = [file_tally.tally for file_tally in file_tallies]
-        return describe_clusters(
-            self._session,
-            self.table,
-            self._settings.columns,
-            centers=centers,
-            totals=add_tallies(self.table, tallies, len(centers)),
-            moments=rows.moments,
-            label_rows=partial(nearest_centers, centers),
-            loaded_rows=rows,
+        label_rows = partial(nearest_centers, centers, reader.space.layout)
+        sample = draw_sample(self._session, source.table, reader, label_rows, loaded.rows)
+        if self._saved_centers:
+            names = dict(self._saved_centers.names or ())
+            return centers, Numbering(np.arange(len(centers)), names), sample
+        numbering = number_clusters(
+            self._session, source, reader.space, sample, len(centers), self._outputs.path
         )
+        sample = replace(sample, labels=numbering.renumber(sample.labels))
+        return centers[numbering.ids.argsort()], numbering, sample
 
     def _stage_document(
-        self,
-        work_dir: WorkDirectory,
-        transform: TransformMetadata | None,
-        fit: KMeansFit,
-        description: ClusterDescription,
+        self, work_dir: WorkDirectory, rows: LabelledRows, fit: KMeansFit
     ) -> StagedOutput:
-        table = self.table
-        document = {
-            "format": FORMAT,
-            "synthetic": table.synthetic,
-            "rows": table.rows,
-            "seed": self._settings.seed,
-            "columns": self._settings.columns,
-            **normalization_fields(transform, self._settings.columns),
+        settings = self._settings
+        used: dict[str, Any] = {"centers": settings.centers}
+        if not self._saved_centers:
+            used = {name: getattr(settings, name) for name in KMEANS_FIT_OPTIONS}
+            used["k"] = settings.sweep or settings.k
+        fields = {
+            "settings": used,
+            **normalization_fields(rows.source.transform, settings.columns),
             **msgspec.structs.asdict(fit),
-            **msgspec.structs.asdict(description),
+            "centers": rows.centers.tolist(),
+            "sizes": rows.totals.sizes[:-1].tolist(),
         }
-        details = ClusterDetails(scales=table.scales, dense_rows=table.key)
-        new_files = work_dir.stage_document(KMEANS, document)
-        return StagedOutput(self._key, details.to_dict(), new_files=new_files)
-
-    def _stage_labels(self, label_folder: Path, file_tallies: list[FileTally]) -> StagedOutput:
-        fingerprints = [file_tally.label_file for file_tally in file_tallies]
-        new_files = staged_label_files(self.table, label_folder, KMEANS_LABELS, fingerprints)
-        details = _LabelDetails(dense_rows=self.table.key)
-        return StagedOutput(self._key, details.to_dict(), new_files=new_files)
+        description = describe_clusters(self._session, rows)
+        return self._outputs.stage_document(
+            work_dir, self._key, rows.source, rows.space, fields, description
+        )
 
     def _cache_key(self) -> str:
         """Returns the digest of everything that the fit and the labels depend on."""
         if self._saved_centers is None:
-            return digest(FORMAT, self.table.key, replace(self._settings, labels=False, centers=""))
+            settings = asdict(replace(self._settings, labels=False, centers=""))
+            if settings["missing"] == ZERO:  # The default is in no key, so stored keys stay valid.
+                del settings["missing"]
+            vocabularies = []
+            if not set(self.table.schema.categorical).isdisjoint(self._settings.columns):
+                transform = table_transform(self._session, self.table)
+                vocabularies = [transform.fingerprint] if transform else []
+            return digest(FIT_VERSION, self.table.key, settings, *vocabularies)
         if self._is_given_own_centers():
             # Keeping the key keeps the fit, with its iterations and its sweep.
-            return self._session.workspace.manifest.results[KMEANS].key
-        return digest(FORMAT, self.table.key, self._saved_centers)
+            return self._session.workspace.manifest.results[self._outputs.document].key
+        return digest(FIT_VERSION, self.table.key, self._saved_centers)
 
     def _is_given_own_centers(self) -> bool:
         """Returns whether --centers repeats the fit that the workspace has for these rows."""
         workspace = self._session.workspace
-        result = workspace.manifest.results.get(KMEANS)
+        result = workspace.manifest.results.get(self._outputs.document)
         if result is None or ClusterDetails.from_result(result).dense_rows != self.table.key:
             return False
-        if not workspace.is_intact(KMEANS):
+        if not workspace.is_intact(self._outputs.document):
             return False
-        return read_centers(workspace.root / KMEANS, self.table.schema) == self._saved_centers
+        own_centers = read_json(self._outputs.path).get("centers")
+        assert self._saved_centers
+        return bool(own_centers == self._saved_centers.centers)
 
     def _is_current(self, result_name: str) -> bool:
         return self._session.workspace.current_result(result_name, self._key) is not None
 
-    def _committed_fit(self) -> KMeansFit:
-        return msgspec.convert(read_json(self._session.layout.root / KMEANS), KMeansFit)
-
-    def _warn_about(self, fit: KMeansFit) -> None:
-        warn = self._session.progress.warn
+    def _result(self) -> ClusterResult:
+        session, settings = self._session, self._settings
+        document = read_json(self._outputs.path)
+        fit = msgspec.convert(document, KMeansFit)
         if empty_count := fit.sizes.count(0):
-            warn(f"{empty_count} clusters are empty: there are too few distinct rows.")
-        if self._settings.sweep and fit.sweep and fit.sweep.suggested_k is None:
-            warn("No value of k has a silhouette score, so the smallest was chosen.")
-
-    def _result(self, fit: KMeansFit) -> ClusterResult:
-        session = self._session
-        settings = self._settings
-        root = session.layout.root
+            session.progress.warn(
+                f"{empty_count} clusters are empty: there are too few distinct rows."
+            )
         return ClusterResult(
-            rows=self.table.rows,
+            **self._outputs.result_fields(document),
             k=len(fit.centers),
             swept_k=tuple(settings.sweep),
-            centers_source=root / settings.centers if self._saved_centers else None,
+            verdict=fit.sweep.verdict if fit.sweep and settings.sweep else "",
+            centers_source=session.layout.root / settings.centers if self._saved_centers else None,
             seed=settings.seed,
             max_iter=settings.max_iter,
             tol=settings.tol,
-            columns=tuple(settings.columns),
             sizes=tuple(fit.sizes),
             inertia=fit.inertia,
             iterations=fit.iterations,
             converged=fit.converged,
-            path=root / KMEANS,
-            labels=root / KMEANS_LABELS if settings.labels else None,
-            synthetic=self.table.synthetic,
             backend=None if self._is_up_to_date else session.runtime.backend,
             fallbacks=session.fallbacks[JOB],
             reused=self._is_up_to_date,

@@ -1,6 +1,6 @@
 """Fits KMeans for one k or for several, with checkpoints, to rows that the workers hold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -8,18 +8,18 @@ import msgspec
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.clustering import scores
 from clickmill.clustering.lloyd import (
     MAX_SAMPLE_ROWS,
     MAX_TRIALS,
-    FitMetrics,
     KMeansState,
     ShardedRows,
     Solver,
 )
-from clickmill.clustering.sampling import draw_rows
 from clickmill.jobs.cluster.options import ClusterSettings
+from clickmill.jobs.cluster.sweep import Sweep, compare_fits
+from clickmill.jobs.cluster.tallies import ClusterTotals
 from clickmill.jobs.session import Session
+from clickmill.prepared.table import ParquetTable
 from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.work_directory import WorkDirectory
 
@@ -32,35 +32,10 @@ SLOWEST_CELLS_PER_SECOND = 1e8
 
 The work of a pass is rows times columns times centers. A real core is about 100 times faster.
 """
-SILHOUETTE_ROWS = 5000
-"""A sweep computes its silhouette scores on a sample of this many rows."""
-
-
-class SweepEntry(msgspec.Struct, frozen=True, kw_only=True):
-    """The fit for one k of a sweep. The field names are keys in kmeans.json."""
-
-    k: int
-    inertia: float
-    davies_bouldin: float | None
-    """This score and the next are None where they are not defined, as for a single cluster."""
-    silhouette: float | None
-    iterations: int
-    converged: bool
-    centers: list[list[float]]
-
-
-class Sweep(msgspec.Struct, frozen=True, kw_only=True):
-    """A comparison of several values of k. The field names are keys in kmeans.json."""
-
-    suggested_k: int | None
-    """The k with the best silhouette score, or None if none has a score."""
-    silhouette_rows: int
-    """The size of the sample on which the silhouette scores were computed."""
-    fits: list[SweepEntry]
 
 
 class KMeansFit(msgspec.Struct, frozen=True, kw_only=True):
-    """The chosen centers and their metrics. The field names are keys in kmeans.json."""
+    """The chosen centers and their metrics. The field names are keys in the JSON document."""
 
     centers: list[list[float]]
     sizes: list[int]
@@ -86,6 +61,7 @@ class KMeansFitter:
 
     session: Session
     settings: ClusterSettings
+    table: ParquetTable
     rows: ShardedRows
     load_seconds: float
     """The time that it took to load the rows."""
@@ -118,20 +94,26 @@ class KMeansFitter:
                 stage.update(0, (_iterations(states) - first_iteration) * self.rows.count, 0)
         return states
 
-    def evaluate(self, states: Sequence[KMeansState]) -> KMeansFit:
-        """Measures the fits on all rows, and returns the one with the best silhouette score.
+    def evaluate(
+        self, states: Sequence[KMeansState], tally: Callable[[Array], ClusterTotals]
+    ) -> KMeansFit:
+        """Measures the fits on all rows, and returns the suggested one, or else the first.
 
-        If there is only one, or none has a score, it returns the first.
+        `tally` counts the rows and the clicks of the clusters around some centers.
         """
         # The centers are rounded to float32 first, so that the metrics describe the saved centers.
         all_centers = [state.centers.astype(np.float32) for state in states]
         is_sweep = len(states) > 1
         with self.stall_timeout():
             metrics = self.rows.measure(all_centers, with_distances=is_sweep)
-            sweep = self._compare(states, all_centers, metrics) if is_sweep else None
+        sweep = None
         best = 0
-        if sweep and sweep.suggested_k:
-            best = [entry.k for entry in sweep.fits].index(sweep.suggested_k)
+        if is_sweep:
+            with self.session.progress.stage("compare", []), self._sample_timeout():
+                fits = list(zip(states, metrics, map(tally, all_centers), strict=True))
+                sweep = compare_fits(self.session, self.settings, self.table, self.rows, fits)
+            if sweep.suggested_k:
+                best = [entry.k for entry in sweep.fits].index(sweep.suggested_k)
         return KMeansFit(
             centers=all_centers[best].tolist(),
             sizes=metrics[best].sizes.tolist(),
@@ -151,11 +133,15 @@ class KMeansFitter:
             STALL_SECONDS + STALL_LOADS * self.load_seconds + compute_seconds
         )
 
+    def _sample_timeout(self) -> AbstractContextManager[None]:
+        """At worst, every trial runs all of its iterations on the largest sample."""
+        trials = max(self.settings.n_init, MAX_TRIALS)
+        return self.stall_timeout(MAX_SAMPLE_ROWS * trials * self.settings.max_iter)
+
     def _initial_states(self) -> list[KMeansState]:
         settings = self.settings
         trials = settings.n_init or None
-        # At worst, every trial runs all of its iterations on the largest sample.
-        with self.stall_timeout(MAX_SAMPLE_ROWS * (trials or MAX_TRIALS) * settings.max_iter):
+        with self._sample_timeout():
             return self.rows.start(
                 settings.all_k, settings.seed, settings.max_iter, settings.tol, trials
             )
@@ -169,36 +155,6 @@ class KMeansFitter:
             for state in states
         ]
         work_dir.journal.record(key, TaskResult(details=checkpoints))
-
-    def _compare(
-        self,
-        states: Sequence[KMeansState],
-        all_centers: Sequence[Array],
-        metrics: Sequence[FitMetrics],
-    ) -> Sweep:
-        """Scores the fit for each k."""
-        runtime = self.session.runtime
-        sample_size = min(self.rows.count, SILHOUETTE_ROWS)
-        sample = self.rows.sample(draw_rows(self.rows.count, sample_size, self.settings.seed))
-        future = runtime.submit(scores.silhouettes, sample, tuple(all_centers))
-        [silhouettes] = runtime.gather([future])
-        entries = []
-        for state, centers, metric, silhouette in zip(
-            states, all_centers, metrics, silhouettes, strict=True
-        ):
-            entry = SweepEntry(
-                k=len(centers),
-                inertia=metric.inertia,
-                davies_bouldin=scores.davies_bouldin(centers, metric.sizes, metric.distance_sums),
-                silhouette=silhouette,
-                iterations=state.iterations,
-                converged=state.converged,
-                centers=centers.tolist(),
-            )
-            entries.append(entry)
-        score_by_k = {fit.k: fit.silhouette for fit in entries if fit.silhouette is not None}
-        suggested_k = max(score_by_k, key=lambda k: score_by_k[k], default=None)
-        return Sweep(suggested_k=suggested_k, silhouette_rows=sample_size, fits=entries)
 
 
 def _read_checkpoint(work_dir: WorkDirectory, key: str) -> list[KMeansState]:

@@ -2,7 +2,7 @@
 
 from clickmill.clustering import lloyd
 from clickmill.errors import ResourceError
-from clickmill.jobs.cluster.options import DBSCAN, ClusterSettings
+from clickmill.jobs.cluster.options import DBSCAN, FLAG, ClusterSettings
 from clickmill.jobs.cluster.settings import dbscan_settings
 from clickmill.jobs.requirements import Needs
 from clickmill.jobs.session import Session
@@ -42,15 +42,16 @@ def kmeans_needs(
     capacity = session.runtime.capacity()
     if device_bytes is None:
         device_bytes = capacity.device_bytes
-    table_bytes = row_count * len(settings.columns) * CELL_BYTES
+    table_bytes = row_count * _row_width(session, settings) * CELL_BYTES
     cached_rows = row_count
     if max(settings.all_k) >= lloyd.LARGE_SAMPLE_MIN_CLUSTERS:
         cached_rows += min(row_count // lloyd.MIN_STRATUM_ROWS, lloyd.LARGE_SAMPLE_ROWS)
-    cached_bytes = cached_rows * (len(settings.columns) * CELL_BYTES + STATE_BYTES)
+    cached_bytes = cached_rows * (_row_width(session, settings) * CELL_BYTES + STATE_BYTES)
     host_row_bytes = max(0, cached_bytes - device_bytes)
     working_bytes = capacity.slots * min(WORKING_BYTES, capacity.slot_bytes)
     memory_bytes = _process_bytes(capacity.slots) + working_bytes
-    output_bytes = row_count * LABEL_FILE_BYTES if settings.labels else 0
+    # The profiles keep the labels in scratch files, whether or not they are written as Parquet.
+    output_bytes = row_count * LABEL_FILE_BYTES * (2 if settings.labels else 1)
     free_slot_bytes = max(capacity.slot_bytes - WORKING_BYTES, sizing.SMALL_BYTES)
     if host_row_bytes <= capacity.slots * free_slot_bytes:
         return Needs(memory_bytes=memory_bytes + host_row_bytes, output_bytes=output_bytes)
@@ -64,7 +65,7 @@ def dbscan_needs(session: Session, settings: ClusterSettings, row_count: int) ->
     """
     capacity = session.runtime.capacity()
     sample_rows = min(row_count, dbscan_settings(session).sample)
-    sample_cells = sample_rows * len(settings.columns)
+    sample_cells = sample_rows * _row_width(session, settings)
     fit_bytes = sample_rows * DBSCAN_BYTES_PER_ROW + sample_cells * DBSCAN_BYTES_PER_CELL
     available_bytes = capacity.slot_bytes
     if session.runtime.is_local:
@@ -83,6 +84,12 @@ def dbscan_needs(session: Session, settings: ClusterSettings, row_count: int) ->
         ),
         output_bytes=row_count * LABEL_FILE_BYTES,
     )
+
+
+def _row_width(session: Session, settings: ClusterSettings) -> int:
+    """Returns the most values that a row can have, which is with a flag for each numeric column."""
+    numbers = set(session.workspace.manifest.schema.dense).intersection(settings.columns)
+    return len(settings.columns) + (len(numbers) if settings.missing == FLAG else 0)
 
 
 def _process_bytes(worker_count: int) -> int:

@@ -1,7 +1,7 @@
 """The options of `cluster`, and the settings in which a workspace remembers them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -28,12 +28,16 @@ if TYPE_CHECKING:
     from distributed import Client
 
 KMEANS, DBSCAN = "kmeans", "dbscan"
-KMEANS_FIT_OPTIONS = "columns", "k", "max_iter", "n_init", "seed", "tol"
+ZERO, FLAG = "zero", "flag"
+CLUSTER_SETTINGS = "cluster"
+"""The name under which the workspace remembers the `ClusterSettings` of the default clusterings."""
+KMEANS_FIT_OPTIONS = "columns", "missing", "k", "max_iter", "n_init", "seed", "tol"
 """The options that only affect how KMeans finds its centers."""
 MAX_FITS = 100
 """The largest number of values that -k may list."""
 MAX_STARTS = 1000
 MAX_EPS = 1e100
+MAX_NAME_LENGTH = 100
 
 _OPTIONS_OF_ALGORITHM = {
     KMEANS: ("centers", "k", "max_iter", "n_init", "tol"),
@@ -50,7 +54,7 @@ class ClusterSettings:
     max_iter: int = 300
     tol: float = 1e-4
     columns: Sequence[str] = ()
-    """The columns to cluster. `cluster_settings` fills in all dense columns if none were chosen."""
+    """The columns to cluster. `cluster_settings` fills in the default ones if none were chosen."""
     labels: bool = False
     algorithm: str = KMEANS
     n_init: int = 0
@@ -61,6 +65,7 @@ class ClusterSettings:
     """The file that --centers named, or an empty string to fit centers."""
     saved: dict[str, Any] | None = None
     """What that file held when it was named. A later command may replace the file itself."""
+    missing: str = ZERO
 
     @property
     def all_k(self) -> Sequence[int]:
@@ -97,10 +102,44 @@ def _parse_cluster_counts(value: Any) -> int | tuple[int, ...]:
     return tuple(counts) if len(counts) > 1 else counts[0]
 
 
+def _parse_name(value: Any) -> str:
+    """Returns the name of a clustering, which becomes part of file names."""
+    name = value.lower() if isinstance(value, str) else ""
+    if not re.fullmatch(r"\w[\w-]{0,49}", name) or name.endswith(("-labels", "-model")):
+        raise InvalidValueError(
+            "up to 50 letters, digits, hyphens and underscores that do not end in -labels or -model"
+        )
+    return name
+
+
+def _parse_renames(value: Any) -> tuple[tuple[int, str], ...]:
+    """Returns the id and the new name of each cluster that is renamed."""
+    expected = f"ID=NAME, with a name of up to {MAX_NAME_LENGTH} characters on one line"
+    if isinstance(value, Mapping):
+        value = [f"{cluster}={name or ''}" for cluster, name in value.items()]
+    items = value if isinstance(value, list | tuple) else [value]
+    renames = []
+    for item in items:
+        text = "=".join(map(str, item)) if isinstance(item, list | tuple) else str(item)
+        match = re.fullmatch(r" *([0-9]{1,9}) *=(.*)", text)
+        if not match or not match[2].isprintable() or len(match[2]) > MAX_NAME_LENGTH:
+            raise InvalidValueError(expected)
+        renames.append((int(match[1]), match[2].strip()))
+    return tuple(renames)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClusterOptions(ScratchOptions):
-    """The options of KMeans and DBSCAN. The workspace remembers all of them but `solver`."""
+    """The options of KMeans and DBSCAN.
 
+    The workspace remembers all of them for each clustering, but `name`, `rename` and `solver`.
+    """
+
+    name: str | None = option(
+        ValueType(_parse_name, "str", "NAME"),
+        "Save the clustering as clusters/NAME.json, beside the others, with settings of its own.",
+        shown_default="kmeans or dbscan",
+    )
     algorithm: str | None = option(
         one_of(KMEANS, DBSCAN),
         "Cluster the rows with this algorithm.",
@@ -124,7 +163,7 @@ class ClusterOptions(ScratchOptions):
     )
     centers: str | None = option(
         PATH,
-        "Use the centers in this kmeans.json instead of fitting any.",
+        "Use the centers of this saved clustering instead of fitting any.",
         metavar="FILE",
         mount=Mount.IF_LOCAL,
     )
@@ -160,8 +199,18 @@ class ClusterOptions(ScratchOptions):
     )
     columns: tuple[str, ...] | None = option(
         NAMES,
-        "Cluster by these dense columns, such as I1,I2.",
+        "Cluster by these numeric columns and categories, such as I1,I6,C6. `all` stands for the "
+        "numeric columns, or for the categories if there are none.",
         shown_default=ALL_COLUMNS,
+    )
+    missing: str | None = option(
+        one_of(ZERO, FLAG),
+        "Take missing numbers as the recipe filled them, or as the mean plus a flag.",
+        shown_default=ClusterSettings.missing,
+    )
+    rename: tuple[tuple[int, str], ...] | None = option(
+        ValueType(_parse_renames, "Mapping[int, str] | Iterable[str]", "ID=NAME", is_repeated=True),
+        "Give a cluster a name, which later fits keep. An empty name removes it.",
     )
     labels: bool | None = option(
         SWITCH,
@@ -183,6 +232,8 @@ class ClusterOptions(ScratchOptions):
                     f"--centers takes an earlier fit, so {flag} would have no effect. "
                     "Leave one of them out."
                 )
+        if self.name in (KMEANS, DBSCAN) and self.algorithm not in (None, self.name):
+            yield f"The name {self.name} is kept for that algorithm. Choose another --name."
         yield from super().problems()
 
     def check_algorithm(self, current: str) -> None:

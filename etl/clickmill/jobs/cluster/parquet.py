@@ -12,9 +12,8 @@ from numpy.typing import DTypeLike
 from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.backends.steps import UnsupportedEncodingError
-from clickmill.errors import DataError
+from clickmill.prepared.columns import stored_names
 from clickmill.prepared.table import TableFile
-from clickmill.sources.column_names import match_names
 from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.arrow import (
     arrow_null_mask,
@@ -42,7 +41,7 @@ def read_columns(
     """
     first_row = file.first_row
     with open_parquet(file.path) as parquet:
-        names = _stored_names(file, parquet.schema_arrow, columns)
+        names = stored_names(file, parquet.schema_arrow, columns)
         for batch in parquet.iter_batches(CHUNK_ROWS, columns=names, use_threads=False):
             values = [arrow_to_float32(batch.column(name)) for name in names]
             if file.is_external or any(column.null_count for column in batch.columns):
@@ -120,7 +119,7 @@ def _take_cells_with_pyarrow(
     first_row = file.first_row
     start = 0
     with open_parquet(file.path) as parquet:
-        names = _stored_names(file, parquet.schema_arrow, columns)
+        names = stored_names(file, parquet.schema_arrow, columns)
         for batch in parquet.iter_batches(TAKE_BATCH_ROWS, columns=names, use_threads=False):
             stop = indices.searchsorted(first_row + batch.num_rows)
             positions = indices[start:stop] - first_row
@@ -135,32 +134,3 @@ def _take_cells_with_pyarrow(
             first_row += batch.num_rows
             start = stop
     return cells.T
-
-
-def _stored_names(file: TableFile, arrow_schema: pa.Schema, columns: Sequence[str]) -> list[str]:
-    """Returns the names under which the file stores these columns, which must be numeric.
-
-    Another tool may use other names than the schema's, as the Hugging Face Hub's copies do.
-    """
-    numeric_names = {field.name for field in arrow_schema if _is_numeric(field.type)}
-    stored_names = {name: name for name in numeric_names}
-    if not numeric_names.issuperset(columns):
-        with suppress(DataError):
-            feature_indices = match_names(arrow_schema.names, str(file.path), file.schema)
-            stored_names = {
-                file.schema.features[index]: name
-                for index, name in zip(feature_indices, arrow_schema.names, strict=True)
-                if index >= 0 and name in numeric_names
-            }
-    for name in columns:
-        if name not in stored_names:
-            raise DataError(
-                f"{file.path} has no numeric column {name}.\nChoose others with --columns."
-            )
-    return [stored_names[name] for name in columns]
-
-
-def _is_numeric(data_type: pa.DataType) -> bool:
-    """Returns whether the type holds numbers. A column of only nulls counts as numeric."""
-    checks = pa.types.is_floating, pa.types.is_integer, pa.types.is_null
-    return any(check(data_type) for check in checks)

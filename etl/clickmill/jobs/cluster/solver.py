@@ -18,6 +18,7 @@ from clickmill.jobs.session import Session
 from clickmill.runtime.backend_choice import BackendChoice, find_local_gpus
 from clickmill.runtime.dask_arrays import array_from_futures
 from clickmill.runtime.runtime import Runtime
+from clickmill.transform.segments.space import ClusterSpace
 from clickmill.units import format_bytes
 
 CUML_SHARE = 0.45
@@ -32,6 +33,7 @@ SolverFactory = Callable[[Sequence[Any], list[int]], Solver]
 def choose_solver(
     session: Session[ClusterOptions],
     settings: ClusterSettings,
+    space: ClusterSpace,
     row_count: int,
     custom_solver: Solver | None,
 ) -> SolverFactory | None:
@@ -43,10 +45,12 @@ def choose_solver(
     if custom_solver:
         if settings.sweep:
             raise UsageError("An external solver can fit only one k at a time.")
+        if space.categories:
+            raise UsageError("An external solver cannot cluster by categories.")
         return lambda _shards, _sizes: partial(_run_monitored, session.runtime, custom_solver)
     if session.options.solver == "cuml":
-        _check_cuml(session, settings, row_count)
-        return partial(_cuml_solver, session.runtime, len(settings.columns))
+        _check_cuml(session, settings, space, row_count)
+        return partial(_cuml_solver, session.runtime, space.center_width)
     return None
 
 
@@ -90,7 +94,7 @@ def cuml_obstacle(
 
 
 def _check_cuml(
-    session: Session[ClusterOptions], settings: ClusterSettings, row_count: int
+    session: Session[ClusterOptions], settings: ClusterSettings, space: ClusterSpace, row_count: int
 ) -> None:
     """Raises an error if cuML cannot run this KMeans fit."""
     choice = session.runtime.backend_choice
@@ -100,7 +104,9 @@ def _check_cuml(
             "Run `clickmill cluster --solver cuml` now."
         )
     memory_limit = session.options.device_memory_limit
-    obstacle = cuml_obstacle(choice, row_count, len(settings.columns), memory_limit)
+    obstacle = cuml_obstacle(choice, row_count, space.center_width, memory_limit)
+    if space.categories:
+        obstacle = "cuML cannot cluster by categories"
     if not obstacle and len(settings.all_k) > 1:
         obstacle = "cuML cannot fit several values of k in the same passes"
     if not obstacle and not session.runtime.is_local and "cuML" not in find_local_gpus().libraries:

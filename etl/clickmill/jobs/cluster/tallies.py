@@ -10,11 +10,15 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends import backend, host
+from clickmill.backends.categories import CategoryLayout
 from clickmill.clustering.dbscan import NOISE
 from clickmill.clustering.shards import Shard
 from clickmill.jobs.cluster.parquet import label_writer, read_clicks
 from clickmill.prepared.table import ParquetTable, TableFile
+from clickmill.storage.array_file import map_arrays, write_arrays
 from clickmill.storage.files import FileFingerprint, fingerprint_file
+
+_LABELS_GROUP = "labels"
 
 
 @dataclass(frozen=True)
@@ -69,50 +73,79 @@ def add_tallies(table: ParquetTable, tallies: Sequence[Tally], cluster_count: in
     return ClusterTotals(sizes, sizes_by_day, clicks if has_all_clicks else None)
 
 
+def saved_labels_path(scratch_folder: Path, file: TableFile) -> Path:
+    """Returns the scratch file in which a file's labels wait for the profiles."""
+    return scratch_folder / f"{file.first_row}-{file.rows}.labels"
+
+
+def save_labels(scratch_folder: Path, file: TableFile, labels: Array) -> FileFingerprint:
+    """Writes a file's labels to its scratch file, in the smallest type that holds them."""
+    dtype = np.min_scalar_type(NOISE - int(labels.max(initial=0)))
+    path = saved_labels_path(scratch_folder, file)
+    return write_arrays(path, [(_LABELS_GROUP, [labels.astype(dtype)])])
+
+
+def read_saved_labels(scratch_folder: Path, file: TableFile) -> Array:
+    """Returns the labels that `save_labels` wrote."""
+    [[labels]] = map_arrays(saved_labels_path(scratch_folder, file), [_LABELS_GROUP])[_LABELS_GROUP]
+    return labels
+
+
 def tally_labels(
     file: TableFile, label_chunks: Iterable[Array], label_path: Path | None
-) -> FileTally:
-    """Tallies the clusters of a file's rows, and writes them if there is a `label_path`."""
+) -> tuple[FileTally, Array]:
+    """Returns a file's tally and its labels, and writes those if there is a `label_path`."""
     chunks = [np.empty(0, np.int32)]
     with label_writer(label_path) if label_path else nullcontext() as write:
         for labels in label_chunks:
             chunks.append(labels)
             if write:
                 write(labels)
-    bins = np.concatenate(chunks) - NOISE  # bincount takes no negative label.
+    labels = np.concatenate(chunks)
+    bins = labels - NOISE  # bincount takes no negative label.
     rows = np.bincount(bins)
     is_clicked = read_clicks(file)
     clicks = None if is_clicked is None else np.bincount(bins[is_clicked], minlength=len(rows))
     fingerprint = fingerprint_file(label_path) if label_path else None
-    return FileTally(_make_tally(rows, clicks, first_cluster=NOISE), fingerprint)
+    return FileTally(_make_tally(rows, clicks, first_cluster=NOISE), fingerprint), labels
 
 
 def tally_shard(
-    shard: Shard, files: Sequence[TableFile], centers: Array, label_folder: Path | None
+    shard: Shard,
+    files: Sequence[TableFile],
+    centers: Array,
+    label_folder: Path | None,
+    scratch_folder: Path | None,
 ) -> list[FileTally]:
     """Assigns a shard's rows to their nearest centers, and returns a tally for each of its files.
 
-    The backend does the counting, so the labels leave a GPU only if they are to be written.
+    The labels go to `label_folder` as Parquet, and to `scratch_folder` for the profiles. The
+    backend does the counting, so with neither folder, they do not leave a GPU.
     """
     file_tallies = []
     for file in files:
         label_path = label_folder / file.name if label_folder else None
-        file_tallies.append(_tally_nearest(shard, file, centers, label_path))
+        file_tallies.append(_tally_nearest(shard, file, centers, label_path, scratch_folder))
     return file_tallies
 
 
-def nearest_centers(centers: Array, rows: Array) -> Array:
+def nearest_centers(centers: Array, layout: CategoryLayout | None, rows: Array) -> Array:
     """Returns the index of each row's nearest center, computed as `tally_shard` does."""
-    matrix = host().matrix(host().tile(rows.T))
+    matrix = host().matrix(rows if layout else host().tile(rows.T), layout)
     return backend().load_matrix(matrix).nearest(centers).labels()
 
 
 def _tally_nearest(
-    shard: Shard, file: TableFile, centers: Array, label_path: Path | None
+    shard: Shard,
+    file: TableFile,
+    centers: Array,
+    label_path: Path | None,
+    scratch_folder: Path | None,
 ) -> FileTally:
     is_clicked = read_clicks(file)
     rows = np.zeros(len(centers), np.int64)
     clicks = np.zeros(len(centers), np.int64)
+    labels = [np.empty(0, np.int32)]
     with label_writer(label_path) if label_path else nullcontext() as write:
         for chunk in shard.chunks:
             offset = chunk.first_row - file.first_row
@@ -122,8 +155,12 @@ def _tally_nearest(
             rows += nearest.sizes()
             if is_clicked is not None:
                 clicks += nearest.sizes(is_clicked[offset : offset + chunk.size])
+            if write or scratch_folder:
+                labels.append(nearest.labels())
             if write:
-                write(nearest.labels())
+                write(labels[-1])
+    if scratch_folder:
+        save_labels(scratch_folder, file, np.concatenate(labels))
     tally = _make_tally(rows, None if is_clicked is None else clicks)
     return FileTally(tally, fingerprint_file(label_path) if label_path else None)
 

@@ -8,7 +8,8 @@ from clickmill.arrays import Array
 from clickmill.backends import BackendSettings, backend, host
 from clickmill.backends.tiles import Tiles
 from clickmill.clustering.shards import Chunk, Shard, StoredChunk
-from clickmill.jobs.cluster.parquet import read_columns, read_rows
+from clickmill.jobs.cluster.parquet import read_columns
+from clickmill.jobs.cluster.space_reader import SpaceReader
 from clickmill.jobs.tasks import begin_activity
 from clickmill.prepared.table import TableFile
 from clickmill.workspace.journal import Journal, TaskResult
@@ -25,16 +26,17 @@ def free_device_bytes(settings: BackendSettings) -> int:
 
 
 def load_shard(
-    files: Sequence[TableFile], columns: Sequence[str], scratch_folder: Path | None
+    files: Sequence[TableFile], reader: SpaceReader, scratch_folder: Path | None
 ) -> Shard:
     """Reads the files into a shard, whose rows stay in memory unless a scratch folder is given."""
     begin_activity("cluster")
+    layout = reader.space.layout
     chunks: list[Chunk | StoredChunk] = []
     for file in files:
         if scratch_folder is None:
-            chunks += [Chunk(first_row, rows) for first_row, rows in _read_chunks(file, columns)]
+            chunks += [Chunk(*chunk, layout) for chunk in _read_chunks(file, reader)]
         else:
-            chunks += _store_chunks(file, columns, scratch_folder)
+            chunks += _store_chunks(file, reader, scratch_folder)
     return Shard(chunks)
 
 
@@ -45,30 +47,32 @@ def device_table(shard: Shard) -> Any:
     return as_table([chunk.matrix for chunk in shard.chunks], backend().load_matrix)
 
 
-def _store_chunks(
-    file: TableFile, columns: Sequence[str], scratch_folder: Path
-) -> list[StoredChunk]:
+def _store_chunks(file: TableFile, reader: SpaceReader, scratch_folder: Path) -> list[StoredChunk]:
     """Writes a file's rows to scratch files, unless an earlier attempt already has.
 
     Scratch files outlive a stopped run and a lost worker, so a task journal records them.
     """
+    layout = reader.space.layout
     journal = Journal(scratch_folder / f"{file.first_row}.jsonl", Layout(scratch_folder))
     if task_result := journal.finished_results([file.name]).get(file.name):
-        return [StoredChunk(path) for path in task_result.files]
+        return [StoredChunk(path, layout) for path in task_result.files]
     chunks = []
     fingerprints = {}
-    for first_row, rows in _read_chunks(file, columns):
-        chunk, fingerprint = StoredChunk.write(first_row, rows, scratch_folder)
+    for first_row, rows in _read_chunks(file, reader):
+        chunk, fingerprint = StoredChunk.write(first_row, rows, scratch_folder, layout)
         chunks.append(chunk)
         fingerprints[chunk.path] = fingerprint
     journal.record(file.name, TaskResult(fingerprints))
     return chunks
 
 
-def _read_chunks(file: TableFile, columns: Sequence[str]) -> Iterator[tuple[int, Tiles | Array]]:
-    """Yields each chunk's first row and its values: row-major for the CPU, and tiles for a GPU."""
-    if backend() is host():
-        yield from read_rows(file, columns)
-    else:
-        for first_row, values in read_columns(file, columns):
+def _read_chunks(file: TableFile, reader: SpaceReader) -> Iterator[tuple[int, Tiles | Array]]:
+    """Yields each chunk's first row and its values, which a GPU takes as tiles unless mixed."""
+    if backend() is host() or reader.space.categories:
+        yield from reader.chunks(file)
+    elif reader.is_plain:
+        for first_row, values in read_columns(file, reader.space.columns):
             yield first_row, host().tile(values)
+    else:
+        for first_row, rows in reader.chunks(file):
+            yield first_row, host().tile(rows.T)

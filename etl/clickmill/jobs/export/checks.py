@@ -18,7 +18,9 @@ def check_rows_fit_format(prepared: PreparedRows, settings: ExportSettings) -> N
     export_format = FORMATS[name]
     if settings.shards and not export_format.takes_shards:
         raise UsageError(f"The format {name} has a fixed set of files. Leave out --shards.")
-    if export_format.has_fixed_layout and (prepared.fit.schema.log or prepared.fit.rules.additions):
+    if export_format.has_fixed_layout and (
+        prepared.fit.schema.log or prepared.fit.has_added_columns
+    ):
         raise DataError(
             f"The format {name} has a fixed layout for Criteo's columns, and these rows have "
             "others.\nExport parquet, merlin or csv instead."

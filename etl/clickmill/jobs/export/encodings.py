@@ -133,7 +133,7 @@ class CsvEncoding:
         """Returns the line of column names."""
         names = [column.name for column in self.columns]
         if not all(map(str.isidentifier, names)):
-            from clickmill.jobs.export.text_cells import as_csv_column
+            from clickmill.storage.text_cells import as_csv_column
 
             names = as_csv_column(pa.array(names)).to_pylist()
         line = io.StringIO()
@@ -163,7 +163,7 @@ class CsvEncoding:
 
     def _arrow_column(self, rows: Rows, index: int) -> pa.Array:
         if isinstance(rows, pa.Table):
-            from clickmill.jobs.export.text_cells import as_csv_column
+            from clickmill.storage.text_cells import as_csv_column
 
             return as_csv_column(rows.column(index).combine_chunks())
         values, nulls = extract_column(rows, self.columns, index)

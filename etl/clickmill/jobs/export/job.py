@@ -1,5 +1,7 @@
 """Runs `export`: splits the prepared rows, writes them in a trainer's format, and commits them."""
 
+from dataclasses import replace
+
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.destination import Destination
 from clickmill.jobs.export.checks import check_holds_no_input, check_rows_fit_format
@@ -9,6 +11,7 @@ from clickmill.jobs.export.row_export import JOB_NAME, RowExport
 from clickmill.jobs.export.splitting import UNSPLIT, choose_split
 from clickmill.jobs.export.staging import stage_export
 from clickmill.jobs.holdout.refit import Refit
+from clickmill.jobs.holdout.segments import open_segments, with_segments
 from clickmill.jobs.holdout.split import PreparedDayCounts
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.prepared_rows import find_prepared_rows
@@ -54,13 +57,19 @@ def _plan_export(session: Session[ExportOptions]) -> RowExport:
     settings = session.options.export_settings()
     destination = Destination(session.workspace, session.options.out, JOB_NAME)
     prepared = find_prepared_rows(session)
-    check_rows_fit_format(prepared, settings)
+    segments = open_segments(session.layout.root, session.options.segments, prepared.fit.schema)
+    exported = prepared
+    if segments:
+        fit = with_segments(prepared.fit, segments)
+        columns = prepared.columns[:-1] if prepared.fit.segments else prepared.columns
+        exported = replace(prepared, fit=fit, columns=[*columns, fit.columns[-1]])
+    check_rows_fit_format(exported, settings)
 
     split = choose_split(prepared.table.rows_by_day, settings)
     day_counts = PreparedDayCounts(session.workspace, prepared)
     day_counts.refuse_copies(split.holdout)
-    refit = Refit(session, prepared, day_counts, split.holdout)
-    return RowExport(settings, destination, prepared, split, day_counts, refit)
+    refit = Refit(session, prepared, day_counts, split.holdout, segments=segments)
+    return RowExport(settings, destination, exported, split, day_counts, refit)
 
 
 def _result(export: RowExport, *, reused: bool, seconds: float) -> ExportResult:

@@ -78,6 +78,12 @@ class ExportOptions(ScratchOptions):
     valid_days: str | None = option(
         DAY_SELECTION, "Use these days for validation.", shown_default="the last day"
     )
+    segments: str | None = option(
+        LOCATION,
+        "Add the column `segment`, with each row's cluster under this saved clustering.",
+        metavar="NAME",
+        mount=Mount.IF_LOCAL,
+    )
     shuffle: bool = option(
         SWITCH, "Shuffle the training rows across all days.", default=ExportSettings.shuffle
     )
@@ -92,7 +98,9 @@ class ExportOptions(ScratchOptions):
 
     def problems(self) -> Iterator[str]:
         if self.format == TRITON:
-            for flag in self.given_flags("seed", "shards", "shuffle", "split", "valid_days"):
+            for flag in self.given_flags(
+                "seed", "segments", "shards", "shuffle", "split", "valid_days"
+            ):
                 yield f"{flag} is not for --format {self.format}."
             if "model" not in self.given:
                 yield "--format triton needs --model."

@@ -6,6 +6,7 @@ again into a copy under .clickmill/. The workspace's crit_parquet/ and transform
 
 A recipe with `fit_on_validation` is not fitted again. Nor is the transform of a model that --from
 continues: if it differs from the workspace's, the copy is prepared with the model's transform.
+With --segments, the copy and its transform also get the column with each row's cluster.
 """
 
 import shutil
@@ -17,6 +18,7 @@ from pathlib import Path
 import msgspec
 
 from clickmill.jobs.holdout.refit_write import RefitWriter, WrittenPart, part_file_names
+from clickmill.jobs.holdout.segments import with_segments
 from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit, table_of_days
 from clickmill.jobs.prepare.recipes import recipe_name
 from clickmill.jobs.prepare.settings import PrepareSettings
@@ -26,6 +28,7 @@ from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.documents import digest
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 from clickmill.transform.recipe import built_in_recipes, parse_recipe
+from clickmill.transform.segments.stored import SavedClustering
 from clickmill.units import format_names
 from clickmill.workspace.details import Details
 from clickmill.workspace.journal import TaskResult
@@ -80,8 +83,13 @@ class Refit:
         day_counts: PreparedDayCounts,
         split: TrainValidationSplit,
         model_transform: Path | None = None,
+        segments: SavedClustering | None = None,
     ) -> None:
-        """`model_transform` is the folder of a continued model's transform, if there is one."""
+        """`model_transform` is the folder of a continued model's transform, if there is one.
+
+        Without one, `segments` may be a clustering whose column the rows are to get.
+        """
+        self._segments = segments
         self._session = session
         self._workspace = session.workspace
         self._day_counts = day_counts
@@ -89,6 +97,8 @@ class Refit:
         self._model_transform = model_transform
         self._prepared = replace(prepared, table=table_of_days(prepared.table, split.days))
         self._fit = read_metadata(model_transform) if model_transform else prepared.fit
+        if segments:
+            self._fit = with_segments(self._fit, segments)
         self._day_keys = {day: prepared.day_keys[day] for day in split.days}
         self._new_copy: StagedOutput | None = None
 
@@ -103,16 +113,22 @@ class Refit:
     @cached_property
     def is_needed(self) -> bool:
         """Whether the rows in crit_parquet/ cannot be used as they are."""
+        return self._fit.fingerprint != self._prepared.fit.fingerprint or self.fits_again
+
+    @cached_property
+    def fits_again(self) -> bool:
+        """Whether the workspace's recipe is fitted again, on the training rows."""
         if self._model_transform:
-            return self._fit.fingerprint != self._prepared.fit.fingerprint
+            return False
         return bool(self.seen_days) and not fits_on_validation(self._workspace, self._fit)
 
     @cached_property
     def key(self) -> str:
         """A digest of everything that the copy depends on."""
-        if self._model_transform:
+        if not self.fits_again:
             return digest(FORMAT, self._day_keys, self._fit.fingerprint)
-        recipe = self._fit.recipe, self._fit.rules
+        segments = [self._segments.key] if self._segments else []
+        recipe = self._fit.recipe, self._fit.rules, *segments
         return digest(
             FORMAT, self._day_keys, recipe, self._split.train_days, self._split.random_split
         )
@@ -148,7 +164,7 @@ class Refit:
                     "The rows were prepared by another fit, so the model's own transform is "
                     "applied."
                 )
-        elif self.is_needed:
+        elif self.fits_again:
             progress.info(
                 f"{TRANSFORM}/ was fitted on held-out rows too ({format_names(self.seen_days)}), "
                 "so its recipe is fitted on the training rows alone."
@@ -187,6 +203,8 @@ class Refit:
                 self._day_counts,
                 self._split,
                 self._model_transform,
+                self._segments,
+                fits_again=self.fits_again,
             )
             parts, files = writer.run()
             written = TaskResult(files, parts)

@@ -14,6 +14,7 @@ from clickmill.errors import DataError, WorkspaceError
 from clickmill.jobs.holdout import refit_tasks
 from clickmill.jobs.holdout.refit_parts import DayDecoders, days_with_raw_files, stage_raw_parts
 from clickmill.jobs.holdout.refit_tasks import DecodedPart, PartTotals, RefitPart
+from clickmill.jobs.holdout.segments import copy_segment_files, with_segments
 from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit
 from clickmill.jobs.prepare import tasks
 from clickmill.jobs.prepare.encodings import FitPart, Totals, fit_encodings
@@ -31,10 +32,16 @@ from clickmill.prepared.table import PreparedRows
 from clickmill.runtime.tasks import Task
 from clickmill.sources.discovery.names import part_file_name
 from clickmill.storage.documents import digest, encode_indented
-from clickmill.storage.files import FileFingerprint, write_file
+from clickmill.storage.files import FileFingerprint, copy_file, write_file
 from clickmill.transform.decoding import can_be_decoded, can_be_fitted_again
 from clickmill.transform.encoder import PARQUET_FORMAT
-from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
+from clickmill.transform.metadata import (
+    FILE_NAME,
+    SEGMENTS_FOLDER,
+    TransformMetadata,
+    read_metadata,
+)
+from clickmill.transform.segments.stored import SavedClustering
 from clickmill.units import format_names
 from clickmill.workspace.layout import REFIT, TRANSFORM
 from clickmill.workspace.manifest import CountedDay
@@ -61,7 +68,8 @@ class _FittedParts:
 class RefitWriter:
     """Stages a copy of the prepared rows in a work directory, under another transform.
 
-    That is `model_transform` if it is given. Otherwise it is fitted here, and staged with the rows.
+    That is `model_transform` if it is given. Otherwise it is the workspace's, which is fitted again
+    if `fits_again`, gets the column of any `segments`, and is staged with the rows.
     `prepared` must hold exactly the split's days, in the split's order.
     """
 
@@ -73,7 +81,12 @@ class RefitWriter:
         day_counts: PreparedDayCounts,
         split: TrainValidationSplit,
         model_transform: Path | None,
+        segments: SavedClustering | None,
+        *,
+        fits_again: bool,
     ) -> None:
+        self._segments = segments
+        self._fits_again = fits_again
         self._session = session
         self._work_dir = work_dir
         self._prepared = prepared
@@ -91,7 +104,8 @@ class RefitWriter:
             )
         fitted = None
         fits = [self._prepared.fit, *map(read_metadata, filter(None, [self._model_transform]))]
-        if all(map(can_be_decoded, fits)) and not self._has_local_raw_files():
+        is_decodable = all(map(can_be_decoded, fits)) and not self._segments
+        if is_decodable and not self._has_local_raw_files():
             fitted = self._fit_decoded_rows()
         if fitted is None:
             fitted = self._fit_raw_rows()
@@ -117,7 +131,7 @@ class RefitWriter:
     @property
     def _needs_counting(self) -> bool:
         """Whether a fit is needed for which the training days' stored counts are not enough."""
-        if self._model_transform:
+        if not self._fits_again:
             return False
         if self._split.random_split:
             return True
@@ -132,6 +146,8 @@ class RefitWriter:
             consumer = "a fit on the training rows"
             if self._model_transform:
                 consumer = "the model's transform"
+            elif self._segments:
+                consumer = "--segments"
             raise DataError(
                 f"The raw files of {format_names(lost_days)} are gone or have changed, and the "
                 f"prepared rows do not keep all the values that {consumer} needs.\nPut the raw "
@@ -176,7 +192,28 @@ class RefitWriter:
         if self._model_transform:
             return _FittedParts(parts, read_metadata(self._model_transform), {})
 
-        old_fit = self._prepared.fit
+        fit = self._prepared.fit
+        folder = self._transform_folder
+        own_folder = self._session.layout.root / TRANSFORM
+        segments_folder = own_folder / SEGMENTS_FOLDER
+        if self._segments:
+            fit, segments_folder = with_segments(fit, self._segments), self._segments.folder
+        segment_files = copy_segment_files(fit, segments_folder, folder)
+        if self._fits_again:
+            fit = self._fit_training_rows(fit, parts, source_name)
+        else:
+            for name in fit.files.keys() - segment_files.keys():
+                copy_file(own_folder / name, folder / name)
+        fit = replace(fit, files=fit.files | segment_files)
+        path = folder / FILE_NAME
+        fingerprint = write_file(path, [encode_indented(fit)])
+        transform_files = {folder / name: file for name, file in fit.files.items()}
+        return _FittedParts(parts, fit, {**transform_files, path: fingerprint})
+
+    def _fit_training_rows(
+        self, old_fit: TransformMetadata, parts: Sequence[RefitPart], source_name: str
+    ) -> TransformMetadata:
+        """Writes the new vocabularies and tables, and returns the metadata that lists them."""
         folder = self._transform_folder
         counted, rare_rows = self._training_counts(parts, source_name)
         row_count = sum(counts.rows for counts in counted)
@@ -197,7 +234,7 @@ class RefitWriter:
         if old_fit.rules.has_targets:
             keys = [day.key for day in self._counted(self._split.train_days)]
             old_fit = replace(old_fit, fit_keys=keys)
-        new_fit = replace(
+        return replace(
             old_fit,
             fit_days=self._split.train_days,
             rows=row_count,
@@ -209,10 +246,6 @@ class RefitWriter:
             },
             files=files,
         )
-        path = folder / FILE_NAME
-        fingerprint = write_file(path, [encode_indented(new_fit)])
-        transform_files = {folder / name: files[name] for name in files}
-        return _FittedParts(parts, new_fit, {**transform_files, path: fingerprint})
 
     def _fit_encodings(
         self, parts: Sequence[RefitPart]
@@ -314,7 +347,7 @@ class RefitWriter:
         if self._model_transform:
             command = f"clickmill prepare --transform {self._model_transform}"
             remedy = f"Make room, or run `{command}` first."
-        elif self._split.random_split:
+        elif self._split.random_split or self._segments:
             remedy = "Make room."
         else:
             remedy = "Make room, or name the training days with `clickmill prepare --fit-days`."

@@ -1,64 +1,67 @@
 """`predict` scores files with a model. It only reads the workspace, which remembers no input."""
 
-import shutil
 import time
-from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from clickmill.errors import DataError, UsageError, require_extra
+from clickmill.errors import require_extra
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.predict.options import PredictOptions
-from clickmill.jobs.predict.output import check_output, chunk_folder_for, join_chunks
 from clickmill.jobs.predict.result import PredictResult
 from clickmill.jobs.predict.steps import plan_steps
-from clickmill.jobs.predict.tasks import ChunkDetails
-from clickmill.jobs.session import Session
+from clickmill.jobs.predict.tasks import SCORE_FIELD
+from clickmill.jobs.row_output import chunks
+from clickmill.jobs.row_output.files import OutputFile
 from clickmill.models.hard_links import replace_hard_links
-from clickmill.models.stored import Model
 from clickmill.models.versions import find_model
-from clickmill.sources.discovery.day import Day
-from clickmill.sources.discovery.finder import DayFinder
-from clickmill.sources.reading import ReadSettings
 from clickmill.units import format_count
-from clickmill.workspace.journal import Journal, TaskResult
-from clickmill.workspace.layout import MODELS, OUTPUTS
-from clickmill.workspace.work_directory import JOURNAL_FILE
+from clickmill.workspace.layout import MODELS
 
-PART_ROWS = 200_000
-"""The number of raw rows that one task scores, where the input can be split."""
+MODEL_KEY = b"clickmill.model"
+"""The key in the output's Parquet metadata whose value identifies the model."""
 
 
 def execute(invocation: Invocation[PredictOptions]) -> PredictResult:
-    """Scores the rows of the inputs, and writes the scores to one Parquet file."""
+    """Scores the rows of the inputs, and writes the scores to one file."""
     with open_session(invocation) as session:
         _require_scoring_library()
         started_at = time.monotonic()
         models_folder = session.layout.root / MODELS
-        output_path = Path(session.options.out)
-        model = find_model(models_folder, session.options.model).check()
-        days = _find_days(session, invocation.inputs, model)
-        check_output(session.workspace, output_path, days, model)
+        options = session.options
+        model = find_model(models_folder, options.model).check()
+        schema = model.transform_metadata.schema
+        days = chunks.find_days(session, invocation.inputs, schema)
+        output = OutputFile(
+            path=Path(options.out),
+            columns=schema.ids,
+            result=SCORE_FIELD,
+            key=MODEL_KEY,
+            identity=model.identity,
+        )
+        output.check(session.workspace, days, model.folder)
         replace_hard_links(models_folder, session.progress.warn)
 
-        chunk_folder = chunk_folder_for(output_path)
-        task_results = _score_days(session, model, days, chunk_folder)
-        join_chunks([path for result in task_results for path in result.files], output_path, model)
-        shutil.rmtree(chunk_folder, ignore_errors=True)
+        folder = chunks.chunk_folder_for(output.path)
+        settings = chunks.read_settings(options.bad_rows, options.pad_short_rows)
+        with chunks.chunk_journal(session, folder) as journal:
+            session.runtime.shared_folders = [folder, model.folder]
+            steps = plan_steps(session, model, days, settings, folder)
+            session.runtime.capacity(chunks.PART_ROWS)
+            results = session.perform(journal, "predict", steps)
+            output.join_chunks(chunks.chunk_paths(results))
 
-        chunks = [ChunkDetails.from_result(result) for result in task_results]
-        rejected_rows = sum(chunk.rejected for chunk in chunks)
-        if rejected_rows:
+        totals = chunks.count_rows(results)
+        if totals.rejected:
             session.progress.warn(
-                f"{output_path} has a null score for {format_count(rejected_rows, 'bad row')}."
+                f"{output.path} has a null score for {format_count(totals.rejected, 'bad row')}."
             )
         return PredictResult(
-            rows=sum(chunk.rows for chunk in chunks),
+            rows=totals.rows,
             days=tuple(day.name for day in days),
-            rejected_rows=rejected_rows,
+            rejected_rows=totals.rejected,
             model=model.folder,
-            path=output_path,
+            path=output.path,
             synthetic_model=model.metadata.synthetic,
             reused=False,
             seconds=time.monotonic() - started_at,
@@ -69,42 +72,3 @@ def _require_scoring_library() -> None:
     """Raises unless ONNX Runtime or torch is installed. Either one can run a model."""
     if not (find_spec("onnxruntime") and find_spec("onnx")):
         require_extra("train", "torch")
-
-
-def _find_days(session: Session, inputs: Sequence[str], model: Model) -> list[Day]:
-    """Returns the days in the order of the inputs, and in natural order within each input."""
-    if not inputs:
-        raise UsageError("There is nothing to score. Name click logs as INPUT.")
-    result_paths = [session.layout.root / name for name in OUTPUTS]
-    return DayFinder(model.transform_metadata.schema, result_paths).find_in_order(inputs)
-
-
-def _score_days(
-    session: Session[PredictOptions], model: Model, days: Sequence[Day], chunk_folder: Path
-) -> list[TaskResult]:
-    """Writes the chunks of scores that are still missing, and returns all of them in row order."""
-    chunk_folder.mkdir(parents=True, exist_ok=True)
-    session.runtime.shared_folders = [chunk_folder, model.folder]
-    read_settings = _read_settings(session.options)
-    try:
-        steps = plan_steps(session, model, days, read_settings, PART_ROWS, chunk_folder)
-        session.runtime.capacity(PART_ROWS)
-        journal = Journal(chunk_folder / JOURNAL_FILE, session.layout)
-        return session.perform(journal, "predict", steps)
-    except DataError:
-        has_finished_chunks = any(chunk_folder.glob("*.parquet"))
-        if not has_finished_chunks:
-            shutil.rmtree(chunk_folder, ignore_errors=True)
-        raise
-
-
-def _read_settings(options: PredictOptions) -> ReadSettings:
-    """Returns how to parse raw rows.
-
-    For `--bad-rows`, `null` and `skip` mean the same. The reader skips the row and the task writes
-    a null score for it, because leaving it out would shift every later score.
-    """
-    bad_rows = options.bad_rows or ReadSettings.bad_rows
-    if bad_rows == "null":
-        bad_rows = "skip"
-    return ReadSettings(bad_rows, bool(options.pad_short_rows))

@@ -21,8 +21,8 @@ class PredictOptions(RuntimeOptions):
     )
     out: str = option(
         OUTPUT_PATH,
-        "Write this Parquet file, with a column `score` in the order of the input rows.",
-        metavar="FILE.parquet",
+        "Write this Parquet or CSV file, with a column `score` in the order of the input rows.",
+        metavar="FILE",
         mount=Mount.PARENT,
         required=True,
     )

@@ -17,7 +17,7 @@ class PredictResult:
     model: Path
     """The folder of the model version."""
     path: Path
-    """The Parquet file with the scores."""
+    """The file with the scores."""
     synthetic_model: bool
     """Whether the model was trained on rows from `synth`."""
     reused: bool

@@ -12,8 +12,9 @@ from pathlib import Path
 from clickmill.jobs.holdout.refit_tasks import DecodedPart
 from clickmill.jobs.predict import tasks
 from clickmill.jobs.predict.origins import find_origins
-from clickmill.jobs.predict.output import parquet_metadata
 from clickmill.jobs.predict.tasks import VerifiedModel
+from clickmill.jobs.row_output import chunks
+from clickmill.jobs.row_output.files import parquet_metadata
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session, Step
 from clickmill.models.stored import Model
@@ -36,7 +37,6 @@ def plan_steps(
     model: Model,
     days: Sequence[Day],
     read_settings: ReadSettings,
-    part_rows: int,
     chunk_folder: Path,
 ) -> list[Step]:
     """Returns the steps that score these days, in the order of their rows."""
@@ -44,7 +44,7 @@ def plan_steps(
     for fingerprints, similar_days in itertools.groupby(days, _transform_fingerprints):
         if not fingerprints:
             for day in similar_days:
-                steps += _raw_steps(model, day, read_settings, part_rows, chunk_folder)
+                steps += _raw_steps(model, day, read_settings, chunk_folder)
             continue
         files = [file for day in similar_days for file in day.files]
         if fingerprints == {model.metadata.transform.encode()}:
@@ -52,7 +52,7 @@ def plan_steps(
             continue
         for origin in find_origins(session, model, files, chunk_folder):
             if isinstance(origin, DayState):
-                steps += _raw_steps(model, origin.day, origin.reading, part_rows, chunk_folder)
+                steps += _raw_steps(model, origin.day, origin.reading, chunk_folder)
             else:
                 steps.append(_prepared_step(model, origin, chunk_folder))
     return steps
@@ -70,17 +70,14 @@ def _transform_fingerprints(day: Day) -> set[bytes | None]:
 
 
 def _raw_steps(
-    model: Model, day: Day, read_settings: ReadSettings, part_rows: int, chunk_folder: Path
+    model: Model, day: Day, read_settings: ReadSettings, chunk_folder: Path
 ) -> Iterator[Step]:
     """Yields one step for each input split of a raw day."""
     check_decompressed_copies(day)
-    verified = VerifiedModel.from_model(model)
-    for split in cut_day(day, part_rows, model.transform_metadata.schema):
-        source = str(split.file), split.file_size, split.file_times, split.start, split.stop
-        key = digest(CHUNK_FORMAT, model.identity, source, read_settings)
-        chunk_path = chunk_folder / f"{key}.parquet"
-        call = partial(tasks.score_raw, verified, split, read_settings, chunk_path)
-        yield Step(key, Task(call, weight=split.expected_rows), order=split.file.reading_order)
+    key = digest(CHUNK_FORMAT, model.identity, read_settings)
+    write = partial(tasks.score_raw, VerifiedModel.from_model(model), read_settings)
+    for split in cut_day(day, chunks.PART_ROWS, model.transform_metadata.schema):
+        yield chunks.split_step(split, key, write, chunk_folder)
 
 
 def _prepared_step(model: Model, source: Location | DecodedPart, chunk_folder: Path) -> Step:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clickmill.errors import WorkspaceError
-from clickmill.jobs.prepare.outputs import CHANGED_FOLDERS, ParquetOutputs
+from clickmill.jobs.prepare.outputs import ParquetOutputs, changed_folders
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.prepared.days import external_parquet
 from clickmill.workspace.store import Workspace
@@ -18,7 +18,7 @@ def check_output_folders(workspace: Workspace, outputs: ParquetOutputs) -> None:
                 f"Will not write to {workspace.root / folder}: it holds Parquet that this "
                 "workspace did not write.\nUse another --base-dir, or move it away."
             )
-    workspace.check_folders(CHANGED_FOLDERS)
+    workspace.check_folders(changed_folders(workspace))
     _refuse_results_as_input(workspace, outputs.states)
 
 
@@ -26,7 +26,7 @@ def _refuse_results_as_input(workspace: Workspace, states: Sequence[DayState]) -
     """Refuses an input file that the job would replace or delete, as inputs must never change."""
     owned_files = workspace.owned_files()
     result_paths = set()
-    for folder in CHANGED_FOLDERS:
+    for folder in changed_folders(workspace):
         real_folder = (workspace.root / folder).resolve()
         for name in owned_files:
             if name.startswith(f"{folder}/"):

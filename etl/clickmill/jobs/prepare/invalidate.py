@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from clickmill.jobs.cluster.options import ClusterOptions
-from clickmill.jobs.prepare.cache_keys import scales_key
 from clickmill.jobs.prepare.options import PrepareOptions
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session
 from clickmill.prepared.days import DAY_RESULT, dense_rows_key
-from clickmill.transform.metadata import TransformMetadata
+from clickmill.workspace.clusterings import clustering_files, label_folders
 from clickmill.workspace.details import ClusterDetails, StatsDetails
-from clickmill.workspace.layout import DBSCAN, DBSCAN_LABELS, KMEANS, KMEANS_LABELS, REFIT, STATS
+from clickmill.workspace.layout import REFIT, STATS
 from clickmill.workspace.store import StagedOutput, Workspace
 
 
@@ -28,29 +26,20 @@ def dropped_days(workspace: Workspace, states: Sequence[DayState]) -> list[str]:
 def stale_results(
     session: Session[PrepareOptions],
     changes: Mapping[str, StagedOutput | None],
-    transform: TransformMetadata,
 ) -> list[str]:
     """Returns the names of the results that have to be removed when `changes` are committed.
 
-    Cluster labels and DBSCAN's result belong to particular rows. KMeans centers stay valid for as
-    long as the dense columns are normalized in the same way.
+    Cluster labels belong to particular rows. A clustering itself stays, as it has its own
+    normalization.
     """
     workspace = session.workspace
     results = workspace.manifest.results
     new_dense_rows = dense_rows_key({**results, **changes})
     stale_names = [
         name
-        for name in (KMEANS_LABELS, DBSCAN, DBSCAN_LABELS)
-        if name in results
-        and ClusterDetails.from_result(results[name]).dense_rows != new_dense_rows
+        for name in label_folders(workspace.manifest)
+        if ClusterDetails.from_result(results[name]).dense_rows != new_dense_rows
     ]
-    given_centers = session.options.select(ClusterOptions).centers
-    if (
-        KMEANS in results
-        and not _is_input(workspace, KMEANS, given_centers)
-        and ClusterDetails.from_result(results[KMEANS]).scales != scales_key(transform)
-    ):
-        stale_names.append(KMEANS)
     for name in stale_names:
         session.progress.info(f"{name} belongs to the earlier rows, and is removed.")
     if REFIT in results and not _is_input(workspace, REFIT, session.options.transform):
@@ -68,9 +57,11 @@ def warn_of_outdated_results(session: Session, states: Sequence[DayState]) -> No
             session.progress.warn(
                 f"{STATS} describes the earlier days. `clickmill run` updates it."
             )
-    kmeans = results.get(KMEANS)
-    if kmeans and ClusterDetails.from_result(kmeans).dense_rows != dense_rows_key(results):
-        session.progress.warn(f"{KMEANS} describes the earlier rows. `clickmill run` updates it.")
+    for name, file in clustering_files(session.workspace.manifest).items():
+        if ClusterDetails.from_result(results[file]).dense_rows != dense_rows_key(results):
+            session.progress.warn(
+                f"{file} describes the earlier rows. `clickmill cluster --name {name}` updates it."
+            )
 
 
 def _is_input(workspace: Workspace, result_name: str, given_path: str | None) -> bool:

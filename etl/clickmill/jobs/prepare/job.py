@@ -14,7 +14,7 @@ from clickmill.jobs.prepare.engines.selection import select_engine
 from clickmill.jobs.prepare.estimate import estimate_needs
 from clickmill.jobs.prepare.invalidate import dropped_days, stale_results, warn_of_outdated_results
 from clickmill.jobs.prepare.options import PrepareOptions
-from clickmill.jobs.prepare.outputs import CHANGED_FOLDERS, ParquetOutputs
+from clickmill.jobs.prepare.outputs import ParquetOutputs, changed_folders
 from clickmill.jobs.prepare.provider import ReadyTransform, TransformProvider
 from clickmill.jobs.prepare.recipes import applied_recipe_name, prepare_settings
 from clickmill.jobs.prepare.result import PrepareResult
@@ -144,8 +144,8 @@ class Preparation:
         if transform.staged_output:
             changes[TRANSFORM] = transform.staged_output
         if changes:
-            changes.update(dict.fromkeys(stale_results(self._session, changes, transform.metadata)))
-            workspace.commit(changes, CHANGED_FOLDERS)
+            changes.update(dict.fromkeys(stale_results(self._session, changes)))
+            workspace.commit(changes, changed_folders(workspace))
         keep_counts(self._session, self._states)
         return bool(changes)
 

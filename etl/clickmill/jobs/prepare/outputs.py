@@ -8,17 +8,18 @@ from clickmill.jobs.scan.day_state import DayPart, DayState
 from clickmill.prepared.days import DAY_RESULT
 from clickmill.sources.discovery.names import part_file_name
 from clickmill.storage.files import FileFingerprint
+from clickmill.workspace.clusterings import label_folders
 from clickmill.workspace.layout import (
-    DBSCAN_LABELS,
-    KMEANS_LABELS,
     PARQUET,
     TRANSFORM,
     UNLABELLED_PARQUET,
 )
 from clickmill.workspace.store import Workspace
 
-CHANGED_FOLDERS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, KMEANS_LABELS, DBSCAN_LABELS
-"""The folders in which `prepare` may replace or delete files."""
+
+def changed_folders(workspace: Workspace) -> list[str]:
+    """Returns the folders in which `prepare` may replace or delete files."""
+    return [PARQUET, UNLABELLED_PARQUET, TRANSFORM, *label_folders(workspace.manifest)]
 
 
 @dataclass(frozen=True)

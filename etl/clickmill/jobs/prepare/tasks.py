@@ -55,8 +55,7 @@ def write_staged_part(
     """Applies the transform to a part that is staged in a file, and writes it as Parquet."""
     encoder = shared_encoder(target.run_id, target.transform, target.transform_folder)
     part = read_part(staged_path, target.transform.schema)
-    fingerprint = encoder.write_part(backend(), part, output_path, target.file_metadata, fold_start)
-    return TaskResult({output_path: fingerprint})
+    return TaskResult(target.write(backend(), encoder, part, output_path, fold_start))
 
 
 def list_parts_on_gpu(settings: BackendSettings) -> list[Path]:
@@ -77,5 +76,4 @@ def write_part_on_gpu(
     schema = target.transform.schema
     part = with_codes(read_part(counts_path, schema), codes, schema)
     encoder = shared_encoder(target.run_id, target.transform, target.transform_folder)
-    fingerprint = encoder.write_part(backend(), part, output_path, target.file_metadata, fold_start)
-    return TaskResult({output_path: fingerprint})
+    return TaskResult(target.write(backend(), encoder, part, output_path, fold_start))

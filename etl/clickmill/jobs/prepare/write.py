@@ -8,8 +8,9 @@ from clickmill.jobs.prepare.outputs import DayFiles, ParquetOutputs
 from clickmill.jobs.prepare.provider import ReadyTransform
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.scan.staging import STAGED_PARQUET_SUFFIX, ParquetTarget
-from clickmill.prepared.days import DAY_RESULT
+from clickmill.prepared.days import DAY_RESULT, residuals_name
 from clickmill.storage.documents import digest
+from clickmill.transform import residuals
 from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.details import DayDetails
@@ -102,6 +103,7 @@ def _staged_output(
     new_files = {}
     for name in day.missing:
         task_result = task_results[cache_keys.file_key(day.key, name)]
-        [(staged_path, fingerprint)] = task_result.files.items()
-        new_files[name] = staged_path, fingerprint
+        for path, fingerprint in task_result.files.items():
+            is_residuals = path.suffix == residuals.SUFFIX
+            new_files[residuals_name(name) if is_residuals else name] = path, fingerprint
     return StagedOutput(day.key, details.to_dict(), day.intact, new_files)

@@ -27,8 +27,9 @@ from clickmill.jobs.stats.result import StatsResult
 from clickmill.prepared.days import dense_rows_key
 from clickmill.storage.documents import digest, read_json
 from clickmill.storage.files import write_file
+from clickmill.workspace.clusterings import clustering_files
 from clickmill.workspace.details import ClusterDetails
-from clickmill.workspace.layout import DBSCAN, KMEANS, MODELS, REPORT, RUNS, STATS, STATS_CACHE
+from clickmill.workspace.layout import MODELS, REPORT, RUNS, STATS, STATS_CACHE
 from clickmill.workspace.store import StagedOutput, Workspace
 
 JOB = "report"
@@ -72,7 +73,7 @@ def run_report(
     A caller that has begun `embedded_plotly` on another thread passes the wait for it as `plotly`.
     """
     workspace = session.workspace
-    stored = _clustering_files(workspace)
+    stored = clustering_files(workspace.manifest)
     clusterings = {name: file for name, file in stored.items() if workspace.is_intact(file)}
     cautions = _cluster_warnings(workspace, stored, clusterings)
     overview = {
@@ -99,11 +100,6 @@ def run_report(
         reused=reused,
         seconds=session.seconds[JOB],
     )
-
-
-def _clustering_files(workspace: Workspace) -> dict[str, str]:
-    files = {"kmeans": KMEANS, "dbscan": DBSCAN}
-    return {name: file for name, file in files.items() if file in workspace.manifest.results}
 
 
 def _cluster_warnings(

@@ -25,6 +25,7 @@ from clickmill.jobs.scan.schema_choice import using_schema
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats.job import (
     ExternalParquetError,
+    check_clusters,
     find_days_to_describe,
     run_stats,
     stats_settings,
@@ -83,13 +84,16 @@ def _run_pipeline(
         plotly: Callable[[], str] = embedded_plotly
         if prepared and not prepared.reused:  # There will be a new report.
             plotly = thread.submit(embedded_plotly).result
-        stats = run_stats(session, days)
+        is_clustered = wants_clusters(session)
+        stats = run_stats(session, days, with_segments=not is_clustered)
         clusters = None
-        if wants_clusters(session):
+        if is_clustered:
             clusters = clustering_job(session).run()
+            stats = check_clusters(session, days, stats)
         else:
             session.progress.info(
-                "The schema has no numeric column, so the rows are not clustered."
+                "The schema has no numeric column, so the rows are not clustered. `clickmill "
+                "cluster` groups them by their categories."
             )
         report = run_report(session, stats, plotly)
     return RunResult(

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from clickmill.jobs.cluster.job import clustering_job
 from clickmill.jobs.cluster.needs import clustering_needs
+from clickmill.jobs.cluster.options import KMEANS
 from clickmill.jobs.cluster.settings import cluster_settings
 from clickmill.jobs.prepare.job import Preparation
 from clickmill.jobs.requirements import Needs
@@ -12,11 +13,16 @@ from clickmill.jobs.run.options import RunOptions
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session
 from clickmill.jobs.stats.job import stats_needs
+from clickmill.workspace.clusterings import clustering_files
 
 
 def wants_clusters(session: Session[RunOptions]) -> bool:
-    """Returns whether `run` clusters the rows, which needs a numeric column."""
-    return bool(session.workspace.manifest.schema.dense)
+    """Returns whether `run` clusters the rows. Without numeric columns, it does so on request."""
+    manifest = session.workspace.manifest
+    is_requested = session.options.given_flags(
+        "columns", "k", "name"
+    ) or KMEANS in clustering_files(manifest)
+    return bool(manifest.schema.dense or is_requested)
 
 
 def pipeline_needs(

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from clickmill.errors import ClickmillError, DataError, UsageError
+from clickmill.jobs.cluster.columns import default_columns
+from clickmill.jobs.cluster.options import CLUSTER_SETTINGS
 from clickmill.jobs.options import CRITEO_SCHEMA, SchemaOptions
 from clickmill.jobs.scan.inputs import available_files
 from clickmill.jobs.session import PREPARE_SETTINGS, SCHEMA_SETTINGS, Session
@@ -17,7 +19,6 @@ from clickmill.storage.files import copy_file, write_file
 from clickmill.transform.metadata import SIDE_TABLES, check_files, read_metadata
 from clickmill.workspace.layout import SCHEMA
 
-CLUSTER_SETTINGS = "cluster"
 _SCHEMA_BOUND_CLUSTER_SETTINGS = "columns", "centers", "saved"
 _CRITEO_COLUMN_COUNTS = range(39, 42)
 """Criteo's files have 39 features, and may have a label and an id."""
@@ -216,6 +217,15 @@ def _set_schema(session: Session, log: LogSchema | None, origin: SchemaSource) -
     session.settings(SCHEMA_SETTINGS, SchemaSource, **vars(origin))
     if bool(log) != bool(old_schema.log):  # Criteo's logs have another default than users' own.
         manifest.request.options.get(PREPARE_SETTINGS, {}).pop("min_count", None)
-    if manifest.schema.dense != old_schema.dense:  # The columns to cluster by may be gone.
-        for name in _SCHEMA_BOUND_CLUSTER_SETTINGS:
-            manifest.request.options.get(CLUSTER_SETTINGS, {}).pop(name, None)
+    features = {*manifest.schema.dense, *manifest.schema.scalar_categorical}
+    for name, settings in manifest.request.options.items():
+        if name.partition(":")[0] != CLUSTER_SETTINGS:
+            continue
+        # The default columns follow the schema. Chosen ones stay for as long as it has them.
+        columns = tuple(settings.get("columns", ()))
+        has_new_defaults = (
+            columns == default_columns(old_schema) != default_columns(manifest.schema)
+        )
+        if has_new_defaults or not features.issuperset(columns):
+            for key in _SCHEMA_BOUND_CLUSTER_SETTINGS:
+                settings.pop(key, None)

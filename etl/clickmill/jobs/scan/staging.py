@@ -19,13 +19,14 @@ import numpy as np
 from clickmill.arrays import Array, LogRows
 from clickmill.backends.steps import Backend, CodedColumn, CodesHandle, CountedPart, Position, Rows
 from clickmill.counts.log_rows import count_log_rows
-from clickmill.counts.parts import PartSummary, read_part, stage_part, with_codes
+from clickmill.counts.parts import PartSummary, StagedPart, read_part, stage_part, with_codes
 from clickmill.runtime.tasks import report_progress
 from clickmill.sources.problems import Rejection
 from clickmill.sources.readers.base import InputSplit
 from clickmill.sources.reading import ReadSettings, SplitReader
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, find_intact_files, write_file
+from clickmill.transform import residuals
 from clickmill.transform.encoder import Encoder
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.journal import Journal, TaskResult
@@ -62,7 +63,7 @@ class _Checkpoint:
     after: Position
     """The position at which the next part starts."""
     drafts: dict[str, FileFingerprint] = field(default_factory=dict)
-    """The part's Parquet file, if any. The key is its bare name, since the workspace may move."""
+    """The part's Parquet and residuals, if any, by bare name, since the workspace may move."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,23 @@ class ParquetTarget:
         """
         name = documents.digest(self.key, prefix.parent.name, prefix.name, part_index)
         return self.staging_dir / f"{name}{STAGED_PARQUET_SUFFIX}"
+
+    def write(
+        self,
+        backend: Backend,
+        encoder: Encoder,
+        part: StagedPart,
+        path: Path,
+        fold_start: int | None = None,
+    ) -> _Files:
+        """Writes a part as Parquet to `path`, and its residuals beside that."""
+        residuals_path = path.with_suffix(residuals.SUFFIX)
+        return {
+            path: encoder.write_part(backend, part, path, self.file_metadata, fold_start),
+            residuals_path: residuals.write_residuals(
+                backend, self.transform, part, residuals_path
+            ),
+        }
 
 
 @dataclass(frozen=True)
@@ -193,8 +211,7 @@ class StagingTask:
         staged, summary = stage_part(counted, rows, staged_path, keep_codes, schema)
         part = with_codes(read_part(staged_path, schema), codes, schema)
         path = self.target.path(self.prefix, part_index)
-        written = encoder.write_part(backend, part, path, self.target.file_metadata)
-        return summary, {staged_path: staged}, {path: written}
+        return summary, {staged_path: staged}, self.target.write(backend, encoder, part, path)
 
     def _stage_part(
         self, backend: Backend, counted: CountedPart, row_count: int, part_index: int

@@ -103,7 +103,7 @@ def list_findings(document: dict[str, Any], limits: StatsSettings) -> list[Findi
     return findings
 
 
-def psi_limit(rows: int, earlier_rows: int, limits: StatsSettings) -> float:
+def psi_limit(rows: float, earlier_rows: float, limits: StatsSettings) -> float:
     """Returns the PSI above which a column has drifted. Few rows raise it above --max-psi."""
     return max(limits.max_psi, CHANCE_PSI * (1 / earlier_rows + 1 / rows))
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import msgspec
 
+from clickmill.backends import CPU
 from clickmill.errors import DataError
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
@@ -22,13 +24,14 @@ from clickmill.jobs.stats.document import FORMAT, Finding
 from clickmill.jobs.stats.findings import list_findings
 from clickmill.jobs.stats.options import StatsOptions, StatsSettings
 from clickmill.jobs.stats.result import StatsResult
+from clickmill.jobs.stats.segments import TrackedClustering, check_segments, tracked_clusterings
 from clickmill.jobs.stats.vocabulary_sizes import plan_vocabulary
 from clickmill.prepared.days import external_parquet
 from clickmill.sources.discovery.day import Day
 from clickmill.storage.documents import digest, read_json
 from clickmill.workspace.details import StatsDetails
 from clickmill.workspace.layout import PARQUET, STATS, STATS_CACHE
-from clickmill.workspace.store import StagedOutput, Workspace
+from clickmill.workspace.store import StagedOutput
 from clickmill.workspace.work_directory import WorkDirectory
 
 JOB = "stats"
@@ -59,24 +62,41 @@ def plan(invocation: Invocation[StatsOptions]) -> Plan:
         return make_plan(session, {JOB: stats_needs(session, days)}, rows, days[0].synthetic)
 
 
-def run_stats(session: Session, days: Sequence[DayState]) -> StatsResult:
-    """Brings stats.json up to date for these days."""
+def run_stats(
+    session: Session, days: Sequence[DayState], *, with_segments: bool = True
+) -> StatsResult:
+    """Brings stats.json up to date for these days.
+
+    A caller that is about to cluster passes `with_segments=False`, and then calls `check_clusters`.
+    """
     workspace = session.workspace
     settings = stats_settings(session)
     check_disk_space(session, JOB, stats_needs(session, days))
     with session.job(JOB) as work_dir, _explaining_external_errors(session):
         Stager(session, work_dir, keep_rows=False).count(days)
-        key_of_days = days_key(days)
-        key = digest(key_of_days, settings)
-        reused = workspace.current_result(STATS, key) is not None
-        if not reused:
-            _update_cache(session, work_dir, days, key_of_days)
-            _write_stats(workspace, work_dir, settings, key, StatsDetails(days=key_of_days))
+        result = workspace.manifest.results.get(STATS)
+        has_these_days = result and StatsDetails.from_result(result).days == days_key(days)
+        reused = True
+        if with_segments or not (has_these_days and workspace.is_intact(STATS)):
+            clusterings = tracked_clusterings(session, days) if with_segments else []
+            reused = not _update_stats(session, work_dir, days, clusterings)
         keep_counts(session, days)
     warn_about_outdated_days(session)
     if days[0].counted.fractional:
         session.progress.info(f"{PARQUET}/ is normalized already, so these are not the raw values.")
     return _result(session, days, settings, reused=reused)
+
+
+def check_clusters(session: Session, days: Sequence[DayState], stats: StatsResult) -> StatsResult:
+    """Completes a `run_stats` without segments, and returns the result of both steps."""
+    with session.job(JOB) as work_dir:
+        has_changed = _update_stats(session, work_dir, days, tracked_clusterings(session, days))
+    session.seconds[JOB] += stats.seconds
+    session.fallbacks[JOB] = stats.fallbacks
+    result = _result(
+        session, days, stats_settings(session), reused=stats.reused and not has_changed
+    )
+    return replace(result, backend=stats.backend or (CPU if has_changed else None))
 
 
 def find_days_to_describe(session: Session, inputs: Sequence[str]) -> list[DayState]:
@@ -120,14 +140,24 @@ def _update_cache(
     session.workspace.commit({STATS_CACHE: StagedOutput(key, new_files=new_files)})
 
 
-def _write_stats(
-    workspace: Workspace,
+def _update_stats(
+    session: Session,
     work_dir: WorkDirectory,
-    settings: StatsSettings,
-    key: str,
-    details: StatsDetails,
-) -> None:
-    """Commits stats.json: the cached statistics, with the findings and the vocabulary sizes."""
+    days: Sequence[DayState],
+    clusterings: Sequence[TrackedClustering],
+) -> bool:
+    """Commits stats.json unless it is up to date, and returns whether it did.
+
+    The file is the cached statistics, with the findings and the vocabulary sizes.
+    """
+    workspace = session.workspace
+    settings = stats_settings(session)
+    key_of_days = days_key(days)
+    segments = [(each.name, each.saved.key, each.saved.names) for each in clusterings]
+    key = digest(key_of_days, settings, *segments)
+    if workspace.current_result(STATS, key):
+        return False
+    _update_cache(session, work_dir, days, key_of_days)
     statistics = read_json(workspace.root / STATS_CACHE)
     frequencies = statistics.pop("frequencies")
     vocabulary = plan_vocabulary(frequencies, settings.embedding_dim, settings.embedding_budget)
@@ -138,8 +168,14 @@ def _write_stats(
         "vocabulary": vocabulary,
         "settings": settings,
     }
+    if clusterings:
+        drift, findings = check_segments(session, work_dir, clusterings, days, settings)
+        document["findings"] += findings
+        document["segment_drift"] = drift
     new_files = work_dir.stage_document(STATS, document)
+    details = StatsDetails(days=key_of_days)
     workspace.commit({STATS: StagedOutput(key, details.to_dict(), new_files=new_files)})
+    return True
 
 
 def _result(

@@ -145,6 +145,6 @@ def _limit_validation(validation: RowSelection, options: TrainOptions, seed: int
 def _transform_saw_validation(spec: RunSpec, refit: Refit) -> bool:
     if spec.parent:
         return spec.parent_transform_saw_validation
-    if refit.is_needed:
+    if refit.fits_again:
         return False  # The new fit uses only the training rows.
     return any(day in spec.valid_days for day in refit.seen_days)

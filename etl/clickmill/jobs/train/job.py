@@ -43,7 +43,12 @@ def execute(invocation: Invocation[TrainOptions]) -> TrainResult:
         with session.job(JOB) as work_dir, _session_on_threads(session) as thread_session:
             group = _form_process_group(session, invocation.nodes)
             refit = Refit(
-                thread_session, spec.prepared, spec.prepared_days, spec.split, spec.parent_transform
+                thread_session,
+                spec.prepared,
+                spec.prepared_days,
+                spec.split,
+                spec.parent_transform,
+                spec.segments,
             )
             data = select_data(thread_session, spec, refit)
             folder = checkpoints.run_folder(session.layout, spec.name, data.key)

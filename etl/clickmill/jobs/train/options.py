@@ -124,6 +124,12 @@ class TrainOptions(BackendOptions):
         flag="--from",
         mount=Mount.IF_LOCAL,
     )
+    segments: str | None = option(
+        LOCATION,
+        "Add each row's cluster under this saved clustering as a feature. The model keeps a copy.",
+        metavar="NAME",
+        mount=Mount.IF_LOCAL,
+    )
     preset: str | None = option(one_of_loaded(presets), "Start from these published settings.")
     config: str | None = option(
         PATH,

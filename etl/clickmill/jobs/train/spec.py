@@ -5,6 +5,7 @@ from pathlib import Path
 
 from clickmill.errors import UsageError
 from clickmill.jobs.holdout.refit import fits_on_validation
+from clickmill.jobs.holdout.segments import open_segments
 from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit, table_of_days
 from clickmill.jobs.prepared_rows import find_prepared_rows
 from clickmill.jobs.session import Session
@@ -17,6 +18,7 @@ from clickmill.models.settings import ModelSettings
 from clickmill.models.shape import ModelInputs
 from clickmill.models.stored import Model
 from clickmill.prepared.table import ParquetTable, PreparedRows
+from clickmill.transform.segments.stored import SavedClustering
 from clickmill.units import format_names
 from clickmill.workspace.layout import MODELS, TRANSFORM
 
@@ -42,6 +44,8 @@ class RunSpec:
     """The prepared days that the parent has been trained on."""
     parent_transform_saw_validation: bool
     """Whether the parent's transform was fitted on validation rows, which some recipes allow."""
+    segments: SavedClustering | None
+    """The clustering whose column is to be added. A parent brings its own, in its transform."""
 
     @property
     def parent_transform(self) -> Path | None:
@@ -59,8 +63,16 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
     if options.from_model is not None:
         parent = open_parent(models_folder, options.from_model)
     inputs = ModelInputs.from_transform(parent.transform_metadata if parent else prepared.fit)
+    segments = open_segments(session.layout.root, options.segments, prepared.fit.schema)
+    if parent and segments:
+        if parent.transform_metadata.segments != segments.model:
+            raise UsageError(
+                f"--from keeps the features of {parent.folder}, and {segments.path} is not among "
+                "them.\nLeave out --segments, or train a new model."
+            )
+        segments = None
     settings = merge_settings(options, parent)
-    if settings.model == "dlrm" and len(inputs.sparse) == 1 and not inputs.dense:
+    if settings.model == "dlrm" and len(inputs.sparse) == 1 and not inputs.dense and not segments:
         raise UsageError(
             "dlrm learns from pairs of features, and the schema has only one.\nUse another --model."
         )
@@ -91,6 +103,7 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
         parent=parent,
         parent_days=parent_days,
         parent_transform_saw_validation=parent_transform_saw_validation,
+        segments=segments,
     )
     session.workspace.check_folders([f"{MODELS}/{spec.name}"])
     _log_day_choices(session, spec)
@@ -116,6 +129,13 @@ def _log_day_choices(session: Session[TrainOptions], spec: RunSpec) -> None:
     if test_days and session.options.train_days is None:
         session.progress.info(
             f"{format_names(test_days)}: kept for testing. Only --train-days trains on such a day."
+        )
+    clustered = set(spec.segments.day_keys.values()) if spec.segments else set()
+    counted = spec.prepared_days.counted
+    if seen := [day for day in spec.valid_days if day in counted and counted[day].key in clustered]:
+        session.progress.info(
+            f"The clusters of --segments were fitted on the features of {format_names(seen)} too, "
+            "whose rows validate the model."
         )
     if spec.parent_days.issuperset(spec.split.train_days):
         session.progress.info(

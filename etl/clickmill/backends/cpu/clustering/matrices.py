@@ -1,18 +1,19 @@
 """This module implements the KMeans interfaces of `backends/matrices.py` on the CPU."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from clickmill.arrays import Array
+from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.cpu.clustering import kmeans
+from clickmill.backends.cpu.clustering.mixed import MixedLloydPass, MixedMatrix
 from clickmill.backends.cpu.clustering.passes import Reassigner
+from clickmill.backends.cpu.clustering.results import HostNearest
 from clickmill.backends.cpu.clustering.seeding import HostSeeding
 from clickmill.backends.cpu.clustering.tiling import tile
-from clickmill.backends.matrices import Matrix
+from clickmill.backends.matrices import LloydPass, Matrix
 from clickmill.backends.tiles import Assignment, Tiles
 
 
@@ -43,9 +44,9 @@ class TiledMatrix:
         """Returns the rows as they are stored."""
         return self._tiles
 
-    def nearest(self, centers: Array, state: Any = None) -> "_HostNearest":
+    def nearest(self, centers: Array, state: Any = None) -> HostNearest:
         labels, squared_distances = kmeans.nearest(self.tiles, centers)
-        return _HostNearest(len(centers), labels, lambda: squared_distances)
+        return HostNearest(len(centers), labels, lambda: squared_distances)
 
     def seeding(self, weights: Array) -> HostSeeding:
         return HostSeeding(self.tiles, weights)
@@ -73,18 +74,20 @@ class ArrayMatrix(TiledMatrix):
     def take(self, indices: Array) -> Array:
         return np.asarray(self._table[indices])
 
-    def nearest(self, centers: Array, state: Any = None) -> "_HostNearest":
+    def nearest(self, centers: Array, state: Any = None) -> HostNearest:
         if state is None or len(state.centers) != len(centers):
             return super().nearest(centers)
         Reassigner(centers, state.scaling, self._table.dtype).reassign(self._table, state)
         labels = state.labels.copy()
         measure = partial(kmeans.squared_distances, self._table, centers, labels)
-        return _HostNearest(len(centers), labels, measure)
+        return HostNearest(len(centers), labels, measure)
 
 
-def matrix(rows: Tiles | Array) -> TiledMatrix:
+def matrix(rows: Tiles | Array, layout: CategoryLayout | None = None) -> TiledMatrix | MixedMatrix:
     """Wraps tiles or a two-dimensional array as a `Matrix`, without copying them."""
-    return TiledMatrix(rows) if isinstance(rows, Tiles) else ArrayMatrix(rows)
+    if isinstance(rows, Tiles):
+        return TiledMatrix(rows)
+    return MixedMatrix(rows, layout) if layout else ArrayMatrix(rows)
 
 
 def cache_matrix(matrix: Matrix) -> None:
@@ -96,9 +99,9 @@ def load_matrix(matrix: Matrix) -> Matrix:
     return matrix
 
 
-def lloyd_pass(centers: Array, scaling: Array) -> "_HostLloydPass":
+def lloyd_pass(centers: Array, scaling: Array, layout: CategoryLayout | None = None) -> LloydPass:
     """Starts a `LloydPass` with these centers and this fixed-point scale."""
-    return _HostLloydPass(centers, scaling)
+    return MixedLloydPass(centers, scaling, layout) if layout else _HostLloydPass(centers, scaling)
 
 
 class _HostLloydPass:
@@ -126,40 +129,3 @@ class _HostLloydPass:
 
     def sums(self) -> Array:
         return self._sums
-
-
-@dataclass(frozen=True)
-class _HostNearest:
-    cluster_count: int
-    row_labels: Array
-    measure: Callable[[], Array]
-
-    @cached_property
-    def squared_distances(self) -> Array:
-        """Returns the rows' squared distances, which not every caller needs."""
-        return self.measure()
-
-    def labels(self) -> Array:
-        return self.row_labels
-
-    def inertia(self) -> float:
-        return float(self.squared_distances.sum(dtype=np.float64))
-
-    def sizes(self, mask: Array | None = None) -> Array:
-        return kmeans.cluster_sizes(self.row_labels, self.cluster_count, mask)
-
-    def distance_sums(self) -> Array:
-        return np.bincount(self.row_labels, np.sqrt(self.squared_distances), self.cluster_count)
-
-    def farthest(self, count: int) -> tuple[Array, Array, Array]:
-        squares = self.squared_distances
-        count = min(count, len(squares))
-        # Split the rows into `count` groups. At least `count` rows reach the smallest of the
-        # groups' maxima, so that threshold rules out nearly all rows without sorting them.
-        groups = squares[: len(squares) // count * count].reshape(count, -1)
-        threshold = groups.max(axis=1).min()
-        rows = np.flatnonzero(squares >= threshold)
-        candidates = squares[rows]
-        threshold = np.partition(candidates, -count)[-count]
-        rows = np.concatenate([rows[candidates > threshold], rows[candidates == threshold][:count]])
-        return rows, squares[rows], self.row_labels[rows]

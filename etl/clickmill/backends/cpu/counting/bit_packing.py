@@ -32,7 +32,7 @@ def unpack_codes(codes: Codes) -> Array:
     """Returns the codes as uint32 values, valid until this thread next counts or unpacks."""
     group_count = -(-codes.rows // CODE_GROUP)
     indices = scratch("indices", group_count * CODE_GROUP, np.uint32)
-    _unpack(codes.packed, codes.width, indices)
+    unpack_into(codes.packed, codes.width, indices)
     return indices[: codes.rows]
 
 
@@ -147,5 +147,6 @@ def unpack_groups(
 
 
 @kernel((reads("uint8"), INT, writes("uint32")))
-def _unpack(packed: Array, width: int, indices: Array) -> None:
+def unpack_into(packed: Array, width: int, indices: Array) -> None:
+    """Fills `indices`, which must have whole groups, with the first codes of `packed`."""
     unpack_groups(packed, 0, width, 0, indices, 0, len(indices))

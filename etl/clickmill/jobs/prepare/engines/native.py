@@ -19,6 +19,7 @@ from clickmill.jobs.scan.staging import counts_path, part_path
 from clickmill.jobs.session import Step
 from clickmill.runtime.tasks import Task
 from clickmill.storage.documents import digest
+from clickmill.transform import residuals
 from clickmill.workspace.journal import TaskResult
 
 
@@ -85,11 +86,11 @@ class NativeEngine(Engine):
             key: file.target.path(self.stager.prefix_of(file.part), file.part.part_index)
             for key, file in files.items()
         }
-        intact = journal.intact_files(paths.values())
         task_results = {}
         for key, path in paths.items():
+            intact = journal.intact_files([path, path.with_suffix(residuals.SUFFIX)])
             if path in intact:
-                task_results[key] = TaskResult({path: intact[path]})
+                task_results[key] = TaskResult(intact)
                 journal.record(key, task_results[key])
         return task_results
 

@@ -1,0 +1,1 @@
+"""`assign` gives raw rows their clusters, with a clustering that `cluster` has saved."""
