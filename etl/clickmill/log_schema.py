@@ -97,6 +97,10 @@ class LogColumn(_Table, frozen=True, kw_only=True):
         """Returns the name of the category that holds one part of this time."""
         return f"{self.name}_{part}"
 
+    def settings_in(self, file: FileSettings) -> FileSettings:
+        """Returns a file's settings, with this column's own missing words if it has any."""
+        return file if self.missing is None else msgspec.structs.replace(file, missing=self.missing)
+
     @property
     def output_names(self) -> tuple[str, ...]:
         """Returns the names of the prepared columns that this entry gives."""

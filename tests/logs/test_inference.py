@@ -193,3 +193,14 @@ def test_the_built_in_avazu_schema_is_what_inference_finds(real_data, tmp_path):
     )
     assert given.equals(inferred)
     assert given["id"].to_pylist() == list(pd.read_csv(path, dtype=str)["id"])
+
+
+def test_serial_dates_are_inferred_or_pointed_out(tmp_path):
+    days = ((TIMES - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")).round(5)
+    frame = LOG[["Clicked", "a"]].assign(date=days.astype(int), click_time=days, created=days)
+    result, schema = infer(tmp_path, frame)
+    time = {"role": "time", "format": "spreadsheet"}
+    assert schema["columns"]["date"] == time | {"parts": ["weekday"]}
+    assert schema["columns"]["click_time"] == time | {"parts": ["hour", "weekday"]}
+    assert schema["columns"]["created"] == {"role": "numeric"}
+    assert result.text.replace("\n# ", " ").count("may also be a spreadsheet's serial dates") == 1

@@ -272,6 +272,31 @@ def test_a_changed_side_table_counts_once_the_schema_is_named(jobs, base, days, 
         jobs.prepare(schema=schema)
 
 
+def test_a_changed_side_table_is_noticed_after_the_raw_files_are_gone(
+    jobs, days, schema, tmp_path, capsys
+):
+    jobs.prepare(days, schema=schema)
+    for day in days:
+        day.unlink()
+    assert jobs.prepare(schema=schema).reused
+    (tmp_path / "items.dat").write_text("1::One::Noir\n")
+    jobs.prepare()
+    assert "items.dat has changed" in capsys.readouterr().err
+
+
+def test_a_renamed_label_is_pointed_out(jobs, tmp_path, capsys):
+    (tmp_path / "s.toml").write_text('[columns]\ny = { role = "label" }\nc = { role = "category" }')
+    (tmp_path / "day_0.csv").write_text("y,c,note\n1,a,b\n")
+    (tmp_path / "day_1.csv").write_text("c,Note\na,b\n")
+    (tmp_path / "day_2.csv").write_text("clicked,c,note\n1,a,b\n")
+    jobs.prepare([tmp_path / "day_0.csv", tmp_path / "day_1.csv"], schema=tmp_path / "s.toml")
+    assert "no column for the label" not in capsys.readouterr().err
+    jobs.prepare(tmp_path / "day_2.csv")
+    warning = " ".join(capsys.readouterr().err.split())
+    assert "day_2 has no column for the label y" in warning
+    assert "does not know its column clicked." in warning
+
+
 def test_days_without_labels_are_kept_apart(jobs, base, days, schema, tmp_path):
     rows = [{name: row[name] for name in ("request", *shop.FEATURE_INPUTS)} for row in DAYS[2]]
     jobs.prepare(

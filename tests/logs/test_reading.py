@@ -14,6 +14,7 @@ import pytest
 
 from clickmill import DataError
 from clickmill.sources.logs.formats import base as formats
+from clickmill.sources.logs.formats import json_lines
 
 SCHEMA = """
 [columns]
@@ -32,6 +33,8 @@ SAVED = {
     "two colons": CLEAN.replace(",", "::"),
     "spaces after commas": CLEAN.replace(",", ", "),
     "spaces before quotes": 'y, price, city\n1, 2.5, "Oslo"\n0, , "NA"\n0, -4, "São Paulo"\n',
+    "spaces before some quotes": 'y,price,city\n1, 2.5,  "Oslo"\n0,,"NA"\n "0", -4,São Paulo\n',
+    "spaces in some rows": 'y, price, city\n1, 2.5, "Oslo"\n0,,NA\n0, -4,"São Paulo"\n',
     "all quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
     "byte-order mark": codecs.BOM_UTF8 + CLEAN.encode(),
     "UTF-16": CLEAN.encode("utf-16"),
@@ -48,10 +51,13 @@ SAVED = {
     "trailing separators in rows": "y,price,city\n" + CLEAN[13:].replace("\n", ",\n"),
     "an index": ",y,price,city\n0,1,2.5,Oslo\n1,0,,NA\n2,0,-4,São Paulo\n",
     "concatenated": CLEAN.replace("0,,NA\n", "y,price,city\n0,,NA\n"),
+    "concatenated in other spellings": CLEAN.replace("0,,", '\ufeff"Y","Price", CITY\n0,,'),
     "other spellings": "y,price,city\nTRUE,2.50,Oslo \nfalse,NULL,NA\n0.0,-4e0,São Paulo\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "JSON lines": '{"Y": true, "price": 2.5, "city": "Oslo"}\r\n\n{"Y": 0, "city": "NA"}\n'
     '{"city": "S\\u00e3o Paulo", "price": "-4", "Y": "0"}',
+    "JSON keys that change case": '{"Y": 1, "Price": 2.5, "city": "Oslo"}\n{"y": 0, "CITY": "NA"}\n'
+    '{"City": "São Paulo", "PRICE": -4, "y": 0}',
     "Parquet": pa.table(
         {
             "Y": [True, False, False],
@@ -65,6 +71,39 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_as_people_save_it(read, form):
     assert read(SAVED[form], SCHEMA) == EXPECTED
+
+
+def test_a_json_key_may_change_its_case_after_the_first_lines(read, monkeypatch):
+    monkeypatch.setattr(json_lines, "SAMPLE_BYTES", 10)
+    schema = '[columns]\n"user.city" = { role = "category" }\nid = { role = "category" }'
+    rows = [
+        {"user": {"city": "a"}, "id": 1, "ID": 7},
+        {"USER": {"City": "b"}, "ID": 8},
+        {"User.City": "c", "Id": 3},
+        {"user": 4},
+    ]
+    columns = read("\n".join(map(json.dumps, rows)), schema)
+    assert columns == {"user.city": ["a", "b", "c", None], "id": ["1", None, "3", None]}
+
+
+def test_a_second_header_in_another_order_is_refused(read):
+    schema = '[columns]\nuser = { role = "category" }\nitem = { role = "category" }'
+    first = "user,item,page\n" + "item,item,item\nuser,page,a\n" * 5
+    assert read(first, schema)["user"] == ["item", "user"] * 5
+    with pytest.raises(DataError, match="line 12: this is a second header"):
+        read(first + "Item,Page,User\na,b,c\n", schema, bad_rows="skip", part_rows=4)
+    assert read(first + "USER,ITEM,PAGE\na,b,c\n", schema, part_rows=1)["item"][-2:] == [
+        "page",
+        "b",
+    ]
+
+
+def test_commas_in_cells_beside_a_comma_and_a_space(read):
+    assert read("y, price, city\n1, 2, a,b\n0, 3, c\n", SCHEMA)["city"] == ["a,b", "c"]
+    text = 'y,price,city\n1, 2, "a, ""b"", ""c""\nd"\n0,3,5" "e"\n'
+    for separator in ",", ", ":
+        columns = read(text, f'[file]\nseparator = "{separator}"' + SCHEMA)
+        assert columns["city"] == ['a, "b", "c"\nd', '5" "e"']
 
 
 def test_files_without_a_header(read):
@@ -200,6 +239,7 @@ def test_ids_keep_their_values(read):
         ("2026/03/01 23:30", "iso"),
         ("1772407800", "s"),
         ("1772407800000", "ms"),
+        ("46082.97917", "spreadsheet"),
         ("2603012330", "%y%m%d%H%M"),
         ("01/03/2026 11:30 PM", "%d/%m/%Y %I:%M %p"),
         ("2026-03-01 23:30:00", "%d/%m/%Y %H:%M"),
@@ -217,6 +257,11 @@ def test_times_are_in_utc(read, cell, time_format):
     for bad in "2026-02-30", "01/02/03":
         with pytest.raises(DataError, match="line 2, column t"):
             read(f"t,x\n{bad},1\n", schema)
+
+
+def test_a_serial_date_among_other_times_is_pointed_out(read):
+    with pytest.raises(DataError, match=r"line 3, column t: .* a spreadsheet's serial date"):
+        read("t,x\n2026-03-01,1\n46082,1\n", '[columns]\nt = { role = "time", parts = ["day"] }')
 
 
 def test_lists(read):

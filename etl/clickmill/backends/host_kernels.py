@@ -90,6 +90,9 @@ class Host(Backend, Protocol):
         With `is_last`, the text ends there, so its last record needs no line break.
         """
 
+    def move_quotes(self, rows: bytes, rules: RecordRules) -> Array:
+        """Returns the rows with each opening quote in front of the spaces that came before it."""
+
     def index_texts(self, texts: TextBuffers) -> tuple[Array, Array]:
         """Returns the first row of each distinct string, and each row's index among those.
 

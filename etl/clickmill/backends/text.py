@@ -31,6 +31,11 @@ class RecordRules:
     header: bytes = b""
     """Nor is a record with exactly these bytes, as where files were concatenated."""
 
+    @property
+    def skips_spaces(self) -> bool:
+        """Returns whether a quote opens a cell after spaces too, as it does in `1, "a"`."""
+        return self.separator in (b",", b";", b"|")
+
 
 class Records(NamedTuple):
     """Consecutive records of a text. A record is one line, unless a quoted cell has line breaks."""
@@ -41,6 +46,10 @@ class Records(NamedTuple):
     """The number of lines up to the end of each record."""
     is_row: Array
     """Whether each record is a row, and not empty, a comment or a header."""
+    has_quotes: bool
+    """Whether a cell may be quoted. If this is false, none is."""
+    has_spaced_quotes: bool
+    """Whether spaces may come before the quote that opens a cell."""
 
 
 class LineParser(Protocol):

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from clickmill.arrays import Array
+from clickmill.splitmix import MIX_FIRST, MIX_SECOND
 
 ROUNDS = 8
 BATCH_SIZE = 1 << 15
 """This many indices stay in the CPU cache through all the rounds."""
-_MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-"""These are the multipliers of SplitMix64's mixing function."""
 _HALF_WORD_BITS = np.uint64(32)
 
 
@@ -42,8 +41,8 @@ class Permutation:
         side = np.uint64(math.isqrt(self.size - 1) + 1)
         left, right = np.divmod(indices, side)
         for key in round_keys:
-            mixed = (right + key) * _MULTIPLIERS[0]
-            mixed = (mixed ^ (mixed >> _HALF_WORD_BITS)) * _MULTIPLIERS[1]
+            mixed = (right + key) * MIX_FIRST
+            mixed = (mixed ^ (mixed >> _HALF_WORD_BITS)) * MIX_SECOND
             # Multiplying and shifting scales the upper 32 bits to range(side) without a division.
             total = left + (((mixed >> _HALF_WORD_BITS) * side) >> _HALF_WORD_BITS)
             left = right

@@ -17,6 +17,7 @@ from clickmill.arrays import Array, ArrowArray
 from clickmill.counts.finding import RunIndex, counts_of
 from clickmill.counts.parts import StagedColumn
 from clickmill.counts.runs import map_runs, merge_runs, run_groups, with_batch_size
+from clickmill.splitmix import INCREMENT, MIX_FIRST, MIX_SECOND
 from clickmill.storage.array_file import write_arrays
 from clickmill.storage.files import FileFingerprint
 from clickmill.transform.rules import COUNT, TARGET, Additions
@@ -25,10 +26,6 @@ from clickmill.transform.vocabulary import BATCH_ENTRIES, file_stem
 FOLDS = 5
 ALL_ROWS = "all"
 """The name of the runs that count all folds together."""
-
-# These are the constants of the SplitMix64 generator.
-_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
-_MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
 @dataclass(frozen=True)
@@ -61,8 +58,8 @@ def fold_count(additions: Additions) -> int:
 
 def folds_of(first_row: int, row_count: int) -> Array:
     """Returns the fold of each of these rows of a day. No period in the log can line up with it."""
-    state = np.arange(first_row + 1, first_row + row_count + 1, dtype=np.uint64) * _INCREMENT
-    for multiplier, shift in zip(_MULTIPLIERS, (30, 27), strict=True):
+    state = np.arange(first_row + 1, first_row + row_count + 1, dtype=np.uint64) * INCREMENT
+    for multiplier, shift in (MIX_FIRST, 30), (MIX_SECOND, 27):
         state = (state ^ (state >> np.uint64(shift))) * multiplier
     return ((state >> np.uint64(32)) % np.uint64(FOLDS)).astype(np.uint8)
 

@@ -57,10 +57,21 @@ def test_lists_are_split_and_shortened(seed):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_records_end_where_the_csv_module_ends_them(seed):
-    text = b"".join(random_texts(seed, b'aa,,"\n\r')) + b'a,",a\n'
+    text = b"".join(random_texts(seed, b'aa,," \n\r')) + b'a,",a\n'
     padded = np.frombuffer(text + bytes(TEXT_PADDING), np.uint8)
     records = host().find_records(padded, len(text), RecordRules(b",", b'"'), 10**6, is_last=True)
-    reader = csv.reader(io.StringIO(text.decode(), newline=""))
+    reader = csv.reader(io.StringIO(text.decode(), newline=""), skipinitialspace=True)
     lines = [reader.line_num for _ in reader]
     # The module also returns a last record whose quote is never closed.
     assert records.lines.tolist() in (lines, lines[:-1])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_moved_quotes_give_the_cells_that_skipping_spaces_does(seed):
+    def cells(text, **options):
+        rows = csv.reader(io.StringIO(text.decode(), newline=""), **options)
+        return [[cell.lstrip(" ") for cell in row] for row in rows]
+
+    text = b"".join(random_texts(seed, b'a,,"  \n')) + b'a, " a"\n'
+    moved = host().move_quotes(text, RecordRules(b",", b'"')).tobytes()
+    assert cells(moved) == cells(text, skipinitialspace=True)

@@ -50,7 +50,7 @@ EXPORTS = {
     "text.formatting": ("format_hashes", "format_lines"),
     "text.framing": ("join_lines",),
     "text.parser": ("parse_hashes", "parse_lines"),
-    "text.records": ("find_records",),
+    "text.records": ("find_records", "move_quotes"),
 }
 """The names that each module exports. The type checker reads the same list below."""
 
@@ -112,7 +112,7 @@ if TYPE_CHECKING:
     from clickmill.backends.cpu.text.formatting import format_hashes, format_lines
     from clickmill.backends.cpu.text.framing import join_lines
     from clickmill.backends.cpu.text.parser import parse_hashes, parse_lines
-    from clickmill.backends.cpu.text.records import find_records
+    from clickmill.backends.cpu.text.records import find_records, move_quotes
 else:
 
     def __getattr__(name: str) -> object:

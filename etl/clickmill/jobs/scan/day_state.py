@@ -23,6 +23,7 @@ from clickmill.sources.text.dialects import Dialect
 from clickmill.sources.text.field_roles import MIN_ASCENDING_IDS
 from clickmill.sources.text.row_numbers import refuse_guessed_labels
 from clickmill.storage.documents import digest
+from clickmill.units import format_names
 from clickmill.workspace.layout import RAW
 from clickmill.workspace.manifest import CountedDay
 
@@ -165,6 +166,7 @@ def inspect_days(session: Session, days: Sequence[Day]) -> list[DayState]:
         if not state.stored_counts:
             file_formats = dict.fromkeys(split.description for split in state.splits)
             session.progress.info(f"{state.day.name}: {'; '.join(file_formats)}")
+    _warn_of_renamed_labels(session, states)
     if partial_names := [state.day.name for state in states if state.partial]:
         session.progress.warn(
             f"Only some parts of {', '.join(partial_names)} are here. "
@@ -238,6 +240,27 @@ def _refuse_mix_of_real_and_synthetic(states: Sequence[DayState]) -> None:
             f"{synthetic_names[-1]} is synthetic and {real_names[-1]} is not, and a workspace "
             "cannot mix the two.\nUse another --base-dir, or name the days to keep with --replace."
         )
+
+
+def _warn_of_renamed_labels(session: Session, states: Sequence[DayState]) -> None:
+    """Warns of each new day that lacks the label, and has a column that a labelled day lacks."""
+    unlabelled = [state for state in states if not state.stored_counts and not state.labelled]
+    if not unlabelled or not (label := states[0].schema.label):
+        return
+    labelled = [state for state in states if state.labelled and state.day.available]
+    for state in filter(_unused_columns, unlabelled):
+        known = {name.casefold() for name in _unused_columns(labelled[-1])} if labelled else set()
+        if unknown := [name for name in _unused_columns(state) if name.casefold() not in known]:
+            session.progress.warn(
+                f"{state.day.name} has no column for the label {label}, so its rows get no labels. "
+                f"The schema does not know its column {format_names(unknown)}. If that is the "
+                "label, give it the name that the schema reads."
+            )
+
+
+def _unused_columns(state: DayState) -> list[str]:
+    names = (name for split in state.splits for name in split.info.unused_columns)
+    return list(dict.fromkeys(names))
 
 
 def _check_short_files(states: Sequence[DayState]) -> None:

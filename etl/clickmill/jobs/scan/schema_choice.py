@@ -101,7 +101,7 @@ def _adopt_file(session: Session, inputs: Sequence[str], name: str, previous: Sc
     # Binding it again might decide otherwise on today's files, and so make all days be read again.
     is_same = current and previous.text and schema == parse_schema(previous.text, source)
     if is_same and not (schema.joins and available_files(session, inputs)):
-        _set_schema(session, current, origin)
+        _set_schema(session, current, replace(origin, side_tables=previous.side_tables))
     else:
         _bind(session, inputs, schema, origin, source, Path(name).parent)
 

@@ -249,8 +249,7 @@ def _read_side_table(
 def _check_cells(batch: RawBatch, column: LogColumn, settings: FileSettings) -> None:
     if column.role not in (NUMERIC, WEIGHT, TIME):
         return
-    if column.missing is not None:
-        settings = replace(settings, missing=column.missing)
+    settings = column.settings_in(settings)
     cells = Cells.of(column.name, batch.table[column.name], batch.bad_rows)
     if column.role == TIME:
         times.to_times(cells, column.format, settings)

@@ -7,7 +7,6 @@ same values. The order is: joins, the row filter, SQL columns, each column's rol
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -115,9 +114,7 @@ class RowSource:
             if name in join.columns:
                 settings = join.file
         definition = self._definitions.get(name)
-        if definition and definition.missing is not None:
-            return msgspec.structs.replace(settings, missing=definition.missing)
-        return settings
+        return definition.settings_in(settings) if definition else settings
 
     def cells(self, name: str, column: pa.Array | None = None) -> Cells:
         """Returns the distinct cells of the named column, or of `column` under that name."""

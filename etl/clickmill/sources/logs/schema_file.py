@@ -194,8 +194,10 @@ def _column_problems(column: LogColumn) -> Iterator[str]:
             pa.type_for_alias(column.type)
         except ValueError:
             yield 'type must be the name of an Arrow type, such as "string" or "int64".'
-    if column.format and column.format not in (times.ISO, *times.MICROSECONDS_PER_UNIT):
-        choices = '"iso", "s", "ms", "us", "ns", or a pattern such as "%Y-%m-%d %H:%M"'
+    if column.format and column.format not in (times.ISO, *times.NUMBER_FORMATS):
+        choices = (
+            '"iso", "s", "ms", "us", "ns", "spreadsheet", or a pattern such as "%Y-%m-%d %H:%M"'
+        )
         try:
             times.parse_times(pa.array([""]), column.format)
             if "%" not in column.format:

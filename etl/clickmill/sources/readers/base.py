@@ -33,6 +33,8 @@ class FileInfo:
     """Whether the file can only be read from its start, and is therefore one input split."""
     constants: Constants = ()
     """The columns that the file lacks, and whose values come from its partition folders."""
+    unused_columns: tuple[str, ...] = ()
+    """The columns of a user's log that the schema does not read."""
     details: Any = None
     """Anything else that the reader needs in order to split and read the file."""
 

@@ -58,12 +58,14 @@ class LogDetails:
 
     def file_info(self, *, labelled: bool, description: str) -> FileInfo:
         """Returns what `Reader.inspect` has to return for this file."""
+        used = set(self.names.values())
         return FileInfo(
             description=description,
             labelled=labelled,
             expected_rows=self.file.expected_rows,
             codecs=self.file.codecs,
             is_sequential=self.file.is_sequential,
+            unused_columns=tuple(name for name in self.file.columns if name not in used),
             details=self,
         )
 

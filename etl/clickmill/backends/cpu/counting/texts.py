@@ -15,12 +15,10 @@ from clickmill.backends.cpu.counting.merging import INDEX_BITS, INDEX_MASK, sort
 from clickmill.backends.cpu.intrinsics import load_word, prefetch, trailing_zeros
 from clickmill.backends.cpu.jit import helper, kernel, reads, writes
 from clickmill.backends.cpu.scratch import scratch
+from clickmill.splitmix import MIX_FIRST, MIX_SECOND
 
 WORD_BYTES = 8
 KEY_BITS = 32
-# These are the odd multipliers of the SplitMix64 generator.
-MIX_FIRST = uint64(0xBF58476D1CE4E5B9)
-MIX_SECOND = uint64(0x94D049BB133111EB)
 INITIAL_TABLE_BITS = 12
 GROWTH_BITS = 2
 """The table grows fourfold whenever a quarter of its slots are used."""

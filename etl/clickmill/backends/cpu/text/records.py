@@ -1,7 +1,8 @@
 """This module finds where the records of a user's text file end. pyarrow then parses them.
 
 A record ends at LF, CRLF or CR, unless that is inside a quoted cell. As in pyarrow, a quote opens a
-cell only at the cell's start, and two quotes inside a cell stand for one.
+cell only at the cell's start, and two quotes inside a cell stand for one. Unlike pyarrow, the rules
+may allow spaces before that quote.
 """
 
 import codecs
@@ -31,8 +32,54 @@ def find_records(
         np.frombuffer(value, np.uint8) for value in (rules.separator, rules.comment, rules.header)
     )
     quote = rules.quote[0] if rules.quote else LF  # A newline is looked for in any case.
-    count = _scan(text, size, is_last, quote, separator, comment, header, ends, lines, is_row)
-    return Records(ends[:count], lines[:count], is_row[:count].view(np.bool_))
+    count, quoted, spaced = _scan(
+        text,
+        size,
+        is_last,
+        quote,
+        rules.skips_spaces,
+        separator,
+        comment,
+        header,
+        ends,
+        lines,
+        is_row,
+    )
+    return Records(
+        ends[:count], lines[:count], is_row[:count].view(np.bool_), quoted > 0, spaced > 0
+    )
+
+
+def move_quotes(rows: bytes, rules: RecordRules) -> Array:
+    """Returns the rows with each opening quote in front of the spaces that came before it."""
+    text = np.frombuffer(rows, np.uint8).copy()
+    _move_quotes(text, rules.separator[0], rules.quote[0])
+    return text
+
+
+@kernel((writes("uint8"), INT, INT))
+def _move_quotes(text: Array, separator: int, quote: int) -> None:
+    cell_start = 0
+    is_blank = True  # The cell has had nothing but spaces so far.
+    is_quoted = False
+    position = 0
+    while position < len(text):
+        byte = text[position]
+        if is_quoted:
+            if byte == quote and position + 1 < len(text) and text[position + 1] == quote:
+                position += 1
+            elif byte == quote:
+                is_quoted = False
+        elif byte in (LF, CR) or int(byte) == separator:
+            cell_start = position + 1
+            is_blank = True
+        elif byte != SPACE:
+            if byte == quote and is_blank:
+                text[position] = SPACE
+                text[cell_start] = quote
+                is_quoted = True
+            is_blank = False
+        position += 1
 
 
 @helper
@@ -78,7 +125,7 @@ def _has_content(text: Array, start: int, stop: int, quote: int, separator: Arra
     return False
 
 
-_RULE_TYPES = INT, reads("uint8"), reads("uint8"), reads("uint8")
+_RULE_TYPES = INT, FLAG, reads("uint8"), reads("uint8"), reads("uint8")
 
 
 @kernel(
@@ -89,14 +136,16 @@ def _scan(
     size: int,
     is_last: bool,
     quote: int,
+    skips_spaces: bool,
     separator: Array,
     comment: Array,
     header: Array,
     ends: Array,
     lines: Array,
     is_row: Array,
-) -> int:
-    count = start = line_count = 0
+) -> tuple[int, int, int]:
+    """Returns the numbers of records, of quoted cells, and of those that start with spaces."""
+    count = start = line_count = quoted_count = spaced_count = 0
     while start < size and count < len(ends):
         is_comment = _has_at(text, start, size, comment)
         is_quoted = False
@@ -108,8 +157,13 @@ def _scan(
                     break
                 line_count += int(byte == LF or text[position + 1] != LF)
             elif not is_quoted:
-                is_cell_start = _has_at(text, position - len(separator), size, separator)
-                is_quoted = (position == start or is_cell_start) and not is_comment
+                cell = position
+                while skips_spaces and cell > start and text[cell - 1] == SPACE:
+                    cell -= 1
+                is_cell_start = _has_at(text, cell - len(separator), size, separator)
+                is_quoted = (cell == start or is_cell_start) and not is_comment
+                quoted_count += int(is_quoted)
+                spaced_count += int(is_quoted and cell < position)
             elif position + 1 < size and text[position + 1] == quote:
                 position += 1
             else:
@@ -131,4 +185,4 @@ def _scan(
         is_row[count] = has_content and not is_comment and not is_header
         count += 1
         start = end
-    return count
+    return count, quoted_count, spaced_count

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from clickmill.backends import host
 from clickmill.backends.text import TEXT_PADDING, RecordRules
 from clickmill.errors import DataError
 from clickmill.sources.logs.bad_rows import BadRows
-from clickmill.sources.logs.formats.base import Batches
+from clickmill.sources.logs.formats.base import Batches, RawBatch
 from clickmill.sources.logs.formats.dialects import STAND_IN
+from clickmill.sources.logs.formats.later_headers import HeaderFinder
 from clickmill.sources.logs.formats.records import TextChunk, TextFile
 from clickmill.sources.problems import Problem
 from clickmill.sources.readers.base import InputSplit, ReadState
@@ -40,20 +41,62 @@ class DelimitedFile(TextFile):
         fields = {name: index_of[actual] for name, actual in names.items()}
         with closing(self.chunks(split, state)) as chunks:
             for chunk in chunks:
-                table, widths = self._parse(_rows_of(chunk), chunk, fields)
-                short_rows = {
-                    row: width for row, width in widths.items() if width < len(self.columns)
-                }
-                if state.pad_short_rows and short_rows:
-                    state.position.padded += len(short_rows)
-                    table, widths = self._parse(self._padded(chunk, short_rows), chunk, fields)
-                bad_rows = BadRows(int(np.count_nonzero(chunk.records.is_row)))
-                if widths:
-                    self._report_widths(bad_rows, widths)
-                    positions = np.cumsum(~bad_rows.is_bad) - 1
-                    table = table.take(pa.array(positions, mask=bad_rows.is_bad))
-                yield self.batch(split, chunk, table, bad_rows)
-                del table
+                batch, padded_count = self._batch(split, chunk, fields, state.pad_short_rows)
+                if self._drop_headers(chunk, batch):
+                    if not chunk.records.is_row.any():
+                        continue
+                    batch, padded_count = self._batch(split, chunk, fields, state.pad_short_rows)
+                state.position.padded += padded_count
+                yield batch
+                del batch
+
+    def _batch(
+        self, split: InputSplit, chunk: TextChunk, fields: Mapping[str, str], may_pad: bool
+    ) -> tuple[RawBatch, int]:
+        """Returns the chunk's rows, and the number of those that were padded."""
+        table, widths = self._parse(_rows_of(chunk), chunk, fields)
+        short_rows = {
+            row: width for row, width in widths.items() if may_pad and width < len(self.columns)
+        }
+        if short_rows:
+            table, widths = self._parse(self._padded(chunk, short_rows), chunk, fields)
+        bad_rows = BadRows(int(np.count_nonzero(chunk.records.is_row)))
+        if widths:
+            self._report_widths(bad_rows, widths)
+            positions = np.cumsum(~bad_rows.is_bad) - 1
+            table = table.take(pa.array(positions, mask=bad_rows.is_bad))
+        return self.batch(split, chunk, table, bad_rows), len(short_rows)
+
+    def _drop_headers(self, chunk: TextChunk, batch: RawBatch) -> bool:
+        """Marks the batch's headers as no rows of the chunk, and returns whether it had any.
+
+        A header in another order raises a DataError even if bad rows are skipped, since the rows
+        below it would be misread, and other tasks may be reading those.
+        """
+        if len(self.columns) < 2:  # In a single column, the name may well be a value too.
+            return False
+        finder = HeaderFinder(self.columns)
+        rows = np.flatnonzero(finder.suspects(batch.table))
+        if not len(rows):
+            return False
+        records = np.flatnonzero(chunk.records.is_row)[rows]
+        is_suspect = np.zeros_like(chunk.records.is_row)
+        is_suspect[records] = True
+        suspects = replace(chunk, records=chunk.records._replace(is_row=is_suspect))
+        fields = {str(index): str(index) for index in range(len(self.columns))}
+        table, widths = self._parse(_rows_of(suspects), suspects, fields)
+        if widths:
+            table, _ = self._parse(self._padded(suspects, widths), suspects, fields)
+        headers = finder.headers(table)
+        for index, has_same_order in headers.items():
+            if not has_same_order:
+                raise DataError(
+                    f"{batch.locate(batch.line_of(rows[index]))}: this is a second header, with "
+                    "other columns or another order, as where exports were concatenated.\nSave "
+                    "each export as a file of its own. Their columns are then matched by name."
+                )
+        chunk.records.is_row[records[list(headers)]] = False
+        return bool(headers)
 
     def _parse(
         self, data: Any, chunk: TextChunk, fields: Mapping[str, str]
@@ -69,6 +112,8 @@ class DelimitedFile(TextFile):
                     "with a separator of several bytes.\nSave it with another separator."
                 )
             data = data.replace(separator, STAND_IN.encode())
+        elif chunk.records.has_spaced_quotes:
+            data = host().move_quotes(bytes(data), self.rules)
         widths = {}
 
         def skip_row(row: Any) -> str:
@@ -80,7 +125,7 @@ class DelimitedFile(TextFile):
         included = list(dict.fromkeys(fields.values())) or ["0"]
         parse_options = csv.ParseOptions(
             delimiter=STAND_IN if is_replaced else separator.decode(),
-            quote_char=self.rules.quote.decode() or False,
+            quote_char=records.has_quotes and self.rules.quote.decode(),
             newlines_in_values=int(records.lines[-1]) > len(records.lines),
         )
         options = {

@@ -66,7 +66,8 @@ class _Reading:
         records = self.head.records(self.rules, SAMPLE_RECORDS)
         starts = [self.head.mark_bytes, *records.ends.tolist()]
         rows = []
-        for start, end, lines, is_row in zip(starts, *map(list, records), strict=False):
+        fields = records.ends, records.lines, records.is_row
+        for start, end, lines, is_row in zip(starts, *fields, strict=False):
             if is_row:
                 text = self.head.text[start:end].rstrip(b"\r\n")
                 rows.append(_Row(self._split(text), text, int(end), int(lines)))
@@ -127,7 +128,10 @@ class _Reading:
             return text.split(separator)
         try:
             reader = csv.reader(
-                [text.replace(separator, STAND_IN)], delimiter=STAND_IN, quotechar=quote
+                [text.replace(separator, STAND_IN)],
+                delimiter=STAND_IN,
+                quotechar=quote,
+                skipinitialspace=self.rules.skips_spaces,
             )
             return [cell.replace(STAND_IN, separator) for cell in next(reader)]
         except csv.Error:  # A cell is longer than this module allows.
@@ -227,13 +231,21 @@ def _may_be_header(
 
 
 def _readings(head: TextHead, settings: FileSettings, first: str) -> Iterator[_Reading]:
-    separators = [first, *SEPARATORS]
-    # A quote after a comma and a space opens a cell only if the space is part of the separator.
-    if settings.quote and re.search(rb'^[^"\n]*, "', head.text, re.MULTILINE):
-        separators.insert(separators.index(","), ", ")
-    for separator in dict.fromkeys(filter(None, separators)):
+    def reading(separator: str) -> _Reading:
         rules = RecordRules(separator.encode(), settings.quote.encode(), settings.comment.encode())
-        yield _Reading(head, rules)
+        return _Reading(head, rules)
+
+    for separator in dict.fromkeys(filter(None, [first, *SEPARATORS])):
+        if separator not in (",", ", "):
+            yield reading(separator)
+            continue
+        # A bare comma also reads rows that have a space after some or all of their commas. The
+        # space is part of the separator only if cells such as 1,234 have bare commas of their own.
+        bare, spaced = reading(","), reading(", ")
+        is_named = separator == ", " and spaced.width < bare.width
+        if spaced.width > 1 and (is_named or spaced.regular_share > bare.regular_share):
+            yield spaced
+        yield bare
 
 
 def _is_full(row: _Row, width: int) -> bool:

@@ -13,7 +13,7 @@ from clickmill.sources.logs.categories import is_list
 from clickmill.sources.logs.cells import as_mask
 from clickmill.sources.logs.inference.guess import Guess, name_words, word_set
 from clickmill.sources.logs.inference.measurements import judge_whole_numbers
-from clickmill.sources.logs.inference.time_formats import guess_time
+from clickmill.sources.logs.inference.time_formats import guess_time, with_serial_date_hint
 from clickmill.sources.logs.sampling import Sample
 from clickmill.sources.logs.value_kinds import PADDED_NUMBER, SampledValues
 from clickmill.sources.problems import quote_value
@@ -85,14 +85,14 @@ def _guess_scalars(values: SampledValues, sample: Sample, *, is_named: bool) -> 
         PADDED_NUMBER
     )
     if is_numeric and values.share_matching("[.,]") > values.share_matching(r"\.0+$"):
-        return _guess_fractions(values)
+        return with_serial_date_hint(_guess_fractions(values), values)
     if not is_numeric and (guess := _guess_impure_numbers(values)):
         return guess
     if guess := _guess_id(values, is_numeric=is_numeric):
         return guess
     is_text_in_file = not pa.types.is_integer(sample.types[name])
     if is_numeric and not (is_text_in_file and values.share_matching("^[0-9]+[eE][0-9]+$")):
-        return _guess_whole_numbers(values)
+        return with_serial_date_hint(_guess_whole_numbers(values), values)
     return _guess_text_lists(values) or _guess_text(values)
 
 

@@ -1,6 +1,7 @@
 """Recognizes a column of times, and the format in which they are written."""
 
-import numpy as np
+from dataclasses import replace
+
 import pyarrow.compute as pc
 
 from clickmill.sources.logs import numbers, times
@@ -78,15 +79,32 @@ def _guess_digits(
             if guess := _with_format(values, time_format, example):
                 return guess
     if has_hint or not is_named:
-        counts = numbers.to_numbers(values.cells, values.settings)
-        for unit, microseconds in times.MICROSECONDS_PER_UNIT.items():
-            seconds = np.nan_to_num(counts) * microseconds / 1e6
-            if (
-                values.share((seconds > SECONDS_RANGE[0]) & (seconds < SECONDS_RANGE[1]))
-                >= MIN_SHARE
-            ):
+        for unit in times.MICROSECONDS_PER_UNIT:
+            if _are_recent(values, unit):
                 return _entry(unit, example, has_clock=True)
+    if has_hint and _are_recent(values, times.SPREADSHEET):
+        guess = _entry(times.SPREADSHEET, example, has_clock=not values.is_whole)
+        evidence = f"Its values are a spreadsheet's serial dates, such as {quote_value(example)}."
+        return replace(guess, evidence=evidence)
     return None
+
+
+def with_serial_date_hint(guess: Guess, values: SampledValues) -> Guess:
+    """Points out numbers that may be serial dates, in a column whose name does not suggest it."""
+    if not _are_recent(values, times.SPREADSHEET):
+        return guess
+    hint = (
+        "They may also be a spreadsheet's serial dates. If so, give it "
+        f'role = "time" and format = "{times.SPREADSHEET}".'
+    )
+    return replace(guess, evidence=f"{guess.evidence} {hint}")
+
+
+def _are_recent(values: SampledValues, time_format: str) -> bool:
+    """Returns whether nearly all values are within SECONDS_RANGE in a format of numbers."""
+    counts = numbers.to_numbers(values.cells, values.settings)
+    seconds = times.to_microseconds(counts, time_format) / 1e6
+    return values.share((seconds > SECONDS_RANGE[0]) & (seconds < SECONDS_RANGE[1])) >= MIN_SHARE
 
 
 def _guess_day_and_month(values: SampledValues, example: str) -> Guess | None:
