@@ -123,6 +123,11 @@ class TextBuffers(NamedTuple):
     offsets: Array
     data: NDArray[np.uint8]
 
+    @property
+    def size(self) -> int:
+        """Returns the number of bytes in the strings. `data` may have others around them."""
+        return int(self.offsets[-1] - self.offsets[0])
+
 
 @dataclass(frozen=True)
 class DistinctColumn:

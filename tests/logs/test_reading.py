@@ -13,8 +13,9 @@ import pyarrow as pa
 import pytest
 
 from clickmill import DataError
+from clickmill.sources.logs import cells as cell_module
 from clickmill.sources.logs.formats import base as formats
-from clickmill.sources.logs.formats import json_lines
+from clickmill.sources.logs.formats import json_lines, records
 
 SCHEMA = """
 [columns]
@@ -220,6 +221,23 @@ def test_numbers_in_other_spellings(read):
     ]
 
 
+def test_numbers_that_seldom_repeat(read, monkeypatch):
+    monkeypatch.setattr(cell_module, "REPEAT_SAMPLE_ROWS", 4)
+    schema = '[columns]\nx = { role = "numeric" }'
+    text = "x,z\n1.5,0\n-2,0\n,0\n4,0\n1.50,0\nNA,0\n4,0\n"
+    assert read(text, schema)["x"] == [1.5, -2, None, 4, 1.5, None, 4]
+    with pytest.raises(DataError, match='line 9, column x: "five" is not a number'):
+        read(text + "five,0\n", schema)
+
+
+def test_a_late_quote_is_found_before_the_file_is_cut(read, monkeypatch):
+    monkeypatch.setattr(formats, "MIN_PART_BYTES", 64)
+    monkeypatch.setattr(records, "SEARCH_BYTES", 32)
+    cell = "0,1,b\n" * 30 + "c"
+    text = "y,price,city\n" + "1,2,a\n" * 30 + f'0,3,"{cell}"\n'
+    assert read(text, SCHEMA, part_rows=10)["city"] == ["a"] * 30 + [cell]
+
+
 def test_ids_keep_their_values(read):
     schema = '[columns]\nid = { role = "id" }\nc = { role = "category" }'
     assert read("id,c\n007,a\n1.0,a\n,a\n", schema)["id"] == ["007", "1.0", None]
@@ -270,6 +288,9 @@ def test_lists(read):
     )
     text = "h,x\na|b|c,1\n,1\n?,1\n a | b |,1\na|?,1\n"
     assert read(text, schema)["h"] == [["b", "c"], [], [], ["a", "b"], ["a", None]]
+    schema = '[columns]\nh = { role = "category", list = "|", max_length = 2 }'
+    assert read("h,x\na|b||c|,1\n,1\n|d,1\n", schema)["h"] == [["b", "c"], [], ["d"]]
+    assert read("h,x\na| b| |,1\né|c|d,1\n", schema)["h"] == [["a", "b"], ["c", "d"]]
     schema = '[columns]\nh = { role = "category", list = true }'
     expected = [["1", "2"], [], [], ["3", None]]
     lists = [[1, 2], [], None, [3, None]]

@@ -8,6 +8,7 @@ settings therefore keep the coding, and search only sparsely, which still finds 
 
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 if sys.version_info >= (3, 14):
@@ -19,6 +20,9 @@ LITERAL_COMPRESSION_MODE = 1002
 """This is `ZSTD_c_literalCompressionMode` in zstd.h, for which Python has no name."""
 ALWAYS = 1
 """Without this mode, a sparse search would also turn the Huffman coding off."""
+SAMPLE_BYTES = 1 << 15
+MAX_SIZE_RATIO = 1.2
+"""The sparse search is used for other data too if its output is at most this much larger."""
 
 _OPTIONS = {
     zstd.CompressionParameter.compression_level: 1,
@@ -36,6 +40,17 @@ def compress(body: Any) -> bytes:
     if not hasattr(_thread_state, "compressor"):
         _thread_state.compressor = zstd.ZstdCompressor(options=_OPTIONS)
     return _thread_state.compressor.compress(body, zstd.ZstdCompressor.FLUSH_FRAME)  # type: ignore[no-any-return]
+
+
+def choose_compressor(body: Any) -> Callable[[Any], bytes]:
+    """Returns `compress`, unless a full search for repeats shrinks the start of the body more."""
+    sample = body[:SAMPLE_BYTES]
+    is_enough = len(compress(sample)) <= MAX_SIZE_RATIO * len(_compress_repeats(sample))
+    return compress if is_enough else _compress_repeats
+
+
+def _compress_repeats(body: Any) -> bytes:
+    return zstd.compress(body, level=1)
 
 
 def decompress(frame: Any) -> bytes:

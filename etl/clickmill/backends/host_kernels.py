@@ -8,13 +8,14 @@ docstrings say how long such a result stays valid.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from clickmill.arrays import Array, Block, Codes, Counts, IndexedColumn, TextBuffers
 from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.matrices import Matrix
 from clickmill.backends.parquet_chunks import ChunkMetadata
-from clickmill.backends.steps import Backend
+from clickmill.backends.steps import Backend, OutputColumn
 from clickmill.backends.text import RecordRules, Records
 from clickmill.backends.tiles import KdTree, NeighborSearch, Tiles
 from clickmill.schema import Column, LineRules, Schema
@@ -38,6 +39,9 @@ class Host(Backend, Protocol):
 
     def scratch_block(self, schema: Schema, rows: int, *, labelled: bool) -> Block:
         """Returns an uninitialized block, which is valid until this thread asks for another."""
+
+    def borrowed_bytes(self, size: int) -> AbstractContextManager[Array]:
+        """Lends out an uninitialized buffer, which this thread reuses once the block has ended."""
 
     def release_scratch(self) -> None:
         """Frees this thread's scratch memory."""
@@ -93,8 +97,8 @@ class Host(Backend, Protocol):
     def move_quotes(self, rows: bytes, rules: RecordRules) -> Array:
         """Returns the rows with each opening quote in front of the spaces that came before it."""
 
-    def index_texts(self, texts: TextBuffers) -> tuple[Array, Array]:
-        """Returns the first row of each distinct string, and each row's index among those.
+    def index_texts(self, chunks: Sequence[TextBuffers]) -> tuple[TextBuffers, Array]:
+        """Returns the distinct strings in order of appearance, and each row's index among those.
 
         The indices start at 1.
         """
@@ -113,8 +117,23 @@ class Host(Backend, Protocol):
     def take_indices(self, table: Array, indices: Array) -> Array:
         """Returns `table[indices]`, where both hold uint32 and every index is valid."""
 
-    def split_texts(self, texts: TextBuffers, separator: int) -> tuple[Array, TextBuffers]:
-        """Cuts each string at a byte. Returns the offsets of each string's items, and all items."""
+    def sum_by_rank(self, ranks: Array, values: Array, rank_count: int) -> Array:
+        """Returns the sum of the int64 values that have each rank, as `sort_texts` gives them."""
+
+    def take_texts(self, texts: TextBuffers, rows: Array) -> TextBuffers:
+        """Returns the strings in these rows, which are uint32 and must be valid."""
+
+    def leading_words(self, texts: TextBuffers) -> Array:
+        """Returns each string's first eight bytes as a uint64 that sorts as those bytes do."""
+
+    def index_items(
+        self, chunks: Sequence[TextBuffers], separator: int, max_length: int
+    ) -> tuple[TextBuffers, Array, Array]:
+        """Returns what `index_texts` does for the items of lists, and the lists' lengths.
+
+        Each string is cut at the byte `separator`. It keeps its last `max_length` items that are
+        not empty, or all of them if that is 0.
+        """
 
     def keep_last_items(
         self, indices: Array, lengths: Array, is_item: Array, max_length: int
@@ -207,7 +226,15 @@ class Host(Backend, Protocol):
         `groups` lists the chunks of each row group, in the order of the file.
         """
 
-    def join_columns(self, files: Sequence[Any], sources: Sequence[int]) -> Iterator[Any]:
+    def list_file(self, output: OutputColumn, codes: Codes, lengths: Array) -> bytes:
+        """Returns a file with one column of lists of int32, given the codes of all their items."""
+
+    def string_file(self, name: str, texts: TextBuffers, is_present: Array) -> bytes:
+        """Returns a file with one column of UTF-8 strings, which are null unless present."""
+
+    def join_columns(
+        self, files: Sequence[Any], sources: Sequence[int], metadata: Mapping[str, str]
+    ) -> Iterator[Any]:
         """Yields the buffers of one file with the columns of several, which have one row group.
 
         For each column in turn, `sources` has the index of the file whose next column it is.

@@ -48,16 +48,19 @@ class RunIndex(Generic[SortedValues]):
         self, keys: Array, texts: ArrowArray | None
     ) -> Iterator[tuple[SortedValues, Array, Array]]:
         """Yields each run that has some of the values, their indices, and their indices there."""
-        order = keys.argsort(kind="stable")  # The keys are usually sorted, which makes this quick.
-        sorted_keys = keys[order]
-        starts = sorted_keys.searchsorted(self._first_keys)
-        stops = sorted_keys.searchsorted(self._last_keys, "right")
+        order = None
+        if (keys[1:] < keys[:-1]).any():  # The keys are usually sorted.
+            order = keys.argsort(kind="stable")
+            keys, texts = keys[order], None if texts is None else texts.take(order)
+        starts = keys.searchsorted(self._first_keys)
+        stops = keys.searchsorted(self._last_keys, "right")
         for number in np.flatnonzero(starts < stops).tolist():
-            indices = order[starts[number] : stops[number]]
+            span = slice(int(starts[number]), int(stops[number]))
             run = self._runs[number]
-            positions = find(run, keys[indices], None if texts is None else texts.take(indices))
-            is_found = positions != NOT_FOUND
-            yield run, indices[is_found], positions[is_found]
+            positions = find(run, keys[span], None if texts is None else texts[span])
+            found = np.flatnonzero(positions != NOT_FOUND)
+            indices = found + span.start
+            yield run, indices if order is None else order[indices], positions[found]
 
 
 def counts_of(index: RunIndex[StoredRun], keys: Array, texts: ArrowArray | None) -> Array:

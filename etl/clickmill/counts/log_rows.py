@@ -10,7 +10,7 @@ from clickmill.arrays import Array, Counts, DistinctColumn, IndexedColumn, LogRo
 from clickmill.backends import host
 from clickmill.backends.steps import Backend, CodedColumn, CountedPart, ListTotals
 from clickmill.schema import Schema
-from clickmill.storage.arrow import numbers_to_arrow
+from clickmill.storage.arrow import numbers_to_arrow, take_texts
 
 GROUP_COLUMNS = 32
 """The backend counts this many columns at a time, which bounds the memory of a GPU's task."""
@@ -76,7 +76,7 @@ def _with_values(counted: CodedColumn, column: DistinctColumn) -> CodedColumn:
     keys, texts = column.keys, column.texts
     if len(counted.counts) < len(keys):
         used = counted.counts.keys - 1
-        keys, texts = keys[used], None if texts is None else texts.take(used)
+        keys, texts = keys[used], None if texts is None else take_texts(texts, used)
     counts = Counts(keys, counted.counts.rows, counted.counts.clicks, texts=texts)
     return replace(counted, counts=counts)
 
@@ -90,4 +90,4 @@ def _logarithms(column: DistinctColumn) -> IndexedColumn:
 
 def _missing_rows(column: DistinctColumn) -> Array | None:
     cells = column.indices if column.lengths is None else column.lengths
-    return None if cells.all() else cells == 0
+    return None if cells.min(initial=1) else cells == 0

@@ -8,6 +8,7 @@ again: that pass only has to transform each column's distinct values.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +21,13 @@ from clickmill.counts import cross_products
 from clickmill.counts.runs import StoredRun, group_name, run_groups
 from clickmill.schema import CROSS_PRODUCTS_GROUP, Schema
 from clickmill.storage.array_file import map_arrays, write_arrays
-from clickmill.storage.arrow import arrow_values, bytes_to_table, table_to_bytes
+from clickmill.storage.arrow import arrow_values, bytes_to_table, column_file, table_to_bytes
 from clickmill.storage.files import FileFingerprint
 
 CARRIED_GROUP = "carried columns"
-"""A staged part holds its uncounted columns under this name, as an Arrow IPC stream."""
+"""A staged part holds the lengths of its lists under this name, as an Arrow IPC stream."""
+ENCODED_GROUP = "encoded columns"
+"""Each group of this name is the name of an uncounted column, and that column as a Parquet file."""
 MIN_SHARE_TO_COMPRESS = 0.4
 """A column's codes are compressed if this share of its rows has the same one.
 
@@ -90,11 +93,11 @@ class StagedPart(dict[str, StagedColumn]):
     """The counted columns of a part by name. The label is absent if the rows have none."""
 
     def __init__(
-        self, columns: Mapping[str, StagedColumn], carried: Mapping[str, ArrowArray] | None = None
+        self, columns: Mapping[str, StagedColumn], carried: Mapping[str, Any] | None = None
     ) -> None:
         super().__init__(columns)
         self.carried = carried or {}
-        """The columns of a user's log that are not counted, such as its ids."""
+        """The columns of a user's log that are not counted, such as ids, each as a Parquet file."""
 
     def clicks(self, schema: Schema, row_count: int) -> Array:
         """Returns whether each row's label is 1. Rows without labels have no clicks."""
@@ -133,8 +136,8 @@ def stage_part(
             yield from run_groups(name, column.counts)
             if pack:
                 yield _codes_name(name), _code_arrays(column, pack(column.codes), null_count)
-        if pack and counted.carried:
-            yield CARRIED_GROUP, [table_to_bytes(pa.table(counted.carried))]
+        if pack:
+            yield from _carried_groups(counted.carried, schema)
 
     return write_arrays(path, groups()), summary
 
@@ -156,7 +159,8 @@ def read_part(path: Path, schema: Schema) -> StagedPart:
     The part must have been written by `stage_part` with a `pack` function.
     """
     names = schema.fields(labelled=True)
-    groups = map_arrays(path, [*map(group_name, names), *map(_codes_name, names), CARRIED_GROUP])
+    group_names = [*map(group_name, names), *map(_codes_name, names), CARRIED_GROUP, ENCODED_GROUP]
+    groups = map_arrays(path, group_names)
     carried = {}
     for [data] in groups[CARRIED_GROUP]:
         table = bytes_to_table(data)
@@ -174,7 +178,10 @@ def read_part(path: Path, schema: Schema) -> StagedPart:
         lengths = arrow_values(carried.pop(name), np.int32) if name in schema.lists else None
         codes = Codes(packed, width, rows)
         columns[name] = StagedColumn(run.keys, codes, run.rows, null_count, run.texts, lengths)
-    return StagedPart(columns, carried)
+    files = {name.tobytes().decode(): file for name, file in groups[ENCODED_GROUP]}
+    # An earlier release kept all uncounted columns in the stream.
+    files |= {name: column_file(name, column) for name, column in carried.items()}
+    return StagedPart(columns, files)
 
 
 def with_codes(part: StagedPart, codes: Sequence[CodesHandle], schema: Schema) -> StagedPart:
@@ -184,6 +191,19 @@ def with_codes(part: StagedPart, codes: Sequence[CodesHandle], schema: Schema) -
         for name, column_codes in zip(_counting_order(schema), codes, strict=False)
     }
     return StagedPart(columns, part.carried)
+
+
+def _carried_groups(
+    carried: Mapping[str, ArrowArray], schema: Schema
+) -> Iterator[tuple[str, Sequence[Array]]]:
+    """Yields the uncounted columns. No transform changes them, so they are compressed just once."""
+    for name, column in carried.items():
+        if name not in schema.lists:
+            buffers = name.encode(), column_file(name, column)
+            yield ENCODED_GROUP, [np.frombuffer(buffer, np.uint8) for buffer in buffers]
+    if schema.lists:
+        lengths = pa.table({name: carried[name] for name in schema.lists})
+        yield CARRIED_GROUP, [table_to_bytes(lengths)]
 
 
 def _code_arrays(column: CodedColumn, packed: Array, null_count: int) -> list[Array]:

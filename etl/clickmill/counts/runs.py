@@ -19,7 +19,7 @@ from clickmill.arrays import KEY_SPACE, Array, ArrowArray, Counts, SeenCounts, s
 from clickmill.backends import host
 from clickmill.schema import CROSS_PRODUCTS_GROUP
 from clickmill.storage.array_file import map_arrays, write_arrays
-from clickmill.storage.arrow import buffers_to_arrow, compact_buffers, text_buffers
+from clickmill.storage.arrow import buffers_to_arrow, compact_buffers, take_texts, text_buffers
 
 FIRST_ROWS_SUFFIX = " first rows"
 """A file stores a column's first-row indices under the column's name plus this suffix."""
@@ -246,11 +246,12 @@ def _merge(tables: Sequence[Counts]) -> Counts:
         )
         return Counts(joined.keys[order[starts]], rows, clicks)
     order, ranks = host().sort_texts(joined.keys, text_buffers(joined.texts))
-    # A float64 holds these sums exactly, since no log has 2^53 cells.
     rows, clicks = (
-        np.bincount(ranks, sums).astype(np.int64) for sums in (joined.rows, joined.clicks)
+        host().sum_by_rank(ranks, sums, len(order)) for sums in (joined.rows, joined.clicks)
     )
-    return Counts(joined.keys[order], rows, clicks, texts=joined.texts.take(order))
+    return Counts(
+        host().take_indices(joined.keys, order), rows, clicks, texts=take_texts(joined.texts, order)
+    )
 
 
 def concatenate_counts(tables: Sequence[Counts]) -> Counts:
@@ -262,6 +263,15 @@ def concatenate_counts(tables: Sequence[Counts]) -> Counts:
         np.concatenate([table.clicks for table in tables], dtype=np.int64),
         texts=pa.concat_arrays([table.texts for table in tables]) if has_texts else None,
     )
+
+
+def select_counts(counts: Counts, is_selected: Array) -> Counts:
+    """Returns `counts[is_selected]` for counts with texts, and is faster."""
+    rows = np.flatnonzero(is_selected)
+    if len(rows) == len(counts):
+        return counts
+    texts = take_texts(counts.texts, rows)
+    return Counts(counts.keys[rows], counts.rows[rows], counts.clicks[rows], texts=texts)
 
 
 def with_batch_size(batches: Iterable[Counts], size: int) -> Iterator[Counts]:

@@ -7,6 +7,7 @@ the length of that index as an 8-byte little-endian integer.
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,9 @@ ALIGNMENT = 8
 LENGTH_BYTES = 8
 MAX_UNMAPPED_BYTES = 1 << 21
 """A temporary array of up to this size stays in memory, where it costs less than a file."""
+MIN_CACHED_INDEX_BYTES = 1 << 15
+"""A larger index stays decoded, since each column of a wide log opens the same file again."""
+CACHED_INDICES = 16
 
 
 _Groups = list[list[tuple[str, int, int]]]
@@ -66,13 +70,8 @@ def map_arrays(path: Path, names: Iterable[str]) -> dict[str, list[list[Array]]]
     """
     data = map_bytes(path)
     index_length = int.from_bytes(data[-LENGTH_BYTES:].tobytes(), "little")
-    index = documents.decode(
-        data[-LENGTH_BYTES - index_length : -LENGTH_BYTES].tobytes(),
-        _Index,
-        newest=FORMAT,
-        path=path,
-        remedy="Run the command again to rebuild it.",
-    )
+    decode = _decode_large_index if index_length > MIN_CACHED_INDEX_BYTES else _decode_index
+    index = decode(data[-LENGTH_BYTES - index_length : -LENGTH_BYTES].tobytes(), path)
     return {
         name: [
             [np.frombuffer(data, dtype, length, offset) for dtype, offset, length in group]
@@ -80,6 +79,14 @@ def map_arrays(path: Path, names: Iterable[str]) -> dict[str, list[list[Array]]]
         ]
         for name in names
     }
+
+
+def _decode_index(encoded: bytes, path: Path) -> _Index:
+    remedy = "Run the command again to rebuild it."
+    return documents.decode(encoded, _Index, newest=FORMAT, path=path, remedy=remedy)
+
+
+_decode_large_index = lru_cache(maxsize=CACHED_INDICES)(_decode_index)
 
 
 def map_bytes(path: Path) -> Array:

@@ -4,6 +4,8 @@ pyarrow's own converters import pandas, which takes 0.3 s.
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,8 @@ from clickmill.backends import host
 
 HASH_BYTES = 8
 """The number of hex digits in a 32-bit key."""
+
+_LARGE_TEXT_IDS = pa.large_string().id, pa.large_binary().id
 
 
 def arrow_values(array: pa.Array, dtype: DTypeLike) -> Array:
@@ -49,6 +53,12 @@ def numbers_to_arrow(values: Array, missing: Array | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+def flags_to_arrow(flags: Array, missing: Array | None = None) -> pa.Array:
+    """Returns the booleans as an Arrow array, which is null where `missing` is true."""
+    buffers = [_validity_bitmap(missing), pa.py_buffer(np.packbits(flags, bitorder="little"))]
+    return pa.Array.from_buffers(pa.bool_(), len(flags), buffers)
+
+
 def keys_to_arrow_hex(keys: Array, missing: Array | None = None) -> pa.Array:
     """Returns 32-bit keys as an Arrow array of hex strings, null where `missing` is true."""
     offsets = np.arange(len(keys) + 1, dtype=np.int32) * HASH_BYTES
@@ -59,8 +69,7 @@ def keys_to_arrow_hex(keys: Array, missing: Array | None = None) -> pa.Array:
 
 def text_buffers(texts: pa.Array) -> TextBuffers:
     """Returns views of the offsets and the bytes of an array of strings."""
-    is_large = pa.types.is_large_string(texts.type) or pa.types.is_large_binary(texts.type)
-    dtype = np.int64 if is_large else np.int32
+    dtype = np.int64 if texts.type.id in _LARGE_TEXT_IDS else np.int32
     if not len(texts):
         return TextBuffers(np.zeros(1, dtype), np.empty(0, np.uint8))
     _, offsets, data = texts.buffers()
@@ -73,13 +82,28 @@ def text_buffers(texts: pa.Array) -> TextBuffers:
 def compact_buffers(texts: pa.Array) -> TextBuffers:
     """Returns `text_buffers` with offsets from 0, and with no bytes but those of these strings."""
     offsets, data = text_buffers(texts)
-    return TextBuffers(offsets - offsets[0], data[offsets[0] : offsets[-1]])
+    start = offsets[0]
+    return TextBuffers(offsets - start if start else offsets, data[start : offsets[-1]])
 
 
 def buffers_to_arrow(offsets: Array, data: Array) -> pa.Array:
     """Returns the strings with these int64 offsets into the bytes, without copying them."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
+@lru_cache(maxsize=64)
+def text_array(words: tuple[str, ...]) -> pa.Array:
+    """Returns a few words as an array of large strings."""
+    encoded = [word.encode() for word in words]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    return buffers_to_arrow(offsets, np.frombuffer(b"".join(encoded), np.uint8))
+
+
+def take_texts(texts: pa.Array, rows: Array) -> pa.Array:
+    """Returns `texts.take(rows)` for large strings without nulls, in about a third of the time."""
+    rows = rows.astype(np.uint32, copy=False)
+    return buffers_to_arrow(*host().take_texts(text_buffers(texts), rows))
 
 
 def table_to_bytes(table: pa.Table) -> Array:
@@ -111,6 +135,13 @@ def parquet_bytes(table: pa.Table, metadata: Mapping[str, str]) -> pa.Buffer:
             writer.write_table(table, row_group_size=len(table))
         writer.add_key_value_metadata(dict(metadata))
     return stream.getvalue()
+
+
+def column_file(name: str, column: pa.Array) -> Any:
+    """Returns a Parquet file with one column that may hold nulls, for `join_columns`."""
+    if column.type in (pa.string(), pa.large_string()):
+        return host().string_file(name, text_buffers(column), ~arrow_null_mask(column))
+    return parquet_bytes(pa.table({name: column}), {})
 
 
 def _validity_bitmap(missing: Array | None) -> pa.Buffer | None:

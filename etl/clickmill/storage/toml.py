@@ -6,6 +6,7 @@ All problems in a file are reported together, each with what would be valid.
 import codecs
 import tomllib
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
@@ -77,16 +78,14 @@ class SettingsParser:
         if not isinstance(table, dict):
             self.add_problem(section, f"this must be a table, not {_format_value(table)}.")
             return {}
-        known = {
-            field.name: field for struct in structs for field in msgspec.structs.fields(struct)
-        }
+        known = _fields_by_name(structs)
         values = {}
         for key, value in table.items():
             if key not in known:
                 hint = f"The keys are: {', '.join(known)}." if known else "It takes no keys."
                 self.add_problem(section, f'there is no key "{key}". {hint}')
                 continue
-            field_type = inspect.type_info(known[key].type)
+            field_type = _type_info(known[key].type)
             if item_types := _tagged_item_types(field_type):
                 values[key] = self._parse_tagged_list(value, f"{section} {key}".strip(), item_types)
                 continue
@@ -120,6 +119,17 @@ class SettingsParser:
             untagged = {key: value for key, value in item.items() if key != tag_field}
             parsed.append(struct(**self.parse_table(untagged, item_section, struct)))
         return tuple(parsed)
+
+
+# A wide schema has thousands of tables, and msgspec resolves the annotations anew for each call.
+_type_info = cache(inspect.type_info)
+
+
+@cache
+def _fields_by_name(
+    structs: tuple[type[msgspec.Struct], ...],
+) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.name: field for struct in structs for field in msgspec.structs.fields(struct)}
 
 
 def build_struct(struct: type[Settings], values: Mapping[str, Any]) -> Settings:

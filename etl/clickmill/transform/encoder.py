@@ -6,6 +6,7 @@ The jobs, `Transform.apply` and the server all use these encoders, so they give 
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -203,45 +204,46 @@ class Encoder:
         outputs = self._coded_outputs(part)
         names = *self.schema.features, self.schema.label
         codes = [part[name].codes for name in names if name in part]
-        others = self._other_outputs(backend, part, fold_start)
-        if not others:
+        files = self._other_files(backend, part, fold_start)
+        if not files:
             return write_file(path, backend.write_parquet(codes, self.schema, outputs, metadata))
 
-        files = [parquet_bytes(self.as_table(others), metadata)]
         if outputs:
-            files.append(b"".join(backend.write_parquet(codes, self.schema, outputs, metadata)))
-        coded_names = {output.name for output in outputs}
-        order = [
-            name for name in self.metadata.output_order if name in others or name in coded_names
-        ]
-        sources = [int(name in coded_names) for name in order]
-        return write_file(path, host().join_columns(files, sources))
+            file = b"".join(backend.write_parquet(codes, self.schema, outputs, metadata))
+            files.insert(0, (file, [output.name for output in outputs]))
+        source_of = {name: index for index, (_, held) in enumerate(files) for name in held}
+        sources = [source_of[name] for name in self.metadata.output_order if name in source_of]
+        return write_file(path, host().join_columns([file for file, _ in files], sources, metadata))
 
-    def _other_outputs(
+    def _other_files(
         self, backend: Backend, part: StagedPart, fold_start: int | None
-    ) -> dict[str, ArrowArray]:
-        """Returns the columns that pyarrow has to write, in output order."""
-        columns = dict(part.carried)
-        for name in *self.schema.lists, *self._added:
+    ) -> list[tuple[Any, list[str]]]:
+        """Returns Parquet files of the columns that the backend does not write, and their names."""
+        files = [(file, [name]) for name, file in part.carried.items()]
+        for name in self.schema.lists:
+            column, encode = part[name], self.columns[name]
+            assert column.lengths is not None
+            assert encode.missing is not None
+            ids = np.concatenate([encode(column.keys, column.texts), encode.missing])
+            output = OutputColumn(name, name, ids, value_rows=column.code_rows)
+            file = host().list_file(output, _on_host(backend, column.codes), column.lengths)
+            files.append((file, [name]))
+        added: dict[str, Array] = {}
+        for name, encoder in self._added.items():
             column = replace(part[name], codes=_on_host(backend, part[name].codes))
-            if column.lengths is not None:
-                encode = self.columns[name]
-                assert encode.missing is not None
-                ids = np.concatenate([encode(column.keys, column.texts), encode.missing])
-                items = ids.take(host().unpack_codes(column.codes), mode="clip")
-                columns[name] = _lists(numbers_to_arrow(items), column.lengths)
-                continue
             folds = None if fold_start is None else folds_of(fold_start, column.codes.rows)
-            for added_name, values in self._added[name].encode_staged(column, folds).items():
-                columns[added_name] = numbers_to_arrow(values)
+            added |= encoder.encode_staged(column, folds)
         if self._labeller and self.metadata.segments:
             clustered = {
                 name: replace(part[name], codes=_on_host(backend, part[name].codes))
                 for name in self.metadata.segments.space.columns
             }
             name, ids = self._segment_column(self._labeller.label_part(StagedPart(clustered)))
-            columns[name] = numbers_to_arrow(ids)
-        return {name: columns[name] for name in self.metadata.output_order if name in columns}
+            added[name] = ids
+        if names := [name for name in self.metadata.output_order if name in added]:
+            table = self.as_table({name: numbers_to_arrow(added[name]) for name in names})
+            files.append((parquet_bytes(table, {}), names))
+        return files
 
     def _segment_column(self, labels: Array) -> tuple[str, Array]:
         """Returns the name and the ids of the segment. An id cannot be -1, so noise is the last."""

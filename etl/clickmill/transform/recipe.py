@@ -140,9 +140,9 @@ def _parse_columns(
 def _schema_problems(rules: Rules, schema: Schema, name: str) -> Iterator[str]:
     """Yields a message for each of a column's rules that its schema rules out."""
     added = [f"{name}_{kind}" for kind in rules.additions.get(name, Additions()).add]
-    if name in rules.flagged_columns:
+    if name in rules.dense and rules.dense[name].missing_flag:
         added.append(name + FLAG_SUFFIX)
-    for added_name in set(added).intersection(schema.output_order):
+    for added_name in (each for each in added if each in schema.output_order):
         yield f'the recipe adds a column "{added_name}", and the schema has one already.'
     categorical = rules.categorical.get(name)
     if not schema.log or not categorical:

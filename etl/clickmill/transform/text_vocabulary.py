@@ -15,10 +15,18 @@ import numpy as np
 import pyarrow as pa
 
 from clickmill.arrays import Array, ArrowArray, Counts
+from clickmill.backends import host
 from clickmill.counts.finding import RunIndex
-from clickmill.counts.runs import StoredRun, map_runs, run_groups, with_batch_size
+from clickmill.counts.runs import StoredRun, map_runs, run_groups, select_counts, with_batch_size
 from clickmill.storage.array_file import map_arrays, temporary_array, write_arrays
-from clickmill.storage.arrow import arrow_values, buffers_to_arrow, compact_buffers
+from clickmill.storage.arrow import (
+    arrow_values,
+    buffers_to_arrow,
+    compact_buffers,
+    numbers_to_arrow,
+    take_texts,
+    text_buffers,
+)
 from clickmill.transform.rules import Categorical
 from clickmill.transform.vocabulary import BATCH_ENTRIES, Vocabulary, vocabulary_writer
 
@@ -76,7 +84,7 @@ def build_text_vocabulary(
         nonlocal counted_rows
         for counts in batches:
             counted_rows += int(counts.rows.sum())
-            yield counts[counts.rows >= rules.min_count]
+            yield select_counts(counts, counts.rows >= rules.min_count)
 
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as folder_name:
@@ -117,26 +125,53 @@ def _ranked(
         for run in runs:
             counts = run.read(0, len(run.keys))
             positions = np.arange(start, start + len(counts))
-            arrays = [counts.texts, counts.rows.astype(np.int64), positions]
+            arrays = [
+                counts.texts,
+                *map(numbers_to_arrow, (counts.rows.astype(np.int64), positions)),
+            ]
             yield pa.record_batch(arrays, schema=_SORT_SCHEMA)
             start += len(counts)
 
-    keys = [("value", "ascending")]
-    if order == "frequency":
-        keys.insert(0, ("count", "descending"))
+    by_count = order == "frequency"
     if spill_folder is None:
-        table = pa.Table.from_batches(unsorted(), _SORT_SCHEMA).combine_chunks()
-        batches = table.sort_by(keys).to_batches(BATCH_ENTRIES)
+        batches = _sort_in_memory(unsorted(), by_count=by_count)
     else:
-        batches = _sort_on_disk(unsorted(), keys, spill_folder)
+        batches = _sort_on_disk(unsorted(), spill_folder, by_count=by_count)
     for batch in batches:
         if size > 0:
             yield batch[:size]
         size -= len(batch)
 
 
+def _sort_in_memory(
+    batches: Iterator[pa.RecordBatch], *, by_count: bool
+) -> Iterator[pa.RecordBatch]:
+    """Sorts numbers wherever they settle the order, which is much faster than comparing texts."""
+    table = pa.Table.from_batches(batches, _SORT_SCHEMA).combine_chunks()
+    if not len(table):
+        return
+    texts = table["value"].chunk(0)
+    counts = arrow_values(table["count"].chunk(0), np.int64)
+    words = host().leading_words(text_buffers(texts))
+    order = words.argsort()
+    words = words[order]
+    is_tied = np.append(words[1:] == words[:-1], False)
+    if len(tied := np.flatnonzero(is_tied | np.roll(is_tied, 1))):
+        # Sorting all texts with a tie together keeps each group of them in its own places.
+        import pyarrow.compute as pc
+
+        rows = order[tied]
+        order[tied] = rows[arrow_values(pc.sort_indices(take_texts(texts, rows)), np.int64)]
+    if by_count:
+        order = order[(-counts[order]).argsort(kind="stable")]
+    for start in range(0, len(order), BATCH_ENTRIES):
+        positions = order[start : start + BATCH_ENTRIES]
+        numbers = map(numbers_to_arrow, (counts[positions], positions))
+        yield pa.record_batch([take_texts(texts, positions), *numbers], schema=_SORT_SCHEMA)
+
+
 def _sort_on_disk(
-    batches: Iterator[pa.RecordBatch], keys: Sequence[tuple[str, str]], folder: Path
+    batches: Iterator[pa.RecordBatch], folder: Path, *, by_count: bool
 ) -> Iterator[pa.RecordBatch]:
     import duckdb
 
@@ -146,7 +181,7 @@ def _sort_on_disk(
         "temp_directory": str(folder / "sort"),
         "autoinstall_known_extensions": False,
     }
-    order = ", ".join(f"{name} {'DESC' if way == 'descending' else 'ASC'}" for name, way in keys)
+    order = "count DESC, value ASC" if by_count else "value ASC"
     try:
         with duckdb.connect(config=config) as database:
             database.execute("SET enable_progress_bar = false")
@@ -168,5 +203,5 @@ def _look_up_batches(runs: Sequence[StoredRun], ids: Array) -> Iterator[_LookUpB
         start += len(run.keys)
         has_id = run_ids != NO_ID
         if has_id.any():
-            counts = run.read(0, len(run.keys))[has_id]
+            counts = select_counts(run.read(0, len(run.keys)), has_id)
             yield _LookUpBatch(counts.keys, *compact_buffers(counts.texts), run_ids[has_id])

@@ -21,22 +21,33 @@ EXPORTS = {
     "counting.bit_packing": ("unpack_codes",),
     "counting.cross_products": ("sum_pairs",),
     "counting.histograms": ("count_bins", "look_up_rows", "override_codes", "scratch_codes"),
-    "counting.lists": ("keep_last_items", "split_texts"),
+    "counting.lists": ("index_items", "keep_last_items"),
     "counting.look_up": ("look_up",),
     "counting.merging": ("merge_counts",),
     "counting.parts": ("count", "count_distinct"),
     "counting.small_batches": ("block_look_up",),
-    "counting.texts": ("find_texts", "hash_texts", "index_texts", "sort_texts", "take_indices"),
+    "counting.text_index": ("index_texts",),
+    "counting.texts": (
+        "find_texts",
+        "hash_texts",
+        "leading_words",
+        "sort_texts",
+        "sum_by_rank",
+        "take_indices",
+        "take_texts",
+    ),
     "embeddings": ("take_rows", "update_rows"),
     "jit": ("load_kernels",),
     "parquet.cells": ("take_cells",),
     "parquet.codes": ("read_codes",),
+    "parquet.lists": ("list_file",),
     "parquet.prefixes": ("longest_prefix",),
     "parquet.row_groups": ("read_parquet", "starts_with_dictionary_of_hashes"),
     "parquet.rows": ("read_rows",),
     "parquet.splicing": ("join_columns", "join_footers", "split_file"),
+    "parquet.strings": ("string_file",),
     "parquet.writer": ("encode_column", "parquet_footer", "write_parquet"),
-    "scratch": ("release_scratch", "scratch_block"),
+    "scratch": ("borrowed_bytes", "release_scratch", "scratch_block"),
     "steps": (
         "cache_codes",
         "cached_parts",
@@ -74,22 +85,26 @@ if TYPE_CHECKING:
         override_codes,
         scratch_codes,
     )
-    from clickmill.backends.cpu.counting.lists import keep_last_items, split_texts
+    from clickmill.backends.cpu.counting.lists import index_items, keep_last_items
     from clickmill.backends.cpu.counting.look_up import look_up
     from clickmill.backends.cpu.counting.merging import merge_counts
     from clickmill.backends.cpu.counting.parts import count, count_distinct
     from clickmill.backends.cpu.counting.small_batches import block_look_up
+    from clickmill.backends.cpu.counting.text_index import index_texts
     from clickmill.backends.cpu.counting.texts import (
         find_texts,
         hash_texts,
-        index_texts,
+        leading_words,
         sort_texts,
+        sum_by_rank,
         take_indices,
+        take_texts,
     )
     from clickmill.backends.cpu.embeddings import take_rows, update_rows
     from clickmill.backends.cpu.jit import load_kernels
     from clickmill.backends.cpu.parquet.cells import take_cells
     from clickmill.backends.cpu.parquet.codes import read_codes
+    from clickmill.backends.cpu.parquet.lists import list_file
     from clickmill.backends.cpu.parquet.prefixes import longest_prefix
     from clickmill.backends.cpu.parquet.row_groups import (
         read_parquet,
@@ -97,8 +112,9 @@ if TYPE_CHECKING:
     )
     from clickmill.backends.cpu.parquet.rows import read_rows
     from clickmill.backends.cpu.parquet.splicing import join_columns, join_footers, split_file
+    from clickmill.backends.cpu.parquet.strings import string_file
     from clickmill.backends.cpu.parquet.writer import encode_column, parquet_footer, write_parquet
-    from clickmill.backends.cpu.scratch import release_scratch, scratch_block
+    from clickmill.backends.cpu.scratch import borrowed_bytes, release_scratch, scratch_block
     from clickmill.backends.cpu.steps import (
         cache_codes,
         cached_parts,

@@ -5,6 +5,8 @@ not.
 """
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +14,7 @@ from numpy.typing import DTypeLike
 from clickmill.arrays import Array, Block
 from clickmill.schema import Schema
 
+_SPARE_BYTES = "spare bytes"
 _thread_arrays = threading.local()
 
 
@@ -25,6 +28,15 @@ def scratch(name: str, size: int, dtype: DTypeLike) -> Array:
         # Parts differ a little in size, so leave room to spare. Untouched pages cost nothing.
         array = vars(_thread_arrays)[name] = np.empty(size + size // 4, dtype)
     return array[:size]
+
+
+@contextmanager
+def borrowed_bytes(size: int) -> Iterator[Array]:
+    """Lends out an uninitialized buffer. Unlike with `scratch`, several can be in use at once."""
+    scratch(_SPARE_BYTES, size, np.uint8)
+    buffer = vars(_thread_arrays).pop(_SPARE_BYTES)
+    yield buffer[:size]
+    vars(_thread_arrays)[_SPARE_BYTES] = buffer
 
 
 def scratch_block(schema: Schema, rows: int, *, labelled: bool) -> Block:

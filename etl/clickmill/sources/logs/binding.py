@@ -11,7 +11,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -262,7 +261,7 @@ def _checked_column(batch: RawBatch, name: str) -> pa.Array:
     column = plain_array(batch.table[name])
     if not is_text(column.type):
         return column
-    return Cells(name, column, np.arange(1, len(column) + 1), batch.bad_rows).decoded()
+    return Cells.one_for_each_row(name, column, batch.bad_rows).decoded()
 
 
 def _settle_column(column: LogColumn, rows: RowSource, sample: Sample) -> LogColumn:

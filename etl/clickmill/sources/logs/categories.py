@@ -11,12 +11,23 @@ from clickmill.backends import host
 from clickmill.log_schema import LogColumn
 from clickmill.sources.logs import sql
 from clickmill.sources.logs.bad_rows import BadRows
-from clickmill.sources.logs.cells import TEXT, Cells, as_mask, is_text, plain_array, with_nulls
+from clickmill.sources.logs.cells import (
+    TEXT,
+    Cells,
+    as_mask,
+    is_empty,
+    is_text,
+    is_visible_ascii,
+    like_column,
+    plain_array,
+    text_chunks,
+    with_nulls,
+)
 from clickmill.storage.arrow import (
     arrow_null_mask,
     arrow_values,
-    buffers_to_arrow,
-    numbers_to_arrow,
+    take_texts,
+    text_array,
     text_buffers,
 )
 
@@ -34,15 +45,17 @@ def category_column(
     texts: pa.Array, indices: Array, lengths: Array | None = None
 ) -> DistinctColumn:
     """Returns a categorical feature, given `Cells.indices` and each value's text or null."""
-    is_present = ~arrow_null_mask(texts)
-    present = texts.drop_null()
+    is_present = ~arrow_null_mask(texts) if texts.null_count else slice(None)
+    present = texts.drop_null() if texts.null_count else texts
     buffers = text_buffers(present)
     keys = host().hash_texts(buffers)
     order, ranks = host().sort_texts(keys, buffers)
     table = np.zeros(len(texts) + 1, np.uint32)
     table[1:][is_present] = ranks + 1
     sorted_indices = host().take_indices(table, indices)
-    return DistinctColumn(keys[order], present.take(order), sorted_indices, lengths)
+    return DistinctColumn(
+        host().take_indices(keys, order), take_texts(present, order), sorted_indices, lengths
+    )
 
 
 def with_boolean_spelling(texts: pa.Array, spellings: Sequence[str]) -> pa.Array:
@@ -57,14 +70,34 @@ def list_column(
     raw: pa.Array, column: LogColumn, missing: Sequence[str], bad_rows: BadRows
 ) -> DistinctColumn:
     """Returns a feature with each row's last items. An empty text between separators is no item."""
-    lists = to_lists(column.name, raw, column.list, missing, bad_rows)
-    lengths = arrow_values(pc.list_value_length(lists).fill_null(0).cast(pa.int64()), np.int64)
-    items = Cells.of(column.name, plain_array(pc.list_flatten(lists)), bad_rows, np.cumsum(lengths))
+    items, lengths = _items(raw, column, missing, bad_rows)
     texts = items.trimmed_texts(whole_numbers=bool(column.whole_numbers))
-    is_item = np.append(True, ~as_mask(pc.equal(pc.binary_length(texts), 0)))
-    indices, lengths = host().keep_last_items(items.indices, lengths, is_item, column.max_length)
-    is_missing = ~is_item[1:] | as_mask(pc.is_in(texts, pa.array(missing, TEXT)))
+    is_missing = is_empty(texts) & ~arrow_null_mask(texts)
+    indices = items.indices
+    if is_missing.any() or 0 < column.max_length < lengths.max(initial=0):
+        is_item = np.append(True, ~is_missing)
+        indices, lengths = host().keep_last_items(indices, lengths, is_item, column.max_length)
+    if missing:
+        is_missing |= as_mask(pc.is_in(texts, text_array(tuple(missing))))
     return category_column(with_nulls(texts, is_missing), indices, lengths)
+
+
+def _items(
+    raw: pa.Array | pa.ChunkedArray, column: LogColumn, missing: Sequence[str], bad_rows: BadRows
+) -> tuple[Cells, Array]:
+    """Returns the items of all lists, and their lengths. Some that do not count may be left out."""
+    separator = column.list.encode() if isinstance(column.list, str) else b""
+    if len(separator) == 1 and is_text(raw.type) and not missing and not raw.null_count:
+        chunks = text_chunks(raw)
+        # An item of blanks does not count, so the last ones are known only if there is none.
+        max_length = column.max_length if all(map(is_visible_ascii, chunks)) else 0
+        distinct, indices, lengths = host().index_items(chunks, separator[0], max_length)
+        values = like_column(distinct, raw)
+        return Cells(column.name, values, indices, bad_rows, np.cumsum(lengths)), lengths
+    lists = to_lists(column.name, plain_array(raw), column.list, missing, bad_rows)
+    lengths = arrow_values(pc.list_value_length(lists).fill_null(0).cast(pa.int32()), np.int32)
+    items = plain_array(pc.list_flatten(lists))
+    return Cells.of(column.name, items, bad_rows, np.cumsum(lengths)), lengths
 
 
 def to_lists(
@@ -74,7 +107,7 @@ def to_lists(
     if is_list(raw.type):
         return raw
     if isinstance(separator, str) and is_text(raw.type) and not missing:
-        return _split(raw, separator)  # Such cells seldom repeat.
+        return pc.split_pattern(raw, separator)  # Such cells seldom repeat.
     cells = Cells.of(name, raw, bad_rows)
     texts = cells.texts(missing, whole_numbers=True)
     if isinstance(separator, str):
@@ -83,15 +116,6 @@ def to_lists(
     remedy = 'Write it as [1, 2], or name its separator in the schema, such as list = "|".'
     cells.reject(arrow_null_mask(lists) & ~arrow_null_mask(texts), "is not a list", remedy)
     return cells.expand(lists)
-
-
-def _split(cells: pa.Array, separator: str) -> pa.Array:
-    """Splits text or bytes. For a separator of one byte, a kernel is faster than pyarrow."""
-    if len(separator.encode()) > 1 or cells.null_count:
-        return pc.split_pattern(cells, separator)
-    offsets, items = host().split_texts(text_buffers(cells), ord(separator))
-    item_bytes = buffers_to_arrow(*items).view(pa.large_binary())
-    return pa.LargeListArray.from_arrays(numbers_to_arrow(offsets), item_bytes)
 
 
 def parse_lists(texts: pa.Array) -> pa.Array:

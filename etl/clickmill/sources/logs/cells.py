@@ -7,17 +7,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickmill.arrays import Array
+from clickmill.arrays import Array, TextBuffers
 from clickmill.backends import host
 from clickmill.errors import DataError
 from clickmill.sources.logs.bad_rows import BadRows
 from clickmill.sources.problems import Problem, cell_text, quote_value
-from clickmill.storage.arrow import arrow_null_mask, arrow_values, compact_buffers, text_buffers
+from clickmill.storage.arrow import (
+    arrow_null_mask,
+    arrow_values,
+    buffers_to_arrow,
+    flags_to_arrow,
+    numbers_to_arrow,
+    text_array,
+    text_buffers,
+)
 
 BLANKS = " \t\r\n\N{NO-BREAK SPACE}"
 """These are removed from both ends of a cell."""
 TEXT = pa.large_string()
+REPEAT_SAMPLE_ROWS = 1 << 14
+MIN_DISTINCT_SHARE = 0.95
+"""If this share of a sample's numbers differ, parsing all is faster than finding the repeats."""
 
+_TEXT_IDS = pa.string().id, pa.binary().id, pa.large_string().id, pa.large_binary().id
 _WHOLE_FLOAT = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 _MAX_EXACT_FLOAT = 2.0**63
 _ENCODING_REMEDY = 'Name the encoding in the schema, such as encoding = "latin-1" under [file].'
@@ -45,6 +57,9 @@ class Cells:
         ends: Array | None = None,
     ) -> "Cells":
         """Finds the distinct cells of a column. Those of a nested type are reported as bad."""
+        if is_text(column.type) and len(column) and not column.null_count:
+            distinct, indices = host().index_texts(text_chunks(column))
+            return cls(name, like_column(distinct, column), indices, bad_rows, ends)
         column = plain_array(column)
         if pa.types.is_nested(column.type):
             every_cell = cls(name, column, np.arange(1, len(column) + 1), bad_rows, ends)
@@ -54,13 +69,20 @@ class Cells:
         values, indices = _dictionary_encode(column)
         return cls(name, values, indices, bad_rows, ends)
 
+    @classmethod
+    def one_for_each_row(cls, name: str, column: pa.Array, bad_rows: BadRows) -> "Cells":
+        """Returns the cells of a column that seldom repeats, without finding distinct ones."""
+        return cls(name, column, np.arange(1, len(column) + 1, dtype=np.uint32), bad_rows)
+
     def with_values(self, values: pa.Array) -> "Cells":
         """Returns the same cells, with each value replaced by the one at its index."""
         return Cells(self.name, values, self.indices, self.bad_rows, self.ends)
 
     def expand(self, values: pa.Array) -> pa.Array:
         """Returns one element for each cell, given one for each value."""
-        return pa.concat_arrays([pa.nulls(1, values.type), values]).take(self.indices)
+        return pa.concat_arrays([pa.nulls(1, values.type), values]).take(
+            numbers_to_arrow(self.indices)
+        )
 
     def reject(self, is_bad: Array, reason: str, remedy: str) -> None:
         """Reports the rows that hold a marked value. `reason` follows that value in a sentence."""
@@ -79,6 +101,8 @@ class Cells:
 
     def reject_missing(self, converted: pa.Array, remedy: str) -> None:
         """Reports the rows that are null, or whose value became null in `converted`."""
+        if not converted.null_count and self.indices.min(initial=1):
+            return
         is_missing = np.append(True, arrow_null_mask(converted))[self.indices]
         problem = Problem(self.name, "the cell is missing", remedy)
         self.bad_rows.report(np.flatnonzero(is_missing), lambda _: problem)
@@ -93,20 +117,20 @@ class Cells:
             return _format_floats(values, whole_numbers=whole_numbers)
         if pa.types.is_timestamp(values.type):  # Arrow writes the fraction even if it is zero.
             return pc.replace_substring_regex(values.cast(TEXT), r"\.0+(Z?)$", r"\1")
-        if is_text(values.type) and _is_visible_ascii(values):
+        if is_text(values.type) and is_visible_ascii(text_buffers(values)):
             texts = values.cast(options=pc.CastOptions(TEXT, allow_invalid_utf8=True))
         else:
             texts = pc.utf8_trim(self.decoded(), BLANKS)
-        if whole_numbers and pc.any(pc.ends_with(texts, "0")).as_py() and _has_dot(texts):
+        if whole_numbers and _has_dot(texts) and pc.any(pc.ends_with(texts, "0")).as_py():
             return pc.replace_substring_regex(texts, _WHOLE_FLOAT, r"\1")
         return texts
 
     def texts(self, missing: Sequence[str], *, whole_numbers: bool = False) -> pa.Array:
         """Returns `trimmed_texts`, with null in place of empty cells and of the missing words."""
         texts = self.trimmed_texts(whole_numbers=whole_numbers)
-        is_missing = as_mask(pc.binary_length(texts).cast(pa.bool_())) == 0
+        is_missing = is_empty(texts)
         if missing:
-            is_missing |= as_mask(pc.is_in(texts, pa.array(missing, TEXT)))
+            is_missing |= as_mask(pc.is_in(texts, text_array(tuple(missing))))
         return with_nulls(texts, is_missing)
 
     def decoded(self) -> pa.Array:
@@ -126,19 +150,54 @@ class Cells:
 
 def is_text(data_type: pa.DataType) -> bool:
     """Returns whether the type holds strings or bytes with offsets."""
-    return data_type in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
+    return data_type.id in _TEXT_IDS
+
+
+def seldom_repeats(column: pa.Array | pa.ChunkedArray) -> bool:
+    """Returns whether this is a long column of text whose first cells are nearly all different."""
+    if not is_text(column.type) or column.null_count or len(column) <= REPEAT_SAMPLE_ROWS:
+        return False
+    distinct, _ = host().index_texts(text_chunks(column[:REPEAT_SAMPLE_ROWS]))
+    return len(distinct.offsets) > MIN_DISTINCT_SHARE * REPEAT_SAMPLE_ROWS
+
+
+def text_chunks(column: pa.Array | pa.ChunkedArray) -> list[TextBuffers]:
+    """Returns the buffers of each chunk of a column of strings or bytes."""
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    return list(map(text_buffers, chunks))
+
+
+def like_column(values: TextBuffers, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Returns values from a column as strings, or as bytes if the column may not be UTF-8."""
+    texts = buffers_to_arrow(*values)
+    return texts if column.type in (pa.string(), TEXT) else texts.view(pa.large_binary())
+
+
+def is_visible_ascii(texts: TextBuffers) -> bool:
+    """Returns whether the bytes need neither validation nor trimming, as is usual for ids."""
+    data = texts.data[texts.offsets[0] : texts.offsets[-1]]
+    return bool(ord(" ") < data.min(initial=ord("~")) and data.max(initial=0) <= ord("~"))
+
+
+def is_empty(texts: pa.Array) -> Array:
+    """Returns whether each string has no bytes. The result for a null is arbitrary."""
+    offsets = text_buffers(texts).offsets
+    return np.asarray(offsets[1:] == offsets[:-1])
 
 
 def as_mask(flags: pa.Array) -> Array:
     """Returns Arrow's booleans as NumPy's, with false in place of null."""
-    return np.asarray(arrow_values(flags.cast(pa.uint8()), np.bool_) & ~arrow_null_mask(flags))
+    bits = np.frombuffer(flags.buffers()[1] or b"", np.uint8)
+    mask = np.unpackbits(bits, count=flags.offset + len(flags), bitorder="little")
+    mask = mask[flags.offset :].view(np.bool_)
+    return mask & ~arrow_null_mask(flags) if flags.null_count else mask
 
 
 def with_nulls(values: pa.Array, is_null: Array) -> pa.Array:
     """Returns the values with null wherever the mask is true."""
     if not is_null.any():
         return values
-    return pc.if_else(is_null, pa.scalar(None, values.type), values)
+    return pc.if_else(flags_to_arrow(is_null), pa.nulls(1, values.type)[0], values)
 
 
 def plain_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -161,27 +220,13 @@ def show_cell(cell: pa.Scalar) -> str:
 
 def _dictionary_encode(column: pa.Array) -> tuple[pa.Array, Array]:
     if column.null_count == len(column):
-        return pa.array([], TEXT), np.zeros(len(column), np.uint32)
-    if is_text(column.type) and column.null_count:
-        column = pc.dictionary_encode(column)  # The kernel would read the bytes under the nulls.
-    if is_text(column.type):
-        first_rows, indices = host().index_texts(text_buffers(column))
-        values = column.take(first_rows)
-    else:
-        column = pc.dictionary_encode(column)
-        values = plain_array(column.dictionary)
-        codes = arrow_values(column.indices, column.indices.type.to_pandas_dtype())
-        indices = np.add(codes, 1, dtype=np.uint32, casting="unsafe")
-        column = column.indices
-    if column.null_count:
-        indices[arrow_null_mask(column)] = 0
-    return values, indices
-
-
-def _is_visible_ascii(texts: pa.Array) -> bool:
-    """Returns whether the bytes need neither validation nor trimming, as is usual for ids."""
-    data = compact_buffers(texts).data
-    return bool(ord(" ") < data.min(initial=ord("~")) and data.max(initial=0) <= ord("~"))
+        return text_array(()), np.zeros(len(column), np.uint32)
+    encoded = pc.dictionary_encode(column)
+    codes = arrow_values(encoded.indices, encoded.indices.type.to_pandas_dtype())
+    indices = np.add(codes, 1, dtype=np.uint32, casting="unsafe")
+    if encoded.indices.null_count:
+        indices[arrow_null_mask(encoded.indices)] = 0
+    return plain_array(encoded.dictionary), indices
 
 
 def _has_dot(texts: pa.Array) -> bool:

@@ -11,8 +11,14 @@ from clickmill.arrays import Array, DistinctColumn
 from clickmill.backends import host
 from clickmill.log_schema import FileSettings, LogColumn
 from clickmill.schema import MISSING_WORDS
-from clickmill.sources.logs.cells import TEXT, Cells, as_mask, is_text, with_nulls
-from clickmill.storage.arrow import arrow_null_mask
+from clickmill.sources.logs.cells import Cells, as_mask, is_text, with_nulls
+from clickmill.storage.arrow import (
+    arrow_null_mask,
+    arrow_values,
+    flags_to_arrow,
+    numbers_to_arrow,
+    text_array,
+)
 
 DEFAULT_MISSING = tuple(word.decode() for word in MISSING_WORDS)
 """Outside a category, these words in any letter case stand for a missing cell by default."""
@@ -41,7 +47,7 @@ def present_texts(cells: Cells, settings: FileSettings, *, whole_numbers: bool =
     """Returns each value's text, or null if it is empty or a missing word in any letter case."""
     words = DEFAULT_MISSING if settings.missing is None else settings.missing
     texts = cells.texts((), whole_numbers=whole_numbers)
-    word_set = pa.array([word.lower() for word in words], TEXT)
+    word_set = text_array(tuple(word.lower() for word in words))
     return with_nulls(texts, as_mask(pc.is_in(pc.utf8_lower(texts), word_set)))
 
 
@@ -126,7 +132,7 @@ def to_labels(cells: Cells, column: LogColumn, settings: FileSettings) -> Array:
     """Returns each row's label as uint8. A row without one is bad."""
     if column.above is not None:
         numbers = to_numbers(cells, settings)
-        flags = pa.array(numbers > column.above, mask=np.isnan(numbers))
+        flags = flags_to_arrow(numbers > column.above, np.isnan(numbers))
     elif column.positive:
         # A word that the schema lists, such as "None", is a value even if it usually means missing.
         listed = {value.lower() for value in (*column.positive, *column.negative)}
@@ -138,14 +144,14 @@ def to_labels(cells: Cells, column: LogColumn, settings: FileSettings) -> Array:
     else:
         flags = to_booleans(cells, settings, _LABEL_REMEDY)
     cells.reject_missing(flags, "Give the row a label, or leave such rows out with `where`.")
-    return np.append(False, as_mask(flags)).view(np.uint8)[cells.indices]
+    return np.append(False, as_mask(flags)).view(np.uint8).take(cells.indices)
 
 
 def to_weights(cells: Cells, settings: FileSettings) -> pa.Array:
     """Returns each row's weight as float32. It must be present, and not negative."""
     numbers = to_numbers(cells, settings)
     cells.reject(numbers < 0, "is a negative weight", "Correct it.")
-    weights = pa.array(numbers.astype(np.float32), mask=np.isnan(numbers))
+    weights = numbers_to_arrow(numbers.astype(np.float32), np.isnan(numbers))
     cells.reject_missing(weights, "Give the row a weight, or derive one with sql and coalesce.")
     return cells.expand(weights)
 
@@ -162,7 +168,7 @@ def _match(
     texts = pc.utf8_lower(present_texts(cells, settings, whole_numbers=True))
 
     def is_among(values: Sequence[str]) -> Array:
-        listed = Cells(cells.name, pa.array(values, TEXT), cells.indices, cells.bad_rows)
+        listed = Cells(cells.name, text_array(tuple(values)), cells.indices, cells.bad_rows)
         return as_mask(pc.is_in(texts, pc.utf8_lower(listed.trimmed_texts(whole_numbers=True))))
 
     is_positive = is_among(positive)
@@ -171,7 +177,7 @@ def _match(
         is_bad = ~(is_positive | is_among(negative) | is_unknown)
         cells.reject(is_bad, reason, remedy)
         is_unknown = is_unknown | is_bad
-    return pa.array(is_positive, mask=is_unknown)
+    return flags_to_arrow(is_positive, is_unknown)
 
 
 def _parse_numbers(cells: Cells, settings: FileSettings) -> Array:
@@ -209,4 +215,5 @@ def _parse_numbers(cells: Cells, settings: FileSettings) -> Array:
 
 
 def _as_floats(values: pa.Array) -> Array:
-    return np.asarray(values.to_numpy(zero_copy_only=False))
+    numbers = arrow_values(values, np.float64)
+    return np.where(arrow_null_mask(values), np.nan, numbers) if values.null_count else numbers

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from clickmill.arrays import Array, DistinctColumn, LogRows
 from clickmill.log_schema import (
@@ -24,8 +25,18 @@ from clickmill.log_schema import (
 )
 from clickmill.sources.logs import categories, numbers, sql, times
 from clickmill.sources.logs.bad_rows import BadRows
-from clickmill.sources.logs.cells import TEXT, Cells, as_mask, is_text, plain_array
+from clickmill.sources.logs.cells import (
+    TEXT,
+    Cells,
+    as_mask,
+    is_empty,
+    is_text,
+    is_visible_ascii,
+    plain_array,
+    seldom_repeats,
+)
 from clickmill.sources.logs.joins import joined_columns, load_side_table
+from clickmill.storage.arrow import numbers_to_arrow, text_buffers
 
 FEATURE_ROLES = NUMERIC, CATEGORY, TIME
 ALL_ROLES = LABEL, ID, WEIGHT, *FEATURE_ROLES
@@ -75,8 +86,8 @@ def convert_rows(
         kept = kept[~subset.bad_rows.is_bad]
 
 
-def _unless_text(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Returns `plain_array`, but leaves text in chunks until it is used, to halve the memory."""
+def _unless_text(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Returns `plain_array`, but leaves text in its chunks, which `Cells` takes without a copy."""
     return column if is_text(column.type) else plain_array(column)
 
 
@@ -97,7 +108,8 @@ class RowSource:
         """Returns the rows with these indices, none of which is marked as bad yet."""
         columns = self.columns
         if len(rows) < self.row_count:
-            columns = {name: column.take(rows) for name, column in columns.items()}
+            indices = numbers_to_arrow(rows)
+            columns = {name: column.take(indices) for name, column in columns.items()}
         return RowSource(columns, len(rows), self.schema, BadRows(len(rows)))
 
     def join(self, side_tables: SideTables) -> None:
@@ -191,14 +203,14 @@ def _convert_columns(source: RowSource, wanted: Sequence[LogColumn]) -> LogRows:
         raw = source.derive(column) if column.sql else source.columns[column.name]
         if column.name not in names:
             continue
-        raw = plain_array(raw)
+        raw = _unless_text(raw)
         settings = source.settings(column.name)
         if column.role == LABEL:
             labels.append(numbers.to_labels(source.cells(column.name, raw), column, settings))
             if len(labels) > 1:
                 carried[column.name] = pa.array(labels[-1].astype(np.int32))
         elif column.role == ID:
-            carried[column.name] = _to_ids(column, raw, source.bad_rows)
+            carried[column.name] = _to_ids(column, plain_array(raw), source.bad_rows)
         elif column.role == WEIGHT:
             carried[column.name] = numbers.to_weights(source.cells(column.name, raw), settings)
         elif column.role == TIME:
@@ -222,7 +234,10 @@ def _to_feature(source: RowSource, column: LogColumn, raw: pa.Array) -> Distinct
     settings = source.settings(column.name)
     if column.list:
         return categories.list_column(raw, column, settings.missing or (), source.bad_rows)
-    cells = source.cells(column.name, raw)
+    if column.role == NUMERIC and seldom_repeats(raw):
+        cells = Cells.one_for_each_row(column.name, plain_array(raw), source.bad_rows)
+    else:
+        cells = source.cells(column.name, raw)
     if column.role == NUMERIC:
         values = numbers.to_numbers(cells, settings, is_derived=bool(column.sql))
         return numbers.numeric_column(cells, values)
@@ -251,8 +266,10 @@ def _to_ids(column: LogColumn, raw: pa.Array, bad_rows: BadRows) -> pa.Array:
     data_type = pa.type_for_alias(column.type)
     if raw.type == data_type and not is_text(data_type):
         return raw
+    if is_text(raw.type) and is_text(data_type) and _needs_no_cleaning(raw):
+        return raw.cast(options=pc.CastOptions(data_type, allow_invalid_utf8=True))
     if is_text(raw.type):  # Ids seldom repeat, so they are not searched for distinct values.
-        cells = Cells(column.name, raw, np.arange(1, len(raw) + 1, dtype=np.uint32), bad_rows)
+        cells = Cells.one_for_each_row(column.name, raw, bad_rows)
         values = cells.texts((), whole_numbers=not is_text(data_type))
     else:
         cells = Cells.of(column.name, raw, bad_rows)
@@ -261,3 +278,7 @@ def _to_ids(column: LogColumn, raw: pa.Array, bad_rows: BadRows) -> pa.Array:
     remedy = 'Correct it, or give the column type = "string" in the schema.'
     values = numbers.cast_values(cells, values, data_type, reason, remedy)
     return values if is_text(raw.type) else cells.expand(values)
+
+
+def _needs_no_cleaning(texts: pa.Array) -> bool:
+    return is_visible_ascii(text_buffers(texts)) and not is_empty(texts).any()

@@ -20,6 +20,7 @@ from clickmill.sources.logs.formats.parquet import ParquetLogFile
 from clickmill.sources.logs.formats.selection import recognize
 from clickmill.sources.readers.base import InputSplit, ReadState
 from clickmill.sources.readers.logs import LogDetails, LogReader, read_batches
+from clickmill.storage.arrow import flags_to_arrow
 from clickmill.storage.files import stat_times
 
 MAX_FILES = 4
@@ -81,9 +82,8 @@ def read_sample(
                     types.setdefault(name, _value_type(column.type))
                 if name not in types or is_list(column.type) == is_list(types[name]):
                     columns[name] = _as_texts(name, column)
-            tables.append(
-                pa.table(columns).filter(~batch.bad_rows.is_bad) if columns else pa.table({})
-            )
+            is_good = flags_to_arrow(~batch.bad_rows.is_bad)
+            tables.append(pa.table(columns).filter(is_good) if columns else pa.table({}))
     table = pa.concat_tables(tables, promote_options="default") if tables else pa.table({})
     found = dict(zip(table.column_names, table.columns, strict=True))
     columns = {name: plain_array(found[name]) for name in wanted if name in found}

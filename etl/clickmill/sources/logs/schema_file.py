@@ -26,6 +26,7 @@ from clickmill.log_schema import (
 from clickmill.sources.logs import times
 from clickmill.sources.logs.sql import SqlError
 from clickmill.storage import toml
+from clickmill.storage.arrow import text_array
 
 FORMAT = 1
 
@@ -199,7 +200,7 @@ def _column_problems(column: LogColumn) -> Iterator[str]:
             '"iso", "s", "ms", "us", "ns", "spreadsheet", or a pattern such as "%Y-%m-%d %H:%M"'
         )
         try:
-            times.parse_times(pa.array([""]), column.format)
+            times.parse_times(text_array(("",)), column.format)
             if "%" not in column.format:
                 yield f"format must be {choices}."
         except SqlError as error:

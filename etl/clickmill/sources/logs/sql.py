@@ -45,6 +45,16 @@ class SqlError(Exception):
     """An expression cannot be run on its columns. The message is DuckDB's reason."""
 
 
+class _Stream:
+    """A table as a plain stream. For the table itself, DuckDB would import pandas to scan it."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.__arrow_c_stream__(requested_schema)
+
+
 def connection() -> "duckdb.DuckDBPyConnection":
     """Returns this thread's database, whose settings cannot be changed."""
     if not hasattr(_thread_state, "connection"):
@@ -66,7 +76,7 @@ def select(expression: str, table: pa.Table) -> pa.Array:
     import duckdb
 
     try:
-        relation = connection().from_arrow(table).select(duckdb.SQLExpression(expression))
+        relation = connection().from_arrow(_Stream(table)).select(duckdb.SQLExpression(expression))
         values = plain_array(relation.to_arrow_table().column(0))
     except duckdb.OutOfMemoryException:
         raise MemoryError from None

@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from clickmill.errors import UsageError
@@ -58,7 +59,7 @@ def choose_sql_types(sample: RowSource, source: str) -> tuple[RawType, ...]:
         if name in sample.columns
     }
     free = [name for name in types if name not in given]
-    trial = sample.take(pa.array(range(min(sample.row_count, TRIAL_ROWS))).to_numpy())
+    trial = sample.take(np.arange(min(sample.row_count, TRIAL_ROWS)))
     for count, (name, _, reads_of_one) in enumerate(_expressions(schema), 1):
         changeable = [column for column in reads_of_one if column in free]
         types = _accepted_types(trial, types, changeable, count, f"{source}, {name}")

@@ -1,5 +1,8 @@
 """Tells what kind of values a sampled column holds: whole numbers, other numbers, times or text."""
 
+import re
+from functools import cached_property
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +18,9 @@ PADDED_NUMBER = r"^-?0[0-9]"
 """A number with a leading zero, such as a postal code, is text."""
 INTEGER = r"^-?(0|[1-9][0-9]{0,17}|[1-8][0-9]{18})(\.0+)?$"
 """This matches a whole number that is sure to fit 64 bits."""
+MAX_VALUES_IN_PYTHON = 200
+
+_SIMPLE_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 class SampledValues:
@@ -44,16 +50,27 @@ class SampledValues:
         """Returns whether no present value is anything but a whole number."""
         return not self.row_count or self.share_matching(WHOLE_NUMBER) == 1
 
-    @property
+    @cached_property
     def number_share(self) -> float:
         """Returns the fraction of the present cells that are numbers in some spelling."""
+        if self.row_count and self._are_simple_numbers:
+            return 1.0
         patterns = numbers.PLAIN_NUMBER, numbers.POINT_NUMBER, numbers.COMMA_NUMBER
         return self.share_matching("|".join(patterns))
 
     @property
     def is_boolean(self) -> bool:
         """Returns whether all present values are true or false."""
-        return self.share_matching("(?i)^(true|false)$") == 1
+        return not self._are_simple_numbers and self.share_matching("(?i)^(true|false)$") == 1
+
+    @cached_property
+    def _are_simple_numbers(self) -> bool:
+        """Returns whether a few values are all plain numbers. Arrow compiles a pattern slowly."""
+        if len(self.texts) > MAX_VALUES_IN_PYTHON:
+            return False
+        return all(
+            text is None or _SIMPLE_NUMBER.fullmatch(text) for text in self.texts.to_pylist()
+        )
 
     def time_share(self, time_format: str) -> float:
         """Returns the fraction of the present cells that are times in this format."""

@@ -1,46 +1,99 @@
-"""This module splits texts into lists and shortens those, as offsets or lengths and all items."""
+"""This module splits texts into lists and shortens those, as lengths and all items' indices."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy import uint64
+from numpy import int64, uint64
 
 from clickmill.arrays import Array, TextBuffers
-from clickmill.backends.cpu.jit import INT, kernel, reads, writes
+from clickmill.backends.cpu.counting.text_index import TextIndex
+from clickmill.backends.cpu.intrinsics import MASK_BYTES, match_mask, trailing_zeros
+from clickmill.backends.cpu.jit import INT, helper, kernel, reads, writes
+from clickmill.backends.cpu.scratch import scratch
+
+BATCH_ROWS = 1 << 13
+"""This many lists are split at a time, and indexed while their items are in the cache."""
 
 
-def split_texts(texts: TextBuffers, separator: int) -> tuple[Array, TextBuffers]:
-    """Cuts each string at a byte. Returns the offsets of each string's items, and all items."""
-    offsets = texts.offsets.astype(np.int64)
-    data = texts.data[offsets[0] : offsets[-1]]
-    item_count = len(offsets) - 1 + np.count_nonzero(data == separator)
-    items = TextBuffers(np.zeros(item_count + 1, np.int64), np.empty(len(data), np.uint8))
-    list_offsets = np.zeros(len(offsets), np.int64)
-    _split(offsets, texts.data, separator, list_offsets, *items)
-    return list_offsets, items
+def index_items(
+    chunks: Sequence[TextBuffers], separator: int, max_length: int
+) -> tuple[TextBuffers, Array, Array]:
+    """Returns the distinct items, each item's index among those from 1 on, and the lists' lengths.
+
+    Each string is cut at the byte `separator`. It keeps its last `max_length` items that are not
+    empty, or all of them if that is 0.
+    """
+    lengths = np.empty(sum(len(chunk.offsets) - 1 for chunk in chunks), np.int32)
+    byte_count = sum(chunk.size for chunk in chunks)
+    indices = np.empty(_max_items(byte_count, len(lengths)), np.uint32)
+    index = TextIndex(len(indices), byte_count)
+    row = item_count = 0
+    for chunk in chunks:
+        for first in range(0, len(chunk.offsets) - 1, BATCH_ROWS):
+            offsets = chunk.offsets[first : first + BATCH_ROWS + 1].astype(np.int64)
+            capacity = _max_items(int(offsets[-1] - offsets[0]), len(offsets))
+            starts = scratch("item starts", capacity, np.int64)
+            stops = scratch("item stops", capacity, np.int64)
+            limit = max_length or capacity
+            count = _split(offsets, chunk.data, separator, limit, starts, stops, lengths[row:])
+            index.add(starts[:count], stops[:count], chunk.data, indices[item_count:])
+            row += len(offsets) - 1
+            item_count += count
+    return index.texts(), indices[:item_count], lengths
 
 
-@kernel((reads("int64"), reads("uint8"), INT, writes("int64"), writes("int64"), writes("uint8")))
+def _max_items(byte_count: int, row_count: int) -> int:
+    """Returns a bound with one to spare. Each item has a byte, and a separator or its row's end."""
+    return (byte_count + row_count) // 2 + 1
+
+
+@helper
+def _separators(data: Array, start: Any, stop: Any, separator: int) -> Any:
+    """Returns a mask of the separators among up to 64 bytes from `start` on."""
+    length = min(stop - start, MASK_BYTES)
+    if start + MASK_BYTES <= len(data):
+        return match_mask(data, start, separator) & (~uint64(0) >> uint64(MASK_BYTES - length))
+    mask = uint64(0)
+    for index in range(length):
+        mask |= uint64(data[start + index] == separator) << uint64(index)
+    return mask
+
+
+@kernel((reads("int64"), reads("uint8"), INT, INT, *[writes("int64")] * 2, writes("int32")))
 def _split(
     offsets: Array,
     data: Array,
     separator: int,
-    list_offsets: Array,
-    item_offsets: Array,
-    item_data: Array,
-) -> None:
-    # Items are short, so a branch at each separator would often be mispredicted. Every byte is
-    # therefore stored, and only the positions depend on whether it is a separator.
-    size = uint64(0)
-    item = uint64(1)
+    limit: int,
+    starts: Array,
+    stops: Array,
+    lengths: Array,
+) -> int:
+    # Every item is stored, and the next one overwrites it if it is empty.
+    count = 0
     for row in range(len(offsets) - 1):
-        for position in range(offsets[row], offsets[row + 1]):
-            byte = data[uint64(position)]
-            item_data[size] = byte
-            item_offsets[item] = size
-            size += uint64(byte != separator)
-            item += uint64(byte == separator)
-        item_offsets[item] = size
-        list_offsets[row + 1] = item
-        item += uint64(1)
+        first = count
+        start, stop = offsets[row], offsets[row + 1]
+        for base in range(start, stop, MASK_BYTES):
+            mask = _separators(data, base, stop, separator)
+            while mask:
+                position = base + int64(trailing_zeros(mask))
+                mask &= mask - uint64(1)  # This clears the lowest set bit.
+                starts[uint64(count)] = start
+                stops[uint64(count)] = position
+                count += int(position > start)
+                start = position + 1
+        starts[uint64(count)] = start
+        stops[uint64(count)] = stop
+        count += int(stop > start)
+        if count - first > limit:
+            for offset in range(limit):
+                starts[uint64(first + offset)] = starts[uint64(count - limit + offset)]
+                stops[uint64(first + offset)] = stops[uint64(count - limit + offset)]
+            count = first + limit
+        lengths[row] = count - first
+    return count
 
 
 def keep_last_items(
@@ -54,7 +107,7 @@ def keep_last_items(
     return kept[:count], kept_lengths
 
 
-@kernel((reads("uint32"), reads("int64"), reads("uint8"), INT, writes("uint32"), writes("int32")))
+@kernel((reads("uint32"), reads("int32"), reads("uint8"), INT, writes("uint32"), writes("int32")))
 def _keep_last(
     indices: Array, lengths: Array, is_item: Array, limit: int, kept: Array, kept_lengths: Array
 ) -> int:

@@ -34,7 +34,13 @@ LATER_MODULES = (
     "parquet.cells",
 )
 """`clickmill run` then calls kernels in these modules, in this order. Only speed depends on it."""
-LOG_MODULES = "text.records", "counting.texts", "counting.lists"
+LOG_MODULES = (
+    "text.records",
+    "counting.texts",
+    "counting.text_index",
+    "counting.lists",
+    "parquet.strings",
+)
 """A command that reads a user's own log starts with these, and needs no hash table of keys."""
 
 _PACKAGE = "clickmill.backends.cpu"

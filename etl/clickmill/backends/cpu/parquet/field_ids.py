@@ -12,19 +12,23 @@ class Type:
     INT32 = 1
     INT64 = 2
     FLOAT = 4
+    BYTE_ARRAY = 6
 
 
 class ConvertedType:
     """This is the older form of `LogicalType`."""
 
+    UTF8 = 0
+    LIST = 3
     UINT_32 = 13
 
 
 class FieldRepetitionType:
-    """This says whether a column may hold nulls."""
+    """This says whether a column may hold nulls, or several values in a row."""
 
     REQUIRED = 0
     OPTIONAL = 1
+    REPEATED = 2
 
 
 class Encoding:
@@ -116,6 +120,8 @@ class SchemaElement:
 class LogicalType:
     """This union says how to interpret a physical type."""
 
+    STRING = 1
+    LIST = 3
     INTEGER = 10
 
 

@@ -1,8 +1,8 @@
 """This module joins Parquet files without decoding their pages, by rewriting their footers.
 
-clickmill's own writer is fast, but knows only 32-bit scalars. pyarrow writes the other columns of a
-user's log, such as ids, times and lists, and the two files are joined column by column. An export's
-row groups, which different tasks write, are joined in the same way.
+The backend writes a part's 32-bit scalars as one file. The other columns of a user's log, such as
+ids, times and lists, are written as files of their own, and all are joined column by column. An
+export's row groups, which different tasks write, are joined in the same way.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +26,7 @@ from clickmill.backends.cpu.parquet.thrift import (
     split_struct,
     struct,
 )
+from clickmill.backends.cpu.parquet.writer import key_value_field
 from clickmill.backends.parquet_chunks import PARQUET_MAGIC
 
 _Fields = dict[int, Value]
@@ -42,11 +43,13 @@ class _Column(NamedTuple):
     pages: memoryview
 
 
-def join_columns(files: Sequence[Any], sources: Sequence[int]) -> Iterator[Any]:
+def join_columns(
+    files: Sequence[Any], sources: Sequence[int], metadata: Mapping[str, str]
+) -> Iterator[Any]:
     """Yields the buffers of one file with the columns of several, each of which has one row group.
 
-    For each column in turn, `sources` has the index of the file whose next column it is. The
-    key-value metadata is that of the first file.
+    For each column in turn, `sources` has the index of the file whose next column it is. `metadata`
+    is the new file's key-value metadata.
     """
     footers = [_read_footer(split_file(file)[1]) for file in files]
     remaining = [_columns(file, footer) for file, footer in zip(files, footers, strict=True)]
@@ -58,13 +61,14 @@ def join_columns(files: Sequence[Any], sources: Sequence[int]) -> Iterator[Any]:
     root = split_struct(split_list(footer[FileMetaData.SCHEMA])[0])
     root[SchemaElement.NUM_CHILDREN] = i32(len(columns))
     elements = [struct(root), *(element for column in columns for element in column.elements)]
-    metadata = [column.metadata for column in columns]
-    row_group, _ = _row_group(metadata, footer[FileMetaData.NUM_ROWS], len(PARQUET_MAGIC))
+    chunks = [column.metadata for column in columns]
+    row_group, _ = _row_group(chunks, footer[FileMetaData.NUM_ROWS], len(PARQUET_MAGIC))
     order = split_list(footer[FileMetaData.COLUMN_ORDERS])[0]
     changes = {
         FileMetaData.SCHEMA: list_of(elements),
         FileMetaData.ROW_GROUPS: list_of([row_group]),
         FileMetaData.COLUMN_ORDERS: list_of([order] * len(columns)),
+        **key_value_field(metadata),
     }
     yield _encode_footer(footer | changes)
 

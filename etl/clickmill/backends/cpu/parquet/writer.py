@@ -84,6 +84,7 @@ class Page(NamedTuple):
     header: bytes
     compressed: Any
     uncompressed_size: int
+    is_dictionary: bool = False
 
 
 def write_parquet(
@@ -173,26 +174,74 @@ def parquet_footer(
         row_groups.append(_row_group(columns, group, offset))
         offset += sum(summary.size for summary in group)
         row_count += group[0].rows
+    elements = list(map(_schema_element, columns))
+    return _footer(elements, len(columns), row_groups, row_count, metadata)
+
+
+def one_column_file(
+    elements: Sequence[Value], chunk: dict[int, Value], pages: Sequence[Page], row_count: int
+) -> bytes:
+    """Returns a file whose only column has these pages, for `join_columns`.
+
+    `elements` are the column's part of the schema. `chunk` is its `ColumnMetaData`, apart from the
+    codec, the sizes and the offsets.
+    """
+    sizes = [len(page.header) + len(page.compressed) for page in pages]
+    uncompressed_size = i64(sum(len(page.header) + page.uncompressed_size for page in pages))
+    start = len(PARQUET_MAGIC)
+    fields = chunk | {
+        ColumnMetaData.CODEC: _ZSTD,
+        ColumnMetaData.TOTAL_UNCOMPRESSED_SIZE: uncompressed_size,
+        ColumnMetaData.TOTAL_COMPRESSED_SIZE: i64(sum(sizes)),
+        ColumnMetaData.DATA_PAGE_OFFSET: i64(start),
+    }
+    if pages[0].is_dictionary:
+        fields[ColumnMetaData.DICTIONARY_PAGE_OFFSET] = i64(start)
+        fields[ColumnMetaData.DATA_PAGE_OFFSET] = i64(start + sizes[0])
+    chunk_metadata = struct(dict(sorted(fields.items())))
+    column = struct({ColumnChunk.FILE_OFFSET: i64(0), ColumnChunk.META_DATA: chunk_metadata})
+    row_group = {
+        RowGroup.COLUMNS: list_of([column]),
+        RowGroup.TOTAL_BYTE_SIZE: uncompressed_size,
+        RowGroup.NUM_ROWS: i64(row_count),
+    }
+    footer = _footer(elements, 1, [struct(row_group)], row_count, {})
+    buffers = [buffer for page in pages for buffer in (page.header, page.compressed)]
+    return b"".join([PARQUET_MAGIC, *buffers, footer])
+
+
+def _footer(
+    elements: Sequence[Value],
+    column_count: int,
+    row_groups: Sequence[Value],
+    row_count: int,
+    metadata: Mapping[str, str],
+) -> bytes:
     root = struct(
-        {SchemaElement.NAME: binary("schema"), SchemaElement.NUM_CHILDREN: i32(len(columns))}
+        {SchemaElement.NAME: binary("schema"), SchemaElement.NUM_CHILDREN: i32(column_count)}
     )
-    key_values = [
-        struct({KeyValue.KEY: binary(key), KeyValue.VALUE: binary(value)})
-        for key, value in metadata.items()
-    ]
     type_order = struct({ColumnOrder.TYPE_ORDER: struct({})})
     footer = {
         # The format asks every writer for version 1, whatever features it uses.
         FileMetaData.VERSION: i32(1),
-        FileMetaData.SCHEMA: list_of([root, *map(_schema_element, columns)]),
+        FileMetaData.SCHEMA: list_of([root, *elements]),
         FileMetaData.NUM_ROWS: i64(row_count),
         FileMetaData.ROW_GROUPS: list_of(row_groups),
-        FileMetaData.KEY_VALUE_METADATA: list_of(key_values),
+        **key_value_field(metadata),
         FileMetaData.CREATED_BY: binary("clickmill version 1"),
-        FileMetaData.COLUMN_ORDERS: list_of([type_order] * len(columns)),
+        FileMetaData.COLUMN_ORDERS: list_of([type_order] * column_count),
     }
     encoded = struct(footer).encoded
     return encoded + len(encoded).to_bytes(LENGTH_BYTES, "little") + PARQUET_MAGIC
+
+
+def key_value_field(metadata: Mapping[str, str]) -> dict[int, Value]:
+    """Returns the footer's field for the key-value metadata, or no field if there is none."""
+    key_values = [
+        struct({KeyValue.KEY: binary(key), KeyValue.VALUE: binary(value)})
+        for key, value in metadata.items()
+    ]
+    return {FileMetaData.KEY_VALUE_METADATA: list_of(key_values)} if key_values else {}
 
 
 def _encode_chunk(
@@ -237,10 +286,13 @@ def page_prefix(levels: Array | None, code_count: int, width: int) -> bytes:
     prefix = bytes([width])
     if code_count:
         prefix += _run_header(_group_count(code_count))
-    if levels is None:
-        return prefix
-    levels_run = _run_header(len(levels)) + levels.data
-    return len(levels_run).to_bytes(LENGTH_BYTES, "little") + levels_run + prefix
+    return prefix if levels is None else encode_levels(levels) + prefix
+
+
+def encode_levels(levels: Array) -> bytes:
+    """Returns levels of one bit each, which are packed already, as a data page stores them."""
+    run = _run_header(len(levels)) + levels.data
+    return len(run).to_bytes(LENGTH_BYTES, "little") + run
 
 
 def packed_size(code_count: int, width: int) -> int:
@@ -253,11 +305,17 @@ def data_page(row_count: int, body: Any) -> Page:
     return _page(_DATA_PAGE, body, {PageHeader.DATA_PAGE_HEADER: _data_page_header(row_count)})
 
 
+def plain_page(row_count: int, body: Any, compressor: Callable[[Any], bytes]) -> Page:
+    """Returns a data page whose body has the values themselves, and not their codes."""
+    header = {PageHeader.DATA_PAGE_HEADER: _data_page_header(row_count, _PLAIN)}
+    return _page(_DATA_PAGE, body, header, compressor)
+
+
 def column_chunk(
     dictionary: Array, data_pages: Sequence[Page], row_count: int, null_count: int
 ) -> EncodedChunk:
     """Returns the column chunk that consists of a dictionary page and these data pages."""
-    pages = [_dictionary_page(dictionary), *data_pages]
+    pages = [dictionary_page(dictionary), *data_pages]
     sizes = [len(page.header) + len(page.compressed) for page in pages]
     uncompressed_size = sum(len(page.header) + page.uncompressed_size for page in pages)
     minimum, maximum = _min_and_max(dictionary)
@@ -277,18 +335,19 @@ def _run_header(group_count: int) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _data_page_header(row_count: int) -> Value:
+def _data_page_header(row_count: int, encoding: Value = _RLE_DICTIONARY) -> Value:
     return struct(
         {
             DataPageHeader.NUM_VALUES: i32(row_count),
-            DataPageHeader.ENCODING: _RLE_DICTIONARY,
+            DataPageHeader.ENCODING: encoding,
             DataPageHeader.DEFINITION_LEVEL_ENCODING: _RLE,
             DataPageHeader.REPETITION_LEVEL_ENCODING: _RLE,
         }
     )
 
 
-def _dictionary_page(dictionary: Array) -> Page:
+def dictionary_page(dictionary: Array) -> Page:
+    """Returns the page that holds a column chunk's distinct numbers."""
     header = struct(
         {
             DictionaryPageHeader.NUM_VALUES: i32(len(dictionary)),
@@ -299,15 +358,20 @@ def _dictionary_page(dictionary: Array) -> Page:
     return _page(_DICTIONARY_PAGE, body, {PageHeader.DICTIONARY_PAGE_HEADER: header})
 
 
-def _page(page_type: Value, body: Any, nested_header: dict[int, Value]) -> Page:
-    compressed = compress(body)
+def _page(
+    page_type: Value,
+    body: Any,
+    nested_header: dict[int, Value],
+    compressor: Callable[[Any], bytes] = compress,
+) -> Page:
+    compressed = compressor(body)
     header = {
         PageHeader.TYPE: page_type,
         PageHeader.UNCOMPRESSED_PAGE_SIZE: i32(len(body)),
         PageHeader.COMPRESSED_PAGE_SIZE: i32(len(compressed)),
         **nested_header,
     }
-    return Page(struct(header).encoded, compressed, len(body))
+    return Page(struct(header).encoded, compressed, len(body), page_type == _DICTIONARY_PAGE)
 
 
 def _min_and_max(values: Array) -> tuple[bytes, bytes]:

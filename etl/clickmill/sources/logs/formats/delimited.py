@@ -22,8 +22,8 @@ from clickmill.sources.logs.formats.records import TextChunk, TextFile
 from clickmill.sources.problems import Problem
 from clickmill.sources.readers.base import InputSplit, ReadState
 
-BLOCK_BYTES = 1 << 19
-"""pyarrow parses this much at a time, which is still in the CPU's cache when it is converted."""
+BLOCK_BYTES = 1 << 22
+"""pyarrow parses this much at a time. It stays in the CPU's last cache until it is converted."""
 BLOCK_BYTES_PER_COLUMN = 1 << 12
 """A wide file gets larger blocks, since each costs an array for every column."""
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 from clickmill.backends.text import RecordRules
@@ -109,9 +110,13 @@ class _Reading:
     @staticmethod
     def _decimal_commas(rows: Sequence[_Row]) -> frozenset[int]:
         def columns_with(mark: str, pattern: re.Pattern[str]) -> frozenset[int]:
-            cells = (item for row in rows for item in enumerate(row.cells) if mark in item[1])
-            return frozenset(index for index, cell in cells if pattern.match(cell.strip()))
+            return frozenset(
+                index
+                for index, cells in enumerate(columns)
+                if any(mark in cell and pattern.match(cell.strip()) for cell in cells)
+            )
 
+        columns = list(map(set, zip_longest(*(row.cells for row in rows), fillvalue="")))
         return columns_with(",", _DECIMAL_COMMA) - columns_with(".", _DECIMAL_POINT)
 
     @staticmethod

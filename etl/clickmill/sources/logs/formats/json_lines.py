@@ -49,7 +49,7 @@ class JsonLinesFile(TextFile):
             for chunk in chunks:
                 lines = _lines_of(chunk)
                 bad_rows = BadRows(len(lines))
-                texts = Cells("1", lines, np.arange(1, len(lines) + 1), bad_rows).decoded()
+                texts = Cells.one_for_each_row("1", lines, bad_rows).decoded()
                 values = self._values(texts, set(names.values()), bad_rows)
                 columns = {name: self._typed(values[key], key) for name, key in names.items()}
                 yield self.batch(split, chunk, pa.table(columns), bad_rows)

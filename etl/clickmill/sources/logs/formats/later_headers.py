@@ -14,6 +14,7 @@ from clickmill.arrays import Array
 from clickmill.sources.logs.bad_rows import BadRows
 from clickmill.sources.logs.cells import BLANKS, Cells, as_mask
 from clickmill.sources.logs.formats.base import fold
+from clickmill.storage.arrow import text_array
 
 MIN_NAME_SHARE = 0.75
 """A row is a header if this share of its filled cells are different names of the file's columns."""
@@ -29,7 +30,7 @@ class HeaderFinder:
         self._columns = [fold(name) for name in columns]
         # A name such as 0 or 1 may well be a value too.
         words = [name.strip() for name in columns if any(map(str.isalpha, name))]
-        self._names = pc.utf8_lower(pa.array(words, pa.string()))
+        self._names = pc.utf8_lower(text_array(tuple(words)))
 
     def suspects(self, table: pa.Table) -> Array:
         """Returns whether each row has a column's name in one of the table's smallest columns."""

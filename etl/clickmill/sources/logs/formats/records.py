@@ -3,7 +3,9 @@
 import codecs
 import io
 import math
+import os
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +32,9 @@ MAX_RECORD_BYTES = 1 << 24
 """A longer record is refused. Most likely one of its quotes is never closed."""
 SPLIT_FILL = 0.95
 """An input split aims at this fraction of a part, so that it seldom spills into a second one."""
+SEARCH_BYTES = 1 << 25
+"""A thread searches this much of a file for a quote at a time."""
+MAX_SEARCH_THREADS = 8
 UTF8 = "utf-8"
 
 
@@ -65,11 +70,12 @@ class TextFile(LogFile):
         span_bytes = min(part_bytes(part_rows), part_rows * body_bytes / self.expected_rows)
         span_count = math.ceil(body_bytes / (SPLIT_FILL * span_bytes))
         cuts = [self.head_bytes]
+        quote = self.rules.quote if span_count > 1 and self._has_quote(file_size) else b""
         with self.file.opened() as source:
             for number in range(1, span_count):
                 target = self.head_bytes + body_bytes * number // span_count
                 if target > cuts[-1]:
-                    cuts.append(self._record_start(source, cuts[-1], target, file_size))
+                    cuts.append(self._record_start(source, cuts[-1], target, file_size, quote))
         bounds = [0, *(cut for cut in cuts[1:] if cut < file_size), file_size]
         rows_per_span = math.ceil(self.expected_rows / (len(bounds) - 1))
         return [Span(start, stop, rows_per_span) for start, stop in pairwise(bounds)]
@@ -83,10 +89,13 @@ class TextFile(LogFile):
         buffer_bytes = part_bytes(split.part_rows)
         if not self.is_sequential:
             buffer_bytes = min(buffer_bytes, split.stop - split.start + 1)
-        with self._opened(split, state) as content:
+        with (
+            self._opened(split, state) as content,
+            host().borrowed_bytes(buffer_bytes + TEXT_PADDING) as buffer,
+        ):
             compression.drain(ChecksumStream(content, position.offset))
             try:
-                chunks = _read_chunks(content, self.rules, split.part_rows, buffer_bytes, position)
+                chunks = _read_chunks(content, self.rules, split.part_rows, buffer, position)
                 yield from (chunk for chunk in chunks if chunk.records.is_row.any())
             except _EndlessRecordError:
                 location = locate_line(self.file, split.start, position.lines + 1)
@@ -131,21 +140,42 @@ class TextFile(LogFile):
                     unclosed = pa.PythonFile(ChecksumStream(content), "r")
                     yield pa.transcoding_input_stream(unclosed, self.encoding, UTF8)
 
-    def _record_start(self, source: Any, start: int, target: int, file_size: int) -> int:
+    def _has_quote(self, file_size: int) -> bool:
+        """Searches all rows on several threads, since no task can start before this is known."""
+        if not self.rules.quote:
+            return False
+
+        def search(start: int) -> bool:
+            with self.file.opened() as source:
+                return _contains(
+                    source, start, min(start + SEARCH_BYTES, file_size), self.rules.quote
+                )
+
+        threads = ThreadPoolExecutor(min(MAX_SEARCH_THREADS, os.cpu_count() or 1))
+        try:
+            return any(threads.map(search, range(self.head_bytes, file_size, SEARCH_BYTES)))
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def _record_start(
+        self, source: Any, start: int, target: int, file_size: int, quote: bytes
+    ) -> int:
         """Returns where a record starts at or after `target`, given that one starts at `start`.
 
         A line break may be inside a quoted cell, which only the text before it can tell. So that
         text is searched for a quote, and if it has one, its records are followed one by one.
+        `quote` is empty if the file has none.
         """
         source.seek(target - 1)
         line = source.readline(MAX_RECORD_BYTES)
         line_end = target - 1 + len(line)
-        if line.endswith(b"\n") and not _contains(source, start, line_end, self.rules.quote):
+        if line.endswith(b"\n") and not _contains(source, start, line_end, quote):
             return line_end
         source.seek(start)
         position = Position(offset=start)
+        buffer = np.empty(MIN_PART_BYTES + TEXT_PADDING, np.uint8)
         try:
-            for chunk in _read_chunks(source, self.rules, MIN_PART_BYTES, MIN_PART_BYTES, position):
+            for chunk in _read_chunks(source, self.rules, MIN_PART_BYTES, buffer, position):
                 if position.offset >= target:
                     ends = position.offset - len(chunk.data) + chunk.records.ends.astype(np.int64)
                     return int(ends[ends.searchsorted(target)])
@@ -204,11 +234,10 @@ class _EndlessRecordError(Exception):
 
 
 def _read_chunks(
-    stream: Any, rules: RecordRules, max_records: int, buffer_bytes: int, position: Position
+    stream: Any, rules: RecordRules, max_records: int, buffer: Array, position: Position
 ) -> Iterator[TextChunk]:
     """Yields chunks, and moves `position` past each. A chunk depends only on where it starts."""
-    buffer = np.empty(buffer_bytes + TEXT_PADDING, np.uint8)
-    capacity = buffer_bytes
+    capacity = buffer_bytes = len(buffer) - TEXT_PADDING
     size = 0
     is_at_end = False
     while True:

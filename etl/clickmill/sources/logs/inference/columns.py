@@ -17,6 +17,7 @@ from clickmill.sources.logs.inference.time_formats import guess_time, with_seria
 from clickmill.sources.logs.sampling import Sample
 from clickmill.sources.logs.value_kinds import PADDED_NUMBER, SampledValues
 from clickmill.sources.problems import quote_value
+from clickmill.storage.arrow import text_array
 
 PLACEHOLDERS = "?", "-", "--", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"
 """Among numbers, these stand for a missing cell. Elsewhere, only the question mark does."""
@@ -57,7 +58,8 @@ def guess_column(sample: Sample, name: str, settings: FileSettings, *, is_named:
     if is_list(column.type):
         return _guess_stored_lists(column)
     values = SampledValues(sample.cells(name), settings)
-    placeholders = [word for word in PLACEHOLDERS if pc.index(values.texts, word).as_py() >= 0]
+    found = values.texts.filter(pc.is_in(values.texts, text_array(PLACEHOLDERS))).to_pylist()
+    placeholders = [word for word in PLACEHOLDERS if word in found]
     if placeholders:
         usual_words = pc.filter(values.cells.texts(()), pc.is_null(values.texts)).drop_null()
         missing = (*placeholders, *usual_words.to_pylist())

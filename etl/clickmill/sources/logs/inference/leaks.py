@@ -1,5 +1,7 @@
 """Finds columns that give the label away, most likely because they are known only afterwards."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from clickmill.arrays import Array
@@ -38,15 +40,20 @@ def describe_leak(indices: Array, numbers: Array | None, labels: Array) -> str |
 
 def _click_rates_of_other_rows(indices: Array, labels: Array) -> Array:
     """Returns the click rate of each row's value in the other folds. So ids predict nothing."""
-    folds = np.random.default_rng(0).permutation(len(labels)) % FOLDS
-    rates = np.empty(len(labels))
-    size = int(indices.max()) + 1
-    for fold in range(FOLDS):
-        is_other = folds != fold
-        rows = np.bincount(indices[is_other], minlength=size)
-        clicks = np.bincount(indices[is_other], labels[is_other], size)
-        rates[~is_other] = ((clicks + labels.mean()) / (rows + 1))[indices[~is_other]]
-    return rates
+    folds = _folds(len(labels))
+    groups = indices.astype(np.int64) * FOLDS + folds
+    size = (int(indices.max()) + 1) * FOLDS
+
+    def in_other_folds(weights: Array | None) -> Array:
+        sums = np.bincount(groups, weights, size).reshape(-1, FOLDS)
+        return np.asarray((sums.sum(axis=1, keepdims=True) - sums).ravel()[groups])
+
+    return np.asarray((in_other_folds(labels) + labels.mean()) / (in_other_folds(None) + 1))
+
+
+@lru_cache(maxsize=1)
+def _folds(row_count: int) -> Array:
+    return np.random.default_rng(0).permutation(row_count) % FOLDS
 
 
 def _auc(scores: Array, labels: Array) -> float:
