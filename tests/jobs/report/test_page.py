@@ -1,5 +1,6 @@
 """In Chromium, report.html shows the figures that pandas computes from the raw rows."""
 
+import json
 import re
 import shlex
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ DAY_ROWS = 600
 
 @dataclass
 class Study:
-    """A workspace with three days, two clusterings and three models, and its raw rows."""
+    """A workspace with three days, three clusterings and three models, and its raw rows."""
 
     base: Path
     rows: pd.DataFrame
@@ -59,12 +60,16 @@ def study(tmp_path_factory):
     clickmill.stats(**here, embedding_budget="30KB")
     kmeans = clickmill.cluster(**here, k="2-4", seed=3, columns="I1,I2,I4", labels=True)
     dbscan = clickmill.cluster(**here, algorithm="dbscan", seed=9, columns="I4,I5", labels=True)
+    mixed = {"columns": "I4,I7,C2", "missing": "flag", "k": 3, "labels": True}
+    named = clickmill.cluster(**here, name="mixé", **mixed)
+    clickmill.cluster(**here, name="mixé", rename={1: "<b>Loyal"})
     with in_this_process():
         clickmill.train(**here, model="lr", valid_days=2, epochs=2)
-        clickmill.train(**here, model="deepfm", valid_days=2, learning_rate=0.004, **TINY)
+        deep = {"model": "deepfm", "learning_rate": 0.004, "segments": "mixé", **TINY}
+        clickmill.train(**here, valid_days=2, **deep)
         clickmill.train(**here, model="fm", train_days=0, valid_days=2, holdout_rows=0, epochs=1)
     clickmill.report(**here)
-    fits = {"kmeans": kmeans, "dbscan": dbscan}
+    fits = {"kmeans": kmeans, "dbscan": dbscan, "mixé": named}
     labels = {name: pd.read_parquet(fit.labels)["cluster"].to_numpy() for name, fit in fits.items()}
     return Study(base, rows, labels)
 
@@ -185,6 +190,8 @@ def test_each_result_is_shown_with_its_own_settings(page):
 
     assert settings("kmeans.settings").items() >= {("--seed", "3"), ("--columns", "I1, I2, I4")}
     assert settings("kmeans.settings")["-k"] == "2, 3, 4"
+    assert settings("kmeans.settings")["--n-init"] == "chosen automatically"
+    assert settings("mixé.settings").items() >= {("--missing", "flag"), ("-k", "3")}
     assert "--eps" not in settings("kmeans.settings")
     assert settings("dbscan.settings").items() >= {("--seed", "9"), ("--columns", "I4, I5")}
     assert settings("dbscan.settings")["--eps"] == "chosen from the rows"
@@ -192,6 +199,7 @@ def test_each_result_is_shown_with_its_own_settings(page):
     assert "--hidden" not in settings("training")
     visit(page, "#models?model=deepfm/1")
     assert settings("training").items() >= {("--learning-rate", "0.004"), ("--hidden", "8")}
+    assert settings("training")["--segments"] == "3 clusters by I4, I7, C2"
 
 
 @pytest.mark.parametrize("name", ["kmeans", "dbscan"])
@@ -209,6 +217,40 @@ def test_clusters_and_noise_have_click_rates_with_intervals(page, study, name):
             lift = labels.mean() / study.rows["label"].mean()
             assert numbers(cells["Lift"]) == close([lift], abs=0.0051)
     assert not re.search(r"0\.00000\d|\de-\d", page.inner_text(f"#clusters-{name}"))
+
+
+def test_clusters_view_has_raw_values_beside_the_overall_ones(page, study):
+    page.click("a:text-is('cluster 1 (<b>Loyal)')")
+    page.reload()
+    assert_whole(page)
+    assert 0 <= page.locator('[data-key="mixé.cluster"]').bounding_box()["y"] + 1 < LAPTOP["height"]
+    own = study.rows[study.clusters["mixé"] == 1]
+    for name, cells in read_table(page, "mixé.numeric").items():
+        assert_share(cells["Missing, of its rows"], own[name].isna().mean())
+        assert_share(cells["Missing, of all rows"], study.rows[name].isna().mean())
+        for title, rows in ("Its median", own), ("Overall median", study.rows):
+            values = rows[name].dropna().astype(float)
+            quartiles = list(values.quantile([0.5, 0.25, 0.75])) if len(values) else []
+            assert numbers(cells[title]) == close(quartiles, rel=1e-5)
+    counts = own["C2"].value_counts()
+    commonest = read_table(page, "mixé.categories")["C2"]["Its commonest values"]
+    assert commonest.startswith(f"{counts.index[0]} ({counts.iloc[0] / len(own):.0%})")
+    assert "a flag marks it" in page.inner_text("#clusters-mixé")
+    assert "Mainly a pattern of missing cells." in page.inner_text("#clusters-mixé")
+
+
+def test_sweep_shows_its_evidence_and_its_verdict(page, study):
+    sweep = json.loads((study.base / "clusters/kmeans.json").read_text())["sweep"]
+    assert sweep["verdict"] in page.inner_text("#clusters-kmeans")
+    shown = read_table(page, "kmeans.sweep")
+    for fit in sweep["fits"]:
+        silhouette = [fit["silhouette"], *fit["silhouette_interval"]]
+        assert numbers(shown[str(fit["k"])]["Silhouette"]) == close(silhouette, abs=0.00051)
+    [chosen] = [cells for cells in shown.values() if "shown above" in cells["Status"]]
+    rates = study.rows.groupby(study.clusters["kmeans"])["label"].agg(["mean", "size"])
+    assert numbers(chosen["k"]) == [len(rates)]
+    large = rates["mean"][rates["size"] >= 0.01 * len(study.rows)]
+    assert numbers(chosen["Click rates"]) == close([large.min(), large.max()], abs=0.00051)
 
 
 def test_terms_are_explained_in_their_sections_and_charts_have_names(page):

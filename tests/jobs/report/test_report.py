@@ -51,6 +51,15 @@ def test_page_is_written_again_only_when_a_result_changes(mill, base, tmp_path):
     assert planned == [json.loads((base / "stats.json").read_text())["vocabulary"]]
 
 
+def test_outdated_clustering_is_marked_and_makes_no_other_headline(mill, tmp_path):
+    rows = make_rows(300).assign(I1=np.arange(300) % 2 * 1000, label=np.arange(300) % 2)
+    first = mill.run(write_text(tmp_path / "day_0", rows), k=2, columns="I1").report
+    assert "In the clustering “kmeans”, the click rate is 100.0% in" in " ".join(headlines(first))
+    mill.prepare(write_text(tmp_path / "day_1", make_rows(300, 1)))
+    [about] = [text for text in headlines(mill.report()) if "kmeans" in text]
+    assert about.endswith("earlier rows. `clickmill cluster --name kmeans` updates it.")
+
+
 @pytest.mark.parametrize(("sizes", "noise_clicks"), [([60, 30], 5), ([60, 25, 5], None)])
 def test_format_1_gives_the_clicks_of_noise_only_if_every_cluster_has_a_profile(
     sizes, noise_clicks

@@ -1,4 +1,6 @@
-"""In Chromium, report.html stays true for users' own schemas, odd names and long logs."""
+"""In Chromium, report.html stays true for users' own schemas, odd names, long logs and old files."""
+
+import tarfile
 
 import numpy as np
 import pandas as pd
@@ -6,7 +8,8 @@ import pytest
 
 import clickmill
 from clickmill.jobs.report import page as report_page
-from tests.support import shop
+from tests.released.fixtures import RELEASE
+from tests.support import oracle, shop
 from tests.support.browser import (
     PHONE,
     assert_click_rate,
@@ -64,8 +67,8 @@ def test_lists_floats_and_awkward_names(browser, base, tmp_path):
 
 
 @pytest.mark.slow
-def test_days_without_labels_and_with_awkward_names(browser, base, tmp_path, monkeypatch):
-    monkeypatch.setattr(report_page, "MAX_PLAIN_BYTES", 0)  # The results are then compressed.
+@pytest.mark.extended
+def test_days_without_labels_and_with_awkward_names(browser, base, tmp_path):
     rows = make_rows(60).drop(columns="label")
     names = AWKWARD, "<!--<script>", "7", "__proto__"
     days = [write_text(tmp_path / name, rows[: 60 - 17 * n]) for n, name in enumerate(names)]
@@ -120,3 +123,20 @@ def test_every_day_and_column_of_a_long_wide_log_can_be_found(browser, base, tmp
         assert "x54" not in read_table(page, "columns")
         page.fill("[data-key=columns] input", "x54")
         assert list(read_table(page, "columns")) == ["x54"]
+
+
+@pytest.mark.slow
+def test_clusterings_of_format_1_show_no_center(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr(report_page, "MAX_PLAIN_BYTES", 0)  # This tests compressed results too.
+    with tarfile.open(RELEASE / "stored.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    base = tmp_path / "workspace"
+    rows = pd.concat(map(oracle.read_text, sorted(base.glob("crit_orig/day_*"))))
+    clusters = pd.read_parquet(base / "clusters/kmeans-labels")["cluster"].to_numpy()
+    with opened(browser, clickmill.report(base_dir=base).path) as page:
+        shown = read_table(page, "kmeans.clusters")
+        for cluster, labels in rows["label"].groupby(clusters):
+            assert_click_rate(shown[f"cluster {cluster}"]["Click rate"], labels)
+        assert list(shown["cluster 0"])[-2:] == ["Against all rows", "Typical values"]
+        assert "without medians or shares of missing cells" in page.inner_text("#clusters-kmeans")
+        assert read_table(page, "dbscan.settings")["--eps"]["Value"] == "3"

@@ -32,8 +32,6 @@ def describe_clustering(
     clicks = _total_clicks(document)
     noise = document.get("noise_profile") or _noise_profile(document, clicks)
     settings = document.get("settings") or _recorded_settings(document, algorithm)
-    if settings.get("sweep"):
-        settings = settings | {"k": settings["sweep"]}
     return {field: document.get(field) for field in _SHOWN_FIELDS} | {
         "name": name,
         "algorithm": algorithm,
@@ -43,7 +41,7 @@ def describe_clustering(
         "profiles": [_shown_profile(profile, days) for profile in profiles],
         "noise": _shown_profile(noise, days) if noise else None,
         "sweep": _without_centers(document.get("sweep")),
-        "settings": list_settings(ClusterOptions, settings),
+        "settings": list_settings(ClusterOptions, {"algorithm": algorithm} | settings),
     }
 
 
@@ -80,7 +78,7 @@ def _noise_profile(document: dict[str, Any], total_clicks: int | None) -> dict[s
 
 def _recorded_settings(document: dict[str, Any], algorithm: str) -> dict[str, Any]:
     """Returns the settings that format 1 records. The workspace may remember other ones by now."""
-    settings = {"algorithm": algorithm, "columns": document["columns"]}
+    settings = {"columns": document["columns"]}
     if algorithm == DBSCAN:
         settings["eps"] = 0 if document["k_distances"] else document["eps"]
         settings["min_samples"] = document["min_samples"]

@@ -60,17 +60,19 @@ def list_headlines(content: Document, findings: Sequence[Finding]) -> list[Headl
     """Returns the headlines for the page's content, in order of importance."""
     stats = content["stats"]
     days = content["days"]
+    clusterings = _about_the_clusterings(content["clusterings"])
     return [
         *(Headline(each.text, is_warning=True) for each in findings if each.kind in _LABEL_KINDS),
         *_about_the_rows(stats),
         *(Headline(text, is_warning=True) for text in content["cautions"]),
         *_about_changed_days(days[-1]["name"], findings),
         *_about_the_models(content["models"]),
-        *_about_the_clusterings(content["clusterings"]),
+        *clusterings[:1],
         *_about_the_strongest_column(content["columns"]),
         *_about_useless_columns(findings),
         *_about_steady_days(len(days), findings),
         *_about_missing_cells(content["columns"], stats["rows"]),
+        *clusterings[1:],
     ]
 
 
@@ -93,7 +95,7 @@ def _about_changed_days(last_day: str, findings: Sequence[Finding]) -> Iterator[
     own = [finding for finding in findings if finding.day == last_day]
     earlier = [finding for finding in findings if finding.day not in (None, last_day)]
     if own:
-        changes = " ".join(_describe_change(finding) for finding in own)
+        changes = " ".join(dict.fromkeys(map(_describe_change, own)))
         text = f"The last day, {last_day}, differs from the earlier ones. {changes}"
         yield Headline(text, "days", {"day": last_day}, is_warning=True)
     if earlier:
@@ -103,7 +105,7 @@ def _about_changed_days(last_day: str, findings: Sequence[Finding]) -> Iterator[
             text = f"The last day, {last_day}, crossed no limit, but {text}"
         if columns := Counter(name for finding in earlier for name in finding.columns):
             text += (
-                f" The changes are in {join_names([name for name, _ in columns.most_common()])}."
+                f" Changes were found in {join_names([name for name, _ in columns.most_common()])}."
             )
         yield Headline(text, "days", {"day": days[0]}, is_warning=True)
 
@@ -127,6 +129,8 @@ def _describe_change(finding: Finding) -> str:
             return f"The share of missing cells jumped in {columns}."
         case "psi":
             return f"The distribution of values moved in {columns}."
+        case "segments":
+            return "The clusters' shares of the rows moved."
         case "unseen":
             return f"Values that no earlier day has are common in {columns}."
     text = finding.text.removeprefix(f"{finding.day}: ")
@@ -170,27 +174,38 @@ def _about_the_models(models: Sequence[Document]) -> Iterator[Headline]:
     yield Headline(text, "models", {"model": best["name"]}, is_warning=is_useless)
 
 
-def _about_the_clusterings(clusterings: Sequence[Document]) -> Iterator[Headline]:
+def _about_the_clusterings(clusterings: Sequence[Document]) -> list[Headline]:
+    """Returns a headline for each current clustering, by falling gap between its click rates."""
+    ranked = []
     for clustering in clusterings:
+        if clustering["is_outdated"]:
+            continue
         name = clustering["name"]
         profiles = clustering["profiles"]
         groups = [
-            _Group(profile["name"] or f"cluster {profile['cluster']}", profile["size"], clicks)
+            _Group(_cluster_words(profile), profile["size"], profile["clicks"])
             for profile in profiles
-            if (clicks := profile["clicks"]) is not None
+            if profile["clicks"] is not None
         ]
         sentences = []
+        gap = 0.0
         if extremes := _extremes(groups, clustering["rows"]):
             low, high = extremes
+            gap = high.rate - low.rate
             sentences.append(
-                f"In the clustering {name}, the click rate is {high.rate:.1%} in {high.words} "
+                f"In the clustering “{name}”, the click rate is {high.rate:.1%} in {high.words} "
                 f"({high.rows:,} rows) and {low.rate:.1%} in {low.words} ({low.rows:,} rows)."
             )
         if count := sum(bool(profile["is_missing_pattern"]) for profile in profiles):
-            clusters = format_count(count, "cluster")
-            sentences.append(f"Missing cells are what mainly sets {clusters} of {name} apart.")
+            subject = f"{format_count(count, 'cluster')} of the clustering “{name}”"
+            sentences.append(f"Missing cells are what mainly sets {subject} apart.")
         if sentences:
-            yield Headline(" ".join(sentences), f"clusters-{name}")
+            ranked.append((gap, Headline(" ".join(sentences), f"clusters-{name}")))
+    return [headline for _, headline in sorted(ranked, key=lambda pair: -pair[0])]
+
+
+def _cluster_words(profile: Document) -> str:
+    return f"“{profile['name']}”" if profile["name"] else f"cluster {profile['cluster']}"
 
 
 def _about_the_strongest_column(columns: Sequence[Document]) -> Iterator[Headline]:

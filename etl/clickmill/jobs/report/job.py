@@ -102,20 +102,26 @@ def run_report(
     )
 
 
+def _is_outdated(workspace: Workspace, file: str) -> bool:
+    """Returns whether a clustering was fitted on other rows than the workspace has now."""
+    results = workspace.manifest.results
+    details = ClusterDetails.from_result(results[file])
+    # Only rows that clickmill prepared have a recorded normalization and a digest to compare.
+    return bool(details.scales) and details.dense_rows != dense_rows_key(results)
+
+
 def _cluster_warnings(
     workspace: Workspace, stored: dict[str, str], intact: dict[str, str]
 ) -> list[str]:
     """Returns a sentence for each file of clusters that is damaged or out of date."""
-    results = workspace.manifest.results
     warnings = []
     for name, file in stored.items():
-        details = ClusterDetails.from_result(results[file])
-        # Only rows that clickmill prepared have a recorded normalization and a digest to compare.
-        is_own_rows = bool(details.scales)
         if name not in intact:
             warnings.append(f"{file} is missing or changed, so the report leaves it out.")
-        elif is_own_rows and details.dense_rows != dense_rows_key(results):
-            warnings.append(f"{file} describes earlier rows. Run `clickmill cluster` to update it.")
+        elif _is_outdated(workspace, file):
+            warnings.append(
+                f"{file} describes earlier rows. `clickmill cluster --name {name}` updates it."
+            )
     return warnings
 
 
@@ -146,6 +152,7 @@ def _page_content(
         ),
         "clusterings": [
             describe_clustering(name, read_json(root / file), list(stats["days"]))
+            | {"is_outdated": _is_outdated(session.workspace, file)}
             for name, file in clusterings.items()
         ],
         "runs": _recent_runs(session),

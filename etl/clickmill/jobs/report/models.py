@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from clickmill.errors import WorkspaceError
+from clickmill.errors import ClickmillError
 from clickmill.jobs.report.settings import list_settings
 from clickmill.jobs.stats.findings import join_names
 from clickmill.jobs.stats.measures import Z_95
@@ -44,7 +44,7 @@ def describe_models(models_folder: Path, warn: Callable[[str], None]) -> list[di
             try:
                 entry = _describe_version(model_folder / str(version))
                 is_rolled_back = version in versions.rolled_back_versions(model_folder)
-            except (OSError, WorkspaceError):
+            except (OSError, ClickmillError):
                 warn(f"The model {name}/{version} cannot be read, so the report leaves it out.")
                 continue
             identity = {
@@ -58,7 +58,13 @@ def describe_models(models_folder: Path, warn: Callable[[str], None]) -> list[di
 
 def _describe_version(folder: Path) -> dict[str, Any]:
     metrics = stored.read_metrics(folder)
-    settings = Model(folder).metadata.settings
+    model = Model(folder)
+    settings = model.metadata.settings
+    values = _settings_in_effect(settings)
+    # The model keeps a copy of the clustering, but not its name.
+    if segments := model.transform_metadata.segments:
+        clusters = format_count(segments.cluster_count, "cluster")
+        values["segments"] = f"{clusters} by {join_names(segments.space.columns)}"
     return asdict(metrics) | {
         "validation": _validation_rows(metrics, settings),
         "auc_interval": _auc_interval(metrics),
@@ -66,7 +72,7 @@ def _describe_version(folder: Path) -> dict[str, Any]:
         "calibration_error": _calibration_error(metrics),
         "embedding_dim": settings.embedding_dim,
         "holdout_rows": settings.holdout_rows,
-        "settings": list_settings(TrainOptions, _settings_in_effect(settings)),
+        "settings": list_settings(TrainOptions, values),
     }
 
 

@@ -13,8 +13,8 @@ function clusterMap(clustering, colors) {
   const { x, y, cluster: labels, variance_share: varianceShare } = clustering.map;
   return chart({
     title: `${clustering.name}: a map of ${plural(x.length, "sampled row")}`,
-    reading: `The axes have no units. They keep ${percent(0)(varianceShare)} of the variation between the mapped rows, `
-      + "so clusters that overlap here may still be apart. Equal rows share a dot.",
+    reading: `The axes have no units. They keep ${percent(0)(varianceShare)} of the variation between the rows. `
+      + `${varianceShare < 0.995 ? "Clusters that overlap here may still be apart. " : ""}Equal rows share a dot.`,
     key: clusterLegend(clustering, colors), height: 320,
     describe: () => ({
       traces: [{

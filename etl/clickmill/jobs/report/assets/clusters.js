@@ -8,10 +8,10 @@ const clusteringId = ({ name }) => `clusters-${name}`;
 
 function clusterName({ cluster, name }) {
   if (cluster < 0) return "noise";
-  return name ? `${cluster}: ${name}` : `cluster ${cluster}`;
+  return name ? `cluster ${cluster} (${name})` : `cluster ${cluster}`;
 }
 
-function clusteringSection(clustering) {
+function clusteringSection(clustering, results) {
   const { algorithm, sizes, noise, rows, columns, overall, settings } = clustering;
   const section = clusteringId(clustering);
   const bySize = [...clustering.profiles].sort((a, b) => b.size - a.size);
@@ -20,21 +20,25 @@ function clusteringSection(clustering) {
   // Colors are never repeated, so only the largest clusters get one.
   const colors = new Map(bySize.slice(0, PALETTE.length).map(({ cluster }, rank) => [cluster, PALETTE[rank]]));
   return [
+    clustering.is_outdated && element("p", { className: "warning" },
+      "The workspace's rows have changed since this fit. These figures describe the earlier rows."),
     note(
       `${algorithm === "dbscan" ? "DBSCAN" : "KMeans"} put ${plural(rows - (noise?.size ?? 0), "row")} into `
         + `${plural(sizes.length, "cluster")}, by ${someNames(columns)}.`,
       algorithm === "dbscan" ? dbscanSentences(clustering) : kmeansSentences(clustering),
     ),
     note(
+      rows < results.stats.rows && `It covers ${integer(rows)} of the ${plural(results.stats.rows, "row")} in this report.`,
       clustering.missing_note ?? "Missing cells were filled in before clustering, so a cluster can be a pattern of missing cells.",
-      !overall && "This file has no medians or shares of missing cells. Run clickmill cluster again to get them.",
-      bySize.length < sizes.length && `Only the largest ${bySize.length} of the ${integer(sizes.length)} clusters are described.`,
+      !overall && "An earlier version of clickmill made this clustering, without medians or shares of missing cells.",
+      bySize.length < sizes.length && `The ${plural(sizes.length - bySize.length, "smallest cluster")} `
+        + `without a name ${sizes.length - bySize.length === 1 ? "is" : "are"} left out.`,
     ),
     profiles.length > 0 && clusterTable(clustering, profiles, colors),
     overall && profiles.length > 0 && chooser({
       section, key: `${clustering.name}.cluster`, caption: "Cluster", first: bySize[0] ?? noise,
       choices: profiles.map((item) => ({ value: String(item.cluster), text: clusterName(item), item })),
-      build: (profile) => clusterView(profile, clustering),
+      build: (profile) => clusterView(profile, clustering, results),
     }),
     bySize.length > 0 && pair(clusterMap(clustering, colors), clustersByDay(clustering, colors)),
     clustering.sweep && sweepView(clustering),

@@ -46,7 +46,7 @@ function columnsSection(results) {
   return [
     note("These figures are exact. They describe the rows of all days, before any recipe changes them.",
       "Choose a heading to sort a table, or a column's name to see more about it.",
-      has("list") && "In a column of lists, each item counts as one filled cell."),
+      has("list") && "In a column of lists, each item counts as one filled cell, apart from any that the schema cuts off."),
     table({
       section: "columns", id: "columns", caption: "All columns", items: columns,
       fields: [

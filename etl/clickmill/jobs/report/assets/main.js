@@ -8,7 +8,7 @@ function listSections(results) {
     ["days", "Days and drift", daysSection(results)],
     ["pairs", "Pairs of columns", pairsSection(results)],
     ["vocabulary", "Vocabulary planner", vocabularySection(results)],
-    ...results.clusterings.map((each) => [clusteringId(each), `Clusters: ${each.name}`, clusteringSection(each)]),
+    ...results.clusterings.map((each) => [clusteringId(each), `Clusters: ${each.name}`, clusteringSection(each, results)]),
     ["models", "Models", modelsSection(results)],
     ["run", "Settings and timings", settingsSection(results)],
   ].filter(([, , children]) => children);

@@ -14,9 +14,10 @@ function sweepView(clustering) {
     + "index. 1 is the same clusters, and 0 is what chance gives.");
   const silhouetteCell = (fit) =>
     [fixed(3)(fit.silhouette), fit.silhouette_interval && ` (${range(fixed(3))(fit.silhouette_interval)})`];
-  const role = ({ k }) => present([k === sizes.length && "shown above", candidates?.includes(k) && "candidate"]).join(", ");
+  const isTie = candidates?.length > 1;
+  const role = ({ k }) => present([k === sizes.length && "shown above", isTie && candidates.includes(k) && "candidate"]).join(", ");
   return titled(`${name}: the choice of k, the number of clusters`,
-    note(verdict ?? (silhouette
+    note(verdict || (silhouette
       ? "The k with the highest silhouette was used. It has no interval, so a small lead may be chance."
       : "No k has a silhouette, so the smallest was used.")),
     table({
@@ -24,14 +25,14 @@ function sweepView(clustering) {
       fields: [
         { title: "k", value: (fit) => fit.k, format: integer },
         { title: "Status", value: role,
-          meaning: candidates && "The evidence does not separate the candidates from each other." },
+          meaning: isTie && "The evidence does not separate the candidates from each other." },
         silhouette && { ...silhouette, cell: silhouetteCell },
         stability,
         measure("stability_across_days", "Stability across days", "The same, for fits on different days."),
         has("click_rate_range") && {
           title: "Click rates", format: percent(1), cell: (fit) => range(percent(1))(fit.click_rate_range),
           value: ({ click_rate_range: rates }) => rates && rates[1] - rates[0],
-          meaning: "The lowest and the highest click rate among the clusters.",
+          meaning: "The lowest and the highest click rate among the clusters, without those under 1% of the rows.",
         },
         measure("davies_bouldin", "Davies-Bouldin index", "The clusters' spread, relative to the distance between them. Lower is better."),
         measure("inertia", "Inertia", "The sum of the rows' squared distances to their centers. It falls as k grows, "

@@ -7,7 +7,9 @@ let currentView = parseView(location.hash);
 let isPrinting = false;
 
 function parseView(hash) {
-  const [section, ...query] = hash.slice(1).split("?");
+  const [encoded, ...query] = hash.slice(1).split("?");
+  // Unlike decodeURIComponent, this does not throw on a link that was cut short.
+  const section = new URLSearchParams(`section=${encoded}`).get("section");
   return { section, parameters: new URLSearchParams(query.join("?")) };
 }
 
@@ -20,8 +22,7 @@ function viewHash(section, changes, base = "") {
     parameters.delete(key);  // The latest choice goes last, which is the one that a link scrolls to.
     if (!isMissing(value) && value !== "") parameters.append(key, value);
   }
-  const query = parameters.toString();
-  return query ? `#${section}?${query}` : `#${section}`;
+  return `#${present([encodeURIComponent(section), parameters.toString()]).join("?")}`;
 }
 
 // Calls update() now, and again whenever one of these parameters changes or printing starts or ends,
