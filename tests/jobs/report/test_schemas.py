@@ -1,4 +1,4 @@
-"""In Chromium, report.html stays true for users' own schemas, odd names, long logs and old files."""
+"""In Chromium, report.html stays true for own schemas, odd names, long logs and old files."""
 
 import tarfile
 

@@ -9,6 +9,7 @@ from clickmill.jobs.prepare.options import PrepareOptions
 from clickmill.jobs.session import PREPARE_SETTINGS, READ_SETTINGS, SCHEMA_SETTINGS
 from clickmill.jobs.stats.options import StatsOptions
 from clickmill.transform.metadata import read_metadata
+from clickmill.units import format_bytes
 from clickmill.workspace.layout import TRANSFORM
 from clickmill.workspace.store import Workspace
 
@@ -38,7 +39,7 @@ def list_settings(options_type: type[Options], values: Mapping[str, Any]) -> lis
     """Returns a row for each of the values that is set, and that is one of these options."""
     declared = options_type.declared()
     return [
-        Setting(declared[name].flag, _in_words(name, value), declared[name].help)
+        Setting(declared[name].flag, _in_words(name, value), declared[name].help.replace("`", ""))
         for name, value in values.items()
         if name in declared and value not in (None, "")
     ]
@@ -72,4 +73,6 @@ def _in_words(name: str, value: Any) -> str:
         return ", ".join(map(str, value)) or "none"
     if value == 0 and name in WORDS_FOR_ZERO:
         return WORDS_FOR_ZERO[name]
+    if name == "embedding_budget":
+        return format_bytes(value)
     return f"{value:.6g}" if isinstance(value, float) else str(value)

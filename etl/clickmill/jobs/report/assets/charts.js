@@ -39,14 +39,14 @@ function namesAcross(names, width) {
   const room = Math.max(width - Y_AXIS_PIXELS, PIXELS_PER_LABEL);
   const isTight = names.length * PIXELS_PER_LABEL > room;
   if (isTight && names.length * PIXELS_PER_UPRIGHT_LABEL <= room) {
-    return { ...namedAxis(names, names.length), tickangle: -90, tickfont: { size: 10 }, automargin: "height" };
+    return { ...namedAxis(names, names.length), tickangle: -90, tickfont: { size: 10 } };
   }
   const axis = namedAxis(names, Math.floor(room / PIXELS_PER_LABEL));
   const lengths = axis.tickvals.map((index) => Math.min(names[index].length, MAX_LABEL_LENGTH));
   let tickangle = -90;
   if ((Math.max(...lengths) + 1) * PIXELS_PER_LETTER * lengths.length <= room) tickangle = 0;
   else if (lengths[0] * PIXELS_PER_LETTER <= Y_AXIS_PIXELS + room / lengths.length / 2) tickangle = -45;
-  return { ...axis, tickangle, automargin: "height" };
+  return { ...axis, tickangle };
 }
 
 const namesDown = (names, maxLabels = names.length) =>
@@ -70,17 +70,18 @@ function drawChart(container) {
   if (container.appearance === appearance) return null;
   container.appearance = appearance;
   const { traces, x, y, ...overrides } = container.describe(width);
-  const axis = { gridcolor: themeColor("line"), zeroline: false, automargin: true, fixedrange: true };
+  const axis = { gridcolor: themeColor("line"), zeroline: false, fixedrange: true };
   const layout = {
     width,
     height: container.clientHeight,
     font: { color: themeColor("muted"), family: "system-ui, sans-serif", size: 12 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    margin: { l: 10, r: 10, t: 10, b: 10 },
+    margin: { l: 10, r: 18, t: 10, b: 10 },
     showlegend: false,
-    xaxis: { ...axis, ...x },
-    yaxis: { ...axis, ...y },
+    // If both axes may widen the same margin, Plotly's layout can fail to settle.
+    xaxis: { ...axis, automargin: "height", ...x },
+    yaxis: { ...axis, automargin: "width", ...y },
     ...overrides,
   };
   return Plotly.react(container, traces, layout, { displayModeBar: false });

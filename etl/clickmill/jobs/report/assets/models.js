@@ -99,7 +99,8 @@ function lossChart(models, title, reading) {
 }
 
 function calibrationChart(models) {
-  const end = Math.max(...models.flatMap(({ reliability }) => reliability.map(({ predicted }) => predicted)));
+  const rates = models.flatMap(({ reliability }) => reliability.flatMap(({ predicted, observed }) => [predicted, observed]));
+  const end = Math.min(1, 1.05 * Math.max(...rates));
   return chart({
     title: "Calibration on the validation rows", height: 300,
     reading: "Each dot is a tenth of a model's validation rows, by score. On the dotted line, predictions come true. "
@@ -107,13 +108,13 @@ function calibrationChart(models) {
     key: models.map((model) => [model.color, `${modelLabel(model)}: error ${points(model.calibration_error)}`]),
     describe: () => ({
       traces: models.map((model) => ({
-        ...modelLine(model),
+        ...modelLine(model), cliponaxis: false,
         x: model.reliability.map(({ predicted }) => predicted), y: model.reliability.map(({ observed }) => observed),
         ...hover(model.reliability.map(({ predicted, observed }) =>
           `${model.name}: ${percent(2)(predicted)} predicted, ${percent(2)(observed)} observed`)),
       })),
-      x: { ...PERCENT_AXIS, ...axisTitle("predicted click rate") },
-      y: { ...PERCENT_AXIS, ...axisTitle("observed click rate") },
+      x: { ...PERCENT_AXIS, range: [0, end], ...axisTitle("predicted click rate") },
+      y: { ...PERCENT_AXIS, range: [0, end], ...axisTitle("observed click rate") },
       shapes: [{ type: "line", x0: 0, y0: 0, x1: end, y1: end, line: dotted() }],
     }),
   });
