@@ -12,6 +12,7 @@ from tests.released.fixtures import RECIPES, SURFACE, assert_same_rows, write_ti
 from tests.support import oracle
 from tests.support.commands import clickmill_command, contents
 from tests.support.rows import as_table
+from tests.support.segments import assert_raw_profiles, document_of, labels_of
 
 
 def raw_rows(base):
@@ -118,3 +119,22 @@ def test_stopped_prepare_resumes_with_the_files_that_it_had_finished(restore, st
     assert_same_rows(
         pq.read_table(base / "crit_parquet"), pq.read_table(stored / "expected/resumed")
     )
+
+
+def test_released_clustering_labels_raw_rows_and_lends_its_ids_to_a_refit(restore, mill, base):
+    restore("workspace")
+    rows = raw_rows(base)
+    path = base / "clusters/kmeans.json"
+    stored = json.loads(path.read_text())
+    prepared = pd.read_parquet(base / "crit_parquet", columns=stored["columns"])
+    expected, _ = oracle.nearest(prepared, stored["centers"])
+    assert (clickmill.Clusters.load(path).assign(as_table(rows)) == expected).all()
+    with pytest.raises(clickmill.WorkspaceError, match="does not hold its core points"):
+        clickmill.Clusters.load(base / "clusters/dbscan.json")
+
+    parquet = write_times(base / "crit_parquet")
+    result = mill.cluster(max_iter=299, labels=True)
+    assert (labels_of(result) == expected).all()
+    assert_raw_profiles(document_of(result), rows, expected)
+    assert write_times(base / "crit_parquet") == parquet
+    assert mill.prepare().reused

@@ -161,7 +161,7 @@ def _count_other_days(
     if workspace.is_intact(SEGMENT_SIZES):
         stored = read_json(workspace.root / SEGMENT_SIZES)["sizes"]
     counted: dict[str, list[int]] = {}
-    steps = []
+    steps: list[Step] = []
     pending: list[tuple[DayState, list[TrackedClustering], slice]] = []
     for day in days:
         others = {_cache_key(each, day): each for each in clusterings if not each.fitted_bins(day)}
