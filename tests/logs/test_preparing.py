@@ -4,6 +4,8 @@ import gzip
 import json
 import shutil
 import statistics
+import subprocess
+import sys
 
 import duckdb
 import numpy as np
@@ -16,8 +18,8 @@ import pytest
 import clickmill
 from clickmill import DataError, Transform, UsageError, WorkspaceError
 from clickmill.backends import host
-from clickmill.counts import merging, runs
-from clickmill.storage.arrow import text_buffers
+from clickmill.counts import merging, parts, runs
+from clickmill.storage.arrow import table_to_bytes, text_buffers
 from clickmill.transform import text_vocabulary
 from tests.support import shop
 from tests.support.commands import clickmill_command, contents
@@ -391,3 +393,39 @@ def test_a_held_out_file_keeps_its_extension_only_beside_a_namesake(schema, tmp_
     for inputs, names in (paths, ["log", "log.test"]), (paths[1], ["log"]):
         result = clickmill.prepare(inputs, schema=schema, base_dir=tmp_path / str(len(names)))
         assert list(result.days) == names
+
+
+def test_ids_of_equally_frequent_values_follow_their_bytes(jobs, base, tmp_path):
+    random = np.random.default_rng(0)
+    values = ["".join(random.choice(["a", "é", "prefix-8"], size)) for size in [*range(1, 6)] * 60]
+    (tmp_path / "log.csv").write_text("\n".join(["c", *values]))
+    (tmp_path / "s.toml").write_text('[columns]\nc = { role = "category" }')
+    jobs.prepare(tmp_path / "log.csv", schema=tmp_path / "s.toml", min_count=1)
+    expected = sorted(set(values), key=lambda value: (-values.count(value), value.encode()))
+    assert pq.read_table(base / "transform/vocab/c.parquet")["value"].to_pylist() == expected
+
+
+def test_parts_that_an_earlier_release_staged_give_the_same_files(
+    jobs, base, days, schema, tmp_path, monkeypatch
+):
+    def in_one_stream(carried, _):
+        yield parts.CARRIED_GROUP, [table_to_bytes(pa.table(carried))]
+
+    clickmill.prepare(days[0], schema=schema, base_dir=tmp_path / "current")
+    monkeypatch.setattr(parts, "_carried_groups", in_one_stream)
+    jobs.prepare(days[0], schema=schema)
+    assert contents(base) == contents(tmp_path / "current")
+
+
+@pytest.mark.slow
+def test_prepare_does_not_import_pandas(tmp_path):
+    (tmp_path / "log.csv").write_text("id,y,x,t,h\na,1,,2026-03-01,1^2\nb,0,2.5,2026-03-02,1\n")
+    (tmp_path / "s.toml").write_text(
+        '[columns]\nid = { role = "id" }\ny = { role = "label" }\nx = { role = "numeric" }\n'
+        't = { role = "time", parts = ["day"] }\nh = { role = "category", list = "^" }'
+    )
+    script = (
+        "import clickmill, sys; clickmill.prepare('log.csv', schema='s.toml', base_dir='work'); "
+        "assert 'pandas' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

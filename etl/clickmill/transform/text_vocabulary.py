@@ -8,6 +8,8 @@ The look-up file is an array file with batches of keys, texts and ids, in the or
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,22 +88,12 @@ def build_text_vocabulary(
             counted_rows += int(counts.rows.sum())
             yield select_counts(counts, counts.rows >= rules.min_count)
 
-    scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=scratch) as folder_name:
-        folder = Path(folder_name)
-        spill_path = folder / "frequent"
-        spilled = with_batch_size(frequent(), BATCH_ENTRIES)
-        spill = write_arrays(
-            spill_path, (run for each in spilled for run in run_groups(GROUP, each))
-        )
-        runs = map_runs([spill_path], [GROUP])[GROUP]
-        size = frequent_count = sum(len(run.keys) for run in runs)
+    with _stored(with_batch_size(frequent(), BATCH_ENTRIES), scratch) as (runs, ids, spill_folder):
+        size = len(ids)
         if rules.max_vocab:
             size = min(size, rules.max_vocab - rules.reserved_id_count)
 
-        ids = temporary_array(folder / "ids.npy", frequent_count, np.int32)
         ids[:] = NO_ID
-        spill_folder = folder if spill.size > MAX_IN_MEMORY_BYTES else None
         next_id = rules.first_value_id
         with vocabulary_writer(table_path) as write_batch:
             for batch in _ranked(runs, rules.order, size, spill_folder):
@@ -113,6 +105,30 @@ def build_text_vocabulary(
                 kept_rows += int(rows.sum())
         write_arrays(look_up_path, ((GROUP, batch) for batch in _look_up_batches(runs, ids)))
     return Vocabulary(rules.id_count(size), size, missing_rows, counted_rows - kept_rows)
+
+
+@contextmanager
+def _stored(
+    batches: Iterator[Counts], scratch: Path
+) -> Iterator[tuple[list[StoredRun], Array, Path | None]]:
+    """Yields the batches as runs, an int32 for each value, and a folder if they are many to sort.
+
+    A single batch stays in memory, since a wide log has thousands of small vocabularies.
+    """
+    first_batches = list(islice(batches, 2))
+    if len(first_batches) < 2:
+        runs = list(map(StoredRun.from_counts, first_batches))
+        yield runs, np.empty(sum(map(len, first_batches)), np.int32), None
+        return
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder_name:
+        folder = Path(folder_name)
+        path = folder / "frequent"
+        groups = (run for each in chain(first_batches, batches) for run in run_groups(GROUP, each))
+        is_large = write_arrays(path, groups).size > MAX_IN_MEMORY_BYTES
+        runs = map_runs([path], [GROUP])[GROUP]
+        ids = temporary_array(folder / "ids.npy", sum(len(run.keys) for run in runs), np.int32)
+        yield runs, ids, folder if is_large else None
 
 
 def _ranked(

@@ -80,9 +80,11 @@ class Cells:
 
     def expand(self, values: pa.Array) -> pa.Array:
         """Returns one element for each cell, given one for each value."""
-        return pa.concat_arrays([pa.nulls(1, values.type), values]).take(
-            numbers_to_arrow(self.indices)
+        # Arrow takes and writes an array much faster if it has no null at all.
+        first = (
+            values[:1] if len(values) and self.indices.min(initial=1) else pa.nulls(1, values.type)
         )
+        return pa.concat_arrays([first, values]).take(numbers_to_arrow(self.indices))
 
     def reject(self, is_bad: Array, reason: str, remedy: str) -> None:
         """Reports the rows that hold a marked value. `reason` follows that value in a sentence."""

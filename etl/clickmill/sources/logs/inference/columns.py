@@ -145,6 +145,16 @@ def _guess_id(values: SampledValues, *, is_numeric: bool) -> Guess | None:
 
 
 def _guess_fractions(values: SampledValues) -> Guess:
+    evidence = f"{_describe_values(values)}. They have fractions, so they are measurements."
+    if values.share_matching(",") and (guess := _guess_commas(values, evidence)):
+        return guess
+    if name_words(values.cells.name)[-2:] == ["sample", "weight"]:
+        return Guess({"role": "weight"}, "Its name says that it is each row's weight.")
+    return Guess({"role": "numeric"}, evidence)
+
+
+def _guess_commas(values: SampledValues, evidence: str) -> Guess | None:
+    """Returns the entry of a numeric column whose commas settle the decimal mark, or cannot."""
     entry = {"role": "numeric"}
     is_plain, is_point, is_comma = (
         as_mask(pc.match_substring_regex(values.texts, pattern))
@@ -153,7 +163,6 @@ def _guess_fractions(values: SampledValues) -> Guess:
     only_comma = values.share(is_comma & ~is_plain & ~is_point) > 0
     only_point = values.share((is_plain | is_point) & ~is_comma) > 0
     is_either = is_point & is_comma & ~is_plain
-    evidence = f"{_describe_values(values)}. They have fractions, so they are measurements."
     if only_comma and not only_point:
         return Guess(
             entry, f"{evidence} They have a decimal comma.", file_settings={"decimal": ","}
@@ -168,9 +177,7 @@ def _guess_fractions(values: SampledValues) -> Guess:
         )
     if values.share(is_either):
         return Guess(entry, evidence, file_settings={"decimal": "."})
-    if name_words(values.cells.name)[-2:] == ["sample", "weight"]:
-        return Guess({"role": "weight"}, "Its name says that it is each row's weight.")
-    return Guess(entry, evidence)
+    return None
 
 
 def _guess_whole_numbers(values: SampledValues) -> Guess:
