@@ -18,6 +18,7 @@ from benchmarks.own_logs import bench_logs, bench_strings
 from benchmarks.parallelism import bench_gzip_day, bench_serial, bench_threads
 from benchmarks.preparing import bench_engines, bench_prepare
 from benchmarks.real_rows import read_sample
+from benchmarks.segments import bench_segments
 from benchmarks.startup import bench_startup
 from benchmarks.training import bench_learning, bench_train
 
@@ -25,6 +26,7 @@ ON_ANY_ROWS = {
     "prepare": bench_prepare,
     "fit": bench_fit,
     "cluster": bench_cluster,
+    "segments": bench_segments,
     "dbscan": bench_dbscan,
     "startup": bench_startup,
     "serial": bench_serial,

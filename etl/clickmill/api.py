@@ -315,10 +315,10 @@ def stats(
             share of it. Default: 0.25.
         max_null_change: Report a column whose share of missing values changes by more than this.
             Default: 0.1.
-        max_psi: Report a column whose drift, as a population stability index, is above this.
-            Default: 0.25.
-        max_unseen: Report a column whose share of values that no earlier day had is above this.
-            Default: 0.9.
+        max_psi: Report a column or clustering whose drift, as a population stability index, is
+            above this. Default: 0.25.
+        max_unseen: Report a column in which over this share of the filled cells has a value that is
+            new. Default: 0.9.
         replace: Drop every day from the workspace that the inputs do not name.
         bad_rows: Choose whether a malformed row stops the command, or is set aside and skipped.
             Choices: stop, skip. Default: stop.
@@ -1113,10 +1113,10 @@ def run(
             share of it. Default: 0.25.
         max_null_change: Report a column whose share of missing values changes by more than this.
             Default: 0.1.
-        max_psi: Report a column whose drift, as a population stability index, is above this.
-            Default: 0.25.
-        max_unseen: Report a column whose share of values that no earlier day had is above this.
-            Default: 0.9.
+        max_psi: Report a column or clustering whose drift, as a population stability index, is
+            above this. Default: 0.25.
+        max_unseen: Report a column in which over this share of the filled cells has a value that is
+            new. Default: 0.9.
         replace: Drop every day from the workspace that the inputs do not name.
         bad_rows: Choose whether a malformed row stops the command, or is set aside and skipped.
             Choices: stop, skip. Default: stop.
@@ -1279,10 +1279,10 @@ def plan(
             share of it. Default: 0.25.
         max_null_change: Report a column whose share of missing values changes by more than this.
             Default: 0.1.
-        max_psi: Report a column whose drift, as a population stability index, is above this.
-            Default: 0.25.
-        max_unseen: Report a column whose share of values that no earlier day had is above this.
-            Default: 0.9.
+        max_psi: Report a column or clustering whose drift, as a population stability index, is
+            above this. Default: 0.25.
+        max_unseen: Report a column in which over this share of the filled cells has a value that is
+            new. Default: 0.9.
         replace: Drop every day from the workspace that the inputs do not name.
         bad_rows: Choose whether a malformed row stops the command, or is set aside and skipped.
             Choices: stop, skip. Default: stop.

@@ -38,6 +38,7 @@ def stats_tables(stats: Document, *, with_bars: bool) -> Iterator[Table | str]:
     yield from _column_tables(stats)
     yield _distribution_table(stats, with_bars)
     yield _day_table(stats)
+    yield "Apart from `missing`, the shares of a column are shares of its filled cells."
     yield _vocabulary_table(stats["vocabulary"])
     if stats["correlations"]:
         yield _strongest_correlations(stats["correlations"])
@@ -95,7 +96,7 @@ def _column_tables(stats: Document) -> Iterator[Table]:
             values = column["min"], median, p99, column["max"], column["mean"], column["std"]
             dense.append((*common, *map(_number, values)))
         else:
-            present = stats["rows"] - column["nulls"]
+            present = column.get("items", stats["rows"] - column["nulls"])
             top_counts = [entry["count"] for entry in column["top"]]
             top_value = column["top"][0]["value"] if top_counts else "-"
             shares = _share(sum(top_counts[:1]), present), _share(sum(top_counts), present)

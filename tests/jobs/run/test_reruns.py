@@ -34,6 +34,7 @@ def test_bare_run_keeps_options_and_does_nothing(mill, base, finished):
     assert (result.prepare.reused, result.stats.reused, result.cluster.reused) == (True,) * 3
     assert (contents(base), write_times(base / "crit_parquet")) == (finished, before)
     assert {path.name for path in (base / ".clickmill").iterdir()} == {
+        "residuals",
         "counts",
         "described.json",
         "manifest.json",

@@ -59,12 +59,12 @@ class StatsOptions(ReadOptions):
     )
     max_psi: float | None = option(
         NON_NEGATIVE,
-        "Report a column whose drift, as a population stability index, is above this.",
+        "Report a column or clustering whose drift, as a population stability index, is above this.",
         shown_default=StatsSettings.max_psi,
     )
     max_unseen: float | None = option(
         NON_NEGATIVE,
-        "Report a column whose share of values that no earlier day had is above this.",
+        "Report a column in which over this share of the filled cells has a value that is new.",
         shown_default=StatsSettings.max_unseen,
     )
 
