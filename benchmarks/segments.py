@@ -4,7 +4,7 @@ import argparse
 import json
 from functools import partial
 
-from benchmarks.inputs import DAYS, chosen_days, prepared_workspace
+from benchmarks.inputs import all_rows, prepared_workspace
 from benchmarks.measure import CLICKMILL, Report, Run, emptied, run, side_by_side
 
 MAX_SLOWDOWN = 3
@@ -21,7 +21,7 @@ CASES = {
 def bench_segments(options: argparse.Namespace, report: Report) -> None:
     """Times whole `cluster` commands with k = 8, including their profiles."""
     report.table("segments", "clickmill", "to numeric", "iterations", "peak GB")
-    base = prepared_workspace(options, chosen_days(options, "text", DAYS, options.rows // DAYS))
+    base = prepared_workspace(options, all_rows(options, "text"))
     iterations = {}
 
     def fit(case: str, watch: bool) -> Run:

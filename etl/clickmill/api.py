@@ -315,8 +315,8 @@ def stats(
             share of it. Default: 0.25.
         max_null_change: Report a column whose share of missing values changes by more than this.
             Default: 0.1.
-        max_psi: Report a column or clustering whose drift, as a population stability index, is
-            above this. Default: 0.25.
+        max_psi: Report a column or clustering whose population stability index is above this.
+            Default: 0.25.
         max_unseen: Report a column in which over this share of the filled cells has a value that is
             new. Default: 0.9.
         replace: Drop every day from the workspace that the inputs do not name.
@@ -1113,8 +1113,8 @@ def run(
             share of it. Default: 0.25.
         max_null_change: Report a column whose share of missing values changes by more than this.
             Default: 0.1.
-        max_psi: Report a column or clustering whose drift, as a population stability index, is
-            above this. Default: 0.25.
+        max_psi: Report a column or clustering whose population stability index is above this.
+            Default: 0.25.
         max_unseen: Report a column in which over this share of the filled cells has a value that is
             new. Default: 0.9.
         replace: Drop every day from the workspace that the inputs do not name.
@@ -1279,8 +1279,8 @@ def plan(
             share of it. Default: 0.25.
         max_null_change: Report a column whose share of missing values changes by more than this.
             Default: 0.1.
-        max_psi: Report a column or clustering whose drift, as a population stability index, is
-            above this. Default: 0.25.
+        max_psi: Report a column or clustering whose population stability index is above this.
+            Default: 0.25.
         max_unseen: Report a column in which over this share of the filled cells has a value that is
             new. Default: 0.9.
         replace: Drop every day from the workspace that the inputs do not name.

@@ -59,7 +59,7 @@ class StatsOptions(ReadOptions):
     )
     max_psi: float | None = option(
         NON_NEGATIVE,
-        "Report a column or clustering whose drift, as a population stability index, is above this.",
+        "Report a column or clustering whose population stability index is above this.",
         shown_default=StatsSettings.max_psi,
     )
     max_unseen: float | None = option(
