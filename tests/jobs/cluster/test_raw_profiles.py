@@ -18,7 +18,7 @@ from tests.support.segments import assert_raw_profiles, document_of, labels_of
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
     """Makes a few thousand rows need the second pass, several batches, and more than the sample."""
-    monkeypatch.setattr(profile_bins, "BIN_COUNT", 16)
+    monkeypatch.setattr(profile_bins, "MAX_PARTS", 16)
     monkeypatch.setattr(profile_columns, "BATCH_COLUMNS", 10)
     monkeypatch.setattr(sample, "SAMPLE_ROWS", 500)
 

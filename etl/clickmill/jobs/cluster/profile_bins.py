@@ -16,8 +16,11 @@ from clickmill.prepared.columns import open_columns
 from clickmill.prepared.table import TableFile
 from clickmill.transform.residuals import NumberDecoder
 
-BIN_COUNT = 1024
-"""A bin has either a single value, or at most about one in this many rows."""
+MAX_PARTS = 8192
+MAX_CELLS = 100_000
+"""The rows are cut into up to MAX_PARTS equal parts, and into fewer if the groups times the parts
+would exceed this. A bin has either a single value, or at most one part.
+"""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class NumberBins:
 
 
 def bins_from_counts(
-    count_files: Sequence[Path], columns: Sequence[str], row_count: int
+    count_files: Sequence[Path], columns: Sequence[str], row_count: int, group_count: int
 ) -> dict[str, NumberBins]:
     """Runs on a worker, and returns the bins of these columns."""
     runs = map_runs(count_files, columns)
@@ -43,13 +46,14 @@ def bins_from_counts(
         name: _divide(
             ((dense_values(counts.keys), counts.rows) for counts in merge_runs(runs[name])),
             row_count,
+            group_count,
         )
         for name in columns
     }
 
 
 def bins_from_file(
-    file: TableFile, decoders: dict[str, NumberDecoder | None]
+    file: TableFile, decoders: dict[str, NumberDecoder | None], group_count: int
 ) -> dict[str, NumberBins]:
     """Runs on a worker, and returns bins that suit one file. Other files may have other values."""
     bins = {}
@@ -58,7 +62,7 @@ def bins_from_file(
             numbers, codes = reader.raw(name, decode)
             cells = numbers[codes]
             counted = np.unique(cells[np.isfinite(cells)], return_counts=True)
-            cuts = _divide([counted] if len(counted[0]) else [], file.rows).cuts
+            cuts = _divide([counted] if len(counted[0]) else [], file.rows, group_count).cuts
             bins[name] = NumberBins(cuts, np.full(len(cuts) + 1, np.nan))
     return bins
 
@@ -80,15 +84,16 @@ def nearest_counted(runs: Sequence[StoredRun], numbers: Array) -> Array:
     return nearest
 
 
-def _divide(batches: Iterable[tuple[Array, Array]], row_count: int) -> NumberBins:
+def _divide(batches: Iterable[tuple[Array, Array]], row_count: int, group_count: int) -> NumberBins:
     """Returns the bins for batches of ascending distinct values, each with its number of rows."""
     cuts, first_values, last_values = [np.empty(0)], [np.empty(0)], [np.empty(0)]
+    part_count = min(MAX_PARTS, MAX_CELLS // group_count)
     rows_before = 0
     previous_value, previous_part = np.nan, -1
     for values, rows in batches:
         # A value gets a bin of its own if its rows cross a border between equal parts of all rows.
         ends = rows_before + np.cumsum(rows)
-        parts = (ends - rows) * BIN_COUNT // row_count + ends * BIN_COUNT // row_count
+        parts = (ends - rows) * part_count // row_count + ends * part_count // row_count
         starts = np.flatnonzero(np.diff(parts, prepend=previous_part))
         values_before = np.append(previous_value, values)[starts]
         cuts.append(values_before / 2 + values[starts] / 2)

@@ -61,7 +61,10 @@ def summarize_columns(
     """Makes the passes over all rows, and returns the summaries by column."""
     numbers: dict[str, NumberSummary] = {}
     categories: dict[str, CategorySummary] = {}
-    columns = [*_number_columns(session, source, space), *_category_columns(source, space)]
+    columns = [
+        *_number_columns(session, source, space, grouping.count),
+        *_category_columns(source, space),
+    ]
     for start in range(0, len(columns), BATCH_COLUMNS):
         batch = columns[start : start + BATCH_COLUMNS]
         counts: dict[str, Array] = {}
@@ -76,7 +79,9 @@ def summarize_columns(
     return numbers, categories
 
 
-def _number_columns(session: Session, source: RowSource, space: ClusterSpace) -> list[NumberColumn]:
+def _number_columns(
+    session: Session, source: RowSource, space: ClusterSpace, group_count: int
+) -> list[NumberColumn]:
     table, runtime = source.table, session.runtime
     clustered = [axis.name for axis in space.numbers]
     names = clustered if table.is_external else _covered(table.schema.dense, clustered)
@@ -85,7 +90,11 @@ def _number_columns(session: Session, source: RowSource, space: ClusterSpace) ->
     decoders = {name: source.decoder(name) for name in names}
     if source.count_files is None:
         largest_file = max(table.files, key=lambda file: file.rows)
-        futures = [runtime.submit(partial(profile_bins.bins_from_file, largest_file, decoders))]
+        futures = [
+            runtime.submit(
+                partial(profile_bins.bins_from_file, largest_file, decoders, group_count)
+            )
+        ]
     else:
         task_count = min(len(names), runtime.capacity().slots)
         futures = [
@@ -94,6 +103,7 @@ def _number_columns(session: Session, source: RowSource, space: ClusterSpace) ->
                 source.count_files,
                 names[first::task_count],
                 table.rows,
+                group_count,
             )
             for first in range(task_count)
         ]

@@ -44,17 +44,20 @@ def count_bins(codes: Array, bins: Array, groups: Array, shape: tuple[int, int])
     if len(codes) != len(groups):
         raise IndexError(f"There are {len(groups):,} groups for {len(codes):,} rows.")
     group_count, bin_count = shape
-    counts = np.zeros((bin_count, group_count, COPIES), np.uint32)
-    offsets = (bins * (group_count * COPIES)).astype(np.uint32)
-    _count_bins(codes, offsets, groups, counts.reshape(-1))
-    return np.asarray(counts.sum(axis=2, dtype=np.int64).T)
+    counts = np.zeros((COPIES, bin_count * group_count), np.uint32)
+    _count_bins(codes, (bins * group_count).astype(np.uint32), groups, counts)
+    return np.asarray(counts.sum(axis=0, dtype=np.uint32).reshape(bin_count, -1).T, np.int64)
 
 
-@kernel((reads("uint32"), reads("uint32"), reads("uint8"), writes("uint32")))
+@kernel((reads("uint32"), reads("uint32"), reads("uint8"), writes("uint32", 2)))
 def _count_bins(codes: Array, offsets: Array, groups: Array, counts: Array) -> None:
-    for row in range(len(codes)):
-        offset = offsets[uint64(codes[row])]
-        counts[uint64(offset + groups[row] * COPIES + (row & (COPIES - 1)))] += 1
+    whole_rows = len(codes) - len(codes) % COPIES
+    for first in range(0, whole_rows, COPIES):
+        for copy in range(COPIES):
+            row = uint64(first + copy)
+            counts[copy, uint64(offsets[codes[row]]) + groups[row]] += 1
+    for last in range(whole_rows, len(codes)):
+        counts[0, offsets[codes[last]] + groups[last]] += 1
 
 
 @kernel((writes("uint32"), reads("uint32"), INT, INT))
