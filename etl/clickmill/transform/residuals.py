@@ -90,8 +90,11 @@ def write_residuals(
 
 def _residuals(decode: NumberDecoder, column: StagedColumn) -> Array | None:
     """Returns the file's value for each of the column's codes, or None if it has no residual."""
+    # What the two default recipes lose is known, which saves encoding and decoding every value.
     if decode.rules == Dense(NUMERIC_STEPS) and not _may_equal_fill(decode, column.keys):
-        return None  # These steps lose nothing, and checking millions of floats would be slow.
+        return None
+    if decode.rules == Dense() and decode.has_whole_numbers:
+        return _negative_and_missing(column)
     raw = dense_values(column.keys).astype(np.float64)
     if column.null_count:
         raw = np.append(raw, np.nan)
@@ -107,6 +110,17 @@ def _residuals(decode: NumberDecoder, column: StagedColumn) -> Array | None:
         return None
     residuals = np.where(np.isnan(raw), MISSING, raw.clip(-MAX_FLOAT32, MAX_FLOAT32))
     return np.where(is_recovered, NO_RESIDUAL, residuals).astype(np.float32)
+
+
+def _negative_and_missing(column: StagedColumn) -> Array | None:
+    numbers = dense_values(column.keys)
+    negative_count = int(numbers.searchsorted(numbers.dtype.type(0)))
+    if not negative_count and not column.null_count:
+        return None
+    residuals = np.full(len(numbers) + bool(column.null_count), NO_RESIDUAL, np.float32)
+    residuals[:negative_count] = numbers[:negative_count]
+    residuals[len(numbers) :] = MISSING
+    return residuals
 
 
 def _may_equal_fill(decode: NumberDecoder, keys: Array) -> bool:
