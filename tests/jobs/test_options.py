@@ -48,7 +48,9 @@ def test_run_record_holds_only_given_options_and_the_real_column_names(mill, bas
     options = json.loads(record.read_text())["options"]
     assert (options["k"], options["columns"]) == (2, ["I2", "I1"])
     assert not options.keys() & {"tol", "solver", "replace", "base_dir", "inputs"}
-    with pytest.raises(clickmill.UsageError, match="different columns from I1 to I13, not 'I14'"):
+    with pytest.raises(
+        clickmill.UsageError, match="different columns from I1 to I13 and C1 to C26, not 'I14'"
+    ):
         mill.cluster(columns="I14")
 
 

@@ -258,6 +258,7 @@ def test_a_changed_schema_reads_the_days_again(jobs, base, days, schema, capsys)
     assert contents(base) == changed
     assert jobs.run().prepare.reused
     schema.write_text(shop.SCHEMA)
+    (base / "clusters/kmeans.json").unlink()  # A new fit would keep the ids of this one.
     jobs.run(schema=schema)
     assert contents(base) == before
 
@@ -353,12 +354,16 @@ def test_a_stopped_compressed_day_resumes_at_its_next_part(
     shop.assert_columns_equal(prepared(base), shop.expected_columns(rows, rows))
 
 
-def test_a_log_without_numbers_is_not_clustered(jobs, base, days, tmp_path):
+def test_a_log_without_numbers_is_clustered_on_request(jobs, base, days, tmp_path):
     (tmp_path / "s.toml").write_text('[columns]\nhistory = { role = "category", list = "^" }')
     assert jobs.run(days, schema=tmp_path / "s.toml").cluster is None
     assert (base / "report.html").exists()
-    with pytest.raises(DataError, match="the schema has none"):
+    with pytest.raises(DataError, match="the schema has only lists"):
         jobs.cluster()
+    (tmp_path / "s.toml").write_text('[columns]\ncountry = { role = "category" }')
+    assert jobs.run(schema=tmp_path / "s.toml").cluster is None
+    assert jobs.cluster(k=3).columns == ("country",)
+    assert jobs.run().cluster.reused
 
 
 @pytest.mark.parametrize("recipe", ["hash", "bars-x4", "nvtabular"])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from clickmill.sources.discovery.names import natural_key
 from clickmill.storage.documents import digest
+from clickmill.transform.residuals import SUFFIX as RESIDUALS_SUFFIX
 from clickmill.workspace.details import DayDetails
 from clickmill.workspace.layout import PARQUET, RESIDUALS, Layout
 from clickmill.workspace.manifest import Result
@@ -31,7 +32,7 @@ def days_in_parquet(
 
 def residuals_name(parquet_name: str) -> str:
     """Returns the file with a prepared file's residuals. Both are relative to the workspace."""
-    return f"{RESIDUALS}/{Path(parquet_name).name}"
+    return f"{RESIDUALS}/{Path(parquet_name).stem}{RESIDUALS_SUFFIX}"
 
 
 def dense_rows_key(results: Mapping[str, Result | StagedOutput | None]) -> str:

@@ -23,6 +23,7 @@ from clickmill.transform.steps import MAX_FLOAT32, Fill, Learned, undo_steps
 
 FORMAT = 1
 SUFFIX = ".residuals"
+"""It is not .parquet, so that a search for prepared files does not find these."""
 NO_RESIDUAL = -np.inf
 """A cell of the file has this value if undoing the steps gives the raw number."""
 MISSING = np.inf

@@ -68,3 +68,5 @@ class StatsDetails(Details, frozen=True, kw_only=True):
 
     days: str | None = None
     """A digest of the days that the statistics describe."""
+    has_segments: bool = False
+    """Whether the shares of any clustering were checked."""

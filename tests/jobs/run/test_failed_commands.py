@@ -123,7 +123,7 @@ def test_rows_of_a_run_that_was_rolled_back_are_not_written_twice(mill, base, da
     oracle.assert_workspace(base, ROWS)
     assert {path.name for path in (base / ".clickmill").iterdir()} <= {
         "residuals",
-        "segment-sizes.json",
+        "segment-drift.json",
         "counts",
         "described.json",
         "manifest.json",

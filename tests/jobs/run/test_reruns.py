@@ -35,6 +35,7 @@ def test_bare_run_keeps_options_and_does_nothing(mill, base, finished):
     assert (contents(base), write_times(base / "crit_parquet")) == (finished, before)
     assert {path.name for path in (base / ".clickmill").iterdir()} == {
         "residuals",
+        "segment-drift.json",
         "counts",
         "described.json",
         "manifest.json",

@@ -31,7 +31,7 @@ def test_new_days_are_compared_without_a_new_fit_or_labels(mill, base, tmp_path)
     assert text in stats.crossed
     clusters = clickmill.Clusters.load(result.cluster.path)
     sizes = [np.bincount(clusters.assign(as_table(rows))) for rows in frames]
-    drift = json.loads(stats.path.read_text())["segment_drift"]["kinds"]["days"]
+    drift = stats.segment_drift["kinds"]["days"]
     assert [entry["shares"] for entry in drift.values()] == [list(each / 1500) for each in sizes]
     new, old = sizes[2] / 1500, (sizes[0] + sizes[1]) / 3000
     assert drift["day_2"]["psi"] == pytest.approx(((new - old) * np.log(new / old)).sum(), rel=0.01)

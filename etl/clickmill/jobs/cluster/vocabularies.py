@@ -52,11 +52,11 @@ class CategoryIds:
         """Returns the id of each of these values that has one."""
         wanted = set(values)
         ids: dict[str, int] = {}
-        for id_, value in self._entries(BATCH_ENTRIES):
-            if len(ids) == len(wanted):
-                break
+        for id_, value in self._entries(BATCH_ENTRIES) if wanted else ():
             if value in wanted:
                 ids[value] = id_
+                if len(ids) == len(wanted):
+                    break
         return ids
 
     def _entries(self, batch_entries: int) -> Iterator[tuple[int, str]]:

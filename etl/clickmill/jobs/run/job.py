@@ -93,7 +93,7 @@ def _run_pipeline(
         else:
             session.progress.info(
                 "The schema has no numeric column, so the rows are not clustered. `clickmill "
-                "cluster` groups them by their categories."
+                "cluster` can group them by any categories."
             )
         report = run_report(session, stats, plotly)
     return RunResult(

@@ -22,7 +22,7 @@ def wants_clusters(session: Session[RunOptions]) -> bool:
     is_requested = session.options.given_flags(
         "columns", "k", "name"
     ) or KMEANS in clustering_files(manifest)
-    return bool(manifest.schema.dense or is_requested)
+    return bool(manifest.schema.dense or (is_requested and manifest.schema.scalar_categorical))
 
 
 def pipeline_needs(

@@ -24,13 +24,18 @@ from clickmill.jobs.stats.document import FORMAT, Finding
 from clickmill.jobs.stats.findings import list_findings
 from clickmill.jobs.stats.options import StatsOptions, StatsSettings
 from clickmill.jobs.stats.result import StatsResult
-from clickmill.jobs.stats.segments import TrackedClustering, check_segments, tracked_clusterings
+from clickmill.jobs.stats.segments import (
+    TrackedClustering,
+    check_segments,
+    stored_field,
+    tracked_clusterings,
+)
 from clickmill.jobs.stats.vocabulary_sizes import plan_vocabulary
 from clickmill.prepared.days import external_parquet
 from clickmill.sources.discovery.day import Day
 from clickmill.storage.documents import digest, read_json
 from clickmill.workspace.details import StatsDetails
-from clickmill.workspace.layout import PARQUET, STATS, STATS_CACHE
+from clickmill.workspace.layout import PARQUET, SEGMENT_DRIFT, STATS, STATS_CACHE
 from clickmill.workspace.store import StagedOutput
 from clickmill.workspace.work_directory import WorkDirectory
 
@@ -155,7 +160,8 @@ def _update_stats(
     key_of_days = days_key(days)
     segments = [(each.name, each.saved.key, each.saved.names) for each in clusterings]
     key = digest(key_of_days, settings, *segments)
-    if workspace.current_result(STATS, key):
+    has_drift = not clusterings or workspace.is_intact(SEGMENT_DRIFT)
+    if workspace.current_result(STATS, key) and has_drift:
         return False
     _update_cache(session, work_dir, days, key_of_days)
     statistics = read_json(workspace.root / STATS_CACHE)
@@ -168,13 +174,15 @@ def _update_stats(
         "vocabulary": vocabulary,
         "settings": settings,
     }
+    outputs: dict[str, StagedOutput | None] = {}
     if clusterings:
-        drift, findings = check_segments(session, work_dir, clusterings, days, settings)
+        outputs[SEGMENT_DRIFT], findings = check_segments(
+            session, work_dir, clusterings, days, settings
+        )
         document["findings"] += findings
-        document["segment_drift"] = drift
     new_files = work_dir.stage_document(STATS, document)
-    details = StatsDetails(days=key_of_days)
-    workspace.commit({STATS: StagedOutput(key, details.to_dict(), new_files=new_files)})
+    details = StatsDetails(days=key_of_days, has_segments=bool(clusterings))
+    workspace.commit(outputs | {STATS: StagedOutput(key, details.to_dict(), new_files=new_files)})
     return True
 
 
@@ -184,6 +192,7 @@ def _result(
     path = session.layout.root / STATS
     document = read_json(path)
     findings = msgspec.convert(document["findings"], list[Finding])
+    details = StatsDetails.from_result(session.workspace.manifest.results[STATS])
     newest_day = days[-1].day.name
     budget = document["vocabulary"].get("budget")
     return StatsResult(
@@ -193,6 +202,7 @@ def _result(
         crossed=tuple(finding.text for finding in findings if finding.day == newest_day),
         embedding_budget=settings.embedding_budget or None,
         fitting_min_count=budget["plan"]["min_count"] if budget and budget["plan"] else None,
+        segment_drift=stored_field(session.workspace, "drift") if details.has_segments else {},
         path=path,
         backend=None if reused else session.runtime.backend,
         fallbacks=session.fallbacks[JOB],

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from clickmill.jobs.scan.result import DaysRead
 
@@ -20,6 +21,8 @@ class StatsResult(DaysRead):
     """The memory for embeddings in bytes, or None if no budget is set."""
     fitting_min_count: int | None
     """The lowest --min-count whose embeddings fit that budget, or None if none does."""
+    segment_drift: dict[str, Any]
+    """By clustering, the ids of its `clusters`, and their `shares` and `psi` in its `days`."""
     path: Path
     """The path of stats.json."""
     backend: str | None

@@ -25,12 +25,12 @@ from clickmill.storage.documents import digest, read_json
 from clickmill.transform.segments.stored import SavedClustering, read_clustering
 from clickmill.units import format_names
 from clickmill.workspace.clusterings import clustering_files
-from clickmill.workspace.layout import SEGMENT_SIZES
-from clickmill.workspace.store import StagedOutput
+from clickmill.workspace.layout import SEGMENT_DRIFT
+from clickmill.workspace.store import StagedOutput, Workspace
 from clickmill.workspace.work_directory import WorkDirectory
 
 FORMAT = 1
-"""The format version of the cache."""
+"""The format version of the file with the shares."""
 USUAL_BINS = 11
 """`psi_limit` allows for the chance variation of this many bins."""
 EMPTY_BIN_ROWS = 0.5
@@ -82,8 +82,8 @@ def check_segments(
     clusterings: Sequence[TrackedClustering],
     days: Sequence[DayState],
     limits: StatsSettings,
-) -> tuple[dict[str, Any], list[Finding]]:
-    """Returns the field `segment_drift` of stats.json, and a finding for each day that drifts."""
+) -> tuple[StagedOutput, list[Finding]]:
+    """Returns the staged file with the shares, and a finding for each day that drifts."""
     counted = _count_other_days(session, work_dir, clusterings, days)
     drift: dict[str, Any] = {}
     findings: list[Finding] = []
@@ -102,7 +102,16 @@ def check_segments(
         for day, entry, finding in _compare_days(clustering, known, limits):
             drift[clustering.name]["days"][day] = entry
             findings += [finding] if finding else []
-    return drift, findings
+    document = {"format": FORMAT, "drift": drift, "sizes": counted}
+    new_files = work_dir.stage_document(SEGMENT_DRIFT, document)
+    return StagedOutput(digest(document), new_files=new_files), findings
+
+
+def stored_field(workspace: Workspace, name: str) -> dict[str, Any]:
+    """Returns "drift" or "sizes" from the committed file, or nothing if that is not intact."""
+    if not workspace.is_intact(SEGMENT_DRIFT):
+        return {}
+    return dict(read_json(workspace.root / SEGMENT_DRIFT)[name])
 
 
 def _compare_days(
@@ -156,10 +165,7 @@ def _count_other_days(
     """Returns the bins of the days that the clusterings were not fitted on, by cache key."""
     from clickmill.jobs.assign.tasks import count_clusters
 
-    workspace = session.workspace
-    stored = {}
-    if workspace.is_intact(SEGMENT_SIZES):
-        stored = read_json(workspace.root / SEGMENT_SIZES)["sizes"]
+    stored = stored_field(session.workspace, "sizes")
     counted: dict[str, list[int]] = {}
     steps: list[Step] = []
     pending: list[tuple[DayState, list[TrackedClustering], slice]] = []
@@ -183,7 +189,4 @@ def _count_other_days(
             sizes = np.sum([result.details[index] for result in results[span]], axis=0)
             bins = clustering.bins(sizes[list(clustering.shares)].tolist(), int(sizes.sum()))
             counted[_cache_key(clustering, day)] = bins
-    if pending:
-        new_files = work_dir.stage_document(SEGMENT_SIZES, {"format": FORMAT, "sizes": counted})
-        workspace.commit({SEGMENT_SIZES: StagedOutput(digest(counted), new_files=new_files)})
     return counted
