@@ -25,7 +25,9 @@ from clickmill.jobs.cluster.sample import SAMPLE_ROWS
 from clickmill.runtime.backend_choice import ON_HOST_NOTE
 from tests.support import strict_device
 from tests.support.commands import Command, clickmill_command, contents, last_log, write_times
+from tests.support.rows import write_text
 from tests.support.same_results import assert_same_results, on_both
+from tests.support.segments import planted_rows
 
 SPILLED = "Rows that did not fit the GPU's memory waited in scratch files."
 STREAMED = "Rows that did not fit the GPU's memory were sent to it in each pass."
@@ -280,6 +282,14 @@ def test_sweep_and_saved_centers_give_the_cpus_metrics(on, synthetic):
     other = on("gpu", "other")
     other.prepare(synthetic(3000), transform=result.prepare.transform)
     assert other.cluster(centers=result.cluster.path).sizes == result.cluster.sizes
+
+
+def test_categories_and_flags_give_the_cpus_clusters(on, tmp_path):
+    day = write_text(tmp_path / "day_0", planted_rows(2000)[0])
+    options = {"k": 4, "columns": "I1,I2,C1,C2,C3,C7", "missing": "flag", "labels": True}
+    on_both(on, "run", day, part_rows=900, **options)
+    labels = "clusters/kmeans-labels"
+    assert contents(on("gpu").base, [labels]) == contents(on("cpu").base, [labels]) != {}
 
 
 def test_native_dbscan_says_that_the_cpu_did_it(on, synthetic):

@@ -13,7 +13,11 @@ from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.cpu.clustering.mixed import MixedMatrix
 from clickmill.backends.gpu.device import Device, DeviceArray
 from clickmill.backends.gpu.kmeans import DeviceLloydPass, DeviceMatrix, DeviceNearest
+from clickmill.backends.gpu.source import kmeans_source
 from clickmill.backends.matrices import Matrix, Seeding
+
+COMPILED_COLUMNS = 13
+"""Mixed rows take their width at run time, so they share the build that the parity check uses."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,9 @@ class DeviceMixedMatrix(DeviceMatrix):
     def row_arguments(self) -> tuple[DeviceArray, int, int, int]:
         """Returns the first arguments of both kernels."""
         return self.values, self.rows, self.columns, self.layout.number_count
+
+    def launch(self, kernel: str, items: int, *arguments: DeviceArray | int) -> None:
+        self.device.launch(kmeans_source(COMPILED_COLUMNS), kernel, items, *arguments)
 
     def take(self, indices: Array) -> Array:
         if not len(indices):

@@ -20,6 +20,8 @@ MIN_STRENGTH = 0.1
 """A sentence leaves out a difference that is weaker than this."""
 MIN_PRESENT_SHARE = 0.5
 """A median describes a cluster only if at least this share of its cells is present."""
+MIN_RATE_ROWS = 30
+"""For fewer rows, a sentence gives the number of clicks, since a rate would be mostly chance."""
 PATTERN_SHARE = 0.7
 PATTERN_STRENGTH = 0.3
 """A pattern of missing cells covers at least that share of a cluster, and is at least so strong."""
@@ -111,7 +113,11 @@ class GroupComparison:
             clauses = ["no single column stands out"]
         if click_rates:
             rate, overall = map(percent, click_rates)
-            clauses.append(f"the click rate is {rate} ({overall} overall)")
+            text = f"the click rate is {rate}"
+            if self.size < MIN_RATE_ROWS:
+                text = f"the clicks number {round(click_rates[0] * self.size)}"
+                overall = f"a rate of {overall}"
+            clauses.append(f"{text} ({overall} overall)")
         rows = f"{format_count(self.size, 'row')} ({percent(self.size / self.row_count)} of all)"
         if not clauses:
             return f"It has {rows}.", False
