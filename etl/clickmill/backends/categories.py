@@ -45,6 +45,15 @@ class CategoryLayout:
         np.put_along_axis(centers[:, self.number_count :], levels, self.weights[levels], axis=1)
         return centers
 
+    def cluster_means(self, rows: Array, labels: Array, cluster_count: int) -> Array:
+        """Returns the mean of each cluster's rows as a center. An empty cluster gets zeros."""
+        level_count = len(self.weights)
+        cells = labels[:, None].astype(np.intp) * level_count + self.levels(rows)
+        counts = np.bincount(cells.ravel(), minlength=cluster_count * level_count)
+        numbers = [np.bincount(labels, each, cluster_count) for each in rows.T[: self.number_count]]
+        sums = np.column_stack([*numbers, counts.reshape(cluster_count, -1) * self.weights])
+        return np.asarray(sums / np.bincount(labels, minlength=cluster_count).clip(1)[:, None])
+
     def distance_table(self, centers: Array) -> Array:
         """Returns the centers as the kernels take them, with one column for each center.
 

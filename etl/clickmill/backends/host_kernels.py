@@ -289,6 +289,9 @@ class Host(Backend, Protocol):
     def nearest(self, tiles: Tiles, centers: Array) -> tuple[Array, Array]:
         """Returns each row's nearest center, and the sum of its squared differences from that."""
 
+    def level_products(self, rows: Array, number_count: int, axes: Array) -> Array:
+        """Returns `one_hot.T @ one_hot @ axes`, for the unweighted levels of mixed rows."""
+
     # Reading prepared columns for clustering and profiles
 
     def read_codes(self, file: Any, footer: Any, index: int, buffer: str) -> tuple[Array, Array]:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from clickmill.arrays import Array
 from clickmill.backends import backend, host
 from clickmill.backends.categories import CategoryLayout
 from clickmill.backends.matrices import Matrix, Seeding
+from clickmill.backends.steps import Backend
 from clickmill.backends.tiles import TILE_ROWS
 from clickmill.clustering.fixed_point import FixedPointScale
+from clickmill.clustering.spectral import embed_categories
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,15 @@ class Trial:
     """The size of the sample, as a fraction of all rows."""
     layout: CategoryLayout | None = None
     """The layout of the rows, if they have categories."""
+
+    @property
+    def starts_from_categories(self) -> bool:
+        """Returns whether it starts from clusters of the categories, as every other trial does.
+
+        The second number of the seed counts the trials. The first trial does so only if the rows
+        have no numbers.
+        """
+        return self.layout is not None and self.seed[1] % 2 == (self.layout.number_count > 0)
 
 
 def run_trial(
@@ -44,26 +56,21 @@ def run_trial(
     matrix = backend().load_matrix(host_matrix)
 
     weights = np.ones(len(sample), sample.dtype)
-    if outliers is None:
-        # k-means++ needs tiles. A GPU's copy of the sample has them, which saves a second upload.
-        candidates = _load(sample, layout) if matrix is host_matrix else matrix
+    if layout and trial.starts_from_categories:
+        centers = _centers_from_categories(sample, layout, trial)
     else:
-        candidates = _load(np.concatenate([sample, outliers]), layout)
-        weights = np.append(weights, np.full(len(outliers), trial.sample_fraction, sample.dtype))
-    centers = candidates.take(_kmeans_plus_plus(candidates, weights, trial)).astype(np.float64)
-    if layout:
-        centers = layout.as_centers(centers)
+        if outliers is None:
+            # k-means++ needs tiles. A GPU's copy of the sample has them, which saves an upload.
+            candidates = _load(sample, layout) if matrix is host_matrix else matrix
+        else:
+            candidates = _load(np.concatenate([sample, outliers]), layout)
+            outlier_weights = np.full(len(outliers), trial.sample_fraction, sample.dtype)
+            weights = np.append(weights, outlier_weights)
+        seeds = candidates.take(_kmeans_plus_plus(candidates, weights, trial)).astype(np.float64)
+        centers = layout.as_centers(seeds) if layout else seeds
 
     scale = FixedPointScale.from_profiles([(len(sample), host_matrix.profile)])
-    state = None
-    for _ in range(trial.max_iter):
-        lloyd = backend().lloyd_pass(centers, scale.scaling, layout)
-        state = lloyd.update(matrix, state)
-        old_centers = centers
-        centers = scale.centers_from(lloyd.sums(), old_centers)
-        if ((centers - old_centers) ** 2).sum() <= trial.tolerance:
-            break
-
+    centers, state = _converge(backend(), matrix, scale, centers, trial)
     inertia = matrix.nearest(centers, state).inertia() / trial.sample_fraction
     if outliers is not None:
         inertia += _load(outliers, layout).nearest(centers).inertia()
@@ -75,6 +82,38 @@ def best_of_trials(trials: Sequence[Trial], sample: Array) -> Array:
     results = [run_trial(trial, [[sample]], None) for trial in trials]
     _, centers = min(results, key=lambda result: result[0])
     return centers
+
+
+def _converge(
+    kernels: Backend, matrix: Matrix, scale: FixedPointScale, centers: Array, trial: Trial
+) -> tuple[Array, Any]:
+    """Runs Lloyd iterations, and returns the last centers and the state of the last pass."""
+    state = None
+    for _ in range(trial.max_iter):
+        lloyd = kernels.lloyd_pass(centers, scale.scaling, trial.layout)
+        state = lloyd.update(matrix, state)
+        old_centers = centers
+        centers = scale.centers_from(lloyd.sums(), old_centers)
+        if ((centers - old_centers) ** 2).sum() <= trial.tolerance:
+            break
+    return centers, state
+
+
+def _centers_from_categories(sample: Array, layout: CategoryLayout, trial: Trial) -> Array:
+    """Clusters the principal components of the categories alone, and returns those clusters' means.
+
+    This runs on the CPU, since a GPU would compile its kernels again for each number of components.
+    """
+    count = trial.cluster_count
+    points = embed_categories(sample, layout, max(1, count - 1), np.random.default_rng(trial.seed))
+    tiled = host().matrix(host().tile(points.T))
+    seeds = tiled.take(_kmeans_plus_plus(tiled, np.ones(len(points), np.float32), trial))
+    matrix = host().matrix(points)
+    scale = FixedPointScale.from_profiles([(len(points), matrix.profile)])
+    centers, state = _converge(
+        host(), matrix, scale, seeds.astype(np.float64), replace(trial, layout=None)
+    )
+    return layout.cluster_means(sample, matrix.nearest(centers, state).labels(), count)
 
 
 def _load(rows: Array, layout: CategoryLayout | None) -> Matrix:

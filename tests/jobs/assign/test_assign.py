@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -130,8 +129,20 @@ def test_mistakes_are_named_and_nothing_is_overwritten(mill, base, tmp_path):
     write(base / "clusters/dbscan-model/cores.arrays", b"garbled")
     with pytest.raises(WorkspaceError, match=r"cores\.arrays is missing or damaged"):
         clickmill.Clusters.load(dbscan)
-    document = json.loads((base / "clusters/kmeans.json").read_text())
-    document["centers"][0].pop()
-    with pytest.raises(WorkspaceError, match="is damaged"):
-        clickmill.Clusters.load(write(tmp_path / "cut.json", json.dumps(document).encode()))
-    assert np.all([not path.name.endswith(".pieces") for path in tmp_path.iterdir()])
+    assert not list(tmp_path.glob(".*.pieces"))
+
+
+def test_edited_clustering_is_refused(mill, tmp_path):
+    path = mill.run(write_text(tmp_path / "day_0", ROWS), **MIXED).cluster.path
+    for edit in [
+        lambda document: document["centers"][0].pop(),
+        lambda document: document["centers"][0].__setitem__(0, 1e300),
+        lambda document: document["space"]["categories"][0]["values"].__setitem__(0, "zz"),
+        lambda document: document["space"]["numbers"][0].update(learned={}),
+        lambda document: document["space"]["numbers"][0].update(present=[0, 0]),
+        lambda document: document.update(space={"numbers": []}, centers=[[]] * 5),
+    ]:
+        document = json.loads(path.read_text())
+        edit(document)
+        with pytest.raises(WorkspaceError, match="is damaged"):
+            clickmill.Clusters.load(write(tmp_path / "edited.json", json.dumps(document).encode()))

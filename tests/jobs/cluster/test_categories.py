@@ -8,7 +8,9 @@ from sklearn.decomposition import PCA
 
 import clickmill
 from clickmill import DataError, UsageError
+from clickmill.jobs.cluster.columns import match_columns
 from clickmill.runtime import sizing
+from clickmill.schema import Schema
 from tests.support import oracle
 from tests.support.commands import contents, last_log
 from tests.support.rows import make_rows, write_text
@@ -44,6 +46,23 @@ def test_segments_that_differ_only_in_categories_are_found(mill, tmp_path):
     assert largest["columns"]["C2"]["top"][0]["value"] == "a0000100"
     by_numbers = mill.cluster(columns="all")
     assert metrics.adjusted_rand_score(segments, labels_of(by_numbers)) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("numbers", "category_count", "values", "k"),
+    [([], 5, 50, 4), ([], 2, 20, 3), (["all"], 5, 2, 4)],
+)
+def test_segments_with_many_values_each_are_found(
+    mill, tmp_path, numbers, category_count, values, k
+):
+    rows, segments = planted_rows(4000, shares=[1 / k] * k)
+    random = np.random.default_rng(1)
+    for name in CATEGORIES:
+        cells = 2**31 + segments * values + random.integers(values, size=len(rows))
+        rows[name] = [f"{cell:08x}" for cell in cells]
+    mill.prepare(write_text(tmp_path / "day_0", rows), min_count=2)
+    result = mill.cluster(k=k, columns=[*numbers, *CATEGORIES[:category_count]], labels=True)
+    assert metrics.adjusted_rand_score(segments, labels_of(result)) > 0.99
 
 
 def test_flag_tells_missing_cells_from_zeros(mill, tmp_path):
@@ -94,3 +113,8 @@ def test_columns_that_cannot_be_clustered_are_refused_by_name(mill, base, tmp_pa
     with pytest.raises(DataError, match="which cells of day_0 were missing"):
         mill.cluster(missing="flag")
     assert document_of(mill.cluster(k=3))["profiles"][0]["columns"] == {}
+
+
+def test_name_with_a_comma_can_be_given_in_a_list():
+    schema = Schema("y", ("x",), ("City, St", "st"))
+    assert match_columns(["st", "city", "st", "all"], schema) == ("x", "st", "City, St")

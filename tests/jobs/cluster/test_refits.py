@@ -47,6 +47,21 @@ def test_ids_and_names_survive_new_days_seeds_and_columns(mill, base, tmp_path):
     assert "No new cluster matches the earlier 'Regulars, mostly'" in last_log(base)
 
 
+def test_renaming_alone_never_fits(mill, base, tmp_path):
+    mill.prepare(write_text(tmp_path / "day_0", ROWS[:500]))
+    fitted = document_of(mill.cluster(name="mine", k=3))
+    mill.prepare(write_text(tmp_path / "day_1", ROWS[500:1000]))
+    with pytest.raises(clickmill.WorkspaceError, match="Choose from mine with --name"):
+        mill.cluster(rename="0=Zero")
+    result = mill.cluster(name="mine", rename="0=Zero")
+    fitted["profiles"][0]["name"] = "Zero"
+    assert (result.rows, document_of(result)) == (500, fitted)
+
+    result.path.write_text(result.path.read_text()[:100])
+    mill.cluster(name="mine")
+    assert "do not keep the ids or the names of the earlier ones" in last_log(base)
+
+
 def test_dbscan_keeps_its_ids_when_the_rows_come_in_another_order(mill, tmp_path):
     rows = ROWS.assign(I1=10**SEGMENTS)
     day = write_text(tmp_path / "day_0", rows)

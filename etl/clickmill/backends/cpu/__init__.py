@@ -15,6 +15,7 @@ EXPORTS = {
     "clustering.equal_rows": ("index_rows", "match_rows"),
     "clustering.kmeans": ("nearest",),
     "clustering.matrices": ("cache_matrix", "lloyd_pass", "load_matrix", "matrix"),
+    "clustering.mixed_kernels": ("level_products",),
     "clustering.neighbours": ("find_neighbors", "nearest_rows"),
     "clustering.splits": ("sort_nodes",),
     "clustering.tiling": ("tile",),
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
         load_matrix,
         matrix,
     )
+    from clickmill.backends.cpu.clustering.mixed_kernels import level_products
     from clickmill.backends.cpu.clustering.neighbours import find_neighbors, nearest_rows
     from clickmill.backends.cpu.clustering.splits import sort_nodes
     from clickmill.backends.cpu.clustering.tiling import tile

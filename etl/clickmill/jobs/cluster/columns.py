@@ -24,7 +24,7 @@ def match_columns(names: Sequence[str], schema: Schema) -> tuple[str, ...]:
     by_name = {column.lower(): column for group in groups for column in group}
     lists = {column.lower(): column for column in schema.lists}
     columns: list[str] = []
-    for name in map(str.lower, names):
+    for name in _rejoin([name.lower() for name in names], [*by_name, *lists]):
         if name in lists:
             raise UsageError(
                 f"--columns cannot take {lists[name]}, because it holds lists.\nLeave it out, or "
@@ -41,3 +41,13 @@ def match_columns(names: Sequence[str], schema: Schema) -> tuple[str, ...]:
         )
     dense = set(schema.dense)
     return tuple(sorted(columns, key=lambda column: column not in dense))
+
+
+def _rejoin(names: list[str], known: Sequence[str]) -> list[str]:
+    """Puts together again the names that have commas, which the option has split."""
+    for column in known:
+        pieces = [piece.strip() for piece in column.split(",")]
+        for start in range(len(names)) if len(pieces) > 1 else ():
+            if names[start : start + len(pieces)] == pieces:
+                names[start : start + len(pieces)] = [column]
+    return names

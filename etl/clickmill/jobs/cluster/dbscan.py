@@ -70,7 +70,7 @@ class DbscanJob:
         shared = settings.seed, settings.columns
         self._key = digest(FIT_VERSION, JOB, table.key, self._dbscan_settings, shared, *flags)
         result_names = [outputs.document, outputs.labels] if settings.labels else [outputs.document]
-        self._is_up_to_date = all(
+        self._is_up_to_date = outputs.only_renames() or all(
             session.workspace.current_result(name, self._key) for name in result_names
         )
 

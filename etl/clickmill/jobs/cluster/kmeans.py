@@ -78,6 +78,7 @@ class KMeansJob:
         self._is_up_to_date = self._is_fitted
         if self._is_fitted and settings.labels:
             self._is_up_to_date = self._is_current(self._outputs.labels)
+        self._is_up_to_date |= self._outputs.only_renames()
 
     def needs(self) -> Needs:
         """Returns the memory and the disk space that `run` will take."""

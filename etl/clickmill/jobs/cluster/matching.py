@@ -44,7 +44,12 @@ def number_clusters(
     try:
         earlier = read_clustering(path)
         earlier.check_files()
-    except WorkspaceError:  # There is none, or none that can label rows.
+    except WorkspaceError as error:
+        if path.exists():
+            session.progress.warn(
+                "The new clusters do not keep the ids or the names of the earlier ones: "
+                + str(error).splitlines()[0]
+            )
         return Numbering(np.arange(cluster_count))
     numbering = Numbering(np.arange(cluster_count))
     earlier_space = earlier.model.space

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from clickmill.errors import UsageError
+from clickmill.errors import UsageError, WorkspaceError
 from clickmill.jobs.cluster.options import ClusterOptions, ClusterSettings
-from clickmill.jobs.cluster.profiles import ClusterDescription
+from clickmill.jobs.cluster.profiles import MAX_PROFILES, ClusterDescription
 from clickmill.jobs.cluster.result import Segment
 from clickmill.jobs.cluster.source import RowSource
 from clickmill.jobs.cluster.space import missing_note
@@ -22,7 +22,7 @@ from clickmill.storage.files import FileFingerprint, copy_file
 from clickmill.transform.segments.space import ClusterSpace
 from clickmill.transform.segments.stored import FORMAT, MODEL_SUFFIX
 from clickmill.units import format_names
-from clickmill.workspace.clusterings import document_name, labels_name
+from clickmill.workspace.clusterings import clustering_files, document_name, labels_name
 from clickmill.workspace.details import ClusterDetails, DayDetails
 from clickmill.workspace.layout import CLUSTERS, UNLABELLED_PARQUET
 from clickmill.workspace.store import StagedOutput
@@ -54,6 +54,26 @@ class ClusterOutputs:
     def path(self) -> Path:
         """Returns the path of the JSON document."""
         return self.session.layout.root / self.document
+
+    def only_renames(self) -> bool:
+        """Returns whether the command only names clusters, which must never fit new ones.
+
+        It then raises a WorkspaceError if there are no clusters to name.
+        """
+        options = self.session.options
+        fit_options = vars(ClusterOptions)["__annotations__"].keys() - {"name", "rename"}
+        if type(options) is not ClusterOptions or not options.rename:
+            return False
+        if options.given_flags(*fit_options):
+            return False
+        if not self.session.workspace.is_intact(self.document):
+            names = format_names(list(clustering_files(self.session.workspace.manifest)))
+            raise WorkspaceError(
+                f"There are no clusters to rename: {self.path} is missing or changed.\n"
+                + (f"Choose from {names} with --name, or run" if names else "Run")
+                + " `clickmill cluster` first."
+            )
+        return True
 
     def stage_document(
         self,
@@ -93,8 +113,9 @@ class ClusterOutputs:
             },
         }
         new_files = work_dir.stage_document(self.document, document)
-        folder = f"{CLUSTERS}/{self.name}{MODEL_SUFFIX}"
-        new_files |= {f"{folder}/{name}": staged for name, staged in model_files.items()}
+        new_files |= {
+            f"{self._model_folder}/{name}": staged for name, staged in model_files.items()
+        }
         return StagedOutput(key, self._details(), new_files=new_files)
 
     def stage_labels(
@@ -116,7 +137,7 @@ class ClusterOutputs:
         if not self.settings.labels and self.labels in workspace.manifest.results:
             changes[self.labels] = None
         if changes:
-            workspace.commit(changes, [self.labels])
+            workspace.commit(changes, [self.labels, self._model_folder])
 
     def warn_of_unlabelled_days(self) -> None:
         """Says which prepared days were not clustered, and how to give them their clusters."""
@@ -135,9 +156,14 @@ class ClusterOutputs:
     def result_fields(self, document: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the fields that the results of both algorithms have."""
         root = self.session.layout.root
+        if document["format"] < FORMAT:
+            self.session.progress.warn(
+                f"{self.document} is from an earlier release, so it has no profiles in raw units "
+                "and no drift check. To get those, delete it and run this command again."
+            )
         return {
             "name": self.name,
-            "rows": self.table.rows,
+            "rows": document["rows"],
             "columns": tuple(document["columns"]),
             "missing": document.get("missing", "zero"),
             "missing_note": document.get("missing_note", ""),
@@ -145,9 +171,15 @@ class ClusterOutputs:
                 msgspec.convert(profile, Segment) for profile in document.get("profiles", ())
             ),
             "path": self.path,
-            "labels": root / self.labels if self.settings.labels else None,
+            "labels": root / self.labels
+            if self.labels in self.session.workspace.manifest.results
+            else None,
             "synthetic": self.table.synthetic,
         }
+
+    @property
+    def _model_folder(self) -> str:
+        return f"{CLUSTERS}/{self.name}{MODEL_SUFFIX}"
 
     def _details(self) -> dict[str, Any]:
         return ClusterDetails(scales=self.table.scales, dense_rows=self.table.key).to_dict()
@@ -172,7 +204,8 @@ class ClusterOutputs:
             if cluster not in profiles:
                 raise UsageError(
                     f"--rename names cluster {cluster}, and {self.document} has no profile with "
-                    f"that id.\nIts ids are {format_names(list(map(str, profiles))) or 'none'}."
+                    f"that id.\nIt has {len(document['sizes']):,} clusters, numbered from 0, "
+                    f"of which the {MAX_PROFILES} largest have a profile."
                 )
             profiles[cluster]["name"] = name or None
         staged.new_files |= work_dir.stage_document(self.document, document)

@@ -110,7 +110,11 @@ def compare_fits(
             centers=centers.tolist(),
         )
         entries.append(entry)
-    suggested_k, candidates, verdict = suggest_k(entries)
+    # A fit with an empty cluster only repeats one with a smaller k.
+    full = [
+        entry for entry, (_, metrics, _) in zip(entries, fits, strict=True) if metrics.sizes.all()
+    ]
+    suggested_k, candidates, verdict = suggest_k(full or entries[:1])
     return Sweep(
         suggested_k=suggested_k,
         candidates=candidates,

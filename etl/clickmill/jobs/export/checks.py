@@ -18,9 +18,12 @@ def check_rows_fit_format(prepared: PreparedRows, settings: ExportSettings) -> N
     export_format = FORMATS[name]
     if settings.shards and not export_format.takes_shards:
         raise UsageError(f"The format {name} has a fixed set of files. Leave out --shards.")
-    if export_format.has_fixed_layout and (
-        prepared.fit.schema.log or prepared.fit.has_added_columns
-    ):
+    if export_format.has_fixed_layout and prepared.fit.segments:
+        raise DataError(
+            f"The format {name} has a fixed layout, with no place for the column of --segments.\n"
+            "Export parquet, merlin or csv instead."
+        )
+    if export_format.has_fixed_layout and (prepared.fit.schema.log or prepared.fit.rules.additions):
         raise DataError(
             f"The format {name} has a fixed layout for Criteo's columns, and these rows have "
             "others.\nExport parquet, merlin or csv instead."

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from clickmill.errors import DataError, UsageError, WorkspaceError
 from clickmill.jobs.destination import check_outside_results
 from clickmill.jobs.row_output.chunks import chunk_folder_for
+from clickmill.jobs.row_output.kept_columns import UNALIGNED_ROWS
 from clickmill.sources import file_format
 from clickmill.sources.discovery.day import Day
 from clickmill.sources.parquet.files import open_parquet
@@ -57,7 +58,8 @@ class OutputFile:
         if self.path.exists() and not self._holds_only_results():
             raise WorkspaceError(
                 f"{self.path} is there already, and it holds something other than clickmill's "
-                f"{self.result.name}s.\nName another file with --out."
+                f"{self.result.name}s, or columns that would be lost.\nDelete it, or name another "
+                "file with --out."
             )
 
     def join_chunks(self, chunks: Sequence[Path], kept_chunks: Sequence[Path] = ()) -> None:
@@ -157,10 +159,7 @@ def _side_by_side(left: Iterator[pa.Table], right: Iterator[pa.Table]) -> Iterat
         mine = mine[count:] if len(mine) > count else next(left, None)
         theirs = theirs[count:] if len(theirs) > count else next(right, None)
     if mine is not None or theirs is not None:
-        raise DataError(
-            "The columns of --keep have another number of rows than the features, as happens with "
-            "a stray quote.\nCorrect the input, or leave out --keep."
-        )
+        raise DataError(UNALIGNED_ROWS)
 
 
 def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

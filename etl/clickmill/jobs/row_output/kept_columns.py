@@ -23,6 +23,11 @@ from clickmill.storage.documents import digest
 from clickmill.units import format_names
 from clickmill.workspace.journal import TaskResult
 
+UNALIGNED_ROWS = (
+    "The columns of --keep cannot be lined up with the other cells, as happens with a stray quote "
+    "or a repeated header.\nRemove that from the input, or keep only the label and the features."
+)
+
 
 def sort_kept_columns(schema: Schema, keep: Sequence[str]) -> tuple[list[str], list[str]]:
     """Returns the names that the schema's own reader gives, in its spelling, and the others."""
@@ -53,7 +58,10 @@ def kept_steps(days: Sequence[Day], names: Sequence[str], chunk_folder: Path) ->
 
 def _write_columns(names: Sequence[str], split: InputSplit, chunk_path: Path) -> TaskResult:
     reader = SplitReader(split, ReadSettings())
-    row_count = write_chunk(chunk_path, reader.read_with(partial(_read_columns, names)))
+    try:
+        row_count = write_chunk(chunk_path, reader.read_with(partial(_read_columns, names)))
+    except DataError as error:  # Its advice is for schema files.
+        raise DataError(f"{str(error).splitlines()[0]}\n{UNALIGNED_ROWS}") from None
     return chunk_result(chunk_path, row_count)
 
 

@@ -17,6 +17,8 @@ from clickmill.transform.segments.space import ClusterSpace, RawColumn
 
 NOISE = -1
 """DBSCAN gives this label to a row that belongs to no cluster."""
+MAX_COORDINATE = 1e15
+"""Squares of larger values could overflow float32."""
 CORES_FILE = "cores.arrays"
 """This file holds DBSCAN's core points and their clusters."""
 _CORES_GROUP = "core points"
@@ -43,10 +45,14 @@ class SegmentModel(msgspec.Struct, frozen=True, kw_only=True):
         categories = {axis.name for axis in self.space.categories}
         if not numbers <= set(schema.dense) or not categories <= set(schema.scalar_categorical):
             return False
+        if not self.space.is_valid(has_texts=bool(schema.log)):
+            return False
         if self.centers is None:
             return self.eps is not None and not self.space.categories
         widths = [len(center) for center in self.centers]
-        return bool(widths) and widths == [self.space.center_width] * self.cluster_count
+        if not widths or widths != [self.space.center_width] * self.cluster_count:
+            return False
+        return bool(np.abs(self.centers).max() <= MAX_COORDINATE)
 
 
 class Labeller:

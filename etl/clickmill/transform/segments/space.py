@@ -133,6 +133,19 @@ class ClusterSpace(msgspec.Struct, frozen=True, kw_only=True):
         level_count = sum(axis.other_level + 1 for axis in self.categories)
         return len(self.numbers) + len(self.flagged) + level_count
 
+    def is_valid(self, *, has_texts: bool) -> bool:
+        """Returns whether it gives finite rows. A stored space may have been edited."""
+        try:
+            with np.errstate(all="ignore"):
+                numbers = [axis.from_raw(np.array([1.0, np.nan])) for axis in self.numbers]
+            if not has_texts:
+                for category in self.categories:
+                    category.levels_of(np.zeros(1, np.uint32), None)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            return False
+        has_deviations = all(axis.present[1] > 0 for axis in self.numbers if axis.present)
+        return bool(self.columns and has_deviations and np.isfinite(numbers).all())
+
     def rows(self, columns: Mapping[str, RawColumn], row_count: int) -> Array:
         """Returns raw rows in this space, as a row-major float32 array."""
         coordinates = np.empty((len(self.coordinate_names), row_count), np.float32)

@@ -139,9 +139,11 @@ def read_clustering(path: Path) -> SavedClustering:
     if model.centers is None:
         file_names.add(CORES_FILE)
     if not model.fits(schema) or document.files.keys() != {Path(name).name for name in file_names}:
-        raise WorkspaceError(f"{path} is damaged: its centers do not fit its columns.\n{_REMEDY}")
+        raise WorkspaceError(f"{path} is damaged: its model does not fit its columns.\n{_REMEDY}")
     names = {profile.cluster: profile.name for profile in document.profiles if profile.name}
-    folder = path.parent / Path(document.name + MODEL_SUFFIX).name
+    folder = path.with_name(path.stem + MODEL_SUFFIX)
+    if not folder.is_dir():  # Only the document may have been renamed.
+        folder = path.parent / Path(document.name + MODEL_SUFFIX).name
     return SavedClustering(path, model, schema, folder, document.files, names, document.day_keys)
 
 

@@ -163,3 +163,28 @@ def all_distances(rows: Array, number_count: int, table: Array, squares: Array) 
             for column in range(number_count, rows.shape[1]):
                 total += entries[uint64(number_count + np.int64(rows[row, uint64(column)]))]
             squares[center, row] = total
+
+
+def level_products(rows: Array, number_count: int, axes: Array) -> Array:
+    """Returns `one_hot.T @ one_hot @ axes`, where `one_hot` has a 1 at each level of each row."""
+    axes = np.ascontiguousarray(axes, np.float64)
+    products = np.zeros_like(axes)
+    _level_products(rows, number_count, axes, np.empty(axes.shape[1]), products)
+    return products
+
+
+@kernel((reads("float32", 2), INT, reads("float64", 2), writes("float64"), writes("float64", 2)))
+def _level_products(
+    rows: Array, number_count: int, axes: Array, point: Array, products: Array
+) -> None:
+    for row in range(len(rows)):
+        for axis in range(len(point)):
+            point[axis] = 0
+        for column in range(number_count, rows.shape[1]):
+            level = uint64(np.int64(rows[row, uint64(column)]))
+            for axis in range(len(point)):
+                point[axis] += axes[level, axis]
+        for column in range(number_count, rows.shape[1]):
+            level = uint64(np.int64(rows[row, uint64(column)]))
+            for axis in range(len(point)):
+                products[level, axis] += point[axis]
