@@ -157,8 +157,8 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
     result, up, down = traffic_of(lambda: gpu.prepare(days, part_rows=800_000))
     assert not fallbacks(result)
     distinct = sum(map(distinct_values, days))  # Each day is one part.
-    groups = [pq.read_metadata(path).row_group(0) for path in result.parquet.iterdir()]
-    page_bytes = sum(group.total_byte_size for group in groups)
+    paths = [*result.parquet.iterdir(), *(gpu.base / ".clickmill/residuals").iterdir()]
+    page_bytes = sum(pq.read_metadata(path).row_group(0).total_byte_size for path in paths)
     assert text_bytes < up < checked_up + text_bytes + 8 * distinct
     assert 11 * distinct < down < checked_down + 12 * distinct + page_bytes
     assert (up - text_bytes) / MILLION < 20
@@ -174,8 +174,9 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.gpu_check
-@pytest.mark.parametrize("host_streams", [False, pytest.param(True, marks=pytest.mark.extended)])
+@pytest.mark.parametrize("host_streams", [False, True])
 def test_a_million_rows_spill_within_a_small_budget(
     on, synthetic, monkeypatch, is_real, host_streams
 ):

@@ -87,7 +87,8 @@ def test_profiles_and_map_speak_for_all_of_a_sorted_day(mill, tmp_path, monkeypa
 def test_sweep_shares_its_passes_and_equals_single_fits(mill, base, client, real_data):
     mill.prepare(real_data / "kaggle_train_head10k.tsv", part_rows=4000)
     with WatchedClient(client) as shorter, WatchedClient(client) as longer:
-        mill.cluster(k="1-3,6", n_init=2, max_iter=1, client=shorter)
+        # Without an earlier clustering, neither run has ids to match.
+        mill.cluster(k="1-3,6", n_init=2, max_iter=1, client=shorter).path.unlink()
         fits = json.loads(mill.cluster(max_iter=2, client=longer).path.read_text())["sweep"]["fits"]
     # Several fits took a second iteration, which cost one more task on each worker in all.
     assert sum(fit["iterations"] == 2 for fit in fits) > 1
@@ -104,10 +105,12 @@ def test_sweep_shares_its_passes_and_equals_single_fits(mill, base, client, real
         assert fit["silhouette"] == close(
             metrics.silhouette_score(rows[sample], labels[sample]), abs=1e-5
         )
-    best = max(sweep["fits"][1:], key=lambda fit: fit["silhouette"])
+    [best] = [fit for fit in sweep["fits"] if fit["k"] == sweep["suggested_k"]]
+    assert best["k"] in sweep["candidates"]
     assert (result.k, result.swept_k, result.inertia) == (best["k"], (1, 2, 3, 6), best["inertia"])
     assert mill.cluster().reused
-    assert json.loads(mill.cluster(k=6).path.read_text())["centers"] == sweep["fits"][3]["centers"]
+    centers = json.loads(mill.cluster(k=6).path.read_text())["centers"]
+    assert sorted(centers) == sorted(sweep["fits"][3]["centers"])
 
 
 @pytest.mark.slow

@@ -99,6 +99,8 @@ def assert_finished(base, undisturbed):
         "counts",
         "described.json",
         "manifest.json",
+        "residuals",
+        "segment-drift.json",
     }
 
 
