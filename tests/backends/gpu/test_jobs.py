@@ -174,9 +174,8 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
 
 
 @pytest.mark.slow
-@pytest.mark.extended
 @pytest.mark.gpu_check
-@pytest.mark.parametrize("host_streams", [False, True])
+@pytest.mark.parametrize("host_streams", [False, pytest.param(True, marks=pytest.mark.extended)])
 def test_a_million_rows_spill_within_a_small_budget(
     on, synthetic, monkeypatch, is_real, host_streams
 ):

@@ -120,7 +120,10 @@ def drafts(base):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 75)])
+@pytest.mark.parametrize(
+    ("number", "status"),
+    [(signal.SIGKILL, -9), pytest.param(signal.SIGINT, 75, marks=pytest.mark.extended)],
+)
 def test_job_goes_on_after_a_signal(on, synthetic, number, status):
     days, base = synthetic(20_000), on("gpu").base
     command = Command("prepare", *days, "--base-dir", base, "--gpus", 1, "--part-rows", PART_ROWS)
@@ -136,7 +139,7 @@ def test_job_goes_on_after_a_signal(on, synthetic, number, status):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loses_a_worker", [False, True])
+@pytest.mark.parametrize("loses_a_worker", [pytest.param(False, marks=pytest.mark.extended), True])
 def test_two_gpus_each_write_the_rows_that_they_hold(on, synthetic, is_real, loses_a_worker):
     if is_real:
         pytest.skip("pretends to have two GPUs, which only the host build can")
