@@ -22,8 +22,8 @@ from clickmill.transform.rules import NUMERIC_STEPS, Dense
 from clickmill.transform.steps import MAX_FLOAT32, Fill, Learned, undo_steps
 
 FORMAT = 1
-SUFFIX = ".residuals"
-"""It is not .parquet, so that a search for prepared files does not find these."""
+SUFFIX = ".res"
+"""With .parquet, a search for prepared files would find these. A longer one may not fit a name."""
 NO_RESIDUAL = -np.inf
 """A cell of the file has this value if undoing the steps gives the raw number."""
 MISSING = np.inf

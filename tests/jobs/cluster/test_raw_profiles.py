@@ -30,7 +30,7 @@ def _small_limits(monkeypatch):
         ("default", {"algorithm": "dbscan", "eps": 1.5, "missing": "flag"}),
         ("bars-x4", {"k": 3}),
         ("raw", {"k": 3}),
-        ("torchrec", {"k": 3}),
+        pytest.param("torchrec", {"k": 3}, marks=pytest.mark.extended),
     ],
 )
 def test_real_rows_after_the_raw_files_are_gone(mill, real_data, tmp_path, recipe, options):
