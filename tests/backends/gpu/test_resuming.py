@@ -74,6 +74,8 @@ def test_either_backend_resumes_the_other(on, synthetic, first, second, form, is
     assert on(first, "both").run().cluster.reused
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 def test_rows_that_vanish_from_the_gpu_are_parsed_again(on, synthetic, monkeypatch):
     right, turn = GpuBackend.take_codes, itertools.count()
     monkeypatch.setattr(
@@ -83,6 +85,8 @@ def test_rows_that_vanish_from_the_gpu_are_parsed_again(on, synthetic, monkeypat
     assert "parsed a second time" in result.fallbacks[-1]
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 def test_moved_workspace_keeps_what_was_written_of_a_gzip_day(on, synthetic, monkeypatch):
     day, options = synthetic(3000, "gzip")[0], {"part_rows": PART_ROWS}
     fitted = on("cpu").prepare(day, **options).transform

@@ -28,7 +28,7 @@ from tests.support.training import (
     scores_in,
 )
 
-pytestmark = pytest.mark.usefixtures("training")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("training")]
 
 ROWS = make_rows(900)
 
@@ -149,7 +149,6 @@ def test_dlrms_own_gradient_equals_the_numerical_one(mill, days):
     assert torch.autograd.gradcheck(network.double().eval().logits, tuple(inputs))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "preset"),
     [("dlrm", "mlperf-dlrm"), ("torchrec", "mlperf-dcnv2"), ("bars-x4", "bars")],
@@ -288,7 +287,6 @@ def test_what_cannot_be_trained_is_refused(mill, base, days, tmp_path):
     assert not (base / "models").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_dataset_shares_rows_among_ranks_and_their_workers(mill, base, days, monkeypatch):
     import torch
@@ -313,14 +311,12 @@ def test_dataset_shares_rows_among_ranks_and_their_workers(mill, base, days, mon
         list(rows)
 
 
-@pytest.mark.slow
 def test_the_core_never_loads_torch(base, days):
     program = "import sys; from clickmill import *; run(base_dir=sys.argv[1]); "
     program += "assert 'torch' not in sys.modules"
     subprocess.check_call([sys.executable, "-c", program, base])
 
 
-@pytest.mark.slow
 def test_default_settings_reach_their_scores_on_real_rows(mill, real_data, tmp_path):
     names = "kaggle_train_head10k.tsv", "kaggle_w261_a.csv", "kaggle_w261_b.csv"
     *seen, new = ((real_data / name).read_text().replace(",", "\t").splitlines() for name in names)
