@@ -31,6 +31,7 @@ SIDE_TABLES = "tables"
 """The folder within a transform that holds the copies of the side tables."""
 SEGMENTS_FOLDER = "segments"
 """The folder within a transform that holds the files of its clustering."""
+SEGMENT_CORES = f"{SEGMENTS_FOLDER}/{CORES_FILE}"
 SEGMENT = "segment"
 """The name of the column with each row's cluster, unless another column has that name."""
 MIN_MODEL_ITEMS = 16
@@ -110,7 +111,7 @@ class TransformMetadata:
             tables = [self.files[table_file(name)] for name in self.rules.additions]
             inputs += [self.rules.additions, self.fold_totals, self.fit_keys or [], tables]
         if self.segments:
-            inputs += [self.segments, self.files.get(f"{SEGMENTS_FOLDER}/{CORES_FILE}")]
+            inputs += [self.segments, self.files.get(SEGMENT_CORES)]
         return documents.digest(*inputs)
 
     @cached_property
@@ -289,7 +290,7 @@ def _covers_every_column(metadata: TransformMetadata) -> bool:
         if not metadata.segments.fits(schema):
             return False
         if metadata.segments.centers is None:
-            file_names.add(f"{SEGMENTS_FOLDER}/{CORES_FILE}")
+            file_names.add(SEGMENT_CORES)
     if schema.log:
         file_names.update(f"{SIDE_TABLES}/{Path(name).name}" for name in schema.log.table_files)
     return metadata.files.keys() == file_names

@@ -21,7 +21,6 @@ from clickmill.sources.input_splits import cut_day
 from clickmill.sources.reading import ReadSettings
 from clickmill.storage.documents import digest
 from clickmill.transform.segments.stored import SavedClustering
-from clickmill.units import format_count
 
 CLUSTERS_KEY = b"clickmill.clusters"
 """The key in the output's Parquet metadata whose value identifies the clustering."""
@@ -56,10 +55,7 @@ def execute(invocation: Invocation[AssignOptions]) -> AssignResult:
             output.join_chunks(chunks.chunk_paths(results), chunks.chunk_paths(other_results))
 
         totals = chunks.count_rows(results)
-        if totals.rejected:
-            session.progress.warn(
-                f"{output.path} has a null cluster for {format_count(totals.rejected, 'bad row')}."
-            )
+        output.warn_of_nulls(totals.rejected, session.progress.warn)
         return AssignResult(
             rows=totals.rows,
             days=tuple(day.name for day in days),

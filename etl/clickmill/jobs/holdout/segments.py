@@ -7,7 +7,7 @@ from clickmill.errors import DataError
 from clickmill.jobs.saved_clusterings import open_clustering
 from clickmill.schema import Schema
 from clickmill.storage.files import FileFingerprint, copy_file
-from clickmill.transform.metadata import FORMAT, SEGMENTS_FOLDER, TransformMetadata
+from clickmill.transform.metadata import FORMAT, SEGMENT_CORES, TransformMetadata
 from clickmill.transform.segments.model import CORES_FILE
 from clickmill.transform.segments.stored import SavedClustering
 
@@ -27,10 +27,9 @@ def open_segments(root: Path, reference: str | None, schema: Schema) -> SavedClu
 
 def with_segments(fit: TransformMetadata, clustering: SavedClustering) -> TransformMetadata:
     """Returns the transform with the clustering's column, in place of any that it had."""
-    cores_name = f"{SEGMENTS_FOLDER}/{CORES_FILE}"
-    files = {name: file for name, file in fit.files.items() if name != cores_name}
+    files = {name: file for name, file in fit.files.items() if name != SEGMENT_CORES}
     if CORES_FILE in clustering.files:
-        files[cores_name] = clustering.files[CORES_FILE]
+        files[SEGMENT_CORES] = clustering.files[CORES_FILE]
     return replace(fit, format=FORMAT, segments=clustering.model, files=files)
 
 
@@ -40,5 +39,4 @@ def copy_segment_files(
     """Copies any core points from `source` into a transform's folder, and returns them by name."""
     if not fit.segments or fit.segments.centers is not None:
         return {}
-    name = f"{SEGMENTS_FOLDER}/{CORES_FILE}"
-    return {name: copy_file(source / CORES_FILE, folder / name)}
+    return {SEGMENT_CORES: copy_file(source / CORES_FILE, folder / SEGMENT_CORES)}

@@ -15,7 +15,6 @@ from clickmill.jobs.row_output import chunks
 from clickmill.jobs.row_output.files import OutputFile
 from clickmill.models.hard_links import replace_hard_links
 from clickmill.models.versions import find_model
-from clickmill.units import format_count
 from clickmill.workspace.layout import MODELS
 
 MODEL_KEY = b"clickmill.model"
@@ -52,10 +51,7 @@ def execute(invocation: Invocation[PredictOptions]) -> PredictResult:
             output.join_chunks(chunks.chunk_paths(results))
 
         totals = chunks.count_rows(results)
-        if totals.rejected:
-            session.progress.warn(
-                f"{output.path} has a null score for {format_count(totals.rejected, 'bad row')}."
-            )
+        output.warn_of_nulls(totals.rejected, session.progress.warn)
         return PredictResult(
             rows=totals.rows,
             days=tuple(day.name for day in days),

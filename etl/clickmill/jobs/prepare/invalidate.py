@@ -57,8 +57,9 @@ def warn_of_outdated_results(session: Session, states: Sequence[DayState]) -> No
             session.progress.warn(
                 f"{STATS} describes the earlier days. `clickmill run` updates it."
             )
+    dense_rows = dense_rows_key(results)
     for name, file in clustering_files(session.workspace.manifest).items():
-        if ClusterDetails.from_result(results[file]).dense_rows != dense_rows_key(results):
+        if ClusterDetails.from_result(results[file]).dense_rows != dense_rows:
             session.progress.warn(
                 f"{file} describes the earlier rows. `clickmill cluster --name {name}` updates it."
             )

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from clickmill.sources.discovery.day import Day
 from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.files import atomic_write_path, flush_to_disk
 from clickmill.storage.remote.urls import Location
+from clickmill.units import format_count
 from clickmill.workspace.store import Workspace
 
 COLUMNS_KEY = b"clickmill.ids"
@@ -80,6 +81,12 @@ class OutputFile:
                     for table in tables:
                         writer.write_table(table)
             flush_to_disk(temporary_path)
+
+    def warn_of_nulls(self, bad_row_count: int, warn: Callable[[str], None]) -> None:
+        """Says how many rows have a null result, if any do."""
+        if bad_row_count:
+            rows = format_count(bad_row_count, "bad row")
+            warn(f"{self.path} has a null {self.result.name} for {rows}.")
 
     @property
     def _separator(self) -> str | None:
