@@ -182,6 +182,10 @@ def prepare(
     max_vocab: int | None = None,
     fit_days: str | int | Iterable[str | int] | None = None,
     transform: PathLike | None = None,
+    grow: bool | None = None,
+    refit: bool | None = None,
+    keep_last: int | None = None,
+    drop: str | int | Iterable[str | int] | None = None,
     replace: bool | None = None,
     bad_rows: str | None = None,
     pad_short_rows: bool | None = None,
@@ -223,6 +227,11 @@ def prepare(
         fit_days: Fit the Transform on these days only, such as 0-22, and apply it to all days.
             Default: the recipe's.
         transform: Apply the Transform in this folder instead of fitting one.
+        grow: Keep the Transform's ids and normalization, and give the values of new days new ids.
+        refit: Fit the Transform again, even if it has grown or some of its days are retired.
+        keep_last: Retire all days but this many last ones, and free their space. 0 keeps all days.
+            Default: 0.
+        drop: Retire these days, and free their space. Their raw files are not touched.
         replace: Drop every day from the workspace that the inputs do not name.
         bad_rows: Choose whether a malformed row stops the command, or is set aside and skipped.
             Choices: stop, skip. Default: stop.
@@ -1036,6 +1045,10 @@ def run(
     max_vocab: int | None = None,
     fit_days: str | int | Iterable[str | int] | None = None,
     transform: PathLike | None = None,
+    grow: bool | None = None,
+    refit: bool | None = None,
+    keep_last: int | None = None,
+    drop: str | int | Iterable[str | int] | None = None,
     embedding_budget: int | str | None = None,
     embedding_dim: int | None = None,
     min_day_share: float | None = None,
@@ -1104,6 +1117,11 @@ def run(
         fit_days: Fit the Transform on these days only, such as 0-22, and apply it to all days.
             Default: the recipe's.
         transform: Apply the Transform in this folder instead of fitting one.
+        grow: Keep the Transform's ids and normalization, and give the values of new days new ids.
+        refit: Fit the Transform again, even if it has grown or some of its days are retired.
+        keep_last: Retire all days but this many last ones, and free their space. 0 keeps all days.
+            Default: 0.
+        drop: Retire these days, and free their space. Their raw files are not touched.
         embedding_budget: Report the lowest `min_count` whose embeddings fit in this size, such as
             8GB.
         embedding_dim: Assume this many floats in each embedding. Default: 128.
@@ -1203,6 +1221,10 @@ def plan(
     max_vocab: int | None = None,
     fit_days: str | int | Iterable[str | int] | None = None,
     transform: PathLike | None = None,
+    grow: bool | None = None,
+    refit: bool | None = None,
+    keep_last: int | None = None,
+    drop: str | int | Iterable[str | int] | None = None,
     embedding_budget: int | str | None = None,
     embedding_dim: int | None = None,
     min_day_share: float | None = None,
@@ -1270,6 +1292,11 @@ def plan(
         fit_days: Fit the Transform on these days only, such as 0-22, and apply it to all days.
             Default: the recipe's.
         transform: Apply the Transform in this folder instead of fitting one.
+        grow: Keep the Transform's ids and normalization, and give the values of new days new ids.
+        refit: Fit the Transform again, even if it has grown or some of its days are retired.
+        keep_last: Retire all days but this many last ones, and free their space. 0 keeps all days.
+            Default: 0.
+        drop: Retire these days, and free their space. Their raw files are not touched.
         embedding_budget: Report the lowest `min_count` whose embeddings fit in this size, such as
             8GB.
         embedding_dim: Assume this many floats in each embedding. Default: 128.

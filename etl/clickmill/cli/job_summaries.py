@@ -73,6 +73,12 @@ def _prepare(result: PrepareResult) -> JobSummary:
     if result.has_vocabulary:
         limits = f"min-count {result.min_count}, {limits}"
     notes = [f"recipe {result.recipe}, {limits}, fitted on {format_names(result.fit_days)}"]
+    if result.grow:
+        notes.append(f"grow: {format_count(result.new_values, 'new value')}")
+    if result.keep_last:
+        notes.append(f"keep-last {result.keep_last}")
+    if result.retired_days:
+        notes.append(f"retired {format_names(result.retired_days)}")
     if result.engine != NATIVE:
         notes.append(f"engine {result.engine}")
     if result.transform_source:

@@ -226,6 +226,7 @@ class Session(Generic[SessionOptions]):
         request = self.workspace.manifest.request
         self._accepted_request.days = request.days
         self._accepted_request.dropped = request.dropped
+        self._accepted_request.retired = request.retired
         self._accepted_request.schema = request.schema
         for name in settings_names:
             if name in request.options:

@@ -17,7 +17,10 @@ from clickmill.workspace.journal import TaskResult
 _thread_state = threading.local()
 _encoders_lock = threading.Lock()
 _encoders: dict[str, Encoder] = {}
-"""The encoder of the run that is writing, by the run's id. A worker's threads share it."""
+"""The encoder of the run that is writing, by the run's id. A worker's threads share it.
+
+It is replaced in the rare run that also writes a file with another generation of its transform.
+"""
 
 
 def begin_activity(activity: str) -> None:
@@ -72,6 +75,6 @@ def shared_encoder(run: str, description: TransformMetadata, transform: Path) ->
     """
     begin_activity(run)
     with _encoders_lock:
-        if run not in _encoders:
+        if run not in _encoders or _encoders[run].metadata.fingerprint != description.fingerprint:
             _encoders[run] = Encoder(description, transform)
         return _encoders[run]

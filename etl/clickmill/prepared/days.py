@@ -1,15 +1,16 @@
 """Finds the prepared days among a workspace's results, and the files that other tools wrote."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from clickmill.sources.discovery.names import natural_key
 from clickmill.storage.documents import digest
+from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.transform.residuals import SUFFIX as RESIDUALS_SUFFIX
 from clickmill.workspace.details import DayDetails
 from clickmill.workspace.layout import PARQUET, RESIDUALS, Layout
-from clickmill.workspace.manifest import Result
+from clickmill.workspace.manifest import CountedDay, Result
 from clickmill.workspace.store import StagedOutput, Workspace
 
 DAY_RESULT = "day:"
@@ -17,6 +18,26 @@ DAY_RESULT = "day:"
 
 _PARQUET_SUFFIXES = ".parquet", ".parq", ".pq"
 _PARQUET_MAGIC = b"PAR1"
+
+
+def day_key(day: CountedDay, fingerprint: str, folder: str = PARQUET) -> str:
+    """Returns the cache key of a day's Parquet files, given their transform's fingerprint."""
+    return digest(PARQUET_FORMAT, day.name, day.key, day.parts, fingerprint, folder)
+
+
+def generation_of(
+    day: CountedDay, results: Mapping[str, Result], lineage: Sequence[str]
+) -> str | None:
+    """Returns the fingerprint in `lineage` with which exactly these rows were prepared, if any."""
+    result = results.get(DAY_RESULT + day.name)
+    if result is None:
+        return None
+    details = DayDetails.from_result(result)
+    candidates = [details.transform] if details.transform else lineage
+    for fingerprint in candidates:
+        if fingerprint in lineage and result.key == day_key(day, fingerprint, details.folder):
+            return fingerprint
+    return None
 
 
 def days_in_parquet(

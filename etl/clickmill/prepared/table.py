@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from clickmill.errors import WorkspaceError
@@ -103,7 +103,13 @@ class PreparedRows:
     columns: list[Column]
     """The columns of the files: the transform's, and any labels, ids, weights and times."""
     day_keys: dict[str, str]
-    """The cache key of each day's files, by the day's name."""
+    """The cache key of each day's files, by the day's name. It changes when the transform grows."""
+    earlier_generations: dict[str, str] = field(default_factory=dict)
+    """For each day that was prepared before `fit` last grew, the fingerprint that it had then."""
+
+    def fit_of(self, day: str) -> TransformMetadata:
+        """Returns the generation of the transform that prepared a day."""
+        return self.fit.generation(self.earlier_generations.get(day, self.fit.fingerprint))
 
     @property
     def has_labels(self) -> bool:

@@ -4,6 +4,7 @@
   the dense columns (steps.py).
 - fitting.py fits one column. keys.py derives the keys that get ids, vocabulary.py and
   first_seen.py number them, and look_up.py stores them.
+- growing.py adds new values to the vocabulary of a fitted column.
 - metadata.py reads transform.json, which describes the fitted transform.
 - encoder.py applies the transform, with numbers.py for the dense columns. fitted.py wraps that as
   the public `Transform`.

@@ -37,11 +37,17 @@ class IdEncoder:
     """A function from a column's keys to its int32 ids.
 
     `look_up` is None if the column has no vocabulary. If it has no modulus either, the outputs are
-    the uint32 hashes themselves.
+    the uint32 hashes themselves. Only the first `value_count` values of the vocabulary get their
+    ids. It has more if `has_newer_values`, and those count as rare.
     """
 
     def __init__(
-        self, key_mapper: KeyMapper, look_up: LookUp | TextLookUp | None, value_count: int
+        self,
+        key_mapper: KeyMapper,
+        look_up: LookUp | TextLookUp | None,
+        value_count: int,
+        *,
+        has_newer_values: bool = False,
     ) -> None:
         rules = key_mapper.rules
         self._key_mapper = key_mapper
@@ -51,12 +57,14 @@ class IdEncoder:
         default_id = self._rare_id if has_one_rare_id else NOT_FOUND
         self._default_id = default_id
         self._look_up = look_up
+        self._first_newer_id = rules.first_value_id + value_count if has_newer_values else None
         self.table: tuple[Array, Array, Array, int] | None = None
         """The keys, ids, prefix directory and rare id, if encoding is nothing but a look-up.
 
         The server passes these to a kernel that looks up all columns in one call.
         """
-        if isinstance(look_up, LookUp) and has_one_rare_id and key_mapper.is_identity:
+        is_plain = has_one_rare_id and key_mapper.is_identity and not has_newer_values
+        if isinstance(look_up, LookUp) and is_plain:
             self.table = look_up.keys, look_up.ids, look_up.directory, default_id
         self.missing = self._missing_id()
         """The output for a missing cell as an array of one element, or None if it is a null."""
@@ -87,6 +95,8 @@ class IdEncoder:
             ids = self._look_up.find_ids(keys, texts, self._default_id)
         else:
             ids = self._look_up.find_ids(keys, self._default_id)
+        if self._first_newer_id is not None:
+            ids[ids >= self._first_newer_id] = self._default_id
         if rules.rare_buckets > 1:
             rare = np.flatnonzero(ids == NOT_FOUND)
             ids[rare] = self._rare_id + keys[rare] % np.uint32(rules.rare_buckets)
@@ -106,9 +116,10 @@ def column_encoder(
     if vocabulary is None:
         return IdEncoder(key_mapper, None, 0)
     path = folder / metadata.vocabulary_files(name).look_up
-    if has_text_vocabulary(metadata.schema, rules, name):
-        return IdEncoder(key_mapper, TextLookUp(path), vocabulary.values)
-    return IdEncoder(key_mapper, LookUp.open(path, vocabulary.values), vocabulary.values)
+    has_texts = has_text_vocabulary(metadata.schema, rules, name)
+    look_up = TextLookUp(path) if has_texts else LookUp.open(path, vocabulary.values)
+    usable = metadata.usable_values(name)
+    return IdEncoder(key_mapper, look_up, usable, has_newer_values=usable < vocabulary.values)
 
 
 class Encoder:

@@ -1,6 +1,6 @@
 """This module fits one column's rules to its counts. It reads no rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -58,22 +58,28 @@ class ColumnFit:
             learned = fit_steps(self.dense.steps, read_counts, self.nulls, self.scratch)
         if not self.categorical or not self.categorical.has_vocabulary:
             return learned, None
-        key_mapper = KeyMapper(self.categorical, self.dense, learned)
-        counts = self._mapped_counts(key_mapper)
+        return learned, self.write_vocabulary(self.mapped_counts(learned), learned)
+
+    def write_vocabulary(self, counts: Iterable[Counts], learned: Learned) -> Vocabulary:
+        """Writes the vocabulary of these counts of mapped keys, and returns its summary."""
+        key_mapper = self._key_mapper(learned)
         # If missing cells count as a key, they are among the counts already.
         missing_rows = self.nulls if key_mapper.missing_key is None else 0
         if self.has_texts:
-            rules = self.categorical
-            return learned, build_text_vocabulary(
-                counts, missing_rows, rules, self.paths, self.scratch
-            )
-        return learned, build_vocabulary(counts, missing_rows, key_mapper, self.paths, self.scratch)
+            rules = key_mapper.rules
+            return build_text_vocabulary(counts, missing_rows, rules, self.paths, self.scratch)
+        return build_vocabulary(counts, missing_rows, key_mapper, self.paths, self.scratch)
 
-    def _mapped_counts(self, key_mapper: KeyMapper) -> Iterator[Counts]:
+    def mapped_counts(self, learned: Learned) -> Iterator[Counts]:
         """Returns the counts of the mapped keys, with their first rows if the order needs them."""
+        key_mapper = self._key_mapper(learned)
         if key_mapper.rules.order == "first-seen":
             seen_runs = map_seen_runs(self.counts, self.row_offsets, [self.column])[self.column]
             return key_mapper.map_counts(seen_runs, self.nulls, self.first_null, self.scratch)
         runs_by_column = map_runs(self.counts, [self.column, *self.sharing_columns])
         runs = [run for column_runs in runs_by_column.values() for run in column_runs]
         return key_mapper.map_counts(runs, self.nulls, None, self.scratch)
+
+    def _key_mapper(self, learned: Learned) -> KeyMapper:
+        assert self.categorical
+        return KeyMapper(self.categorical, self.dense, learned)

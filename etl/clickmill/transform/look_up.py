@@ -7,6 +7,7 @@ however large the vocabulary is.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,14 @@ import numpy as np
 from clickmill.arrays import KEY_SPACE, Array
 from clickmill.backends import host
 from clickmill.storage.array_file import create_mapped, map_bytes
+from clickmill.storage.files import atomic_write_path
 
 KEYS_PER_PREFIX_BITS = 3
 """On average, fewer than 2^3 keys share a prefix. This is part of the stored format."""
 BATCH_PREFIXES = 1 << 18
 """The number of directory entries that are computed at a time."""
+BATCH_KEYS = 1 << 18
+"""The number of keys that a merge takes from each file at a time, at most."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,24 @@ class LookUp:
             min_keys = np.arange(start, stop, dtype=np.int64) * prefix_span
             self.directory[start:stop] = self.keys.searchsorted(min_keys.astype(np.uint32))
         self.directory[-1] = len(self.keys)
+
+
+def merge_look_ups(first: LookUp, second: LookUp, path: Path) -> None:
+    """Writes the look-up file with the keys and ids of two others, which share no key."""
+    cuts = np.sort(np.concatenate([each.keys[BATCH_KEYS::BATCH_KEYS] for each in (first, second)]))
+    first_spans, second_spans = (
+        pairwise([0, *each.keys.searchsorted(cuts).tolist(), len(each.keys)])
+        for each in (first, second)
+    )
+    with atomic_write_path(path) as temporary:
+        merged = LookUp.create(temporary, len(first.keys) + len(second.keys))
+        for (start, stop), (other_start, other_stop) in zip(first_spans, second_spans, strict=True):
+            own, other = slice(start, stop), slice(other_start, other_stop)
+            target = slice(start + other_start, stop + other_stop)
+            positions = first.keys[own].searchsorted(second.keys[other])
+            merged.keys[target] = np.insert(first.keys[own], positions, second.keys[other])
+            merged.ids[target] = np.insert(first.ids[own], positions, second.ids[other])
+        merged.fill_directory()
 
 
 def _directory_size(key_count: int) -> int:

@@ -1,6 +1,6 @@
 """This module defines transform.json, which holds all of a transform but its vocabularies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,9 @@ from clickmill.transform.steps import apply_steps
 from clickmill.transform.vocabulary import Vocabulary, VocabularyFiles, vocabulary_files
 
 FORMAT = 3
-"""The newest version of transform.json, which adds users' schemas, encodings and segments."""
+"""The version of transform.json that adds users' schemas, encodings and segments."""
+GROWN_FORMAT = 4
+"""The newest version, which adds the record of growth. Only a grown transform has it."""
 OLDEST_FORMAT = 2
 """The oldest version that clickmill reads. It still writes it where that version is enough."""
 FILE_NAME = "transform.json"
@@ -43,6 +45,18 @@ _REMEDY_IF_OLDER = "Fit it again: delete this file and run `clickmill prepare` w
 
 
 @dataclass(frozen=True)
+class Growth:
+    """One step in which a transform's vocabularies grew. The field names are a stored format."""
+
+    parent: str
+    """The fingerprint that the transform had before this step."""
+    days: list[str]
+    """The days whose rows it grew on."""
+    added: dict[str, int]
+    """The number of new values in each vocabulary that got any, by the column that owns it."""
+
+
+@dataclass(frozen=True)
 class TransformMetadata:
     """The content of transform.json. The field names are a stored format."""
 
@@ -54,9 +68,9 @@ class TransformMetadata:
     max_vocab: int | None
     """The recipe's general `max_vocab`, or None for no cap."""
     fit_days: list[str]
-    """The names of the days that the transform was fitted on."""
+    """The names of the days that the transform was fitted on, and then of those it grew on."""
     rows: int
-    """The number of rows that it was fitted on."""
+    """The number of rows that it was fitted on, without those that it grew on."""
     synthetic: bool
     """Whether it was fitted on synthetic rows."""
     dense: dict[str, dict[str, float | list[float] | None]]
@@ -76,6 +90,43 @@ class TransformMetadata:
     """The content keys of the fit's days, if their rows need targets from the other folds."""
     segments: SegmentModel | UnsetType = UNSET
     """The clustering of --segments, which gives each row one more column of ids."""
+    growths: list[Growth] | UnsetType = UNSET
+    """The steps in which the transform has grown since its fit, the oldest first."""
+
+    @cached_property
+    def lineage(self) -> list[str]:
+        """Returns the fingerprints of all generations of the transform, with its own last.
+
+        An id from any of them still stands for the same value. But rows that an earlier generation
+        prepared have the rare id for the values that were added since.
+        """
+        parents = [growth.parent for growth in self.growths or []]
+        return list(dict.fromkeys([*parents, self.fingerprint]))
+
+    def generation(self, fingerprint: str) -> "TransformMetadata":
+        """Returns metadata that encodes as one of `lineage` did, from this transform's folder."""
+        if fingerprint == self.fingerprint:
+            return self
+        step = [growth.parent for growth in self.growths or []].index(fingerprint)
+        values = {field.name: getattr(self, field.name) for field in fields(TransformMetadata)}
+        return _EarlierGeneration(**values, step=step)
+
+    def without_growths(self) -> "TransformMetadata":
+        """Returns the metadata without its lineage, and in the oldest format that can hold it."""
+        if not self.growths:
+            return self
+        is_plain = self.custom_schema is UNSET and not self.has_added_columns
+        return replace(self, format=OLDEST_FORMAT if is_plain else FORMAT, growths=UNSET)
+
+    def usable_values(self, column: str) -> int:
+        """Returns how many of the values in a column's vocabulary get their own ids."""
+        return self.categorical[column].values
+
+    @property
+    def value_count(self) -> int:
+        """Returns the number of values in all vocabularies. A shared one counts once."""
+        owners = set(map(self.schema.vocabulary_of, self.categorical))
+        return sum(self.categorical[name].values for name in owners)
 
     def vocabulary_files(self, column: str) -> VocabularyFiles:
         """Returns the files of a column's vocabulary, which may be named after another column."""
@@ -221,6 +272,24 @@ class TransformMetadata:
         return Column(name, "uint32", is_optional=is_optional)
 
 
+@dataclass(frozen=True)
+class _EarlierGeneration(TransformMetadata):
+    """A grown transform that treats its newer values as rare. It is never stored."""
+
+    step: int = 0
+    """The index in `growths` of the first step to leave out."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return (self.growths or [])[self.step].parent
+
+    def usable_values(self, column: str) -> int:
+        owner = self.schema.vocabulary_of(column)
+        later_growths = (self.growths or [])[self.step :]
+        added = sum(growth.added.get(owner, 0) for growth in later_growths)
+        return self.categorical[column].values - added
+
+
 def has_text_vocabulary(schema: Schema, rules: Rules, column: str) -> bool:
     """Returns whether a column's ids stand for texts. After a modulus, they stand for hashes."""
     return schema.has_texts(column) and not rules.categorical[column].modulus
@@ -237,7 +306,7 @@ def read_metadata(folder: Path) -> TransformMetadata:
     metadata = documents.decode(
         path.read_bytes(),
         TransformMetadata,
-        newest=FORMAT,
+        newest=GROWN_FORMAT,
         path=path,
         remedy=_REMEDY,
         oldest=OLDEST_FORMAT,

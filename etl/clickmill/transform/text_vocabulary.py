@@ -9,7 +9,7 @@ The look-up file is an array file with batches of keys, texts and ids, in the or
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,14 @@ import pyarrow as pa
 from clickmill.arrays import Array, ArrowArray, Counts
 from clickmill.backends import host
 from clickmill.counts.finding import RunIndex
-from clickmill.counts.runs import StoredRun, map_runs, run_groups, select_counts, with_batch_size
+from clickmill.counts.runs import (
+    StoredRun,
+    concatenate_counts,
+    map_runs,
+    run_groups,
+    select_counts,
+    with_batch_size,
+)
 from clickmill.storage.array_file import map_arrays, temporary_array, write_arrays
 from clickmill.storage.arrow import (
     arrow_values,
@@ -60,8 +67,7 @@ class TextLookUp:
     """A memory-mapped look-up file."""
 
     def __init__(self, path: Path) -> None:
-        groups = map_arrays(path, [GROUP])[GROUP]
-        self._index = RunIndex([_LookUpBatch(*arrays) for arrays in groups])
+        self._index = RunIndex(_map_batches(path))
 
     def find_ids(self, keys: Array, texts: ArrowArray, default: int) -> Array:
         """Returns each value's id, or `default` if it has none."""
@@ -105,6 +111,41 @@ def build_text_vocabulary(
                 kept_rows += int(rows.sum())
         write_arrays(look_up_path, ((GROUP, batch) for batch in _look_up_batches(runs, ids)))
     return Vocabulary(rules.id_count(size), size, missing_rows, counted_rows - kept_rows)
+
+
+def merge_text_look_ups(first_path: Path, second_path: Path, path: Path) -> None:
+    """Writes the look-up file with the values and ids of two others, which share no value."""
+    batches = _map_batches(first_path) + _map_batches(second_path)
+    # Between two neighbouring cuts, each file has about one batch of values at most.
+    cuts = np.sort([batch.keys[0] for batch in batches])[1:]
+    spans = [
+        list(pairwise([0, *batch.keys.searchsorted(cuts).tolist(), len(batch.keys)]))
+        for batch in batches
+    ]
+
+    def merged() -> Iterator[Counts]:
+        """Yields the values in the order of their keys, with each one's id in place of its rows."""
+        for span_of_each in zip(*spans, strict=True):
+            tables = [
+                Counts(batch.keys, batch.ids, batch.ids, texts=batch.texts)[start:stop]
+                for batch, (start, stop) in zip(batches, span_of_each, strict=True)
+                if start < stop
+            ]
+            if tables:
+                joined = concatenate_counts(tables)
+                order = joined.keys.argsort(kind="stable")  # It gains from the sorted stretches.
+                ids = joined.rows[order]
+                yield Counts(joined.keys[order], ids, ids, texts=take_texts(joined.texts, order))
+
+    new_batches = (
+        _LookUpBatch(each.keys, *compact_buffers(each.texts), each.rows.astype(np.int32))
+        for each in with_batch_size(merged(), BATCH_ENTRIES)
+    )
+    write_arrays(path, ((GROUP, batch) for batch in new_batches))
+
+
+def _map_batches(path: Path) -> list[_LookUpBatch]:
+    return [_LookUpBatch(*arrays) for arrays in map_arrays(path, [GROUP])[GROUP]]
 
 
 @contextmanager

@@ -34,6 +34,15 @@ MAX_STEM_BYTES = 160
 
 _UNSAFE_CHARACTERS = re.compile(r"[/\\%\x00-\x1f]|^\.")
 _TABLE_SCHEMA = pa.schema([("id", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
+_TABLE_OPTIONS = {
+    "compression": "zstd",
+    "use_dictionary": ["count"],
+    "column_encoding": {"id": "DELTA_BINARY_PACKED"},
+    "write_statistics": ["id", "count"],
+}
+_MAGIC_BYTES = 4
+"""A Parquet file starts with this many bytes, and ends with them."""
+_COPY_BYTES = 1 << 22
 _LENGTH_BYTES = 4
 """In the spill file, each array follows its length in this many bytes, and its item size in one."""
 
@@ -42,7 +51,8 @@ _LENGTH_BYTES = 4
 class Vocabulary:
     """The summary of a column's vocabulary. Its field names are stored in transform.json.
 
-    `missing_rows`, `rare_rows` and the counts of the kept values add up to the fitted rows.
+    `missing_rows`, `rare_rows` and the counts of the kept values add up to the fitted rows. Growing
+    changes only `ids` and `values`, so the values that it adds are not part of that sum.
     """
 
     ids: int
@@ -111,15 +121,9 @@ def file_stem(column: str) -> str:
 @contextmanager
 def vocabulary_writer(path: Path) -> Iterator[Callable[[Array, pa.Array, Array], None]]:
     """Yields a function that adds ids, values and counts to a vocabulary table."""
-    options = {
-        "compression": "zstd",
-        "use_dictionary": ["count"],
-        "column_encoding": {"id": "DELTA_BINARY_PACKED"},
-        "write_statistics": ["id", "count"],
-    }
     with (
         atomic_write_path(path) as temporary,
-        pq.ParquetWriter(temporary, _TABLE_SCHEMA, **options) as writer,
+        pq.ParquetWriter(temporary, _TABLE_SCHEMA, **_TABLE_OPTIONS) as writer,
     ):
 
         def write_batch(ids: Array, values: pa.Array, rows: Array) -> None:
@@ -127,6 +131,38 @@ def vocabulary_writer(path: Path) -> Iterator[Callable[[Array, pa.Array, Array],
             writer.write_table(pa.Table.from_arrays(columns, schema=_TABLE_SCHEMA))
 
         yield write_batch
+
+
+def append_table(first_path: Path, second_path: Path, path: Path) -> None:
+    """Writes a vocabulary table with the rows of one table, and then those of another.
+
+    The first table's pages are copied without being decoded, and keep their offsets. So the new
+    footer is the first table's, with the second one's row groups added.
+    """
+    footer = pq.read_metadata(first_path)
+    with atomic_write_path(path) as temporary:
+        new_footers: list[pq.FileMetaData] = []
+        options = {"metadata_collector": new_footers, **_TABLE_OPTIONS}
+        with (
+            pa.OSFile(str(temporary), "wb") as sink,
+            pq.ParquetWriter(sink, _TABLE_SCHEMA, **options) as writer,
+            first_path.open("rb") as first,
+            pq.ParquetFile(second_path) as second,
+        ):
+            pages_end = first_path.stat().st_size - footer.serialized_size - 2 * _MAGIC_BYTES
+            first.seek(_MAGIC_BYTES)  # The writer has written these already.
+            while first.tell() < pages_end:
+                sink.write(first.read(min(_COPY_BYTES, pages_end - first.tell())))
+            for index in range(second.num_row_groups):
+                writer.write_table(second.read_row_group(index, use_threads=False))
+            footer_start = sink.tell()
+        footer.append_row_groups(new_footers[0])
+        buffer = pa.BufferOutputStream()
+        footer.write_metadata_file(buffer)
+        with temporary.open("r+b") as file:
+            file.seek(footer_start)
+            file.write(buffer.getvalue()[_MAGIC_BYTES:])
+            file.truncate()
 
 
 def build_vocabulary(

@@ -41,6 +41,8 @@ class DayDetails(Details, frozen=True, kw_only=True):
     """A digest of the day's prepared dense values, which a new vocabulary does not change."""
     schema: str = ""
     """A digest of the schema with which the rows were read, which is empty for Criteo's."""
+    transform: str = ""
+    """The fingerprint of the transform that prepared the rows. Older records lack it."""
 
 
 class TransformDetails(Details, frozen=True, kw_only=True):
@@ -52,6 +54,12 @@ class TransformDetails(Details, frozen=True, kw_only=True):
     """Whether the user supplied the transform, so that a new fit must not replace it."""
     recipe: str = "default"
     """The name of the recipe that the transform follows."""
+    selection: str | None = None
+    """The --fit-days of the fit. It is empty for a given transform, and None in older records."""
+    day_keys: dict[str, str] = {}
+    """The content key of each day of the fit, by name. Older records lack them."""
+    has_grown: bool = False
+    """Whether the transform has grown here. The result keeps the cache key of its fit."""
 
 
 class ClusterDetails(Details, frozen=True, kw_only=True):

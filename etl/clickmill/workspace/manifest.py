@@ -20,7 +20,11 @@ from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, write_file
 
 FORMAT = 3
-"""The format version of the manifests that this release writes."""
+"""The format version of a manifest that needs nothing newer."""
+DAILY_FORMAT = 4
+"""The newest format version, which adds retired days and the settings `DAILY_SETTINGS`."""
+DAILY_SETTINGS = "daily"
+"""The name under which the workspace remembers --grow and --keep-last, once either is used."""
 OLDEST_FORMAT = 2
 """The oldest format version that this release reads."""
 
@@ -48,6 +52,17 @@ class ArchiveListing:
     members: list[ArchiveMember]
 
 
+@dataclass(frozen=True)
+class RetiredDay:
+    """A day that --drop or --keep-last has retired, with what the fit's cache key needs of it."""
+
+    fit: str = ""
+    """The cache key of the transform that prepared the day, or "" if none did."""
+    key: str = ""
+    """The day's `CountedDay.key` at that time."""
+    labelled: bool = True
+
+
 @dataclass
 class WorkspaceRequest:
     """The days and settings that commands have asked for, which later commands start from."""
@@ -60,6 +75,8 @@ class WorkspaceRequest:
     """The remembered settings, under the names that jobs pass to `Session.settings`."""
     schema: Schema | UnsetType = UNSET
     """The schema, unless it is Criteo's. The stored file leaves this field out if it is unset."""
+    retired: dict[str, RetiredDay] | UnsetType = UNSET
+    """The retired days by name, if there are any. A search of a folder passes over them."""
 
 
 @dataclass
@@ -176,6 +193,11 @@ class Manifest:
         """Returns the schema of all of the workspace's days."""
         return CRITEO if self.request.schema is UNSET else self.request.schema
 
+    @property
+    def retired(self) -> dict[str, RetiredDay]:
+        """Returns the retired days by name."""
+        return self.request.retired or {}
+
     def set_schema(self, schema: Schema | None) -> None:
         """Sets the schema with which the days are read from now on. None stands for Criteo's."""
         self.request.schema = UNSET if schema is None or schema == CRITEO else schema
@@ -194,7 +216,7 @@ def load_manifest(path: Path) -> Manifest:
     return documents.decode(
         path.read_bytes(),
         Manifest,
-        newest=FORMAT,
+        newest=DAILY_FORMAT,
         path=path,
         remedy="Restore it from a backup, or start again with another --base-dir.",
         oldest=OLDEST_FORMAT,
@@ -203,5 +225,7 @@ def load_manifest(path: Path) -> Manifest:
 
 
 def save_manifest(manifest: Manifest, path: Path) -> None:
-    """Writes the manifest atomically and durably, in the newest format version."""
-    write_file(path, [documents.encode(replace(manifest, format=FORMAT))], durable=True)
+    """Writes the manifest atomically and durably, in the oldest version that can hold it."""
+    is_daily = manifest.retired or DAILY_SETTINGS in manifest.request.options
+    stored = replace(manifest, format=DAILY_FORMAT if is_daily else FORMAT)
+    write_file(path, [documents.encode(stored)], durable=True)

@@ -61,7 +61,7 @@ class RowExport:
             "clickmill.synthetic": str(self.table.synthetic).lower(),
         }
         if not prepared.fit.keeps_raw_values:
-            parquet_metadata["clickmill.transform"] = prepared.fit.fingerprint
+            parquet_metadata["clickmill.transform"] = _transform_stamp(prepared)
         contents = ExportContents(
             schema=prepared.fit.schema,
             columns=prepared.columns,
@@ -102,3 +102,13 @@ class RowExport:
         return digest(
             FORMAT, self.prepared.day_keys, rows_by_file, self.settings, folder, *optional
         )
+
+
+def _transform_stamp(prepared: PreparedRows) -> str:
+    """Returns the transform's fingerprint, or a digest that no model has if the rows are older.
+
+    `predict` trusts a file with a model's fingerprint to hold exactly what that model would see.
+    """
+    fingerprint = prepared.fit.fingerprint
+    earlier = prepared.earlier_generations
+    return digest(fingerprint, earlier) if earlier else fingerprint

@@ -9,6 +9,7 @@ make a model's metrics look better than they are.
 - refit.py decides whether the transform must be fitted again on the training rows alone, and
   returns the rows to use.
 - refit_write.py does that refit, and writes a second copy of the prepared rows.
+- generations.py finds the days that need no copy, in a workspace whose transform has grown.
 - refit_parts.py gets the raw values for it, from the raw files or by decoding crit_parquet/.
   `predict` uses this too.
 - refit_tasks.py holds what the workers run.

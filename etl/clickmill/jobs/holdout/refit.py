@@ -6,6 +6,8 @@ again into a copy under .clickmill/. The workspace's crit_parquet/ and transform
 
 A recipe with `fit_on_validation` is not fitted again. Nor is the transform of a model that --from
 continues: if it differs from the workspace's, the copy is prepared with the model's transform.
+In a workspace with --grow, that transform first grows on the training rows, and the copy holds only
+the days whose prepared rows would differ.
 With --segments, the copy and its transform also get the column with each row's cluster.
 """
 
@@ -21,11 +23,12 @@ from clickmill.jobs.holdout.refit_write import RefitWriter, WrittenPart, part_fi
 from clickmill.jobs.holdout.segments import with_segments
 from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit, table_of_days
 from clickmill.jobs.prepare.recipes import recipe_name
-from clickmill.jobs.prepare.settings import PrepareSettings
+from clickmill.jobs.prepare.settings import DailySettings, PrepareSettings
 from clickmill.jobs.session import Session
 from clickmill.prepared.table import PreparedRows, table_files
 from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.documents import digest
+from clickmill.transform.growing import columns_without_room, growing_columns
 from clickmill.transform.metadata import TransformMetadata, read_metadata
 from clickmill.transform.recipe import built_in_recipes, parse_recipe
 from clickmill.transform.segments.stored import SavedClustering
@@ -49,6 +52,7 @@ class RefitDetails(Details, frozen=True, kw_only=True):
     days: dict[str, str]
     """The cache key that each day had in crit_parquet/ when it was copied."""
     parts: list[WrittenPart]
+    """The files of the copy. A day that has none is used as it is in crit_parquet/."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +116,41 @@ class Refit:
 
     @cached_property
     def is_needed(self) -> bool:
-        """Whether the rows in crit_parquet/ cannot be used as they are."""
-        return self._fit.fingerprint != self._prepared.fit.fingerprint or self.fits_again
+        """Whether the rows in crit_parquet/ may not do as they are, or need a new transform."""
+        if self.fits_again or self.grows:
+            return True
+        fingerprints = (self._prepared.fit_of(day).fingerprint for day in self._exact_days)
+        return any(fingerprint != self._fit.fingerprint for fingerprint in fingerprints)
+
+    @cached_property
+    def grows(self) -> bool:
+        """Whether the continued model's transform grows on the training rows."""
+        return self._is_asked_to_grow and not self._obstacle_to_growing
+
+    @property
+    def _is_asked_to_grow(self) -> bool:
+        if not self._model_transform or not growing_columns(self._fit.rules):
+            return False
+        return DailySettings.remembered(self._workspace.manifest).grow
+
+    @property
+    def _obstacle_to_growing(self) -> str | None:
+        if columns_without_room(self._fit.rules):
+            return 'its recipe has rare = "last"'
+        if self._fit.schema != self._prepared.fit.schema:
+            return "it was fitted with another schema"
+        return None
+
+    @property
+    def _exact_days(self) -> list[str]:
+        """The days whose rows must be exactly what the transform makes of the raw ones.
+
+        With the workspace's own transform, the rows of an earlier generation are good to learn
+        from. Held-out rows must be exact even then, so that their scores are those of `predict`.
+        """
+        if self._model_transform or self._segments or self.fits_again:
+            return self._split.days
+        return [day for day in self._split.days if day in self._split.held_out_days]
 
     @cached_property
     def fits_again(self) -> bool:
@@ -125,8 +162,12 @@ class Refit:
     @cached_property
     def key(self) -> str:
         """A digest of everything that the copy depends on."""
+        if self.grows:
+            training_rows = self._split.train_days, self._split.random_split
+            return digest(FORMAT, self._day_keys, "grow", self._fit, *training_rows)
         if not self.fits_again:
-            return digest(FORMAT, self._day_keys, self._fit.fingerprint)
+            exact_days = [self._exact_days] if self._prepared.earlier_generations else []
+            return digest(FORMAT, self._day_keys, self._fit.fingerprint, *exact_days)
         segments = [self._segments.key] if self._segments else []
         recipe = self._fit.recipe, self._fit.rules, *segments
         return digest(
@@ -158,7 +199,11 @@ class Refit:
 
     def _log_decision(self) -> None:
         progress = self._session.progress
-        if self._model_transform:
+        if self._is_asked_to_grow and self._obstacle_to_growing:
+            progress.warn(f"The model's transform cannot grow, since {self._obstacle_to_growing}.")
+        if self.grows:
+            progress.info("The model's transform grows by the new values of the training rows.")
+        elif self._model_transform:
             if self.is_needed:
                 progress.info(
                     "The rows were prepared by another fit, so the model's own transform is "
@@ -185,6 +230,8 @@ class Refit:
         # the split, and so differs from `self.key`. It still holds the right rows.
         is_models_copy = (
             self._model_transform is not None
+            and not self.grows
+            and {part.day for part in details.parts} == self._day_keys.keys()
             and details.fingerprint == self._fit.fingerprint
             and details.days == self._day_keys
         )
@@ -204,7 +251,9 @@ class Refit:
                 self._split,
                 self._model_transform,
                 self._segments,
+                self._exact_days,
                 fits_again=self.fits_again,
+                grows=self.grows,
             )
             parts, files = writer.run()
             written = TaskResult(files, parts)
@@ -236,16 +285,27 @@ class Refit:
         return work_dir
 
     def _open_copy(self, folder: Path, parts: Sequence[WrittenPart]) -> FittedRows:
-        transform_folder = self._model_transform or folder / TRANSFORM
+        """Returns the split's days, from the copy if it has them and otherwise as they are."""
+        transform_folder = folder / TRANSFORM
+        if self._model_transform and not self.grows:
+            transform_folder = self._model_transform
         fit = read_metadata(transform_folder)
         days = [part.day for part in parts]
         rows_by_path = {
             folder / name: part.rows
             for name, part in zip(part_file_names(days), parts, strict=True)
         }
-        files = table_files(folder, rows_by_path, fit.schema)
-        table = replace(self._prepared.table, files=files, file_days=days)
+        other_days = [day for day in self._split.days if day not in days]
+        others = table_of_days(self._prepared.table, other_days)
+        files = [*table_files(folder, rows_by_path, fit.schema), *others.files]
+        table = replace(others, files=files, file_days=[*days, *others.file_days])
+        table = table_of_days(table, self._split.days)
         with open_parquet(files[0].path) as file:
             columns = fit.file_columns(file.schema_arrow)
-        day_keys = {day: digest(self._prepared.day_keys[day], fit.fingerprint) for day in days}
-        return FittedRows(PreparedRows(table, fit, columns, day_keys), transform_folder)
+        day_keys = {day: digest(key, fit.fingerprint) for day, key in self._day_keys.items()}
+        earlier = {
+            day: fingerprint
+            for day, fingerprint in self._prepared.earlier_generations.items()
+            if day in other_days and day not in self._exact_days
+        }
+        return FittedRows(PreparedRows(table, fit, columns, day_keys, earlier), transform_folder)

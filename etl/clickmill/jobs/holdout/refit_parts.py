@@ -1,6 +1,8 @@
 """Gets the raw values of prepared days back, from the raw files or by decoding crit_parquet/."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.scan.inputs import counted_by_name, find_counted, remembered_days
 from clickmill.jobs.scan.staging import StagedSplit, StagingTask, part_path
 from clickmill.jobs.session import Session, Step
+from clickmill.prepared.days import generation_of
 from clickmill.runtime.tasks import Task
 from clickmill.storage.documents import digest
 from clickmill.transform.decoding import ColumnDecoder
@@ -88,33 +91,63 @@ class DayDecoders:
         """Runs tasks that write each decoder's table. `fit` is the workspace's transform."""
         self._session = session
         self._work_dir = work_dir
-        self._days = days
         self._schema = fit.schema
-        self._row_count = sum(day.rows for day in days)
-        root = session.layout.root
-        self._count_files = [root / file for day in days for file in day.files]
-        self.decoders = {
-            name: ColumnDecoder(name, fit, root / TRANSFORM, work_dir.scratch / "decoding" / name)
-            for name in fit.schema.features
-        }
-        calls = {
-            name: partial(refit_tasks.write_decoding_table, decoder, self._count_files)
-            for name, decoder in self.decoders.items()
-        }
-        session.perform_by_column(work_dir, "decode", self._row_count, calls, "decode")
+        days_by_generation = defaultdict(list)
+        for day in days:
+            fingerprint = generation_of(day, session.workspace.manifest.results, fit.lineage)
+            assert fingerprint
+            days_by_generation[fingerprint].append(day)
+        self._groups = [
+            self._write_tables(fit.generation(fingerprint), group_days)
+            for fingerprint, group_days in days_by_generation.items()
+        ]
+        self.by_day = {day.name: group.decoders for group in self._groups for day in group.days}
+        """The decoder of each column, by the name of the day."""
 
     def is_exact_for(self, fit: TransformMetadata, folder: Path) -> bool:
         """Returns whether this transform encodes the decoded rows just as it would the raw ones."""
         if fit.schema != self._schema:
             return False
+        return all(self._is_exact(group, fit, folder) for group in self._groups)
+
+    def _write_tables(self, fit: TransformMetadata, days: Sequence[CountedDay]) -> "_DecodedDays":
+        root = self._session.layout.root
+        key = digest("decode", fit.fingerprint, [day.key for day in days])
+        folder = self._work_dir.scratch / "decoding" / key
+        decoders = {
+            name: ColumnDecoder(name, fit, root / TRANSFORM, folder / name)
+            for name in fit.schema.features
+        }
+        count_files = [root / file for day in days for file in day.files]
+        calls = {
+            name: partial(refit_tasks.write_decoding_table, decoder, count_files)
+            for name, decoder in decoders.items()
+        }
+        group = _DecodedDays(key, days, count_files, decoders)
+        self._session.perform_by_column(self._work_dir, "decode", group.rows, calls, key)
+        return group
+
+    def _is_exact(self, group: "_DecodedDays", fit: TransformMetadata, folder: Path) -> bool:
         calls = {}
-        for name, decoder in self.decoders.items():
-            null_count = sum(day.nulls[name] for day in self._days)
+        for name, decoder in group.decoders.items():
+            null_count = sum(day.nulls[name] for day in group.days)
             calls[name] = partial(
-                refit_tasks.check_decoding, decoder, fit, folder, self._count_files, null_count
+                refit_tasks.check_decoding, decoder, fit, folder, group.count_files, null_count
             )
-        key = digest("check", fit.fingerprint)
-        result = self._session.perform_by_column(
-            self._work_dir, "check", self._row_count, calls, key
-        )
+        key = digest("check", group.key, fit.fingerprint)
+        result = self._session.perform_by_column(self._work_dir, "check", group.rows, calls, key)
         return all(result.details.values())
+
+
+@dataclass(frozen=True)
+class _DecodedDays:
+    """The days that one generation of the transform has prepared, and their decoders."""
+
+    key: str
+    days: Sequence[CountedDay]
+    count_files: list[Path]
+    decoders: dict[str, ColumnDecoder]
+
+    @property
+    def rows(self) -> int:
+        return sum(day.rows for day in self.days)

@@ -9,13 +9,13 @@ import numpy as np
 from clickmill.arrays import Array, Block, Counts, SeenCounts
 from clickmill.backends import host
 from clickmill.counts.parts import StagedPart, as_staged, read_part
-from clickmill.counts.runs import run_groups
+from clickmill.counts.runs import map_runs, run_groups
 from clickmill.prepared.row_matrix import extract_column, read_rows
 from clickmill.prepared.splits import RandomSplit
 from clickmill.schema import FLAG_SUFFIX, Column, Schema
 from clickmill.storage.array_file import write_arrays
 from clickmill.transform.decoding import MISSING_KEY, ColumnDecoder
-from clickmill.transform.encoder import Encoder
+from clickmill.transform.encoder import Encoder, IdEncoder, column_encoder
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.journal import TaskResult
 
@@ -167,6 +167,23 @@ def write_part(
     encoder = Encoder(fit, transform_folder)
     fingerprint = encoder.write_part(host(), part.load(), path, parquet_metadata, fold_start)
     return TaskResult({path: fingerprint})
+
+
+def compare_ids(
+    column: str,
+    first: tuple[TransformMetadata, Path],
+    second: tuple[TransformMetadata, Path],
+    count_files: Sequence[Path],
+) -> TaskResult:
+    """Returns, as its details, whether two transforms give all counted values the same ids."""
+    encode, encode_other = (column_encoder(fit, folder, column) for fit, folder in (first, second))
+    assert isinstance(encode, IdEncoder)
+    assert isinstance(encode_other, IdEncoder)
+    is_same = np.array_equal(encode.missing, encode_other.missing) and all(  # type: ignore[arg-type]
+        np.array_equal(encode(run.keys, run.texts), encode_other(run.keys, run.texts))
+        for run in map_runs(count_files, [column])[column]
+    )
+    return TaskResult(details=is_same)
 
 
 def write_decoding_table(decoder: ColumnDecoder, count_files: Sequence[Path]) -> TaskResult:

@@ -12,13 +12,15 @@ import msgspec
 
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.jobs.holdout import refit_tasks
+from clickmill.jobs.holdout.generations import days_that_differ
 from clickmill.jobs.holdout.refit_parts import DayDecoders, days_with_raw_files, stage_raw_parts
 from clickmill.jobs.holdout.refit_tasks import DecodedPart, PartTotals, RefitPart
 from clickmill.jobs.holdout.segments import copy_segment_files, with_segments
-from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit
+from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit, table_of_days
 from clickmill.jobs.prepare import tasks
 from clickmill.jobs.prepare.encodings import FitPart, Totals, fit_encodings
 from clickmill.jobs.prepare.fit import CountedRows, column_fits, copy_side_tables, fitted_columns
+from clickmill.jobs.prepare.grow import grow_transform
 from clickmill.jobs.requirements import (
     CODES_BYTES_PER_CELL,
     PARQUET_BYTES_PER_CELL,
@@ -28,7 +30,7 @@ from clickmill.jobs.requirements import (
 )
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session, Step
-from clickmill.prepared.table import PreparedRows
+from clickmill.prepared.table import ParquetTable, PreparedRows
 from clickmill.runtime.tasks import Task
 from clickmill.sources.discovery.names import part_file_name
 from clickmill.storage.documents import digest, encode_indented
@@ -62,15 +64,18 @@ class _FittedParts:
     parts: Sequence[RefitPart]
     fit: TransformMetadata
     transform_files: dict[Path, FileFingerprint]
-    """The files of a newly fitted transform. There are none for a continued model's transform."""
+    """The files of a newly fitted transform. There are none for a model's that stays as it is."""
 
 
 class RefitWriter:
     """Stages a copy of the prepared rows in a work directory, under another transform.
 
-    That is `model_transform` if it is given. Otherwise it is the workspace's, which is fitted again
-    if `fits_again`, gets the column of any `segments`, and is staged with the rows.
-    `prepared` must hold exactly the split's days, in the split's order.
+    That is `model_transform` if it is given, which first grows on the training rows if `grows`.
+    Otherwise it is the workspace's, which is fitted again if `fits_again`, and gets the column of
+    any `segments`. A transform that is not just the model's is staged with the rows.
+
+    `prepared` must hold exactly the split's days, in the split's order. Only `days` are copied, and
+    of those only the ones whose prepared rows are not right already.
     """
 
     def __init__(
@@ -82,9 +87,13 @@ class RefitWriter:
         split: TrainValidationSplit,
         model_transform: Path | None,
         segments: SavedClustering | None,
+        days: Sequence[str],
         *,
         fits_again: bool,
+        grows: bool,
     ) -> None:
+        self._days = days
+        self._grows = grows
         self._segments = segments
         self._fits_again = fits_again
         self._session = session
@@ -93,7 +102,11 @@ class RefitWriter:
         self._day_counts = day_counts
         self._split = split
         self._model_transform = model_transform
-        self._transform_folder = model_transform or work_dir.staging_dir / TRANSFORM
+        self._old_fit = read_metadata(model_transform) if model_transform else prepared.fit
+        self._transform_folder = work_dir.staging_dir / TRANSFORM
+        if model_transform and not grows:
+            self._transform_folder = model_transform
+        self._fitted_without_rows: _FittedParts | None = None
 
     def run(self) -> tuple[list[WrittenPart], dict[Path, FileFingerprint]]:
         """Writes the copy, and returns its parts in order and the fingerprints of all its files."""
@@ -102,8 +115,21 @@ class RefitWriter:
                 "The counts of the prepared days are damaged, or now describe other rows.\n"
                 "Run `clickmill prepare` first."
             )
+        if not self._fits_again and not self._needs_counting:
+            known = self._fitted_without_rows = self._fit([], "stored")
+            self._days = days_that_differ(
+                self._session,
+                self._work_dir,
+                self._prepared,
+                self._day_counts,
+                self._days,
+                known.fit,
+                self._transform_folder,
+            )
+            if not self._days:
+                return [], known.transform_files
         fitted = None
-        fits = [self._prepared.fit, *map(read_metadata, filter(None, [self._model_transform]))]
+        fits = self._prepared.fit, self._old_fit
         is_decodable = all(map(can_be_decoded, fits)) and not self._segments
         if is_decodable and not self._has_local_raw_files():
             fitted = self._fit_decoded_rows()
@@ -117,13 +143,18 @@ class RefitWriter:
         return [self._day_counts.counted[day] for day in days]
 
     @cached_property
+    def _table(self) -> ParquetTable:
+        """The prepared files of the days to copy."""
+        return table_of_days(self._prepared.table, self._days)
+
+    @cached_property
     def _raw_days(self) -> dict[str, DayState]:
         """The days whose raw files can still be read."""
-        return days_with_raw_files(self._session, self._counted(self._split.days))
+        return days_with_raw_files(self._session, self._counted(self._days))
 
     def _has_local_raw_files(self) -> bool:
         """Local raw files are exact, and faster than decoding. Remote ones cost a download."""
-        days = self._counted(self._split.days)
+        days = self._counted(self._days)
         if any("://" in file for day in days for file in day.sources):
             return False
         return len(self._raw_days) == len(days)
@@ -131,23 +162,25 @@ class RefitWriter:
     @property
     def _needs_counting(self) -> bool:
         """Whether a fit is needed for which the training days' stored counts are not enough."""
-        if not self._fits_again:
+        if not self._fits_again and not self._grows:
             return False
         if self._split.random_split:
             return True
         train_days = self._counted(self._split.train_days)
         lacks_first_rows = any(day.first_nulls is None for day in train_days)
-        return self._prepared.fit.rules.needs_first_rows and lacks_first_rows
+        return self._old_fit.rules.needs_first_rows and lacks_first_rows
 
     def _fit_raw_rows(self) -> _FittedParts:
         """Reads the raw files again, or raises an error if any of them is no longer there."""
-        lost_days = [day for day in self._split.days if day not in self._raw_days]
+        lost_days = [day for day in self._days if day not in self._raw_days]
         if lost_days:
             consumer = "a fit on the training rows"
             if self._model_transform:
                 consumer = "the model's transform"
             elif self._segments:
                 consumer = "--segments"
+            elif not self._fits_again:
+                consumer = "the grown transform"
             raise DataError(
                 f"The raw files of {format_names(lost_days)} are gone or have changed, and the "
                 f"prepared rows do not keep all the values that {consumer} needs.\nPut the raw "
@@ -164,13 +197,18 @@ class RefitWriter:
             return None
         self._check_disks(0)
         prepared = self._prepared
-        days = self._counted(self._split.days)
+        days = self._counted(self._days)
         decoding = DayDecoders(self._session, self._work_dir, prepared.fit, days)
         parts = [
             DecodedPart(
-                day, file.rows, file.path, prepared.columns, decoding.decoders, prepared.fit.schema
+                day,
+                file.rows,
+                file.path,
+                prepared.columns,
+                decoding.by_day[day],
+                prepared.fit.schema,
             )
-            for day, file in zip(prepared.table.file_days, prepared.table.files, strict=True)
+            for day, file in zip(self._table.file_days, self._table.files, strict=True)
         ]
         fitted = self._fit(parts, "decoded")
         return fitted if decoding.is_exact_for(fitted.fit, self._transform_folder) else None
@@ -181,16 +219,22 @@ class RefitWriter:
         if request.options.get("prepare", {}).get("transform"):
             return False  # The user's transform may have been fitted on any other rows.
         old_fit = self._prepared.fit
+        if self._grows or old_fit.growths:
+            return False  # A value that was rare in each day may be frequent in several together.
         has_seen_all_days = set(self._split.train_days) <= set(old_fit.fit_days)
         return has_seen_all_days and can_be_fitted_again(old_fit)
 
     def _fit(self, parts: Sequence[RefitPart], source_name: str) -> _FittedParts:
-        """Fits the workspace's recipe on the training rows, unless a model's transform is given.
+        """Fits the workspace's recipe on the training rows, or grows a model's transform on them.
 
         `source_name` goes into the journal's keys, to keep raw and decoded parts apart.
         """
+        if self._fitted_without_rows:
+            return replace(self._fitted_without_rows, parts=parts)
+        if self._model_transform and self._grows:
+            return self._with_document(parts, self._grow(self._model_transform, parts, source_name))
         if self._model_transform:
-            return _FittedParts(parts, read_metadata(self._model_transform), {})
+            return _FittedParts(parts, self._old_fit, {})
 
         fit = self._prepared.fit
         folder = self._transform_folder
@@ -204,11 +248,32 @@ class RefitWriter:
         else:
             for name in fit.files.keys() - segment_files.keys():
                 copy_file(own_folder / name, folder / name)
-        fit = replace(fit, files=fit.files | segment_files)
+        return self._with_document(parts, replace(fit, files=fit.files | segment_files))
+
+    def _with_document(self, parts: Sequence[RefitPart], fit: TransformMetadata) -> _FittedParts:
+        """Completes the staged transform with its transform.json."""
+        folder = self._transform_folder
         path = folder / FILE_NAME
         fingerprint = write_file(path, [encode_indented(fit)])
         transform_files = {folder / name: file for name, file in fit.files.items()}
         return _FittedParts(parts, fit, {**transform_files, path: fingerprint})
+
+    def _grow(
+        self, model_transform: Path, parts: Sequence[RefitPart], source_name: str
+    ) -> TransformMetadata:
+        """Writes the model's vocabularies with the training rows' new values added to them."""
+        counted, _ = self._training_counts(parts, source_name)
+        fit, _ = grow_transform(
+            self._session,
+            self._work_dir,
+            self._old_fit,
+            model_transform,
+            counted,
+            self._split.train_days,
+            self._transform_folder,
+            f"grow {source_name}",
+        )
+        return fit
 
     def _fit_training_rows(
         self, old_fit: TransformMetadata, parts: Sequence[RefitPart], source_name: str
@@ -235,7 +300,7 @@ class RefitWriter:
             keys = [day.key for day in self._counted(self._split.train_days)]
             old_fit = replace(old_fit, fit_keys=keys)
         return replace(
-            old_fit,
+            old_fit.without_growths(),
             fit_days=self._split.train_days,
             rows=row_count,
             synthetic=self._prepared.table.synthetic,
@@ -294,7 +359,7 @@ class RefitWriter:
                 self._split.random_split,
                 first_row,
                 self._work_dir.scratch / f"{key}.counts",
-                with_first_rows=self._prepared.fit.rules.needs_first_rows,
+                with_first_rows=self._old_fit.rules.needs_first_rows,
             )
             steps.append(Step(key, Task(call, part.rows, part.rows)))
             first_row += part.rows
@@ -339,12 +404,14 @@ class RefitWriter:
             self._work_dir.staging_dir: schema.row_bytes(PARQUET_BYTES_PER_CELL),
             self._work_dir.scratch: scratch_row_bytes,
         }
-        rows = self._prepared.table.rows
+        rows = self._table.rows
         demands = {folder: rows * size - bytes_in(folder) for folder, size in row_bytes.items()}
         check_disks("A second copy of the prepared rows", demands, self._full_disk_remedy())
 
     def _full_disk_remedy(self) -> str:
-        if self._model_transform:
+        if self._grows or self._prepared.fit.growths:
+            remedy = "Make room, or use fewer days."
+        elif self._model_transform:
             command = f"clickmill prepare --transform {self._model_transform}"
             remedy = f"Make room, or run `{command}` first."
         elif self._split.random_split or self._segments:

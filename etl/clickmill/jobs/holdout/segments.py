@@ -30,7 +30,8 @@ def with_segments(fit: TransformMetadata, clustering: SavedClustering) -> Transf
     files = {name: file for name, file in fit.files.items() if name != SEGMENT_CORES}
     if CORES_FILE in clustering.files:
         files[SEGMENT_CORES] = clustering.files[CORES_FILE]
-    return replace(fit, format=FORMAT, segments=clustering.model, files=files)
+    # Earlier generations lack the column, so their rows are not valid for this transform.
+    return replace(fit.without_growths(), format=FORMAT, segments=clustering.model, files=files)
 
 
 def copy_segment_files(

@@ -12,11 +12,10 @@ from isal.isal_zlib import crc32
 
 from clickmill.counts.runs import column_counts
 from clickmill.errors import DataError
+from clickmill.prepared.days import generation_of
 from clickmill.prepared.splits import TEST, RandomSplit
 from clickmill.prepared.table import ParquetTable, PreparedRows
 from clickmill.storage.documents import digest
-from clickmill.transform.encoder import PARQUET_FORMAT
-from clickmill.workspace.layout import PARQUET
 from clickmill.workspace.manifest import CountedDay
 from clickmill.workspace.store import Workspace
 
@@ -42,7 +41,8 @@ class PreparedDayCounts:
         self.counted = {
             day.name: day
             for day in workspace.manifest.counted
-            if prepared.day_keys.get(day.name) == day_key(day, prepared.fit.fingerprint)
+            if day.name in prepared.day_keys
+            and generation_of(day, workspace.manifest.results, prepared.fit.lineage)
         }
         """Each prepared day's counts, by its name.
 
@@ -76,7 +76,7 @@ class PreparedDayCounts:
                     raise DataError(
                         f"{train_day} and {held_out_day} hold the same rows, so a model would be "
                         "evaluated on rows that it has learned from.\nValidate on another day, or "
-                        "drop the copy with `clickmill prepare --replace` and the days to keep."
+                        "drop the copy with `clickmill prepare --drop`."
                     )
 
     def _find_copies(self) -> list[list[str]]:
@@ -113,11 +113,6 @@ class PreparedDayCounts:
                     words = array if array.dtype == np.float64 else array.astype(np.int64)
                     checksums[index] = crc32(words.data, checksums[index])
         return digest(day.rows, checksums)
-
-
-def day_key(day: CountedDay, fingerprint: str, folder: str = PARQUET) -> str:
-    """Returns the cache key that `prepare` gives a day's files, given a transform's fingerprint."""
-    return digest(PARQUET_FORMAT, day.name, day.key, day.parts, fingerprint, folder)
 
 
 def days_for_testing(names: Sequence[str]) -> list[str]:

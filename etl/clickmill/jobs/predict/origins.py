@@ -3,6 +3,9 @@
 This is the usual case, since `train` fits the recipe again on the training rows alone. The files'
 ids mean nothing to such a model, so it needs the raw values. They are decoded from the prepared
 files where that loses nothing, and otherwise read from the raw files again.
+
+That holds for another generation of the model's own transform too. An earlier one has written the
+rare id for some values that the model knows, and a later one has ids beyond the model's tables.
 """
 
 from collections.abc import Sequence
@@ -13,11 +16,10 @@ from pathlib import Path
 from clickmill.errors import DataError
 from clickmill.jobs.holdout.refit_parts import DayDecoders, days_with_raw_files
 from clickmill.jobs.holdout.refit_tasks import DecodedPart
-from clickmill.jobs.holdout.split import day_key
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session
 from clickmill.models.stored import Model
-from clickmill.prepared.days import DAY_RESULT
+from clickmill.prepared.days import DAY_RESULT, generation_of
 from clickmill.storage.documents import digest
 from clickmill.storage.files import FileFingerprint, find_intact_files
 from clickmill.storage.remote.urls import Location
@@ -100,16 +102,13 @@ def _identify_parts(
 
 
 def _recorded_parts(workspace: Workspace, transform: TransformMetadata) -> list[_PreparedPart]:
-    """Returns the files that the workspace has prepared with this transform."""
+    """Returns the files that the workspace has prepared with any generation of this transform."""
     parts = []
-    transform_fingerprint = transform.fingerprint
     for day in workspace.manifest.counted:
-        result = workspace.manifest.results.get(DAY_RESULT + day.name)
-        if not result:
+        if not generation_of(day, workspace.manifest.results, transform.lineage):
             continue
+        result = workspace.manifest.results[DAY_RESULT + day.name]
         details = DayDetails.from_result(result)
-        if result.key != day_key(day, transform_fingerprint, details.folder):
-            continue
         for index, (name, rows) in enumerate(sorted(details.rows.items())):
             parts.append(_PreparedPart(workspace.root / name, result.files[name], day, index, rows))
     return parts
@@ -140,7 +139,12 @@ def _decoded_parts(
     columns = transform.columns
     return [
         DecodedPart(
-            part.day.name, part.rows, part.path, columns, decoding.decoders, transform.schema
+            part.day.name,
+            part.rows,
+            part.path,
+            columns,
+            decoding.by_day[part.day.name],
+            transform.schema,
         )
         for part in parts
     ]

@@ -2,15 +2,15 @@
 
 A result is reused while its key stays the same and its files are intact. The keys are stored in the
 manifest and the task journal, so changing what goes into one makes existing workspaces redo work.
+The key of a day's files is in prepared/days.py, since other jobs check it too.
 """
 
 from collections.abc import Sequence
 
+from clickmill.jobs.prepare.fit_days import DayKeys
 from clickmill.jobs.prepare.recipes import recipe_name
 from clickmill.jobs.prepare.settings import PrepareSettings
-from clickmill.jobs.scan.day_state import DayState
 from clickmill.storage.documents import digest
-from clickmill.transform.encoder import PARQUET_FORMAT
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.recipe import DEFAULT
 from clickmill.transform.rules import Rules
@@ -23,27 +23,18 @@ FIT_VERSION = 1
 def transform_key(
     settings: PrepareSettings,
     rules: Rules,
-    fit_days: Sequence[DayState],
+    days: DayKeys,
     engine_tags: Sequence[str],
 ) -> str:
     """Returns the key of transform/.
 
-    The key of a fitted transform depends on the counts of `fit_days`, so it is not final until all
-    of those days have been counted.
+    The key of a fitted transform depends on the counts of the fit's `days`, so it is not final
+    until all of those have been counted.
     """
     if settings.transform:
         return digest(FIT_VERSION, settings.transform)
-    days = [
-        (state.day.name, state.stored_counts.key if state.stored_counts else None)
-        for state in fit_days
-    ]
     recipe = [] if settings.recipe == DEFAULT else [recipe_name(settings), rules]
     return digest(FIT_VERSION, settings.min_count, settings.max_vocab, days, *engine_tags, *recipe)
-
-
-def day_key(day: CountedDay, transform_fingerprint: str, folder: str) -> str:
-    """Returns the key of a day's Parquet files."""
-    return digest(PARQUET_FORMAT, day.name, day.key, day.parts, transform_fingerprint, folder)
 
 
 def file_key(key_of_day: str, file_name: str) -> str:

@@ -1,5 +1,6 @@
 """Estimates the memory and the disk space for the work that `prepare` has left to do."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from clickmill.jobs.prepare.engines.base import Engine
@@ -17,9 +18,9 @@ def estimate_needs(
     engine_type: type[Engine],
 ) -> Needs:
     """Returns the job's needs. It also marks the days that need counting for a new part size."""
-    fingerprint = provider.known_fingerprint
-    work = [_work_for_day(state, outputs, fingerprint) for state in outputs.states]
-    pending_fit = None if fingerprint else (provider.fit_days, provider.settings.min_count)
+    generations = provider.known_generations
+    work = [_work_for_day(state, outputs, generations or []) for state in outputs.states]
+    pending_fit = None if generations else (provider.fit_days, provider.settings.min_count)
     needs = day_needs(session, work, pending_fit)
     rows_to_write = sum(day.rows_to_write for day in work)
     engine_bytes = engine_type.extra_scratch_bytes(session.workspace.manifest.schema, rows_to_write)
@@ -28,10 +29,11 @@ def estimate_needs(
     )
 
 
-def _work_for_day(state: DayState, outputs: ParquetOutputs, fingerprint: str | None) -> DayWork:
+def _work_for_day(state: DayState, outputs: ParquetOutputs, generations: Sequence[str]) -> DayWork:
     """Returns how many rows of the day have to be written. A new fit changes all of them."""
     counted = state.stored_counts
     rows_to_write = state.rows
+    fingerprint = outputs.generation_of(state, generations)
     if fingerprint and counted and state.part_rows == counted.part_rows:
         missing_parts = outputs.files_of(state, fingerprint).missing.values()
         rows_to_write = sum(part.rows for part in missing_parts)

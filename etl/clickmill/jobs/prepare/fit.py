@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import UNSET, UnsetType
 
-from clickmill.errors import DataError, UsageError
+from clickmill.errors import DataError
 from clickmill.jobs.prepare.encodings import FitPart, Totals, fit_encodings
 from clickmill.jobs.prepare.engines.base import Engine, FitRequest
 from clickmill.jobs.prepare.recipes import recipe_name
@@ -17,7 +17,6 @@ from clickmill.jobs.prepare.tasks import FittedColumn
 from clickmill.jobs.scan.count import counts_files_of
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.schema import Schema
-from clickmill.sources.discovery.names import select_days
 from clickmill.storage.files import FileFingerprint, copy_file
 from clickmill.transform.fitting import ColumnFit
 from clickmill.transform.metadata import (
@@ -27,7 +26,6 @@ from clickmill.transform.metadata import (
     TransformMetadata,
     has_text_vocabulary,
 )
-from clickmill.transform.recipe import ALL_BUT_LAST, ALL_DAYS
 from clickmill.transform.rules import Rules
 from clickmill.transform.vocabulary import Vocabulary, vocabulary_files
 from clickmill.workspace.journal import TaskResult
@@ -119,26 +117,6 @@ def copy_side_tables(schema: Schema, source: Path, folder: Path) -> dict[str, Fi
         f"{SIDE_TABLES}/{name}": copy_file(source / name, folder / SIDE_TABLES / name)
         for name in names
     }
-
-
-def select_fit_days(selection: str, states: Sequence[DayState]) -> list[DayState]:
-    """Returns the days that --fit-days selects. If some days have labels, only those qualify."""
-    eligible = [state for state in states if state.labelled]
-    if not eligible:
-        eligible = list(states)
-    if selection == ALL_DAYS:
-        return eligible
-    if selection == ALL_BUT_LAST:
-        return eligible[:-1] if len(eligible) > 1 else eligible
-    by_name = {state.day.name: state for state in states}
-    selected = [by_name[name] for name in select_days(selection, list(by_name))]
-    for state in selected:
-        if state.labelled != eligible[0].labelled:
-            raise UsageError(
-                f"--fit-days names {state.day.name}, which has no labels. Such a day cannot be "
-                "part of the fit when other days have labels.\nLeave it out of --fit-days."
-            )
-    return selected
 
 
 def column_fits(

@@ -9,6 +9,7 @@ from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.plan import Plan
 from clickmill.jobs.planning import make_plan
 from clickmill.jobs.prepare.checks import check_output_folders
+from clickmill.jobs.prepare.days import days_to_prepare, newly_retired, refuse_to_retire_all_labels
 from clickmill.jobs.prepare.engines.base import Engine
 from clickmill.jobs.prepare.engines.selection import select_engine
 from clickmill.jobs.prepare.estimate import estimate_needs
@@ -18,16 +19,17 @@ from clickmill.jobs.prepare.outputs import ParquetOutputs, changed_folders
 from clickmill.jobs.prepare.provider import ReadyTransform, TransformProvider
 from clickmill.jobs.prepare.recipes import applied_recipe_name, prepare_settings
 from clickmill.jobs.prepare.result import PrepareResult
+from clickmill.jobs.prepare.settings import daily_settings
 from clickmill.jobs.prepare.write import count_and_write_days, write_days
 from clickmill.jobs.prepared_rows import warn_about_external_files
 from clickmill.jobs.requirements import Needs, check_disk_space
 from clickmill.jobs.scan.count import Stager, keep_counts
 from clickmill.jobs.scan.day_state import DayState, describe_days, inspect_days
-from clickmill.jobs.scan.inputs import resolve_inputs
 from clickmill.jobs.scan.schema_choice import using_schema
 from clickmill.jobs.session import Session
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.workspace.layout import PARQUET, TRANSFORM, UNLABELLED_PARQUET
+from clickmill.workspace.manifest import DAILY_SETTINGS
 from clickmill.workspace.store import StagedOutput
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ def execute(invocation: Invocation[PrepareOptions]) -> PrepareResult:
         open_session(invocation) as session,
         using_schema(session, invocation.inputs, session.options.transform),
     ):
-        states = inspect_days(session, resolve_inputs(session, invocation.inputs))
+        states = inspect_days(session, days_to_prepare(session, invocation.inputs))
         result = Preparation(session, states).run()
         warn_of_outdated_results(session, states)
         return result
@@ -54,7 +56,7 @@ def plan(invocation: Invocation[PrepareOptions]) -> Plan:
         open_session(invocation, dry_run=True) as session,
         using_schema(session, invocation.inputs, session.options.transform),
     ):
-        states = inspect_days(session, resolve_inputs(session, invocation.inputs))
+        states = inspect_days(session, days_to_prepare(session, invocation.inputs))
         needs = {JOB_NAME: Preparation(session, states).needs()}
         row_count = sum(state.rows for state in states)
         return make_plan(session, needs, row_count, states[0].synthetic)
@@ -67,13 +69,17 @@ class Preparation:
         """Works out the settings, and raises an error if the job could not run with them."""
         self._session = session
         self._states = states
+        refuse_to_retire_all_labels(session.workspace.manifest, states)
+        self._retired_days = newly_retired(session.workspace.manifest)
         self._settings = prepare_settings(session)
         self._engine_type = select_engine(self._settings.engine)
         self._engine_type.check_schema(session.workspace.manifest.schema)
         self._engine_type.check_recipe(applied_recipe_name(session, self._settings))
         self._outputs = ParquetOutputs(session.workspace, states)
         check_output_folders(session.workspace, self._outputs)
-        self._provider = TransformProvider(session, self._settings, states, self._engine_type)
+        self._provider = TransformProvider(
+            session, self._settings, self._outputs, self._engine_type
+        )
         # --part-rows also applies to days that were counted at another size.
         for state in states:
             if session.options.part_rows and state.stored_counts and state.day.available:
@@ -88,7 +94,7 @@ class Preparation:
         session = self._session
         needs = self.needs()
         check_disk_space(session, JOB_NAME, needs)
-        with session.job(JOB_NAME) as work_dir:
+        with session.job(JOB_NAME, [DAILY_SETTINGS]) as work_dir:
             work_dir.follow_parquet_link()
             stager = Stager(session, work_dir, keep_rows=True)
             with closing(self._engine_type(session, work_dir, stager)) as engine:
@@ -100,7 +106,7 @@ class Preparation:
                 has_changed = self._commit(new_days, transform)
 
         self._warn_about_output(transform.metadata)
-        return self._result(engine, transform.metadata, reused=not has_changed)
+        return self._result(engine, transform, reused=not (has_changed or self._retired_days))
 
     def needs(self) -> Needs:
         """Returns the resources for the work that is left."""
@@ -146,6 +152,7 @@ class Preparation:
         if changes:
             changes.update(dict.fromkeys(stale_results(self._session, changes)))
             workspace.commit(changes, changed_folders(workspace))
+        self._provider.record_selection()
         keep_counts(self._session, self._states)
         return bool(changes)
 
@@ -159,9 +166,9 @@ class Preparation:
         for folder in PARQUET, UNLABELLED_PARQUET:
             warn_about_external_files(self._session, folder)
 
-    def _result(
-        self, engine: Engine, transform: TransformMetadata, *, reused: bool
-    ) -> PrepareResult:
+    def _result(self, engine: Engine, ready: ReadyTransform, *, reused: bool) -> PrepareResult:
+        transform = ready.metadata
+        daily = daily_settings(self._session)
         root = self._session.layout.root
         given_transform = self._settings.transform
         has_unlabelled = UNLABELLED_PARQUET in self._outputs.folders
@@ -175,6 +182,10 @@ class Preparation:
             min_count=transform.min_count,
             max_vocab=transform.max_vocab,
             fit_days=tuple(transform.fit_days),
+            grow=daily.grow,
+            new_values=ready.new_values,
+            keep_last=daily.keep_last or None,
+            retired_days=tuple(self._retired_days),
             transform_source=root / given_transform if given_transform else None,
             backend=None if reused else engine.backend,
             fallbacks=self._session.fallbacks[JOB_NAME],

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from clickmill.jobs.command import BackendUse, Command
 from clickmill.jobs.declaration import InvalidValueError, Mount, ValueType, option
 from clickmill.jobs.options import ReadOptions
-from clickmill.jobs.validation import DAY_SELECTION, LOCATION, PATH, one_of, whole_number
+from clickmill.jobs.validation import DAY_SELECTION, LOCATION, PATH, SWITCH, one_of, whole_number
 
 if TYPE_CHECKING:
     from clickmill.workspace.layout import Layout
@@ -53,7 +53,8 @@ def _default_engine() -> str:
 class PrepareOptions(ReadOptions):
     """The options that say how raw rows become prepared rows.
 
-    The workspace remembers them in `PrepareSettings`, except for `nvtabular_python`.
+    The workspace remembers them in `PrepareSettings` and `DailySettings`, except for
+    `nvtabular_python`, `refit` and `drop`.
     """
 
     recipe: str | None = option(
@@ -94,6 +95,24 @@ class PrepareOptions(ReadOptions):
         metavar="DIR",
         mount=Mount.FOLDER,
     )
+    grow: bool | None = option(
+        SWITCH,
+        "Keep the Transform's ids and normalization, and give the values of new days new ids.",
+        negative_flag="--no-grow",
+    )
+    refit: bool = option(
+        SWITCH,
+        "Fit the Transform again, even if it has grown or some of its days are retired.",
+        default=False,
+    )
+    keep_last: int | None = option(
+        whole_number(0),
+        "Retire all days but this many last ones, and free their space. 0 keeps all days.",
+        shown_default=0,
+    )
+    drop: str | None = option(
+        DAY_SELECTION, "Retire these days, and free their space. Their raw files are not touched."
+    )
 
     def problems(self) -> Iterator[str]:
         if self.transform:
@@ -102,6 +121,8 @@ class PrepareOptions(ReadOptions):
                     f"--transform applies an earlier fit, so {flag} would have no effect. "
                     "Leave one of them out."
                 )
+            if self.refit:
+                yield "--transform applies an earlier fit, and --refit makes one. Leave one out."
         yield from super().problems()
 
 

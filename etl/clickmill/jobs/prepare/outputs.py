@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clickmill.jobs.prepare import cache_keys
 from clickmill.jobs.scan.day_state import DayPart, DayState
-from clickmill.prepared.days import DAY_RESULT
+from clickmill.prepared.days import DAY_RESULT, day_key, generation_of
 from clickmill.sources.discovery.names import part_file_name
 from clickmill.storage.files import FileFingerprint
 from clickmill.workspace.clusterings import label_folders
@@ -60,11 +59,17 @@ class ParquetOutputs:
             return UNLABELLED_PARQUET
         return PARQUET
 
+    def generation_of(self, state: DayState, generations: Sequence[str]) -> str | None:
+        """Returns which of these fingerprints the day's rows were prepared with, if any."""
+        if state.stored_counts is None:
+            return None
+        return generation_of(state.stored_counts, self._workspace.manifest.results, generations)
+
     def files_of(self, state: DayState, transform_fingerprint: str) -> DayFiles:
         """Returns the files that a counted day should have with this transform."""
         day = state.counted
         folder = self.folder_of(state)
-        key = cache_keys.day_key(day, transform_fingerprint, folder)
+        key = day_key(day, transform_fingerprint, folder)
         parts = {
             f"{folder}/{part_file_name(day.name, number)}": part
             for number, part in enumerate(state.parts)

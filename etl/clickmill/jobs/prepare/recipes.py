@@ -32,8 +32,8 @@ def prepare_settings(session: Session[PrepareOptions]) -> PrepareSettings:
         changes |= _changes_for_recipe(session, options.recipe, previous)
     if options.transform is not None:
         changes["transform"] = session.layout.stored_path(Path(options.transform))
-    elif options.given_flags(*FIT_OPTIONS):  # These ask for a fit, and so end an old --transform.
-        changes["transform"] = ""
+    elif options.refit or options.given_flags(*FIT_OPTIONS):
+        changes["transform"] = ""  # These ask for a fit, and so end an old --transform.
         if previous.transform and options.recipe is None:
             session.progress.warn(
                 f"The earlier --transform is no longer used. The recipe {previous.recipe} is "

@@ -25,7 +25,15 @@ class PrepareResult(DaysRead):
     max_vocab: int | None
     """The limit on a column's number of ids, or None if there is none."""
     fit_days: tuple[str, ...]
-    """The days that the Transform was fitted on."""
+    """The days that the Transform was fitted on, and then those that it has grown on."""
+    grow: bool
+    """Whether the vocabularies grow on new days."""
+    new_values: int
+    """The number of values that this command added to the vocabularies by growing them."""
+    keep_last: int | None
+    """The number of days that the workspace keeps, or None if it keeps all."""
+    retired_days: tuple[str, ...]
+    """The days whose prepared rows or counts this command has deleted to retire them."""
     transform_source: Path | None
     """The folder that the Transform came from, or None if it was fitted here."""
     engine: str

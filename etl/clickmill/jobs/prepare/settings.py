@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from clickmill.jobs.prepare.options import NATIVE
+from clickmill.jobs.session import Session
 from clickmill.transform.recipe import ALL_DAYS, DEFAULT
+from clickmill.workspace.manifest import DAILY_SETTINGS, Manifest
 
 
 @dataclass(frozen=True)
@@ -24,3 +26,31 @@ class PrepareSettings:
     """The name of a built-in recipe, or the path of a recipe file."""
     recipe_text: str = ""
     """The text that the recipe file had when --recipe named it."""
+
+
+@dataclass(frozen=True)
+class DailySettings:
+    """The options for a workspace that gains and loses days. The fields are a stored format."""
+
+    grow: bool = False
+    """Whether the vocabularies grow on new days."""
+    keep_last: int = 0
+    """The number of days to keep, or 0 for all."""
+
+    @classmethod
+    def remembered(cls, manifest: Manifest) -> "DailySettings":
+        """Returns the settings that the workspace has, whatever the command's options are."""
+        return cls(**manifest.request.options.get(DAILY_SETTINGS, {}))
+
+
+def daily_settings(session: Session) -> DailySettings:
+    """Returns the current settings and remembers them, unless they have never been used.
+
+    Remembering them raises the manifest's format version, which older releases refuse.
+    """
+    remembered = session.workspace.manifest.request.options
+    is_new = DAILY_SETTINGS not in remembered
+    settings = session.settings(DAILY_SETTINGS, DailySettings)
+    if is_new and settings == DailySettings():
+        del remembered[DAILY_SETTINGS]
+    return settings

@@ -12,6 +12,7 @@ from clickmill.jobs.scan.staging import ParquetTarget
 from clickmill.jobs.tasks import shared_encoder
 from clickmill.storage.files import fingerprint_file
 from clickmill.transform.fitting import ColumnFit
+from clickmill.transform.growing import ColumnGrowth
 from clickmill.transform.steps import Learned
 from clickmill.transform.vocabulary import Vocabulary
 from clickmill.workspace.journal import TaskResult
@@ -39,6 +40,13 @@ def fit_column(fit: ColumnFit) -> TaskResult:
     """Fits one column to its counts, and writes its vocabulary if it has one."""
     learned, vocabulary = fit.run()
     return column_task_result(fit, FittedColumn(learned, vocabulary))
+
+
+def grow_column(growth: ColumnGrowth) -> TaskResult:
+    """Adds new values to one vocabulary. The result's details are their number."""
+    added = growth.run()
+    paths = growth.fit.paths if added else ()
+    return TaskResult({path: fingerprint_file(path) for path in paths}, added)
 
 
 def column_task_result(fit: ColumnFit, fitted: FittedColumn) -> TaskResult:

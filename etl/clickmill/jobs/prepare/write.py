@@ -23,19 +23,23 @@ def write_days(
     engine: Engine, outputs: ParquetOutputs, transform: ReadyTransform
 ) -> dict[str, StagedOutput]:
     """Writes the missing files. Returns a staged output for each changed day, by result name."""
-    all_days = [outputs.files_of(state, transform.metadata.fingerprint) for state in outputs.states]
-    changed_days = [day for day in all_days if day.missing]
+    changed_days = []
     files = {}
-    for day in changed_days:
-        target = _parquet_target(engine, transform, day.state, day.folder)
+    for state in outputs.states:
+        fingerprint = _fingerprint_for(state, outputs, transform)
+        day = outputs.files_of(state, fingerprint)
+        if not day.missing:
+            continue
+        target = _parquet_target(engine, transform, fingerprint, state, day.folder)
+        changed_days.append((day, target.transform))
         for name, part in day.missing.items():
             key = cache_keys.file_key(day.key, name)
             staged_path = target.staging_dir / f"{key}{STAGED_PARQUET_SUFFIX}"
             files[key] = PendingFile(part, target, staged_path)
     task_results = _write_unless_finished(engine, files)
     return {
-        DAY_RESULT + day.state.counted.name: _staged_output(day, transform.metadata, task_results)
-        for day in changed_days
+        DAY_RESULT + day.state.counted.name: _staged_output(day, metadata, task_results)
+        for day, metadata in changed_days
     }
 
 
@@ -46,14 +50,19 @@ def count_and_write_days(
 
     `write_days` later finds those files in the task journal.
     """
-    fingerprint = transform.metadata.fingerprint
 
     def target_unless_written(state: DayState) -> ParquetTarget | None:
+        fingerprint = _fingerprint_for(state, outputs, transform)
         if state.stored_counts and not outputs.files_of(state, fingerprint).missing:
             return None
-        return _parquet_target(engine, transform, state, outputs.folder_of(state))
+        return _parquet_target(engine, transform, fingerprint, state, outputs.folder_of(state))
 
     engine.stager.count(outputs.states, target_unless_written)
+
+
+def _fingerprint_for(state: DayState, outputs: ParquetOutputs, transform: ReadyTransform) -> str:
+    """Returns the generation that writes a day. A lost file gets that of the day's other files."""
+    return outputs.generation_of(state, transform.generations) or transform.metadata.fingerprint
 
 
 def _write_unless_finished(
@@ -70,9 +79,8 @@ def _write_unless_finished(
 
 
 def _parquet_target(
-    engine: Engine, transform: ReadyTransform, state: DayState, folder: str
+    engine: Engine, transform: ReadyTransform, fingerprint: str, state: DayState, folder: str
 ) -> ParquetTarget:
-    fingerprint = transform.metadata.fingerprint
     file_metadata = {"clickmill.format": str(PARQUET_FORMAT)}
     if not transform.metadata.keeps_raw_values:  # Otherwise the files are still valid raw input.
         file_metadata["clickmill.transform"] = fingerprint
@@ -80,7 +88,7 @@ def _parquet_target(
     work_dir = engine.work_dir
     return ParquetTarget(
         run_id=engine.stager.run_id,
-        transform=transform.metadata,
+        transform=transform.metadata.generation(fingerprint),
         transform_folder=transform.folder,
         file_metadata=file_metadata,
         staging_dir=work_dir.parquet_staging_dir if folder == PARQUET else work_dir.staging_dir,
@@ -99,6 +107,7 @@ def _staged_output(
         scales=cache_keys.scales_key(transform),
         dense_rows=cache_keys.day_dense_rows_key(counted, transform),
         schema=counted.schema,
+        transform=transform.fingerprint,
     )
     new_files = {}
     for name in day.missing:

@@ -11,9 +11,11 @@ from clickmill.jobs.stats.options import StatsOptions
 from clickmill.transform.metadata import read_metadata
 from clickmill.units import format_bytes
 from clickmill.workspace.layout import TRANSFORM
+from clickmill.workspace.manifest import DAILY_SETTINGS
 from clickmill.workspace.store import Workspace
 
 WORDS_FOR_ZERO = {
+    "keep_last": "all days",
     "cross_rank": "full matrices",
     "embedding_budget": "no budget",
     "embedding_std": "DLRM's rule",
@@ -59,7 +61,7 @@ def workspace_settings(workspace: Workspace) -> dict[str, list[Setting]]:
             "min_count": fit.min_count,
             "max_vocab": fit.max_vocab or 0,
         }
-        values = remembered.get(PREPARE_SETTINGS, {}) | applied
+        values = remembered.get(PREPARE_SETTINGS, {}) | remembered.get(DAILY_SETTINGS, {}) | applied
         if values.get("transform"):
             values["fit_days"] = fit.fit_days
         settings["prepare"] = list_settings(PrepareOptions, values)

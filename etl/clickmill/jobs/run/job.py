@@ -11,6 +11,7 @@ from clickmill.jobs.download.result import DownloadResult
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.plan import Plan
 from clickmill.jobs.planning import make_plan
+from clickmill.jobs.prepare.days import days_to_prepare
 from clickmill.jobs.prepare.job import Preparation
 from clickmill.jobs.prepare.options import FIT_OPTIONS
 from clickmill.jobs.report.job import run_report
@@ -26,13 +27,13 @@ from clickmill.jobs.session import Session
 from clickmill.jobs.stats.job import (
     ExternalParquetError,
     check_clusters,
-    find_days_to_describe,
+    inspect_days_to_describe,
     run_stats,
     stats_settings,
 )
 from clickmill.prepared.days import external_parquet
 
-_PREPARE_OPTIONS = "days", "recipe", "engine", "transform", *FIT_OPTIONS
+_PREPARE_OPTIONS = "days", "recipe", "engine", "transform", "grow", "refit", *FIT_OPTIONS
 """Giving any of these options shows that the user expects rows to be prepared."""
 
 
@@ -65,7 +66,7 @@ def plan(invocation: Invocation[RunOptions]) -> Plan:
             if download.planned_days:
                 return _plan_download(session, download)
         _remember_settings(session)
-        days = find_days_to_describe(session, invocation.inputs)
+        days = inspect_days_to_describe(session, days_to_prepare(session, invocation.inputs))
         needs = pipeline_needs(session, days, _preparation(session, invocation.inputs, days))
         return make_plan(session, needs, sum(day.rows for day in days), days[0].synthetic)
 
@@ -75,7 +76,7 @@ def _run_pipeline(
 ) -> RunResult:
     """Runs prepare, stats, cluster and report. Each of them skips what is up to date."""
     _remember_settings(session)
-    days = find_days_to_describe(session, inputs)
+    days = inspect_days_to_describe(session, days_to_prepare(session, inputs))
     prepared = None
     if preparation := _preparation(session, inputs, days):
         check_disk_space(session, "prepare", pipeline_needs(session, days, preparation)["prepare"])
@@ -157,9 +158,14 @@ def _preparation(
 
 
 def _deleted_counted_days(session: Session) -> set[str]:
-    """Returns the names of the days that were counted in full, and whose raw files are gone."""
+    """Returns the names of the days that were counted in full, and whose raw files are gone.
+
+    Retired days are among them, since nothing would read their raw files either.
+    """
+    manifest = session.workspace.manifest
     deleted = {name for name, day in remembered_days(session).items() if not day.available}
-    return deleted & {day.name for day in session.workspace.manifest.counted if not day.partial}
+    counted = {day.name for day in manifest.counted if not day.partial}
+    return (deleted & counted) | set(manifest.retired)
 
 
 def _download(session: Session, download: Download) -> DownloadResult:

@@ -17,6 +17,7 @@ from clickmill.jobs.scan.matching import (
     follow_renames,
     may_be_same_without_checksum,
 )
+from clickmill.jobs.scan.retired import retire_days, without_retired
 from clickmill.jobs.session import Session
 from clickmill.sources.archives import ArchiveMember, read_members
 from clickmill.sources.discovery.day import Day, check_no_file_twice, merge_days, name_clash_error
@@ -26,6 +27,7 @@ from clickmill.sources.discovery.names import sort_day_names
 from clickmill.sources.file_format import RawFile
 from clickmill.storage.files import stat_times
 from clickmill.storage.remote.urls import Location, parse_location
+from clickmill.units import format_names
 from clickmill.workspace.layout import OUTPUTS, RAW
 from clickmill.workspace.manifest import ArchiveListing, CountedDay, RequestedDay, schema_key
 from clickmill.workspace.store import Workspace
@@ -34,10 +36,13 @@ CountedByName = Mapping[str, Sequence[CountedDay]]
 """The manifest's records of counted days by day name, each list with the newest first."""
 
 
-def resolve_inputs(session: Session, inputs: Sequence[str]) -> list[Day]:
+def resolve_inputs(
+    session: Session, inputs: Sequence[str], *, drop: str | None = None, keep_last: int = 0
+) -> list[Day]:
     """Returns the days that the command works on, in order, and remembers them in the manifest.
 
-    The inputs are added to the remembered days, or take their place with --replace.
+    The inputs are added to the remembered days, or take their place with --replace. Days are then
+    retired as `retire_days` describes.
     """
     workspace = session.workspace
     request = workspace.manifest.request
@@ -56,12 +61,18 @@ def resolve_inputs(session: Session, inputs: Sequence[str]) -> list[Day]:
             if name not in days or not merge_days(days[name], day)
         ]
     else:
-        _add_days(workspace, days, raw_folder_days, input_days)
+        added_days = without_retired(workspace.manifest, input_days, inputs)
+        if passed_over := [name for name in input_days if name not in added_days]:
+            session.progress.info(
+                f"Passing over what is retired: {format_names(passed_over)}. To add such a day "
+                "again, name its own file as INPUT."
+            )
+        _add_days(workspace, days, without_retired(workspace.manifest, raw_folder_days), added_days)
         follow_renames(session, days)
+    days = {name: days[name] for name in retire_days(session, days, drop, keep_last)}
     check_no_file_twice(days.values())
-    ordered_days = [days[name] for name in sort_day_names(days)]
     request.days = {name: _as_requested_day(day, workspace) for name, day in days.items()}
-    return ordered_days
+    return list(days.values())
 
 
 def available_files(session: Session, inputs: Sequence[str]) -> list[RawFile]:
@@ -70,7 +81,8 @@ def available_files(session: Session, inputs: Sequence[str]) -> list[RawFile]:
     known_days = _load_days(session.workspace)
     days = finder.find(inputs, [day for day in known_days.values() if not day.available])
     if not (days and session.options.select(ReadOptions).replace):
-        days = known_days | finder.days_in(session.layout.root / RAW) | days
+        found_days = finder.days_in(session.layout.root / RAW) | days
+        days = known_days | without_retired(session.workspace.manifest, found_days, inputs)
     available = [days[name] for name in sort_day_names(days) if days[name].available]
     return [file for day in available for file in day.raw_files]
 

@@ -105,11 +105,12 @@ def check_clusters(session: Session, days: Sequence[DayState], stats: StatsResul
 
 
 def find_days_to_describe(session: Session, inputs: Sequence[str]) -> list[DayState]:
-    """Returns the state of each of the workspace's days, after adding those in `inputs`.
+    """Returns the state of each of the workspace's days, after adding those in `inputs`."""
+    return inspect_days_to_describe(session, resolve_inputs(session, inputs))
 
-    If there are no days, a crit_parquet/ that another tool wrote counts as the only day.
-    """
-    days = resolve_inputs(session, inputs)
+
+def inspect_days_to_describe(session: Session, days: Sequence[Day]) -> list[DayState]:
+    """Returns the state of each of these days, or else of another tool's crit_parquet/."""
     if not days and (files := external_parquet(session.workspace)):
         days = [Day(PARQUET, tuple(files), is_external=True)]
     with _explaining_external_errors(session):
