@@ -3,11 +3,10 @@
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.session import Session
 from clickmill.prepared.days import DAY_RESULT, external_files
-from clickmill.prepared.table import ParquetTable, PreparedRows, find_table
+from clickmill.prepared.table import ParquetTable, PreparedRows, find_table, prepared_with
 from clickmill.sources.parquet.files import open_parquet
 from clickmill.storage.documents import digest
-from clickmill.transform.metadata import TransformMetadata, read_metadata
-from clickmill.workspace.details import DayDetails
+from clickmill.transform.metadata import read_metadata
 from clickmill.workspace.layout import PARQUET, TRANSFORM
 
 
@@ -40,19 +39,11 @@ def find_prepared_rows(session: Session) -> PreparedRows:
     for day in table.rows_by_day:
         result = workspace.manifest.results[DAY_RESULT + day]
         day_keys[day] = result.key
-        fingerprint = DayDetails.from_result(result).transform or _stamp(table, day, fit)
+        fingerprint = prepared_with(workspace, table, day, fit)
         if fingerprint != fit.fingerprint:
             earlier_generations[day] = fingerprint
             day_keys[day] = digest(result.key, fit.fingerprint)
     return PreparedRows(table, fit, columns, day_keys, earlier_generations)
-
-
-def _stamp(table: ParquetTable, day: str, fit: TransformMetadata) -> str:
-    """Returns the fingerprint that prepared a day whose record in the manifest is without it."""
-    if len(fit.lineage) == 1:
-        return fit.fingerprint
-    with open_parquet(table.files[table.file_days.index(day)].path) as file:
-        return str(file.metadata.metadata[b"clickmill.transform"].decode())
 
 
 def warn_about_table(session: Session, table: ParquetTable) -> None:

@@ -127,6 +127,21 @@ def find_table(workspace: Workspace) -> ParquetTable:
     return _own_table(workspace)
 
 
+def prepared_with(
+    workspace: Workspace, table: ParquetTable, day: str, fit: TransformMetadata
+) -> str:
+    """Returns the fingerprint that the workspace's transform had when it prepared a day."""
+    if len(fit.lineage) == 1:
+        return fit.fingerprint
+    if fingerprint := DayDetails.from_result(
+        workspace.manifest.results[DAY_RESULT + day]
+    ).transform:
+        return fingerprint
+    # The manifest's record is older than --grow, but the files say it too.
+    with open_parquet(table.files[table.file_days.index(day)].path) as file:
+        return str(file.metadata.metadata[b"clickmill.transform"].decode())
+
+
 def table_files(
     folder: Path, rows_by_path: Mapping[Path, int], schema: Schema, *, is_external: bool = False
 ) -> list[TableFile]:

@@ -1,19 +1,25 @@
 """Gathers what leads from prepared rows back to raw values: the transform, counts and residuals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from clickmill.arrays import Array
 from clickmill.backends import host
 from clickmill.counts.parts import read_part
+from clickmill.counts.runs import map_runs
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.cluster.vocabularies import CategoryIds
 from clickmill.jobs.prepare.cache_keys import day_dense_rows_key
 from clickmill.jobs.session import Session, Step
 from clickmill.prepared.days import DAY_RESULT, residuals_name
-from clickmill.prepared.table import ParquetTable, find_table
+from clickmill.prepared.table import ParquetTable, find_table, prepared_with
 from clickmill.runtime.tasks import Task
 from clickmill.storage.documents import digest
+from clickmill.transform.encoder import column_encoder
 from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_metadata
 from clickmill.transform.residuals import NumberDecoder, write_residuals
 from clickmill.workspace.details import DayDetails
@@ -36,6 +42,9 @@ class RowSource:
     """The records of the prepared days, as far as the workspace still has them."""
     count_files: list[Path] | None
     """The files with the counts of all the rows, or None if any is missing or damaged."""
+    earlier_counts: Sequence[tuple[str, list[Path] | None]] = ()
+    """For each day that was prepared before the transform last grew, the fingerprint that it had
+    then, and the day's counts if they are intact."""
 
     @property
     def days_without_raw_numbers(self) -> list[str]:
@@ -49,6 +58,26 @@ class RowSource:
     def decoder(self, column: str) -> NumberDecoder | None:
         """Returns a numeric column's decoder, or None if its values are taken as they are."""
         return NumberDecoder.of_column(self.transform, column) if self.transform else None
+
+    def inexact_ids(self, column: str, ids: Array) -> Array:
+        """Returns those of the ids whose values some day has, but under the rare id.
+
+        That is so if the vocabulary grew by a value only after a day that had it was prepared.
+        """
+        assert self.transform
+        is_inexact = np.zeros(len(ids), np.bool_)
+        first_id = self.transform.rules.categorical[column].first_value_id
+        for fingerprint, count_files in self.earlier_counts:
+            is_newer = ids >= first_id + self.transform.generation(fingerprint).usable_values(
+                column
+            )
+            if count_files is None:
+                is_inexact |= is_newer
+            elif is_newer.any():
+                encode = column_encoder(self.transform, self.transform_folder, column)
+                for run in map_runs(count_files, [column])[column]:
+                    is_inexact |= is_newer & np.isin(ids, encode(run.keys, run.texts))
+        return np.asarray(ids[is_inexact])
 
     def category_ids(self, column: str) -> CategoryIds:
         """Returns what the ids of a category column stand for."""
@@ -100,7 +129,17 @@ def _find_source(session: Session, table: ParquetTable) -> RowSource:
         len(workspace.intact_files(day.files)) == len(day.files) for day in days.values()
     ):
         count_files = [workspace.root / name for day in days.values() for name in day.files]
-    return RowSource(table, transform, workspace.root / TRANSFORM, days, count_files)
+    earlier_counts = []
+    if transform and transform.growths:
+        for name in table.rows_by_day:
+            fingerprint = prepared_with(workspace, table, name, transform)
+            if fingerprint != transform.fingerprint:
+                files = days[name].files if name in days else None
+                is_intact = files and len(workspace.intact_files(files)) == len(files)
+                paths = [workspace.root / file for file in files or ()]
+                earlier_counts.append((fingerprint, paths if is_intact else None))
+    folder = workspace.root / TRANSFORM
+    return RowSource(table, transform, folder, days, count_files, earlier_counts)
 
 
 def _rebuild_residuals(

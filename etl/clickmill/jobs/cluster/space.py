@@ -145,15 +145,27 @@ def _category_axes(session: Session, source: RowSource, names: list[str]) -> lis
             )
     indices = sample_indices(source.table)
     sample = read_cells(session, source.table, names, indices, np.int64)
-    return [_category_axis(ids, cells) for ids, cells in zip(columns, sample.T, strict=True)]
+    return [
+        _category_axis(session, source, ids, cells)
+        for ids, cells in zip(columns, sample.T, strict=True)
+    ]
 
 
-def _category_axis(ids: CategoryIds, sample: Array) -> CategoryAxis:
+def _category_axis(
+    session: Session, source: RowSource, ids: CategoryIds, sample: Array
+) -> CategoryAxis:
     """Chooses the commonest values, and the weight at which the column has a variance of 1."""
     distinct, counts = np.unique(sample, return_counts=True)
     # Ties go to the lower id, which the default recipe gives to the value that is commoner overall.
     commonest = np.argsort(-counts, kind="stable")[: 2 * MAX_VALUES]
     values = ids.values_of(set(distinct[commonest].tolist()))
+    # A level for such a value would put its older rows in another cluster than `assign` does.
+    inexact = source.inexact_ids(ids.column, np.array(list(values), np.int64)).tolist()
+    if names := [values.pop(id_) for id_ in inexact]:
+        session.progress.info(
+            f"{ids.column}: the clusters treat {format_names(names)} as rare, as some earlier days "
+            "do. `clickmill prepare --refit` gives all days the same ids."
+        )
     listed = [id_ for id_ in distinct[commonest].tolist() if id_ in values][:MAX_VALUES]
     shares = counts[np.isin(distinct, [*listed, ids.missing_id or 0])] / len(sample)
     # One-hot columns have a total variance of 1 - sum(p^2), to which rare values add little.
