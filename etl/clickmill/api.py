@@ -10,7 +10,7 @@ only that job, because loading all of them would add a fifth of a second to ever
 `UsageError` that lists the keywords that exist.
 """
 
-# `format` is the name of an option.
+# `format`, `input` and `slice` are the names of options.
 # ruff: noqa: A002
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,12 +23,15 @@ from clickmill.jobs.command import load_command
 from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.doctor.result import DoctorResult
 from clickmill.jobs.download.result import DownloadResult
+from clickmill.jobs.evaluate.result import EvaluateResult
 from clickmill.jobs.export.result import ExportResult
 from clickmill.jobs.infer_schema.result import SchemaResult
+from clickmill.jobs.list_models.result import ListModelsResult
 from clickmill.jobs.options import PathLike
 from clickmill.jobs.plan import Plan
 from clickmill.jobs.predict.result import PredictResult
 from clickmill.jobs.prepare.result import PrepareResult
+from clickmill.jobs.promote.result import PromoteResult
 from clickmill.jobs.publish.result import PublishResult
 from clickmill.jobs.report.result import ReportResult
 from clickmill.jobs.rollback.result import RollbackResult
@@ -687,11 +690,18 @@ def train(
     model: str | None = None,
     valid_days: str | int | Iterable[str | int] | None = None,
     valid_fraction: float | None = None,
+    split: str | Iterable[float] | None = None,
+    split_seed: int | None = None,
     valid_rows: int | None = None,
     train_days: str | int | Iterable[str | int] | None = None,
     name: str | None = None,
     from_model: PathLike | None = None,
     segments: PathLike | None = None,
+    exclude: str | Sequence[str] | None = None,
+    negative_rate: float | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    candidate: bool | None = None,
+    force_live: bool | None = None,
     preset: str | None = None,
     config: PathLike | None = None,
     embedding_dim: int | None = None,
@@ -734,12 +744,21 @@ def train(
         model: Train this architecture. Choices: dcn, dcnv2, deepfm, dlrm, fm, lr, wdl.
         valid_days: Evaluate the model on these days.
         valid_fraction: Evaluate the model on this share of the rows instead, drawn at random.
+        split: Divide the rows at random instead, in these shares for training, validation and
+            testing.
+        split_seed: Seed the draw of the validation and test rows. Default: 0, or that of --from.
         valid_rows: Evaluate on a sample of at most this many of the validation rows.
         train_days: Train on these days. Default: all other days but those kept for testing.
         name: Store the model under this name in models/. Default: the architecture.
         from_model: Continue training this model, on days that are new to it.
         segments: Add each row's cluster under this saved clustering as a feature. The model keeps a
             copy.
+        exclude: Train without these columns. The version is a candidate.
+        negative_rate: Train on all clicks and on this share of the other rows. The scores are
+            corrected. Default: 1.
+        seeds: Train once with each of these seeds, such as 0-4. The versions are candidates.
+        candidate: Make the version a candidate, and leave the live one as it is.
+        force_live: Make the version live without comparing it with the live one.
         preset: Start from these published settings. Choices: bars, mlperf-dcnv2, mlperf-dlrm.
         config: Read model settings from this TOML file. An option overrides the same setting in it.
         embedding_dim: Use this many floats in each embedding. Default: 16.
@@ -769,7 +788,7 @@ def train(
             Default: 0.01.
         precision: Compute in this precision. auto uses bfloat16 on GPUs that have it. Choices:
             auto, bfloat16, float32. Default: auto.
-        seed: Seed the initial weights, the row order and the samples. Default: 0.
+        seed: Seed the initial weights, the row order and the holdout. Default: 0.
         checkpoint_seconds: Write a checkpoint at this interval. Default: chosen to cost 3% of the
             time.
         workers: Start this many ranks on each node. Default: 1, or one for each GPU.
@@ -782,7 +801,8 @@ def train(
         quiet: Print only warnings and errors.
 
     Returns:
-        The new version's path and its validation metrics.
+        The new version's path, state and validation metrics. A version that is held back raises no
+        error, so read `held_back`.
 
     Raises:
         UsageError: An option is unknown or invalid, or contradicts another.
@@ -792,6 +812,177 @@ def train(
     """
     invocation = load_command("train").bind(locals())
     from clickmill.jobs.train.job import execute
+
+    return execute(invocation)
+
+
+def evaluate(
+    models: Inputs,
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    days: str | int | Iterable[str | int] | None = None,
+    input: PathLike | Iterable[PathLike] | None = None,
+    part: str | None = None,
+    group_by: str | None = None,
+    slice: str | None = None,
+    out: PathLike | None = None,
+    bad_rows: str | None = None,
+    pad_short_rows: bool | None = None,
+    scratch_dir: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> EvaluateResult:
+    """Scores model versions on the same labelled rows, and compares them.
+
+    Args:
+        models: Evaluate these, each as NAME, NAME/VERSION, NAME/FIRST-LAST, NAME/* or a folder.
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        days: Evaluate on these prepared days.
+        input: Evaluate on the labelled rows in this file, folder, glob or URL. Repeat it for
+            several.
+        part: Evaluate on this part of the split that the models share. Choices: valid, test.
+        group_by: Also give the AUC within the rows that share a value of this column.
+        slice: Also give the figures for each value of this column, or each of these clusters.
+        out: Write the means and deviations over seeds to this Markdown (.md) or CSV file.
+        bad_rows: Choose whether a malformed row of `input` stops the command, or is left out.
+            Choices: stop, skip. Default: stop.
+        pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        Each version's metrics with their intervals, their differences, and their means over seeds.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or there is no such model or column.
+        DataError: The rows are missing, damaged or without labels, or a model cannot read them.
+        WorkspaceError: A version or the prepared rows are damaged, or `out` cannot be written.
+        ResourceError: Neither the `train` nor the `serve` extra is installed, or the disk is full.
+    """
+    arguments = dict(locals())
+    arguments["inputs"] = arguments.pop("models")
+    invocation = load_command("evaluate").bind(arguments)
+    from clickmill.jobs.evaluate.job import execute
+
+    return execute(invocation)
+
+
+def promote(
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    model: PathLike | None = None,
+    if_better_on: str | int | Iterable[str | int] | None = None,
+    scratch_dir: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: PathLike | None = None,
+    device_memory_limit: int | str | None = None,
+    rmm_pool_size: int | str | None = None,
+    ucx: str | Iterable[str] | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> PromoteResult:
+    """Makes a version of a model the live one. Running servers follow.
+
+    Args:
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        model: Make this version the live one. This is required.
+        if_better_on: Promote it only if it beats the live version on these prepared days, and
+            otherwise exit with status 3.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        workers: Start this many worker processes. Default: none, and one thread for each allocated
+            core.
+        memory_limit: Limit the memory that all processes on this node use together. Default: 80% of
+            the allocated memory.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        device_memory_limit: Limit the memory that is used on each GPU. Default: 80% of its free
+            memory.
+        rmm_pool_size: Start each GPU's RMM memory pool at this size. Default: a quarter of its
+            memory.
+        ucx: Connect the GPU workers by UCX, with these transports. This needs `trusted_network`
+            all.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The version that is live now. One that is held back raises no error, so read `held_back`.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or there is no such version.
+        DataError: The version has learned from the days of `if_better_on`, or cannot read them.
+        WorkspaceError: The version is damaged, or models/ cannot be written.
+    """
+    invocation = load_command("promote").bind(locals())
+    from clickmill.jobs.promote.job import execute
+
+    return execute(invocation)
+
+
+def list_models(
+    *,
+    base_dir: PathLike = ".",
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    model: str | None = None,
+    keep: int | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> ListModelsResult:
+    """Lists the versions in models/, as `clickmill models` does. With `keep`, it deletes old ones.
+
+    Args:
+        base_dir: Use this folder as the workspace.
+        model: Take only the model with this name. Default: all models.
+        keep: Delete all but this many of each model's newest versions. The live one and the one
+            that a rollback returns to always stay.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The versions that are left, with their states and scores, and those that were deleted.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or there is no such model.
+        WorkspaceError: The record of a model's states is damaged, or models/ cannot be written.
+    """
+    invocation = load_command("list_models").bind(locals())
+    from clickmill.jobs.list_models.job import execute
 
     return execute(invocation)
 

@@ -36,6 +36,14 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{suffix}"
 
 
+def format_columns(names: Sequence[str]) -> str:
+    """Joins the names of some columns with commas, or gives the first few of a long list."""
+    if len(names) <= MAX_NAMES_SHOWN:
+        return ", ".join(names)
+    shown = names[: MAX_NAMES_SHOWN // 2]
+    return f"{', '.join(shown)} and {len(names) - len(shown):,} more"
+
+
 def format_names(names: Sequence[str]) -> str:
     """Joins the names with commas, or shows only the first and the last of a long list."""
     if len(names) <= MAX_NAMES_SHOWN:

@@ -160,7 +160,7 @@ def _folders_to_mount(job: _SubmittedCommand, batch: BatchOptions) -> list[Path]
             case Mount.PARENT:
                 folders.append(_absolute(value).parent)
             case Mount.IF_LOCAL:
-                inputs.append(value)
+                inputs += value if isinstance(value, tuple) else [value]
     for name in inputs:
         parts = itertools.takewhile(lambda part: not glob.has_magic(part), _absolute(name).parts)
         path = Path(*parts)

@@ -10,10 +10,12 @@ from clickmill.jobs.assign.result import AssignResult
 from clickmill.jobs.cluster.result import ClusterResult, DbscanResult
 from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.download.result import DownloadResult
+from clickmill.jobs.evaluate.result import EvaluateResult
 from clickmill.jobs.export.result import ExportResult
 from clickmill.jobs.predict.result import PredictResult
 from clickmill.jobs.prepare.options import NATIVE
 from clickmill.jobs.prepare.result import PrepareResult
+from clickmill.jobs.promote.result import PromoteResult
 from clickmill.jobs.publish.result import PublishResult
 from clickmill.jobs.report.result import ReportResult
 from clickmill.jobs.rollback.result import RollbackResult
@@ -170,7 +172,40 @@ def _train(result: TrainResult) -> JobSummary:
     ]
     if result.transform_saw_validation:
         notes.append("the Transform was fitted on those rows too")
+    if result.test_rows:
+        notes.append(f"{result.test_rows:,} rows are kept for `clickmill evaluate --part test`")
+    if len(result.runs) > 1:
+        notes = [
+            f"seed {run.seed}: version {run.version}, log loss {run.log_loss:.4f}"
+            + ("" if run.auc is None else f", AUC {run.auc:.4f}")
+            for run in result.runs
+        ]
+        first = min(run.version for run in result.runs)
+        last = max(run.version for run in result.runs)
+        part = "test" if result.test_rows else "valid"
+        notes.append(f"candidates: `clickmill evaluate {result.name}/{first}-{last} --part {part}`")
+        return JobSummary("train", [result.path.parent], notes)
+    is_explained = result.comparison and not result.held_back  # Otherwise stderr has the reason.
+    notes.append(f"{result.state}. {result.comparison}" if is_explained else result.state)
     return JobSummary("train", [result.path], notes)
+
+
+@summarize.register
+def _evaluate(result: EvaluateResult) -> JobSummary:
+    note = f"{format_count(len(result.models), 'version')}, {format_count(result.clicks, 'click')}"
+    if result.part:
+        note += f", part {result.part}"
+    if result.rejected_rows:
+        note += f", {format_count(result.rejected_rows, 'bad row')} left out"
+    return JobSummary("evaluate", [result.path], [note])
+
+
+@summarize.register
+def _promote(result: PromoteResult) -> JobSummary:
+    notes = [result.comparison] if result.comparison and not result.held_back else []
+    if result.previous_version not in (None, result.live_version):
+        notes.append(f"`clickmill rollback` returns to version {result.previous_version}")
+    return JobSummary("promote", [result.path], notes)
 
 
 @summarize.register

@@ -107,6 +107,20 @@ def _apply_check(stats: "StatsResult | None") -> None:
         sys.exit(LIMIT_CROSSED)
 
 
+def _exit_if_held_back(result: Any) -> None:
+    """Exits with the status for a crossed limit, if a comparison kept a version from going live."""
+    from clickmill.cli.running import LIMIT_CROSSED
+
+    if result is not None and result.held_back:
+        version = f"{result.name}/{result.version}"
+        click.echo(
+            f"{version} did not go live. {result.comparison}\n"
+            f"To use it anyway, run `clickmill promote --model {version}`.",
+            err=True,
+        )
+        sys.exit(LIMIT_CROSSED)
+
+
 @_job_command(own_workspace=True)
 def demo() -> None:
     """Write synthetic days, and run the whole pipeline on them."""
@@ -234,8 +248,34 @@ def doctor() -> None:
 
 @_job_command()
 def train() -> None:
-    """Train a click model on the prepared days, and publish a new version in models/."""
-    _run("train")
+    """Train a click model on the prepared days, and add a new version to models/.
+
+    The version goes live unless it is clearly worse than the live one. It then stays a candidate,
+    and the exit status is 3.
+    """
+    _exit_if_held_back(_run("train"))
+
+
+@_job_command()
+@click.argument("inputs", nargs=-1, required=True, metavar="MODEL...")
+def evaluate() -> None:
+    """Compare model versions on the same labelled rows, with intervals.
+
+    Each MODEL is NAME for the live version, NAME/VERSION, NAME/FIRST-LAST, NAME/* or a folder.
+    """
+    _run("evaluate")
+
+
+@_job_command()
+def promote() -> None:
+    """Make a version of a model the live one. Running servers follow."""
+    _exit_if_held_back(_run("promote"))
+
+
+@_job_command(name="models")
+def list_models() -> None:
+    """List the versions in models/ with their states and scores, and delete old ones."""
+    _run("list_models")
 
 
 @_job_command()
@@ -267,7 +307,7 @@ def publish() -> None:
 
 @_job_command()
 def rollback() -> None:
-    """Make an earlier version of a model the one in use. Running servers follow."""
+    """Make an earlier version of a model the live one. Running servers follow."""
     _run("rollback")
 
 

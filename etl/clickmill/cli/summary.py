@@ -12,8 +12,11 @@ from clickmill.cli.job_summaries import short_path, summarize
 from clickmill.jobs.cluster.result import ClusterResult, DbscanResult
 from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.doctor.result import DoctorResult
+from clickmill.jobs.evaluate.result import EvaluateResult
 from clickmill.jobs.export.options import TRITON
+from clickmill.jobs.list_models.result import ListModelsResult
 from clickmill.jobs.plan import Plan
+from clickmill.jobs.promote.result import PromoteResult
 from clickmill.jobs.publish.result import PublishResult
 from clickmill.jobs.rollback.result import RollbackResult
 from clickmill.jobs.run.result import RunResult
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 
 PIPE_WIDTH = 120
 """The width of tables, in characters, when the output is not a terminal."""
+MODEL_PIPE_WIDTH = 200
+"""The same for the tables of models, whose cells hold intervals."""
 _NOTE_INDENT = " " * 23
 """This lines up a job's notes with its paths."""
 
@@ -42,14 +47,14 @@ class _Printer:
         color = False if os.environ.get("NO_COLOR") else None
         click.secho(text, sys.stderr if self.on_stderr else sys.stdout, color=color, **style)
 
-    def console(self) -> "Console":
+    def console(self, pipe_width: int = PIPE_WIDTH) -> "Console":
         """Returns a Rich console to print tables on."""
         from rich.console import Console
 
         # Rich's markup is off, so that brackets in the name of a file or a day stay as they are.
         console = Console(stderr=self.on_stderr, markup=False, highlight=False, emoji=False)
         if not console.is_terminal:
-            console.width = PIPE_WIDTH
+            console.width = pipe_width
         return console
 
 
@@ -61,7 +66,13 @@ def show_summary(result: Any, *, on_stderr: bool) -> None:
     elif isinstance(result, DoctorResult):
         for label, text in _diagnosis(result):
             printer.line(f"{label:<10}{text}")
+    elif isinstance(result, ListModelsResult):
+        _show_versions(printer, result)
     else:
+        if isinstance(result, EvaluateResult):
+            from clickmill.cli.model_tables import evaluation_tables
+
+            printer.console(MODEL_PIPE_WIDTH).print(*evaluation_tables(result), sep="\n")
         if isinstance(result, StatsResult | ClusterResult | DbscanResult):
             _show_tables(printer, result)
         _show_jobs(printer, result)
@@ -78,6 +89,18 @@ def _show_tables(printer: _Printer, result: StatsResult | ClusterResult | Dbscan
         console.print(*stats_tables(read_json(result.path), with_bars=with_bars), sep="\n")
     else:
         console.print(*cluster_tables(read_json(result.path)), end="")
+
+
+def _show_versions(printer: _Printer, result: ListModelsResult) -> None:
+    from clickmill.cli.model_tables import version_table
+
+    if result.models:
+        printer.console(MODEL_PIPE_WIDTH).print(version_table(result))
+    else:
+        printer.line("There are no models. `clickmill train` makes one.")
+    if result.deleted:
+        freed = format_bytes(result.freed_bytes)
+        printer.line(f"Deleted {format_names(result.deleted)}, which freed {freed}.")
 
 
 def _show_jobs(printer: _Printer, result: Any) -> None:
@@ -115,6 +138,8 @@ def _headline(result: Any) -> str:
         return f"{format_count(len(result.files), 'file')} unpacked"
     if isinstance(result, RollbackResult):
         return f"{result.name} is at version {result.version}"
+    if isinstance(result, PromoteResult):
+        return f"{result.name} is at version {result.live_version}"
     if isinstance(result, PublishResult) or getattr(result, "format", "") == TRITON:
         return format_count(result.rows, "embedding")
     days = getattr(result, "days", ())

@@ -3,12 +3,20 @@
 import errno
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from clickmill.errors import WorkspaceError
-from clickmill.models.stored import METADATA_FILE, METRICS_FILE, ModelMetadata, TrainingMetrics
-from clickmill.models.versions import next_version
+from clickmill.models.states import RECORD_FILE, VersionStates, write_states
+from clickmill.models.stored import (
+    METADATA_FILE,
+    METRICS_FILE,
+    Model,
+    ModelMetadata,
+    TrainingMetrics,
+)
 from clickmill.storage import documents
 from clickmill.storage.files import (
     FileFingerprint,
@@ -21,17 +29,18 @@ from clickmill.transform.metadata import FILE_NAME, TransformMetadata, read_meta
 from clickmill.workspace.layout import TRANSFORM
 
 
-def publish_version(
+@contextmanager
+def staged_version(
     model_folder: Path,
     metadata: ModelMetadata,
     weights_folder: Path,
     transform: tuple[Path, TransformMetadata],
     metrics: TrainingMetrics,
-) -> Path:
-    """Adds the next version to `model_folder`, and returns the version's folder.
+) -> Iterator[Model]:
+    """Yields a complete version in a hidden folder, which is deleted unless it is published.
 
-    `metadata.files` lists the files in `weights_folder`. That folder is deleted last, so a failure
-    loses no training. `transform` is the folder and metadata of the transform to copy in.
+    `metadata.files` lists the files in `weights_folder`. That folder stays, so a failure loses no
+    training. `transform` is the folder and metadata of the transform to copy in.
     """
     staging_folder = model_folder.with_name(f".{model_folder.name}.draft")
     shutil.rmtree(staging_folder, ignore_errors=True)
@@ -39,9 +48,7 @@ def publish_version(
         fingerprints = metadata.files | _copy_transform(*transform, staging_folder)
         for name in metadata.files:
             _link_or_copy(weights_folder / name, staging_folder / name)
-        write_file(
-            staging_folder / METRICS_FILE, [documents.encode_indented(metrics)], durable=True
-        )
+        write_metrics(staging_folder, metrics)
         files = {
             name: replace(fingerprint, times=stat_times((staging_folder / name).stat()))
             for name, fingerprint in fingerprints.items()
@@ -50,15 +57,32 @@ def publish_version(
         write_file(
             staging_folder / METADATA_FILE, [documents.encode_indented(metadata)], durable=True
         )
-        for folder in {path.parent for path in staging_folder.rglob("*")}:
-            flush_to_disk(folder)
-        model_folder.mkdir(exist_ok=True)
-        version_folder = model_folder / str(next_version(model_folder))
-        staging_folder.rename(version_folder)
+        yield Model(staging_folder, metadata)
     finally:
         shutil.rmtree(staging_folder, ignore_errors=True)
+
+
+def write_metrics(staging_folder: Path, metrics: TrainingMetrics) -> None:
+    """Writes the metrics.json of a staged version."""
+    write_file(staging_folder / METRICS_FILE, [documents.encode_indented(metrics)], durable=True)
+
+
+def publish_version(
+    staged: Model, model_folder: Path, states: VersionStates, *, as_candidate: bool
+) -> Path:
+    """Makes a staged version the model's next one, and returns its folder.
+
+    The caller must hold the model's lock, from which `states` come.
+    """
+    for folder in {path.parent for path in staged.folder.rglob("*")}:
+        flush_to_disk(folder)
+    number = states.next_number
+    if as_candidate:  # This comes first, so that no server ever takes the version for live.
+        write_states(model_folder, states.with_candidate(number))
+    elif (model_folder / RECORD_FILE).exists():
+        write_states(model_folder, states.promoted(number))
+    version_folder = staged.folder.rename(model_folder / str(number))
     flush_to_disk(model_folder)
-    shutil.rmtree(weights_folder)
     return version_folder
 
 

@@ -1,5 +1,6 @@
-"""This module scores prepared rows for `predict`, with torch or else with ONNX Runtime."""
+"""This module scores prepared rows for `predict` and `evaluate`, with torch or ONNX Runtime."""
 
+import threading
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clickmill.arrays import Array
+from clickmill.errors import require_extra
 from clickmill.models.stored import Model
 
 SCORE = "score"
@@ -18,13 +20,27 @@ MATRIX_ROWS = 16 * BATCH_ROWS
 Forward = Callable[[Array, Array], Array]
 """A forward pass takes the dense columns and the looked-up embeddings, and returns the scores."""
 
+_TORCH_LOCK = threading.RLock()
+"""torch divides each call among all of the process's cores, so threads take turns with it."""
+
+
+def require_scoring_library() -> None:
+    """Raises unless ONNX Runtime or torch is installed. Either one can run a model."""
+    if not _has_onnx_runtime():
+        require_extra("train", "torch")
+
+
+def _has_onnx_runtime() -> bool:
+    return bool(find_spec("onnxruntime") and find_spec("onnx"))
+
 
 class Scorer:
-    """A stored model with its network loaded. It uses torch if that is installed."""
+    """A stored model with its network loaded."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, for_threads: bool = False) -> None:
+        """Prefers torch, unless several threads are to score at once, each on one core."""
         self.model = model
-        if find_spec("torch"):
+        if find_spec("torch") and not (for_threads and _has_onnx_runtime()):
             self._forward = _torch_forward(model)
         else:
             from clickmill.models.onnx_graph import onnx_forward
@@ -60,7 +76,7 @@ def _torch_forward(model: Model) -> Forward:
     from clickmill.models.networks import build_network, load_weights
 
     # Building a network draws random weights, which must not advance the caller's generator.
-    with torch.random.fork_rng([]):
+    with _TORCH_LOCK, torch.random.fork_rng([]):
         network = build_network(model.shape).eval()
     try:
         load_weights(network, model.weights)
@@ -68,7 +84,7 @@ def _torch_forward(model: Model) -> Forward:
         raise model.damaged_error("its network does not match its settings") from None
 
     def forward(dense: Array, embedded: Array) -> Array:
-        with torch.no_grad():
+        with _TORCH_LOCK, torch.no_grad():
             logits: torch.Tensor = network(torch.from_numpy(dense), torch.from_numpy(embedded))
         return logits.sigmoid().numpy()
 

@@ -1,6 +1,6 @@
 """This module describes a model's input columns and the layout of its embedding matrix."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -36,9 +36,11 @@ class ModelInputs:
     """The loader multiplies each row's weight by this, so that training sees a mean of 1."""
 
     @classmethod
-    def from_transform(cls, transform: TransformMetadata) -> "ModelInputs":
+    def from_transform(
+        cls, transform: TransformMetadata, excluded: Collection[str] = ()
+    ) -> "ModelInputs":
         """Returns a transform's output columns, or raises if they can hold nulls or raw hashes."""
-        columns = transform.columns
+        columns = [column for column in transform.columns if column.name not in excluded]
         if any(column.is_optional or column.dtype == "uint32" for column in columns):
             raise DataError(
                 "A model needs ids and no nulls, but the rows were prepared with the recipe "

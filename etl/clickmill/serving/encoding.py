@@ -26,7 +26,8 @@ _EMPTY_TABLE = np.empty(0, np.uint32), np.empty(0, np.int32), np.zeros(2, np.uin
 def block_encoder(model: Model) -> Callable[[Block], InputMatrices]:
     """Returns a function from a block of raw rows to the model's input matrices."""
     transform = model.transform_metadata
-    if not transform.schema.log and not transform.has_added_columns:
+    has_all_columns = not model.metadata.excluded
+    if has_all_columns and not transform.schema.log and not transform.has_added_columns:
         return LineEncoder(model)
 
     def encode(block: Block) -> InputMatrices:

@@ -1,4 +1,4 @@
-"""This module watches models/, and keeps the newest working version of each model loaded.
+"""This module watches models/, and keeps the live version of each model loaded.
 
 A request keeps a reference to the version that it started with, so a switch never affects it.
 """
@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from clickmill.errors import ClickmillError, ResourceError
+from clickmill.models.states import read_states
 from clickmill.models.stored import METADATA_FILE
-from clickmill.models.versions import active_versions, list_models
+from clickmill.models.versions import list_models
 from clickmill.serving.metrics import ServerMetrics
 from clickmill.serving.version import LoadedVersion, WorkerContext
 from clickmill.storage.files import stat_times
@@ -40,7 +41,9 @@ class Registry:
         self.current: dict[str, LoadedVersion] = {}
         """For each model, this version answers the requests that name none."""
         self.offered: dict[str, list[str]] = {}
-        """For each model, these are the version numbers that a request may name."""
+        """For each model, these are the earlier versions, and last the current one."""
+        self._candidates: dict[str, list[str]] = {}
+        """A request may name these versions too, but no route lists them."""
         self.loaded: dict[VersionKey, LoadedVersion] = {}
         """These are all versions in memory, current and older, in the order of loading."""
         self.unavailable: dict[VersionKey, str] = {}
@@ -78,7 +81,7 @@ class Registry:
                 self._warn_once(self._folder, str(error))
                 return
             # A model whose folder has been deleted must be refreshed too.
-            names.update(self.current)
+            names.update(self.current, self._candidates)
             names.update(name for name, _ in self.unavailable)
             for name in sorted(names):
                 try:
@@ -91,6 +94,10 @@ class Registry:
             if previously_loaded - self.loaded.keys():
                 _release_freed_memory()
 
+    def offers(self, name: str, number: str) -> bool:
+        """Returns whether a request may name this version."""
+        return number in self.offered.get(name, ()) or number in self._candidates.get(name, ())
+
     def load_older(self, name: str, number: str) -> LoadedVersion | None:
         """Loads a version that a request has named, and returns None if it cannot be served.
 
@@ -98,11 +105,10 @@ class Registry:
         """
         with self._lock:
             version = None
-            if number in self.offered.get(name, ()):
+            if self.offers(name, number):
                 version = self._load(name, number)
-            older_keys = [
-                key for key in self._loaded_keys(name) if self.loaded[key] is not self.current[name]
-            ]
+            current = self.current.get(name)
+            older_keys = [key for key in self._loaded_keys(name) if self.loaded[key] is not current]
             for key in older_keys[:-MAX_OLDER_VERSIONS]:
                 del self.loaded[key]
             return version
@@ -118,7 +124,10 @@ class Registry:
     def _refresh_model(self, name: str) -> None:
         folder = self._folder / name
         previous = self.current.get(name)
-        numbers = [str(number) for number in active_versions(folder)]
+        states = read_states(folder)
+        numbers = [str(number) for number in states.active]
+        candidates = [str(number) for number in states.existing if number in states.candidates]
+        self._candidates[name] = candidates
         for key in self._loaded_keys(name):
             if self.loaded[key] is not previous and not self._is_up_to_date(key):
                 del self.loaded[key]  # It is loaded again when a request names it.
@@ -141,7 +150,7 @@ class Registry:
         # Unload the version that was replaced, and those that were deleted or rolled back.
         for key in self._loaded_keys(name):
             version = self.loaded[key]
-            is_retired = version is previous or version.number not in numbers
+            is_retired = version is previous or version.number not in numbers + candidates
             if is_retired and version is not self.current.get(name):
                 del self.loaded[key]
         self.unavailable = {
@@ -160,10 +169,10 @@ class Registry:
     def _offered_numbers(self, newest: LoadedVersion, numbers: list[str]) -> list[str]:
         """Returns the numbers up to that of `newest`, without those known to be unusable."""
         offered = []
-        for number in numbers:
+        for number in numbers[: numbers.index(newest.number) + 1]:
             is_loaded = (newest.name, number) in self.loaded
             is_damaged = self._folder / newest.name / number in self._damaged
-            if int(number) <= int(newest.number) and (is_loaded or not is_damaged):
+            if is_loaded or not is_damaged:
                 offered.append(number)
         return offered
 

@@ -21,10 +21,22 @@ class GraphedTrainer(Trainer):
     """
 
     def __init__(
-        self, shape: ModelShape, device: torch.device, batch_rows: int, graph_rows: int
+        self,
+        shape: ModelShape,
+        device: torch.device,
+        batch_rows: int,
+        graph_rows: int,
+        negative_rate: float = 1,
     ) -> None:
         """Captures the step for batches of `graph_rows` rows. Any other batch runs eagerly."""
-        super().__init__(shape, device, batch_rows, GPU, is_capturable=device.type == "cuda")
+        super().__init__(
+            shape,
+            device,
+            batch_rows,
+            GPU,
+            negative_rate=negative_rate,
+            is_capturable=device.type == "cuda",
+        )
         self._static_batch = TensorBatch(
             torch.zeros((graph_rows, len(shape.inputs.dense)), device=device),
             torch.zeros(

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import torch
 
@@ -22,7 +21,7 @@ from clickmill.training.device_loader import TensorBatch, device_batches
 from clickmill.training.graphed_trainer import GraphedTrainer
 from clickmill.training.loader import CHUNK_ROWS, EpochPartition, host_batches, window_divisor
 from clickmill.training.metrics import COARSE_BINS, FINE_BINS, MetricHistogram
-from clickmill.training.plan import PLAN_FILE, Checkpoint, TrainingPlan, read_state, write_state
+from clickmill.training.plan import Checkpoint, read_plan, read_state, write_state
 from clickmill.training.repeated_rows import MAX_SEARCHED_ROWS, unseen_row_masks
 from clickmill.training.row_selection import RowSelection
 from clickmill.training.trainer import Trainer
@@ -63,7 +62,7 @@ class TrainingLoop:
         self._rank = config.rank
         self._world_size = config.world_size
         self._partition = EpochPartition(config.rank, config.world_size)
-        self._plan = msgspec.json.decode((self._folder / PLAN_FILE).read_bytes(), type=TrainingPlan)
+        self._plan = read_plan(self._folder)
         self._settings = self._plan.shape.settings
         self._state = read_state(self._folder)
 
@@ -90,6 +89,7 @@ class TrainingLoop:
         if not is_trained and not self._train():
             return False
         self._keep_best_weights()
+        self._calibrate()
         self._validate()
         return True
 
@@ -124,6 +124,7 @@ class TrainingLoop:
     def _create_trainer(self) -> Trainer:
         """Returns a trainer that uses a CUDA graph if it can, and tells the user if it cannot."""
         shape = self._plan.shape
+        negative_rate = self._plan.training.negative_rate
         if self._backend == GPU:
             if self._world_size > 1:
                 self._channel.log("With several ranks, steps run eagerly, not as a CUDA graph.")
@@ -131,8 +132,12 @@ class TrainingLoop:
                 self._channel.log(f"{cuda_graph.ENABLE_VARIABLE} is 0, so steps run eagerly.")
             else:
                 graph_rows = min(self._batch_rows, self._plan.training.row_count)
-                return GraphedTrainer(shape, self._device, self._batch_rows, graph_rows)
-        return Trainer(shape, self._device, self._batch_rows, self._backend)
+                return GraphedTrainer(
+                    shape, self._device, self._batch_rows, graph_rows, negative_rate
+                )
+        return Trainer(
+            shape, self._device, self._batch_rows, self._backend, negative_rate=negative_rate
+        )
 
     def _load_holdout(self) -> list[MaskedBatch]:
         """Loads this rank's holdout rows onto the device, masking those that training repeats."""
@@ -175,7 +180,7 @@ class TrainingLoop:
             self._resume(self._state.latest)
         elif self._plan.parent:
             parent_folder = Path(self._plan.parent)
-            self._trainer.load(parent_folder, with_optimizer=False)
+            self._trainer.load_parent(Model(parent_folder))
             if self._rank == 0:  # The model may have been overwritten since the job was planned.
                 Model(parent_folder).check()
         else:
@@ -248,7 +253,10 @@ class TrainingLoop:
         the first epoch has ended, so that the model has seen every row.
         """
         state = self._state
-        metrics = self._score(self._holdout, COARSE_BINS, weighted=True).metrics()
+        # Without a holdout, these are validation rows, of which none was dropped.
+        negative_rate = self._plan.training.negative_rate if self._plan.stops_early else 1
+        histogram = self._score(self._holdout, COARSE_BINS, negative_rate, weighted=True)
+        metrics = histogram.metrics()
         loss: float = metrics["log_loss"]
         if not math.isfinite(loss):
             self._end_after_divergence()
@@ -301,9 +309,9 @@ class TrainingLoop:
             interval = max(MIN_CHECKPOINT_SECONDS, interval)
             self._checkpoint_interval = min(interval, MAX_CHECKPOINT_SECONDS)
 
-    def _write_checkpoint(self, *, with_optimizer: bool) -> Checkpoint:
+    def _write_checkpoint(self, *, with_optimizer: bool, is_calibrated: bool = False) -> Checkpoint:
         """Writes the current weights to a new folder, which counts only after `_commit_state`."""
-        checkpoint = Checkpoint(self._state.samples, files={})
+        checkpoint = Checkpoint(self._state.samples, files={}, is_calibrated=is_calibrated)
         files = self._trainer.save(checkpoint.folder(self._folder), with_optimizer=with_optimizer)
         return replace(checkpoint, files=files)
 
@@ -325,6 +333,22 @@ class TrainingLoop:
         else:
             state.best = self._write_checkpoint(with_optimizer=False)
         state.latest = None
+        self._commit_state()
+
+    def _calibrate(self) -> None:
+        """Sets the bias so that the mean score is the click rate, if unclicked rows were dropped.
+
+        The loss corrects for the dropped rows only on average. The bias that the last steps leave
+        can still be several percent off.
+        """
+        state = self._state
+        assert state.best
+        if self._plan.calibration is None or state.best.is_calibrated:
+            return
+        batches = ((batch, ALL_ROWS) for batch in self._batches(self._plan.calibration))
+        histogram = self._score(batches, FINE_BINS, weighted=True)
+        self._trainer.shift_bias(histogram.calibrating_shift(self._plan.click_rate))
+        state.best = self._write_checkpoint(with_optimizer=False, is_calibrated=True)
         self._commit_state()
 
     def _validate(self) -> None:
@@ -363,9 +387,17 @@ class TrainingLoop:
             )
 
     def _score(
-        self, masked_batches: Iterable[MaskedBatch], bin_count: int, *, weighted: bool
+        self,
+        masked_batches: Iterable[MaskedBatch],
+        bin_count: int,
+        negative_rate: float = 1,
+        *,
+        weighted: bool,
     ) -> MetricHistogram:
-        """Scores this rank's batches, and returns the histogram summed over all ranks."""
+        """Scores this rank's batches, and returns the histogram summed over all ranks.
+
+        An unclicked row also counts for those that `negative_rate` has dropped.
+        """
         histogram = MetricHistogram(bin_count)
         for batch, mask in masked_batches:
             logits = self._trainer.predict_logits(batch)
@@ -373,6 +405,9 @@ class TrainingLoop:
             weights = None
             if weighted and batch.weights is not None:
                 weights = batch.weights.cpu().numpy()[mask]
+            if negative_rate < 1:
+                factors = np.where(labels[mask] == 1, 1, 1 / negative_rate)
+                weights = factors if weights is None else weights * factors
             histogram.add(logits[mask], labels[mask], weights)
         histogram.sums = self._trainer.all_reduce(histogram.sums)
         return histogram

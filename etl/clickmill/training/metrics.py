@@ -16,6 +16,7 @@ FINE_BINS = 1 << 20
 COARSE_BINS = 1 << 15
 """The learning curve uses this many bins, since it is measured many times."""
 RELIABILITY_GROUPS = 10
+BISECTION_STEPS = 30
 # These index the rows of `MetricHistogram.sums`.
 ROWS, CLICKS, PREDICTED, LOSS = range(4)
 
@@ -66,6 +67,29 @@ class MetricHistogram:
             "rows": round(rows),
             "clicks": round(clicks),
         }
+
+    def calibrating_shift(self, click_rate: float) -> float:
+        """Returns the constant to add to the logits so that the mean score is `click_rate`.
+
+        The clicks among these rows count for the share `click_rate` of that mean, however many
+        there are. That removes the sample's largest source of noise.
+        """
+        clicks = self.sums[CLICKS]
+        non_clicks = self.sums[ROWS] - clicks
+        if not clicks.any() or not non_clicks.any():
+            return 0
+        shares = click_rate * clicks / clicks.sum()
+        shares += (1 - click_rate) * non_clicks / non_clicks.sum()
+        bins = np.flatnonzero(shares)
+        logits = (bins + 0.5) * (2 * MAX_LOGIT / len(shares)) - MAX_LOGIT
+        low, high = -2.0 * MAX_LOGIT, 2.0 * MAX_LOGIT
+        for _ in range(BISECTION_STEPS):
+            shift = (low + high) / 2
+            if (shares[bins] * _sigmoid(logits + shift)).sum() < click_rate:
+                low = shift
+            else:
+                high = shift
+        return (low + high) / 2
 
     def reliability(self) -> list[dict[str, Any]]:
         """Returns the predicted and the observed click rate for each decile of the scores."""

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+import msgspec
+
 from clickmill.models.shape import ModelShape
 from clickmill.storage import documents
 from clickmill.storage.files import FileFingerprint, write_file
@@ -45,6 +47,8 @@ class TrainingPlan:
     """The folder of the model version whose weights the run starts from, if there is one."""
     checkpoint_seconds: float | None
     """The time between checkpoints. If it is None, it follows from how long one takes to save."""
+    calibration: RowSelection | None = None
+    """If unclicked rows were dropped, the training rows on which the final bias is set."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,13 @@ class Checkpoint:
     """The number of samples that the weights have been trained on."""
     files: dict[str, FileFingerprint]
     """The size and checksum of each file in the folder, by file name."""
+    is_calibrated: bool = False
+    """Whether the bias has been set on the plan's `calibration` rows."""
 
     def folder(self, run_folder: Path) -> Path:
         """Returns the checkpoint's folder, which is inside the folder of its training run."""
-        return run_folder / f"{self.FOLDER_PREFIX}{self.samples}"
+        suffix = "-calibrated" if self.is_calibrated else ""
+        return run_folder / f"{self.FOLDER_PREFIX}{self.samples}{suffix}"
 
 
 @dataclass
@@ -93,6 +100,11 @@ class TrainingState:
     def checkpoints(self) -> list[Checkpoint]:
         """Returns the checkpoints that are still needed: the latest and the best, if they exist."""
         return [checkpoint for checkpoint in (self.latest, self.best) if checkpoint]
+
+
+def read_plan(folder: Path) -> TrainingPlan:
+    """Returns the plan of the run in `folder`."""
+    return msgspec.json.decode((folder / PLAN_FILE).read_bytes(), type=TrainingPlan)
 
 
 def read_state(folder: Path) -> TrainingState:

@@ -47,9 +47,9 @@ def decode_rows(
             if invalid_id := inputs.find_invalid_id(columns[float_count:].T):
                 _, problem = invalid_id
                 raise DataError(f"{path}, {problem}.\nRun `clickmill prepare` to rebuild it.")
-            if selection.draw:
-                is_in_split = selection.draw.assign(first_row, len(chunk)) == selection.split
-                columns = columns.compress(is_in_split, axis=1)
+            is_kept = selection.keeps(first_row, columns[0])
+            if is_kept is not None:
+                columns = columns.compress(is_kept, axis=1)
             if sampler:
                 columns = sampler.apply(columns)
             selected = columns[:, rows_to_skip : rows_to_skip + rows_left]

@@ -1,8 +1,9 @@
 """This module describes which rows of which prepared Parquet files the loader should read.
 
-A file's rows are narrowed in three steps: by the random train/validation split, then by a sample,
-and then to a range. No step lists the rows that it keeps, so a selection is small enough to store
-in the training plan. The dataclasses' field names are therefore a stored format.
+A file's rows are narrowed in four steps: by the random train/validation split, by dropping
+unclicked rows, by a sample, and then to a range. No step lists the rows that it keeps, so a
+selection is small enough to store in the training plan. The dataclasses' field names are therefore
+a stored format.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +14,25 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.prepared.permutation import Permutation
 from clickmill.prepared.splits import RandomSplit
+
+_NEGATIVES_STREAM = 3
+"""This is part of the seed of `NegativeSampling`, and makes it independent of other draws."""
+
+
+@dataclass(frozen=True)
+class NegativeSampling:
+    """A seeded choice of the unclicked rows to keep. It keeps every click."""
+
+    rate: float
+    """The probability that an unclicked row is kept."""
+    seed: int
+
+    def keeps(self, first_row: int, is_click: Array) -> Array:
+        """Returns a mask of the rows to keep, among those that start at `first_row`."""
+        # Each number takes one step of the generator, so a row's fate depends only on its index.
+        generator = np.random.PCG64([self.seed, _NEGATIVES_STREAM]).advance(first_row)
+        draws = np.random.Generator(generator).random(len(is_click))
+        return np.asarray(is_click | (draws < self.rate))
 
 
 @dataclass(frozen=True)
@@ -39,7 +59,7 @@ class RowSample:
 class FileSelection:
     """The rows that are selected from one Parquet file.
 
-    `skip` and `rows` count only the rows that remain after the random split and the sample.
+    `skip` and `rows` count only the rows that remain after the three earlier steps.
     """
 
     path: str
@@ -67,6 +87,22 @@ class RowSelection:
     """The random train/validation split, if there is one."""
     split: int = 0
     """The index of the split of `draw` whose rows are selected. Split 0 is the training split."""
+    negatives: NegativeSampling | None = None
+
+    @property
+    def negative_rate(self) -> float:
+        """Returns the share of the unclicked rows that is kept."""
+        return self.negatives.rate if self.negatives else 1
+
+    def keeps(self, first_row: int, labels: Array) -> Array | None:
+        """Returns a mask of the rows that the first two steps keep, or None if they keep all."""
+        mask = None
+        if self.draw:
+            mask = self.draw.assign(first_row, len(labels)) == self.split
+        if self.negatives:
+            is_kept = self.negatives.keeps(first_row, labels != 0)
+            mask = is_kept if mask is None else mask & is_kept
+        return mask
 
     @property
     def row_count(self) -> int:

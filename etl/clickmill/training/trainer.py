@@ -13,7 +13,7 @@ from torch import Tensor, distributed, nn
 from clickmill.arrays import Array
 from clickmill.models.networks import build_network, load_weights
 from clickmill.models.shape import ModelShape
-from clickmill.models.stored import EMBEDDINGS_FILE, EMBEDDINGS_TENSOR, NETWORK_FILE
+from clickmill.models.stored import EMBEDDINGS_FILE, EMBEDDINGS_TENSOR, NETWORK_FILE, Model
 from clickmill.storage import tensors
 from clickmill.storage.files import FileFingerprint, concat_fingerprints, write_at
 from clickmill.training.device_loader import TensorBatch
@@ -46,18 +46,23 @@ class Trainer:
         batch_rows: int,
         backend: str,
         *,
+        negative_rate: float = 1,
         is_capturable: bool = False,
     ) -> None:
         """Builds the model. Call `initialize` or `load` next, to fill the embedding tables.
 
         `batch_rows` is the size of a full batch on this rank. `backend` chooses the code that
         updates the tables, and the GPU backend's code also runs on a CPU `device`. `is_capturable`
-        makes the optimizer safe to capture in a CUDA graph.
+        makes the optimizer safe to capture in a CUDA graph. `negative_rate` is the share of the
+        unclicked rows that the batches have.
         """
         settings = shape.settings
         self._shape = shape
         self._device = device
         self._batch_rows = batch_rows
+        # Dropping unclicked rows raises the log odds of a click by this much. The loss adds it to
+        # the logits, so the weights stay those of a model of all rows, and need no correction.
+        self._sampling_offset = -math.log(negative_rate)
         self._is_distributed = distributed.is_initialized()
         self._rank = distributed.get_rank() if self._is_distributed else 0
         torch.manual_seed(settings.seed)
@@ -85,6 +90,10 @@ class Trainer:
         """Draws random embeddings, and sets the output bias to the logit of `click_rate`."""
         initialize_tables(self._tables, self._shape)
         self._network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
+
+    def shift_bias(self, shift: float) -> None:
+        """Adds a constant to all logits."""
+        self._network.bias.data.add_(shift)
 
     def train_step(self, batch: TensorBatch, step: int) -> None:
         """Runs the forward pass, the backward pass and the optimizers. It does not wait for a GPU.
@@ -142,12 +151,26 @@ class Trainer:
         return fingerprints
 
     def load(self, folder: Path, *, with_optimizer: bool) -> None:
-        """Loads a checkpoint. Without the optimizer, `folder` may also be a published model."""
+        """Loads a checkpoint."""
         load_weights(self._network, tensors.map_tensors(folder / NETWORK_FILE))
         self._load_tables(folder / EMBEDDINGS_FILE, self._tables.weights)
         if with_optimizer:
             self._load_tables(folder / ADAGRAD_SUMS_FILE, self._tables.adagrad_sums)
             self._load_optimizer_state(_unflatten(tensors.map_tensors(folder / OPTIMIZER_FILE)))
+
+    def load_parent(self, parent: Model) -> None:
+        """Loads the weights of a published model, whose tables may have fewer rows than these.
+
+        A new id starts from the embedding of rare values, which is what its value had until now.
+        """
+        load_weights(self._network, parent.weights)
+        matrix = tensors.map_tensors(parent.folder / EMBEDDINGS_FILE)[EMBEDDINGS_TENSOR]
+        for index, table in self._tables.weights.items():
+            stored = matrix[parent.shape.table_slice(index)]
+            _copy_rows(stored, table[: len(stored)])
+            if len(table) > len(stored):
+                rare_rows = stored[_rare_ids(parent, index) % len(stored)]
+                table[len(stored) :] = torch.tensor(rare_rows.mean(axis=0), device=table.device)
 
     def _load_optimizer_state(self, state: OptimizerState) -> None:
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
@@ -160,6 +183,8 @@ class Trainer:
             self._device.type, torch.bfloat16, enabled=self.uses_bfloat16, cache_enabled=False
         ):
             logits = self._forward(self._training_network, batch)
+        if self._sampling_offset:
+            logits = logits + self._sampling_offset
         loss = nn.functional.binary_cross_entropy_with_logits(
             logits, batch.labels, batch.weights, reduction="sum"
         )
@@ -216,10 +241,22 @@ class Trainer:
     def _load_tables(self, path: Path, tables: dict[int, Tensor]) -> None:
         """Copies this rank's tables from the file that holds the tables of all ranks."""
         for index, table in tables.items():
-            stored = tensors.map_tensors(path)[EMBEDDINGS_TENSOR][self._shape.table_slice(index)]
-            for start in range(0, len(table), COPY_ROWS):
-                rows = slice(start, start + COPY_ROWS)
-                table[rows] = torch.tensor(stored[rows])
+            matrix = tensors.map_tensors(path)[EMBEDDINGS_TENSOR]
+            _copy_rows(matrix[self._shape.table_slice(index)], table)
+
+
+def _copy_rows(stored: Array, table: Tensor) -> None:
+    for start in range(0, len(table), COPY_ROWS):
+        rows = slice(start, start + COPY_ROWS)
+        table[rows] = torch.tensor(stored[rows])
+
+
+def _rare_ids(model: Model, table: int) -> Array:
+    """Returns the ids that rare and unseen values get in one of a model's tables."""
+    name = model.shape.inputs.sparse[table].name
+    rules = model.transform_metadata.rules.categorical[name]
+    first_id = rules.rare_id(model.transform_metadata.categorical[name].values)
+    return np.arange(first_id, first_id + rules.rare_buckets)
 
 
 def _uses_bfloat16(precision: str, device: torch.device) -> bool:

@@ -11,8 +11,9 @@ from clickmill.jobs.export.row_export import JOB_NAME
 from clickmill.jobs.requirements import check_disk
 from clickmill.jobs.session import Session
 from clickmill.models.settings import MODEL_NAME
+from clickmill.models.states import VERSION_NAME
 from clickmill.models.stored import EMBEDDINGS_FILE, Model
-from clickmill.models.versions import VERSION_NAME, find_model
+from clickmill.models.versions import find_model
 from clickmill.prepared import splits
 from clickmill.storage.documents import digest
 from clickmill.storage.files import write_file

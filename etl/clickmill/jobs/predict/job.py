@@ -1,10 +1,8 @@
 """`predict` scores files with a model. It only reads the workspace, which remembers no input."""
 
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
-from clickmill.errors import require_extra
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.predict.options import PredictOptions
@@ -14,6 +12,7 @@ from clickmill.jobs.predict.tasks import SCORE_FIELD
 from clickmill.jobs.row_output import chunks
 from clickmill.jobs.row_output.files import OutputFile
 from clickmill.models.hard_links import replace_hard_links
+from clickmill.models.scoring import require_scoring_library
 from clickmill.models.versions import find_model
 from clickmill.workspace.layout import MODELS
 
@@ -24,7 +23,7 @@ MODEL_KEY = b"clickmill.model"
 def execute(invocation: Invocation[PredictOptions]) -> PredictResult:
     """Scores the rows of the inputs, and writes the scores to one file."""
     with open_session(invocation) as session:
-        _require_scoring_library()
+        require_scoring_library()
         started_at = time.monotonic()
         models_folder = session.layout.root / MODELS
         options = session.options
@@ -62,9 +61,3 @@ def execute(invocation: Invocation[PredictOptions]) -> PredictResult:
             reused=False,
             seconds=time.monotonic() - started_at,
         )
-
-
-def _require_scoring_library() -> None:
-    """Raises unless ONNX Runtime or torch is installed. Either one can run a model."""
-    if not (find_spec("onnxruntime") and find_spec("onnx")):
-        require_extra("train", "torch")

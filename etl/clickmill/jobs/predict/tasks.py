@@ -14,6 +14,7 @@ from clickmill.jobs.holdout.refit_tasks import DecodedPart
 from clickmill.jobs.row_output.chunks import chunk_result, write_chunk
 from clickmill.jobs.row_output.raw_rows import raw_results
 from clickmill.models.scoring import MATRIX_ROWS, SCORE, Scorer
+from clickmill.models.shape import ModelInputs
 from clickmill.models.stored import Model
 from clickmill.runtime.tasks import report_progress
 from clickmill.sources.parquet.files import open_parquet
@@ -45,6 +46,16 @@ class VerifiedModel:
     def from_model(cls, model: Model) -> Self:
         """Returns the reference to a model on which `check` has been called."""
         return cls(model.folder, model.identity, tuple(model.checked.items()))
+
+    def open(self) -> Model:
+        """Opens the version, or raises if its folder now holds another."""
+        model = Model(self.folder)
+        if model.identity != self.identity:
+            raise WorkspaceError(
+                f"{self.folder} was replaced while the model was in use.\nRun the command again."
+            )
+        model.checked = dict(self.files)
+        return model
 
 
 @dataclass(frozen=True)
@@ -98,6 +109,15 @@ def _with_ids(scores: pa.Array, ids: Mapping[str, pa.Array] | None = None) -> pa
 
 def _prepared_scores(path: Location, scorer: Scorer) -> Iterator[pa.Table]:
     inputs = scorer.model.shape.inputs
+    for batch, matrices in read_prepared(path, inputs):
+        ids = {name: batch[name] for name in inputs.schema.ids if name in batch.schema.names}
+        yield _with_ids(numbers_to_arrow(scorer(*matrices)), ids)
+
+
+def read_prepared(
+    path: Location, inputs: ModelInputs
+) -> Iterator[tuple[pa.RecordBatch, tuple[Array, Array]]]:
+    """Yields a prepared file's batches with their input matrices, after checking their values."""
     columns = inputs.stored_columns
     with open_parquet(path) as file:
         arrow_types = {field.name: field.type for field in file.schema_arrow}
@@ -122,8 +142,7 @@ def _prepared_scores(path: Location, scorer: Scorer) -> Iterator[pa.Table]:
             if invalid_id := inputs.find_invalid_id(sparse):
                 _, problem = invalid_id
                 raise DataError(f"{path}, {problem}.\nGive the raw logs.")
-            ids = {name: batch[name] for name in inputs.schema.ids if name in arrow_types}
-            yield _with_ids(numbers_to_arrow(scorer(dense, sparse)), ids)
+            yield batch, (dense, sparse)
 
 
 def _decoded_scores(part: DecodedPart, scorer: Scorer) -> Iterator[pa.Table]:
@@ -150,14 +169,8 @@ def _write_chunk(
 
 @lru_cache(maxsize=1)
 def _open_model(verified: VerifiedModel) -> Model:
-    """Opens the version once in each worker. Raises if its folder now holds another version."""
-    model = Model(verified.folder)
-    if model.identity != verified.identity:
-        raise WorkspaceError(
-            f"{verified.folder} was replaced while the model was in use.\nRun the command again."
-        )
-    model.checked = dict(verified.files)
-    return model
+    """Opens the version once in each worker."""
+    return verified.open()
 
 
 @lru_cache(maxsize=1)

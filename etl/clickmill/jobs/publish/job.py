@@ -23,6 +23,7 @@ from clickmill.jobs.publish.result import PublishResult
 from clickmill.jobs.serve.job import STORE_TIMEOUT_SECONDS
 from clickmill.models import versions
 from clickmill.models.hard_links import replace_hard_links
+from clickmill.models.states import VERSION_NAME, read_states
 from clickmill.models.stored import Model
 from clickmill.runtime.progress import Progress
 from clickmill.workspace.layout import MODELS
@@ -72,15 +73,20 @@ def execute(invocation: Invocation[PublishOptions]) -> PublishResult:
 
 
 def _find_versions_to_load(models_folder: Path, reference: str | None) -> list[Model]:
-    """Returns the version that --model names, or else the current version of every model."""
-    references = versions.list_models(models_folder) if reference is None else [reference]
-    if not references:
-        raise WorkspaceError(f"There is no model in {models_folder}.\nRun `clickmill train` first.")
-    return [versions.find_model(models_folder, name).check() for name in references]
+    """Returns the version that --model names, or else the live version of every model."""
+    if reference is not None:
+        return [versions.find_model(models_folder, reference).check()]
+    names = versions.list_models(models_folder)
+    if live_names := [name for name in names if read_states(models_folder / name).live]:
+        return [versions.find_model(models_folder, name).check() for name in live_names]
+    raise WorkspaceError(
+        f"There is no model in {models_folder} with a live version.\n"
+        "Run `clickmill train` first, or name a candidate with --model NAME/VERSION."
+    )
 
 
 def _find_version_to_remove(models_folder: Path, reference: str | None) -> Model:
-    if reference is None or not versions.VERSION_NAME.fullmatch(Path(reference).name):
+    if reference is None or not VERSION_NAME.fullmatch(Path(reference).name):
         raise UsageError("--remove needs the version to remove, as --model NAME/VERSION.")
     model = versions.find_model(models_folder, reference).check(with_embeddings=False)
     _check_no_copy_is_current(models_folder, model)

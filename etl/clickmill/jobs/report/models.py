@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from clickmill.jobs.report.settings import list_settings
 from clickmill.jobs.stats.findings import join_names
 from clickmill.jobs.stats.measures import Z_95
 from clickmill.jobs.train.options import TrainOptions
-from clickmill.models import stored, versions
+from clickmill.models import states, stored, versions
 from clickmill.models.settings import ModelSettings
 from clickmill.models.stored import Model, TrainingMetrics
 from clickmill.units import format_count
@@ -39,17 +39,18 @@ def describe_models(models_folder: Path, warn: Callable[[str], None]) -> list[di
     entries = []
     for name in versions.list_models(models_folder):
         model_folder = models_folder / name
-        all_versions = versions.list_versions(model_folder)
+        all_versions = states.list_versions(model_folder)
         for version in all_versions[-MAX_VERSIONS:]:
             try:
                 entry = _describe_version(model_folder / str(version))
-                is_rolled_back = version in versions.rolled_back_versions(model_folder)
+                state = states.read_states(model_folder).state_of(version)
             except (OSError, ClickmillError):
                 warn(f"The model {name}/{version} cannot be read, so the report leaves it out.")
                 continue
             identity = {
                 "name": f"{name}/{version}",
-                "withdrawn": is_rolled_back,
+                "withdrawn": state == states.ROLLED_BACK,
+                "candidate": state == states.CANDIDATE,
                 "has_older_versions": len(all_versions) > MAX_VERSIONS,
             }
             entries.append(entry | identity)
@@ -65,7 +66,11 @@ def _describe_version(folder: Path) -> dict[str, Any]:
     if segments := model.transform_metadata.segments:
         clusters = format_count(segments.cluster_count, "cluster")
         values["segments"] = f"{clusters} by {join_names(segments.space.columns)}"
-    return asdict(metrics) | {
+    if model.metadata.excluded:
+        values["exclude"] = model.metadata.excluded
+    if metrics.negative_rate < 1:
+        values["negative_rate"] = metrics.negative_rate
+    return asdict(replace(metrics, split=None, gate=None)) | {
         "validation": _validation_rows(metrics, settings),
         "auc_interval": _auc_interval(metrics),
         "baseline_log_loss": _baseline_log_loss(metrics),
@@ -81,7 +86,8 @@ def _validation_rows(metrics: TrainingMetrics, settings: ModelSettings) -> str:
     days = join_names(metrics.valid_days)
     rows = f"{format_count(metrics.rows, 'row')} ({format_count(metrics.clicks, 'click')})"
     if metrics.valid_fraction:
-        return f"{rows} drawn from {days} with seed {settings.seed}"
+        seed = metrics.split.seed if metrics.split else settings.seed
+        return f"{rows} drawn from {days} with seed {seed}"
     return f"{rows} of {days}"
 
 

@@ -1,4 +1,4 @@
-"""`rollback` makes an earlier version of a model the current one, and deletes nothing.
+"""`rollback` makes an earlier version of a model the live one, and deletes nothing.
 
 It does not take the workspace's lease, so training can go on.
 """
@@ -15,13 +15,21 @@ from clickmill.jobs.rollback.result import RollbackResult
 from clickmill.jobs.serve.job import STORE_TIMEOUT_SECONDS
 from clickmill.models import versions
 from clickmill.models.hard_links import replace_hard_links
+from clickmill.models.states import (
+    ROLLED_BACK,
+    VersionStates,
+    locked,
+    read_states,
+    require_version,
+    write_states,
+)
 from clickmill.models.stored import Model
 from clickmill.runtime.progress import Progress
 from clickmill.workspace.layout import MODELS
 
 
 def execute(invocation: Invocation[RollbackOptions]) -> RollbackResult:
-    """Chooses the version to go back to, and marks every newer version as rolled back."""
+    """Chooses the version to go back to, and marks those that followed it as rolled back."""
     options = invocation.options
     with translate_os_errors():
         models_folder = workspace_root(invocation.base_dir) / MODELS
@@ -32,28 +40,39 @@ def execute(invocation: Invocation[RollbackOptions]) -> RollbackResult:
 
         target = options.to
         if target is None:
-            target = _previous_servable_version(model_folder, options.store)
+            target = _previous_servable_version(
+                model_folder, read_states(model_folder), options.store
+            )
         elif error := _why_not_servable(model_folder / str(target), options.store):
             raise error
 
         replace_hard_links(models_folder, Progress(quiet=True).warn)
-        newer = [number for number in versions.list_versions(model_folder) if number > target]
-        rolled_back = {*versions.rolled_back_versions(model_folder), *newer} - {target}
-        versions.set_rolled_back(model_folder, rolled_back)
+        with locked(model_folder) as before:
+            require_version(model_folder, before, target)
+            states = before.rolled_back_to(target)
+            write_states(model_folder, states)
+        withdrawn = [
+            number
+            for number in states.existing
+            if states.state_of(number) == ROLLED_BACK
+            and (number > target or number in before.active)
+        ]
         return RollbackResult(
             name=options.model,
             version=target,
             path=model_folder / str(target),
-            withdrawn=tuple(newer),
+            withdrawn=tuple(withdrawn),
             reused=False,
             seconds=time.monotonic() - started_at,
         )
 
 
-def _previous_servable_version(model_folder: Path, store_address: str | None) -> int:
-    """Returns the second newest version that can be served. Servers use the newest such version."""
+def _previous_servable_version(
+    model_folder: Path, states: VersionStates, store_address: str | None
+) -> int:
+    """Returns the second last active version that can be served. Servers use the last such one."""
     has_passed_current = False
-    for number in reversed(versions.active_versions(model_folder)):
+    for number in reversed(states.active):
         if _why_not_servable(model_folder / str(number), store_address):
             continue
         if has_passed_current:

@@ -47,8 +47,8 @@ def log_results(
             report_progress(row_count, min(1, row_count / split.expected_rows))
 
 
-def with_columns(split: InputSplit, names: Sequence[str]) -> InputSplit:
-    """Returns a split that can also read these columns. It raises if the file lacks one."""
+def with_columns(split: InputSplit, names: Sequence[str], who: str = "--keep names") -> InputSplit:
+    """Returns a split that can also read these columns. `who` starts the error if it cannot."""
     details: LogDetails = split.info.details
     extra = LogDetails.of(details.file, details.absent(names))
     details = replace(
@@ -58,7 +58,7 @@ def with_columns(split: InputSplit, names: Sequence[str]) -> InputSplit:
     )
     if absent := details.absent(names) if split.expected_rows else ():
         raise DataError(
-            f"--keep names {format_names(absent)}, and {split.file} has the columns "
+            f"{who} {format_names(absent)}, and {split.file} has the columns "
             f"{format_names(details.file.columns)}.\nName columns that every input has."
         )
     return replace(split, info=replace(split.info, details=details))

@@ -43,7 +43,7 @@ def _block_results(
     split: InputSplit, reader: SplitReader, function: RowFunction, keep: Sequence[str]
 ) -> Iterator[pa.Table]:
     def results(block: Block, null_positions: list[int]) -> pa.Table:
-        columns = {name: _raw_column(block, split.schema, name) for name in keep}
+        columns = {name: raw_column(block, split.schema, name) for name in keep}
         numbers = function.of_block(block) if len(block) else np.empty(0, function.dtype)
         columns[function.column] = numbers_to_arrow(numbers)
         table = pa.Table.from_arrays(list(columns.values()), list(columns))
@@ -69,11 +69,7 @@ def _block_results(
                 rejected_count += 1
                 continue
             assert isinstance(item, Block)
-            if _looks_prepared(item, split):
-                raise DataError(
-                    f"{split.file} seems to be prepared already: its categories are small "
-                    "numbers, not hashes.\nGive the raw logs."
-                )
+            refuse_prepared_rows(item, split)
             yield results(item, null_positions)
             good_count += len(item)
             null_positions = []
@@ -82,7 +78,7 @@ def _block_results(
         yield results(Block.empty(split.schema, 0, labelled=False), null_positions)
 
 
-def _raw_column(block: Block, schema: Schema, name: str) -> pa.Array:
+def raw_column(block: Block, schema: Schema, name: str) -> pa.Array:
     """Returns the label or a feature as the raw file has it. Rows without labels get nulls."""
     if name == schema.label:
         is_unknown = np.full(len(block), not block.labelled)
@@ -92,6 +88,15 @@ def _raw_column(block: Block, schema: Schema, name: str) -> pa.Array:
     if schema.is_dense(index):
         return numbers_to_arrow(dense_values(keys), missing)
     return keys_to_arrow_hex(keys, missing)
+
+
+def refuse_prepared_rows(block: Block, split: InputSplit) -> None:
+    """Raises a DataError if rows that were read as raw seem to be prepared already."""
+    if _looks_prepared(block, split):
+        raise DataError(
+            f"{split.file} seems to be prepared already: its categories are small numbers, not "
+            "hashes.\nGive the raw logs."
+        )
 
 
 def _looks_prepared(block: Block, split: InputSplit) -> bool:

@@ -4,10 +4,10 @@ This package plans the run in the parent process. The ranks run the code in `cli
 
 - job.py has the steps of the command, in order.
 - spec.py resolves the options into a run spec, with settings.py (the model's settings), days.py
-  (the train/validation split) and from_model.py (the checks for `--from`).
-- data.py selects the run's rows and builds the training plan, with rows.py (selections and samples)
-  and row_order.py (a shuffle on disk for sorted input).
+  (the train/validation split), exclusion.py (`--exclude`) and from_model.py (`--from`).
+- data.py selects the run's rows and builds the training plan, with rows.py (selections and
+  samples), negatives.py (`--negative-rate`) and row_order.py (a shuffle on disk for sorted input).
 - resources.py checks that the model fits in memory, and its checkpoints on disk.
 - checkpoints.py finds the run's folder, from which an interrupted run resumes.
-- new_version.py turns a finished run into a model version.
+- new_version.py turns a finished run into a version, and gate.py decides whether it goes live.
 """

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from clickmill.errors import DataError
 from clickmill.jobs.holdout.overlap import refuse_overlap
 from clickmill.jobs.holdout.refit import FittedRows, Refit
 from clickmill.jobs.holdout.split import table_of_days
 from clickmill.jobs.session import Session
+from clickmill.jobs.train.negatives import drop_negatives
 from clickmill.jobs.train.options import TrainOptions
 from clickmill.jobs.train.row_order import count_clicks, write_sample, write_shuffled_copy
 from clickmill.jobs.train.rows import hold_out, sample_rows, select_rows
@@ -17,7 +20,7 @@ from clickmill.models.shape import ModelInputs, ModelShape
 from clickmill.storage.documents import digest
 from clickmill.training.loader import EpochPartition, host_batches
 from clickmill.training.plan import HOLDOUT_FILE, TrainingPlan
-from clickmill.training.row_selection import RowSelection
+from clickmill.training.row_selection import NegativeSampling, RowSelection
 from clickmill.workspace.work_directory import WorkDirectory
 
 MLPERF_PRESETS = "mlperf-dlrm", "mlperf-dcnv2"
@@ -35,45 +38,56 @@ class TrainingData:
     """The model's shape, which depends on the transform's vocabularies."""
     training: RowSelection
     """The rows of the training split. They still include the holdout."""
-    trained_row_count: int
-    """The number of training rows without the holdout."""
     validation: RowSelection
     transform_saw_validation: bool
     key: str
     """A digest of everything that a checkpoint depends on. It survives moving the workspace."""
+    experiment: str
+    """A digest of the same, but without the seed."""
 
 
-def select_data(session: Session[TrainOptions], spec: RunSpec, refit: Refit) -> TrainingData:
-    """Returns the run's rows. If they need another transform, they are prepared again first."""
+def provide_rows(session: Session[TrainOptions], spec: RunSpec, refit: Refit) -> FittedRows:
+    """Returns the run's days. If they need another transform, they are prepared again first."""
     train_days = spec.split.train_days
     if refit.is_needed:
         # This raises early if the largest file does not fit in memory.
         session.runtime.capacity(max(file.rows for file in spec.prepared.table.files))
     all_trained_days = {*train_days, *spec.parent_days}
     refuse_overlap(session, spec.prepared, spec.prepared_days, all_trained_days, spec.valid_days)
-    fitted = refit.provide_rows("train")
+    return refit.provide_rows("train")
 
+
+def select_data(
+    options: TrainOptions, spec: RunSpec, refit: Refit, fitted: FittedRows
+) -> TrainingData:
+    """Returns the rows of one seed's run."""
+    train_days = spec.split.train_days
     table = fitted.prepared.table
     if spec.split.random_split:
-        training, validation = select_rows(table, train_days, spec.split.random_split)
+        training, validation, *_ = select_rows(table, train_days, spec.split.random_split)
     else:
         [training] = select_rows(table, train_days)
         [validation] = select_rows(table, spec.valid_days)
-    validation = _limit_validation(validation, session.options, spec.settings.seed)
+    validation = _limit_validation(validation, options, spec.split_seed)
     trained_row_count = training.row_count - (spec.settings.holdout_rows or 0)
 
     day_keys = [fitted.prepared.day_keys[day] for day in (*train_days, *spec.valid_days)]
     parent_identity = spec.parent.identity if spec.parent else None
+    rows = day_keys, [trained_row_count, validation.row_count], parent_identity
+    variant = spec.split_seed, spec.split.random_split, spec.excluded, spec.negative_rate
+    # An interrupted run of the earlier release is found by a key that lacks `variant`.
+    has_test_part = len(options.fractions or ()) > 2
+    is_plain = spec.split_seed == spec.settings.seed and spec.negative_rate == 1
+    is_plain = is_plain and not spec.excluded and not has_test_part
+    inputs = ModelInputs.from_transform(fitted.prepared.fit, spec.excluded)
     return TrainingData(
         fitted=fitted,
-        shape=ModelShape(ModelInputs.from_transform(fitted.prepared.fit), spec.settings),
+        shape=ModelShape(inputs, spec.settings),
         training=training,
-        trained_row_count=trained_row_count,
         validation=validation,
         transform_saw_validation=_transform_saw_validation(spec, refit),
-        key=digest(
-            spec.settings, day_keys, [trained_row_count, validation.row_count], parent_identity
-        ),
+        key=digest(spec.settings, *rows, *([] if is_plain else [variant])),
+        experiment=digest(msgspec.structs.replace(spec.settings, seed=0), *rows, variant),
     )
 
 
@@ -98,17 +112,29 @@ def build_plan(
         training = write_shuffled_copy(
             session, work_dir, data.key, table, columns, spec.split.random_split, seed
         )
-    training, holdout = hold_out(training, spec.settings.holdout_rows or 0, seed)
+    holdout_rows = spec.settings.holdout_rows or 0
+    label = table.schema.label
+    shape, click_rate = data.shape, click_counts.smoothed_click_rate
+    all_rows = training
+    if spec.negative_rate < 1:
+        sampling = NegativeSampling(spec.negative_rate, seed)
+        training = drop_negatives(session, training, label, sampling, holdout_rows)
+    training, holdout = hold_out(training, holdout_rows, seed)
     stops_early = holdout.row_count > 0
     curve_rows = holdout if stops_early else sample_rows(data.validation, MAX_HOLDOUT_ROWS, seed)
-    shape, click_rate = data.shape, click_counts.smoothed_click_rate
+    curve_rows = write_sample(session, curve_rows, columns, label, run_folder / HOLDOUT_FILE)
+    calibration = None
+    if spec.negative_rate < 1:
+        calibration = curve_rows if stops_early else sample_rows(training, MAX_HOLDOUT_ROWS, seed)
     if shape.inputs.schema.weight:
-        mean_weight, click_rate = _weighted_means(training, shape.inputs, seed)
+        weighed_rows = all_rows if spec.negative_rate < 1 else training
+        mean_weight, click_rate = _weighted_means(weighed_rows, shape.inputs, seed)
         shape = replace(shape, inputs=replace(shape.inputs, weight_scale=1 / mean_weight))
     return TrainingPlan(
         shape=shape,
         training=training,
-        holdout=write_sample(session, curve_rows, columns, run_folder / HOLDOUT_FILE),
+        holdout=curve_rows,
+        calibration=calibration,
         stops_early=stops_early,
         validation=data.validation,
         click_rate=click_rate,

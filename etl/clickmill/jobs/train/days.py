@@ -1,7 +1,6 @@
 """Splits the prepared days into training, validation and test days."""
 
 from collections.abc import Collection, Sequence
-from fractions import Fraction
 
 from clickmill.errors import UsageError
 from clickmill.jobs.holdout.split import TrainValidationSplit, days_for_testing
@@ -35,9 +34,9 @@ def split_days(
     _check_train_days(train_days, valid_days, test_days, all_days)
 
     random_split = None
-    if options.valid_fraction:
+    if options.fractions:
         row_count = sum(rows_by_day[day] for day in train_days)
-        random_split = _split_at_random(row_count, options.valid_fraction, seed)
+        random_split = _split_at_random(row_count, options, seed)
         valid_days = train_days
     used_days = [day for day in all_days if day in train_days or day in valid_days]
     held_out_days = valid_days + [day for day in test_days if day not in train_days]
@@ -64,12 +63,17 @@ def _check_train_days(
         )
 
 
-def _split_at_random(row_count: int, valid_fraction: float, seed: int) -> RandomSplit:
-    fraction = Fraction(str(valid_fraction))  # Going through the text makes 0.1 exactly 1/10.
-    split = RandomSplit.from_fractions([1 - fraction, fraction], row_count, seed)
-    if min(split.sizes) < 1:
+def _split_at_random(row_count: int, options: TrainOptions, seed: int) -> RandomSplit:
+    assert options.fractions
+    split = RandomSplit.from_fractions(options.fractions, row_count, seed)
+    if min(split.sizes) >= 1:
+        return split
+    if options.split:
         raise UsageError(
-            f"--valid-fraction {valid_fraction} leaves training or validation without rows. "
-            "Choose another fraction."
+            f"With {row_count:,} rows, --split {options.split} leaves a part without rows. "
+            "Choose other shares."
         )
-    return split
+    raise UsageError(
+        f"--valid-fraction {options.valid_fraction} leaves training or validation without rows. "
+        "Choose another fraction."
+    )

@@ -4,12 +4,14 @@ That model is called the parent.
 """
 
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 
 from clickmill.errors import DataError
 from clickmill.jobs.holdout.split import PreparedDayCounts
 from clickmill.models.stored import Model, read_metrics
 from clickmill.models.versions import find_model
+from clickmill.prepared.splits import RandomSplit
 from clickmill.transform.metadata import check_files
 from clickmill.units import format_names
 from clickmill.workspace.layout import TRANSFORM
@@ -35,26 +37,21 @@ def check_validation_is_new(
     parent: Model,
     prepared_days: PreparedDayCounts,
     valid_days: Sequence[str],
-    valid_fraction: float | None,
-    seed: int,
+    random_split: RandomSplit | None,
     *,
     allow_fitted: bool,
 ) -> bool:
-    """Raises a DataError if the parent was trained, or its transform fitted, on validation rows.
+    """Raises a DataError if the parent was trained, or its transform fitted, on held-out rows.
 
     With `allow_fitted`, the transform may have been fitted on them. Returns whether it was.
     """
     trained_on = [day for day in valid_days if day in trained_days(parent, prepared_days)]
     fitted_on = [day for day in valid_days if day in _fitted_days(parent, prepared_days)]
-    if valid_fraction and trained_on == list(valid_days):
+    if random_split and trained_on == list(valid_days):
         metrics = read_metrics(parent.folder)
-        is_same_split = (
-            metrics.valid_fraction == valid_fraction
-            and metrics.valid_days == trained_on
-            and parent.metadata.settings.seed == seed
-        )
+        is_same_split = metrics.valid_days == trained_on and _held_out_alike(parent, random_split)
         if is_same_split and not metrics.model_saw_validation:
-            # The random split selects the very rows that were held out from the parent.
+            # The random split selects only rows that were held out from the parent.
             trained_on = []
             if not metrics.transform_saw_validation:
                 fitted_on = []
@@ -69,6 +66,23 @@ def check_validation_is_new(
             f"{format_names(fitted_on)}, so the model cannot be evaluated on those rows.\n{_REMEDY}"
         )
     return bool(fitted_on)
+
+
+def split_seed_of(parent: Model) -> int:
+    """Returns the seed of the parent's split. A version that records none used its own seed."""
+    split = read_metrics(parent.folder).split
+    return split.seed if split else parent.metadata.settings.seed
+
+
+def _held_out_alike(parent: Model, split: RandomSplit) -> bool:
+    """Returns whether a split of the parent's days has its validation rows, and any test rows."""
+    metrics = read_metrics(parent.folder)
+    if split.seed != split_seed_of(parent) or not metrics.valid_fraction:
+        return False
+    if metrics.split:
+        sizes = metrics.split.sizes
+        return sum(sizes) == sum(split.sizes) and sizes[1 : len(split.sizes)] == split.sizes[1:]
+    return split.sizes[1:] == [round(Fraction(str(metrics.valid_fraction)) * sum(split.sizes))]
 
 
 def _fitted_days(parent: Model, prepared_days: PreparedDayCounts) -> set[str]:

@@ -1,6 +1,6 @@
 """`train` plans a run, lets the ranks train the model, and publishes it as a new version."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +13,14 @@ from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.options import RuntimeOptions
 from clickmill.jobs.session import Session
 from clickmill.jobs.train import checkpoints
-from clickmill.jobs.train.data import build_plan, select_data
-from clickmill.jobs.train.new_version import publish_run
+from clickmill.jobs.train.data import TrainingData, build_plan, provide_rows, select_data
+from clickmill.jobs.train.new_version import find_published, publish_run
 from clickmill.jobs.train.options import TrainOptions
 from clickmill.jobs.train.resources import check_checkpoint_space, check_memory
-from clickmill.jobs.train.result import TrainResult
+from clickmill.jobs.train.result import SeedRun, TrainResult
 from clickmill.jobs.train.spec import RunSpec, resolve_spec
-from clickmill.models.stored import TrainingMetrics
+from clickmill.models.states import read_states
+from clickmill.models.stored import Model, TrainingMetrics, read_metrics
 from clickmill.runtime.backend_choice import ON_HOST_NOTE
 from clickmill.runtime.ranks.coordinator import Nodes, ProcessGroup
 from clickmill.runtime.runtime import Runtime
@@ -28,6 +29,8 @@ from clickmill.storage import documents
 from clickmill.storage.files import write_file
 from clickmill.training.plan import PLAN_FILE, TrainingPlan
 from clickmill.units import format_count
+from clickmill.workspace.layout import MODELS
+from clickmill.workspace.work_directory import WorkDirectory
 
 JOB = "train"
 RANK_MODULE = "clickmill.training.rank"
@@ -35,7 +38,7 @@ RANK_MODULE = "clickmill.training.rank"
 
 
 def execute(invocation: Invocation[TrainOptions]) -> TrainResult:
-    """Trains a model, or resumes an interrupted run, and publishes a new version."""
+    """Trains a model once for each seed, or resumes doing so, and publishes the new versions."""
     # The ranks form a process group, so a Dask client would go unused.
     with open_session(replace(invocation, client=None)) as session:
         require_extra("train", "torch")
@@ -50,21 +53,52 @@ def execute(invocation: Invocation[TrainOptions]) -> TrainResult:
                 spec.parent_transform,
                 spec.segments,
             )
-            data = select_data(thread_session, spec, refit)
-            folder = checkpoints.run_folder(session.layout, spec.name, data.key)
-
-            if not checkpoints.has_finished(folder, session.progress):
-                check_memory(data.shape, group, session.options.memory_limit)
-                check_checkpoint_space(data.shape, folder)
-                plan = build_plan(thread_session, work_dir, spec, data, folder)
-                _run_ranks(session, group, plan, folder)
-
+            fitted = provide_rows(thread_session, spec, refit)
+            versions = []
+            for seed in session.options.seeds or [spec.settings.seed]:
+                seeded = spec.with_seed(seed)
+                data = select_data(session.options, seeded, refit, fitted)
+                version = _find_earlier_run(session, seeded, data)
+                if version is None:
+                    folder = _train(session, thread_session, work_dir, group, seeded, data)
+                    version = publish_run(thread_session, seeded, data, folder, _backend(group))
+                versions.append(version)
             _record_fallbacks(session, group)
-            version, metrics = publish_run(session, spec, data, folder, _backend(group))
             refit.keep()
             refit.clear(JOB)
         checkpoints.log_unfinished_runs(session.layout, spec.name, data.key, session.progress)
-        return _result(session, spec, version, metrics)
+        return _result(session, versions)
+
+
+def _find_earlier_run(
+    session: Session[TrainOptions], spec: RunSpec, data: TrainingData
+) -> Path | None:
+    """Returns the version that one of --seeds has already given, as before a stop."""
+    if not session.options.seeds:
+        return None
+    version = find_published(session.layout.root / MODELS / spec.name, data.key)
+    if version:
+        session.progress.info(
+            f"Seed {spec.settings.seed} was trained before, as {spec.name}/{version.name}."
+        )
+    return version
+
+
+def _train(
+    session: Session[TrainOptions],
+    thread_session: Session[TrainOptions],
+    work_dir: WorkDirectory,
+    group: ProcessGroup,
+    spec: RunSpec,
+    data: TrainingData,
+) -> Path:
+    """Completes one run, and returns its folder."""
+    folder = checkpoints.run_folder(session.layout, spec.name, data.key)
+    if not checkpoints.has_finished(folder, session.progress):
+        check_memory(data.shape, group, session.options.memory_limit)
+        check_checkpoint_space(data.shape, folder)
+        _run_ranks(session, group, build_plan(thread_session, work_dir, spec, data, folder), folder)
+    return folder
 
 
 @contextmanager
@@ -122,17 +156,23 @@ def _record_fallbacks(session: Session, group: ProcessGroup) -> None:
         session.fall_back("With several ranks, the training step ran without a CUDA graph.")
 
 
-def _result(
-    session: Session, spec: RunSpec, version: Path, metrics: TrainingMetrics
-) -> TrainResult:
+def _result(session: Session[TrainOptions], versions: Sequence[Path]) -> TrainResult:
+    """Describes the last version, and lists the metrics of all."""
+    version = versions[-1]
+    metrics = read_metrics(version)
     return TrainResult(
         rows=metrics.train_rows,
         days=tuple(metrics.train_days),
         valid_rows=metrics.rows,
+        test_rows=_count_test_rows(metrics),
         model=metrics.model,
-        name=spec.name,
+        name=version.parent.name,
         version=int(version.name),
         path=version,
+        state=read_states(version.parent).state_of(int(version.name)),
+        held_back=bool(metrics.gate and not metrics.gate.passed and not session.options.seeds),
+        comparison=metrics.gate.summary if metrics.gate else None,
+        runs=tuple(map(_describe_run, versions)),
         auc=metrics.auc,
         log_loss=metrics.log_loss,
         calibration=metrics.calibration,
@@ -145,4 +185,20 @@ def _result(
         fallbacks=session.fallbacks[JOB],
         reused=False,
         seconds=session.seconds[JOB],
+    )
+
+
+def _count_test_rows(metrics: TrainingMetrics) -> int:
+    assert metrics.split
+    return sum(metrics.split.sizes[2:]) + sum(day.rows for day in metrics.split.test_days)
+
+
+def _describe_run(version: Path) -> SeedRun:
+    metrics = read_metrics(version)
+    return SeedRun(
+        seed=Model(version).metadata.settings.seed,
+        version=int(version.name),
+        path=version,
+        auc=metrics.auc,
+        log_loss=metrics.log_loss,
     )

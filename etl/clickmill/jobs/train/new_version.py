@@ -1,16 +1,28 @@
 """Turns a finished training run into a new version of the model in models/."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from clickmill.errors import WorkspaceError
 from clickmill.jobs.session import Session
 from clickmill.jobs.train.checkpoints import delete_run
 from clickmill.jobs.train.data import TrainingData
 from clickmill.jobs.train.options import TrainOptions
 from clickmill.jobs.train.spec import RunSpec
 from clickmill.models import stored
-from clickmill.models.publishing import publish_version
-from clickmill.models.stored import EMBEDDINGS_FILE, NETWORK_FILE, ModelMetadata, TrainingMetrics
-from clickmill.training.plan import read_state
+from clickmill.models.publishing import publish_version, staged_version, write_metrics
+from clickmill.models.states import list_versions, locked, read_states
+from clickmill.models.stored import (
+    EMBEDDINGS_FILE,
+    NETWORK_FILE,
+    Model,
+    ModelMetadata,
+    SplitDay,
+    StoredSplit,
+    TrainingMetrics,
+)
+from clickmill.models.versions import intact_active_versions
+from clickmill.training.plan import TrainingState, read_plan, read_state
 from clickmill.workspace.layout import MODELS
 
 
@@ -20,52 +32,124 @@ def publish_run(
     data: TrainingData,
     run_folder: Path,
     backend: str,
-) -> tuple[Path, TrainingMetrics]:
-    """Publishes the run's best weights, deletes the run, and returns the version and metrics."""
+) -> Path:
+    """Publishes the run's best weights, deletes the run, and returns the version's folder.
+
+    The comparison with the live version comes first, so a stop during it loses no training.
+    """
     session.workspace.check_lease()
     state = read_state(run_folder)
     assert state.best
+    transform = data.fitted.transform_folder, data.fitted.prepared.fit
+    metrics = _metrics(session.options, spec, data, run_folder, state, backend)
+    metadata = ModelMetadata(
+        format=stored.FORMAT if spec.excluded else 1,
+        settings=spec.settings,
+        transform=data.fitted.prepared.fit.fingerprint,
+        suited=spec.auto_tuned,
+        days=_trained_days_by_content(spec),
+        synthetic=metrics.synthetic,
+        files={name: state.best.files[name] for name in (NETWORK_FILE, EMBEDDINGS_FILE)},
+        excluded=spec.excluded,
+    )
+    model_folder = session.layout.root / MODELS / spec.name
+    weights_folder = state.best.folder(run_folder)
+    with staged_version(model_folder, metadata, weights_folder, transform, metrics) as staged:
+        version = None
+        while version is None:
+            version = _gate_and_publish(session, spec, staged, metrics, model_folder)
+    delete_run(run_folder)
+    return version
+
+
+def find_published(model_folder: Path, run_key: str) -> Path | None:
+    """Returns the newest intact version that the run with this key has published, if any."""
+    for number in reversed(list_versions(model_folder)):
+        folder = model_folder / str(number)
+        try:
+            if stored.read_metrics(folder).run == run_key:
+                return Model(folder).check().folder
+        except (WorkspaceError, OSError):
+            continue
+    return None
+
+
+def _gate_and_publish(
+    session: Session[TrainOptions],
+    spec: RunSpec,
+    staged: Model,
+    metrics: TrainingMetrics,
+    model_folder: Path,
+) -> Path | None:
+    """Publishes the version, or returns None if another went live while the two were compared."""
+    options = session.options
+    compared = read_states(model_folder)
+    is_gated = not options.makes_candidates and not options.force_live
+    live = next(intact_active_versions(model_folder, compared), None) if is_gated else None
+    gate = None
+    if live:
+        from clickmill.jobs.train.gate import judge
+
+        gate = judge(session, spec, staged.check(), live, metrics.rows)
+    write_metrics(staged.folder, replace(metrics, gate=gate))
+    session.workspace.check_lease()
+    with locked(model_folder) as states:
+        if is_gated and states.live != compared.live:
+            return None
+        as_candidate = options.makes_candidates or (gate is not None and not gate.passed)
+        return publish_version(staged, model_folder, states, as_candidate=as_candidate)
+
+
+def _metrics(
+    options: TrainOptions,
+    spec: RunSpec,
+    data: TrainingData,
+    run_folder: Path,
+    state: TrainingState,
+    backend: str,
+) -> TrainingMetrics:
     assert state.metrics
-    transform_metadata = data.fitted.prepared.fit
-    synthetic = spec.prepared.table.synthetic
-    metrics = TrainingMetrics(
+    return TrainingMetrics(
         **state.metrics,
         curve_rows="holdout" if spec.settings.holdout_rows else "validation",
         model=spec.settings.model,
         backend=backend,
-        train_rows=data.trained_row_count,
+        train_rows=read_plan(run_folder).training.row_count,
         train_days=spec.split.train_days,
         valid_days=spec.valid_days,
-        valid_fraction=session.options.valid_fraction,
+        valid_fraction=float(options.fractions[1]) if options.fractions else None,
         transform_saw_validation=data.transform_saw_validation,
         model_saw_validation=False,
-        synthetic=synthetic,
+        synthetic=spec.prepared.table.synthetic,
+        split=_stored_split(spec),
+        negative_rate=spec.negative_rate,
+        run=data.key,
+        experiment=data.experiment,
     )
-    metadata = ModelMetadata(
-        format=stored.FORMAT,
-        settings=spec.settings,
-        transform=transform_metadata.fingerprint,
-        suited=spec.auto_tuned,
-        days=_trained_days_by_content(spec),
-        synthetic=synthetic,
-        files={name: state.best.files[name] for name in (NETWORK_FILE, EMBEDDINGS_FILE)},
+
+
+def _stored_split(spec: RunSpec) -> StoredSplit:
+    split = spec.split
+    rows_by_day = spec.prepared.table.rows_by_day
+
+    def described(names: list[str]) -> list[SplitDay]:
+        return [SplitDay(name, _content_key(spec, name), rows_by_day[name]) for name in names]
+
+    return StoredSplit(
+        train_days=described(split.train_days),
+        valid_days=[] if split.random_split else described(spec.valid_days),
+        test_days=described([day for day in split.held_out_days if day not in spec.valid_days]),
+        sizes=split.random_split.sizes if split.random_split else [],
+        seed=spec.split_seed,
     )
-    version = publish_version(
-        session.layout.root / MODELS / spec.name,
-        metadata,
-        state.best.folder(run_folder),
-        (data.fitted.transform_folder, transform_metadata),
-        metrics,
-    )
-    delete_run(run_folder)
-    return version, metrics
 
 
 def _trained_days_by_content(spec: RunSpec) -> dict[str, str]:
     """Returns the names of the days that the model and its ancestors trained on, by content key."""
     days = dict(spec.parent.metadata.days) if spec.parent else {}
-    for name in spec.split.train_days:
-        counted = spec.prepared_days.counted.get(name)
-        content_key = counted.key if counted else name  # Without counts, the name has to do.
-        days[content_key] = name
-    return days
+    return days | {_content_key(spec, name): name for name in spec.split.train_days}
+
+
+def _content_key(spec: RunSpec, day: str) -> str:
+    counted = spec.prepared_days.counted.get(day)
+    return counted.key if counted else day  # Without counts, the name has to do.

@@ -1,8 +1,10 @@
 """The options of `train`."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import msgspec
@@ -16,8 +18,11 @@ from clickmill.jobs.options import (
 from clickmill.jobs.validation import (
     DAY_SELECTION,
     LOCATION,
+    NAMES,
     PATH,
+    SEED,
     SIZE,
+    SWITCH,
     comma_separated,
     one_of_loaded,
     real_number,
@@ -27,6 +32,8 @@ from clickmill.models.settings import MODEL_NAME, ModelSettings, presets
 from clickmill.runtime import trust
 from clickmill.storage import toml
 
+MAX_SEEDS = 100
+_SEED_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _SETTINGS = {field.name: field for field in msgspec.structs.fields(ModelSettings)}
 
 
@@ -88,6 +95,27 @@ def _parse_name(value: Any) -> str:
     return value
 
 
+def _parse_split(value: Any) -> str:
+    from clickmill.prepared.splits import parse_fractions
+
+    text = comma_separated(value)
+    if not parse_fractions(text):
+        raise InvalidValueError("two or three shares, such as 0.9,0.1 or 8:1:1")
+    return text
+
+
+def _parse_seeds(value: Any) -> tuple[int, ...]:
+    expected = InvalidValueError(f"at most {MAX_SEEDS} numbers or ranges, such as 0-4 or 1,7")
+    seeds: list[int] = []
+    for item in comma_separated(value).split(","):
+        match = _SEED_RANGE.fullmatch(item.strip())
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= MAX_SEEDS - len(seeds):
+            raise expected
+        seeds += span
+    return tuple(dict.fromkeys(seeds))
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(BackendOptions):
     """The options that say what to train, on which rows, and with what resources.
@@ -103,6 +131,15 @@ class TrainOptions(BackendOptions):
         real_number(lambda share: 0 < share < 1, "a number between 0 and 1"),
         "Evaluate the model on this share of the rows instead, drawn at random.",
         metavar="F",
+    )
+    split: str | None = option(
+        ValueType(_parse_split, "str | Iterable[float]", "8:1:1"),
+        "Divide the rows at random instead, in these shares for training, validation and testing.",
+    )
+    split_seed: int | None = option(
+        SEED,
+        "Seed the draw of the validation and test rows.",
+        shown_default="0, or that of --from",
     )
     valid_rows: int | None = option(
         whole_number(1), "Evaluate on a sample of at most this many of the validation rows."
@@ -129,6 +166,26 @@ class TrainOptions(BackendOptions):
         "Add each row's cluster under this saved clustering as a feature. The model keeps a copy.",
         metavar="NAME",
         mount=Mount.IF_LOCAL,
+    )
+    exclude: tuple[str, ...] = option(
+        NAMES, "Train without these columns. The version is a candidate.", default=()
+    )
+    negative_rate: float | None = option(
+        real_number(lambda share: 0 < share <= 1, "a number above 0, and at most 1"),
+        "Train on all clicks and on this share of the other rows. The scores are corrected.",
+        metavar="F",
+        shown_default=1,
+    )
+    seeds: tuple[int, ...] = option(
+        ValueType(_parse_seeds, "str | int | Iterable[int]", "LIST"),
+        "Train once with each of these seeds, such as 0-4. The versions are candidates.",
+        default=(),
+    )
+    candidate: bool = option(
+        SWITCH, "Make the version a candidate, and leave the live one as it is.", default=False
+    )
+    force_live: bool = option(
+        SWITCH, "Make the version live without comparing it with the live one.", default=False
     )
     preset: str | None = option(one_of_loaded(presets), "Start from these published settings.")
     config: str | None = option(
@@ -198,7 +255,7 @@ class TrainOptions(BackendOptions):
     precision: str | None = _setting(
         "precision", "Compute in this precision. auto uses bfloat16 on GPUs that have it."
     )
-    seed: int | None = _setting("seed", "Seed the initial weights, the row order and the samples.")
+    seed: int | None = _setting("seed", "Seed the initial weights, the row order and the holdout.")
     checkpoint_seconds: float | None = option(
         real_number(lambda seconds: 0 < seconds < math.inf, "a number above 0"),
         "Write a checkpoint at this interval.",
@@ -215,9 +272,30 @@ class TrainOptions(BackendOptions):
     )
     trusted_network: str | None = same_as(RuntimeOptions, "trusted_network")
 
+    @property
+    def fractions(self) -> list[Fraction] | None:
+        """The shares of a random split's parts, or None if whole days validate."""
+        from clickmill.prepared.splits import parse_fractions
+
+        if self.valid_fraction:
+            fraction = Fraction(str(self.valid_fraction))  # The text makes 0.1 exactly 1/10.
+            return [1 - fraction, fraction]
+        return parse_fractions(self.split) if self.split else None
+
+    @property
+    def makes_candidates(self) -> bool:
+        """Whether the versions stay candidates, however good they are."""
+        return not self.force_live and bool(self.candidate or self.seeds or self.exclude)
+
     def problems(self) -> Iterator[str]:
-        if len(self.given_flags("valid_days", "valid_fraction")) != 1:
-            yield "Give either --valid-days or --valid-fraction."
+        if len(self.given_flags("valid_days", "valid_fraction", "split")) != 1:
+            yield "Give either --valid-days or --valid-fraction, or else --split."
+        if len(self.given_flags("seed", "seeds")) > 1:
+            yield "Give either --seed or --seeds."
+        if self.force_live and (self.candidate or self.seeds):
+            yield "--force-live contradicts --candidate and --seeds. Leave one of them out."
+        if "" in self.exclude:
+            yield "--exclude must be the names of columns, with commas between them."
         yield from super().problems()
 
     def check_several_nodes(self) -> None:

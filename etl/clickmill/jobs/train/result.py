@@ -5,8 +5,24 @@ from pathlib import Path
 
 
 @dataclass(frozen=True, kw_only=True)
+class SeedRun:
+    """The version that one seed gave."""
+
+    seed: int
+    """The seed of the training."""
+    version: int
+    """The version's number."""
+    path: Path
+    """The version's folder."""
+    auc: float | None
+    """The AUC on the validation rows."""
+    log_loss: float
+    """The log loss on the validation rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainResult:
-    """The outcome of `train`. The metrics are those on the validation rows."""
+    """The outcome of `train`. The metrics are those of the last seed, on the validation rows."""
 
     rows: int
     """The number of rows that the model learned from, without the holdout."""
@@ -14,6 +30,8 @@ class TrainResult:
     """The names of the training days."""
     valid_rows: int
     """The number of validation rows."""
+    test_rows: int
+    """The number of rows that are kept for testing. `train` does not score them."""
     model: str
     """The architecture."""
     name: str
@@ -22,6 +40,14 @@ class TrainResult:
     """The number of the new version."""
     path: Path
     """The folder of the new version."""
+    state: str
+    """This is "live" or "candidate"."""
+    held_back: bool
+    """Whether the comparison with the live version kept it a candidate. The status is then 3."""
+    comparison: str | None
+    """The sentences that give the outcome of that comparison, if there was one."""
+    runs: tuple[SeedRun, ...]
+    """The version of each seed, in order."""
     auc: float | None
     """The area under the ROC curve, or None if all rows have the same label."""
     log_loss: float

@@ -156,17 +156,24 @@ def write_shuffled_copy(
 
 
 def write_sample(
-    session: Session, sample: RowSelection, columns: Sequence[Column], path: Path
+    session: Session, sample: RowSelection, columns: Sequence[Column], label: str, path: Path
 ) -> RowSelection:
     """Copies a sample's rows to one file, and returns the selection of that whole file."""
     tasks = [
-        Task(partial(_read_selected_rows, file, sample, columns), weight=file.rows, rows=file.rows)
+        Task(partial(_read_selected_rows, file, sample, columns, label), file.rows, file.rows)
         for file in sample.spans
     ]
     rows_by_file = dict(session.runtime.run("sample", tasks))
     words = concatenate_rows([rows_by_file[index] for index in sorted(rows_by_file)])
     ParquetEncoding(columns, columns, _PARQUET_METADATA).write(path, words)
     return RowSelection([FileSelection(str(path), first_row=0, skip=0, rows=sample.row_count)])
+
+
+def read_labels(path: Path, label_column: str) -> Array:
+    """Returns the labels of a prepared file."""
+    with open_parquet(path) as file:
+        arrays = file.read([label_column], use_threads=False)[label_column].chunks
+        return np.concatenate([arrow_values(array, np.int32) for array in arrays])
 
 
 def _delete_other_copies(work_dir: WorkDirectory, key: str) -> None:
@@ -178,9 +185,7 @@ def _delete_other_copies(work_dir: WorkDirectory, key: str) -> None:
 def _count_file(
     path: Path, label_column: str, first_row: int, random_split: RandomSplit | None, divisor: int
 ) -> list[_ChunkCount]:
-    with open_parquet(path) as file:
-        arrays = file.read([label_column], use_threads=False)[label_column].chunks
-        labels = np.concatenate([arrow_values(array, np.int32) for array in arrays])
+    labels = read_labels(path, label_column)
     if random_split:
         is_training = random_split.assign(first_row, len(labels)) == 0
         labels = labels[is_training]
@@ -200,14 +205,11 @@ def _write_bucket(bucket: ShuffledRows, columns: Sequence[Column], path: Path) -
 
 
 def _read_selected_rows(
-    file: FileSelection, selection: RowSelection, columns: Sequence[Column]
+    file: FileSelection, selection: RowSelection, columns: Sequence[Column], label: str
 ) -> Rows:
     words = read_rows(Path(file.path), columns)
-    if selection.draw:
-        is_in_split = selection.draw.assign(file.first_row, len(words)) == selection.split
-        indices = np.flatnonzero(is_in_split)
-    else:
-        indices = np.arange(len(words))
+    is_kept = selection.keeps(file.first_row, read_labels(Path(file.path), label))
+    indices = np.arange(len(words)) if is_kept is None else np.flatnonzero(is_kept)
     if file.sample:
         indices = indices[file.sample.indices()]
     return take_rows(words, indices[file.skip : file.skip + file.rows])

@@ -168,18 +168,19 @@ class SlurmNodes(Nodes):
         return NodeResources.detect(settings, task.cores(), task.memory(), gpu_slice)
 
     def _follow_coordinator(self, settings: RuntimeSettings) -> None:
-        """Starts this task's ranks when the coordinator says so, and watches them to the end."""
+        """Starts this task's ranks whenever the coordinator says so, and watches them."""
         try:
             resources = self._detect_resources(settings)
             self._own_heartbeat = replace(self._own_heartbeat, resources=resources)
             ranks = LocalRanks(settings, resources, self.host, self._rendezvous.folder)
             with closing(ranks):
-                is_started = False
+                started = None
                 while coordinator := self._coordinator_heartbeat():
-                    if coordinator.launch_spec and not is_started:
-                        first_rank = coordinator.first_ranks[self._task.rank]
-                        ranks.start(coordinator.launch_spec, first_rank)
-                        is_started = True
+                    # A job may launch several times, as it does for each seed.
+                    if coordinator.launch_spec not in (None, started) and not ranks.are_running:
+                        started = coordinator.launch_spec
+                        assert started
+                        ranks.start(started, coordinator.first_ranks[self._task.rank])
                     list(ranks.poll())
         except ClickmillError as error:
             # The task stays until the coordinator has read the error and ended the job.

@@ -47,7 +47,8 @@ const points = orDash((fraction) => `${(100 * fraction).toFixed(2)} points`);
 function scoreTable(models, index, isLast) {
   const rowName = (model) => [
     swatch(model.color), viewLink("models", { model: model.name }, model.name),
-    model.withdrawn && " (rolled back)", model.transform_saw_validation && " *", model.model_saw_validation && " †",
+    model.withdrawn && " (rolled back)", model.candidate && " (candidate)",
+    model.transform_saw_validation && " *", model.model_saw_validation && " †",
   ];
   const fields = [
     { title: "Version", value: (model) => model.name, cell: rowName },
