@@ -8,6 +8,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks import daily_loop
+from clickmill.models.versions import find_model
+
 pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -58,3 +61,34 @@ def test_predicted_scores_have_the_auc_that_training_reported(pipeline):
     scores = pq.read_table(workspace / "scores.parquet")["score"].to_numpy()
     expected = roc_auc_score(labels, scores)
     assert float(printed["Validation AUC"]) == pytest.approx(expected, abs=1e-3)
+
+
+def run_daily_loop(folder, corruptions, **options):
+    for module in "torch", "onnxruntime", "uvicorn":
+        pytest.importorskip(module, reason="needs the train and serve extras")
+    days = [daily_loop.make_day(n, 6000, kind) for n, kind in enumerate(corruptions)]
+    outcome = daily_loop.run_loop(folder, "work", days, **options)
+    assert set(outcome.traffic.statuses) == {200}
+    return outcome
+
+
+def test_daily_loop_keeps_corrupt_days_from_the_served_model(tmp_path):
+    outcome = run_daily_loop(tmp_path, [None, None, "columns", "labels", None])
+    assert outcome.statuses[:3] + outcome.statuses[4:] == [0, 0, 3, 3]
+    learned = set().union(*(outcome.learned_days[each] for each in outcome.traffic.versions))
+    assert learned <= {"2026-03-01", "2026-03-02"}
+    assert "2026-03-04" in outcome.learned_days[3]  # The gate has held this version back.
+
+
+@pytest.mark.extended
+def test_daily_loop_ends_alike_however_often_it_is_killed(tmp_path):
+    corruptions = [None, None, None, "labels", None, "columns", None, None, None, None]
+    calm = run_daily_loop(tmp_path / "calm", corruptions)
+    killed = run_daily_loop(tmp_path / "killed", corruptions, kills_per_day=3)
+    assert killed.kills > 5
+    assert list(killed.learned_days.values()) == list(calm.learned_days.values())
+    weights = [
+        find_model(tmp_path / name / "work/models", "deepfm").identity
+        for name in ("calm", "killed")
+    ]
+    assert weights[0] == weights[1]

@@ -119,9 +119,9 @@ def test_nothing_that_is_learned_depends_on_drawn_validation_rows(mill, tmp_path
         versions.append(mill.train(valid_fraction=0.25, **QUICK).path)
     assert contents(versions[0], LEARNED) == contents(versions[1], LEARNED)
     assert metrics_of(versions[1])["clicks"] == len(drawn)
-    mill.train(from_model="lr", valid_fraction=0.25)  # The same rows are held out again.
+    mill.train(from_model="lr", valid_fraction=0.25, seed=1)  # The same rows are held out again.
     with pytest.raises(DataError, match="has learned from day_0"):
-        mill.train(from_model="lr", valid_fraction=0.25, seed=1)
+        mill.train(from_model="lr", valid_fraction=0.25, split_seed=1)
 
 
 @pytest.mark.parametrize("has_raw_files", [True, False])

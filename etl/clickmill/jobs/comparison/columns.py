@@ -1,6 +1,7 @@
 """Finds the columns that --group-by and --slice name, and reads their raw values as text."""
 
 import enum
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clickmill.arrays import Array, Block, DistinctColumn, LogRows
-from clickmill.backends import host
 from clickmill.errors import UsageError
 from clickmill.jobs.holdout.segments import open_segments
 from clickmill.jobs.row_output.raw_rows import raw_column
 from clickmill.jobs.saved_clusterings import open_clustering
 from clickmill.schema import Schema
-from clickmill.storage.arrow import arrow_null_mask, numbers_to_arrow, text_buffers
+from clickmill.storage.arrow import numbers_to_arrow
 from clickmill.transform.segments.model import Labeller
 from clickmill.transform.segments.stored import SavedClustering
 from clickmill.workspace.layout import CLUSTERS
@@ -107,8 +107,10 @@ def as_text(values: pa.Array) -> pa.Array:
 
 def hash_texts(texts: pa.Array) -> pa.Array:
     """Returns a 64-bit hash of each text, and a null for a null."""
-    hashes = host().hash_texts(text_buffers(texts.fill_null("").cast(pa.large_string())))
-    return numbers_to_arrow(hashes, arrow_null_mask(texts))
+    encoded = texts.cast(pa.binary()).dictionary_encode()
+    distinct = encoded.dictionary.to_pylist()
+    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in distinct)
+    return numbers_to_arrow(np.frombuffer(digests, np.uint64)).take(encoded.indices)
 
 
 def _feature_texts(feature: DistinctColumn) -> pa.Array:

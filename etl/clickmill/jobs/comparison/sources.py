@@ -5,7 +5,7 @@ raw files serve all models. Without those, Criteo's prepared files can often be 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickmill.errors import DataError
@@ -85,10 +85,7 @@ class SourceChooser:
         check_decompressed_copies(day)
         splits = cut_day(day, PART_ROWS, schema, self.models[0].side_tables)
         if not all(split.labelled for split in splits if split.expected_rows):
-            raise DataError(
-                f"{day} has no labels, so scores cannot be judged on it.\n"
-                "Give labelled rows, or score these with `clickmill predict`."
-            )
+            raise _unlabelled_error(day)
         return [DayPiece(RawSplit(split, reading), split.expected_rows) for split in splits]
 
     @property
@@ -115,7 +112,7 @@ class SourceChooser:
             if states := [origin for origin in origins if isinstance(origin, DayState)]:
                 return [piece for state in states for piece in _raw_pieces(state)]
             parts = [origin for origin in origins if isinstance(origin, DecodedPart)]
-            pieces = [DayPiece(part, part.rows) for part in parts]
+            pieces = [DayPiece(_with_label(part), part.rows) for part in parts]
         return pieces
 
     def _check_schemas(self, schema: Schema) -> None:
@@ -137,7 +134,24 @@ def _prepared_pieces(files: Sequence[Location]) -> list[DayPiece]:
     return pieces
 
 
+def _with_label(part: DecodedPart) -> DecodedPart:
+    """Returns a part that decodes its labels too, or raises a DataError if it has none."""
+    with open_parquet(part.path) as file:
+        if part.schema.label not in file.schema_arrow.names:
+            raise _unlabelled_error(part.path)
+    return replace(part, columns=[part.schema.label_column, *part.columns])
+
+
+def _unlabelled_error(source: object) -> DataError:
+    return DataError(
+        f"{source} has no labels, so scores cannot be judged on it.\n"
+        "Give labelled rows, or score these with `clickmill predict`."
+    )
+
+
 def _raw_pieces(state: DayState) -> list[DayPiece]:
+    if not state.labelled:
+        raise _unlabelled_error(state.day)
     return [
         DayPiece(RawSplit(split, state.reading), sum(part_rows))
         for split, part_rows in zip(state.splits, state.counted.parts, strict=True)

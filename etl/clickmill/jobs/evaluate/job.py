@@ -125,8 +125,8 @@ def _warn_of_learned_rows(
         subject = f"{format_names(names)} {'has' if len(names) == 1 else 'have'}"
         if count:
             session.progress.warn(
-                f"{subject} learned from {count:,} of these {row_count:,} rows, so the figures "
-                "are too good."
+                f"{subject} learned from {max(0.01, count / row_count):.0%} of these rows, so the "
+                "figures are too good."
             )
         elif count is None:
             session.progress.info(f"It could not be checked whether {subject} seen these rows.")

@@ -44,7 +44,10 @@ class ModelMetrics(Metrics):
     rows: int
     """The number of rows, which is the same for all versions."""
     learned_rows: int | None
-    """How many of them the version has learned from, or None if that could not be checked."""
+    """How many of them the version has learned from, or None if that could not be checked.
+
+    In a copy of training rows, it is estimated from a sample.
+    """
     path: Path
     """The version's folder."""
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from clickmill.runtime.progress import Progress
+from clickmill.storage.documents import DIGEST_LENGTH
 from clickmill.storage.files import find_intact_files
 from clickmill.training.plan import STATE_FILE, read_state
 from clickmill.workspace.layout import Layout
@@ -43,13 +44,10 @@ def delete_run(folder: Path) -> None:
         folder.parent.rmdir()
 
 
-def log_unfinished_runs(layout: Layout, model_name: str, key: str, progress: Progress) -> None:
-    """Tells the user about the model's other runs, whose checkpoints still take up disk space."""
-    any_key = "?" * len(key)
-    for state_file in _runs_folder(layout).glob(f"{model_name}-{any_key}/{STATE_FILE}"):
-        progress.info(
-            f"{state_file.parent} holds another unfinished run. It stays until you delete it."
-        )
+def list_runs(layout: Layout, model_name: str) -> dict[str, Path]:
+    """Returns the folders of the model's runs that have saved a state, by their keys."""
+    state_files = _runs_folder(layout).glob(f"{model_name}-{'?' * DIGEST_LENGTH}/{STATE_FILE}")
+    return {path.parent.name[-DIGEST_LENGTH:]: path.parent for path in state_files}
 
 
 def _runs_folder(layout: Layout) -> Path:

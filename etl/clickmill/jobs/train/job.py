@@ -27,7 +27,7 @@ from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.storage import documents
 from clickmill.storage.files import write_file
-from clickmill.training.plan import PLAN_FILE, TrainingPlan
+from clickmill.training.plan import PLAN_FILE, TrainingPlan, read_state
 from clickmill.units import format_count
 from clickmill.workspace.layout import MODELS
 from clickmill.workspace.work_directory import WorkDirectory
@@ -66,15 +66,19 @@ def execute(invocation: Invocation[TrainOptions]) -> TrainResult:
             _record_fallbacks(session, group)
             refit.keep()
             refit.clear(JOB)
-        checkpoints.log_unfinished_runs(session.layout, spec.name, data.key, session.progress)
+        _tidy_other_runs(session, spec.name)
         return _result(session, versions)
 
 
 def _find_earlier_run(
     session: Session[TrainOptions], spec: RunSpec, data: TrainingData
 ) -> Path | None:
-    """Returns the version that one of --seeds has already given, as before a stop."""
-    if not session.options.seeds:
+    """Returns the version that a stopped command has already published for this run, if any.
+
+    Without --seeds, that is so only if it was stopped just before it deleted the run's folder.
+    """
+    folder = checkpoints.run_folder(session.layout, spec.name, data.key)
+    if not session.options.seeds and not read_state(folder).metrics:
         return None
     version = find_published(session.layout.root / MODELS / spec.name, data.key)
     if version:
@@ -82,6 +86,17 @@ def _find_earlier_run(
             f"Seed {spec.settings.seed} was trained before, as {spec.name}/{version.name}."
         )
     return version
+
+
+def _tidy_other_runs(session: Session, name: str) -> None:
+    """Deletes the model's runs that were published, and names those that still take up space."""
+    for key, folder in checkpoints.list_runs(session.layout, name).items():
+        if find_published(session.layout.root / MODELS / name, key):
+            checkpoints.delete_run(folder)
+        else:
+            session.progress.info(
+                f"{folder} holds another unfinished run. It stays until you delete it."
+            )
 
 
 def _train(
