@@ -12,19 +12,27 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 import uvloop
 
+from benchmarks.http2 import GrpcConnection
 from benchmarks.measure import ENVIRONMENT
 
 START_TIMEOUT_SECONDS = 120
+GRPC_SERVICE = "inference.GRPCInferenceService"
 _CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: (\d+)", re.IGNORECASE)
 
 ServerCommand = Callable[[int], Sequence[object]]
 """A function that returns the command line of a server that listens on the given port."""
+Send = Callable[[Any], Awaitable[Any]]
+"""A function that sends a request, and returns its reply, or None if it failed."""
+Connect = Callable[[], contextlib.AbstractAsyncContextManager[Send]]
+"""A function that opens one client."""
 
 
 @dataclass
@@ -46,11 +54,16 @@ class LoadResult:
         return float(np.quantile(self.latencies, 0.99))
 
 
+def free_port() -> int:
+    """Returns a loopback port that was free a moment ago."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 @contextlib.contextmanager
 def running_server(command: ServerCommand) -> Iterator[tuple[int, int]]:
     """Starts a server on a free port, and yields that port and its process id once it listens."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     arguments = [str(argument) for argument in command(port)]
     deadline = time.monotonic() + START_TIMEOUT_SECONDS
     with subprocess.Popen(arguments, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as process:
@@ -92,12 +105,47 @@ def build_request(model: str, inputs: dict[str, tuple[str, Sequence[int], bytes]
     return headers.encode() + body
 
 
+@contextlib.asynccontextmanager
+async def http_client(port: int) -> AsyncIterator[Send]:
+    """Opens a connection that takes whole HTTP requests, and returns the replies' bodies."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+
+    async def send(request: bytes) -> bytes | None:
+        writer.write(request)
+        headers = await reader.readuntil(b"\r\n\r\n")
+        body = await reader.readexactly(int(_CONTENT_LENGTH.search(headers)[1]))
+        return body if headers.startswith(b"HTTP/1.1 200") else None
+
+    with contextlib.closing(writer):
+        yield send
+
+
+@contextlib.asynccontextmanager
+async def grpc_client(port: int, *, streaming: bool = False) -> AsyncIterator[Send]:
+    """Opens a connection that takes serialized ModelInferRequests, and returns the replies."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    method = "ModelStreamInfer" if streaming else "ModelInfer"
+    with contextlib.closing(writer):
+        yield GrpcConnection(reader, writer, f"/{GRPC_SERVICE}/{method}", streaming).call
+
+
 def run_load(
     port: int,
     requests: Sequence[bytes],
     client_count: int,
     seconds: float,
     on_reply: Callable[[int, bytes], object] = lambda *_: None,
+) -> LoadResult:
+    """Runs a load test with whole HTTP requests. See `run_clients`."""
+    return run_clients(partial(http_client, port), requests, client_count, seconds, on_reply)
+
+
+def run_clients(
+    connect: Connect,
+    requests: Sequence[Any],
+    client_count: int,
+    seconds: float,
+    on_reply: Callable[[int, Any], object] = lambda *_: None,
 ) -> LoadResult:
     """Cycles through `requests` for `seconds`. A client sends its next one on each reply.
 
@@ -109,24 +157,21 @@ def run_load(
 
     async def run_client() -> None:
         nonlocal deadline
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        while (send_time := time.perf_counter()) < deadline:
-            index, request = next(next_requests)
-            writer.write(request)
-            headers = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(_CONTENT_LENGTH.search(headers)[1]))
-            result.latencies.append(time.perf_counter() - send_time)
-            if not headers.startswith(b"HTTP/1.1 200"):
-                result.failed += 1
-            elif on_reply(index, body) is True:
-                deadline = 0
-        writer.close()
+        async with connect() as send:
+            while (send_time := time.perf_counter()) < deadline:
+                index, request = next(next_requests)
+                reply = await send(request)
+                result.latencies.append(time.perf_counter() - send_time)
+                if reply is None:
+                    result.failed += 1
+                elif on_reply(index, reply) is True:
+                    deadline = 0
 
-    async def run_clients() -> None:
+    async def run_all() -> None:
         await asyncio.gather(*(run_client() for _ in range(client_count)))
 
     start_time = time.perf_counter()
     deadline = start_time + seconds
-    uvloop.run(run_clients())
+    uvloop.run(run_all())
     result.seconds = time.perf_counter() - start_time
     return result

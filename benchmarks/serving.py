@@ -1,4 +1,7 @@
-"""`make bench-serve` compares the server with FastAPI and Redis, on a DLRM of synthetic days."""
+"""`make bench-serve` compares the server with FastAPI and Redis, and its HTTP with its gRPC.
+
+The model is a DLRM of synthetic days.
+"""
 
 import argparse
 import contextlib
@@ -19,6 +22,7 @@ import redis
 
 from benchmarks.load import LoadResult, build_request, run_load, running_server
 from benchmarks.measure import CLICKMILL, Report, describe_machine, memory_of, run
+from benchmarks.protocols import compare_protocols
 from benchmarks.training import prepared, train
 from clickmill.models.stored import Model
 from clickmill.runtime.allocation import allocated_cores
@@ -98,7 +102,8 @@ class ServingBenchmark:
         self.graph = without_id_checks(base / "triton/dlrm/2/model.onnx")
         self.model = Model(base / "models/dlrm/2")
         rows = pd.read_parquet(min((base / "crit_parquet").glob("day_000002*")))[:SAMPLE_ROWS]
-        self.dense, self.sparse = self.model.shape.inputs.matrices(rows)
+        columns = {name: rows[name].to_numpy() for name in rows}
+        self.dense, self.sparse = self.model.shape.inputs.matrices(columns, len(rows))
         with next(options.data.glob("text-3x*/crit_orig/day_2")).open("rb") as raw_day:
             self.lines = [line[:-1] for line in itertools.islice(raw_day, SAMPLE_ROWS)]
 
@@ -220,6 +225,12 @@ class ServingBenchmark:
             self.report.judge(f"{lines_slowdown:.2f}x", met=lines_are_fast_enough),
         )
 
+    def measure_protocols(self) -> None:
+        """Compares HTTP with gRPC on raw lines."""
+        command = partial(self.clickmill_command, workers=1)
+        sample = {"lines": np.array(self.lines, object)}
+        compare_protocols(command, sample, self.options, self.report)
+
     def measure_version_switches(self) -> None:
         """Switches versions under load, and checks the replies and the server's memory."""
         self.report.table("switches", "requests", "failed", "mixed", "p99", "MB after each")
@@ -273,10 +284,16 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--data", type=Path, default=Path("bench-data"))
-    if not shutil.which("redis-server"):
+    parser.add_argument("--only-grpc", action="store_true", help="only compare HTTP with gRPC")
+    options = parser.parse_args()
+    if not options.only_grpc and not shutil.which("redis-server"):
         sys.exit("This benchmark needs redis-server on the PATH.")
-    benchmark = ServingBenchmark(parser.parse_args())
-    print(describe_machine(["clickmill", "onnxruntime", "uvicorn", "fastapi", "redis", "hiredis"]))
+    benchmark = ServingBenchmark(options)
+    packages = ["clickmill", "onnxruntime", "uvicorn", "grpcio", "tritonclient"]
+    print(describe_machine([*packages, "fastapi", "redis", "hiredis"]))
+    benchmark.measure_protocols()
+    if options.only_grpc:
+        benchmark.report.finish()
     benchmark.measure_look_up()
     benchmark.report.table(
         "rows x clients",

@@ -1101,6 +1101,7 @@ def serve(
     # tools/sync_api.py writes the options from here on, and the docstring's Args.
     host: str | None = None,
     port: int | None = None,
+    grpc_port: int | None = None,
     workers: int | None = None,
     token: str | None = None,
     token_file: PathLike | None = None,
@@ -1123,12 +1124,13 @@ def serve(
         base_dir: Use this folder as the workspace.
         host: Listen on this address. Default: 127.0.0.1.
         port: Listen on this port. 0 takes any free port. Default: 8000.
+        grpc_port: Also serve gRPC, on this port. 0 takes any free port.
         workers: Start this many server processes. Default: one for every four cores.
         token: Require this bearer token in requests. Other users can read a command line, so prefer
             CLICKMILL_TOKEN or `token_file`.
         token_file: Read the token from this file.
         no_auth: Serve other machines without requiring a token.
-        tls_cert: Serve HTTPS with this certificate.
+        tls_cert: Serve over TLS with this certificate.
         tls_key: Read the private key from this file, if the certificate's file lacks it.
         labelled: Choose whether raw lines start with a label, for requests that do not say.
         scratch_dir: Keep copies of the models in use in this folder. Default: $TMPDIR or /var/tmp.

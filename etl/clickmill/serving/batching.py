@@ -53,7 +53,12 @@ class Batcher:
         is_busy = bool(self._tasks) or self._is_scoring_directly
         if is_busy or self._may_block or len(chunks) > self._concurrency:
             futures = [self._enqueue(chunk, score) for chunk in chunks]
-            outcomes = [await future for future in futures]
+            try:
+                outcomes = [await future for future in futures]
+            except asyncio.CancelledError:
+                for future in futures:
+                    future.cancel()
+                raise
         else:
             outcomes = await self._score_directly(chunks, score)
         scores = []
@@ -110,9 +115,13 @@ class Batcher:
                 if requests and row_count + len(rows) > MAX_MERGED_ROWS:
                     break
                 self._waiting.popleft()
+                if future.cancelled():  # Its client gave up, and its place in the queue is free.
+                    continue
                 requests.append(rows)
                 futures.append(future)
                 row_count += len(rows)
+            if not requests:
+                break
             if row_count <= MAX_INLINE_ROWS and not self._may_block:
                 outcomes = score(requests)
             else:

@@ -49,16 +49,18 @@ async def read_body(receive: Receive, headers: Headers, max_bytes: int) -> bytes
                 if not message.get("more_body"):
                     break
     except TimeoutError:
-        raise HttpError(408, f"The body did not arrive within {BODY_TIMEOUT_SECONDS} s.") from None
+        raise timeout_error() from None
     encoding = headers.get(b"content-encoding", b"identity").lower()
-    return _decompress(b"".join(chunks), encoding, max_bytes)
-
-
-def _decompress(body: bytes, encoding: bytes, max_bytes: int) -> bytes:
+    body = b"".join(chunks)
     if encoding == b"identity":
         return body
     if encoding not in (b"gzip", b"deflate"):
         raise HttpError(415, "Content-Encoding must be gzip or deflate.")
+    return decompress(body, max_bytes)
+
+
+def decompress(body: bytes, max_bytes: int) -> bytes:
+    """Undoes gzip or deflate, and stops as soon as the result exceeds `max_bytes`."""
     decompressor = zlib.decompressobj(GZIP_OR_ZLIB)
     try:
         body = decompressor.decompress(body, max_bytes + 1)
@@ -69,6 +71,11 @@ def _decompress(body: bytes, encoding: bytes, max_bytes: int) -> bytes:
     if not decompressor.eof:
         raise HttpError(400, "The compressed body is truncated.")
     return body
+
+
+def timeout_error() -> HttpError:
+    """Returns the error for a body that is still incomplete after BODY_TIMEOUT_SECONDS."""
+    return HttpError(408, f"The body did not arrive within {BODY_TIMEOUT_SECONDS} s.")
 
 
 def _too_large_error(max_bytes: int) -> HttpError:

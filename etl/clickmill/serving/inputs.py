@@ -19,7 +19,6 @@ from clickmill.schema import LABEL_ROLE, MAX_LINE_BYTES, LineRules, Schema
 from clickmill.serving import protocol
 from clickmill.serving.protocol import (
     DENSE,
-    LENGTH_BYTES,
     LINES,
     SPARSE,
     HttpError,
@@ -184,9 +183,7 @@ def _join_lines(tensor: Tensor, line_count: int) -> tuple[Array, Array]:
     prefixed_lines = tensor.data  # In binary data, each line is preceded by its length.
     if not isinstance(prefixed_lines, memoryview):
         lines = (line.encode(errors="replace") for line in protocol.json_values(tensor))
-        prefixed_lines = b"".join(
-            len(line).to_bytes(LENGTH_BYTES, "little") + line for line in lines
-        )
+        prefixed_lines = protocol.join_elements(lines)
     text = np.zeros(len(prefixed_lines) + TEXT_PADDING, np.uint8)
     line_ends = np.empty(line_count, np.int64)
     if not host().join_lines(np.frombuffer(prefixed_lines, np.uint8), text, line_ends):

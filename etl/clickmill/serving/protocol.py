@@ -5,6 +5,7 @@ It supports Triton's binary tensor extension, in which raw tensor data follows t
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -32,8 +33,13 @@ class HttpError(Exception):
         super().__init__(message)
         self.status = status
 
+    @property
+    def message(self) -> str:
+        """Returns the text without any lone surrogate that it quotes, which UTF-8 cannot encode."""
+        return str(self).encode(errors="replace").decode()
 
-class _Parameters(msgspec.Struct, frozen=True):
+
+class Parameters(msgspec.Struct, frozen=True):
     """The parameters that a request, an input or an output can have. Others are ignored."""
 
     binary_data_size: int | None = None
@@ -46,7 +52,7 @@ class _Parameters(msgspec.Struct, frozen=True):
 
 class _RequestedOutput(msgspec.Struct):
     name: str
-    parameters: _Parameters | None = None
+    parameters: Parameters | None = None
 
 
 class Tensor(msgspec.Struct):
@@ -55,7 +61,7 @@ class Tensor(msgspec.Struct):
     name: str
     shape: list[int]
     datatype: str
-    parameters: _Parameters | None = None
+    parameters: Parameters | None = None
     data: Any = None
     """This is the list from the JSON. For a binary tensor, `read_request` sets a memoryview."""
 
@@ -65,7 +71,7 @@ class InferenceRequest(msgspec.Struct):
 
     inputs: list[Tensor]
     id: str | None = None
-    parameters: _Parameters | None = None
+    parameters: Parameters | None = None
     outputs: list[_RequestedOutput] | None = None
 
     @property
@@ -109,14 +115,22 @@ def read_request(body: bytes, json_length: int | None) -> InferenceRequest:
     if offset < len(body):
         raise HttpError(400, f"The body has {len(body) - offset:,} bytes that belong to no input.")
     for output in request.outputs or ():
-        if output.name != SCORE:
-            raise HttpError(
-                400, f'There is no output {quote_value(output.name)}. Ask for "{SCORE}".'
-            )
-        parameters = output.parameters
-        if parameters and (parameters.classification or parameters.shared_memory_region):
-            raise HttpError(400, "This server supports neither classification nor shared memory.")
+        parameters = output.parameters or Parameters()
+        check_output(output.name, parameters.classification, parameters.shared_memory_region)
     return request
+
+
+def check_output(name: str, classification: int, shared_memory_region: str | None) -> None:
+    """Raises unless a requested output, with these two parameters, is the plain score."""
+    if name != SCORE:
+        raise HttpError(400, f'There is no output {quote_value(name)}. Ask for "{SCORE}".')
+    if classification or shared_memory_region:
+        raise HttpError(400, "This server supports neither classification nor shared memory.")
+
+
+def join_elements(elements: Iterable[bytes]) -> bytes:
+    """Returns the binary form of a BYTES tensor with these elements."""
+    return b"".join(len(each).to_bytes(LENGTH_BYTES, "little") + each for each in elements)
 
 
 def count_rows(tensor: Tensor, column_count: int | None, max_rows: int) -> int:

@@ -1,12 +1,15 @@
-"""This module opens the server's port, and serves on it in this process or through workers."""
+"""This module opens the server's ports, and serves on them in this process or through workers."""
 
 import ipaddress
 import socket
 import ssl
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
-from clickmill.errors import ResourceError, UsageError
+from clickmill.errors import UsageError
 from clickmill.runtime.progress import Progress
+from clickmill.serving.addresses import format_address, port_error
 from clickmill.serving.copies import folder_for_copies
 from clickmill.serving.settings import ServeSettings
 from clickmill.serving.supervisor import supervise_workers
@@ -18,10 +21,12 @@ def run_server(settings: ServeSettings) -> None:
     _check_tls(settings)
     with (
         suppress(KeyboardInterrupt),
-        _bind(settings) as listener,
+        _bind(settings, settings.port, "--port") as listener,
+        _reserve_grpc_port(settings, listener) as grpc_port,
         folder_for_copies(settings.scratch_dir) as copies_folder,
     ):
         host, port = listener.getsockname()[:2]
+        settings = replace(settings, host=host, port=port, grpc_port=grpc_port)
         if settings.token and not settings.tls_cert and not _is_loopback(host):
             progress.warn(
                 f"Other machines can reach {host}, and without --tls-cert the token travels "
@@ -29,7 +34,11 @@ def run_server(settings: ServeSettings) -> None:
             )
 
         def announce() -> None:
-            progress.info(f"Listening on {_url(host, port, uses_tls=bool(settings.tls_cert))}")
+            scheme = "https" if settings.tls_cert else "http"
+            message = f"Listening on {scheme}://{format_address(host, port)}"
+            if grpc_port:
+                message += f" and for gRPC on {format_address(host, grpc_port)}"
+            progress.info(message)
 
         if settings.workers > 1:
             supervise_workers(settings, listener, copies_folder, progress, announce)
@@ -37,13 +46,6 @@ def run_server(settings: ServeSettings) -> None:
             from clickmill.serving.worker import run_worker
 
             run_worker(settings, listener, copies_folder, metrics_folder=None, on_ready=announce)
-
-
-def _url(host: str, port: int, *, uses_tls: bool) -> str:
-    scheme = "https" if uses_tls else "http"
-    if ":" in host:  # A URL writes an IPv6 address in brackets.
-        host = f"[{host}]"
-    return f"{scheme}://{host}:{port}"
 
 
 def _is_loopback(address: str) -> bool:
@@ -77,13 +79,39 @@ def _check_tls(settings: ServeSettings) -> None:
         ) from None
 
 
-def _bind(settings: ServeSettings) -> socket.socket:
+@contextmanager
+def _reserve_grpc_port(settings: ServeSettings, listener: socket.socket) -> Iterator[int | None]:
+    """Checks that the gRPC port is free on the listener's address, and yields its number.
+
+    grpcio cannot take over a socket, so each worker binds the port itself, and several workers need
+    SO_REUSEPORT for that. They would then share the port with any other gRPC server that has it.
+    The socket here lacks that option, so it fails instead.
+    """
+    if settings.grpc_port is None:
+        yield None
+        return
+    host = listener.getsockname()[0]
+    with (
+        _bind(replace(settings, host=host), settings.grpc_port, "--grpc-port") as reserved,
+        socket.socket(socket.AF_UNIX) as lock,
+    ):
+        port = reserved.getsockname()[1]
+        try:
+            # A server that is still loading its models does not listen yet, but holds this name.
+            # Linux frees a name that starts with a null byte when its process ends.
+            lock.bind(f"\0clickmill-grpc-{format_address(host, port)}")
+        except OSError as error:
+            raise port_error(host, port, "--grpc-port", error) from None
+        yield port
+
+
+def _bind(settings: ServeSettings, port: int, flag: str) -> socket.socket:
     """Returns a socket that is bound to the port, on an IPv4 address if the host has one.
 
     It does not listen yet, so connections are refused until a worker has loaded the models.
     """
     try:
-        candidates = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        candidates = socket.getaddrinfo(settings.host, port, type=socket.SOCK_STREAM)
         ipv4_candidates = [info for info in candidates if info[0] == socket.AF_INET]
         family, socket_type, protocol, _, address = (ipv4_candidates or candidates)[0]
         _check_authentication(settings, str(address[0]))
@@ -94,7 +122,4 @@ def _bind(settings: ServeSettings) -> socket.socket:
             close_on_error.pop_all()
             return listener
     except (OSError, UnicodeError) as error:
-        raise ResourceError(
-            f"Cannot open port {settings.port} on {settings.host} ({error}).\n"
-            "Give another --port or --host."
-        ) from None
+        raise port_error(settings.host, port, flag, error) from None

@@ -15,6 +15,8 @@ class ServeSettings:
     """The path of the workspace's models/ folder."""
     host: str = "127.0.0.1"
     port: int = 8000
+    grpc_port: int | None = None
+    """The port of the protocol's gRPC form, or None to serve only HTTP."""
     workers: int = 1
     """The number of worker processes. With one, the calling process serves."""
     threads: int = 1

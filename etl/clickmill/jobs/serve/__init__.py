@@ -1,4 +1,4 @@
-"""Implements `clickmill serve`, which scores rows over HTTP with the workspace's models.
+"""Implements `clickmill serve`, which scores rows with the workspace's models over HTTP or gRPC.
 
 job.py checks the options and turns them into settings. The server is in `clickmill.serving`.
 """

@@ -40,6 +40,8 @@ def execute(invocation: Invocation[ServeOptions]) -> None:
 
 def _require_libraries(options: ServeOptions) -> None:
     require_extra("serve", "httptools", "onnx", "onnxruntime", "prometheus_client", "uvicorn")
+    if options.grpc_port is not None:
+        require_extra("serve", "grpc")
     if options.store:
         require_extra("serve", "redis")
 
@@ -55,6 +57,7 @@ def _server_settings(models_folder: Path, options: ServeOptions) -> ServeSetting
         token=token,
         host=options.host,
         port=options.port,
+        grpc_port=options.grpc_port,
         no_auth=options.no_auth,
         tls_cert=options.tls_cert,
         tls_key=options.tls_key,

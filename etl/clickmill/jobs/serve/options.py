@@ -36,6 +36,9 @@ class ServeOptions(QuietOptions):
         "Listen on this port. 0 takes any free port.",
         default=ServeSettings.port,
     )
+    grpc_port: int | None = option(
+        whole_number(0, MAX_PORT), "Also serve gRPC, on this port. 0 takes any free port."
+    )
     workers: int | None = option(
         whole_number(1),
         "Start this many server processes.",
@@ -50,7 +53,7 @@ class ServeOptions(QuietOptions):
     no_auth: bool = option(
         SWITCH, "Serve other machines without requiring a token.", default=ServeSettings.no_auth
     )
-    tls_cert: str | None = option(PATH, "Serve HTTPS with this certificate.", metavar="FILE")
+    tls_cert: str | None = option(PATH, "Serve over TLS with this certificate.", metavar="FILE")
     tls_key: str | None = option(
         PATH,
         "Read the private key from this file, if the certificate's file lacks it.",
@@ -94,6 +97,8 @@ class ServeOptions(QuietOptions):
     def problems(self) -> Iterator[str]:
         if self.token and self.token_file:
             yield "Give either --token or --token-file, not both."
+        if self.grpc_port and self.grpc_port == self.port:
+            yield f"--port and --grpc-port are both {self.port}. Give each a port of its own."
         yield from super().problems()
 
 
