@@ -27,13 +27,13 @@ spec:
       containers:
         - name: serve
           image: clickmill-serve
-          command: [clickmill, serve, --base-dir, /work, --host, 0.0.0.0]
+          command: [clickmill, serve, --base-dir, /work, --host, 0.0.0.0, --grpc-port, "8001"]
           env:
             # To serve without a token, replace this with CLICKMILL_NO_AUTH and the value "1".
             - name: CLICKMILL_TOKEN
               valueFrom:
                 secretKeyRef: {name: clickmill-token, key: token}
-          ports: [{name: http, containerPort: 8000}]
+          ports: [{name: http, containerPort: 8000}, {name: grpc, containerPort: 8001}]
           volumeMounts:
             - {name: work, mountPath: /work, readOnly: true}
             - {name: copies, mountPath: /var/tmp}
@@ -68,7 +68,9 @@ metadata:
   name: clickmill-serve
 spec:
   selector: {app.kubernetes.io/component: serve}
-  ports: [{name: http, port: 8000, targetPort: http}]
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+    - {name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

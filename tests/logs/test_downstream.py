@@ -88,6 +88,8 @@ def request_of(rows, names=shop.FEATURE_INPUTS):
 @pytest.mark.usefixtures("training")
 def test_training_predict_and_the_server_agree(mill, base, days, tmp_path):
     triton = pytest.importorskip("tritonclient.http", reason="needs the serve extra")
+    from tests.support import grpc_clients
+
     mill.train(model="deepfm", valid_days="1")
     metrics = metrics_of(base / "models/deepfm/1")
     assert metrics["auc"] > 0.85  # Without the history's items, about 0.6 could be reached.
@@ -120,13 +122,13 @@ def test_training_predict_and_the_server_agree(mill, base, days, tmp_path):
     with pytest.raises(DataError, match="triton has a fixed layout"):
         mill.export(format="triton", model="deepfm", out=tmp_path / "triton")
 
-    with Server(base, "--workers", 1) as server:
+    with Server(base, "--workers", 1, "--grpc-port", 0) as server:
         inputs = server.ask("/v2/models/deepfm")[1]["inputs"]
         assert {each["name"] for each in inputs} == set(shop.FEATURE_INPUTS)
         _, reply = server.ask("/v2/models/deepfm/infer", request_of(VALID))
         np.testing.assert_allclose(reply["outputs"][0]["data"], scores, atol=1e-5)
 
-        tensors = []
+        tensors, columns = [], {}
         for name in shop.FEATURE_INPUTS:
             cells = np.array([row[name].encode() for row in VALID], object)
             if name in ("price", "item"):
@@ -135,10 +137,15 @@ def test_training_predict_and_the_server_agree(mill, base, days, tmp_path):
                 triton.InferInput(name, [len(VALID)], triton.np_to_triton_dtype(cells.dtype))
             )
             tensors[-1].set_data_from_numpy(cells)
+            columns[name] = cells
         with triton.InferenceServerClient(server.address) as client:
             np.testing.assert_allclose(
                 client.infer("deepfm", tensors).as_numpy("score"), scores, atol=1e-5
             )
+        with grpc_clients.connect(server) as client:
+            for typed in False, True:
+                found = grpc_clients.score(client, "deepfm", columns, typed=typed)
+                np.testing.assert_allclose(found, scores, atol=1e-5)
 
         for request, message in [
             (request_of(bad), 'row 2, column price: "cheap" is not a number'),

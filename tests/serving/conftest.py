@@ -3,9 +3,11 @@
 import shutil
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 import clickmill
+from tests.support import oracle
 from tests.support.rows import as_text, make_rows, write, write_text
 from tests.support.training import MODELS, TINY, in_this_process, scores_in
 
@@ -55,6 +57,13 @@ def zoo(tmp_path_factory, client):
             scores[name] = scores[name, str(trained.version)] = scores_in(out)
     lines = as_text(rows[400:]).decode().splitlines()
     return SimpleNamespace(base=base, lines=lines, scores=scores, names=[*VARIANTS, *MODELS])
+
+
+@pytest.fixture(scope="session")
+def prepared(zoo):
+    """Returns the dense and sparse matrices of the zoo's lines, under the default recipe."""
+    rows = pd.read_parquet(zoo.base / "crit_parquet")[400:]
+    return rows[oracle.DENSE].to_numpy(), rows[oracle.CATEGORICAL].to_numpy()
 
 
 @pytest.fixture

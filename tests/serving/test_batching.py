@@ -47,3 +47,24 @@ def test_requests_keep_their_rows_and_errors(sizes):
 def test_the_event_loop_scores_a_chunk_only_when_that_cannot_wait_for_a_store():
     assert ask([np.arange(1000)])[1] == 500
     assert ask([np.arange(1000)], may_block=True)[1] == 0
+
+
+def test_a_cancelled_request_is_not_scored():
+    scored = []
+
+    def score(batch):
+        scored.extend(map(len, batch))
+        return [each.dense for each in batch]
+
+    async def cancel_two():
+        batcher = Batcher(pool, 1, may_block=True)
+        requests = [InputMatrices(np.arange(size), np.arange(size)) for size in (3, 2000, 5)]
+        *cancelled, kept = (asyncio.create_task(batcher.submit(each, score)) for each in requests)
+        await asyncio.sleep(0)  # All three are now in the queue.
+        for task in cancelled:
+            task.cancel()
+        return await kept
+
+    with ThreadPoolExecutor(1) as pool:
+        assert asyncio.run(cancel_two()).tolist() == [0, 1, 2, 3, 4]
+    assert scored == [5]

@@ -90,7 +90,12 @@ def test_the_api_server_accepts_the_deployment_and_its_parts_fit(kubectl, tmp_pa
         _, name, *arguments = each["command"]
         commands.commands[name].make_context(name, arguments)
         assert each["image"].endswith(":0.1.0")
-    [token] = server["spec"]["containers"][0]["env"]
+    [container] = server["spec"]["containers"]
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    assert {each["targetPort"] for each in specs["Service"]["ports"]} == set(ports)
+    options = commands.commands["serve"].make_context("serve", container["command"][2:]).params
+    assert int(options["grpc_port"]) == ports["grpc"]
+    [token] = container["env"]
     assert token["name"] == "CLICKMILL_TOKEN"
     assert not token["valueFrom"]["secretKeyRef"].get("optional")
     wrong = shutil.copytree(FOLDER, tmp_path / "wrong") / "server.yaml"

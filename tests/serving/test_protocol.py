@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import clickmill
@@ -36,12 +35,6 @@ def triton(server):
 
     with http.InferenceServerClient(server.address) as client:
         yield client
-
-
-@pytest.fixture(scope="module")
-def prepared(zoo):
-    rows = pd.read_parquet(zoo.base / "crit_parquet")[400:]
-    return rows[oracle.DENSE].to_numpy(), rows[oracle.CATEGORICAL].to_numpy()
 
 
 def infer(triton, model, arrays, *, binary=True, **options):
@@ -325,9 +318,10 @@ def test_metrics_count_batches_and_unseen_values(server, zoo, prepared):
     assert unseen == (prepared[1] == 2).sum(axis=0).tolist()
 
 
-def test_it_loads_neither_torch_nor_dask_and_maps_its_tables(server, zoo):
+def test_it_loads_neither_torch_nor_dask_nor_grpc_and_maps_its_tables(server, zoo):
     maps = Path(f"/proc/{server.process.pid}/maps").read_text()
-    assert not [name for name in ("libtorch", "/tornado/", "/distributed/") if name in maps]
+    libraries = "libtorch", "/tornado/", "/distributed/", "cygrpc"
+    assert not [name for name in libraries if name in maps]
     for name in "embeddings.safetensors", "transform/lookup/C1.npy":
         assert name in maps
     assert str(zoo.base) not in maps

@@ -6,7 +6,6 @@ import json
 import shutil
 import socket
 import ssl
-import subprocess
 import time
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import pytest
 
 import clickmill
 from tests.support.commands import Command, clickmill_command, wait_until
-from tests.support.serving import Server, lines_request, under_load
+from tests.support.serving import Server, lines_request, make_certificate, under_load
 
 pytestmark = pytest.mark.slow
 
@@ -146,12 +145,7 @@ def test_a_server_can_be_told_that_lines_have_no_labels(zoo, base, add_version):
 
 def test_token_and_tls(zoo, base, add_version, tmp_path):
     add_version(1)
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    making = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
-    making += " -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [*making.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
-    )
+    key, certificate = make_certificate(tmp_path)
     clickmill_command("serve", "--base-dir", base, "--tls-cert", key, status=2)
     context = ssl.create_default_context(cafile=certificate)
     with Server(

@@ -27,6 +27,8 @@ class Server(Command):
         wait_until(lambda: "Listening on" in self.log or self.process.poll() is not None)
         assert "Listening on" in self.log, self.log
         self.address = re.search(r"Listening on https?://(\S+)", self.log)[1]
+        if match := re.search(r"for gRPC on (\S+)", self.log):
+            self.grpc_address = match[1]
 
     def _read(self):
         for line in self.process.stderr:
@@ -98,6 +100,17 @@ def under_load(server, lines):
             over.set()
     for each in asking:
         each.result()
+
+
+def make_certificate(folder):
+    """Writes a key and a self-signed certificate for 127.0.0.1, and returns their paths."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    making = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    making += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [*making.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+    )
+    return key, certificate
 
 
 def free_ports(count):

@@ -52,13 +52,8 @@ class Batcher:
         chunks = self._split(rows)
         is_busy = bool(self._tasks) or self._is_scoring_directly
         if is_busy or self._may_block or len(chunks) > self._concurrency:
-            futures = [self._enqueue(chunk, score) for chunk in chunks]
-            try:
-                outcomes = [await future for future in futures]
-            except asyncio.CancelledError:
-                for future in futures:
-                    future.cancel()
-                raise
+            # If the request is cancelled, `gather` cancels all of its chunks.
+            outcomes = await asyncio.gather(*(self._enqueue(chunk, score) for chunk in chunks))
         else:
             outcomes = await self._score_directly(chunks, score)
         scores = []

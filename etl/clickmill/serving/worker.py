@@ -101,7 +101,7 @@ class _Server(uvicorn.Server):
         try:
             await super().serve(sockets)
         finally:
-            await self._grpc_server.stop(0)
+            await self._grpc_server.stop()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -111,7 +111,7 @@ class _Server(uvicorn.Server):
         if not self._grpc_server:
             await super().shutdown(sockets)
             return
-        draining = asyncio.create_task(self._grpc_server.stop(DRAIN_SECONDS))
+        draining = asyncio.create_task(self._grpc_server.drain(DRAIN_SECONDS))
         await super().shutdown(sockets)
         while not draining.done() and not self.force_exit:  # A second SIGINT sets this.
             await asyncio.wait([draining], timeout=FORCED_EXIT_POLL_SECONDS)

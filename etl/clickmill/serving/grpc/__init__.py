@@ -2,5 +2,5 @@
 
 `server` opens the port, `calls` routes and answers each call, and `streams` runs the streaming one.
 `messages` defines the protocol's messages, `tensors` converts those of an inference, and `statuses`
-translates errors.
+translates errors. `arrivals` keeps requests that arrive together in one batch.
 """

@@ -7,6 +7,7 @@ import grpc
 
 from clickmill.serving import bodies
 from clickmill.serving.grpc import tensors
+from clickmill.serving.grpc.arrivals import Arrivals
 from clickmill.serving.grpc.messages import MESSAGES, SERVICE, Message
 from clickmill.serving.grpc.statuses import Context, abort
 from clickmill.serving.grpc.streams import Streams
@@ -39,7 +40,11 @@ class Router(grpc.GenericRpcHandler):  # type: ignore[misc]
     def __init__(self, service: InferenceService, idle_seconds: float) -> None:
         self._service = service
         self._settings = service.settings
-        self.streams = Streams(self._infer, service.settings, idle_seconds)
+        self._arrivals = Arrivals()
+        self.may_reply = asyncio.Event()
+        """While this is clear, the replies of ModelInfer wait."""
+        self.may_reply.set()
+        self.streams = Streams(self._infer, self._arrivals, service.settings, idle_seconds)
         # On the wire, a unary request is a stream of one message. Declared as a stream, it is read
         # by the handler, which can then limit the time and the number of messages in transit.
         unary = grpc.stream_unary_rpc_method_handler
@@ -63,16 +68,23 @@ class Router(grpc.GenericRpcHandler):  # type: ignore[misc]
 
     async def _answer_inference(self, _: object, context: Context) -> bytes | None:
         try:
-            self._service.enter_queue(EXTRA_QUEUE_PLACES)
-            try:
-                message = await self._read_message("ModelInferRequest", context)
-            finally:
-                self._service.leave_queue()
+            message = await self._read_inference(context)
             reply: bytes = (await self._infer(message)).SerializeToString()
         except HttpError as error:
             await abort(context, error)
             return None
+        if not self.may_reply.is_set():
+            await self.may_reply.wait()
         return reply
+
+    async def _read_inference(self, context: Context) -> Message:
+        self._service.enter_queue(EXTRA_QUEUE_PLACES)
+        try:
+            data = await _read_message(context)
+            await self._arrivals.wait_for_others(len(data))
+        finally:
+            self._service.leave_queue()
+        return tensors.parse_message("ModelInferRequest", data, self._settings.max_body)
 
     async def _infer(self, message: Message) -> Message:
         async def read_request() -> InferenceRequest:
@@ -99,7 +111,8 @@ class Router(grpc.GenericRpcHandler):  # type: ignore[misc]
             return {"live": True}
         if method == "ServerReady":
             return {"ready": service.is_ready}
-        request = await self._read_message(f"{method}Request", context)
+        data = await _read_message(context)
+        request = tensors.parse_message(f"{method}Request", data, self._settings.max_body)
         if method == "ServerMetadata":
             return service.server_metadata()
         if method == "RepositoryIndex":
@@ -116,15 +129,16 @@ class Router(grpc.GenericRpcHandler):  # type: ignore[misc]
             return {"config": service.model_config(version)}
         return service.model_metadata(version)
 
-    async def _read_message(self, name: str, context: Context) -> Message:
-        try:
-            async with asyncio.timeout(bodies.BODY_TIMEOUT_SECONDS):
-                data = await context.read()
-        except TimeoutError:
-            raise bodies.timeout_error() from None
-        if data is grpc.aio.EOF:
-            raise HttpError(400, "The call ended without a message.")
-        return tensors.parse_message(name, data, self._settings.max_body)
+
+async def _read_message(context: Context) -> bytes:
+    try:
+        async with asyncio.timeout(bodies.BODY_TIMEOUT_SECONDS):
+            data: bytes = await context.read()
+    except TimeoutError:
+        raise bodies.timeout_error() from None
+    if data is grpc.aio.EOF:
+        raise HttpError(400, "The call ended without a message.")
+    return data
 
 
 async def _refuse(error: HttpError, _: object, context: Context) -> None:

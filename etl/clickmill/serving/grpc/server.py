@@ -1,5 +1,6 @@
 """This module runs a worker's gRPC server, on the event loop that also serves HTTP."""
 
+import asyncio
 from pathlib import Path
 
 import grpc
@@ -11,6 +12,8 @@ from clickmill.serving.settings import ServeSettings
 
 MAX_OPTION_VALUE = 2**31 - 1
 """gRPC's options are 32-bit integers."""
+SETTLE_SECONDS = 0.1
+"""This is time for grpcio to hand over the calls that it has, or to announce the shutdown."""
 
 
 class GrpcServer:
@@ -37,10 +40,21 @@ class GrpcServer:
             raise port_error(settings.host, settings.grpc_port, "--grpc-port", reason) from None
         await self._server.start()
 
-    async def stop(self, grace_seconds: float) -> None:
-        """Closes the port, and cancels the calls that have not finished after `grace_seconds`."""
+    async def drain(self, grace_seconds: float) -> None:
+        """Closes the port, and cancels the calls that have not finished after `grace_seconds`.
+
+        Once it stops, grpcio cancels every call that it has not handed over. Replies are held back
+        meanwhile, so that a client hears of the shutdown before a reply prompts its next call.
+        """
         self._router.streams.close()
+        self._router.may_reply.clear()
+        await asyncio.sleep(SETTLE_SECONDS)
+        asyncio.get_running_loop().call_later(SETTLE_SECONDS, self._router.may_reply.set)
         await self._server.stop(grace_seconds)
+
+    async def stop(self) -> None:
+        """Closes the port, and cancels all calls at once."""
+        await self._server.stop(None)
 
     def _options(self) -> list[tuple[str, int]]:
         idle_milliseconds = int(1000 * self._idle_seconds)

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 
 import grpc
 
+from clickmill.serving.grpc.arrivals import Arrivals
 from clickmill.serving.grpc.messages import MESSAGES, Message
 from clickmill.serving.grpc.statuses import Context, abort
 from clickmill.serving.grpc.tensors import parse_message
@@ -28,10 +29,12 @@ class Streams:
     def __init__(
         self,
         infer: Callable[[Message], Awaitable[Message]],
+        arrivals: Arrivals,
         settings: ServeSettings,
         idle_seconds: float,
     ) -> None:
         self._infer = infer
+        self._arrivals = arrivals
         self._settings = settings
         self._idle_seconds = idle_seconds
         self._readers: set[asyncio.Task[None]] = set()
@@ -93,6 +96,7 @@ class Streams:
             replies.put_nowait(asyncio.create_task(self._reply_to(data)))
 
     async def _reply_to(self, data: bytes) -> bytes:
+        await self._arrivals.wait_for_others(len(data))
         request_id = ""
         reply_class = MESSAGES["ModelStreamInferResponse"]
         try:
