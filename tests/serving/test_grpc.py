@@ -93,7 +93,12 @@ def test_health_metadata_and_the_index_are_those_of_http(rpc, server):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"typed": True}, {"compression_algorithm": "gzip"}, {"compression_algorithm": "deflate"}],
+    [
+        {},
+        {"typed": True},
+        pytest.param({"compression_algorithm": "gzip"}, marks=pytest.mark.slow),
+        pytest.param({"compression_algorithm": "deflate"}, marks=pytest.mark.slow),
+    ],
 )
 def test_every_form_of_input_gives_predicts_scores(rpc, zoo, lines, prepared, options):
     cells = np.array([line.split("\t")[1:] for line in lines], object)
@@ -181,6 +186,7 @@ def test_a_malformed_message_is_named(server, lines):
         assert no_message == ("INVALID_ARGUMENT", "The call ended without a message.")
 
 
+@pytest.mark.slow
 def test_the_size_limit_holds_before_and_after_decompression(rpc):
     large = {"lines": np.array(["x" * 400_001], object)}
     assert failure(score, rpc, "dlrm", large)[0] == "RESOURCE_EXHAUSTED"
@@ -191,6 +197,7 @@ def test_the_size_limit_holds_before_and_after_decompression(rpc):
         )
 
 
+@pytest.mark.slow
 def test_both_forms_share_the_queue_and_the_counters(rpc, server, zoo, lines):
     def counted(status):
         return server.metrics().get(f'clickmill_requests_total{{model="lr",status="{status}"}}', 0)
@@ -208,6 +215,7 @@ def test_both_forms_share_the_queue_and_the_counters(rpc, server, zoo, lines):
     assert counted(200) == before + 1
 
 
+@pytest.mark.slow
 def test_the_asyncio_client_gets_its_own_scores_from_shared_batches(server, zoo, lines):
     async def ask_together():
         async with tritonclient.grpc.aio.InferenceServerClient(server.grpc_address) as client:
@@ -250,6 +258,7 @@ def test_requests_that_arrive_a_few_turns_apart_are_released_together(monkeypatc
     assert "".join(events) == "axXbcABCzZ"
 
 
+@pytest.mark.slow
 def test_a_stream_answers_in_order_and_goes_on_after_a_bad_request(server, zoo, lines):
     replies = queue.SimpleQueue()
     with connect(server) as client:
@@ -269,6 +278,7 @@ def test_a_stream_answers_in_order_and_goes_on_after_a_bad_request(server, zoo, 
             np.testing.assert_allclose(reply.as_numpy("score"), zoo.scores["dlrm"][at], 0, 1e-5)
 
 
+@pytest.mark.slow
 def test_open_streams_are_limited_and_a_cancelled_one_frees_its_place(server, lines):
     request = message_of("dlrm", {"lines": lines[:1]}).SerializeToString()
 

@@ -1,6 +1,7 @@
 """The gRPC port has HTTP's token, TLS and time limits, and opens and closes with the server."""
 
 import contextlib
+import shutil
 import socket
 import sys
 import threading
@@ -12,7 +13,7 @@ import pytest
 
 import clickmill
 from tests.support.commands import wait_until
-from tests.support.serving import Server, free_ports, make_certificate
+from tests.support.serving import Redis, Server, free_ports, make_certificate
 
 pytest.importorskip("grpc", reason="needs the serve extra")
 pytest.importorskip("tritonclient", reason="needs tritonclient")
@@ -214,3 +215,20 @@ def test_sigterm_cancels_no_call_of_clients_that_wait_for_their_replies(
         server.process.terminate()
         assert {each.result()[0] for each in asking} == {"UNAVAILABLE"}
         assert server.process.wait() == 0
+
+
+@pytest.mark.extended
+def test_a_store_that_is_down_gives_unavailable(zoo, base, add_version, tmp_path):
+    if not shutil.which("redis-server"):
+        pytest.skip("needs redis-server on the PATH")
+    add_version(1)
+    lines = {"lines": np.array(zoo.lines, object)}
+    with Redis(tmp_path, 1) as redis:
+        clickmill.publish(base_dir=base, store=redis.url, model="m")
+        options = "--grpc-port", 0, "--store", redis.url, "--cache-size", "2KB"
+        with Server(base, *options) as server, connect(server) as client:
+            found = score(client, "m", lines)
+            np.testing.assert_allclose(found, zoo.scores["deepfm", "1"], 0, 1e-5)
+            redis.kill(redis.ports[0])
+            assert failure(score, client, "m", lines)[0] == "UNAVAILABLE"
+            assert server.metrics()['clickmill_requests_total{model="m",status="503"}'] == 1
