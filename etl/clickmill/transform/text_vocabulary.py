@@ -6,6 +6,7 @@ frequent values are sorted once more, on disk if they are many.
 The look-up file is an array file with batches of keys, texts and ids, in the order of the counts.
 """
 
+import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,6 @@ from clickmill.backends import host
 from clickmill.counts.finding import RunIndex
 from clickmill.counts.runs import (
     StoredRun,
-    concatenate_counts,
     map_runs,
     run_groups,
     select_counts,
@@ -115,33 +115,31 @@ def build_text_vocabulary(
 
 def merge_text_look_ups(first_path: Path, second_path: Path, path: Path) -> None:
     """Writes the look-up file with the values and ids of two others, which share no value."""
-    batches = _map_batches(first_path) + _map_batches(second_path)
+    first, second = _map_batches(first_path), _map_batches(second_path)
     # Between two neighbouring cuts, each file has about one batch of values at most.
-    cuts = np.sort([batch.keys[0] for batch in batches])[1:]
-    spans = [
-        list(pairwise([0, *batch.keys.searchsorted(cuts).tolist(), len(batch.keys)]))
-        for batch in batches
+    cuts = np.array(sorted(batch.keys[0] for batch in [*first[1:], *second[1:]]), np.uint32)
+    batches = [*first, *second]
+    spans_by_batch = [
+        pairwise([0, *batch.keys.searchsorted(cuts).tolist(), len(batch.keys)]) for batch in batches
     ]
 
-    def merged() -> Iterator[Counts]:
-        """Yields the values in the order of their keys, with each one's id in place of its rows."""
-        for span_of_each in zip(*spans, strict=True):
-            tables = [
-                Counts(batch.keys, batch.ids, batch.ids, texts=batch.texts)[start:stop]
-                for batch, (start, stop) in zip(batches, span_of_each, strict=True)
+    def merged() -> Iterator[_LookUpBatch]:
+        for spans in zip(*spans_by_batch, strict=True):
+            pieces = [
+                (batch, slice(start, stop))
+                for batch, (start, stop) in zip(batches, spans, strict=True)
                 if start < stop
             ]
-            if tables:
-                joined = concatenate_counts(tables)
-                order = joined.keys.argsort(kind="stable")  # It gains from the sorted stretches.
-                ids = joined.rows[order]
-                yield Counts(joined.keys[order], ids, ids, texts=take_texts(joined.texts, order))
+            if not pieces:
+                continue
+            keys = np.concatenate([batch.keys[span] for batch, span in pieces])
+            ids = np.concatenate([batch.ids[span] for batch, span in pieces])
+            texts = pa.concat_arrays([batch.texts[span] for batch, span in pieces])
+            order = keys.argsort(kind="stable")  # This sort gains from the sorted stretches.
+            for rows in np.array_split(order, math.ceil(len(order) / BATCH_ENTRIES)):
+                yield _LookUpBatch(keys[rows], *compact_buffers(take_texts(texts, rows)), ids[rows])
 
-    new_batches = (
-        _LookUpBatch(each.keys, *compact_buffers(each.texts), each.rows.astype(np.int32))
-        for each in with_batch_size(merged(), BATCH_ENTRIES)
-    )
-    write_arrays(path, ((GROUP, batch) for batch in new_batches))
+    write_arrays(path, ((GROUP, batch) for batch in merged()))
 
 
 def _map_batches(path: Path) -> list[_LookUpBatch]:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from clickmill.jobs.prepare.engines.base import Engine
 from clickmill.jobs.prepare.outputs import ParquetOutputs
 from clickmill.jobs.prepare.provider import TransformProvider
-from clickmill.jobs.requirements import DayWork, Needs, day_needs
+from clickmill.jobs.requirements import DayWork, Needs, bytes_in, day_needs
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.jobs.session import Session
+from clickmill.workspace.layout import TRANSFORM
 
 
 def estimate_needs(
@@ -24,8 +25,14 @@ def estimate_needs(
     needs = day_needs(session, work, pending_fit)
     rows_to_write = sum(day.rows_to_write for day in work)
     engine_bytes = engine_type.extra_scratch_bytes(session.workspace.manifest.schema, rows_to_write)
+    output_bytes = needs.output_bytes
+    if provider.grows and rows_to_write:  # The grown transform is staged beside the current one.
+        output_bytes += bytes_in(session.layout.root / TRANSFORM)
     return replace(
-        needs, scratch_bytes=needs.scratch_bytes + engine_bytes, writes_prepared_rows=True
+        needs,
+        scratch_bytes=needs.scratch_bytes + engine_bytes,
+        output_bytes=output_bytes,
+        writes_prepared_rows=True,
     )
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from clickmill.errors import UsageError
+from clickmill.errors import DataError, UsageError
 from clickmill.jobs.scan.day_state import DayState
 from clickmill.sources.discovery.names import select_days, sort_day_names
 from clickmill.transform.recipe import ALL_BUT_LAST, ALL_DAYS
+from clickmill.workspace.details import TransformDetails
 from clickmill.workspace.layout import TRANSFORM
 from clickmill.workspace.manifest import Manifest
 
@@ -35,7 +36,7 @@ def day_keys_before_retiring(
 ) -> DayKeys | None:
     """Returns the days that would be selected if none had been retired since the last fit.
 
-    It returns None if no day has been.
+    It returns None if no day has been retired.
     """
     result = manifest.results.get(TRANSFORM)
     retired = {
@@ -46,7 +47,10 @@ def day_keys_before_retiring(
     keys = dict(day_keys(states)) | {name: day.key for name, day in retired.items()}
     labelled = {state.day.name: state.labelled for state in states}
     labelled |= {name: day.labelled for name, day in retired.items()}
-    ordered = {name: labelled[name] for name in sort_day_names(labelled)}
+    try:
+        ordered = {name: labelled[name] for name in sort_day_names(labelled)}
+    except DataError:  # A new day's name clashes with a retired one's, so the days have changed.
+        return None
     return [(name, keys[name]) for name in _select(selection, ordered, manifest)]
 
 
@@ -57,7 +61,7 @@ def _select(selection: str, labelled: Mapping[str, bool], manifest: Manifest) ->
         return eligible
     if selection == ALL_BUT_LAST:
         return eligible[:-1] if len(eligible) > 1 else eligible
-    known_names = list(dict.fromkeys([*labelled, *manifest.retired]))
+    known_names = list(dict.fromkeys([*labelled, *_former_days(manifest)]))
     selected = [name for name in select_days(selection, known_names) if name in labelled]
     for name in selected:
         if name not in eligible:
@@ -66,3 +70,10 @@ def _select(selection: str, labelled: Mapping[str, bool], manifest: Manifest) ->
                 "part of the fit when other days have labels.\nLeave it out of --fit-days."
             )
     return selected
+
+
+def _former_days(manifest: Manifest) -> list[str]:
+    """Returns the days that --fit-days may go on naming after they have left the workspace."""
+    result = manifest.results.get(TRANSFORM)
+    details = TransformDetails.from_result(result) if result else None
+    return [*manifest.retired, *(details.day_keys if details and details.has_grown else ())]

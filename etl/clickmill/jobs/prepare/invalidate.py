@@ -12,6 +12,15 @@ from clickmill.workspace.details import ClusterDetails, StatsDetails
 from clickmill.workspace.layout import REFIT, STATS
 from clickmill.workspace.store import StagedOutput, Workspace
 
+_JOBS_THAT_COPY_DAYS = "stats", "train-refit", "export-refit"
+"""If one of these jobs fails or is killed, its work directory keeps staged parts of its days."""
+
+
+def clear_unfinished_copies(session: Session) -> None:
+    """Deletes the unfinished work of other jobs that may hold the rows of a retired day."""
+    for job in _JOBS_THAT_COPY_DAYS:
+        session.work_directory(job).clear()
+
 
 def dropped_days(workspace: Workspace, states: Sequence[DayState]) -> list[str]:
     """Returns the result names of the prepared days that are not among these days."""

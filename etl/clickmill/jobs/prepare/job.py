@@ -13,7 +13,12 @@ from clickmill.jobs.prepare.days import days_to_prepare, newly_retired, refuse_t
 from clickmill.jobs.prepare.engines.base import Engine
 from clickmill.jobs.prepare.engines.selection import select_engine
 from clickmill.jobs.prepare.estimate import estimate_needs
-from clickmill.jobs.prepare.invalidate import dropped_days, stale_results, warn_of_outdated_results
+from clickmill.jobs.prepare.invalidate import (
+    clear_unfinished_copies,
+    dropped_days,
+    stale_results,
+    warn_of_outdated_results,
+)
 from clickmill.jobs.prepare.options import PrepareOptions
 from clickmill.jobs.prepare.outputs import ParquetOutputs, changed_folders
 from clickmill.jobs.prepare.provider import ReadyTransform, TransformProvider
@@ -152,6 +157,8 @@ class Preparation:
         if changes:
             changes.update(dict.fromkeys(stale_results(self._session, changes)))
             workspace.commit(changes, changed_folders(workspace))
+        if self._retired_days or self._session.options.drop is not None:
+            clear_unfinished_copies(self._session)
         self._provider.record_selection()
         keep_counts(self._session, self._states)
         return bool(changes)

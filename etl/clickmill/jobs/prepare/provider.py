@@ -150,7 +150,7 @@ class TransformProvider:
     def _keeps_own(self) -> bool:
         """Returns whether transform/ is intact, and is the base."""
         own = self._own
-        if own is None:
+        if own is None or own.schema != self._workspace.manifest.schema:
             return False
         if self.settings.transform:
             if not self._has_key_of_new_fit():
@@ -160,9 +160,9 @@ class TransformProvider:
             return self.grows and self._has_grown and self._given.fingerprint in own.lineage
         if self._session.options.refit:
             return self._has_key_of_new_fit() and not self._has_grown
-        if self._has_key_of_new_fit() or self._has_only_lost_days():
+        if (self.grows or self._has_grown) and self._has_same_options(own):
             return True
-        return (self.grows or self._has_grown) and self._has_same_options(own)
+        return self._has_key_of_new_fit() or self._has_only_lost_days()
 
     def _key(self) -> str:
         days = day_keys(self.fit_days)
@@ -194,7 +194,7 @@ class TransformProvider:
         return (
             selection == self._selection
             and self.settings.engine == NATIVE
-            and (own.rules, own.schema) == (self._rules, self._workspace.manifest.schema)
+            and own.rules == self._rules
         )
 
     def _generations(self, base: TransformMetadata) -> Sequence[str]:

@@ -281,7 +281,7 @@ class Stager:
             if first is not state and new_names & {state.day.name, first.day.name}:
                 self._session.progress.warn(
                     f"{first.day.name} and {state.day.name} hold the same rows, which now count "
-                    "twice. To drop one of them, name the days to keep with --replace."
+                    "twice. `clickmill prepare --drop` retires one of them."
                 )
 
 
