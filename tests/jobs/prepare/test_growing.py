@@ -36,7 +36,7 @@ def format_of(path):
     return json.loads(path.read_text())["format"]
 
 
-@pytest.mark.parametrize("max_vocab", [None, pytest.param(14, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("max_vocab", [pytest.param(None, marks=pytest.mark.slow), 14])
 def test_new_values_get_the_next_ids_and_old_rows_stay(mill, base, logs, max_vocab, monkeypatch):
     monkeypatch.setattr(look_up, "BATCH_KEYS", 4)
     mill.prepare(logs[0], grow=True, min_count=MIN_COUNT, max_vocab=max_vocab)
@@ -155,7 +155,9 @@ def test_a_log_grows_its_texts_lists_and_crosses_but_not_its_encodings(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["torchrec", "dlrm", "hash"])
+@pytest.mark.parametrize(
+    "recipe", ["torchrec", pytest.param("dlrm", marks=pytest.mark.extended), "hash"]
+)
 def test_other_recipes_grow_in_their_own_order(mill, base, logs, recipe):
     mill.prepare(logs[0], recipe=recipe, grow=True)
     mill.stats(logs[1])  # These counts lack the first rows.
@@ -227,7 +229,7 @@ clickmill.prepare(logs, base_dir=base, keep_last=3, quiet=True)
 
 @pytest.mark.parametrize(
     "stride",
-    [pytest.param(47, marks=pytest.mark.slow), pytest.param(3, marks=pytest.mark.extended)],
+    [pytest.param(83, marks=pytest.mark.slow), pytest.param(3, marks=pytest.mark.extended)],
 )
 def test_rerun_after_a_kill_at_any_point_gives_the_same_bytes(base, logs, grown, tmp_path, stride):
     def finished(folder):

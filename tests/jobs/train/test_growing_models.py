@@ -1,4 +1,4 @@
-"""In a workspace that grows, models get new ids only from their training rows, and score exactly."""
+"""In a workspace that grows, models get new ids only from training rows, and score exactly."""
 
 import numpy as np
 import pandas as pd
@@ -83,6 +83,7 @@ def test_a_random_split_grows_on_its_training_rows_alone(mill, base, logs):
     assert table["count"].iloc[-1] == 150
 
 
+@pytest.mark.extended
 def test_a_model_of_a_log_continues_with_larger_shared_tables(mill, tmp_path, scores):
     days = [shop.make_rows(count, seed) for seed, count in enumerate([60, 300, 300])]
     paths = [shop.write_csv(tmp_path / f"day_{n}.csv", rows) for n, rows in enumerate(days)]
@@ -119,3 +120,10 @@ def test_rows_of_several_generations_never_pass_for_a_models_own(
     out = mill.export(format="parquet", split="none", out=tmp_path / "out")
     with pytest.raises(DataError, match="another fit"):
         scores("lr", [path for path in out.files if path.suffix == ".parquet"])
+
+
+def test_a_copy_is_found_although_a_later_generation_prepared_it(mill, logs):
+    mill.prepare(write_text(logs[3], pd.concat([DAYS[0]] * MIN_COUNT).tail(-1)))
+    mill.prepare(write_text(logs[4], DAYS[0].head(150)))  # Every value now has an id of its own.
+    with pytest.raises(DataError, match="day_4 is largely a copy: about 100%"):
+        mill.train(model="lr", train_days=0, valid_days=4, **QUICK)

@@ -17,16 +17,13 @@ from clickmill.jobs.comparison.batches import LoadedTransform
 from clickmill.jobs.comparison.day_rows import DayRows, WorkspaceDays
 from clickmill.jobs.holdout.copied_rows import (
     SAMPLE_SIZE,
-    compared_columns,
+    RowHasher,
     copied_fraction,
     count_matches,
-    hash_words,
 )
 from clickmill.jobs.holdout.split import table_of_days
 from clickmill.jobs.session import Session
-from clickmill.prepared.row_matrix import read_rows
 from clickmill.runtime.tasks import Task
-from clickmill.schema import Column
 from clickmill.storage.arrow import arrow_values
 from clickmill.transform.encoder import Encoder
 from clickmill.transform.metadata import SIDE_TABLES, TransformMetadata
@@ -43,7 +40,7 @@ class CopySearch:
     fit: TransformMetadata
     """The workspace's transform."""
     folder: Path
-    columns: Sequence[Column]
+    hasher: RowHasher
     stride: int
     """One row in this many is sampled."""
 
@@ -51,7 +48,7 @@ class CopySearch:
     def for_day(cls, workspace: WorkspaceDays, folder: Path, row_count: int) -> "CopySearch":
         """Returns the search for a day of about this many rows. `folder` holds the transform."""
         prepared = workspace.prepared
-        return cls(prepared.fit, folder, compared_columns(prepared), 1 + row_count // SAMPLE_SIZE)
+        return cls(prepared.fit, folder, RowHasher.of(prepared), 1 + row_count // SAMPLE_SIZE)
 
     def load_transform(self) -> LoadedTransform:
         """Opens the workspace's transform."""
@@ -61,13 +58,13 @@ class CopySearch:
         """Returns the hashes of the sampled rows of a batch, which begins at the row `start`."""
         sampled = slice(-start % self.stride, None, self.stride)
         words = []
-        for column in self.columns:
+        for column in self.hasher.columns:
             is_label = column.name == self.fit.schema.label
             values = labels.astype(np.int32) if is_label else encoded[column.name]
             if not isinstance(values, np.ndarray):
                 values = arrow_values(values, column.dtype)
             words.append(values.view(np.uint32)[sampled])
-        return list(hash_words(np.stack(words, axis=1)).tolist())
+        return list(self.hasher.hash_words(np.stack(words, axis=1)).tolist())
 
 
 def can_search(workspace: WorkspaceDays, learned: Mapping[str, DayRows], row_count: int) -> bool:
@@ -87,12 +84,12 @@ def learned_shares(
     """Returns the share of each sample that is among the learned rows, or 0 if that is chance."""
     distinct = [np.unique(np.array(sample, np.uint64)) for sample in samples]
     hashes = np.concatenate(distinct)
-    columns = compared_columns(workspace.prepared)
+    hasher = RowHasher.of(workspace.prepared)
     tasks = []
     task_days = []
     for day_index, (name, rows) in enumerate(learned.items()):
         for file in table_of_days(workspace.prepared.table, [name]).files:
-            call = partial(_count_learned, file.path, columns, rows, file.first_row, hashes)
+            call = partial(_count_learned, file.path, hasher, rows, file.first_row, hashes)
             tasks.append(Task(call, file.rows, file.rows))
             task_days.append(day_index)
     occurrences = np.zeros((len(learned), len(hashes)), np.int64)
@@ -106,7 +103,7 @@ def learned_shares(
 
 
 def _count_learned(
-    path: Path, columns: Sequence[Column], learned: DayRows, first_row: int, sample: Array
+    path: Path, hasher: RowHasher, learned: DayRows, first_row: int, sample: Array
 ) -> Array:
-    hashes = hash_words(read_rows(path, columns))
+    hashes = hasher.hash_file(path)
     return count_matches(hashes[learned.mask(first_row, len(hashes))], sample)

@@ -5,7 +5,8 @@ may have seen the held-out rows. A held-out day may also be a copy of a training
 make a model's metrics look better than they are.
 
 - split.py defines the train/validation split, and refuses days that are exact copies of each other.
-- overlap.py refuses a held-out day that is largely a copy of training rows.
+- overlap.py refuses a held-out day that is largely a copy of training rows, which copied_rows.py
+  tells from rows that are equal by chance.
 - refit.py decides whether the transform must be fitted again on the training rows alone, and
   returns the rows to use.
 - refit_write.py does that refit, and writes a second copy of the prepared rows.

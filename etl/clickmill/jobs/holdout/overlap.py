@@ -1,12 +1,5 @@
-"""Detects leakage between the training days and the held-out days, by looking for copied rows.
+"""Detects leakage between the training days and the held-out days, by looking for copied rows."""
 
-Equal rows also occur by chance where the columns have few values. The number of such matches for a
-row roughly follows a Poisson distribution, in which exactly one match has a probability of at most
-1/e, whatever the mean. So if the fraction of a day's rows that have exactly one match in the other
-days is far above 1/e, the day was copied.
-"""
-
-import math
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,17 +9,22 @@ import numpy as np
 from clickmill.arrays import Array
 from clickmill.counts.runs import map_runs
 from clickmill.errors import DataError
+from clickmill.jobs.holdout.copied_rows import (
+    SAMPLE_SIZE,
+    RowHasher,
+    copied_fraction,
+    count_matches,
+)
 from clickmill.jobs.holdout.split import PreparedDayCounts, table_of_days
 from clickmill.jobs.session import Session
 from clickmill.prepared.permutation import Permutation
-from clickmill.prepared.row_matrix import read_rows
 from clickmill.prepared.table import PreparedRows
 from clickmill.runtime.tasks import Task
-from clickmill.schema import Column, Schema
+from clickmill.schema import Schema
 from clickmill.units import format_names
 
-SAMPLE_SIZE = 2000
-"""At most this many rows are sampled from a day, and this many values from a run of counts."""
+SAMPLED_VALUES = 2000
+"""At most this many values are sampled from a run of counts."""
 MIN_SAMPLED_VALUES = 20
 """A column is skipped unless its sample has at least this many values that occur only once."""
 MIN_KNOWN_FRACTION = 0.7
@@ -34,11 +32,6 @@ MIN_KNOWN_FRACTION = 0.7
 
 The sample consists of values that occur only once in the day.
 """
-MAX_FRACTION_BY_CHANCE = 0.5
-"""A day is never taken for a copy unless more than this fraction of its sample matches."""
-NOISE_DEVIATIONS = 4
-"""The matching fraction must also exceed 1/e by this many standard deviations."""
-MAX_BERNOULLI_VARIANCE = 0.25
 
 
 def refuse_overlap(
@@ -54,7 +47,7 @@ def refuse_overlap(
     rows of a smaller training day.
     """
     rows_by_day = prepared.table.rows_by_day
-    if not _compared_columns(prepared):
+    if not RowHasher.of(prepared).columns:
         return
     ordered_train_days = [day for day in rows_by_day if day in train_days]
     for day in held_out_days:
@@ -99,11 +92,8 @@ def _refuse_if_beyond_chance(day: str, originals: Sequence[str], occurrences: Ar
 
     `occurrences` has a row for each original day, and a column for each sampled row of `day`.
     """
-    # The originals are tested together and also one by one, since they may repeat each other.
-    candidates = [*occurrences, occurrences.sum(axis=0)]
-    fraction = max(float(np.mean(counts == 1)) for counts in candidates)
-    noise = NOISE_DEVIATIONS * math.sqrt(MAX_BERNOULLI_VARIANCE / occurrences.shape[1])
-    if fraction <= max(MAX_FRACTION_BY_CHANCE, 1 / math.e + noise):
+    fraction = copied_fraction(occurrences)
+    if not fraction:
         return
     matching_days = [
         name for name, counts in zip(originals, occurrences, strict=True) if counts.any()
@@ -124,7 +114,7 @@ def _has_new_values(counts: Sequence[Path], other_counts: Sequence[Path], schema
     for column in reversed(schema.features):
         samples = []
         for run in map_runs(counts, [column])[column]:
-            stride = 1 + len(run.keys) // SAMPLE_SIZE
+            stride = 1 + len(run.keys) // SAMPLED_VALUES
             occurs_once = run.small_rows[::stride] == 1
             samples.append(run.keys[::stride][occurs_once])
         if sum(len(sample) for sample in samples) < MIN_SAMPLED_VALUES:
@@ -144,11 +134,12 @@ def _sample_hashes(session: Session, prepared: PreparedRows, day: str) -> Array:
     """Returns the distinct hashes of a uniform sample of the day's rows, in ascending order."""
     table = table_of_days(prepared.table, [day])
     sampled_rows = Permutation(table.rows, (0,)).positions(0, min(table.rows, SAMPLE_SIZE))
+    hasher = RowHasher.of(prepared)
     tasks = []
     for file in table.files:
         indices = sampled_rows - file.first_row
         indices = indices[(indices >= 0) & (indices < file.rows)]
-        call = partial(_hash_rows, file.path, _compared_columns(prepared), indices)
+        call = partial(hasher.hash_file, file.path, indices)
         tasks.append(Task(call, file.rows, file.rows))
     hashes_by_file = [hashes for _, hashes in session.runtime.run("sample", tasks)]
     return np.unique(np.concatenate(hashes_by_file))
@@ -159,12 +150,9 @@ def _count_occurrences(
 ) -> Array:
     """Returns how often each sampled hash occurs in each day, with the shape (days, hashes)."""
     table = table_of_days(prepared.table, days)
+    hasher = RowHasher.of(prepared)
     tasks = [
-        Task(
-            partial(_count_matches, file.path, _compared_columns(prepared), sample),
-            file.rows,
-            file.rows,
-        )
+        Task(partial(_count_matches, hasher, file.path, sample), file.rows, file.rows)
         for file in table.files
     ]
     occurrences = np.zeros((len(days), len(sample)), np.int64)
@@ -173,24 +161,6 @@ def _count_occurrences(
     return occurrences
 
 
-def _compared_columns(prepared: PreparedRows) -> list[Column]:
-    """Returns the label and the scalar features. An added target differs even between copies."""
-    schema = prepared.fit.schema
-    names = {schema.label, *schema.features}
-    return [column for column in prepared.columns if column.name in names and column.is_word]
-
-
-def _count_matches(path: Path, columns: Sequence[Column], sample: Array) -> Array:
+def _count_matches(hasher: RowHasher, path: Path, sample: Array) -> Array:
     """Returns how many rows of the file have each of the sampled hashes."""
-    hashes = np.sort(_hash_rows(path, columns, slice(None)))
-    return np.asarray(hashes.searchsorted(sample, "right") - hashes.searchsorted(sample, "left"))
-
-
-def _hash_rows(path: Path, columns: Sequence[Column], selection: Array | slice) -> Array:
-    """Returns each selected row's hash: the dot product of its 32-bit words and fixed factors."""
-    words = read_rows(path, columns)[selection]
-    factors = np.random.SeedSequence(0).generate_state(words.shape[1], np.uint64)
-    hashes = np.zeros(len(words), np.uint64)
-    for column, factor in zip(words.T, factors, strict=True):
-        hashes += column * factor
-    return hashes
+    return count_matches(hasher.hash_file(path), sample)
