@@ -1,5 +1,7 @@
 """Days whose values drift, and a pandas oracle for vocabularies that grow."""
 
+from collections import Counter
+
 import pandas as pd
 import pyarrow.parquet as pq
 
@@ -29,7 +31,8 @@ def vocabularies(steps, max_vocab=None):
     columns = {name: {} for name in oracle.CATEGORICAL}
     for rows in steps:
         for name, known in columns.items():
-            for value, count in oracle.ranked(rows[name]):
+            counts = Counter(cell for cell in rows[name].tolist() if cell is not pd.NA)
+            for value, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
                 if count >= MIN_COUNT and (not max_vocab or len(known) + 3 < max_vocab):
                     known.setdefault(value, count)
     return columns

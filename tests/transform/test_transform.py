@@ -94,8 +94,8 @@ def test_damaged_absent_and_newer_transforms_are_refused(fitted, tmp_path):
     look_up.write_bytes(look_up.read_bytes()[:-4] + b"\xff" * 4)
     with pytest.raises(WorkspaceError, match=r"C5\.npy is missing or damaged"):
         Transform.load(folder)
-    (folder / "transform.json").write_text('{"format": 4}')
-    with pytest.raises(WorkspaceError, match="format version 4"):
+    (folder / "transform.json").write_text('{"format": 99}')
+    with pytest.raises(WorkspaceError, match="format version 99"):
         Transform.load(folder)
 
 

@@ -36,7 +36,7 @@ def format_of(path):
     return json.loads(path.read_text())["format"]
 
 
-@pytest.mark.parametrize("max_vocab", [pytest.param(None, marks=pytest.mark.slow), 14])
+@pytest.mark.parametrize("max_vocab", [pytest.param(None, marks=pytest.mark.extended), 14])
 def test_new_values_get_the_next_ids_and_old_rows_stay(mill, base, logs, max_vocab, monkeypatch):
     monkeypatch.setattr(look_up, "BATCH_KEYS", 4)
     mill.prepare(logs[0], grow=True, min_count=MIN_COUNT, max_vocab=max_vocab)
@@ -96,6 +96,7 @@ def test_no_grow_freezes_the_ids_and_only_other_options_fit_again(mill, base, lo
     oracle.assert_workspace(base, pd.concat(DAYS[:3]), min_count=2)
 
 
+@pytest.mark.slow
 def test_a_damaged_grown_transform_is_fitted_again_only_on_request(mill, base, grown):
     (base / "transform/lookup/C1.npy").unlink()
     before = contents(base)

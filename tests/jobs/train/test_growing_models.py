@@ -105,6 +105,9 @@ def test_an_export_keeps_grown_days_out_of_its_fit(mill, logs, tmp_path):
     out = mill.export(format="parquet", valid_days=2, out=tmp_path / "out").folder
     expected = oracle.prepared(DAYS[2], fit=pd.concat(DAYS[:2]), min_count=MIN_COUNT)
     oracle.assert_prepared(pq.read_table(out / "valid"), expected)
+    mill.cluster(k=2)
+    out = mill.export(format="parquet", valid_days=2, segments="kmeans", out=tmp_path / "s").folder
+    oracle.assert_prepared(pq.read_table(out / "valid").drop_columns("segment"), expected)
 
 
 def test_rows_of_several_generations_never_pass_for_a_models_own(

@@ -69,7 +69,7 @@ def _plan_export(session: Session[ExportOptions]) -> RowExport:
     day_counts = PreparedDayCounts(session.workspace, prepared)
     day_counts.refuse_copies(split.holdout)
     refit = Refit(session, prepared, day_counts, split.holdout, segments=segments)
-    return RowExport(settings, destination, exported, split, day_counts, refit)
+    return RowExport(settings, destination, exported, prepared, split, day_counts, refit)
 
 
 def _result(export: RowExport, *, reused: bool, seconds: float) -> ExportResult:

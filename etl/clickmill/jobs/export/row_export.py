@@ -31,6 +31,8 @@ class RowExport:
     destination: Destination
     prepared: PreparedRows
     """The rows in crit_parquet/. If `refit` is needed, its copy of them is exported instead."""
+    workspace_rows: PreparedRows
+    """The same rows, with the workspace's own transform and without the column of --segments."""
     split: ExportSplit
     day_counts: PreparedDayCounts
     refit: Refit

@@ -36,7 +36,7 @@ def stage_export(
 
     holdout = export.split.holdout
     refuse_overlap(
-        session, export.prepared, export.day_counts, holdout.train_days, holdout.held_out_days
+        session, export.workspace_rows, export.day_counts, holdout.train_days, holdout.held_out_days
     )
     fitted = export.refit.provide_rows(JOB_NAME)
     prepared = fitted.prepared

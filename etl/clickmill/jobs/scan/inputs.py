@@ -69,10 +69,11 @@ def resolve_inputs(
             )
         _add_days(workspace, days, without_retired(workspace.manifest, raw_folder_days), added_days)
         follow_renames(session, days)
-    days = {name: days[name] for name in retire_days(session, days, drop, keep_last)}
+    ordered = {name: days[name] for name in retire_days(session, days, drop, keep_last)}
+    days = {name: day for name, day in days.items() if name in ordered}
     check_no_file_twice(days.values())
     request.days = {name: _as_requested_day(day, workspace) for name, day in days.items()}
-    return list(days.values())
+    return list(ordered.values())
 
 
 def available_files(session: Session, inputs: Sequence[str]) -> list[RawFile]:
