@@ -343,9 +343,11 @@ class TrainingLoop:
         """
         state = self._state
         assert state.best
-        if self._plan.calibration is None or state.best.is_calibrated:
+        if not self._plan.calibration or state.best.is_calibrated:
             return
-        batches = ((batch, ALL_ROWS) for batch in self._batches(self._plan.calibration))
+        batches = (
+            (batch, ALL_ROWS) for rows in self._plan.calibration for batch in self._batches(rows)
+        )
         histogram = self._score(batches, FINE_BINS, weighted=True)
         self._trainer.shift_bias(histogram.calibrating_shift(self._plan.click_rate))
         state.best = self._write_checkpoint(with_optimizer=False, is_calibrated=True)

@@ -47,8 +47,8 @@ class TrainingPlan:
     """The folder of the model version whose weights the run starts from, if there is one."""
     checkpoint_seconds: float | None
     """The time between checkpoints. If it is None, it follows from how long one takes to save."""
-    calibration: RowSelection | None = None
-    """If unclicked rows were dropped, the training rows on which the final bias is set."""
+    calibration: list[RowSelection] = field(default_factory=list)
+    """If unclicked rows were dropped, the rows of the training split that set the final bias."""
 
 
 @dataclass(frozen=True)

@@ -26,13 +26,15 @@ class NegativeSampling:
     rate: float
     """The probability that an unclicked row is kept."""
     seed: int
+    is_inverted: bool = False
+    """Whether to keep exactly the rows that would be dropped."""
 
     def keeps(self, first_row: int, is_click: Array) -> Array:
         """Returns a mask of the rows to keep, among those that start at `first_row`."""
         # Each number takes one step of the generator, so a row's fate depends only on its index.
         generator = np.random.PCG64([self.seed, _NEGATIVES_STREAM]).advance(first_row)
         draws = np.random.Generator(generator).random(len(is_click))
-        return np.asarray(is_click | (draws < self.rate))
+        return np.asarray((is_click | (draws < self.rate)) != self.is_inverted)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from clickmill.jobs.holdout.overlap import refuse_overlap
 from clickmill.jobs.holdout.refit import FittedRows, Refit
 from clickmill.jobs.holdout.split import table_of_days
 from clickmill.jobs.session import Session
-from clickmill.jobs.train.negatives import drop_negatives
+from clickmill.jobs.train.negatives import calibration_rows, drop_negatives
 from clickmill.jobs.train.options import TrainOptions
 from clickmill.jobs.train.row_order import count_clicks, write_sample, write_shuffled_copy
 from clickmill.jobs.train.rows import hold_out, sample_rows, select_rows
@@ -115,19 +115,20 @@ def build_plan(
     holdout_rows = spec.settings.holdout_rows or 0
     label = table.schema.label
     shape, click_rate = data.shape, click_counts.smoothed_click_rate
-    all_rows = training
+    all_rows, dropped = training, None
     if spec.negative_rate < 1:
         sampling = NegativeSampling(spec.negative_rate, seed)
-        training = drop_negatives(session, training, label, sampling, holdout_rows)
+        training, dropped = drop_negatives(session, training, label, sampling, holdout_rows)
     training, holdout = hold_out(training, holdout_rows, seed)
     stops_early = holdout.row_count > 0
     curve_rows = holdout if stops_early else sample_rows(data.validation, MAX_HOLDOUT_ROWS, seed)
     curve_rows = write_sample(session, curve_rows, columns, label, run_folder / HOLDOUT_FILE)
-    calibration = None
-    if spec.negative_rate < 1:
-        calibration = curve_rows if stops_early else sample_rows(training, MAX_HOLDOUT_ROWS, seed)
+    calibration = []
+    if dropped:
+        kept_sample = curve_rows if stops_early else sample_rows(training, MAX_HOLDOUT_ROWS, seed)
+        calibration = calibration_rows(kept_sample, dropped, seed)
     if shape.inputs.schema.weight:
-        weighed_rows = all_rows if spec.negative_rate < 1 else training
+        weighed_rows = all_rows if dropped else training
         mean_weight, click_rate = _weighted_means(weighed_rows, shape.inputs, seed)
         shape = replace(shape, inputs=replace(shape.inputs, weight_scale=1 / mean_weight))
     return TrainingPlan(

@@ -11,6 +11,8 @@ from clickmill.errors import UsageError
 from clickmill.jobs.holdout.split import PreparedDayCounts
 from clickmill.jobs.session import Session
 from clickmill.jobs.train.row_order import read_labels
+from clickmill.jobs.train.rows import sample_rows
+from clickmill.models.settings import MAX_HOLDOUT_ROWS
 from clickmill.runtime.tasks import Task
 from clickmill.training.row_selection import NegativeSampling, RowSelection
 
@@ -24,8 +26,8 @@ def expected_share(days: PreparedDayCounts, train_days: Collection[str], rate: f
 
 def drop_negatives(
     session: Session, rows: RowSelection, label: str, sampling: NegativeSampling, holdout_rows: int
-) -> RowSelection:
-    """Returns the rows that are kept, or raises if too few are. `rows` must have no sample."""
+) -> tuple[RowSelection, RowSelection]:
+    """Returns the rows that are kept and the others. `rows` must have no sample."""
     rule = RowSelection([], rows.draw, rows.split, sampling)
     tasks = [
         Task(
@@ -41,7 +43,19 @@ def drop_negatives(
             f"--negative-rate {sampling.rate} keeps only {kept.row_count:,} training rows, and "
             f"{holdout_rows:,} are to decide when to stop.\nRaise it, or lower --holdout-rows."
         )
-    return kept
+    rest = [replace(file, rows=file.rows - counts[index]) for index, file in enumerate(rows.spans)]
+    inverse = replace(sampling, is_inverted=True)
+    return kept, replace(rule, spans=[file for file in rest if file.rows], negatives=inverse)
+
+
+def calibration_rows(sample: RowSelection, dropped: RowSelection, seed: int) -> list[RowSelection]:
+    """Returns the rows that set the final bias, given a sample of those that were kept.
+
+    A small sample has too few unclicked rows, so dropped ones are added, at the cost of a pass.
+    """
+    if sample.row_count >= MAX_HOLDOUT_ROWS or not dropped.row_count:
+        return [sample]
+    return [sample, sample_rows(dropped, MAX_HOLDOUT_ROWS, seed)]
 
 
 def _count_kept(path: Path, first_row: int, label: str, rule: RowSelection) -> int:
