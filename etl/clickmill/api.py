@@ -614,6 +614,7 @@ def export(
     segments: PathLike | None = None,
     shuffle: bool | None = None,
     seed: int | None = None,
+    split_seed: int | None = None,
     shards: int | None = None,
     scratch_dir: PathLike | None = None,
     workers: int | None = None,
@@ -645,7 +646,8 @@ def export(
         valid_days: Use these days for validation. Default: the last day.
         segments: Add the column `segment`, with each row's cluster under this saved clustering.
         shuffle: Shuffle the training rows across all days.
-        seed: Seed the shuffle, and a split by shares. Default: 0.
+        seed: Seed the shuffle. Default: 0.
+        split_seed: Seed a split by shares. Default: --seed.
         shards: Write each set as this many files with equal numbers of rows. Default: one for every
             10 million rows.
         scratch_dir: Write temporary files to this folder. Default: in the workspace.
@@ -995,6 +997,7 @@ def predict(
     # tools/sync_api.py writes the options from here on, and the docstring's Args.
     model: PathLike | None = None,
     out: PathLike | None = None,
+    keep: str | Sequence[str] | None = None,
     bad_rows: str | None = None,
     pad_short_rows: bool | None = None,
     workers: int | None = None,
@@ -1021,6 +1024,7 @@ def predict(
             required.
         out: Write this Parquet or CSV file, with a column `score` in the order of the input rows.
             This is required.
+        keep: Copy these columns of the input to the output, beside any ids.
         bad_rows: Choose whether a malformed row stops the command, or gets a null score. Default:
             stop.
         pad_short_rows: Accept a row with too few cells, and treat its last cells as missing.

@@ -56,5 +56,5 @@ def test_changes_at_the_same_time_are_all_kept(folder):
 
 def test_a_damaged_record_makes_no_candidate_live(folder):
     (folder / "withdrawn.json").write_text("{")
-    with pytest.raises(WorkspaceError, match="withdrawn.json is damaged"):
+    with pytest.raises(WorkspaceError, match=r"withdrawn\.json is damaged"):
         read_states(folder)

@@ -135,7 +135,7 @@ def test_every_source_of_a_day_gives_the_same_figures(trained, base, monkeypatch
     shutil.rmtree(base / "crit_orig")
     monkeypatch.setattr(scoring, "_has_onnx_runtime", lambda: False)
     check(days=2)
-    with pytest.raises(DataError, match="raw files of day_2 are gone.*that C2 needs"):
+    with pytest.raises(DataError, match=r"raw files of day_2 are gone.*that C2 needs"):
         check(days=2, group_by="C2")
 
 
@@ -193,3 +193,23 @@ def test_mistakes_get_messages_that_name_them(base, tmp_path):
     clickmill.prepare(base_dir=base, drop=0, quiet=True)
     with pytest.raises(DataError, match="needs day_0, which is no longer prepared"):
         clickmill.evaluate("lr/1", base_dir=base, part="test")
+
+
+def test_predict_keeps_columns_of_raw_rows_and_labels_of_prepared_ones(
+    trained, mill, base, tmp_path
+):
+    rows = DAYS[2].assign(Id=range(400))
+    rows[["Id", *DAYS[2]]].to_csv(tmp_path / "with_ids.csv", index=False)
+    out = mill.predict(
+        tmp_path / "with_ids.csv", model="daily", keep="c2,Id,label", out=tmp_path / "out.csv"
+    ).path
+    found = pd.read_csv(out)
+    assert list(found) == ["C2", "Id", "label", "score"]
+    assert found.iloc[:, :3].to_dict("list") == rows[["C2", "Id", "label"]].to_dict("list")
+    np.testing.assert_allclose(found["score"], trained.scores["daily/1"][800:], atol=1e-6)
+    for folder in "crit_parquet", ".clickmill/refit":
+        files = sorted((base / folder).glob("*.parquet"))
+        out = mill.predict(files, model="daily", keep="label", out=tmp_path / "out.parquet").path
+        assert pd.read_parquet(out)["label"].tolist() == trained.rows["label"].tolist()
+    with pytest.raises(UsageError, match="lacks the raw values of C2"):
+        mill.predict(base / "crit_parquet", model="daily", keep="C2", out=tmp_path / "other.csv")

@@ -54,7 +54,7 @@ def test_seeds_share_a_split_and_a_stopped_command_repeats_none(mill, base, days
     assert (result.state, result.held_back) == ("candidate", False)
     assert len({run.log_loss for run in result.runs}) == 3
     assert len({Model(run.path).metadata.transform for run in result.runs}) == 1
-    with pytest.raises(WorkspaceError, match="No version .* is live"):
+    with pytest.raises(WorkspaceError, match=r"No version .* is live"):
         mill.predict(days, model="lr", out=base / "scores.parquet")
     alone = mill.train(split="8:1:1", seed=4, **QUICK)
     assert contents(alone.path, LEARNED) == contents(result.runs[1].path, LEARNED)

@@ -12,8 +12,9 @@ from clickmill.jobs.assign.result import AssignResult
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.row_output import chunks
-from clickmill.jobs.row_output.files import OutputFile, parquet_metadata
-from clickmill.jobs.row_output.kept_columns import kept_steps, sort_kept_columns
+from clickmill.jobs.row_output.files import OutputFile
+from clickmill.jobs.row_output.kept_columns import in_given_order, kept_steps, sort_kept_columns
+from clickmill.jobs.row_output.prepared_inputs import transform_fingerprints
 from clickmill.jobs.saved_clusterings import open_clustering
 from clickmill.jobs.session import Step
 from clickmill.sources.discovery.day import Day, check_decompressed_copies
@@ -36,7 +37,10 @@ def execute(invocation: Invocation[AssignOptions]) -> AssignResult:
         own_columns, other_columns = sort_kept_columns(clustering.schema, options.keep)
         output = OutputFile(
             path=Path(options.out),
-            columns=[*clustering.schema.ids, *other_columns, *own_columns],
+            columns=[
+                *clustering.schema.ids,
+                *in_given_order(options.keep, own_columns + other_columns),
+            ],
             result=tasks.CLUSTER_FIELD,
             key=CLUSTERS_KEY,
             identity=clustering.key,
@@ -79,7 +83,7 @@ def _steps(
     write = partial(tasks.assign_split, clustering, settings, tuple(keep))
     for day in days:
         check_decompressed_copies(day)
-        if not day.members and b"clickmill.transform" in parquet_metadata(day.files[0]):
+        if transform_fingerprints(day):
             raise DataError(
                 f"{day.files[0]} is prepared already, and `assign` takes raw rows.\nName the raw "
                 "logs, or label the prepared rows with `clickmill cluster --labels`."

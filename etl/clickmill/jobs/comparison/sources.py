@@ -5,7 +5,7 @@ raw files serve all models. Without those, Criteo's prepared files can often be 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from clickmill.errors import DataError
@@ -112,7 +112,10 @@ class SourceChooser:
             if states := [origin for origin in origins if isinstance(origin, DayState)]:
                 return [piece for state in states for piece in _raw_pieces(state)]
             parts = [origin for origin in origins if isinstance(origin, DecodedPart)]
-            pieces = [DayPiece(_with_label(part), part.rows) for part in parts]
+            for part in parts:
+                if part.schema.label_column not in part.columns:
+                    raise _unlabelled_error(part.path)
+            pieces = [DayPiece(part, part.rows) for part in parts]
         return pieces
 
     def _check_schemas(self, schema: Schema) -> None:
@@ -132,14 +135,6 @@ def _prepared_pieces(files: Sequence[Location]) -> list[DayPiece]:
         with open_parquet(path) as file:
             pieces.append(DayPiece(PreparedFile(path), file.metadata.num_rows))
     return pieces
-
-
-def _with_label(part: DecodedPart) -> DecodedPart:
-    """Returns a part that decodes its labels too, or raises a DataError if it has none."""
-    with open_parquet(part.path) as file:
-        if part.schema.label not in file.schema_arrow.names:
-            raise _unlabelled_error(part.path)
-    return replace(part, columns=[part.schema.label_column, *part.columns])
 
 
 def _unlabelled_error(source: object) -> DataError:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import UNSET, UnsetType
+
 from clickmill.jobs.command import BackendUse, Command
 from clickmill.jobs.declaration import InvalidValueError, Mount, ValueType, option
 from clickmill.jobs.options import ScratchOptions
@@ -33,6 +35,8 @@ class ExportSettings:
     shuffle: bool = False
     seed: int = 0
     shards: int | None = None
+    split_seed: int | UnsetType = UNSET
+    """The seed of a split by shares, unless it is `seed`. A digest leaves it out if it is unset."""
 
 
 def _format_names() -> list[str]:
@@ -87,9 +91,8 @@ class ExportOptions(ScratchOptions):
     shuffle: bool = option(
         SWITCH, "Shuffle the training rows across all days.", default=ExportSettings.shuffle
     )
-    seed: int = option(
-        SEED, "Seed the shuffle, and a split by shares.", default=ExportSettings.seed
-    )
+    seed: int = option(SEED, "Seed the shuffle.", default=ExportSettings.seed)
+    split_seed: int | None = option(SEED, "Seed a split by shares.", shown_default="--seed")
     shards: int | None = option(
         whole_number(1, MAX_SHARDS),
         "Write each set as this many files with equal numbers of rows.",
@@ -99,7 +102,7 @@ class ExportOptions(ScratchOptions):
     def problems(self) -> Iterator[str]:
         if self.format == TRITON:
             for flag in self.given_flags(
-                "seed", "segments", "shards", "shuffle", "split", "valid_days"
+                "seed", "segments", "shards", "shuffle", "split", "split_seed", "valid_days"
             ):
                 yield f"{flag} is not for --format {self.format}."
             if "model" not in self.given:
@@ -117,6 +120,9 @@ class ExportOptions(ScratchOptions):
             shuffle=self.shuffle,
             seed=self.seed,
             shards=self.shards,
+            split_seed=UNSET
+            if self.split_seed is None or self.split_seed == self.seed
+            else self.split_seed,
         )
 
 

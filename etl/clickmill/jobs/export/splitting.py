@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec import UNSET
+
 from clickmill.errors import UsageError
 from clickmill.jobs.export.formats import FORMATS
 from clickmill.jobs.export.options import ExportSettings
@@ -53,7 +55,8 @@ def choose_split(rows_by_day: Mapping[str, int], settings: ExportSettings) -> Ex
     days = _assign_days(rows_by_day, settings.valid_days)
     if name == splits.NONE:
         return _torchrec_split(days)
-    return _train_validation_split(name, days, settings.seed)
+    seed = settings.seed if settings.split_seed is UNSET else settings.split_seed
+    return _train_validation_split(name, days, seed)
 
 
 def _split_name(settings: ExportSettings) -> str:

@@ -7,10 +7,11 @@ from clickmill.jobs.command import Invocation
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.predict.options import PredictOptions
 from clickmill.jobs.predict.result import PredictResult
-from clickmill.jobs.predict.steps import plan_steps
+from clickmill.jobs.predict.steps import plan_steps, refuse_lost_columns
 from clickmill.jobs.predict.tasks import SCORE_FIELD
 from clickmill.jobs.row_output import chunks
 from clickmill.jobs.row_output.files import OutputFile
+from clickmill.jobs.row_output.kept_columns import in_given_order, kept_steps, sort_kept_columns
 from clickmill.models.hard_links import replace_hard_links
 from clickmill.models.scoring import require_scoring_library
 from clickmill.models.versions import find_model
@@ -30,9 +31,11 @@ def execute(invocation: Invocation[PredictOptions]) -> PredictResult:
         model = find_model(models_folder, options.model).check()
         schema = model.transform_metadata.schema
         days = chunks.find_days(session, invocation.inputs, schema)
+        own_columns, other_columns = sort_kept_columns(schema, options.keep)
+        refuse_lost_columns(days, schema, [*own_columns, *other_columns])
         output = OutputFile(
             path=Path(options.out),
-            columns=schema.ids,
+            columns=[*schema.ids, *in_given_order(options.keep, own_columns + other_columns)],
             result=SCORE_FIELD,
             key=MODEL_KEY,
             identity=model.identity,
@@ -44,10 +47,12 @@ def execute(invocation: Invocation[PredictOptions]) -> PredictResult:
         settings = chunks.read_settings(options.bad_rows, options.pad_short_rows)
         with chunks.chunk_journal(session, folder) as journal:
             session.runtime.shared_folders = [folder, model.folder]
-            steps = plan_steps(session, model, days, settings, folder)
+            steps = plan_steps(session, model, days, settings, tuple(own_columns), folder)
+            other_steps = list(kept_steps(days, other_columns, folder))
             session.runtime.capacity(chunks.PART_ROWS)
             results = session.perform(journal, "predict", steps)
-            output.join_chunks(chunks.chunk_paths(results))
+            other_results = session.perform(journal, "keep", other_steps)
+            output.join_chunks(chunks.chunk_paths(results), chunks.chunk_paths(other_results))
 
         totals = chunks.count_rows(results)
         output.warn_of_nulls(totals.rejected, session.progress.warn)

@@ -1,11 +1,12 @@
 """The options of `predict`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from clickmill.jobs.command import BackendUse, Command
 from clickmill.jobs.declaration import Mount, option, same_as
 from clickmill.jobs.options import ReadOptions, RuntimeOptions
-from clickmill.jobs.validation import LOCATION, OUTPUT_PATH, one_of
+from clickmill.jobs.validation import LOCATION, NAMES, OUTPUT_PATH, one_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,9 @@ class PredictOptions(RuntimeOptions):
         mount=Mount.PARENT,
         required=True,
     )
+    keep: tuple[str, ...] = option(
+        NAMES, "Copy these columns of the input to the output, beside any ids.", default=()
+    )
     bad_rows: str | None = option(
         one_of("stop", "null", "skip"),
         "Choose whether a malformed row stops the command, or gets a null score.",
@@ -33,6 +37,11 @@ class PredictOptions(RuntimeOptions):
         shown_default="stop",
     )
     pad_short_rows: bool | None = same_as(ReadOptions, "pad_short_rows")
+
+    def problems(self) -> Iterator[str]:
+        if "" in self.keep:
+            yield "--keep must be the names of columns, with commas between them."
+        yield from super().problems()
 
 
 COMMAND = Command(

@@ -136,13 +136,13 @@ def _decoded_parts(
     decoding = DayDecoders(session, work_dir, transform, days)
     if not decoding.is_exact_for(model.transform_metadata, model.folder / TRANSFORM):
         return None
-    columns = transform.columns
+    with_label = [transform.schema.label_column, *transform.columns]
     return [
         DecodedPart(
             part.day.name,
             part.rows,
             part.path,
-            columns,
+            with_label if part.day.labelled else transform.columns,
             decoding.by_day[part.day.name],
             transform.schema,
         )

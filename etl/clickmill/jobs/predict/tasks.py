@@ -1,6 +1,6 @@
 """Holds the tasks of `predict`. Each scores some rows on a worker, and writes one Parquet chunk."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from clickmill.arrays import Array, Block, LogRows
 from clickmill.errors import DataError, WorkspaceError
 from clickmill.jobs.holdout.refit_tasks import DecodedPart
 from clickmill.jobs.row_output.chunks import chunk_result, write_chunk
-from clickmill.jobs.row_output.raw_rows import raw_results
+from clickmill.jobs.row_output.raw_rows import raw_column, raw_results
 from clickmill.models.scoring import MATRIX_ROWS, SCORE, Scorer
 from clickmill.models.shape import ModelInputs
 from clickmill.models.stored import Model
@@ -78,26 +78,34 @@ class _ScoreFunction:
 
 
 def score_raw(
-    model: VerifiedModel, read_settings: ReadSettings, split: InputSplit, chunk_path: Path
+    model: VerifiedModel,
+    read_settings: ReadSettings,
+    keep: Sequence[str],
+    split: InputSplit,
+    chunk_path: Path,
 ) -> TaskResult:
     """Scores an input split of raw rows. Each bad row that the reader skips gets a null score."""
     reader = SplitReader(split, read_settings)
     row_count = _write_chunk(
-        chunk_path, model, lambda scorer: raw_results(split, reader, _ScoreFunction(scorer))
+        chunk_path, model, lambda scorer: raw_results(split, reader, _ScoreFunction(scorer), keep)
     )
     return chunk_result(chunk_path, row_count, reader.position.rejected)
 
 
-def score_prepared(model: VerifiedModel, path: Location, chunk_path: Path) -> TaskResult:
+def score_prepared(
+    model: VerifiedModel, path: Location, keep: Sequence[str], chunk_path: Path
+) -> TaskResult:
     """Scores a Parquet file that the model's own transform has prepared."""
-    row_count = _write_chunk(chunk_path, model, partial(_prepared_scores, path))
+    row_count = _write_chunk(chunk_path, model, partial(_prepared_scores, path, keep))
     report_progress(row_count, 1)
     return chunk_result(chunk_path, row_count)
 
 
-def score_decoded(model: VerifiedModel, part: DecodedPart, chunk_path: Path) -> TaskResult:
+def score_decoded(
+    model: VerifiedModel, part: DecodedPart, keep: Sequence[str], chunk_path: Path
+) -> TaskResult:
     """Scores a file that another transform has prepared, by decoding it to raw values first."""
-    row_count = _write_chunk(chunk_path, model, partial(_decoded_scores, part))
+    row_count = _write_chunk(chunk_path, model, partial(_decoded_scores, part, keep))
     report_progress(row_count, 1)
     return chunk_result(chunk_path, row_count)
 
@@ -107,10 +115,11 @@ def _with_ids(scores: pa.Array, ids: Mapping[str, pa.Array] | None = None) -> pa
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
-def _prepared_scores(path: Location, scorer: Scorer) -> Iterator[pa.Table]:
+def _prepared_scores(path: Location, keep: Sequence[str], scorer: Scorer) -> Iterator[pa.Table]:
     inputs = scorer.model.shape.inputs
     for batch, matrices in read_prepared(path, inputs):
-        ids = {name: batch[name] for name in inputs.schema.ids if name in batch.schema.names}
+        names = [name for name in (*inputs.schema.ids, *keep) if name in batch.schema.names]
+        ids = {name: batch[name] for name in names}
         yield _with_ids(numbers_to_arrow(scorer(*matrices)), ids)
 
 
@@ -145,11 +154,12 @@ def read_prepared(
             yield batch, (dense, sparse)
 
 
-def _decoded_scores(part: DecodedPart, scorer: Scorer) -> Iterator[pa.Table]:
+def _decoded_scores(part: DecodedPart, keep: Sequence[str], scorer: Scorer) -> Iterator[pa.Table]:
     block = part.decode()
     for start in range(0, len(block), BATCH_ROWS):
-        scores = _ScoreFunction(scorer).of_block(block[start : start + BATCH_ROWS])
-        yield _with_ids(numbers_to_arrow(scores))
+        rows = block[start : start + BATCH_ROWS]
+        kept = {name: raw_column(rows, part.schema, name) for name in keep}
+        yield _with_ids(numbers_to_arrow(_ScoreFunction(scorer).of_block(rows)), kept)
 
 
 def _write_chunk(

@@ -38,6 +38,12 @@ def sort_kept_columns(schema: Schema, keep: Sequence[str]) -> tuple[list[str], l
     return own, [name for name in names if name not in own]
 
 
+def in_given_order(keep: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Returns the names that `sort_kept_columns` gave, in the order in which --keep has them."""
+    given = [name.lower() for name in keep]
+    return sorted(names, key=lambda name: given.index(name.lower()))
+
+
 def kept_steps(days: Sequence[Day], names: Sequence[str], chunk_folder: Path) -> Iterator[Step]:
     """Yields the steps that write these columns of the days, in row order."""
     columns = tuple(LogColumn(name=name, role="category", inputs=(name,)) for name in names)
