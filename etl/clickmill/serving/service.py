@@ -83,7 +83,7 @@ class InferenceService:
         """
         registry = self._registry
         version = registry.loaded.get((name, number)) if number else registry.current.get(name)
-        if not version and number and number in registry.offered.get(name, ()):
+        if not version and number and registry.offers(name, number):
             self.enter_queue()
             try:
                 version = await asyncio.get_running_loop().run_in_executor(
