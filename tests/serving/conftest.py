@@ -21,6 +21,7 @@ C3 = { rare_buckets = 5 }
 """
 VARIANTS = {
     "counts": ("dlrm", {"model": "dlrm", "max_table_rows": 9}),
+    "ablated": ("default", {"model": "dcn", "exclude": "I2,C3", "negative_rate": 0.5}),
     "ids-dlrm": ("bars-x4", {"model": "dlrm"}),
     "ids-deepfm": ("bars-x4", {"model": "deepfm"}),
     "stacked": (
@@ -52,7 +53,9 @@ def zoo(tmp_path_factory, client):
         patch.chdir(base)
         for name, (recipe, options) in runs:
             clickmill.prepare(recipe=recipe, fit_days=0, min_count=2, client=client)
-            trained = clickmill.train(name=name, valid_days=1, embedding_std=0.2, **TINY | options)
+            trained = clickmill.train(
+                name=name, valid_days=1, embedding_std=0.2, force_live=True, **TINY | options
+            )
             out = clickmill.predict(day, model=name, out="scores.parquet", client=client).path
             scores[name] = scores[name, str(trained.version)] = scores_in(out)
     lines = as_text(rows[400:]).decode().splitlines()

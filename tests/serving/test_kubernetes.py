@@ -101,3 +101,14 @@ def test_the_api_server_accepts_the_deployment_and_its_parts_fit(kubectl, tmp_pa
     wrong = shutil.copytree(FOLDER, tmp_path / "wrong") / "server.yaml"
     wrong.write_text(wrong.read_text().replace("livenessProbe", "livenesProbe"))
     assert "livenesProbe" in kubectl("apply", "--dry-run=server", "-k", wrong.parent).stderr
+
+
+def test_the_api_server_accepts_the_daily_loop_in_place_of_the_job(kubectl, tmp_path):
+    kubectl("label", "ns/default", "pod-security.kubernetes.io/warn=restricted").check_returncode()
+    listing = shutil.copytree(FOLDER, tmp_path / "daily") / "kustomization.yaml"
+    listing.write_text(listing.read_text().replace("job.yaml", "daily-loop.yaml"))
+    applied = kubectl("apply", "--dry-run=server", "--output=json", "-k", listing.parent)
+    assert (applied.returncode, applied.stderr) == (0, "")
+    [cron] = [item for item in json.loads(applied.stdout)["items"] if item["kind"] == "CronJob"]
+    [container] = cron["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == "clickmill-train:0.1.0"

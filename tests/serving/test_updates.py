@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import clickmill
+from clickmill.models.states import read_states, write_states
 from tests.support.commands import Command, clickmill_command, wait_until
 from tests.support.serving import Server, lines_request, make_certificate, under_load
 
@@ -53,6 +54,30 @@ def test_versions_switch_under_load_and_a_damaged_one_is_skipped(zoo, base, add_
     for version, scores in replies:
         assert isinstance(version, str), scores
         np.testing.assert_allclose(scores, zoo.scores["deepfm", str(2 - int(version) % 2)], 0, 1e-5)
+
+
+def test_a_candidate_answers_only_by_number_until_it_is_promoted(zoo, base, add_version):
+    def await_version(number):
+        wait_until(lambda: replies and replies[-1][0] == str(number))
+
+    folder = add_version(1).parent
+    add_version(3)
+    write_states(folder, read_states(folder).with_candidate(2))
+    add_version(2, 2)
+    with Server(base) as server, under_load(server, zoo.lines) as replies:
+        await_version(3)
+        assert server.score("m/versions/2", zoo.lines)[0] == "2"
+        assert server.ask("/v2/models/m")[1]["versions"] == ["1", "3"]
+        assert {version for version, _ in replies} == {"3"}
+        clickmill.promote(base_dir=base, model="m/2")
+        await_version(2)
+        assert clickmill.list_models(base_dir=base, keep=0).deleted == ("m/1",)
+        clickmill.rollback(base_dir=base, model="m")
+        await_version(3)
+    for version, scores in replies:
+        np.testing.assert_allclose(
+            scores, zoo.scores["deepfm", {"2": "2", "3": "1"}[version]], 0, 1e-5
+        )
 
 
 def mapped_embeddings(process):
