@@ -92,3 +92,15 @@ def test_daily_loop_ends_alike_however_often_it_is_killed(tmp_path):
         for name in ("calm", "killed")
     ]
     assert weights[0] == weights[1]
+
+
+def test_daily_loop_takes_days_in_natural_order_and_refuses_a_copy_and_a_late_day(tmp_path):
+    pytest.importorskip("torch", reason="needs the train extra")
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "schema.toml").write_text(daily_loop.SCHEMA)
+    for name in "day_9", "day_10", "day_8":
+        daily_loop.make_day(0, 500).to_csv(tmp_path / f"logs/{name}.csv", index=False)
+        status = daily_loop.run_script(tmp_path, tmp_path / "work", [])
+        assert status == (0 if name == "day_9" else 3)
+    assert daily_loop.run_script(tmp_path, tmp_path / "work", []) == 0
+    assert [path.name[:10] for path in tmp_path.glob("work/crit_parquet/*")] == ["day_000009"]

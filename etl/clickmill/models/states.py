@@ -165,6 +165,8 @@ def locked(model_folder: Path) -> Iterator[VersionStates]:
                 raise
             time.sleep(LOCK_POLL_SECONDS)
     try:
+        for unfinished_record in model_folder.glob(".*.tmp"):  # A killed command has left it.
+            unfinished_record.unlink()
         yield read_states(model_folder)
     finally:
         lease.release()

@@ -62,6 +62,8 @@ class ModelMetadata:
     """The fingerprints of the weights and the transform's files, by path within the version."""
     excluded: tuple[str, ...] = ()
     """The transform's columns that the model does not read."""
+    raw_days: tuple[str, ...] = ()
+    """The `SplitDay.raw_key` of each of `days`, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,13 @@ class SplitDay:
     key: str
     """The digest that identifies the day's rows, whatever its name is now."""
     rows: int
+    raw_key: str = ""
+    """A digest of the raw files' content alone. Unlike `key`, it stays when the schema changes."""
+
+    def has_same_rows(self, other: "SplitDay") -> bool:
+        """Returns whether two days are the same raw rows, perhaps read with other columns."""
+        has_same_files = bool(self.raw_key) and self.raw_key == other.raw_key
+        return self.key == other.key or (has_same_files and self.rows == other.rows)
 
 
 @dataclass(frozen=True)

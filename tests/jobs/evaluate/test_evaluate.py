@@ -16,7 +16,7 @@ from clickmill.jobs.comparison import tasks
 from clickmill.models import scoring
 from tests.support.commands import clickmill_command, contents
 from tests.support.learnable import DAYS, QUICK, learnable_rows, write_days
-from tests.support.rows import as_table, write, write_text
+from tests.support.rows import as_table, as_text, write, write_text
 from tests.support.scored_rows import expected_group_aucs, expected_metrics
 from tests.support.training import in_this_process, scores_in
 
@@ -153,6 +153,16 @@ def test_it_says_which_rows_a_model_has_learned_from(base, tmp_path, capsys):
     assert learned(input=write_text(tmp_path / "new", learnable_rows(300, 9))) == [0, 0]
     elsewhere = clickmill.evaluate(base / "models/daily/1", base_dir=tmp_path / "empty", input=copy)
     assert elsewhere.models["daily/1"].learned_rows is None
+
+    appended = base / "crit_orig/day_1"
+    write(appended, appended.read_bytes() + as_text(DAYS[2][:1]))
+    clickmill.prepare(base_dir=base, grow=True, drop=0, quiet=True)
+    assert learned(input=base / "crit_orig/day_0")[0] is None
+    assert learned(days=1)[0] is None
+    assert (
+        "daily/1 has learned from other or earlier files of the name day_1"
+        in capsys.readouterr().err
+    )
 
 
 def test_a_stopped_evaluation_resumes(base, monkeypatch, capsys):

@@ -66,6 +66,21 @@ def test_the_gate_compares_versions_with_different_schemas(mill, days, tmp_path)
     assert worse.held_back
     expected = expected_metrics(live["clicked"], live["score"])["log_loss"]
     assert f"log loss {worse.log_loss:.4f} against {expected:.4f}" in worse.comparison
+    assert mill.evaluate("lr/1", days=0).models["lr/1"].learned_rows == sum(
+        row["quantity"] != "0" for row in ROWS[0]
+    )
+    assert mill.evaluate("lr/1", part="valid").rows == worse.valid_rows
+    with pytest.raises(DataError, match="needs history, which the workspace's schema does not"):
+        mill.train(from_model="lr/1", valid_days=1)
+
+
+def test_the_copy_that_train_keeps_stands_in_for_deleted_raw_files(mill, days):
+    first = mill.train(valid_days=1, **QUICK)
+    for day in days:
+        day.unlink()
+    assert not mill.train(valid_days=1, **QUICK).held_back
+    found = mill.evaluate("lr/1", part="valid").models["lr/1"]
+    assert found.log_loss == pytest.approx(first.log_loss, abs=1e-5)
 
 
 def test_a_time_is_excluded_with_its_parts_and_a_feature_with_its_encodings(mill, days, tmp_path):

@@ -11,7 +11,7 @@ from clickmill.jobs.train import gate, new_version
 from tests.support.commands import clickmill_command
 from tests.support.learnable import DAYS, QUICK, USELESS, write_days
 from tests.support.rows import write_text
-from tests.support.training import flags, in_this_process
+from tests.support.training import flags, in_this_process, metrics_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("training")]
 
@@ -77,6 +77,17 @@ def test_the_gate_leaves_out_the_rows_that_the_live_version_has_learned(mill):
     assert compared == pytest.approx(400, abs=40)
     all_learned = mill.train(valid_days=0, **USELESS)
     assert "lr/1 has learned from 400 of those rows" in all_learned.comparison
+    assert all_learned.held_back
+
+
+def test_a_live_version_that_has_memorized_the_rows_does_not_block_its_equal(mill):
+    mill.prepare(min_count=1)
+    options = QUICK | {"valid_fraction": 0.2, "name": "big", "holdout_rows": 0}
+    mill.train(split_seed=3, **options)
+    equal = mill.train(**options)
+    assert "big/1 has learned from" in equal.comparison
+    assert equal.log_loss > 1.2 * metrics_of(equal.path)["gate"]["live_log_loss"]
+    assert not equal.held_back
 
 
 def test_a_version_that_cannot_be_compared_is_held_back(mill, base):

@@ -1,5 +1,6 @@
 """Says which rows of the workspace's days belong to a part of a model's split."""
 
+import itertools
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.errors import DataError, UsageError
+from clickmill.jobs.holdout.learned_days import describe_days, trained_days
 from clickmill.jobs.holdout.split import PreparedDayCounts
 from clickmill.jobs.prepared_rows import find_prepared_rows
 from clickmill.jobs.session import Session
@@ -42,11 +44,7 @@ class WorkspaceDays:
     def __init__(self, prepared: PreparedRows, counts: PreparedDayCounts) -> None:
         self.prepared = prepared
         self.counts = counts
-        self.days = {
-            name: SplitDay(name, counts.counted[name].key if name in counts.counted else name, rows)
-            for name, rows in prepared.table.rows_by_day.items()
-        }
-        """Each day by its name. Where its counts are gone, the name has to do as its key."""
+        self.days = describe_days(prepared, counts)
 
     @classmethod
     def open(cls, session: Session) -> "WorkspaceDays":
@@ -60,15 +58,22 @@ class WorkspaceDays:
         The rows that decided when to stop count as learned. So do all rows of a day that only an
         ancestor trained on, since a version does not record its ancestors' splits.
         """
-        trained = [name for name, day in self.days.items() if day.key in model.metadata.days]
-        learned = dict.fromkeys(self.counts.with_copies(trained), ALL_ROWS)
+        learned = dict.fromkeys(sorted(self.trained_days(model)), ALL_ROWS)
         split = self.split_of(model)
-        if split and split.sizes and not read_metrics(model.folder).model_saw_validation:
-            by_key = _random_part(split, TRAIN)
-            learned |= {
-                name: by_key[day.key] for name, day in self.days.items() if day.key in by_key
-            }
+        if split and not read_metrics(model.folder).model_saw_validation:
+            for day, rows in _random_part(split, TRAIN):
+                learned |= dict.fromkeys(self._names_of(day), rows)
         return learned
+
+    def trained_days(self, model: Model) -> set[str]:
+        """Returns the days of which a model or its ancestors have learned any rows."""
+        return trained_days(model, self.prepared, self.counts)
+
+    def has_all_trained_days(self, model: Model) -> bool:
+        """Returns whether every day that a model has learned from is still prepared here."""
+        return len(
+            {self.days[name].key for name in self.trained_days(model) & self.days.keys()}
+        ) >= len(model.metadata.days)
 
     def part_rows(self, model: Model, part: str) -> dict[str, DayRows]:
         """Returns a model's validation or test rows by day, or raises if they are not all here."""
@@ -76,21 +81,22 @@ class WorkspaceDays:
         if split is None:
             raise _missing_day_error(model, part, "one of its days")
         whole_days = split.valid_days if part == VALID else split.test_days
-        by_key = _random_part(split, part) | {day.key: ALL_ROWS for day in whole_days}
-        if not by_key:
+        wanted = [*_random_part(split, part), *((day, ALL_ROWS) for day in whole_days)]
+        if not wanted:
             raise UsageError(
                 f"{version_name(model)} has no test part.\n"
                 "Train it with --split 8:1:1, or name other rows with --days or --input."
             )
-        names = {day.key: name for name, day in self.days.items()}
-        rows = {}
-        for day in *split.train_days, *whole_days:
-            if day.key not in by_key:
-                continue
-            if day.key not in names:
+        rows_by_name = {}
+        for day, rows in wanted:
+            names = self._names_of(day)
+            if not names:
                 raise _missing_day_error(model, part, day.name)
-            rows[day.name if self.days.get(day.name) == day else names[day.key]] = by_key[day.key]
-        return rows
+            rows_by_name[day.name if day.name in names else names[0]] = rows
+        return rows_by_name
+
+    def _names_of(self, day: SplitDay) -> list[str]:
+        return [name for name, each in self.days.items() if each.has_same_rows(day)]
 
     def split_of(self, model: Model) -> StoredSplit | None:
         """Returns a version's split. For an early version, that needs all of its days here."""
@@ -114,22 +120,20 @@ class WorkspaceDays:
         return StoredSplit(train_days, valid_days, [], sizes, seed)
 
 
-def _random_part(split: StoredSplit, part: str) -> dict[str, DayRows]:
-    """Returns one part of a random split by the days' keys. It is empty if the split lacks it."""
+def _random_part(split: StoredSplit, part: str) -> list[tuple[SplitDay, DayRows]]:
+    """Returns each day's rows in one part of a random split, if the split has that part."""
     index = SPLIT_NAMES.index(part)
     if index >= len(split.sizes):
-        return {}
+        return []
     sizes = split.sizes
-    if (
-        part == VALID
-    ):  # These rows are the same with and without a test part, so they compare equal.
+    # The validation rows are the same with and without a test part, so they must compare equal.
+    if part == VALID:
         sizes = [sum(sizes) - sizes[index], sizes[index]]
-    rows = {}
-    offset = 0
-    for day in split.train_days:
-        rows[day.key] = DayRows(RandomSplit(sizes, split.seed), index, offset)
-        offset += day.rows
-    return rows
+    offsets = itertools.accumulate((day.rows for day in split.train_days), initial=0)
+    return [
+        (day, DayRows(RandomSplit(sizes, split.seed), index, offset))
+        for day, offset in zip(split.train_days, offsets, strict=False)
+    ]
 
 
 def _missing_day_error(model: Model, part: str, day: str) -> DataError:

@@ -1,16 +1,18 @@
 """Compares a version with the live one, on rows that neither has learned from if there are any."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from clickmill.evaluation.estimates import Figure
 from clickmill.evaluation.row_metrics import RowMetrics, overall_metrics
 from clickmill.jobs.comparison.day_rows import DayRows, WorkspaceDays
 from clickmill.jobs.comparison.scoring import ComparedDay, Scores, score_days, scratch_folder
 from clickmill.jobs.comparison.sources import SourceChooser
 from clickmill.jobs.comparison.tasks import RowChoice
 from clickmill.jobs.session import Session
-from clickmill.models.stored import GateRecord, Model
+from clickmill.models.stored import GateRecord, Model, read_metrics
 from clickmill.models.versions import version_name
 from clickmill.units import format_count
 
@@ -35,6 +37,8 @@ class Contest:
     challenger_learned: int
     """The number of those rows that the version has learned from."""
     live_learned: int
+    left_out: int
+    """The number of rows that were not compared, because a version has learned from them."""
 
     @property
     def is_clearly_worse(self) -> bool:
@@ -44,6 +48,25 @@ class Contest:
         if log_loss and log_loss[0] > LOG_LOSS_TOLERANCE * self.metrics.log_loss.values[_LIVE]:
             return True
         return auc is not None and auc[1] < -AUC_TOLERANCE
+
+    @property
+    def is_below_recorded_figures(self) -> bool:
+        """Returns whether the version is clearly worse than the live one was on its own validation.
+
+        That comparison is not paired, but it is fair where the live version has learned these rows.
+        """
+        recorded = read_metrics(self.live.folder)
+        widening = math.sqrt(1 + self.metrics.rows / recorded.rows)
+
+        def exceeds(figure: Figure, recorded_value: float | None, sign: int) -> bool:
+            if figure.value is None or figure.interval is None or recorded_value is None:
+                return False
+            low, high = figure.interval
+            return sign * (figure.value - recorded_value) > widening * (high - low) / 2
+
+        return exceeds(
+            self.metrics.log_loss.of_model(_CHALLENGER), recorded.log_loss, 1
+        ) or exceeds(self.metrics.auc.of_model(_CHALLENGER), recorded.auc, -1)
 
     @property
     def is_better(self) -> bool:
@@ -65,6 +88,11 @@ class Contest:
             summary += (
                 f" {version_name(self.live)} has learned from {self.live_learned:,} of those "
                 "rows, which flatters it."
+            )
+        if self.left_out > metrics.rows:
+            summary += (
+                f" {self.left_out:,} more rows were left out, because one of the two has learned "
+                "from them. With the same validation rows for both, the check would be sharper."
             )
         return GateRecord(
             live_version=int(self.live.folder.name),
@@ -106,4 +134,6 @@ def compare_with_live(
         challenger_learned, live_learned = (
             sum(each.learned[index] for each in scores.details) for index in (_CHALLENGER, _LIVE)
         )
-        return Contest(live, overall_metrics(scores.rows), challenger_learned, live_learned)
+        left_out = sum(each.left_out for each in scores.details)
+        metrics = overall_metrics(scores.rows)
+        return Contest(live, metrics, challenger_learned, live_learned, left_out)

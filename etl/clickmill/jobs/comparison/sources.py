@@ -12,6 +12,7 @@ from clickmill.errors import DataError
 from clickmill.jobs.comparison.batches import PreparedFile, RawSplit, Source
 from clickmill.jobs.comparison.columns import Kind, RowColumn
 from clickmill.jobs.comparison.day_rows import WorkspaceDays
+from clickmill.jobs.holdout.refit import kept_copy_of_day
 from clickmill.jobs.holdout.refit_parts import days_with_raw_files
 from clickmill.jobs.holdout.refit_tasks import DecodedPart
 from clickmill.jobs.holdout.split import table_of_days
@@ -60,8 +61,9 @@ class SourceChooser:
         state = days_with_raw_files(self.session, [counted]).get(name) if counted else None
         if state and (self._needs_raw_values or isinstance(state.day.location, Path)):
             return _raw_pieces(state)
-        if self._takes_as_prepared(files):
-            return _prepared_pieces(files)
+        for copy in files, kept_copy_of_day(self.session.workspace, workspace.prepared, name):
+            if self._takes_as_prepared(copy):
+                return _prepared_pieces(copy)
         try:
             return self._traced_pieces(files)
         except DataError:

@@ -65,6 +65,8 @@ class ScoredDetails(Details, frozen=True, kw_only=True):
     rejected: int
     learned: list[int]
     """For each model, the number of the rows that it has learned from."""
+    left_out: int
+    """The number of rows that `RowChoice.only_new` has left out."""
     sample: list[int]
     """The hashes of some rows, for `CopySearch`."""
 
@@ -82,6 +84,7 @@ def score_source(task: ScoringTask, path: Path) -> TaskResult:
         rows=row_count,
         rejected=scoring.reader.rejected,
         learned=scoring.learned,
+        left_out=scoring.left_out,
         sample=scoring.sample,
     )
     return TaskResult({path: fingerprint_file(path)}, details.to_dict())
@@ -112,6 +115,7 @@ class _SourceScoring:
         columns = [ColumnReader(column, task.schema) for column in task.columns.values()]
         self.reader = BatchReader(list(transforms.values()), columns)
         self.learned = [0] * len(scorers)
+        self.left_out = 0
         self.sample: list[int] = []
 
     def tables(self) -> Iterator[pa.Table]:
@@ -142,6 +146,7 @@ class _SourceScoring:
             if repr(learned) not in masks:
                 masks[repr(learned)] = learned.mask(first_row, row_count)
             if choice.only_new:
+                self.left_out += int(np.count_nonzero(masks[repr(learned)] & is_chosen))
                 is_chosen &= ~masks[repr(learned)]
             else:
                 self.learned[index] += int(np.count_nonzero(masks[repr(learned)] & is_chosen))

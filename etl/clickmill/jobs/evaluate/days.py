@@ -11,6 +11,7 @@ from clickmill.jobs.comparison.scoring import ComparedDay, Scores
 from clickmill.jobs.comparison.sources import DayPiece, SourceChooser
 from clickmill.jobs.comparison.tasks import RowChoice
 from clickmill.jobs.evaluate.options import EvaluateOptions
+from clickmill.jobs.holdout.learned_days import changed_days
 from clickmill.jobs.row_output import chunks
 from clickmill.jobs.scan.inputs import counted_by_name, find_counted
 from clickmill.jobs.session import Session
@@ -69,8 +70,22 @@ class EvaluatedDays:
                 copied_by_rows[digest(learned)] = self._count_copied(scores, learned)
             copied = copied_by_rows[digest(learned)]
             known = sum(details.learned[index] for details in scores.details)
-            counts.append(known + (copied or 0) if known or copied is not None else None)
+            count = known + (copied or 0)
+            is_sure = copied is not None and self._can_rule_out(self._models[index])
+            counts.append(count if count or is_sure else None)
         return counts
+
+    def changed_days(self, model: Model) -> list[str]:
+        """Returns the evaluated days that only have the name of one that a model trained on."""
+        trained = self.workspace.trained_days(model) if self.workspace else set()
+        return changed_days(model, [day.compared.name for day in self._days], trained)
+
+    def _can_rule_out(self, model: Model) -> bool:
+        """Returns whether finding no learned row means that there is none."""
+        if not self.workspace or self.changed_days(model):
+            return False
+        are_prepared = all(day.is_prepared for day in self._days)
+        return are_prepared or self.workspace.has_all_trained_days(model)
 
     def fitted_days(self, model: Model) -> list[str]:
         """Returns the whole evaluated days on which a model's transform has seen the labels."""

@@ -20,6 +20,7 @@ from clickmill.jobs.evaluate.experiments import summarize_experiments
 from clickmill.jobs.evaluate.options import EvaluateOptions
 from clickmill.jobs.evaluate.result import EvaluateResult, ModelMetrics
 from clickmill.jobs.evaluate.versions import open_versions
+from clickmill.jobs.holdout.learned_days import changed_days_warning
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.session import Session
 from clickmill.models.stored import Model
@@ -116,6 +117,8 @@ def _warn_of_learned_rows(
     names_by_count: dict[int | None, list[str]] = {}
     for (name, model), count in zip(models.items(), learned, strict=True):
         names_by_count.setdefault(count, []).append(name)
+        if count is None and (days := evaluated.changed_days(model)):
+            session.progress.warn(changed_days_warning(name, days))
         if not count and (days := evaluated.fitted_days(model)):
             session.progress.warn(
                 f"The target encoding of {name} has learned from the labels of "

@@ -73,6 +73,19 @@ def fits_on_validation(workspace: Workspace, fit: TransformMetadata) -> bool:
     return parse_recipe(text, fit.recipe, fit.schema).fit_on_validation
 
 
+def kept_copy_of_day(workspace: Workspace, prepared: PreparedRows, day: str) -> list[Path]:
+    """Returns a day's files in the copy that `train` has kept, if it is intact and has any."""
+    result = workspace.manifest.results.get(REFIT)
+    if not result:
+        return []
+    details = RefitDetails.from_result(result)
+    if details.days.get(day) != prepared.day_keys[day] or not workspace.is_intact(REFIT):
+        return []
+    days = [part.day for part in details.parts]
+    names = zip(days, part_file_names(days), strict=True)
+    return [workspace.root / REFIT / name for owner, name in names if owner == day]
+
+
 class Refit:
     """Decides whether a split's rows must be prepared again, and prepares them if so.
 

@@ -17,9 +17,8 @@ def prune(model_folder: Path, keep: int) -> dict[int, int]:
     """Deletes all but the newest `keep` versions and those in use, and returns the sizes."""
     while True:
         before = read_states(model_folder)
-        doomed = _versions_to_delete(
-            model_folder, before, keep
-        )  # This is slow, so it takes no lock.
+        # This verifies checksums, which takes too long for the lock.
+        doomed = _versions_to_delete(model_folder, before, keep)
         if not doomed:
             sizes = {}
             break

@@ -69,11 +69,14 @@ def _open_version(session: Session[PromoteOptions]) -> Model:
 def _compare(session: Session, model: Model, live: Model, selection: str) -> GateRecord:
     from clickmill.jobs.comparison.day_rows import ALL_ROWS, WorkspaceDays
     from clickmill.jobs.comparison.gate import compare_with_live
+    from clickmill.jobs.holdout.learned_days import changed_days, changed_days_warning
     from clickmill.jobs.train.rows import require_labels
 
     workspace = WorkspaceDays.open(session)
     require_labels(workspace.prepared)
     days = select_days(selection, list(workspace.days))
+    if changed := changed_days(model, days, workspace.trained_days(model)):
+        session.progress.warn(changed_days_warning(version_name(model), changed))
     contest = compare_with_live(session, workspace, model, live, dict.fromkeys(days, ALL_ROWS))
     if contest.challenger_learned:
         raise DataError(

@@ -59,7 +59,7 @@ def with_columns(split: InputSplit, names: Sequence[str], who: str = "--keep nam
     if absent := details.absent(names) if split.expected_rows else ():
         raise DataError(
             f"{who} {format_names(absent)}, and {split.file} has the columns "
-            f"{format_names(details.file.columns)}.\nName columns that every input has."
+            f"{format_names(details.file.columns)}.\nEvery input must have such a column."
         )
     return replace(split, info=replace(split.info, details=details))
 

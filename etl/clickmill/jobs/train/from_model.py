@@ -12,6 +12,7 @@ from clickmill.jobs.holdout.split import PreparedDayCounts
 from clickmill.models.stored import Model, read_metrics
 from clickmill.models.versions import find_model
 from clickmill.prepared.splits import RandomSplit
+from clickmill.schema import Schema
 from clickmill.transform.metadata import check_files
 from clickmill.units import format_names
 from clickmill.workspace.layout import TRANSFORM
@@ -27,15 +28,20 @@ def open_parent(models_folder: Path, reference: str) -> Model:
     return parent
 
 
-def trained_days(parent: Model, prepared_days: PreparedDayCounts) -> set[str]:
-    """Returns the prepared days that the parent was trained on, even if they had other names."""
-    names = [name for name, day in prepared_days.counted.items() if day.key in parent.metadata.days]
-    return prepared_days.with_copies(names)
+def check_has_features(parent: Model, schema: Schema) -> None:
+    """Raises a DataError if the workspace's schema lacks a feature of the parent's transform."""
+    features = parent.transform_metadata.schema.features
+    if absent := [name for name in features if name not in schema.features]:
+        raise DataError(
+            f"The model in {parent.folder} needs {format_names(absent)}, which the workspace's "
+            "schema does not have.\nPut that back in the schema, or train a new model."
+        )
 
 
 def check_validation_is_new(
     parent: Model,
     prepared_days: PreparedDayCounts,
+    trained: set[str],
     valid_days: Sequence[str],
     random_split: RandomSplit | None,
     *,
@@ -43,10 +49,11 @@ def check_validation_is_new(
 ) -> bool:
     """Raises a DataError if the parent was trained, or its transform fitted, on held-out rows.
 
-    With `allow_fitted`, the transform may have been fitted on them. Returns whether it was.
+    `trained` are the days that it trained on. With `allow_fitted`, the transform may have been
+    fitted on the held-out rows. Returns whether it was.
     """
-    trained_on = [day for day in valid_days if day in trained_days(parent, prepared_days)]
-    fitted_on = [day for day in valid_days if day in _fitted_days(parent, prepared_days)]
+    trained_on = [day for day in valid_days if day in trained]
+    fitted_on = [day for day in valid_days if day in _fitted_days(parent, prepared_days, trained)]
     if random_split and trained_on == list(valid_days):
         metrics = read_metrics(parent.folder)
         is_same_split = metrics.valid_days == trained_on and _held_out_alike(parent, random_split)
@@ -85,7 +92,7 @@ def _held_out_alike(parent: Model, split: RandomSplit) -> bool:
     return split.sizes[1:] == [round(Fraction(str(metrics.valid_fraction)) * sum(split.sizes))]
 
 
-def _fitted_days(parent: Model, prepared_days: PreparedDayCounts) -> set[str]:
+def _fitted_days(parent: Model, prepared_days: PreparedDayCounts, trained: set[str]) -> set[str]:
     """Returns the prepared days that the parent's transform was fitted on.
 
     A transform records its days only by name. The model also records the content of its training
@@ -93,5 +100,5 @@ def _fitted_days(parent: Model, prepared_days: PreparedDayCounts) -> set[str]:
     """
     if not parent.transform_metadata.has_learned:
         return set()
-    reused_names = set(parent.metadata.days.values()) - trained_days(parent, prepared_days)
+    reused_names = set(parent.metadata.days.values()) - trained
     return prepared_days.with_copies(set(parent.transform_metadata.fit_days) - reused_names)

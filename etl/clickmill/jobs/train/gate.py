@@ -34,6 +34,7 @@ def judge(
         reason = str(error).splitlines()[0]
         summary = f"It could not be compared with {version_name(live)}. {reason}"
         return GateRecord(int(live.folder.name), passed=False, summary=summary)
-    if contest.is_clearly_worse:
+    is_fair = not contest.live_learned
+    if contest.is_clearly_worse and (is_fair or contest.is_below_recorded_figures):
         return contest.record("clearly worse than", passed=False)
     return contest.record("not clearly worse than", passed=True)

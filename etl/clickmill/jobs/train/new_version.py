@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from clickmill.errors import WorkspaceError
+from clickmill.jobs.holdout.learned_days import describe_days
 from clickmill.jobs.session import Session
 from clickmill.jobs.train.checkpoints import delete_run
 from clickmill.jobs.train.data import TrainingData
@@ -42,12 +43,17 @@ def publish_run(
     assert state.best
     transform = data.fitted.transform_folder, data.fitted.prepared.fit
     metrics = _metrics(session.options, spec, data, run_folder, state, backend)
+    assert metrics.split
+    train_days = metrics.split.train_days
+    raw_keys = [day.raw_key for day in train_days if day.raw_key]
+    parent = spec.parent.metadata if spec.parent else None
     metadata = ModelMetadata(
         format=stored.FORMAT if spec.excluded else 1,
         settings=spec.settings,
         transform=data.fitted.prepared.fit.fingerprint,
         suited=spec.auto_tuned,
-        days=_trained_days_by_content(spec),
+        days=(parent.days if parent else {}) | {day.key: day.name for day in train_days},
+        raw_days=tuple(dict.fromkeys([*(parent.raw_days if parent else ()), *raw_keys])),
         synthetic=metrics.synthetic,
         files={name: state.best.files[name] for name in (NETWORK_FILE, EMBEDDINGS_FILE)},
         excluded=spec.excluded,
@@ -130,10 +136,10 @@ def _metrics(
 
 def _stored_split(spec: RunSpec) -> StoredSplit:
     split = spec.split
-    rows_by_day = spec.prepared.table.rows_by_day
+    days = describe_days(spec.prepared, spec.prepared_days)
 
     def described(names: list[str]) -> list[SplitDay]:
-        return [SplitDay(name, _content_key(spec, name), rows_by_day[name]) for name in names]
+        return [days[name] for name in names]
 
     return StoredSplit(
         train_days=described(split.train_days),
@@ -142,14 +148,3 @@ def _stored_split(spec: RunSpec) -> StoredSplit:
         sizes=split.random_split.sizes if split.random_split else [],
         seed=spec.split_seed,
     )
-
-
-def _trained_days_by_content(spec: RunSpec) -> dict[str, str]:
-    """Returns the names of the days that the model and its ancestors trained on, by content key."""
-    days = dict(spec.parent.metadata.days) if spec.parent else {}
-    return days | {_content_key(spec, name): name for name in spec.split.train_days}
-
-
-def _content_key(spec: RunSpec, day: str) -> str:
-    counted = spec.prepared_days.counted.get(day)
-    return counted.key if counted else day  # Without counts, the name has to do.

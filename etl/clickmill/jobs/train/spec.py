@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from clickmill.errors import UsageError
+from clickmill.jobs.holdout.learned_days import changed_days, changed_days_warning, trained_days
 from clickmill.jobs.holdout.refit import fits_on_validation
 from clickmill.jobs.holdout.segments import open_segments, with_segments
 from clickmill.jobs.holdout.split import PreparedDayCounts, TrainValidationSplit, table_of_days
@@ -14,10 +15,10 @@ from clickmill.jobs.session import Session
 from clickmill.jobs.train.days import split_days
 from clickmill.jobs.train.exclusion import excluded_columns
 from clickmill.jobs.train.from_model import (
+    check_has_features,
     check_validation_is_new,
     open_parent,
     split_seed_of,
-    trained_days,
 )
 from clickmill.jobs.train.negatives import expected_share
 from clickmill.jobs.train.options import TrainOptions
@@ -26,6 +27,7 @@ from clickmill.jobs.train.settings import auto_tune, merge_settings, names_to_au
 from clickmill.models.settings import ModelSettings
 from clickmill.models.shape import ModelInputs
 from clickmill.models.stored import Model
+from clickmill.models.versions import version_name
 from clickmill.prepared.table import ParquetTable, PreparedRows
 from clickmill.transform.metadata import TransformMetadata
 from clickmill.transform.segments.stored import SavedClustering
@@ -81,6 +83,7 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
     parent = None
     if options.from_model is not None:
         parent = open_parent(models_folder, options.from_model)
+        check_has_features(parent, prepared.fit.schema)
     segments = open_segments(session.layout.root, options.segments, prepared.fit.schema)
     if parent and segments:
         if parent.transform_metadata.segments != segments.model:
@@ -101,7 +104,7 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
         )
 
     prepared_days = PreparedDayCounts(session.workspace, prepared)
-    parent_days = trained_days(parent, prepared_days) if parent else set()
+    parent_days = trained_days(parent, prepared, prepared_days) if parent else set()
     split_seed = options.split_seed
     if split_seed is None:
         split_seed = split_seed_of(parent) if parent else 0
@@ -112,6 +115,7 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
         parent_transform_saw_validation = check_validation_is_new(
             parent,
             prepared_days,
+            parent_days,
             valid_days,
             split.random_split,
             allow_fitted=fits_on_validation(session.workspace, parent.transform_metadata),
@@ -176,6 +180,8 @@ def _log_day_choices(session: Session[TrainOptions], spec: RunSpec) -> None:
         session.progress.info(
             f"{format_names(test_days)}: kept for testing. Only --train-days trains on such a day."
         )
+    if spec.parent and (changed := changed_days(spec.parent, spec.valid_days, spec.parent_days)):
+        session.progress.warn(changed_days_warning(version_name(spec.parent), changed))
     if spec.excluded:
         session.progress.info(f"The model leaves out {', '.join(spec.excluded)}.")
     clustered = set(spec.segments.day_keys.values()) if spec.segments else set()
