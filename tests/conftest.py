@@ -17,7 +17,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Tests run side by side, and torch's threads would spin on the cores that the others need.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
-LONGEST_GROUPS = "cpu.test_compiling", "prepare.test_nvtabular", "training.test_ranks", "slurm"
+LONGEST_GROUPS = "prepare.test_nvtabular", "training.test_ranks", "slurm"
 """These groups take minutes. They start first, so that no process ends long after the others."""
 
 

@@ -23,7 +23,7 @@ SANITIZER = "compute-sanitizer"
 SANITIZER_STATUS = 86
 """This exit status distinguishes the sanitizer's errors from failures of the program itself."""
 PYTHON = sys.executable, "-m"
-PARITY_TESTS = "(gpu_check or not slow) and not (extended or fuzz or hardware)"
+PARITY_TESTS = "(gpu_check or not (slow or extended)) and not (fuzz or hardware)"
 """This expression selects the quick GPU tests, and the slow ones that are marked for this check."""
 
 

@@ -127,7 +127,7 @@ def test_nothing_starts_after_the_deadline(tmp_path, capsys):
     assert "late was not run, as the time was up." in capsys.readouterr().out
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_host_build_runs_every_target_and_checks_no_speed(tmp_path):
     pytest.importorskip("torch", reason="needs the train extra")
     options = ["--rows", "20000", "--short", "--no-warm-up", "--no-baseline", "--data", tmp_path]

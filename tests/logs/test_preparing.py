@@ -101,6 +101,7 @@ def test_a_given_transform_brings_its_schema(jobs, base, days, schema, tmp_path)
     assert contents(tmp_path / "other") == contents(base)
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_workers_or_parts(jobs, mill, base, days, schema, tmp_path):
     mill.run(days, schema=schema, part_rows=64, k=2)
     threads, whole = tmp_path / "threads", tmp_path / "whole"

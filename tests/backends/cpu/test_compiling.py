@@ -163,7 +163,7 @@ def test_modules_that_are_compiled_ahead_have_kernels(name):
     assert module.__name__ in {kernel.function.__module__ for kernel in kernels}
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_kernels_stay_within_their_arrays():
     names = "test_kernels.py", "test_kmeans_kernels.py", "test_fuzzing.py", "test_parquet_pages.py"
     tests = [Path(__file__).with_name(name) for name in names]

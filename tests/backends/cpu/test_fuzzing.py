@@ -72,6 +72,7 @@ def test_arrow_strings_are_read_like_the_plain_reader(seed):
             assert (None if faults and faults[13][row] else block_rows(block)[row][13]) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_damaged_files_are_read_right_or_refused(seed, tmp_path):
     """This also covers format detection and decompression.

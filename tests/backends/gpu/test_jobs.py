@@ -173,9 +173,8 @@ def test_a_million_rows_stay_on_the_device(on, synthetic):
     assert (down - 52 * SAMPLE_ROWS) / MILLION < 15
 
 
-@pytest.mark.slow
-@pytest.mark.gpu_check
-@pytest.mark.parametrize("host_streams", [False, pytest.param(True, marks=pytest.mark.extended)])
+@pytest.mark.extended
+@pytest.mark.parametrize("host_streams", [pytest.param(False, marks=pytest.mark.gpu_check), True])
 def test_a_million_rows_spill_within_a_small_budget(
     on, synthetic, monkeypatch, is_real, host_streams
 ):

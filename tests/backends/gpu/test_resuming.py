@@ -48,7 +48,7 @@ def is_draft(path):
     ("form", "is_counted", "is_fixed"),
     [
         pytest.param("text", is_staged, False, marks=pytest.mark.slow),
-        ("text", is_draft, False),
+        pytest.param("text", is_draft, False, marks=[pytest.mark.slow, pytest.mark.gpu_check]),
         pytest.param("text", is_draft, True, marks=pytest.mark.slow),
         pytest.param("gzip", is_staged, False, marks=pytest.mark.slow),
         pytest.param("gzip", is_draft, False, marks=pytest.mark.slow),
@@ -142,8 +142,8 @@ def test_job_goes_on_after_a_signal(on, synthetic, number, status):
     assert_same_results(base, on("cpu").base)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("loses_a_worker", [pytest.param(False, marks=pytest.mark.extended), True])
+@pytest.mark.extended
+@pytest.mark.parametrize("loses_a_worker", [False, True])
 def test_two_gpus_each_write_the_rows_that_they_hold(on, synthetic, is_real, loses_a_worker):
     if is_real:
         pytest.skip("pretends to have two GPUs, which only the host build can")

@@ -50,7 +50,8 @@ def test_real_rows_that_lost_their_trailing_tabs_are_refused(mill, real_data):
         mill.prepare(real_data / "kaggle_paddle_a.tsv")
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=pytest.mark.extended)])
 def test_any_format_and_part_size_gives_the_same_values(tmp_path, client, seed):
     random = np.random.default_rng(seed)
     days = {f"day_{n}": make_rows(int(random.integers(1, 500)), seed + n) for n in (2, 10)}

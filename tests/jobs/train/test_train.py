@@ -317,6 +317,7 @@ def test_the_core_never_loads_torch(base, days):
     subprocess.check_call([sys.executable, "-c", program, base])
 
 
+@pytest.mark.extended
 def test_default_settings_reach_their_scores_on_real_rows(mill, real_data, tmp_path):
     names = "kaggle_train_head10k.tsv", "kaggle_w261_a.csv", "kaggle_w261_b.csv"
     *seen, new = ((real_data / name).read_text().replace(",", "\t").splitlines() for name in names)
