@@ -727,6 +727,14 @@ def train(
     precision: str | None = None,
     seed: int | None = None,
     checkpoint_seconds: float | None = None,
+    strategy: str | None = None,
+    servers: int | None = None,
+    cache: str | None = None,
+    cache_size: int | str | None = None,
+    staleness: int | None = None,
+    bound: int | None = None,
+    bsp: bool | None = None,
+    scheduler: PathLike | None = None,
     workers: int | None = None,
     memory_limit: int | str | None = None,
     trusted_network: str | None = None,
@@ -793,8 +801,23 @@ def train(
         seed: Seed the initial weights, the row order and the holdout. Default: 0.
         checkpoint_seconds: Write a checkpoint at this interval. Default: chosen to cost 3% of the
             time.
-        workers: Start this many ranks on each node. Default: 1, or one for each GPU.
-        memory_limit: Refuse a model that needs more memory than this on a node.
+        strategy: Keep the embeddings on the ranks, or on parameter servers. With ps, the dense
+            layers are on a server too, and trainers may come and go. Choices: allreduce, hybrid,
+            ps. Default: allreduce.
+        servers: Divide the embedding rows among this many servers. Default: one for each node.
+        cache: Cache embedding rows in each trainer, and evict them by this rule. Choices: none,
+            lru, lfu, lfuopt. Default: lfuopt.
+        cache_size: Give each trainer's cache this much memory. It always holds two batches.
+            Default: 250 MB.
+        staleness: Use a cached row only while it is at most this many updates behind or ahead.
+            Default: 100.
+        bound: Set `staleness` under HET's name.
+        bsp: Make the servers wait for all trainers in each step.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        workers: Start this many ranks or trainers on each node. With `scheduler`, wait for this
+            many. Default: 1, or one for each GPU.
+        memory_limit: Refuse a model that needs more memory than this on a node, or with servers in
+            a process.
         trusted_network: Declare that you trust every user of this network. Training and cuML need
             such a network to run on several nodes.
         backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:

@@ -251,6 +251,9 @@ class Host(Backend, Protocol):
     def take_rows(self, matrix: Array, rows: Array) -> Array:
         """Returns `matrix[rows]` for a float32 matrix, and prefetches the rows to do so faster."""
 
+    def distinct_rows(self, rows: Array) -> tuple[Array, Array]:
+        """Returns the distinct row numbers as uint32, and each given one's index among them."""
+
     def update_rows(
         self,
         weights: Array,

@@ -172,6 +172,12 @@ def _train(result: TrainResult) -> JobSummary:
     ]
     if result.transform_saw_validation:
         notes.append("the Transform was fitted on those rows too")
+    if result.embedding_bytes is not None:
+        notes.append(
+            f"{result.strategy} with {format_count(result.servers, 'server')}: "
+            f"{format_bytes(result.embedding_bytes)} of embedding traffic, "
+            f"{result.cache_hit_rate:.0%} cache hits"
+        )
     if result.test_rows:
         notes.append(f"{result.test_rows:,} rows are kept for `clickmill evaluate --part test`")
     if len(result.runs) > 1:

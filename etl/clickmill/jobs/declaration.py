@@ -226,6 +226,11 @@ class Options:
         `clickmill slurm` calls this, so that such a job does not wait in the queue first.
         """
 
+    @property
+    def needs_dask_cluster(self) -> bool:
+        """Whether a command that forms a process group under Slurm needs a Dask cluster instead."""
+        return False
+
     def check_workspace(self, base_dir: str) -> None:
         """Raises `UsageError` if the job would refuse these options in this workspace.
 

@@ -10,6 +10,7 @@ from clickmill.jobs.lifecycle import runtime_settings
 from clickmill.jobs.options import RuntimeOptions, SlurmClusterOptions
 from clickmill.runtime.progress import Progress
 from clickmill.runtime.ranks.coordinator import Nodes
+from clickmill.runtime.settings import RuntimeSettings
 from clickmill.runtime.slurm.process_group import SlurmNodes
 from clickmill.runtime.slurm.roles import DaskRank, SlurmSettings
 from clickmill.workspace.layout import RUNS, Layout
@@ -56,7 +57,14 @@ def run_as_rank(
         options = invocation.options.without(*_WORKER_OPTIONS)
         return run_job(replace(invocation, options=options, client=client))
 
+    def run_beside_cluster(client: "Client") -> Result:
+        return run_job(replace(invocation, client=client))
+
     with translate_os_errors():
+        if invocation.options.needs_dask_cluster:
+            # Each task's one worker only starts the processes that the job asks it for.
+            launcher = DaskRank(layout.root / RUNS, slurm, RuntimeSettings(workers=1), progress)
+            return launcher.run(run_beside_cluster)
         if invocation.command.uses_process_group:
             settings = runtime_options.runtime_settings()
             return SlurmNodes(layout.root / RUNS, slurm).run(settings, run_on_nodes)

@@ -159,6 +159,12 @@ class TrainingMetrics:
     experiment: str = ""
     """A digest that is equal for runs that differ only in their seed."""
     gate: GateRecord | None = None
+    strategy: str = "allreduce"
+    servers: int = 0
+    embedding_bytes: int | None = None
+    """With servers, the bytes of rows, gradients, ids and clocks to and from trainers."""
+    cache_hit_rate: float | None = None
+    """With servers, the share of the batches' distinct rows that needed no pull."""
 
 
 def read_metrics(folder: Path) -> TrainingMetrics:

@@ -7,8 +7,9 @@ import torch
 from clickmill.backends import GPU
 from clickmill.models.shape import ModelShape
 from clickmill.training import cuda_graph
+from clickmill.training.dense_layers import OptimizerState
 from clickmill.training.device_loader import TensorBatch
-from clickmill.training.trainer import OptimizerState, Trainer
+from clickmill.training.trainer import Trainer
 
 
 class GraphedTrainer(Trainer):

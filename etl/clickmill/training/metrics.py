@@ -31,9 +31,16 @@ class MetricHistogram:
     def __init__(self, bin_count: int) -> None:
         self.sums = np.zeros((4, bin_count))
 
-    def add(self, logits: Array, labels: Array, weights: Array | None = None) -> None:
-        """Adds a batch of predictions, whose labels are 0 or 1. A row counts as its weight."""
+    def add(
+        self, logits: Array, labels: Array, weights: Array | None = None, negative_rate: float = 1
+    ) -> None:
+        """Adds a batch of predictions, whose labels are 0 or 1. A row counts as its weight.
+
+        An unclicked row also counts for those that `negative_rate` has dropped.
+        """
         counts = 1.0 if weights is None else weights.astype(np.float64)
+        if negative_rate < 1:
+            counts = counts * np.where(labels == 1, 1, 1 / negative_rate)
         logits = logits.astype(np.float64)
         bin_count = self.sums.shape[1]
         positions = (np.nan_to_num(logits) + MAX_LOGIT) * (bin_count / (2 * MAX_LOGIT))

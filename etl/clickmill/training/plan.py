@@ -95,6 +95,11 @@ class TrainingState:
     """The learning curve, with one point per evaluation."""
     metrics: dict[str, Any] | None = None
     """The validation metrics of `best`. They are None until the run has finished."""
+    uses_bfloat16: bool = False
+    embedding_bytes: int = 0
+    """The bytes of embedding traffic between the trainers and any parameter servers."""
+    cache_hits: int = 0
+    look_ups: int = 0
 
     @property
     def checkpoints(self) -> list[Checkpoint]:

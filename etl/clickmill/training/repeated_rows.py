@@ -9,11 +9,29 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.training.loader import ArrayBatch
+from clickmill.training.loader import (
+    CHUNK_ROWS,
+    ArrayBatch,
+    EpochPartition,
+    host_batches,
+    window_divisor,
+)
+from clickmill.training.plan import TrainingPlan
 
 MAX_SEARCHED_ROWS = 5_000_000
 """With more training rows than this, a model sees each one too few times to memorize it."""
 _MAX_HASH = np.array([2**64 - 1], np.uint64)
+
+
+def holdout_masks(plan: TrainingPlan, holdout: Sequence[ArrayBatch]) -> list[Array] | None:
+    """Returns a mask of the rows that count in each batch of the holdout, or None if all do."""
+    if not plan.stops_early or plan.training.row_count > MAX_SEARCHED_ROWS:
+        return None
+    inputs = plan.shape.inputs
+    chunk_rows = CHUNK_ROWS // window_divisor(inputs)
+    return unseen_row_masks(
+        holdout, host_batches(plan.training, inputs, chunk_rows, EpochPartition())
+    )
 
 
 def unseen_row_masks(holdout: Sequence[ArrayBatch], training: Iterable[ArrayBatch]) -> list[Array]:

@@ -7,9 +7,7 @@ from torch import Tensor
 
 from clickmill.backends import CPU, host
 from clickmill.models.shape import PADDING, ModelShape
-
-TABLE_SEED_STRIDE = 1 << 20
-"""The seeds of neighbouring tables are this far apart, so that nearby run seeds share none."""
+from clickmill.training.initial_rows import draw_rows, table_generator
 
 
 class EmbeddingTables(Protocol):
@@ -63,15 +61,7 @@ class LocalTables:
         self._used_rows = (table_rows + self._offsets).flatten()
         self._embeddings = self._all_weights.index_select(0, self._used_rows).requires_grad_()
         embedded = self._embeddings.view(*sparse.shape, self._shape.width)
-        if not self._shape.inputs.has_lists:
-            return embedded
-        slot_counts = self._shape.inputs.slot_counts
-        is_item = (sparse != PADDING)[:, :, None]
-        columns = zip(
-            torch.split(embedded, slot_counts, 1), torch.split(is_item, slot_counts, 1), strict=True
-        )
-        means = [(slots * mask).sum(1) / mask.sum(1).clamp(min=1) for slots, mask in columns]
-        return torch.stack(means, 1)
+        return pool_lists(embedded, sparse, self._shape)
 
     def step(self) -> None:
         """Applies the gradient of the last `look_up` to the rows that it came from."""
@@ -85,6 +75,19 @@ class LocalTables:
             )
         else:
             update_rows(*tensors, self._learning_rate, self._epsilon, scratch=self._scratch)
+
+
+def pool_lists(embedded: Tensor, sparse: Tensor, shape: ModelShape) -> Tensor:
+    """Returns one embedding for each column, given one for each slot. A list gets its mean."""
+    if not shape.inputs.has_lists:
+        return embedded
+    slot_counts = shape.inputs.slot_counts
+    is_item = (sparse != PADDING)[:, :, None]
+    columns = zip(
+        torch.split(embedded, slot_counts, 1), torch.split(is_item, slot_counts, 1), strict=True
+    )
+    means = [(slots * mask).sum(1) / mask.sum(1).clamp(min=1) for slots, mask in columns]
+    return torch.stack(means, 1)
 
 
 def wrap_ids(sparse: Tensor, table_rows: Tensor, shape: ModelShape) -> Tensor:
@@ -130,18 +133,6 @@ def update_rows(
 
 
 def initialize_tables(tables: EmbeddingTables, shape: ModelShape) -> None:
-    """Fills the embedding vectors with uniform random values, and sets any linear weights to 0.
-
-    Each table has its own seed, so it starts the same whichever rank holds it.
-    """
-    settings = shape.settings
+    """Fills the embedding vectors with uniform random values, and sets any linear weights to 0."""
     for index, table in tables.weights.items():
-        seed = settings.seed + (index + 1) * TABLE_SEED_STRIDE
-        generator = torch.Generator(table.device).manual_seed(seed)
-        if settings.embedding_std:
-            # A uniform distribution from -b to b has the standard deviation b / sqrt(3).
-            bound = settings.embedding_std * 3**0.5
-        else:
-            bound = len(table) ** -0.5  # An embedding_std of 0 selects this, DLRM's rule.
-        table[:, : shape.dim].uniform_(-bound, bound, generator=generator)
-        table[:, shape.dim :] = 0
+        draw_rows(table, shape, index, table_generator(shape, index, table.device))

@@ -1,7 +1,7 @@
 """This module holds one rank's model and optimizers, and trains, scores, saves and loads them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -16,20 +16,15 @@ from clickmill.models.shape import ModelShape
 from clickmill.models.stored import EMBEDDINGS_FILE, EMBEDDINGS_TENSOR, NETWORK_FILE, Model
 from clickmill.storage import tensors
 from clickmill.storage.files import FileFingerprint, concat_fingerprints, write_at
+from clickmill.training import dense_layers
+from clickmill.training.dense_layers import OptimizerState
 from clickmill.training.device_loader import TensorBatch
-from clickmill.training.plan import ADAGRAD_SUMS_FILE, OPTIMIZER_FILE
+from clickmill.training.initial_rows import parent_rows
+from clickmill.training.plan import ADAGRAD_SUMS_FILE
 from clickmill.training.tables import EmbeddingTables, LocalTables, initialize_tables
 
 COPY_ROWS = 1 << 16
 """Tables are saved and loaded this many rows at a time, so that none is ever copied whole."""
-_OPTIMIZERS: dict[str, Any] = {
-    "adam": torch.optim.Adam,
-    "adagrad": torch.optim.Adagrad,
-    "sgd": torch.optim.SGD,
-}
-
-OptimizerState = dict[int, dict[str, Tensor]]
-"""The "state" entry of an optimizer's `state_dict`: named tensors for each parameter index."""
 
 
 class Trainer:
@@ -60,9 +55,7 @@ class Trainer:
         self._shape = shape
         self._device = device
         self._batch_rows = batch_rows
-        # Dropping unclicked rows raises the log odds of a click by this much. The loss adds it to
-        # the logits, so the weights stay those of a model of all rows, and need no correction.
-        self._sampling_offset = -math.log(negative_rate)
+        self._negative_rate = negative_rate
         self._is_distributed = distributed.is_initialized()
         self._rank = distributed.get_rank() if self._is_distributed else 0
         torch.manual_seed(settings.seed)
@@ -76,15 +69,11 @@ class Trainer:
             self._training_network = nn.parallel.DistributedDataParallel(self._network)
         else:
             self._tables = LocalTables(shape, device, backend)
-        optimizer_options = {}
-        if settings.optimizer == "adam":
-            optimizer_options = {"fused": True, "capturable": is_capturable}
-        parameters = [parameter for parameter in self._network.parameters() if parameter.numel()]
-        self._optimizer = _OPTIMIZERS[settings.optimizer](
-            parameters, lr=settings.learning_rate, **optimizer_options
+        self._optimizer = dense_layers.create_optimizer(
+            self._network, settings, is_capturable=is_capturable
         )
         self._loss_sum = torch.zeros((), device=device)
-        self.uses_bfloat16 = _uses_bfloat16(settings.precision, device)
+        self.uses_bfloat16 = dense_layers.uses_bfloat16(settings, device)
 
     def initialize(self, click_rate: float) -> None:
         """Draws random embeddings, and sets the output bias to the logit of `click_rate`."""
@@ -100,12 +89,7 @@ class Trainer:
 
         `step` seeds dropout, so that a resumed run drops the same units.
         """
-        seeds = np.random.SeedSequence([self._shape.settings.seed, step, self._rank])
-        seed = int(seeds.generate_state(1)[0])
-        if self._device.type == "cuda":
-            torch.cuda.manual_seed(seed)  # A CUDA graph reads the seed again at every replay.
-        else:
-            torch.default_generator.manual_seed(seed)
+        dense_layers.seed_dropout(self._shape.settings, step, self._rank, self._device)
         self._step(batch)
 
     def pop_loss(self) -> float:
@@ -142,12 +126,8 @@ class Trainer:
                 folder / ADAGRAD_SUMS_FILE, self._tables.adagrad_sums
             )
         if self._rank == 0:
-            fingerprints[NETWORK_FILE] = _save_tensors(
-                folder / NETWORK_FILE, self._network.state_dict()
-            )
-            if with_optimizer:
-                flat_state = _flatten(self._optimizer.state_dict()["state"])
-                fingerprints[OPTIMIZER_FILE] = _save_tensors(folder / OPTIMIZER_FILE, flat_state)
+            optimizer = self._optimizer if with_optimizer else None
+            fingerprints |= dense_layers.save(folder, self._network, optimizer)
         return fingerprints
 
     def load(self, folder: Path, *, with_optimizer: bool) -> None:
@@ -156,21 +136,14 @@ class Trainer:
         self._load_tables(folder / EMBEDDINGS_FILE, self._tables.weights)
         if with_optimizer:
             self._load_tables(folder / ADAGRAD_SUMS_FILE, self._tables.adagrad_sums)
-            self._load_optimizer_state(_unflatten(tensors.map_tensors(folder / OPTIMIZER_FILE)))
+            self._load_optimizer_state(dense_layers.read_optimizer_state(folder))
 
     def load_parent(self, parent: Model) -> None:
-        """Loads the weights of a published model, whose tables may have fewer rows than these.
-
-        A new id starts from the embedding of rare values, which is what its value had until now.
-        """
+        """Loads the weights of a published model, whose tables may have fewer rows than these."""
         load_weights(self._network, parent.weights)
-        matrix = tensors.map_tensors(parent.folder / EMBEDDINGS_FILE)[EMBEDDINGS_TENSOR]
         for index, table in self._tables.weights.items():
-            stored = matrix[parent.shape.table_slice(index)]
-            _copy_rows(stored, table[: len(stored)])
-            if len(table) > len(stored):
-                rare_rows = stored[_rare_ids(parent, index) % len(stored)]
-                table[len(stored) :] = torch.tensor(rare_rows.mean(axis=0), device=table.device)
+            for start, values in parent_rows(parent, self._shape, index):
+                table[start : start + len(values)] = torch.tensor(values)
 
     def _load_optimizer_state(self, state: OptimizerState) -> None:
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
@@ -183,11 +156,7 @@ class Trainer:
             self._device.type, torch.bfloat16, enabled=self.uses_bfloat16, cache_enabled=False
         ):
             logits = self._forward(self._training_network, batch)
-        if self._sampling_offset:
-            logits = logits + self._sampling_offset
-        loss = nn.functional.binary_cross_entropy_with_logits(
-            logits, batch.labels, batch.weights, reduction="sum"
-        )
+        loss = dense_layers.summed_loss(logits, batch, self._negative_rate)
         self._optimizer.zero_grad()
         # Dividing by the full batch size gives the rows of a short batch the same weight as others.
         (loss / self._batch_rows).backward()  # type: ignore[no-untyped-call]
@@ -249,44 +218,6 @@ def _copy_rows(stored: Array, table: Tensor) -> None:
     for start in range(0, len(table), COPY_ROWS):
         rows = slice(start, start + COPY_ROWS)
         table[rows] = torch.tensor(stored[rows])
-
-
-def _rare_ids(model: Model, table: int) -> Array:
-    """Returns the ids that rare and unseen values get in one of a model's tables."""
-    name = model.shape.inputs.sparse[table].name
-    rules = model.transform_metadata.rules.categorical[name]
-    first_id = rules.rare_id(model.transform_metadata.categorical[name].values)
-    return np.arange(first_id, first_id + rules.rare_buckets)
-
-
-def _uses_bfloat16(precision: str, device: torch.device) -> bool:
-    """Returns whether to train in bfloat16. `auto` does so on a GPU that has it in hardware."""
-    if precision == "auto" and device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return precision == "bfloat16"
-
-
-def _flatten(state: OptimizerState) -> dict[str, Tensor]:
-    """Returns an optimizer's tensors under the names that they are stored with: "INDEX.NAME"."""
-    return {
-        f"{index}.{name}": tensor
-        for index, parameter_state in state.items()
-        for name, tensor in parameter_state.items()
-    }
-
-
-def _unflatten(arrays: Mapping[str, Array]) -> OptimizerState:
-    """Returns the optimizer state that `_flatten` made these arrays from."""
-    state: OptimizerState = {}
-    for key, array in arrays.items():
-        index, name = key.split(".")
-        state.setdefault(int(index), {})[name] = torch.tensor(array)
-    return state
-
-
-def _save_tensors(path: Path, state: Mapping[str, Tensor | None]) -> FileFingerprint:
-    arrays = {name: tensor.cpu().numpy() for name, tensor in state.items() if tensor is not None}
-    return tensors.write_tensors(path, arrays)
 
 
 def _byte_chunks(table: Tensor) -> Iterator[Any]:

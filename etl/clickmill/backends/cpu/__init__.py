@@ -37,7 +37,7 @@ EXPORTS = {
         "take_indices",
         "take_texts",
     ),
-    "embeddings": ("take_rows", "update_rows"),
+    "embeddings": ("distinct_rows", "take_rows", "update_rows"),
     "jit": ("load_kernels",),
     "parquet.cells": ("take_cells",),
     "parquet.codes": ("read_codes",),
@@ -102,7 +102,7 @@ if TYPE_CHECKING:
         take_indices,
         take_texts,
     )
-    from clickmill.backends.cpu.embeddings import take_rows, update_rows
+    from clickmill.backends.cpu.embeddings import distinct_rows, take_rows, update_rows
     from clickmill.backends.cpu.jit import load_kernels
     from clickmill.backends.cpu.parquet.cells import take_cells
     from clickmill.backends.cpu.parquet.codes import read_codes

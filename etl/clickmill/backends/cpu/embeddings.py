@@ -35,6 +35,11 @@ def _take(matrix: Array, rows: Array, output: Array) -> bool:
     return True
 
 
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """Returns the distinct row numbers as uint32, and each given one's index among them."""
+    return factorize(rows.astype(np.uint32).reshape(-1))
+
+
 def update_rows(
     weights: Array, squares: Array, rows: Array, gradients: Array, rate: float, epsilon: float
 ) -> None:
@@ -42,7 +47,7 @@ def update_rows(
 
     The gradients of a row that occurs several times in the batch are summed first.
     """
-    unique_rows, indices = factorize(rows.astype(np.uint32))
+    unique_rows, indices = distinct_rows(rows)
     gradient_sums = np.zeros((len(unique_rows), weights.shape[1]), np.float32)
     _sum_gradients(indices, gradients, gradient_sums)
     hyperparameters = np.array([rate, epsilon], np.float32)

@@ -10,19 +10,18 @@ from clickmill.errors import WorkspaceError, require_extra
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.holdout.refit import Refit
 from clickmill.jobs.lifecycle import open_session
-from clickmill.jobs.options import RuntimeOptions
 from clickmill.jobs.session import Session
 from clickmill.jobs.train import checkpoints
 from clickmill.jobs.train.data import TrainingData, build_plan, provide_rows, select_data
 from clickmill.jobs.train.new_version import find_published, publish_run
 from clickmill.jobs.train.options import TrainOptions
-from clickmill.jobs.train.resources import check_checkpoint_space, check_memory
+from clickmill.jobs.train.resources import check_checkpoint_space
 from clickmill.jobs.train.result import SeedRun, TrainResult
 from clickmill.jobs.train.spec import RunSpec, resolve_spec
+from clickmill.jobs.train.strategies import Strategy, open_strategy
 from clickmill.models.states import read_states
 from clickmill.models.stored import Model, TrainingMetrics, read_metrics
 from clickmill.runtime.backend_choice import ON_HOST_NOTE
-from clickmill.runtime.ranks.coordinator import Nodes, ProcessGroup
 from clickmill.runtime.runtime import Runtime
 from clickmill.runtime.settings import RuntimeSettings
 from clickmill.storage import documents
@@ -33,18 +32,19 @@ from clickmill.workspace.layout import MODELS
 from clickmill.workspace.work_directory import WorkDirectory
 
 JOB = "train"
-RANK_MODULE = "clickmill.training.rank"
-"""The module that each rank runs. It is named and not imported, because it imports torch."""
 
 
 def execute(invocation: Invocation[TrainOptions]) -> TrainResult:
     """Trains a model once for each seed, or resumes doing so, and publishes the new versions."""
-    # The ranks form a process group, so a Dask client would go unused.
+    # A Dask client only hosts servers and trainers, so the job's own tasks do not use it.
     with open_session(replace(invocation, client=None)) as session:
         require_extra("train", "torch")
         spec = resolve_spec(session)
-        with session.job(JOB) as work_dir, _session_on_threads(session) as thread_session:
-            group = _form_process_group(session, invocation.nodes)
+        with (
+            session.job(JOB) as work_dir,
+            _session_on_threads(session) as thread_session,
+            open_strategy(session, invocation) as strategy,
+        ):
             refit = Refit(
                 thread_session,
                 spec.prepared,
@@ -60,10 +60,11 @@ def execute(invocation: Invocation[TrainOptions]) -> TrainResult:
                 data = select_data(session.options, seeded, refit, fitted)
                 version = _find_earlier_run(session, seeded, data)
                 if version is None:
-                    folder = _train(session, thread_session, work_dir, group, seeded, data)
-                    version = publish_run(thread_session, seeded, data, folder, _backend(group))
+                    folder = _train(session, thread_session, work_dir, strategy, seeded, data)
+                    backend = strategy.nodes[0].backend
+                    version = publish_run(thread_session, seeded, data, folder, backend)
                 versions.append(version)
-            _record_fallbacks(session, group)
+            _record_fallbacks(session, strategy)
             refit.keep()
             refit.clear(JOB)
         _tidy_other_runs(session, spec.name)
@@ -103,16 +104,18 @@ def _train(
     session: Session[TrainOptions],
     thread_session: Session[TrainOptions],
     work_dir: WorkDirectory,
-    group: ProcessGroup,
+    strategy: Strategy,
     spec: RunSpec,
     data: TrainingData,
 ) -> Path:
     """Completes one run, and returns its folder."""
     folder = checkpoints.run_folder(session.layout, spec.name, data.key)
     if not checkpoints.has_finished(folder, session.progress):
-        check_memory(data.shape, group, session.options.memory_limit)
+        strategy.check_memory(data.shape)
         check_checkpoint_space(data.shape, folder)
-        _run_ranks(session, group, build_plan(thread_session, work_dir, spec, data, folder), folder)
+        _run_plan(
+            session, strategy, build_plan(thread_session, work_dir, spec, data, folder), folder
+        )
     return folder
 
 
@@ -124,28 +127,21 @@ def _session_on_threads(session: Session[TrainOptions]) -> Iterator[Session[Trai
         yield Session(session.workspace, runtime, session.progress, session.options)
 
 
-def _form_process_group(session: Session[TrainOptions], nodes: Nodes | None) -> ProcessGroup:
-    """Returns the group of ranks on the nodes of a Slurm step, or else on this machine."""
-    settings = session.options.select(RuntimeOptions).runtime_settings()
-    return ProcessGroup(settings, nodes or Nodes())
-
-
-def _run_ranks(session: Session, group: ProcessGroup, plan: TrainingPlan, folder: Path) -> None:
-    """Writes the plan to the run's folder, and waits until the ranks have completed it."""
-    session.progress.info(_describe_plan(plan, group))
+def _run_plan(session: Session, strategy: Strategy, plan: TrainingPlan, folder: Path) -> None:
+    """Writes the plan to the run's folder, and waits until it has been completed."""
+    session.progress.info(_describe_plan(plan, strategy))
     write_file(folder / PLAN_FILE, [documents.encode(plan)])
-    group.run(RANK_MODULE, folder, session.run_folder, session.progress, JOB)
-    spans_nodes = len(group.node_resources) > 1
-    if spans_nodes and not checkpoints.has_finished(folder, session.progress):
+    strategy.run(folder)
+    if strategy.spans_nodes and not checkpoints.has_finished(folder, session.progress):
         raise WorkspaceError(
             "Several nodes wrote the weights to one file, and it does not have their checksum.\n"
             "Put the workspace on a filesystem that supports parallel writes, such as Lustre."
         )
 
 
-def _describe_plan(plan: TrainingPlan, group: ProcessGroup) -> str:
+def _describe_plan(plan: TrainingPlan, strategy: Strategy) -> str:
     settings = plan.shape.settings
-    device = "GPU" if group.node_resources[0].gpus else "CPU"
+    device = "GPU" if strategy.nodes[0].gpus else "CPU"
     row_uses = [f"{plan.training.row_count:,} rows train"]
     if settings.holdout_rows:
         row_uses.append(f"{settings.holdout_rows:,} decide when to stop")
@@ -153,21 +149,20 @@ def _describe_plan(plan: TrainingPlan, group: ProcessGroup) -> str:
     return (
         f"{settings.model}: {plan.shape.matrix_shape[0]:,} embedding rows, batches of "
         f"{settings.batch_size:,}, at most {format_count(settings.epochs or 0, 'epoch')}, "
-        f"{format_count(group.world_size, 'rank')} on the {device}\n{', '.join(row_uses)}"
+        f"{strategy.describe()} on the {device}\n{', '.join(row_uses)}"
     )
 
 
-def _backend(group: ProcessGroup) -> str:
-    return group.node_resources[0].backend
-
-
-def _record_fallbacks(session: Session, group: ProcessGroup) -> None:
+def _record_fallbacks(session: Session[TrainOptions], strategy: Strategy) -> None:
     """Records each way in which a run on the GPU backend did not make full use of a GPU."""
-    if _backend(group) != GPU:
+    first_node = strategy.nodes[0]
+    if first_node.backend != GPU:
         return
-    if not group.node_resources[0].gpus:
+    if not first_node.gpus:
         session.fall_back(ON_HOST_NOTE)
-    if group.world_size > 1:
+    if session.options.uses_servers:
+        session.fall_back("With servers, the host made the batches, and no CUDA graph was used.")
+    elif sum(node.rank_count for node in strategy.nodes) > 1:
         session.fall_back("With several ranks, the training step ran without a CUDA graph.")
 
 
@@ -195,6 +190,10 @@ def _result(session: Session[TrainOptions], versions: Sequence[Path]) -> TrainRe
         best_epoch=metrics.best_epoch,
         samples_per_second=metrics.samples_per_second,
         ranks=metrics.ranks,
+        strategy=metrics.strategy,
+        servers=metrics.servers,
+        embedding_bytes=metrics.embedding_bytes,
+        cache_hit_rate=metrics.cache_hit_rate,
         synthetic=metrics.synthetic,
         backend=metrics.backend,
         fallbacks=session.fallbacks[JOB],

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -24,6 +24,7 @@ from clickmill.jobs.validation import (
     SIZE,
     SWITCH,
     comma_separated,
+    one_of,
     one_of_loaded,
     real_number,
     whole_number,
@@ -31,7 +32,14 @@ from clickmill.jobs.validation import (
 from clickmill.models.settings import MODEL_NAME, ModelSettings, presets
 from clickmill.runtime import trust
 from clickmill.storage import toml
+from clickmill.units import format_bytes
 
+ALL_REDUCE = "allreduce"
+DEFAULT_CACHE = "lfuopt"
+DEFAULT_CACHE_BYTES = 250_000_000
+DEFAULT_STALENESS = 100
+MAX_SERVERS = 4096
+MAX_STALENESS = 10**9
 MAX_SEEDS = 100
 _SEED_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _SETTINGS = {field.name: field for field in msgspec.structs.fields(ModelSettings)}
@@ -262,13 +270,45 @@ class TrainOptions(BackendOptions):
         shown_default="chosen to cost 3% of the time",
     )
 
+    strategy: str = option(
+        one_of(ALL_REDUCE, "hybrid", "ps"),
+        "Keep the embeddings on the ranks, or on parameter servers. With ps, the dense layers are "
+        "on a server too, and trainers may come and go.",
+        default=ALL_REDUCE,
+    )
+    servers: int | None = option(
+        whole_number(1, MAX_SERVERS),
+        "Divide the embedding rows among this many servers.",
+        shown_default="one for each node",
+    )
+    cache: str | None = option(
+        one_of("none", "lru", "lfu", "lfuopt"),
+        "Cache embedding rows in each trainer, and evict them by this rule.",
+        shown_default=DEFAULT_CACHE,
+    )
+    cache_size: int | None = option(
+        SIZE,
+        "Give each trainer's cache this much memory. It always holds two batches.",
+        shown_default=format_bytes(DEFAULT_CACHE_BYTES),
+    )
+    staleness: int | None = option(
+        whole_number(0, MAX_STALENESS),
+        "Use a cached row only while it is at most this many updates behind or ahead.",
+        shown_default=DEFAULT_STALENESS,
+    )
+    bound: int | None = option(whole_number(0, MAX_STALENESS), "Set --staleness under HET's name.")
+    bsp: bool = option(
+        SWITCH, "Make the servers wait for all trainers in each step.", default=False
+    )
+    scheduler: str | None = same_as(RuntimeOptions, "scheduler")
     workers: int | None = option(
         whole_number(1),
-        "Start this many ranks on each node.",
+        "Start this many ranks or trainers on each node. With --scheduler, wait for this many.",
         shown_default="1, or one for each GPU",
     )
     memory_limit: int | None = option(
-        SIZE, "Refuse a model that needs more memory than this on a node."
+        SIZE,
+        "Refuse a model that needs more memory than this on a node, or with servers in a process.",
     )
     trusted_network: str | None = same_as(RuntimeOptions, "trusted_network")
 
@@ -287,6 +327,18 @@ class TrainOptions(BackendOptions):
         """Whether the versions stay candidates, however good they are."""
         return not self.force_live and bool(self.candidate or self.seeds or self.exclude)
 
+    @property
+    def uses_servers(self) -> bool:
+        """Whether parameter servers hold the embeddings."""
+        return self.strategy != ALL_REDUCE
+
+    @property
+    def needs_dask_cluster(self) -> bool:
+        return self.uses_servers
+
+    def with_implied_values(self) -> Self:
+        return self if self.bound is None else self.with_values(staleness=self.bound)
+
     def problems(self) -> Iterator[str]:
         if len(self.given_flags("valid_days", "valid_fraction", "split")) != 1:
             yield "Give either --valid-days or --valid-fraction, or else --split."
@@ -294,12 +346,18 @@ class TrainOptions(BackendOptions):
             yield "Give either --seed or --seeds."
         if self.force_live and (self.candidate or self.seeds):
             yield "--force-live contradicts --candidate and --seeds. Leave one of them out."
+        server_flags = self.given_flags("servers", "cache", "cache_size", "staleness", "bound")
+        if not self.uses_servers and (server_flags or self.bsp):
+            yield f"{[*server_flags, '--bsp'][0]} is for --strategy ps or hybrid. Add one of those."
+        if len({self.staleness, self.bound} - {None}) > 1:
+            yield "--bound is another name for --staleness. Give only one."
         if "" in self.exclude:
             yield "--exclude must be the names of columns, with commas between them."
         yield from super().problems()
 
     def check_several_nodes(self) -> None:
-        trust.require_trusted_network(trust.TRAINING, self.trusted_network)
+        if self.strategy != "ps":  # Its connections are all authenticated.
+            trust.require_trusted_network(trust.TRAINING, self.trusted_network)
 
 
 COMMAND = Command("train", TrainOptions, backend_use=BackendUse.DELEGATED, uses_process_group=True)

@@ -62,6 +62,14 @@ class TrainResult:
     """The training throughput, over all ranks."""
     ranks: int
     """The number of training processes."""
+    strategy: str
+    """This is "allreduce", "hybrid" or "ps"."""
+    servers: int
+    """The number of parameter servers."""
+    embedding_bytes: int | None
+    """With servers, the bytes of rows, gradients, ids and clocks to and from trainers."""
+    cache_hit_rate: float | None
+    """With servers, the share of the batches' distinct rows that needed no pull."""
     synthetic: bool
     """Whether the rows came from `synth`."""
     backend: str

@@ -24,7 +24,7 @@ class ExternalExecutor(DaskExecutor):
     def client(self) -> "Client":
         client = self._settings.client
         if client is None:
-            client = self._stack.enter_context(_connect(self._settings.scheduler or ""))
+            client = self._stack.enter_context(connect_to_scheduler(self._settings.scheduler or ""))
         self._monitor.wait_for_workers(client, self._settings.workers or 1, self._progress)
         return client
 
@@ -81,16 +81,17 @@ class ExternalExecutor(DaskExecutor):
 
 
 def list_workers(client: "Client") -> list[dict[str, Any]]:
-    """Returns the scheduler's current record of each worker.
+    """Returns the scheduler's current record of each worker, with its "address".
 
     It asks the scheduler directly, because `Client.scheduler_info` returns a cached copy, and the
     client's periodic refresh of that copy may just have left the workers out.
     """
     scheduler: Any = client.scheduler
-    return list(client.sync(scheduler.identity, n_workers=-1)["workers"].values())
+    workers = client.sync(scheduler.identity, n_workers=-1)["workers"]
+    return [worker | {"address": address} for address, worker in workers.items()]
 
 
-def _connect(scheduler: str) -> "Client":
+def connect_to_scheduler(scheduler: str) -> "Client":
     """Returns a new client for a scheduler's address or scheduler file."""
     from distributed import Client
 

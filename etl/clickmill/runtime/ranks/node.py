@@ -93,7 +93,7 @@ class LocalRanks:
         self._ranks: list[_RankProcess] = []
         self._selector = selectors.DefaultSelector()
         self._last_poll_at = time.monotonic()
-        self._interface = _interface_with_address(host)
+        self._interface = interface_with_address(host)
         self._variables = {
             **visible_gpu_variables(settings),
             **same_imports(),
@@ -232,7 +232,7 @@ def _describe_exit(rank: _RankProcess) -> str:
     return f"it failed (status {status})"
 
 
-def _interface_with_address(host: str) -> str:
+def interface_with_address(host: str) -> str:
     """Returns the name of the network interface that has this address, or else of loopback."""
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == host for address in addresses):

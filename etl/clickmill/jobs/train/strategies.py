@@ -1,0 +1,127 @@
+"""Runs a training plan under the chosen strategy: on ranks, or with parameter servers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from clickmill.jobs.command import Invocation
+from clickmill.jobs.options import RuntimeOptions
+from clickmill.jobs.session import Session
+from clickmill.jobs.train import resources
+from clickmill.jobs.train.options import (
+    DEFAULT_CACHE,
+    DEFAULT_CACHE_BYTES,
+    DEFAULT_STALENESS,
+    TrainOptions,
+)
+from clickmill.models.shape import ModelShape
+from clickmill.runtime import trust
+from clickmill.runtime.members.launchers import Launcher, open_launcher
+from clickmill.runtime.ranks.coordinator import Nodes, ProcessGroup
+from clickmill.runtime.ranks.resources import NodeResources
+from clickmill.training.parameter_servers import placement
+from clickmill.training.parameter_servers.coordinator import train_with_servers
+from clickmill.training.parameter_servers.settings import HYBRID, ServerSettings
+from clickmill.units import format_count
+
+RANK_MODULE = "clickmill.training.rank"
+"""The module that each rank runs. It is named and not imported, because it imports torch."""
+
+
+class Strategy(Protocol):
+    """The processes that train, and the way in which they share the model."""
+
+    @property
+    def nodes(self) -> list[NodeResources]:
+        """Returns the resources of each place that trains."""
+
+    @property
+    def spans_nodes(self) -> bool:
+        """Returns whether several machines write the weights."""
+
+    def describe(self) -> str:
+        """Returns the processes for a message, such as "2 ranks"."""
+
+    def check_memory(self, shape: ModelShape) -> None:
+        """Raises a ResourceError if the model does not fit."""
+
+    def run(self, folder: Path) -> None:
+        """Completes the plan in a run's folder."""
+
+
+@contextmanager
+def open_strategy(
+    session: Session[TrainOptions], invocation: Invocation[TrainOptions]
+) -> Iterator[Strategy]:
+    """Yields the strategy that the options ask for, once its nodes or workers have joined."""
+    options = session.options
+    settings = options.select(RuntimeOptions).runtime_settings(invocation.client)
+    if not options.uses_servers:
+        local_settings = replace(settings, client=None, scheduler=None)
+        if options.scheduler:
+            session.progress.warn(
+                "--scheduler is not used, since it needs --strategy ps or hybrid."
+            )
+        yield _AllReduce(session, ProcessGroup(local_settings, invocation.nodes or Nodes()))
+        return
+    with open_launcher(settings, session.progress) as launcher:
+        yield _WithServers(session, launcher)
+
+
+class _AllReduce:
+    """The strategy in which every table lives on one of the ranks."""
+
+    def __init__(self, session: Session[TrainOptions], group: ProcessGroup) -> None:
+        self._session = session
+        self._group = group
+        self.nodes = group.node_resources
+        self.spans_nodes = len(self.nodes) > 1
+
+    def describe(self) -> str:
+        return format_count(self._group.world_size, "rank")
+
+    def check_memory(self, shape: ModelShape) -> None:
+        resources.check_memory(shape, self._group, self._session.options.memory_limit)
+
+    def run(self, folder: Path) -> None:
+        session = self._session
+        self._group.run(RANK_MODULE, folder, session.run_folder, session.progress, "train")
+
+
+class _WithServers:
+    """The strategies `ps` and `hybrid`."""
+
+    def __init__(self, session: Session[TrainOptions], launcher: Launcher) -> None:
+        options = session.options
+        self._session = session
+        self._launcher = launcher
+        self._sites = launcher.sites()
+        self.nodes = [site.resources for site in placement.trainer_sites(self._sites)]
+        self.spans_nodes = len({site.resources.node for site in self._sites}) > 1
+        if options.strategy == HYBRID and len({each.node for each in self.nodes}) > 1:
+            trust.require_trusted_network(trust.TRAINING, options.trusted_network)
+        self._settings = ServerSettings(
+            strategy=options.strategy,
+            server_count=options.servers or placement.default_server_count(self._sites),
+            cache=options.cache or DEFAULT_CACHE,
+            cache_bytes=options.cache_size or DEFAULT_CACHE_BYTES,
+            staleness=DEFAULT_STALENESS if options.staleness is None else options.staleness,
+            bsp=options.bsp,
+            trusted_network=options.trusted_network,
+        )
+
+    def describe(self) -> str:
+        trainers = format_count(sum(each.rank_count for each in self.nodes), "trainer")
+        return f"{format_count(self._settings.server_count, 'server')} and {trainers}"
+
+    def check_memory(self, shape: ModelShape) -> None:
+        limit = self._session.options.memory_limit
+        resources.check_server_memory(shape, self._sites, self._settings, limit)
+
+    def run(self, folder: Path) -> None:
+        session = self._session
+        train_with_servers(
+            self._launcher, self._settings, folder, session.run_folder, session.progress
+        )

@@ -1,0 +1,33 @@
+"""This module decides at which sites the servers and the trainers run."""
+
+from collections.abc import Sequence
+
+from clickmill.runtime.members.sites import Site
+
+
+def trainer_sites(sites: Sequence[Site]) -> list[Site]:
+    """Returns the sites that run trainers."""
+    return [site for site in sites if not site.is_for_servers]
+
+
+def server_hosts(sites: Sequence[Site]) -> list[Site]:
+    """Returns the sites that can run servers, with one of each node before a second of any."""
+    usable = [site for site in sites if site.is_for_servers] or list(sites)
+    seen: dict[str, int] = {}
+    ranked = []
+    for site in usable:
+        seen[site.resources.node] = seen.get(site.resources.node, 0) + 1
+        ranked.append((seen[site.resources.node], len(ranked), site))
+    return [site for *_, site in sorted(ranked)]
+
+
+def server_sites(sites: Sequence[Site], server_count: int) -> list[Site]:
+    """Returns the site of each server."""
+    hosts = server_hosts(sites)
+    return [hosts[index % len(hosts)] for index in range(server_count)]
+
+
+def default_server_count(sites: Sequence[Site]) -> int:
+    """Returns one for each site that is set aside for servers, or else one for each node."""
+    set_aside = [site for site in sites if site.is_for_servers]
+    return len(set_aside) or len({site.resources.node for site in sites})

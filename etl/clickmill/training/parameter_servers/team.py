@@ -1,0 +1,219 @@
+"""This module keeps a run's servers and trainers going, and gives them their orders.
+
+An asynchronous run replaces a lost trainer, and takes on the trainers of any new site. The loss of
+any other member ends the team, and the coordinator starts a new one from the last checkpoint.
+"""
+
+import itertools
+import os
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from clickmill.errors import ResourceError
+from clickmill.runtime import nccl
+from clickmill.runtime.members.launchers import Launcher
+from clickmill.runtime.members.member import Message
+from clickmill.runtime.members.roster import Lost, Member, Roster
+from clickmill.runtime.members.sites import Site
+from clickmill.runtime.ranks.node import STARTUP_TIMEOUT_SECONDS
+from clickmill.training.parameter_servers import messages
+from clickmill.training.parameter_servers.placement import server_sites, trainer_sites
+from clickmill.training.parameter_servers.settings import HYBRID, ServerSettings
+
+SITE_POLL_SECONDS = 1
+MAX_LOSSES_PER_TRAINER = 10
+"""The run ends if this many times as many trainers as it has are lost before any lease is done."""
+
+
+class TeamLostError(ResourceError):
+    """A member is gone, without which the others cannot go on."""
+
+
+class Team:
+    """One start of the servers, and the trainers that work with them."""
+
+    def __init__(
+        self,
+        roster: Roster,
+        launcher: Launcher,
+        settings: ServerSettings,
+        folder: Path,
+        log: Callable[[str], None],
+    ) -> None:
+        self._roster = roster
+        self._launcher = launcher
+        self._settings = settings
+        self._folder = str(folder)
+        self._log = log
+        self.servers: list[Member] = []
+        self._trainers: dict[tuple[str, int], Member] = {}
+        """The trainers, by their site and their index there."""
+        self._idle: deque[Member] = deque()
+        self._addresses: list[str] = []
+        self._titles = (f"trainer {number}" for number in itertools.count())
+        self._sites_read_at = 0.0
+        self._had_trainers_at = time.monotonic()
+        self._losses_since_work = 0
+        self._postponed: deque[tuple[Member, Any]] = deque()
+        self.world_size = 1
+        """The number of trainers that take each step together."""
+
+    @property
+    def trainers(self) -> list[Member]:
+        """Returns the trainers that have been started. In lock step, they are in rank order."""
+        return list(self._trainers.values())
+
+    @property
+    def dense_holders(self) -> list[Member]:
+        """Returns the trainers that hold the dense layers. With `ps`, a server does instead."""
+        return self.trainers if self._settings.strategy == HYBRID else []
+
+    def start(self, stack: ExitStack) -> None:
+        """Starts all members, and returns once the servers and any lock-step trainers are ready."""
+        settings = self._settings
+        sites = self._wait_for_sites()
+        if settings.is_lock_step:
+            self.world_size = sum(site.resources.rank_count for site in trainer_sites(sites))
+        for index, site in enumerate(server_sites(sites, settings.server_count)):
+            server = self._roster.start(f"server {index}", site, threads=1)
+            self._roster.send(
+                server, messages.BecomeServer(self._folder, settings, index, self.world_size)
+            )
+            self.servers.append(server)
+        self._fill_sites(sites)
+        self._addresses = [ready.address for ready in self._await(self.servers)]
+        if settings.is_lock_step:
+            first, *_ = self._await(self.trainers)
+            store = self._store_address(first, stack)
+            self.ask(self.trainers, messages.Connect(self._addresses, store, nccl.new_magic()))
+            self._idle.extend(self.trainers)
+
+    def ask(self, members: Sequence[Member], order: Message) -> list[Any]:
+        """Gives members that are not replaceable the same order, and returns their answers."""
+        for member in members:
+            self._roster.send(member, order)
+        return self._await(members)
+
+    def share(self, leases: Iterator[Message]) -> Iterator[tuple[Any, Any]]:
+        """Hands each lease to a free trainer, and yields it with its answer.
+
+        A lost trainer's lease goes to another. A lease is only drawn when a trainer is free for it.
+        """
+        returned: deque[Message] = deque()
+        held: dict[Member, Message] = {}
+        is_exhausted = False
+        while held or returned or not is_exhausted:
+            while self._idle and (returned or not is_exhausted):
+                lease = returned.popleft() if returned else next(leases, None)
+                if lease is None:
+                    is_exhausted = True
+                else:
+                    trainer = self._idle.popleft()
+                    held[trainer] = lease
+                    self._roster.send(trainer, lease)
+            if not held and not returned and is_exhausted:
+                return
+            member, message = self._postponed.popleft() if self._postponed else self._next_event()
+            if isinstance(message, Lost) and member in held:
+                returned.append(held.pop(member))
+            elif isinstance(message, messages.Ready):
+                self._roster.send(member, messages.Connect(self._addresses))
+            elif member and not isinstance(message, Lost) and member in self.trainers:
+                self._idle.append(member)
+                if member in held:
+                    self._losses_since_work = 0
+                    yield held.pop(member), message
+
+    def _await(self, members: Sequence[Member]) -> list[Any]:
+        answers = {member: message for member, message in self._postponed if member in members}
+        self._postponed = deque(each for each in self._postponed if each[0] not in answers)
+        while len(answers) < len(members):
+            member, message = self._next_event()
+            if member in members:
+                answers[member] = message
+            elif member:
+                self._postponed.append((member, message))
+        return [answers[member] for member in members]
+
+    def _next_event(self) -> tuple[Any, Any]:
+        """Returns the next member and its message, or two Nones after a short wait."""
+        if not self._settings.is_lock_step:
+            self._replace_trainers()
+        member, message = self._roster.next_event() or (None, None)
+        if member and isinstance(message, Lost):
+            if member in self.servers or self._settings.is_lock_step:
+                raise TeamLostError(f"{member.describe_loss()} See {member.log}.")
+            self._forget_trainer(member)
+        return member, message
+
+    def _forget_trainer(self, member: Member) -> None:
+        self._losses_since_work += 1
+        if self._losses_since_work > MAX_LOSSES_PER_TRAINER * len(self._trainers):
+            raise ResourceError(
+                f"{member.describe_loss()} So were many before it, without any progress.\n"
+                f"See {member.log}. The same command resumes from the last checkpoint."
+            )
+        self._log(f"{member.describe_loss()} Another takes over its lease.")
+        self._trainers = {key: each for key, each in self._trainers.items() if each is not member}
+        self._idle = deque(each for each in self._idle if each is not member)
+
+    def _replace_trainers(self) -> None:
+        now = time.monotonic()
+        if now - self._sites_read_at > SITE_POLL_SECONDS:
+            self._fill_sites(self._launcher.sites())
+        if self._trainers:
+            self._had_trainers_at = now
+        elif now - self._had_trainers_at > STARTUP_TIMEOUT_SECONDS:
+            raise _no_workers_error()
+
+    def _fill_sites(self, sites: Sequence[Site]) -> None:
+        """Starts a trainer in each place that has none."""
+        self._sites_read_at = time.monotonic()
+        for site in trainer_sites(sites):
+            resources = site.resources
+            for index in range(resources.rank_count):
+                if (site.name, index) in self._trainers:
+                    continue
+                order = messages.BecomeTrainer(
+                    self._folder,
+                    self._settings,
+                    rank=len(self._trainers) if self._settings.is_lock_step else 0,
+                    world_size=self.world_size,
+                    gpu=resources.gpus[index] if resources.gpus else None,
+                    threads=resources.threads_per_rank,
+                )
+                trainer = self._roster.start(next(self._titles), site, order.threads)
+                self._roster.send(trainer, order)
+                self._trainers[site.name, index] = trainer
+
+    def _wait_for_sites(self) -> list[Site]:
+        deadline = time.monotonic() + STARTUP_TIMEOUT_SECONDS
+        while not trainer_sites(sites := self._launcher.sites()):
+            if time.monotonic() > deadline:
+                raise _no_workers_error()
+            time.sleep(SITE_POLL_SECONDS)
+        return sites
+
+    def _store_address(
+        self, first: messages.Ready, stack: ExitStack
+    ) -> str | tuple[str, int] | None:
+        """Returns the address of the trainers' process group, or None if they need none."""
+        if self._settings.strategy != HYBRID or self.world_size == 1:
+            return None
+        if len({trainer.site.resources.node for trainer in self.trainers}) > 1:
+            assert first.store, "The job has checked that a network is trusted."
+            return first.store
+        private = tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
+        return os.path.join(stack.enter_context(private), "store")
+
+
+def _no_workers_error() -> ResourceError:
+    return ResourceError(
+        f"For {STARTUP_TIMEOUT_SECONDS} s, the Dask cluster has had no worker for a trainer.\n"
+        "Start some. The same command resumes from the last checkpoint."
+    )
