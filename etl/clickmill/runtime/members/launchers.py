@@ -93,14 +93,15 @@ class DaskLauncher(Launcher):
     """
 
     def __init__(self, settings: RuntimeSettings, client: "Client") -> None:
-        from distributed.comm import get_address_host, get_local_address_for
+        from distributed.comm import get_address_host_port
+        from distributed.utils import get_ip
 
         super().__init__(replace(settings, client=None))
         self._client = client
         self._is_slurm = is_slurm_client(client)
         self._known: dict[str, Site] = {}
         scheduler: Any = client.scheduler
-        self.host = get_address_host(get_local_address_for(scheduler.address))
+        self.host = get_ip(*get_address_host_port(scheduler.address))
 
     def sites(self) -> list[Site]:
         try:
