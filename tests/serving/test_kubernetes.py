@@ -112,3 +112,24 @@ def test_the_api_server_accepts_the_daily_loop_in_place_of_the_job(kubectl, tmp_
     [cron] = [item for item in json.loads(applied.stdout)["items"] if item["kind"] == "CronJob"]
     [container] = cron["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
     assert container["image"] == "clickmill-train:0.1.0"
+
+
+def test_the_api_server_accepts_elastic_training_and_its_commands_are_valid(kubectl):
+    from distributed.cli import dask_scheduler, dask_worker
+
+    kubectl("label", "ns/default", "pod-security.kubernetes.io/warn=restricted").check_returncode()
+    applied = kubectl("apply", "--dry-run=server", "--output=json", "-k", FOLDER / "elastic")
+    assert (applied.returncode, applied.stderr) == (0, "")
+    items = json.loads(applied.stdout)["items"]
+    [settings] = [item["metadata"]["name"] for item in items if item["kind"] == "ConfigMap"]
+    pods = [
+        item["spec"]["template"]["spec"] for item in items if "template" in item.get("spec", {})
+    ]
+    assert len(pods) == 4
+    programs = {"scheduler": dask_scheduler.main, "worker": dask_worker.main} | commands.commands
+    for pod in pods:
+        [container] = pod["containers"]
+        _, name, *arguments = container["command"]
+        programs[name].make_context(name, arguments)
+        assert container["envFrom"] == [{"configMapRef": {"name": settings}}]
+        assert container["image"] == "clickmill-train:0.1.0"

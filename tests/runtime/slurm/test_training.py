@@ -39,3 +39,25 @@ def test_two_tasks_on_one_node_need_no_trusted_network(slurm, mill, base, tmp_pa
     train = "train", "--base-dir", base, "--model=lr", "--valid-days=1", "--epochs=1"
     slurm.srun(tmp_path, ["--nodes=1", "--ntasks=2"], *train).finish()
     assert metrics_of(base / "models/lr/1")["ranks"] == 2
+
+
+@pytest.mark.extended
+def test_two_nodes_train_each_seed(slurm, mill, base, tmp_path):
+    mill.synth(days="0-1", rows=2000)
+    mill.prepare()
+    train = "train", "--base-dir", base, "--model=lr", "--valid-days=1", "--epochs=1"
+    slurm.srun(tmp_path, ["--nodes=2"], *train, "--seeds=0-1", "--trusted-network=eth0").finish()
+    assert [metrics_of(base / f"models/lr/{number}")["ranks"] for number in (1, 2)] == [2, 2]
+
+
+@pytest.mark.extended
+def test_two_nodes_each_run_a_server_and_a_trainer(slurm, mill, base, tmp_path):
+    mill.synth(days="0-1", rows=5000)
+    mill.prepare()
+    train = "train", "--base-dir", base, "--model=fm", "--valid-days=1", "--epochs=1", "--candidate"
+    refused = slurm.srun(tmp_path, ["--nodes=2"], *train, "--strategy=hybrid").finish(2)
+    assert "needs --trusted-network" in refused.output
+    for number, strategy in enumerate([["ps"], ["hybrid", "--trusted-network=eth0"]], 1):
+        slurm.srun(tmp_path, ["--nodes=2"], *train, "--strategy", *strategy).finish()
+        metrics = metrics_of(base / f"models/fm/{number}")
+        assert (metrics["strategy"], metrics["servers"], metrics["ranks"]) == (strategy[0], 2, 2)

@@ -110,7 +110,7 @@ def test_no_read_exceeds_the_bound_and_no_gradient_is_lost_or_repeated(policy, c
             del running[index]
     all_rows = np.arange(ROWS)
     np.testing.assert_array_equal(-servers.gather("weights", all_rows), made)
-    np.testing.assert_array_equal(servers.gather("clocks", all_rows), made.sum(1))
+    np.testing.assert_array_equal(servers.gather("clocks", all_rows), 1 + made.sum(1))
 
 
 def run_batches(source, servers, batches, gradient_of=torch.ones_like):

@@ -73,7 +73,7 @@ class NoCache:
     def request(self, rows: Array) -> RowRequest:
         """Returns the request for all of these rows."""
         (pushed, gradients), self._unpushed = self._unpushed, self._nothing
-        return RowRequest(pushed, gradients, _NO_ROWS, rows, _NO_ROWS)
+        return RowRequest(pushed, gradients, _NO_ROWS, _NO_ROWS, rows, _NO_ROWS)
 
     def receive(self, rows: Array, pulled: PulledRows) -> None:
         """Keeps the rows, in the order in which they were asked for."""
@@ -135,7 +135,10 @@ class RowCache:
         self._batch_number = 1
         self._values = torch.empty((capacity, width), device=device)
         self._gradient_sums = torch.empty((capacity, width), device=device)
-        self._squares = torch.empty(capacity, device=device)
+        self._squares = torch.zeros(capacity, device=device)
+        """Each copy's Adagrad sum, as the mean over the row."""
+        self._new_squares = torch.zeros(capacity, device=device)
+        """The same for the gradients that are not pushed yet."""
 
     def request(self, rows: Array) -> RowRequest:
         """Returns the request with the rows' clocks, and the gradients that must not wait."""
@@ -175,6 +178,7 @@ class RowCache:
         indices = self._on_device(slots)
         sums = self._gradient_sums.index_select(0, indices).add_(gradients)
         self._gradient_sums.index_copy_(0, indices, sums)
+        self._new_squares.index_add_(0, indices, gradients.square().mean(1))
 
     def flush(self) -> RowRequest:
         """Returns a request that pushes every sum. The copies stay."""
@@ -192,7 +196,7 @@ class RowCache:
         gradients = self._gradient_sums.index_select(0, slots)
         if not self._is_adagrad:
             return values.add_(gradients, alpha=-self._learning_rate)
-        squares = self._squares.index_select(0, slots)[:, None].addcmul(gradients, gradients)
+        squares = (self._squares[slots] + self._new_squares[slots])[:, None]
         return values.addcdiv_(
             gradients, squares.sqrt_().add_(self._epsilon), value=-self._learning_rate
         )
@@ -202,12 +206,16 @@ class RowCache:
         indices = self._on_device(slots)
         gradients = self._gradient_sums.index_select(0, indices)
         self._values.index_copy_(0, indices, self._updated_values(indices))
-        self._squares.index_add_(0, indices, gradients.square().mean(1))
+        squares = self._new_squares[indices]
+        self._squares.index_add_(0, indices, squares)
+        self._new_squares.index_fill_(0, indices, 0)
         self._gradient_sums.index_fill_(0, indices, 0)
         counts = self._update_counts[slots]
         self._update_counts[slots] = 0
         rows = self._rows[slots].astype(np.uint32)
-        return RowRequest(rows, gradients.cpu().numpy(), counts, _NO_ROWS, _NO_ROWS)
+        return RowRequest(
+            rows, gradients.cpu().numpy(), counts, squares.cpu().numpy(), _NO_ROWS, _NO_ROWS
+        )
 
     def _choose_evicted(self, new_count: int) -> Array:
         """Returns the slots to empty, so that this many new rows fit."""

@@ -103,8 +103,12 @@ class Coordinator:
             state.best = self._save(Checkpoint(state.samples, {}), with_optimizer=False)
         state.latest = None
         self._schedule.commit()
-        if plan.calibration and not state.best.is_calibrated:
-            histogram = self._score(plan.calibration, FINE_BINS, weighted=True)
+        calibration = plan.calibration
+        if not calibration and self._settings.has_cache and plan.stops_early:
+            # Trainers with caches make the same corrections to frequent rows, which adds a bias.
+            calibration = [plan.holdout]
+        if calibration and not state.best.is_calibrated:
+            histogram = self._score(calibration, FINE_BINS, weighted=True)
             shift = messages.ShiftBias(histogram.calibrating_shift(plan.click_rate))
             self._team.ask([*self._team.servers, *self._team.dense_holders], shift)
             calibrated = Checkpoint(state.samples, {}, is_calibrated=True)

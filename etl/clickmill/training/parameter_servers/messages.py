@@ -12,8 +12,8 @@ from clickmill.storage.files import FileFingerprint
 from clickmill.training.parameter_servers.settings import ServerSettings
 from clickmill.training.row_selection import RowSelection
 
-NOT_HELD = np.uint32(2**32 - 1)
-"""A trainer sends this as the clock of a row of which it has no copy."""
+NOT_HELD = np.uint32(0)
+"""A trainer sends this as the clock of a row of which it has no copy. Real clocks start at 1."""
 
 
 # The coordinator sends these to a member.
@@ -151,6 +151,8 @@ class RowRequest(Message):
     gradients: Array
     update_counts: Array
     """The number of updates that each gradient sums. It is empty if that is 1 for all."""
+    squares: Array
+    """With `update_counts`, the sum of those updates' mean squared gradients."""
     pulled: Array
     clocks: Array
     """The clock of the trainer's copy of each pulled row. It is empty if there is no cache."""
@@ -160,8 +162,8 @@ class RowRequest(Message):
     @property
     def size(self) -> int:
         """Returns the number of bytes in the arrays."""
-        arrays = self.pushed, self.gradients, self.update_counts, self.pulled, self.clocks
-        return sum(array.nbytes for array in arrays)
+        pushed = self.pushed, self.gradients, self.update_counts, self.squares
+        return sum(array.nbytes for array in (*pushed, self.pulled, self.clocks))
 
 
 class RowReply(Message):

@@ -10,7 +10,7 @@ from clickmill.storage.tensors import FLOAT32_BYTES
 PS = "ps"
 HYBRID = "hybrid"
 NO_CACHE = "none"
-BOOKKEEPING_BYTES = 44
+BOOKKEEPING_BYTES = 48
 """The memory for a cached row's number, clock, counters and Adagrad sum."""
 
 

@@ -18,7 +18,7 @@ _NOTHING = np.empty(0, np.uint8)
 
 
 class RowShard:
-    """The rows of one server. A row's clock is the number of updates that it has had."""
+    """The rows of one server. A row's clock starts at 1, and counts its updates."""
 
     def __init__(
         self, layout: RowLayout, index: int, width: int, settings: ModelSettings, staleness: int
@@ -31,23 +31,38 @@ class RowShard:
         self.weights = np.zeros((layout.shard_rows, width), np.float32)
         has_sums = settings.embedding_optimizer == "adagrad"
         self.adagrad_sums = np.zeros(self.weights.shape if has_sums else (0, 0), np.float32)
-        self.clocks = np.zeros(layout.shard_rows, np.uint32)
+        self.clocks = np.ones(layout.shard_rows, np.uint32)
 
     def push(self, requests: Sequence[RowRequest]) -> None:
-        """Takes one optimizer step, with the sum of these requests' gradients for each row."""
-        positions = [self._layout.positions_of(request.pushed) for request in requests]
-        for rows, request in zip(positions, requests, strict=True):
+        """Applies the gradients. Those of single updates make one optimizer step together."""
+        single_rows, single_gradients = [], []
+        for request in requests:
+            rows, gradients = self._layout.positions_of(request.pushed), request.gradients
             self.clocks[rows] += request.update_counts if len(request.update_counts) else 1
-        if sum(map(len, positions)):
-            gradients = np.concatenate([request.gradients for request in requests])
+            is_sum = request.update_counts > 1
+            if is_sum.any() and len(self.adagrad_sums):
+                self._apply_sums(rows[is_sum], gradients[is_sum], request.squares[is_sum])
+                rows, gradients = rows[~is_sum], gradients[~is_sum]
+            single_rows.append(rows)
+            single_gradients.append(gradients)
+        if sum(map(len, single_rows)):
             host().update_rows(
                 self.weights,
                 self.adagrad_sums,
-                np.concatenate(positions),
-                gradients,
+                np.concatenate(single_rows),
+                np.concatenate(single_gradients),
                 self._learning_rate,
                 self._epsilon,
             )
+
+    def _apply_sums(self, rows: Array, gradients: Array, squares: Array) -> None:
+        """Takes an Adagrad step for several updates at once, given their squared gradients.
+
+        The square of their sum would not do. It would limit the step to that of a single update.
+        """
+        sums = self.adagrad_sums[rows] + squares[:, None]
+        self.adagrad_sums[rows] = sums
+        self.weights[rows] -= self._learning_rate * gradients / (np.sqrt(sums) + self._epsilon)
 
     def pull(self, request: RowRequest) -> RowReply:
         """Returns the rows that the trainer lacks, or of which its copies are too far behind."""

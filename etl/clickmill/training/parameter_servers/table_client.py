@@ -41,9 +41,10 @@ class TableClient:
             share = RowRequest(
                 request.pushed[pushed],
                 request.gradients.take(pushed, axis=0),
-                _take_unless_empty(request.update_counts, pushed),
+                _narrowed(_take_unless_empty(request.update_counts, pushed)),
+                _take_unless_empty(request.squares, pushed),
                 request.pulled[pulled],
-                _take_unless_empty(request.clocks, pulled),
+                _narrowed(_take_unless_empty(request.clocks, pulled)),
                 request.is_step,
             )
             server.send(share)
@@ -69,6 +70,11 @@ class TableClient:
         """Returns the traffic since the last call."""
         traffic, self.traffic = self.traffic, Traffic()
         return traffic
+
+
+def _narrowed(counts: Array) -> Array:
+    """Returns unsigned integers in the smallest type that holds them all."""
+    return counts.astype(np.min_scalar_type(counts.max(initial=0)))
 
 
 def _take_unless_empty(values: Array, indices: Array) -> Array:

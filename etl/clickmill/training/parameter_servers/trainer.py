@@ -32,8 +32,9 @@ from clickmill.training.plan import read_plan
 from clickmill.training.schedule import batch_rows_per_rank
 from clickmill.training.tables import pool_lists
 
-SCORED_IDS = 1 << 20
-"""Scoring pulls the rows of about this many ids at a time. Most of them are repeats."""
+SCORED_VALUES = 1 << 26
+"""Scoring pulls rows for this many embedding values at a time. Most of the ids are repeats."""
+MAX_SCORED_IDS = 1 << 22
 SCORED_ROWS = 2048
 """It then passes this many rows through the network at a time."""
 _NO_GRADIENT = np.empty(0, np.float32)
@@ -208,7 +209,8 @@ class RemoteTrainer:
         self._dense.network.eval()
         inputs = self._shape.inputs
         histogram = MetricHistogram(lease.bin_count)
-        batch_rows = max(SCORED_ROWS, SCORED_IDS // len(inputs.slot_columns))
+        id_count = min(SCORED_VALUES // self._shape.width, MAX_SCORED_IDS)
+        batch_rows = max(SCORED_ROWS, id_count // len(inputs.slot_columns))
         first_row = 0
         with closing(host_batches(lease.rows, inputs, batch_rows, EpochPartition())) as batches:
             for arrays in batches:
