@@ -77,7 +77,7 @@ def train_on_cluster(base: Path, event_count: int) -> tuple[dict, list[str]]:
 
 
 def elasticity(data: Path, report: Report) -> None:
-    """Compares a run with twenty kills and additions of trainers, and a lost server, to a calm one."""
+    """Compares a calm run to one with twenty kills and additions of trainers, and a lost server."""
     base = prepared(data, 500_000)
     calm, _ = train_on_cluster(base, 0)
     shaken, events = train_on_cluster(base, EVENTS)

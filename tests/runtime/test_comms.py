@@ -28,9 +28,9 @@ def test_only_a_holder_of_the_certificate_is_served(monkeypatch):
     with closing(Endpoint(credentials, Rows)) as client:
         with closing(Endpoint(credentials, Rows)) as server:
             address = server.listen("127.0.0.1", double)
-            with closing(Endpoint(Credentials.generate(), Rows)) as other:
-                with pytest.raises(ConnectionLostError):
-                    other.connect(address)
+            other = Endpoint(Credentials.generate(), Rows)
+            with closing(other), pytest.raises(ConnectionLostError):
+                other.connect(address)
             with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as plain:
                 plain.sendall(b"no TLS here\n")
             assert not served

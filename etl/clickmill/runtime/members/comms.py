@@ -65,7 +65,7 @@ class Connection:
             self._outbox.put_nowait(None)
 
     async def _write(self) -> None:
-        from distributed.protocol import to_serialize
+        from distributed.protocol.serialize import to_serialize
 
         try:
             with suppress(OSError):
@@ -91,7 +91,8 @@ class Endpoint:
 
     def listen(self, host: str, serve: Callable[[Connection], None]) -> str:
         """Opens a free port, and returns its address. `serve` gets a thread for each connection."""
-        from distributed.comm import listen, unparse_host_port
+        from distributed.comm.addressing import unparse_host_port
+        from distributed.comm.core import listen
 
         def serve_until_lost(connection: Connection) -> None:
             with suppress(ConnectionLostError):
@@ -113,7 +114,7 @@ class Endpoint:
 
     def connect(self, address: str) -> Connection:
         """Returns a connection to another endpoint, or raises `ConnectionLostError`."""
-        from distributed.comm import connect
+        from distributed.comm.core import connect
 
         async def start() -> Connection:
             arguments = self._security.get_connection_args("worker")

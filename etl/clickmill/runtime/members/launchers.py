@@ -93,7 +93,7 @@ class DaskLauncher(Launcher):
     """
 
     def __init__(self, settings: RuntimeSettings, client: "Client") -> None:
-        from distributed.comm import get_address_host_port
+        from distributed.comm.addressing import get_address_host_port
         from distributed.utils import get_ip
 
         super().__init__(replace(settings, client=None))

@@ -66,7 +66,7 @@ class NoCache:
 
     def __init__(self, width: int, device: torch.device) -> None:
         self._device = device
-        self._nothing = _NO_ROWS, np.empty((0, width), np.float32)
+        self._nothing: tuple[Array, Array] = _NO_ROWS, np.empty((0, width), np.float32)
         self._unpushed = self._nothing
         self._values = self._nothing[1]
 

@@ -26,7 +26,9 @@ class DenseCopy:
         self.parameters: Tensor = torch.cat([each.detach().flatten() for each in parameters])
         self.gradient = torch.zeros_like(self.parameters)
         sizes = [each.numel() for each in parameters]
-        views = zip(self.parameters.split(sizes), self.gradient.split(sizes), strict=True)
+        views = zip(
+            torch.split(self.parameters, sizes), torch.split(self.gradient, sizes), strict=True
+        )
         for parameter, (values, gradient) in zip(parameters, views, strict=True):
             parameter.data = values.view_as(parameter)
             parameter.grad = gradient.view_as(parameter)  # The backward pass adds to it in place.

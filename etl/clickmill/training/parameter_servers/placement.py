@@ -14,7 +14,7 @@ def server_hosts(sites: Sequence[Site]) -> list[Site]:
     """Returns the sites that can run servers, with one of each node before a second of any."""
     usable = [site for site in sites if site.is_for_servers] or list(sites)
     seen: dict[str, int] = {}
-    ranked = []
+    ranked: list[tuple[int, int, Site]] = []
     for site in usable:
         seen[site.resources.node] = seen.get(site.resources.node, 0) + 1
         ranked.append((seen[site.resources.node], len(ranked), site))
