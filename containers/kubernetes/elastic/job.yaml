@@ -4,6 +4,8 @@ kind: Job
 metadata:
   name: clickmill-elastic-train
 spec:
+  # Resume the Job once the servers' workers run. Without them, it puts the servers beside trainers.
+  suspend: true
   # A retry resumes from the last checkpoint. A dead pod's lease on the workspace takes 45 s to
   # expire.
   backoffLimit: 8
@@ -21,7 +23,7 @@ spec:
         - name: train
           image: clickmill-train
           command: [clickmill, train, --base-dir, /work, --model, deepfm, --valid-days, "2",
-                    --strategy, ps, --scheduler, "tls://clickmill-scheduler:8786"]
+                    --strategy, ps, --servers, "2", --scheduler, "tls://clickmill-scheduler:8786"]
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 4Gi}

@@ -77,6 +77,16 @@ def test_bsp_without_a_cache_equals_one_process_on_the_same_batches(base, monkey
     assert evaluated.log_loss == pytest.approx(expected.log_loss, abs=1e-5)
 
 
+def test_seeds_do_not_reuse_the_version_of_another_strategy(base):
+    options = TINY | {"base_dir": base, "epochs": 1, "seeds": [1]}
+    with in_this_process():
+        plain = clickmill.train(**options)
+    served = clickmill.train(**options, strategy="ps")
+    assert served.path != plain.path
+    assert metrics_of(served.path)["experiment"] != metrics_of(plain.path)["experiment"]
+    assert clickmill.train(**options, strategy="ps").path == served.path
+
+
 def test_hybrid_on_a_dask_cluster_continues_a_model_of_a_users_log(tmp_path, client, monkeypatch):
     base = tmp_path / "shop"
     days = [shop.write_csv(tmp_path / f"day_{n}.csv", shop.make_rows(400, n)) for n in range(3)]
@@ -103,6 +113,7 @@ def members(command, role):
     return found
 
 
+@pytest.mark.extended
 def test_a_run_outlives_a_trainer_and_a_server_and_resumes_with_others(base):
     options = TINY | {"epochs": 20, "holdout_rows": 0, "checkpoint_seconds": 0.05}
     arguments = "train", "--base-dir", base, "--json", *flags(options)

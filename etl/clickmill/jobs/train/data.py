@@ -80,6 +80,10 @@ def select_data(
     is_plain = spec.split_seed == spec.settings.seed and spec.negative_rate == 1
     is_plain = is_plain and not spec.excluded and not has_test_part
     inputs = ModelInputs.from_transform(fitted.prepared.fit, spec.excluded)
+    # The strategy changes the result, but is not in the key, so that any can resume a checkpoint.
+    strategy = (
+        [options.strategy, options.bsp, options.cache_settings] if options.uses_servers else []
+    )
     return TrainingData(
         fitted=fitted,
         shape=ModelShape(inputs, spec.settings),
@@ -87,7 +91,9 @@ def select_data(
         validation=validation,
         transform_saw_validation=_transform_saw_validation(spec, refit),
         key=digest(spec.settings, *rows, *([] if is_plain else [variant])),
-        experiment=digest(msgspec.structs.replace(spec.settings, seed=0), *rows, variant),
+        experiment=digest(
+            msgspec.structs.replace(spec.settings, seed=0), *rows, variant, *strategy
+        ),
     )
 
 

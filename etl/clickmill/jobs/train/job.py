@@ -79,9 +79,11 @@ def _find_earlier_run(
     Without --seeds, that is so only if it was stopped just before it deleted the run's folder.
     """
     folder = checkpoints.run_folder(session.layout, spec.name, data.key)
-    if not session.options.seeds and not read_state(folder).metrics:
+    is_finished = bool(read_state(folder).metrics)
+    if not session.options.seeds and not is_finished:
         return None
-    version = find_published(session.layout.root / MODELS / spec.name, data.key)
+    experiment = "" if is_finished else data.experiment
+    version = find_published(session.layout.root / MODELS / spec.name, data.key, experiment)
     if version:
         session.progress.info(
             f"Seed {spec.settings.seed} was trained before, as {spec.name}/{version.name}."

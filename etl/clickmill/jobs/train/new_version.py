@@ -68,12 +68,16 @@ def publish_run(
     return version
 
 
-def find_published(model_folder: Path, run_key: str) -> Path | None:
-    """Returns the newest intact version that the run with this key has published, if any."""
+def find_published(model_folder: Path, run_key: str, experiment: str = "") -> Path | None:
+    """Returns the newest intact version that the run with this key has published, if any.
+
+    With `experiment`, the version must also belong to that.
+    """
     for number in reversed(list_versions(model_folder)):
         folder = model_folder / str(number)
         try:
-            if stored.read_metrics(folder).run == run_key:
+            metrics = stored.read_metrics(folder)
+            if metrics.run == run_key and experiment in ("", metrics.experiment):
                 return Model(folder).check().folder
         except (WorkspaceError, OSError):
             continue

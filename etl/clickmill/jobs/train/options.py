@@ -328,6 +328,12 @@ class TrainOptions(BackendOptions):
         return not self.force_live and bool(self.candidate or self.seeds or self.exclude)
 
     @property
+    def cache_settings(self) -> tuple[str, int, int]:
+        """Returns the policy, the bytes and the staleness of a trainer's cache."""
+        staleness = DEFAULT_STALENESS if self.staleness is None else self.staleness
+        return self.cache or DEFAULT_CACHE, self.cache_size or DEFAULT_CACHE_BYTES, staleness
+
+    @property
     def uses_servers(self) -> bool:
         """Whether parameter servers hold the embeddings."""
         return self.strategy != ALL_REDUCE

@@ -9,7 +9,7 @@ from clickmill.arrays import KEY_SPACE
 from clickmill.backends import GPU
 from clickmill.errors import ResourceError
 from clickmill.jobs.requirements import bytes_in, check_disk
-from clickmill.jobs.train.options import MAX_SERVERS
+from clickmill.jobs.train.options import DEFAULT_CACHE_BYTES, MAX_SERVERS
 from clickmill.models.shape import ModelShape
 from clickmill.runtime.members.sites import Site
 from clickmill.runtime.ranks.coordinator import ProcessGroup
@@ -49,10 +49,11 @@ def check_memory(shape: ModelShape, group: ProcessGroup, memory_limit: int | Non
         needed = _host_bytes(node, shape, embedding_rows)
         limit = min(node.memory, memory_limit or node.memory)
         if needed > limit or exceeds_32_bit_index:
+            room = node.memory - node.rank_count * _default_trainer_bytes(shape)
             raise ResourceError(
                 f"With {embedding_rows:,} embedding rows, {node.node} would need "
                 f"{format_bytes(needed)} of memory, and the limit is {format_bytes(limit)}.\n"
-                f"{_server_advice(shape, limit, node.memory)} Or {_SHRINK_ADVICE}."
+                f"{_server_advice(shape, min(limit, room), room)} Or {_SHRINK_ADVICE}."
             )
         first_rank += node.rank_count
 
@@ -113,7 +114,7 @@ def _server_advice(
         )
     count = counts[index]
     needed_nodes = math.ceil(count / max(1, node_bytes // _server_bytes(shape, count)))
-    advice = f"The tables would fit with --strategy hybrid --servers {count}, or with --strategy ps"
+    advice = f"The tables would fit with --strategy hybrid --servers {count}, or the same with ps"
     if needed_nodes > node_count:
         return f"{advice}, on {needed_nodes} nodes like this one."
     return f"{advice}."
@@ -122,6 +123,10 @@ def _server_advice(
 def _server_bytes(shape: ModelShape, server_count: int) -> int:
     rows = RowLayout(shape.matrix_shape[0], server_count).shard_rows
     return SERVER_BYTES + rows * (_bytes_per_embedding_row(shape) + CLOCK_BYTES)
+
+
+def _default_trainer_bytes(shape: ModelShape) -> int:
+    return RANK_BYTES + DEFAULT_CACHE_BYTES + shape.matrix_shape[0] * SLOT_BYTES
 
 
 def _trainer_bytes(shape: ModelShape, settings: ServerSettings, node: NodeResources) -> int:

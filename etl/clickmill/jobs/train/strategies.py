@@ -6,16 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from clickmill.errors import ResourceError
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.options import RuntimeOptions
 from clickmill.jobs.session import Session
 from clickmill.jobs.train import resources
-from clickmill.jobs.train.options import (
-    DEFAULT_CACHE,
-    DEFAULT_CACHE_BYTES,
-    DEFAULT_STALENESS,
-    TrainOptions,
-)
+from clickmill.jobs.train.options import TrainOptions
 from clickmill.models.shape import ModelShape
 from clickmill.runtime import trust
 from clickmill.runtime.members.launchers import Launcher, open_launcher
@@ -102,12 +98,18 @@ class _WithServers:
         self.spans_nodes = len({site.resources.node for site in self._sites}) > 1
         if options.strategy == HYBRID and len({each.node for each in self.nodes}) > 1:
             trust.require_trusted_network(trust.TRAINING, options.trusted_network)
+        if options.strategy == HYBRID and len({bool(each.gpus) for each in self.nodes}) > 1:
+            raise ResourceError(
+                "Only some of the workers have a GPU, and --strategy hybrid needs trainers of one "
+                "kind.\nUse --strategy ps, or --backend cpu."
+            )
+        cache, cache_bytes, staleness = options.cache_settings
         self._settings = ServerSettings(
             strategy=options.strategy,
             server_count=options.servers or placement.default_server_count(self._sites),
-            cache=options.cache or DEFAULT_CACHE,
-            cache_bytes=options.cache_size or DEFAULT_CACHE_BYTES,
-            staleness=DEFAULT_STALENESS if options.staleness is None else options.staleness,
+            cache=cache,
+            cache_bytes=cache_bytes,
+            staleness=staleness,
             bsp=options.bsp,
             trusted_network=options.trusted_network,
         )

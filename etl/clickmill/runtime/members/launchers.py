@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +38,13 @@ _children: dict[str, ChildProcess] = {}
 """The members that this process has started, by their ids."""
 
 
+@dataclass(frozen=True)
+class _Secret:
+    """Bytes that stay out of the log, to which a Dask worker writes a failed call's arguments."""
+
+    value: bytes = field(repr=False)
+
+
 class Launcher(ABC):
     """A way to start and end members."""
 
@@ -55,7 +62,8 @@ class Launcher(ABC):
         self, site: Site, member_id: str, module: str, config: bytes, log: Path, threads: int
     ) -> None:
         """Starts `python -m module`, and sends it `config` as a line. A lost site does nothing."""
-        self._call(site, _start_child, member_id, module, config, log, threads, self._settings)
+        secret = _Secret(config)
+        self._call(site, _start_child, member_id, module, secret, log, threads, self._settings)
 
     def is_running(self, site: Site, member_id: str) -> bool:
         """Returns whether a member's process is known to exist."""
@@ -186,7 +194,7 @@ def _detect(settings: RuntimeSettings, worker: Mapping[str, Any], is_slurm: bool
 
 
 def _start_child(
-    member_id: str, module: str, config: bytes, log: Path, threads: int, settings: RuntimeSettings
+    member_id: str, module: str, config: _Secret, log: Path, threads: int, settings: RuntimeSettings
 ) -> None:
     variables = visible_gpu_variables(settings) | {
         "OMP_NUM_THREADS": str(threads),
@@ -202,9 +210,16 @@ def _start_child(
             f"A worker cannot write to {log.parent}.\nThe workspace must be on a filesystem that "
             "all nodes share, and be mounted in the container."
         )
-    child = ChildProcess(module_command(module), env=child_environment(variables), log=log)
+    _kill_children([name for name, child in list(_children.items()) if not child.alive])
+    try:
+        child = ChildProcess(module_command(module), env=child_environment(variables), log=log)
+    except OSError as error:
+        raise ResourceError(
+            f"A process for training could not be started ({error}).\n"
+            "Remove the cause, and run the command again."
+        ) from None
     _children[member_id] = child
-    child.send(config)
+    child.send(config.value)
 
 
 def _is_running(member_id: str) -> bool:

@@ -32,6 +32,8 @@ class Member:
     """What messages call it, such as "server 2"."""
     site: Site
     log: Path
+    log_start: int = 0
+    """The bytes that earlier members have left in the log."""
     member_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     connection: Connection | None = None
     unsent: list[Message] = field(default_factory=list)
@@ -42,7 +44,8 @@ class Member:
         """Returns a sentence that says that it was lost, with the last error in its log."""
         text = f"{self.title.capitalize()} on {self.site.resources.node} was lost"
         with suppress(OSError):
-            for line in reversed(self.log.read_text(errors="replace").splitlines()):
+            own_text = self.log.read_bytes()[self.log_start :].decode(errors="replace")
+            for line in reversed(own_text.splitlines()):
                 if "Error" in line:
                     return f"{text} ({line[:MAX_QUOTED_CHARACTERS]})."
         return f"{text}."
@@ -71,7 +74,7 @@ class Roster:
     def start(self, title: str, site: Site, threads: int) -> Member:
         """Starts a member. Messages can be sent to it at once."""
         log = self._logs / f"{title.replace(' ', '-')}.log"
-        member = Member(title, site, log)
+        member = Member(title, site, log, log.stat().st_size if log.exists() else 0)
         self._members[member.member_id] = member
         config = MemberConfig(member.member_id, self._address, site.host, self._credentials)
         line = msgspec.json.encode(config)

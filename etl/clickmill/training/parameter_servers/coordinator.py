@@ -26,6 +26,7 @@ from clickmill.storage.files import FileFingerprint, concat_fingerprints
 from clickmill.training.loader import EpochPartition, host_batches
 from clickmill.training.metrics import COARSE_BINS, FINE_BINS, MetricHistogram
 from clickmill.training.parameter_servers import messages
+from clickmill.training.parameter_servers.placement import set_aside_count
 from clickmill.training.parameter_servers.settings import ServerSettings
 from clickmill.training.parameter_servers.team import Team, TeamLostError
 from clickmill.training.plan import Checkpoint, read_plan, read_state
@@ -42,20 +43,22 @@ MAX_SCORED_ROWS = 4_000_000
 """A lease on scoring has at most this many rows."""
 MAX_RESTARTS = 5
 """The run ends if the team is lost more often than this between two checkpoints."""
-_ALL_COUNT = np.empty(0, np.bool_)
+_NO_MASK = np.empty(0, np.bool_)
 
 
 def train_with_servers(
     launcher: Launcher, settings: ServerSettings, folder: Path, logs: Path, progress: Progress
 ) -> None:
     """Completes the plan in `folder`. After a loss, it starts again from the last checkpoint."""
+    # A restart waits for a lost server's worker, because no other one has memory for its rows.
+    site_count = min(settings.server_count, set_aside_count(launcher.sites()))
     roster = Roster(launcher, MEMBER_MODULE, messages.ToCoordinator, logs)
     restarts, checkpoint_step = 0, read_state(folder).step
     with closing(roster), progress.stage("train", [1]) as stage:
         while True:
             try:
                 with ExitStack() as stack:
-                    team = Team(roster, launcher, settings, folder, progress.info)
+                    team = Team(roster, launcher, settings, folder, progress.info, site_count)
                     team.start(stack)
                     Coordinator(team, settings, folder, progress, stage).run()
                 stage.note = ""
@@ -175,13 +178,14 @@ class Coordinator:
         lease_steps = LOCK_STEP_LEASE_STEPS
         if not self._settings.is_lock_step:
             trainer_count = max(1, len(self._team.trainers))
-            per_trainer = math.ceil((round_end - state.step) / (trainer_count * MAX_LEASE_STEPS))
-            lease_steps = math.ceil((round_end - state.step) / (trainer_count * per_trainer))
+            leases_each = math.ceil((round_end - state.step) / (trainer_count * MAX_LEASE_STEPS))
+            lease_steps = math.ceil((round_end - state.step) / (trainer_count * leases_each))
         for number in itertools.count(1):
             start, state.step = state.step, min(state.step + lease_steps, round_end)
             is_whole_turn = self._settings.is_lock_step or number >= len(self._team.trainers)
             is_last = state.step == round_end or (is_whole_turn and schedule.is_checkpoint_due)
-            yield messages.Train(start, state.step, is_last or not self._settings.is_lock_step)
+            flushes = is_last or not self._settings.is_lock_step
+            yield messages.Train(start, state.step, flushes)
             if is_last:
                 return
 
@@ -191,14 +195,14 @@ class Coordinator:
         rows = plan.holdout.row_count
         holdout = list(host_batches(plan.holdout, plan.shape.inputs, rows, EpochPartition()))
         masks = holdout_masks(plan, holdout)
-        return np.concatenate(masks) if masks else _ALL_COUNT
+        return np.concatenate(masks) if masks else _NO_MASK
 
     def _score(
         self,
         selections: Sequence[RowSelection],
         bin_count: int,
         negative_rate: float = 1,
-        mask: Array = _ALL_COUNT,
+        mask: Array = _NO_MASK,
         *,
         weighted: bool = True,
     ) -> MetricHistogram:

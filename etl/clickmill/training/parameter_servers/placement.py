@@ -10,6 +10,11 @@ def trainer_sites(sites: Sequence[Site]) -> list[Site]:
     return [site for site in sites if not site.is_for_servers]
 
 
+def set_aside_count(sites: Sequence[Site]) -> int:
+    """Returns the number of sites that are set aside for servers."""
+    return sum(site.is_for_servers for site in sites)
+
+
 def server_hosts(sites: Sequence[Site]) -> list[Site]:
     """Returns the sites that can run servers, with one of each node before a second of any."""
     usable = [site for site in sites if site.is_for_servers] or list(sites)
@@ -29,5 +34,4 @@ def server_sites(sites: Sequence[Site], server_count: int) -> list[Site]:
 
 def default_server_count(sites: Sequence[Site]) -> int:
     """Returns one for each site that is set aside for servers, or else one for each node."""
-    set_aside = [site for site in sites if site.is_for_servers]
-    return len(set_aside) or len({site.resources.node for site in sites})
+    return set_aside_count(sites) or len({site.resources.node for site in sites})

@@ -21,6 +21,7 @@ def work(link: JobLink) -> None:
     if isinstance(order, BecomeServer):
         torch.set_num_threads(1)
         Server(link, order).run()
+        return
     torch.set_num_threads(order.threads)
     pa.set_cpu_count(1)
     if order.gpu is not None:

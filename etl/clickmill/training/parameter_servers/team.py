@@ -8,26 +8,35 @@ import itertools
 import os
 import tempfile
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from clickmill.errors import ResourceError
-from clickmill.runtime import nccl
+from clickmill.runtime import nccl, trust
 from clickmill.runtime.members.launchers import Launcher
 from clickmill.runtime.members.member import Message
 from clickmill.runtime.members.roster import Lost, Member, Roster
 from clickmill.runtime.members.sites import Site
 from clickmill.runtime.ranks.node import STARTUP_TIMEOUT_SECONDS
 from clickmill.training.parameter_servers import messages
-from clickmill.training.parameter_servers.placement import server_sites, trainer_sites
+from clickmill.training.parameter_servers.placement import (
+    server_sites,
+    set_aside_count,
+    trainer_sites,
+)
 from clickmill.training.parameter_servers.settings import HYBRID, ServerSettings
 
 SITE_POLL_SECONDS = 1
+MAX_LOSSES_IN_ONE_PLACE = 5
+"""A place gets no further trainer once it has lost this many since its last finished lease."""
 MAX_LOSSES_PER_TRAINER = 10
-"""The run ends if this many times as many trainers as it has are lost before any lease is done."""
+"""The run ends after this many losses for each trainer of its peak, with no lease in between."""
+
+_Place = tuple[str, int]
+"""The name of a site, and the index of a trainer there."""
 
 
 class TeamLostError(ResourceError):
@@ -44,15 +53,20 @@ class Team:
         settings: ServerSettings,
         folder: Path,
         log: Callable[[str], None],
+        server_site_count: int = 0,
     ) -> None:
+        """The team starts only once `server_site_count` sites are set aside for servers."""
+        self._server_site_count = server_site_count
         self._roster = roster
         self._launcher = launcher
         self._settings = settings
         self._folder = str(folder)
         self._log = log
         self.servers: list[Member] = []
-        self._trainers: dict[tuple[str, int], Member] = {}
-        """The trainers, by their site and their index there."""
+        self._trainers: dict[_Place, Member] = {}
+        self._peak_trainer_count = 0
+        self._losses: Counter[_Place] = Counter()
+        self._last_lost: Member | None = None
         self._idle: deque[Member] = deque()
         self._addresses: list[str] = []
         self._titles = (f"trainer {number}" for number in itertools.count())
@@ -119,15 +133,20 @@ class Team:
             if not held and not returned and is_exhausted:
                 return
             member, message = self._postponed.popleft() if self._postponed else self._next_event()
-            if isinstance(message, Lost) and member in held:
-                returned.append(held.pop(member))
+            if isinstance(message, Lost):
+                if member in held:
+                    returned.append(held.pop(member))
             elif isinstance(message, messages.Ready):
                 self._roster.send(member, messages.Connect(self._addresses))
-            elif member and not isinstance(message, Lost) and member in self.trainers:
+            elif member in self.trainers:  # It has answered a lease, or is new and has connected.
                 self._idle.append(member)
                 if member in held:
                     self._losses_since_work = 0
+                    self._losses.pop(self._place_of(member), None)
                     yield held.pop(member), message
+
+    def _place_of(self, trainer: Member) -> _Place:
+        return next(place for place, each in self._trainers.items() if each is trainer)
 
     def _await(self, members: Sequence[Member]) -> list[Any]:
         answers = {member: message for member, message in self._postponed if member in members}
@@ -152,24 +171,29 @@ class Team:
         return member, message
 
     def _forget_trainer(self, member: Member) -> None:
+        place = self._place_of(member)
+        del self._trainers[place]
+        self._losses[place] += 1
         self._losses_since_work += 1
-        if self._losses_since_work > MAX_LOSSES_PER_TRAINER * len(self._trainers):
-            raise ResourceError(
-                f"{member.describe_loss()} So were many before it, without any progress.\n"
-                f"See {member.log}. The same command resumes from the last checkpoint."
-            )
+        self._last_lost = member
+        if self._losses_since_work > MAX_LOSSES_PER_TRAINER * self._peak_trainer_count:
+            raise _repeated_losses_error(member)
         self._log(f"{member.describe_loss()} Another takes over its lease.")
-        self._trainers = {key: each for key, each in self._trainers.items() if each is not member}
+        if self._losses[place] >= MAX_LOSSES_IN_ONE_PLACE:
+            self._log(f"It is not started again there, after {self._losses[place]} such losses.")
         self._idle = deque(each for each in self._idle if each is not member)
 
     def _replace_trainers(self) -> None:
         now = time.monotonic()
         if now - self._sites_read_at > SITE_POLL_SECONDS:
-            self._fill_sites(self._launcher.sites())
+            sites = self._launcher.sites()
+            self._fill_sites(sites)
+            if trainer_sites(sites) and not self._trainers and self._last_lost:
+                raise _repeated_losses_error(self._last_lost)
         if self._trainers:
             self._had_trainers_at = now
         elif now - self._had_trainers_at > STARTUP_TIMEOUT_SECONDS:
-            raise _no_workers_error()
+            raise _no_workers_error("trainer")
 
     def _fill_sites(self, sites: Sequence[Site]) -> None:
         """Starts a trainer in each place that has none."""
@@ -177,7 +201,8 @@ class Team:
         for site in trainer_sites(sites):
             resources = site.resources
             for index in range(resources.rank_count):
-                if (site.name, index) in self._trainers:
+                place = site.name, index
+                if place in self._trainers or self._losses[place] >= MAX_LOSSES_IN_ONE_PLACE:
                     continue
                 order = messages.BecomeTrainer(
                     self._folder,
@@ -189,15 +214,19 @@ class Team:
                 )
                 trainer = self._roster.start(next(self._titles), site, order.threads)
                 self._roster.send(trainer, order)
-                self._trainers[site.name, index] = trainer
+                self._trainers[place] = trainer
+        self._peak_trainer_count = max(self._peak_trainer_count, len(self._trainers))
 
     def _wait_for_sites(self) -> list[Site]:
         deadline = time.monotonic() + STARTUP_TIMEOUT_SECONDS
-        while not trainer_sites(sites := self._launcher.sites()):
+        while True:
+            sites = self._launcher.sites()
+            has_server_sites = set_aside_count(sites) >= self._server_site_count
+            if has_server_sites and trainer_sites(sites):
+                return sites
             if time.monotonic() > deadline:
-                raise _no_workers_error()
+                raise _no_workers_error("trainer" if has_server_sites else "lost server")
             time.sleep(SITE_POLL_SECONDS)
-        return sites
 
     def _store_address(
         self, first: messages.Ready, stack: ExitStack
@@ -206,14 +235,21 @@ class Team:
         if self._settings.strategy != HYBRID or self.world_size == 1:
             return None
         if len({trainer.site.resources.node for trainer in self.trainers}) > 1:
-            assert first.store, "The job has checked that a network is trusted."
+            trust.require_trusted_network(trust.TRAINING, self._settings.trusted_network)
             return first.store
         private = tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
         return os.path.join(stack.enter_context(private), "store")
 
 
-def _no_workers_error() -> ResourceError:
+def _repeated_losses_error(member: Member) -> ResourceError:
     return ResourceError(
-        f"For {STARTUP_TIMEOUT_SECONDS} s, the Dask cluster has had no worker for a trainer.\n"
+        f"{member.describe_loss()} So were many before it, without any progress.\n"
+        f"See {member.log}. The same command resumes from the last checkpoint."
+    )
+
+
+def _no_workers_error(role: str) -> ResourceError:
+    return ResourceError(
+        f"For {STARTUP_TIMEOUT_SECONDS} s, the Dask cluster has had no worker for a {role}.\n"
         "Start some. The same command resumes from the last checkpoint."
     )

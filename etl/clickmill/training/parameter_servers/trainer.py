@@ -1,5 +1,6 @@
 """This module is a trainer of a run with parameter servers. It works through its leases."""
 
+import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -32,11 +33,12 @@ from clickmill.training.plan import read_plan
 from clickmill.training.schedule import batch_rows_per_rank
 from clickmill.training.tables import pool_lists
 
-SCORED_VALUES = 1 << 26
-"""Scoring pulls rows for this many embedding values at a time. Most of the ids are repeats."""
-MAX_SCORED_IDS = 1 << 22
+SCORED_IDS = 1 << 22
+"""Scoring reads this many ids at a time. Most of them are repeats, which need only one pull."""
+MAX_PULLED_VALUES = 1 << 22
+"""It divides those rows until a pull has at most this many embedding values."""
 SCORED_ROWS = 2048
-"""It then passes this many rows through the network at a time."""
+"""It passes at most this many rows through the network at a time."""
 _NO_GRADIENT = np.empty(0, np.float32)
 
 
@@ -47,6 +49,10 @@ class _Batch(NamedTuple):
     rows: Array
     indices: Array
     """For each id of the batch, the index of its row in `rows`."""
+
+
+def _slice_rows(arrays: ArrayBatch, rows: slice) -> ArrayBatch:
+    return ArrayBatch(*(each[rows] for each in arrays if each is not None))
 
 
 class RemoteTrainer:
@@ -209,12 +215,11 @@ class RemoteTrainer:
         self._dense.network.eval()
         inputs = self._shape.inputs
         histogram = MetricHistogram(lease.bin_count)
-        id_count = min(SCORED_VALUES // self._shape.width, MAX_SCORED_IDS)
-        batch_rows = max(SCORED_ROWS, id_count // len(inputs.slot_columns))
+        batch_rows = max(SCORED_ROWS, SCORED_IDS // max(1, len(inputs.slot_columns)))
         first_row = 0
         with closing(host_batches(lease.rows, inputs, batch_rows, EpochPartition())) as batches:
             for arrays in batches:
-                logits = self._predict(self._find_rows(arrays))
+                logits = np.concatenate([self._predict(each) for each in self._divide(arrays)])
                 stop = first_row + len(logits)
                 mask = lease.mask[first_row:stop] if len(lease.mask) else slice(None)
                 weights = (
@@ -224,6 +229,17 @@ class RemoteTrainer:
                 first_row = stop
         bins = np.flatnonzero(histogram.sums[ROWS])
         return messages.Scored(bins, histogram.sums[:, bins], self._tables.pop_traffic())
+
+    def _divide(self, arrays: ArrayBatch) -> Iterator[_Batch]:
+        """Yields the rows in order, in batches whose embeddings fit into one pull."""
+        batch, row_count = self._find_rows(arrays), len(arrays.labels)
+        piece_count = math.ceil(len(batch.rows) * self._shape.width / MAX_PULLED_VALUES)
+        if piece_count <= 1 or row_count == 1:
+            yield batch
+            return
+        size = math.ceil(row_count / piece_count)
+        for start in range(0, row_count, size):
+            yield from self._divide(_slice_rows(arrays, slice(start, start + size)))
 
     def _predict(self, batch: _Batch) -> Array:
         source = NoCache(self._shape.width, self._device)
@@ -237,8 +253,7 @@ class RemoteTrainer:
         with torch.no_grad():
             for start in range(0, len(indices), SCORED_ROWS):
                 rows = slice(start, start + SCORED_ROWS)
-                arrays = ArrayBatch(*(each[rows] for each in batch.arrays if each is not None))
-                tensors = TensorBatch.from_numpy(arrays, self._device)
+                tensors = TensorBatch.from_numpy(_slice_rows(batch.arrays, rows), self._device)
                 logits.append(
                     self._logits(tensors, values, indices[rows].flatten().to(self._device))
                 )

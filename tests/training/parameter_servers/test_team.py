@@ -1,0 +1,98 @@
+"""A team gets every lease done while workers come and go. Its members here answer at once."""
+
+from collections import deque
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from clickmill import ResourceError
+from clickmill.runtime.members.roster import Lost, Member
+from clickmill.runtime.members.sites import Site
+from clickmill.training.parameter_servers import messages, team
+
+SETTINGS = SimpleNamespace(strategy="ps", server_count=1, is_lock_step=False)
+
+
+def site(name, is_for_servers=False):
+    resources = SimpleNamespace(node=name, rank_count=1, gpus=(), threads_per_rank=1)
+    return Site(name=name, host=name, resources=resources, is_for_servers=is_for_servers)
+
+
+class Cluster:
+    """A launcher and a roster in one. A member is lost at once if its site is broken."""
+
+    def __init__(self, trainer_count):
+        self.workers = [site("servers", True), *(site(f"w{n}") for n in range(trainer_count))]
+        self.broken = set()
+        self.members = []
+        self.events = deque()
+
+    def sites(self):
+        return self.workers
+
+    def start(self, title, place, threads):
+        self.members.append(Member(title, place, Path("missing.log")))
+        return self.members[-1]
+
+    def send(self, member, order):
+        if member.site not in self.workers:
+            return
+        is_first = isinstance(order, messages.BecomeServer | messages.BecomeTrainer)
+        answer = messages.Ready() if is_first else messages.Done()
+        self.events.append((member, Lost() if member.site.name in self.broken else answer))
+
+    def next_event(self):
+        return self.events.popleft() if self.events else None
+
+
+def start(cluster):
+    started = team.Team(cluster, cluster, SETTINGS, Path(), print, server_site_count=1)
+    started.start(ExitStack())
+    return started
+
+
+def finish(started, count):
+    return sorted(lease for lease, _ in started.share(iter(range(count))))
+
+
+@pytest.fixture(autouse=True)
+def without_waits(monkeypatch):
+    monkeypatch.setattr(team, "SITE_POLL_SECONDS", 0)
+
+
+def test_the_last_of_48_trainers_does_the_leases_of_all():
+    cluster = Cluster(48)
+    started = start(cluster)
+    assert finish(started, 200) == list(range(200))
+    cluster.workers, gone = cluster.workers[:2], cluster.workers[2:]
+    cluster.events += [(each, Lost()) for each in started.trainers if each.site in gone]
+    assert finish(started, 200) == list(range(200))
+    assert len(started.trainers) == 1
+
+
+def test_a_worker_whose_trainers_always_fail_is_given_up():
+    cluster = Cluster(2)
+    cluster.broken = {"w0"}
+    assert finish(start(cluster), 200) == list(range(200))
+    assert sum(each.site.name == "w0" for each in cluster.members) == team.MAX_LOSSES_IN_ONE_PLACE
+
+
+def test_the_run_ends_if_the_trainers_of_every_worker_fail():
+    cluster = Cluster(2)
+    cluster.broken = {"w0", "w1"}
+    with pytest.raises(ResourceError, match="So were many before it"):
+        finish(start(cluster), 1)
+
+
+def test_a_lost_server_waits_for_its_worker_and_never_joins_a_trainer(monkeypatch):
+    cluster = Cluster(1)
+    answers = iter([cluster.workers[1:]] * 3)
+    cluster.sites = lambda: next(answers, cluster.workers)
+    assert [each.site.name for each in start(cluster).servers] == ["servers"]
+
+    monkeypatch.setattr(team, "STARTUP_TIMEOUT_SECONDS", 0)
+    cluster.workers = cluster.workers[1:]
+    with pytest.raises(ResourceError, match="no worker for a lost server"):
+        start(cluster)
