@@ -82,7 +82,8 @@ def link(data: Path, report: Report) -> None:
     """Times the cache on a link of 1 Gbit/s. It needs root, for the network namespace."""
     base = prepared(data, 250_000)
     report.table("Model", "Samples/s without a cache", "With the default cache", "Speed-up")
-    for model in "--model=deepfm", "--model=fm --embedding-dim=128":
+    wide = "--model=fm --embedding-dim=128"
+    for model in "--model=deepfm", wide, f"{wide} --batch-size=512":
         flags = f"--workers=2 --strategy=ps --valid-rows=10000 {model}"
         plain, cached = (
             train(base, f"{flags} --cache={cache}", LIMITED_LINK)["samples_per_second"]

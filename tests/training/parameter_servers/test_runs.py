@@ -113,7 +113,6 @@ def members(command, role):
     return found
 
 
-@pytest.mark.extended
 def test_a_run_outlives_a_trainer_and_a_server_and_resumes_with_others(base):
     options = TINY | {"epochs": 20, "holdout_rows": 0, "checkpoint_seconds": 0.05}
     arguments = "train", "--base-dir", base, "--json", *flags(options)

@@ -68,7 +68,7 @@ class NoCache:
         self._device = device
         self._nothing: tuple[Array, Array] = _NO_ROWS, np.empty((0, width), np.float32)
         self._unpushed = self._nothing
-        self._values = self._nothing[1]
+        self._values: Array = self._nothing[1]
 
     def request(self, rows: Array) -> RowRequest:
         """Returns the request for all of these rows."""
@@ -123,7 +123,7 @@ class RowCache:
         self._is_adagrad = settings.embedding_optimizer == "adagrad"
         self._permanent_room = int(MAX_PERMANENT_SHARE * max(0, capacity - 2 * batch_capacity))
 
-        self._slot_after = np.zeros(row_count, np.int32)
+        self._slots_plus_one = np.zeros(row_count, np.int32)
         """For each row of the matrix, its slot plus one. Untouched zeros take no memory."""
         self._rows = np.full(capacity, _FREE, np.int64)
         self._free_slots = np.arange(capacity)
@@ -185,7 +185,7 @@ class RowCache:
         return self._write_back(np.flatnonzero(self._update_counts))
 
     def _slots_of(self, rows: Array) -> Array:
-        return self._slot_after[rows].astype(np.int64) - 1
+        return self._slots_plus_one[rows].astype(np.int64) - 1
 
     def _on_device(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -232,13 +232,13 @@ class RowCache:
 
     def _release(self, slots: Array) -> None:
         if len(slots):
-            self._slot_after[self._rows[slots]] = 0
+            self._slots_plus_one[self._rows[slots]] = 0
             self._rows[slots] = _FREE
             self._free_slots = np.concatenate([self._free_slots, slots])
 
     def _admit(self, rows: Array) -> Array:
         slots, self._free_slots = np.split(self._free_slots, [len(rows)])
-        self._slot_after[rows] = slots + 1
+        self._slots_plus_one[rows] = slots + 1
         self._rows[slots] = rows
         self._clocks[slots] = NOT_HELD
         self._uses[slots] = 0
