@@ -14,7 +14,7 @@ from benchmarks.measure import CLICKMILL, Report, memory_of
 from benchmarks.parameter_servers.runs import prepared, train_command
 
 LIMIT = 1_000_000_000
-MODEL = "--model=fm --embedding-dim=800 --batch-size=256 --holdout-rows=0 --valid-rows=5000"
+MODEL = "--model=fm --embedding-dim=1000 --batch-size=256 --holdout-rows=0 --valid-rows=5000"
 
 
 def own_memory(process: psutil.Process) -> int:
@@ -28,7 +28,7 @@ def own_memory(process: psutil.Process) -> int:
 
 def memory(data: Path, report: Report) -> None:
     """Asks `train` how many servers the model needs, trains with those, and serves the result."""
-    base = prepared(data, 100_000, min_count=1)
+    base = prepared(data, 200_000, min_count=1)
     flags = f"{MODEL} --memory-limit={LIMIT}"
     refusal = subprocess.run(
         train_command(base, flags), capture_output=True, text=True, check=False
