@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 MANUAL = Path(__file__).parents[2] / "docs/schemas.md"
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("name", "label", "header_lines", "min_auc"),
     [("avazu_train.csv.gz", "click", 1, 0.705 - 0.018), ("frappe.libfm.gz", "1", 0, 0.915 - 0.005)],

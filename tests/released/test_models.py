@@ -96,6 +96,7 @@ def test_withdrawn_version_still_scores_when_it_is_named(predict, assert_scores)
 
 @pytest.mark.usefixtures("training")
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_training_continues_from_the_stored_weights(mill, base, predict, assert_scores, model):
     """With learning rates of 0, the new version must score as the one that it continues."""
     before = contents(base, ["models"])
@@ -119,6 +120,7 @@ def test_server_gives_the_stored_scores_on_the_released_routes(base, lines, asse
 
 
 @pytest.mark.usefixtures("serve_extra")
+@pytest.mark.slow
 def test_server_reads_the_released_redis_keys(base, store, released_keys, lines, assert_scores):
     url, connection = store
     connection.mset(released_keys)

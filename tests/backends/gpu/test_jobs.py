@@ -141,7 +141,7 @@ def test_stats_alone_keeps_no_rows(on, synthetic, monkeypatch):
     assert on_both(on, "stats", synthetic(3000), part_rows=1700).rows == 6000
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.gpu_check
 def test_a_million_rows_stay_on_the_device(on, synthetic):
     """Besides the text, only counts, dictionaries and pages are copied to or from the GPU.

@@ -6,6 +6,8 @@ from tests.support import shop
 from tests.support.same_results import on_both
 
 
+@pytest.mark.slow
+@pytest.mark.gpu_check
 def test_every_role_has_the_cpus_bytes(on, tmp_path):
     pytest.importorskip("duckdb")
     days = [shop.write_csv(tmp_path / f"day_{n}.csv", shop.make_rows(900, n)) for n in range(2)]

@@ -80,6 +80,7 @@ def test_raw_parquet_under_the_hubs_names_is_taken_with_its_nulls(mill, base):
     assert_clustered(base, ROWS)
 
 
+@pytest.mark.slow
 def test_copy_of_another_workspaces_parquet_is_taken(mill, base, client, tmp_path):
     clickmill.prepare(write_text(tmp_path / "day_0", ROWS), base_dir=tmp_path / "a", client=client)
     shutil.copytree(tmp_path / "a/crit_parquet", base / "crit_parquet")
@@ -148,6 +149,7 @@ def test_flags_of_the_script_download_unpack_convert_and_cluster(dask_main, base
     assert (len(found["centers"]), found["seed"]) == (8, 100)
 
 
+@pytest.mark.slow
 def test_script_leaves_its_own_parquet_alone(dask_main, base):
     table = oracle.prepared(ROWS)
     write_parquet(base / "crit_parquet/day_0.parquet", pa.Table.from_pandas(table))

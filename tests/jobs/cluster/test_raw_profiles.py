@@ -23,6 +23,7 @@ def _small_limits(monkeypatch):
     monkeypatch.setattr(sample, "SAMPLE_ROWS", 500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "options"),
     [

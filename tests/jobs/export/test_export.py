@@ -327,10 +327,10 @@ def test_a_mount_point_takes_an_export_unless_it_is_too_small(mill, prepare, oth
     assert [pq.read_table(path) for path in other_filesystem.iterdir()] == [rows]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "options",
-    [pytest.param(["dlrm"], marks=pytest.mark.extended), ["parquet", "--shuffle", "--shards", 3]],
+    [["dlrm"], ["parquet", "--shuffle", "--shards", 3]],
 )
 def test_a_killed_export_shows_nothing_and_goes_on(mill, base, out, tmp_path, options):
     mill.synth(days="0-2", rows=350_000)

@@ -49,7 +49,7 @@ def assert_same_workspace(found, expected):
         assert pq.read_metadata(theirs).metadata.keys() >= pq.read_metadata(path).metadata.keys()
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_native_engine_agrees_with_plain_nvtabular_on_real_rows(
     python, mill, base, real_data, tmp_path
 ):
@@ -70,7 +70,7 @@ def test_native_engine_agrees_with_plain_nvtabular_on_real_rows(
     np.testing.assert_allclose(ours[names], theirs[names], rtol=0, atol=TOLERANCE)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_engine_leaves_the_native_workspace_from_real_files(python, client, real_data, tmp_path):
     names = "tb_day0_head1000.gz", "kaggle_w261_a.csv", "kaggle_test_tiny_id_nolabel_crlf.csv"
     days = [real_data / name for name in (*names, "kaggle_dlrover_spreadsheet_damaged.csv")]
@@ -230,7 +230,7 @@ band.steps = [{ op = "fill" }]
 """
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_own_log_agrees_with_nvtabulars_operators_on_real_rows(python, base, real_data, tmp_path):
     rows = pd.read_csv(real_data / "own/taobao_ads.csv", dtype=str)
     rows[:70].to_csv(tmp_path / "day_0.csv", index=False)

@@ -46,6 +46,7 @@ def assert_untouched(mill, base, before):
     assert contents(base, RESULTS) == before
 
 
+@pytest.mark.slow
 def test_centers_that_a_refit_would_outdate_are_refused_before_any_row_is_written(mill, base, day):
     before, centers = contents(base, RESULTS), base / "clusters/kmeans.json"
     fitted = json.loads(centers.read_text())["centers"]
@@ -75,6 +76,7 @@ FAILURES = {
 
 
 @pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.slow
 def test_failure_changes_no_result_and_no_input(mill, base, day, failure):
     bad = write(day.parent / "day_3", with_cell(ROWS, 500, "I2", b"?"))
     write(day.parent / "day_3.gz", gzip.compress(as_text(ROWS))[:-900])
@@ -85,6 +87,7 @@ def test_failure_changes_no_result_and_no_input(mill, base, day, failure):
     assert_untouched(mill, base, before)
 
 
+@pytest.mark.slow
 def test_days_that_a_failed_run_dropped_come_back_though_their_raw_files_are_gone(mill, base, day):
     shutil.rmtree(base / "crit_orig")
     before = contents(base, RESULTS)

@@ -25,6 +25,7 @@ def rejections(result):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["text", "gzip", "parquet"])
 def test_skipped_rows_are_kept_with_position_and_reason(mill, base, form):
     path, text = base / "crit_orig/day_0", b"A title\n" + DAMAGED.to_csv(index=False).encode()

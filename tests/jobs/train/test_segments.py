@@ -31,6 +31,7 @@ def days(mill, tmp_path):
     return paths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"k": 4}, {"algorithm": "dbscan", "eps": 0.03, "min_samples": 40}]
 )

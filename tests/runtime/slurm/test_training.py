@@ -33,6 +33,7 @@ def test_two_nodes_train_and_resume_after_one_is_killed(slurm, mill, base, tmp_p
     assert not list(base.glob("runs/*/private"))
 
 
+@pytest.mark.extended
 def test_two_tasks_on_one_node_need_no_trusted_network(slurm, mill, base, tmp_path):
     mill.synth(days="0-1", rows=2000)
     mill.prepare()
