@@ -6,7 +6,7 @@ from benchmarks.measure import Report
 from benchmarks.parameter_servers.runs import prepared, train
 
 STALENESSES = 3, 10, 100, 1000
-CACHE_MEGABYTES = 5, 7, 250
+CACHE_MEGABYTES = 20, 40, 250
 LIMITED_LINK = (
     "unshare",
     "--net",
@@ -43,8 +43,11 @@ def strategies(data: Path, report: Report) -> None:
 
 
 def sweep(data: Path, report: Report) -> None:
-    """Varies the staleness and the cache's size, and plots the results as sweep.png in `data`."""
-    base = prepared(data, 500_000)
+    """Varies the staleness and the cache's size, and plots the results as sweep.png in `data`.
+
+    Every value gets a row of its own here, since the smallest cache would hold the usual tables.
+    """
+    base = prepared(data, 500_000, min_count=1)
     report.table("Setting", "AUC", "Traffic", "Hit rate")
 
     def measure(flags: str) -> tuple[float, float]:
