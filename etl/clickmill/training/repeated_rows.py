@@ -4,7 +4,7 @@ A model that memorizes its training rows keeps improving on those, so early stop
 too late if they were counted.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -23,7 +23,7 @@ MAX_SEARCHED_ROWS = 5_000_000
 _MAX_HASH = np.array([2**64 - 1], np.uint64)
 
 
-def holdout_masks(plan: TrainingPlan, holdout: Sequence[ArrayBatch]) -> list[Array] | None:
+def holdout_masks(plan: TrainingPlan, holdout: Iterable[ArrayBatch]) -> list[Array] | None:
     """Returns a mask of the rows that count in each batch of the holdout, or None if all do."""
     if not plan.stops_early or plan.training.row_count > MAX_SEARCHED_ROWS:
         return None
@@ -34,7 +34,7 @@ def holdout_masks(plan: TrainingPlan, holdout: Sequence[ArrayBatch]) -> list[Arr
     )
 
 
-def unseen_row_masks(holdout: Sequence[ArrayBatch], training: Iterable[ArrayBatch]) -> list[Array]:
+def unseen_row_masks(holdout: Iterable[ArrayBatch], training: Iterable[ArrayBatch]) -> list[Array]:
     """Returns a mask for each holdout batch, which is True for the rows that training lacks.
 
     Rows are compared by their features, not their labels. If every holdout row occurs in training,

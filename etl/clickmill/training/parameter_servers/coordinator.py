@@ -193,7 +193,7 @@ class Coordinator:
     def _holdout_mask(self) -> Array:
         plan = self._plan
         rows = plan.holdout.row_count
-        holdout = list(host_batches(plan.holdout, plan.shape.inputs, rows, EpochPartition()))
+        holdout = host_batches(plan.holdout, plan.shape.inputs, rows, EpochPartition())
         masks = holdout_masks(plan, holdout)
         return np.concatenate(masks) if masks else _NO_MASK
 

@@ -53,7 +53,7 @@ class Team:
         settings: ServerSettings,
         folder: Path,
         log: Callable[[str], None],
-        server_site_count: int = 0,
+        server_site_count: int,
     ) -> None:
         """The team starts only once `server_site_count` sites are set aside for servers."""
         self._server_site_count = server_site_count
