@@ -22,6 +22,7 @@ OPTIONS_FROM = {"plan": "run"}
 OTHER_PARAMETERS = {
     "inputs": "Read these files, folders, globs or URLs, of text, archives or Parquet.",
     "models": "Evaluate these, each as NAME, NAME/VERSION, NAME/FIRST-LAST, NAME/* or a folder.",
+    "node": "List the neighbours of this node, as VALUE or COLUMN=VALUE.",
     "job": "Plan this command. Only its own options may be given.",
     "base_dir": "Use this folder as the workspace.",
     "client": "Run on this Dask client's cluster instead of starting workers.",

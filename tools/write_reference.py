@@ -20,7 +20,7 @@ import click
 
 import clickmill
 from clickmill.cli.main import commands
-from clickmill.cli.parameters import DeclaredCommand
+from clickmill.cli.parameters import DeclaredCommand, leaf_commands
 from clickmill.jobs.declaration import Option
 
 FOLDER = Path(__file__).parents[1] / "docs/reference"
@@ -63,7 +63,7 @@ def _table(heads: list[str], rows: Iterable[list[str]]) -> str:
 
 
 def _command_blocks() -> Iterator[str]:
-    all_commands = dict(_leaf_commands(commands))
+    all_commands = dict(leaf_commands(commands))
     options = {name: _options_of(command) for name, command in all_commands.items()}
     uses = Counter(_option_row(option) for own in options.values() for option in own)
     shared = [row for row, count in uses.items() if count >= MIN_COMMANDS_FOR_SHARED]
@@ -93,14 +93,6 @@ def _command_blocks() -> Iterator[str]:
                 120,
                 break_on_hyphens=False,
             )
-
-
-def _leaf_commands(group: click.Group, prefix: str = "") -> Iterator[tuple[str, click.Command]]:
-    for name, command in group.commands.items():
-        if isinstance(command, click.Group):
-            yield from _leaf_commands(command, f"{prefix}{name} ")
-        else:
-            yield prefix + name, command
 
 
 def _options_of(command: click.Command) -> list[Option]:

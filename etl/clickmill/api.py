@@ -25,6 +25,9 @@ from clickmill.jobs.doctor.result import DoctorResult
 from clickmill.jobs.download.result import DownloadResult
 from clickmill.jobs.evaluate.result import EvaluateResult
 from clickmill.jobs.export.result import ExportResult
+from clickmill.jobs.graph_build.result import GraphBuildResult
+from clickmill.jobs.graph_neighbours.result import GraphNeighboursResult
+from clickmill.jobs.graph_train.result import GraphTrainResult
 from clickmill.jobs.infer_schema.result import SchemaResult
 from clickmill.jobs.list_models.result import ListModelsResult
 from clickmill.jobs.options import PathLike
@@ -698,6 +701,8 @@ def train(
     train_days: str | int | Iterable[str | int] | None = None,
     name: str | None = None,
     from_model: PathLike | None = None,
+    init_embeddings: PathLike | bool | None = None,
+    init_columns: str | Sequence[str] | None = None,
     segments: PathLike | None = None,
     exclude: str | Sequence[str] | None = None,
     negative_rate: float | None = None,
@@ -761,6 +766,10 @@ def train(
         train_days: Train on these days. Default: all other days but those kept for testing.
         name: Store the model under this name in models/. Default: the architecture.
         from_model: Continue training this model, on days that are new to it.
+        init_embeddings: Start the embeddings from the vectors of `graph train`, or from those in
+            this file.
+        init_columns: Give those vectors to the values of these columns. Default: those of the
+            graph.
         segments: Add each row's cluster under this saved clustering as a feature. The model keeps a
             copy.
         exclude: Train without these columns. The version is a candidate.
@@ -1659,6 +1668,186 @@ def synth(
     """
     invocation = load_command("synth").bind(locals())
     from clickmill.jobs.synth.job import execute
+
+    return execute(invocation)
+
+
+def graph_build(
+    *,
+    base_dir: PathLike = ".",
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    edges: PathLike | None = None,
+    nodes: PathLike | None = None,
+    from_columns: str | Sequence[str] | None = None,
+    days: str | int | Iterable[str | int] | None = None,
+    parts: int | None = None,
+    bad_rows: str | None = None,
+    encoding: str | None = None,
+    memory_limit: int | str | None = None,
+    scratch_dir: PathLike | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> GraphBuildResult:
+    """Stores a graph in graph/, from files of edges and nodes or from two columns of the log.
+
+    Args:
+        base_dir: Use this folder as the workspace.
+        edges: Read the edges from this file or folder: two nodes in each row, and perhaps a weight.
+        nodes: Read the nodes from this file or folder: an id, any features, and last a class.
+            Default: those that the edges name.
+        from_columns: Instead, join the values of these two category columns in each clicked row.
+        days: Take the clicks of these days. Default: those that the transform was fitted on.
+        parts: Divide the nodes into this many parts, one for each trainer, with METIS. Default: as
+            before, or 1.
+        bad_rows: Choose whether a ragged line, a repeated node or an edge to an unknown node stops
+            the command, or is skipped. Choices: stop, skip. Default: stop.
+        encoding: Read text files in this encoding. Default: UTF-8.
+        memory_limit: Limit the memory that the command uses. Default: 2 GB, or more if the nodes
+            need it.
+        scratch_dir: Write temporary files to this folder. Default: in the workspace.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The graph's size, and the edges that its partition cuts.
+
+    Raises:
+        UsageError: An option is unknown or invalid.
+        DataError: A line is ragged, a node is repeated, or an edge names an unknown node.
+        ResourceError: The memory or the disk space is not enough.
+    """
+    invocation = load_command("graph_build").bind(locals())
+    from clickmill.jobs.graph_build.job import execute
+
+    return execute(invocation)
+
+
+def graph_neighbours(
+    node: str | int,
+    *,
+    base_dir: PathLike = ".",
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    top: int | None = None,
+    column: str | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> GraphNeighboursResult:
+    """Lists the nodes whose vectors are nearest to that of one node.
+
+    Args:
+        node: List the neighbours of this node, as VALUE or COLUMN=VALUE.
+        base_dir: Use this folder as the workspace.
+        top: List this many nodes. Default: 10.
+        column: In a graph from two columns, list values of this one. Default: the node's own.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The nearest nodes, with their similarities.
+
+    Raises:
+        UsageError: An option is unknown or invalid.
+        WorkspaceError: The workspace has no vectors.
+    """
+    arguments = {name: value for name, value in locals().items() if name != "node"}
+    invocation = load_command("graph_neighbours").bind(arguments | {"inputs": str(node)})
+    from clickmill.jobs.graph_neighbours.job import execute
+
+    return execute(invocation)
+
+
+def graph_train(
+    *,
+    base_dir: PathLike = ".",
+    client: "Client | None" = None,
+    # tools/sync_api.py writes the options from here on, and the docstring's Args.
+    task: str | None = None,
+    valid_fraction: float | None = None,
+    embed: str | None = None,
+    embedding_dim: int | None = None,
+    fan_out: str | int | Iterable[int] | None = None,
+    batch_size: int | None = None,
+    epochs: int | None = None,
+    patience: int | None = None,
+    dropout: float | None = None,
+    learning_rate: float | None = None,
+    embedding_learning_rate: float | None = None,
+    seed: int | None = None,
+    checkpoint_seconds: float | None = None,
+    strategy: str | None = None,
+    servers: int | None = None,
+    cache: str | None = None,
+    cache_size: int | str | None = None,
+    staleness: int | None = None,
+    bound: int | None = None,
+    bsp: bool | None = None,
+    scheduler: PathLike | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    trusted_network: str | None = None,
+    backend: str | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
+    quiet: bool | None = None,
+    **unknown: Never,
+) -> GraphTrainResult:
+    """Trains GraphSAGE on the workspace's graph, and writes graph/embeddings.parquet.
+
+    Args:
+        base_dir: Use this folder as the workspace.
+        client: Run on this Dask client's cluster instead of starting workers.
+        task: Learn the nodes' classes, or which have edges. Choices: classify, link. This is
+            required.
+        valid_fraction: Evaluate on this share of the classified nodes or of the edges, drawn at
+            random. Default: 0.1.
+        embed: Start from embeddings of the nodes' features, or from one for each node. Choices:
+            features, ids. Default: features, if there are any.
+        embedding_dim: Use this many floats in each vector. Default: 64.
+        fan_out: Draw at most this many neighbours of a node at each hop. Each hop is a layer.
+            Default: 10,10.
+        batch_size: Use this many nodes or edges in a step, over all trainers that share it.
+            Default: chosen from their number.
+        epochs: Train for at most this many epochs. Default: chosen from the graph's size.
+        patience: Stop after this many evaluations without an improvement. Default: 10.
+        dropout: Use this dropout rate before each layer. Default: 0.5 for classify, and 0.2 for
+            link.
+        learning_rate: Use this learning rate for the layers, with Adam. Default: 0.003.
+        embedding_learning_rate: Use this learning rate for the embeddings, with Adagrad. Default:
+            0.05.
+        seed: Seed the split, the initial weights and all draws. Default: 0.
+        checkpoint_seconds: Write a checkpoint at this interval. Default: chosen to cost 3% of the
+            time.
+        strategy: Keep the embeddings on the ranks, or on parameter servers. With ps, the dense
+            layers are on a server too, and trainers may come and go. Choices: allreduce, hybrid,
+            ps. Default: allreduce.
+        servers: Divide the embedding rows among this many servers. Default: one for each node.
+        cache: Cache embedding rows in each trainer, and evict them by this rule. Choices: none,
+            lru, lfu, lfuopt. Default: lfuopt.
+        cache_size: Give each trainer's cache this much memory. It always holds two batches.
+            Default: 250 MB.
+        staleness: Use a cached row only while it is at most this many updates behind or ahead.
+            Default: 100.
+        bound: Set `staleness` under HET's name.
+        bsp: Make the servers wait for all trainers in each step.
+        scheduler: Run on the Dask cluster with this scheduler address or scheduler file.
+        workers: Start this many ranks or trainers on each node. With `scheduler`, wait for this
+            many. Default: 1, or one for each GPU.
+        memory_limit: Refuse a model that needs more memory than this on a node, or with servers in
+            a process.
+        trusted_network: Declare that you trust every user of this network. Training and cuML need
+            such a network to run on several nodes.
+        backend: Choose whether to compute on the CPU or GPUs. Choices: auto, cpu, gpu. Default:
+            auto.
+        gpus: Use this many GPUs, or those with these ids, such as 0,2. Default: all allocated GPUs.
+        quiet: Print only warnings and errors.
+
+    Returns:
+        The metrics on the validation nodes or edges, and the path of the vectors.
+
+    Raises:
+        UsageError: An option is unknown or invalid.
+        WorkspaceError: The workspace has no graph.
+        ResourceError: torch is not installed, or the model does not fit in memory.
+    """
+    invocation = load_command("graph_train").bind(locals())
+    from clickmill.jobs.graph_train.job import execute
 
     return execute(invocation)
 

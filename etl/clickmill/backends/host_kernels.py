@@ -254,6 +254,31 @@ class Host(Backend, Protocol):
     def distinct_rows(self, rows: Array) -> tuple[Array, Array]:
         """Returns the distinct row numbers as uint32, and each given one's index among them."""
 
+    def spread_bags(
+        self, gradients: Array, offsets: Array, indices: Array, weights: Array, totals: Array
+    ) -> None:
+        """Adds each bag's gradient, times each entry's weight, to that entry's row of `totals`."""
+
+    def add_to_rows(self, rows: Array, gradients: Array, sums: Array) -> None:
+        """Adds `gradients` to `sums[rows]`."""
+
+    def read_copies(
+        self, slots: Array, values: Array, sums: Array, rates: Array, output: Array
+    ) -> None:
+        """Writes `values[slots] - rates[:, None] * sums[slots]` to `output`."""
+
+    def apply_gradient_sums(
+        self,
+        rows: Array,
+        gradients: Array,
+        squares: Array,
+        weights: Array,
+        squared_sums: Array,
+        rate: float,
+        epsilon: float,
+    ) -> None:
+        """Takes an Adagrad step for several updates of each row, given their mean squares."""
+
     def update_rows(
         self,
         weights: Array,
@@ -344,3 +369,22 @@ class Host(Backend, Protocol):
         A distance is at most `radius`. If `k` is 1, the second array has each point's nearest row,
         or NO_ROW where none is within the radius.
         """
+
+    # Graphs
+
+    def sample_entries(
+        self, offsets: Array, nodes: Array, fan_out: int, seed: int
+    ) -> tuple[Array, Array]:
+        """Draws up to `fan_out` distinct entries of each node's list.
+
+        It returns how many it drew from each, and the positions of all.
+        """
+
+    def number_nodes(self, nodes: Array, numbers: Array, known_count: int) -> tuple[Array, Array]:
+        """Returns the nodes that are new to a sample, and each given node's index in it.
+
+        `numbers` has each node's index plus one, or 0 if it is not among the `known_count` so far.
+        """
+
+    def has_edges(self, offsets: Array, neighbours: Array, sources: Array, targets: Array) -> Array:
+        """Returns whether each target is in its source's list. The lists must be ascending."""

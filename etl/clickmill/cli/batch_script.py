@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from clickmill.cli.options import JsonOptions
-from clickmill.cli.parameters import DeclaredCommand, parse_options
+from clickmill.cli.parameters import DeclaredCommand, leaf_commands, parse_options
 from clickmill.cli.running import parse_base_dir
 from clickmill.cli.slurm_options import BatchOptions, ForwardedOptions
 from clickmill.errors import UsageError
@@ -111,15 +111,17 @@ def _parse_job(arguments: Sequence[str], batch: BatchOptions) -> _SubmittedComma
     """Parses the job's command line as the job will, with the forwarded options in effect."""
     root = click.get_current_context().find_root()
     assert isinstance(root.command, click.Group)
-    name = arguments[0] if arguments else ""
-    command = root.command.commands.get(name)
+    commands = dict(leaf_commands(root.command))
+    word_count = 2 if " ".join(arguments[:2]) in commands else 1
+    name = " ".join(arguments[:word_count])
+    command = commands.get(name)
     if not isinstance(command, DeclaredCommand) or not _runs_under_slurm(command):
-        jobs = [job for job, other in root.command.commands.items() if _runs_under_slurm(other)]
+        jobs = [job for job, other in commands.items() if _runs_under_slurm(other)]
         raise UsageError(
             f"{shlex.quote(name)} is not a clickmill job.\n"
             f"After --, give one of: {', '.join(jobs)}."
         )
-    with command.make_context(name, list(arguments[1:]), parent=root) as context:
+    with command.make_context(name, list(arguments[word_count:]), parent=root) as context:
         if context.params.get("scheduler") or context.params["slurm"] is False:
             raise UsageError(
                 "A submitted job runs on its own nodes. Leave out --scheduler and --slurm."

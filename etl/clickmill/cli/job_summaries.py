@@ -12,6 +12,8 @@ from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.download.result import DownloadResult
 from clickmill.jobs.evaluate.result import EvaluateResult
 from clickmill.jobs.export.result import ExportResult
+from clickmill.jobs.graph_build.result import GraphBuildResult
+from clickmill.jobs.graph_train.result import GraphTrainResult
 from clickmill.jobs.predict.result import PredictResult
 from clickmill.jobs.prepare.options import NATIVE
 from clickmill.jobs.prepare.result import PrepareResult
@@ -172,12 +174,7 @@ def _train(result: TrainResult) -> JobSummary:
     ]
     if result.transform_saw_validation:
         notes.append("the Transform was fitted on those rows too")
-    if result.embedding_bytes is not None:
-        notes.append(
-            f"{result.strategy} with {format_count(result.servers, 'server')}: "
-            f"{format_bytes(result.embedding_bytes)} of embedding traffic, "
-            f"{result.cache_hit_rate:.0%} cache hits"
-        )
+    notes += _traffic_notes(result)
     if result.test_rows:
         notes.append(f"{result.test_rows:,} rows are kept for `clickmill evaluate --part test`")
     if len(result.runs) > 1:
@@ -194,6 +191,53 @@ def _train(result: TrainResult) -> JobSummary:
     is_explained = result.comparison and not result.held_back  # Otherwise stderr has the reason.
     notes.append(f"{result.state}. {result.comparison}" if is_explained else result.state)
     return JobSummary("train", [result.path], notes)
+
+
+def _traffic_notes(result: TrainResult | GraphTrainResult) -> list[str]:
+    if result.embedding_bytes is None:
+        return []
+    return [
+        f"{result.strategy} with {format_count(result.servers, 'server')}: "
+        f"{format_bytes(result.embedding_bytes)} of embedding traffic, "
+        f"{result.cache_hit_rate:.0%} cache hits"
+    ]
+
+
+@summarize.register
+def _graph_build(result: GraphBuildResult) -> JobSummary:
+    notes = [f"{format_count(result.features, 'feature')}, {result.classes:,} classes"]
+    if result.columns:
+        notes = [
+            f"from the clicks on {' and '.join(result.columns)} in {format_names(result.days)}"
+        ]
+    if result.self_loops:
+        notes.append(f"{format_count(result.self_loops, 'row')} joined a node to itself")
+    if result.parts > 1:
+        notes.append(
+            f"{result.parts:,} parts have an edge cut of {result.edge_cut:,} "
+            f"({result.edge_cut / result.edges:.1%}), and random parts one of "
+            f"{result.random_edge_cut:,} ({result.random_edge_cut / result.edges:.1%})"
+        )
+        if result.partitioned_edges < result.edges:
+            notes.append(
+                f"METIS saw a sample of {result.partitioned_edges:,} edges. A higher "
+                "--memory-limit gives it more."
+            )
+    return JobSummary("build", [result.path], notes)
+
+
+@summarize.register
+def _graph_train(result: GraphTrainResult) -> JobSummary:
+    score = (
+        f"AUC {result.auc:.4f}" if result.accuracy is None else f"accuracy {result.accuracy:.4f}"
+    )
+    kind = "edges" if result.accuracy is None else "nodes"
+    examples = f"{result.valid_examples:,} validation {kind}"
+    notes = [
+        f"{score} and log loss {result.log_loss:.4f} on {examples}",
+        f"GraphSAGE as of epoch {result.best_epoch:.3g}, {result.samples_per_second:,.0f} {kind}/s",
+    ]
+    return JobSummary("train", [result.path], notes + _traffic_notes(result))
 
 
 @summarize.register

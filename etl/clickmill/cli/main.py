@@ -53,12 +53,13 @@ def _job_command(
     check: bool = False,
     json: bool = True,
     own_workspace: bool = False,
+    group: click.Group = commands,
 ) -> Callable[[Callback], click.Command]:
     """Returns a decorator that adds the command in `jobs/<the function's name>/`.
 
     `dry_run`, `check` and `json` say whether the command has the flag of that name. With
     `own_workspace`, its default workspace is a subfolder instead of the current folder. `name` is
-    what users type, if that is not the function's name.
+    what users type, if that is not the function's name, and `group` what they type before it.
     """
 
     def decorate(callback: Callback) -> click.Command:
@@ -81,7 +82,7 @@ def _job_command(
                 classes.append(command.slurm_options_type)
             return classes
 
-        add = commands.command(name, cls=DeclaredCommand, load_options=load_options)
+        add = group.command(name, cls=DeclaredCommand, load_options=load_options)
         command: click.Command = add(callback)
         return command
 
@@ -309,6 +310,36 @@ def publish() -> None:
 def rollback() -> None:
     """Make an earlier version of a model the live one. Running servers follow."""
     _run("rollback")
+
+
+@commands.group()
+def graph() -> None:
+    """Learn a vector for each node of a graph, such as that of users and the items they click."""
+
+
+@_job_command(name="build", group=graph)
+def graph_build() -> None:
+    """Store a graph in graph/, from files of edges and nodes or from two columns of the workspace.
+
+    With --parts alone, it divides the stored graph anew.
+    """
+    _run("graph_build")
+
+
+@_job_command(name="train", group=graph)
+def graph_train() -> None:
+    """Train GraphSAGE on the graph, and write the nodes' vectors to graph/embeddings.parquet."""
+    _run("graph_train")
+
+
+@_job_command(name="neighbours", group=graph)
+@click.argument("inputs", nargs=-1, required=True, metavar="NODE")
+def graph_neighbours() -> None:
+    """List the nodes whose vectors are nearest to that of NODE.
+
+    Write COLUMN=VALUE for a value that both columns of the graph have.
+    """
+    _run("graph_neighbours")
 
 
 def _dask_main_options() -> list[type["Options"]]:

@@ -4,7 +4,7 @@
 command imports its declarations only when it is run or asked for its own help.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -48,6 +48,15 @@ class DeclaredCommand(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         assert self.callback is not None
         return ctx.invoke(self.callback)
+
+
+def leaf_commands(group: click.Group, prefix: str = "") -> Iterator[tuple[str, click.Command]]:
+    """Yields each command that is not a group, with all the words that name it."""
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from leaf_commands(command, f"{prefix}{name} ")
+        else:
+            yield prefix + name, command
 
 
 def parse_options(

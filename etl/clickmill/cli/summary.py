@@ -14,6 +14,9 @@ from clickmill.jobs.decompress.result import DecompressResult
 from clickmill.jobs.doctor.result import DoctorResult
 from clickmill.jobs.evaluate.result import EvaluateResult
 from clickmill.jobs.export.options import TRITON
+from clickmill.jobs.graph_build.result import GraphBuildResult
+from clickmill.jobs.graph_neighbours.result import GraphNeighboursResult
+from clickmill.jobs.graph_train.result import GraphTrainResult
 from clickmill.jobs.list_models.result import ListModelsResult
 from clickmill.jobs.plan import Plan
 from clickmill.jobs.promote.result import PromoteResult
@@ -68,6 +71,10 @@ def show_summary(result: Any, *, on_stderr: bool) -> None:
             printer.line(f"{label:<10}{text}")
     elif isinstance(result, ListModelsResult):
         _show_versions(printer, result)
+    elif isinstance(result, GraphNeighboursResult):
+        for each in result.neighbours:
+            name = each.node if each.node.isprintable() else repr(each.node)
+            printer.line(f"{each.similarity:7.4f}  {name}")
     else:
         if isinstance(result, EvaluateResult):
             from clickmill.cli.model_tables import evaluation_tables
@@ -136,6 +143,10 @@ def _show_jobs(printer: _Printer, result: Any) -> None:
 def _headline(result: Any) -> str:
     if isinstance(result, DecompressResult):
         return f"{format_count(len(result.files), 'file')} unpacked"
+    if isinstance(result, GraphBuildResult):
+        return f"{format_count(result.nodes, 'node')} and {format_count(result.edges, 'edge')}"
+    if isinstance(result, GraphTrainResult):
+        return format_count(result.nodes, "vector")
     if isinstance(result, RollbackResult):
         return f"{result.name} is at version {result.version}"
     if isinstance(result, PromoteResult):

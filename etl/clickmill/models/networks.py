@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from clickmill.models.bags import Bags, sum_bags
 from clickmill.models.shape import ModelShape
 
 _INT16_PER_INT64 = 4
@@ -34,11 +35,11 @@ class Mlp(nn.ModuleList):
         for layer in self:
             values = layer(values).relu_()
             if self.training and self._dropout:
-                values = _apply_dropout(values, self._dropout)
+                values = apply_dropout(values, self._dropout)
         return values
 
 
-def _apply_dropout(values: Tensor, probability: float) -> Tensor:
+def apply_dropout(values: Tensor, probability: float) -> Tensor:
     """Applies dropout, with fewer random draws than torch needs on a CPU."""
     if values.is_cuda:
         return nn.functional.dropout(values, probability)
@@ -80,9 +81,17 @@ class Network(nn.Module):
 
         `dense` has the shape (rows, dense columns), and `embedded` (rows, sparse columns, width).
         """
-        if self._has_integer_columns:
-            dense = torch.where(self.is_integer_column, dense.sign() * dense.abs().log1p(), dense)
-        return self.logits(dense, embedded).float() + self.bias
+        return self.logits(self.take_logarithms(dense), embedded).float() + self.bias
+
+    def forward_rows(self, dense: Tensor, rows: Tensor, indices: Tensor) -> Tensor:
+        """Returns what `forward` does for the embeddings `rows[indices]`."""
+        return self.forward(dense, rows.index_select(0, indices.flatten()).view(*indices.shape, -1))
+
+    def take_logarithms(self, dense: Tensor) -> Tensor:
+        """Replaces the values of the integer columns with their signed logarithms."""
+        if not self._has_integer_columns:
+            return dense
+        return torch.where(self.is_integer_column, dense.sign() * dense.abs().log1p(), dense)
 
     def add_top_mlp(self, input_width: int, bypass_width: int = 0) -> None:
         """Creates the MLP and the output layer, which also takes `bypass_width` other values."""
@@ -128,15 +137,41 @@ class FactorizationMachine(LogisticRegression):
         super().build()
         self.factors = nn.Parameter(0.01 * torch.randn(self.dense_count, self.dim))
 
+    def forward_rows(self, dense: Tensor, rows: Tensor, indices: Tensor) -> Tensor:
+        """Needs only sums over the columns, so it does not copy a row for each of its ids."""
+        dense, bags = self.take_logarithms(dense), Bags.from_matrix(indices)
+        total, weights = torch.split(sum_bags(rows, bags), [self.dim, 1], dim=1)
+        norms = _SquaredNorms.apply(rows)  # type: ignore[no-untyped-call]
+        pairs = self._pairs(dense, total, sum_bags(norms, bags).squeeze(1))
+        return self.shallow_scale * weights.squeeze(1) + dense @ self.linear + pairs + self.bias
+
     def interactions(self, dense: Tensor, vectors: Tensor) -> Tensor:
+        return self._pairs(dense, *_SumAndSquares.apply(vectors))  # type: ignore[no-untyped-call]
+
+    def _pairs(self, dense: Tensor, total: Tensor, squares: Tensor) -> Tensor:
         # The pairwise dot products add up to half of (the sum squared - the sum of squares).
         # That is a difference of two large numbers, which half precision would lose.
         with torch.autocast(dense.device.type, enabled=False):
-            total, squares = _SumAndSquares.apply(vectors)  # type: ignore[no-untyped-call]
             total = total + dense @ self.factors
             squares = squares + dense.square() @ self.factors.square().sum(1)
             difference: Tensor = total.square().sum(1) - squares
             return difference * (self.shallow_scale / 2)
+
+
+class _SquaredNorms(torch.autograd.Function):
+    """A function that returns a column with each row's squared norm, without its linear weight."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor) -> Tensor:
+        context.save_for_backward(rows)
+        norms: Tensor = torch.linalg.vector_norm(rows[:, :-1], dim=1, keepdim=True)
+        return norms.square_()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        result = context.saved_tensors[0] * (2 * gradient)
+        result[:, -1] = 0
+        return result
 
 
 class _SumAndSquares(torch.autograd.Function):
@@ -176,6 +211,8 @@ class DeepFm(FactorizationMachine):
     def build(self) -> None:
         super().build()
         self.add_top_mlp(self.sparse_count * self.dim + self.dense_count)
+
+    forward_rows = Network.forward_rows  # The MLP needs each single embedding.
 
     def interactions(self, dense: Tensor, vectors: Tensor) -> Tensor:
         vectors = vectors.contiguous()
@@ -293,6 +330,6 @@ def build_network(shape: ModelShape) -> Network:
     return _NETWORKS[shape.settings.model](shape)
 
 
-def load_weights(network: Network, weights: dict[str, Any]) -> None:
+def load_weights(network: nn.Module, weights: dict[str, Any]) -> None:
     """Copies NumPy arrays into the network's parameters of the same names."""
     network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})

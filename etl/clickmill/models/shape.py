@@ -203,6 +203,11 @@ class ModelShape:
         """Returns the numbers of rows and columns in the embedding matrix."""
         return int(self.table_rows.sum()), self.width
 
+    def max_distinct_rows(self, batch_rows: int) -> int:
+        """Returns the most embedding rows that one batch can use."""
+        ids_by_table = np.array(self.inputs.slot_counts) * batch_rows
+        return int(np.minimum(ids_by_table, self.table_rows).sum())
+
     def table_slice(self, index: int) -> slice:
         """Returns the matrix rows that belong to one table."""
         start = int(self.offsets[index])

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from clickmill.models.settings import ModelSettings
 from clickmill.models.stored import NETWORK_FILE
 from clickmill.storage import tensors
 from clickmill.storage.files import FileFingerprint
+from clickmill.training.any_plan import AnySettings
 from clickmill.training.device_loader import TensorBatch
 from clickmill.training.plan import OPTIMIZER_FILE
 
@@ -27,7 +27,7 @@ OptimizerState = dict[int, dict[str, Tensor]]
 
 
 def create_optimizer(
-    network: nn.Module, settings: ModelSettings, *, is_capturable: bool = False
+    network: nn.Module, settings: AnySettings, *, is_capturable: bool = False
 ) -> torch.optim.Optimizer:
     """Returns the dense layers' optimizer. A CUDA graph can capture it if `is_capturable`."""
     options = {"fused": True, "capturable": is_capturable} if settings.optimizer == "adam" else {}
@@ -38,14 +38,14 @@ def create_optimizer(
     return optimizer
 
 
-def uses_bfloat16(settings: ModelSettings, device: torch.device) -> bool:
+def uses_bfloat16(settings: AnySettings, device: torch.device) -> bool:
     """Returns whether to train in bfloat16. `auto` does so on a GPU that has it in hardware."""
     if settings.precision == "auto" and device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return settings.precision == "bfloat16"
 
 
-def seed_dropout(settings: ModelSettings, step: int, rank: int, device: torch.device) -> None:
+def seed_dropout(settings: AnySettings, step: int, rank: int, device: torch.device) -> None:
     """Seeds one step's dropout, so that a resumed run drops the same units."""
     seed = int(np.random.SeedSequence([settings.seed, step, rank]).generate_state(1)[0])
     if device.type == "cuda":

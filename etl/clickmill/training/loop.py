@@ -130,13 +130,13 @@ class TrainingLoop:
         """Takes the weights from the last checkpoint, from the `--from` model, or at random."""
         if self._state.latest:
             self._trainer.load(self._state.latest.folder(self._folder), with_optimizer=True)
-        elif self._plan.parent:
-            parent_folder = Path(self._plan.parent)
-            self._trainer.load_parent(Model(parent_folder))
+        elif parent := self._plan.open_parent():
+            self._trainer.load_parent(parent)
             if self._rank == 0:  # The model may have been overwritten since the job was planned.
-                Model(parent_folder).check()
+                Model(parent.folder).check()
         else:
             self._trainer.initialize(self._plan.click_rate)
+            self._trainer.load_given_rows(self._folder)
 
     def _sync(self) -> bool:
         """Sums the loss over the ranks, and then evaluates and saves a checkpoint if either is due.
@@ -157,9 +157,9 @@ class TrainingLoop:
 
         is_best = False
         if schedule.is_evaluation_due:
-            rate = schedule.holdout_negative_rate
+            rate = self._plan.holdout_negative_rate
             is_best = schedule.add_evaluation(
-                self._score(self._holdout, COARSE_BINS, rate, weighted=True)
+                self._score(self._holdout, COARSE_BINS, rate, weighted=True).metrics()
             )
         if self._schedule.is_done:
             if is_best:
@@ -228,7 +228,8 @@ class TrainingLoop:
         self._channel.report_progress(rows, 1, "validating")
         validation = ((batch, ALL_ROWS) for batch in self._batches(self._plan.validation))
         self._state.uses_bfloat16 = self._trainer.uses_bfloat16
-        self._schedule.finish(self._score(validation, FINE_BINS, weighted=False), self._world_size)
+        metrics = self._score(validation, FINE_BINS, weighted=False).final_metrics()
+        self._schedule.finish(metrics, self._world_size)
         self._commit_state()
 
     def _batches(

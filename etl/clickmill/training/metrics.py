@@ -75,6 +75,10 @@ class MetricHistogram:
             "clicks": round(clicks),
         }
 
+    def final_metrics(self) -> dict[str, Any]:
+        """Returns `metrics` and the reliability."""
+        return self.metrics() | {"reliability": self.reliability()}
+
     def calibrating_shift(self, click_rate: float) -> float:
         """Returns the constant to add to the logits so that the mean score is `click_rate`.
 
@@ -108,6 +112,26 @@ class MetricHistogram:
             for rows, clicks, predicted, _ in group_sums.T.tolist()
             if rows
         ]
+
+
+class ClassCounts:
+    """The sums from which the metrics of predictions among several classes are computed."""
+
+    def __init__(self) -> None:
+        self.sums = np.zeros((3, 1))
+        """The number of predictions, the number of right ones, and the sum of the log losses."""
+
+    def add(self, logits: Array, labels: Array) -> None:
+        """Adds a batch, which has a row of logits and a class for each prediction."""
+        with np.errstate(invalid="ignore"):  # The caller sees such a logit in the loss.
+            losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels]
+        right = np.count_nonzero(logits.argmax(axis=1) == labels)
+        self.sums[:, 0] += np.array([len(labels), right, losses.sum(dtype=np.float64)])
+
+    def metrics(self) -> dict[str, Any]:
+        """Returns the accuracy and the log loss."""
+        count, right, loss = self.sums[:, 0].tolist()
+        return {"accuracy": right / count, "log_loss": loss / count}
 
 
 def _sigmoid(logits: Array) -> Array:

@@ -11,8 +11,9 @@ from typing import Any, ClassVar
 import msgspec
 
 from clickmill.models.shape import ModelShape
+from clickmill.models.stored import Model
 from clickmill.storage import documents
-from clickmill.storage.files import FileFingerprint, write_file
+from clickmill.storage.files import FileFingerprint, find_intact_files, write_file
 from clickmill.training.row_selection import RowSelection
 
 FORMAT = 1
@@ -33,6 +34,10 @@ ADAGRAD_SUMS_FILE = "squares.safetensors"
 class TrainingPlan:
     """A training plan, which tells the ranks what model to train and on which rows."""
 
+    min_evaluations_per_epoch: ClassVar[int] = 4
+    part_count: ClassVar[int] = 1
+    """Only a graph is divided into parts, which its trainers keep to."""
+
     shape: ModelShape
     training: RowSelection
     holdout: RowSelection
@@ -49,6 +54,19 @@ class TrainingPlan:
     """The time between checkpoints. If it is None, it follows from how long one takes to save."""
     calibration: list[RowSelection] = field(default_factory=list)
     """If unclicked rows were dropped, the rows of the training split that set the final bias."""
+
+    @property
+    def holdout_negative_rate(self) -> float:
+        """Returns the share of unclicked rows that the learning curve's rows have kept."""
+        return self.training.negative_rate if self.stops_early else 1
+
+    def step_count(self, batch_rows: int, world_size: int) -> int:
+        """Returns the number of steps in an epoch, if this many processes share each."""
+        return self.training.step_count(batch_rows, world_size)
+
+    def open_parent(self) -> Model | None:
+        """Returns the model version whose weights the run starts from, if there is one."""
+        return Model(Path(self.parent)) if self.parent else None
 
 
 @dataclass(frozen=True)
@@ -121,6 +139,16 @@ def read_state(folder: Path) -> TrainingState:
     return documents.decode(
         path.read_bytes(), TrainingState, newest=FORMAT, path=path, remedy=remedy
     )
+
+
+def damaged_files(folder: Path) -> list[Path]:
+    """Returns the files of a run's checkpoints that are missing or have changed."""
+    fingerprints = {
+        checkpoint.folder(folder) / name: fingerprint
+        for checkpoint in read_state(folder).checkpoints
+        for name, fingerprint in checkpoint.files.items()
+    }
+    return sorted(fingerprints.keys() - find_intact_files(fingerprints).keys())
 
 
 def write_state(folder: Path, state: TrainingState) -> None:

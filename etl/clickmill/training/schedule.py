@@ -6,17 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from clickmill.errors import DataError
-from clickmill.models.settings import ModelSettings
-from clickmill.training.metrics import MetricHistogram
-from clickmill.training.plan import Checkpoint, TrainingPlan, read_state, write_state
+from clickmill.training.any_plan import AnyPlan, AnySettings
+from clickmill.training.plan import Checkpoint, read_state, write_state
 
 STEPS_PER_EVALUATION = 500
-"""The holdout is scored about this often, within the two limits below."""
-MIN_EVALUATIONS_PER_EPOCH = 4
+"""The holdout is scored about this often, within the plan's minimum and the maximum below."""
 MAX_EVALUATIONS_PER_EPOCH = 20
 MIN_RELATIVE_IMPROVEMENT = 0.0005
 """The log loss must fall by more than this fraction to restart early stopping's patience."""
@@ -26,7 +23,7 @@ MIN_CHECKPOINT_SECONDS = 3
 MAX_CHECKPOINT_SECONDS = 1800
 
 
-def batch_rows_per_rank(settings: ModelSettings, world_size: int) -> int:
+def batch_rows_per_rank(settings: AnySettings, world_size: int) -> int:
     """Returns the rows that each of the processes that share a step takes."""
     return math.ceil((settings.batch_size or 1) / world_size)
 
@@ -35,7 +32,7 @@ class Schedule:
     """The state of the run in a folder, and the rules by which it changes."""
 
     def __init__(
-        self, plan: TrainingPlan, folder: Path, world_size: int, log: Callable[[str], None]
+        self, plan: AnyPlan, folder: Path, world_size: int, log: Callable[[str], None]
     ) -> None:
         """Reads the state. `world_size` is the number of processes that share each step."""
         self._plan = plan
@@ -84,11 +81,6 @@ class Schedule:
         """Returns whether the interval since the last checkpoint has passed."""
         return time.monotonic() - self._last_saved_at > self._checkpoint_interval
 
-    @property
-    def holdout_negative_rate(self) -> float:
-        """Returns the share of unclicked rows that the learning curve's rows have kept."""
-        return self._plan.training.negative_rate if self._plan.stops_early else 1
-
     def begin(self) -> None:
         """Marks the start of this process's steps, once the weights are loaded."""
         state = self.state
@@ -128,14 +120,13 @@ class Schedule:
         self.state.seconds += seconds
         return True
 
-    def add_evaluation(self, holdout: MetricHistogram) -> bool:
+    def add_evaluation(self, metrics: dict[str, Any]) -> bool:
         """Extends the learning curve and updates early stopping.
 
         Returns whether the current weights are the best so far. No weights count as the best until
         the first epoch has ended, so that the model has seen every row.
         """
         state = self.state
-        metrics = holdout.metrics()
         loss: float = metrics["log_loss"]
         if not math.isfinite(loss):
             self._end_after_divergence()
@@ -146,8 +137,8 @@ class Schedule:
                 "samples": state.samples,
                 "train_log_loss": self._loss_since_evaluation / self._rows_since_evaluation,
                 "log_loss": loss,
-                "auc": metrics["auc"],
             }
+            | {name: metrics[name] for name in ("auc", "accuracy") if name in metrics}
         )
         self._loss_since_evaluation = 0.0
         self._rows_since_evaluation = 0
@@ -182,13 +173,12 @@ class Schedule:
         for folder in set(self._folder.glob(f"{Checkpoint.FOLDER_PREFIX}*")) - in_use:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def finish(self, validation: MetricHistogram, rank_count: int) -> None:
+    def finish(self, validation: dict[str, Any], rank_count: int) -> None:
         """Puts the final metrics in the state, which still has to be committed."""
         state = self.state
-        if not np.isfinite(validation.sums).all():
+        if not math.isfinite(validation["log_loss"]):
             raise _divergence_error(state.step)
-        state.metrics = validation.metrics() | {
-            "reliability": validation.reliability(),
+        state.metrics = validation | {
             "epochs": self.epoch,
             "best_epoch": state.best_epoch or self.epoch,
             "samples_per_second": state.samples / state.seconds,
@@ -201,14 +191,14 @@ class Schedule:
     @property
     def _evaluations_per_epoch(self) -> int:
         count = self.steps_per_epoch // STEPS_PER_EVALUATION
-        return min(max(MIN_EVALUATIONS_PER_EPOCH, count), MAX_EVALUATIONS_PER_EPOCH)
+        return min(max(self._plan.min_evaluations_per_epoch, count), MAX_EVALUATIONS_PER_EPOCH)
 
     def _intervals_before(self, step: int) -> int:
         return step * self._evaluations_per_epoch // self.steps_per_epoch
 
     def _count_steps(self, world_size: int) -> int:
         batch_rows = batch_rows_per_rank(self._settings, world_size)
-        return self._plan.training.step_count(batch_rows, world_size)
+        return self._plan.step_count(batch_rows, world_size)
 
     def _end_after_divergence(self) -> None:
         """Ends training with the best weights so far, or raises an error if there are none."""

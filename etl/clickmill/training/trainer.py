@@ -19,6 +19,7 @@ from clickmill.storage.files import FileFingerprint, concat_fingerprints, write_
 from clickmill.training import dense_layers
 from clickmill.training.dense_layers import OptimizerState
 from clickmill.training.device_loader import TensorBatch
+from clickmill.training.given_rows import given_rows
 from clickmill.training.initial_rows import parent_rows
 from clickmill.training.plan import ADAGRAD_SUMS_FILE
 from clickmill.training.tables import EmbeddingTables, LocalTables, initialize_tables
@@ -79,6 +80,15 @@ class Trainer:
         """Draws random embeddings, and sets the output bias to the logit of `click_rate`."""
         initialize_tables(self._tables, self._shape)
         self._network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
+
+    def load_given_rows(self, run_folder: Path) -> None:
+        """Replaces the random embeddings with any that `--init-embeddings` has given."""
+        for index, table in self._tables.weights.items():
+            for rows, vectors in given_rows(run_folder, index, 0, len(table)):
+                indices, values = (
+                    torch.tensor(each, device=table.device) for each in (rows, vectors)
+                )
+                table[indices, : values.shape[1]] = values
 
     def shift_bias(self, shift: float) -> None:
         """Adds a constant to all logits."""

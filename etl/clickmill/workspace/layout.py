@@ -17,6 +17,7 @@ TRANSFORM = "transform"
 STATS = "stats.json"
 CLUSTERS = "clusters"
 MODELS = "models"
+GRAPH = "graph"
 RUNS = "runs"
 STATE = ".clickmill"
 """The hidden folder for clickmill's own state, such as the manifest, the lease and the counts."""
@@ -32,7 +33,21 @@ REPORT = "report.html"
 SCHEMA = "schema.toml"
 """The schema that --label inferred, for the user to edit."""
 
-OUTPUTS = PARQUET, UNLABELLED_PARQUET, TRANSFORM, STATS, REPORT, CLUSTERS, MODELS, RUNS, SCHEMA
+# Users may have a folder of that name too, so only these paths in it are clickmill's.
+_IN_GRAPH = "arrays", "graph.json", "partition.json", "embeddings.parquet", "metrics.json"
+
+OUTPUTS = (
+    PARQUET,
+    UNLABELLED_PARQUET,
+    TRANSFORM,
+    STATS,
+    REPORT,
+    CLUSTERS,
+    MODELS,
+    RUNS,
+    SCHEMA,
+    *(f"{GRAPH}/{name}" for name in _IN_GRAPH),
+)
 """The results that clickmill writes. A search for input files skips them."""
 
 

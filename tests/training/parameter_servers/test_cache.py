@@ -12,6 +12,7 @@ import pytest
 torch = pytest.importorskip("torch", reason="needs the train extra")
 
 from clickmill.models.settings import ModelSettings  # noqa: E402
+from clickmill.training.parameter_servers import cache as cache_module  # noqa: E402
 from clickmill.training.parameter_servers.cache import NoCache, RowCache  # noqa: E402
 from clickmill.training.parameter_servers.layout import RowLayout  # noqa: E402
 from clickmill.training.parameter_servers.shard import RowShard  # noqa: E402
@@ -94,6 +95,12 @@ def trainer_events(index, source, servers, staleness, made, random):
     client.send(source.flush())
 
 
+@pytest.fixture(params=[{"cpu"}, set()], ids=["kernels", "torch"])
+def both_implementations(request, monkeypatch):
+    """Runs a test with the CPU's kernels, and with the torch code that a GPU runs."""
+    monkeypatch.setattr(cache_module, "KERNEL_DEVICES", request.param)
+
+
 @pytest.mark.parametrize("policy", ["lru", "lfu", "lfuopt"])
 @pytest.mark.parametrize(("capacity", "staleness"), [(16, 3), (40, 0), (40, 1), (40, 7), (ROWS, 4)])
 def test_no_read_exceeds_the_bound_and_no_gradient_is_lost_or_repeated(policy, capacity, staleness):
@@ -127,6 +134,18 @@ def run_batches(source, servers, batches, gradient_of=torch.ones_like):
     return pulled_rows
 
 
+@pytest.mark.usefixtures("both_implementations")
+def test_a_copy_and_its_server_take_the_same_adagrad_step_for_a_sum_of_gradients():
+    settings = ModelSettings(model="lr", embedding_learning_rate=0.1, embedding_epsilon=0.01)
+    servers, cache = Servers(1, 9, settings, width=2), make_cache("lfu", 40, 9, settings, width=2)
+    run_batches(cache, servers, [[5]] * 3, lambda _: torch.tensor([[3.0, -1.0]]))
+    expected = -0.1 * np.array([[9, -3]]) / (np.sqrt(3 * (9 + 1) / 2) + 0.01)
+    rows = np.array([5], np.uint32)
+    np.testing.assert_allclose(servers.gather("weights", rows), expected, rtol=1e-6)
+    np.testing.assert_allclose(cache.read(rows), expected, rtol=1e-6)
+
+
+@pytest.mark.usefixtures("both_implementations")
 def test_a_cache_with_no_staleness_gives_the_weights_of_no_cache_under_adagrad():
     settings = ModelSettings(model="lr", embedding_learning_rate=0.1, embedding_epsilon=0.01)
     random = np.random.default_rng(0)

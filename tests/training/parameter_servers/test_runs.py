@@ -136,7 +136,7 @@ def test_a_run_outlives_a_trainer_and_a_server_and_resumes_with_others(base):
 
 
 def test_tables_that_do_not_fit_are_refused_with_a_number_of_servers_that_does(base, monkeypatch):
-    from clickmill.jobs.train import resources, strategies
+    from clickmill.jobs.trainers import resources, strategies
 
     def started(*_):
         raise KeyboardInterrupt

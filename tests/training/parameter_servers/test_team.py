@@ -54,7 +54,7 @@ def start(cluster):
 
 
 def finish(started, count):
-    return sorted(lease for lease, _ in started.share(iter(range(count))))
+    return sorted(lease for lease, _ in started.share([each] for each in range(count)))
 
 
 @pytest.fixture(autouse=True)

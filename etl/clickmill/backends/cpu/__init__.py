@@ -37,7 +37,16 @@ EXPORTS = {
         "take_indices",
         "take_texts",
     ),
-    "embeddings": ("distinct_rows", "take_rows", "update_rows"),
+    "embeddings": (
+        "add_to_rows",
+        "apply_gradient_sums",
+        "distinct_rows",
+        "read_copies",
+        "spread_bags",
+        "take_rows",
+        "update_rows",
+    ),
+    "graphs": ("has_edges", "number_nodes", "sample_entries"),
     "jit": ("load_kernels",),
     "parquet.cells": ("take_cells",),
     "parquet.codes": ("read_codes",),
@@ -102,7 +111,16 @@ if TYPE_CHECKING:
         take_indices,
         take_texts,
     )
-    from clickmill.backends.cpu.embeddings import distinct_rows, take_rows, update_rows
+    from clickmill.backends.cpu.embeddings import (
+        add_to_rows,
+        apply_gradient_sums,
+        distinct_rows,
+        read_copies,
+        spread_bags,
+        take_rows,
+        update_rows,
+    )
+    from clickmill.backends.cpu.graphs import has_edges, number_nodes, sample_entries
     from clickmill.backends.cpu.jit import load_kernels
     from clickmill.backends.cpu.parquet.cells import take_cells
     from clickmill.backends.cpu.parquet.codes import read_codes

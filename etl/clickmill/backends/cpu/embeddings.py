@@ -6,7 +6,7 @@ from numpy import uint64
 from clickmill.arrays import Array
 from clickmill.backends.cpu.counting.hash_table import factorize
 from clickmill.backends.cpu.intrinsics import prefetch_range
-from clickmill.backends.cpu.jit import INT, kernel, reads, writes
+from clickmill.backends.cpu.jit import FLOAT, INT, kernel, reads, writes
 
 # A batch's rows are scattered in memory, so the kernels prefetch this many rows ahead.
 UPDATE_PREFETCH_ROWS = 8
@@ -91,3 +91,79 @@ def _apply_gradients(
         for column in range(width):
             squared_sum[column] += gradient[column] * gradient[column]
             row[column] -= rate * gradient[column] / (np.sqrt(squared_sum[column]) + epsilon)
+
+
+@kernel(
+    (reads("float32", 2), reads("int32"), reads("int32"), reads("float32"), writes("float32", 2))
+)
+def spread_bags(
+    gradients: Array, offsets: Array, indices: Array, weights: Array, totals: Array
+) -> None:
+    """Adds each bag's gradient, times each entry's weight, to that entry's row of `totals`."""
+    width, last_entry = totals.shape[1], offsets[-1] - 1
+    for bag in range(len(offsets) - 1):
+        gradient = gradients[bag]
+        for entry in range(offsets[bag], offsets[bag + 1]):
+            upcoming_row = indices[min(entry + UPDATE_PREFETCH_ROWS, last_entry)]
+            prefetch_range(totals, int(upcoming_row) * width, width)
+            total, weight = totals[indices[entry]], weights[entry]
+            for column in range(width):
+                total[column] += weight * gradient[column]
+
+
+@kernel(
+    (
+        reads("int64"),
+        reads("float32", 2),
+        reads("float32"),
+        *[writes("float32", 2)] * 2,
+        FLOAT,
+        FLOAT,
+    )
+)
+def apply_gradient_sums(
+    rows: Array,
+    gradients: Array,
+    squares: Array,
+    weights: Array,
+    squared_sums: Array,
+    rate: float,
+    epsilon: float,
+) -> None:
+    """Takes an Adagrad step for several updates of each row, given their mean squared gradients."""
+    for index in range(len(rows)):
+        row, squared_sum, gradient = (
+            weights[rows[index]],
+            squared_sums[rows[index]],
+            gradients[index],
+        )
+        square = squares[index]
+        for column in range(len(row)):
+            squared_sum[column] += square
+            root = np.sqrt(squared_sum[column])
+            row[column] -= np.float32(rate) * gradient[column] / (root + np.float32(epsilon))
+
+
+@kernel((reads("int64"), *[reads("float32", 2)] * 2, reads("float32"), writes("float32", 2)))
+def read_copies(slots: Array, values: Array, sums: Array, rates: Array, output: Array) -> None:
+    """Writes `values[slots] - rates[:, None] * sums[slots]` to `output`."""
+    width = values.shape[1]
+    for index in range(len(slots)):
+        upcoming = slots[min(index + UPDATE_PREFETCH_ROWS, len(slots) - 1)] * width
+        prefetch_range(values, upcoming, width)
+        prefetch_range(sums, upcoming, width)
+        value, total, rate = values[slots[index]], sums[slots[index]], rates[index]
+        result = output[index]
+        for column in range(width):
+            result[column] = value[column] - rate * total[column]
+
+
+@kernel((reads("int64"), reads("float32", 2), writes("float32", 2)))
+def add_to_rows(rows: Array, gradients: Array, sums: Array) -> None:
+    """Adds `gradients` to `sums[rows]`."""
+    width = sums.shape[1]
+    for index in range(len(rows)):
+        prefetch_range(sums, rows[min(index + UPDATE_PREFETCH_ROWS, len(rows) - 1)] * width, width)
+        total, gradient = sums[rows[index]], gradients[index]
+        for column in range(width):
+            total[column] += gradient[column]

@@ -7,7 +7,7 @@ This package plans the run in the parent process. The ranks run the code in `cli
   (the train/validation split), exclusion.py (`--exclude`) and from_model.py (`--from`).
 - data.py selects the run's rows and builds the training plan, with rows.py (selections and
   samples), negatives.py (`--negative-rate`) and row_order.py (a shuffle on disk for sorted input).
-- resources.py checks that the model fits in memory, and its checkpoints on disk.
-- checkpoints.py finds the run's folder, from which an interrupted run resumes.
+- graph_vectors.py checks and converts the vectors of `--init-embeddings`.
+- `jobs.trainers` checks the resources, finds an interrupted run, and starts the processes.
 - new_version.py turns a finished run into a version, and gate.py decides whether it goes live.
 """

@@ -10,6 +10,7 @@ from clickmill.jobs.holdout.overlap import refuse_overlap
 from clickmill.jobs.holdout.refit import FittedRows, Refit
 from clickmill.jobs.holdout.split import table_of_days
 from clickmill.jobs.session import Session
+from clickmill.jobs.train.graph_vectors import write_first_rows
 from clickmill.jobs.train.negatives import calibration_rows, drop_negatives
 from clickmill.jobs.train.options import TrainOptions
 from clickmill.jobs.train.row_order import count_clicks, write_sample, write_shuffled_copy
@@ -52,7 +53,11 @@ def provide_rows(session: Session[TrainOptions], spec: RunSpec, refit: Refit) ->
     if refit.is_needed:
         # This raises early if the largest file does not fit in memory.
         session.runtime.capacity(max(file.rows for file in spec.prepared.table.files))
-    all_trained_days = {*train_days, *spec.parent_days}
+    all_trained_days = {
+        *train_days,
+        *spec.parent_days,
+        *(spec.vectors.days if spec.vectors else ()),
+    }
     refuse_overlap(session, spec.prepared, spec.prepared_days, all_trained_days, spec.valid_days)
     return refit.provide_rows("train")
 
@@ -73,6 +78,8 @@ def select_data(
 
     day_keys = [fitted.prepared.day_keys[day] for day in (*train_days, *spec.valid_days)]
     parent_identity = spec.parent.identity if spec.parent else None
+    if spec.vectors:  # They take the place of a parent, as what the weights start from.
+        parent_identity = digest(spec.vectors.fingerprint, spec.vectors.columns)
     rows = day_keys, [trained_row_count, validation.row_count], parent_identity
     variant = spec.split_seed, spec.split.random_split, spec.excluded, spec.negative_rate
     # An interrupted run of the earlier release is found by a key that lacks `variant`.
@@ -129,6 +136,9 @@ def build_plan(
     stops_early = holdout.row_count > 0
     curve_rows = holdout if stops_early else sample_rows(data.validation, MAX_HOLDOUT_ROWS, seed)
     curve_rows = write_sample(session, curve_rows, columns, label, run_folder / HOLDOUT_FILE)
+    if spec.vectors:
+        transform = data.fitted.transform_folder, data.fitted.prepared.fit
+        write_first_rows(session, spec.vectors, shape, transform, run_folder)
     calibration = []
     if dropped:
         kept_sample = curve_rows if stops_early else sample_rows(training, MAX_HOLDOUT_ROWS, seed)

@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from clickmill.backends import GPU
-from clickmill.errors import WorkspaceError, require_extra
+from clickmill.errors import require_extra
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.holdout.refit import Refit
 from clickmill.jobs.lifecycle import open_session
 from clickmill.jobs.session import Session
-from clickmill.jobs.train import checkpoints
 from clickmill.jobs.train.data import TrainingData, build_plan, provide_rows, select_data
 from clickmill.jobs.train.new_version import find_published, publish_run
 from clickmill.jobs.train.options import TrainOptions
-from clickmill.jobs.train.resources import check_checkpoint_space
 from clickmill.jobs.train.result import SeedRun, TrainResult
 from clickmill.jobs.train.spec import RunSpec, resolve_spec
-from clickmill.jobs.train.strategies import Strategy, open_strategy
+from clickmill.jobs.trainers import checkpoints
+from clickmill.jobs.trainers.resources import check_checkpoint_space
+from clickmill.jobs.trainers.strategies import Strategy, open_strategy
 from clickmill.models.states import read_states
 from clickmill.models.stored import Model, TrainingMetrics, read_metrics
 from clickmill.runtime.backend_choice import ON_HOST_NOTE
@@ -114,7 +114,7 @@ def _train(
     folder = checkpoints.run_folder(session.layout, spec.name, data.key)
     if not checkpoints.has_finished(folder, session.progress):
         strategy.check_memory(data.shape)
-        check_checkpoint_space(data.shape, folder)
+        check_checkpoint_space(data.shape, folder, stops_early=bool(spec.settings.holdout_rows))
         _run_plan(
             session, strategy, build_plan(thread_session, work_dir, spec, data, folder), folder
         )
@@ -134,11 +134,6 @@ def _run_plan(session: Session, strategy: Strategy, plan: TrainingPlan, folder: 
     session.progress.info(_describe_plan(plan, strategy))
     write_file(folder / PLAN_FILE, [documents.encode(plan)])
     strategy.run(folder)
-    if strategy.spans_nodes and not checkpoints.has_finished(folder, session.progress):
-        raise WorkspaceError(
-            "Several nodes wrote the weights to one file, and it does not have their checksum.\n"
-            "Put the workspace on a filesystem that supports parallel writes, such as Lustre."
-        )
 
 
 def _describe_plan(plan: TrainingPlan, strategy: Strategy) -> str:

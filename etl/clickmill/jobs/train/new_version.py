@@ -6,10 +6,10 @@ from pathlib import Path
 from clickmill.errors import WorkspaceError
 from clickmill.jobs.holdout.learned_days import describe_days
 from clickmill.jobs.session import Session
-from clickmill.jobs.train.checkpoints import delete_run
 from clickmill.jobs.train.data import TrainingData
 from clickmill.jobs.train.options import TrainOptions
 from clickmill.jobs.train.spec import RunSpec
+from clickmill.jobs.trainers.checkpoints import delete_run
 from clickmill.models import stored
 from clickmill.models.publishing import publish_version, staged_version, write_metrics
 from clickmill.models.states import list_versions, locked, read_states
@@ -44,15 +44,19 @@ def publish_run(
     transform = data.fitted.transform_folder, data.fitted.prepared.fit
     metrics = _metrics(session.options, spec, data, run_folder, state, backend)
     assert metrics.split
-    train_days = metrics.split.train_days
-    raw_keys = [day.raw_key for day in train_days if day.raw_key]
+    # The model has also learned from the days of a graph whose vectors it started from.
+    learned_days = [
+        *(spec.vectors.file.origin.days if spec.vectors else ()),
+        *metrics.split.train_days,
+    ]
+    raw_keys = [day.raw_key for day in learned_days if day.raw_key]
     parent = spec.parent.metadata if spec.parent else None
     metadata = ModelMetadata(
         format=stored.FORMAT if spec.excluded else 1,
         settings=spec.settings,
         transform=data.fitted.prepared.fit.fingerprint,
         suited=spec.auto_tuned,
-        days=(parent.days if parent else {}) | {day.key: day.name for day in train_days},
+        days=(parent.days if parent else {}) | {day.key: day.name for day in learned_days},
         raw_days=tuple(dict.fromkeys([*(parent.raw_days if parent else ()), *raw_keys])),
         synthetic=metrics.synthetic,
         files={name: state.best.files[name] for name in (NETWORK_FILE, EMBEDDINGS_FILE)},

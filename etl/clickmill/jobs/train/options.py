@@ -1,46 +1,34 @@
 """The options of `train`."""
 
-import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 
 from clickmill.jobs.command import BackendUse, Command
-from clickmill.jobs.declaration import InvalidValueError, Mount, ValueType, option, same_as
-from clickmill.jobs.options import (
-    BackendOptions,
-    RuntimeOptions,
-)
+from clickmill.jobs.declaration import InvalidValueError, Mount, ValueType, option
+from clickmill.jobs.trainers.options import TrainerOptions
 from clickmill.jobs.validation import (
     DAY_SELECTION,
     LOCATION,
     NAMES,
     PATH,
     SEED,
-    SIZE,
     SWITCH,
     comma_separated,
-    one_of,
     one_of_loaded,
     real_number,
     whole_number,
 )
 from clickmill.models.settings import MODEL_NAME, ModelSettings, presets
-from clickmill.runtime import trust
 from clickmill.storage import toml
-from clickmill.units import format_bytes
 
-ALL_REDUCE = "allreduce"
-DEFAULT_CACHE = "lfuopt"
-DEFAULT_CACHE_BYTES = 250_000_000
-DEFAULT_STALENESS = 100
-MAX_SERVERS = 4096
-MAX_STALENESS = 10**9
 MAX_SEEDS = 100
+WORKSPACE_VECTORS = "graph"
+"""This value of --init-embeddings stands for the vectors of the workspace's own graph."""
 _SEED_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _SETTINGS = {field.name: field for field in msgspec.structs.fields(ModelSettings)}
 
@@ -103,6 +91,12 @@ def _parse_name(value: Any) -> str:
     return value
 
 
+def _parse_vectors(value: Any) -> str | None:
+    if isinstance(value, bool):
+        return WORKSPACE_VECTORS if value else None
+    return WORKSPACE_VECTORS if value == WORKSPACE_VECTORS else str(PATH.parse(value))
+
+
 def _parse_split(value: Any) -> str:
     from clickmill.prepared.splits import parse_fractions
 
@@ -125,7 +119,7 @@ def _parse_seeds(value: Any) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(BackendOptions):
+class TrainOptions(TrainerOptions):
     """The options that say what to train, on which rows, and with what resources.
 
     A model setting is None unless it is given, because its value may then come from --config,
@@ -168,6 +162,20 @@ class TrainOptions(BackendOptions):
         metavar="MODEL",
         flag="--from",
         mount=Mount.IF_LOCAL,
+    )
+    init_embeddings: str | None = option(
+        replace(
+            PATH, bare_value=WORKSPACE_VECTORS, parse=_parse_vectors, annotation="PathLike | bool"
+        ),
+        "Start the embeddings from the vectors of `graph train`, or from those in this file.",
+        metavar="[FILE]",
+        mount=Mount.IF_LOCAL,
+    )
+    init_columns: tuple[str, ...] = option(
+        NAMES,
+        "Give those vectors to the values of these columns.",
+        default=(),
+        shown_default="those of the graph",
     )
     segments: str | None = option(
         LOCATION,
@@ -264,53 +272,6 @@ class TrainOptions(BackendOptions):
         "precision", "Compute in this precision. auto uses bfloat16 on GPUs that have it."
     )
     seed: int | None = _setting("seed", "Seed the initial weights, the row order and the holdout.")
-    checkpoint_seconds: float | None = option(
-        real_number(lambda seconds: 0 < seconds < math.inf, "a number above 0"),
-        "Write a checkpoint at this interval.",
-        shown_default="chosen to cost 3% of the time",
-    )
-
-    strategy: str = option(
-        one_of(ALL_REDUCE, "hybrid", "ps"),
-        "Keep the embeddings on the ranks, or on parameter servers. With ps, the dense layers are "
-        "on a server too, and trainers may come and go.",
-        default=ALL_REDUCE,
-    )
-    servers: int | None = option(
-        whole_number(1, MAX_SERVERS),
-        "Divide the embedding rows among this many servers.",
-        shown_default="one for each node",
-    )
-    cache: str | None = option(
-        one_of("none", "lru", "lfu", "lfuopt"),
-        "Cache embedding rows in each trainer, and evict them by this rule.",
-        shown_default=DEFAULT_CACHE,
-    )
-    cache_size: int | None = option(
-        SIZE,
-        "Give each trainer's cache this much memory. It always holds two batches.",
-        shown_default=format_bytes(DEFAULT_CACHE_BYTES),
-    )
-    staleness: int | None = option(
-        whole_number(0, MAX_STALENESS),
-        "Use a cached row only while it is at most this many updates behind or ahead.",
-        shown_default=DEFAULT_STALENESS,
-    )
-    bound: int | None = option(whole_number(0, MAX_STALENESS), "Set --staleness under HET's name.")
-    bsp: bool = option(
-        SWITCH, "Make the servers wait for all trainers in each step.", default=False
-    )
-    scheduler: str | None = same_as(RuntimeOptions, "scheduler")
-    workers: int | None = option(
-        whole_number(1),
-        "Start this many ranks or trainers on each node. With --scheduler, wait for this many.",
-        shown_default="1, or one for each GPU",
-    )
-    memory_limit: int | None = option(
-        SIZE,
-        "Refuse a model that needs more memory than this on a node, or with servers in a process.",
-    )
-    trusted_network: str | None = same_as(RuntimeOptions, "trusted_network")
 
     @property
     def fractions(self) -> list[Fraction] | None:
@@ -327,24 +288,6 @@ class TrainOptions(BackendOptions):
         """Whether the versions stay candidates, however good they are."""
         return not self.force_live and bool(self.candidate or self.seeds or self.exclude)
 
-    @property
-    def cache_settings(self) -> tuple[str, int, int]:
-        """Returns the policy, the bytes and the staleness of a trainer's cache."""
-        staleness = DEFAULT_STALENESS if self.staleness is None else self.staleness
-        return self.cache or DEFAULT_CACHE, self.cache_size or DEFAULT_CACHE_BYTES, staleness
-
-    @property
-    def uses_servers(self) -> bool:
-        """Whether parameter servers hold the embeddings."""
-        return self.strategy != ALL_REDUCE
-
-    @property
-    def needs_dask_cluster(self) -> bool:
-        return self.uses_servers
-
-    def with_implied_values(self) -> Self:
-        return self if self.bound is None else self.with_values(staleness=self.bound)
-
     def problems(self) -> Iterator[str]:
         if len(self.given_flags("valid_days", "valid_fraction", "split")) != 1:
             yield "Give either --valid-days or --valid-fraction, or else --split."
@@ -352,18 +295,13 @@ class TrainOptions(BackendOptions):
             yield "Give either --seed or --seeds."
         if self.force_live and (self.candidate or self.seeds):
             yield "--force-live contradicts --candidate and --seeds. Leave one of them out."
-        server_flags = self.given_flags("servers", "cache", "cache_size", "staleness", "bound")
-        if not self.uses_servers and (server_flags or self.bsp):
-            yield f"{[*server_flags, '--bsp'][0]} is for --strategy ps or hybrid. Add one of those."
-        if len({self.staleness, self.bound} - {None}) > 1:
-            yield "--bound is another name for --staleness. Give only one."
+        if self.init_embeddings and self.from_model:
+            yield "--from keeps its model's embeddings. Leave out --init-embeddings."
+        if self.init_columns and not self.init_embeddings:
+            yield "--init-columns is for --init-embeddings. Add that, or leave it out."
         if "" in self.exclude:
             yield "--exclude must be the names of columns, with commas between them."
         yield from super().problems()
-
-    def check_several_nodes(self) -> None:
-        if self.strategy != "ps":  # Its connections are all authenticated.
-            trust.require_trusted_network(trust.TRAINING, self.trusted_network)
 
 
 COMMAND = Command("train", TrainOptions, backend_use=BackendUse.DELEGATED, uses_process_group=True)

@@ -20,6 +20,7 @@ from clickmill.jobs.train.from_model import (
     open_parent,
     split_seed_of,
 )
+from clickmill.jobs.train.graph_vectors import GraphVectors, open_vectors
 from clickmill.jobs.train.negatives import expected_share
 from clickmill.jobs.train.options import TrainOptions
 from clickmill.jobs.train.rows import require_labels
@@ -58,6 +59,8 @@ class RunSpec:
     """The prepared days that the parent has been trained on."""
     parent_transform_saw_validation: bool
     """Whether the parent's transform was fitted on validation rows, which some recipes allow."""
+    vectors: GraphVectors | None
+    """The vectors that --init-embeddings starts from."""
     segments: SavedClustering | None
     """The clustering whose column is to be added. A parent brings its own, in its transform."""
     excluded: tuple[str, ...]
@@ -138,6 +141,9 @@ def resolve_spec(session: Session[TrainOptions]) -> RunSpec:
         parent=parent,
         parent_days=parent_days,
         parent_transform_saw_validation=parent_transform_saw_validation,
+        vectors=open_vectors(
+            session, prepared, prepared_days, split.held_out_days, inputs, settings
+        ),
         segments=segments,
         excluded=excluded,
         negative_rate=negative_rate,

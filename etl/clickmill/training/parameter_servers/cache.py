@@ -18,7 +18,8 @@ import torch
 from torch import Tensor
 
 from clickmill.arrays import Array
-from clickmill.models.settings import ModelSettings
+from clickmill.backends import host
+from clickmill.training.any_plan import AnySettings
 from clickmill.training.parameter_servers.messages import NOT_HELD, RowRequest
 
 PERMANENT_USES = 10
@@ -27,6 +28,8 @@ MAX_PERMANENT_SHARE = 0.75
 """Such rows take at most this share of the room beside two batches, so others can enter."""
 EVICTED_SHARE = 1 / 16
 """A full cache evicts at least this share of its rows at once, since choosing them reads all."""
+KERNEL_DEVICES = {"cpu"}
+"""On these devices, a kernel takes one pass over the rows where torch would take three."""
 _FREE = -1
 _NO_ROWS = np.empty(0, np.uint32)
 
@@ -105,7 +108,7 @@ class RowCache:
     def __init__(
         self,
         matrix_shape: tuple[int, int],
-        settings: ModelSettings,
+        settings: AnySettings,
         device: torch.device,
         *,
         policy: str,
@@ -118,7 +121,8 @@ class RowCache:
         self._policy = policy
         self._staleness = staleness
         self._device = device
-        self._learning_rate = settings.embedding_learning_rate or 0
+        self._uses_kernels = device.type in KERNEL_DEVICES
+        self._learning_rate = float(settings.embedding_learning_rate or 0)
         self._epsilon = settings.embedding_epsilon or 0
         self._is_adagrad = settings.embedding_optimizer == "adagrad"
         self._permanent_room = int(MAX_PERMANENT_SHARE * max(0, capacity - 2 * batch_capacity))
@@ -176,9 +180,12 @@ class RowCache:
         slots = self._slots_of(rows)
         self._update_counts[slots] += 1
         indices = self._on_device(slots)
-        sums = self._gradient_sums.index_select(0, indices).add_(gradients)
-        self._gradient_sums.index_copy_(0, indices, sums)
-        self._new_squares.index_add_(0, indices, gradients.square().mean(1))
+        if self._uses_kernels:
+            host().add_to_rows(slots, gradients.contiguous().numpy(), self._gradient_sums.numpy())
+        else:
+            self._gradient_sums.index_add_(0, indices, gradients)
+        squares = torch.linalg.vector_norm(gradients, dim=1).square_()
+        self._new_squares.index_add_(0, indices, squares, alpha=1 / gradients.shape[1])
 
     def flush(self) -> RowRequest:
         """Returns a request that pushes every sum. The copies stay."""
@@ -192,14 +199,17 @@ class RowCache:
 
     def _updated_values(self, slots: Tensor) -> Tensor:
         """Applies the server's optimizer to the copies, with one Adagrad sum for a whole row."""
-        values = self._values.index_select(0, slots)
-        gradients = self._gradient_sums.index_select(0, slots)
-        if not self._is_adagrad:
-            return values.add_(gradients, alpha=-self._learning_rate)
-        squares = (self._squares[slots] + self._new_squares[slots])[:, None]
-        return values.addcdiv_(
-            gradients, squares.sqrt_().add_(self._epsilon), value=-self._learning_rate
-        )
+        rates = torch.full((len(slots),), self._learning_rate, device=self._device)
+        if self._is_adagrad:
+            rates /= (self._squares[slots] + self._new_squares[slots]).sqrt_().add_(self._epsilon)
+        if not self._uses_kernels:
+            return self._values[slots].addcmul_(
+                self._gradient_sums[slots], rates[:, None], value=-1
+            )
+        values = torch.empty((len(slots), self._values.shape[1]))
+        tensors = slots, self._values, self._gradient_sums, rates, values
+        host().read_copies(*(tensor.numpy() for tensor in tensors))
+        return values
 
     def _write_back(self, slots: Array) -> RowRequest:
         """Returns the request that pushes these slots' sums, and moves those into the copies."""

@@ -8,30 +8,29 @@ applied, so the servers hold a consistent model.
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import reduce
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from clickmill.arrays import Array
-from clickmill.errors import ResourceError
-from clickmill.models.stored import Model
+from clickmill.errors import ResourceError, WorkspaceError
 from clickmill.runtime.members.launchers import Launcher
+from clickmill.runtime.members.member import Message
 from clickmill.runtime.members.roster import Roster
 from clickmill.runtime.progress import Progress, Stage
 from clickmill.storage.files import FileFingerprint, concat_fingerprints
-from clickmill.training.loader import EpochPartition, host_batches
-from clickmill.training.metrics import COARSE_BINS, FINE_BINS, MetricHistogram
+from clickmill.training.any_plan import AnyPlan, read_any_plan
 from clickmill.training.parameter_servers import messages
 from clickmill.training.parameter_servers.placement import set_aside_count
 from clickmill.training.parameter_servers.settings import ServerSettings
 from clickmill.training.parameter_servers.team import Team, TeamLostError
-from clickmill.training.plan import Checkpoint, read_plan, read_state
-from clickmill.training.repeated_rows import holdout_masks
-from clickmill.training.row_selection import RowSelection
+from clickmill.training.plan import Checkpoint, damaged_files, read_state
 from clickmill.training.schedule import Schedule
 
 MEMBER_MODULE = "clickmill.training.parameter_servers.program"
@@ -39,20 +38,25 @@ MAX_LEASE_STEPS = 200
 """A trainer pushes all its gradients when a lease ends. A lost one repeats at most these steps."""
 LOCK_STEP_LEASE_STEPS = 20
 """In lock step, a lease only decides how soon progress is shown and a checkpoint can be taken."""
-MAX_SCORED_ROWS = 4_000_000
-"""A lease on scoring has at most this many rows."""
 MAX_RESTARTS = 5
 """The run ends if the team is lost more often than this between two checkpoints."""
-_NO_MASK = np.empty(0, np.bool_)
+
+Plan = TypeVar("Plan", bound=AnyPlan)
 
 
 def train_with_servers(
-    launcher: Launcher, settings: ServerSettings, folder: Path, logs: Path, progress: Progress
+    coordinator_type: type["Coordinator[Any]"],
+    launcher: Launcher,
+    settings: ServerSettings,
+    folder: Path,
+    logs: Path,
+    progress: Progress,
 ) -> None:
     """Completes the plan in `folder`. After a loss, it starts again from the last checkpoint."""
     # A restart waits for a lost server's worker, because no other one has memory for its rows.
     site_count = min(settings.server_count, set_aside_count(launcher.sites()))
     roster = Roster(launcher, MEMBER_MODULE, messages.ToCoordinator, logs)
+    plan = read_any_plan(folder)
     restarts, checkpoint_step = 0, read_state(folder).step
     with closing(roster), progress.stage("train", [1]) as stage:
         while True:
@@ -60,7 +64,7 @@ def train_with_servers(
                 with ExitStack() as stack:
                     team = Team(roster, launcher, settings, folder, progress.info, site_count)
                     team.start(stack)
-                    Coordinator(team, settings, folder, progress, stage).run()
+                    coordinator_type(team, settings, plan, folder, progress, stage).run()
                 stage.note = ""
                 return
             except TeamLostError as error:
@@ -72,31 +76,40 @@ def train_with_servers(
                         f"{error} That has happened {restarts} times without progress.\n"
                         "The same command resumes from the last checkpoint."
                     ) from None
+                if damaged := damaged_files(folder):
+                    raise WorkspaceError(
+                        f"{error} The last checkpoint's {damaged[0]} is missing or damaged.\n"
+                        "The same command trains from the start."
+                    ) from None
                 progress.warn(f"{error} Training goes on from the last checkpoint.")
 
 
-class Coordinator:
-    """The training loop of one team."""
+class Coordinator(ABC, Generic[Plan]):
+    """The training loop of one team. A subclass says how its kind of model is scored."""
 
     def __init__(
-        self, team: Team, settings: ServerSettings, folder: Path, progress: Progress, stage: Stage
+        self,
+        team: Team,
+        settings: ServerSettings,
+        plan: Plan,
+        folder: Path,
+        progress: Progress,
+        stage: Stage,
     ) -> None:
         self._team = team
         self._settings = settings
         self._folder = folder
         self._stage = stage
-        self._plan = read_plan(folder)
+        self._plan = plan
         self._schedule = Schedule(self._plan, folder, team.world_size, progress.info)
         self._state = self._schedule.state
         self._round_started_at = time.monotonic()
 
     def run(self) -> None:
         """Trains and validates the model, as `TrainingLoop.run` does."""
-        state, plan = self._state, self._plan
+        state = self._state
         if not self._schedule.is_trained:
             self._load(state.latest, with_optimizer=True)
-            if plan.parent and not state.latest:  # It may have been overwritten since the planning.
-                Model(Path(plan.parent)).check()
             self._schedule.begin()
             while not self._schedule.is_done:
                 self._train_round()
@@ -106,28 +119,25 @@ class Coordinator:
             state.best = self._save(Checkpoint(state.samples, {}), with_optimizer=False)
         state.latest = None
         self._schedule.commit()
-        calibration = plan.calibration
-        if not calibration and self._settings.has_cache and plan.stops_early:
-            # Trainers with caches make the same corrections to frequent rows, which adds a bias.
-            calibration = [plan.holdout]
-        if calibration and not state.best.is_calibrated:
-            histogram = self._score(calibration, FINE_BINS, weighted=True)
-            shift = messages.ShiftBias(histogram.calibrating_shift(plan.click_rate))
-            self._team.ask([*self._team.servers, *self._team.dense_holders], shift)
-            calibrated = Checkpoint(state.samples, {}, is_calibrated=True)
-            state.best = self._save(calibrated, with_optimizer=False)
-            self._schedule.commit()
         self._stage.note = "validating"
-        histogram = self._score([plan.validation], FINE_BINS, weighted=False)
-        self._schedule.finish(histogram, max(1, len(self._team.trainers)))
+        self._schedule.finish(self._finish(), max(1, len(self._team.trainers)))
         assert state.metrics
-        state.metrics |= {
-            "strategy": self._settings.strategy,
-            "servers": self._settings.server_count,
-            "embedding_bytes": state.embedding_bytes,
-            "cache_hit_rate": state.cache_hits / max(1, state.look_ups),
-        }
+        if self._settings.server_count:
+            state.metrics |= {
+                "strategy": self._settings.strategy,
+                "servers": self._settings.server_count,
+                "embedding_bytes": state.embedding_bytes,
+                "cache_hit_rate": state.cache_hits / max(1, state.look_ups),
+            }
         self._schedule.commit()
+
+    @abstractmethod
+    def _score_holdout(self) -> dict[str, Any]:
+        """Returns the holdout's metrics under the current weights."""
+
+    @abstractmethod
+    def _finish(self) -> dict[str, Any]:
+        """Does the last work with the best weights, and returns the validation metrics."""
 
     def _train_round(self) -> None:
         schedule, state = self._schedule, self._state
@@ -144,13 +154,7 @@ class Coordinator:
             return
         is_best = False
         if schedule.is_evaluation_due:
-            histogram = self._score(
-                [self._plan.holdout],
-                COARSE_BINS,
-                schedule.holdout_negative_rate,
-                self._holdout_mask,
-            )
-            is_best = schedule.add_evaluation(histogram)
+            is_best = schedule.add_evaluation(self._score_holdout())
         if schedule.is_done:
             if is_best:
                 state.best = None  # The weights that the servers hold are then saved.
@@ -160,67 +164,59 @@ class Coordinator:
                 state.best = state.latest if is_best else state.best
                 schedule.commit()
 
-    def _run_leases(self, leases: Iterator[messages.Train]) -> Iterator[messages.Trained]:
+    def _run_leases(self, groups: Iterator[list[messages.Train]]) -> Iterator[messages.Trained]:
         if self._settings.is_lock_step:
-            for lease in leases:
+            for [lease] in groups:
                 yield from self._team.ask(self._team.trainers, lease)
         else:
-            yield from (answer for _, answer in self._team.share(leases))
+            yield from (answer for _, answer in self._team.share(groups))
 
-    def _round_leases(self) -> Iterator[messages.Train]:
+    def _round_leases(self) -> Iterator[list[messages.Train]]:
         """Yields the leases up to the next evaluation or checkpoint, and advances `state.step`.
 
-        The clock starts with the first, so it leaves out the wait for the first trainer.
+        They come in groups, with a lease for each part. The clock starts with the first group, so
+        it leaves out the wait for the first trainer.
         """
         schedule, state = self._schedule, self._state
         self._round_started_at = time.monotonic()
         round_end = schedule.next_evaluation_step
-        lease_steps = LOCK_STEP_LEASE_STEPS
+        lease_steps, part_count = LOCK_STEP_LEASE_STEPS, 1
         if not self._settings.is_lock_step:
-            trainer_count = max(1, len(self._team.trainers))
-            leases_each = math.ceil((round_end - state.step) / (trainer_count * MAX_LEASE_STEPS))
-            lease_steps = math.ceil((round_end - state.step) / (trainer_count * leases_each))
+            part_count = self._plan.part_count
+            group_count = math.ceil(max(1, len(self._team.trainers)) / part_count)
+            steps = round_end - state.step
+            turn_count = math.ceil(steps / (group_count * part_count * MAX_LEASE_STEPS))
+            lease_steps = math.ceil(steps / (group_count * turn_count))
         for number in itertools.count(1):
             start, state.step = state.step, min(state.step + lease_steps, round_end)
-            is_whole_turn = self._settings.is_lock_step or number >= len(self._team.trainers)
+            lease_count = number * part_count
+            is_whole_turn = self._settings.is_lock_step or lease_count >= len(self._team.trainers)
             is_last = state.step == round_end or (is_whole_turn and schedule.is_checkpoint_due)
             flushes = is_last or not self._settings.is_lock_step
-            yield messages.Train(start, state.step, flushes)
+            yield [
+                messages.Train(
+                    first,
+                    state.step,
+                    flushes,
+                    first % schedule.steps_per_epoch % part_count,
+                    part_count,
+                )
+                for first in range(start, min(start + part_count, state.step))
+            ]
             if is_last:
                 return
 
-    @cached_property
-    def _holdout_mask(self) -> Array:
-        plan = self._plan
-        rows = plan.holdout.row_count
-        holdout = host_batches(plan.holdout, plan.shape.inputs, rows, EpochPartition())
-        masks = holdout_masks(plan, holdout)
-        return np.concatenate(masks) if masks else _NO_MASK
-
-    def _score(
-        self,
-        selections: Sequence[RowSelection],
-        bin_count: int,
-        negative_rate: float = 1,
-        mask: Array = _NO_MASK,
-        *,
-        weighted: bool = True,
-    ) -> MetricHistogram:
-        """Divides the rows among the trainers, and returns the histogram of all."""
-
-        def leases() -> Iterator[messages.Score]:
-            for rows in selections:
-                total = rows.row_count
-                size = min(math.ceil(total / max(1, len(self._team.trainers))), MAX_SCORED_ROWS)
-                for start in range(0, total, size):
-                    share, counted = rows.between(start, start + size), mask[start : start + size]
-                    yield messages.Score(share, bin_count, weighted, negative_rate, counted)
-
-        histogram = MetricHistogram(bin_count)
-        for _, answer in self._team.share(leases()):
-            histogram.sums[:, answer.bins] += answer.sums
+    def _share_scoring(self, leases: Iterable[Message], sums: Array | None = None) -> None:
+        """Hands out leases that change no weight, and adds the answers' sums to `sums`."""
+        for _, answer in self._team.share([lease] for lease in leases):
+            if sums is not None:
+                sums[:, answer.bins] += answer.sums
             self._count_traffic(answer.traffic)
-        return histogram
+
+    def _divide(self, count: int, max_size: int) -> list[tuple[int, int]]:
+        """Cuts `range(count)` into a range for each trainer, or into more if those are too long."""
+        size = max(1, min(math.ceil(count / max(1, len(self._team.trainers))), max_size))
+        return [(start, min(start + size, count)) for start in range(0, count, size)]
 
     def _count_traffic(self, traffic: messages.Traffic) -> None:
         self._state.embedding_bytes += traffic.embedding_bytes

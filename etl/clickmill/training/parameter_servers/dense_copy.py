@@ -1,27 +1,27 @@
 """This module holds the dense layers where they are optimized: on a server, or in each trainer."""
 
-import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from clickmill.models.networks import build_network, load_weights
-from clickmill.models.stored import NETWORK_FILE, Model
+from clickmill.models.networks import load_weights
+from clickmill.models.stored import NETWORK_FILE
 from clickmill.storage import tensors
 from clickmill.storage.files import FileFingerprint
 from clickmill.training import dense_layers
 from clickmill.training.parameter_servers.messages import Load, Save
-from clickmill.training.plan import TrainingPlan
+from clickmill.training.parameter_servers.workload import Workload
 
 
 class DenseCopy:
     """A network whose parameters and gradients are each one vector, and its optimizer."""
 
-    def __init__(self, plan: TrainingPlan, device: torch.device) -> None:
-        self._plan = plan
-        torch.manual_seed(plan.shape.settings.seed)
-        self.network = build_network(plan.shape).to(device)
+    def __init__(self, workload: Workload, device: torch.device) -> None:
+        self._workload = workload
+        self._settings = workload.plan.shape.settings
+        torch.manual_seed(self._settings.seed)
+        self.network = workload.build_network().to(device)
         parameters = [each for each in self.network.parameters() if each.numel()]
         self.parameters: Tensor = torch.cat([each.detach().flatten() for each in parameters])
         self.gradient = torch.zeros_like(self.parameters)
@@ -40,19 +40,16 @@ class DenseCopy:
         self._optimizer.step()
 
     def load(self, order: Load) -> None:
-        """Takes the weights of a checkpoint, of the `--from` model, or the initial ones."""
-        plan = self._plan
-        self._optimizer = dense_layers.create_optimizer(self.network, plan.shape.settings)
+        """Takes the weights of a checkpoint, or else the initial ones."""
+        self._optimizer = dense_layers.create_optimizer(self.network, self._settings)
         if order.checkpoint:
             folder = Path(order.checkpoint)
             load_weights(self.network, tensors.map_tensors(folder / NETWORK_FILE))
             if order.with_optimizer:
                 state = dense_layers.read_optimizer_state(folder)
                 self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
-        elif plan.parent:
-            load_weights(self.network, Model(Path(plan.parent)).weights)
         else:
-            self.network.bias.data.fill_(math.log(plan.click_rate / (1 - plan.click_rate)))
+            self._workload.initialize(self.network)
 
     def save(self, order: Save) -> dict[str, FileFingerprint]:
         """Writes the dense layers' files of a checkpoint."""

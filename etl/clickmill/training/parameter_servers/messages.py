@@ -76,6 +76,14 @@ class Train(Message):
     stop: int
     flushes: bool
     """Whether the servers must have all of the trainer's gradients before it answers."""
+    part: int = 0
+    part_count: int = 1
+    """On a partitioned graph, the steps go to the parts in turn, and a lease has those of one."""
+
+    @property
+    def steps(self) -> range:
+        """Returns the steps to take, which are counted through all epochs."""
+        return range(self.start, self.stop, self.part_count)
 
 
 class Score(Message):
@@ -87,6 +95,22 @@ class Score(Message):
     negative_rate: float
     mask: Array
     """The rows that count. If it is empty, all do."""
+
+
+class ScoreExamples(Message):
+    """A lease on scoring a range of a graph's held-out examples. The answer is `Scored`."""
+
+    file: str
+    start: int
+    stop: int
+    bin_count: int
+
+
+class WriteVectors(Message):
+    """A lease on writing the vectors of a range of a graph's nodes. The answer is `Scored`."""
+
+    start: int
+    stop: int
 
 
 # A member sends these to the coordinator.
@@ -138,7 +162,13 @@ class Scored(Message):
 
     bins: Array
     sums: Array
-    traffic: Traffic
+    traffic: Traffic = msgspec.field(default_factory=Traffic)
+
+    @classmethod
+    def of(cls, sums: Array) -> "Scored":
+        """Returns the answer for all bins' sums, whose first row counts the examples."""
+        bins = np.flatnonzero(sums[0])
+        return cls(bins, sums[:, bins])
 
 
 # A trainer and a server exchange these.
@@ -206,6 +236,8 @@ ToMember = (
     | ShiftBias
     | Train
     | Score
+    | ScoreExamples
+    | WriteVectors
     | RowRequest
     | RowReply
     | DenseRequest

@@ -3,11 +3,20 @@
 from collections.abc import Sequence
 
 from clickmill.runtime.members.sites import Site
+from clickmill.training.parameter_servers.settings import ServerSettings
 
 
 def trainer_sites(sites: Sequence[Site]) -> list[Site]:
     """Returns the sites that run trainers."""
     return [site for site in sites if not site.is_for_servers]
+
+
+def trainer_places(sites: Sequence[Site], settings: ServerSettings) -> list[tuple[Site, int]]:
+    """Returns the site of each trainer, and its index there."""
+    places = [
+        (site, index) for site in trainer_sites(sites) for index in range(site.resources.rank_count)
+    ]
+    return places if settings.server_count else places[:1]
 
 
 def set_aside_count(sites: Sequence[Site]) -> int:

@@ -4,39 +4,36 @@ import os
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from clickmill.models.stored import EMBEDDINGS_FILE, EMBEDDINGS_TENSOR, Model
 from clickmill.runtime.members.comms import Connection, ConnectionLostError
 from clickmill.runtime.members.member import JobLink, Message
-from clickmill.storage import tensors
-from clickmill.training.initial_rows import parent_rows, random_rows
 from clickmill.training.parameter_servers import messages
 from clickmill.training.parameter_servers.dense_copy import DenseCopy
 from clickmill.training.parameter_servers.layout import RowLayout
 from clickmill.training.parameter_servers.messages import DenseReply, DenseRequest, RowRequest
 from clickmill.training.parameter_servers.settings import PS
 from clickmill.training.parameter_servers.shard import RowShard
-from clickmill.training.plan import ADAGRAD_SUMS_FILE, read_plan
+from clickmill.training.parameter_servers.weights import HeldWeights
+from clickmill.training.parameter_servers.workload import Workload
 
 
 class Server:
     """One server. Each connection of a trainer has a thread, and they take turns with a lock."""
 
-    def __init__(self, link: JobLink, order: messages.BecomeServer) -> None:
+    def __init__(self, link: JobLink, order: messages.BecomeServer, workload: Workload) -> None:
         self._link = link
-        self._plan = read_plan(Path(order.folder))
-        shape = self._plan.shape
+        shape = workload.plan.shape
         settings = order.settings
         layout = RowLayout(shape.matrix_shape[0], settings.server_count)
         self._shard = RowShard(layout, order.index, shape.width, shape.settings, settings.staleness)
         self._dense = None
         if settings.strategy == PS and order.index == 0:
-            self._dense = DenseCopy(self._plan, torch.device("cpu"))
+            self._dense = DenseCopy(workload, torch.device("cpu"))
+        self._weights = HeldWeights(workload, self._shard, self._dense)
         self._lock = threading.Lock()
         step_size = order.world_size if settings.bsp else 1
         self._row_steps = _Steps(step_size, self._lock, self._shard.push)
@@ -49,17 +46,7 @@ class Server:
         while True:
             order = self._link.receive()
             with self._lock:
-                self._link.send(self._follow(order))
-
-    def _follow(self, order: Any) -> Message:
-        match order:
-            case messages.Load():
-                self._load(order)
-            case messages.Save():
-                return self._save(order)
-            case messages.ShiftBias() if self._dense:
-                self._dense.network.bias.data.add_(order.shift)
-        return messages.Done()
+                self._link.send(self._weights.follow(order))
 
     def _serve(self, trainer: Connection) -> None:
         try:
@@ -88,34 +75,6 @@ class Server:
         gradients = [each.gradient for each in sorted(requests, key=lambda each: each.rank)]
         np.sum(gradients, axis=0, out=self._dense.gradient.numpy())
         self._dense.step()
-
-    def _load(self, order: messages.Load) -> None:
-        shard, shape = self._shard, self._plan.shape
-        if order.checkpoint:
-            for name, target in self._matrices(with_optimizer=order.with_optimizer).items():
-                stored = tensors.map_tensors(Path(order.checkpoint, name))[EMBEDDINGS_TENSOR]
-                shard.fill(target, 0, stored)
-        else:
-            parent = Model(Path(self._plan.parent)) if self._plan.parent else None
-            for table, offset in enumerate(shape.offsets.tolist()):
-                chunks = parent_rows(parent, shape, table) if parent else random_rows(shape, table)
-                for start, values in chunks:
-                    shard.fill(shard.weights, offset + start, values)
-        if self._dense:
-            self._dense.load(order)
-
-    def _save(self, order: messages.Save) -> messages.Saved:
-        sections = {
-            name: self._shard.save(source, Path(order.checkpoint, name))
-            for name, source in self._matrices(with_optimizer=order.with_optimizer).items()
-        }
-        return messages.Saved(self._dense.save(order) if self._dense else {}, sections)
-
-    def _matrices(self, *, with_optimizer: bool) -> dict[str, Any]:
-        matrices = {EMBEDDINGS_FILE: self._shard.weights}
-        if with_optimizer and len(self._shard.adagrad_sums):
-            matrices[ADAGRAD_SUMS_FILE] = self._shard.adagrad_sums
-        return matrices
 
 
 class _Steps:

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from clickmill.models.shape import ModelShape
 from clickmill.storage.tensors import FLOAT32_BYTES
+from clickmill.training.any_plan import AnyShape
 
 PS = "ps"
 HYBRID = "hybrid"
@@ -21,11 +19,25 @@ class ServerSettings:
     strategy: str
     """With `PS`, the dense layers are on a server too. With `HYBRID`, each trainer has a copy."""
     server_count: int
+    """With 0, there is a single trainer, which holds all rows itself."""
     cache: str
     cache_bytes: int
     staleness: int
     bsp: bool
     trusted_network: str | None
+
+    @classmethod
+    def without_servers(cls) -> "ServerSettings":
+        """Returns the settings of a run in which one process holds and trains the whole model."""
+        return cls(
+            strategy=HYBRID,
+            server_count=0,
+            cache=NO_CACHE,
+            cache_bytes=0,
+            staleness=0,
+            bsp=False,
+            trusted_network=None,
+        )
 
     @property
     def is_lock_step(self) -> bool:
@@ -37,18 +49,12 @@ class ServerSettings:
         """Whether rows are cached. With a staleness of 0, no copy could be used a second time."""
         return self.cache != NO_CACHE and self.staleness > 0
 
-    def cache_rows(self, shape: ModelShape, batch_rows: int) -> int:
+    def cache_rows(self, shape: AnyShape, batch_rows: int) -> int:
         """Returns the number of copies in a trainer's cache. Two batches always fit."""
         wanted = self.cache_bytes // bytes_per_cached_row(shape)
-        return min(shape.matrix_shape[0], max(wanted, 2 * max_distinct_rows(shape, batch_rows)))
+        return min(shape.matrix_shape[0], max(wanted, 2 * shape.max_distinct_rows(batch_rows)))
 
 
-def bytes_per_cached_row(shape: ModelShape) -> int:
+def bytes_per_cached_row(shape: AnyShape) -> int:
     """Returns the memory for one copy: the row, the sum of its gradients, and its bookkeeping."""
     return 2 * FLOAT32_BYTES * shape.width + BOOKKEEPING_BYTES
-
-
-def max_distinct_rows(shape: ModelShape, batch_rows: int) -> int:
-    """Returns the most embedding rows that one batch can use."""
-    ids_by_table = np.array(shape.inputs.slot_counts) * batch_rows
-    return int(np.minimum(ids_by_table, shape.table_rows).sum())

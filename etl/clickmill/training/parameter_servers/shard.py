@@ -7,10 +7,10 @@ import numpy as np
 
 from clickmill.arrays import Array
 from clickmill.backends import host
-from clickmill.models.settings import ModelSettings
 from clickmill.models.stored import EMBEDDINGS_TENSOR
 from clickmill.storage import tensors
 from clickmill.storage.files import write_at
+from clickmill.training.any_plan import AnySettings
 from clickmill.training.parameter_servers.layout import RowLayout
 from clickmill.training.parameter_servers.messages import NOT_HELD, RowReply, RowRequest
 
@@ -21,7 +21,7 @@ class RowShard:
     """The rows of one server. A row's clock starts at 1, and counts its updates."""
 
     def __init__(
-        self, layout: RowLayout, index: int, width: int, settings: ModelSettings, staleness: int
+        self, layout: RowLayout, index: int, width: int, settings: AnySettings, staleness: int
     ) -> None:
         self._layout = layout
         self._index = index
@@ -46,23 +46,20 @@ class RowShard:
             single_rows.append(rows)
             single_gradients.append(gradients)
         if sum(map(len, single_rows)):
-            host().update_rows(
-                self.weights,
-                self.adagrad_sums,
-                np.concatenate(single_rows),
-                np.concatenate(single_gradients),
-                self._learning_rate,
-                self._epsilon,
-            )
+            self.step(np.concatenate(single_rows), np.concatenate(single_gradients))
+
+    def step(self, positions: Array, gradients: Array) -> None:
+        """Takes one optimizer step on the rows at these positions of the shard."""
+        matrices = self.weights, self.adagrad_sums
+        host().update_rows(*matrices, positions, gradients, self._learning_rate, self._epsilon)
 
     def _apply_sums(self, rows: Array, gradients: Array, squares: Array) -> None:
         """Takes an Adagrad step for several updates at once, given their squared gradients.
 
         The square of their sum would not do. It would limit the step to that of a single update.
         """
-        sums = self.adagrad_sums[rows] + squares[:, None]
-        self.adagrad_sums[rows] = sums
-        self.weights[rows] -= self._learning_rate * gradients / (np.sqrt(sums) + self._epsilon)
+        matrices, rates = (self.weights, self.adagrad_sums), (self._learning_rate, self._epsilon)
+        host().apply_gradient_sums(rows, gradients, squares, *matrices, *rates)
 
     def pull(self, request: RowRequest) -> RowReply:
         """Returns the rows that the trainer lacks, or of which its copies are too far behind."""

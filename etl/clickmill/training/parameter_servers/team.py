@@ -25,6 +25,7 @@ from clickmill.training.parameter_servers import messages
 from clickmill.training.parameter_servers.placement import (
     server_sites,
     set_aside_count,
+    trainer_places,
     trainer_sites,
 )
 from clickmill.training.parameter_servers.settings import HYBRID, ServerSettings
@@ -68,6 +69,7 @@ class Team:
         self._losses: Counter[_Place] = Counter()
         self._last_lost: Member | None = None
         self._idle: deque[Member] = deque()
+        self._part_owners: dict[int, Member] = {}
         self._addresses: list[str] = []
         self._titles = (f"trainer {number}" for number in itertools.count())
         self._sites_read_at = 0.0
@@ -92,7 +94,7 @@ class Team:
         settings = self._settings
         sites = self._wait_for_sites()
         if settings.is_lock_step:
-            self.world_size = sum(site.resources.rank_count for site in trainer_sites(sites))
+            self.world_size = len(trainer_places(sites, settings))
         for index, site in enumerate(server_sites(sites, settings.server_count)):
             server = self._roster.start(f"server {index}", site, threads=1)
             self._roster.send(
@@ -113,29 +115,30 @@ class Team:
             self._roster.send(member, order)
         return self._await(members)
 
-    def share(self, leases: Iterator[Message]) -> Iterator[tuple[Any, Any]]:
+    def share(self, groups: Iterator[Sequence[Message]]) -> Iterator[tuple[Any, Any]]:
         """Hands each lease to a free trainer, and yields it with its answer.
 
-        A lost trainer's lease goes to another. A lease is only drawn when a trainer is free for it.
+        A lost trainer's lease goes to another. Leases come in groups, with one for each part of a
+        graph. A group is only drawn when a trainer is free for it.
         """
-        returned: deque[Message] = deque()
+        waiting: list[Message] = []
         held: dict[Member, Message] = {}
         is_exhausted = False
-        while held or returned or not is_exhausted:
-            while self._idle and (returned or not is_exhausted):
-                lease = returned.popleft() if returned else next(leases, None)
-                if lease is None:
-                    is_exhausted = True
-                else:
-                    trainer = self._idle.popleft()
-                    held[trainer] = lease
-                    self._roster.send(trainer, lease)
-            if not held and not returned and is_exhausted:
+        while held or waiting or not is_exhausted:
+            while self._idle and (waiting or not is_exhausted):
+                if not waiting:
+                    waiting += next(groups, ())
+                    is_exhausted = not waiting
+                    continue
+                trainer = self._idle.popleft()
+                held[trainer] = waiting.pop(self._choose_lease(trainer, waiting))
+                self._roster.send(trainer, held[trainer])
+            if not held and not waiting and is_exhausted:
                 return
             member, message = self._postponed.popleft() if self._postponed else self._next_event()
             if isinstance(message, Lost):
                 if member in held:
-                    returned.append(held.pop(member))
+                    waiting.append(held.pop(member))
             elif isinstance(message, messages.Ready):
                 self._roster.send(member, messages.Connect(self._addresses))
             elif member in self.trainers:  # It has answered a lease, or is new and has connected.
@@ -144,6 +147,17 @@ class Team:
                     self._losses_since_work = 0
                     self._losses.pop(self._place_of(member), None)
                     yield held.pop(member), message
+
+    def _choose_lease(self, trainer: Member, leases: Sequence[Message]) -> int:
+        """Returns the index of a lease, if possible on a part whose rows the trainer has cached."""
+        parts = [lease.part for lease in leases if isinstance(lease, messages.Train)]
+        if not parts:
+            return 0
+        owners = [self._part_owners.get(part) for part in parts]
+        index = next((owners.index(each) for each in (trainer, None) if each in owners), 0)
+        if trainer not in self._part_owners.values() or owners[index] is None:
+            self._part_owners[parts[index]] = trainer
+        return index
 
     def _place_of(self, trainer: Member) -> _Place:
         return next(place for place, each in self._trainers.items() if each is trainer)
@@ -198,23 +212,22 @@ class Team:
     def _fill_sites(self, sites: Sequence[Site]) -> None:
         """Starts a trainer in each place that has none."""
         self._sites_read_at = time.monotonic()
-        for site in trainer_sites(sites):
+        for site, index in trainer_places(sites, self._settings):
             resources = site.resources
-            for index in range(resources.rank_count):
-                place = site.name, index
-                if place in self._trainers or self._losses[place] >= MAX_LOSSES_IN_ONE_PLACE:
-                    continue
-                order = messages.BecomeTrainer(
-                    self._folder,
-                    self._settings,
-                    rank=len(self._trainers) if self._settings.is_lock_step else 0,
-                    world_size=self.world_size,
-                    gpu=resources.gpus[index] if resources.gpus else None,
-                    threads=resources.threads_per_rank,
-                )
-                trainer = self._roster.start(next(self._titles), site, order.threads)
-                self._roster.send(trainer, order)
-                self._trainers[place] = trainer
+            place = site.name, index
+            if place in self._trainers or self._losses[place] >= MAX_LOSSES_IN_ONE_PLACE:
+                continue
+            order = messages.BecomeTrainer(
+                self._folder,
+                self._settings,
+                rank=len(self._trainers) if self._settings.is_lock_step else 0,
+                world_size=self.world_size,
+                gpu=resources.gpus[index] if resources.gpus else None,
+                threads=resources.threads_per_rank,
+            )
+            trainer = self._roster.start(next(self._titles), site, order.threads)
+            self._roster.send(trainer, order)
+            self._trainers[place] = trainer
         self._peak_trainer_count = max(self._peak_trainer_count, len(self._trainers))
 
     def _wait_for_sites(self) -> list[Site]:

@@ -4,22 +4,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from clickmill.errors import ResourceError
+from clickmill.errors import ResourceError, WorkspaceError
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.options import RuntimeOptions
 from clickmill.jobs.session import Session
-from clickmill.jobs.train import resources
-from clickmill.jobs.train.options import TrainOptions
+from clickmill.jobs.trainers import resources
+from clickmill.jobs.trainers.options import TrainerOptions
 from clickmill.models.shape import ModelShape
 from clickmill.runtime import trust
 from clickmill.runtime.members.launchers import Launcher, open_launcher
 from clickmill.runtime.ranks.coordinator import Nodes, ProcessGroup
 from clickmill.runtime.ranks.resources import NodeResources
+from clickmill.training.any_plan import AnyShape
 from clickmill.training.parameter_servers import placement
-from clickmill.training.parameter_servers.coordinator import train_with_servers
+from clickmill.training.parameter_servers.click_coordinator import ClickCoordinator
+from clickmill.training.parameter_servers.coordinator import Coordinator, train_with_servers
 from clickmill.training.parameter_servers.settings import HYBRID, ServerSettings
+from clickmill.training.plan import damaged_files
 from clickmill.units import format_count
 
 RANK_MODULE = "clickmill.training.rank"
@@ -33,10 +36,6 @@ class Strategy(Protocol):
     def nodes(self) -> list[NodeResources]:
         """Returns the resources of each place that trains."""
 
-    @property
-    def spans_nodes(self) -> bool:
-        """Returns whether several machines write the weights."""
-
     def describe(self) -> str:
         """Returns the processes for a message, such as "2 ranks"."""
 
@@ -49,7 +48,7 @@ class Strategy(Protocol):
 
 @contextmanager
 def open_strategy(
-    session: Session[TrainOptions], invocation: Invocation[TrainOptions]
+    session: Session[TrainerOptions], invocation: Invocation[Any]
 ) -> Iterator[Strategy]:
     """Yields the strategy that the options ask for, once its nodes or workers have joined."""
     options = session.options
@@ -63,13 +62,13 @@ def open_strategy(
         yield _AllReduce(session, ProcessGroup(local_settings, invocation.nodes or Nodes()))
         return
     with open_launcher(settings, session.progress) as launcher:
-        yield _WithServers(session, launcher)
+        yield WithServers(session, launcher, ClickCoordinator)
 
 
 class _AllReduce:
     """The strategy in which every table lives on one of the ranks."""
 
-    def __init__(self, session: Session[TrainOptions], group: ProcessGroup) -> None:
+    def __init__(self, session: Session[TrainerOptions], group: ProcessGroup) -> None:
         self._session = session
         self._group = group
         self.nodes = group.node_resources
@@ -84,18 +83,29 @@ class _AllReduce:
     def run(self, folder: Path) -> None:
         session = self._session
         self._group.run(RANK_MODULE, folder, session.run_folder, session.progress, "train")
+        _check_shared_writes(self, folder)
 
 
-class _WithServers:
-    """The strategies `ps` and `hybrid`."""
+class WithServers:
+    """The strategies `ps` and `hybrid`. Without either, one trainer holds all rows itself."""
 
-    def __init__(self, session: Session[TrainOptions], launcher: Launcher) -> None:
+    def __init__(
+        self,
+        session: Session[TrainerOptions],
+        launcher: Launcher,
+        coordinator_type: type[Coordinator[Any]],
+    ) -> None:
         options = session.options
         self._session = session
         self._launcher = launcher
+        self._coordinator_type = coordinator_type
         self._sites = launcher.sites()
         self.nodes = [site.resources for site in placement.trainer_sites(self._sites)]
         self.spans_nodes = len({site.resources.node for site in self._sites}) > 1
+        if not options.uses_servers:
+            self._settings = ServerSettings.without_servers()
+            self.nodes, self.spans_nodes = self.nodes[:1], False
+            return
         if options.strategy == HYBRID and len({each.node for each in self.nodes}) > 1:
             trust.require_trusted_network(trust.TRAINING, options.trusted_network)
         if options.strategy == HYBRID and len({bool(each.gpus) for each in self.nodes}) > 1:
@@ -115,15 +125,31 @@ class _WithServers:
         )
 
     def describe(self) -> str:
+        if not self._settings.server_count:
+            return "1 process"
         trainers = format_count(sum(each.rank_count for each in self.nodes), "trainer")
         return f"{format_count(self._settings.server_count, 'server')} and {trainers}"
 
-    def check_memory(self, shape: ModelShape) -> None:
+    def check_memory(self, shape: AnyShape) -> None:
         limit = self._session.options.memory_limit
         resources.check_server_memory(shape, self._sites, self._settings, limit)
 
     def run(self, folder: Path) -> None:
         session = self._session
         train_with_servers(
-            self._launcher, self._settings, folder, session.run_folder, session.progress
+            self._coordinator_type,
+            self._launcher,
+            self._settings,
+            folder,
+            session.run_folder,
+            session.progress,
+        )
+        _check_shared_writes(self, folder)
+
+
+def _check_shared_writes(strategy: "_AllReduce | WithServers", folder: Path) -> None:
+    if strategy.spans_nodes and damaged_files(folder):
+        raise WorkspaceError(
+            "Several nodes wrote the weights to one file, and it does not have their checksum.\n"
+            "Put the workspace on a filesystem that supports parallel writes, such as Lustre."
         )

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from clickmill.runtime.progress import Progress
 from clickmill.storage.documents import DIGEST_LENGTH
-from clickmill.storage.files import find_intact_files
-from clickmill.training.plan import STATE_FILE, read_state
+from clickmill.training.plan import STATE_FILE, damaged_files, read_state
 from clickmill.workspace.layout import Layout
 
 
@@ -24,17 +23,11 @@ def has_finished(folder: Path, progress: Progress) -> bool:
 
     If any of its checkpoints is damaged, this warns and deletes the run, which then starts over.
     """
-    state = read_state(folder)
-    fingerprints = {
-        checkpoint.folder(folder) / name: fingerprint
-        for checkpoint in state.checkpoints
-        for name, fingerprint in checkpoint.files.items()
-    }
-    if damaged := fingerprints.keys() - find_intact_files(fingerprints).keys():
-        progress.warn(f"{min(damaged)} is missing or damaged, so training starts over.")
+    if damaged := damaged_files(folder):
+        progress.warn(f"{damaged[0]} is missing or damaged, so training starts over.")
         shutil.rmtree(folder)
         return False
-    return bool(state.metrics)
+    return bool(read_state(folder).metrics)
 
 
 def delete_run(folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""Implements `clickmill graph neighbours`, which lists the nodes nearest to one."""

@@ -1,0 +1,27 @@
+"""The result that `graph neighbours` returns."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Neighbour:
+    """A node whose vector is near that of another."""
+
+    node: str
+    """The node's name."""
+    column: str | None
+    """The column that it is a value of, or None in a graph from files."""
+    similarity: float
+    """The cosine of the angle between the two vectors."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphNeighboursResult:
+    """The outcome of `graph neighbours`."""
+
+    node: str
+    """The name of the node that was asked for."""
+    column: str | None
+    """The column that it is a value of, or None in a graph from files."""
+    neighbours: tuple[Neighbour, ...]
+    """The nearest other nodes, with the nearest first."""
