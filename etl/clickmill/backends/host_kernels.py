@@ -279,6 +279,17 @@ class Host(Backend, Protocol):
     ) -> None:
         """Takes an Adagrad step for several updates of each row, given their mean squares."""
 
+    def update_distinct_rows(
+        self,
+        weights: Array,
+        squares: Array,
+        rows: Array,
+        gradients: Array,
+        rate: float,
+        epsilon: float,
+    ) -> None:
+        """Does what `update_rows` does, for uint32 rows of which none occurs twice."""
+
     def update_rows(
         self,
         weights: Array,

@@ -44,6 +44,7 @@ EXPORTS = {
         "read_copies",
         "spread_bags",
         "take_rows",
+        "update_distinct_rows",
         "update_rows",
     ),
     "graphs": ("has_edges", "number_nodes", "sample_entries"),
@@ -118,6 +119,7 @@ if TYPE_CHECKING:
         read_copies,
         spread_bags,
         take_rows,
+        update_distinct_rows,
         update_rows,
     )
     from clickmill.backends.cpu.graphs import has_edges, number_nodes, sample_entries

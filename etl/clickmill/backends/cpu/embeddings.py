@@ -50,10 +50,15 @@ def update_rows(
     unique_rows, indices = distinct_rows(rows)
     gradient_sums = np.zeros((len(unique_rows), weights.shape[1]), np.float32)
     _sum_gradients(indices, gradients, gradient_sums)
+    update_distinct_rows(weights, squares, unique_rows, gradient_sums, rate, epsilon)
+
+
+def update_distinct_rows(
+    weights: Array, squares: Array, rows: Array, gradients: Array, rate: float, epsilon: float
+) -> None:
+    """Does the same for uint32 rows of which none occurs twice."""
     hyperparameters = np.array([rate, epsilon], np.float32)
-    _apply_gradients(
-        unique_rows, gradient_sums, weights, squares, hyperparameters, weights.shape[1]
-    )
+    _apply_gradients(rows, gradients, weights, squares, hyperparameters, weights.shape[1])
 
 
 @kernel((reads("uint32"), reads("float32", 2), writes("float32", 2)))

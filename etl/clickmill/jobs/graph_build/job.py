@@ -30,9 +30,9 @@ from clickmill.workspace.work_directory import WorkDirectory
 JOB = "graph-build"
 DEFAULT_MEMORY = 2_000_000_000
 MIN_MEMORY = 750_000_000
-PROCESS_BYTES = 450_000_000
+PROCESS_BYTES = 400_000_000
 """The memory for the libraries, and for the batches that pass to and from DuckDB and METIS."""
-DUCKDB_SHARE = 0.6
+DUCKDB_SHARE = 0.75
 """DuckDB gets this share of the remaining memory, since its limit does not cover all it uses."""
 BYTES_PER_NODE = 40
 """The arrays that are held whole take this much for each node."""

@@ -37,19 +37,25 @@ _CLASSES = """
 _LAST_COLUMN_START = """
     SELECT coalesce(max(first_id), 0)
     FROM (SELECT min(id) AS first_id FROM nodes GROUP BY "column")"""
+# These are separate statements, since DuckDB needs much more memory to run them as one.
 _PAIRS = """
+    CREATE TABLE joined AS
+    SELECT least(s.id, t.id) AS low, greatest(s.id, t.id) AS high, weight, clicks
+    FROM edges JOIN numbers s ON source = s.key JOIN numbers t ON target = t.key;
     CREATE TABLE pairs AS
-    SELECT least(s.id, t.id) AS low, greatest(s.id, t.id) AS high, sum(weight)::FLOAT AS weight,
-        sum(clicks)::BIGINT AS clicks
-    FROM edges JOIN numbers s ON source = s.key JOIN numbers t ON target = t.key
-    GROUP BY low, high"""
+    SELECT low, high, sum(weight)::FLOAT AS weight FROM joined
+    WHERE low <> high GROUP BY low, high"""
+_ROW_COUNTS = """
+    SELECT (SELECT coalesce(sum(clicks), 0) FROM edges) - coalesce(sum(clicks), 0),
+        coalesce(sum(clicks) FILTER (low = high), 0), (SELECT count(*) FROM pairs)
+    FROM joined"""
 _FIRST_UNKNOWN = """
     SELECT key::VARCHAR, row
     FROM (SELECT source AS key, row FROM edges UNION ALL SELECT target, row FROM edges)
     ANTI JOIN numbers USING (key) ORDER BY row, key LIMIT 1"""
 _SORTED_EDGES = """
     FROM (SELECT low, high, weight FROM pairs UNION ALL SELECT high, low, weight FROM pairs)
-    WHERE low <> high ORDER BY low, high"""
+    ORDER BY low, high"""
 _NODE_FEATURES = """
     CREATE TABLE node_features AS
     SELECT DISTINCT id, field, word FROM features JOIN nodes USING (row)"""
@@ -105,14 +111,8 @@ class Numbering:
         with self._database() as database:
             database.add_view("numbers", [self._numbers])
             database.run(_PAIRS)
-            [all_rows] = database.first("SELECT coalesce(sum(clicks), 0) FROM edges")
-            edge_count, joining_rows = database.first(
-                "SELECT count(*), coalesce(sum(clicks), 0) FROM pairs WHERE low <> high"
-            )
-            [self_loops] = database.first(
-                "SELECT coalesce(sum(clicks), 0) FROM pairs WHERE low = high"
-            )
-            skipped_rows = all_rows - joining_rows - self_loops
+            skipped_rows, self_loops, edge_count = database.first(_ROW_COUNTS)
+            database.run("DROP TABLE joined")
             if skipped_rows and (
                 error := self.explainer.unknown_node(*database.first(_FIRST_UNKNOWN))
             ):

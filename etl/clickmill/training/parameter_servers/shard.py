@@ -26,8 +26,8 @@ class RowShard:
         self._layout = layout
         self._index = index
         self._staleness = staleness
-        self._learning_rate = settings.embedding_learning_rate or 0
-        self._epsilon = settings.embedding_epsilon or 0
+        self._rates = settings.embedding_learning_rate or 0, settings.embedding_epsilon or 0
+        """The learning rate, and Adagrad's epsilon."""
         self.weights = np.zeros((layout.shard_rows, width), np.float32)
         has_sums = settings.embedding_optimizer == "adagrad"
         self.adagrad_sums = np.zeros(self.weights.shape if has_sums else (0, 0), np.float32)
@@ -46,20 +46,22 @@ class RowShard:
             single_rows.append(rows)
             single_gradients.append(gradients)
         if sum(map(len, single_rows)):
-            self.step(np.concatenate(single_rows), np.concatenate(single_gradients))
+            rows, gradients = np.concatenate(single_rows), np.concatenate(single_gradients)
+            host().update_rows(self.weights, self.adagrad_sums, rows, gradients, *self._rates)
 
     def step(self, positions: Array, gradients: Array) -> None:
-        """Takes one optimizer step on the rows at these positions of the shard."""
-        matrices = self.weights, self.adagrad_sums
-        host().update_rows(*matrices, positions, gradients, self._learning_rate, self._epsilon)
+        """Takes one optimizer step on the rows at these distinct positions of the shard."""
+        host().update_distinct_rows(
+            self.weights, self.adagrad_sums, positions, gradients, *self._rates
+        )
 
     def _apply_sums(self, rows: Array, gradients: Array, squares: Array) -> None:
         """Takes an Adagrad step for several updates at once, given their squared gradients.
 
         The square of their sum would not do. It would limit the step to that of a single update.
         """
-        matrices, rates = (self.weights, self.adagrad_sums), (self._learning_rate, self._epsilon)
-        host().apply_gradient_sums(rows, gradients, squares, *matrices, *rates)
+        matrices = self.weights, self.adagrad_sums
+        host().apply_gradient_sums(rows, gradients, squares, *matrices, *self._rates)
 
     def pull(self, request: RowRequest) -> RowReply:
         """Returns the rows that the trainer lacks, or of which its copies are too far behind."""
