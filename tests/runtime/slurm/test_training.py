@@ -2,7 +2,9 @@
 
 import pytest
 
+import clickmill
 from tests.support.commands import kill
+from tests.support.graphs import write_graph
 from tests.support.training import checkpointed_step, flags, metrics_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("torchrec")]
@@ -62,3 +64,14 @@ def test_two_nodes_each_run_a_server_and_a_trainer(slurm, mill, base, tmp_path):
         slurm.srun(tmp_path, ["--nodes=2"], *train, "--strategy", *strategy).finish()
         metrics = metrics_of(base / f"models/fm/{number}")
         assert (metrics["strategy"], metrics["servers"], metrics["ranks"]) == (strategy[0], 2, 2)
+
+
+@pytest.mark.extended
+def test_two_nodes_each_train_on_a_part_of_a_graph(slurm, base, tmp_path):
+    clickmill.graph_build(base_dir=base, parts=2, **write_graph(tmp_path))
+    train = "graph", "train", "--base-dir", base, "--task=classify", "--epochs=10"
+    for strategy in ["ps"], ["hybrid", "--trusted-network=eth0"]:
+        slurm.submit(tmp_path, ["--nodes", 2], *train, "--strategy", *strategy).finish()
+        metrics = metrics_of(base / "graph")
+        assert (metrics["strategy"], metrics["servers"], metrics["ranks"]) == (strategy[0], 2, 2)
+        assert metrics["accuracy"] > 0.85

@@ -96,3 +96,20 @@ def test_a_lost_server_waits_for_its_worker_and_never_joins_a_trainer(monkeypatc
     cluster.workers = cluster.workers[1:]
     with pytest.raises(ResourceError, match="no worker for a lost server"):
         start(cluster)
+
+
+def test_each_trainer_keeps_to_one_part_of_a_graph():
+    cluster, parts = Cluster(3), {}
+    send = cluster.send
+
+    def noting(member, order):
+        if isinstance(order, messages.Train):
+            parts.setdefault(member, []).append(order.part)
+        send(member, order)
+
+    cluster.send = noting
+    started = start(cluster)
+    finish(started, 9)  # All trainers have connected after these.
+    for order in [0, 1, 2], [2, 0, 1], [1, 0, 2]:
+        list(started.share(iter([[messages.Train(0, 3, True, part, 3) for part in order]])))
+    assert sorted(parts.values()) == [[0] * 3, [1] * 3, [2] * 3]

@@ -121,11 +121,9 @@ class FileSource:
             return any(tables.may_name(file, names) for file in edge_files)
 
         if node_files:
-            first = tables.node_table(node_files[0], is_in_edges)
-            nodes = [first, *(tables.like_first(first, file) for file in node_files[1:])]
+            nodes = tables.alike(node_files, lambda file: tables.node_table(file, is_in_edges))
         is_node = (lambda names: any(each.has_any(names) for each in nodes)) if nodes else None
-        first = tables.edge_table(edge_files[0], is_node)
-        return [first, *(tables.like_first(first, file) for file in edge_files[1:])], nodes
+        return tables.alike(edge_files, lambda file: tables.edge_table(file, is_node)), nodes
 
     def _find(self, name: str) -> list[RawFile]:
         session = self._session
@@ -135,7 +133,7 @@ class FileSource:
 
     def _open(self, raw_files: Sequence[RawFile]) -> list[LogFile]:
         files = [tables.open_file(raw, self._encoding) for raw in raw_files]
-        with_rows = [file for file in files if file.expected_rows]
+        with_rows = list(filter(tables.may_have_rows, files))
         if files and not with_rows:
             raise DataError(f"{raw_files[0]} is empty: it holds no rows.\nGet it again.")
         return with_rows

@@ -120,8 +120,19 @@ def node_table(file: LogFile, is_node: NodeSearch) -> Table:
     return table
 
 
-def like_first(first: Table, file: LogFile) -> Table:
-    """Returns the roles in a further file of a folder, which has the columns of the first."""
+def may_have_rows(file: LogFile) -> bool:
+    """Returns whether a file has rows, or a single line that was only guessed to be a header."""
+    return bool(file.expected_rows) or _has_guessed_header(file)
+
+
+def alike(files: Sequence[LogFile], find_roles: Callable[[LogFile], Table]) -> list[Table]:
+    """Returns the roles in files that have the same columns, as the first long one shows them."""
+    first = next((file for file in files if file.expected_rows), files[0])
+    table = find_roles(first)
+    return [table if file is first else _like_first(table, file) for file in files]
+
+
+def _like_first(first: Table, file: LogFile) -> Table:
     if isinstance(file, DelimitedFile) and file.has_header and not _has_names(first.file):
         file = _without_header(file)
     elif isinstance(file, DelimitedFile) and not file.has_header and _has_names(first.file):
