@@ -79,7 +79,9 @@ def _command_blocks() -> Iterator[str]:
     yield "## Shared options"
     yield _option_table(shared)
     for name, command in all_commands.items():
-        usage = " ".join(command.collect_usage_pieces(click.Context(command)))
+        # click keeps a command's help flags from the first context that it is given.
+        context = click.Context(command, **commands.context_settings)
+        usage = " ".join(command.collect_usage_pieces(context))
         yield f"## {name}"
         yield f"```text\nclickmill {name} {usage}\n```"
         yield inspect.cleandoc(command.help or "")

@@ -53,7 +53,7 @@ def read_lists(folder):
 
 
 def read_graph(base):
-    """Returns the weight of each pair of names, each node's class, and the nodes of each feature."""
+    """Returns the weight of each pair of names, each node's class, and each feature's nodes."""
     arrays = base / "graph/arrays"
     nodes = pq.read_table(arrays / "nodes.parquet").to_pylist()
     names = [(each["column"], each["node"]) if each["column"] else each["node"] for each in nodes]
