@@ -1678,6 +1678,7 @@ def graph_build(
     # tools/sync_api.py writes the options from here on, and the docstring's Args.
     edges: PathLike | None = None,
     nodes: PathLike | None = None,
+    edge_columns: str | Sequence[str] | None = None,
     from_columns: str | Sequence[str] | None = None,
     days: str | int | Iterable[str | int] | None = None,
     parts: int | None = None,
@@ -1695,6 +1696,8 @@ def graph_build(
         edges: Read the edges from this file or folder: two nodes in each row, and perhaps a weight.
         nodes: Read the nodes from this file or folder: an id, any features, and last a class.
             Default: those that the edges name.
+        edge_columns: Take the edges' two nodes, and any weight, from these columns. Default: found
+            by their names.
         from_columns: Instead, join the values of these two category columns in each clicked row.
         days: Take the clicks of these days. Default: those that the transform was fitted on.
         parts: Divide the nodes into this many parts, one for each trainer, with METIS. Default: as

@@ -205,8 +205,8 @@ def _traffic_notes(result: TrainResult | GraphTrainResult) -> list[str]:
 
 @summarize.register
 def _graph_build(result: GraphBuildResult) -> JobSummary:
-    notes = [f"{format_count(result.features, 'feature')}, {result.classes:,} classes"]
-    if result.columns:
+    notes = [f"features: {result.features:,}, classes: {result.classes:,}"]
+    if result.days:
         notes = [
             f"from the clicks on {' and '.join(result.columns)} in {format_names(result.days)}"
         ]

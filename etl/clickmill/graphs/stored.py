@@ -54,11 +54,11 @@ class GraphMetadata:
     skipped_rows: int
     """The number of bad rows that were skipped, or of clicks on rare or missing values."""
     columns: list[str]
-    """The two columns of the log whose values are the nodes. It is empty for a graph from files."""
+    """The two columns whose values are the nodes, or none if the nodes are of one kind."""
     first_target: int
     """The first node of the second column. It is 0 unless the columns have different values."""
     days: list[SplitDay]
-    """The days whose clicks made the edges."""
+    """The days whose clicks made the edges. It is empty for a graph from files."""
     synthetic: bool
     classes: list[str]
     """The names of the classes, in the order of their numbers."""

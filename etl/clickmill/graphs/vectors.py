@@ -29,9 +29,11 @@ class Origin:
     graph: str
     """The key of the graph."""
     columns: list[str]
-    """The two columns of the log whose values are the nodes. It is empty for a graph from files."""
+    """The two columns whose values are the nodes, or none if the nodes are of one kind."""
+    shares_values: bool
+    """Whether the two columns have one vocabulary. All nodes then count as the first column's."""
     days: list[SplitDay]
-    """The days whose clicks made the edges."""
+    """The days whose clicks made the edges. It is empty for a graph from files."""
 
 
 class VectorsFile:

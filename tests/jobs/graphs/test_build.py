@@ -99,15 +99,58 @@ def test_a_bad_row_is_named_by_file_and_line_or_skipped(build, base, edges, node
     assert read_graph(base) == EXPECTED
 
 
+@pytest.mark.parametrize(
+    ("edges", "options"),
+    [
+        ("time,Source,destination\n100,1,2\n101,2,3\n", {}),
+        ("head\trelation\ttail\n1\tlikes\t2\n2\tlikes\t3\n", {}),
+        (",u,v\n7,1,2\n8,2,3\n", {}),
+        ("t,a,b\n7,1,2\n8,2,3\n", {"edge_columns": "A,b"}),
+        ("1 2 x\n2 3 y\n", {"edge_columns": "column_1,column_2"}),
+        ("\ufeff#\n#nodes 3\n1 2\n2 3\n# end\n", {}),
+        ("% sym unweighted\n1 2\n2 3\n", {}),
+    ],
+)
+def test_the_ends_are_found_among_other_columns_and_comments(build, base, edges, options):
+    build(edges, None, **options)
+    assert read_graph(base)[0] == both_ways({("1", "2"): 1, ("2", "3"): 1})
+
+
+@pytest.mark.parametrize(
+    ("edges", "message"),
+    [("t,a,b\n7,1,2\n8,2,3\n", "Name those with --edge-columns"), ("1\n2,3\n3,4\n", "line 1: ")],
+)
+def test_ambiguous_edges_are_refused(build, edges, message):
+    with pytest.raises(DataError, match=message):
+        build(edges, None)
+
+
+def test_a_user_and_an_item_with_one_id_are_two_nodes(build, base):
+    build("movieId,userId,rating\n1,1,5\n2,1,4\n", None)
+    user = "userId", "1"
+    assert read_graph(base)[0] == both_ways({(user, ("movieId", n)): 1 for n in "12"})
+
+
+def test_a_part_may_lack_the_header_but_not_have_other_columns(base, tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/part-0.csv").write_text("source,target\na,b\n")
+    (tmp_path / "parts/part-1.csv").write_text("c,d\ne,f\n")
+    assert clickmill.graph_build(base_dir=base, edges=tmp_path / "parts").edges == 3
+    (tmp_path / "parts/part-2.csv").write_text("source,target,weight\na,c,9\n")
+    with pytest.raises(DataError, match="Give all files the same columns"):
+        clickmill.graph_build(base_dir=base, edges=tmp_path / "parts")
+
+
 def test_measurements_are_refused_as_features(build):
     with pytest.raises(DataError, match="column column_2 has over 200 different fractions"):
         build("0,1\n", "".join(f"{node},{node / 7:.3f},A\n" for node in range(300)))
 
 
 def test_a_graph_of_several_batches_and_files_equals_a_plain_count(base, tmp_path, monkeypatch):
-    from clickmill.jobs.graph_build import database, tables
+    from clickmill.jobs.graph_build import database
+    from clickmill.jobs.graph_build import files as files_module
 
-    monkeypatch.setattr(tables, "BATCH_CELLS", 8000)
+    monkeypatch.setattr(files_module, "BATCH_CELLS", 8000)
     monkeypatch.setattr(database, "BATCH_ROWS", 3000)
     files = write_graph(tmp_path, node_count=5000)
     lines = files["edges"].read_text().splitlines(keepends=True)

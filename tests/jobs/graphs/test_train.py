@@ -96,6 +96,10 @@ def test_they_are_refused_in_another_workspace_where_the_day_has_another_name(le
     options = CLICK_MODEL | {"valid_days": "monday", "init_embeddings": learned[1].path}
     with pytest.raises(DataError, match="were learned from monday"):
         clickmill.train(base_dir=tmp_path / "other", **options)
+    inputs[0].write_text(inputs[0].read_text(), newline="\r\n")
+    clickmill.prepare(base_dir=tmp_path / "other", quiet=True)
+    with pytest.raises(DataError, match="a day_0 that this workspace does not have"):
+        clickmill.train(base_dir=tmp_path / "other", **options)
 
 
 def test_two_trainers_with_caches_resume_what_one_process_began(base, tmp_path):

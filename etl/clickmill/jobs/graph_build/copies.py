@@ -42,6 +42,8 @@ class Copies:
     skipped_rows: int
     keeps_unlinked_nodes: bool
     """Whether a node without any edge is part of the graph."""
+    kinds: Sequence[str] = ()
+    """If the edges alone name nodes of two kinds, their columns. A key then starts with 1 or 2."""
 
 
 class Explainer(Protocol):

@@ -37,9 +37,9 @@ class Database:
         patterns = [glob.escape(str(path)) for path in paths]
         self._connection.read_parquet(patterns, hive_partitioning=False).create_view(name)
 
-    def run(self, statement: str) -> None:
+    def run(self, statement: str, parameters: dict[str, Any] | None = None) -> None:
         """Runs a statement that has no result."""
-        self._await(lambda: self._connection.execute(statement))
+        self._await(lambda: self._connection.execute(statement, parameters))
 
     def first(self, query: str) -> tuple[Any, ...]:
         """Returns the only row of a result, or an empty tuple if it has none."""

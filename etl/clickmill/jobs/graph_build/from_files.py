@@ -20,6 +20,7 @@ from clickmill.jobs.graph_build.copies import (
     task_result,
 )
 from clickmill.jobs.graph_build.features import FeatureCells
+from clickmill.jobs.graph_build.files import open_file
 from clickmill.jobs.graph_build.options import GraphBuildOptions
 from clickmill.jobs.graph_build.tables import Table, node_cells
 from clickmill.jobs.session import Session, Step
@@ -33,7 +34,6 @@ from clickmill.sources.logs.numbers import PLAIN_NUMBER
 from clickmill.sources.problems import Problem, quote_value
 from clickmill.storage.documents import digest
 from clickmill.storage.files import stat_times
-from clickmill.units import format_columns
 from clickmill.workspace.journal import TaskResult
 from clickmill.workspace.layout import OUTPUTS
 from clickmill.workspace.work_directory import WorkDirectory
@@ -48,7 +48,6 @@ _SKIP_ADVICE = "To leave such rows out, use --bad-rows skip."
 class FileSource:
     """A graph that --edges and --nodes name. It is also the `Explainer` of that graph."""
 
-    columns: Sequence[str] = ()
     days: Sequence[SplitDay] = ()
     synthetic = False
 
@@ -61,18 +60,29 @@ class FileSource:
         self._raw_edges = self._find(options.edges)
         self._raw_nodes = self._find(options.nodes) if options.nodes else []
         identities = [list(map(_identity, each)) for each in (self._raw_edges, self._raw_nodes)]
-        self.key = digest(identities, self._skips, self._encoding)
+        self.key = digest(identities, self._skips, self._encoding, options.edge_columns)
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """Returns the two columns of the edges if their values are nodes of different kinds."""
+        [first, *_], node_tables = self._tables
+        return first.ends if first.joins_two_kinds and not node_tables else ()
 
     def copy(self, work_dir: WorkDirectory, key: str) -> Copies:
         """Writes the copies that no earlier run has finished."""
         edge_tables, node_tables = self._tables
-        if unused := edge_tables[0].others:
-            self._session.progress.info(f"The edges' {format_columns(unused)} are not used.")
+        self._describe(edge_tables[0], "weights")
+        if node_tables:
+            self._describe(node_tables[0], "classes")
+        kinds = self.columns
         folder = work_dir.scratch
         edges = [folder / f"edges-{index}.parquet" for index in range(len(edge_tables))]
         nodes, features = folder / "nodes.parquet", folder / "features.parquet"
         tasks = [
-            Task(partial(_copy_edges, table, index, path, self._skips), table.file.expected_rows)
+            Task(
+                partial(_copy_edges, table, index, path, self._skips, bool(kinds)),
+                table.file.expected_rows,
+            )
             for index, (table, path) in enumerate(zip(edge_tables, edges, strict=True))
         ]
         if node_tables:
@@ -88,6 +98,7 @@ class FileSource:
             features=[features] if node_tables else [],
             skipped_rows=sum(result.details for result in results),
             keeps_unlinked_nodes=True,
+            kinds=kinds,
         )
 
     def repeated_node(self, node: str, first_row: int, row: int) -> DataError | None:
@@ -116,6 +127,7 @@ class FileSource:
         """Returns the tables of the edges, and those of the nodes."""
         edge_files, node_files = self._open(self._raw_edges), self._open(self._raw_nodes)
         nodes: list[Table] = []
+        named = self._session.options.edge_columns
 
         def is_in_edges(names: Collection[str]) -> bool:
             return any(tables.may_name(file, names) for file in edge_files)
@@ -123,7 +135,20 @@ class FileSource:
         if node_files:
             nodes = tables.alike(node_files, lambda file: tables.node_table(file, is_in_edges))
         is_node = (lambda names: any(each.has_any(names) for each in nodes)) if nodes else None
-        return tables.alike(edge_files, lambda file: tables.edge_table(file, is_node)), nodes
+        return tables.alike(edge_files, lambda file: tables.edge_table(file, is_node, named)), nodes
+
+    def _describe(self, table: Table, values: str) -> None:
+        """Says which columns are used, and warns if a row may be lost as a header."""
+        progress, file = self._session.progress, table.file
+        sentence = f"{file.file} is {file.description}. Its nodes are in {' and '.join(table.ends)}"
+        progress.info(
+            f"{sentence}, and its {values} in {table.value}." if table.value else f"{sentence}."
+        )
+        if table.has_doubtful_header:
+            progress.warn(
+                f"The row of {file.file} that starts with {quote_value(file.columns[0])} is taken "
+                "for a header. If it is data, put a header above it."
+            )
 
     def _find(self, name: str) -> list[RawFile]:
         session = self._session
@@ -132,7 +157,7 @@ class FileSource:
         return [file for day in sorted(days) for file in days[day].raw_files]
 
     def _open(self, raw_files: Sequence[RawFile]) -> list[LogFile]:
-        files = [tables.open_file(raw, self._encoding) for raw in raw_files]
+        files = [open_file(raw, self._encoding) for raw in raw_files]
         with_rows = list(filter(tables.may_have_rows, files))
         if files and not with_rows:
             raise DataError(f"{raw_files[0]} is empty: it holds no rows.\nGet it again.")
@@ -154,13 +179,17 @@ def _locate(files: Sequence[Table], row: int) -> str:
     return str(files[index].file.file)
 
 
-def _copy_edges(table: Table, file_index: int, path: Path, skips: bool) -> TaskResult:
+def _copy_edges(
+    table: Table, file_index: int, path: Path, skips: bool, has_kinds: bool
+) -> TaskResult:
     first_row = row_count = skipped = 0
     with copy_writer(path, edges_schema(TEXT)) as append:
         for batch in table.batches([*table.ends, table.value]):
             first_row, row_count = row_count, row_count + len(batch.bad_rows.is_bad)
             rows = file_index * FILE_ROWS + np.arange(first_row, row_count)
             ends = [_node_names(batch, name) for name in table.ends]
+            if has_kinds:
+                ends = [pc.utf8_replace_slice(each, 0, 0, str(n)) for n, each in enumerate(ends, 1)]
             weights = _weights(batch, table.value) if table.value else np.ones(len(rows))
             is_good = _good_rows(batch, skips)
             append(_filtered([*ends, weights, rows, np.ones(len(rows), np.int64)], is_good))
@@ -204,7 +233,7 @@ def _copy_nodes(files: Sequence[Table], path: Path, features_path: Path, skips: 
 
 def _node_names(batch: RawBatch, column: str) -> pa.Array:
     cells = node_cells(batch, column)
-    cells.reject_missing(cells.values, "Name a node there.")
+    cells.reject_missing(cells.values, "Name a node there, with only one separator before it.")
     return cells.expand(cells.values)
 
 
@@ -215,7 +244,7 @@ def _weights(batch: RawBatch, column: str) -> Array:
     is_number = as_mask(pc.match_substring_regex(texts, PLAIN_NUMBER))
     numbers = pc.if_else(is_number, texts, pa.scalar("0", TEXT)).cast(pa.float64()).to_numpy()
     is_valid = (numbers >= MIN_WEIGHT) & (numbers <= MAX_WEIGHT)
-    remedy = 'If the column is not a weight, give the file a header such as "source,target,kind".'
+    remedy = "If the column is not a weight, name only the two others with --edge-columns."
     cells.reject(~is_valid, "is not a weight above 0", remedy)
     return np.asarray(np.append(1, numbers)[cells.indices])
 

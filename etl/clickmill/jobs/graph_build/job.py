@@ -53,10 +53,12 @@ def execute(invocation: Invocation[GraphBuildOptions]) -> GraphBuildResult:
         workspace = session.workspace
         workspace.check_folders([GRAPH])
         earlier = workspace.manifest.results.get(stored.PARTITION_RESULT)
-        part_count = options.parts or (earlier.details["parts"] if earlier else 1)
+        earlier_parts = earlier.details["parts"] if earlier else 1
         with session.job(JOB) as work_dir:
             is_built = bool(options.edges or options.from_columns) and _build(session, work_dir)
-            is_divided = _partition(session, work_dir, Graph(workspace), part_count)
+            graph = Graph(workspace)
+            part_count = options.parts or min(earlier_parts, graph.metadata.nodes)
+            is_divided = _partition(session, work_dir, graph, part_count)
         return _result(session, Graph(workspace), reused=not (is_built or is_divided))
 
 
@@ -101,7 +103,9 @@ def _partition(
             workspace.commit({stored.PARTITION_RESULT: None})
         return had_parts
     if part_count > metadata.nodes:
-        raise UsageError(f"The graph has only {metadata.nodes:,} nodes.\nLower --parts.")
+        raise UsageError(
+            f"The graph is stored, but has only {metadata.nodes:,} nodes.\nLower --parts."
+        )
     require_extra("train", "pymetis")
     own_bytes = BYTES_PER_NODE * metadata.nodes
     needed = own_bytes + metis_bytes(metadata.nodes, metadata.edges)
@@ -154,9 +158,9 @@ def _memory_limit(session: BuildSession, node_count: int = 0, needed: int = 0) -
 
 def _check_edges(session: BuildSession, metadata: GraphMetadata) -> None:
     """Raises if there is no edge, and says which rows gave none."""
-    skipped = format_count(metadata.skipped_rows, "click" if metadata.columns else "bad row")
+    skipped = format_count(metadata.skipped_rows, "click" if metadata.days else "bad row")
     note = f"Skipped {skipped}."
-    if metadata.columns:
+    if metadata.days:
         note = (
             f"Skipped {skipped} on rare or missing values. `clickmill prepare --min-count 1` gives "
             "every value a node."

@@ -21,6 +21,9 @@ MAX_FRACTIONS = 200
 _NAMED_NODES = """
     SELECT key, key AS node, NULL::VARCHAR AS "column", NULL::VARCHAR AS class, key AS row
     FROM (SELECT source AS key FROM edges UNION SELECT target FROM edges)"""
+_NODES_OF_TWO_KINDS = f"""
+    SELECT key, key[2:] AS node, $kinds[key[1]::INTEGER] AS "column", class, row
+    FROM ({_NAMED_NODES})"""
 _LINKED_NODES = """
     WITH linked AS (
         FROM edges WHERE source <> target
@@ -127,7 +130,8 @@ class Numbering:
 
     def _number_nodes(self, database: Database) -> int:
         """Creates the table `nodes`, and returns the number of repeats that it leaves out."""
-        nodes, repeats = _NAMED_NODES, 0
+        kinds = list(self.copies.kinds)
+        nodes, repeats = _NODES_OF_TWO_KINDS if kinds else _NAMED_NODES, 0
         if self.copies.nodes:
             database.add_view("listed", self.copies.nodes)
             nodes = "FROM listed" if self.copies.keeps_unlinked_nodes else _LINKED_NODES
@@ -137,7 +141,10 @@ class Numbering:
                 raise error
             nodes = _FIRST_NODES
         number = "(row_number() OVER (ORDER BY row) - 1)::UINTEGER"
-        database.run(f"CREATE TABLE nodes AS SELECT *, {number} AS id FROM ({nodes})")
+        database.run(
+            f"CREATE TABLE nodes AS SELECT *, {number} AS id FROM ({nodes})",
+            {"kinds": kinds} if kinds else None,
+        )
         return int(repeats)
 
     def _write_classes(self, database: Database) -> list[str]:

@@ -38,6 +38,13 @@ class GraphBuildOptions(QuietOptions):
         shown_default="those that the edges name",
         mount=Mount.IF_LOCAL,
     )
+    edge_columns: tuple[str, ...] = option(
+        NAMES,
+        "Take the edges' two nodes, and any weight, from these columns.",
+        metavar="SOURCE,TARGET[,WEIGHT]",
+        default=(),
+        shown_default="found by their names",
+    )
     from_columns: tuple[str, ...] = option(
         NAMES,
         "Instead, join the values of these two category columns in each clicked row.",
@@ -74,7 +81,7 @@ class GraphBuildOptions(QuietOptions):
 
     def problems(self) -> Iterator[str]:
         if self.from_columns:
-            for flag in self.given_flags("edges", "nodes", "bad_rows", "encoding"):
+            for flag in self.given_flags("edges", "nodes", "edge_columns", "bad_rows", "encoding"):
                 yield f"{flag} is for a graph from files. Leave out it or --from-columns."
             if len(set(self.from_columns) - {""}) != 2 or len(self.from_columns) != 2:
                 yield "--from-columns must be two different columns, such as user,item."
@@ -82,6 +89,11 @@ class GraphBuildOptions(QuietOptions):
             yield "--days is for --from-columns. Add that, or leave it out."
         elif not self.edges and (self.nodes or "parts" not in self.given):
             yield "Give either --edges or --from-columns."
+        if (
+            self.edge_columns
+            and not 2 <= len(set(self.edge_columns)) == len(self.edge_columns) <= 3
+        ):
+            yield "--edge-columns must be two or three different columns."
         yield from super().problems()
 
 

@@ -21,7 +21,7 @@ class GraphBuildResult:
     skipped_rows: int
     """The number of bad rows that were skipped, or of clicks on rare or missing values."""
     columns: tuple[str, ...]
-    """The two columns whose values are the nodes. It is empty for a graph from files."""
+    """The two columns whose values are the nodes. It is empty if the nodes are of one kind."""
     days: tuple[str, ...]
     """The names of the days whose clicks made the edges."""
     synthetic: bool

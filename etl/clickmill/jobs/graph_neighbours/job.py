@@ -1,6 +1,7 @@
 """`graph neighbours` compares one node's vector with all others, a batch at a time."""
 
 import heapq
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,7 +42,8 @@ def execute(invocation: Invocation[GraphNeighboursOptions]) -> GraphNeighboursRe
 def _find_node(file: VectorsFile, name: str) -> tuple[str, str | None, Array]:
     """Returns the name, the column and the vector of the node that is VALUE or COLUMN=VALUE."""
     prefix, _, value = name.partition("=")
-    named_column = match_columns([prefix], file.origin.columns, "The graph").get(prefix)
+    named_column = _stored_column(file, prefix)
+    name, value = (re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", each) for each in (name, value))
     as_named, as_value = [], []
     for batch in file.batches(*_COLUMNS):
         for row in np.flatnonzero(as_mask(pc.is_in(batch["node"], pa.array([name, value])))):
@@ -54,7 +56,7 @@ def _find_node(file: VectorsFile, name: str) -> tuple[str, str | None, Array]:
     matches = as_named or as_value
     if not matches:
         remedy = "Check its spelling."
-        if file.origin.columns:
+        if file.origin.days:
             remedy += " A value is a node only if it is in a vocabulary, and has a click."
         raise UsageError(f"{file.path} has no node {quote_value(name)}.\n{remedy}")
     if len(matches) > 1:
@@ -66,10 +68,17 @@ def _find_node(file: VectorsFile, name: str) -> tuple[str, str | None, Array]:
 def _listed_column(file: VectorsFile, name: str) -> str:
     columns = file.origin.columns
     if not columns:
-        raise UsageError("The graph is not from two columns of a log.\nLeave out --column.")
-    if not (match := match_columns([name], columns, "The graph")):
+        raise UsageError("The graph's nodes are all of one kind.\nLeave out --column.")
+    if not (column := _stored_column(file, name)):
         raise UsageError(f"The graph has no column {name}.\nUse {' or '.join(columns)}.")
-    return match[name]
+    return column
+
+
+def _stored_column(file: VectorsFile, name: str) -> str | None:
+    """Returns what the file has in `column` for the values of a column, if it has those."""
+    columns = file.origin.columns
+    match = match_columns([name], columns, "The graph").get(name)
+    return columns[0] if match and file.origin.shares_values else match
 
 
 def _candidates(

@@ -10,7 +10,7 @@ class Neighbour:
     node: str
     """The node's name."""
     column: str | None
-    """The column that it is a value of, or None in a graph from files."""
+    """The column that it is a value of, or None if the nodes are of one kind."""
     similarity: float
     """The cosine of the angle between the two vectors."""
 
@@ -22,6 +22,6 @@ class GraphNeighboursResult:
     node: str
     """The name of the node that was asked for."""
     column: str | None
-    """The column that it is a value of, or None in a graph from files."""
+    """The column that it is a value of, or None if the nodes are of one kind."""
     neighbours: tuple[Neighbour, ...]
     """The nearest other nodes, with the nearest first."""

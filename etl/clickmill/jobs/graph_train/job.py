@@ -11,7 +11,7 @@ from clickmill.graphs.stored import VECTORS_RESULT, Graph
 from clickmill.graphs.vectors import VECTORS_FILE
 from clickmill.jobs.command import Invocation
 from clickmill.jobs.graph_train.options import GraphTrainOptions
-from clickmill.jobs.graph_train.outputs import stage_outputs
+from clickmill.jobs.graph_train.outputs import check_outputs, stage_outputs
 from clickmill.jobs.graph_train.plan import build_plan, resolve_shape
 from clickmill.jobs.graph_train.result import GraphTrainResult
 from clickmill.jobs.lifecycle import open_session
@@ -36,7 +36,6 @@ from clickmill.training.graphs.plan import (
 )
 from clickmill.training.plan import read_state
 from clickmill.units import format_count
-from clickmill.workspace.layout import GRAPH
 
 JOB = "graph-train"
 RUN_NAME = "_graph"
@@ -53,7 +52,7 @@ def execute(invocation: Invocation[GraphTrainOptions]) -> GraphTrainResult:
     # A Dask client only hosts servers and trainers, so the job's own work does not use it.
     with open_session(replace(invocation, client=None)) as session:
         require_extra("train", "torch")
-        session.workspace.check_folders([GRAPH])
+        check_outputs(session.workspace)
         graph = Graph(session.workspace)
         shape = resolve_shape(options, graph)
         key = documents.digest(graph.key, shape, options.valid_fraction)

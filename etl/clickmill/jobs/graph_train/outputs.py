@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from clickmill.errors import WorkspaceError
 from clickmill.graphs import vectors
 from clickmill.graphs.settings import CLASSIFY
 from clickmill.graphs.stored import NODES_FILE, Graph
@@ -22,8 +23,19 @@ from clickmill.training.graphs.plan import (
     vectors_file,
 )
 from clickmill.workspace.layout import GRAPH
-from clickmill.workspace.store import StagedOutput
+from clickmill.workspace.store import StagedOutput, Workspace
 from clickmill.workspace.work_directory import WorkDirectory
+
+
+def check_outputs(workspace: Workspace) -> None:
+    """Raises before any training if the outputs could not be committed."""
+    workspace.check_folders([GRAPH])
+    for name in f"{GRAPH}/{vectors.VECTORS_FILE}", f"{GRAPH}/{vectors.METRICS_FILE}":
+        if (workspace.root / name).exists() and name not in workspace.owned_files():
+            raise WorkspaceError(
+                f"Will not overwrite {workspace.root / name}: this workspace did not write it.\n"
+                "Move it away, and run the command again."
+            )
 
 
 def stage_outputs(
@@ -51,7 +63,12 @@ def stage_outputs(
 
 def _write_vectors(graph: Graph, plan: GraphPlan, run_folder: Path, path: Path) -> None:
     metadata, width = graph.metadata, plan.shape.width
-    origin = vectors.Origin(graph=graph.key, columns=metadata.columns, days=metadata.days)
+    origin = vectors.Origin(
+        graph=graph.key,
+        columns=metadata.columns,
+        shares_values=not metadata.first_target,
+        days=metadata.days,
+    )
     types = {"node": pa.string(), "embedding": pa.list_(pa.float32(), width), "column": pa.string()}
     if plan.shape.settings.task == CLASSIFY:
         types["predicted_class"] = pa.string()

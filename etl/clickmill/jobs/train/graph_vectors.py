@@ -16,6 +16,7 @@ from clickmill.jobs.session import Session
 from clickmill.jobs.train.options import WORKSPACE_VECTORS, TrainOptions
 from clickmill.models.settings import ModelSettings
 from clickmill.models.shape import ModelInputs, ModelShape
+from clickmill.models.stored import SplitDay
 from clickmill.prepared.table import PreparedRows
 from clickmill.sources.logs.formats.base import match_columns
 from clickmill.sources.parquet.files import open_parquet
@@ -57,27 +58,35 @@ def open_vectors(
         raise UsageError("lr has no embedding vectors.\nLeave out --init-embeddings.")
     path = Path(options.init_embeddings)
     if options.init_embeddings == WORKSPACE_VECTORS:
-        path = session.layout.root / GRAPH
-    file = VectorsFile(path / VECTORS_FILE if path.is_dir() or not path.suffix else path)
+        path = session.layout.root
+    if path.is_dir():  # It is a workspace, or the folder of its graph.
+        path = (path if (path / VECTORS_FILE).exists() else path / GRAPH) / VECTORS_FILE
+    file = VectorsFile(path)
     origin = file.origin
-    if not origin.columns and not options.init_columns:
-        raise UsageError(
-            f"The vectors in {file.path} come from a file of edges, so clickmill cannot tell "
-            "whether they were learned from the validation rows.\n"
-            "If you know that they were not, name the columns to start with --init-columns."
-        )
-    # A day that has changed under its name may still hold most of the same rows.
-    marks = {mark for day in origin.days for mark in (day.name, day.key, day.raw_key) if mark}
     described = describe_days(prepared, day_counts).values()
-    days = day_counts.with_copies(
-        [day.name for day in described if marks & {day.name, day.key, day.raw_key}]
-    )
+    copies = {
+        day.name: [each.name for each in described if _are_same(day, each)] for day in origin.days
+    }
+    days = day_counts.with_copies([name for names in copies.values() for name in names])
     if leaked := [day for day in held_out_days if day in days]:
         raise DataError(
             f"The vectors in {file.path} were learned from {format_names(leaked)}, so the model "
             "cannot be evaluated on the validation or test rows there.\n"
             "Build the graph from other days with `graph build --days`, and train it again."
         )
+    absent_days = [name for name, names in copies.items() if not names]
+    if absent_days or not origin.days:
+        source = f"a {format_names(absent_days)} that this workspace does not have"
+        doubt = (
+            f"The vectors in {file.path} come from {source if absent_days else 'a file of edges'}, "
+            "so clickmill cannot tell whether they were learned from the validation rows."
+        )
+        if not options.init_columns:
+            raise DataError(
+                f"{doubt}\nIf you know that they were not, name the columns to start with "
+                "--init-columns."
+            )
+        session.progress.warn(doubt)
     names = options.init_columns or origin.columns
     usable = [each.name for each in inputs.sparse if each.name in prepared.fit.categorical]
     matches = match_columns(names, usable, "The model")
@@ -126,6 +135,10 @@ def write_first_rows(
         rows = np.where(ids < 0, ids, ids % shape.table_rows[table])
         write_given_rows(run_folder, table, rows, projection.shape[1], batches)
         session.progress.info(f"{column}: {found:,} of {len(vocabulary):,} values have vectors.")
+
+
+def _are_same(first: SplitDay, second: SplitDay) -> bool:
+    return first.key == second.key or bool(first.raw_key and first.raw_key == second.raw_key)
 
 
 def _ids_of_nodes(file: VectorsFile, vocabulary: pa.Table, graph_column: str | None) -> Array:
