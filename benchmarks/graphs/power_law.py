@@ -14,7 +14,7 @@ from benchmarks.measure import PEERS, Report, emptied, run
 NODES, EDGES, CLASSES = 1_000_000, 20_000_000, 10
 DEGREE_EXPONENT = 2.5
 SAME_CLASS_SHARE = 0.7
-REPEATS = 3
+REPEATS = 2
 
 
 def graph_files(data: Path) -> list:

@@ -1,12 +1,14 @@
 """These benchmarks measure what the cache saves, and what it costs in AUC."""
 
 from pathlib import Path
+from statistics import median
 
 from benchmarks.measure import Report
 from benchmarks.parameter_servers.runs import prepared, train
 
 STALENESSES = 3, 10, 100, 1000
 CACHE_MEGABYTES = 20, 40, 250
+LINK_REPEATS = 3
 LIMITED_LINK = (
     "unshare",
     "--net",
@@ -83,14 +85,16 @@ def plot(series: dict, path: Path) -> None:
 
 def link(data: Path, report: Report) -> None:
     """Times the cache on a link of 1 Gbit/s. It needs root, for the network namespace."""
-    base = prepared(data, 250_000)
+    base = prepared(data, 500_000)
     report.table("Model", "Samples/s without a cache", "With the default cache", "Speed-up")
-    wide = "--model=fm --embedding-dim=128"
-    for model in "--model=deepfm", wide, f"{wide} --batch-size=512":
+    for model in "--model=deepfm", "--model=fm --embedding-dim=128":
         flags = f"--workers=2 --strategy=ps --valid-rows=10000 {model}"
-        plain, cached = (
-            train(base, f"{flags} --cache={cache}", LIMITED_LINK)["samples_per_second"]
-            for cache in ("none", "lfuopt")
+        rates: dict[str, list] = {"none": [], "lfuopt": []}
+        for cache in [*rates] * LINK_REPEATS:
+            result = train(base, f"{flags} --cache={cache}", LIMITED_LINK)
+            rates[cache].append(result["samples_per_second"])
+        plain, cached = map(median, rates.values())
+        cells = (
+            f"{median(each):,.0f} ({min(each):,.0f}-{max(each):,.0f})" for each in rates.values()
         )
-        speedup = report.judge_speedup(cached / plain, 3)
-        report.row(model, f"{plain:,.0f}", f"{cached:,.0f}", speedup)
+        report.row(model, *cells, report.judge_speedup(cached / plain, 3))

@@ -1809,8 +1809,7 @@ def graph_train(
             Default: chosen from their number.
         epochs: Train for at most this many epochs. Default: chosen from the graph's size.
         patience: Stop after this many evaluations without an improvement. Default: 10.
-        dropout: Use this dropout rate before each layer. Default: 0.5 for classify, and 0.2 for
-            link.
+        dropout: Use this dropout rate before each layer. Default: 0.5.
         learning_rate: Use this learning rate for the layers, with Adam. Default: 0.003.
         embedding_learning_rate: Use this learning rate for the embeddings, with Adagrad. Default:
             0.05.

@@ -26,6 +26,7 @@ from clickmill.training import loader
 from clickmill.training.loader import EpochPartition
 from clickmill.training.row_selection import FileSelection, RowSelection, size_and_mtime
 from tests.support.commands import last_log
+from tests.support.graphs import write_graph
 from tests.support.training import MODELS, checkpointed_step, in_this_process, metrics_of
 
 FILE_ROWS = [300, 1, 45, 700, 2, 130, 260, 63]
@@ -224,3 +225,13 @@ def test_a_job_that_changes_backend_twice_reaches_the_cpus_auc(device, train, ba
         actual = train(backend=CPU, **options)
     assert actual.auc == pytest.approx(expected.auc, abs=0.002)
     assert actual.log_loss == pytest.approx(expected.log_loss, rel=0.002)
+
+
+@pytest.mark.hardware
+@pytest.mark.parametrize(("task", "metric"), [("classify", "accuracy"), ("link", "auc")])
+def test_a_graph_model_learns_on_a_gpu_as_on_the_cpu(tmp_path, task, metric):
+    options = {"base_dir": tmp_path / "graph", "task": task, "valid_fraction": 0.3, "epochs": 20}
+    clickmill.graph_build(base_dir=options["base_dir"], **write_graph(tmp_path))
+    actual, expected = (clickmill.graph_train(backend=each, **options) for each in (GPU, CPU))
+    assert actual.backend == GPU
+    assert getattr(actual, metric) == pytest.approx(getattr(expected, metric), abs=0.06)

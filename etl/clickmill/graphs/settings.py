@@ -17,7 +17,6 @@ MAX_EPOCHS = 100
 MAX_SAMPLES = 5_000_000
 
 MIN_SCORED_ROWS = 1024
-TASK_DEFAULTS = {CLASSIFY: {"dropout": 0.5}, LINK: {"dropout": 0.2}}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +28,7 @@ class GraphSettings:
     """Whether the embedding table has a row for each of the `FEATURES`, or for each node."""
     batch_size: int
     epochs: int
-    dropout: float
+    dropout: float = 0.5
     embedding_dim: int = 64
     """The length of a row of the table, and of each layer's vectors."""
     fan_out: tuple[int, ...] = 10, 10

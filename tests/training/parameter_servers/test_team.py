@@ -7,10 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from clickmill import ResourceError
+from clickmill import ResourceError, WorkspaceError
 from clickmill.runtime.members.roster import Lost, Member
 from clickmill.runtime.members.sites import Site
-from clickmill.training.parameter_servers import messages, team
+from clickmill.runtime.progress import Progress
+from clickmill.storage.files import write_file
+from clickmill.training.parameter_servers import coordinator, messages, team
+from clickmill.training.plan import Checkpoint, TrainingState, write_state
 
 SETTINGS = SimpleNamespace(strategy="ps", server_count=1, is_lock_step=False)
 
@@ -113,3 +116,21 @@ def test_each_trainer_keeps_to_one_part_of_a_graph():
     for order in [0, 1, 2], [2, 0, 1], [1, 0, 2]:
         list(started.share(iter([[messages.Train(0, 3, True, part, 3) for part in order]])))
     assert sorted(parts.values()) == [[0] * 3, [1] * 3, [2] * 3]
+
+
+def test_a_lost_team_does_not_start_again_from_a_damaged_checkpoint(tmp_path, monkeypatch):
+    def lose(*_):
+        weights.write_bytes(b"other")
+        raise team.TeamLostError("A server was lost.")
+
+    weights = tmp_path / "after-1/weights"
+    latest = Checkpoint(1, {"weights": write_file(weights, [b"first"])})
+    write_state(tmp_path, TrainingState(latest=latest))
+    monkeypatch.setattr(team.Team, "start", lose)
+    monkeypatch.setattr(coordinator, "read_any_plan", lambda _: None)
+    cluster = Cluster(1)
+    cluster.host = "127.0.0.1"
+    with pytest.raises(WorkspaceError, match="weights is missing or damaged"):
+        coordinator.train_with_servers(
+            None, cluster, SETTINGS, tmp_path, tmp_path, Progress(quiet=True)
+        )

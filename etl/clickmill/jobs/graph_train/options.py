@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clickmill.errors import UsageError
-from clickmill.graphs.settings import CLASSIFY, FEATURES, IDS, LINK, TASK_DEFAULTS, GraphSettings
+from clickmill.graphs.settings import CLASSIFY, FEATURES, IDS, LINK, GraphSettings
 from clickmill.jobs.command import BackendUse, Command
 from clickmill.jobs.declaration import InvalidValueError, ValueType, option
 from clickmill.jobs.trainers.options import TrainerOptions
@@ -27,10 +27,8 @@ def _parse_fan_out(value: Any) -> tuple[int, ...]:
 
 
 def _setting(name: str, value_type: ValueType, help_text: str) -> Any:
-    """Declares the option for a field of `GraphSettings`, whose default may depend on the task."""
-    by_task = [f"{each[name]} for {task}" for task, each in TASK_DEFAULTS.items() if name in each]
-    default = ", and ".join(by_task) or getattr(GraphSettings, name)
-    return option(value_type, help_text, shown_default=default)
+    """Declares the option for a field of `GraphSettings`, which has its default."""
+    return option(value_type, help_text, shown_default=getattr(GraphSettings, name))
 
 
 @dataclass(frozen=True, kw_only=True)

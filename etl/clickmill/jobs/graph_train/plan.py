@@ -34,7 +34,6 @@ def resolve_shape(options: GraphTrainOptions, graph: Graph) -> GraphShape:
         "embed": FEATURES if metadata.features else IDS,
         "batch_size": graph_settings.tuned_batch_size(count),
         "epochs": graph_settings.tuned_epochs(count),
-        **graph_settings.TASK_DEFAULTS[options.task],
     }
     given = options.given_values()
     values |= {each.name: given[each.name] for each in fields(GraphSettings) if each.name in given}

@@ -196,6 +196,8 @@ class Team:
         if self._losses[place] >= MAX_LOSSES_IN_ONE_PLACE:
             self._log(f"It is not started again there, after {self._losses[place]} such losses.")
         self._idle = deque(each for each in self._idle if each is not member)
+        owners = self._part_owners.items()
+        self._part_owners = {part: owner for part, owner in owners if owner is not member}
 
     def _replace_trainers(self) -> None:
         now = time.monotonic()
