@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from clickmill.jobs.train.resources import GPU_LOADER_BYTES, RANK_BYTES
 
 from clickmill import ResourceError
 from clickmill.backends import CPU, GPU
+from clickmill.jobs.trainers.resources import GPU_LOADER_BYTES, RANK_BYTES
 from clickmill.models.stored import Model
 from tests.support.commands import last_log
 from tests.support.rows import make_rows, write_text

@@ -163,6 +163,18 @@ def kill_all(children: Sequence[ChildProcess]) -> None:
         child.kill()
 
 
+def end_with_parent() -> None:
+    """Has Linux kill this `ChildProcess` when the thread that started it ends.
+
+    A child needs this if a long call into a library keeps it from watching its standard input.
+    """
+    import ctypes
+
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if select.select([sys.stdin], [], [], 0)[0]:  # The parent has ended already.
+        sys.exit(1)
+
+
 def _slurm_signal_setup() -> Callable[[], None]:
     """Returns the function that a child of a Slurm rank runs between fork and exec."""
     import ctypes

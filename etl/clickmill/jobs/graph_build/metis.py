@@ -10,6 +10,7 @@ import numpy as np
 import pymetis
 
 from clickmill.graphs.lists import NodeLists
+from clickmill.runtime.process import end_with_parent
 
 SEED = 0
 
@@ -25,4 +26,5 @@ def main(folder: str, part_count: str, output: str) -> None:
 
 
 if __name__ == "__main__":
+    end_with_parent()
     main(*sys.argv[1:])

@@ -81,7 +81,7 @@ def _run_metis(edges_folder: Path, part_count: int, output: Path, log: Path) -> 
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
     command = module_command(METIS_MODULE, str(edges_folder), str(part_count), str(output))
-    child = ChildProcess(command, log=log, under_slurm=True)  # It then ends with this process.
+    child = ChildProcess(command, log=log)
     try:
         while (status := child.wait(POLL_SECONDS)) is None:
             report_progress(0, 0)
