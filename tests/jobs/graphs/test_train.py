@@ -33,12 +33,12 @@ def learned(tmp_path_factory):
     base = folder / "work"
     clickmill.prepare(days, base_dir=base, schema=schema, min_count=1, quiet=True)
     clickmill.graph_build(base_dir=base, from_columns="user,item", days=0)
-    return base, clickmill.graph_train(base_dir=base, task="link", epochs=8, embedding_dim=16)
+    return base, clickmill.graph_train(base_dir=base, task="link")
 
 
 def test_the_nearest_nodes_are_of_the_same_group_and_have_the_highest_cosines(learned):
     base, result = learned
-    assert result.auc > 0.75  # Nothing tells the quarter of negatives that are of the same group.
+    assert result.auc > 0.8  # Nothing tells the quarter of negatives that are of the same group.
     rows = pq.read_table(result.path).to_pylist()
     vectors = {(row["column"], row["node"]): np.array(row["embedding"]) for row in rows}
     assert len(vectors) == result.nodes == 280
@@ -66,14 +66,16 @@ def test_a_click_model_starts_from_the_vectors_of_its_values(learned, tmp_path, 
     base = shutil.copytree(learned[0], tmp_path / "work")
     options = CLICK_MODEL | {"train_days": 1, "embedding_learning_rate": 0, "strategy": strategy}
     with in_this_process():
-        version = clickmill.train(base_dir=base, init_embeddings=True, **options).path
+        version = clickmill.train(
+            base_dir=base, init_embeddings=True, embedding_dim=64, **options
+        ).path
     [matrix] = load_file(version / "embeddings.safetensors").values()
     first_row, ours, theirs = 0, [], []
     for column in "user", "item":
         nodes = pq.read_table(learned[1].path, filters=[("column", "=", column)]).to_pydict()
         vocabulary = pq.read_table(version / f"transform/vocab/{column}.parquet").to_pydict()
         ids = dict(zip(vocabulary["value"], vocabulary["id"], strict=True))
-        ours += [matrix[first_row + ids[node], :16] for node in nodes["node"]]
+        ours += [matrix[first_row + ids[node], :64] for node in nodes["node"]]
         theirs += nodes["embedding"]
         first_row += max(ids.values()) + 1
     # The vectors are rotated and scaled, which keeps the ratios of all dot products.
