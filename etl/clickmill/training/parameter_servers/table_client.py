@@ -39,11 +39,11 @@ class TableClient:
             pushed = np.flatnonzero(pushed_servers == index)
             pulled = np.flatnonzero(pulled_servers == index)
             share = RowRequest(
-                request.pushed[pushed],
+                _narrowed(request.pushed[pushed]),
                 request.gradients.take(pushed, axis=0),
                 _narrowed(_take_unless_empty(request.update_counts, pushed)),
                 _take_unless_empty(request.squares, pushed),
-                request.pulled[pulled],
+                _narrowed(request.pulled[pulled]),
                 _narrowed(_take_unless_empty(request.clocks, pulled)),
                 request.is_step,
             )
@@ -72,9 +72,9 @@ class TableClient:
         return traffic
 
 
-def _narrowed(counts: Array) -> Array:
+def _narrowed(numbers: Array) -> Array:
     """Returns unsigned integers in the smallest type that holds them all."""
-    return counts.astype(np.min_scalar_type(counts.max(initial=0)))
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
 def _take_unless_empty(values: Array, indices: Array) -> Array:
