@@ -1,7 +1,7 @@
 """A team gets every lease done while workers come and go. Its members here answer at once."""
 
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +13,7 @@ from clickmill.runtime.members.sites import Site
 from clickmill.runtime.progress import Progress
 from clickmill.storage.files import write_file
 from clickmill.training.parameter_servers import coordinator, messages, team
+from clickmill.training.parameter_servers.placement import set_aside_count
 from clickmill.training.plan import Checkpoint, TrainingState, write_state
 
 SETTINGS = SimpleNamespace(strategy="ps", server_count=1, is_lock_step=False)
@@ -51,7 +52,7 @@ class Cluster:
 
 
 def start(cluster):
-    started = team.Team(cluster, cluster, SETTINGS, Path(), print, server_site_count=1)
+    started = team.Team(cluster, cluster, SETTINGS, Path(), print, set_aside_count)
     started.start(ExitStack())
     return started
 
@@ -132,5 +133,27 @@ def test_a_lost_team_does_not_start_again_from_a_damaged_checkpoint(tmp_path, mo
     cluster.host = "127.0.0.1"
     with pytest.raises(WorkspaceError, match="weights is missing or damaged"):
         coordinator.train_with_servers(
-            None, cluster, SETTINGS, tmp_path, tmp_path, Progress(quiet=True)
+            None, cluster, SETTINGS, tmp_path, tmp_path, Progress(quiet=True), bool
         )
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_a_lost_server_moves_to_another_servers_worker_if_it_fits(tmp_path, monkeypatch, fits):
+    cluster, started = Cluster(1), []
+    cluster.workers.append(site("second", is_for_servers=True))
+    cluster.close = cluster.dismiss_all = cluster.events.clear
+
+    def direct(own_team, *_):
+        started.append([each.site.name for each in own_team.servers])
+        if cluster.workers.pop().is_for_servers:
+            raise team.TeamLostError("A server was lost.")
+        return SimpleNamespace(run=lambda: None)
+
+    monkeypatch.setattr(coordinator, "Roster", lambda *_: cluster)
+    monkeypatch.setattr(coordinator, "read_any_plan", lambda _: None)
+    monkeypatch.setattr(team, "STARTUP_TIMEOUT_SECONDS", 0)
+    settings = SimpleNamespace(**vars(SETTINGS) | {"server_count": 2})
+    arguments = direct, cluster, settings, tmp_path, tmp_path, Progress(quiet=True), lambda _: fits
+    with nullcontext() if fits else pytest.raises(ResourceError, match="for a lost server"):
+        coordinator.train_with_servers(*arguments)
+    assert started == [["servers", "second"], ["servers", "servers"]][: 1 + fits]

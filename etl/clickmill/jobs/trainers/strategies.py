@@ -1,6 +1,6 @@
 """Runs a training plan under the chosen strategy: on ranks, or with parameter servers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +15,10 @@ from clickmill.jobs.trainers.options import TrainerOptions
 from clickmill.models.shape import ModelShape
 from clickmill.runtime import trust
 from clickmill.runtime.members.launchers import Launcher, open_launcher
+from clickmill.runtime.members.sites import Site
 from clickmill.runtime.ranks.coordinator import Nodes, ProcessGroup
 from clickmill.runtime.ranks.resources import NodeResources
-from clickmill.training.any_plan import AnyShape
+from clickmill.training.any_plan import AnyShape, read_any_plan
 from clickmill.training.parameter_servers import placement
 from clickmill.training.parameter_servers.click_coordinator import ClickCoordinator
 from clickmill.training.parameter_servers.coordinator import Coordinator, train_with_servers
@@ -135,7 +136,16 @@ class WithServers:
         resources.check_server_memory(shape, self._sites, self._settings, limit)
 
     def run(self, folder: Path) -> None:
-        session = self._session
+        session, shape = self._session, read_any_plan(folder).shape
+
+        def fits_in_memory(sites: Sequence[Site]) -> bool:
+            limit = session.options.memory_limit
+            try:
+                resources.check_server_memory(shape, sites, self._settings, limit)
+            except ResourceError:
+                return False
+            return True
+
         train_with_servers(
             self._coordinator_type,
             self._launcher,
@@ -143,6 +153,7 @@ class WithServers:
             folder,
             session.run_folder,
             session.progress,
+            fits_in_memory,
         )
         _check_shared_writes(self, folder)
 

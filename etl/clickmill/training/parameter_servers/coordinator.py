@@ -9,7 +9,7 @@ import itertools
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import reduce
@@ -23,6 +23,7 @@ from clickmill.errors import ResourceError, WorkspaceError
 from clickmill.runtime.members.launchers import Launcher
 from clickmill.runtime.members.member import Message
 from clickmill.runtime.members.roster import Roster
+from clickmill.runtime.members.sites import Site
 from clickmill.runtime.progress import Progress, Stage
 from clickmill.storage.files import FileFingerprint, concat_fingerprints
 from clickmill.training.any_plan import AnyPlan, read_any_plan
@@ -51,10 +52,18 @@ def train_with_servers(
     folder: Path,
     logs: Path,
     progress: Progress,
+    fits_in_memory: Callable[[Sequence[Site]], bool],
 ) -> None:
-    """Completes the plan in `folder`. After a loss, it starts again from the last checkpoint."""
-    # A restart waits for a lost server's worker, because no other one has memory for its rows.
+    """Completes the plan in `folder`. After a loss, it starts again from the last checkpoint.
+
+    A restart waits for a lost server's worker, unless the other such workers can hold its rows.
+    """
     site_count = min(settings.server_count, set_aside_count(launcher.sites()))
+
+    def has_server_room(sites: Sequence[Site]) -> bool:
+        count = set_aside_count(sites)
+        return count >= site_count or (count > 0 and fits_in_memory(sites))
+
     roster = Roster(launcher, MEMBER_MODULE, messages.ToCoordinator, logs)
     plan = read_any_plan(folder)
     restarts, checkpoint_step = 0, read_state(folder).step
@@ -62,7 +71,7 @@ def train_with_servers(
         while True:
             try:
                 with ExitStack() as stack:
-                    team = Team(roster, launcher, settings, folder, progress.info, site_count)
+                    team = Team(roster, launcher, settings, folder, progress.info, has_server_room)
                     team.start(stack)
                     coordinator_type(team, settings, plan, folder, progress, stage).run()
                 stage.note = ""

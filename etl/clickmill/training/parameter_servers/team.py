@@ -24,7 +24,6 @@ from clickmill.runtime.ranks.node import STARTUP_TIMEOUT_SECONDS
 from clickmill.training.parameter_servers import messages
 from clickmill.training.parameter_servers.placement import (
     server_sites,
-    set_aside_count,
     trainer_places,
     trainer_sites,
 )
@@ -54,10 +53,10 @@ class Team:
         settings: ServerSettings,
         folder: Path,
         log: Callable[[str], None],
-        server_site_count: int,
+        has_server_room: Callable[[Sequence[Site]], bool],
     ) -> None:
-        """The team starts only once `server_site_count` sites are set aside for servers."""
-        self._server_site_count = server_site_count
+        """The team starts only once `has_server_room` is true of the sites."""
+        self._has_server_room = has_server_room
         self._roster = roster
         self._launcher = launcher
         self._settings = settings
@@ -236,7 +235,7 @@ class Team:
         deadline = time.monotonic() + STARTUP_TIMEOUT_SECONDS
         while True:
             sites = self._launcher.sites()
-            has_server_sites = set_aside_count(sites) >= self._server_site_count
+            has_server_sites = self._has_server_room(sites)
             if has_server_sites and trainer_sites(sites):
                 return sites
             if time.monotonic() > deadline:
