@@ -15,7 +15,7 @@ from clickmill.jobs.command import Invocation
 from clickmill.jobs.graph_neighbours.options import GraphNeighboursOptions
 from clickmill.jobs.graph_neighbours.result import GraphNeighboursResult, Neighbour
 from clickmill.jobs.lifecycle import open_session
-from clickmill.sources.logs.cells import as_mask
+from clickmill.sources.logs.cells import WHOLE_FLOAT, as_mask
 from clickmill.sources.logs.formats.base import match_columns
 from clickmill.sources.problems import quote_value
 from clickmill.workspace.layout import GRAPH
@@ -43,7 +43,7 @@ def _find_node(file: VectorsFile, name: str) -> tuple[str, str | None, Array]:
     """Returns the name, the column and the vector of the node that is VALUE or COLUMN=VALUE."""
     prefix, _, value = name.partition("=")
     named_column = _stored_column(file, prefix)
-    name, value = (re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", each) for each in (name, value))
+    name, value = (re.sub(WHOLE_FLOAT, r"\1", each) for each in (name, value))
     as_named, as_value = [], []
     for batch in file.batches(*_COLUMNS):
         for row in np.flatnonzero(as_mask(pc.is_in(batch["node"], pa.array([name, value])))):

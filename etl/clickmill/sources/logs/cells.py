@@ -30,7 +30,7 @@ MIN_DISTINCT_SHARE = 0.95
 """If this share of a sample's numbers differ, parsing all is faster than finding the repeats."""
 
 _TEXT_IDS = pa.string().id, pa.binary().id, pa.large_string().id, pa.large_binary().id
-_WHOLE_FLOAT = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
+WHOLE_FLOAT = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 _MAX_EXACT_FLOAT = 2.0**63
 _ENCODING_REMEDY = 'Name the encoding in the schema, such as encoding = "latin-1" under [file].'
 
@@ -124,7 +124,7 @@ class Cells:
         else:
             texts = pc.utf8_trim(self.decoded(), BLANKS)
         if whole_numbers and _has_dot(texts) and pc.any(pc.ends_with(texts, "0")).as_py():
-            return pc.replace_substring_regex(texts, _WHOLE_FLOAT, r"\1")
+            return pc.replace_substring_regex(texts, WHOLE_FLOAT, r"\1")
         return texts
 
     def texts(self, missing: Sequence[str], *, whole_numbers: bool = False) -> pa.Array:
